@@ -1,0 +1,60 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV_VERSION := 0.13.15
+AGENT_CLIS := tests/agent_clis
+
+.PHONY: help install demo test test-unit lint format bench lock
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
+
+install: .venv/installed ## Make .venv from the lock file, and install Postgres and nats-server
+	@$(BIN)/relay setup --yes
+
+demo: install ## Run a flow on this repository
+	@$(BIN)/relay demo --yes
+
+test: install $(AGENT_CLIS)/node_modules/installed ## Run every test, on real servers
+	$(BIN)/pytest -n 3 --dist loadgroup
+
+test-unit: .venv/installed ## Run the tests that need no server
+	$(BIN)/pytest tests/unit -q
+
+lint: .venv/installed ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/installed ## Fix what ruff can
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: install .venv-peers/installed ## Measure Relay beside DBOS
+	$(BIN)/python -m tests.bench --peers-python .venv-peers/bin/python
+
+lock: $(BIN)/uv ## Write the lock files again
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header \
+		pyproject.toml --group dev -o requirements.lock
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header \
+		tests/bench/peers.in -o tests/bench/peers.lock
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Relay needs Python 3.11 or later. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --disable-pip-version-check uv==$(UV_VERSION)
+
+.venv/installed: $(BIN)/uv pyproject.toml requirements.lock
+	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
+	@touch $@
+
+.venv-peers/installed: $(BIN)/uv tests/bench/peers.lock
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-peers
+	$(BIN)/uv pip install -q --python .venv-peers/bin/python --compile-bytecode -r tests/bench/peers.lock
+	@touch $@
+
+$(AGENT_CLIS)/node_modules/installed: $(AGENT_CLIS)/package-lock.json
+	@command -v npm >/dev/null || { echo "The tests install a pinned Claude Code with npm. Install Node.js 20 or later."; exit 1; }
+	npm ci --prefix $(AGENT_CLIS) --ignore-scripts --no-audit --no-fund
+	@touch $@

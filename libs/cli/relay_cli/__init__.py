@@ -1,0 +1,1 @@
+"""The `relay` command, the local stack and the bundled flows."""

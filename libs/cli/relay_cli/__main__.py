@@ -1,0 +1,3 @@
+from relay_cli.main import main
+
+main()

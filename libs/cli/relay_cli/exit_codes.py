@@ -1,0 +1,34 @@
+"""What `relay` exits with."""
+
+from relay_proto.errors import NoProvider, RelayError, StackError, Unauthenticated, Unavailable
+from relay_proto.failures import FailureCode
+from relay_proto.runs.views import RunFacts
+
+FAILED, USAGE, AUTHENTICATION, NO_PROVIDER, UNREACHABLE, INTERRUPTED = 1, 2, 3, 6, 69, 130
+
+_BY_FAILURE = {
+    FailureCode.AUTHENTICATION: AUTHENTICATION,
+    FailureCode.HANDOFF_SCHEMA: 4,
+    FailureCode.TIMEOUT: 5,
+    FailureCode.NO_PROVIDER: NO_PROVIDER,
+    FailureCode.BUDGET: 7,
+    FailureCode.RATE_LIMIT: 8,
+    FailureCode.CANCELLED: INTERRUPTED,
+}
+
+
+def of_run(run: RunFacts) -> int:
+    if run.exit_code is not None:
+        return run.exit_code
+    return _BY_FAILURE.get(run.error.code, FAILED) if run.error else 0
+
+
+def of_refusal(error: RelayError) -> int:
+    match error:
+        case Unavailable() | StackError():
+            return UNREACHABLE
+        case Unauthenticated():
+            return AUTHENTICATION
+        case NoProvider():
+            return NO_PROVIDER
+    return USAGE if error.status < 500 else FAILED

@@ -1,0 +1,1 @@
+"""Processes, vendor CLIs, providers, and the execution of steps."""

@@ -1,0 +1,1 @@
+"""Providers answer prompt steps. Each vendor is one module."""

@@ -1,0 +1,1 @@
+"""Relay runs teams of coding agents durably."""

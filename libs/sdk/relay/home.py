@@ -1,0 +1,58 @@
+"""`RELAY_HOME`, and how a client finds the local stack that lives there."""
+
+import fcntl
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from relay_proto.model import Model
+
+
+class LocalEndpoint(Model):
+    url: str
+    token: str
+    version: str
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @staticmethod
+    def current() -> "Home":
+        return Home(Path(os.environ.get("RELAY_HOME") or "~/.relay").expanduser().resolve())
+
+    @property
+    def settings_file(self) -> Path:
+        return self.path / "settings.json"
+
+    @property
+    def endpoint_file(self) -> Path:
+        """Written when the stack is first ready. A crash leaves it, and `relay down` removes it."""
+        return self.path / "stack" / "endpoint.json"
+
+    @property
+    def supervisor_lock(self) -> Path:
+        """Held, exclusively, for as long as the supervisor lives."""
+        return self.path / "stack" / "supervisor.lock"
+
+    def artifacts_dir(self, run_id: str) -> Path:
+        return self.path / "runs" / run_id / "artifacts"
+
+    def supervised(self) -> bool:
+        try:
+            with self.supervisor_lock.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return False
+        except BlockingIOError:
+            return True
+        return False
+
+    def endpoint(self) -> LocalEndpoint | None:
+        """None without a supervisor: the port may then be a stranger's, who must get no token."""
+        try:
+            text = self.endpoint_file.read_bytes() if self.supervised() else None
+        except FileNotFoundError:
+            return None
+        return LocalEndpoint.model_validate_json(text) if text else None

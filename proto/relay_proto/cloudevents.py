@@ -1,0 +1,43 @@
+"""A recorded event as a structured CloudEvent, the form in which it leaves Relay."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic_core import to_json
+
+from relay_proto.messages import Recorded, Stream
+from relay_proto.model import Model
+
+
+class CloudEvent(Model):
+    specversion: str
+    id: str
+    """The position in the log. Attribute integers have 32 bits, so it is a string."""
+    source: str
+    type: str
+    subject: str
+    time: datetime
+    traceparent: str
+    relayversion: int
+    """The event's number in its stream, from 1."""
+    relayschema: int
+    relayactor: str
+    data: dict[str, Any]
+
+
+def encode_cloud_event(recorded: Recorded) -> bytes:
+    stream = Stream.of(recorded.stream)
+    attributes = {
+        "specversion": "1.0",
+        "id": str(recorded.position),
+        "source": f"/relay/{stream.workspace}/{stream.category}",
+        "type": recorded.type,
+        "subject": stream.id,
+        "time": recorded.time,
+        "traceparent": recorded.traceparent,
+        "relayversion": recorded.version,
+        "relayschema": recorded.schema_version,
+        "relayactor": recorded.actor,
+    }
+    # The stored data is JSON already, and goes out byte for byte.
+    return b'%b,"data":%b}' % (to_json(attributes)[:-1], recorded.data)

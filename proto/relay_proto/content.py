@@ -1,0 +1,55 @@
+"""Bytes in a command or an event: inline when they are small text, else a blob."""
+
+from contextlib import suppress
+from hashlib import sha256
+from typing import Self
+
+from pydantic import PrivateAttr, model_validator
+
+from relay_proto.limits import KIB
+from relay_proto.model import Model, Sha256
+
+# JSON can spell a byte in six, and a few such fields must still fit in one event.
+INLINE_BYTES = 8 * KIB
+
+
+class Content(Model):
+    """A blob's bytes never travel with it: whoever needs them attaches them."""
+
+    text: str | None = None
+    blob: Sha256 | None = None
+    _attached: bytes | None = PrivateAttr(default=None)
+
+    @model_validator(mode="after")
+    def _is_text_or_blob(self) -> Self:
+        if (self.text is None) == (self.blob is None):
+            raise ValueError("Give either text or blob.")
+        return self
+
+    @classmethod
+    def of(cls, data: bytes) -> Self:
+        if len(data) <= INLINE_BYTES:
+            with suppress(UnicodeDecodeError):
+                return cls(text=data.decode())
+        return cls.blob_of(data)
+
+    @classmethod
+    def blob_of(cls, data: bytes) -> Self:
+        content = cls(blob=sha256(data).hexdigest())
+        content.attach(data)
+        return content
+
+    @property
+    def loaded(self) -> bool:
+        return self.text is not None or self._attached is not None
+
+    @property
+    def data(self) -> bytes:
+        if self.text is not None:
+            return self.text.encode()
+        attached = self._attached
+        assert attached is not None, f"blob {self.blob} was not attached"
+        return attached
+
+    def attach(self, data: bytes) -> None:
+        self._attached = data

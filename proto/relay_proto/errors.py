@@ -1,0 +1,149 @@
+"""Refusals and failures. Each has a stable code, and a message that names the next step."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import ClassVar
+
+from pydantic import ValidationError
+
+from relay_proto.model import Model
+
+
+class Fault(Model):
+    """One thing that is wrong, and where."""
+
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class Problem(Model):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    detail: str
+    errors: tuple[Fault, ...] = ()
+
+
+class RelayError(Exception):
+    """The base of all that Relay raises. Raised as itself, it is a fault in Relay."""
+
+    code: ClassVar[str] = "INTERNAL"
+    status: ClassVar[int] = 500
+    _by_code: ClassVar[dict[str, type["RelayError"]]] = {}
+
+    def __init__(self, message: str, faults: Sequence[Fault] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.faults = tuple(faults)
+
+    def __init_subclass__(cls) -> None:
+        RelayError._by_code[cls.code] = cls
+
+    def __str__(self) -> str:
+        return "\n".join([self.message, *(f"  - {fault}" for fault in self.faults)])
+
+    def problem(self) -> Problem:
+        return Problem(
+            title=self.code.replace("_", " ").capitalize(),
+            status=self.status,
+            code=self.code,
+            detail=self.message,
+            errors=self.faults,
+        )
+
+    @staticmethod
+    def of(problem: Problem) -> "RelayError":
+        """The exception that `problem` was on the other side of the wire."""
+        return RelayError._by_code.get(problem.code, RelayError)(problem.detail, problem.errors)
+
+
+class InvalidRequest(RelayError):
+    code, status = "INVALID_REQUEST", 422
+
+
+class FlowDefinitionError(RelayError):
+    code, status = "FLOW_INVALID", 422
+
+
+class InvalidInput(RelayError):
+    code, status = "INPUT_INVALID", 422
+
+
+class InvalidSettings(RelayError):
+    code, status = "SETTINGS_INVALID", 422
+
+
+class NoProvider(RelayError):
+    code, status = "NO_PROVIDER", 422
+
+
+class Unauthenticated(RelayError):
+    code, status = "UNAUTHENTICATED", 401
+
+
+class Forbidden(RelayError):
+    code, status = "FORBIDDEN", 403
+
+
+class NotFound(RelayError):
+    code, status = "NOT_FOUND", 404
+
+
+class AmbiguousId(RelayError):
+    code, status = "AMBIGUOUS_ID", 409
+
+
+class IdempotencyConflict(RelayError):
+    code, status = "IDEMPOTENCY_CONFLICT", 409
+
+
+class BlobMissing(RelayError):
+    """The sender puts its blobs, then sends the same request again."""
+
+    code, status = "BLOB_MISSING", 409
+
+
+class LimitExceeded(RelayError):
+    code, status = "LIMIT_EXCEEDED", 413
+
+
+class Unavailable(RelayError):
+    """The outcome is unknown. Send the same request again, with the same id."""
+
+    code, status = "UNAVAILABLE", 503
+
+
+class Lagging(Unavailable):
+    code, status = "LAGGING", 503
+
+
+class StackError(RelayError):
+    """The local stack cannot be installed, started or stopped."""
+
+    code, status = "STACK_FAILED", 500
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, with its leading space, that offers the nearest name or the few that exist."""
+    names = list(known)
+    if nearest := get_close_matches(name, names, n=1):
+        return f" Did you mean {nearest[0]!r}?"
+    return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 12 else ""
+
+
+def faults_of(error: ValidationError, under: str = "", fields: Iterable[str] = ()) -> list[Fault]:
+    """Pydantic's errors as faults. `fields` are the names to offer for an unknown one."""
+    faults = []
+    for item in error.errors():
+        message = item["msg"].removeprefix("Value error, ")
+        if item["type"] == "extra_forbidden":
+            message = "Unknown field." + did_you_mean(str(item["loc"][-1]), fields)
+        path = ".".join(str(part) for part in (under, *item["loc"]) if part not in ("", "[key]"))
+        faults.append(Fault(path=path, message=message))
+    return faults

@@ -1,0 +1,56 @@
+"""JSON from users and programs, which may hold NUL, lone surrogates or endless nesting."""
+
+import json
+import math
+import re
+from typing import Any
+
+from relay_proto.limits import limits
+
+_UNSAFE = re.compile("[\0\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _finite(literal: str) -> float:
+    if not math.isfinite(number := float(literal)):
+        raise ValueError(f"{literal} is not a finite number")
+    return number
+
+
+DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False)
+"""Lets raw control characters through in strings, where models and scripts often leave them."""
+
+
+def parse(text: str) -> Any:
+    """The value of `text`. A ValueError says why it has none."""
+    try:
+        value = DECODER.decode(text)
+    except RecursionError:
+        raise _too_deep() from None
+    check_depth(value)
+    return value
+
+
+def check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(limits().json_depth + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
+    raise _too_deep()
+
+
+def dump(value: Any, indent: int | None = None) -> str:
+    """JSON that keeps non-ASCII text readable, and that always encodes as UTF-8."""
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
+    return _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def clean(text: str) -> str:
+    """`text` without what Postgres, UTF-8 and environment variables cannot hold."""
+    return _UNSAFE.sub("\ufffd", text)
+
+
+def _too_deep() -> ValueError:
+    return ValueError(f"it is nested deeper than {limits().cite('json_depth')}")

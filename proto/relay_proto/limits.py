@@ -1,0 +1,50 @@
+"""The limits that users can set, each through `RELAY_MAX_<NAME>`."""
+
+from functools import cache
+from typing import TypeVar
+
+from pydantic import PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from relay_proto.errors import Fault, InvalidSettings, faults_of
+
+KIB = 1024
+MIB = 1024 * KIB
+
+SettingsT = TypeVar("SettingsT", bound=BaseSettings)
+
+
+class Limits(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="RELAY_MAX_", frozen=True)
+
+    request_bytes: PositiveInt = 8 * MIB
+    handoff_bytes: PositiveInt = 8 * MIB
+    artifact_bytes: PositiveInt = 100 * MIB
+    bundle_bytes: PositiveInt = 50 * MIB
+    steps: PositiveInt = 5000
+    json_depth: PositiveInt = 100
+    output_bytes: PositiveInt = 5 * MIB
+    """Kept from each end of an attempt's output."""
+
+    def cite(self, name: str) -> str:
+        """How a refusal names a limit: its value, and the variable that sets it."""
+        value: int = getattr(self, name)
+        amount = f"{value:,}"
+        if name.endswith("_bytes"):
+            amount = f"{amount} bytes" if value % MIB else f"{value // MIB} MiB"
+        return f"the limit of {amount} (RELAY_MAX_{name.upper()})"
+
+
+@cache
+def limits() -> Limits:
+    return from_environment(Limits)
+
+
+def from_environment(settings: type[SettingsT]) -> SettingsT:
+    """Read `settings`, or refuse with the name of each variable that is missing or wrong."""
+    try:
+        return settings()
+    except ValidationError as error:
+        prefix = settings.model_config["env_prefix"]
+        faults = [Fault(path=prefix + f.path.upper(), message=f.message) for f in faults_of(error)]
+        raise InvalidSettings("Set or correct these environment variables:", faults) from None

@@ -1,0 +1,138 @@
+"""What commands and events have in common."""
+
+import re
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from pydantic_core import from_json
+
+from relay_proto.content import Content
+from relay_proto.model import Model, Slug
+
+AnswerT = TypeVar("AnswerT", bound=Model)
+Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
+
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class Message(Model):
+    def contents(self) -> Sequence[Content | None]:
+        """All the content that it names. A blob must be stored before an event names it."""
+        return ()
+
+    def attachments(self) -> Sequence[Content]:
+        """The content whose bytes a decider reads."""
+        return ()
+
+    def blobs(self) -> dict[str, Content]:
+        return {content.blob: content for content in self.contents() if content and content.blob}
+
+
+class Command(Message, Generic[AnswerT]):
+    """A request to a service. One that changes nothing is a query, and travels the same way."""
+
+    subject: ClassVar[str]
+
+    @classmethod
+    def answer_type(cls) -> type[AnswerT]:
+        for base in cls.__mro__:
+            if arguments := getattr(base, "__pydantic_generic_metadata__", {}).get("args"):
+                answer: type[AnswerT] = arguments[0]
+                return answer
+        raise TypeError(f"{cls.__name__} does not name its answer")
+
+
+class Done(Model):
+    """The answer of a command that has nothing to say."""
+
+
+class Event(Message):
+    """A fact. To change its shape, add an upcaster from the last shape to the new one."""
+
+    type: ClassVar[str]
+    upcasters: ClassVar[tuple[Upcaster, ...]] = ()
+    _by_type: ClassVar[dict[str, Any]] = {}
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        Event._by_type[cls.type] = cls
+
+    @classmethod
+    def schema_version(cls) -> int:
+        return len(cls.upcasters) + 1
+
+
+def decode_event(event_type: str, schema_version: int, data: bytes) -> Event:
+    """Read a stored event in today's shape."""
+    kind: type[Event] | None = Event._by_type.get(event_type)
+    if kind is None or schema_version > kind.schema_version():
+        raise ValueError(f"{event_type} v{schema_version} is from a later release. Upgrade Relay.")
+    if schema_version == kind.schema_version():
+        return kind.model_validate_json(data)
+    fields = from_json(data)
+    for upcast in kind.upcasters[schema_version - 1 :]:
+        fields = upcast(fields)
+    return kind.model_validate(fields)
+
+
+class Stream(NamedTuple):
+    """The events of one thing. Its key starts with the id, so that a prefix can be looked up."""
+
+    category: str
+    id: str
+    workspace: str
+
+    @property
+    def key(self) -> str:
+        return "/".join(self)
+
+    @staticmethod
+    def of(key: str) -> "Stream":
+        return Stream(*key.split("/"))
+
+
+class Origin(Model):
+    """Who sent a command, and as part of what. The sender fixes `id` before the first try."""
+
+    id: str
+    workspace: Slug
+    actor: str
+    traceparent: str | None = None
+    digest: str | None = None
+    """Stands for the request when a repeat is compared. Without it, the command is hashed."""
+    sealed: str | None = None
+    """An encrypted secret, kept beside the stream until it closes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """An event as the log holds it."""
+
+    position: int
+    stream: str
+    version: int
+    type: str
+    schema_version: int
+    time: datetime
+    command_id: str
+    actor: str
+    traceparent: str
+    imported: bool
+    data: bytes
+
+    def event(self) -> Event:
+        return decode_event(self.type, self.schema_version, self.data)
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def trace_context(offered: str | None = None) -> str:
+    """The W3C `traceparent` that a caller offered if it is valid, else that of a new trace."""
+    if offered and _TRACEPARENT.fullmatch(offered):
+        return offered
+    return f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"

@@ -1,0 +1,21 @@
+"""The base of every contract, and the names that may appear in one."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+SLUG_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
+
+Slug = Annotated[str, StringConstraints(pattern=SLUG_PATTERN)]
+"""Safe as a token of a NATS subject, a file name and a segment of a URL."""
+
+Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Model(BaseModel):
+    """Unknown fields are ignored, so that one release can read what the next one writes."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
+
+    def encode(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self, exclude_none=True)

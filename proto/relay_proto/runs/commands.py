@@ -1,0 +1,139 @@
+"""What can be asked of a run: of the orchestrator, and of the spawner that has an attempt."""
+
+from collections.abc import Sequence
+from typing import Generic
+
+from pydantic import Base64Bytes
+
+from relay_proto import subjects
+from relay_proto.content import Content
+from relay_proto.flow import Dollars
+from relay_proto.messages import AnswerT, Command, Done
+from relay_proto.model import Model, Slug
+from relay_proto.runs.terms import (
+    Assignment,
+    AttemptRef,
+    EnvSource,
+    KeptOutput,
+    Outcome,
+    RunOptions,
+    RunStatus,
+    Worker,
+)
+from relay_proto.runs.views import StoredRun
+
+
+def _subject(name: str) -> str:
+    return subjects.command("orchestrator", name)
+
+
+class RunCommand(Command[AnswerT], Generic[AnswerT]):
+    run_id: Slug
+
+
+class Accepted(Model):
+    run_id: str
+    status: RunStatus
+
+
+class Claimed(Model):
+    assignment: Assignment | None = None
+
+
+class StartRun(RunCommand[Accepted]):
+    subject = _subject("start_run")
+    flow: Content
+    bundle: Content | None = None
+    input: Content
+    options: RunOptions
+    env_source: EnvSource
+    traceparent: str
+
+    def attachments(self) -> Sequence[Content]:
+        return self.flow, self.input
+
+
+class CancelRun(RunCommand[Accepted]):
+    subject = _subject("cancel_run")
+
+
+class ResumeRun(RunCommand[Accepted]):
+    subject = _subject("resume_run")
+    env_source: EnvSource
+    max_budget_usd: Dollars | None = None
+
+
+class ClaimAttempt(RunCommand[Claimed], AttemptRef):
+    subject = _subject("claim_attempt")
+    worker: Worker
+
+
+class ReportAttempt(RunCommand[Claimed], AttemptRef):
+    subject = _subject("report_attempt")
+    outcome: Outcome
+    next_for: Worker | None = None
+    """Claims a step that is due in the same commit, which spares it the queue."""
+
+    def contents(self) -> Sequence[Content | None]:
+        return self.outcome.contents()
+
+
+class LoseAttempts(RunCommand[Done]):
+    """The orchestrator's own, when leases have ended."""
+
+    holders: frozenset[str]
+
+
+class GetRun(RunCommand[StoredRun]):
+    subject = _subject("get_run")
+
+
+class Confirmation(Model):
+    wanted: bool
+
+
+class ConfirmAttempt(RunCommand[Confirmation], AttemptRef):
+    """Could this attempt's success still count?"""
+
+    subject = _subject("confirm_attempt")
+
+
+class Handoffs(Model):
+    written: list[tuple[str, Content]]
+
+
+class ListHandoffs(RunCommand[Handoffs]):
+    subject = _subject("list_handoffs")
+    after: int
+
+
+class OutputPlace(Model):
+    """A running attempt's output is on its spawner; an ended one's is in its report."""
+
+    node: str | None = None
+    kept: KeptOutput | None = None
+
+
+class FindOutput(RunCommand[OutputPlace], AttemptRef):
+    subject = _subject("find_output")
+
+
+class Offer(AttemptRef):
+    """On the work queue: an attempt that may be claimed."""
+
+    workspace: Slug
+    traceparent: str
+
+
+class StopAttempt(Command[Done], AttemptRef):
+    subject = subjects.node("{node}", "stop")
+
+
+class LiveOutput(Model):
+    data: Base64Bytes
+    offset: int
+
+
+class ReadOutput(Command[LiveOutput], AttemptRef):
+    subject = subjects.node("{node}", "output")
+    offset: int

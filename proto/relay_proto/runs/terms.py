@@ -1,0 +1,104 @@
+"""The nouns that the commands and events of a run share."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from relay_proto.content import Content
+from relay_proto.failures import Failure
+from relay_proto.flow import DEFAULT_POOL, Billing, Dollars, Parallelism, Text, VariableName
+from relay_proto.messages import Stream
+from relay_proto.model import Model, Slug
+from relay_proto.spend import Spend
+
+RUN = "run"
+
+Ending = Literal["succeeded", "failed", "cancelled"]
+RunStatus = Literal["running", "paused", Ending]
+StepStatus = Literal["pending", "running", "waiting", "skipped", Ending]
+AttemptEnding = Literal[Ending, "lost"]
+
+
+def run_stream(workspace: str, run_id: str) -> Stream:
+    return Stream(RUN, run_id, workspace)
+
+
+class RunOptions(Model):
+    """How a run runs. They hold for its whole life, resumes included."""
+
+    cwd: Annotated[Text, Field(max_length=4096)] | None = None
+    """With none, the steps run in a fresh folder."""
+    provider: Slug | None = None
+    billing: Billing = "subscription"
+    env_allow: tuple[VariableName, ...] = ()
+    pool: Slug = DEFAULT_POOL
+    parallelism: Parallelism | None = None
+    max_budget_usd: Dollars | None = None
+    max_rate_limit_wait: Annotated[float, Field(ge=0, lt=1e9)] = 6 * 3600
+
+
+EnvSource = Literal["caller", "spawner"]
+"""Whose environment steps start from. What the caller sent is laid over the spawner's."""
+
+
+class AttemptRef(Model):
+    run_id: Slug
+    step: str
+    attempt: int
+
+
+class Worker(Model):
+    """A spawner, under its present lease."""
+
+    node: Slug
+    holder: str
+    pool: Slug
+
+
+class KeptOutput(Model):
+    """What an attempt printed: all of it, or both ends with the cut marked."""
+
+    content: Content
+    written: int
+    """How many bytes it printed in all."""
+    tail: int = 0
+    """If there is a cut, how many bytes at the end of `content` come after it."""
+
+
+class Outcome(Model):
+    """How an attempt went, as its spawner saw it."""
+
+    status: AttemptEnding
+    error: Failure | None = None
+    exit_code: int | None = None
+    handoff: Content | None = None
+    artifact: Content | None = None
+    output: KeptOutput | None = None
+    spend: tuple[Spend, ...] = ()
+    session_id: str | None = None
+    """The vendor's conversation, which a later attempt may resume."""
+
+    def contents(self) -> tuple[Content | None, ...]:
+        return self.handoff, self.artifact, self.output.content if self.output else None
+
+
+class Assignment(AttemptRef):
+    """All that a spawner needs to run an attempt."""
+
+    flow: Content
+    bundle: Content | None = None
+    input: Content
+    options: RunOptions
+    env_source: EnvSource
+    epoch: int
+    """How often the run was resumed. Each resume brings its own environment."""
+    traceparent: str
+    handoffs: dict[str, Content]
+    """Those that the step refers to."""
+    handoffs_written: int
+    call: int
+    """How many earlier attempts of the step came to a result."""
+    correction: str | None = None
+    """Why the last reply was refused."""
+    resume_session: str | None = None
+    budget_left_usd: float | None = None

@@ -1,0 +1,105 @@
+"""Runs as readers see them."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from relay_proto.content import Content
+from relay_proto.failures import Failure
+from relay_proto.flow import Billing
+from relay_proto.model import Model
+from relay_proto.runs.terms import AttemptEnding, RunStatus, StepStatus
+from relay_proto.spend import Total
+
+
+class AttemptView(Total):
+    attempt: int
+    status: Literal["running", AttemptEnding]
+    started_at: datetime
+    ended_at: datetime | None = None
+    exit_code: int | None = None
+    error: Failure | None = None
+
+
+class StepView(Total):
+    kind: str
+    status: StepStatus
+    attempts: int
+    provider: str | None = None
+    route: str | None = None
+    error: Failure | None = None
+    history: tuple[AttemptView, ...] = ()
+
+
+class RunFacts(Total):
+    run_id: str
+    workspace: str
+    flow: str
+    flow_version: str
+    status: RunStatus
+    version: int
+    """How many events the run has."""
+    cwd: str | None = None
+    provider: str | None = None
+    billing: Billing
+    started_at: datetime
+    ended_at: datetime | None = None
+    duration: float
+    """Seconds from its start to its end, or to its newest event."""
+    steps: dict[str, StepView]
+    models: dict[str, Total]
+    error: Failure | None = None
+    message: str | None = None
+    exit_code: int | None = None
+    """Of the terminal step that ended it."""
+
+
+class StoredRun(Model):
+    """From the orchestrator, which reads no handoff."""
+
+    facts: RunFacts
+    handoffs: dict[str, Content]
+    artifacts: dict[str, Content]
+
+
+class RunResult(RunFacts):
+    handoffs: dict[str, Any]
+    artifacts: dict[str, str]
+    """By name: a URL over HTTP, and a local path from the SDK and the CLI."""
+
+
+class RunSummary(Total):
+    run_id: str
+    workspace: str
+    flow: str
+    status: RunStatus
+    provider: str | None = None
+    steps_done: int
+    steps_total: int
+    started_at: datetime
+    ended_at: datetime | None = None
+
+
+class RunPage(Model):
+    runs: list[RunSummary]
+    next_cursor: str | None = None
+
+
+class Checkpoint(Model):
+    version: int
+    step: str
+    status: StepStatus
+    time: datetime
+
+
+class CheckpointPage(Model):
+    checkpoints: list[Checkpoint]
+    next_cursor: str | None = None
+
+
+CostGrouping = Literal["flow", "model", "run", "step"]
+
+
+class CostReport(Model):
+    total: Total
+    by: CostGrouping
+    groups: dict[str, Total]

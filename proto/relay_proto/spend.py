@@ -1,0 +1,57 @@
+"""Tokens and money."""
+
+from collections.abc import Iterable
+from math import fsum
+from typing import Self
+
+from relay_proto.model import Model
+
+
+class Usage(Model):
+    """`input_tokens` leaves out those that were read from the cache or written to it."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_creation_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
+            cache_creation_tokens=self.cache_creation_tokens + other.cache_creation_tokens,
+        )
+
+
+class Spend(Model):
+    """What one attempt used of one model."""
+
+    model: str
+    usage: Usage = Usage()
+    cost_usd: float | None = None
+    """None is unknown, which is not zero."""
+    estimated: bool = False
+    """The cost comes from a price list, not from the provider."""
+
+
+class Total(Model):
+    """A sum of spends."""
+
+    cost_usd: float | None = 0.0
+    """The part that is known. None when something was spent and none of it is known."""
+    cost_estimated: bool = False
+    cost_incomplete: bool = False
+    """Some of the cost is unknown, so the true figure may be higher."""
+    usage: Usage = Usage()
+
+    @classmethod
+    def of(cls, spends: Iterable[Spend]) -> Self:
+        parts = list(spends)
+        known = [spend.cost_usd for spend in parts if spend.cost_usd is not None]
+        return cls(
+            cost_usd=round(fsum(known), 10) if known or not parts else None,
+            cost_estimated=any(spend.estimated for spend in parts),
+            cost_incomplete=len(known) < len(parts),
+            usage=sum((s.usage for s in parts[1:]), parts[0].usage) if parts else Usage(),
+        )

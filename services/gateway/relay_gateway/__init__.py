@@ -1,0 +1,1 @@
+"""The gateway: authenticates, turns requests into commands, and reads projections."""

@@ -1,0 +1,1 @@
+"""The projector: keeps the read models, and publishes the log."""

@@ -1,0 +1,1 @@
+"""The spawner: the only service that starts processes."""
