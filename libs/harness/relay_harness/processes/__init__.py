@@ -1,0 +1,1 @@
+"""Child processes that end with their attempt, and with their spawner."""

@@ -1,0 +1,94 @@
+"""Keeps two attempts of one step from overlapping on a host.
+
+The holder may be frozen, so nobody waits for it. Each attempt first writes its files in the step's
+folder and then reads those of the others, so of any two at least one sees the other:
+
+    <attempt>.tree   how to find its processes; empty once they have ended
+    <attempt>.door   a link to its working directory
+
+A spawner may freeze after it has seen no higher attempt and before it forks. That is why a child
+enters its working directory through the door. A higher attempt removes the door before it looks
+for processes, so a late fork fails in `chdir` and never runs its program.
+"""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from relay_harness.processes.tree import Tree
+from relay_proto.failures import StepFailure
+
+
+class Superseded(Exception):
+    """A higher attempt of the step has started on this host, so this one has no result."""
+
+
+class StepLock:
+    def __init__(self, run_dir: Path, step: str, attempt: int) -> None:
+        name = hashlib.sha256(step.encode(errors="surrogatepass")).hexdigest()[:32]
+        self._step, self._attempt = step, attempt
+        self._folder = run_dir.absolute() / "locks" / name
+        self._record = self._folder / f"{attempt}.tree"
+        self.door = self._folder / f"{attempt}.door"
+
+    def take(self, mark: str, cwd: Path) -> None:
+        """Shut out the lower attempts and end their trees, or raise `Superseded`."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._record.write_text(mark)
+        self.door.unlink(missing_ok=True)
+        self.door.symlink_to(cwd.absolute())
+        self.check()
+        for attempt, record in self._records().items():
+            if attempt < self._attempt:
+                self._evict(attempt, record)
+
+    def note_leader(self, pid: int) -> None:
+        """Lets a higher attempt find the processes that drop the mark."""
+        # The step is running by now, and may have removed the run's folder.
+        with suppress(FileNotFoundError), self._record.open("r+") as record:
+            record.seek(0, os.SEEK_END)
+            record.write(f" {pid} {_start_time(pid)}")
+
+    def check(self) -> None:
+        if (highest := max(self._records(), default=self._attempt)) > self._attempt:
+            raise Superseded(
+                f"Attempt {highest} of step {self._step!r} took over from attempt {self._attempt}."
+            )
+
+    def release(self) -> None:
+        """The record stays, so that a lower attempt can never start."""
+        with suppress(OSError):
+            self.door.unlink(missing_ok=True)
+            self._record.write_text("")
+
+    def _records(self) -> dict[int, Path]:
+        try:
+            return {int(p.stem): p for p in self._folder.iterdir() if p.suffix == ".tree"}
+        except FileNotFoundError:
+            return {}
+
+    def _evict(self, attempt: int, record: Path) -> None:
+        record.with_suffix(".door").unlink(missing_ok=True)
+        match record.read_text().split():
+            # A record can outlive a reboot, after which the number may be a stranger's.
+            case [mark, pid, started] if started == _start_time(int(pid)) != "":
+                sessions = [int(pid)]
+            case [mark, *_]:
+                sessions = []
+            case _:
+                return
+        if not Tree(lambda other: other == mark, sessions).end():
+            raise StepFailure(
+                f"Attempt {attempt} of this step left a process that cannot be killed. "
+                "End it yourself, then resume the run."
+            )
+
+
+def _start_time(pid: int) -> str:
+    try:
+        return str(psutil.Process(pid).create_time())
+    except psutil.Error:
+        return ""

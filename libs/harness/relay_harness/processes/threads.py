@@ -1,0 +1,38 @@
+"""Blocking calls that must neither stall the event loop nor be left half done."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
+    """A thread of its own: these calls wait for long, and in a pool they would hold up others."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(outcome)
+
+
+async def to_the_end(call: Callable[[], T]) -> T:
+    """Run `call` in a thread. A cancellation, however often repeated, waits until it is over."""
+    outcome = in_thread(call)
+    cancellation: asyncio.CancelledError | None = None
+    while not outcome.done():
+        try:
+            await asyncio.wait([outcome])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation:
+        raise cancellation from outcome.exception()
+    return outcome.result()
