@@ -1,0 +1,164 @@
+"""`relay setup`, `up`, `down`, `status`, `token` and `serve`.
+
+Each imports what it needs when it runs, so that `relay --help` loads no server library.
+"""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import App, Parameter
+
+from relay.home import Home
+from relay_cli import exit_codes
+from relay_cli.terminal import JsonFlag, err, out, plain, print_json, table
+from relay_proto.errors import InvalidRequest, NotFound, did_you_mean
+
+if TYPE_CHECKING:
+    from relay_cli.stack.status import Report
+
+YesFlag = Annotated[bool, Parameter(name=["--yes", "-y"], negative="", help="Do not ask first.")]
+Switch = Annotated[bool, Parameter(negative="")]
+
+
+def register(app: App) -> None:
+    for command in (setup, up, down, status, token, serve):
+        app.command(command, group="The local stack")
+
+
+def setup(*, yes: YesFlag = False, json: JsonFlag = False) -> None:
+    """Install Postgres and nats-server, if they are missing."""
+    from relay_cli.stack import binaries, installer
+
+    ran: list[str] = []
+
+    def approve(commands: list[str]) -> None:
+        _say("\n  ".join(["To install what is missing, Relay will run:", *commands]))
+        _confirm("Run that?", yes)
+        ran.extend(commands)
+
+    found = installer.setup(approve)
+    if json:
+        servers = {
+            server.program: {"path": str(binary.path), "version": binaries.dotted(binary.version)}
+            for server, binary in found.items()
+        }
+        print_json({"servers": servers, "ran": ran})
+    elif ran:
+        out.print("Installed. Start the stack with `relay up`.")
+
+
+def up(*, replicas: int | None = None, restart: Switch = False, json: JsonFlag = False) -> None:
+    """Start Postgres, nats-server and the services, and wait until they are ready.
+
+    Parameters
+    ----------
+    replicas
+        How many of each service to run. By default, as many as now, or one.
+    restart
+        Stop the stack first, even if it is busy.
+    """
+    from relay_cli.stack import control
+    from relay_cli.stack.status import report
+
+    stack = control.up(Home.current(), _say, replicas, restart)
+    if json:
+        print_json(report(stack.layout.home).model_dump())
+    else:
+        out.print(f"Relay is ready at {stack.endpoint.url}")
+
+
+def down(*, purge: Switch = False, yes: YesFlag = False, json: JsonFlag = False) -> None:
+    """Stop the stack, and keep its data.
+
+    Parameters
+    ----------
+    purge
+        Delete the data too: every run, artifact and credential. Settings are kept.
+    """
+    from relay_cli.stack import control
+
+    home = Home.current()
+    if purge:
+        _confirm(f"Delete every run, artifact and credential of the stack in {home.path}?", yes)
+    stopped = control.down(home, purge)
+    if json:
+        print_json({"stopped": stopped, "purged": purge})
+    else:
+        outcome = "The stack has stopped." if stopped else "The stack was not running."
+        out.print(outcome + (" Its data is deleted." if purge else ""))
+
+
+def status(*, json: JsonFlag = False) -> int:
+    """Show each process of the stack. Exits with 69 if the stack is not running."""
+    from relay_cli.stack.status import report
+
+    found = report(Home.current())
+    if json:
+        print_json(found.model_dump())
+    else:
+        _show(found)
+    return 0 if found.running else exit_codes.UNREACHABLE
+
+
+def token(*, json: JsonFlag = False) -> None:
+    """Print the owner's token for the local stack, starting the stack if need be."""
+    home = Home.current()
+    if not (endpoint := home.endpoint()):
+        from relay_cli.stack import control
+
+        endpoint = control.up(home, _say).endpoint
+    if json:
+        print_json({"token": endpoint.token, "url": endpoint.url})
+    else:
+        print(endpoint.token)
+
+
+def serve(name: str, /, *, json: JsonFlag = False) -> None:
+    """Run one service in the foreground, until SIGTERM. The environment configures it.
+
+    Parameters
+    ----------
+    name
+        The service, such as gateway or spawner.
+    """
+    from importlib.metadata import entry_points
+
+    services = entry_points(group="relay.services")
+    if name not in services.names:
+        raise NotFound(f"There is no service {name!r}.{did_you_mean(name, sorted(services.names))}")
+    services[name].load()()
+    if json:
+        print_json({"stopped": [name]})
+
+
+def _show(report: "Report") -> None:
+    if any(process.pid for process in report.processes.values()):
+        rows = table("PROCESS", "PID", "STATE", "URL")
+        for name, process in report.processes.items():
+            state = "ready" if process.ready else "not ready" if process.pid else "down"
+            rows.add_row(name, str(process.pid or "-"), state, process.url)
+        out.print(rows)
+    if not report.running:
+        out.print("The stack is not running. Start it with `relay up`.")
+    elif report.lag is None:
+        out.print(f"Relay {report.version} at {report.url} does not answer.")
+    else:
+        counts = f"live runs: {report.live_runs}, lag: {report.lag}, parked: {report.parked}"
+        out.print(f"Relay {report.version} at {report.url} ({counts})")
+
+
+def _say(message: str) -> None:
+    err.print(plain(message))
+
+
+def _confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not os.isatty(0):
+        raise InvalidRequest(f"{question} There is no terminal to ask on. To agree, add --yes.")
+    try:
+        answer = err.input(plain(f"{question} [y/N] "), markup=False, emoji=False)
+    except EOFError:
+        answer = ""
+    if answer.strip().lower() not in ("y", "yes"):
+        raise InvalidRequest("Nothing was changed, since the answer was not yes.")

@@ -1,0 +1,161 @@
+"""`relay up` and `relay down`. Each holds the home's lock, and may be killed at any point."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from importlib.metadata import entry_points
+
+from relay.home import Home
+from relay_cli.stack import ports, postgres, probes, processes, programs
+from relay_cli.stack.layout import Layout, write_private
+from relay_cli.stack.plan import (
+    GATEWAY,
+    POSTGRES,
+    SUPERVISOR,
+    Found,
+    Plan,
+    Request,
+    decide,
+    is_newer,
+    outdated,
+)
+from relay_cli.stack.startup import wait_until_ready
+from relay_cli.stack.state import Identity, Ports, Stack
+from relay_proto import __version__
+from relay_proto.errors import StackError
+
+Say = Callable[[str], None]
+
+
+def up(home: Home, say: Say, replicas: int | None = None, restart: bool = False) -> Stack:
+    """Bring the stack to where it is ready, ending no process that it can keep."""
+    request = Request(
+        version=__version__,
+        services=tuple(sorted(entry_points(group="relay.services").names)),
+        replicas=replicas,
+        database_url=os.environ.get("RELAY_DATABASE_URL"),
+        nats_url=os.environ.get("RELAY_NATS_URL"),
+        restart=restart,
+    )
+    layout = Layout(home)
+    with layout.explaining():
+        layout.create()
+        with layout.locked():
+            layout.create()  # Again, in case a purge held the lock before us.
+            found = _survey(layout)
+            decision = decide(found, request)
+            if decision.note:
+                say(decision.note)
+            if decision.restart or not found.alive:
+                asyncio.run(probes.check_existing_servers(decision.plan))
+            if decision.restart:
+                say("Stopping the stack.")
+                _stop(layout)
+            if is_newer(decision.plan.version, than=__version__):
+                stack = _wait(Stack.of(home))
+            else:
+                stack = _start_or_undo(layout, decision.plan, found.plan, say)
+            write_private(home.endpoint_file, stack.endpoint.encode())
+            return stack
+
+
+def down(home: Home, purge: bool = False) -> list[str]:
+    """Stop everything, and give the names of what was running."""
+    layout = Layout(home)
+    with layout.explaining():
+        if not home.path.exists():
+            if purge:
+                postgres.sweep(layout)
+                layout.purge()  # Root's cluster outlives a deleted home.
+            return []
+        with layout.locked():
+            home.endpoint_file.unlink(missing_ok=True)
+            running = list(processes.find_all(layout))
+            _stop(layout)
+            layout.plan_file.unlink(missing_ok=True)
+            if purge:
+                layout.purge()
+            return running
+
+
+def _survey(layout: Layout) -> Found:
+    stack, running = Stack.find(layout.home), processes.find_all(layout)
+    if not stack:
+        return Found(alive=bool(running))
+    upgradable = bool(running) and is_newer(__version__, than=stack.plan.version)
+    idle = upgradable and asyncio.run(_is_idle(stack))
+    return Found(stack.plan, bool(running), SUPERVISOR in running, idle)
+
+
+async def _is_idle(stack: Stack) -> bool:
+    async with probes.http_client() as http:
+        status = await probes.stack_status(http, stack)
+    return status is not None and status.live_runs == 0
+
+
+def _start_or_undo(layout: Layout, plan: Plan, before: Plan | None, say: Say) -> Stack:
+    """A failed start leaves only what was running before, so the next one takes new settings."""
+    kept = processes.find_all(layout)
+    try:
+        return _start(layout, plan, say)
+    except StackError:
+        if processes.find(layout, SUPERVISOR) != kept.get(SUPERVISOR):
+            _stop(layout, lambda running: [name for name in running if name not in kept])
+            if before:
+                write_private(layout.plan_file, before.encode())
+            else:
+                layout.plan_file.unlink(missing_ok=True)
+        raise
+
+
+def _start(layout: Layout, plan: Plan, say: Say, retries: int = 2) -> Stack:
+    stack = _arrange(layout, plan, say)
+    try:
+        return _wait(stack)
+    except StackError:
+        # Another stack can take one of our ports before it is bound. Then we choose again.
+        if retries and any(ports.is_taken(layout, name, stack.ports[name]) for name in plan.names):
+            return _start(layout, plan, say, retries - 1)
+        raise
+
+
+def _wait(stack: Stack) -> Stack:
+    asyncio.run(wait_until_ready(stack, [SUPERVISOR, *stack.plan.names]))
+    return stack
+
+
+def _arrange(layout: Layout, plan: Plan, say: Say) -> Stack:
+    """See that a supervisor runs `plan`. To change the plan, replace it: the next one adopts."""
+    known = Ports.of(layout)
+    stack = Stack(layout, plan, Identity.of(layout), ports.assign(layout, plan.names, known))
+    if processes.find(layout, SUPERVISOR) and stack == Stack.find(layout.home):
+        return stack
+
+    say(f"Starting the stack in {layout.home.path}.")
+    programs.initialise(stack)
+    moved = {name for name, port in known.items() if stack.ports[name] != port}
+    if GATEWAY in moved:
+        layout.home.endpoint_file.unlink(missing_ok=True)  # It would send the token to a stranger.
+        say(
+            f"Another program holds port {known[GATEWAY]}, "
+            f"so the gateway moves to {stack.ports[GATEWAY]}."
+        )
+    _stop(layout, lambda running: outdated(running, plan, moved))
+    stack.save()
+    processes.launch(layout, SUPERVISOR, programs.prepare(stack, SUPERVISOR))
+    return stack
+
+
+def _stop(layout: Layout, choose: Callable[[list[str]], list[str]] = list) -> None:
+    """Stop the supervisor, and then those of the others that `choose` picks."""
+    # Until it has ended it may start more, so the rest are listed only afterwards.
+    if supervisor := processes.find(layout, SUPERVISOR):
+        processes.kill([supervisor])
+    running = processes.find_all(layout)
+    stopping = {name: running.pop(name) for name in choose(list(running))}
+    processes.stop(stopping)
+    if POSTGRES not in running:
+        postgres.sweep(layout)
+    for record in layout.records.glob("*.json"):
+        if record.stem not in running:
+            record.unlink()

@@ -1,0 +1,164 @@
+"""Where a stack keeps its files, and how they are locked, written and deleted."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from relay.home import Home
+from relay_proto.errors import StackError
+from relay_proto.model import Model
+
+ROOT_CLUSTERS = Path("/var/lib/relay")
+"""Postgres refuses to run as root, and its own user cannot enter root's home."""
+
+ModelT = TypeVar("ModelT", bound=Model)
+
+
+@dataclass(frozen=True)
+class Layout:
+    home: Home
+
+    @property
+    def digest(self) -> str:
+        """Tells this home from the others on the machine."""
+        return hashlib.sha256(bytes(self.home.path)).hexdigest()[:16]
+
+    @property
+    def folder(self) -> Path:
+        return self.home.path / "stack"
+
+    @property
+    def identity_file(self) -> Path:
+        return self.folder / "identity.json"
+
+    @property
+    def plan_file(self) -> Path:
+        return self.folder / "plan.json"
+
+    @property
+    def ports_file(self) -> Path:
+        return self.folder / "ports.json"
+
+    @property
+    def records(self) -> Path:
+        return self.folder / "processes"
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @property
+    def clusters(self) -> Path:
+        return ROOT_CLUSTERS / self.digest if os.geteuid() == 0 else self.folder / "postgres"
+
+    @property
+    def nats_store(self) -> Path:
+        return self.folder / "nats"
+
+    @property
+    def nats_config(self) -> Path:
+        return self.folder / "nats.conf"
+
+    @property
+    def work(self) -> Path:
+        return self.folder / "work"
+
+    @property
+    def data(self) -> list[Path]:
+        """What a purge deletes."""
+        return [self.clusters, self.home.path / "runs", self.folder]
+
+    def spool(self, name: str) -> Path:
+        return self.folder / "spool" / name
+
+    def record_file(self, name: str) -> Path:
+        return self.records / f"{name}.json"
+
+    def log_file(self, name: str) -> Path:
+        return self.logs / f"{name}.log"
+
+    def create(self) -> None:
+        path = self.home.path
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if path.stat().st_mode & stat.S_ISVTX or path == path.parent:
+            raise StackError(
+                f"{path} is shared with other users, and RELAY_HOME must be private. "
+                f"Set it to a folder of its own, such as {path / 'relay'}."
+            )
+        self._check_owner()
+        path.chmod(0o700)
+        for folder in (self.folder, self.records, self.logs):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Admits one `up` or `down` at a time. It locks the home itself, which outlasts a purge."""
+        self._check_owner()
+        descriptor = os.open(self.home.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turns a full disk or an unusable RELAY_HOME into a refusal."""
+        try:
+            yield
+        except OSError as error:
+            raise StackError(
+                f"Cannot use the stack in {self.home.path}: {error}. "
+                "Mend that, or set RELAY_HOME to a folder that you can write to."
+            ) from None
+
+    def purge(self) -> None:
+        for folder in filter(Path.exists, self.data):
+            # A step may have left read-only folders, which cannot be emptied.
+            for parent, names, _ in os.walk(folder):
+                for child in (Path(parent, name) for name in names):
+                    if not child.is_symlink() and not os.access(child, os.R_OK | os.W_OK | os.X_OK):
+                        child.chmod(0o700)
+            shutil.rmtree(folder)
+
+    def _check_owner(self) -> None:
+        if self.folder.exists() and (owner := self.folder.stat().st_uid) != os.geteuid():
+            raise StackError(
+                f"The stack in {self.home.path} belongs to the user with id {owner}. "
+                "Run relay as that user, or set RELAY_HOME to another folder."
+            )
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Mode 600, and whole or not at all, even across a power cut."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
+        draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def read(path: Path, model: type[ModelT]) -> ModelT | None:
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValidationError:
+        raise StackError(
+            f"{path} is damaged. Restore it, or delete the stack's data with `relay down --purge`."
+        ) from None

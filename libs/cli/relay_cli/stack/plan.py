@@ -1,0 +1,144 @@
+"""What a stack should consist of, and what `relay up` does about the one that it finds. Pure."""
+
+import re
+from dataclasses import dataclass
+
+from relay_proto.errors import InvalidRequest, StackError
+from relay_proto.model import Model
+
+SUPERVISOR, POSTGRES, NATS = "supervisor", "postgres", "nats"
+GATEWAY, SPAWNER = "gateway", "spawner"
+SERVERS = (POSTGRES, NATS)
+
+MAX_REPLICAS = 8
+"""The private Postgres has connections for this many of each service."""
+
+
+class Plan(Model):
+    """Kept from `relay up` until `relay down`, so a crashed stack comes back as it was."""
+
+    version: str
+    services: tuple[str, ...] = ()
+    replicas: int = 1
+    database_url: str | None = None
+    """Of an existing server, to use instead of a private one. Likewise `nats_url`."""
+    nats_url: str | None = None
+
+    @property
+    def servers(self) -> list[str]:
+        existing = {POSTGRES: self.database_url, NATS: self.nats_url}
+        return [name for name, url in existing.items() if not url]
+
+    @property
+    def names(self) -> list[str]:
+        """Every process that the supervisor runs."""
+        suffixes = ["", *(f"-{number}" for number in range(2, self.replicas + 1))]
+        return self.servers + [service + suffix for service in self.services for suffix in suffixes]
+
+
+@dataclass(frozen=True)
+class Request:
+    version: str
+    services: tuple[str, ...]
+    replicas: int | None = None
+    database_url: str | None = None
+    nats_url: str | None = None
+    restart: bool = False
+
+    def __post_init__(self) -> None:
+        if self.replicas is not None and not 1 <= self.replicas <= MAX_REPLICAS:
+            raise InvalidRequest(f"--replicas takes 1 to {MAX_REPLICAS}, not {self.replicas}.")
+
+
+@dataclass(frozen=True)
+class Found:
+    plan: Plan | None = None
+    alive: bool = False
+    """Whether any of its processes is."""
+    supervised: bool = False
+    idle: bool = False
+    """Known to have no live run. A stack that does not say counts as busy."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    plan: Plan
+    restart: bool = False
+    """Stop every process first. Otherwise those that the plan names keep running."""
+    note: str | None = None
+
+
+def decide(found: Found, request: Request) -> Decision:
+    before = found.plan or Plan(version=request.version)
+    wanted = Plan(
+        version=request.version,
+        services=request.services,
+        replicas=request.replicas or before.replicas,
+        database_url=request.database_url or before.database_url,
+        nats_url=request.nats_url or before.nats_url,
+    )
+    if not found.alive or not found.plan:
+        return Decision(wanted, restart=found.alive)
+    if is_newer(before.version, than=request.version):
+        return _leave_newer(before, wanted, found, request)
+    if request.restart:
+        return Decision(wanted, restart=True)
+
+    kept = before.model_copy(update={"replicas": wanted.replicas})
+    if (wanted.database_url, wanted.nats_url) != (before.database_url, before.nats_url):
+        note = "The stack keeps the servers that it started with. To switch: `relay up --restart`."
+        return Decision(kept, note=note)
+    if not is_newer(request.version, than=before.version):
+        return Decision(kept)
+    if found.idle:
+        note = f"Upgrading the idle stack from {before.version} to {request.version}."
+        return Decision(wanted, restart=True, note=note)
+    note = (
+        f"The stack is busy, so it stays on {before.version}. "
+        f"To upgrade it to {request.version} now: `relay up --restart`."
+    )
+    return Decision(kept, note=note)
+
+
+def _leave_newer(before: Plan, wanted: Plan, found: Found, request: Request) -> Decision:
+    fact = f"The stack runs {before.version}, which is newer than this relay ({request.version})"
+    if request.restart or not found.supervised or wanted.replicas != before.replicas:
+        raise StackError(f"{fact}. Use the newer relay, or stop the stack with `relay down` first.")
+    return Decision(before, note=f"{fact}, and is left as it is.")
+
+
+def is_newer(version: str, than: str) -> bool:
+    return _rank(version) > _rank(than)
+
+
+def _rank(version: str) -> tuple[list[int], bool, list[int]]:
+    """Orders 0.9.0, 0.10.0rc1, 0.10.0rc2 and 0.10.0 so."""
+    release, *preview = re.split(r"a|b|rc|dev", version.partition("+")[0], maxsplit=1)
+    return _numbers(release), not preview, _numbers("".join(preview))
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", text)]
+
+
+def service_of(name: str) -> str:
+    return re.sub(r"-\d+$", "", name)
+
+
+def outdated(running: list[str], plan: Plan, moved: set[str]) -> list[str]:
+    """Which processes must end before `plan` holds, given whose ports have `moved`."""
+    server_moved = not moved.isdisjoint(SERVERS)  # Every service was told its old address.
+    return [
+        name
+        for name in running
+        if name not in plan.names or name in moved or (server_moved and name not in SERVERS)
+    ]
+
+
+def stop_order(names: list[str]) -> list[list[str]]:
+    """Groups to stop in turn: each still has what it needs in order to finish its work."""
+    ranks = {SUPERVISOR: 0, SPAWNER: 1, NATS: 3, POSTGRES: 4}
+    groups: dict[int, list[str]] = {}
+    for name in names:
+        groups.setdefault(ranks.get(service_of(name), 2), []).append(name)
+    return [groups[rank] for rank in sorted(groups)]

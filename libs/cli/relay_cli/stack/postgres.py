@@ -1,0 +1,124 @@
+"""The private Postgres: creating its cluster, and starting it whatever ended it last."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from relay_cli.stack import processes
+from relay_cli.stack.binaries import POSTGRES_SERVER
+from relay_cli.stack.layout import Layout
+from relay_cli.stack.plan import MAX_REPLICAS, POSTGRES
+from relay_cli.stack.processes import Account, Program
+from relay_cli.stack.state import LOOPBACK, SERVER_USER, Stack
+from relay_proto.errors import StackError
+
+_SETTINGS = {
+    "listen_addresses": LOOPBACK,
+    "unix_socket_directories": "",  # A socket's path holds about 100 bytes; a home's may be longer.
+    "fsync": "on",
+    "shared_buffers": "64MB",
+    "max_connections": MAX_REPLICAS * 6 * 8 + 16,  # Six services of eight each, and some spare.
+    "log_checkpoints": "off",
+    "log_min_error_statement": "panic",  # A failed statement may hold a user's data.
+}
+_ENVIRONMENT = {"PATH": os.defpath, "LC_ALL": "C"}
+"""None of the caller's: PGDATA, PGPORT or a missing locale would change or stop the server."""
+
+
+def cluster(stack: Stack) -> Path:
+    # Root's cluster outlives a deleted home, and the next home there has another password.
+    return stack.layout.clusters / stack.identity.id
+
+
+def initialise(stack: Stack) -> None:
+    """Create the cluster if there is none. It appears whole or not at all."""
+    initdb = _binary(stack).with_name("initdb")
+    if cluster(stack).exists():
+        return
+    clusters, account = stack.layout.clusters, _account()
+    for folder in (clusters.parent, clusters):
+        with suppress(FileExistsError):
+            folder.mkdir()
+            folder.chmod(0o711)  # Only those that we make, and whatever the umask is.
+    for abandoned in clusters.glob("draft-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+
+    with tempfile.TemporaryDirectory(prefix="draft-", dir=clusters) as name:
+        draft = Path(name)
+        password = draft / "password"
+        password.write_text(stack.identity.postgres_password)
+        if account:
+            for path in (password, draft):
+                os.chown(path, account.uid, account.gid)
+        argv = [str(initdb), "--pgdata=data", f"--username={SERVER_USER}", "--pwfile=password"]
+        argv += ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
+        _run(Program(argv, draft, _ENVIRONMENT, account))
+        (draft / "data").rename(cluster(stack))
+
+
+def prepare(stack: Stack) -> Program:
+    """Clear the way for a postmaster. Call it only when the last one has ended."""
+    sweep(stack.layout)
+    # The pid in there may be a zombie's or, after a reboot, a stranger's. Either blocks a start.
+    (cluster(stack) / "postmaster.pid").unlink(missing_ok=True)
+    settings = {**_SETTINGS, "port": stack.ports[POSTGRES], "cluster_name": _name(stack.layout)}
+    argv = [str(_binary(stack)), "-D", str(cluster(stack))]
+    argv += [f"--{setting}={value}" for setting, value in settings.items()]
+    return Program(argv, Path("/"), _ENVIRONMENT, _account())
+
+
+def sweep(layout: Layout) -> None:
+    """End the backends of a killed postmaster, which could still write to the cluster."""
+    # Each has its own session and a new parent, but carries the cluster's name in its title.
+    title = f"postgres: {_name(layout)}: "
+    account = _account()
+    uid = account.uid if account else os.geteuid()
+    orphans = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.uids().real == uid and " ".join(process.cmdline()).startswith(title):
+                orphans.append(process)
+    processes.kill(orphans)
+
+
+def _name(layout: Layout) -> str:
+    return f"relay-{layout.digest}"
+
+
+def _binary(stack: Stack) -> Path:
+    """A cluster can be opened only by the major version that made it."""
+    if not cluster(stack).exists():
+        return POSTGRES_SERVER.require().path
+    major = (cluster(stack) / "PG_VERSION").read_text().strip()
+    for binary in POSTGRES_SERVER.installed():
+        if str(binary.version[0]) == major:
+            return binary.path
+    raise StackError(
+        f"The data in {cluster(stack)} needs Postgres {major}, which is not installed. "
+        "Install that version, or delete the data with `relay down --purge`."
+    )
+
+
+def _account() -> Account | None:
+    if os.geteuid() != 0:
+        return None
+    for name in ("postgres", "nobody"):
+        with suppress(KeyError):
+            user = pwd.getpwnam(name)
+            return Account(user.pw_uid, user.pw_gid)
+    raise StackError("Postgres cannot run as root. Create a user for it: useradd --system postgres")
+
+
+def _run(program: Program) -> None:
+    with program.open(stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as child:
+        output = child.communicate()[0].decode(errors="replace")
+    if child.returncode:
+        end = "\n".join(f"  {line}" for line in output.splitlines()[-6:])
+        raise StackError(f"Postgres could not create its cluster. {program.argv[0]} said:\n{end}")

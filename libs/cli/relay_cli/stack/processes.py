@@ -1,0 +1,158 @@
+"""Starting processes that outlive their parent, finding them again, and ending them."""
+
+import signal
+import subprocess
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from relay_cli.stack.layout import Layout, read, write_private
+from relay_cli.stack.plan import POSTGRES, stop_order
+from relay_proto.errors import StackError
+from relay_proto.model import Model
+
+GRACE_SECONDS = 10.0
+
+_GATE = ["/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "relay"]
+"""Holds a child until its parent has recorded it, and ends it if the parent dies first."""
+
+
+@dataclass(frozen=True)
+class Account:
+    uid: int
+    gid: int
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: list[str]
+    cwd: Path
+    env: Mapping[str, str] = field(repr=False)
+    account: Account | None = None
+    """Whom to run as, if not ourselves."""
+
+    def open(self, stdin: int, stdout: int) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            self.argv,
+            cwd=self.cwd,
+            env=self.env,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            start_new_session=True,
+            user=self.account.uid if self.account else None,
+            group=self.account.gid if self.account else None,
+            extra_groups=[] if self.account else None,
+        )
+
+
+class Record(Model):
+    """The last process that was started under a name."""
+
+    pid: int
+    birth: str
+    """Tells the process from a later one with the same pid."""
+    failures: int = 0
+    """How many in a row have failed under this name."""
+
+    @staticmethod
+    def of(layout: Layout, name: str) -> "Record | None":
+        try:
+            return read(layout.record_file(name), Record)
+        except StackError:
+            return None  # A damaged record identifies nothing.
+
+    def save(self, layout: Layout, name: str) -> None:
+        write_private(layout.record_file(name), self.encode())
+
+
+def launch(
+    layout: Layout, name: str, program: Program, failures: int = 0
+) -> subprocess.Popen[bytes]:
+    """Start `program` in its own session. No crash leaves it running and unrecorded."""
+    gated = Program([*_GATE, *program.argv], program.cwd, program.env, program.account)
+    layout.logs.mkdir(exist_ok=True)
+    # It writes straight to its log, since a pipe would break with the supervisor.
+    with layout.log_file(name).open("ab") as log:
+        child = gated.open(stdin=subprocess.PIPE, stdout=log.fileno())
+    assert child.stdin
+    with child.stdin as gate:
+        birth = _birth(psutil.Process(child.pid))
+        Record(pid=child.pid, birth=birth, failures=failures).save(layout, name)
+        gate.write(b"\n")
+    return child
+
+
+def find(layout: Layout, name: str) -> psutil.Process | None:
+    if record := Record.of(layout, name):
+        with suppress(psutil.Error):
+            process = psutil.Process(record.pid)
+            if _birth(process) == record.birth and is_alive(process):
+                return process
+    return None
+
+
+def find_all(layout: Layout) -> dict[str, psutil.Process]:
+    names = sorted(path.stem for path in layout.records.glob("*.json"))
+    return {name: process for name in names if (process := find(layout, name))}
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        # The first thread can be a zombie while the others, still ending, hold the sockets.
+        ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return not ended and process.is_running()
+    except psutil.Error:
+        return False
+
+
+def is_frozen(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() == psutil.STATUS_STOPPED
+    return False
+
+
+def stop(processes: Mapping[str, psutil.Process]) -> None:
+    """Signals go to each pid and never to its tree: a spawner's guardian must outlive it."""
+    for group in stop_order(list(processes)):
+        for name in group:
+            # To Postgres, SIGINT means a fast shutdown, and SIGTERM waits for every client.
+            _send(processes[name], signal.SIGINT if name == POSTGRES else signal.SIGTERM)
+        for process in processes.values():
+            _send(process, signal.SIGCONT)  # This group may need the later ones in order to drain.
+        kill(_survivors([processes[name] for name in group]))
+
+
+def kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        _send(process, signal.SIGKILL)
+    if stuck := _survivors(processes):
+        raise StackError(
+            f"Process {stuck[0].pid} did not end on SIGKILL. See whether its disk still answers."
+        )
+
+
+def _survivors(processes: list[psutil.Process]) -> list[psutil.Process]:
+    # psutil.wait_procs would wait in vain for a zombie whose parent is frozen or never reaps.
+    deadline = time.monotonic() + GRACE_SECONDS
+    while (processes := list(filter(is_alive, processes))) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return processes
+
+
+def _send(process: psutil.Process, number: signal.Signals) -> None:
+    with suppress(psutil.Error):
+        process.send_signal(number)  # psutil refuses if the pid has been reused.
+
+
+def _birth(process: psutil.Process) -> str:
+    if not psutil.LINUX:
+        return f"{process.create_time():.2f}"
+    # Linux counts from the boot, whose reported time moves whenever the clock is set.
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot}+{process.create_time() - psutil.boot_time():.2f}"

@@ -1,0 +1,81 @@
+"""The command line and the environment of each process in a stack."""
+
+import os
+import sys
+from collections.abc import Mapping
+
+from relay_cli.stack import postgres
+from relay_cli.stack.binaries import NATS_SERVER
+from relay_cli.stack.layout import write_private
+from relay_cli.stack.plan import GATEWAY, NATS, POSTGRES, SPAWNER, SUPERVISOR, service_of
+from relay_cli.stack.processes import Program
+from relay_cli.stack.state import LOOPBACK, SERVER_USER, Stack
+
+_NOT_INHERITED = {
+    # These describe whoever ran `relay up`, which may be a step of a run.
+    *("TRACEPARENT", "TRACESTATE", "RELAY_TOKEN", "RELAY_URL", "RELAY_PROCESS_MARK"),
+    *("RELAY_RUN_ID", "RELAY_STEP_ID", "RELAY_ATTEMPT", "RELAY_INPUT_JSON"),
+    *("RELAY_FLOW_DIR", "RELAY_RUN_DIR", "RELAY_HANDOFFS_DIR"),
+    # These go only to the services that need them.
+    *("RELAY_OWNER_TOKEN", "RELAY_SPAWNER_ID", "RELAY_SPOOL_DIR", "RELAY_WORK_DIR"),
+}
+_PYTHON = [sys.executable, "-P", "-m"]
+"""-P keeps a file in the working directory from shadowing a module."""
+
+
+def initialise(stack: Stack) -> None:
+    """Do what is needed once, and refuse if a server is not installed."""
+    if NATS in stack.plan.servers:
+        NATS_SERVER.require()
+    if POSTGRES in stack.plan.servers:
+        postgres.initialise(stack)
+
+
+def prepare(stack: Stack, name: str) -> Program:
+    """Do what is needed before every start of `name`, and say how to start it."""
+    if name == POSTGRES:
+        return postgres.prepare(stack)
+    if name == NATS:
+        return _prepare_nats(stack)
+    home = stack.layout.home.path
+    if name == SUPERVISOR:
+        argv = [*_PYTHON, "relay_cli.stack.supervisor"]
+        return Program(argv, home, _inherited(stack, os.environ))
+    if service_of(name) == SPAWNER:
+        for folder in (stack.layout.spool(name), stack.layout.work):
+            folder.mkdir(parents=True, exist_ok=True)
+    argv = [*_PYTHON, "relay_cli", "serve", service_of(name)]
+    return Program(argv, home, service_environment(stack, name, os.environ))
+
+
+def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> dict[str, str]:
+    environment = _inherited(stack, caller) | {
+        "RELAY_DATABASE_URL": stack.database_url,
+        "RELAY_NATS_URL": stack.nats_url,
+        "RELAY_SECRET_KEY": stack.identity.secret_key,
+        "RELAY_PORT": str(stack.ports[name]),
+    }
+    if service_of(name) == GATEWAY:
+        environment["RELAY_OWNER_TOKEN"] = stack.identity.owner_token
+    if service_of(name) == SPAWNER:
+        environment["RELAY_SPAWNER_ID"] = f"{stack.identity.id}-{name}"
+        environment["RELAY_SPOOL_DIR"] = str(stack.layout.spool(name))
+        environment["RELAY_WORK_DIR"] = str(stack.layout.work)
+    return environment
+
+
+def _inherited(stack: Stack, caller: Mapping[str, str]) -> dict[str, str]:
+    kept = {name: value for name, value in caller.items() if name not in _NOT_INHERITED}
+    return kept | {"RELAY_HOME": str(stack.layout.home.path)}
+
+
+def _prepare_nats(stack: Stack) -> Program:
+    layout = stack.layout
+    layout.nats_store.mkdir(exist_ok=True)
+    # The password goes in a file, since every user can read a command line.
+    login = f'user: "{SERVER_USER}", password: "{stack.identity.nats_password}"'
+    write_private(layout.nats_config, f"authorization {{ {login} }}\n".encode())
+    argv = [str(NATS_SERVER.require().path), "--config", str(layout.nats_config)]
+    argv += ["--addr", LOOPBACK, "--port", str(stack.ports[NATS])]
+    argv += ["--jetstream", "--store_dir", str(layout.nats_store)]
+    return Program(argv, layout.home.path, {})

@@ -1,0 +1,110 @@
+"""A stack as its files describe it: its plan, its credentials and its addresses."""
+
+import secrets
+from dataclasses import dataclass
+
+from relay.home import Home, LocalEndpoint
+from relay_cli.stack.layout import Layout, read, write_private
+from relay_cli.stack.plan import GATEWAY, NATS, POSTGRES, Plan
+from relay_proto.errors import StackError
+from relay_proto.model import Model
+
+LOOPBACK = "127.0.0.1"
+SERVER_USER = "relay"
+
+
+class Identity(Model):
+    """Generated once, and kept until a purge."""
+
+    id: str
+    postgres_password: str
+    nats_password: str
+    secret_key: str
+    owner_token: str
+
+    @staticmethod
+    def of(layout: Layout) -> "Identity":
+        """Call it with the layout locked."""
+        identity = read(layout.identity_file, Identity)
+        if not identity:
+            identity = Identity(
+                id=secrets.token_hex(6),
+                postgres_password=secrets.token_hex(24),
+                nats_password=secrets.token_hex(24),
+                secret_key=secrets.token_hex(32),
+                owner_token=f"relay_{secrets.token_hex(24)}",
+            )
+            write_private(layout.identity_file, identity.encode())
+        return identity
+
+
+class Ports(Model):
+    """Kept across `relay down`, so that addresses last."""
+
+    by_name: dict[str, int] = {}
+
+    @staticmethod
+    def of(layout: Layout) -> dict[str, int]:
+        return (read(layout.ports_file, Ports) or Ports()).by_name
+
+
+@dataclass(frozen=True)
+class Stack:
+    layout: Layout
+    plan: Plan
+    identity: Identity
+    ports: dict[str, int]
+
+    @staticmethod
+    def find(home: Home) -> "Stack | None":
+        """The stack that runs in `home`, or that crashed there."""
+        layout = Layout(home)
+        plan, identity = read(layout.plan_file, Plan), read(layout.identity_file, Identity)
+        ports = Ports.of(layout)
+        if plan and identity and ports.keys() >= set(plan.names):
+            return Stack(layout, plan, identity, ports)
+        return None
+
+    @staticmethod
+    def of(home: Home) -> "Stack":
+        if stack := Stack.find(home):
+            return stack
+        raise StackError(f"There is no stack in {home.path}. Start one with `relay up`.")
+
+    def save(self) -> None:
+        write_private(self.layout.ports_file, Ports(by_name=self.ports).encode())
+        write_private(self.layout.plan_file, self.plan.encode())
+
+    @property
+    def database_url(self) -> str:
+        login = f"{SERVER_USER}:{self.identity.postgres_password}"
+        return self.plan.database_url or f"postgresql://{login}@{self._address(POSTGRES)}/postgres"
+
+    @property
+    def nats_url(self) -> str:
+        login = f"{SERVER_USER}:{self.identity.nats_password}"
+        return self.plan.nats_url or f"nats://{login}@{self._address(NATS)}"
+
+    @property
+    def endpoint(self) -> LocalEndpoint:
+        return LocalEndpoint(
+            url=self.service_url(GATEWAY),
+            token=self.identity.owner_token,
+            version=self.plan.version,
+        )
+
+    def service_url(self, name: str) -> str:
+        return f"http://{self._address(name)}"
+
+    def _address(self, name: str) -> str:
+        return f"{LOOPBACK}:{self.ports[name]}"
+
+
+def without_credentials(urls: str) -> str:
+    """Of one URL, or of several with commas between them."""
+
+    def bare(url: str) -> str:
+        scheme, mark, rest = url.rpartition("://")
+        return scheme + mark + rest.rpartition("@")[2].partition("?")[0]
+
+    return ",".join(map(bare, urls.split(",") if urls.count("://") > 1 else [urls]))
