@@ -137,8 +137,8 @@ def outdated(running: list[str], plan: Plan, moved: set[str]) -> list[str]:
 
 def stop_order(names: list[str]) -> list[list[str]]:
     """Groups to stop in turn: each still has what it needs in order to finish its work."""
-    ranks = {SUPERVISOR: 0, SPAWNER: 1, NATS: 3, POSTGRES: 4}
+    ranks = {SPAWNER: 0, NATS: 2, POSTGRES: 3}
     groups: dict[int, list[str]] = {}
     for name in names:
-        groups.setdefault(ranks.get(service_of(name), 2), []).append(name)
+        groups.setdefault(ranks.get(service_of(name), 1), []).append(name)
     return [groups[rank] for rank in sorted(groups)]

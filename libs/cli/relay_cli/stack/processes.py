@@ -81,10 +81,14 @@ def launch(
     with layout.log_file(name).open("ab") as log:
         child = gated.open(stdin=subprocess.PIPE, stdout=log.fileno())
     assert child.stdin
-    with child.stdin as gate:
-        birth = _birth(psutil.Process(child.pid))
-        Record(pid=child.pid, birth=birth, failures=failures).save(layout, name)
-        gate.write(b"\n")
+    try:
+        with child.stdin as gate:
+            birth = _birth(psutil.Process(child.pid))
+            Record(pid=child.pid, birth=birth, failures=failures).save(layout, name)
+            gate.write(b"\n")
+    except OSError:
+        child.wait()
+        raise
     return child
 
 
