@@ -53,6 +53,7 @@ def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> d
         "RELAY_DATABASE_URL": stack.database_url,
         "RELAY_NATS_URL": stack.nats_url,
         "RELAY_SECRET_KEY": stack.identity.secret_key,
+        "RELAY_HOST": LOOPBACK,
         "RELAY_PORT": str(stack.ports[name]),
     }
     if service_of(name) == GATEWAY:
