@@ -42,8 +42,10 @@ class Decider(ABC, Generic[StateT]):
     def evolve(self, state: StateT | None, event: Event, at: datetime) -> StateT:
         """The state after an event. The caller owns the state, so it may be changed in place."""
 
-    def follow_up(self, state: StateT, command: Command[Any], now: datetime) -> list[Event]:
-        """The next facts that follow from the state. It is asked again until there are none."""
+    def follow_up(
+        self, state: StateT, command: Command[Any], events: Sequence[Event], now: datetime
+    ) -> list[Event]:
+        """The next facts that follow from a command's `events`. Asked until there are none."""
         return []
 
     def answer(self, state: StateT, command: Command[Any], events: Sequence[Event]) -> Model:
@@ -66,5 +68,5 @@ class Decider(ABC, Generic[StateT]):
                 state = self.evolve(state, event, now)
             events += decided
             assert state is not None, "a command must start its stream, or be refused"
-            if not (decided := self.follow_up(state, command, now)):
+            if not (decided := self.follow_up(state, command, events, now)):
                 return state, events

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import ClassVar
 
-from pydantic import ValidationError
+from pydantic import ValidationError, field_validator
 
 from relay_proto.model import Model
 
@@ -14,6 +14,11 @@ class Fault(Model):
 
     path: str
     message: str
+
+    @field_validator("path", "message", mode="before")
+    @classmethod
+    def _encodes(cls, text: str) -> str:
+        return text.encode(errors="backslashreplace").decode()
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}" if self.path else self.message
@@ -53,7 +58,7 @@ class RelayError(Exception):
             title=self.code.replace("_", " ").capitalize(),
             status=self.status,
             code=self.code,
-            detail=self.message,
+            detail=self.message.encode(errors="backslashreplace").decode(),
             errors=self.faults,
         )
 

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 from math import fsum
-from typing import Self
+from typing import Annotated, Self
 
+from pydantic import BeforeValidator, FiniteFloat
+
+from relay_proto.jsontext import clean
 from relay_proto.model import Model
 
 
@@ -27,12 +30,16 @@ class Usage(Model):
 class Spend(Model):
     """What one attempt used of one model."""
 
-    model: str
+    model: Annotated[str, BeforeValidator(lambda name: clean(str(name))[:200])]
     usage: Usage = Usage()
-    cost_usd: float | None = None
+    cost_usd: FiniteFloat | None = None
     """None is unknown, which is not zero."""
     estimated: bool = False
     """The cost comes from a price list, not from the provider."""
+
+
+UNKNOWN_SPEND = Spend(model="unknown")
+"""Of an attempt that was cut off before its provider had said anything."""
 
 
 class Total(Model):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Generic
 
-from pydantic import Base64Bytes
+from pydantic import ConfigDict
 
 from relay_proto import subjects
 from relay_proto.content import Content
@@ -13,12 +13,12 @@ from relay_proto.model import Model, Slug
 from relay_proto.runs.terms import (
     Assignment,
     AttemptRef,
+    Claimant,
     EnvSource,
     KeptOutput,
     Outcome,
     RunOptions,
     RunStatus,
-    Worker,
 )
 from relay_proto.runs.views import StoredRun
 
@@ -65,13 +65,13 @@ class ResumeRun(RunCommand[Accepted]):
 
 class ClaimAttempt(RunCommand[Claimed], AttemptRef):
     subject = _subject("claim_attempt")
-    worker: Worker
+    claimant: Claimant
 
 
 class ReportAttempt(RunCommand[Claimed], AttemptRef):
     subject = _subject("report_attempt")
     outcome: Outcome
-    next_for: Worker | None = None
+    next_for: Claimant | None = None
     """Claims a step that is due in the same commit, which spares it the queue."""
 
     def contents(self) -> Sequence[Content | None]:
@@ -129,11 +129,13 @@ class StopAttempt(Command[Done], AttemptRef):
     subject = subjects.node("{node}", "stop")
 
 
-class LiveOutput(Model):
-    data: Base64Bytes
-    offset: int
+class OutputPiece(Model):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    data: bytes
+    next_offset: int
 
 
-class ReadOutput(Command[LiveOutput], AttemptRef):
+class ReadOutput(Command[OutputPiece], AttemptRef):
     subject = subjects.node("{node}", "output")
     offset: int

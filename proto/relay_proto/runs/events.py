@@ -51,7 +51,7 @@ class RunEnded(RunStopping):
 class RunResumed(Event):
     type = "relay.run.resumed"
     reopened: tuple[str, ...]
-    """The steps that run again."""
+    """The failed branches that run again, as well as the steps that halted."""
     env_source: EnvSource
     max_budget_usd: float | None = None
     """Replaces the run's budget."""

@@ -47,7 +47,7 @@ class AttemptRef(Model):
     attempt: int
 
 
-class Worker(Model):
+class Claimant(Model):
     """A spawner, under its present lease."""
 
     node: Slug
@@ -61,8 +61,23 @@ class KeptOutput(Model):
     content: Content
     written: int
     """How many bytes it printed in all."""
+    cut: int = 0
     tail: int = 0
     """If there is a cut, how many bytes at the end of `content` come after it."""
+
+    def since(self, offset: int, data: bytes) -> bytes:
+        """The part of its `data` for a reader who has had the first `offset` printed bytes."""
+        head = len(data) - self.tail - len(cut_mark(self.cut)) if self.cut else len(data)
+        if offset <= head:
+            return data[offset:]
+        unread = max(0, self.written - offset)
+        if unread <= self.tail:
+            return data[len(data) - unread :]
+        return cut_mark(unread - self.tail) + data[len(data) - self.tail :]
+
+
+def cut_mark(left_out: int) -> bytes:
+    return f"\n[... {left_out:,} bytes left out ...]\n".encode()
 
 
 class Outcome(Model):

@@ -47,6 +47,8 @@ class Meter:
     spend: Sequence[Spend] = ()
     """A spend whose cost is None is priced from its tokens, and marked as estimated."""
     session_id: str | None = None
+    invoked: bool = False
+    """Relay sets it. From then on, an attempt that is cut off may have spent something."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,9 @@ class Provider(ABC):
     """Glob patterns for the vendor's login and config variables, which it always gets."""
     metered_variables: tuple[str, ...] = ()
     """Glob patterns for what switches it to metered billing, which it gets only under `api`."""
+
+    def check(self, flow_dir: Path) -> None:  # noqa: B027
+        """Raise a `RelayError` if a run is sure to fail. It is asked before the run starts."""
 
     @abstractmethod
     async def invoke(

@@ -1,0 +1,135 @@
+"""The edges of a flow. A parallel step is two nodes, a fork and a join; any other is one."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from graphlib import TopologicalSorter
+
+from relay_flows.references import INPUT, uses
+from relay_proto.flow import ABORT, CONTINUE, CommandStep, ParallelStep, Step, WorkStep
+
+
+@dataclass
+class Node:
+    id: str
+    """The step's name, but for a fork."""
+    name: str
+    step: Step
+    is_fork: bool = False
+    predecessors: set[str] = field(default_factory=set)
+    successors: list["Node"] = field(default_factory=list, repr=False)
+    routed_from: set[str] = field(default_factory=set)
+    branch_of: list["Node"] = field(default_factory=list, repr=False)
+    """The joins that wait for it."""
+
+    @property
+    def is_join(self) -> bool:
+        return isinstance(self.step, ParallelStep) and not self.is_fork
+
+
+def fork_id(name: str) -> str:
+    return f"{name}:fork"
+
+
+def routes(step: Step) -> Iterator[tuple[str, str]]:
+    """Each field that routes from the end of `step`, with the step that it names."""
+    named: list[tuple[str, str | None]] = []
+    if isinstance(step, CommandStep):
+        named += [(f"on_exit.{code}", target) for code, target in step.on_exit.items()]
+    if isinstance(step, ParallelStep):
+        named.append(("on_all_complete", step.on_all_complete))
+    if isinstance(step, WorkStep | ParallelStep):
+        named.append(("on_fail", step.on_fail))
+    return ((at, target) for at, target in named if target and target not in (CONTINUE, ABORT))
+
+
+def handoff_of(step: Step) -> str | None:
+    return step.output.handoff if isinstance(step, WorkStep) else None
+
+
+def artifact_of(step: Step) -> str | None:
+    return step.output.artifact if isinstance(step, WorkStep) else None
+
+
+class Graph:
+    """An edge to a step that does not exist is left out, so that the rest can still be checked."""
+
+    def __init__(self, steps: Mapping[str, Step]) -> None:
+        self.steps = steps
+        self.nodes: dict[str, Node] = {}
+        self.writers: dict[str, list[str]] = {}
+        for name, step in steps.items():
+            if isinstance(step, ParallelStep):
+                self.nodes[fork_id(name)] = Node(fork_id(name), name, step, is_fork=True)
+            self.nodes[name] = Node(name, name, step)
+            if handoff := handoff_of(step):
+                self.writers.setdefault(handoff, []).append(name)
+        for name, step in steps.items():
+            self._connect(name, step)
+
+    def entry(self, name: str) -> Node:
+        return self.nodes.get(fork_id(name)) or self.nodes[name]
+
+    @cached_property
+    def order(self) -> list[Node]:
+        """Every node, after its predecessors. Raises `graphlib.CycleError`."""
+        sorter = TopologicalSorter({id: sorted(n.predecessors) for id, n in self.nodes.items()})
+        return [self.nodes[id] for id in sorter.static_order()]
+
+    def writers_before(self, name: str, handoff: str) -> list[str]:
+        """The ancestors of a step that write `handoff`."""
+        ancestors, bit = self._ancestors[name], self._bits
+        return [writer for writer in self.writers.get(handoff, ()) if ancestors >> bit[writer] & 1]
+
+    def needs(self, name: str) -> Iterator[list[str]]:
+        """For each handoff that a step cannot do without, the ancestors that write it."""
+        for use in uses(self.steps[name]):
+            if use.required and use.target.name != INPUT:
+                yield self.writers_before(name, use.target.name)
+
+    def failure_is_caught(self, name: str) -> bool:
+        """Whether a parallel step that it is a branch of handles its failure."""
+        return any(
+            isinstance(join.step, ParallelStep)
+            and (join.step.on_fail != ABORT or self.failure_is_caught(join.name))
+            for join in self.nodes[name].branch_of
+        )
+
+    @cached_property
+    def _bits(self) -> dict[str, int]:
+        return {id: number for number, id in enumerate(self.nodes)}
+
+    @cached_property
+    def _ancestors(self) -> dict[str, int]:
+        """Sets of nodes as bits, which keeps a chain of 5,000 steps at 2 MB."""
+        found: dict[str, int] = {}
+        for node in self.order:
+            found[node.id] = 0
+            for id in node.predecessors:
+                found[node.id] |= found[id] | 1 << self._bits[id]
+        return found
+
+    def _connect(self, name: str, step: Step) -> None:
+        node = self.nodes[name]
+        for dependency in step.depends_on:
+            if dependency in self.steps:
+                self._link(self.nodes[dependency], self.entry(name))
+        for _, target in routes(step):
+            self._route(node, target)
+        if isinstance(step, ParallelStep):
+            self._link(self.entry(name), node)
+            for branch in step.branches:
+                if branch in self.steps:
+                    self._route(self.entry(name), branch)
+                    self._link(self.nodes[branch], node)
+                    self.nodes[branch].branch_of.append(node)
+
+    def _route(self, source: Node, target: str) -> None:
+        if target in self.steps:
+            self._link(source, self.entry(target))
+            self.entry(target).routed_from.add(source.id)
+
+    def _link(self, source: Node, target: Node) -> None:
+        if source.id not in target.predecessors:
+            target.predecessors.add(source.id)
+            source.successors.append(target)

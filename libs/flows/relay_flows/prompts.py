@@ -1,0 +1,115 @@
+"""Prompts: strict, unescaped Handlebars. Only the template is a template; data stays text."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from pydantic_handlebars import (
+    CompiledTemplate,
+    HandlebarsEnvironment,
+    HandlebarsError,
+    check_template_compatibility,
+    extract_dependencies,
+)
+
+from relay_flows.checks import schemas_of
+from relay_flows.graph import Graph
+from relay_flows.references import INPUT
+from relay_flows.schemas import path_problem
+from relay_proto import jsontext
+from relay_proto.errors import did_you_mean
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.flow import JsonSchema, PromptStep
+from relay_proto.limits import MIB
+
+_HANDLEBARS = HandlebarsEnvironment(strict=True, max_output_size=64 * MIB)
+
+
+class _JsonObject(dict[str, Any]):
+    def __str__(self) -> str:
+        return jsontext.dump(self)
+
+
+class _JsonList(list[Any]):
+    def __str__(self) -> str:
+        return jsontext.dump(self)
+
+
+def _printing_as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _JsonObject({key: _printing_as_json(item) for key, item in value.items()})
+    return _JsonList(map(_printing_as_json, value)) if isinstance(value, list) else value
+
+
+@lru_cache(maxsize=256)
+def _compiled(template: str) -> CompiledTemplate:
+    return _HANDLEBARS.compile(template)
+
+
+def render(step: PromptStep, values: Mapping[str, Any], correction: str | None = None) -> str:
+    """The context block, the rendered template, then why the last reply was refused."""
+    context = {INPUT: values[INPUT]}
+    blocks = []
+    for entry in step.context_from:
+        name = entry.removesuffix("?")
+        if name in values:
+            # In JSON, `<\/` means `</`, and no value can then close its own block.
+            text = jsontext.dump(values[name]).replace("</", "<\\/")
+            blocks.append(f'<handoff name="{name}">\n{text}\n</handoff>\n')
+        elif name == entry:
+            raise _missing(f"No step has written the handoff {name!r}. Write '{name}?' to allow it")
+        context[name] = values.get(name)
+    try:
+        prompt = _compiled(step.prompt or "").render(_printing_as_json(context))
+    except HandlebarsError as error:
+        raise _missing(str(error).removeprefix("Strict mode: ")) from None
+    if blocks:
+        prompt = f"<context>\n{''.join(blocks)}</context>\n\n{prompt}"
+    if correction:
+        prompt += f"\n\nYour last reply was refused. {correction}\nReply again, corrected."
+    return jsontext.clean(prompt)
+
+
+def _missing(problem: str) -> StepFailure:
+    return StepFailure(f"The prompt cannot be rendered. {problem}.", FailureCode.MISSING_VALUE)
+
+
+def template_problems(
+    template: str, step: PromptStep, graph: Graph, input_schema: JsonSchema | None
+) -> Iterator[str]:
+    """What is sure to keep a template from rendering, as far as the schemas tell."""
+    visible = {INPUT: [input_schema or {}]}
+    for entry in step.context_from:
+        visible[entry.removesuffix("?")] = schemas_of(graph, entry.removesuffix("?"))
+    try:
+        names = _names_in(template)
+    except (HandlebarsError, RecursionError) as error:
+        yield f"{error}. Mend the template, or write \\{{{{ for literal braces."
+        return
+    for name in sorted(names):
+        if name in visible:
+            found = [_field_problems(template, name, jsontext.dump(s)) for s in visible[name]]
+            yield from (problem for problem in found[0] if all(found))
+        elif name in graph.writers:
+            yield f"It uses the handoff {name!r}. Add that to context_from."
+        else:
+            yield f"It uses {name!r}, which is no input or handoff.{did_you_mean(name, visible)}"
+
+
+@lru_cache(maxsize=256)
+def _names_in(template: str) -> set[str]:
+    return extract_dependencies(template)
+
+
+@lru_cache(maxsize=256)
+def _field_problems(template: str, name: str, schema_text: str) -> list[str]:
+    schema = jsontext.parse(schema_text)
+    context = {"type": "object", "properties": {name: schema}, "$defs": schema.get("$defs", {})}
+    issues = check_template_compatibility(template, context).issues
+    problems = []
+    # The library also doubts paths into open schemas, so each doubt is checked again.
+    for doubted in dict.fromkeys(issue.field_path for issue in issues):
+        root, *path = doubted.removeprefix("@root.").split(".")
+        if root == name and (problem := path_problem(schema, path)):
+            problems.append(f"It uses {doubted!r}. {problem}")
+    return problems

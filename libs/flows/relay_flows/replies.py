@@ -1,0 +1,86 @@
+"""Finding the handoff in what a model or a script wrote."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from relay_flows.schemas import value_faults
+from relay_proto import jsontext
+from relay_proto.errors import Fault
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.flow import JsonSchema
+
+_FENCE = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
+_OPENER = re.compile(r'\{\s*["}]|\[\s*[-\d"{\[\]tfn]')
+# Each false start can cost a pass over the reply.
+MAX_CANDIDATES = 50
+
+
+def json_from_stdout(text: str, schema: JsonSchema | None) -> str:
+    """A script's stdout must be JSON and nothing else."""
+    return _first_that_fits(iter([text.strip()]), schema, "Its stdout")
+
+
+def json_from_reply(text: str, schema: JsonSchema | None) -> str:
+    """A model's JSON may sit in a code fence or in prose."""
+    return _first_that_fits(_candidates(text.strip(), schema), schema, "The reply")
+
+
+def _candidates(text: str, schema: JsonSchema | None) -> Iterator[str]:
+    yield text
+    if schema and schema.get("type") == "string":
+        yield jsontext.dump(text)
+    fenced = [match[1].strip() for match in islice(_FENCE.finditer(text), MAX_CANDIDATES)]
+    yield from reversed(fenced)
+    yield from sorted(_embedded(text), key=len, reverse=True)
+
+
+def _embedded(text: str) -> Iterator[str]:
+    """Outermost values only: a part of a broken or cut-off value is not the answer."""
+    at = 0
+    for _ in range(MAX_CANDIDATES):
+        if not (opener := _OPENER.search(text, at)):
+            return
+        try:
+            _, at = jsontext.DECODER.raw_decode(text, opener.start())
+            yield text[opener.start() : at]
+        except json.JSONDecodeError as error:
+            at = _after_brackets(text, opener.start(), error.pos)
+        except (ValueError, RecursionError):
+            return
+
+
+def _after_brackets(text: str, start: int, broken_at: int) -> int:
+    depth = 0
+    for bracket in re.compile(r"[\[\]{}]").finditer(text, start):
+        depth += 1 if bracket[0] in "[{" else -1
+        if depth <= 0 and bracket.end() > broken_at:
+            return bracket.end()
+    return len(text)
+
+
+def _first_that_fits(candidates: Iterator[str], schema: JsonSchema | None, source: str) -> str:
+    misfit: list[Fault] = []
+    unreadable = ""
+    for candidate in candidates:
+        try:
+            value = jsontext.parse(candidate)
+        except ValueError as error:
+            unreadable = unreadable or str(error)
+            continue
+        if faults := value_faults(value, schema, "$") if schema else []:
+            misfit = misfit or faults
+            continue
+        with suppress(ValueError):
+            json.loads(candidate.encode())
+            return candidate  # As it was written, whenever that is strict JSON.
+        return jsontext.dump(value)
+    if misfit:
+        listed = "".join(f"\n  - {fault}" for fault in misfit)
+        raise StepFailure(f"{source} does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA)
+    raise StepFailure(
+        f"{source} is not JSON: {unreadable}. A handoff is JSON; for prose, use an artifact.",
+        FailureCode.HANDOFF_SCHEMA,
+    )

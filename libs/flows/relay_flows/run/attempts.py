@@ -1,0 +1,143 @@
+"""Attempts: which claim wins, and what a report or a loss leads to."""
+
+from datetime import datetime, timedelta
+from zlib import crc32
+
+from relay_flows.run import budgets, endings
+from relay_flows.run.state import Run
+from relay_proto.failures import Failure, FailureCode
+from relay_proto.flow import ABORT, CONTINUE, CommandStep, PromptStep
+from relay_proto.messages import Event
+from relay_proto.runs.commands import ClaimAttempt, LoseAttempts, ReportAttempt
+from relay_proto.runs.events import (
+    AttemptEnded,
+    AttemptLost,
+    AttemptStarted,
+    StepDelayed,
+    StepEnded,
+)
+from relay_proto.runs.terms import Claimant, Outcome
+from relay_proto.spend import UNKNOWN_SPEND
+
+MAX_LOSSES = 3
+MAX_BACKOFF_SECONDS = 60
+RATE_LIMIT_PAUSE = timedelta(seconds=60)
+"""For a vendor that names no reset time."""
+
+# Another try would fail in the same way.
+_NOT_RETRIED = {
+    FailureCode.AUTHENTICATION,
+    FailureCode.BUDGET,
+    FailureCode.MISSING_VALUE,
+    FailureCode.NO_PROVIDER,
+}
+
+
+def claim(run: Run, command: ClaimAttempt) -> list[Event]:
+    if run.stop or run.queued.get(command.step) != command.claimant.pool:
+        return []
+    started = start(run, command.step, command.claimant)
+    return [started] if started.attempt == command.attempt else []
+
+
+def start(run: Run, name: str, claimant: Claimant) -> AttemptStarted:
+    number = len(run.steps[name].attempts) + 1
+    return AttemptStarted(step=name, attempt=number, node=claimant.node, holder=claimant.holder)
+
+
+def lose(run: Run, command: LoseAttempts) -> list[Event]:
+    events: list[Event] = []
+    for name, holder in run.running.items():
+        if holder in command.holders:
+            may_have_spent = isinstance(run.work_step(name), PromptStep)
+            spend = (UNKNOWN_SPEND,) if may_have_spent else ()
+            events.append(
+                AttemptLost(step=name, attempt=len(run.steps[name].attempts), spend=spend)
+            )
+    return events
+
+
+def lost_too_often(run: Run, name: str) -> list[Event]:
+    if run.steps[name].losses <= MAX_LOSSES:
+        return []
+    message = (
+        f"Its spawner was lost {MAX_LOSSES + 1} times while it ran. "
+        "Look at the spawner's log for the cause, then resume the run."
+    )
+    return endings.fail(run, name, Failure(code=FailureCode.LOST, message=message))
+
+
+def report(run: Run, command: ReportAttempt, now: datetime) -> list[Event]:
+    attempt, outcome, name = run.attempt(command), command.outcome, command.step
+    if attempt.report:
+        return []
+    wins = outcome.status == "succeeded" and run.can_still_succeed(command)
+    counts = wins or attempt.status == "running"
+    stopped_unasked = outcome.status == "cancelled" and not run.cancelling
+    ended = AttemptEnded(
+        step=name,
+        attempt=command.attempt,
+        status=outcome.status if counts and not stopped_unasked else "lost",
+        error=outcome.error,
+        exit_code=outcome.exit_code,
+        output=outcome.output,
+        spend=outcome.spend,
+        session_id=outcome.session_id,
+    )
+    if ended.status == "succeeded":
+        return [
+            ended,
+            _succeeded(run, name, outcome),
+            *budgets.after_success(run, name, ended.spend),
+        ]
+    if ended.status == "failed":
+        return [ended, *_failed(run, name, outcome, now)]
+    return [ended]
+
+
+def _after_exit(run: Run, name: str, outcome: Outcome) -> str | None:
+    step = run.work_step(name)
+    if isinstance(step, CommandStep) and outcome.exit_code is not None:
+        return step.after_exit(outcome.exit_code)
+    return CONTINUE
+
+
+def _succeeded(run: Run, name: str, outcome: Outcome) -> StepEnded:
+    way = _after_exit(run, name, outcome)
+    return StepEnded(
+        step=name,
+        status="succeeded",
+        continued=way == CONTINUE,
+        route=None if way == CONTINUE else way,
+        handoff=outcome.handoff,
+        artifact=outcome.artifact,
+    )
+
+
+def _failed(run: Run, name: str, outcome: Outcome, now: datetime) -> list[Event]:
+    error = outcome.error or Failure(code=FailureCode.STEP_FAILED, message="It failed.")
+    if _after_exit(run, name, outcome) == ABORT:
+        return endings.abort(run, name, error)
+    answered = [spend for spend in outcome.spend if spend != UNKNOWN_SPEND]
+    if unknown := budgets.unknown_cost(run, name, answered):
+        return [endings.halt(name, error), *endings.stop(run, unknown)]
+    until = _next_try(run, name, error, now)
+    if until is None:
+        return endings.fail(run, name, error)
+    if run.stop:
+        # It has tries left, so its on_fail does not apply yet. A resume gives it those tries.
+        return endings.abort(run, name, error)
+    return [StepDelayed(step=name, until=until)]
+
+
+def _next_try(run: Run, name: str, error: Failure, now: datetime) -> datetime | None:
+    step = run.steps[name]
+    if error.code is FailureCode.RATE_LIMIT:
+        until = max(error.retry_at or now + RATE_LIMIT_PAUSE, now + timedelta(seconds=1))
+        waited = until - (step.rate_limited_since or now)
+        return until if waited.total_seconds() <= run.started.options.max_rate_limit_wait else None
+    if error.code in _NOT_RETRIED or step.failures >= run.work_step(name).retries:
+        return None
+    # 1 s, 2 s, 4 s and so on, each within a quarter either way. A hash keeps the jitter pure.
+    jitter = 0.75 + crc32(f"{run.started.run_id}/{name}/{step.failures}".encode()) / 2**33
+    return now + timedelta(seconds=min(2**step.failures, MAX_BACKOFF_SECONDS) * jitter)

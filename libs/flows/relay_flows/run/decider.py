@@ -1,0 +1,101 @@
+"""The rules of a run, put together."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from relay_flows.run import attempts, lifecycle
+from relay_flows.run.advance import advance, has_free_slot
+from relay_flows.run.assignments import assignment
+from relay_flows.run.evolve import evolve
+from relay_flows.run.state import Run
+from relay_proto.content import Content
+from relay_proto.decider import Attention, Decider
+from relay_proto.errors import NotFound
+from relay_proto.messages import Command, Done, Event
+from relay_proto.model import Model
+from relay_proto.runs.commands import (
+    Accepted,
+    CancelRun,
+    ClaimAttempt,
+    Claimed,
+    LoseAttempts,
+    ReportAttempt,
+    ResumeRun,
+    StartRun,
+)
+from relay_proto.runs.events import AttemptStarted
+from relay_proto.runs.terms import RUN
+
+RESEND_AFTER = timedelta(seconds=2)
+"""An offer or a stop is sent right after its commit. This covers a crash in between."""
+
+
+class RunDecider(Decider[Run]):
+    category = RUN
+    state_type = Run
+
+    def decide(self, state: Run | None, command: Command[Any], now: datetime) -> list[Event]:
+        if isinstance(command, StartRun):
+            return [] if state else lifecycle.start(command)
+        run = existing(state)
+        match command:
+            case ReportAttempt():
+                return attempts.report(run, command, now)
+            case ClaimAttempt():
+                return attempts.claim(run, command)
+            case LoseAttempts():
+                return attempts.lose(run, command)
+            case CancelRun():
+                return lifecycle.cancel(run)
+            case ResumeRun():
+                return lifecycle.resume(run, command)
+        return []
+
+    def evolve(self, state: Run | None, event: Event, at: datetime) -> Run:
+        return evolve(state, event, at)
+
+    def follow_up(
+        self, state: Run, command: Command[Any], events: Sequence[Event], now: datetime
+    ) -> list[Event]:
+        if due := advance(state, now):
+            return due
+        claimant = command.next_for if isinstance(command, ReportAttempt) else None
+        if claimant is None or state.stop or _claim_among(events):
+            return []
+        name = next((name for name, pool in state.queued.items() if pool == claimant.pool), None)
+        return [attempts.start(state, name, claimant)] if name else []
+
+    def answer(self, state: Run, command: Command[Any], events: Sequence[Event]) -> Model:
+        match command:
+            case ClaimAttempt() | ReportAttempt():
+                started = _claim_among(events)
+                return Claimed(assignment=assignment(state, started) if started else None)
+            case StartRun() | CancelRun() | ResumeRun():
+                return Accepted(run_id=command.run_id, status=state.status)
+        return Done()
+
+    def attention(self, state: Run, now: datetime) -> Attention:
+        if state.ended:
+            return Attention(closed=True)
+        times = []
+        if state.cancelling or (state.queued and not state.stop):
+            times.append(now + RESEND_AFTER)
+        # With no slot, a delayed step's turn comes with the report that frees one.
+        if not state.stop and has_free_slot(state):
+            times += state.delayed.values()
+        return Attention(min(times, default=None), tuple(sorted(set(state.running.values()))))
+
+    def attachments(self, state: Run) -> Sequence[Content]:
+        return (state.started.flow,)
+
+
+def existing(run: Run | None) -> Run:
+    if run is None:
+        raise NotFound("There is no such run. `relay runs --all` lists them.")
+    return run
+
+
+def _claim_among(events: Sequence[Event]) -> AttemptStarted | None:
+    """A claim is always a command's last event."""
+    return events[-1] if events and isinstance(events[-1], AttemptStarted) else None

@@ -1,0 +1,108 @@
+"""What is known of a run. It is plain data, so that it can be saved as a snapshot."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from relay_flows.compiled import CompiledFlow, read_flow
+from relay_proto.content import Content
+from relay_proto.errors import NotFound
+from relay_proto.flow import WorkStep
+from relay_proto.runs.events import AttemptEnded, RunStarted, RunStopping, StepEnded
+from relay_proto.runs.terms import AttemptEnding, AttemptRef, EnvSource, RunStatus, StepStatus
+from relay_proto.spend import Spend
+
+
+@dataclass(slots=True)
+class Attempt:
+    number: int
+    node: str
+    holder: str
+    started_at: datetime
+    status: Literal["running", AttemptEnding] = "running"
+    ended_at: datetime | None = None
+    spend: tuple[Spend, ...] = ()
+    report: AttemptEnded | None = None
+
+
+@dataclass(slots=True)
+class StepState:
+    status: StepStatus = "pending"
+    attempts: list[Attempt] = field(default_factory=list)
+    ending: StepEnded | None = None
+    failures: int = 0
+    losses: int = 0
+    rate_limited_since: datetime | None = None
+
+    @property
+    def spend(self) -> list[Spend]:
+        return [spend for attempt in self.attempts for spend in attempt.spend]
+
+
+@dataclass
+class Run:
+    """A node waits in `unsettled`, then passes through `instant`, or `ready` and what follows it.
+
+    No rule walks over all the steps, but at a run's start, its end and a resume.
+    """
+
+    started: RunStarted
+    started_at: datetime
+    updated_at: datetime
+    env_source: EnvSource
+    budget_usd: float | None = None
+    spent_usd: float = 0.0
+    status: RunStatus = "running"
+    stop: RunStopping | None = None
+    ended_at: datetime | None = None
+    version: int = 0
+    epoch: int = 0
+    steps: dict[str, StepState] = field(default_factory=dict)
+    forks: dict[str, bool] = field(default_factory=dict)
+    handoffs: dict[str, Content] = field(default_factory=dict)
+    artifacts: dict[str, Content] = field(default_factory=dict)
+
+    unsettled: dict[str, int] = field(default_factory=dict)
+    """For each node that still waits, how many of its predecessors are not settled."""
+    enabled: set[str] = field(default_factory=set)
+    """The waiting nodes that a route or a predecessor has led to."""
+    instant: OrderedDict[str, bool] = field(default_factory=OrderedDict)
+    """The nodes that need no spawner, and whether each runs or is skipped."""
+    ready: OrderedDict[str, None] = field(default_factory=OrderedDict)
+    """The steps that wait for a slot."""
+    queued: dict[str, str] = field(default_factory=dict)
+    """The steps that wait for a claim, with their pools."""
+    running: dict[str, str] = field(default_factory=dict)
+    """The steps that have an attempt under way, with the lease that each is under."""
+    delayed: dict[str, datetime] = field(default_factory=dict)
+
+    @cached_property
+    def flow(self) -> CompiledFlow:
+        return read_flow(self.started.flow.data)
+
+    @property
+    def ended(self) -> bool:
+        return self.ended_at is not None
+
+    @property
+    def cancelling(self) -> bool:
+        return self.stop is not None and self.stop.status == "cancelled"
+
+    def work_step(self, name: str) -> WorkStep:
+        step = self.flow.spec.steps[name]
+        assert isinstance(step, WorkStep), f"{name} has no attempts"
+        return step
+
+    def attempt(self, ref: AttemptRef) -> Attempt:
+        attempts = self.steps[ref.step].attempts if ref.step in self.steps else []
+        if not 1 <= ref.attempt <= len(attempts):
+            raise NotFound(f"Run {ref.run_id} has no attempt {ref.attempt} of {ref.step!r}.")
+        return attempts[ref.attempt - 1]
+
+    def can_still_succeed(self, ref: AttemptRef) -> bool:
+        """True while it runs, and after it was lost, until its replacement is claimed."""
+        step = self.steps[ref.step]
+        is_latest = ref.attempt == len(step.attempts) and not self.attempt(ref).report
+        return is_latest and step.status in ("running", "pending") and not self.ended

@@ -1,0 +1,64 @@
+"""A run as readers see it."""
+
+from relay_flows.run.state import Attempt, Run
+from relay_proto.flow import PromptStep
+from relay_proto.runs.views import AttemptView, RunFacts, StepView, StoredRun
+from relay_proto.spend import Spend, Total
+
+
+def view(run: Run, workspace: str) -> StoredRun:
+    spends = [spend for step in run.steps.values() for spend in step.spend]
+    by_model: dict[str, list[Spend]] = {}
+    for spend in spends:
+        by_model.setdefault(spend.model, []).append(spend)
+    ending = run.stop if run.ended else None
+    facts = RunFacts(
+        **vars(Total.of(spends)),
+        run_id=run.started.run_id,
+        workspace=workspace,
+        flow=run.started.flow_name,
+        flow_version=run.started.flow_version,
+        status=run.status,
+        version=run.version,
+        cwd=run.started.options.cwd,
+        provider=run.started.options.provider,
+        billing=run.started.options.billing,
+        started_at=run.started_at,
+        ended_at=run.ended_at,
+        duration=((run.ended_at or run.updated_at) - run.started_at).total_seconds(),
+        steps={name: _step(run, name) for name in run.steps},
+        models={model: Total.of(parts) for model, parts in by_model.items()},
+        error=ending.error if ending else None,
+        message=ending.message if ending else None,
+        exit_code=ending.exit_code if ending else None,
+    )
+    return StoredRun(facts=facts, handoffs=run.handoffs, artifacts=run.artifacts)
+
+
+def _step(run: Run, name: str) -> StepView:
+    step, spec = run.steps[name], run.flow.spec.steps[name]
+    provider = None
+    if isinstance(spec, PromptStep):
+        provider = spec.provider or run.started.options.provider
+    return StepView(
+        **vars(Total.of(step.spend)),
+        kind=spec.kind,
+        status=step.status,
+        attempts=len(step.attempts),
+        provider=provider,
+        route=step.ending.route if step.ending else None,
+        error=step.ending.error if step.ending else None,
+        history=tuple(map(_attempt, step.attempts)),
+    )
+
+
+def _attempt(attempt: Attempt) -> AttemptView:
+    return AttemptView(
+        **vars(Total.of(attempt.spend)),
+        attempt=attempt.number,
+        status=attempt.status,
+        started_at=attempt.started_at,
+        ended_at=attempt.ended_at,
+        exit_code=attempt.report.exit_code if attempt.report else None,
+        error=attempt.report.error if attempt.report else None,
+    )

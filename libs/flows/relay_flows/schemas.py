@@ -1,0 +1,86 @@
+"""JSON Schema: checking a value against one, and a path. Nothing is ever fetched."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.validators import validator_for
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from relay_proto import jsontext
+from relay_proto.errors import Fault, did_you_mean
+from relay_proto.flow import JsonSchema
+
+MAX_FAULTS = 20
+
+
+def schema_problem(schema: JsonSchema) -> str | None:
+    """Why `schema` cannot be used, if it cannot."""
+    try:
+        jsontext.check_depth(schema)
+        jsontext.dump(schema)
+        validator_for(schema, Draft202012Validator).check_schema(schema)
+        root = DRAFT202012.create_resource(schema)
+        resolver = Registry().resolver_with_root(root)
+        for reference in _references(root):
+            resolver.lookup(reference)
+    except SchemaError as error:
+        return f"Not a JSON Schema, at {error.json_path}: {error.message}."
+    except Unresolvable as error:
+        return f"The $ref {error.ref!r} is not in this schema. Put it under '$defs'."
+    except (TypeError, ValueError) as error:
+        return f"Not a JSON Schema: {error}."
+    return None
+
+
+def _references(resource: Resource[Any]) -> Iterator[str]:
+    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+        yield resource.contents["$ref"]
+    for child in resource.subresources():
+        yield from _references(child)
+
+
+def value_faults(value: Any, schema: JsonSchema, under: str) -> list[Fault]:
+    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    try:
+        errors = list(islice(validator.iter_errors(value), MAX_FAULTS))
+    except RecursionError:
+        return [Fault(path=under, message="Its schema refers to itself without end.")]
+    return [
+        Fault(
+            path=jsontext.clean(".".join(map(str, (under, *error.absolute_path)))),
+            message=_shortened(error.message),
+        )
+        for error in errors
+    ]
+
+
+def _shortened(message: str) -> str:
+    """A message starts with the value, which may be huge, and ends with what is wrong with it."""
+    return message if len(message) <= 200 else f"{message[:80]} … {message[-115:]}"
+
+
+def path_problem(schema: JsonSchema, path: Sequence[str]) -> str | None:
+    """Why no value of `schema` can have `path`. An open or unusual schema allows any."""
+    node: Any = schema
+    for part in path:
+        node = _concrete(node, schema)
+        if node.get("type") == "array" and part.isdecimal():
+            node = node.get("items")
+        elif part in (fields := node.get("properties") or {}):
+            node = fields[part]
+        elif fields and not (node.get("additionalProperties") or node.get("patternProperties")):
+            return f"Its schema has no field {part!r}.{did_you_mean(part, fields)}"
+        else:
+            return None
+    return None
+
+
+def _concrete(node: Any, root: JsonSchema) -> JsonSchema:
+    if not isinstance(node, dict):
+        return {}
+    target = root.get("$defs", {}).get(node.get("$ref", "").removeprefix("#/$defs/"), node)
+    return target if isinstance(target, dict) else {}

@@ -1,0 +1,80 @@
+"""Schemas as people give them: a Pydantic type, or a JSON Schema."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from relay_flows.schemas import schema_problem, value_faults
+from relay_proto import jsontext
+from relay_proto.errors import Fault, InvalidInput, faults_of
+from relay_proto.flow import JsonSchema
+
+_USER_VALIDATORS = {"function-after", "function-before", "function-plain", "function-wrap"}
+
+
+@dataclass(frozen=True)
+class Typed:
+    schema: JsonSchema
+    adapter: TypeAdapter[Any] | None = None
+
+    @staticmethod
+    def of(given: Any) -> "Typed":
+        """A ValueError says why `given` is no schema."""
+        if isinstance(given, dict):
+            if problem := schema_problem(given):
+                raise ValueError(problem)
+            return Typed(given)
+        try:
+            adapter: TypeAdapter[Any] = TypeAdapter(given)
+            return Typed(adapter.json_schema(), adapter)
+        except (PydanticUserError, NameError, SyntaxError, TypeError):
+            advice = "Give a Pydantic type with a JSON form, or a JSON Schema dict."
+            raise ValueError(f"{given!r} is not a schema. {advice}") from None
+
+    @cached_property
+    def has_validators(self) -> bool:
+        """Whether the type checks something in Python, which JSON Schema cannot carry."""
+        pending: list[Any] = [self.adapter.core_schema] if self.adapter else []
+        while pending:
+            node = pending.pop()
+            if isinstance(node, dict):
+                if isinstance(kind := node.get("type"), str) and kind in _USER_VALIDATORS:
+                    return True
+                pending += node.values()
+            elif isinstance(node, list):
+                pending += node
+        return False
+
+    def as_input(self, value: object) -> str:
+        """`value` as the JSON of a run's input, with its defaults filled in."""
+        try:
+            if self.adapter:
+                checked = self.adapter.validate_python(value)
+                value = self.adapter.dump_python(
+                    checked, mode="json", by_alias=True, round_trip=True
+                )
+            elif isinstance(value, dict):
+                value = value | {k: v for k, v in self._defaults().items() if k not in value}
+            jsontext.check_depth(value)
+            text = jsontext.dump(value)
+        except ValidationError as error:
+            raise refused_input(faults_of(error, "input", self.fields)) from None
+        except (TypeError, ValueError) as error:
+            raise refused_input([Fault(path="input", message=f"Not JSON: {error}.")]) from None
+        if not self.adapter and (faults := value_faults(value, self.schema, "input")):
+            raise refused_input(faults)
+        return text
+
+    @property
+    def fields(self) -> dict[str, JsonSchema]:
+        properties = self.schema.get("properties", {})
+        return {name: s if isinstance(s, dict) else {} for name, s in properties.items()}
+
+    def _defaults(self) -> dict[str, Any]:
+        return {name: field["default"] for name, field in self.fields.items() if "default" in field}
+
+
+def refused_input(faults: list[Fault]) -> InvalidInput:
+    return InvalidInput("The input does not fit the flow:", faults)

@@ -1,0 +1,54 @@
+"""Script and branch steps."""
+
+import asyncio
+
+from relay_flows.replies import json_from_stdout
+from relay_harness.steps.job import Job, Products, check_size, products, wants_json
+from relay_proto.failures import StepFailure
+from relay_proto.flow import ABORT, CommandStep
+
+
+class BadExit(StepFailure):
+    def __init__(self, code: int, last_lines: str) -> None:
+        said = f" Its output ended:\n{last_lines}" if last_lines else ""
+        super().__init__(f"It exited with code {code}.{said}", reason="exit-code")
+        self.exit_code = code
+
+
+async def run_command(step: CommandStep, job: Job) -> Products:
+    cwd = job.cwd(step)
+    env = job.bench.env | {"PWD": str(cwd)} | job.step_env(step)
+    env |= await job.bench.script_variables(job.assignment)
+    kept_as = "handoff" if step.output.handoff else "artifact" if step.output.artifact else None
+    stdout = bytearray()
+
+    def on_stdout(data: bytes) -> None:
+        job.transcript.write(data)
+        if kept_as:
+            check_size(kept_as, len(stdout) + len(data))
+            stdout.extend(data)
+
+    async with job.launcher.launch(
+        step.run, cwd=cwd, env=env, on_stdout=on_stdout, on_stderr=job.transcript.write
+    ) as child:
+        code = await child.wait()
+    if step.after_exit(code) in (None, ABORT):
+        raise BadExit(code, job.transcript.last_lines())
+    if not kept_as:
+        return Products(exit_code=code)
+    # Parsing and hashing megabytes must not hold up the lease's heartbeat.
+    made = await asyncio.to_thread(_products, step, bytes(stdout), code)
+    return made._replace(exit_code=code)
+
+
+def _products(step: CommandStep, stdout: bytes, code: int) -> Products:
+    json_text = None
+    if wants_json(step):
+        try:
+            text = stdout.decode("utf-8-sig", errors="replace")
+            json_text = json_from_stdout(text, step.output.json_schema)
+        except StepFailure:
+            # A command that failed, and is routed for that, owes no handoff.
+            if code == 0:
+                raise
+    return products(step, stdout, json_text)

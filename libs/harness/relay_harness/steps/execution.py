@@ -1,0 +1,112 @@
+"""One attempt, from its assignment to its outcome."""
+
+import asyncio
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+
+from relay_harness.processes.guardian import Guardian
+from relay_harness.processes.launcher import Launcher, Superseded
+from relay_harness.providers.base import Meter
+from relay_harness.providers.pricing import priced
+from relay_harness.providers.registry import ProviderRegistry
+from relay_harness.steps.command import BadExit, run_command
+from relay_harness.steps.job import Job, Products
+from relay_harness.steps.prompt import run_prompt
+from relay_harness.steps.transcript import Transcript
+from relay_harness.steps.workbench import Workbench
+from relay_proto.errors import NoProvider, RelayError
+from relay_proto.failures import Failure, FailureCode, StepFailure
+from relay_proto.flow import CommandStep, PromptStep
+from relay_proto.runs.terms import Assignment, AttemptEnding, KeptOutput, Outcome
+from relay_proto.spend import UNKNOWN_SPEND
+
+
+class Execution:
+    def __init__(
+        self, assignment: Assignment, guardian: Guardian, providers: ProviderRegistry
+    ) -> None:
+        self.assignment = assignment
+        self.transcript = Transcript()
+        self._guardian, self._providers = guardian, providers
+        self._meter = Meter()
+        self._stopped_as: Literal["cancelled", "lost"] | None = None
+        self._deadline: asyncio.Timeout | None = None
+        self._timeout = 0.0
+
+    def stop(self, status: Literal["cancelled", "lost"]) -> None:
+        """End its processes. `run` then returns `status`, unless the work was done already."""
+        self._stopped_as = self._stopped_as or status
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(0)
+
+    def if_lost(self) -> Outcome:
+        """What to report should this process die now."""
+        return self._outcome("lost", self.transcript.recent(), cut_off=True)
+
+    async def run(self, open_bench: Callable[[], Awaitable[Workbench]]) -> Outcome:
+        if self._stopped_as:
+            return Outcome(status=self._stopped_as)
+        deadline = asyncio.timeout(None)
+        try:
+            async with deadline as self._deadline:
+                made = await self._perform(await open_bench(), deadline)
+        except Superseded:
+            return self._outcome("lost", self.transcript.kept(), cut_off=True)
+        except Exception as error:
+            return self._failed(error, cut_off=deadline.expired())
+        finally:
+            self._deadline = None
+        return self._outcome("succeeded", self.transcript.kept(), **made._asdict())
+
+    async def _perform(self, bench: Workbench, deadline: asyncio.Timeout) -> Products:
+        assignment = self.assignment
+        step = bench.flow.spec.steps[assignment.step]
+        assert isinstance(step, PromptStep | CommandStep)
+        launcher = Launcher(self._guardian, bench.folder, assignment.step, assignment.attempt)
+        job = Job(assignment, bench, await bench.values(assignment), launcher, self.transcript)
+        if step.timeout and not self._stopped_as:
+            self._timeout = step.timeout
+            deadline.reschedule(asyncio.get_running_loop().time() + step.timeout)
+        if isinstance(step, CommandStep):
+            return await run_command(step, job)
+        provider = self._providers.get(step.provider or assignment.options.provider or "")
+        return await run_prompt(step, job, provider, self._meter)
+
+    def _failed(self, error: Exception, cut_off: bool) -> Outcome:
+        if cut_off and self._stopped_as:
+            return self._outcome(self._stopped_as, self.transcript.kept(), cut_off=True)
+        if cut_off:
+            message = f"It ran past its timeout of {self._timeout:g} s, and was ended."
+            failure = Failure(code=FailureCode.TIMEOUT, message=message)
+        else:
+            failure = self._failure(error)
+        masked = self.transcript.mask(failure.message.encode()).decode(errors="replace")
+        return self._outcome(
+            "failed",
+            self.transcript.kept(),
+            cut_off,
+            error=failure.model_copy(update={"message": masked}),
+            exit_code=error.exit_code if isinstance(error, BadExit) else None,
+        )
+
+    def _failure(self, error: Exception) -> Failure:
+        match error:
+            case StepFailure():
+                return error.failure
+            case NoProvider():
+                return Failure(code=FailureCode.NO_PROVIDER, message=str(error))
+            case RelayError() | OSError():
+                return Failure(code=FailureCode.STEP_FAILED, message=str(error))
+        self.transcript.write("".join(traceback.format_exception(error)).encode(errors="replace"))
+        message = f"It raised {type(error).__name__}: {error}. `relay logs` has the traceback."
+        return Failure(code=FailureCode.STEP_FAILED, message=message)
+
+    def _outcome(
+        self, status: AttemptEnding, output: KeptOutput | None, cut_off: bool = False, **more: Any
+    ) -> Outcome:
+        spend = tuple(map(priced, self._meter.spend))
+        if cut_off and self._meter.invoked and not spend:
+            spend = (UNKNOWN_SPEND,)
+        session_id = self._meter.session_id
+        return Outcome(status=status, output=output, spend=spend, session_id=session_id, **more)

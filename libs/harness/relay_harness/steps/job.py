@@ -1,0 +1,82 @@
+"""What the executors of both kinds of step are given, and what they share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from relay_flows.references import Target
+from relay_harness.processes.launcher import Launcher
+from relay_harness.steps.transcript import Transcript, secrets_in
+from relay_harness.steps.workbench import Workbench
+from relay_proto import jsontext
+from relay_proto.content import Content
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.flow import From, WorkStep
+from relay_proto.limits import limits
+from relay_proto.runs.terms import Assignment
+
+
+class Products(NamedTuple):
+    handoff: Content | None = None
+    artifact: Content | None = None
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    assignment: Assignment
+    bench: Workbench
+    values: dict[str, Any]
+    launcher: Launcher
+    transcript: Transcript
+
+    def cwd(self, step: WorkStep) -> Path:
+        return self.bench.cwd / step.cwd if step.cwd else self.bench.cwd
+
+    def step_env(self, step: WorkStep) -> dict[str, str]:
+        """The step's own variables. What is not a string arrives as JSON."""
+        env = {}
+        for name, given in step.env.items():
+            if not isinstance(given, From):
+                env[name] = given
+                continue
+            try:
+                value = Target.of(given.reference).find(self.values)
+            except LookupError as missing:
+                if given.required:
+                    message = f"env.{name} needs {given.reference}. {missing}"
+                    raise StepFailure(message, FailureCode.MISSING_VALUE) from None
+                continue
+            env[name] = jsontext.clean(value) if isinstance(value, str) else jsontext.dump(value)
+        self.transcript.secrets = self.bench.secrets + secrets_in(env)
+        return env
+
+
+def products(step: WorkStep, raw: bytes, json_text: str | None) -> Products:
+    """With a schema, the artifact is the JSON that passed it. Without one, it is all that came."""
+    handoff = artifact = None
+    if step.output.handoff and json_text is not None:
+        handoff = Content.of(within_limit("handoff", json_text.encode()))
+    if step.output.artifact:
+        checked = step.output.json_schema is not None and json_text is not None
+        data = json_text.encode() if checked and json_text else raw
+        artifact = Content.blob_of(within_limit("artifact", data))
+    return Products(handoff, artifact)
+
+
+def wants_json(step: WorkStep) -> bool:
+    return bool(step.output.handoff) or step.output.json_schema is not None
+
+
+def within_limit(kind: str, data: bytes) -> bytes:
+    check_size(kind, len(data))
+    return data
+
+
+def check_size(kind: str, size: int) -> None:
+    if size > getattr(limits(), f"{kind}_bytes"):
+        raise StepFailure(
+            f"Its {kind} is over {limits().cite(f'{kind}_bytes')}. "
+            "Write the data to a file, and pass on its path.",
+            FailureCode.LIMIT_EXCEEDED,
+        )

@@ -1,0 +1,61 @@
+"""Prompt steps."""
+
+from relay_flows import prompts
+from relay_flows.replies import json_from_reply
+from relay_harness.providers.base import (
+    InvocationContext,
+    InvocationRequest,
+    Meter,
+    Provider,
+)
+from relay_harness.providers.environment import prompt_environment
+from relay_harness.steps.job import Job, Products, products, wants_json
+from relay_proto.flow import PromptStep
+from relay_proto.spend import UNKNOWN_SPEND, Spend, Usage
+
+
+def request_for(step: PromptStep, job: Job) -> InvocationRequest:
+    return InvocationRequest(
+        prompt=prompts.render(step, job.values, job.assignment.correction),
+        system_prompt=step.system_prompt,
+        model=step.model,
+        tools=step.tools,
+        permission_mode=step.permission_mode,
+        allow_denials=step.allow_denials,
+        json_schema=step.output.json_schema or {} if wants_json(step) else None,
+        max_budget_usd=job.assignment.budget_left_usd,
+        resume_session=job.assignment.resume_session,
+        idle_timeout=step.idle_timeout,
+    )
+
+
+def context_for(step: PromptStep, job: Job, provider: Provider, meter: Meter) -> InvocationContext:
+    assignment, options = job.assignment, job.assignment.options
+    env = job.step_env(step)
+    return InvocationContext(
+        run_id=assignment.run_id,
+        step_id=assignment.step,
+        attempt=assignment.attempt,
+        call=assignment.call,
+        cwd=job.cwd(step),
+        flow_dir=job.bench.flow_dir,
+        env=prompt_environment(job.bench.env, env, provider, options.billing, options.env_allow),
+        billing=options.billing,
+        launcher=job.launcher,
+        meter=meter,
+        log=job.transcript.write,
+    )
+
+
+async def run_prompt(step: PromptStep, job: Job, provider: Provider, meter: Meter) -> Products:
+    request, context = request_for(step, job), context_for(step, job, provider, meter)
+    meter.invoked = True
+    response = await provider.invoke(request, context)
+    if not meter.spend:
+        model = response.model or step.model or UNKNOWN_SPEND.model
+        usage = response.usage or Usage()
+        meter.spend = [Spend(model=model, usage=usage, cost_usd=response.cost_usd)]
+    reply = response.text.encode(errors="replace")
+    job.transcript.write(reply if reply.endswith(b"\n") else reply + b"\n")
+    json_text = json_from_reply(response.text, request.json_schema) if wants_json(step) else None
+    return products(step, reply, json_text)

@@ -1,0 +1,36 @@
+"""Files that people write. A BOM or CRLF changes nothing."""
+
+from pathlib import Path
+from typing import Any
+
+from relay_proto import jsontext
+from relay_proto.errors import InvalidSettings
+
+
+def read_text(path: Path) -> str:
+    """A ValueError says why it cannot be read, and what to do."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8, at byte {error.start}. Save it as UTF-8.") from None
+
+
+def read_json(path: Path) -> Any:
+    text = read_text(path)
+    try:
+        return jsontext.parse(text)
+    except ValueError as error:
+        raise ValueError(f"{path} is not JSON: {error}.") from None
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    """For a file of settings, which says nothing if it is not there."""
+    try:
+        value = read_json(path) if path.exists() else {}
+    except ValueError as error:
+        raise InvalidSettings(str(error)) from None
+    if not isinstance(value, dict):
+        raise InvalidSettings(f'{path} must hold a JSON object, as in {{"name": "value"}}.')
+    return value

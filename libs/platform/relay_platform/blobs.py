@@ -1,0 +1,83 @@
+"""Blobs: bytes in Postgres, addressed by their SHA-256 within a workspace."""
+
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Iterable
+from io import BytesIO
+from itertools import count
+from typing import IO
+
+from relay_platform.database import Database
+from relay_proto.content import Content
+from relay_proto.errors import BlobMissing
+from relay_proto.limits import MIB
+
+CHUNK_BYTES = MIB
+CACHE_BYTES = 16 * MIB
+
+
+class Blobs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._cache: OrderedDict[tuple[str, str], bytes] = OrderedDict()
+        self._cached_bytes = 0
+
+    async def put(self, workspace: str, contents: Iterable[Content]) -> None:
+        for content in contents:
+            if content.blob:
+                await self.put_file(workspace, content.blob, BytesIO(content.data))
+
+    async def put_file(self, workspace: str, sha256: str, file: IO[bytes]) -> None:
+        """The caller has checked the hash. A blob exists once its row does, which comes last."""
+        touch = "UPDATE blobs SET put_at = now() WHERE (workspace, sha256) = ($1, $2) RETURNING 1"
+        if await self._database.fetchval(touch, workspace, sha256):
+            return
+        for number, chunk in enumerate(iter(lambda: file.read(CHUNK_BYTES), b"")):
+            await self._database.execute(
+                "INSERT INTO blob_chunks VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+                *(workspace, sha256, number, chunk),
+            )
+        await self._database.execute(
+            "INSERT INTO blobs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            *(workspace, sha256, file.tell()),
+        )
+
+    async def size(self, workspace: str, sha256: str) -> int:
+        if cached := self._cache.get((workspace, sha256)):
+            return len(cached)
+        query = "SELECT size FROM blobs WHERE (workspace, sha256) = ($1, $2)"
+        size: int | None = await self._database.fetchval(query, workspace, sha256)
+        if size is None:
+            raise BlobMissing(f"The blob {sha256} is not stored. PUT /v1/blobs/{sha256} first.")
+        return size
+
+    async def chunks(self, workspace: str, sha256: str) -> AsyncIterator[bytes]:
+        query = "SELECT data FROM blob_chunks WHERE (workspace, sha256, number) = ($1, $2, $3)"
+        for number in count():
+            chunk = await self._database.fetchval(query, workspace, sha256, number) or b""
+            yield chunk
+            if len(chunk) < CHUNK_BYTES:
+                return
+
+    async def read(self, workspace: str, content: Content) -> bytes:
+        if content.blob is None or content.loaded:
+            return content.data
+        key = (workspace, content.blob)
+        if key in self._cache:
+            self._cache.move_to_end(key)
+            return self._cache[key]
+        await self.size(*key)
+        data = b"".join([chunk async for chunk in self.chunks(*key)])
+        self._remember(key, data)
+        return data
+
+    async def attach(self, workspace: str, contents: Iterable[Content]) -> None:
+        for content in contents:
+            if not content.loaded:
+                content.attach(await self.read(workspace, content))
+
+    def _remember(self, key: tuple[str, str], data: bytes) -> None:
+        if key not in self._cache and len(data) <= CACHE_BYTES // 2:
+            self._cache[key] = data
+            self._cached_bytes += len(data)
+            while self._cached_bytes > CACHE_BYTES:
+                self._cached_bytes -= len(self._cache.popitem(last=False)[1])

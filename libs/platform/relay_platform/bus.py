@@ -1,0 +1,184 @@
+"""NATS: requests with replies, and messages that may be lost.
+
+A frame is a line of JSON, its head, and then its body. A body too big for the bus goes as a blob.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from pydantic import ValidationError
+
+from relay_platform.blobs import Blobs
+from relay_platform.logs import log
+from relay_platform.outages import OUTAGES, Tasks
+from relay_proto.content import Content
+from relay_proto.errors import (
+    InvalidRequest,
+    InvalidSettings,
+    Problem,
+    RelayError,
+    Unavailable,
+    faults_of,
+)
+from relay_proto.limits import KIB
+from relay_proto.messages import AnswerT, Command, Origin
+from relay_proto.model import Model
+
+CommandT = TypeVar("CommandT", bound=Command[Any])
+
+# The server's limit is 1 MiB, and a client that passes it is closed for good.
+MAX_BODY_BYTES = 512 * KIB
+REQUEST_TIMEOUT_SECONDS = 3
+"""How long a dead or frozen replica can delay a request, before it is sent again."""
+
+
+class Answer(NamedTuple):
+    body: bytes
+    position: int = 0
+
+    @staticmethod
+    def of(answer: Model) -> "Answer":
+        return Answer(answer.encode())
+
+
+class _Head(Model):
+    origin: Origin | None = None
+    position: int = 0
+    problem: Problem | None = None
+    blob: str | None = None
+
+
+class Bus:
+    def __init__(self, blobs: Blobs) -> None:
+        self.nats = Client()
+        self._blobs = blobs
+        self._tasks = Tasks()
+        self._last_error = ""
+        self._refused = asyncio.Event()
+
+    async def connect(self, url: str, name: str) -> None:
+        """Waits for the server for as long as it takes, unless it refuses the credentials."""
+        connecting = asyncio.create_task(
+            self.nats.connect(
+                url,
+                name=f"relay-{name}",
+                max_reconnect_attempts=-1,
+                reconnect_time_wait=0.25,  # type: ignore[arg-type]
+                ping_interval=5,
+                max_outstanding_pings=3,
+                error_cb=self._on_error,
+            )
+        )
+        refused = asyncio.create_task(self._refused.wait())
+        await asyncio.wait([connecting, refused], return_when=asyncio.FIRST_COMPLETED)
+        refused.cancel()
+        if connecting.cancel() or connecting.exception():
+            raise InvalidSettings("Cannot use RELAY_NATS_URL. Check its address and credentials.")
+
+    async def publish(
+        self, subject: str, message: Model, headers: dict[str, str] | None = None
+    ) -> None:
+        """At most once. Whatever is sent this way has a timer or a poll behind it."""
+        if self.nats.is_connected:
+            with suppress(*OUTAGES):
+                await self.nats.publish(subject, message.encode(), headers=headers)
+
+    async def tell(self, origin: Origin, command: Command[Any], node: str) -> None:
+        """Send a command to one spawner, at most once, and wait for no answer."""
+        with suppress(*OUTAGES):
+            frame = await self._frame(_Head(origin=origin), command.encode(), origin.workspace)
+            await self.nats.publish(command.subject.format(node=node), frame)
+
+    async def request(
+        self, origin: Origin, command: Command[AnswerT], node: str = ""
+    ) -> tuple[AnswerT, int]:
+        """One try. Gives the answer, and a position in the log at or after the command's events."""
+        subject = command.subject.format(node=node)
+        if not self.nats.is_connected:
+            raise Unavailable("NATS is not reachable.")
+        frame = await self._frame(_Head(origin=origin), command.encode(), origin.workspace)
+        try:
+            reply = await self.nats.request(subject, frame, timeout=REQUEST_TIMEOUT_SECONDS)
+        except nats.errors.Error:
+            raise Unavailable(f"Nothing answered on {subject}. See `relay status`.") from None
+        head, body = _split(reply.data)
+        if head.problem:
+            raise RelayError.of(head.problem)
+        body = await self._whole(head, body, origin.workspace)
+        return command.answer_type().model_validate_json(body), head.position
+
+    async def serve(
+        self,
+        kind: type[CommandT],
+        handler: Callable[[Origin, CommandT], Awaitable[Answer]],
+        node: str = "",
+    ) -> None:
+        """Answer `kind`, each request in a task of its own. One replica gets each."""
+
+        async def receive(message: Msg) -> None:
+            self._tasks.start(self._answer(message, kind, handler))
+
+        await self.nats.subscribe(kind.subject.format(node=node), queue="relay", cb=receive)
+
+    async def _answer(
+        self,
+        message: Msg,
+        kind: type[CommandT],
+        handler: Callable[[Origin, CommandT], Awaitable[Answer]],
+    ) -> None:
+        try:
+            origin, command = await self._read(message, kind)
+            body, position = await handler(origin, command)
+            frame = await self._frame(_Head(position=position), body, origin.workspace)
+        except Exception as error:
+            frame = _Head(problem=as_refusal(error).problem()).encode() + b"\n"
+        if message.reply:
+            with suppress(*OUTAGES):
+                await self.nats.publish(message.reply, frame)
+
+    async def _read(self, message: Msg, kind: type[CommandT]) -> tuple[Origin, CommandT]:
+        try:
+            head, body = _split(message.data)
+            if head.origin is None:
+                raise InvalidRequest("The head of a command needs an origin.")
+            body = await self._whole(head, body, head.origin.workspace)
+            return head.origin, kind.model_validate_json(body)
+        except ValidationError as error:
+            raise InvalidRequest(f"Not a {kind.__name__}:", faults_of(error)) from None
+
+    async def _frame(self, head: _Head, body: bytes, workspace: str) -> bytes:
+        if len(body) <= MAX_BODY_BYTES:
+            return b"%b\n%b" % (head.encode(), body)
+        content = Content.blob_of(body)
+        await self._blobs.put(workspace, [content])
+        return head.model_copy(update={"blob": content.blob}).encode() + b"\n"
+
+    async def _whole(self, head: _Head, body: bytes, workspace: str) -> bytes:
+        return await self._blobs.read(workspace, Content(blob=head.blob)) if head.blob else body
+
+    async def _on_error(self, error: Exception) -> None:
+        if "authorization violation" in str(error).lower():
+            self._refused.set()
+        if repr(error) != self._last_error:
+            self._last_error = repr(error)
+            log.warning("trouble with NATS", error=self._last_error)
+
+
+def _split(frame: bytes) -> tuple[_Head, bytes]:
+    head, _, body = frame.partition(b"\n")
+    return _Head.model_validate_json(head), body
+
+
+def as_refusal(error: Exception) -> RelayError:
+    """What a caller is told of an exception. A bug is logged here, and only named there."""
+    if isinstance(error, RelayError):
+        return error
+    if isinstance(error, OUTAGES):
+        return Unavailable(f"A server did not answer ({type(error).__name__}). Try again.")
+    log.error("a request failed", exc_info=error)
+    return RelayError(f"Relay hit a fault of its own ({type(error).__name__}). See its logs.")

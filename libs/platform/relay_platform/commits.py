@@ -1,0 +1,49 @@
+"""Hearing that the log has grown, in any replica of any service."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from nats.aio.msg import Msg
+
+from relay_platform.bus import Bus
+from relay_proto import subjects
+from relay_proto.subjects import Committed
+
+
+async def listen(bus: Bus, *listeners: Callable[[Committed], None]) -> None:
+    async def receive(message: Msg) -> None:
+        committed = Committed.model_validate_json(message.data)
+        for listener in listeners:
+            listener(committed)
+
+    await bus.nats.subscribe(subjects.COMMITTED, cb=receive)
+
+
+class StreamWatch:
+    """Signals for those who follow one stream. Take the signal first, and read second."""
+
+    def __init__(self) -> None:
+        self._on_growth: dict[str, set[asyncio.Event]] = {}
+        self._on_close: dict[str, set[asyncio.Event]] = {}
+
+    def hear(self, committed: Committed) -> None:
+        for waiting, keys in (
+            (self._on_growth, committed.versions),
+            (self._on_close, committed.closed),
+        ):
+            for key in keys:
+                for signal in waiting.get(key, ()):
+                    signal.set()
+
+    @contextmanager
+    def signal(self, key: str, only_on_close: bool = False) -> Iterator[asyncio.Event]:
+        waiting = self._on_close if only_on_close else self._on_growth
+        signal = asyncio.Event()
+        waiting.setdefault(key, set()).add(signal)
+        try:
+            yield signal
+        finally:
+            waiting[key].discard(signal)
+            if not waiting[key]:
+                del waiting[key]

@@ -1,0 +1,184 @@
+"""The event log. Appends that wait together go out as one statement, and one sync."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal, NamedTuple
+
+from relay_platform.database import Connection, Database
+from relay_platform.outages import OUTAGES, Tasks
+from relay_proto.decider import Attention
+from relay_proto.errors import LimitExceeded, Unavailable
+from relay_proto.limits import KIB
+from relay_proto.messages import Event, Origin, Recorded
+from relay_proto.subjects import Committed
+
+MAX_EVENT_BYTES = 256 * KIB
+MAX_GROUP = 256
+ANSWERS_KEPT = timedelta(days=7)
+
+Verdict = Literal["repeat", "conflict", "blob_missing"]
+
+_APPEND = f"SELECT * FROM append({', '.join(f'${n}' for n in range(1, 25))})"
+_READ = """
+    SELECT position, stream, version, type, schema_version, time, command_id, actor, traceparent,
+           imported, data
+    FROM events
+"""
+
+
+class Change(NamedTuple):
+    """What one command does to one stream."""
+
+    stream: str
+    expected_version: int
+    events: Sequence[Event]
+    attention: Attention = Attention()
+
+
+@dataclass(frozen=True, slots=True)
+class Append:
+    """All of it is stored, or none."""
+
+    origin: Origin
+    digest: str
+    answer: bytes
+    traceparent: str
+    time: datetime
+    changes: Sequence[Change]
+    woken: bool = False
+    """A timer sent it. Nobody will repeat it, so its answer is not kept."""
+
+
+class StoredAnswer(NamedTuple):
+    digest: str
+    answer: bytes
+    position: int
+
+
+class StreamState(NamedTuple):
+    version: int
+    closed: bool
+
+
+class _Waiting(NamedTuple):
+    append: Append
+    encoded: list[list[bytes]]
+    result: asyncio.Future[int | Verdict]
+
+
+class EventLog:
+    def __init__(
+        self, database: Database, announce: Callable[[Committed], Awaitable[None]]
+    ) -> None:
+        self._database = database
+        self._announce = announce
+        self._waiting: list[_Waiting] = []
+        self._writing = False
+        self._tasks = Tasks()
+
+    async def append(self, append: Append) -> int | Verdict:
+        """A position at or after its last event, once that is on disk; or why it was not stored."""
+        encoded = [[_encode(event) for event in change.events] for change in append.changes]
+        waiting = _Waiting(append, encoded, asyncio.get_running_loop().create_future())
+        self._waiting.append(waiting)
+        if not self._writing:
+            self._writing = True
+            self._tasks.start(self._write_all())
+        return await asyncio.shield(waiting.result)
+
+    async def read_stream(self, stream: str, after: int, limit: int = 1000) -> list[Recorded]:
+        query = f"{_READ} WHERE stream = $1 AND version > $2 ORDER BY version LIMIT $3"
+        return [Recorded(*row) for row in await self._database.fetch(query, stream, after, limit)]
+
+    async def head(self) -> int:
+        head: int = await self._database.fetchval("SELECT coalesce(max(position), 0) FROM events")
+        return head
+
+    async def state_of(self, stream: str) -> StreamState:
+        query = "SELECT version, closed FROM streams WHERE stream = $1"
+        return StreamState(*(await self._database.fetchrow(query, stream) or (0, False)))
+
+    async def stored_answer(self, origin: Origin) -> StoredAnswer | None:
+        row = await self._database.fetchrow(
+            "SELECT digest, answer, position FROM commands"
+            " WHERE (workspace, actor, id) = ($1, $2, $3)",
+            *(origin.workspace, origin.actor, origin.id),
+        )
+        return StoredAnswer(*row) if row else None
+
+    async def forget_old_answers(self) -> None:
+        query = "DELETE FROM commands WHERE time < now() - $1::interval"
+        await self._database.execute(query, ANSWERS_KEPT)
+
+    async def _write_all(self) -> None:
+        try:
+            while self._waiting:
+                group, self._waiting = self._waiting[:MAX_GROUP], self._waiting[MAX_GROUP:]
+                await self._write(group)
+        finally:
+            self._writing = False
+
+    async def _write(self, group: list[_Waiting]) -> None:
+        try:
+            [(verdicts, head)] = await self._database.fetch(_APPEND, *_columns(group))
+        except Exception as error:
+            if len(group) > 1 and not isinstance(error, OUTAGES):
+                # One bad row, or one id sent twice, must not fail the others.
+                for waiting in group:
+                    await self._write([waiting])
+                return
+            for waiting in group:
+                waiting.result.set_exception(_as_raised(error))
+            return
+        for waiting, verdict in zip(group, verdicts, strict=True):
+            waiting.result.set_result(verdict or head)
+        stored = (w.append for w, verdict in zip(group, verdicts, strict=True) if not verdict)
+        if grown := [change for append in stored for change in append.changes if change.events]:
+            versions = {c.stream: c.expected_version + len(c.events) for c in grown}
+            closed = [change.stream for change in grown if change.attention.closed]
+            await self._announce(Committed(versions=versions, closed=closed))
+
+
+async def read_after(connection: Connection, position: int, limit: int) -> list[Recorded]:
+    """Positions commit in order and have no gaps, so a reader at N has missed nothing below it."""
+    query = f"{_READ} WHERE position > $1 ORDER BY position LIMIT $2"
+    return [Recorded(*row) for row in await connection.fetch(query, position, limit)]
+
+
+def _encode(event: Event) -> bytes:
+    data = event.encode()
+    if len(data) > MAX_EVENT_BYTES:
+        raise LimitExceeded(
+            f"The event {event.type} would take {len(data):,} bytes, over the limit of 256 KiB."
+        )
+    return data
+
+
+def _as_raised(error: Exception) -> Exception:
+    return (
+        Unavailable(f"Postgres did not answer: {error!r}.") if isinstance(error, OUTAGES) else error
+    )
+
+
+def _columns(group: list[_Waiting]) -> list[Sequence[Any]]:
+    """The arguments of the `append` function."""
+    commands, streams, events, blobs = [], [], [], []
+    for number, (append, encoded, _) in enumerate(group, start=1):
+        origin = append.origin
+        who = (origin.workspace, origin.actor, origin.id)
+        commands.append(
+            (*who, append.digest, append.answer, append.traceparent, append.time, append.woken)
+        )
+        for (stream, version, new, attention), data in zip(append.changes, encoded, strict=True):
+            needs = (attention.wake_at, " ".join(attention.holders), attention.closed)
+            sealed = origin.sealed if new else None
+            streams.append((number, stream, version, version + len(new), *needs, sealed))
+            for at, event in enumerate(new):
+                kind = (event.type, event.schema_version())
+                events.append((number, stream, version + at + 1, *kind, data[at]))
+                blobs += [(number, sha256) for sha256 in event.blobs()]
+    tables: list[tuple[Sequence[Sequence[Any]], int]]
+    tables = [(commands, 8), (streams, 8), (events, 6), (blobs, 2)]
+    return [[row[column] for row in rows] for rows, width in tables for column in range(width)]

@@ -1,0 +1,88 @@
+"""The two JetStream streams. They only carry, so whoever finds one missing makes it again."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from nats.aio.msg import Msg
+from nats.js import api
+
+from relay_platform.bus import Bus
+from relay_proto import subjects
+from relay_proto.limits import MIB
+
+EVENTS = api.StreamConfig(
+    name="RELAY_EVENTS",
+    subjects=[subjects.ALL_EVENTS],
+    max_age=24 * 3600,
+    max_bytes=256 * MIB,
+    duplicate_window=30,
+)
+WORK = api.StreamConfig(
+    name="RELAY_WORK",
+    subjects=[subjects.ALL_WORK],
+    retention=api.RetentionPolicy.WORK_QUEUE,
+    max_age=600,
+    duplicate_window=30,
+)
+ACK_WAIT_SECONDS = 3
+PULL_SECONDS = 2
+
+
+async def ensure_stream(bus: Bus, stream: api.StreamConfig) -> None:
+    await bus.nats.jetstream(timeout=2).add_stream(stream)
+
+
+class WorkQueue:
+    """A pool's share of the work stream.
+
+    nats-py's `fetch` holds its first message back until the batch is full or the time is up. This
+    hands each one over as it comes.
+    """
+
+    def __init__(self, bus: Bus, pool: str, receive: Callable[[Msg], None]) -> None:
+        self._bus, self._pool, self._receive = bus, pool, receive
+        self._inbox = ""
+        self._expected = 0
+        self._pull_ended = asyncio.Event()
+        self._exists = False
+
+    async def pull(self, most: int) -> None:
+        """Take up to `most` messages. Returns when they have come, or after a quiet while."""
+        if not self._exists:
+            await self._ensure()
+        self._expected = most
+        self._pull_ended.clear()
+        request = b'{"batch":%d,"expires":%d}' % (most, PULL_SECONDS * 10**9)
+        next_message = f"$JS.API.CONSUMER.MSG.NEXT.{WORK.name}.{self._pool}"
+        await self._bus.nats.publish(next_message, request, reply=self._inbox)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PULL_SECONDS + 1):
+                await self._pull_ended.wait()
+                return
+        self._exists = False
+
+    async def _ensure(self) -> None:
+        await ensure_stream(self._bus, WORK)
+        consumer = api.ConsumerConfig(
+            durable_name=self._pool,
+            filter_subject=subjects.work(self._pool),
+            ack_wait=ACK_WAIT_SECONDS,
+            max_ack_pending=10_000,
+        )
+        await self._bus.nats.jetstream(timeout=2).add_consumer(str(WORK.name), consumer)
+        if not self._inbox:
+            inbox = self._bus.nats.new_inbox()
+            await self._bus.nats.subscribe(inbox, cb=self._on_message)
+            self._inbox = inbox
+        self._exists = True
+
+    async def _on_message(self, message: Msg) -> None:
+        if status := (message.headers or {}).get(api.Header.STATUS):
+            self._exists = status == api.StatusCode.REQUEST_TIMEOUT
+            self._expected = 0
+        else:
+            self._expected -= 1
+            self._receive(message)
+        if self._expected <= 0:
+            self._pull_ended.set()

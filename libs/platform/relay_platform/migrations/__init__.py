@@ -1,0 +1,1 @@
+"""Alembic migrations. `python -m relay_platform.migrations` applies them."""

@@ -1,0 +1,6 @@
+from alembic import command
+from alembic.config import Config
+
+config = Config()
+config.set_main_option("script_location", "relay_platform:migrations")
+command.upgrade(config, "head")

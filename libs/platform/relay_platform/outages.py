@@ -1,0 +1,85 @@
+"""Riding out outages: what counts as one, and the two loops that wait for its end."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+import asyncpg
+import nats.errors
+
+from relay_platform.logs import log
+from relay_proto.errors import Unavailable
+
+ResultT = TypeVar("ResultT")
+
+OUTAGES = (
+    Unavailable,
+    OSError,
+    nats.errors.Error,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.LockNotAvailableError,
+    asyncpg.PostgresSystemError,
+    asyncpg.ReadOnlySQLTransactionError,
+)
+"""Errors after which the same call may succeed. A timeout is an OSError."""
+
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 0.5
+
+
+async def persist(call: Callable[[], Awaitable[ResultT]], doing: str) -> ResultT:
+    """Repeat an idempotent call for as long as an outage lasts."""
+    pause = FIRST_PAUSE_SECONDS
+    while True:
+        try:
+            return await call()
+        except OUTAGES as error:
+            if pause == FIRST_PAUSE_SECONDS:
+                log.warning("waiting out an outage", doing=doing, error=repr(error))
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+
+
+async def every(seconds: float, call: Callable[[], Awaitable[object]], doing: str) -> NoReturn:
+    """A background duty, which no error ends."""
+    while True:
+        try:
+            await persist(call, doing)
+        except Exception:
+            log.exception("a background duty failed", doing=doing)
+            await asyncio.sleep(1)
+        await asyncio.sleep(seconds)
+
+
+async def until_set(signal: asyncio.Event, at_most: float) -> bool:
+    """Wait for a hint, clear it, and say if it came. It may be lost, so the caller also polls."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(at_most):
+            await signal.wait()
+    came = signal.is_set()
+    signal.clear()
+    return came
+
+
+class Tasks:
+    """Work that nobody awaits. It is kept from the collector, and its errors are logged."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, ResultT]) -> asyncio.Task[ResultT]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("a task failed", exc_info=error)

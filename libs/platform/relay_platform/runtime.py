@@ -1,0 +1,155 @@
+"""The one runtime of all deciders: load, decide, append at the expected version, or try again.
+
+It decides on the cached state without asking Postgres first. The append is what finds out that
+the cache was behind, or that the command is a repeat, so the usual command is one statement.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any, NamedTuple, TypeVar
+
+from relay_platform.blobs import Blobs
+from relay_platform.bus import Answer
+from relay_platform.database import Database
+from relay_platform.eventlog import Append, Change, EventLog, StoredAnswer, Verdict
+from relay_platform.states import Entry, States
+from relay_proto.decider import Decider, Wake
+from relay_proto.errors import BlobMissing, IdempotencyConflict, RelayError, Unavailable
+from relay_proto.messages import Command, Event, Origin, Stream, trace_context
+from relay_proto.subjects import Committed
+
+ResultT = TypeVar("ResultT")
+AfterCommit = Callable[[Stream, Any, Command[Any], Sequence[Event]], Awaitable[None]]
+"""Gets the new state. It may be missed in a crash, so a wake-up must cover what it does."""
+
+MAX_CONFLICTS = 20
+
+
+class _Target(NamedTuple):
+    states: States[Any]
+    entry: Entry[Any]
+
+
+class Runtime:
+    def __init__(
+        self,
+        deciders: Sequence[Decider[Any]],
+        database: Database,
+        log: EventLog,
+        blobs: Blobs,
+        after_commit: AfterCommit | None = None,
+    ) -> None:
+        self._states = {d.category: States(d, database, log, blobs) for d in deciders}
+        self._log, self._blobs, self._after_commit = log, blobs, after_commit
+
+    def hear(self, committed: Committed) -> None:
+        for states in self._states.values():
+            states.hear(committed)
+
+    async def execute(self, origin: Origin, command: Command[Any], *streams: Stream) -> Answer:
+        """Put a command to each stream's decider, and store all or none. The first one answers."""
+        await self._blobs.attach(origin.workspace, command.attachments())
+        digest = (
+            origin.digest or sha256(type(command).__name__.encode() + command.encode()).hexdigest()
+        )
+        targets = [self._target(stream) for stream in streams]
+        async with AsyncExitStack() as locks:
+            for _, entry in sorted(targets, key=lambda target: target.entry.stream):
+                await locks.enter_async_context(entry.lock)
+            for states, entry in targets:
+                if entry.heard_version > entry.version:
+                    await states.catch_up(entry)
+            for _ in range(MAX_CONFLICTS):
+                if answer := await self._try(origin, digest, command, targets):
+                    return answer
+        raise Unavailable(f"{streams[0].key} is too busy. Send the command again.")
+
+    async def read(self, stream: Stream, query: Callable[[Any], ResultT]) -> ResultT:
+        """Ask a question of a stream's state, as of all that was committed before this call."""
+        states, entry = self._target(stream)
+        async with entry.lock:
+            await states.catch_up(entry)
+            return query(entry.state)
+
+    def _target(self, stream: Stream) -> _Target:
+        states = self._states[stream.category]
+        return _Target(states, states.entry(stream))
+
+    async def _try(
+        self, origin: Origin, digest: str, command: Command[Any], targets: list[_Target]
+    ) -> Answer | None:
+        """None means that the state was behind, and is not any more."""
+        now = datetime.now(UTC)
+        try:
+            decided = [s.decider.decide(entry.state, command, now) for s, entry in targets]
+        except RelayError:
+            # A refusal appends nothing, so it must look for itself.
+            if await self._catch_up(targets):
+                return None
+            if stored := await self._log.stored_answer(origin):
+                return _repeated(origin, digest, stored)
+            raise
+        result = await self._commit(origin, digest, command, targets, decided, now)
+        if isinstance(result, Answer):
+            return result
+        if result == "blob_missing":
+            raise BlobMissing("The request names a blob that is not stored. Put it, then repeat.")
+        if result == "repeat" and (stored := await self._log.stored_answer(origin)):
+            return _repeated(origin, digest, stored)
+        await self._catch_up(targets)
+        return None
+
+    async def _commit(
+        self,
+        origin: Origin,
+        digest: str,
+        command: Command[Any],
+        targets: list[_Target],
+        decided: list[list[Event]],
+        now: datetime,
+    ) -> Answer | Verdict:
+        first = targets[0]
+        traceparent = origin.traceparent or first.entry.traceparent or trace_context()
+        after, changes = [], []
+        try:
+            for (states, entry), events in zip(targets, decided, strict=True):
+                state, events = states.decider.unfold(entry.state, events, command, now)
+                attention = states.decider.attention(state, now)
+                after.append(state)
+                changes.append(Change(entry.stream.key, entry.version, events, attention))
+            answer = first.states.decider.answer(after[0], command, changes[0].events).encode()
+            woken = isinstance(command, Wake)
+            append = Append(origin, digest, answer, traceparent, now, changes, woken)
+            result = await self._log.append(append)
+        except BaseException:
+            for states, entry in targets:
+                states.drop(entry)
+            raise
+        for (states, entry), state, change in zip(targets, after, changes, strict=True):
+            if isinstance(result, int):
+                entry.traceparent = traceparent
+                states.advance(entry, state, by=len(change.events))
+            elif change.events:
+                states.drop(entry)
+        if not isinstance(result, int):
+            return result
+        if self._after_commit:
+            for (_, entry), change in zip(targets, changes, strict=True):
+                await self._after_commit(entry.stream, entry.state, command, change.events)
+        return Answer(answer, result)
+
+    async def _catch_up(self, targets: list[_Target]) -> bool:
+        before = [entry.version for _, entry in targets]
+        for states, entry in targets:
+            await states.catch_up(entry)
+        return before != [entry.version for _, entry in targets]
+
+
+def _repeated(origin: Origin, digest: str, stored: StoredAnswer) -> Answer:
+    if stored.digest != digest:
+        raise IdempotencyConflict(
+            f"The id {origin.id!r} was used for another request. Give each request its own."
+        )
+    return Answer(stored.answer, stored.position)

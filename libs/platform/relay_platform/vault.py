@@ -1,0 +1,38 @@
+"""Secrets that a run needs but that the log must never hold."""
+
+import hmac
+from base64 import urlsafe_b64encode
+
+from cryptography.fernet import Fernet, InvalidToken
+from pydantic import SecretStr
+
+from relay_platform.database import Database
+from relay_proto.errors import InvalidSettings
+
+
+class Vault:
+    """A command's `Origin.sealed` is stored with its events, and deleted when its stream closes."""
+
+    def __init__(self, database: Database, secret_key: SecretStr) -> None:
+        self._database = database
+        self._key = secret_key.get_secret_value().encode()
+        self._fernet = Fernet(urlsafe_b64encode(self.derive("sealing", b"")))
+
+    def derive(self, purpose: str, value: bytes) -> bytes:
+        """A secret that can be made again from `value`, and so need not be kept."""
+        return hmac.digest(self._key, purpose.encode() + b"\0" + value, "sha256")
+
+    def seal(self, secret: bytes) -> str:
+        return self._fernet.encrypt(secret).decode()
+
+    async def open(self, stream: str) -> bytes | None:
+        sealed = await self._database.fetchval(
+            "SELECT sealed FROM secrets WHERE stream = $1", stream
+        )
+        try:
+            return self._fernet.decrypt(sealed) if sealed else None
+        except InvalidToken:
+            raise InvalidSettings(
+                "The run's environment was sealed with another RELAY_SECRET_KEY. "
+                "Give every service the same one, then resume the run."
+            ) from None

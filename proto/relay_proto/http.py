@@ -1,0 +1,10 @@
+"""The headers that mean something to the gateway."""
+
+WORKSPACE = "X-Relay-Workspace"
+IDEMPOTENCY_KEY = "Idempotency-Key"
+POSITION = "Relay-Position"
+"""On an answer, a place in the log. Sent with a list, the list waits until it has got that far."""
+LATEST = "latest"
+"""As a position: the end of the log when the request arrives."""
+NEXT_OFFSET = "Relay-Next-Offset"
+"""On a piece of an attempt's output: where to go on. Absent after the last piece."""

@@ -1,0 +1,141 @@
+"""One request's way to the rest of the stack."""
+
+import asyncio
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
+
+from fastapi import Depends, Request, Response
+
+from relay_gateway.workspaces import WorkspaceDecider
+from relay_platform.commits import StreamWatch
+from relay_platform.runtime import Runtime
+from relay_platform.service import Platform
+from relay_platform.vault import Vault
+from relay_proto import http
+from relay_proto.errors import AmbiguousId, InvalidRequest, Lagging, NotFound
+from relay_proto.messages import AnswerT, Command, Origin, Stream, new_id, trace_context
+from relay_proto.model import SLUG_PATTERN, Model
+from relay_proto.workspaces import UseWorkspace, WorkspaceFolders
+
+DEFAULT_WORKSPACE = "default"
+LAG_PATIENCE_SECONDS = 2
+_FOLDERS_CACHED_SECONDS = 5
+_SLUG = re.compile(SLUG_PATTERN)
+_KEY = re.compile(r"[!-~]{1,200}")
+
+
+@dataclass
+class Gateway:
+    platform: Platform
+    vault: Vault
+    runtime: Runtime
+    watch: StreamWatch
+    folders: dict[str, tuple[float, tuple[str, ...]]] = field(default_factory=dict)
+
+
+class Found(NamedTuple):
+    stream: Stream
+    version: int
+    closed: bool
+
+
+class Call:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.gateway: Gateway = request.app.state.gateway
+        self.platform = self.gateway.platform
+        self.workspace = request.headers.get(http.WORKSPACE, DEFAULT_WORKSPACE)
+        self.id = request.headers.get(http.IDEMPOTENCY_KEY) or new_id()
+        self.traceparent = trace_context(request.headers.get("traceparent"))
+        self._position = 0
+        if not _SLUG.fullmatch(self.workspace):
+            raise InvalidRequest(f"{http.WORKSPACE} must be up to 64 of a-z, 0-9, '_' and '-'.")
+        if not _KEY.fullmatch(self.id):
+            raise InvalidRequest(f"{http.IDEMPOTENCY_KEY} must be up to 200 visible characters.")
+
+    async def send(
+        self, command: Command[AnswerT], workspace: str, secret: bytes | None = None
+    ) -> AnswerT:
+        """A repeat is known by the request itself, since sealing gives other bytes each time."""
+        vault = self.gateway.vault
+        request = self.request.scope["path"].encode() + await self.request.body()
+        origin = Origin(
+            id=self.id,
+            workspace=workspace,
+            actor="owner",
+            traceparent=self.traceparent,
+            digest=vault.derive("request", request).hex(),
+            sealed=vault.seal(secret) if secret else None,
+        )
+        answer, self._position = await self.platform.bus.request(origin, command)
+        return answer
+
+    async def ask(self, query: Command[AnswerT], workspace: str, node: str = "") -> AnswerT:
+        origin = Origin(id=self.id, workspace=workspace, actor="owner")
+        answer, _ = await self.platform.bus.request(origin, query, node)
+        return answer
+
+    def reply(self, body: Model | bytes, status: int = 200) -> Response:
+        headers = {http.POSITION: str(self._position)} if self._position else None
+        data = body.model_dump_json() if isinstance(body, Model) else body
+        return Response(data, status, headers, media_type="application/json")
+
+    async def find(self, category: str, prefix: str) -> Found:
+        """An id, or the start of one. A whole id in this workspace outranks all else."""
+        rows = []
+        if _SLUG.fullmatch(prefix):
+            rows = await self.platform.database.fetch(
+                "SELECT stream, version, closed FROM streams WHERE stream >= $1 AND stream < $2"
+                " ORDER BY stream = $3 DESC, starts_with(stream, $1 || '/') DESC LIMIT 5",
+                f"{category}/{prefix}",
+                f"{category}/{prefix}~",
+                Stream(category, prefix, self.workspace).key,
+            )
+        found = [Found(Stream.of(key), version, closed) for key, version, closed in rows]
+        whole = [one for one in found if one.stream.id == prefix]
+        found = [one for one in whole if one.stream.workspace == self.workspace] or whole or found
+        if not found:
+            raise NotFound(f"There is no {category} {prefix!r}. `relay runs --all` lists them.")
+        if len(found) > 1:
+            names = ", ".join(f"{one.stream.id} in {one.stream.workspace}" for one in found)
+            raise AmbiguousId(f"{prefix!r} could be {names}. Give more of it, or its --workspace.")
+        return found[0]
+
+    async def use_workspace(self, folder: str | None) -> tuple[str, ...]:
+        """Makes the workspace if it is new. Gives the folders that have taken its name."""
+        at, folders = self.gateway.folders.get(self.workspace, (float("-inf"), ()))
+        if time.monotonic() - at > _FOLDERS_CACHED_SECONDS or (folder and folder not in folders):
+            origin = Origin(
+                id=new_id(), workspace=self.workspace, actor="owner", traceparent=self.traceparent
+            )
+            stream = Stream(WorkspaceDecider.category, self.workspace, self.workspace)
+            answer = await self.gateway.runtime.execute(origin, UseWorkspace(folder=folder), stream)
+            folders = WorkspaceFolders.model_validate_json(answer.body).folders
+            self.gateway.folders[self.workspace] = (time.monotonic(), folders)
+        return folders
+
+    async def read_own_writes(self) -> None:
+        """Wait, briefly, until the read models have what the caller has been told of."""
+        wanted = self.request.headers.get(http.POSITION, "0")
+        if wanted != http.LATEST and not re.fullmatch(r"[0-9]{1,18}", wanted):
+            raise InvalidRequest(f"{http.POSITION} must be a position, or {http.LATEST!r}.")
+        position = await self.platform.log.head() if wanted == http.LATEST else int(wanted)
+        deadline = time.monotonic() + LAG_PATIENCE_SECONDS
+        while (behind := position - await self.projected()) > 0:
+            if time.monotonic() > deadline:
+                raise Lagging(f"The read models are {behind:,} events behind. Try again.")
+            await asyncio.sleep(0.02)
+
+    async def projected(self) -> int:
+        query = "SELECT position FROM subscribers WHERE name = 'read_models'"
+        return await self.platform.database.fetchval(query) or 0
+
+
+async def _call(request: Request) -> Call:
+    """A coroutine, so that FastAPI does not make it in a thread."""
+    return Call(request)
+
+
+Called = Annotated[Call, Depends(_call)]

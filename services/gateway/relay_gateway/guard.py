@@ -1,0 +1,83 @@
+"""What every request must pass before a route sees it, or anything reads its body."""
+
+from hashlib import sha256
+from hmac import compare_digest
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from relay_gateway.settings import GatewaySettings
+from relay_platform.service import refusal
+from relay_proto.errors import Forbidden, LimitExceeded, RelayError, Unauthenticated
+from relay_proto.limits import limits
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: GatewaySettings) -> None:
+        self._app = app
+        self._hosts = {host.strip().lower() for host in settings.allowed_hosts.split(",")}
+        self._owner = sha256(settings.owner_token.get_secret_value().encode()).digest()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        try:
+            self._check_site(headers)
+            self._check_token(headers)
+            limit = "artifact_bytes" if scope["path"].startswith("/v1/blobs/") else "request_bytes"
+            _check_size(int(headers.get("content-length", 0)), limit)
+            if limit == "request_bytes" and "transfer-encoding" in headers:
+                receive = await _buffered(receive)
+        except RelayError as error:
+            challenge = {"WWW-Authenticate": "Bearer"} if error.status == 401 else None
+            await refusal(error, challenge)(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+    def _check_site(self, headers: Headers) -> None:
+        """Keeps a web page from reaching a gateway on loopback through the user's browser."""
+        host = headers.get("host", "")
+        try:
+            name, origin = (
+                urlsplit(f"//{host}").hostname,
+                urlsplit(headers.get("origin", "")).netloc,
+            )
+        except ValueError:
+            raise Forbidden("The Host or Origin header is malformed.") from None
+        if name not in self._hosts:
+            raise Forbidden(f"The host {name!r} is not in RELAY_ALLOWED_HOSTS.")
+        if "origin" in headers and origin != host:
+            raise Forbidden("Requests from another origin are refused.")
+
+    def _check_token(self, headers: Headers) -> None:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        digest = sha256(token.strip().encode()).digest()
+        if scheme.lower() != "bearer" or not compare_digest(digest, self._owner):
+            raise Unauthenticated(
+                "Send a valid token as `Authorization: Bearer ...`. `relay token` prints one."
+            )
+
+
+def check_blob_size(size: int) -> None:
+    _check_size(size, "artifact_bytes")
+
+
+def _check_size(size: int, limit: str) -> None:
+    if size > getattr(limits(), limit):
+        raise LimitExceeded(f"The request's body is over {limits().cite(limit)}.")
+
+
+async def _buffered(receive: Receive) -> Receive:
+    """A chunked body names no size, so it is counted as it comes."""
+    messages: list[Message] = []
+    size = 0
+    while not messages or messages[-1].get("more_body"):
+        messages.append(await receive())
+        size += len(messages[-1].get("body", b""))
+        _check_size(size, "request_bytes")
+    messages.reverse()
+
+    async def again() -> Message:
+        return messages.pop() if messages else await receive()
+
+    return again

@@ -1,0 +1,100 @@
+"""Queries on the read models. A `workspace` of None means all of them."""
+
+from datetime import datetime
+from typing import Any
+
+from relay_platform.database import Database
+from relay_proto.runs.views import (
+    Checkpoint,
+    CheckpointPage,
+    CostGrouping,
+    CostReport,
+    RunPage,
+    RunSummary,
+)
+from relay_proto.spend import Spend, Total, Usage
+
+_GROUPS = {
+    "flow": "flow",
+    "model": "model",
+    "run": "run_id",
+    "step": "flow || '/' || step",
+    "stream": "stream",
+}
+_TOKENS = ", ".join(f"sum((usage->>'{kind}')::bigint)::bigint" for kind in Usage.model_fields)
+
+
+async def runs(
+    database: Database,
+    workspace: str | None,
+    status: str | None,
+    flow: str | None,
+    before: int | None,
+    limit: int,
+) -> RunPage:
+    where, arguments = _where(
+        {"workspace =": workspace, "status =": status, "flow =": flow, "position <": before}
+    )
+    rows = await database.fetch(
+        "SELECT *, (SELECT count(*) FROM steps s WHERE s.stream = runs.stream"
+        "           AND s.status IN ('succeeded', 'skipped')) AS steps_done"
+        f" FROM runs WHERE {where} ORDER BY position DESC LIMIT {limit + 1}",
+        *arguments,
+    )
+    page = rows[:limit]
+    spends = await _spends(database, "stream", "stream = ANY($1)", [[r["stream"] for r in page]])
+    return RunPage(
+        runs=[RunSummary(**row, **vars(Total.of(spends.get(row["stream"], ())))) for row in page],
+        next_cursor=str(page[-1]["position"]) if rows[limit:] else None,
+    )
+
+
+async def checkpoints(database: Database, stream: str, after: int, limit: int) -> CheckpointPage:
+    rows = await database.fetch(
+        "SELECT * FROM checkpoints WHERE stream = $1 AND version > $2 ORDER BY version LIMIT $3",
+        *(stream, after, limit + 1),
+    )
+    page = [Checkpoint(**row) for row in rows[:limit]]
+    next_cursor = str(page[-1].version) if rows[limit:] else None
+    return CheckpointPage(checkpoints=page, next_cursor=next_cursor)
+
+
+async def costs(
+    database: Database,
+    by: CostGrouping,
+    workspace: str | None,
+    stream: str | None,
+    since: datetime | None,
+) -> CostReport:
+    where = _where({"workspace =": workspace, "stream =": stream, "time >=": since})
+    spends = await _spends(database, by, *where)
+    return CostReport(
+        total=Total.of(spend for group in spends.values() for spend in group),
+        by=by,
+        groups={name: Total.of(group) for name, group in spends.items()},
+    )
+
+
+def _where(filters: dict[str, Any]) -> tuple[str, list[Any]]:
+    given = {test: value for test, value in filters.items() if value is not None}
+    tests = [f"{test} ${number}" for number, test in enumerate(given, start=1)]
+    return " AND ".join(tests) or "true", list(given.values())
+
+
+async def _spends(
+    database: Database, by: str, where: str, arguments: list[Any]
+) -> dict[str, list[Spend]]:
+    """Known and unknown costs are summed apart, so that an unknown one never reads as zero."""
+    rows = await database.fetch(
+        f"SELECT {_GROUPS[by]}, model, sum(cost_usd), bool_or(estimated), {_TOKENS}"
+        " FROM costs JOIN runs USING (stream),"
+        " json_to_recordset(spend) AS s (model text, usage json, cost_usd float8, estimated bool)"
+        f" WHERE {where} GROUP BY 1, 2, cost_usd IS NULL ORDER BY 1",
+        *arguments,
+    )
+    spends: dict[str, list[Spend]] = {}
+    for group, model, cost, estimated, *tokens in rows:
+        usage = Usage(**dict(zip(Usage.model_fields, tokens, strict=True)))
+        spend = Spend(model=model, usage=usage, cost_usd=cost, estimated=estimated)
+        spends.setdefault(group, []).append(spend)
+    return spends

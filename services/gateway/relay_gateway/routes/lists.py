@@ -1,0 +1,56 @@
+"""Lists, from the read models. Send `Relay-Position` to be sure of seeing your own writes."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import AwareDatetime
+
+from relay_gateway import listings
+from relay_gateway.calls import Called
+from relay_proto.flow import Label
+from relay_proto.runs.terms import RUN, RunStatus
+from relay_proto.runs.views import CheckpointPage, CostGrouping, CostReport, RunPage
+
+router = APIRouter(prefix="/v1", tags=["lists"])
+
+Everywhere = Annotated[bool, Query(alias="all", description="In every workspace.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+@router.get("/runs")
+async def list_runs(
+    call: Called,
+    everywhere: Everywhere = False,
+    status: RunStatus | None = None,
+    flow: Label | None = None,
+    cursor: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+    limit: Limit = 50,
+) -> RunPage:
+    """The newest first."""
+    await call.read_own_writes()
+    workspace = None if everywhere else call.workspace
+    return await listings.runs(call.platform.database, workspace, status, flow, cursor, limit)
+
+
+@router.get("/runs/{run_id}/checkpoints")
+async def list_checkpoints(
+    run_id: str, call: Called, cursor: Annotated[int, Query(ge=0, lt=2**31)] = 0, limit: Limit = 200
+) -> CheckpointPage:
+    """One for each step that has ended, the oldest first."""
+    stream = (await call.find(RUN, run_id)).stream
+    await call.read_own_writes()
+    return await listings.checkpoints(call.platform.database, stream.key, cursor, limit)
+
+
+@router.get("/costs")
+async def cost_report(
+    call: Called,
+    by: CostGrouping = "flow",
+    everywhere: Everywhere = False,
+    run: str | None = None,
+    since: AwareDatetime | None = None,
+) -> CostReport:
+    stream = (await call.find(RUN, run)).stream.key if run else None
+    await call.read_own_writes()
+    workspace = None if everywhere or run else call.workspace
+    return await listings.costs(call.platform.database, by, workspace, stream, since)

@@ -1,0 +1,34 @@
+"""Looking after the stack."""
+
+from fastapi import APIRouter
+
+from relay_gateway.calls import Called
+from relay_proto import __version__
+from relay_proto.operations import Replay, ReplayReport, StackStatus
+from relay_proto.runs.terms import RUN
+
+router = APIRouter(prefix="/v1", tags=["operations"])
+
+
+@router.get("/status")
+async def status(call: Called) -> StackStatus:
+    projected = await call.projected()
+    position = await call.platform.log.head()
+    [(parked, live_runs)] = await call.platform.database.fetch(
+        "SELECT (SELECT count(*) FROM parked_events),"
+        " (SELECT count(*) FROM streams WHERE NOT closed AND starts_with(stream, $1))",
+        f"{RUN}/",
+    )
+    return StackStatus(
+        version=__version__,
+        position=position,
+        lag=position - projected,
+        parked=parked,
+        live_runs=live_runs,
+    )
+
+
+@router.post("/replay")
+async def replay(command: Replay, call: Called) -> ReplayReport:
+    """Build the read models again. Repeat it, with its `Idempotency-Key`, until it is `done`."""
+    return await call.send(command, call.workspace)

@@ -1,0 +1,88 @@
+"""What a run leaves behind: its events, its steps' output and its artifacts."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+from sse_starlette import EventSourceResponse
+
+from relay_gateway.calls import Call, Called
+from relay_platform.outages import OUTAGES, until_set
+from relay_proto import http
+from relay_proto.cloudevents import encode_cloud_event
+from relay_proto.errors import NotFound, did_you_mean
+from relay_proto.runs.commands import FindOutput, GetRun, ReadOutput
+from relay_proto.runs.terms import RUN
+
+router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
+
+BYTES = "application/octet-stream"
+_NEVER_RENDERED = {"X-Content-Type-Options": "nosniff"}
+_Version = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+@router.get("/events", response_class=EventSourceResponse)
+async def run_events(
+    run_id: str,
+    call: Called,
+    follow: Annotated[bool, Query(description="Stay open until the run ends.")] = True,
+    last_event_id: Annotated[_Version, Header(description="Start after this version.")] = 0,
+) -> Response:
+    """CloudEvents, as server-sent events. An `end` event says that there are no more."""
+    stream = (await call.find(RUN, run_id)).stream
+    return EventSourceResponse(_frames(call, stream.key, last_event_id, follow), ping=5)
+
+
+async def _frames(call: Call, key: str, after: int, follow: bool) -> AsyncIterator[bytes]:
+    """An outage ends the stream with no `end`, and the reader comes back with its last id."""
+    log = call.platform.log
+    with suppress(*OUTAGES), call.gateway.watch.signal(key) as grown:
+        while True:
+            version, closed = await log.state_of(key)
+            while after < version:
+                events = await log.read_stream(key, after, limit=200)
+                frames = (
+                    b"id: %d\ndata: %b\n\n" % (e.version, encode_cloud_event(e)) for e in events
+                )
+                yield b"".join(frames)
+                after = events[-1].version
+            if closed or not follow:
+                yield b"event: end\ndata: {}\n\n"
+                return
+            await until_set(grown, 1)
+
+
+@router.get("/output", response_class=Response, responses={200: {"content": {BYTES: {}}}})
+async def attempt_output(
+    run_id: str, call: Called, step: str, attempt: int, offset: Annotated[int, Query(ge=0)] = 0
+) -> Response:
+    """What an attempt has printed since `offset`. While it runs, `Relay-Next-Offset` is set."""
+    stream = (await call.find(RUN, run_id)).stream
+    place = await call.ask(
+        FindOutput(run_id=stream.id, step=step, attempt=attempt), stream.workspace
+    )
+    if place.node:
+        query = ReadOutput(run_id=stream.id, step=step, attempt=attempt, offset=offset)
+        piece = await call.ask(query, stream.workspace, place.node)
+        headers = {http.NEXT_OFFSET: str(piece.next_offset), **_NEVER_RENDERED}
+        return Response(piece.data, headers=headers, media_type=BYTES)
+    data = b""
+    if kept := place.kept:
+        data = kept.since(offset, await call.platform.blobs.read(stream.workspace, kept.content))
+    return Response(data, headers=_NEVER_RENDERED, media_type=BYTES)
+
+
+@router.get(
+    "/artifacts/{name:path}", response_class=Response, responses={200: {"content": {BYTES: {}}}}
+)
+async def artifact(run_id: str, name: str, call: Called) -> Response:
+    stream = (await call.find(RUN, run_id)).stream
+    artifacts = (await call.ask(GetRun(run_id=stream.id), stream.workspace)).artifacts
+    if name not in artifacts:
+        raise NotFound(f"The run has no artifact {name!r}.{did_you_mean(name, artifacts)}")
+    blobs, sha256 = call.platform.blobs, str(artifacts[name].blob)
+    headers = {"Content-Length": str(await blobs.size(stream.workspace, sha256)), **_NEVER_RENDERED}
+    return StreamingResponse(blobs.chunks(stream.workspace, sha256), 200, headers, BYTES)

@@ -1,0 +1,117 @@
+"""Starting, steering and reading one run."""
+
+import json
+import time
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Response
+from pydantic_core import to_json
+
+from relay_gateway.calls import Call, Called, Found
+from relay_platform.outages import until_set
+from relay_proto import jsontext
+from relay_proto.content import Content
+from relay_proto.errors import Fault, InvalidInput, LimitExceeded
+from relay_proto.limits import limits
+from relay_proto.runs.commands import Accepted, CancelRun, GetRun, ResumeRun, StartRun
+from relay_proto.runs.requests import ResumeRequest, StartAnswer, StartRequest, WithEnvironment
+from relay_proto.runs.terms import RUN
+from relay_proto.runs.views import RunResult
+
+router = APIRouter(prefix="/v1/runs", tags=["runs"])
+
+
+@router.post("", status_code=201, response_model=StartAnswer)
+async def start_run(body: StartRequest, call: Called) -> Response:
+    """Start a run. Once this has answered, the run is stored, and goes on by itself."""
+    run_input = _input(body)
+    if isinstance(body.flow, str):
+        flow, new = Content(blob=body.flow), [run_input]
+    else:
+        flow = Content.blob_of(body.flow.encode())
+        new = [run_input, flow]
+    await call.platform.blobs.put(call.workspace, new)
+    for sha256 in filter(None, (flow.blob, body.bundle)):
+        if await call.platform.blobs.size(call.workspace, sha256) > limits().bundle_bytes:
+            raise LimitExceeded(f"The flow is over {limits().cite('bundle_bytes')}.")
+    folders = await call.use_workspace(body.project)
+    # A repeat of the request must name the same run.
+    derived = call.gateway.vault.derive("run id", f"{call.workspace}/{call.id}".encode())
+    command = StartRun(
+        run_id=body.id or derived.hex()[:16],
+        flow=flow,
+        bundle=Content(blob=body.bundle) if body.bundle else None,
+        input=run_input,
+        options=body.options,
+        env_source=body.env_source,
+        traceparent=call.traceparent,
+    )
+    accepted = await call.send(command, call.workspace, _secret(body))
+    warnings = tuple(
+        f"The workspace {call.workspace!r} is also that of {folder}. To part them, set --workspace."
+        for folder in folders
+        if body.project not in (None, folder)
+    )
+    return call.reply(StartAnswer(**vars(accepted), warnings=warnings[:3]), 201)
+
+
+@router.get("/{run_id}", response_model=RunResult)
+async def get_run(
+    run_id: str,
+    call: Called,
+    wait: Annotated[float, Query(ge=0, le=50, description="Seconds to wait for its end.")] = 0,
+) -> Response:
+    """The run as it is now. The orchestrator answers, so no projection's lag shows."""
+    found = await call.find(RUN, run_id)
+    stream = found.stream
+    if wait and not found.closed:
+        await _until_closed(call, found, wait)
+    run = await call.ask(GetRun(run_id=stream.id), stream.workspace)
+    urls = {name: f"/v1/runs/{stream.id}/artifacts/{quote(name)}" for name in run.artifacts}
+    # Each handoff goes in as the text that its step wrote.
+    handoffs = [
+        b"%b:%b" % (to_json(name), await call.platform.blobs.read(stream.workspace, content))
+        for name, content in run.handoffs.items()
+    ]
+    parts = (to_json(run.facts)[:-1], b",".join(handoffs), to_json(urls))
+    return call.reply(b'%b,"handoffs":{%b},"artifacts":%b}' % parts)
+
+
+@router.post("/{run_id}/cancel", response_model=Accepted)
+async def cancel_run(run_id: str, call: Called) -> Response:
+    """The run stays `running` until its processes have ended."""
+    stream = (await call.find(RUN, run_id)).stream
+    return call.reply(await call.send(CancelRun(run_id=stream.id), stream.workspace))
+
+
+@router.post("/{run_id}/resume", response_model=Accepted)
+async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = None) -> Response:
+    """Restart a failed or cancelled run from its checkpoints. Any other is left as it is."""
+    body = body or ResumeRequest()
+    stream = (await call.find(RUN, run_id)).stream
+    command = ResumeRun(
+        run_id=stream.id, env_source=body.env_source, max_budget_usd=body.max_budget_usd
+    )
+    return call.reply(await call.send(command, stream.workspace, _secret(body)))
+
+
+async def _until_closed(call: Call, found: Found, seconds: float) -> None:
+    deadline, key = time.monotonic() + seconds, found.stream.key
+    with call.gateway.watch.signal(key, only_on_close=True) as closed:
+        while not (await call.platform.log.state_of(key)).closed:
+            left = deadline - time.monotonic()
+            if left <= 0 or await until_set(closed, min(left, 1)):
+                return
+
+
+def _input(body: StartRequest) -> Content:
+    try:
+        jsontext.check_depth(body.input)
+        return Content.of(jsontext.dump(body.input).encode())
+    except ValueError as error:
+        raise InvalidInput("Bad input:", [Fault(path="input", message=str(error))]) from None
+
+
+def _secret(body: WithEnvironment) -> bytes | None:
+    return json.dumps(body.env).encode() if body.env else None

@@ -1,0 +1,65 @@
+"""The gateway's process, and how it words a refusal."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from relay_gateway.calls import Gateway
+from relay_gateway.guard import Guard
+from relay_gateway.routes import blobs, lists, operations, run_parts, runs
+from relay_gateway.settings import GatewaySettings
+from relay_gateway.workspaces import WorkspaceDecider
+from relay_platform import commits
+from relay_platform.bus import as_refusal
+from relay_platform.outages import OUTAGES
+from relay_platform.runtime import Runtime
+from relay_platform.service import Platform, refusal, run_service
+from relay_platform.vault import Vault
+from relay_proto import __version__
+from relay_proto.errors import Fault, InvalidRequest, NotFound, Problem, RelayError
+
+
+def serve() -> None:
+    run_service("gateway", GatewaySettings, _main)
+
+
+async def _main(settings: GatewaySettings, platform: Platform) -> None:
+    runtime = Runtime([WorkspaceDecider()], platform.database, platform.log, platform.blobs)
+    watch = commits.StreamWatch()
+    await commits.listen(platform.bus, runtime.hear, watch.hear)
+    app = create_app()
+    app.state.gateway = Gateway(
+        platform, Vault(platform.database, settings.secret_key), runtime, watch
+    )
+    platform.app = Guard(app, settings)
+    await platform.run()
+
+
+def create_app() -> FastAPI:
+    app = FastAPI(
+        title="Relay",
+        version=__version__,
+        description="Every route needs `Authorization: Bearer`. `X-Relay-Workspace` chooses the "
+        "workspace, and a request that is sent again with its `Idempotency-Key` counts once.",
+        docs_url=None,
+        redoc_url=None,
+        responses={"default": {"model": Problem, "description": "A refusal (RFC 9457)."}},
+    )
+    for routes in (runs, lists, run_parts, blobs, operations):
+        app.include_router(routes.router)
+    for kind in (RelayError, RequestValidationError, HTTPException, *OUTAGES, Exception):
+        app.add_exception_handler(kind, _refuse)
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        faults = [
+            Fault(path=".".join(map(str, item["loc"][1:])), message=item["msg"])
+            for item in error.errors()
+        ]
+        error = InvalidRequest("The request has faults:", faults)
+    elif isinstance(error, HTTPException):
+        kind = NotFound if error.status_code in (404, 405) else InvalidRequest
+        error = kind(f"{error.detail}. /openapi.json describes every route.")
+    return refusal(as_refusal(error))

@@ -1,0 +1,11 @@
+"""What a gateway reads from its environment."""
+
+from pydantic import Field, SecretStr
+
+from relay_platform.settings import SecretSettings
+
+
+class GatewaySettings(SecretSettings):
+    owner_token: SecretStr = Field(min_length=16)
+    allowed_hosts: str = "localhost,127.0.0.1,::1"
+    """The names under which it may be reached, with commas between them."""

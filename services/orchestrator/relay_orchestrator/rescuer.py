@@ -1,0 +1,55 @@
+"""Finding the work of spawners that have gone."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import NoReturn
+
+from relay_platform.bus import Bus
+from relay_platform.leases import Leases
+from relay_platform.logs import log
+from relay_platform.outages import every
+from relay_platform.runtime import Runtime
+from relay_proto.messages import Origin, Stream, new_id
+from relay_proto.runs.commands import LoseAttempts
+from relay_proto.runs.terms import RUN
+
+
+@dataclass
+class Vigil:
+    """Whether this process has been awake and connected for a whole lease.
+
+    Until it has, a late heartbeat may be the fault of an outage, or of a laptop's sleep.
+    """
+
+    lease_seconds: float
+    since: float = 0
+    last: float = float("-inf")
+
+    def keep(self, now: float) -> bool:
+        """Note that both servers answer at `now`. A gap of a third of a lease starts it anew."""
+        if not 0 <= now - self.last <= self.lease_seconds / 3:
+            self.since = now
+        self.last = now
+        return now - self.since >= self.lease_seconds
+
+
+class Rescuer:
+    def __init__(self, leases: Leases, bus: Bus, runtime: Runtime) -> None:
+        self._leases, self._bus, self._runtime = leases, bus, runtime
+        self._vigil = Vigil(leases.seconds)
+
+    async def run(self) -> NoReturn:
+        await every(self._leases.seconds / 12, self._rescue, "looking for lost work")
+
+    async def _rescue(self) -> None:
+        # Leases are judged as of this one reading, so a stall after it expires nothing.
+        now = await self._leases.now()
+        if self._bus.nats.is_connected and self._vigil.keep(now.timestamp()):
+            for holder in await self._leases.expire(as_of=now):
+                log.warning("a lease expired", holder=holder)
+        orphaned = await self._leases.orphaned(RUN)
+        await asyncio.gather(*(self._lose(Stream.of(key), gone) for key, gone in orphaned.items()))
+
+    async def _lose(self, stream: Stream, holders: frozenset[str]) -> None:
+        origin = Origin(id=new_id(), workspace=stream.workspace, actor="orchestrator")
+        await self._runtime.execute(origin, LoseAttempts(run_id=stream.id, holders=holders), stream)

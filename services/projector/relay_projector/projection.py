@@ -1,0 +1,71 @@
+"""The rows that each event changes. Nothing is read or added up, so batching changes no result."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from relay_proto.messages import Recorded, Stream
+from relay_proto.runs.events import (
+    AttemptEnded,
+    AttemptLost,
+    AttemptStarted,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    StepDelayed,
+    StepEnded,
+    StepForked,
+    StepQueued,
+)
+
+
+class Put(NamedTuple):
+    """Sets `columns` in a row, and makes the row if there is none."""
+
+    table: str
+    key: tuple[Any, ...]
+    columns: dict[str, Any]
+
+
+def project(recorded: Recorded) -> Iterator[Put]:
+    stream, at = recorded.stream, recorded.time
+
+    def step_is(step: str, status: str, **more: Any) -> Put:
+        return Put("steps", (stream, step), {"status": status, **more})
+
+    match event := recorded.event():
+        case StepQueued():
+            yield step_is(event.step, "pending")
+        case AttemptStarted():
+            yield step_is(event.step, "running", attempts=event.attempt)
+        case StepDelayed():
+            yield step_is(event.step, "waiting")
+        case StepForked(taken=True):
+            yield step_is(event.step, "running")
+        case StepEnded():
+            yield step_is(event.step, event.status)
+            checkpoint = {"step": event.step, "status": event.status, "time": at}
+            yield Put("checkpoints", (stream, recorded.version), checkpoint)
+        case AttemptEnded() | AttemptLost():
+            cost = {"spend": to_json(event.spend).decode(), "time": at}
+            yield Put("costs", (stream, event.step, event.attempt), cost)
+        case RunStarted():
+            yield Put("runs", (stream,), _new_run(recorded, event))
+        case RunResumed():
+            yield Put("runs", (stream,), {"status": "running", "ended_at": None})
+        case RunEnded():
+            yield Put("runs", (stream,), {"status": event.status, "ended_at": at})
+
+
+def _new_run(recorded: Recorded, event: RunStarted) -> dict[str, Any]:
+    return {
+        "position": recorded.position,
+        "workspace": Stream.of(recorded.stream).workspace,
+        "run_id": event.run_id,
+        "flow": event.flow_name,
+        "provider": event.options.provider,
+        "status": "running",
+        "steps_total": event.step_count,
+        "started_at": recorded.time,
+    }

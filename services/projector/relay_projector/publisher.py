@@ -1,0 +1,49 @@
+"""Publishing the log to JetStream: at least once, and in order."""
+
+from collections.abc import Sequence
+
+from nats.js.errors import NoStreamResponseError
+
+from relay_platform.bus import Bus
+from relay_platform.jetstream import EVENTS, ensure_stream
+from relay_platform.subscribers import Reactor
+from relay_proto import subjects
+from relay_proto.cloudevents import encode_cloud_event
+from relay_proto.errors import Unavailable
+from relay_proto.messages import Recorded, Stream
+
+
+class Publisher(Reactor):
+    name = "publisher"
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._ensured_on = -1
+
+    async def react(self, events: Sequence[Recorded]) -> None:
+        """One connection keeps order, so the last event's acknowledgement stands for them all."""
+        nats = self._bus.nats
+        connection = nats.stats["reconnects"]
+        if not nats.is_connected:
+            raise Unavailable("NATS is not reachable.")
+        if self._ensured_on != connection:
+            await ensure_stream(self._bus, EVENTS)
+            self._ensured_on = connection
+        for event in events:
+            subject = subjects.events(Stream.of(event.stream))
+            headers = {
+                "Nats-Msg-Id": self.effect_id(event, subject),
+                "Content-Type": "application/cloudevents+json",
+            }
+            if event is not events[-1]:
+                await nats.publish(subject, encode_cloud_event(event), headers=headers)
+                continue
+            try:
+                await nats.jetstream().publish(
+                    subject, encode_cloud_event(event), timeout=2, headers=headers
+                )
+            except NoStreamResponseError:
+                self._ensured_on = -1
+                raise
+        if nats.stats["reconnects"] != connection:
+            raise Unavailable("NATS was lost in the middle of a batch.")

@@ -1,0 +1,53 @@
+"""Writing the read models: each row once a batch, and each shape of row in one statement."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import asyncpg
+from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
+
+from relay_platform.database import Connection
+from relay_platform.subscribers import Subscriber
+from relay_projector.projection import project
+from relay_projector.tables import TABLES
+from relay_proto.errors import Unavailable
+from relay_proto.messages import Recorded
+
+DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
+
+
+class ReadModels(Subscriber):
+    name = "read_models"
+
+    def __init__(self, schema: str | None = None) -> None:
+        self._prefix = f"{schema}." if schema else ""
+
+    async def handle(self, connection: Connection, events: Sequence[Recorded]) -> None:
+        rows: dict[tuple[str, tuple[Any, ...]], dict[str, Any]] = {}
+        for event in events:
+            for table, key, columns in project(event):
+                rows.setdefault((table, key), {}).update(columns)
+        shapes: dict[tuple[str, tuple[str, ...]], list[tuple[Any, ...]]] = {}
+        for (table, key), columns in rows.items():
+            shapes.setdefault((table, tuple(columns)), []).append((*key, *columns.values()))
+        try:
+            for (table, names), values in shapes.items():
+                upsert = _upsert(self._prefix, table, names)
+                await connection.execute(upsert, *zip(*values, strict=True))
+        except asyncpg.UndefinedTableError as error:
+            # No fault of these events, so they must not be parked.
+            raise Unavailable(f"A read model is gone ({error}). Run `relay replay`.") from None
+
+
+@lru_cache(maxsize=128)
+def _upsert(prefix: str, name: str, changed: tuple[str, ...]) -> str:
+    table = TABLES[name]
+    key = [column.name for column in table.primary_key]
+    columns = [*key, *changed]
+    arrays = (f"${n}::{table.c[c].type.compile(DIALECT)}[]" for n, c in enumerate(columns, start=1))
+    return (
+        f"INSERT INTO {prefix}{name} ({', '.join(columns)})"
+        f" SELECT * FROM unnest({', '.join(arrays)}) ON CONFLICT ({', '.join(key)})"
+        f" DO UPDATE SET {', '.join(f'{column} = excluded.{column}' for column in changed)}"
+    )

@@ -1,0 +1,108 @@
+"""Building the read models again from the log, in shadow tables, while the live ones go on."""
+
+import asyncio
+
+from sqlalchemy import MetaData
+from sqlalchemy.schema import CreateIndex, CreateTable
+
+from relay_platform.bus import Answer
+from relay_platform.database import Connection, Database
+from relay_platform.eventlog import read_after
+from relay_platform.subscribers import BATCH, handle_or_park
+from relay_projector.read_models import DIALECT, ReadModels
+from relay_projector.tables import TABLES
+from relay_proto.messages import Origin
+from relay_proto.operations import Difference, Replay, ReplayReport
+
+SHADOW = "relay_replay"
+PATIENCE_SECONDS = 2
+"""Under the bus's timeout. A longer replay goes on, and its caller asks again."""
+_REPLAY_LOCK = 7_365_290_003
+_LONG = 3600
+_FORGET_PARKED = "DELETE FROM parked_events WHERE subscriber = $1"
+
+
+class Replays:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._under_way: dict[tuple[str, bool], asyncio.Task[ReplayReport]] = {}
+
+    async def handle(self, origin: Origin, command: Replay) -> Answer:
+        key = (origin.id, command.check)
+        if key not in self._under_way:
+            self._under_way[key] = asyncio.create_task(self._replay(command.check))
+        task = self._under_way[key]
+        await asyncio.wait([task], timeout=PATIENCE_SECONDS)
+        if not task.done():
+            return Answer.of(ReplayReport(done=False))
+        self._under_way.pop(key, None)
+        return Answer.of(task.result())
+
+    async def _replay(self, check: bool) -> ReplayReport:
+        """One transaction, so that a crash at any point leaves the live tables as they were."""
+        async with self._database.acquire() as connection, connection.transaction():
+            if not await connection.fetchval("SELECT pg_try_advisory_xact_lock($1)", _REPLAY_LOCK):
+                await asyncio.sleep(PATIENCE_SECONDS / 4)
+                return ReplayReport(done=False)
+            await _create_shadows(connection)
+            live = "SELECT position FROM subscribers WHERE name = $1"
+            reached = await _build(connection, 0, await connection.fetchval(live, ReadModels.name))
+            # From here on the live tables stand still, so that both are at one position.
+            position = await connection.fetchval(f"{live} FOR UPDATE", ReadModels.name)
+            reached = await _build(connection, reached, position)
+            differences = [found for name in TABLES if (found := await _compare(connection, name))]
+            if not check:
+                await _swap(connection)
+            await connection.execute(f"DROP SCHEMA {SHADOW} CASCADE")
+            await connection.execute(_FORGET_PARKED, _Shadows.name)
+            return ReplayReport(done=True, events=reached, differences=tuple(differences))
+
+
+async def _create_shadows(connection: Connection) -> None:
+    await connection.execute(f"CREATE SCHEMA {SHADOW}")
+    for table in TABLES.values():
+        shadow = table.to_metadata(MetaData(), schema=SHADOW)
+        await connection.execute(str(CreateTable(shadow).compile(dialect=DIALECT)))
+        for index in shadow.indexes:
+            await connection.execute(str(CreateIndex(index).compile(dialect=DIALECT)))
+
+
+class _Shadows(ReadModels):
+    name = "replay"
+
+
+async def _build(connection: Connection, position: int, until: int | None) -> int:
+    while position < (until or 0):
+        events = await read_after(connection, position, min(BATCH, (until or 0) - position))
+        if not events:
+            break
+        await handle_or_park(connection, _Shadows(SHADOW), events)
+        position = events[-1].position
+    return position
+
+
+async def _compare(connection: Connection, name: str) -> Difference | None:
+    row = f"ROW({', '.join(column.name for column in TABLES[name].columns)})::text"
+    built = f"SELECT {row} FROM {SHADOW}.{name}"
+    exists = await connection.fetchval("SELECT to_regclass($1)", name)
+    live = f"SELECT {row} FROM {name}" if exists else "SELECT '' WHERE false"
+    missing, unexpected = [
+        await connection.fetchval(f"SELECT count(*) FROM ({one} EXCEPT {other}) d", timeout=_LONG)
+        for one, other in ((built, live), (live, built))
+    ]
+    if missing or unexpected:
+        return Difference(table=name, missing=missing, unexpected=unexpected)
+    return None
+
+
+async def _swap(connection: Connection) -> None:
+    home = await connection.fetchval("SELECT quote_ident(current_schema())")
+    for name in TABLES:
+        await connection.execute(f"DROP TABLE IF EXISTS {name}")
+        await connection.execute(f"ALTER TABLE {SHADOW}.{name} SET SCHEMA {home}")
+    # The replay has tried every parked event again, and parked those that still fail.
+    await connection.execute(_FORGET_PARKED, ReadModels.name)
+    await connection.execute(
+        "UPDATE parked_events SET subscriber = $1 WHERE subscriber = $2",
+        *(ReadModels.name, _Shadows.name),
+    )

@@ -1,0 +1,87 @@
+"""The workbenches of the runs that this spawner works on."""
+
+import asyncio
+import json
+import shutil
+import time
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from relay_harness.steps.workbench import Workbench
+from relay_platform.blobs import Blobs
+from relay_platform.database import Database
+from relay_platform.outages import persist
+from relay_platform.vault import Vault
+from relay_proto.content import Content
+from relay_proto.messages import Stream
+from relay_proto.runs.commands import ListHandoffs
+from relay_proto.runs.terms import Assignment, run_stream
+from relay_spawner.orchestrator import Orchestrator
+
+CACHED = 256
+KEPT_AFTER_END_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class _Source:
+    stream: Stream
+    blobs: Blobs
+    vault: Vault
+    orchestrator: Orchestrator
+
+    async def read(self, content: Content) -> bytes:
+        return await persist(lambda: self.blobs.read(self.stream.workspace, content), "reading")
+
+    async def handoffs(self, after: int) -> Sequence[tuple[str, Content]]:
+        query = ListHandoffs(run_id=self.stream.id, after=after)
+        return (await self.orchestrator.ask(query, self.stream.workspace)).written
+
+    async def caller_environment(self) -> Mapping[str, str]:
+        sealed = await persist(lambda: self.vault.open(self.stream.key), "reading an environment")
+        environment: dict[str, str] = json.loads(sealed or "{}")
+        return environment
+
+
+class Benches:
+    def __init__(
+        self, work_dir: Path, blobs: Blobs, vault: Vault, orchestrator: Orchestrator
+    ) -> None:
+        self._runs, self._fresh = work_dir / "runs", work_dir / "folders"
+        self._services = (blobs, vault, orchestrator)
+        self._open: OrderedDict[tuple[Stream, int], Workbench] = OrderedDict()
+
+    async def open(self, workspace: str, assignment: Assignment) -> Workbench:
+        stream = run_stream(workspace, assignment.run_id)
+        key = (stream, assignment.epoch)
+        if key not in self._open:
+            name = f"{workspace}.{stream.id}"
+            source = _Source(stream, *self._services)
+            bench = await Workbench.open(assignment, source, self._runs / name, self._fresh / name)
+            self._open.setdefault(key, bench)
+        self._open.move_to_end(key)
+        if len(self._open) > CACHED:
+            self._open.popitem(last=False)
+        return self._open[key]
+
+    async def tidy(self, database: Database) -> None:
+        """Forget the runs that have ended, with their environments, and clear their old scratch."""
+        folders = await asyncio.to_thread(lambda: list(self._runs.glob("*.*")))
+        rows = await database.fetch(
+            "SELECT s.stream, time FROM streams s JOIN events USING (stream, version)"
+            " WHERE closed AND s.stream = ANY($1)",
+            [_stream_of(folder).key for folder in folders],
+        )
+        ended_at = {stream: at.timestamp() for stream, at in rows}
+        for key in [key for key in self._open if key[0].key in ended_at]:
+            del self._open[key]
+        now = time.time()
+        for folder in folders:
+            if now - ended_at.get(_stream_of(folder).key, now) > KEPT_AFTER_END_SECONDS:
+                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+def _stream_of(folder: Path) -> Stream:
+    workspace, run_id, *_ = folder.name.split(".")
+    return run_stream(workspace, run_id)

@@ -1,0 +1,53 @@
+"""The spawner's side of its lease."""
+
+import asyncio
+import time
+from typing import NoReturn
+
+from relay_platform.leases import Leases
+from relay_platform.logs import log
+from relay_platform.outages import every, persist
+from relay_proto.messages import new_id
+from relay_proto.runs.terms import Claimant
+
+
+class Lease:
+    def __init__(self, leases: Leases, node: str, pool: str) -> None:
+        self._leases, self._node, self._pool = leases, node, pool
+        self._good_until = 0.0
+        self._renewing = asyncio.Lock()
+        self.claimant = self._new_claimant()
+        """Replaced when the lease is found to have ended. Claims under the old one are lost."""
+
+    async def take(self) -> None:
+        await persist(lambda: self._leases.take(self.claimant.holder, self._node), "taking a lease")
+        await self.be_current()
+
+    async def keep(self) -> NoReturn:
+        await every(self._leases.seconds / 3, self._renew, "renewing the lease")
+
+    async def be_current(self) -> None:
+        """Returns once `claimant` is known to hold a lease: at once, unless it may have lapsed."""
+        while time.time() >= self._good_until:
+            await persist(self._renew, "renewing the lease")
+
+    async def end_earlier_lives(self) -> None:
+        """The orchestrator then finds their attempts lost, without waiting for an expiry."""
+        await persist(lambda: self._leases.give_up(self._node, but=self.claimant.holder), "leasing")
+
+    async def end(self) -> None:
+        await self._leases.give_up(self._node)
+
+    async def _renew(self) -> None:
+        async with self._renewing:
+            # The wall clock, since the monotonic one stands still while a machine sleeps.
+            asked_at = time.time()
+            if self.claimant.holder not in await self._leases.renew(self._node):
+                log.warning("the lease has ended", holder=self.claimant.holder)
+                claimant = self._new_claimant()
+                await self._leases.take(claimant.holder, self._node)
+                self.claimant = claimant
+            self._good_until = asked_at + self._leases.seconds
+
+    def _new_claimant(self) -> Claimant:
+        return Claimant(node=self._node, holder=f"{self._node}.{new_id()}", pool=self._pool)

@@ -1,0 +1,69 @@
+"""The spawner's process."""
+
+import asyncio
+from contextlib import closing, suppress
+from functools import partial
+
+from relay_harness.processes.guardian import Guardian
+from relay_platform.jetstream import WorkQueue
+from relay_platform.leases import Leases
+from relay_platform.outages import OUTAGES, Tasks, every
+from relay_platform.service import Platform, run_service
+from relay_platform.vault import Vault
+from relay_proto.runs.commands import ReadOutput, StopAttempt
+from relay_spawner.benches import Benches
+from relay_spawner.lease import Lease
+from relay_spawner.orchestrator import Orchestrator
+from relay_spawner.reporter import Reporter
+from relay_spawner.settings import SpawnerSettings
+from relay_spawner.spool import Spool
+from relay_spawner.worker import Worker
+
+CLOSING_SECONDS = 4
+"""Two for a child to obey TERM, and the rest to report."""
+
+
+def serve() -> None:
+    run_service("spawner", SpawnerSettings, _main)
+
+
+async def _main(settings: SpawnerSettings, platform: Platform) -> None:
+    # The spool's lock comes first: a twin with this id must not sweep its children away.
+    with closing(Spool(settings.spool_dir)) as spool:
+        async with Guardian(settings.spawner_id) as guardian:
+            await _work(settings, platform, spool, guardian)
+
+
+async def _work(
+    settings: SpawnerSettings, platform: Platform, spool: Spool, guardian: Guardian
+) -> None:
+    node, pool, bus = settings.spawner_id, settings.spawner_pool, platform.bus
+    orchestrator = Orchestrator(bus, node)
+    lease = Lease(Leases(platform.database, settings.lease_seconds), node, pool)
+    reporter = Reporter(spool, platform.blobs, orchestrator)
+    vault = Vault(platform.database, settings.secret_key)
+    benches = Benches(settings.work_dir.absolute(), platform.blobs, vault, orchestrator)
+    worker = Worker(settings.spawner_slots, lease, orchestrator, reporter, spool, benches, guardian)
+
+    await lease.take()
+    background = Tasks()
+    heartbeat = background.start(lease.keep())
+    background.start(reporter.keep_synced())
+    # What an earlier life finished is reported before the rest of its work is given up.
+    await asyncio.gather(*map(reporter.report, spool.pending))
+    await lease.end_earlier_lives()
+
+    await bus.serve(StopAttempt, worker.stop, node)
+    await bus.serve(ReadOutput, worker.output, node)
+    try:
+        await platform.run(
+            every(0, partial(worker.pull, WorkQueue(bus, pool, worker.take)), "pulling work"),
+            every(1, worker.spool_progress, "spooling progress"),
+            every(1, worker.drop_unwanted, "confirming claims"),
+            every(60, partial(benches.tidy, platform.database), "tidying"),
+        )
+    finally:
+        if await worker.close(CLOSING_SECONDS):
+            heartbeat.cancel()
+            with suppress(*OUTAGES):
+                await asyncio.wait_for(lease.end(), 1)

@@ -1,0 +1,21 @@
+"""What a spawner reads from its environment."""
+
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from relay_platform.settings import SecretSettings
+from relay_proto.flow import DEFAULT_POOL
+from relay_proto.model import Slug
+
+
+class SpawnerSettings(SecretSettings):
+    spawner_id: Slug
+    """Its own, and the same after a restart."""
+    spool_dir: Path
+    """Its own, on a disk that outlasts it."""
+    work_dir: Path
+    """Shared by all the spawners on a host."""
+    spawner_pool: Slug = DEFAULT_POOL
+    spawner_slots: PositiveInt = 128
+    """How many attempts it runs at once."""

@@ -1,0 +1,187 @@
+"""Claiming attempts, running them, and stopping those that are no longer wanted."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from nats.aio.msg import Msg
+from pydantic import ValidationError
+
+from relay_harness.processes.guardian import Guardian
+from relay_harness.processes.launcher import Superseded
+from relay_harness.providers.registry import ProviderRegistry
+from relay_harness.steps.execution import Execution
+from relay_harness.steps.workbench import Workbench
+from relay_platform.bus import Answer
+from relay_platform.jetstream import WorkQueue
+from relay_platform.outages import OUTAGES, Tasks
+from relay_proto.errors import NotFound, Unavailable
+from relay_proto.messages import Done, Origin
+from relay_proto.runs.commands import (
+    ClaimAttempt,
+    ConfirmAttempt,
+    Offer,
+    OutputPiece,
+    ReadOutput,
+    StopAttempt,
+)
+from relay_proto.runs.terms import Assignment, AttemptRef, Claimant, Outcome
+from relay_spawner.benches import Benches
+from relay_spawner.lease import Lease
+from relay_spawner.orchestrator import Orchestrator
+from relay_spawner.reporter import Reporter
+from relay_spawner.spool import Entry, Spool
+
+MAX_PULL = 64
+
+
+@dataclass
+class _Held:
+    """An attempt, from its claim until its report is acknowledged."""
+
+    workspace: str
+    claimant: Claimant
+    execution: Execution
+    running: bool = True
+    spooled: Outcome | None = None
+
+    def entry(self, outcome: Outcome) -> Entry:
+        assignment = self.execution.assignment
+        return Entry(
+            **_ref(assignment),
+            workspace=self.workspace,
+            traceparent=assignment.traceparent,
+            outcome=outcome,
+        )
+
+
+@dataclass
+class Worker:
+    slots: int
+    lease: Lease
+    orchestrator: Orchestrator
+    reporter: Reporter
+    spool: Spool
+    benches: Benches
+    guardian: Guardian
+
+    def __post_init__(self) -> None:
+        self._providers = ProviderRegistry()
+        self._held: dict[tuple[str, str, str, int], _Held] = {}
+        self._chains: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
+        self._slot_freed = asyncio.Event()
+        self._closing = False
+
+    async def pull(self, queue: WorkQueue) -> None:
+        while len(self._chains) >= self.slots:
+            self._slot_freed.clear()
+            await self._slot_freed.wait()
+        await queue.pull(min(self.slots - len(self._chains), MAX_PULL))
+
+    def take(self, message: Msg) -> None:
+        if not self._closing:
+            chain = self._tasks.start(self._work(message))
+            self._chains.add(chain)
+            chain.add_done_callback(self._chains.discard)
+            chain.add_done_callback(lambda _: self._slot_freed.set())
+
+    async def stop(self, origin: Origin, command: StopAttempt) -> Answer:
+        if held := self._held.get(_key(origin.workspace, command)):
+            held.execution.stop("cancelled")
+        return Answer.of(Done())
+
+    async def output(self, origin: Origin, query: ReadOutput) -> Answer:
+        if not (held := self._held.get(_key(origin.workspace, query))):
+            raise Unavailable("The attempt has only just started, or ended.")
+        transcript = held.execution.transcript
+        data = transcript.since(query.offset)
+        return Answer.of(OutputPiece(data=data, next_offset=transcript.written))
+
+    async def spool_progress(self) -> None:
+        """So that an attempt which dies with this process still has its cost and its last lines."""
+        for held in self._held.values():
+            if held.running and (outcome := held.execution.if_lost()) != held.spooled:
+                held.spooled = outcome
+                self.spool.put(held.entry(outcome))
+
+    async def drop_unwanted(self) -> None:
+        """An attempt whose lease has ended runs on, until a replacement or a cancel rules it out."""
+        for held in list(self._held.values()):
+            if held.running and not await self._is_wanted(held):
+                held.execution.stop("lost")
+
+    async def close(self, grace: float) -> bool:
+        """End every attempt. True if the log then has all their outcomes."""
+        self._closing = True
+        for held in self._held.values():
+            held.execution.stop("lost")
+        if self._chains:
+            await asyncio.wait(self._chains, timeout=grace)
+        return not self._chains
+
+    async def _work(self, message: Msg) -> None:
+        """Claim what was offered, and then each attempt that the last one's report brings."""
+        try:
+            offer = Offer.model_validate_json(message.data)
+        except ValidationError:
+            return await message.term()
+        if (offer.workspace, offer.run_id, offer.step, offer.attempt - 1) in self._held:
+            # It replaces an attempt that is still going here, and that one may yet succeed.
+            return await message.nak(delay=1)
+        await self.lease.be_current()
+        claimant = self.lease.claimant
+        assignment = await self._claim(offer, claimant)
+        with suppress(*OUTAGES):
+            await message.ack()
+        while assignment:
+            assignment, claimant = await self._attempt(offer.workspace, assignment, claimant)
+
+    async def _claim(self, offer: Offer, claimant: Claimant) -> Assignment | None:
+        claim = ClaimAttempt(**_ref(offer), claimant=claimant)
+        try:
+            claimed = await self.orchestrator.ask(claim, offer.workspace, offer.traceparent)
+        except NotFound:
+            return None
+        return claimed.assignment
+
+    async def _attempt(
+        self, workspace: str, assignment: Assignment, claimant: Claimant
+    ) -> tuple[Assignment | None, Claimant]:
+        execution = Execution(assignment, self.guardian, self._providers)
+        held = self._held[_key(workspace, assignment)] = _Held(workspace, claimant, execution)
+        try:
+            if self._closing:
+                execution.stop("lost")
+            outcome = await execution.run(partial(self._open_bench, held))
+            held.running = False
+            # With every slot taken, the next step queues behind those that are waiting.
+            goes_on = len(self._chains) < self.slots and not self._closing
+            claimant = self.lease.claimant
+            entry = held.entry(outcome)
+            return await self.reporter.report(entry, claimant if goes_on else None), claimant
+        finally:
+            del self._held[_key(workspace, assignment)]
+
+    async def _open_bench(self, held: _Held) -> Workbench:
+        bench = await self.benches.open(held.workspace, held.execution.assignment)
+        await self.lease.be_current()
+        if not await self._is_wanted(held):
+            raise Superseded
+        return bench
+
+    async def _is_wanted(self, held: _Held) -> bool:
+        if held.claimant is self.lease.claimant:
+            return True
+        query = ConfirmAttempt(**_ref(held.execution.assignment))
+        return (await self.orchestrator.ask(query, held.workspace)).wanted
+
+
+def _key(workspace: str, ref: AttemptRef) -> tuple[str, str, str, int]:
+    return workspace, ref.run_id, ref.step, ref.attempt
+
+
+def _ref(ref: AttemptRef) -> dict[str, Any]:
+    return {"run_id": ref.run_id, "step": ref.step, "attempt": ref.attempt}
