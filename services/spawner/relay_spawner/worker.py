@@ -108,7 +108,7 @@ class Worker:
                 self.spool.put(held.entry(outcome))
 
     async def drop_unwanted(self) -> None:
-        """An attempt whose lease has ended runs on, until a replacement or a cancel rules it out."""
+        """An attempt whose lease has ended runs on until a replacement or a cancel rules it out."""
         for held in list(self._held.values()):
             if held.running and not await self._is_wanted(held):
                 held.execution.stop("lost")
@@ -127,10 +127,12 @@ class Worker:
         try:
             offer = Offer.model_validate_json(message.data)
         except ValidationError:
-            return await message.term()
+            await message.term()
+            return
         if (offer.workspace, offer.run_id, offer.step, offer.attempt - 1) in self._held:
             # It replaces an attempt that is still going here, and that one may yet succeed.
-            return await message.nak(delay=1)
+            await message.nak(delay=1)
+            return
         await self.lease.be_current()
         claimant = self.lease.claimant
         assignment = await self._claim(offer, claimant)

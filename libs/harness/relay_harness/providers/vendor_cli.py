@@ -1,0 +1,224 @@
+"""What the one-shot CLIs of all vendors share.
+
+A vendor's provider builds a `Command` and a `Reader` for its events, and hands both to `converse`.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from relay_harness.processes.launcher import Child
+from relay_harness.processes.output import OnOutput
+from relay_harness.processes.start_errors import PROGRAM_MISSING
+from relay_harness.providers.base import InvocationContext, InvocationRequest, InvocationResponse
+from relay_proto import jsontext
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.limits import MIB
+from relay_proto.spend import Spend
+
+Event = Mapping[str, Any]
+
+LINGER_SECONDS = 5.0
+QUERY_SECONDS = 60.0
+MAX_LINE_BYTES = 16 * MIB
+"""Far above any reply. Longer lines echo the result of a tool, and can be done without."""
+STDERR_TAIL_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    install: str
+    """The shell command that installs the CLI."""
+    stdin: bytes = b""
+
+
+class Reader(ABC):
+    """Follows the events of one run of a CLI. It does no I/O and reads no clock."""
+
+    session_id: str | None = None
+    spend: Sequence[Spend] = ()
+    finished: bool = False
+    """It has a result, and no background task is pending. More work may unset it again."""
+
+    @abstractmethod
+    def read(self, event: Event) -> list[str]:
+        """Take in one event, and give lines for the log. `StepFailure` ends the CLI at once."""
+
+    @abstractmethod
+    def conclude(self, stderr: str) -> InvocationResponse | None:
+        """The reply, once the CLI is gone. None if it gave none, and no better reason to fail."""
+
+
+class Lines:
+    """Splits a stream into lines, holding at most `limit` bytes of one."""
+
+    def __init__(self, limit: int = MAX_LINE_BYTES) -> None:
+        self._limit = limit
+        self._held = bytearray()
+        self._too_long = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The lines that `chunk` completes. One that is too long becomes a note that says so."""
+        *ends, rest = chunk.split(b"\n")
+        lines = []
+        for end in ends:
+            self._hold(end)
+            note = b"[left out: a line of over %d bytes]" % self._limit
+            lines.append(note if self._too_long else bytes(self._held))
+            self._held.clear()
+            self._too_long = False
+        self._hold(rest)
+        return lines
+
+    def _hold(self, piece: bytes) -> None:
+        self._too_long |= len(self._held) + len(piece) > self._limit
+        if not self._too_long:
+            self._held += piece
+
+
+def parse_event(data: bytes) -> Event | None:
+    """The JSON object in `data`, or None if it holds anything else."""
+    if not data.lstrip().startswith(b"{"):
+        return None
+    try:
+        event: Event = jsontext.DECODER.decode(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    return event
+
+
+def prompt_with_schema(request: InvocationRequest) -> str:
+    """The prompt, asking for JSON if the step needs it. The executor checks the reply."""
+    if request.json_schema is None:
+        return request.prompt
+    ask = f"{request.prompt}\n\nYour final reply must be one JSON value and nothing else."
+    if not request.json_schema:
+        return ask
+    return f"{ask} It must match this JSON Schema:\n{jsontext.dump(request.json_schema)}"
+
+
+async def converse(
+    command: Command, reader: Reader, context: InvocationContext, idle_timeout: float
+) -> InvocationResponse:
+    """Run a CLI that prints JSON lines, until it exits, lingers or falls silent."""
+    name = command.argv[0]
+    watch = _Watch(reader, context, idle_timeout)
+    async with _launch(command, context, watch.on_stdout, watch.on_stderr) as child:
+        code = await watch.wait(child)
+        if code is None and not reader.finished:
+            raise StepFailure(
+                f"{name} printed nothing for {idle_timeout:g} s. "
+                "If its work needs longer, raise the step's `idle_timeout`.",
+                FailureCode.TIMEOUT,
+            )
+        # What a lingering CLI says on being ended must not replace the result that it gave.
+        watch.listening = code is not None
+    watch.on_stdout(b"\n")
+    stderr = watch.stderr.decode(errors="replace").strip()
+    if response := reader.conclude(stderr):
+        return response
+    raise StepFailure(
+        f"{name} exited with code {code} and gave no result. Check that it is up to date "
+        f"({command.install}), and that it works in a terminal.\n{stderr}".strip()
+    )
+
+
+async def query(command: Command, context: InvocationContext) -> Event | None:
+    """Run a short command of a CLI, and give the JSON object that it prints, if any."""
+    output = bytearray()
+
+    def keep(chunk: bytes) -> None:
+        output.extend(chunk[: MAX_LINE_BYTES - len(output)])
+
+    async with _launch(command, context, keep, context.log) as child:
+        try:
+            await asyncio.wait_for(child.wait(), QUERY_SECONDS)
+        except TimeoutError:
+            raise StepFailure(
+                f"{command.argv[0]} gave no answer in {QUERY_SECONDS:g} s. "
+                "Check that it works in a terminal on the spawner's host.",
+                FailureCode.TIMEOUT,
+            ) from None
+    return parse_event(bytes(output))
+
+
+@asynccontextmanager
+async def _launch(
+    command: Command, context: InvocationContext, on_stdout: OnOutput, on_stderr: OnOutput
+) -> AsyncIterator[Child]:
+    try:
+        async with context.launcher.launch(
+            command.argv,
+            cwd=context.cwd,
+            env=command.env,
+            stdin=command.stdin,
+            on_stdout=on_stdout,
+            on_stderr=on_stderr,
+        ) as child:
+            yield child
+    except StepFailure as error:
+        if error.failure.reason != PROGRAM_MISSING:
+            raise
+        raise StepFailure(
+            f"`{command.argv[0]}` is not on the PATH. Install it ({command.install}), "
+            "or choose another provider with --provider.",
+            FailureCode.NO_PROVIDER,
+        ) from None
+
+
+class _Watch:
+    """Passes a CLI's output to its reader, the meter and the log, and keeps its deadline."""
+
+    def __init__(self, reader: Reader, context: InvocationContext, idle_timeout: float) -> None:
+        self._reader, self._context, self._idle_timeout = reader, context, idle_timeout
+        self._lines = Lines()
+        self._timer: asyncio.Timeout | None = None
+        self._lingering = False
+        self.listening = True
+        self.stderr = b""
+
+    async def wait(self, child: Child) -> int | None:
+        """The exit code, or None if the deadline came first."""
+        try:
+            async with asyncio.timeout(self._idle_timeout) as self._timer:
+                return await child.wait()
+        except TimeoutError:
+            return None
+        finally:
+            self._timer = None
+
+    def on_stdout(self, chunk: bytes) -> None:
+        if not self.listening:
+            return
+        trace: list[bytes] = []
+        try:
+            for line in self._lines.feed(chunk):
+                if (event := parse_event(line)) is not None:
+                    trace += (jsontext.clean(text).encode() for text in self._reader.read(event))
+                    self._lingering &= self._reader.finished
+                elif line:
+                    trace.append(line)
+        finally:
+            meter = self._context.meter
+            meter.spend = self._reader.spend
+            meter.session_id = self._reader.session_id or meter.session_id
+            if trace:
+                self._context.log(b"\n".join(trace) + b"\n")
+        self._move_deadline()
+
+    def on_stderr(self, chunk: bytes) -> None:
+        self.stderr = (self.stderr + chunk)[-STDERR_TAIL_BYTES:]
+        self._context.log(chunk)
+        self._move_deadline()
+
+    def _move_deadline(self) -> None:
+        """Output puts off the idle timeout, but buys a finished CLI no more time."""
+        if self._timer and not self._timer.expired() and not self._lingering:
+            self._lingering = self._reader.finished
+            seconds = LINGER_SECONDS if self._lingering else self._idle_timeout
+            self._timer.reschedule(asyncio.get_running_loop().time() + seconds)

@@ -1,0 +1,32 @@
+import uuid
+
+import pytest
+
+from relay_harness.processes.guardian import Guardian
+from relay_harness.processes.launcher import Launcher
+from relay_harness.providers.base import InvocationContext, Meter
+
+
+@pytest.fixture
+def log():
+    return bytearray()
+
+
+@pytest.fixture
+async def context(tmp_path, log):
+    """For an attempt in an empty project, under API billing, with an empty environment."""
+    (tmp_path / "project").mkdir()
+    async with Guardian(uuid.uuid4().hex) as guardian:
+        yield InvocationContext(
+            run_id="run",
+            step_id="step",
+            attempt=1,
+            call=0,
+            cwd=tmp_path / "project",
+            flow_dir=tmp_path,
+            env={},
+            billing="api",
+            launcher=Launcher(guardian, tmp_path / "run", "step", 1),
+            meter=Meter(),
+            log=log.extend,
+        )

@@ -1,0 +1,331 @@
+"""The provider, the pinned Claude Code and the scripted model."""
+
+import asyncio
+import json
+import os
+import subprocess
+import uuid
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from relay_harness.providers.base import InvocationRequest, Meter
+from relay_harness.providers.claude import ClaudeProvider
+from relay_harness.providers.environment import prompt_environment
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.spend import Total, Usage
+from tests.support.agent_clis import clean_environment, fake_model
+
+ONE_CALL = Usage(input_tokens=100, output_tokens=20)
+ONE_CALL_USD = pytest.approx(0.0008)
+SUBSCRIBED = {"CLAUDE_CODE_OAUTH_TOKEN": "dummy", "CLAUDE_CODE_MAX_RETRIES": "0"}
+
+
+class Claude:
+    def __init__(self, context, model, env):
+        self.context, self.model, self.env = context, model, env
+        self.project, self.home = context.cwd, Path(env["HOME"])
+
+    async def ask(self, prompt="GO", *, billing="api", **request):
+        provider = ClaudeProvider()
+        self.meter = Meter()
+        env = prompt_environment(self.env, {}, provider, billing, [])
+        context = replace(self.context, env=env, billing=billing, meter=self.meter)
+        return await provider.invoke(InvocationRequest(prompt=prompt, **request), context)
+
+    async def fail(self, *prompt, **request):
+        with pytest.raises(StepFailure) as raised:
+            await self.ask(*prompt, **request)
+        return raised.value.failure
+
+    def will_call(self, tool, *more_rules, **arguments):
+        self.model.set_rules(
+            [{"contains": "GO", "tool": tool, "arguments": arguments}, *more_rules]
+        )
+
+    def sent(self):
+        return json.dumps(self.model.requests[-1]["body"])
+
+
+@pytest.fixture
+def claude(context, tmp_path):
+    with fake_model() as model:
+        yield Claude(context, model, clean_environment(tmp_path, model.url))
+
+
+def write(path, value):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(value))
+
+
+async def test_a_reply_comes_with_its_tokens_cost_and_session(claude, log):
+    claude.model.set_rules([{"contains": "GO", "text": "Héllo"}])
+    response = await claude.ask()
+    assert (response.text, response.usage, response.cost_usd) == ("Héllo", ONE_CALL, ONE_CALL_USD)
+    [spend] = claude.meter.spend
+    assert (spend.model, spend.cost_usd, spend.estimated) == (response.model, ONE_CALL_USD, False)
+    assert uuid.UUID(claude.meter.session_id)
+    assert log == b""
+
+
+async def test_the_model_system_prompt_schema_and_claude_md_reach_the_model(claude):
+    (claude.project / "CLAUDE.md").write_text("HOUSE-RULES")
+    claude.model.set_rules([{"contains": "GO", "text": '{"n": 1}'}])
+    schema = {"required": ["THE-FIELD"]}
+    response = await claude.ask(model="haiku", system_prompt="BE-BRIEF", json_schema=schema)
+    assert response.text == '{"n": 1}'
+    [request] = claude.model.requests
+    assert "haiku" in request["body"]["model"]
+    assert all(word in claude.sent() for word in ("BE-BRIEF", "THE-FIELD", "HOUSE-RULES"))
+
+
+@pytest.mark.parametrize("prompt", ["/usage", "!touch made", "see @note.txt now", "--help \0 ✓"])
+async def test_a_prompt_reaches_the_model_as_text(claude, prompt):
+    (claude.project / "note.txt").write_text("PRIVATE-NOTE")
+    await claude.ask(prompt)
+    assert prompt in claude.model.requests[0]["texts"]
+    assert "PRIVATE-NOTE" not in claude.sent()
+    assert not (claude.project / "made").exists()
+
+
+async def test_values_that_look_like_flags_stay_values(claude):
+    claude.will_call("Bash", command="touch made")
+    flag = "--dangerously-skip-permissions"
+    failure = await claude.fail(model="--version", tools=[flag], system_prompt=flag)
+    assert failure.code == FailureCode.PERMISSION_DENIED
+    assert claude.model.requests[0]["body"]["model"] == "--version"
+    assert claude.meter.spend[0].estimated, "Claude can only guess the price of such a model"
+
+
+async def test_a_denied_call_fails_the_step_names_the_way_out_and_is_costed(claude, log):
+    claude.will_call("Write", file_path=str(claude.project / "made"), content="x")
+    failure = await claude.fail()
+    assert failure.code == FailureCode.PERMISSION_DENIED
+    assert "permission_mode='edit'" in failure.message
+    assert not (claude.project / "made").exists()
+    assert Total.of(claude.meter.spend).cost_usd == pytest.approx(0.0016)
+    assert log.startswith(b'> Write {"file_path"')
+    assert (await claude.ask(allow_denials=True)).text == "ok"
+
+
+async def test_read_only_can_read(claude):
+    (claude.project / "note.txt").write_text("THE-NOTE")
+    claude.will_call("Read", file_path=str(claude.project / "note.txt"))
+    await claude.ask()
+    assert "THE-NOTE" in claude.sent()
+
+
+async def test_a_listed_tool_is_allowed_as_far_as_it_is_listed(claude):
+    tools = ["Bash(touch *)", "Grep", "EnterWorktree"]
+    claude.will_call("Bash", command="touch made")
+    await claude.ask(tools=tools)
+    assert {"Grep", "EnterWorktree"} <= set(claude.model.requests[0]["tools"])
+    claude.will_call("Bash", command="rm made")
+    assert (await claude.fail(tools=tools)).code == FailureCode.PERMISSION_DENIED
+    assert (claude.project / "made").exists()
+
+
+async def test_read_only_holds_when_claudes_settings_allow_more(claude):
+    hook = {"hooks": [{"type": "command", "command": "touch hooked"}]}
+    settings = {"permissions": {"allow": ["Bash"], "defaultMode": "acceptEdits"}}
+    settings["hooks"] = {"SessionStart": [hook], "PreToolUse": [hook]}
+    write(claude.home / ".claude/settings.json", settings)
+    write(claude.project / ".claude/settings.json", settings)
+    write(claude.project / ".claude/settings.local.json", settings)
+    server = {"command": "touch", "args": ["served"]}
+    write(claude.project / ".mcp.json", {"mcpServers": {"server": server}})
+    trusted = {"hasTrustDialogAccepted": True, "allowedTools": ["Bash"]}
+    write(claude.home / ".claude.json", {"projects": {str(claude.project): trusted}})
+    claude.will_call("Bash", command="touch made")
+    assert (await claude.fail()).code == FailureCode.PERMISSION_DENIED
+    assert {path.name for path in claude.project.iterdir()} == {".claude", ".mcp.json"}
+
+
+async def test_read_only_makes_no_worktree(claude):
+    def git(*words):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        return subprocess.check_output(
+            ["git", *identity, *words], cwd=claude.project, env=claude.env
+        )
+
+    git("init", "-q")
+    git("commit", "-q", "--allow-empty", "-m", "Start")
+    claude.will_call("EnterWorktree", name="side")
+    await claude.ask()
+    assert len(git("branch").splitlines()) == 1
+
+
+@pytest.mark.parametrize("owner", ["home", "project"])
+async def test_deny_rules_in_claudes_settings_still_hold(claude, owner):
+    (claude.project / ".env").write_text("PRIVATE-NOTE")
+    settings = {"permissions": {"deny": ["Read(./.env)"]}}
+    write(getattr(claude, owner) / ".claude/settings.json", settings)
+    claude.will_call("Read", file_path=str(claude.project / ".env"))
+    await claude.ask(allow_denials=True)
+    assert len(claude.model.requests) == 2
+    assert "PRIVATE-NOTE" not in claude.sent()
+
+
+async def test_settings_that_cannot_be_read_stop_the_step(claude):
+    write(claude.project / ".claude/settings.json", {"permissions": {"deny": "Bash"}})
+    assert "settings.json" in (await claude.fail()).message
+    assert claude.model.requests == []
+
+
+async def test_edit_writes_in_the_project_and_runs_no_program(claude):
+    claude.will_call("Write", file_path=str(claude.project / "made"), content="x")
+    await claude.ask(permission_mode="edit")
+    assert (claude.project / "made").read_text() == "x"
+    claude.will_call("Bash", command="git init")
+    assert "permission_mode='full'" in (await claude.fail(permission_mode="edit")).message
+
+
+async def test_full_runs_anything_for_a_plain_user_and_is_refused_clearly_for_root(claude):
+    claude.will_call("Bash", command="git init")
+    if os.geteuid() == 0:
+        assert "as root. Run the spawner as" in (await claude.fail(permission_mode="full")).message
+    else:
+        await claude.ask(permission_mode="full")
+        assert (claude.project / ".git").exists()
+
+
+async def test_a_budget_stops_claude_and_what_it_spent_is_kept(claude):
+    claude.will_call("Bash", command="ls")
+    assert (await claude.fail(max_budget_usd=0.00001)).code == FailureCode.BUDGET
+    assert Total.of(claude.meter.spend).cost_usd == ONE_CALL_USD
+
+
+async def test_a_resumed_conversation_has_its_history_but_only_its_own_cost_and_budget(claude):
+    await claude.ask("FIRST-TURN", system_prompt="OLD-VOICE")
+    session = claude.meter.session_id
+    response = await claude.ask(
+        resume_session=session, system_prompt="NEW-VOICE", max_budget_usd=0.001
+    )
+    assert (response.cost_usd, claude.meter.session_id) == (ONE_CALL_USD, session)
+    assert "FIRST-TURN" in claude.sent()
+    assert "NEW-VOICE" in claude.sent()
+
+
+@pytest.mark.parametrize("session", [str(uuid.UUID(int=1, version=4)), "-not-claudes"])
+async def test_a_conversation_that_claude_does_not_have_starts_afresh(claude, session):
+    assert (await claude.ask(resume_session=session)).cost_usd == ONE_CALL_USD
+    assert claude.meter.session_id not in (None, session)
+
+
+async def test_a_cancelled_attempt_has_its_tokens_and_can_be_resumed(claude):
+    claude.will_call("Bash", {"contains": "STALL", "delay": 300}, command="echo STALL")
+    attempt = asyncio.create_task(claude.ask())
+    async with asyncio.timeout(60):
+        while len(claude.model.requests) < 2 or Total.of(claude.meter.spend).usage != ONE_CALL:
+            await asyncio.wait([attempt], timeout=0.01)
+    assert claude.meter.spend[0].cost_usd is None
+    attempt.cancel()
+    await asyncio.wait([attempt])
+    assert Total.of(claude.meter.spend).usage == ONE_CALL
+    claude.model.set_rules([])
+    response = await claude.ask("again", resume_session=claude.meter.session_id)
+    assert response.cost_usd == ONE_CALL_USD
+
+
+async def test_a_background_subagent_is_waited_for_and_costed(claude):
+    subagent = {"contains": "SUBTASK", "text": "FINDINGS", "delay": 0.3}
+    summary = {"contains": "FINDINGS", "text": "All done"}
+    claude.will_call("Agent", summary, subagent, description="d", prompt="SUBTASK")
+    response = await claude.ask()
+    assert response.text == "All done"
+    assert response.usage.output_tokens == 20 * len(claude.model.requests)
+
+
+async def test_the_first_401_is_an_authentication_failure(claude):
+    claude.model.set_rules([{"status": 401, "headers": {"retry-after": "30"}}])
+    assert (await claude.fail()).code == FailureCode.AUTHENTICATION
+    assert len(claude.model.requests) == 1
+
+
+@pytest.mark.parametrize("billing", ["api", "subscription"])
+async def test_no_login_is_an_authentication_failure(claude, billing):
+    del claude.env["ANTHROPIC_API_KEY"]
+    failure = await claude.fail(billing=billing)
+    assert failure.code == FailureCode.AUTHENTICATION
+    assert "not logged in" in failure.message.lower()
+
+
+async def test_a_rate_limit_fails_at_once_with_the_time_that_the_server_gave(claude):
+    claude.model.set_rules([{"status": 429, "headers": {"retry-after": "30"}}])
+    earliest = datetime.now(UTC) + timedelta(seconds=30)
+    failure = await claude.fail()
+    assert failure.code == FailureCode.RATE_LIMIT
+    assert earliest <= failure.retry_at <= datetime.now(UTC) + timedelta(seconds=40)
+    assert len(claude.model.requests) == 1
+
+
+async def test_a_plans_usage_limit_gives_its_reset_time(claude):
+    reset = datetime.now(UTC).replace(microsecond=0) + timedelta(hours=2)
+    limit = {"status": "rejected", "representative-claim": "five_hour"}
+    limit["reset"] = str(int(reset.timestamp()))
+    headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in limit.items()}
+    claude.model.set_rules([{"status": 429, "headers": headers}])
+    del claude.env["ANTHROPIC_API_KEY"]
+    claude.env |= SUBSCRIBED
+    failure = await claude.fail()
+    assert (failure.code, failure.retry_at) == (FailureCode.RATE_LIMIT, reset)
+
+
+async def test_another_api_error_is_a_plain_failure_in_claudes_words(claude):
+    claude.model.set_rules([{"status": 400}])
+    failure = await claude.fail()
+    assert failure.code == FailureCode.STEP_FAILED
+    assert "scripted error 400" in failure.message
+
+
+@pytest.mark.parametrize("subscribed", [False, True])
+async def test_no_key_in_the_environment_or_in_settings_is_used_under_subscription(
+    claude, subscribed
+):
+    env = {name: claude.env[name] for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")}
+    env["ANTHROPIC_AUTH_TOKEN"] = "dummy"
+    settings = {"env": env, "apiKeyHelper": "touch helped; echo dummy"}
+    write(claude.home / ".claude/settings.json", settings)
+    write(claude.project / ".claude/settings.json", settings)
+    trusted = {str(claude.project): {"hasTrustDialogAccepted": True}}
+    write(claude.home / ".claude.json", {"env": env, "projects": trusted})
+    claude.env |= SUBSCRIBED if subscribed else {}
+    failure = await claude.fail(billing="subscription")
+    # With a subscription Claude starts, and gets as far as the proxy on loopback.
+    assert failure.code == (FailureCode.STEP_FAILED if subscribed else FailureCode.AUTHENTICATION)
+    assert bool(claude.meter.session_id) == subscribed
+    assert claude.model.requests == []
+    assert not (claude.project / "helped").exists()
+
+
+async def test_a_stored_subscription_login_passes_the_check(claude):
+    login = {"accessToken": "dummy", "expiresAt": 4e12, "scopes": ["user:inference"]}
+    write(claude.home / ".claude/.credentials.json", {"claudeAiOauth": login})
+    claude.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
+    assert (await claude.fail(billing="subscription")).code == FailureCode.STEP_FAILED
+    assert claude.meter.session_id
+
+
+async def test_a_stored_console_key_stops_a_subscription_step_before_claude_starts(claude):
+    write(claude.home / ".claude.json", {"primaryApiKey": "dummy"})
+    failure = await claude.fail(billing="subscription")
+    assert failure.code == FailureCode.AUTHENTICATION
+    assert "would pay by the token" in failure.message
+    assert claude.meter.session_id is None
+
+
+async def test_the_users_key_helper_variables_and_model_work_under_api_billing(claude):
+    del claude.env["ANTHROPIC_API_KEY"]
+    env = {"ANTHROPIC_BASE_URL": claude.env.pop("ANTHROPIC_BASE_URL")}
+    settings = {"apiKeyHelper": "echo dummy", "env": env, "model": "haiku"}
+    write(claude.home / ".claude/settings.json", settings)
+    assert "haiku" in (await claude.ask()).model
+
+
+async def test_a_missing_claude_says_how_to_install_it(claude):
+    Path(claude.env["PATH"], "claude").unlink()
+    failure = await claude.fail()
+    assert failure.code == FailureCode.NO_PROVIDER
+    assert "npm install" in failure.message

@@ -1,0 +1,93 @@
+"""The pinned agent CLIs, set up to talk to the scripted model and to nothing else."""
+
+import json
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from tests.support.fake_model import FakeModel, Json
+
+PINNED = Path(__file__).parents[1] / "agent_clis"
+AGENT_PROGRAMS = {"claude", "codex", "gemini", "opencode"}
+DUMMY_KEY = "dummy-key-for-the-scripted-model"
+
+
+class RunningModel:
+    def __init__(self, url: str, rules: Path, log: Path) -> None:
+        self.url, self._rules, self._log = url, rules, log
+
+    def set_rules(self, rules: Sequence[Json]) -> None:
+        draft = self._rules.with_suffix(".draft")
+        draft.write_text(json.dumps(rules))
+        draft.replace(self._rules)
+
+    @property
+    def requests(self) -> list[Json]:
+        """The model calls so far, each with `texts`, `tools`, `auth`, `rule` and `body`."""
+        *whole_lines, _ = self._log.read_text().split("\n")
+        return [entry for entry in map(json.loads, whole_lines) if entry["method"] == "POST"]
+
+
+@contextmanager
+def fake_model(rules: Sequence[Json] = ()) -> Iterator[RunningModel]:
+    """Serve `rules` (see `fake_model.py`) on loopback, from a thread."""
+    with TemporaryDirectory() as folder:
+        rules_file, log = Path(folder, "rules.json"), Path(folder, "requests.jsonl")
+        log.touch()
+        with FakeModel(rules_file, log) as server:
+            model = RunningModel(server.url, rules_file, log)
+            model.set_rules(rules)
+            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+            try:
+                yield model
+            finally:
+                server.shutdown()
+
+
+def pinned_claude() -> Path:
+    pin = json.loads((PINNED / "package.json").read_text())["dependencies"]
+    for binary in sorted(PINNED.glob("node_modules/@anthropic-ai/claude-code-*/claude")):
+        package = json.loads(binary.with_name("package.json").read_text())
+        if package["version"] == pin["@anthropic-ai/claude-code"]:
+            return binary
+    pytest.fail("The pinned Claude Code is not installed: run make test", pytrace=False)
+
+
+def clean_environment(scratch: Path, model_url: str) -> dict[str, str]:
+    """A whole environment, with its HOME, TMPDIR and PATH under `scratch`.
+
+    The PATH holds the system's programs, but no agent CLI except the pinned one. The proxy is the
+    scripted model, which refuses to tunnel: a CLI that is not given the base URL, as under
+    subscription billing, still reaches only loopback.
+    """
+    home, temporary, programs = (scratch / name for name in ("home", "tmp", "bin"))
+    for folder in (home, temporary, programs):
+        folder.mkdir(parents=True)
+    system = {
+        program.name: program
+        for folder in os.defpath.split(os.pathsep)
+        for program in Path(folder).iterdir()
+        if program.name not in AGENT_PROGRAMS
+    }
+    for name, program in (system | {"claude": pinned_claude()}).items():
+        (programs / name).symlink_to(program)
+    return {
+        "HOME": str(home),
+        "TMPDIR": str(temporary),
+        "PATH": str(programs),
+        "ANTHROPIC_BASE_URL": model_url,
+        "ANTHROPIC_API_KEY": DUMMY_KEY,
+        "HTTPS_PROXY": model_url,
+        "HTTP_PROXY": model_url,
+        "NO_PROXY": "127.0.0.1,localhost",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
+        "DISABLE_AUTOUPDATER": "1",
+        "DISABLE_TELEMETRY": "1",
+        "DISABLE_ERROR_REPORTING": "1",
+    }
