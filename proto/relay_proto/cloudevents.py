@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from relay_proto.messages import Recorded, Stream
+from relay_proto.messages import Event, Recorded, Stream, decode_event
 from relay_proto.model import Model
 
 
@@ -23,6 +23,9 @@ class CloudEvent(Model):
     relayschema: int
     relayactor: str
     data: dict[str, Any]
+
+    def event(self) -> Event:
+        return decode_event(self.type, self.relayschema, to_json(self.data))
 
 
 def encode_cloud_event(recorded: Recorded) -> bytes:

@@ -17,6 +17,7 @@ Ending = Literal["succeeded", "failed", "cancelled"]
 RunStatus = Literal["running", "paused", Ending]
 StepStatus = Literal["pending", "running", "waiting", "skipped", Ending]
 AttemptEnding = Literal[Ending, "lost"]
+RateLimitWait = Annotated[float, Field(ge=0, lt=1e9)]
 
 
 def run_stream(workspace: str, run_id: str) -> Stream:
@@ -34,7 +35,7 @@ class RunOptions(Model):
     pool: Slug = DEFAULT_POOL
     parallelism: Parallelism | None = None
     max_budget_usd: Dollars | None = None
-    max_rate_limit_wait: Annotated[float, Field(ge=0, lt=1e9)] = 6 * 3600
+    max_rate_limit_wait: RateLimitWait = 6 * 3600
 
 
 EnvSource = Literal["caller", "spawner"]
