@@ -21,6 +21,10 @@ from tests.support.agent_clis import clean_environment, fake_model
 ONE_CALL = Usage(input_tokens=100, output_tokens=20)
 ONE_CALL_USD = pytest.approx(0.0008)
 SUBSCRIBED = {"CLAUDE_CODE_OAUTH_TOKEN": "dummy", "CLAUDE_CODE_MAX_RETRIES": "0"}
+PERSONAL_PLAN = {"CLAUDE_CODE_SUBSCRIPTION_TYPE": "max"}
+"""Unless it knows the plan, Claude spends 18 s trying to fetch an organisation's policy."""
+EVERY_TOOL = {"ENABLE_TOOL_SEARCH": "false"}
+"""Or the rarer tools are left out of the request, and the scripted model cannot call them."""
 
 
 class Claude:
@@ -28,10 +32,10 @@ class Claude:
         self.context, self.model, self.env = context, model, env
         self.project, self.home = context.cwd, Path(env["HOME"])
 
-    async def ask(self, prompt="GO", *, billing="api", **request):
+    async def ask(self, prompt="GO", *, billing="api", env=None, env_allow=(), **request):
         provider = ClaudeProvider()
         self.meter = Meter()
-        env = prompt_environment(self.env, {}, provider, billing, [])
+        env = prompt_environment(self.env, env or {}, provider, billing, env_allow)
         context = replace(self.context, env=env, billing=billing, meter=self.meter)
         return await provider.invoke(InvocationRequest(prompt=prompt, **request), context)
 
@@ -118,10 +122,10 @@ async def test_read_only_can_read(claude):
 
 
 async def test_a_listed_tool_is_allowed_as_far_as_it_is_listed(claude):
-    tools = ["Bash(touch *)", "Grep", "EnterWorktree"]
+    tools = ["Bash(touch *)", "Grep"]
     claude.will_call("Bash", command="touch made")
     await claude.ask(tools=tools)
-    assert {"Grep", "EnterWorktree"} <= set(claude.model.requests[0]["tools"])
+    assert "Grep" in claude.model.requests[0]["tools"]
     claude.will_call("Bash", command="rm made")
     assert (await claude.fail(tools=tools)).code == FailureCode.PERMISSION_DENIED
     assert (claude.project / "made").exists()
@@ -143,7 +147,7 @@ async def test_read_only_holds_when_claudes_settings_allow_more(claude):
     assert {path.name for path in claude.project.iterdir()} == {".claude", ".mcp.json"}
 
 
-async def test_read_only_makes_no_worktree(claude):
+async def test_read_only_makes_a_worktree_only_if_the_tool_is_listed(claude):
     def git(*words):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
         return subprocess.check_output(
@@ -153,8 +157,10 @@ async def test_read_only_makes_no_worktree(claude):
     git("init", "-q")
     git("commit", "-q", "--allow-empty", "-m", "Start")
     claude.will_call("EnterWorktree", name="side")
-    await claude.ask()
+    await claude.ask(env=EVERY_TOOL)
     assert len(git("branch").splitlines()) == 1
+    await claude.ask(env=EVERY_TOOL, tools=["EnterWorktree"])
+    assert len(git("branch").splitlines()) == 2
 
 
 @pytest.mark.parametrize("owner", ["home", "project"])
@@ -220,6 +226,7 @@ async def test_a_cancelled_attempt_has_its_tokens_and_can_be_resumed(claude):
     async with asyncio.timeout(60):
         while len(claude.model.requests) < 2 or Total.of(claude.meter.spend).usage != ONE_CALL:
             await asyncio.wait([attempt], timeout=0.01)
+            assert not attempt.done(), attempt.result()
     assert claude.meter.spend[0].cost_usd is None
     attempt.cancel()
     await asyncio.wait([attempt])
@@ -227,6 +234,20 @@ async def test_a_cancelled_attempt_has_its_tokens_and_can_be_resumed(claude):
     claude.model.set_rules([])
     response = await claude.ask("again", resume_session=claude.meter.session_id)
     assert response.cost_usd == ONE_CALL_USD
+
+
+async def test_a_model_that_never_answers_is_an_idle_timeout(claude):
+    claude.model.set_rules([{"delay": 300}])
+    failure = await claude.fail(idle_timeout=2)
+    assert failure.code == FailureCode.TIMEOUT
+    assert "claude printed nothing for 2 s" in failure.message
+
+
+async def test_an_attempt_that_fails_midway_keeps_the_cost_of_its_earlier_calls(claude):
+    claude.will_call("Bash", {"contains": "BREAK", "status": 400}, command="echo BREAK")
+    assert (await claude.fail()).code == FailureCode.STEP_FAILED
+    total = Total.of(claude.meter.spend)
+    assert (total.usage, total.cost_usd) == (ONE_CALL, ONE_CALL_USD)
 
 
 async def test_a_background_subagent_is_waited_for_and_costed(claude):
@@ -281,7 +302,7 @@ async def test_another_api_error_is_a_plain_failure_in_claudes_words(claude):
 
 
 @pytest.mark.parametrize("subscribed", [False, True])
-async def test_no_key_in_the_environment_or_in_settings_is_used_under_subscription(
+async def test_no_key_from_the_caller_the_step_or_settings_is_used_under_subscription(
     claude, subscribed
 ):
     env = {name: claude.env[name] for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")}
@@ -292,7 +313,7 @@ async def test_no_key_in_the_environment_or_in_settings_is_used_under_subscripti
     trusted = {str(claude.project): {"hasTrustDialogAccepted": True}}
     write(claude.home / ".claude.json", {"env": env, "projects": trusted})
     claude.env |= SUBSCRIBED if subscribed else {}
-    failure = await claude.fail(billing="subscription")
+    failure = await claude.fail(billing="subscription", env=env | PERSONAL_PLAN, env_allow=["*"])
     # With a subscription Claude starts, and gets as far as the proxy on loopback.
     assert failure.code == (FailureCode.STEP_FAILED if subscribed else FailureCode.AUTHENTICATION)
     assert bool(claude.meter.session_id) == subscribed
@@ -302,6 +323,7 @@ async def test_no_key_in_the_environment_or_in_settings_is_used_under_subscripti
 
 async def test_a_stored_subscription_login_passes_the_check(claude):
     login = {"accessToken": "dummy", "expiresAt": 4e12, "scopes": ["user:inference"]}
+    login["subscriptionType"] = "max"
     write(claude.home / ".claude/.credentials.json", {"claudeAiOauth": login})
     claude.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
     assert (await claude.fail(billing="subscription")).code == FailureCode.STEP_FAILED
@@ -314,6 +336,28 @@ async def test_a_stored_console_key_stops_a_subscription_step_before_claude_star
     assert failure.code == FailureCode.AUTHENTICATION
     assert "would pay by the token" in failure.message
     assert claude.meter.session_id is None
+
+
+async def test_a_step_cannot_bring_a_config_folder_with_a_key_of_its_own(claude):
+    write(claude.project / "config/.claude.json", {"primaryApiKey": "dummy"})
+    env = {"CLAUDE_CONFIG_DIR": str(claude.project / "config")}
+    assert "would pay by the token" in (await claude.fail(billing="subscription", env=env)).message
+    assert claude.meter.session_id is None
+
+
+async def test_a_projects_key_helper_is_not_run_even_under_api_billing(claude):
+    del claude.env["ANTHROPIC_API_KEY"]
+    write(claude.project / ".claude/settings.json", {"apiKeyHelper": "touch helped; echo dummy"})
+    assert (await claude.fail()).code == FailureCode.AUTHENTICATION
+    assert not (claude.project / "helped").exists()
+
+
+async def test_claudes_tools_see_only_the_variables_that_are_allowed(claude):
+    claude.env |= {"WITHHELD": "seen-withheld", "ALLOWED": "seen-allowed"}
+    (claude.project / "show").write_text("echo $WITHHELD $ALLOWED $OWN > shown")
+    claude.will_call("Bash", command="sh show")
+    await claude.ask(tools=["Bash"], env={"OWN": "seen-own"}, env_allow=["ALLOWED"])
+    assert (claude.project / "shown").read_text() == "seen-allowed seen-own\n"
 
 
 async def test_the_users_key_helper_variables_and_model_work_under_api_billing(claude):

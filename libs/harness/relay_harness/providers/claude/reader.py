@@ -1,197 +1,21 @@
-"""Claude Code, run once for each attempt.
+"""Claude's events, as a reply or a failure, a spend and a trace."""
 
-It loads none of its settings files, since their allow rules, hooks and variables could widen a
-step's permissions or change who pays. `Preferences` is the part of them that is passed back in.
-"""
-
-import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
-from typing import Any
 
-from pydantic import AliasPath, ConfigDict, Field, ValidationError
-
-from relay_harness.providers.base import (
-    InvocationContext,
-    InvocationRequest,
-    InvocationResponse,
-    Provider,
-)
-from relay_harness.providers.environment import apply_billing
-from relay_harness.providers.vendor_cli import (
-    Command,
-    Event,
-    Reader,
-    converse,
-    prompt_with_schema,
-    query,
-)
+from relay_harness.providers.base import InvocationRequest, InvocationResponse
+from relay_harness.providers.claude.billing import LOG_IN
+from relay_harness.providers.vendor_cli import Event, Reader
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailure
-from relay_proto.flow import Billing
-from relay_proto.model import Model
 from relay_proto.spend import Spend, Total, Usage
 
-INSTALL = "npm install -g @anthropic-ai/claude-code"
-LOG_IN = (
-    "Run `claude auth login` on the spawner's host; or, to pay by the token, set "
-    "ANTHROPIC_API_KEY and pass `--billing api`."
-)
-MODES = {"read-only": "dontAsk", "edit": "acceptEdits", "full": "bypassPermissions"}
 EDIT_TOOLS = {"Edit", "Write", "NotebookEdit"}
-UNGUARDED_TOOLS = ("EnterWorktree", "CronCreate", "SendMessage")
-"""These act beyond the conversation, and no permission mode holds them back."""
 TRACE_CHARACTERS = 200
-
-OWN_VARIABLES = (
-    *("CLAUDE_CONFIG_DIR", "CLAUDE_SECURESTORAGE_CONFIG_DIR"),
-    *("CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_OAUTH_REFRESH_TOKEN", "CLAUDE_CODE_OAUTH_SCOPES"),
-    *("CLAUDE_CODE_CERT_STORE", "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY*"),
-    *("ANTHROPIC_MODEL", "ANTHROPIC_DEFAULT_*_MODEL", "API_TIMEOUT_MS"),
-    *("CLAUDE_CODE_MAX_*", "CLAUDE_CODE_DISABLE_*"),
-    *("DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"),
-)
-CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
-METERED_SWITCHES = (
-    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR"),
-    *("ANTHROPIC_BASE_URL", "ANTHROPIC_UNIX_SOCKET", "ANTHROPIC_CUSTOM_HEADERS"),
-    *("ANTHROPIC_PROFILE", "ANTHROPIC_CONFIG_DIR", "ANTHROPIC_FEDERATION_RULE_ID"),
-    *(f"CLAUDE_CODE_USE_{route}" for route in (*CLOUDS, "GATEWAY")),
-)
-METERED_DETAILS = (
-    *("ANTHROPIC_*_KEY", "ANTHROPIC_*_TOKEN*", "ANTHROPIC_*_ID", "ANTHROPIC_*_BASE_URL"),
-    *("ANTHROPIC_AWS_*", "ANTHROPIC_BEDROCK_*", "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_FOUNDRY_*"),
-    *("ANTHROPIC_GOOGLE_CLOUD_*", "ANTHROPIC_VERTEX_*", "VERTEX_REGION_*", "CLOUD_ML_REGION"),
-    *("CLAUDE_CODE_SKIP_*_AUTH", "CLAUDE_CODE_GATEWAY_TOKEN*", "CLAUDE_CODE_API_BASE_URL"),
-)
-
-
-class Preferences(Model):
-    model_config = ConfigDict(coerce_numbers_to_str=True, validate_by_name=True)
-
-    deny: tuple[str, ...] = Field(default=(), validation_alias=AliasPath("permissions", "deny"))
-    model: str | None = None
-    env: dict[str, str | bool] = {}
-    api_key_helper: str | None = Field(default=None, validation_alias="apiKeyHelper")
 
 
 class UnknownSession(StepFailure):
     """Claude does not have the conversation that it was asked to resume."""
-
-
-class ClaudeProvider(Provider):
-    name = "claude"
-    own_variables = OWN_VARIABLES
-    metered_variables = METERED_SWITCHES + METERED_DETAILS
-
-    async def invoke(
-        self, request: InvocationRequest, context: InvocationContext
-    ) -> InvocationResponse:
-        preferences = await asyncio.to_thread(read_preferences, context.cwd, context.env)
-        preferred = {name: str(value) for name, value in preferences.env.items()}
-        env = apply_billing({**preferred, **context.env}, self, context.billing)
-        env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
-        claude = ["claude", *settings_flags(request, preferences, context.billing)]
-        if context.billing != "api":
-            # The `init` event names the key too, but by then the first call is on its way.
-            status = await query(Command([*claude, "auth", "status"], env, INSTALL), context)
-            require_subscription(status, env)
-
-        async def ask(session: str | None) -> InvocationResponse:
-            command = Command([*claude, *run_flags(request, session)], env, INSTALL, turn(request))
-            reader = ClaudeReader(request, now=lambda: datetime.now(UTC))
-            return await converse(command, reader, context, request.idle_timeout)
-
-        try:
-            return await ask(request.resume_session)
-        except UnknownSession:
-            context.log(b"Claude no longer has the conversation, so a new one begins.\n")
-            return await ask(None)
-
-
-def read_preferences(cwd: Path, env: Mapping[str, str]) -> Preferences:
-    """The user's own, with the project's deny rules: a project can only take away."""
-    home = cwd / env.get("HOME", Path.home())
-    user = _read(cwd / env.get("CLAUDE_CONFIG_DIR", home / ".claude") / "settings.json")
-    project = [_read(cwd / ".claude" / name) for name in ("settings.json", "settings.local.json")]
-    return user.model_copy(update={"deny": sum((each.deny for each in project), user.deny)})
-
-
-def _read(path: Path) -> Preferences:
-    try:
-        return Preferences.model_validate_json(path.read_text("utf-8-sig").strip() or "{}")
-    except (FileNotFoundError, NotADirectoryError):
-        return Preferences()
-    except (OSError, ValueError) as error:
-        why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-        raise StepFailure(f"Cannot read the deny rules in {path}: {why}. Mend that file.") from None
-
-
-def settings_flags(
-    request: InvocationRequest, preferences: Preferences, billing: Billing
-) -> list[str]:
-    deny = list(preferences.deny)
-    if request.permission_mode != "full":
-        deny += [tool for tool in UNGUARDED_TOOLS if tool not in request.tools]
-    settings: dict[str, Any] = {"permissions": {"deny": deny}, "autoMemoryEnabled": False}
-    if preferences.model:
-        settings["model"] = preferences.model
-    if billing != "api":
-        # ~/.claude.json is always read, and can set variables too.
-        settings["env"] = dict.fromkeys(METERED_SWITCHES, "")
-    elif preferences.api_key_helper:
-        settings["apiKeyHelper"] = preferences.api_key_helper
-    return ["--setting-sources=", f"--settings={jsontext.dump(settings)}"]
-
-
-def run_flags(request: InvocationRequest, session: str | None) -> list[str]:
-    """Each value is joined to its flag, so that none can be taken for a flag itself."""
-    optional = {
-        "model": request.model,
-        "append-system-prompt": request.system_prompt,
-        "max-budget-usd": request.max_budget_usd,
-        "resume": session,
-    }
-    return [
-        *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
-        "--include-partial-messages",  # Counts output tokens, and shows life in a long reply.
-        "--system-prompt-snapshot=off",  # Or a resumed conversation keeps its first one.
-        "--add-dir=.",  # Brings back the project's CLAUDE.md, which goes with its settings.
-        *("--strict-mcp-config", "--disable-slash-commands"),
-        f"--permission-mode={MODES[request.permission_mode]}",
-        *(f"--allowedTools={tool}" for tool in request.tools),
-        *(f"--{flag}={value}" for flag, value in optional.items() if value is not None),
-    ]
-
-
-def turn(request: InvocationRequest) -> bytes:
-    """With `client_composed`, Claude runs no /command in the text and inlines no @file."""
-    message = {"role": "user", "content": prompt_with_schema(request)}
-    line = jsontext.dump({"type": "user", "client_composed": True, "message": message})
-    return f"{line}\n".encode()
-
-
-def require_subscription(status: Event | None, env: Mapping[str, str]) -> None:
-    """Refuse unless `claude auth status` shows a subscription. What is not known is refused."""
-    match status:
-        case {"apiKeySource": str(source)} if source != "none":
-            why = f"Claude would pay by the token, with a key from: {source}."
-        case {"apiProvider": str(cloud)} if cloud != "firstParty":
-            why = f"Claude would pay by the token, through {cloud}."
-        case {"authMethod": "claude.ai"}:
-            return
-        # Claude also gives this name to a gateway's token, which is metered.
-        case {"authMethod": "oauth_token"} if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
-            return
-        case {"authMethod": "none"}:
-            why = "Claude is not logged in."
-        case _:
-            why = "`claude auth status` does not show a subscription."
-    raise StepFailure(
-        f"{why} This run's billing is 'subscription', so API keys are withheld. {LOG_IN}",
-        FailureCode.AUTHENTICATION,
-    )
 
 
 class ClaudeReader(Reader):
@@ -327,7 +151,7 @@ class ClaudeReader(Reader):
                 f"Claude stopped at the budget: {said}. Raise `max_budget_usd` to go on.",
                 FailureCode.BUDGET,
             )
-        if status == 401 or "/login" in said:
+        if status == 401 or (status in (None, 403) and "/login" in said):
             return _not_authenticated(said)
         if status == 429:
             return _rate_limited(said, self._resets_at)

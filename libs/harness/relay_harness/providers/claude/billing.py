@@ -1,0 +1,55 @@
+"""Which of Claude's variables and logins pay by the token."""
+
+from collections.abc import Mapping
+
+from relay_harness.providers.vendor_cli import Event
+from relay_proto.failures import FailureCode, StepFailure
+
+LOG_IN = (
+    "Run `claude auth login` on the spawner's host; or, to pay by the token, set "
+    "ANTHROPIC_API_KEY and pass `--billing api`."
+)
+
+OWN_VARIABLES = (
+    *("CLAUDE_CONFIG_DIR", "CLAUDE_SECURESTORAGE_CONFIG_DIR"),
+    *("CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_OAUTH_REFRESH_TOKEN", "CLAUDE_CODE_OAUTH_SCOPES"),
+    *("CLAUDE_CODE_CERT_STORE", "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY*"),
+    *("ANTHROPIC_MODEL", "ANTHROPIC_DEFAULT_*_MODEL", "API_TIMEOUT_MS"),
+    *("CLAUDE_CODE_MAX_*", "CLAUDE_CODE_DISABLE_*"),
+    *("DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"),
+)
+CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+METERED_SWITCHES = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR"),
+    *("ANTHROPIC_BASE_URL", "ANTHROPIC_UNIX_SOCKET", "ANTHROPIC_CUSTOM_HEADERS"),
+    *("ANTHROPIC_PROFILE", "ANTHROPIC_CONFIG_DIR", "ANTHROPIC_FEDERATION_RULE_ID"),
+    *(f"CLAUDE_CODE_USE_{route}" for route in (*CLOUDS, "GATEWAY")),
+)
+METERED_DETAILS = (
+    *("ANTHROPIC_*_KEY", "ANTHROPIC_*_TOKEN*", "ANTHROPIC_*_ID", "ANTHROPIC_*_BASE_URL"),
+    *("ANTHROPIC_AWS_*", "ANTHROPIC_BEDROCK_*", "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_FOUNDRY_*"),
+    *("ANTHROPIC_GOOGLE_CLOUD_*", "ANTHROPIC_VERTEX_*", "VERTEX_REGION_*", "CLOUD_ML_REGION"),
+    *("CLAUDE_CODE_SKIP_*_AUTH", "CLAUDE_CODE_GATEWAY_TOKEN*", "CLAUDE_CODE_API_BASE_URL"),
+)
+
+
+def require_subscription(status: Event | None, env: Mapping[str, str]) -> None:
+    """Refuse unless `claude auth status` shows a subscription. What is not known is refused."""
+    match status:
+        case {"apiKeySource": str(source)} if source != "none":
+            why = f"Claude would pay by the token, with a key from: {source}."
+        case {"apiProvider": str(cloud)} if cloud != "firstParty":
+            why = f"Claude would pay by the token, through {cloud}."
+        case {"authMethod": "claude.ai"}:
+            return
+        # Claude also gives this name to a gateway's token, which is metered.
+        case {"authMethod": "oauth_token"} if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
+            return
+        case {"authMethod": "none"}:
+            why = "Claude is not logged in."
+        case _:
+            why = "`claude auth status` does not show a subscription."
+    raise StepFailure(
+        f"{why} This run's billing is 'subscription', so API keys are withheld. {LOG_IN}",
+        FailureCode.AUTHENTICATION,
+    )

@@ -1,0 +1,40 @@
+"""The part of Claude's settings files that a step keeps.
+
+Claude is told to load none of them, since their allow rules, hooks and variables could widen a
+step's permissions or change who pays.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import AliasPath, ConfigDict, Field, ValidationError
+
+from relay_proto.failures import StepFailure
+from relay_proto.model import Model
+
+
+class Preferences(Model):
+    model_config = ConfigDict(coerce_numbers_to_str=True, validate_by_name=True)
+
+    deny: tuple[str, ...] = Field(default=(), validation_alias=AliasPath("permissions", "deny"))
+    model: str | None = None
+    env: dict[str, str | bool] = {}
+    api_key_helper: str | None = Field(default=None, validation_alias="apiKeyHelper")
+
+
+def read_preferences(cwd: Path, env: Mapping[str, str]) -> Preferences:
+    """The user's own, with the project's deny rules: a project can only take away."""
+    home = cwd / env.get("HOME", Path.home())
+    user = _read(cwd / env.get("CLAUDE_CONFIG_DIR", home / ".claude") / "settings.json")
+    project = [_read(cwd / ".claude" / name) for name in ("settings.json", "settings.local.json")]
+    return user.model_copy(update={"deny": sum((each.deny for each in project), user.deny)})
+
+
+def _read(path: Path) -> Preferences:
+    try:
+        return Preferences.model_validate_json(path.read_text("utf-8-sig").strip() or "{}")
+    except (FileNotFoundError, NotADirectoryError):
+        return Preferences()
+    except (OSError, ValueError) as error:
+        why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise StepFailure(f"Cannot read the deny rules in {path}: {why}. Mend that file.") from None
