@@ -2,15 +2,9 @@
 
 import asyncio
 import json
-import os
 import shutil
 import socket
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 
 import asyncpg
 import httpx2
@@ -25,106 +19,15 @@ from relay_cli.stack.processes import is_alive
 from relay_cli.stack.servers import scratch_servers
 from relay_cli.stack.state import Stack, without_credentials
 from relay_proto import __version__
+from tests.support.stacks import fetch, frozen, handles, kill, pids, scratch_cli, wait_for_end
 
 # Most tests share one stack, and leave it ready for the next.
 pytestmark = pytest.mark.xdist_group("local_stack")
 
 
-@dataclass
-class Cli:
-    home: Home
-
-    def run(self, *args, **variables):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("RELAY_")}
-        return subprocess.run(
-            [sys.executable, "-P", "-m", "relay_cli", *args],
-            env={**inherited, "RELAY_HOME": str(self.home.path), **variables},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-
-    def json(self, *args, exits=0, **variables):
-        result = self.run(*args, "--json", **variables)
-        assert result.returncode == exits, result.stderr
-        assert "Traceback" not in result.stderr
-        return json.loads(result.stdout)
-
-    def refusal(self, *args, exits=69, **variables):
-        return self.json(*args, exits=exits, **variables)["error"]["message"]
-
-    def recovered(self, before, *names):
-        """The status once all is ready, and each of `names` has a new process."""
-
-        def check():
-            now = self.json("status")
-            replaced = all(pids(now)[name] != pids(before)[name] for name in names)
-            return replaced and all(p["ready"] for p in now["processes"].values()) and now
-
-        return eventually(check)
-
-    def pretend_version(self, version):
-        stack = Stack.of(self.home)
-        plan = stack.plan.model_copy(update={"version": version})
-        stack.layout.plan_file.write_bytes(plan.encode())
-
-    def sql(self, query):
-        return asyncio.run(fetch(Stack.of(self.home).database_url, query))
-
-
-async def fetch(url, query):
-    connection = await asyncpg.connect(url)
-    try:
-        return await connection.fetchval(query)
-    finally:
-        await connection.close()
-
-
-def eventually(check, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline, f"Still false after {seconds} s"
-        time.sleep(0.05)
-    return result
-
-
-def pids(status):
-    return {name: process["pid"] for name, process in status["processes"].items()}
-
-
-def handles(status, *names):
-    return [psutil.Process(pids(status)[name]) for name in names or status["processes"]]
-
-
-def wait_for_end(processes):
-    eventually(lambda: not any(map(is_alive, processes)))
-
-
-def kill(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    wait_for_end(processes)
-
-
-@contextmanager
-def frozen(processes):
-    for process in processes:
-        process.suspend()
-    try:
-        yield
-    finally:
-        for process in filter(is_alive, processes):
-            process.resume()
-
-
-@contextmanager
-def scratch_cli(folder):
-    cli = Cli(Home(folder.resolve() / ("a long path, with spaces and é " * 4) / "home"))
-    try:
-        yield cli
-    finally:
-        cli.json("down", "--purge", "--yes")
+def pretend_version(cli, version):
+    stack = Stack.of(cli.home)
+    stack.layout.plan_file.write_bytes(stack.plan.model_copy(update={"version": version}).encode())
 
 
 @pytest.fixture
@@ -244,12 +147,12 @@ def test_replicas_come_and_go_beside_the_first_ones(cli, status):
 
 
 def test_an_older_relay_leaves_the_stack_and_a_newer_one_restarts_it(cli, status):
-    cli.pretend_version("999.0.0")
+    pretend_version(cli, "999.0.0")
     try:
         assert pids(cli.json("up")) == pids(status)
         assert "newer than this relay" in cli.refusal("up", "--restart")
     finally:
-        cli.pretend_version("0.0.1")
+        pretend_version(cli, "0.0.1")
     upgraded = cli.json("up")
     assert not set(pids(upgraded).values()) & set(pids(status).values())
     assert (cli.home.endpoint().version, upgraded["url"]) == (__version__, status["url"])

@@ -1,29 +1,68 @@
 """The entry point: finds the command, and turns a refusal into a message and an exit code."""
 
+import os
 import sys
+from importlib import import_module
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, Group
 
 from relay_cli import exit_codes
-from relay_cli.commands import stack
 from relay_cli.terminal import err, plain, print_json
 from relay_proto import __version__
 from relay_proto.errors import InvalidRequest, RelayError
 
-app = App(name="relay", help="Run teams of coding agents durably.", version=__version__)
-for module in (stack,):
-    module.register(app)
+COMMANDS = {
+    "Flows": {
+        "demo": ["demo"],
+        "running": ["run", "resume", "cancel"],
+        "authoring": ["validate"],
+    },
+    "Looking at runs": {
+        "looking": ["runs", "show", "events", "artifacts", "cost"],
+        "logs": ["logs"],
+    },
+    "The local stack": {
+        "stack": ["setup", "up", "down", "status", "token", "serve"],
+        "replay": ["replay"],
+    },
+}
+"""By group, and by their module in `relay_cli.commands`."""
+
+
+def create_app(wanted: str | None = None) -> App:
+    """With the name of a command, only that one is imported, so a service carries no client."""
+    app = App(name="relay", help="Run teams of coding agents durably.", version=__version__)
+    groups = {title: Group.create_ordered(title) for title in COMMANDS}
+    listed = [(g, m, name) for g in COMMANDS for m, names in COMMANDS[g].items() for name in names]
+    chosen = [entry for entry in listed if entry[2] == wanted] or listed
+    for order, (title, module, name) in enumerate(chosen):
+        app.command(
+            getattr(import_module(f"relay_cli.commands.{module}"), name.replace("-", "_")),
+            group=groups[title],
+            sort_key=order,
+            version_flags=[],
+            # `run` prints its own, with the flow's input fields.
+            help_flags=[] if name == "run" else ["--help", "-h"],
+        )
+    return app
 
 
 def main() -> None:
     try:
+        app = create_app(*sys.argv[1:2])
         code = app(exit_on_error=False, print_error=False, result_action="return_value")
+        sys.stdout.flush()
     except CycloptsError as error:
-        code = _refuse(InvalidRequest(f"{error} See `relay --help`."))
+        command = " ".join(["relay", *(error.command_chain or ())])
+        code = _refuse(InvalidRequest(f"{error} See `{command} --help`."))
     except RelayError as error:
         code = _refuse(error)
     except KeyboardInterrupt:
         code = exit_codes.INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 0
     sys.exit(code or 0)
 
 

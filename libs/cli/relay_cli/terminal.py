@@ -1,25 +1,38 @@
 """Printing. Results go to stdout and progress to stderr, and other people's text stays text."""
 
+import logging
 import re
 import sys
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import Parameter
 from rich.console import Console
 from rich.table import Table
 
 from relay_proto import jsontext
 
-JsonFlag = Annotated[
-    bool, Parameter(name="--json", negative="", help="Print one JSON document on stdout.")
-]
-
-# Markup is off, so that brackets in a message are never read as styles.
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+# Markup is off, so that brackets in a message are never read as styles. In a pipe, a table must
+# not be squeezed into 80 columns.
+out = Console(
+    markup=False,
+    highlight=False,
+    emoji=False,
+    soft_wrap=True,
+    width=None if sys.stdout.isatty() else 1000,
+)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warns = record.levelno >= logging.WARNING
+        err.print(plain("warning: " * warns + record.getMessage()), style="yellow" if warns else "")
+
+
+logger = logging.Logger("relay", logging.INFO)
+logger.addHandler(_ToStderr())
 
 
 def plain(text: str) -> str:
@@ -28,9 +41,25 @@ def plain(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def write(text: str) -> None:
+    """To stdout, as it is. Rich is slow with megabytes."""
+    sys.stdout.write(text)
+    sys.stdout.flush()
+
+
 def print_json(document: Any) -> None:
-    sys.stdout.write(jsontext.dump(document, indent=2) + "\n")
+    write(jsontext.dump(document, indent=2) + "\n")
 
 
 def table(*headings: str) -> Table:
-    return Table(*headings, box=None, pad_edge=False, header_style="dim")
+    """The first column names the row, and is never cut short."""
+    rows = Table(*headings, box=None, pad_edge=False, header_style="dim")
+    rows.columns[0].no_wrap = True
+    return rows
+
+
+def seconds(duration: float) -> str:
+    minutes, rest = divmod(round(duration), 60)
+    if not minutes:
+        return f"{max(duration, 0):.1f}s"
+    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"

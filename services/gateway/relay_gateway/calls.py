@@ -45,7 +45,7 @@ class Call:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.gateway: Gateway = request.app.state.gateway
-        self.platform = self.gateway.platform
+        self.platform: Platform = self.gateway.platform
         self.workspace = request.headers.get(http.WORKSPACE, DEFAULT_WORKSPACE)
         self.id = request.headers.get(http.IDEMPOTENCY_KEY) or new_id()
         self.traceparent = trace_context(request.headers.get("traceparent"))

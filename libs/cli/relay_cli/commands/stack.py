@@ -4,39 +4,24 @@ Each imports what it needs when it runs, so that `relay --help` loads no server 
 """
 
 import os
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import App, Parameter
+from typing import TYPE_CHECKING
 
 from relay.home import Home
 from relay_cli import exit_codes
-from relay_cli.terminal import JsonFlag, err, out, plain, print_json, table
+from relay_cli.flags import JsonFlag, Switch, YesFlag
+from relay_cli.terminal import err, out, plain, print_json, table
 from relay_proto.errors import InvalidRequest, NotFound, did_you_mean
 
 if TYPE_CHECKING:
+    from relay_cli.stack.binaries import Binary, Server
     from relay_cli.stack.status import Report
-
-YesFlag = Annotated[bool, Parameter(name=["--yes", "-y"], negative="", help="Do not ask first.")]
-Switch = Annotated[bool, Parameter(negative="")]
-
-
-def register(app: App) -> None:
-    for command in (setup, up, down, status, token, serve):
-        app.command(command, group="The local stack")
 
 
 def setup(*, yes: YesFlag = False, json: JsonFlag = False) -> None:
     """Install Postgres and nats-server, if they are missing."""
-    from relay_cli.stack import binaries, installer
+    from relay_cli.stack import binaries
 
-    ran: list[str] = []
-
-    def approve(commands: list[str]) -> None:
-        _say("\n  ".join(["To install what is missing, Relay will run:", *commands]))
-        _confirm("Run that?", yes)
-        ran.extend(commands)
-
-    found = installer.setup(approve)
+    found, ran = install_servers(yes)
     if json:
         servers = {
             server.program: {"path": str(binary.path), "version": binaries.dotted(binary.version)}
@@ -129,6 +114,20 @@ def serve(name: str, /, *, json: JsonFlag = False) -> None:
     services[name].load()()
     if json:
         print_json({"stopped": [name]})
+
+
+def install_servers(yes: bool) -> tuple["dict[Server, Binary]", list[str]]:
+    """Where the servers are, and the commands that it took to get them."""
+    from relay_cli.stack import installer
+
+    ran: list[str] = []
+
+    def approve(commands: list[str]) -> None:
+        _say("\n  ".join(["To install what is missing, Relay will run:", *commands]))
+        _confirm("Run that?", yes)
+        ran.extend(commands)
+
+    return installer.setup(approve), ran
 
 
 def _show(report: "Report") -> None:

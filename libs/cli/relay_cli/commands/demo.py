@@ -1,0 +1,47 @@
+"""`relay demo`."""
+
+from pathlib import Path
+
+from relay.client import open_client
+from relay.endpoints import is_remote
+from relay.home import Home
+from relay.preparing import StartOptions, prepare
+from relay_cli.commands import running, stack
+from relay_cli.flags import JsonFlag, WorkspaceFlag, YesFlag
+from relay_cli.terminal import logger, out, plain
+from relay_harness.providers.registry import ProviderRegistry
+from relay_proto.flow import Billing
+
+FLOW = Path(__file__).parents[1] / "examples" / "repo-report"
+
+
+async def demo(
+    *,
+    provider: str = "scripted",
+    billing: Billing | None = None,
+    yes: YesFlag = False,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> int:
+    """Run a sample flow that surveys this repository, and print its report. It changes no file.
+
+    Parameters
+    ----------
+    provider
+        Name a real one, such as claude, to have an agent write the advice.
+    billing
+        Only api lets an agent see API keys, and so pay by the token.
+    """
+    options = StartOptions(flag_provider=provider, billing=billing)
+    prepared = prepare(FLOW, {"scripted": provider == "scripted"}, options, ProviderRegistry())
+    if not is_remote() and not Home.current().endpoint():
+        stack.install_servers(yes)
+    async with open_client(workspace, logger) as client:
+        started = await running.start(client, prepared, None, {})
+        run = await running.attend(client, started, detach=False, json=json)
+    if not json and (report := run.artifacts.get("report.md")):
+        out.print(plain(f"\n{Path(report).read_text('utf-8', errors='replace')}"))
+    code = running.finish(run, json)
+    if not json:
+        out.print(f"Look closer with `relay show {run.run_id}`. `relay down` stops the stack.")
+    return code

@@ -1,0 +1,196 @@
+"""The gateway's routes for runs, as methods."""
+
+import json
+import logging
+import os
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+
+from relay.connection import Connection, connect
+from relay.endpoints import is_remote
+from relay.home import Home
+from relay.preparing import PackedFlow, PreparedRun
+from relay.workspaces import Workspace, choose_workspace
+from relay_proto import http, jsontext
+from relay_proto.cloudevents import CloudEvent
+from relay_proto.errors import BlobMissing, InvalidRequest, LimitExceeded, NotFound, Unavailable
+from relay_proto.limits import limits
+from relay_proto.messages import new_id, trace_context
+from relay_proto.operations import Replay, ReplayReport, StackStatus
+from relay_proto.runs.requests import StartAnswer
+from relay_proto.runs.views import CostReport, RunPage, RunResult
+
+WAIT_SECONDS = 20
+_CAUGHT_UP = {http.POSITION: http.LATEST}
+
+
+class Client:
+    def __init__(self, connection: Connection, workspace: Workspace) -> None:
+        self._connection, self._workspace = connection, workspace
+
+    async def start(
+        self, run: PreparedRun, run_id: str | None, env: Mapping[str, str] | None
+    ) -> StartAnswer:
+        body = {
+            **_flow_fields(run.flow),
+            **_environment_fields(env),
+            "input": run.input,
+            "id": run_id,
+            "options": run.options.model_dump(mode="json", exclude_defaults=True),
+            "project": None if is_remote() else self._workspace.project,
+        }
+        return StartAnswer.model_validate_json(await self._post("/v1/runs", body, run.flow))
+
+    async def resume(
+        self, run_id: str, env: Mapping[str, str] | None, max_budget_usd: float | None
+    ) -> str:
+        body = {**_environment_fields(env), "max_budget_usd": max_budget_usd}
+        return str(json.loads(await self._post(f"{_path(run_id)}/resume", body))["run_id"])
+
+    async def cancel(self, run_id: str) -> str:
+        return str(json.loads(await self._post(f"{_path(run_id)}/cancel", {}))["run_id"])
+
+    async def get(self, run_id: str, wait: bool = False) -> RunResult:
+        """The run now, or once it has stopped running. Its artifacts are still URLs."""
+        params = {"wait": WAIT_SECONDS if wait else None}
+        while True:
+            got = await self._connection.request(
+                "GET", _path(run_id), params=params, following=wait
+            )
+            # Pydantic's own parser refuses the lone surrogates that a handoff may hold.
+            run = RunResult.model_validate(json.loads(got.content))
+            if not wait or run.status != "running":
+                return run
+
+    async def with_artifacts(self, run: RunResult, folder: Path | None = None) -> RunResult:
+        """Write its artifacts to disk, and give the run with their paths."""
+        paths = {}
+        home = Home.current()
+        try:
+            if run.artifacts and not folder:
+                home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for name, url in run.artifacts.items():
+                path = (folder or home.artifacts_dir(run.run_id)) / name
+                await self._download(url, run.workspace, path)
+                paths[name] = str(path)
+        except OSError as error:
+            raise InvalidRequest(
+                f"Cannot write an artifact: {error}. It is safe in the stack: "
+                f"`relay artifacts {run.run_id} --out DIR` writes it elsewhere."
+            ) from None
+        return run.model_copy(update={"artifacts": paths})
+
+    async def events(
+        self, run_id: str, after: int = 0, follow: bool = True
+    ) -> AsyncIterator[CloudEvent]:
+        """Each event once, and in order, whatever crashes in between."""
+        while True:
+            try:
+                async with self._connection.stream(
+                    "GET",
+                    f"{_path(run_id)}/events",
+                    params={"follow": follow},
+                    headers={"Last-Event-ID": str(after)},
+                ) as response:
+                    async for frame in httpx2.EventSource(response):
+                        if frame.event == "end":
+                            return
+                        if frame.data:
+                            event = CloudEvent.model_validate_json(frame.data)
+                            after = event.relayversion
+                            yield event
+                raise Unavailable("The stream of events was cut off.")
+            except (Unavailable, httpx2.TransportError) as error:
+                await self._connection.wait_out(error, following=follow)
+
+    async def output(
+        self, run_id: str, step: str, attempt: int, offset: int = 0, following: bool = False
+    ) -> tuple[bytes, int | None]:
+        """What an attempt has printed since `offset`, and the next offset if it still runs."""
+        params = {"step": step, "attempt": attempt, "offset": offset}
+        path = f"{_path(run_id)}/output"
+        got = await self._connection.request("GET", path, params=params, following=following)
+        more = got.headers.get(http.NEXT_OFFSET)
+        return got.content, int(more) if more else None
+
+    async def runs(self, **filters: Any) -> RunPage:
+        got = await self._connection.request("GET", "/v1/runs", params=filters, headers=_CAUGHT_UP)
+        return RunPage.model_validate_json(got.content)
+
+    async def costs(self, **filters: Any) -> CostReport:
+        got = await self._connection.request("GET", "/v1/costs", params=filters, headers=_CAUGHT_UP)
+        return CostReport.model_validate_json(got.content)
+
+    async def status(self) -> StackStatus:
+        got = await self._connection.request("GET", "/v1/status")
+        return StackStatus.model_validate_json(got.content)
+
+    async def replay(self, check: bool) -> ReplayReport:
+        same = {http.IDEMPOTENCY_KEY: new_id()}
+        while True:
+            body = Replay(check=check).encode()
+            got = await self._connection.request("POST", "/v1/replay", content=body, headers=same)
+            if (report := ReplayReport.model_validate_json(got.content)).done:
+                return report
+
+    async def _post(self, path: str, body: dict[str, Any], flow: PackedFlow | None = None) -> bytes:
+        """A flow's blobs are sent only if the stack says that it lacks them."""
+        content = jsontext.dump(body).encode()
+        if len(content) > limits().request_bytes:
+            raise LimitExceeded(
+                f"The request is over {limits().cite('request_bytes')}. "
+                "Put large data in a file, and pass its path."
+            )
+        headers = {"traceparent": trace_context(os.environ.get("TRACEPARENT"))}
+        request = self._connection.request
+        try:
+            return (await request("POST", path, content=content, headers=headers)).content
+        except BlobMissing:
+            for blob in filter(None, (flow.content, flow.bundle) if flow else ()):
+                await request("PUT", f"/v1/blobs/{blob.blob}", content=blob.data)
+        return (await request("POST", path, content=content, headers=headers)).content
+
+    async def _download(self, url: str, workspace: str, path: Path) -> None:
+        async def download() -> None:
+            with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+                draft, headers = Path(scratch, "artifact"), {http.WORKSPACE: workspace}
+                async with self._connection.stream("GET", url, headers=headers) as response:
+                    with draft.open("wb") as file:
+                        async for chunk in response.aiter_bytes():
+                            file.write(chunk)
+                draft.replace(path)
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        await self._connection.persist(download, following=True)
+
+
+@asynccontextmanager
+async def open_client(workspace: str | None, logger: logging.Logger) -> AsyncIterator[Client]:
+    chosen = choose_workspace(workspace)
+    async with connect(chosen.name, logger) as connection:
+        yield Client(connection, chosen)
+
+
+def _path(run_id: str) -> str:
+    if not run_id.isascii() or "/" in run_id or not run_id.strip("."):
+        raise NotFound(f"There is no run {run_id!r}. `relay runs --all` lists them.")
+    return f"/v1/runs/{quote(run_id)}"
+
+
+def _flow_fields(flow: PackedFlow) -> dict[str, Any]:
+    return {"flow": flow.content.blob, "bundle": flow.bundle.blob if flow.bundle else None}
+
+
+def _environment_fields(extra: Mapping[str, str] | None) -> dict[str, Any]:
+    """A local stack gets the caller's whole environment, and a remote one only what is named."""
+    env = {**({} if is_remote() else os.environ), **(extra or {})}
+    return {
+        "env": {jsontext.clean(name): jsontext.clean(value) for name, value in env.items() if name},
+        "env_source": "spawner" if is_remote() else "caller",
+    }

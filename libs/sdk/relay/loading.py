@@ -1,0 +1,73 @@
+"""Importing a flow's folder. Only the caller ever runs a flow's Python."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from types import ModuleType
+
+from relay_flows.define import Flow
+from relay_proto.errors import Fault, FlowDefinitionError
+from relay_proto.messages import new_id
+
+StrPath = str | os.PathLike[str]
+
+
+def flow_file(path: StrPath) -> Path:
+    """The file that defines the flow at `path`, which is that file or its folder."""
+    given = Path(path).expanduser().absolute()
+    return given if os.path.isfile(given) or given.suffix == ".py" else given / "flow.py"  # noqa: PTH113
+
+
+def load_flow(path: StrPath) -> Flow:
+    """The module-level `flow` of a flow's folder. Whatever is wrong is a `FlowDefinitionError`."""
+    file = flow_file(path)
+    try:
+        source = file.read_bytes()
+    except OSError as error:
+        raise FlowDefinitionError(
+            f"Cannot read {file}: {error.strerror}. Name a folder that holds a flow.py."
+        ) from None
+    # Pydantic resolves a model's annotations through its module, so the module stays imported.
+    module = ModuleType(f"relay_flow_{new_id()}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
+    try:
+        with _neighbours_importable(file.parent), redirect_stdout(sys.stderr):
+            exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    except FlowDefinitionError as error:
+        raise FlowDefinitionError(f"{_place(error, file)}: {error.message}", error.faults) from None
+    except (Exception, SystemExit) as error:
+        said = error.msg if isinstance(error, SyntaxError) else error
+        fault = Fault(path=_place(error, file), message=f"{type(error).__name__}: {said}")
+        raise FlowDefinitionError("The flow cannot be imported. Mend this:", [fault]) from None
+    if not isinstance(flow := getattr(module, "flow", None), Flow):
+        raise FlowDefinitionError(f"{file} has no flow. Write `flow = define_flow(...)` in it.")
+    return flow
+
+
+@contextmanager
+def _neighbours_importable(folder: Path) -> Iterator[None]:
+    """They are forgotten afterwards, since another flow's may have the same names."""
+    before = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        for name in sys.modules.keys() - before:
+            top = folder / name.partition(".")[0]
+            file = Path(getattr(sys.modules[name], "__file__", None) or "/")
+            if file == top.with_suffix(".py") or file.is_relative_to(top):
+                del sys.modules[name]
+
+
+def _place(error: BaseException, file: Path) -> str:
+    """The innermost line of the user's own code."""
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        return f"{error.filename}:{error.lineno}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if Path(frame.filename).parent == file.parent:
+            return f"{frame.filename}:{frame.lineno}"
+    return str(file)

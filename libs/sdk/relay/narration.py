@@ -1,0 +1,68 @@
+"""A run's events as lines for people."""
+
+from typing import Literal, NamedTuple
+
+from relay_proto.messages import Event
+from relay_proto.runs.events import (
+    AttemptEnded,
+    AttemptLost,
+    AttemptStarted,
+    RunResumed,
+    StepDelayed,
+    StepEnded,
+)
+from relay_proto.runs.views import RunFacts
+from relay_proto.spend import Total
+
+Tone = Literal["started", "succeeded", "failed", "skipped", "cancelled", "waiting"]
+
+
+class Line(NamedTuple):
+    tone: Tone
+    step: str
+    text: str
+
+
+def narrate(event: Event) -> Line | None:
+    """None for the bookkeeping between what people care about."""
+    match event:
+        case AttemptStarted():
+            again = f" attempt {event.attempt}" if event.attempt > 1 else ""
+            return Line("started", event.step, f"started{again}")
+        case AttemptLost() | AttemptEnded(status="lost"):
+            return Line("waiting", event.step, f"attempt {event.attempt} was lost with its spawner")
+        case AttemptEnded(status="failed", error=error) if error:
+            why = error.message.partition("\n")[0].removesuffix(" Its output ended:")
+            return Line("failed", event.step, f"attempt {event.attempt} failed: {why}")
+        case StepDelayed():
+            return Line("waiting", event.step, f"goes on at {event.until.astimezone():%X}")
+        case StepEnded():
+            route = f", on to {event.route}" if event.route else ""
+            return Line(event.status, event.step, f"{event.status}{route}")
+        case RunResumed():
+            return Line("started", "", "resumed")
+    return None
+
+
+def cost(total: Total) -> str:
+    """An unknown cost never reads as zero."""
+    if total.cost_usd is None:
+        return "unknown"
+    amount = f"${total.cost_usd:,.{2 if total.cost_usd >= 1 or not total.cost_usd else 4}f}"
+    return f"{'~' * total.cost_estimated}{amount}{'+' * total.cost_incomplete}"
+
+
+def billing(run: RunFacts) -> list[str]:
+    """Who answers the run's prompts, and who pays."""
+    providers = sorted({step.provider for step in run.steps.values() if step.provider})
+    lines = []
+    if "scripted" in providers:
+        providers.remove("scripted")
+        lines.append("Model replies are scripted, from replies.json. They cost nothing.")
+    if providers:
+        terms = {
+            "subscription": "subscription (API keys are withheld)",
+            "api": "api (metered: API keys are passed on)",
+        }
+        lines.append(f"Provider: {', '.join(providers)}. Billing: {terms[run.billing]}.")
+    return lines

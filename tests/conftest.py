@@ -1,0 +1,35 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(autouse=True)
+def _private_home(tmp_path_factory, monkeypatch):
+    """No test may reach the stack, or read the settings, of whoever runs it."""
+    for name in [name for name in os.environ if name.startswith("RELAY_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("RELAY_HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
+
+
+@pytest.fixture(scope="session")
+def _shared_stack(tmp_path_factory):
+    from tests.support.stacks import scratch_cli
+
+    with scratch_cli(tmp_path_factory.mktemp("shared")) as cli:
+        cli.json("up")
+        yield cli
+
+
+@pytest.fixture
+def relay(_shared_stack, _private_home, tmp_path, monkeypatch):
+    """The worker's one stack, for tests that break nothing. Each has a workspace of its own.
+
+    The SDK in this process uses it too, and steps run in `tmp_path`.
+    """
+    workspace = f"test-{os.urandom(6).hex()}"
+    monkeypatch.setenv("RELAY_HOME", str(_shared_stack.home.path))
+    monkeypatch.setenv("RELAY_WORKSPACE", workspace)
+    monkeypatch.chdir(tmp_path)
+    return type(_shared_stack)(_shared_stack.home, {"RELAY_WORKSPACE": workspace})

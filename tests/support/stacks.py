@@ -1,0 +1,137 @@
+"""A real local stack in a scratch home, driven through the `relay` command."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from textwrap import dedent
+
+import asyncpg
+import httpx2
+import psutil
+
+from relay.home import Home
+from relay_cli.stack.processes import is_alive
+from relay_cli.stack.state import Stack
+
+RELAY = [sys.executable, "-P", "-m", "relay_cli"]
+
+
+@dataclass
+class Cli:
+    home: Home
+    variables: dict = field(default_factory=dict)
+
+    def environment(self, **variables):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("RELAY_")}
+        return {**inherited, "RELAY_HOME": str(self.home.path), **self.variables, **variables}
+
+    def run(self, *args, cwd=None, **variables):
+        result = subprocess.run(
+            [*RELAY, *map(str, args)],
+            env=self.environment(**variables),
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert "Traceback" not in result.stderr, result.stderr
+        return result
+
+    def json(self, *args, exits=0, **more):
+        result = self.run(*args, "--json", **more)
+        assert result.returncode == exits, result.stderr + result.stdout
+        return json.loads(result.stdout)
+
+    def refusal(self, *args, exits=69, **more):
+        return self.json(*args, exits=exits, **more)["error"]["message"]
+
+    def recovered(self, before, *names):
+        """The status once all is ready, and each of `names` has a new process."""
+
+        def check():
+            now = self.json("status")
+            replaced = all(pids(now)[name] != pids(before)[name] for name in names)
+            return replaced and all(p["ready"] for p in now["processes"].values()) and now
+
+        return eventually(check)
+
+    def http(self):
+        endpoint = self.home.endpoint()
+        headers = {"Authorization": f"Bearer {endpoint.token}"}
+        return httpx2.Client(base_url=endpoint.url, headers=headers, trust_env=False, timeout=60)
+
+    def sql(self, query):
+        return asyncio.run(fetch(Stack.of(self.home).database_url, query))
+
+
+@contextmanager
+def scratch_cli(folder, **variables):
+    cli = Cli(Home(folder.resolve() / ("a long path, with spaces and é " * 4) / "home"), variables)
+    try:
+        yield cli
+    finally:
+        cli.json("down", "--purge", "--yes")
+
+
+def write_flow(folder, steps, *, fields="", files=None, preamble=""):
+    """A flow's folder. `steps` is the Python text of its steps' entries."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "flow.py").write_text(
+        f"from pydantic import BaseModel\nfrom relay import define_flow, step\n{dedent(preamble)}\n"
+        f"flow = define_flow(name='sample', version='1', steps={{{steps}}}, {fields})\n"
+    )
+    for name, content in (files or {}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return folder
+
+
+async def fetch(url, query):
+    connection = await asyncpg.connect(url)
+    try:
+        return await connection.fetchval(query)
+    finally:
+        await connection.close()
+
+
+def eventually(check, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"Still false after {seconds} s"
+        time.sleep(0.05)
+    return result
+
+
+def pids(status):
+    return {name: process["pid"] for name, process in status["processes"].items()}
+
+
+def handles(status, *names):
+    return [psutil.Process(pids(status)[name]) for name in names or status["processes"]]
+
+
+def wait_for_end(processes):
+    eventually(lambda: not any(map(is_alive, processes)))
+
+
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    wait_for_end(processes)
+
+
+@contextmanager
+def frozen(processes):
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in filter(is_alive, processes):
+            process.resume()
