@@ -147,7 +147,8 @@ async def test_read_only_holds_when_claudes_settings_allow_more(claude):
     assert {path.name for path in claude.project.iterdir()} == {".claude", ".mcp.json"}
 
 
-async def test_read_only_makes_a_worktree_only_if_the_tool_is_listed(claude):
+@pytest.fixture
+def git(claude):
     def git(*words):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
         return subprocess.check_output(
@@ -156,11 +157,37 @@ async def test_read_only_makes_a_worktree_only_if_the_tool_is_listed(claude):
 
     git("init", "-q")
     git("commit", "-q", "--allow-empty", "-m", "Start")
+    return git
+
+
+async def test_read_only_makes_a_worktree_only_if_the_tool_is_listed(claude, git):
     claude.will_call("EnterWorktree", name="side")
     await claude.ask(env=EVERY_TOOL)
     assert len(git("branch").splitlines()) == 1
     await claude.ask(env=EVERY_TOOL, tools=["EnterWorktree"])
     assert len(git("branch").splitlines()) == 2
+
+
+@pytest.mark.usefixtures("git")
+async def test_read_only_gives_no_worktree_to_a_subagent(claude):
+    claude.will_call("Agent", description="d", prompt="SUBTASK", isolation="worktree")
+    assert (await claude.fail()).code == FailureCode.PERMISSION_DENIED
+    assert not (claude.project / ".claude").exists()
+
+
+async def test_of_the_instruction_files_only_the_working_directorys_are_loaded(claude):
+    files = {
+        "OWN-RULE": claude.project / ".claude/rules/rule.md",
+        "OWN-NOTES": claude.project / ".claude/CLAUDE.md",
+        "LOCAL-NOTES": claude.project / "CLAUDE.local.md",
+        "PARENT-NOTES": claude.project.parent / "CLAUDE.md",
+        "USER-NOTES": claude.home / ".claude/CLAUDE.md",
+    }
+    for word, path in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(word)
+    await claude.ask()
+    assert [word for word in files if word in claude.sent()] == ["OWN-RULE", "OWN-NOTES"]
 
 
 @pytest.mark.parametrize("owner", ["home", "project"])

@@ -10,7 +10,7 @@ from relay_proto import jsontext
 from relay_proto.flow import Billing
 
 MODES = {"read-only": "dontAsk", "edit": "acceptEdits", "full": "bypassPermissions"}
-UNGUARDED_TOOLS = ("EnterWorktree", "CronCreate", "SendMessage")
+UNGUARDED_TOOLS = ("EnterWorktree", "Agent(isolation:worktree)", "CronCreate", "SendMessage")
 """These act beyond the conversation, and no permission mode holds them back."""
 
 
