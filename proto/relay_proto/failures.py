@@ -1,6 +1,6 @@
 """Why a step or a run failed. A failure is a result; a refusal is a `RelayError`."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 
 from pydantic import field_validator
@@ -41,6 +41,12 @@ class Failure(Model):
     def _fits_in_an_event(cls, message: str) -> str:
         too_long = len(message) > MAX_MESSAGE_CHARACTERS
         return clean(message[: MAX_MESSAGE_CHARACTERS - 1] + "…" if too_long else message)
+
+    @field_validator("retry_at")
+    @classmethod
+    def _has_a_zone(cls, time: datetime | None) -> datetime | None:
+        """A time with no zone is local to the process that reports it."""
+        return time.astimezone(UTC) if time and not time.tzinfo else time
 
 
 class StepFailure(Exception):

@@ -2,7 +2,9 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from datetime import timedelta
+from os import PathLike, fspath
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
@@ -49,7 +51,21 @@ def _inside_the_folder(name: str) -> str:
     return str(path)
 
 
+def _path_as_text(value: object) -> object:
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
+def _not_one_string(value: object) -> object:
+    if isinstance(value, str):
+        raise ValueError(f"Give a list, such as [{value[:80]!r}].")
+    return value
+
+
 def _words(command: object) -> object:
+    if isinstance(command, PathLike):
+        return [command]
+    if isinstance(command, set | frozenset):
+        raise ValueError("A set has no order. Give a list of words.")
     try:
         return shlex.split(command) if isinstance(command, str) else command
     except ValueError as error:
@@ -66,6 +82,9 @@ Name = Annotated[
     str, _matching(r"\w[\w-]{0,63}", "is not a name. Use up to 64 letters, digits, '_' and '-'.")
 ]
 Text = Annotated[str, _matching(r"[^\0\ud800-\udfff]*", "holds NUL or is not valid Unicode.")]
+PathText = Annotated[Text, BeforeValidator(_path_as_text)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_not_one_string)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_not_one_string)]
 Pool = Annotated[str, _matching(SLUG_PATTERN, "is not a pool. Use a-z, 0-9, '_' and '-'.")]
 VariableName = Annotated[Text, _matching(r"[^=]+", "cannot name an environment variable.")]
 Reference = Annotated[
@@ -99,15 +118,15 @@ class From(Definition):
 
 
 EnvValue = Annotated[
-    Annotated[Text, Tag("")] | Annotated[From, Tag("[key]")],
-    Discriminator(lambda value: "[key]" if isinstance(value, dict | From) else ""),
+    Annotated[PathText, Tag("")] | Annotated[From, Tag("[key]")],
+    Discriminator(lambda value: "[key]" if isinstance(value, Mapping | From) else ""),
 ]
 
 
 class Output(Definition):
     handoff: Name | None = None
     json_schema: JsonSchema | None = Field(default=None, alias="schema")
-    artifact: Annotated[str, AfterValidator(_inside_the_folder)] | None = None
+    artifact: Annotated[PathText, AfterValidator(_inside_the_folder)] | None = None
 
     @model_validator(mode="after")
     def _schema_describes_something(self) -> Self:
@@ -117,7 +136,7 @@ class Output(Definition):
 
 
 class BaseStep(Definition):
-    depends_on: tuple[Name, ...] = ()
+    depends_on: Names = ()
 
 
 class WorkStep(BaseStep):
@@ -125,7 +144,7 @@ class WorkStep(BaseStep):
 
     output: Output = Output()
     env: dict[VariableName, EnvValue] = {}
-    cwd: Text | None = None
+    cwd: PathText | None = None
     pool: Pool | None = None
     max_retries: Annotated[int, Field(ge=0)] | None = None
     timeout: Seconds | None = None
@@ -145,13 +164,13 @@ class WorkStep(BaseStep):
 
 class PromptStep(WorkStep):
     kind: Literal["prompt"] = "prompt"
-    prompt_file: Text | None = None
+    prompt_file: PathText | None = None
     prompt: Text | None = Field(default=None, validate_default=True)
     """The template. When a run starts, the text of `prompt_file` takes its place here."""
-    context_from: tuple[str, ...] = ()
+    context_from: Texts = ()
     provider: Slug | None = None
     model: Text | None = None
-    tools: tuple[Text, ...] = ()
+    tools: Texts = ()
     permission_mode: PermissionMode = "read-only"
     system_prompt: Text | None = None
     allow_denials: bool = False
@@ -173,7 +192,7 @@ class PromptStep(WorkStep):
 
 
 class CommandStep(WorkStep):
-    run: Annotated[tuple[Text, ...], BeforeValidator(_words)]
+    run: Annotated[tuple[PathText, ...], BeforeValidator(_words)]
     on_exit: ExitRoutes = {}
 
     @field_validator("run")
@@ -207,9 +226,16 @@ class BranchStep(CommandStep):
 
 class ParallelStep(BaseStep):
     kind: Literal["parallel"] = "parallel"
-    branches: tuple[Name, ...] = Field(min_length=1)
+    branches: Names = Field(min_length=1)
     on_all_complete: Name | None = None
     on_fail: Name = ABORT
+
+    @field_validator("on_all_complete")
+    @classmethod
+    def _does_not_abort(cls, target: str | None) -> str | None:
+        if target == ABORT:
+            raise ValueError("Name a step. To end the run here, name a terminal step.")
+        return target
 
 
 class TerminalStep(BaseStep):
@@ -222,7 +248,8 @@ Step = Annotated[
     PromptStep | ScriptStep | BranchStep | ParallelStep | TerminalStep, Field(discriminator="kind")
 ]
 Label = Annotated[
-    str, _matching(r"[^\0-\x1f\x7f]{1,128}", "must be one line of 1 to 128 characters.")
+    str,
+    _matching(r"[^\0-\x1f\x7f\ud800-\udfff]{1,128}", "must be one line of 1 to 128 characters."),
 ]
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Required, TypedDict, Unpack
+from typing import Any, Never, Required, TypedDict, Unpack
 
 from pydantic import ValidationError
 
 from relay_flows.checks import graph_faults
-from relay_flows.step import StepDefinition
+from relay_flows.step import StepDefinition, unnamed_faults
 from relay_flows.typed import Typed
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
 from relay_proto.flow import FlowSpec, TerminalStep
@@ -43,9 +43,9 @@ class Flow:
         ]
 
 
-def define_flow(**fields: Unpack[FlowFields]) -> Flow:
+def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:
     """Compile a flow, or raise `FlowDefinitionError` with every fault that it has."""
-    faults: list[Fault] = []
+    faults = unnamed_faults(unnamed)
     given: dict[str, Any] = dict(fields)
     input_type = Typed({})
     if given.get("input") is not None:

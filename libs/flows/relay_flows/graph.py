@@ -87,14 +87,6 @@ class Graph:
             if use.required and use.target.name != INPUT:
                 yield self.writers_before(name, use.target.name)
 
-    def failure_is_caught(self, name: str) -> bool:
-        """Whether a parallel step that it is a branch of handles its failure."""
-        return any(
-            isinstance(join.step, ParallelStep)
-            and (join.step.on_fail != ABORT or self.failure_is_caught(join.name))
-            for join in self.nodes[name].branch_of
-        )
-
     @cached_property
     def _bits(self) -> dict[str, int]:
         return {id: number for number, id in enumerate(self.nodes)}

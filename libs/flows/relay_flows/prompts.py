@@ -1,11 +1,10 @@
 """Prompts: strict, unescaped Handlebars. Only the template is a template; data stays text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
 from pydantic_handlebars import (
-    CompiledTemplate,
     HandlebarsEnvironment,
     HandlebarsError,
     check_template_compatibility,
@@ -42,8 +41,9 @@ def _printing_as_json(value: Any) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _compiled(template: str) -> CompiledTemplate:
-    return _HANDLEBARS.compile(template)
+def _compiled(template: str) -> Callable[[Any], str]:
+    # The public `compile` copies the values into plain dicts and lists, which print as Python.
+    return _HANDLEBARS._compile_fn(template)
 
 
 def render(step: PromptStep, values: Mapping[str, Any], correction: str | None = None) -> str:
@@ -60,8 +60,8 @@ def render(step: PromptStep, values: Mapping[str, Any], correction: str | None =
             raise _missing(f"No step has written the handoff {name!r}. Write '{name}?' to allow it")
         context[name] = values.get(name)
     try:
-        prompt = _compiled(step.prompt or "").render(_printing_as_json(context))
-    except HandlebarsError as error:
+        prompt = _compiled(step.prompt or "")(_printing_as_json(context))
+    except (HandlebarsError, RecursionError) as error:
         raise _missing(str(error).removeprefix("Strict mode: ")) from None
     if blocks:
         prompt = f"<context>\n{''.join(blocks)}</context>\n\n{prompt}"

@@ -13,14 +13,15 @@ from relay_proto.failures import FailureCode, StepFailure
 from relay_proto.flow import JsonSchema
 
 _FENCE = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
-_OPENER = re.compile(r'\{\s*["}]|\[\s*[-\d"{\[\]tfn]')
+# Python's and JavaScript's literals open too, so that no part of one is taken for the answer.
+_OPENER = re.compile(r"""\{\s*(?:["'}]|\w+\s*:)|\[\s*[-\d"'{\[\]tfn]""")
 # Each false start can cost a pass over the reply.
 MAX_CANDIDATES = 50
 
 
 def json_from_stdout(text: str, schema: JsonSchema | None) -> str:
-    """A script's stdout must be JSON and nothing else."""
-    return _first_that_fits(iter([text.strip()]), schema, "Its stdout")
+    """A script's stdout must be JSON and nothing else, unless its schema asks for a string."""
+    return _first_that_fits(_whole(text.strip(), schema), schema, "Its stdout")
 
 
 def json_from_reply(text: str, schema: JsonSchema | None) -> str:
@@ -28,11 +29,18 @@ def json_from_reply(text: str, schema: JsonSchema | None) -> str:
     return _first_that_fits(_candidates(text.strip(), schema), schema, "The reply")
 
 
-def _candidates(text: str, schema: JsonSchema | None) -> Iterator[str]:
+def _whole(text: str, schema: JsonSchema | None) -> Iterator[str]:
     yield text
     if schema and schema.get("type") == "string":
         yield jsontext.dump(text)
-    fenced = [match[1].strip() for match in islice(_FENCE.finditer(text), MAX_CANDIDATES)]
+
+
+def _candidates(text: str, schema: JsonSchema | None) -> Iterator[str]:
+    fences = list(islice(_FENCE.finditer(text), MAX_CANDIDATES))
+    fenced = [fence[1].strip() for fence in fences]
+    if fences and fences[0][0] == text:
+        yield fenced.pop()
+    yield from _whole(text, schema)
     yield from reversed(fenced)
     yield from sorted(_embedded(text), key=len, reverse=True)
 

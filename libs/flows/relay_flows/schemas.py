@@ -1,5 +1,6 @@
 """JSON Schema: checking a value against one, and a path. Nothing is ever fetched."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -15,13 +16,34 @@ from relay_proto.errors import Fault, did_you_mean
 from relay_proto.flow import JsonSchema
 
 MAX_FAULTS = 20
+_MORE_FIELDS = (
+    "additionalProperties",
+    "patternProperties",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "$ref",
+    "if",
+)
+_ANNOTATIONS = {
+    "$comment",
+    "$defs",
+    "$id",
+    "$schema",
+    "default",
+    "description",
+    "examples",
+    "title",
+}
 
 
 def schema_problem(schema: JsonSchema) -> str | None:
     """Why `schema` cannot be used, if it cannot."""
     try:
         jsontext.check_depth(schema)
-        jsontext.dump(schema)
+        json.dumps(schema, ensure_ascii=False, allow_nan=False).encode()
+        if not isinstance(schema.get("$schema", ""), str):
+            return "Not a JSON Schema: '$schema' must be a string."
         validator_for(schema, Draft202012Validator).check_schema(schema)
         root = DRAFT202012.create_resource(schema)
         resolver = Registry().resolver_with_root(root)
@@ -34,6 +56,12 @@ def schema_problem(schema: JsonSchema) -> str | None:
     except (TypeError, ValueError) as error:
         return f"Not a JSON Schema: {error}."
     return None
+
+
+def is_a_table_of_fields(schema: JsonSchema) -> bool:
+    """Like `{"topic": "string"}`, which JSON Schema would take as allowing anything."""
+    keywords = validator_for(schema, Draft202012Validator).VALIDATORS
+    return schema.keys().isdisjoint(keywords) and not schema.keys() <= _ANNOTATIONS
 
 
 def _references(resource: Resource[Any]) -> Iterator[str]:
@@ -49,6 +77,8 @@ def value_faults(value: Any, schema: JsonSchema, under: str) -> list[Fault]:
         errors = list(islice(validator.iter_errors(value), MAX_FAULTS))
     except RecursionError:
         return [Fault(path=under, message="Its schema refers to itself without end.")]
+    except OverflowError:
+        return [Fault(path=under, message="It holds a number that is too large to check.")]
     return [
         Fault(
             path=jsontext.clean(".".join(map(str, (under, *error.absolute_path)))),
@@ -72,7 +102,7 @@ def path_problem(schema: JsonSchema, path: Sequence[str]) -> str | None:
             node = node.get("items")
         elif part in (fields := node.get("properties") or {}):
             node = fields[part]
-        elif fields and not (node.get("additionalProperties") or node.get("patternProperties")):
+        elif fields and all(node.get(keyword, False) is False for keyword in _MORE_FIELDS):
             return f"Its schema has no field {part!r}.{did_you_mean(part, fields)}"
         else:
             return None

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Required, TypedDict, Unpack
+from pathlib import PurePath
+from typing import Any, Never, Required, TypedDict, Unpack
 
 from pydantic import ValidationError
 
@@ -23,7 +24,7 @@ class StepDefinition:
 class OutputFields(TypedDict, total=False):
     handoff: str
     schema: Any
-    artifact: str
+    artifact: str | PurePath
 
 
 class StepFields(TypedDict, total=False):
@@ -31,8 +32,8 @@ class StepFields(TypedDict, total=False):
 
 
 class WorkFields(StepFields, total=False):
-    env: Mapping[str, str | Mapping[str, str | bool]]
-    cwd: str
+    env: Mapping[str, str | PurePath | Mapping[str, str | bool]]
+    cwd: str | PurePath
     pool: str
     max_retries: int
     timeout: float | timedelta
@@ -40,7 +41,7 @@ class WorkFields(StepFields, total=False):
 
 
 class PromptFields(WorkFields, total=False):
-    prompt_file: str
+    prompt_file: str | PurePath
     prompt: str
     output: OutputFields
     context_from: Sequence[str]
@@ -55,13 +56,13 @@ class PromptFields(WorkFields, total=False):
 
 
 class ScriptFields(WorkFields, total=False):
-    run: Required[str | Sequence[str]]
+    run: Required[str | PurePath | Sequence[str | PurePath]]
     output: OutputFields
     on_exit: Mapping[int | str, str]
 
 
 class BranchFields(WorkFields, total=False):
-    run: Required[str | Sequence[str]]
+    run: Required[str | PurePath | Sequence[str | PurePath]]
     on_exit: Required[Mapping[int | str, str]]
 
 
@@ -76,33 +77,40 @@ class TerminalFields(StepFields, total=False):
     exit_code: int
 
 
-def prompt(**fields: Unpack[PromptFields]) -> StepDefinition:
+def prompt(*unnamed: Never, **fields: Unpack[PromptFields]) -> StepDefinition:
     """Ask an agent. Its reply becomes the step's handoff or artifact."""
-    return _define(flow.PromptStep, dict(fields))
+    return _define(flow.PromptStep, unnamed, dict(fields))
 
 
-def script(**fields: Unpack[ScriptFields]) -> StepDefinition:
+def script(*unnamed: Never, **fields: Unpack[ScriptFields]) -> StepDefinition:
     """Run a command, with no shell. Its stdout becomes the step's handoff or artifact."""
-    return _define(flow.ScriptStep, dict(fields))
+    return _define(flow.ScriptStep, unnamed, dict(fields))
 
 
-def branch(**fields: Unpack[BranchFields]) -> StepDefinition:
+def branch(*unnamed: Never, **fields: Unpack[BranchFields]) -> StepDefinition:
     """Run a command, and choose the next step by its exit code."""
-    return _define(flow.BranchStep, dict(fields))
+    return _define(flow.BranchStep, unnamed, dict(fields))
 
 
-def parallel(**fields: Unpack[ParallelFields]) -> StepDefinition:
+def parallel(*unnamed: Never, **fields: Unpack[ParallelFields]) -> StepDefinition:
     """Start the `branches` side by side, and end when they all have."""
-    return _define(flow.ParallelStep, dict(fields))
+    return _define(flow.ParallelStep, unnamed, dict(fields))
 
 
-def terminal(**fields: Unpack[TerminalFields]) -> StepDefinition:
+def terminal(*unnamed: Never, **fields: Unpack[TerminalFields]) -> StepDefinition:
     """End the run, with a message and an exit code."""
-    return _define(flow.TerminalStep, dict(fields))
+    return _define(flow.TerminalStep, unnamed, dict(fields))
 
 
-def _define(kind: type[flow.Step], fields: dict[str, Any]) -> StepDefinition:
-    faults = []
+def unnamed_faults(unnamed: Sequence[object]) -> list[Fault]:
+    message = "Give each argument by name. To pass a dict of them, write **fields."
+    return [Fault(path="", message=message)] if unnamed else []
+
+
+def _define(
+    kind: type[flow.Step], unnamed: Sequence[object], fields: dict[str, Any]
+) -> StepDefinition:
+    faults = unnamed_faults(unnamed)
     output_type = None
     if isinstance(output := fields.get("output"), Mapping) and output.get("schema") is not None:
         try:

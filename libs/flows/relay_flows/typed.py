@@ -1,12 +1,16 @@
 """Schemas as people give them: a Pydantic type, or a JSON Schema."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from inspect import isroutine
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 
-from relay_flows.schemas import schema_problem, value_faults
+from relay_flows.schemas import is_a_table_of_fields, schema_problem, value_faults
 from relay_proto import jsontext
 from relay_proto.errors import Fault, InvalidInput, faults_of
 from relay_proto.flow import JsonSchema
@@ -25,13 +29,19 @@ class Typed:
         if isinstance(given, dict):
             if problem := schema_problem(given):
                 raise ValueError(problem)
-            return Typed(given)
-        try:
-            adapter: TypeAdapter[Any] = TypeAdapter(given)
-            return Typed(adapter.json_schema(), adapter)
-        except (PydanticUserError, NameError, SyntaxError, TypeError):
-            advice = "Give a Pydantic type with a JSON form, or a JSON Schema dict."
-            raise ValueError(f"{given!r} is not a schema. {advice}") from None
+            if is_a_table_of_fields(given):
+                raise ValueError(
+                    "It has no JSON Schema keyword, so it would allow anything. "
+                    'Write {"type": "object", "properties": {...}}.'
+                )
+            return Typed(_plain(given))
+        # Pydantic would evaluate a string, and take a function for its arguments.
+        if not isinstance(given, str) and not isroutine(given):
+            with suppress(PydanticUserError, AttributeError, NameError, SyntaxError, TypeError):
+                adapter: TypeAdapter[Any] = TypeAdapter(given)
+                return Typed(adapter.json_schema(), adapter)
+        advice = "Give a Pydantic type with a JSON form, or a JSON Schema dict."
+        raise ValueError(f"{given!r} is not a schema. {advice}")
 
     @cached_property
     def has_validators(self) -> bool:
@@ -55,13 +65,13 @@ class Typed:
                 value = self.adapter.dump_python(
                     checked, mode="json", by_alias=True, round_trip=True
                 )
-            elif isinstance(value, dict):
-                value = value | {k: v for k, v in self._defaults().items() if k not in value}
+            elif isinstance(value := _plain(value), dict):
+                value |= {k: v for k, v in self._defaults().items() if k not in value}
             jsontext.check_depth(value)
             text = jsontext.dump(value)
         except ValidationError as error:
             raise refused_input(faults_of(error, "input", self.fields)) from None
-        except (TypeError, ValueError) as error:
+        except (RecursionError, TypeError, ValueError) as error:
             raise refused_input([Fault(path="input", message=f"Not JSON: {error}.")]) from None
         if not self.adapter and (faults := value_faults(value, self.schema, "input")):
             raise refused_input(faults)
@@ -74,6 +84,12 @@ class Typed:
 
     def _defaults(self) -> dict[str, Any]:
         return {name: field["default"] for name, field in self.fields.items() if "default" in field}
+
+
+def _plain(value: object) -> Any:
+    """A copy as JSON holds it, so that what is checked is what travels."""
+    jsontext.check_depth(value)
+    return json.loads(json.dumps(value, default=to_jsonable_python))
 
 
 def refused_input(faults: list[Fault]) -> InvalidInput:

@@ -51,7 +51,7 @@ class RunEnded(RunStopping):
 class RunResumed(Event):
     type = "relay.run.resumed"
     reopened: tuple[str, ...]
-    """The failed branches that run again, as well as the steps that halted."""
+    """Failed branches that run again, and what they skipped. Steps that halted run again too."""
     env_source: EnvSource
     max_budget_usd: float | None = None
     """Replaces the run's budget."""

@@ -28,7 +28,15 @@ def advance(run: Run, now: datetime) -> list[Event]:
         )
     if run.queued or run.running or run.delayed:
         return []
-    return [RunEnded(status="succeeded")]
+    return [_success(run)]
+
+
+def _success(run: Run) -> RunEnded:
+    """A terminal step whose success was overruled has its say once a resume has done the rest."""
+    for name, step in run.flow.spec.steps.items():
+        if isinstance(step, TerminalStep) and run.steps[name].status == "succeeded":
+            return RunEnded(status="succeeded", message=step.message, exit_code=0)
+    return RunEnded(status="succeeded")
 
 
 def has_free_slot(run: Run) -> bool:
@@ -62,7 +70,7 @@ def _join(run: Run, name: str, step: ParallelStep) -> list[Event]:
 def _terminate(name: str, step: TerminalStep) -> list[Event]:
     if step.exit_code == 0:
         return [
-            StepEnded(step=name, status="succeeded", continued=True),
+            StepEnded(step=name, status="succeeded"),
             RunStopping(status="succeeded", message=step.message, exit_code=0),
         ]
     message = step.message or f"It ended the run with exit code {step.exit_code}."
@@ -76,16 +84,21 @@ def _terminate(name: str, step: TerminalStep) -> list[Event]:
 def _wind_down(run: Run, stop: RunStopping) -> list[Event]:
     if run.running:
         return []
-    unfinished = [name for name, step in run.steps.items() if not step.ending]
-    events = [ending for name in unfinished if (ending := _cut_short(run, name, stop))]
-    return [*events, RunEnded(**dict(stop))]
+    cut: dict[str, StepEnded] = {}
+    for node in run.flow.graph.order:  # A join comes after its branches.
+        unfinished = not node.is_fork and not run.steps[node.name].ending
+        if unfinished and (ending := _cut_short(run, node.name, stop, cut)):
+            cut[node.name] = ending
+    return [*cut.values(), RunEnded(**dict(stop))]
 
 
-def _cut_short(run: Run, name: str, stop: RunStopping) -> StepEnded | None:
+def _cut_short(
+    run: Run, name: str, stop: RunStopping, cut: dict[str, StepEnded]
+) -> StepEnded | None:
     """The ending of a step that the run's end finds unfinished. One never begun stays pending."""
     step, spec = run.steps[name], run.flow.spec.steps[name]
     if isinstance(spec, ParallelStep) and step.status == "running":
-        statuses = {run.steps[branch].status for branch in spec.branches}
+        statuses = {(cut.get(branch) or run.steps[branch]).status for branch in spec.branches}
         if "failed" in statuses:
             return StepEnded(step=name, status="failed", halts=True)
         if stop.status == "succeeded" and statuses <= {"succeeded", "skipped"}:

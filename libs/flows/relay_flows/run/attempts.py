@@ -36,13 +36,15 @@ _NOT_RETRIED = {
 def claim(run: Run, command: ClaimAttempt) -> list[Event]:
     if run.stop or run.queued.get(command.step) != command.claimant.pool:
         return []
-    started = start(run, command.step, command.claimant)
-    return [started] if started.attempt == command.attempt else []
+    is_next = command.attempt == len(run.steps[command.step].attempts) + 1
+    return start(run, command.step, command.claimant) if is_next else []
 
 
-def start(run: Run, name: str, claimant: Claimant) -> AttemptStarted:
+def start(run: Run, name: str, claimant: Claimant) -> list[Event]:
+    """The money may have run out while the step was queued."""
     number = len(run.steps[name].attempts) + 1
-    return AttemptStarted(step=name, attempt=number, node=claimant.node, holder=claimant.holder)
+    started = AttemptStarted(step=name, attempt=number, node=claimant.node, holder=claimant.holder)
+    return budgets.before_attempt(run, name) or [started]
 
 
 def lose(run: Run, command: LoseAttempts) -> list[Event]:
@@ -122,7 +124,7 @@ def _failed(run: Run, name: str, outcome: Outcome, now: datetime) -> list[Event]
     if unknown := budgets.unknown_cost(run, name, answered):
         return [endings.halt(name, error), *endings.stop(run, unknown)]
     until = _next_try(run, name, error, now)
-    if until is None:
+    if until is None or (run.stop and run.stop.status == "succeeded"):
         return endings.fail(run, name, error)
     if run.stop:
         # It has tries left, so its on_fail does not apply yet. A resume gives it those tries.

@@ -64,7 +64,7 @@ class RunDecider(Decider[Run]):
         if claimant is None or state.stop or _claim_among(events):
             return []
         name = next((name for name, pool in state.queued.items() if pool == claimant.pool), None)
-        return [attempts.start(state, name, claimant)] if name else []
+        return attempts.start(state, name, claimant) if name else []
 
     def answer(self, state: Run, command: Command[Any], events: Sequence[Event]) -> Model:
         match command:
@@ -97,5 +97,5 @@ def existing(run: Run | None) -> Run:
 
 
 def _claim_among(events: Sequence[Event]) -> AttemptStarted | None:
-    """A claim is always a command's last event."""
-    return events[-1] if events and isinstance(events[-1], AttemptStarted) else None
+    """Not always the last event: a backoff may have run out just as the claim came."""
+    return next((event for event in events if isinstance(event, AttemptStarted)), None)

@@ -16,9 +16,23 @@ def fail(run: Run, name: str, error: Failure) -> list[Event]:
         return [StepEnded(step=name, status="failed", error=error, continued=True)]
     if step.on_fail != ABORT:
         return [StepEnded(step=name, status="failed", error=error, route=step.on_fail)]
-    if run.flow.graph.failure_is_caught(name):
+    if _is_caught(run, name):
         return [StepEnded(step=name, status="failed", error=error)]
     return abort(run, name, error)
+
+
+def failure_aborts(run: Run, name: str, step: ParallelStep) -> bool:
+    return step.on_fail == ABORT and not _is_caught(run, name)
+
+
+def _is_caught(run: Run, name: str) -> bool:
+    """Whether a parallel step that it is a branch of handles its failure. A skipped one cannot."""
+    return any(
+        isinstance(join.step, ParallelStep)
+        and run.forks.get(join.name)
+        and not failure_aborts(run, join.name, join.step)
+        for join in run.flow.graph.nodes[name].branch_of
+    )
 
 
 def abort(run: Run, name: str, error: Failure) -> list[Event]:

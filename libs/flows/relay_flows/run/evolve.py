@@ -49,7 +49,8 @@ def _stopping(run: Run, event: RunStopping) -> None:
 
 
 def _ended(run: Run, event: RunEnded) -> None:
-    run.stop, run.status, run.ended_at = event, event.status, run.updated_at
+    run.stop = RunStopping(**dict(event))
+    run.status, run.ended_at = event.status, run.updated_at
     run.queued.clear()
 
 
@@ -58,8 +59,10 @@ def _resumed(run: Run, event: RunResumed) -> None:
     run.epoch += 1
     run.env_source = event.env_source
     run.budget_usd = event.max_budget_usd or run.budget_usd
+    reopened = set(event.reopened)
+    run.forks = {name: taken for name, taken in run.forks.items() if taken or name not in reopened}
     for name, step in run.steps.items():
-        if step.ending and (step.ending.halts or name in event.reopened):
+        if step.ending and (step.ending.halts or name in reopened):
             status: StepStatus = "running" if run.forks.get(name) else "pending"
             run.steps[name] = StepState(status, step.attempts)
     edges.recount(run)

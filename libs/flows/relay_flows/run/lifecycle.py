@@ -1,13 +1,14 @@
 """Starting, cancelling and resuming a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from relay_flows.compiled import CompiledFlow, check_flow, read_flow
+from relay_flows.run import endings
 from relay_flows.run.state import Run
 from relay_flows.schemas import value_faults
 from relay_flows.typed import refused_input
 from relay_proto import jsontext
-from relay_proto.errors import NoProvider
+from relay_proto.errors import Fault, NoProvider
 from relay_proto.failures import Failure, FailureCode
 from relay_proto.flow import FlowSpec, ParallelStep, PromptStep
 from relay_proto.messages import Event
@@ -44,8 +45,11 @@ def providers_of(flow: FlowSpec, selected: str | None) -> set[str]:
 
 
 def _check_input(flow: CompiledFlow, data: bytes) -> None:
-    schema = flow.spec.input
-    if schema and (faults := value_faults(jsontext.parse(data.decode()), schema, "input")):
+    try:
+        value = jsontext.parse(data.decode())
+    except ValueError as error:
+        raise refused_input([Fault(path="input", message=f"Not JSON: {error}.")]) from None
+    if flow.spec.input and (faults := value_faults(value, flow.spec.input, "input")):
         raise refused_input(faults)
 
 
@@ -59,15 +63,33 @@ def cancel(run: Run) -> list[Event]:
 def resume(run: Run, command: ResumeRun) -> list[Event]:
     if run.status not in ("failed", "cancelled"):
         return []
-    halted = (name for name, step in run.steps.items() if step.ending and step.ending.halts)
-    reopened = {branch: None for name in halted for branch in _failed_branches(run, name)}
+    failed = [branch for join in _aborting_joins(run) for branch in _failed_branches(run, join)]
     return [
         RunResumed(
-            reopened=tuple(reopened),
+            reopened=tuple(dict.fromkeys([*failed, *_skipped_after(run, failed)])),
             env_source=command.env_source,
             max_budget_usd=command.max_budget_usd,
         )
     ]
+
+
+def _aborting_joins(run: Run) -> Iterator[str]:
+    """The parallel steps whose failure would stop the run again. Any other takes its `on_fail`."""
+    for name, step in run.flow.spec.steps.items():
+        ending = run.steps[name].ending
+        halted = ending is not None and ending.halts
+        if halted and isinstance(step, ParallelStep) and endings.failure_aborts(run, name, step):
+            yield name
+
+
+def _skipped_after(run: Run, names: Iterable[str]) -> Iterator[str]:
+    """The skips that spread from these steps, which their next results must decide afresh."""
+    spread = set(names)
+    for node in run.flow.graph.order:
+        skipped = run.forks.get(node.name) is False or run.steps[node.name].status == "skipped"
+        if skipped and not spread.isdisjoint(node.predecessors):
+            spread.add(node.id)
+            yield node.name
 
 
 def _failed_branches(run: Run, name: str) -> Iterator[str]:
