@@ -45,8 +45,8 @@ UNKNOWN_SPEND = Spend(model="unknown")
 class Total(Model):
     """A sum of spends."""
 
-    cost_usd: float | None = 0.0
-    """The part that is known. None when something was spent and none of it is known."""
+    cost_usd: float | None = None
+    """The part that is known. None, which `encode` leaves out, when none of the spend is known."""
     cost_estimated: bool = False
     cost_incomplete: bool = False
     """Some of the cost is unknown, so the true figure may be higher."""
