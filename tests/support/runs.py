@@ -1,0 +1,252 @@
+"""Drives `RunDecider` as the runtime does, with a clock that moves only when told to.
+
+    given(a=script(), b=script("a")).after(succeeds("a")).when(claim("b")).then(started("b"))
+
+An action is a function from the simulation to the commands that it sends.
+"""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from relay_flows import step
+from relay_flows.define import define_flow
+from relay_flows.run.decider import RunDecider
+from relay_flows.run.state import Run
+from relay_flows.run.view import view
+from relay_proto.content import Content
+from relay_proto.decider import Wake
+from relay_proto.failures import Failure, FailureCode
+from relay_proto.messages import decode_event
+from relay_proto.runs import commands, events
+from relay_proto.runs.terms import Claimant, Outcome, RunOptions
+from relay_proto.spend import Spend
+
+RUN_ID = "run-1"
+START = datetime(2030, 1, 1, tzinfo=UTC)
+DECIDER = RunDecider()
+
+
+def script(*depends_on, **fields):
+    return step.script(run="true", depends_on=depends_on, **fields)
+
+
+def prompt(*depends_on, **fields):
+    return step.prompt(**{"prompt": "Go.", "depends_on": depends_on, **fields})
+
+
+def branch(on_exit, *depends_on, **fields):
+    return step.branch(run="true", on_exit=on_exit, depends_on=depends_on, **fields)
+
+
+def parallel(*branches, **fields):
+    return step.parallel(branches=branches, **fields)
+
+
+def terminal(*depends_on, **fields):
+    return step.terminal(depends_on=depends_on, **fields)
+
+
+def flow_of(steps, **fields):
+    return define_flow(name="test", version="1", steps=steps, **fields)
+
+
+def start_run(spec, input=b"{}", **options):
+    return commands.StartRun(
+        run_id=RUN_ID,
+        flow=Content.of(spec.encode()),
+        input=Content.of(input),
+        options=RunOptions(**{"provider": "mock", **options}),
+        env_source="spawner",
+        traceparent="trace",
+    )
+
+
+class Simulation:
+    def __init__(self):
+        self.run, self.now, self.log = None, START, []
+        self.events, self.answer = [], None  # Of the last command.
+
+    def send(self, command):
+        decided = DECIDER.decide(self.run, command, self.now)
+        self.run, self.events = DECIDER.unfold(self.run, decided, command, self.now)
+        self.answer = DECIDER.answer(self.run, command, self.events)
+        self.log += [(event, self.now) for event in self.events]
+        return self
+
+    def after(self, *actions):
+        for action in actions:
+            for command in action(self):
+                self.send(command)
+        return self
+
+    when = after
+
+    def then(self, *expected):
+        """The last command made just these events. Only the fields that are named are compared."""
+        found = [
+            (type(event), {name: getattr(event, name, None) for name in fields})
+            for event, (_, fields) in zip(self.events, expected, strict=False)
+        ]
+        assert (len(self.events), found) == (len(expected), list(expected)), self.events
+        return self
+
+    def then_nothing(self):
+        return self.then()
+
+    @property
+    def facts(self):
+        return view(self.run, "workspace").facts
+
+    @property
+    def statuses(self):
+        return {name: state.status for name, state in self.run.steps.items()}
+
+    @property
+    def due(self):
+        """The steps that a spawner could claim."""
+        return [] if self.run.stop else sorted(self.run.queued)
+
+    @property
+    def attention(self):
+        return DECIDER.attention(self.run, self.now)
+
+    def attempts(self, name):
+        return len(self.run.steps[name].attempts)
+
+    def replayed(self):
+        """The state that the log alone gives, read back from its stored form."""
+        run = None
+        for event, at in self.log:
+            stored = decode_event(event.type, event.schema_version(), event.encode())
+            self._attach(stored.attachments())
+            run = DECIDER.evolve(run, stored, at)
+        return run
+
+    def restored(self):
+        """The state after a trip through a snapshot."""
+        data = _snapshots().dump_json(self.run, by_alias=True, exclude_defaults=True)
+        run = _snapshots().validate_json(data)
+        self._attach(DECIDER.attachments(run))
+        return run
+
+    def _attach(self, contents):
+        for content in contents:
+            if content.blob:
+                content.attach(self.run.started.flow.data)
+
+
+@cache
+def _snapshots():
+    return TypeAdapter(Run)
+
+
+def given(options=None, /, **steps):
+    """A run of these steps that has just started."""
+    return Simulation().send(start_run(flow_of(steps).spec, **options or {}))
+
+
+# Actions
+
+
+def claimant(holder="lease", pool="default"):
+    return Claimant(node="node", holder=holder, pool=pool)
+
+
+def claim(name, attempt=None, **who):
+    def action(sim):
+        number = attempt or sim.attempts(name) + 1
+        yield commands.ClaimAttempt(
+            run_id=RUN_ID, step=name, attempt=number, claimant=claimant(**who)
+        )
+
+    return action
+
+
+def report(name, status="succeeded", attempt=None, cost=None, next_for=None, **outcome):
+    if cost is not None:
+        outcome["spend"] = [Spend(model="model", cost_usd=cost)]
+
+    def action(sim):
+        yield commands.ReportAttempt(
+            run_id=RUN_ID,
+            step=name,
+            attempt=attempt or sim.attempts(name),
+            outcome=Outcome(status=status, **outcome),
+            next_for=next_for,
+        )
+
+    return action
+
+
+def succeeds(name, status="succeeded", **outcome):
+    """Claims the step unless it is running, then reports."""
+
+    def action(sim):
+        if name not in sim.run.running:
+            yield from claim(name)(sim)
+        assert name in sim.run.running, f"{name} could not be claimed: {sim.statuses}"
+        yield from report(name, status, **outcome)(sim)
+
+    return action
+
+
+def fails(name, code=FailureCode.STEP_FAILED, retry_at=None, **outcome):
+    error = Failure(code=code, message="It broke.", retry_at=retry_at)
+    return succeeds(name, "failed", error=error, **outcome)
+
+
+def lose(holder="lease"):
+    return lambda sim: [commands.LoseAttempts(run_id=RUN_ID, holders={holder})]
+
+
+def cancel():
+    return lambda sim: [commands.CancelRun(run_id=RUN_ID)]
+
+
+def resume(**fields):
+    return lambda sim: [commands.ResumeRun(run_id=RUN_ID, **{"env_source": "spawner", **fields})]
+
+
+def time_passes(seconds):
+    def action(sim):
+        sim.now += timedelta(seconds=seconds)
+        return []
+
+    return action
+
+
+def wake(after=0):
+    return lambda sim: [*time_passes(after)(sim), Wake()]
+
+
+# Expected events
+
+
+def _about_a_step(kind):
+    return lambda name, **fields: (kind, {"step": name, **fields})
+
+
+queued = _about_a_step(events.StepQueued)
+delayed = _about_a_step(events.StepDelayed)
+forked = _about_a_step(events.StepForked)
+started = _about_a_step(events.AttemptStarted)
+lost = _about_a_step(events.AttemptLost)
+reported = _about_a_step(events.AttemptEnded)
+
+
+def ended(name, status, **fields):
+    return events.StepEnded, {"step": name, "status": status, **fields}
+
+
+def stopping(status):
+    return events.RunStopping, {"status": status}
+
+
+def run_ended(status, **fields):
+    return events.RunEnded, {"status": status, **fields}
+
+
+def resumed(**fields):
+    return events.RunResumed, fields

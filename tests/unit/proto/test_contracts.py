@@ -1,0 +1,94 @@
+"""Content, errors, limits and sums."""
+
+import pytest
+from pydantic import ValidationError
+
+from relay_proto import errors
+from relay_proto.content import INLINE_BYTES, Content
+from relay_proto.failures import MAX_MESSAGE_CHARACTERS, Failure
+from relay_proto.limits import Limits, from_environment
+from relay_proto.messages import trace_context
+from relay_proto.runs.terms import KeptOutput, cut_mark
+from relay_proto.spend import Spend, Total
+
+
+@pytest.mark.parametrize(
+    ("data", "inline"),
+    [
+        (b"", True),
+        (b"x" * INLINE_BYTES, True),
+        (b"x" * (INLINE_BYTES + 1), False),
+        (b"\xff", False),
+    ],
+    ids=["empty", "at the limit", "past it", "not text"],
+)
+def test_small_text_travels_inline_and_the_rest_as_a_blob(data, inline):
+    content = Content.of(data)
+    assert content.data == data
+    assert Content.model_validate_json(content.encode()).loaded is inline
+
+
+@pytest.mark.parametrize("fields", [{}, {"text": "", "blob": "0" * 64}])
+def test_content_is_text_or_a_blob(fields):
+    with pytest.raises(ValidationError, match="either text or blob"):
+        Content(**fields)
+
+
+def test_an_error_crosses_the_wire_as_itself():
+    sent = errors.InvalidInput("Bad \ud800:", [errors.Fault(path="a", message="No \ud800.")])
+    received = errors.RelayError.of(errors.Problem.model_validate_json(sent.problem().encode()))
+    assert type(received) is errors.InvalidInput
+    assert str(received) == "Bad \\ud800:\n  - a: No \\ud800."
+
+
+def test_an_error_from_a_later_release_keeps_its_message():
+    problem = errors.Problem(title="New", status=400, code="NEW", detail="Do this.")
+    assert str(errors.RelayError.of(problem)) == "Do this."
+
+
+def test_a_failure_always_fits_in_an_event():
+    failure = Failure(code="STEP_FAILED", message="\0\ud800" * 5000)
+    message = Failure.model_validate_json(failure.encode()).message
+    assert message == "\ufffd" * (MAX_MESSAGE_CHARACTERS - 1) + "…"
+
+
+def test_a_limit_is_set_by_the_variable_that_it_cites(monkeypatch):
+    monkeypatch.setenv("RELAY_MAX_HANDOFF_BYTES", "1500")
+    cited = from_environment(Limits).cite("handoff_bytes")
+    assert cited == "the limit of 1,500 bytes (RELAY_MAX_HANDOFF_BYTES)"
+
+
+def test_a_bad_limit_is_refused_by_name(monkeypatch):
+    monkeypatch.setenv("RELAY_MAX_STEPS", "0")
+    with pytest.raises(errors.InvalidSettings, match="RELAY_MAX_STEPS"):
+        from_environment(Limits)
+
+
+@pytest.mark.parametrize(
+    ("costs", "total", "incomplete"),
+    [([], 0, False), ([0.1, 0.2], 0.3, False), ([0.1, None], 0.1, True), ([None], None, True)],
+)
+def test_an_unknown_cost_is_never_summed_as_zero(costs, total, incomplete):
+    summed = Total.of(Spend(model="m", cost_usd=cost) for cost in costs)
+    assert (summed.cost_usd, summed.cost_incomplete) == (total, incomplete)
+
+
+def test_an_unknown_total_is_still_unknown_after_the_wire():
+    total = Total.of([Spend(model="m")])
+    assert Total.model_validate_json(total.encode()).cost_usd is None
+
+
+@pytest.mark.parametrize(
+    ("offset", "rest"),
+    [(1, b"bc" + cut_mark(4) + b"hij"), (5, cut_mark(2) + b"hij"), (8, b"ij"), (10, b"")],
+)
+def test_a_reader_of_cut_output_gets_what_it_has_not_seen(offset, rest):
+    data = b"abc" + cut_mark(4) + b"hij"
+    kept = KeptOutput(content=Content.of(data), written=10, cut=4, tail=3)
+    assert kept.since(offset, data) == rest
+
+
+def test_only_a_valid_trace_context_is_kept():
+    valid, zeros = trace_context(), f"00-{'0' * 32}-{'0' * 16}-01"
+    assert trace_context(valid) == valid
+    assert trace_context(zeros) != zeros
