@@ -14,6 +14,7 @@ from relay_platform.blobs import Blobs
 from relay_platform.bus import Answer
 from relay_platform.database import Database
 from relay_platform.eventlog import Append, Change, EventLog, StoredAnswer, Verdict
+from relay_platform.logs import log
 from relay_platform.states import Entry, States
 from relay_proto.decider import Decider, Wake
 from relay_proto.errors import BlobMissing, IdempotencyConflict, RelayError, Unavailable
@@ -51,10 +52,8 @@ class Runtime:
     async def execute(self, origin: Origin, command: Command[Any], *streams: Stream) -> Answer:
         """Put a command to each stream's decider, and store all or none. The first one answers."""
         await self._blobs.attach(origin.workspace, command.attachments())
-        digest = (
-            origin.digest or sha256(type(command).__name__.encode() + command.encode()).hexdigest()
-        )
-        targets = [self._target(stream) for stream in streams]
+        digest = origin.digest or _digest(command, streams[0])
+        targets = [self._target(stream) for stream in dict.fromkeys(streams)]
         async with AsyncExitStack() as locks:
             for _, entry in sorted(targets, key=lambda target: target.entry.stream):
                 await locks.enter_async_context(entry.lock)
@@ -91,6 +90,10 @@ class Runtime:
             if stored := await self._log.stored_answer(origin):
                 return _repeated(origin, digest, stored)
             raise
+        # So must a command that finds nothing to do in a stream that was never loaded.
+        pairs = zip(targets, decided, strict=True)
+        if await self._catch_up([t for t, events in pairs if t.entry.state is None and not events]):
+            return None
         result = await self._commit(origin, digest, command, targets, decided, now)
         if isinstance(result, Answer):
             return result
@@ -111,7 +114,7 @@ class Runtime:
         now: datetime,
     ) -> Answer | Verdict:
         first = targets[0]
-        traceparent = origin.traceparent or first.entry.traceparent or trace_context()
+        traceparent = trace_context(origin.traceparent or first.entry.traceparent)
         after, changes = [], []
         try:
             for (states, entry), events in zip(targets, decided, strict=True):
@@ -129,22 +132,36 @@ class Runtime:
             raise
         for (states, entry), state, change in zip(targets, after, changes, strict=True):
             if isinstance(result, int):
-                entry.traceparent = traceparent
+                entry.traceparent = traceparent if change.events else entry.traceparent
                 states.advance(entry, state, by=len(change.events))
             elif change.events:
                 states.drop(entry)
         if not isinstance(result, int):
             return result
-        if self._after_commit:
-            for (_, entry), change in zip(targets, changes, strict=True):
-                await self._after_commit(entry.stream, entry.state, command, change.events)
+        for (_, entry), change in zip(targets, changes, strict=True):
+            await self._follow(entry, command, change.events)
         return Answer(answer, result)
+
+    async def _follow(
+        self, entry: Entry[Any], command: Command[Any], events: Sequence[Event]
+    ) -> None:
+        """The command is committed, so its caller must not be told that it failed."""
+        try:
+            if self._after_commit:
+                await self._after_commit(entry.stream, entry.state, command, events)
+        except Exception:
+            log.exception("what follows a commit failed", stream=entry.stream.key)
 
     async def _catch_up(self, targets: list[_Target]) -> bool:
         before = [entry.version for _, entry in targets]
         for states, entry in targets:
             await states.catch_up(entry)
         return before != [entry.version for _, entry in targets]
+
+
+def _digest(command: Command[Any], stream: Stream) -> str:
+    """Only the first stream counts: a service may choose the others anew for a repeat."""
+    return sha256(f"{type(command).__name__} {stream.key} ".encode() + command.encode()).hexdigest()
 
 
 def _repeated(origin: Origin, digest: str, stored: StoredAnswer) -> Answer:

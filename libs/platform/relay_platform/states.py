@@ -9,9 +9,10 @@ from relay_platform import snapshots
 from relay_platform.blobs import Blobs
 from relay_platform.database import Database
 from relay_platform.eventlog import EventLog
+from relay_platform.logs import log
 from relay_platform.outages import Tasks, persist
 from relay_proto.decider import Decider, StateT
-from relay_proto.messages import Stream
+from relay_proto.messages import Event, Recorded, Stream
 from relay_proto.subjects import Committed
 
 CACHED_EVENTS = 100_000
@@ -62,33 +63,55 @@ class States(Generic[StateT]):
         """Load the tail of the stream: all that follows the cached state, or else a snapshot."""
         workspace, key = entry.stream.workspace, entry.stream.key
         if entry.state is None:
-            state, version = await self._snapshots.load(key)
-            if state is not None:
-                await self._blobs.attach(workspace, self.decider.attachments(state))
-            entry.state, entry.version, entry.saved_version = state, version, version
+            await self._restore(entry)
         while True:
             page = await self._log.read_stream(key, entry.version, _PAGE)
             for recorded in page:
                 event = recorded.event()
                 await self._blobs.attach(workspace, event.attachments())
-                entry.state = self.decider.evolve(entry.state, event, recorded.time)
-                entry.version, entry.traceparent = recorded.version, recorded.traceparent
+                self._apply(entry, event, recorded)
             if len(page) < _PAGE:
-                return self._weigh(entry)
+                return self._grown(entry)
 
     def advance(self, entry: Entry[StateT], state: StateT, by: int) -> None:
         """Its new events are committed."""
         entry.state, entry.version = state, entry.version + by
-        self._weigh(entry)
-        if snapshots.is_due(entry.version, entry.saved_version):
-            entry.saved_version = entry.version
-            saved = (entry.stream.key, entry.version, self._snapshots.encode(state))
-            self._tasks.start(persist(lambda: self._snapshots.save(*saved), "saving a snapshot"))
+        self._grown(entry)
 
     def drop(self, entry: Entry[StateT]) -> None:
         """Its state was evolved through events that may not be in the log."""
         entry.heard_version = max(entry.heard_version, entry.version)
         entry.state, entry.version = None, 0
+
+    async def _restore(self, entry: Entry[StateT]) -> None:
+        state, version = await self._snapshots.load(entry.stream.key)
+        if state is not None:
+            await self._blobs.attach(entry.stream.workspace, self.decider.attachments(state))
+            # The tail may be empty, and the stream's trace goes on all the same.
+            for last in await self._log.read_stream(entry.stream.key, version - 1, limit=1):
+                entry.traceparent = last.traceparent
+        entry.state, entry.version, entry.saved_version = state, version, version
+
+    def _apply(self, entry: Entry[StateT], event: Event, recorded: Recorded) -> None:
+        try:
+            entry.state = self.decider.evolve(entry.state, event, recorded.time)
+        except Exception:
+            self.drop(entry)  # It may be half changed.
+            raise
+        entry.version, entry.traceparent = recorded.version, recorded.traceparent
+
+    def _grown(self, entry: Entry[StateT]) -> None:
+        """Also after a load, or a long stream that is only read would be replayed each time."""
+        self._weigh(entry)
+        if entry.state is None or not snapshots.is_due(entry.version, entry.saved_version):
+            return
+        entry.saved_version = entry.version
+        try:
+            saved = (entry.stream.key, entry.version, self._snapshots.encode(entry.state))
+        except ValueError:
+            log.exception("a state cannot be saved as a snapshot", stream=entry.stream.key)
+        else:
+            self._tasks.start(persist(lambda: self._snapshots.save(*saved), "saving a snapshot"))
 
     def _weigh(self, entry: Entry[StateT]) -> None:
         # An evicted entry that is still in use is like another replica's: the append checks it.
