@@ -18,8 +18,10 @@ from relay_platform.logs import log
 from relay_platform.outages import OUTAGES, Tasks
 from relay_proto.content import Content
 from relay_proto.errors import (
+    Fault,
     InvalidRequest,
     InvalidSettings,
+    LimitExceeded,
     Problem,
     RelayError,
     Unavailable,
@@ -32,6 +34,7 @@ from relay_proto.model import Model
 CommandT = TypeVar("CommandT", bound=Command[Any])
 
 # The server's limit is 1 MiB, and a client that passes it is closed for good.
+MAX_FRAME_BYTES = 1000 * KIB
 MAX_BODY_BYTES = 512 * KIB
 REQUEST_TIMEOUT_SECONDS = 3
 """How long a dead or frozen replica can delay a request, before it is sent again."""
@@ -136,7 +139,7 @@ class Bus:
             body, position = await handler(origin, command)
             frame = await self._frame(_Head(position=position), body, origin.workspace)
         except Exception as error:
-            frame = _Head(problem=as_refusal(error).problem()).encode() + b"\n"
+            frame = _refusing(as_refusal(error))
         if message.reply:
             with suppress(*OUTAGES):
                 await self.nats.publish(message.reply, frame)
@@ -152,8 +155,15 @@ class Bus:
             raise InvalidRequest(f"Not a {kind.__name__}:", faults_of(error)) from None
 
     async def _frame(self, head: _Head, body: bytes, workspace: str) -> bytes:
-        if len(body) <= MAX_BODY_BYTES:
-            return b"%b\n%b" % (head.encode(), body)
+        line = head.encode()
+        if len(line) > MAX_FRAME_BYTES:
+            # It cannot go as a blob, which would keep its secret after its stream has closed.
+            raise LimitExceeded(
+                f"The request's environment takes {len(line):,} bytes once it is encrypted, "
+                "over the limit of 1,000 KiB. Pass large values as input."
+            )
+        if len(body) <= min(MAX_BODY_BYTES, MAX_FRAME_BYTES - len(line)):
+            return b"%b\n%b" % (line, body)
         content = Content.blob_of(body)
         await self._blobs.put(workspace, [content])
         return head.model_copy(update={"blob": content.blob}).encode() + b"\n"
@@ -172,6 +182,19 @@ class Bus:
 def _split(frame: bytes) -> tuple[_Head, bytes]:
     head, _, body = frame.partition(b"\n")
     return _Head.model_validate_json(head), body
+
+
+def _refusing(error: RelayError) -> bytes:
+    """One too big for the bus would look like an outage, and its request would come for ever."""
+    problem = error.problem()
+    line = _Head(problem=problem).encode()
+    if len(line) > MAX_FRAME_BYTES:
+        faults = tuple(
+            Fault(path=f.path[:500], message=f.message[:500]) for f in error.faults[:100]
+        )
+        shorter = {"detail": problem.detail[:4000], "errors": faults}
+        line = _Head(problem=problem.model_copy(update=shorter)).encode()
+    return line + b"\n"
 
 
 def as_refusal(error: Exception) -> RelayError:
