@@ -9,17 +9,27 @@ import asyncpg
 from relay_platform.database import Database
 from relay_platform.logs import log
 from relay_platform.outages import persist
-from relay_proto.errors import InvalidSettings, Unavailable
+from relay_proto.errors import InvalidSettings
 
 REVISION = "0001"
 _MIGRATION_LOCK = 7_365_290_002
 
 
 async def ensure_schema(database: Database, url: str) -> None:
+    async def migrate() -> None:
+        try:
+            await _migrate(database, url)
+        except ValueError as error:  # To asyncpg, a bad URL is an InterfaceError too: no outage.
+            raise _unusable(error) from None
+
     try:
-        await persist(lambda: _migrate(database, url), "checking the schema")
-    except (asyncpg.PostgresError, ValueError) as error:
-        raise InvalidSettings(f"Cannot use RELAY_DATABASE_URL: {error}.") from None
+        await persist(migrate, "checking the schema")
+    except asyncpg.PostgresError as error:
+        raise _unusable(error) from None
+
+
+def _unusable(error: Exception) -> InvalidSettings:
+    return InvalidSettings(f"Cannot use RELAY_DATABASE_URL: {error}.")
 
 
 async def _migrate(database: Database, url: str) -> None:
@@ -37,7 +47,9 @@ async def _migrate(database: Database, url: str) -> None:
             env={**os.environ, "RELAY_DATABASE_URL": url},
         )
         if await migration.wait():
-            raise Unavailable("The migration failed, and changed nothing. Its error is above.")
+            # If Postgres went away meanwhile, this raises an outage, and all is tried again.
+            await connection.execute("SELECT")
+            raise InvalidSettings("The migration failed, and changed nothing. Its error is above.")
 
 
 async def _revision(database: Database) -> str:

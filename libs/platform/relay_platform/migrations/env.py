@@ -10,6 +10,8 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 
 def _run(connection: Connection) -> None:
+    # A service's own lock ends if it is killed, while the migration that it started goes on.
+    connection.exec_driver_sql("SELECT pg_advisory_xact_lock(7365290004)")
     context.configure(connection=connection)
     context.run_migrations()
 

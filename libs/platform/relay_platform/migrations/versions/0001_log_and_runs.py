@@ -77,6 +77,16 @@ CREATE TABLE parked_events (
 )
 """
 
+APPEND_ONLY = (
+    """
+    CREATE FUNCTION refuse_update() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        RAISE 'Events are never updated. Append a new one, or add an upcaster.';
+    END $$
+    """,
+    "CREATE TRIGGER never_updated BEFORE UPDATE ON events EXECUTE FUNCTION refuse_update()",
+)
+
 # A group commit. Each `c_` array has a row for each command, and the rows of the `s_` (streams),
 # `e_` (events) and `b_` (blobs) arrays name their command by its number there, from 1.
 #
@@ -206,5 +216,5 @@ CREATE TABLE costs (
 
 
 def upgrade() -> None:
-    for statement in (*LOG.split(";"), APPEND, *READ_MODELS.split(";")):
+    for statement in (*LOG.split(";"), *APPEND_ONLY, APPEND, *READ_MODELS.split(";")):
         op.get_bind().exec_driver_sql(statement)
