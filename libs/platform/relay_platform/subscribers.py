@@ -18,6 +18,8 @@ BATCH = 1000
 POLL_SECONDS = 2
 GATHER_SECONDS = 0.05
 """The pause after a batch, in which the next one gathers. Small batches cost far more an event."""
+PULSE_SECONDS = 1
+"""Well under the pool's `idle_in_transaction_session_timeout`."""
 
 
 class Subscriber(ABC):
@@ -35,10 +37,18 @@ class Reactor(Subscriber):
     """A subscriber with effects outside the database. What is past must never fire them."""
 
     @abstractmethod
-    async def react(self, events: Sequence[Recorded]) -> None: ...
+    async def react(self, events: Sequence[Recorded]) -> None:
+        """No other replica goes on meanwhile, so each effect needs a timeout of its own."""
 
     async def handle(self, connection: Connection, events: Sequence[Recorded]) -> None:
-        await self.react([event for event in events if not event.imported])
+        reacting = asyncio.create_task(self.react([e for e in events if not e.imported]))
+        try:
+            # Postgres ends a silent transaction, and a slow batch would then fire again for ever.
+            while not (await asyncio.wait([reacting], timeout=PULSE_SECONDS))[0]:
+                await connection.execute("SELECT")
+            reacting.result()
+        finally:
+            reacting.cancel()
 
     async def first_position(self, connection: Connection) -> int:
         return await connection.fetchval("SELECT max(position) FROM events") or 0

@@ -1,6 +1,6 @@
 """The rows that each event changes. Nothing is read or added up, so batching changes no result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -18,6 +18,7 @@ from relay_proto.runs.events import (
     StepForked,
     StepQueued,
 )
+from relay_proto.runs.terms import RUN
 
 
 class Put(NamedTuple):
@@ -28,7 +29,12 @@ class Put(NamedTuple):
     columns: dict[str, Any]
 
 
-def project(recorded: Recorded) -> Iterator[Put]:
+def project(recorded: Recorded) -> Iterable[Put]:
+    """The events of other categories are not decoded: this process may not know their types."""
+    return _of_a_run(recorded) if Stream.of(recorded.stream).category == RUN else ()
+
+
+def _of_a_run(recorded: Recorded) -> Iterator[Put]:
     stream, at = recorded.stream, recorded.time
 
     def step_is(step: str, status: str, **more: Any) -> Put:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nats.js.errors import NoStreamResponseError
+import nats.errors
 
 from relay_platform.bus import Bus
 from relay_platform.jetstream import EVENTS, ensure_stream
@@ -22,9 +22,9 @@ class Publisher(Reactor):
 
     async def react(self, events: Sequence[Recorded]) -> None:
         """One connection keeps order, so the last event's acknowledgement stands for them all."""
-        nats = self._bus.nats
-        connection = nats.stats["reconnects"]
-        if not nats.is_connected:
+        client = self._bus.nats
+        connection = client.stats["reconnects"]
+        if not client.is_connected:
             raise Unavailable("NATS is not reachable.")
         if self._ensured_on != connection:
             await ensure_stream(self._bus, EVENTS)
@@ -36,14 +36,15 @@ class Publisher(Reactor):
                 "Content-Type": "application/cloudevents+json",
             }
             if event is not events[-1]:
-                await nats.publish(subject, encode_cloud_event(event), headers=headers)
+                await client.publish(subject, encode_cloud_event(event), headers=headers)
                 continue
             try:
-                await nats.jetstream().publish(
+                await client.jetstream().publish(
                     subject, encode_cloud_event(event), timeout=2, headers=headers
                 )
-            except NoStreamResponseError:
+            except nats.errors.Error:
+                # While anyone listens on the subject, a missing stream shows only as a timeout.
                 self._ensured_on = -1
                 raise
-        if nats.stats["reconnects"] != connection:
+        if client.stats["reconnects"] != connection:
             raise Unavailable("NATS was lost in the middle of a batch.")

@@ -35,9 +35,9 @@ class ReadModels(Subscriber):
             for (table, names), values in shapes.items():
                 upsert = _upsert(self._prefix, table, names)
                 await connection.execute(upsert, *zip(*values, strict=True))
-        except asyncpg.UndefinedTableError as error:
+        except (asyncpg.UndefinedTableError, asyncpg.UndefinedColumnError) as error:
             # No fault of these events, so they must not be parked.
-            raise Unavailable(f"A read model is gone ({error}). Run `relay replay`.") from None
+            raise Unavailable(f"A read model is damaged ({error}). Run `relay replay`.") from None
 
 
 @lru_cache(maxsize=128)

@@ -82,15 +82,17 @@ async def _build(connection: Connection, position: int, until: int | None) -> in
 
 
 async def _compare(connection: Connection, name: str) -> Difference | None:
-    row = f"ROW({', '.join(column.name for column in TABLES[name].columns)})::text"
+    columns = [column.name for column in TABLES[name].columns]
+    row = f"ROW({', '.join(columns)})::text"
     built = f"SELECT {row} FROM {SHADOW}.{name}"
-    exists = await connection.fetchval("SELECT to_regclass($1)", name)
-    live = f"SELECT {row} FROM {name}" if exists else "SELECT '' WHERE false"
+    query = "SELECT array_agg(attname) @> $2 FROM pg_attribute WHERE attrelid = to_regclass($1)"
+    whole = await connection.fetchval(query, name, columns)
+    live = f"SELECT {row} FROM {name}" if whole else "SELECT '' WHERE false"
     missing, unexpected = [
         await connection.fetchval(f"SELECT count(*) FROM ({one} EXCEPT {other}) d", timeout=_LONG)
         for one, other in ((built, live), (live, built))
     ]
-    if missing or unexpected:
+    if missing or unexpected or not whole:
         return Difference(table=name, missing=missing, unexpected=unexpected)
     return None
 
