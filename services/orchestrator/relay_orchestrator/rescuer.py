@@ -7,7 +7,7 @@ from typing import NoReturn
 from relay_platform.bus import Bus
 from relay_platform.leases import Leases
 from relay_platform.logs import log
-from relay_platform.outages import every
+from relay_platform.outages import OUTAGES, every
 from relay_platform.runtime import Runtime
 from relay_proto.messages import Origin, Stream, new_id
 from relay_proto.runs.commands import LoseAttempts
@@ -52,4 +52,11 @@ class Rescuer:
 
     async def _lose(self, stream: Stream, holders: frozenset[str]) -> None:
         origin = Origin(id=new_id(), workspace=stream.workspace, actor="orchestrator")
-        await self._runtime.execute(origin, LoseAttempts(run_id=stream.id, holders=holders), stream)
+        command = LoseAttempts(run_id=stream.id, holders=holders)
+        try:
+            await self._runtime.execute(origin, command, stream)
+        except OUTAGES:
+            raise
+        except Exception:
+            # Raising would pause the rounds and so break the vigil: no lease would expire again.
+            log.exception("lost work could not be rescued", stream=stream.key)

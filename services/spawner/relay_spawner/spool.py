@@ -5,7 +5,7 @@ A write survives the death of this process. Only after `sync` does it survive th
 
 import fcntl
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -40,16 +40,19 @@ class Spool:
     def __init__(self, folder: Path) -> None:
         self._folder, self._path = folder, folder / "outcomes.jsonl"
         self._pending: dict[tuple[str, str, str, int], Entry] = {}
-        self._grown_by = 0
         try:
             (folder / "blobs").mkdir(parents=True, exist_ok=True)
-            self._lock = (folder / "lock").open("w")
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._file = self._path.open("ab", buffering=0)
+            with ExitStack() as on_failure:
+                self._lock = on_failure.enter_context((folder / "lock").open("w"))
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._file = self._path.open("ab", buffering=0)
+                on_failure.pop_all()
         except BlockingIOError:
             raise InvalidSettings(f"Another spawner uses {folder}. Give each its own.") from None
         except OSError as error:
             raise InvalidSettings(f"Cannot use RELAY_SPOOL_DIR: {error}.") from None
+        # What earlier lives wrote counts too, or a spawner that restarts often would never compact.
+        self._grown_by = self._file.tell()
         self._recover()
 
     @property
@@ -79,7 +82,9 @@ class Spool:
         self.put(entry.model_copy(update={"outcome": None}))
 
     def sync(self) -> None:
-        for path in (*(self._folder / "blobs").iterdir(), self._folder / "blobs", self._path):
+        blobs = self._folder / "blobs"
+        # A new file lasts only once the folder that names it is synced too.
+        for path in (*blobs.iterdir(), blobs, self._path, self._folder):
             _sync(path)
 
     def close(self) -> None:

@@ -1,0 +1,108 @@
+"""The rows that each event changes."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from relay_projector.projection import Put, project
+from relay_proto.content import Content
+from relay_proto.messages import Recorded
+from relay_proto.runs.events import (
+    AttemptEnded,
+    AttemptLost,
+    AttemptStarted,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    RunStopping,
+    StepDelayed,
+    StepEnded,
+    StepForked,
+    StepQueued,
+)
+from relay_proto.runs.terms import RunOptions
+from relay_proto.spend import UNKNOWN_SPEND, Spend
+
+RUN, NOW = "run/r/shop", datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def recorded(event):
+    version = event.schema_version()
+    return Recorded(40, RUN, 4, event.type, version, NOW, "id", "owner", "", False, event.encode())
+
+
+def puts(event):
+    return list(project(recorded(event)))
+
+
+def test_a_start_makes_the_runs_row():
+    started = RunStarted(
+        run_id="r",
+        flow_name="review",
+        flow_version="1",
+        step_count=3,
+        flow=Content(text="{}"),
+        input=Content(text="{}"),
+        options=RunOptions(provider="claude"),
+        env_source="spawner",
+        traceparent="",
+    )
+    columns = {"position": 40, "workspace": "shop", "run_id": "r", "flow": "review"}
+    columns |= {"provider": "claude", "status": "running", "steps_total": 3, "started_at": NOW}
+
+    assert puts(started) == [Put("runs", (RUN,), columns)]
+
+
+def test_a_resume_undoes_an_end():
+    [ended] = puts(RunEnded(status="failed"))
+    [resumed] = puts(RunResumed(reopened=(), env_source="spawner"))
+
+    assert ended == Put("runs", (RUN,), {"status": "failed", "ended_at": NOW})
+    assert resumed == Put("runs", (RUN,), {"status": "running", "ended_at": None})
+
+
+@pytest.mark.parametrize(
+    ("event", "columns"),
+    [
+        (StepQueued(step="a", pool="default"), {"status": "pending"}),
+        (StepDelayed(step="a", until=NOW), {"status": "waiting"}),
+        (StepForked(step="a", taken=True), {"status": "running"}),
+        (
+            AttemptStarted(step="a", attempt=2, node="n", holder="h"),
+            {"status": "running", "attempts": 2},
+        ),
+    ],
+)
+def test_a_steps_row_follows_its_events(event, columns):
+    assert puts(event) == [Put("steps", (RUN, "a"), columns)]
+
+
+def test_a_steps_end_is_a_checkpoint():
+    assert puts(StepEnded(step="a", status="skipped")) == [
+        Put("steps", (RUN, "a"), {"status": "skipped"}),
+        Put("checkpoints", (RUN, 4), {"step": "a", "status": "skipped", "time": NOW}),
+    ]
+
+
+def test_a_late_report_replaces_the_cost_of_a_lost_attempt():
+    spend = (Spend(model="small", cost_usd=0.5),)
+    [lost] = puts(AttemptLost(step="a", attempt=1, spend=(UNKNOWN_SPEND,)))
+    [reported] = puts(AttemptEnded(step="a", attempt=1, status="succeeded", spend=spend))
+
+    assert lost[:2] == reported[:2] == ("costs", (RUN, "a", 1))
+    costs = [json.loads(put.columns["spend"])[0]["cost_usd"] for put in (lost, reported)]
+    assert costs == [None, 0.5]
+
+
+def test_a_stop_under_way_and_a_fork_not_taken_change_nothing():
+    assert puts(RunStopping(status="failed")) == puts(StepForked(step="a", taken=False)) == []
+
+
+def test_an_unknown_event_is_a_fault_only_in_a_run():
+    unknown = replace(recorded(RunEnded(status="failed")), type="relay.not.known")
+
+    assert list(project(replace(unknown, stream="workspace/shop/shop"))) == []
+    with pytest.raises(ValueError, match="later release"):
+        list(project(unknown))
