@@ -120,10 +120,14 @@ def test_a_resume_runs_the_branch_that_failed_a_join(on_fail):
 
 def test_what_such_a_branch_skipped_is_decided_afresh():
     run = given(
-        p=parallel("test"), test=branch({0: "q"}, on_fail="continue"), q=parallel("a"), a=script()
+        p=parallel("test", "slow"),
+        slow=script(),
+        test=branch({0: "q"}, on_fail="continue"),
+        q=parallel("a"),
+        a=script(),
     )
-    run.after(fails("test"), resume())
-    assert run.when(succeeds("test", exit_code=0)).due == ["a"]
+    assert run.after(fails("test"), succeeds("slow")).statuses["a"] == "skipped"
+    assert run.when(resume(), succeeds("test", exit_code=0)).due == ["a"]
 
 
 def test_a_failure_that_a_parallel_caught_stays_caught_after_a_resume():
