@@ -1,0 +1,118 @@
+"""One Postgres and one nats-server for each test worker, and a database for each test."""
+
+import asyncio
+from contextlib import suppress
+
+import asyncpg
+import pytest
+from nats.js.errors import NotFoundError
+from structlog.testing import capture_logs
+
+from relay.home import Home
+from relay_cli.stack.servers import scratch_servers
+from relay_platform.database import connect
+from relay_platform.jetstream import EVENTS, WORK
+from relay_platform.schema import ensure_schema
+from relay_platform.service import Platform
+from relay_proto.messages import new_id
+from tests.integration.platform.toys import runtime_on
+
+MIGRATED = "migrated"
+
+
+def url_of(servers, name):
+    return f"{servers.stack.database_url.rpartition('/')[0]}/{name}"
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    async def migrate():
+        admin = await asyncpg.connect(servers.stack.database_url)
+        # No test here crashes Postgres, so none needs to wait for the disk.
+        await admin.execute("ALTER ROLE CURRENT_USER SET synchronous_commit = off")
+        await admin.execute(f"CREATE DATABASE {MIGRATED}")
+        await admin.close()
+        pool = await connect(url_of(servers, MIGRATED), "test")
+        await ensure_schema(pool, url_of(servers, MIGRATED))
+        await pool.close()
+
+    with scratch_servers(Home(tmp_path_factory.mktemp("servers") / "home")) as servers:
+        asyncio.run(migrate())
+        yield servers
+
+
+@pytest.fixture(autouse=True)
+def logged():
+    """What was logged. Left to itself, structlog takes seconds to draw a traceback."""
+    with capture_logs() as lines:
+        yield lines
+
+
+@pytest.fixture
+async def new_database(servers):
+    """Makes a database, and gives its URL."""
+    admin, names = await asyncpg.connect(servers.stack.database_url), []
+
+    async def create(template=MIGRATED):
+        names.append(name := f"test_{new_id()}")
+        await admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return url_of(servers, name)
+
+    yield create
+    for name in names:
+        await admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    await admin.close()
+
+
+@pytest.fixture
+async def url(new_database):
+    return await new_database()
+
+
+@pytest.fixture
+async def replica(servers, url):
+    """Makes what one process has: a pool, a log and a bus of its own."""
+    made = []
+
+    async def make():
+        made.append(platform := Platform(await connect(url, "test")))
+        await platform.bus.connect(servers.stack.nats_url, "test")
+        return platform
+
+    yield make
+    for stream in (EVENTS, WORK):
+        with suppress(NotFoundError):
+            await made[0].bus.nats.jetstream().delete_stream(stream.name)
+    for platform in made:
+        await platform.bus.nats.close()
+        platform.database.terminate()
+
+
+@pytest.fixture
+async def platform(replica):
+    return await replica()
+
+
+@pytest.fixture
+async def other(replica):
+    return await replica()
+
+
+@pytest.fixture
+def database(platform):
+    return platform.database
+
+
+@pytest.fixture
+def runtime(platform):
+    return runtime_on(platform)
+
+
+@pytest.fixture
+async def background(platform):
+    """Runs a duty until the test ends."""
+    tasks = []
+    yield lambda duty: tasks.append(asyncio.create_task(duty))
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

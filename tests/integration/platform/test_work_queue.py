@@ -1,0 +1,81 @@
+"""JetStream only carries work, so it may be wiped at any moment."""
+
+import asyncio
+import shutil
+
+from relay_platform.jetstream import WORK, WorkQueue, ensure_stream
+from relay_platform.outages import OUTAGES, every
+from relay_proto import subjects
+from tests.integration.platform.toys import eventually
+
+
+async def offer(platform, body, pool="default"):
+    """Until it is stored, as a stream's wake-up would."""
+
+    async def stored():
+        try:
+            headers = {"Nats-Msg-Id": body.decode()}
+            jetstream = platform.bus.nats.jetstream()
+            return await jetstream.publish(subjects.work(pool), body, headers=headers)
+        except OUTAGES:
+            return None
+
+    await eventually(stored)
+
+
+def pulling(platform, background):
+    taken = []
+    queue = WorkQueue(platform.bus, "default", lambda message: taken.append(message.data))
+    background(every(0, lambda: queue.pull(10), "pulling"))
+    return taken
+
+
+async def test_a_pull_takes_no_more_than_it_asks_and_only_from_its_pool(platform):
+    await ensure_stream(platform.bus, WORK)
+    for body, pool in [(b"1", "gpu"), (b"2", "default"), (b"3", "default"), (b"4", "default")]:
+        await offer(platform, body, pool)
+    default, gpu = [], []
+
+    await WorkQueue(platform.bus, "default", default.append).pull(2)
+    await WorkQueue(platform.bus, "gpu", gpu.append).pull(1)
+
+    assert [message.data for message in default] == [b"2", b"3"]
+    assert [message.data for message in gpu] == [b"1"]
+
+
+async def test_work_that_is_handed_back_goes_to_another_spawner(platform, other):
+    await ensure_stream(platform.bus, WORK)
+    await offer(platform, b"job")
+    first, second = [], []
+
+    await WorkQueue(platform.bus, "default", first.append).pull(1)
+    await first[0].nak()
+    await WorkQueue(other.bus, "default", second.append).pull(1)
+
+    assert [message.data for message in second] == [b"job"]
+
+
+async def test_work_flows_again_after_its_stream_is_deleted(platform, background):
+    taken = pulling(platform, background)
+    await offer(platform, b"before")
+    await eventually(lambda: taken)
+
+    await platform.bus.nats.jetstream().delete_stream(WORK.name)
+    await offer(platform, b"after")
+
+    await eventually(lambda: b"after" in taken)
+    assert taken == [b"before", b"after"]
+
+
+async def test_work_flows_again_after_nats_restarts_with_no_storage(servers, platform, background):
+    taken = pulling(platform, background)
+    await offer(platform, b"before")
+    await eventually(lambda: taken)
+
+    await asyncio.to_thread(servers.stop, "nats")
+    shutil.rmtree(servers.stack.layout.nats_store)
+    await asyncio.to_thread(servers.start, "nats")
+    await offer(platform, b"after")
+
+    await eventually(lambda: b"after" in taken)
+    assert taken == [b"before", b"after"]
