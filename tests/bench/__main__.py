@@ -1,0 +1,42 @@
+"""Measure Relay, through the public SDK and every service, beside DBOS on the same Postgres."""
+
+import argparse
+import os
+import platform
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.bench import flows
+from tests.bench.figures import Bench
+from tests.support.stacks import scratch_cli
+
+MEASURES = {
+    "idle": flows.idle_memory,
+    "throughput": flows.throughput,
+    "long-chain": flows.long_chain,
+    "recovery": flows.recovery,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers-python", required=True, help="An interpreter that has DBOS.")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=MEASURES, action="append")
+    args = parser.parse_args()
+    print(f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}.")
+    print(f"Each figure is the median of {args.rounds} rounds, with their range.\n")
+    for name in [name for name in os.environ if name.startswith("RELAY_")]:
+        del os.environ[name]
+    with TemporaryDirectory() as folder, scratch_cli(Path(folder)) as cli:
+        os.environ["RELAY_HOME"] = str(cli.home.path)
+        cli.json("up")
+        assert (cli.sql("show fsync"), cli.sql("show synchronous_commit")) == ("on", "on")
+        bench = Bench(cli, Path(folder), args.peers_python, args.rounds)
+        for name in args.only or MEASURES:
+            MEASURES[name](bench)
+    sys.exit(f"Missed: {'; '.join(bench.missed)}" if bench.missed else 0)
+
+
+main()

@@ -1,0 +1,81 @@
+"""Every example in the docs runs, page by page, in a new git repository.
+
+A block with a title is a file. A `python` block is a program. In a `console` block, each command
+must exit as its comment says, and print the lines under it, in which figures may differ.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.stacks import scratch_cli
+
+pytestmark = pytest.mark.xdist_group("docs")
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^\$ (.*?)(?: +# (?:exits with (\d+))?.*)?\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+NEW_REPOSITORY = "git init -q && git commit -q --allow-empty -m 'Begin'"
+IDENTITY = {
+    f"GIT_{who}_{what}": "relay" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+}
+
+
+@pytest.fixture(scope="module")
+def cli(tmp_path_factory):
+    with scratch_cli(tmp_path_factory.mktemp("docs")) as cli:
+        yield cli
+
+
+def has_examples(page):
+    return any(kind in ("python", "console") for kind, _, _ in BLOCK.findall(page.read_text()))
+
+
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
+def test_the_examples_work(page, cli, tmp_path):
+    env = cli.environment(**IDENTITY, NO_PROXY="127.0.0.1", RELAY_WORKSPACE=page.stem)
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    variables = tmp_path / ".git" / "variables"
+
+    def shell(command, exits=0):
+        # Each command has a shell of its own, so `URL` is carried from one to the next.
+        script = f'URL=$(cat "$0" 2>&-)\n{command}\ncode=$?; echo "$URL" > "$0"; exit $code'
+        ran = subprocess.run(
+            ["sh", "-c", script, variables],
+            cwd=tmp_path,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert ran.returncode == exits, f"$ {command}\n{ran.stdout}"
+        return ran.stdout
+
+    shell(NEW_REPOSITORY)
+    for kind, title, text in BLOCK.findall(page.read_text()):
+        if title or kind == "python":
+            file = tmp_path / (title or "example.py")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text)
+            if not title:
+                shell("python example.py")
+        elif kind == "console":
+            for command, exits, shown in COMMAND.findall(text):
+                printed = without_figures(shell(command, int(exits or 0)))
+                for line in without_figures(shown).splitlines():
+                    assert line in printed, f"$ {command}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def without_figures(text):
+    return re.sub(r"\d+\.\d+s", "0.0s", text)
