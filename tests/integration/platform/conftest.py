@@ -1,7 +1,8 @@
 """One Postgres and one nats-server for each test worker, and a database for each test."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from unittest.mock import patch
 
 import asyncpg
 import pytest
@@ -9,6 +10,7 @@ from nats.js.errors import NotFoundError
 from structlog.testing import capture_logs
 
 from relay.home import Home
+from relay_cli.stack import postgres
 from relay_cli.stack.servers import scratch_servers
 from relay_platform.database import connect
 from relay_platform.jetstream import EVENTS, WORK
@@ -28,15 +30,17 @@ def url_of(servers, name):
 def servers(tmp_path_factory):
     async def migrate():
         admin = await asyncpg.connect(servers.stack.database_url)
-        # No test here crashes Postgres, so none needs to wait for the disk.
-        await admin.execute("ALTER ROLE CURRENT_USER SET synchronous_commit = off")
         await admin.execute(f"CREATE DATABASE {MIGRATED}")
         await admin.close()
         pool = await connect(url_of(servers, MIGRATED), "test")
         await ensure_schema(pool, url_of(servers, MIGRATED))
         await pool.close()
 
-    with scratch_servers(Home(tmp_path_factory.mktemp("servers") / "home")) as servers:
+    home = Home(tmp_path_factory.mktemp("servers") / "home")
+    with ExitStack() as running:
+        # No test here crashes the host, and making and dropping a database syncs many files.
+        with patch.dict(postgres._SETTINGS, fsync="off"):
+            servers = running.enter_context(scratch_servers(home))
         asyncio.run(migrate())
         yield servers
 

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 
+from relay_platform import jetstream
 from relay_platform.jetstream import WORK, WorkQueue, ensure_stream
 from relay_platform.outages import OUTAGES, every
 from relay_proto import subjects
@@ -15,8 +16,8 @@ async def offer(platform, body, pool="default"):
     async def stored():
         try:
             headers = {"Nats-Msg-Id": body.decode()}
-            jetstream = platform.bus.nats.jetstream()
-            return await jetstream.publish(subjects.work(pool), body, headers=headers)
+            publish = platform.bus.nats.jetstream().publish
+            return await publish(subjects.work(pool), body, headers=headers)
         except OUTAGES:
             return None
 
@@ -67,7 +68,10 @@ async def test_work_flows_again_after_its_stream_is_deleted(platform, background
     assert taken == [b"before", b"after"]
 
 
-async def test_work_flows_again_after_nats_restarts_with_no_storage(servers, platform, background):
+async def test_work_flows_again_after_nats_restarts_with_no_storage(
+    servers, platform, background, monkeypatch
+):
+    monkeypatch.setattr(jetstream, "PULL_SECONDS", 0.2)
     taken = pulling(platform, background)
     await offer(platform, b"before")
     await eventually(lambda: taken)
