@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from nats.aio.msg import Msg
 from nats.js import api
+from nats.js.errors import NotFoundError
 
 from relay_platform.bus import Bus
 from relay_proto import subjects
@@ -46,10 +47,11 @@ class WorkQueue:
         self._expected = 0
         self._pull_ended = asyncio.Event()
         self._exists = False
+        self._checked_on = -1
 
     async def pull(self, most: int) -> None:
         """Take up to `most` messages. Returns when they have come, or after a quiet while."""
-        if not self._exists:
+        if not self._exists or self._checked_on != self._bus.nats.stats["reconnects"]:
             await self._ensure()
         self._expected = most
         self._pull_ended.clear()
@@ -63,7 +65,11 @@ class WorkQueue:
         self._exists = False
 
     async def _ensure(self) -> None:
+        connection = self._bus.nats.stats["reconnects"]
         await ensure_stream(self._bus, WORK)
+        if self._checked_on != connection:
+            await self._drop_consumer_if_ahead()
+            self._checked_on = connection
         consumer = api.ConsumerConfig(
             durable_name=self._pool,
             filter_subject=subjects.work(self._pool),
@@ -76,6 +82,19 @@ class WorkQueue:
             await self._bus.nats.subscribe(inbox, cb=self._on_message)
             self._inbox = inbox
         self._exists = True
+
+    async def _drop_consumer_if_ahead(self) -> None:
+        """A killed server can forget a stream's last numbers, and still know that it gave them out.
+
+        The consumer then skips new messages. A new one starts at the first that is not yet
+        acknowledged, so the worst that a false alarm does is to repeat an offer.
+        """
+        jetstream, name = self._bus.nats.jetstream(timeout=2), str(WORK.name)
+        with suppress(NotFoundError):
+            delivered = (await jetstream.consumer_info(name, self._pool)).delivered
+            first = max((await jetstream.stream_info(name)).state.first_seq, 1)
+            if delivered and delivered.stream_seq >= first:
+                await jetstream.delete_consumer(name, self._pool)
 
     async def _on_message(self, message: Msg) -> None:
         if status := (message.headers or {}).get(api.Header.STATUS):
