@@ -13,6 +13,20 @@ def _private_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("RELAY_HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
 
 
+@pytest.fixture
+def set_limits(monkeypatch):
+    """Sets limits for this process, as in `set_limits(handoff_bytes=10)`."""
+    from relay_proto.limits import limits
+
+    def set_them(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(f"RELAY_MAX_{name.upper()}", str(value))
+        limits.cache_clear()
+
+    yield set_them
+    limits.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def _shared_stack(tmp_path_factory):
     from tests.support.stacks import scratch_cli

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ import asyncpg
 import httpx2
 import psutil
 
+from relay import create_orchestrator, define_flow, step
 from relay.home import Home
 from relay_cli.stack.processes import is_alive
 from relay_cli.stack.state import Stack
@@ -41,6 +43,24 @@ class Cli:
         )
         assert "Traceback" not in result.stderr, result.stderr
         return result
+
+    @contextmanager
+    def started(self, *args, **variables):
+        """The command under way, with its output in pipes."""
+        with subprocess.Popen(
+            [*RELAY, *map(str, args)],
+            env=self.environment(**variables),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            # A test runner in the background ignores SIGINT, and its children would too.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
 
     def json(self, *args, exits=0, **more):
         result = self.run(*args, "--json", **more)
@@ -89,6 +109,31 @@ def write_flow(folder, steps, *, fields="", files=None, preamble=""):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
     return folder
+
+
+def sh(script, **fields):
+    return step.script(run=["sh", "-c", script], **fields)
+
+
+def flow_of(**steps):
+    return define_flow(name="sample", version="1", steps=steps)
+
+
+def until(name):
+    """Shell text that waits for the test to make a file."""
+    return f"while [ ! -e {name} ]; do sleep 0.05; done"
+
+
+def run_to_end(flow, run_input=None, **options):
+    return asyncio.run(create_orchestrator().run(flow, run_input, **options))
+
+
+def start_run(flow, run_input=None, **options):
+    return asyncio.run(create_orchestrator().start(flow, run_input, **options)).run_id
+
+
+def result_of(run_id):
+    return asyncio.run(create_orchestrator().result(run_id))
 
 
 async def fetch(url, query):

@@ -4,16 +4,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-Switch = Annotated[bool, Parameter(negative="")]
-JsonFlag = Annotated[
-    bool, Parameter(name="--json", negative="", help="Print one JSON document on stdout.")
-]
-YesFlag = Annotated[bool, Parameter(name=["--yes", "-y"], negative="", help="Do not ask first.")]
-FollowFlag = Annotated[
-    bool, Parameter(name=["--follow", "-f"], negative="", help="Go on until the run ends.")
-]
-DetachFlag = Annotated[bool, Parameter(negative="", help="Return as soon as the run is stored.")]
-AllFlag = Annotated[bool, Parameter(name="--all", negative="", help="In every workspace.")]
+Switch = Annotated[bool, Parameter(negative="", show_default=False)]
+JsonFlag = Annotated[Switch, Parameter(name="--json", help="Print one JSON document on stdout.")]
+YesFlag = Annotated[Switch, Parameter(name=["--yes", "-y"], help="Do not ask first.")]
+FollowFlag = Annotated[Switch, Parameter(name=["--follow", "-f"], help="Go on until the run ends.")]
+DetachFlag = Annotated[Switch, Parameter(help="Return as soon as the run is stored.")]
+AllFlag = Annotated[Switch, Parameter(name="--all", help="In every workspace.")]
 WorkspaceFlag = Annotated[
     str | None, Parameter(help="By default RELAY_WORKSPACE, or the name of the git repository.")
 ]

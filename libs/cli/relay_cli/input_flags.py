@@ -1,13 +1,13 @@
 """A flow's input from the command line: `--input`, and then a flag for each field."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
+from relay.loading import absolute
 from relay_flows.typed import Typed, refused_input
 from relay_harness.userfiles import read_json
 from relay_proto import jsontext
-from relay_proto.errors import Fault, did_you_mean
+from relay_proto.errors import Fault, InvalidInput, did_you_mean
 from relay_proto.flow import JsonSchema
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -20,11 +20,17 @@ def flag_of(field: str) -> str:
 def read_input(whole: str | None, words: Sequence[str], input_type: Typed) -> Any:
     value = {} if whole is None else _whole_input(whole)
     fields: dict[str, Any] = {}
-    if faults := list(_read_flags(list(words), input_type, fields)):
-        raise refused_input(faults)
+    faults = list(_read_flags(list(words), input_type, fields))
     if fields and not isinstance(value, dict):
         raise refused_input([Fault(path="--input", message="Give an object, or no field flags.")])
-    return value | fields if fields else value
+    value = value | fields if fields else value
+    if faults:
+        try:
+            input_type.as_input(value)
+        except InvalidInput as error:
+            faults += error.faults
+        raise refused_input(faults)
+    return value
 
 
 def kinds_of(schema: JsonSchema, root: JsonSchema) -> list[str]:
@@ -46,7 +52,7 @@ def options_of(schema: Any, root: JsonSchema) -> Iterator[JsonSchema]:
 def _whole_input(text: str) -> Any:
     try:
         if text.startswith("@"):
-            return read_json(Path("/dev/stdin" if text == "@-" else text[1:]).expanduser())
+            return read_json(absolute("/dev/stdin" if text == "@-" else text[1:]))
         return jsontext.parse(text)
     except ValueError as error:
         message = str(error) if text.startswith("@") else f"Not JSON: {error}. For a file, use @."

@@ -2,14 +2,15 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 
 from cyclopts import App, CycloptsError, Group
 
 from relay_cli import exit_codes
-from relay_cli.terminal import err, plain, print_json
+from relay_cli.terminal import Detached, err, plain, print_json, tolerate_any_text
 from relay_proto import __version__
-from relay_proto.errors import InvalidRequest, RelayError
+from relay_proto.errors import Fault, InvalidRequest, RelayError
 
 COMMANDS = {
     "Flows": {
@@ -48,16 +49,22 @@ def create_app(wanted: str | None = None) -> App:
 
 
 def main() -> None:
+    tolerate_any_text()
+    # As a short flag, -h would also be found inside a value such as "-hello".
+    words = ["--help" if word == "-h" else word for word in sys.argv[1:]]
     try:
-        app = create_app(*sys.argv[1:2])
-        code = app(exit_on_error=False, print_error=False, result_action="return_value")
+        app = create_app(*words[:1])
+        code = app(words, exit_on_error=False, print_error=False, result_action="return_value")
         sys.stdout.flush()
     except CycloptsError as error:
         command = " ".join(["relay", *(error.command_chain or ())])
         code = _refuse(InvalidRequest(f"{error} See `{command} --help`."))
     except RelayError as error:
         code = _refuse(error)
+    except Detached:
+        code = exit_codes.INTERRUPTED
     except KeyboardInterrupt:
+        _print_json_error("INTERRUPTED", "The command was interrupted.")
         code = exit_codes.INTERRUPTED
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would flush again at exit.
@@ -68,7 +75,11 @@ def main() -> None:
 
 def _refuse(error: RelayError) -> int:
     err.print(plain(f"error: {error}"), style="red")
-    if "--json" in sys.argv:
-        faults = [fault.model_dump() for fault in error.faults]
-        print_json({"error": {"code": error.code, "message": error.message, "errors": faults}})
+    _print_json_error(error.code, error.message, error.faults)
     return exit_codes.of_refusal(error)
+
+
+def _print_json_error(code: str, message: str, faults: Sequence[Fault] = ()) -> None:
+    if "--json" in sys.argv:
+        errors = [fault.model_dump() for fault in faults]
+        print_json({"error": {"code": code, "message": message, "errors": errors}})

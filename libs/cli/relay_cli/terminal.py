@@ -1,5 +1,6 @@
 """Printing. Results go to stdout and progress to stderr, and other people's text stays text."""
 
+import io
 import logging
 import re
 import sys
@@ -23,6 +24,8 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_RAW_IN_JSON = re.compile("[\x7f-\x9f]")
+"""JSON lets these through unescaped, and a terminal obeys some of them."""
 
 
 class _ToStderr(logging.Handler):
@@ -33,6 +36,12 @@ class _ToStderr(logging.Handler):
 
 logger = logging.Logger("relay", logging.INFO)
 logger.addHandler(_ToStderr())
+
+
+def tolerate_any_text() -> None:
+    """What the locale cannot spell is escaped, as Python does on stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def plain(text: str) -> str:
@@ -48,7 +57,14 @@ def write(text: str) -> None:
 
 
 def print_json(document: Any) -> None:
-    write(jsontext.dump(document, indent=2) + "\n")
+    """In UTF-8, whatever the locale."""
+    text = _RAW_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", jsontext.dump(document, indent=2))
+    sys.stdout.buffer.write(f"{text}\n".encode())
+    sys.stdout.buffer.flush()
+
+
+class Detached(Exception):
+    """Ctrl-C, once the command has printed all that it has to."""
 
 
 def table(*headings: str) -> Table:

@@ -10,11 +10,14 @@ from relay_proto.errors import InvalidSettings
 def read_text(path: Path) -> str:
     """A ValueError says why it cannot be read, and what to do."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8, at byte {error.start}. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise ValueError(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
+    return text
 
 
 def read_json(path: Path) -> Any:
@@ -22,7 +25,8 @@ def read_json(path: Path) -> Any:
     try:
         return jsontext.parse(text)
     except ValueError as error:
-        raise ValueError(f"{path} is not JSON: {error}.") from None
+        advice = "Write plain JSON, with no comments or trailing commas."
+        raise ValueError(f"{path} is not JSON: {error}. {advice}") from None
 
 
 def read_json_object(path: Path) -> dict[str, Any]:

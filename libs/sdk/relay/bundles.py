@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from relay_harness.userfiles import read_text
 from relay_proto.errors import FlowDefinitionError, LimitExceeded
 from relay_proto.limits import limits
 
@@ -16,7 +17,8 @@ IGNORE_FILES = (".gitignore", ".relayignore")
 NEVER = (".git", ".env*", "__pycache__")
 ALWAYS = (".claude/agents", "replies.json")
 """Relay itself reads these, so no ignore file hides them."""
-_HEADER_BYTES = 76
+_HEADER_BYTES, _TRAILER_BYTES = 76, 22
+"""What zip adds for each file, and once, so that the limit is the one that the stack applies."""
 
 
 class _Rules(NamedTuple):
@@ -53,7 +55,7 @@ def _files(folder: Path, without: Collection[Path]) -> Iterator[Path]:
 
 def _within_the_limit(folder: Path, paths: Iterator[Path]) -> dict[str, Path]:
     files: dict[str, Path] = {}
-    size = 0
+    size = _TRAILER_BYTES
     for path in paths:
         if (name := path.relative_to(folder).as_posix()) not in files:
             files[name] = path
@@ -96,8 +98,18 @@ def _inherited_rules(folder: Path) -> list[_Rules]:
 
 def _rules_in(folder: Path) -> Iterator[_Rules]:
     for file in filter(Path.is_file, (folder / name for name in IGNORE_FILES)):
-        lines = file.read_text("utf-8-sig", errors="surrogateescape").splitlines()
         try:
-            yield _Rules(folder, GitIgnoreSpec.from_lines(lines))
+            spec = GitIgnoreSpec.from_lines(_ignore_text(file).split("\n"))
         except ValueError as error:
             raise FlowDefinitionError(f"{file}: {error}. Mend that line.") from None
+        yield _Rules(folder, spec)
+
+
+def _ignore_text(file: Path) -> str:
+    """Git takes any bytes. Our own file, misread, would send what it was meant to hold back."""
+    if file.name == ".gitignore":
+        return file.read_text("utf-8-sig", errors="surrogateescape")
+    try:
+        return read_text(file)
+    except ValueError as error:
+        raise FlowDefinitionError(str(error)) from None

@@ -43,7 +43,7 @@ class Client:
             "input": run.input,
             "id": run_id,
             "options": run.options.model_dump(mode="json", exclude_defaults=True),
-            "project": None if is_remote() else self._workspace.project,
+            "project": self._workspace.project,
         }
         return StartAnswer.model_validate_json(await self._post("/v1/runs", body, run.flow))
 
@@ -85,6 +85,14 @@ class Client:
                 f"`relay artifacts {run.run_id} --out DIR` writes it elsewhere."
             ) from None
         return run.model_copy(update={"artifacts": paths})
+
+    async def with_artifacts_if_writable(self, run: RunResult, logger: logging.Logger) -> RunResult:
+        """A full or read-only disk must not cost the caller the result. The URLs then stay."""
+        try:
+            return await self.with_artifacts(run)
+        except InvalidRequest as error:
+            logger.warning("%s", error)
+            return run
 
     async def events(
         self, run_id: str, after: int = 0, follow: bool = True

@@ -2,22 +2,33 @@
 
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
+from relay.workspaces import current_folder
 from relay_flows.define import Flow
 from relay_proto.errors import Fault, FlowDefinitionError
 from relay_proto.messages import new_id
 
 StrPath = str | os.PathLike[str]
 
+_importing = threading.RLock()
+"""An import borrows `sys.path` and `sys.stdout`, which every thread shares."""
+
+
+def absolute(path: StrPath) -> Path:
+    """A path as someone typed it. The `~` of an unknown user stays text, as in a shell."""
+    typed = Path(os.path.expanduser(path))  # noqa: PTH111
+    return typed if typed.is_absolute() else current_folder() / typed
+
 
 def flow_file(path: StrPath) -> Path:
     """The file that defines the flow at `path`, which is that file or its folder."""
-    given = Path(path).expanduser().absolute()
+    given = absolute(path)
     return given if os.path.isfile(given) or given.suffix == ".py" else given / "flow.py"  # noqa: PTH113
 
 
@@ -30,11 +41,13 @@ def load_flow(path: StrPath) -> Flow:
         raise FlowDefinitionError(
             f"Cannot read {file}: {error.strerror}. Name a folder that holds a flow.py."
         ) from None
+    if b"\0" in source:
+        raise FlowDefinitionError(f"{file} holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
     # Pydantic resolves a model's annotations through its module, so the module stays imported.
     module = ModuleType(f"relay_flow_{new_id()}")
     module.__file__, sys.modules[module.__name__] = str(file), module
     try:
-        with _neighbours_importable(file.parent), redirect_stdout(sys.stderr):
+        with _importing, _neighbours_importable(file.parent), redirect_stdout(sys.stderr):
             exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except FlowDefinitionError as error:
         raise FlowDefinitionError(f"{_place(error, file)}: {error.message}", error.faults) from None

@@ -50,12 +50,15 @@ class Orchestrator:
     ) -> RunResult:
         """Follow a live run to its end. A failed or cancelled one restarts from its checkpoints."""
         async with self._open() as client:
-            return await self._result(client, await client.resume(run_id, env, max_budget_usd))
+            before = await client.get(run_id)
+            await client.resume(before.run_id, env, max_budget_usd)
+            return await self._result(client, before.run_id, before.version)
 
     async def cancel(self, run_id: str) -> RunResult:
         """Returns once the run's processes have ended."""
         async with self._open() as client:
-            return await self._result(client, await client.cancel(run_id))
+            before = await client.get(run_id)
+            return await self._result(client, await client.cancel(before.run_id), before.version)
 
     async def result(self, run_id: str) -> RunResult:
         """Wait until the run has stopped running."""
@@ -65,7 +68,7 @@ class Orchestrator:
     async def get(self, run_id: str) -> RunResult:
         """The run as it is now."""
         async with self._open() as client:
-            return await client.with_artifacts(await client.get(run_id))
+            return await client.with_artifacts_if_writable(await client.get(run_id), self._logger)
 
     async def events(
         self, run_id: str, *, after: int = 0, follow: bool = True
@@ -87,15 +90,16 @@ class Orchestrator:
             self._logger.warning(f"{warning}")
         return answer.run_id
 
-    async def _result(self, client: Client, run_id: str) -> RunResult:
+    async def _result(self, client: Client, run_id: str, told_after: int = 0) -> RunResult:
         if self._narrates:
-            await self._narrate(client, run_id)
-        return await client.with_artifacts(await client.get(run_id, wait=True))
+            await self._narrate(client, run_id, told_after)
+        ended = await client.get(run_id, wait=True)
+        return await client.with_artifacts_if_writable(ended, self._logger)
 
-    async def _narrate(self, client: Client, run_id: str) -> None:
+    async def _narrate(self, client: Client, run_id: str, after: int) -> None:
         for sentence in narration.billing(await client.get(run_id)):
             self._logger.info(f"{run_id}: {sentence}")
-        async for event in client.events(run_id):
+        async for event in client.events(run_id, after):
             if line := narration.narrate(event.event()):
                 self._logger.info(f"{run_id}: {line.step or 'the run'} {line.text}")
 

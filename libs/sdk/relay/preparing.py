@@ -1,5 +1,6 @@
 """All that is checked and packed on the caller's side, before a run exists or costs anything."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any, TypedDict
 from pydantic import ValidationError
 
 from relay.bundles import bundle
+from relay.endpoints import is_remote
 from relay.home import Home
-from relay.loading import StrPath, flow_file, load_flow
+from relay.loading import StrPath, absolute, flow_file, load_flow
 from relay.settings import read_settings
 from relay.workspaces import current_folder
 from relay_flows.define import Flow
@@ -119,8 +121,6 @@ def _template(step: PromptStep, folder: Path | None) -> str:
     if folder is None:
         raise ValueError(f"Pass flow_dir, the folder that holds {step.prompt_file}.")
     text = read_text(folder / str(step.prompt_file))
-    if "\0" in text:
-        raise ValueError(f"{step.prompt_file} holds NUL bytes. Save it as UTF-8 text.")
     if not text.strip():
         raise ValueError(f"{step.prompt_file} is empty. Write the prompt in it.")
     return text
@@ -128,7 +128,7 @@ def _template(step: PromptStep, folder: Path | None) -> str:
 
 def _options(from_settings: Mapping[str, Any], given: StartOptions) -> RunOptions:
     flags = {
-        "cwd": str(_existing_folder(given.get("cwd") or current_folder(), "cwd")),
+        "cwd": str(_cwd(given.get("cwd") or current_folder())),
         "provider": given.get("flag_provider"),
         **{n: given.get(n) for n in ("billing", "pool", "parallelism", "max_budget_usd")},
     }
@@ -139,8 +139,13 @@ def _options(from_settings: Mapping[str, Any], given: StartOptions) -> RunOption
         raise InvalidRequest("The run's options have faults:", faults_of(error)) from None
 
 
+def _cwd(given: StrPath) -> Path:
+    """A remote spawner's folders cannot be checked from here."""
+    return absolute(given) if is_remote() else _existing_folder(given, "cwd")
+
+
 def _existing_folder(given: StrPath, option: str) -> Path:
-    folder = Path(given).expanduser().resolve()
-    if not folder.is_dir():
+    folder = absolute(given)
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         raise InvalidRequest(f"{folder} is not a folder. Correct {option}.")
-    return folder
+    return folder.resolve()

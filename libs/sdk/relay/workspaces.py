@@ -9,6 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
+from relay.endpoints import is_remote
 from relay_proto.errors import InvalidRequest
 from relay_proto.jsontext import clean
 from relay_proto.model import SLUG_PATTERN
@@ -16,6 +17,7 @@ from relay_proto.model import SLUG_PATTERN
 
 class Workspace(NamedTuple):
     name: str
+    """Empty leaves the choice to the stack, which takes the token's."""
     project: str | None = None
     """The folder after which it is named, unless it was named outright."""
 
@@ -25,6 +27,8 @@ def choose_workspace(named: str | None) -> Workspace:
         if not re.fullmatch(SLUG_PATTERN, name):
             raise InvalidRequest(f"{name!r} cannot name a workspace. Try {slug(name)!r}.")
         return Workspace(name)
+    if is_remote():
+        return Workspace("")
     root = project_root(current_folder())
     return Workspace(slug(root.name), clean(str(root)))
 

@@ -1,30 +1,39 @@
 """The bodies of the HTTP routes for runs."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Discriminator, Field, Tag
 
-from relay_proto.flow import Definition, Dollars, FlowSpec, VariableName
+from relay_proto.flow import Definition, Dollars, FlowSpec, Text, VariableName
 from relay_proto.model import Sha256, Slug
 from relay_proto.runs.commands import Accepted
 from relay_proto.runs.terms import EnvSource, RunOptions
 
 
 class WithEnvironment(Definition):
-    env: dict[VariableName, str] = {}
+    env: dict[VariableName, Text] = {}
     """Kept encrypted, outside the log, until the run ends."""
     env_source: EnvSource = "spawner"
 
 
+class RequestedOptions(RunOptions):
+    """A misspelt budget must not be dropped in silence."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 class StartRequest(WithEnvironment):
-    flow: Sha256 | FlowSpec
+    flow: Annotated[
+        Annotated[Sha256, Tag("sha256")] | Annotated[FlowSpec, Tag("")],
+        Discriminator(lambda flow: "sha256" if isinstance(flow, str) else ""),
+    ]
     """A compiled flow, or the SHA-256 of a blob that holds one as JSON."""
     bundle: Sha256 | None = None
     """A blob that holds the flow's folder as a zip file."""
     input: Any = Field(default_factory=dict)
     id: Slug | None = None
     """The run's id. The same id never starts a second run in a workspace."""
-    options: RunOptions = RunOptions()
+    options: RequestedOptions = RequestedOptions()
     project: str | None = Field(default=None, max_length=4096)
     """The folder after which the workspace was named."""
 

@@ -46,7 +46,7 @@ class Call:
         self.request = request
         self.gateway: Gateway = request.app.state.gateway
         self.platform: Platform = self.gateway.platform
-        self.workspace = request.headers.get(http.WORKSPACE, DEFAULT_WORKSPACE)
+        self.workspace = request.headers.get(http.WORKSPACE) or DEFAULT_WORKSPACE
         self.id = request.headers.get(http.IDEMPOTENCY_KEY) or new_id()
         self.traceparent = trace_context(request.headers.get("traceparent"))
         self._position = 0

@@ -24,7 +24,7 @@ class Guard:
         try:
             self._check_site(headers)
             self._check_token(headers)
-            limit = "artifact_bytes" if scope["path"].startswith("/v1/blobs/") else "request_bytes"
+            limit = _blob_limit() if scope["path"].startswith("/v1/blobs/") else "request_bytes"
             _check_size(int(headers.get("content-length", 0)), limit)
             if limit == "request_bytes" and "transfer-encoding" in headers:
                 receive = await _buffered(receive)
@@ -59,7 +59,12 @@ class Guard:
 
 
 def check_blob_size(size: int) -> None:
-    _check_size(size, "artifact_bytes")
+    _check_size(size, _blob_limit())
+
+
+def _blob_limit() -> str:
+    """What a blob is for is not known yet. The limit of its kind applies where it is used."""
+    return "bundle_bytes" if limits().bundle_bytes > limits().artifact_bytes else "artifact_bytes"
 
 
 def _check_size(size: int, limit: str) -> None:

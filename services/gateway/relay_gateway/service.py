@@ -1,5 +1,7 @@
 """The gateway's process, and how it words a refusal."""
 
+from collections.abc import Iterator
+
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -49,17 +51,29 @@ def create_app() -> FastAPI:
         app.include_router(routes.router)
     for kind in (RelayError, RequestValidationError, HTTPException, *OUTAGES, Exception):
         app.add_exception_handler(kind, _refuse)
+    described = app.openapi()
+    described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    described["security"] = [{"token": []}]
     return app
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        faults = [
-            Fault(path=".".join(map(str, item["loc"][1:])), message=item["msg"])
-            for item in error.errors()
-        ]
-        error = InvalidRequest("The request has faults:", faults)
+        error = InvalidRequest("The request has faults:", list(_faults(error)))
     elif isinstance(error, HTTPException):
         kind = NotFound if error.status_code in (404, 405) else InvalidRequest
         error = kind(f"{error.detail}. /openapi.json describes every route.")
     return refusal(as_refusal(error))
+
+
+def _faults(error: RequestValidationError) -> Iterator[Fault]:
+    for item in error.errors():
+        where, *path = item["loc"]
+        message = item["msg"].removeprefix("Value error, ")
+        if item["type"] == "json_invalid":
+            path, message = [], f"Not JSON, at character {path[0]}: {item['ctx']['error']}."
+        elif not path and isinstance(item["input"], bytes):
+            message = "Send it as JSON, with `Content-Type: application/json`."
+        yield Fault(
+            path=".".join(str(part) for part in path if part != "") or where, message=message
+        )

@@ -38,9 +38,9 @@ async def demo(
         stack.install_servers(yes)
     async with open_client(workspace, logger) as client:
         started = await running.start(client, prepared, None, {})
-        run = await running.attend(client, started, detach=False, json=json)
-    if not json and (report := run.artifacts.get("report.md")):
-        out.print(plain(f"\n{Path(report).read_text('utf-8', errors='replace')}"))
+        run = await running.attend(client, started, json)
+    if not json and (report := Path(run.artifacts.get("report.md", ""))).is_file():
+        out.print(plain(f"\n{report.read_text('utf-8', errors='replace')}"))
     code = running.finish(run, json)
     if not json:
         out.print(f"Look closer with `relay show {run.run_id}`. `relay down` stops the stack.")

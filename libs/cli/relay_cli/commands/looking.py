@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from relay import narration
 from relay.client import open_client
+from relay.loading import absolute
 from relay_cli import results, terminal
 from relay_cli.flags import AllFlag, FollowFlag, JsonFlag, RunArgument, WorkspaceFlag
 from relay_cli.terminal import logger, out, plain, print_json, seconds, table
@@ -71,7 +72,7 @@ async def show(
 ) -> None:
     """Show a run: its steps, their cost, its handoffs and its artifacts."""
     async with open_client(workspace, logger) as client:
-        found = await client.with_artifacts(await client.get(run))
+        found = await client.with_artifacts_if_writable(await client.get(run), logger)
     if json:
         print_json(results.as_json(found))
     else:
@@ -113,7 +114,7 @@ async def artifacts(
 ) -> None:
     """Write a run's artifacts to disk, and print their paths."""
     async with open_client(workspace, logger) as client:
-        into = folder.expanduser().absolute() if folder else None
+        into = absolute(folder) if folder else None
         found = await client.with_artifacts(await client.get(run), into)
     if json:
         print_json({"run_id": found.run_id, "artifacts": found.artifacts})

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -17,17 +18,20 @@ from relay_cli.flags import (
     EnvFlag,
     JsonFlag,
     RunArgument,
+    Switch,
     WorkspaceFlag,
 )
 from relay_cli.input_flags import flag_of, kinds_of, options_of, read_input
 from relay_cli.main import create_app
-from relay_cli.terminal import err, logger, out, plain, print_json, table
+from relay_cli.terminal import Detached, err, logger, out, plain, print_json, table
 from relay_flows.define import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto import jsontext
-from relay_proto.errors import InvalidRequest
+from relay_proto.errors import InvalidRequest, RelayError
 from relay_proto.flow import Billing
 from relay_proto.runs.views import RunResult
+
+LAST_LOOK_SECONDS = 2
 
 
 async def run(
@@ -46,7 +50,7 @@ async def run(
     detach: DetachFlag = False,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
-    help: Annotated[bool, Parameter(name=["--help", "-h"], negative="")] = False,  # noqa: A002
+    help: Switch = False,  # noqa: A002
 ) -> int:
     """Run a flow, and show its progress. Ctrl-C detaches, and the run goes on.
 
@@ -73,6 +77,9 @@ async def run(
     help
         Show this, and the input fields of FLOW.
     """
+    if help and json and flow:
+        print_json({"input": load_flow(flow).input_type.schema})
+        return 0
     if help:
         _print_help(load_flow(flow) if flow else None)
         return 0
@@ -92,7 +99,9 @@ async def run(
     prepared, variables = prepare(loaded, run_input, options, ProviderRegistry()), read_env(env)
     async with open_client(workspace, logger) as client:
         started = await start(client, prepared, id, variables)
-        return finish(await attend(client, started, detach, json), json)
+        if detach:
+            return await leave(client, started, json)
+        return finish(await attend(client, started, json), json)
 
 
 async def resume(
@@ -110,7 +119,9 @@ async def resume(
         before = await client.get(run)
         await client.resume(before.run_id, read_env(env), max_budget_usd)
         resumed = await client.get(before.run_id)
-        return finish(await attend(client, resumed, detach, json, before.version), json)
+        if detach:
+            return await leave(client, resumed, json)
+        return finish(await attend(client, resumed, json, before.version), json)
 
 
 async def cancel(
@@ -119,7 +130,9 @@ async def cancel(
     """Stop a run, and wait until its processes have ended. Its checkpoints are kept."""
     async with open_client(workspace, logger) as client:
         ended = await client.get(await client.cancel(run), wait=True)
-        finish(await client.with_artifacts(ended), json)
+        if ended.status != "cancelled":
+            err.print("It had already ended, so there was nothing to cancel.")
+        finish(await client.with_artifacts_if_writable(ended, logger), json)
 
 
 async def start(
@@ -131,31 +144,38 @@ async def start(
     return await client.get(answer.run_id)
 
 
-async def attend(
-    client: Client, run: RunResult, detach: bool, json: bool, shown_after: int = 0
-) -> RunResult:
-    """Follow a run until it stops running, unless the caller detaches."""
-    progress.introduce(run)
+async def attend(client: Client, run: RunResult, json: bool, shown_after: int = 0) -> RunResult:
+    """Follow a run until it stops running, or until Ctrl-C."""
     try:
-        if not detach:
-            await progress.follow(client, run, shown_after)
-            run = await client.get(run.run_id, wait=True)
+        progress.introduce(run)
+        await progress.follow(client, run, shown_after)
+        run = await client.get(run.run_id, wait=True)
     except asyncio.CancelledError:
         err.print("Detached. The run goes on.")
         _print_ways_back(run)
         if json:
-            print_json({"run_id": run.run_id, "status": "running"})
-        raise
-    if detach:
-        _print_ways_back(run)
-    return await client.with_artifacts(run)
+            with suppress(TimeoutError, RelayError):
+                async with asyncio.timeout(LAST_LOOK_SECONDS):
+                    run = await client.with_artifacts(await client.get(run.run_id))
+            print_json(results.as_json(run))
+        raise Detached from None
+    return await client.with_artifacts_if_writable(run, logger)
+
+
+async def leave(client: Client, run: RunResult, json: bool) -> int:
+    """`--detach`. A quick run may have ended already, and that changes nothing here."""
+    progress.introduce(run)
+    _print_ways_back(run)
+    if json:
+        print_json(results.as_json(await client.with_artifacts_if_writable(run, logger)))
+    else:
+        out.print(run.run_id)
+    return 0
 
 
 def finish(run: RunResult, json: bool) -> int:
     if json:
         print_json(results.as_json(run))
-    elif run.status == "running":
-        out.print(run.run_id)
     else:
         results.print_outcome(run)
     return exit_codes.of_run(run)
@@ -164,6 +184,8 @@ def finish(run: RunResult, json: bool) -> int:
 def read_env(given: Sequence[str]) -> dict[str, str]:
     env = {}
     for name, equals, value in (entry.partition("=") for entry in given):
+        if not name:
+            raise InvalidRequest("--env takes NAME or NAME=VALUE, and the name is missing.")
         if not equals and name not in os.environ:
             raise InvalidRequest(f"--env {name}: it is not set here. Set it, or give {name}=VALUE.")
         env[name] = value if equals else os.environ[name]

@@ -1,5 +1,6 @@
 """Lists, from the read models. Send `Relay-Position` to be sure of seeing your own writes."""
 
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -15,6 +16,8 @@ router = APIRouter(prefix="/v1", tags=["lists"])
 
 Everywhere = Annotated[bool, Query(alias="all", description="In every workspace.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
+# Further out, a time may have no form in UTC.
+_EARLIEST, _LATEST = datetime(2, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 
 
 @router.get("/runs")
@@ -48,7 +51,7 @@ async def cost_report(
     by: CostGrouping = "flow",
     everywhere: Everywhere = False,
     run: str | None = None,
-    since: AwareDatetime | None = None,
+    since: Annotated[AwareDatetime | None, Query(ge=_EARLIEST, le=_LATEST)] = None,
 ) -> CostReport:
     stream = (await call.find(RUN, run)).stream.key if run else None
     await call.read_own_writes()

@@ -16,7 +16,7 @@ from relay_proto.errors import Fault, InvalidInput, LimitExceeded
 from relay_proto.limits import limits
 from relay_proto.runs.commands import Accepted, CancelRun, GetRun, ResumeRun, StartRun
 from relay_proto.runs.requests import ResumeRequest, StartAnswer, StartRequest, WithEnvironment
-from relay_proto.runs.terms import RUN
+from relay_proto.runs.terms import RUN, run_stream
 from relay_proto.runs.views import RunResult
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"])
@@ -48,12 +48,14 @@ async def start_run(body: StartRequest, call: Called) -> Response:
         traceparent=call.traceparent,
     )
     accepted = await call.send(command, call.workspace, _secret(body))
-    warnings = tuple(
+    warnings = [
         f"The workspace {call.workspace!r} is also that of {folder}. To part them, set --workspace."
         for folder in folders
         if body.project not in (None, folder)
-    )
-    return call.reply(StartAnswer(**vars(accepted), warnings=warnings[:3]), 201)
+    ][:3]
+    if body.id and not await _started_by(call, body.id):
+        warnings.append(f"The run {body.id!r} exists already, with its own flow and input.")
+    return call.reply(StartAnswer(**vars(accepted), warnings=tuple(warnings)), 201)
 
 
 @router.get("/{run_id}", response_model=RunResult)
@@ -94,6 +96,11 @@ async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = Non
         run_id=stream.id, env_source=body.env_source, max_budget_usd=body.max_budget_usd
     )
     return call.reply(await call.send(command, stream.workspace, _secret(body)))
+
+
+async def _started_by(call: Call, run_id: str) -> bool:
+    [first] = await call.platform.log.read_stream(run_stream(call.workspace, run_id).key, 0, 1)
+    return first.command_id == call.id
 
 
 async def _until_closed(call: Call, found: Found, seconds: float) -> None:
