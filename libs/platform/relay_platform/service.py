@@ -14,7 +14,7 @@ import uvloop
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route, Router
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from relay_platform import database
 from relay_platform.blobs import Blobs
@@ -134,6 +134,23 @@ def refusal(error: RelayError, headers: dict[str, str] | None = None) -> JSONRes
     return JSONResponse(problem, error.status, headers, media_type="application/problem+json")
 
 
+async def _refuse_if_cut_off(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Stopping cancels the open requests. Uvicorn would answer 500, which no client repeats."""
+    answered = False
+
+    async def noting(message: Message) -> None:
+        nonlocal answered
+        answered = True
+        await send(message)
+
+    try:
+        await app(scope, receive, noting)
+    except asyncio.CancelledError:
+        if not answered:
+            await refusal(Unavailable("The service is stopping. Try again."))(scope, receive, send)
+        raise
+
+
 def _with_probes(platform: Platform) -> ASGIApp:
     async def healthz(request: Request) -> JSONResponse:
         return JSONResponse({"status": "ok"})
@@ -144,7 +161,7 @@ def _with_probes(platform: Platform) -> ASGIApp:
 
     async def rest(scope: Scope, receive: Receive, send: Send) -> None:
         if platform.app:
-            await platform.app(scope, receive, send)
+            await _refuse_if_cut_off(platform.app, scope, receive, send)
         elif platform.started:
             await refusal(NotFound("Only /healthz and /readyz are here."))(scope, receive, send)
         else:
