@@ -22,6 +22,7 @@ ResultT = TypeVar("ResultT")
 
 FIRST_CONTACT_SECONDS = 5
 """A remote gateway that has never answered is more likely misnamed than restarting."""
+WATCH_SECONDS = 1
 _TIMEOUT = httpx2.Timeout(30, connect=5)
 _OUTAGES = (Unavailable, httpx2.TransportError)
 
@@ -37,6 +38,7 @@ class Connection:
         self._client, self._workspace, self._logger = client, workspace, logger
         self._url = ""
         self._reached = False
+        self._is_relay = not is_remote()
         self._outage_began: float | None = None
 
     async def request(
@@ -70,9 +72,7 @@ class Connection:
         headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[httpx2.Response]:
         """One try."""
-        if self._url and was_stopped():
-            raise Unavailable("The local stack was stopped. `relay up` starts it again.")
-        self._url, token = await find_endpoint(self._logger)
+        self._url, token = await find_endpoint(self._logger, again=bool(self._url))
         query = {name: value for name, value in (params or {}).items() if value is not None}
         ours = {"Authorization": f"Bearer {token}", http.WORKSPACE: self._workspace}
         try:
@@ -89,11 +89,24 @@ class Connection:
         try:
             self._reached = True
             if not response.is_success:
-                raise _refusal(response, await response.aread())
-            self._outage_began = None
+                raise _refusal(response, await response.aread(), self._is_relay)
+            self._is_relay, self._outage_began = True, None
             yield response
         finally:
             await response.aclose()
+
+    async def watch_supervisor(self) -> None:
+        """An open stream makes no request, so it would miss a crash that spares the gateway."""
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            try:
+                if self._url:
+                    await find_endpoint(self._logger, again=True)
+            except Unavailable:
+                continue
+            except RelayError as error:
+                self._logger.warning("%s", error)
+                return
 
     async def persist(self, call: Callable[[], Awaitable[ResultT]], following: bool) -> ResultT:
         while True:
@@ -128,13 +141,21 @@ async def connect(workspace: str, logger: logging.Logger) -> AsyncIterator[Conne
     # The local stack speaks plain HTTP on loopback: no proxy applies, and no certificate is loaded.
     remote = is_remote()
     async with httpx2.AsyncClient(timeout=_TIMEOUT, trust_env=remote, verify=remote) as client:
-        yield Connection(client, workspace, logger)
+        connection = Connection(client, workspace, logger)
+        watch = asyncio.create_task(connection.watch_supervisor())
+        try:
+            yield connection
+        finally:
+            watch.cancel()
 
 
-def _refusal(response: httpx2.Response, body: bytes) -> RelayError:
+def _refusal(response: httpx2.Response, body: bytes, is_relay: bool) -> RelayError:
     try:
         return RelayError.of(Problem.model_validate_json(body))
     except ValidationError:
+        # An HTTP server that is stopping answers the requests that it cuts off with a bare 500.
+        if is_relay and response.status_code == 500:
+            return Unavailable("The gateway dropped the request. See `relay status`.")
         kind = Unavailable if response.status_code in (502, 503, 504) else InvalidSettings
         return kind(
             f"{response.url.netloc.decode()} answered {response.status_code}, and not as Relay "

@@ -7,11 +7,15 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from typing import NamedTuple
 
 from relay.home import Home
 from relay_proto import __version__
-from relay_proto.errors import InvalidSettings, StackError, Unauthenticated
+from relay_proto.errors import InvalidSettings, StackError, Unauthenticated, Unavailable
+
+REVIVALS = 3
+"""Tries at `relay up` after a crash. A second crash can fail one; a broken stack fails them all."""
 
 _starting = threading.Lock()
 _versions_met = {__version__}
@@ -32,11 +36,12 @@ def was_stopped() -> bool:
     return not is_remote() and not Home.current().endpoint_file.exists()
 
 
-async def find_endpoint(logger: logging.Logger) -> Endpoint:
+async def find_endpoint(logger: logging.Logger, again: bool = False) -> Endpoint:
+    """A caller who has used the stack asks `again`. That mends a crash, but no `relay down`."""
     if is_remote():
         return _remote()
     home = Home.current()
-    return _running(home) or await asyncio.to_thread(_start, home, logger)
+    return _running(home) or await asyncio.to_thread(_revive if again else _start, home, logger)
 
 
 def _remote() -> Endpoint:
@@ -53,11 +58,21 @@ def _running(home: Home) -> Endpoint | None:
     return Endpoint(found.url, found.token) if found and found.version in _versions_met else None
 
 
-def _start(home: Home, logger: logging.Logger) -> Endpoint:
+def _revive(home: Home, logger: logging.Logger) -> Endpoint:
+    for _ in range(REVIVALS - 1):
+        with suppress(StackError):
+            return _start(home, logger, unless_stopped=True)
+    return _start(home, logger, unless_stopped=True)
+
+
+def _start(home: Home, logger: logging.Logger, unless_stopped: bool = False) -> Endpoint:
     """In a process of its own, so that the caller's never loads a server library."""
     with _starting:
         if endpoint := _running(home):
             return endpoint
+        # Asked second: `relay down` leaves its sign before it ends the supervisor.
+        if unless_stopped and was_stopped():
+            raise Unavailable("The local stack was stopped. `relay up` starts it again.")
         logger.info("Starting the local stack in %s.", home.path)
         up = [sys.executable, "-P", "-m", "relay_cli", "up", "--json"]
         ran = subprocess.run(up, stdin=subprocess.DEVNULL, capture_output=True, text=True)
