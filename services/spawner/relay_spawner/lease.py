@@ -26,9 +26,13 @@ class Lease:
     async def keep(self) -> NoReturn:
         await every(self._leases.seconds / 3, self._renew, "renewing the lease")
 
+    @property
+    def is_current(self) -> bool:
+        return time.time() < self._good_until
+
     async def be_current(self) -> None:
         """Returns once `claimant` is known to hold a lease: at once, unless it may have lapsed."""
-        while time.time() >= self._good_until:
+        while not self.is_current:
             await persist(self._renew, "renewing the lease")
 
     async def end_earlier_lives(self) -> None:

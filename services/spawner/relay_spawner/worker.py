@@ -160,7 +160,8 @@ class Worker:
             outcome = await execution.run(partial(self._open_bench, held))
             held.running = False
             # With every slot taken, the next step queues behind those that are waiting.
-            goes_on = len(self._chains) < self.slots and not self._closing
+            # Claimed under a lease that has lapsed, it would be lost as soon as it began.
+            goes_on = len(self._chains) < self.slots and self.lease.is_current and not self._closing
             claimant = self.lease.claimant
             entry = held.entry(outcome)
             return await self.reporter.report(entry, claimant if goes_on else None), claimant
