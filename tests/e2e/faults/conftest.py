@@ -1,0 +1,33 @@
+"""Every test runs on two shared stacks: with one replica of each service, and with two."""
+
+import pytest
+
+from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, Runs, scratch_rig
+
+
+@pytest.fixture(scope="session")
+def one_replica(tmp_path_factory):
+    with scratch_rig(tmp_path_factory.mktemp("faults"), replicas=1) as rig:
+        yield rig
+
+
+@pytest.fixture(scope="session")
+def two_replicas(tmp_path_factory):
+    with scratch_rig(tmp_path_factory.mktemp("faults"), replicas=2) as rig:
+        yield rig
+
+
+@pytest.fixture(params=[ONE_REPLICA, TWO_REPLICAS])
+def rig(request):
+    """Whole before the test. After it, the read models must match the log."""
+    rig = request.getfixturevalue(request.param)
+    rig.heal()
+    yield rig
+    rig.heal()
+    rig.check_read_models()
+
+
+@pytest.fixture
+def runs(rig, tmp_path):
+    with Runs(rig, tmp_path) as runs:
+        yield runs

@@ -1,0 +1,46 @@
+"""A spawner that stops for longer than its lease, and then goes on as if it had not."""
+
+import pytest
+
+from tests.support.faults import ONE_REPLICA, TWO_REPLICAS
+from tests.support.stacks import wait_for_end
+
+
+@pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
+@pytest.mark.parametrize("ends", ["while frozen", "after the thaw"])
+def test_a_lost_attempt_that_nobody_replaced_still_counts(rig, runs, ends):
+    run = runs.inside_a_step()
+    with rig.frozen("spawner"):
+        if ends == "while frozen":
+            run.release()
+        run.wait_for_event("attempt.lost", "held")
+    run.wait_until(lambda: rig.cli.sql("select count(*) from leases"))
+    run.release()
+    assert run.result()["steps"]["held"]["attempts"] == 1
+    holders = {event["step"]: event["holder"] for event in run.events("attempt.started")}
+    assert holders["last"] != holders["held"]
+    assert run.repeated() == set()
+
+
+@pytest.mark.parametrize("rig", [TWO_REPLICAS], indirect=True)
+def test_another_spawner_ends_the_frozen_ones_attempt_before_it_starts_its_own(rig, runs):
+    run = runs.inside_a_step(stubborn=["held"])
+    frozen = run.spawner_of("held")
+    with rig.frozen(frozen):
+        run.wait_inside("held", attempt=2)
+        assert run.spawner_of("held") != frozen
+    assert run.wait_for_event("attempt.ended", "held")["status"] == "lost"
+    run.release()
+    history = run.result()["steps"]["held"]["history"]
+    assert [attempt["status"] for attempt in history] == ["lost", "succeeded"]
+    assert run.repeated() == {"held"}
+
+
+def test_a_thawed_spawner_ends_the_step_of_a_run_that_was_cancelled_meanwhile(rig, runs):
+    run = runs.inside_a_step()
+    children = run.processes()
+    with rig.frozen(*rig.every("spawner")):
+        assert rig.cli.json("cancel", run.id)["status"] == "cancelled"
+    wait_for_end(children)
+    run.result("cancelled")
+    assert (run.starts("held"), run.starts("last")) == ([1], [])
