@@ -42,9 +42,9 @@ def output_of(relay, run, name):
         return http.get(f"/v1/runs/{run.run_id}/output?step={name}&attempt=1").content
 
 
-def tree():
-    eventually(Path("pids").exists)
-    return [psutil.Process(int(pid)) for pid in Path("pids").read_text().split()]
+def survivors():
+    pids = Path("pids").read_text().split()
+    return [p for p in psutil.process_iter() if str(p.pid) in pids and is_alive(p)]
 
 
 def test_a_script_gets_the_callers_environment_and_relays_variables(monkeypatch, tmp_path):
@@ -192,13 +192,12 @@ def test_editing_a_flow_never_changes_a_run_under_way(tmp_path):
 
 def test_a_cancel_returns_once_the_whole_tree_has_ended():
     run_id = start_run(flow_of(a=sh(TREE)))
-    processes = tree()
+    eventually(Path("pids").exists)
+    assert len(survivors()) == 3
     assert asyncio.run(create_orchestrator().cancel(run_id)).steps["a"].status == "cancelled"
-    assert not any(map(is_alive, processes))
+    assert survivors() == []
 
 
 def test_a_timeout_ends_the_whole_tree():
-    run_id = start_run(flow_of(a=sh(TREE, timeout=2)))
-    processes = tree()
-    assert result_of(run_id).error.code == "TIMEOUT"
-    assert not any(map(is_alive, processes))
+    assert run_to_end(flow_of(a=sh(TREE, timeout=2))).error.code == "TIMEOUT"
+    assert survivors() == []

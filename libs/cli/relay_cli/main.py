@@ -32,7 +32,12 @@ COMMANDS = {
 
 def create_app(wanted: str | None = None) -> App:
     """With the name of a command, only that one is imported, so a service carries no client."""
-    app = App(name="relay", help="Run teams of coding agents durably.", version=__version__)
+    app = App(
+        name="relay",
+        help="Run teams of coding agents durably.",
+        version=__version__,
+        suppress_keyboard_interrupt=False,
+    )
     groups = {title: Group.create_ordered(title) for title in COMMANDS}
     listed = [(g, m, name) for g in COMMANDS for m, names in COMMANDS[g].items() for name in names]
     chosen = [entry for entry in listed if entry[2] == wanted] or listed

@@ -11,7 +11,7 @@ from relay import narration
 from relay.client import Client
 from relay_cli.terminal import err, plain, seconds
 from relay_proto.cloudevents import CloudEvent
-from relay_proto.runs.events import AttemptEnded, AttemptLost, AttemptStarted, StepEnded
+from relay_proto.runs.events import AttemptEnded, AttemptLost, AttemptStarted, StepEnded, StepQueued
 from relay_proto.runs.views import RunFacts
 from relay_proto.spend import Spend, Total
 
@@ -24,6 +24,8 @@ MARKS: dict[str, tuple[str, str]] = {
     "waiting": ("…", "yellow"),
 }
 SHOWN_RUNNING = 8
+UNCLAIMED_SECONDS = 3
+"""After this long, the footer names the pool that a step waits for. It may be misspelt."""
 
 
 def introduce(run: RunFacts) -> None:
@@ -45,6 +47,7 @@ class Progress:
     def __init__(self, run: RunFacts) -> None:
         self._total, self._width = len(run.steps), min(max(map(len, run.steps)), 32)
         self._running: dict[str, datetime] = {}
+        self._queued: dict[str, tuple[datetime, str]] = {}
         self._took: dict[str, float] = {}
         self._spends: dict[str, dict[int, tuple[Spend, ...]]] = {}
         self._done: set[str] = set()
@@ -53,15 +56,20 @@ class Progress:
 
     def take(self, recorded: CloudEvent) -> Text | None:
         match event := recorded.event():
+            case StepQueued():
+                self._queued[event.step] = (recorded.time, event.pool)
             case AttemptStarted():
+                self._queued.pop(event.step, None)
                 self._running[event.step] = recorded.time
             case AttemptEnded() | AttemptLost():
                 if began := self._running.pop(event.step, None):
                     self._took[event.step] = (recorded.time - began).total_seconds()
                 self._spends.setdefault(event.step, {})[event.attempt] = event.spend
                 self._spent += event.spend
-            case StepEnded(halts=False):
-                self._done.add(event.step)
+            case StepEnded():
+                self._queued.pop(event.step, None)
+                if not event.halts:
+                    self._done.add(event.step)
         line = narration.narrate(event)
         # On a terminal, the footer shows what has started.
         if not line or (err.is_terminal and line.text == "started"):
@@ -80,6 +88,11 @@ class Progress:
         rows = [
             Text(f"▸ {step.ljust(self._width)}  {seconds((now - began).total_seconds())}", "cyan")
             for step, began in running[:SHOWN_RUNNING]
+        ]
+        rows += [
+            Text(f"… {step.ljust(self._width)}  waits for a spawner of pool {pool!r}", "yellow")
+            for step, (since, pool) in list(self._queued.items())[:SHOWN_RUNNING]
+            if (now - since).total_seconds() > UNCLAIMED_SECONDS
         ]
         counts = f"{len(self._done)} of {self._total} steps done, {len(running)} running"
         cost = narration.cost(Total.of(self._spent))

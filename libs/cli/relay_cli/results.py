@@ -53,6 +53,8 @@ def print_details(run: RunResult) -> None:
     for sentence in narration.billing(run):
         out.print(sentence)
     steps = table("STEP", "KIND", "STATUS", "ATTEMPTS", "TIME", "COST", "TOKENS")
+    # A step's name may be long enough to squeeze out every other column.
+    steps.columns[0].no_wrap, steps.columns[0].overflow = False, "fold"
     for name, step in run.steps.items():
         ended = [a.ended_at - a.started_at for a in step.history if a.ended_at]
         steps.add_row(

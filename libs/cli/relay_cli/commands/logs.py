@@ -8,7 +8,7 @@ from relay.client import Client, open_client
 from relay_cli.flags import FollowFlag, JsonFlag, RunArgument, WorkspaceFlag
 from relay_cli.terminal import err, logger, plain, print_json, write
 from relay_proto.errors import NotFound, did_you_mean
-from relay_proto.runs.events import AttemptStarted
+from relay_proto.runs.events import AttemptEnded, AttemptLost, AttemptStarted
 
 POLL_SECONDS = 0.25
 
@@ -57,7 +57,7 @@ class _Printer:
 
     async def print_all(self, only_step: str | None) -> None:
         """An attempt that has ended is printed whole, and only running ones take turns."""
-        tails: list[asyncio.Task[None]] = []
+        tails: dict[tuple[str, int], asyncio.Task[None]] = {}
         async for recorded in self.client.events(self.run_id, follow=self.follow):
             event = recorded.event()
             if isinstance(event, AttemptStarted) and only_step in (None, event.step):
@@ -65,8 +65,13 @@ class _Printer:
                 decoder = codecs.getincrementaldecoder("utf-8")("replace")
                 offset = await self._print_piece(attempt, decoder, 0)
                 if offset is not None and self.follow:
-                    tails.append(asyncio.create_task(self._tail(attempt, decoder, offset)))
-        await asyncio.gather(*tails)
+                    tails[attempt] = asyncio.create_task(self._tail(attempt, decoder, offset))
+            elif isinstance(event, AttemptEnded | AttemptLost) and (
+                tail := tails.pop((event.step, event.attempt), None)
+            ):
+                # Its last lines come before the first of any step that waited for it.
+                await tail
+        await asyncio.gather(*tails.values())
         if self._mid_line:
             write("\n")
 

@@ -1,0 +1,33 @@
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+from rich.console import Console
+
+from relay_cli.progress import Progress
+from relay_proto.runs.events import AttemptStarted, StepEnded, StepQueued
+
+QUEUED = StepQueued(step="a", pool="gpu")
+
+
+def footer(*events, seconds_ago):
+    progress = Progress(SimpleNamespace(steps={"a": None}))
+    time = datetime.now(UTC) - timedelta(seconds=seconds_ago)
+    for event in events:
+        progress.take(SimpleNamespace(event=lambda event=event: event, time=time))
+    console = Console(width=100)
+    with console.capture() as shown:
+        console.print(progress)
+    return shown.get()
+
+
+def test_a_step_that_nobody_claims_names_its_pool():
+    assert "waits for a spawner of pool 'gpu'" in footer(QUEUED, seconds_ago=10)
+    assert "waits" not in footer(QUEUED, seconds_ago=0)
+
+
+def test_the_footer_counts_what_runs_and_what_is_done():
+    started = AttemptStarted(step="a", attempt=1, node="n", holder="h")
+    running = footer(QUEUED, started, seconds_ago=10)
+    assert "0 of 1 steps done, 1 running" in running
+    assert "waits" not in running
+    assert "1 of 1 steps done" in footer(StepEnded(step="a", status="skipped"), seconds_ago=0)
