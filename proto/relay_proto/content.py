@@ -1,10 +1,11 @@
 """Bytes in a command or an event: inline when they are small text, else a blob."""
 
 from contextlib import suppress
+from functools import cached_property
 from hashlib import sha256
 from typing import Self
 
-from pydantic import PrivateAttr, model_validator
+from pydantic import model_validator
 
 from relay_proto.limits import KIB
 from relay_proto.model import Model, Sha256
@@ -18,7 +19,6 @@ class Content(Model):
 
     text: str | None = None
     blob: Sha256 | None = None
-    _attached: bytes | None = PrivateAttr(default=None)
 
     @model_validator(mode="after")
     def _is_text_or_blob(self) -> Self:
@@ -41,15 +41,16 @@ class Content(Model):
 
     @property
     def loaded(self) -> bool:
-        return self.text is not None or self._attached is not None
+        return self.text is not None or "_attached" in vars(self)
 
     @property
     def data(self) -> bytes:
-        if self.text is not None:
-            return self.text.encode()
-        attached = self._attached
-        assert attached is not None, f"blob {self.blob} was not attached"
-        return attached
+        return self._attached if self.text is None else self.text.encode()
 
     def attach(self, data: bytes) -> None:
-        self._attached = data
+        vars(self)["_attached"] = data
+
+    @cached_property
+    def _attached(self) -> bytes:
+        """Not a private attribute of Pydantic's, which would triple the cost of each instance."""
+        raise AssertionError(f"blob {self.blob} was not attached")

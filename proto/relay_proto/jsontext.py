@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from functools import cache
 from typing import Any
 
 from relay_proto.limits import limits
@@ -43,8 +44,13 @@ def check_depth(value: Any) -> None:
 
 def dump(value: Any, indent: int | None = None) -> str:
     """JSON that keeps non-ASCII text readable, and that always encodes as UTF-8."""
-    text = json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
-    return _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    text = _encoder(indent).encode(value)
+    return text if text.isascii() else _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+@cache
+def _encoder(indent: int | None) -> json.JSONEncoder:
+    return json.JSONEncoder(ensure_ascii=False, allow_nan=False, indent=indent)
 
 
 def clean(text: str) -> str:

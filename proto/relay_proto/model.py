@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic._internal._model_construction import ModelMetaclass
 
 SLUG_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
 
@@ -12,7 +13,13 @@ Slug = Annotated[str, StringConstraints(pattern=SLUG_PATTERN)]
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 
-class Model(BaseModel):
+class _NeverAbstract(ModelMetaclass):
+    """Pydantic's classes are ABCs, which makes each `match` on events several times slower."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class Model(BaseModel, metaclass=_NeverAbstract):
     """Unknown fields are ignored, so that one release can read what the next one writes."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)

@@ -191,3 +191,12 @@ def test_a_blob_is_stored_under_its_hash_and_in_its_workspace_only(http):
     assert finished(http, request)["status"] == "succeeded"
     elsewhere = http.post("/v1/runs", json=request, headers={"X-Relay-Workspace": "elsewhere"})
     assert problem(elsewhere) == (409, "BLOB_MISSING")
+
+
+def test_a_start_that_waits_brings_the_result_of_a_quick_run_only(http):
+    quick = http.post("/v1/runs?wait=50", json=body("echo 7", {"handoff": "n"})).json()
+    assert (quick["result"]["status"], quick["result"]["handoffs"]) == ("succeeded", {"n": 7})
+
+    slow = http.post("/v1/runs?wait=0.01", json=body("sleep 60")).json()
+    assert (slow["status"], slow["result"]) == ("running", None)
+    http.post(f"/v1/runs/{slow['run_id']}/cancel")

@@ -81,11 +81,17 @@ class Graph:
         ancestors, bit = self._ancestors[name], self._bits
         return [writer for writer in self.writers.get(handoff, ()) if ancestors >> bit[writer] & 1]
 
-    def needs(self, name: str) -> Iterator[list[str]]:
-        """For each handoff that a step cannot do without, the ancestors that write it."""
-        for use in uses(self.steps[name]):
-            if use.required and use.target.name != INPUT:
-                yield self.writers_before(name, use.target.name)
+    @cached_property
+    def needs(self) -> dict[str, list[list[str]]]:
+        """By step: for each handoff that it cannot do without, the ancestors that write it."""
+        return {
+            name: [
+                self.writers_before(name, use.target.name)
+                for use in uses(step)
+                if use.required and use.target.name != INPUT
+            ]
+            for name, step in self.steps.items()
+        }
 
     @cached_property
     def _bits(self) -> dict[str, int]:

@@ -13,6 +13,7 @@ from relay_proto.limits import MIB
 
 CHUNK_BYTES = MIB
 CACHE_BYTES = 16 * MIB
+CACHED_SIZES = 1000
 
 
 class Blobs:
@@ -20,6 +21,7 @@ class Blobs:
         self._database = database
         self._cache: OrderedDict[tuple[str, str], bytes] = OrderedDict()
         self._cached_bytes = 0
+        self._sizes: OrderedDict[tuple[str, str], int] = OrderedDict()
 
     async def put(self, workspace: str, contents: Iterable[Content]) -> None:
         for content in contents:
@@ -42,12 +44,17 @@ class Blobs:
         )
 
     async def size(self, workspace: str, sha256: str) -> int:
-        if cached := self._cache.get((workspace, sha256)):
-            return len(cached)
+        """It never changes, so it is remembered. That does not prove the blob still there."""
+        return self._sizes.get((workspace, sha256)) or await self._stored_size(workspace, sha256)
+
+    async def _stored_size(self, workspace: str, sha256: str) -> int:
         query = "SELECT size FROM blobs WHERE (workspace, sha256) = ($1, $2)"
         size: int | None = await self._database.fetchval(query, workspace, sha256)
         if size is None:
             raise BlobMissing(f"The blob {sha256} is not stored. PUT /v1/blobs/{sha256} first.")
+        self._sizes[workspace, sha256] = size
+        if len(self._sizes) > CACHED_SIZES:
+            self._sizes.popitem(last=False)
         return size
 
     async def chunks(self, workspace: str, sha256: str) -> AsyncIterator[bytes]:
@@ -65,7 +72,7 @@ class Blobs:
         if key in self._cache:
             self._cache.move_to_end(key)
             return self._cache[key]
-        await self.size(*key)
+        await self._stored_size(*key)
         data = b"".join([chunk async for chunk in self.chunks(*key)])
         self._remember(key, data)
         return data

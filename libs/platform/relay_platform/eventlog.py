@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +15,8 @@ from relay_proto.subjects import Committed
 
 MAX_EVENT_BYTES = 256 * KIB
 MAX_GROUP = 256
+BUSY_GROUP, GATHER_SECONDS = 8, 0.008
+"""After a group this big, the next one gets a moment to gather. A quiet log never waits."""
 ANSWERS_KEPT = timedelta(days=7)
 
 Verdict = Literal["repeat", "conflict", "blob_missing"]
@@ -37,8 +38,7 @@ class Change(NamedTuple):
     attention: Attention = Attention()
 
 
-@dataclass(frozen=True, slots=True)
-class Append:
+class Append(NamedTuple):
     """All of it is stored, or none."""
 
     origin: Origin
@@ -86,7 +86,7 @@ class EventLog:
         if not self._writing:
             self._writing = True
             self._tasks.start(self._write_all())
-        return await asyncio.shield(waiting.result)
+        return await waiting.result
 
     async def read_stream(self, stream: str, after: int, limit: int = 1000) -> list[Recorded]:
         query = f"{_READ} WHERE stream = $1 AND version > $2 ORDER BY version LIMIT $3"
@@ -117,6 +117,8 @@ class EventLog:
             while self._waiting:
                 group, self._waiting = self._waiting[:MAX_GROUP], self._waiting[MAX_GROUP:]
                 await self._write(group)
+                if len(group) >= BUSY_GROUP and len(self._waiting) < MAX_GROUP:
+                    await asyncio.sleep(GATHER_SECONDS)
         finally:
             self._writing = False
 
@@ -130,10 +132,12 @@ class EventLog:
                     await self._write([waiting])
                 return
             for waiting in group:
-                waiting.result.set_exception(_as_raised(error))
+                if not waiting.result.cancelled():
+                    waiting.result.set_exception(_as_raised(error))
             return
         for waiting, verdict in zip(group, verdicts, strict=True):
-            waiting.result.set_result(verdict or head)
+            if not waiting.result.cancelled():
+                waiting.result.set_result(verdict or head)
         stored = (w.append for w, verdict in zip(group, verdicts, strict=True) if not verdict)
         if grown := [change for append in stored for change in append.changes if change.events]:
             versions = {c.stream: c.expected_version + len(c.events) for c in grown}

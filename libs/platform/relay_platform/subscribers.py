@@ -16,7 +16,7 @@ from relay_proto.subjects import Committed
 
 BATCH = 1000
 POLL_SECONDS = 2
-GATHER_SECONDS = 0.05
+GATHER_SECONDS = 0.1
 """The pause after a batch, in which the next one gathers. Small batches cost far more an event."""
 PULSE_SECONDS = 1
 """Well under the pool's `idle_in_transaction_session_timeout`."""

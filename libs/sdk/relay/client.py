@@ -26,7 +26,7 @@ from relay_proto.operations import Replay, ReplayReport, StackStatus
 from relay_proto.runs.requests import StartAnswer
 from relay_proto.runs.views import CostReport, RunPage, RunResult
 
-WAIT_SECONDS = 20
+WAIT_SECONDS, QUICK_SECONDS = 20, 3
 _CAUGHT_UP = {http.POSITION: http.LATEST}
 
 
@@ -35,8 +35,13 @@ class Client:
         self._connection, self._workspace = connection, workspace
 
     async def start(
-        self, run: PreparedRun, run_id: str | None, env: Mapping[str, str] | None
+        self,
+        run: PreparedRun,
+        run_id: str | None,
+        env: Mapping[str, str] | None,
+        wait: bool = False,
     ) -> StartAnswer:
+        """With `wait`, a run that is quick comes back with its result."""
         body = {
             **_flow_fields(run.flow),
             **_environment_fields(env),
@@ -45,7 +50,8 @@ class Client:
             "options": run.options.model_dump(mode="json", exclude_defaults=True),
             "project": self._workspace.project,
         }
-        return StartAnswer.model_validate_json(await self._post("/v1/runs", body, run.flow))
+        path = f"/v1/runs?wait={QUICK_SECONDS}" if wait else "/v1/runs"
+        return StartAnswer.model_validate(json.loads(await self._post(path, body, run.flow)))
 
     async def resume(
         self, run_id: str, env: Mapping[str, str] | None, max_budget_usd: float | None

@@ -13,6 +13,7 @@ from pydantic import PositiveFloat, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from relay.endpoints import find_endpoint, is_remote, was_stopped
+from relay.http_clients import borrow_client
 from relay_proto import http
 from relay_proto.errors import InvalidSettings, Problem, RelayError, Unavailable
 from relay_proto.limits import from_environment
@@ -23,7 +24,6 @@ ResultT = TypeVar("ResultT")
 FIRST_CONTACT_SECONDS = 5
 """A remote gateway that has never answered is more likely misnamed than restarting."""
 WATCH_SECONDS = 1
-_TIMEOUT = httpx2.Timeout(30, connect=5)
 _OUTAGES = (Unavailable, httpx2.TransportError)
 
 
@@ -79,7 +79,7 @@ class Connection:
             request = self._client.build_request(
                 method,
                 self._url + path,
-                params=query,
+                params=query or None,
                 content=content,
                 headers={**ours, **(headers or {})},
             )
@@ -138,9 +138,7 @@ class Connection:
 
 @asynccontextmanager
 async def connect(workspace: str, logger: logging.Logger) -> AsyncIterator[Connection]:
-    # The local stack speaks plain HTTP on loopback: no proxy applies, and no certificate is loaded.
-    remote = is_remote()
-    async with httpx2.AsyncClient(timeout=_TIMEOUT, trust_env=remote, verify=remote) as client:
+    async with borrow_client(is_remote()) as client:
         connection = Connection(client, workspace, logger)
         watch = asyncio.create_task(connection.watch_supervisor())
         try:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from relay_proto.model import Model
@@ -14,13 +15,18 @@ class LocalEndpoint(Model):
     version: str
 
 
+_resolved = lru_cache(maxsize=16)(Path.resolve)
+
+
 @dataclass(frozen=True)
 class Home:
     path: Path
 
     @staticmethod
     def current() -> "Home":
-        return Home(Path(os.environ.get("RELAY_HOME") or "~/.relay").expanduser().resolve())
+        return Home(
+            _resolved(Path(os.environ.get("RELAY_HOME") or "~/.relay").expanduser().absolute())
+        )
 
     @property
     def settings_file(self) -> Path:

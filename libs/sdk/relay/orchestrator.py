@@ -14,6 +14,7 @@ from relay.preparing import StartOptions, prepare
 from relay_flows.define import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.cloudevents import CloudEvent
+from relay_proto.runs.requests import StartAnswer
 from relay_proto.runs.views import RunResult
 
 LOGGER = logging.getLogger("relay")
@@ -32,14 +33,17 @@ class Orchestrator:
     ) -> RunResult:
         """Run a flow to its end. Once the run exists, a failure is a result, not an exception."""
         async with self._open() as client:
-            return await self._result(client, await self._start(client, flow, input, options))
+            started = await self._start(client, flow, input, options, wait=not self._narrates)
+            if started.result:
+                return await client.with_artifacts_if_writable(started.result, self._logger)
+            return await self._result(client, started.run_id)
 
     async def start(
         self, flow: Flow | StrPath, input: object = None, **options: Unpack[StartOptions]
     ) -> "RunHandle":
         """Returns once the run is stored. It then goes on, whatever becomes of this process."""
         async with self._open() as client:
-            return RunHandle(self, await self._start(client, flow, input, options))
+            return RunHandle(self, (await self._start(client, flow, input, options)).run_id)
 
     async def resume(
         self,
@@ -82,13 +86,18 @@ class Orchestrator:
         return open_client(self._workspace, self._logger)
 
     async def _start(
-        self, client: Client, flow: Flow | StrPath, input: object, options: StartOptions
-    ) -> str:
+        self,
+        client: Client,
+        flow: Flow | StrPath,
+        input: object,
+        options: StartOptions,
+        wait: bool = False,
+    ) -> StartAnswer:
         prepared = await asyncio.to_thread(prepare, flow, input, options, self._providers)
-        answer = await client.start(prepared, options.get("run_id"), options.get("env"))
+        answer = await client.start(prepared, options.get("run_id"), options.get("env"), wait)
         for warning in (*prepared.warnings, *answer.warnings):
             self._logger.warning(f"{warning}")
-        return answer.run_id
+        return answer
 
     async def _result(self, client: Client, run_id: str, told_after: int = 0) -> RunResult:
         if self._narrates:

@@ -8,6 +8,7 @@ from relay_proto.flow import Definition, Dollars, FlowSpec, Text, VariableName
 from relay_proto.model import Sha256, Slug
 from relay_proto.runs.commands import Accepted
 from relay_proto.runs.terms import EnvSource, RunOptions
+from relay_proto.runs.views import RunResult
 
 
 class WithEnvironment(Definition):
@@ -44,3 +45,5 @@ class ResumeRequest(WithEnvironment):
 
 class StartAnswer(Accepted):
     warnings: tuple[str, ...] = ()
+    result: RunResult | None = None
+    """If the request asked to wait, and the run stopped running in that time."""

@@ -6,16 +6,17 @@ import shutil
 import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from relay_harness.steps.workbench import Workbench
+from relay_harness.steps.workbench import Places, Workbench
 from relay_platform.blobs import Blobs
 from relay_platform.database import Database
 from relay_platform.outages import persist
 from relay_platform.vault import Vault
 from relay_proto.content import Content
-from relay_proto.messages import Stream
+from relay_proto.messages import Stream, new_id
 from relay_proto.runs.commands import ListHandoffs
 from relay_proto.runs.terms import Assignment, run_stream
 from relay_spawner.orchestrator import Orchestrator
@@ -49,6 +50,7 @@ class Benches:
         self, work_dir: Path, blobs: Blobs, vault: Vault, orchestrator: Orchestrator
     ) -> None:
         self._runs, self._fresh = work_dir / "runs", work_dir / "folders"
+        self._bundles = work_dir / "bundles"
         self._services = (blobs, vault, orchestrator)
         self._open: OrderedDict[tuple[Stream, int], Workbench] = OrderedDict()
 
@@ -58,8 +60,8 @@ class Benches:
         if key not in self._open:
             name = f"{workspace}.{stream.id}"
             source = _Source(stream, *self._services)
-            bench = await Workbench.open(assignment, source, self._runs / name, self._fresh / name)
-            self._open.setdefault(key, bench)
+            places = Places(self._runs / name, self._fresh / name, self._bundles)
+            self._open.setdefault(key, await Workbench.open(assignment, source, places))
         self._open.move_to_end(key)
         if len(self._open) > CACHED:
             self._open.popitem(last=False)
@@ -71,7 +73,7 @@ class Benches:
         rows = await database.fetch(
             "SELECT s.stream, time FROM streams s JOIN events USING (stream, version)"
             " WHERE closed AND s.stream = ANY($1)",
-            [_stream_of(folder).key for folder in folders],
+            [stream.key for stream in {*map(_stream_of, folders), *(s for s, _ in self._open)}],
         )
         ended_at = {stream: at.timestamp() for stream, at in rows}
         for key in [key for key in self._open if key[0].key in ended_at]:
@@ -80,6 +82,14 @@ class Benches:
         for folder in folders:
             if now - ended_at.get(_stream_of(folder).key, now) > KEPT_AFTER_END_SECONDS:
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        await asyncio.to_thread(self._clear_unused_bundles, now - KEPT_AFTER_END_SECONDS)
+
+    def _clear_unused_bundles(self, since: float) -> None:
+        """One is renamed first, so that no step finds it half gone."""
+        for folder in list(self._bundles.glob("*")):
+            with suppress(OSError):
+                if folder.stat().st_mtime < since:
+                    shutil.rmtree(folder.rename(folder.with_suffix(f".{new_id()}")))
 
 
 def _stream_of(folder: Path) -> Stream:

@@ -1,7 +1,6 @@
 """The rows that each event changes."""
 
 import json
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -101,8 +100,8 @@ def test_a_stop_under_way_and_a_fork_not_taken_change_nothing():
 
 
 def test_an_unknown_event_is_a_fault_only_in_a_run():
-    unknown = replace(recorded(RunEnded(status="failed")), type="relay.not.known")
+    unknown = recorded(RunEnded(status="failed"))._replace(type="relay.not.known")
 
-    assert list(project(replace(unknown, stream="workspace/shop/shop"))) == []
+    assert list(project(unknown._replace(stream="workspace/shop/shop"))) == []
     with pytest.raises(ValueError, match="later release"):
         list(project(unknown))

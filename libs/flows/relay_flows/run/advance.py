@@ -9,9 +9,11 @@ from relay_proto.failures import Failure, FailureCode
 from relay_proto.flow import ParallelStep, TerminalStep
 from relay_proto.messages import Event
 from relay_proto.runs.events import RunEnded, RunStopping, StepEnded, StepForked, StepQueued
+from relay_proto.runs.terms import Claimant
 
 
-def advance(run: Run, now: datetime) -> list[Event]:
+def advance(run: Run, now: datetime, claimant: Claimant | None = None) -> list[Event]:
+    """A `claimant` wants one attempt, which is then spared the queue."""
     if run.ended:
         return []
     if run.stop:
@@ -19,13 +21,10 @@ def advance(run: Run, now: datetime) -> list[Event]:
     if run.instant:
         id, runs = next(iter(run.instant.items()))
         return _pass_through(run, run.flow.graph.nodes[id], runs)
+    if claimant and (name := _longest_queued(run, claimant.pool)):
+        return attempts.start(run, name, claimant)
     if has_free_slot(run) and (name := _next_in_line(run, now)):
-        pool = run.work_step(name).pool or run.started.options.pool
-        return (
-            attempts.lost_too_often(run, name)
-            or budgets.before_attempt(run, name)
-            or [StepQueued(step=name, pool=pool)]
-        )
+        return attempts.lost_too_often(run, name) or _offer(run, name, claimant)
     if run.queued or run.running or run.delayed:
         return []
     return [_success(run)]
@@ -42,6 +41,17 @@ def _success(run: Run) -> RunEnded:
 def has_free_slot(run: Run) -> bool:
     slots = run.started.options.parallelism or run.flow.spec.parallelism
     return len(run.queued) + len(run.running) < slots
+
+
+def _longest_queued(run: Run, pool: str) -> str | None:
+    return next((name for name, its_pool in run.queued.items() if its_pool == pool), None)
+
+
+def _offer(run: Run, name: str, claimant: Claimant | None) -> list[Event]:
+    pool = run.work_step(name).pool or run.started.options.pool
+    if claimant and claimant.pool == pool:
+        return attempts.start(run, name, claimant)
+    return budgets.before_attempt(run, name) or [StepQueued(step=name, pool=pool)]
 
 
 def _next_in_line(run: Run, now: datetime) -> str | None:

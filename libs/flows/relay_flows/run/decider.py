@@ -58,13 +58,8 @@ class RunDecider(Decider[Run]):
     def follow_up(
         self, state: Run, command: Command[Any], events: Sequence[Event], now: datetime
     ) -> list[Event]:
-        if due := advance(state, now):
-            return due
         claimant = command.next_for if isinstance(command, ReportAttempt) else None
-        if claimant is None or state.stop or _claim_among(events):
-            return []
-        name = next((name for name, pool in state.queued.items() if pool == claimant.pool), None)
-        return attempts.start(state, name, claimant) if name else []
+        return advance(state, now, None if _claim_among(events) else claimant)
 
     def answer(self, state: Run, command: Command[Any], events: Sequence[Event]) -> Model:
         match command:

@@ -66,5 +66,5 @@ def _arrive(run: Run, node: Node) -> None:
 def _lacks_a_handoff(run: Run, node: Node) -> bool:
     return any(
         all(run.steps[writer].status == "skipped" for writer in writers)
-        for writers in run.flow.graph.needs(node.name)
+        for writers in run.flow.graph.needs[node.name]
     )

@@ -101,7 +101,7 @@ def _step_ended(run: Run, event: StepEnded) -> None:
 
 
 def _attempt_started(run: Run, event: AttemptStarted) -> None:
-    del run.queued[event.step]
+    _withdraw(run, event.step)
     run.running[event.step] = event.holder
     step = run.steps[event.step]
     step.status = "running"

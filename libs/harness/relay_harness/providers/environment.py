@@ -1,7 +1,8 @@
 """Which variables a prompt step gets. This keeps the work of a subscription off a metered key."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from relay_harness.providers.base import Provider
 from relay_proto.flow import Billing
@@ -31,14 +32,15 @@ def prompt_environment(
     """What is allowed of `base`, then `step_env`. Billing comes last, so nothing overrides it."""
     vendors = (*provider.own_variables, *provider.metered_variables)
     allowed = (*BASICS, *PROXIES, *CERTIFICATES, *vendors, *env_allow)
-    inherited = {name: value for name, value in base.items() if _matches(name, allowed)}
+    inherited = {name: base[name] for name in _matching(tuple(base), allowed)}
     return apply_billing({**inherited, **step_env}, provider, billing)
 
 
 def apply_billing(env: Mapping[str, str], provider: Provider, billing: Billing) -> dict[str, str]:
-    withheld = () if billing == "api" else provider.metered_variables
-    return {name: value for name, value in env.items() if not _matches(name, withheld)}
+    withheld = () if billing == "api" else _matching(tuple(env), (*provider.metered_variables,))
+    return {name: value for name, value in env.items() if name not in withheld}
 
 
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+@lru_cache(maxsize=64)
+def _matching(names: tuple[str, ...], globs: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in names if any(fnmatchcase(name, glob) for glob in globs))

@@ -37,5 +37,5 @@ class ScriptedProvider(Provider):
 
 @lru_cache(maxsize=256)
 def _replies(flow_dir: Path) -> dict[str, Any]:
-    """A run's flow folder is a copy of its own, and does not change."""
+    """A provider is given a copy of the folder, which never changes."""
     return read_json_object(flow_dir / REPLIES_FILE)

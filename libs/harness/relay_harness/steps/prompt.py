@@ -29,7 +29,9 @@ def request_for(step: PromptStep, job: Job) -> InvocationRequest:
     )
 
 
-def context_for(step: PromptStep, job: Job, provider: Provider, meter: Meter) -> InvocationContext:
+async def context_for(
+    step: PromptStep, job: Job, provider: Provider, meter: Meter
+) -> InvocationContext:
     assignment, options = job.assignment, job.assignment.options
     env = job.step_env(step)
     return InvocationContext(
@@ -38,7 +40,7 @@ def context_for(step: PromptStep, job: Job, provider: Provider, meter: Meter) ->
         attempt=assignment.attempt,
         call=assignment.call,
         cwd=job.cwd(step),
-        flow_dir=job.bench.flow_dir,
+        flow_dir=await job.bench.flow_dir(),
         env=prompt_environment(job.bench.env, env, provider, options.billing, options.env_allow),
         billing=options.billing,
         launcher=job.launcher,
@@ -48,7 +50,7 @@ def context_for(step: PromptStep, job: Job, provider: Provider, meter: Meter) ->
 
 
 async def run_prompt(step: PromptStep, job: Job, provider: Provider, meter: Meter) -> Products:
-    request, context = request_for(step, job), context_for(step, job, provider, meter)
+    request, context = request_for(step, job), await context_for(step, job, provider, meter)
     meter.invoked = True
     response = await provider.invoke(request, context)
     if not meter.spend:

@@ -2,23 +2,17 @@
 
 import asyncio
 import os
-import shutil
-import tempfile
-import zipfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from relay_flows.compiled import CompiledFlow, read_flow
 from relay_flows.references import INPUT
 from relay_harness.steps.transcript import secrets_in
+from relay_harness.steps.unpacking import place, unpack
 from relay_proto import jsontext
 from relay_proto.content import Content
-from relay_proto.failures import FailureCode, StepFailure
-from relay_proto.limits import limits
 from relay_proto.runs.terms import Assignment
 
 STACK_SECRETS = frozenset(
@@ -36,10 +30,18 @@ class RunSource(Protocol):
     async def caller_environment(self) -> Mapping[str, str]: ...
 
 
+class Places(NamedTuple):
+    """None of them is made before a step needs it."""
+
+    run: Path
+    fresh_cwd: Path
+    """Where the steps run, if the run names no directory."""
+    bundles: Path
+    """Shared by all runs."""
+
+
 @dataclass
 class Workbench:
-    """Spawners on one host share `folder`, so all that goes into it appears by a rename."""
-
     source: RunSource
     flow: CompiledFlow
     folder: Path
@@ -47,29 +49,32 @@ class Workbench:
     env: dict[str, str]
     secrets: list[bytes]
     input: Any
+    _bundle: Content | None
+    _bundle_dir: Path
     _handoffs_written: int = 0
 
     @classmethod
-    async def open(
-        cls, assignment: Assignment, source: RunSource, folder: Path, fresh_cwd: Path
-    ) -> Self:
+    async def open(cls, assignment: Assignment, source: RunSource, places: Places) -> Self:
         flow = read_flow(await source.read(assignment.flow))
-        run_input = await source.read(assignment.input)
-        bundle = await source.read(assignment.bundle) if assignment.bundle else None
+        value = jsontext.parse((await source.read(assignment.input)).decode())
         env = dict(await source.caller_environment())
         if assignment.env_source == "spawner":
             env = {**os.environ, **env}
         env = {name: value for name, value in env.items() if name not in STACK_SECRETS}
-        cwd = Path(assignment.options.cwd or fresh_cwd)
+        cwd = Path(assignment.options.cwd or places.fresh_cwd)
         if not assignment.options.cwd:
             cwd.mkdir(parents=True, exist_ok=True)
-        await asyncio.to_thread(_unpack, bundle, run_input, folder)
-        value = jsontext.parse(run_input.decode())
-        return cls(source, flow, folder, cwd, env, secrets_in(env), value)
+        bundle = assignment.bundle
+        bundle_dir = places.bundles / ((bundle and bundle.blob) or "empty")
+        return cls(source, flow, places.run, cwd, env, secrets_in(env), value, bundle, bundle_dir)
 
-    @property
-    def flow_dir(self) -> Path:
-        return self.folder / "flow"
+    async def flow_dir(self) -> Path:
+        """The flow's folder, to be read only. Its time says when it was last wanted."""
+        try:
+            os.utime(self._bundle_dir)
+        except FileNotFoundError:
+            await self._unpack(self._bundle_dir)
+        return self._bundle_dir
 
     async def values(self, assignment: Assignment) -> dict[str, Any]:
         """What the step's references and its prompt can see."""
@@ -81,56 +86,30 @@ class Workbench:
     async def script_variables(self, assignment: Assignment) -> dict[str, str]:
         """Also writes the handoffs that are new since the last script, and no others."""
         handoffs, scratch = self.folder / "handoffs", self.folder / "scratch"
-        handoffs.mkdir(exist_ok=True)
+        handoffs.mkdir(parents=True, exist_ok=True)
         scratch.mkdir(exist_ok=True)
+        # A script may write in the flow's folder, so the run has a copy of its own.
+        if not (flow_dir := self.folder / "flow").exists():
+            await self._unpack(flow_dir)
+        if not (run_input := self.folder / "input.json").exists():
+            place(run_input, await self.source.read(assignment.input), self.folder)
         if (had := self._handoffs_written) < assignment.handoffs_written:
             new = await self.source.handoffs(after=had)
             for name, content in new:
                 if not (path := handoffs / f"{name}.json").exists():
-                    self._place(path, await self.source.read(content))
+                    place(path, await self.source.read(content), self.folder)
             self._handoffs_written = max(self._handoffs_written, had + len(new))
         return {
             "RELAY_RUN_ID": assignment.run_id,
             "RELAY_STEP_ID": assignment.step,
             "RELAY_ATTEMPT": str(assignment.attempt),
-            "RELAY_FLOW_DIR": str(self.flow_dir),
+            "RELAY_FLOW_DIR": str(flow_dir),
             "RELAY_RUN_DIR": str(scratch),
             "RELAY_HANDOFFS_DIR": str(handoffs),
-            "RELAY_INPUT_JSON": str(self.folder / "input.json"),
+            "RELAY_INPUT_JSON": str(run_input),
             "TRACEPARENT": assignment.traceparent,
         }
 
-    def _place(self, path: Path, data: bytes) -> None:
-        with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
-            file.write(data)
-        Path(file.name).replace(path)
-
-
-def _unpack(bundle: bytes | None, run_input: bytes, folder: Path) -> None:
-    if folder.exists():
-        return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f"{folder.name}."))
-    try:
-        (draft / "input.json").write_bytes(run_input)
-        (draft / "flow").mkdir()
-        if bundle:
-            _extract(bundle, draft / "flow")
-        with suppress(OSError):  # Another spawner was first.
-            draft.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def _extract(bundle: bytes, into: Path) -> None:
-    try:
-        with zipfile.ZipFile(BytesIO(bundle)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > limits().bundle_bytes:
-                message = f"The flow's bundle unpacks to more than {limits().cite('bundle_bytes')}."
-                raise StepFailure(message, FailureCode.LIMIT_EXCEEDED)
-            for member in archive.infolist():
-                path = Path(archive.extract(member, into))
-                if member.external_attr >> 16 & 0o100:
-                    path.chmod(0o755)
-    except zipfile.BadZipFile as error:
-        raise StepFailure(f"The flow's bundle is not a zip file: {error}.") from None
+    async def _unpack(self, folder: Path) -> None:
+        bundle = await self.source.read(self._bundle) if self._bundle else None
+        await asyncio.to_thread(unpack, bundle, folder)

@@ -1,19 +1,22 @@
 """Starting, steering and reading one run."""
 
+import asyncio
 import json
 import time
+from contextlib import suppress
 from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Response
 from pydantic_core import to_json
 
-from relay_gateway.calls import Call, Called, Found
-from relay_platform.outages import until_set
+from relay_gateway.calls import Call, Called
+from relay_platform.outages import OUTAGES, until_set
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.errors import Fault, InvalidInput, LimitExceeded
 from relay_proto.limits import limits
+from relay_proto.messages import Stream
 from relay_proto.runs.commands import Accepted, CancelRun, GetRun, ResumeRun, StartRun
 from relay_proto.runs.requests import ResumeRequest, StartAnswer, StartRequest, WithEnvironment
 from relay_proto.runs.terms import RUN, run_stream
@@ -21,9 +24,12 @@ from relay_proto.runs.views import RunResult
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"])
 
+POLL_SECONDS = 2
+Wait = Annotated[float, Query(ge=0, le=50, description="Seconds to wait for its end.")]
+
 
 @router.post("", status_code=201, response_model=StartAnswer)
-async def start_run(body: StartRequest, call: Called) -> Response:
+async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Response:
     """Start a run. Once this has answered, the run is stored, and goes on by itself."""
     run_input = _input(body)
     if isinstance(body.flow, str):
@@ -47,7 +53,14 @@ async def start_run(body: StartRequest, call: Called) -> Response:
         env_source=body.env_source,
         traceparent=call.traceparent,
     )
-    accepted = await call.send(command, call.workspace, _secret(body))
+    stream = run_stream(call.workspace, command.run_id)
+    with call.gateway.watch.signal(stream.key, only_on_close=True) as closed:
+        accepted = await call.send(command, call.workspace, _secret(body))
+        result = b"null"
+        # The run is stored, so an outage from here on must not look like a refusal.
+        with suppress(*OUTAGES):
+            if wait and await _until_closed(call, stream, closed, wait, look_first=False):
+                result = await _result(call, stream)
     warnings = [
         f"The workspace {call.workspace!r} is also that of {folder}. To part them, set --workspace."
         for folder in folders
@@ -55,29 +68,18 @@ async def start_run(body: StartRequest, call: Called) -> Response:
     ][:3]
     if body.id and not await _started_by(call, body.id):
         warnings.append(f"The run {body.id!r} exists already, with its own flow and input.")
-    return call.reply(StartAnswer(**vars(accepted), warnings=tuple(warnings)), 201)
+    answer = StartAnswer(**vars(accepted), warnings=tuple(warnings)).encode()
+    return call.reply(b'%b,"result":%b}' % (answer[:-1], result) if wait else answer, 201)
 
 
 @router.get("/{run_id}", response_model=RunResult)
-async def get_run(
-    run_id: str,
-    call: Called,
-    wait: Annotated[float, Query(ge=0, le=50, description="Seconds to wait for its end.")] = 0,
-) -> Response:
+async def get_run(run_id: str, call: Called, wait: Wait = 0) -> Response:
     """The run as it is now. The orchestrator answers, so no projection's lag shows."""
-    found = await call.find(RUN, run_id)
-    stream = found.stream
-    if wait and not found.closed:
-        await _until_closed(call, found, wait)
-    run = await call.ask(GetRun(run_id=stream.id), stream.workspace)
-    urls = {name: f"/v1/runs/{stream.id}/artifacts/{quote(name)}" for name in run.artifacts}
-    # Each handoff goes in as the text that its step wrote.
-    handoffs = [
-        b"%b:%b" % (to_json(name), await call.platform.blobs.read(stream.workspace, content))
-        for name, content in run.handoffs.items()
-    ]
-    parts = (to_json(run.facts)[:-1], b",".join(handoffs), to_json(urls))
-    return call.reply(b'%b,"handoffs":{%b},"artifacts":%b}' % parts)
+    stream, _, ended = await call.find(RUN, run_id)
+    if wait and not ended:
+        with call.gateway.watch.signal(stream.key, only_on_close=True) as closed:
+            await _until_closed(call, stream, closed, wait, look_first=True)
+    return call.reply(await _result(call, stream))
 
 
 @router.post("/{run_id}/cancel", response_model=Accepted)
@@ -103,13 +105,29 @@ async def _started_by(call: Call, run_id: str) -> bool:
     return first.command_id == call.id
 
 
-async def _until_closed(call: Call, found: Found, seconds: float) -> None:
-    deadline, key = time.monotonic() + seconds, found.stream.key
-    with call.gateway.watch.signal(key, only_on_close=True) as closed:
-        while not (await call.platform.log.state_of(key)).closed:
-            left = deadline - time.monotonic()
-            if left <= 0 or await until_set(closed, min(left, 1)):
-                return
+async def _until_closed(
+    call: Call, stream: Stream, closed: asyncio.Event, seconds: float, look_first: bool
+) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (look_first and (await call.platform.log.state_of(stream.key)).closed):
+        if (left := deadline - time.monotonic()) <= 0:
+            return False
+        if await until_set(closed, min(left, POLL_SECONDS)):
+            break
+        look_first = True
+    return True
+
+
+async def _result(call: Call, stream: Stream) -> bytes:
+    run = await call.ask(GetRun(run_id=stream.id), stream.workspace)
+    urls = {name: f"/v1/runs/{stream.id}/artifacts/{quote(name)}" for name in run.artifacts}
+    # Each handoff goes in as the text that its step wrote.
+    handoffs = [
+        b"%b:%b" % (to_json(name), await call.platform.blobs.read(stream.workspace, content))
+        for name, content in run.handoffs.items()
+    ]
+    parts = (to_json(run.facts)[:-1], b",".join(handoffs), to_json(urls))
+    return b'%b,"handoffs":{%b},"artifacts":%b}' % parts
 
 
 def _input(body: StartRequest) -> Content:
