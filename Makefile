@@ -55,6 +55,6 @@ $(BIN)/uv:
 	@touch $@
 
 $(AGENT_CLIS)/node_modules/installed: $(AGENT_CLIS)/package-lock.json
-	@command -v npm >/dev/null || { echo "The tests install a pinned Claude Code with npm. Install Node.js 20 or later."; exit 1; }
+	@command -v npm >/dev/null || { echo "The tests install pinned agent CLIs with npm. Install Node.js 20 or later."; exit 1; }
 	npm ci --prefix $(AGENT_CLIS) --ignore-scripts --no-audit --no-fund
 	@touch $@

@@ -1,12 +1,14 @@
 """Bytes in a command or an event: inline when they are small text, else a blob."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
-from typing import Self
+from typing import Any, Self
 
 from pydantic import model_validator
 
+from relay_proto import jsontext
 from relay_proto.limits import KIB
 from relay_proto.model import Model, Sha256
 
@@ -19,6 +21,8 @@ class Content(Model):
 
     text: str | None = None
     blob: Sha256 | None = None
+    size: int | None = None
+    """Of a blob, if whoever named it had its bytes."""
 
     @model_validator(mode="after")
     def _is_text_or_blob(self) -> Self:
@@ -35,8 +39,8 @@ class Content(Model):
 
     @classmethod
     def blob_of(cls, data: bytes) -> Self:
-        content = cls(blob=sha256(data).hexdigest())
-        content.attach(data)
+        content = cls(blob=sha256(data).hexdigest(), size=len(data))
+        vars(content).update(_attached=data, _new=True)
         return content
 
     @property
@@ -47,10 +51,34 @@ class Content(Model):
     def data(self) -> bytes:
         return self._attached if self.text is None else self.text.encode()
 
+    @cached_property
+    def value(self) -> Any:
+        """The JSON that it holds, parsed once. It must not be changed."""
+        return jsontext.DECODER.decode(self.data.decode())
+
+    @property
+    def is_new(self) -> bool:
+        """It is a blob that this process made, and that may not be stored yet."""
+        return "_new" in vars(self)
+
     def attach(self, data: bytes) -> None:
         vars(self)["_attached"] = data
 
     @cached_property
     def _attached(self) -> bytes:
         """Not a private attribute of Pydantic's, which would triple the cost of each instance."""
-        raise AssertionError(f"blob {self.blob} was not attached")
+        raise Unread([self])
+
+
+class Unread(Exception):
+    """A rule needs the bytes of these blobs. The runtime attaches them, and asks again."""
+
+    def __init__(self, contents: list[Content]) -> None:
+        super().__init__(f"blob {contents[0].blob} was not attached")
+        self.contents = contents
+
+
+def require(contents: Iterable[Content]) -> None:
+    """Ask for many at once, so that the rule does not start again for each."""
+    if unread := [content for content in contents if not content.loaded]:
+        raise Unread(unread)

@@ -26,10 +26,19 @@ class Attention:
     """The leases under which its work is running."""
     closed: bool = False
     """It has ended, so its secret is deleted."""
+    paused: bool = False
+    """It waits for someone, and nothing of it runs."""
+
+    @property
+    def resting(self) -> bool:
+        return self.closed or self.paused
 
 
 class Decider(ABC, Generic[StateT]):
-    """The state is None before a stream's first event."""
+    """The state is None before a stream's first event.
+
+    `decide` and `follow_up` may raise `Unread`.
+    """
 
     category: ClassVar[str]
     state_type: type[StateT]
@@ -58,15 +67,24 @@ class Decider(ABC, Generic[StateT]):
         """The content to attach to a state that comes from a snapshot."""
         return ()
 
-    def unfold(
-        self, state: StateT | None, decided: list[Event], command: Command[Any], now: datetime
-    ) -> tuple[StateT, list[Event]]:
-        """Evolve `state` through what was decided, and through all that follows from it."""
-        events: list[Event] = []
-        while True:
-            for event in decided:
-                state = self.evolve(state, event, now)
-            events += decided
-            assert state is not None, "a command must start its stream, or be refused"
-            if not (decided := self.follow_up(state, command, events, now)):
-                return state, events
+
+class Unfolding(Generic[StateT]):
+    """A state on its way through what was decided, and through all that follows from it."""
+
+    def __init__(
+        self, decider: Decider[StateT], state: StateT | None, command: Command[Any], now: datetime
+    ) -> None:
+        self._decider, self._state, self._command, self._now = decider, state, command, now
+        self.events: list[Event] = []
+
+    def apply(self, decided: Sequence[Event]) -> None:
+        for event in decided:
+            self._state = self._decider.evolve(self._state, event, self._now)
+        self.events += decided
+
+    def finish(self) -> StateT:
+        """After `Unread`, it goes on from where it was."""
+        assert self._state is not None, "a command must start its stream, or be refused"
+        while more := self._decider.follow_up(self._state, self._command, self.events, self._now):
+            self.apply(more)
+        return self._state

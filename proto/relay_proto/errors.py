@@ -80,12 +80,28 @@ class InvalidInput(RelayError):
     code, status = "INPUT_INVALID", 422
 
 
+class InvalidAnswer(RelayError):
+    """The question stays open."""
+
+    code, status = "ANSWER_INVALID", 422
+
+
+class NotAsking(RelayError):
+    code, status = "NOT_ASKING", 409
+
+
 class InvalidSettings(RelayError):
     code, status = "SETTINGS_INVALID", 422
 
 
 class NoProvider(RelayError):
     code, status = "NO_PROVIDER", 422
+
+
+class NotLoggedIn(RelayError):
+    """A vendor's CLI has no login that the run's billing allows."""
+
+    code, status = "NOT_LOGGED_IN", 422
 
 
 class Unauthenticated(RelayError):

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import Literal
 
 from pydantic import field_validator
 
@@ -22,6 +23,9 @@ class FailureCode(StrEnum):
     MISSING_VALUE = "MISSING_VALUE"
     PERMISSION_DENIED = "PERMISSION_DENIED"
     LIMIT_EXCEEDED = "LIMIT_EXCEEDED"
+    LOOP_EXHAUSTED = "LOOP_EXHAUSTED"
+    INVALID_VALUE = "INVALID_VALUE"
+    AGENTS_RESOLUTION = "AGENTS_RESOLUTION"
     LOST = "LOST"
     TERMINAL = "TERMINAL"
     CANCELLED = "CANCELLED"
@@ -62,3 +66,20 @@ class StepFailure(Exception):
     ) -> None:
         super().__init__(message)
         self.failure = Failure(code=code, message=message, reason=reason, retry_at=retry_at)
+
+
+AgentsReason = Literal[
+    "handoff-shape-invalid",
+    "extends-not-found",
+    "duplicate-name",
+    "handoff-missing",
+    "frontmatter-parse-error",
+]
+
+
+class AgentsResolutionError(StepFailure):
+    """A step's subagents cannot be put together. No provider has been called."""
+
+    def __init__(self, reason: AgentsReason, message: str) -> None:
+        super().__init__(message, FailureCode.AGENTS_RESOLUTION, reason=reason)
+        self.reason = reason

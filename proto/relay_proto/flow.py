@@ -1,26 +1,34 @@
 """A compiled flow: plain data, which is all that the services ever see of one."""
 
-import re
-import shlex
-from collections.abc import Mapping
-from datetime import timedelta
-from os import PathLike, fspath
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    Tag,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, JsonValue, Tag, ValidationInfo, field_validator, model_validator
 
-from relay_proto.model import SLUG_PATTERN, Model, Slug
+from relay_proto.fields import (
+    LIST_OR_SOURCE,
+    ArtifactName,
+    Definition,
+    Delay,
+    Dollars,
+    ExitRoutes,
+    Label,
+    Name,
+    Names,
+    Parallelism,
+    PathText,
+    Pool,
+    Reference,
+    Seconds,
+    Source,
+    Text,
+    TextOrFrom,
+    Texts,
+    VariableName,
+    Words,
+)
+from relay_proto.model import Slug
+from relay_proto.questions import Questions
 
 CONTINUE, ABORT = "continue", "abort"
 DEFAULT_POOL = "default"
@@ -31,102 +39,10 @@ Billing = Literal["subscription", "api"]
 JsonSchema = dict[str, Any]
 
 
-def _matching(pattern: str, advice: str) -> AfterValidator:
-    compiled = re.compile(pattern)
-
-    def check(text: str) -> str:
-        if not compiled.fullmatch(text):
-            raise ValueError(f"{text[:80]!r} {advice}")
-        return text
-
-    return AfterValidator(check)
-
-
-def _inside_the_folder(name: str) -> str:
-    path = PurePosixPath(name)
-    if path.is_absolute() or ".." in path.parts or not path.parts or not name.isprintable():
-        raise ValueError(f"{name!r} must stay in the run's folder. Use a path like 'report.md'.")
-    if len(name.encode()) > 200:
-        raise ValueError("Use a name of at most 200 bytes.")
-    return str(path)
-
-
-def _path_as_text(value: object) -> object:
-    return fspath(value) if isinstance(value, PathLike) else value
-
-
-def _not_one_string(value: object) -> object:
-    if isinstance(value, str):
-        raise ValueError(f"Give a list, such as [{value[:80]!r}].")
-    return value
-
-
-def _words(command: object) -> object:
-    if isinstance(command, PathLike):
-        return [command]
-    if isinstance(command, set | frozenset):
-        raise ValueError("A set has no order. Give a list of words.")
-    try:
-        return shlex.split(command) if isinstance(command, str) else command
-    except ValueError as error:
-        raise ValueError(f"{error}. Mend the quoting, or give a list of words.") from None
-
-
-def _exit_key(key: object) -> str:
-    if key == "default" or (str(key).isdecimal() and int(str(key)) < 256):
-        return str(key).lstrip("0") or "0"
-    raise ValueError(f"{key!r} is not an exit code. Use 0 to 255, or 'default'.")
-
-
-Name = Annotated[
-    str, _matching(r"\w[\w-]{0,63}", "is not a name. Use up to 64 letters, digits, '_' and '-'.")
-]
-Text = Annotated[str, _matching(r"[^\0\ud800-\udfff]*", "holds NUL or is not valid Unicode.")]
-PathText = Annotated[Text, BeforeValidator(_path_as_text)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_not_one_string)]
-Texts = Annotated[tuple[Text, ...], BeforeValidator(_not_one_string)]
-Pool = Annotated[str, _matching(SLUG_PATTERN, "is not a pool. Use a-z, 0-9, '_' and '-'.")]
-VariableName = Annotated[Text, _matching(r"[^=]+", "cannot name an environment variable.")]
-Reference = Annotated[
-    str,
-    _matching(
-        r"(input|handoff\.[^.]+)(\.[^.]+)*",
-        "is not a reference. Use 'input' or 'handoff.<name>', then an optional '.<path>'.",
-    ),
-]
-Seconds = Annotated[
-    float,
-    Field(gt=0, lt=1e9),
-    BeforeValidator(lambda time: time.total_seconds() if isinstance(time, timedelta) else time),
-]
-Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Parallelism = Annotated[int, Field(ge=1, le=10_000)]
-ExitRoutes = dict[Annotated[str, BeforeValidator(_exit_key)], Name]
-
-
-class Definition(Model):
-    """People write these, so an unknown field is a typo."""
-
-    model_config = ConfigDict(extra="forbid")
-
-
-class From(Definition):
-    """A value that is looked up when the step starts."""
-
-    reference: Reference = Field(alias="from")
-    required: bool = True
-
-
-EnvValue = Annotated[
-    Annotated[PathText, Tag("")] | Annotated[From, Tag("[key]")],
-    Discriminator(lambda value: "[key]" if isinstance(value, Mapping | From) else ""),
-]
-
-
 class Output(Definition):
     handoff: Name | None = None
     json_schema: JsonSchema | None = Field(default=None, alias="schema")
-    artifact: Annotated[PathText, AfterValidator(_inside_the_folder)] | None = None
+    artifact: ArtifactName | None = None
 
     @model_validator(mode="after")
     def _schema_describes_something(self) -> Self:
@@ -135,20 +51,47 @@ class Output(Definition):
         return self
 
 
+class Worktree(Definition):
+    """A git worktree on a branch of its own. Those with the same repo and key are one."""
+
+    repo: TextOrFrom | None = None
+    key: TextOrFrom | None = None
+
+
+class AgentDefinition(Definition):
+    """A subagent. A field that is left out comes from the file that it `extends`."""
+
+    name: Label
+    extends: Label | None = None
+    description: Text | None = None
+    model: Text | None = None
+    tools: Texts | None = None
+    skills: Texts | None = None
+    system_prompt: Text | None = None
+    skills_merge: Literal["replace", "append"] = "replace"
+
+
 class BaseStep(Definition):
     depends_on: Names = ()
 
 
-class WorkStep(BaseStep):
+class FallibleStep(BaseStep):
+    on_fail: Name = ABORT
+
+
+class ResultStep(FallibleStep):
+    output: Output = Output()
+
+
+class WorkStep(ResultStep):
     """A step that a spawner runs."""
 
-    output: Output = Output()
-    env: dict[VariableName, EnvValue] = {}
+    env: dict[VariableName, TextOrFrom] = {}
     cwd: PathText | None = None
     pool: Pool | None = None
     max_retries: Annotated[int, Field(ge=0)] | None = None
     timeout: Seconds | None = None
-    on_fail: Name = ABORT
+    worktree: Worktree | None = None
 
     @field_validator("cwd")
     @classmethod
@@ -174,6 +117,8 @@ class PromptStep(WorkStep):
     permission_mode: PermissionMode = "read-only"
     system_prompt: Text | None = None
     allow_denials: bool = False
+    agents: Annotated[Annotated[tuple[AgentDefinition, ...], Tag("")] | Source, LIST_OR_SOURCE] = ()
+    session: Name | None = None
     max_budget_usd: Dollars | None = None
     idle_timeout: Seconds = 900
 
@@ -192,7 +137,7 @@ class PromptStep(WorkStep):
 
 
 class CommandStep(WorkStep):
-    run: Annotated[tuple[PathText, ...], BeforeValidator(_words)]
+    run: Words
     on_exit: ExitRoutes = {}
 
     @field_validator("run")
@@ -224,11 +169,10 @@ class BranchStep(CommandStep):
         return output
 
 
-class ParallelStep(BaseStep):
+class ParallelStep(FallibleStep):
     kind: Literal["parallel"] = "parallel"
     branches: Names = Field(min_length=1)
     on_all_complete: Name | None = None
-    on_fail: Name = ABORT
 
     @field_validator("on_all_complete")
     @classmethod
@@ -244,12 +188,52 @@ class TerminalStep(BaseStep):
     exit_code: Annotated[int, Field(ge=0, le=255)] = 0
 
 
+class Until(Definition):
+    reference: Reference = Field(alias="from")
+    equals: JsonValue = None
+
+
+class LoopStep(FallibleStep):
+    kind: Literal["loop"] = "loop"
+    body: dict[Name, "Step"] = Field(min_length=1)
+    until: Until
+    max_iterations: Annotated[int, Field(ge=1, le=10_000)]
+
+
+class MapStep(ResultStep):
+    kind: Literal["map"] = "map"
+    over: Source
+    body: dict[Name, "Step"] = Field(min_length=1)
+    concurrency: Parallelism | None = None
+    worktree: Worktree | None = None
+
+
+class AskStep(ResultStep):
+    kind: Literal["ask"] = "ask"
+    questions: Annotated[Annotated[Questions, Tag("")] | Source, LIST_OR_SOURCE]
+    message: Text | None = None
+    """A template, as for a prompt, that is shown above the questions."""
+    context_from: Texts = ()
+    timeout: Seconds | None = None
+
+
+class WaitStep(ResultStep):
+    kind: Literal["wait"] = "wait"
+    seconds: Delay
+    timeout: Seconds | None = None
+
+
+BodyStep = LoopStep | MapStep
 Step = Annotated[
-    PromptStep | ScriptStep | BranchStep | ParallelStep | TerminalStep, Field(discriminator="kind")
-]
-Label = Annotated[
-    str,
-    _matching(r"[^\0-\x1f\x7f\ud800-\udfff]{1,128}", "must be one line of 1 to 128 characters."),
+    PromptStep
+    | ScriptStep
+    | BranchStep
+    | ParallelStep
+    | TerminalStep
+    | BodyStep
+    | AskStep
+    | WaitStep,
+    Field(discriminator="kind"),
 ]
 
 

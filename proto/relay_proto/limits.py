@@ -22,6 +22,7 @@ class Limits(BaseSettings):
     artifact_bytes: PositiveInt = 100 * MIB
     bundle_bytes: PositiveInt = 50 * MIB
     steps: PositiveInt = 5000
+    map_items: PositiveInt = 10_000
     json_depth: PositiveInt = 100
     output_bytes: PositiveInt = 5 * MIB
     """Kept from each end of an attempt's output."""

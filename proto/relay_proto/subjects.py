@@ -13,7 +13,8 @@ class Committed(Model):
 
     versions: dict[str, int]
     """The new version of each stream, by its key."""
-    closed: list[str]
+    resting: list[str]
+    """Those that have ended, or paused."""
 
 
 def command(service: str, name: str) -> str:

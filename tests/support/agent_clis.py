@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,12 @@ import pytest
 from tests.support.fake_model import FakeModel, Json
 
 PINNED = Path(__file__).parents[1] / "agent_clis"
-AGENT_PROGRAMS = {"claude", "codex", "gemini", "opencode"}
+AGENT_PROGRAMS = {
+    "claude": "@anthropic-ai/claude-code-*/claude",
+    "codex": ".bin/codex",
+    "gemini": ".bin/gemini",
+    "opencode": "opencode-*/bin/opencode",
+}
 DUMMY_KEY = "dummy-key-for-the-scripted-model"
 
 
@@ -49,19 +55,17 @@ def fake_model(rules: Sequence[Json] = ()) -> Iterator[RunningModel]:
                 server.shutdown()
 
 
-def pinned_claude() -> Path:
-    pin = json.loads((PINNED / "package.json").read_text())["dependencies"]
-    for binary in sorted(PINNED.glob("node_modules/@anthropic-ai/claude-code-*/claude")):
-        package = json.loads(binary.with_name("package.json").read_text())
-        if package["version"] == pin["@anthropic-ai/claude-code"]:
-            return binary
-    pytest.fail("The pinned Claude Code is not installed: run make test", pytrace=False)
+def pinned(name: str) -> Path:
+    """`make test` installs them again whenever their lock file changes."""
+    for program in sorted(PINNED.glob(f"node_modules/{AGENT_PROGRAMS[name]}")):
+        return program
+    pytest.fail(f"The pinned {name} is not installed: run make test", pytrace=False)
 
 
 def clean_environment(scratch: Path, model_url: str) -> dict[str, str]:
     """A whole environment, with its HOME, TMPDIR and PATH under `scratch`.
 
-    The PATH holds the system's programs, but no agent CLI except the pinned one. The proxy is the
+    The PATH holds the system's programs, but no agent CLI except the pinned ones. The proxy is the
     scripted model, which refuses to tunnel: a CLI that is not given the base URL, as under
     subscription billing, still reaches only loopback.
     """
@@ -74,7 +78,8 @@ def clean_environment(scratch: Path, model_url: str) -> dict[str, str]:
         for program in Path(folder).iterdir()
         if program.name not in AGENT_PROGRAMS
     }
-    for name, program in (system | {"claude": pinned_claude()}).items():
+    ours = {name: pinned(name) for name in AGENT_PROGRAMS} | {"node": shutil.which("node")}
+    for name, program in (system | ours).items():
         (programs / name).symlink_to(program)
     return {
         "HOME": str(home),

@@ -1,22 +1,58 @@
 """A flow as the services read it: from JSON, checked again, since any HTTP caller can send one."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from pydantic import ValidationError
 
+from relay_flows import ids
 from relay_flows.checks import graph_faults
-from relay_flows.graph import Graph
+from relay_flows.graph import Graph, Node
 from relay_flows.schemas import schema_problem
 from relay_proto import jsontext
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
-from relay_proto.flow import FlowSpec, PromptStep, WorkStep
+from relay_proto.flow import FlowSpec, MapStep, PromptStep, ResultStep, Step
 
 
 @dataclass(frozen=True, eq=False)
 class CompiledFlow:
     spec: FlowSpec
     graph: Graph
+
+    def graph_at(self, scope: str) -> Graph:
+        return self._graphs[ids.path_of(scope)] if scope else self.graph
+
+    def node(self, id: str) -> Node:
+        return self.graph_at(ids.scope_of(id)).nodes[ids.name_of(id)]
+
+    def step(self, id: str) -> Step:
+        return self.spec.steps.get(id) or self.node(id).step
+
+    def conversation(self, id: str) -> str | None:
+        """Names the conversation of a step's `session`.
+
+        Each item of a map has its own, unless a step outside that map has the same session.
+        """
+        step = self.step(id)
+        if not (isinstance(step, PromptStep) and step.session):
+            return None
+        path = self._session_homes[step.session]
+        home = next(s for s in ids.outwards(ids.scope_of(id)) if ids.path_of(s) == path)
+        return home + step.session
+
+    @cached_property
+    def _graphs(self) -> dict[str, Graph]:
+        return {graph.path: graph for graph in self.graph.with_bodies()}
+
+    @cached_property
+    def _session_homes(self) -> dict[str, str]:
+        """The path of the innermost map that holds all the steps of each session."""
+        shared: dict[str, list[str]] = {}
+        for graph, _, step in self.graph.walk():
+            if isinstance(step, PromptStep) and step.session:
+                maps = [g.path for g in graph.outwards() if isinstance(g.holder, MapStep)]
+                shared[step.session] = [p for p in shared.get(step.session, maps) if p in maps]
+        return {session: paths[0] if paths else "" for session, paths in shared.items()}
 
 
 @lru_cache(maxsize=32)
@@ -34,13 +70,13 @@ def check_flow(flow: CompiledFlow) -> None:
     spec = flow.spec
     faults = []
     places = {jsontext.dump(spec.input): ("input", spec.input)}
-    for name, step in spec.steps.items():
+    for graph, name, step in flow.graph.walk():
         if isinstance(step, PromptStep) and step.prompt is None:
             message = "Send the file's text as 'prompt'."
-            faults.append(Fault(path=f"steps.{name}.prompt_file", message=message))
-        if isinstance(step, WorkStep):
+            faults.append(Fault(path=f"{graph.place}.{name}.prompt_file", message=message))
+        if isinstance(step, ResultStep):
             schema = step.output.json_schema
-            places[jsontext.dump(schema)] = (f"steps.{name}.output.schema", schema)
+            places[jsontext.dump(schema)] = (f"{graph.place}.{name}.output.schema", schema)
     for path, schema in places.values():
         if schema and (problem := schema_problem(schema)):
             faults.append(Fault(path=path, message=problem))

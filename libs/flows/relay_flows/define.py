@@ -1,16 +1,16 @@
 """`define_flow`, which checks a flow whole and gives it as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Never, Required, TypedDict, Unpack
 
 from pydantic import ValidationError
 
 from relay_flows.checks import graph_faults
-from relay_flows.step import StepDefinition, unnamed_faults
+from relay_flows.step import StepDefinition, definitions, unnamed_faults
 from relay_flows.typed import Typed
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
-from relay_proto.flow import FlowSpec, TerminalStep
+from relay_proto.flow import FlowSpec, MapStep
 
 
 class FlowFields(TypedDict, total=False):
@@ -35,12 +35,20 @@ class Flow:
         return self.spec.name
 
     def warnings(self) -> list[Fault]:
-        message = "Its validators will not run: a handoff is checked against JSON Schema only."
-        return [
-            Fault(path=f"steps.{name}.output.schema", message=message)
-            for name, step in self.steps.items()
-            if step.output_type and step.output_type.has_validators
-        ]
+        return list(self._warnings(self.steps, "steps"))
+
+    def _warnings(self, steps: Mapping[str, StepDefinition], place: str) -> Iterator[Fault]:
+        slots = self.spec.parallelism
+        for name, step in steps.items():
+            if step.output_type and step.output_type.has_validators:
+                message = (
+                    "Its validators will not run: a handoff is checked against JSON Schema only."
+                )
+                yield Fault(path=f"{place}.{name}.output.schema", message=message)
+            if isinstance(step.spec, MapStep) and (step.spec.concurrency or 0) > slots:
+                message = f"Only {slots} steps run at once. Raise the flow's parallelism too."
+                yield Fault(path=f"{place}.{name}.concurrency", message=message)
+            yield from self._warnings(step.body, f"{place}.{name}.body")
 
 
 def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:
@@ -54,9 +62,14 @@ def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:
         except ValueError as error:
             faults.append(Fault(path="input", message=str(error)))
         given["input"] = input_type.schema
+        if input_type.has_secrets:
+            message = (
+                "An input is kept in the log, so it cannot hold a secret. Pass that with --env."
+            )
+            faults.append(Fault(path="input", message=message))
     steps = {}
     if isinstance(given.get("steps"), Mapping):
-        steps = {name: _definition(name, step, faults) for name, step in given["steps"].items()}
+        steps = definitions(given["steps"], "steps", faults)
         given["steps"] = {name: step.spec for name, step in steps.items()}
         faults += graph_faults({str(n): s.spec for n, s in steps.items()}, input_type.schema)
     try:
@@ -66,12 +79,3 @@ def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:
     if faults:
         raise FlowDefinitionError(f"The flow {given.get('name', '')!r} has faults:", faults)
     return Flow(spec, input_type, steps)
-
-
-def _definition(name: str, step: object, faults: list[Fault]) -> StepDefinition:
-    """A stand-in takes the place of what is no step, so that the rest is still checked."""
-    if isinstance(step, StepDefinition):
-        return step
-    message = f"A {type(step).__name__} is not a step. Use step.prompt(...), step.script(...), etc."
-    faults.append(Fault(path=f"steps.{name}", message=message))
-    return StepDefinition(TerminalStep())

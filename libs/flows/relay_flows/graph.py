@@ -4,9 +4,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import TopologicalSorter
+from typing import NamedTuple
 
-from relay_flows.references import INPUT, uses
-from relay_proto.flow import ABORT, CONTINUE, CommandStep, ParallelStep, Step, WorkStep
+from relay_flows.references import RESERVED_NAMES, uses
+from relay_proto.flow import (
+    ABORT,
+    CONTINUE,
+    BodyStep,
+    CommandStep,
+    FallibleStep,
+    LoopStep,
+    ParallelStep,
+    ResultStep,
+    Step,
+)
 
 
 @dataclass
@@ -38,34 +49,68 @@ def routes(step: Step) -> Iterator[tuple[str, str]]:
         named += [(f"on_exit.{code}", target) for code, target in step.on_exit.items()]
     if isinstance(step, ParallelStep):
         named.append(("on_all_complete", step.on_all_complete))
-    if isinstance(step, WorkStep | ParallelStep):
+    if isinstance(step, FallibleStep):
         named.append(("on_fail", step.on_fail))
     return ((at, target) for at, target in named if target and target not in (CONTINUE, ABORT))
 
 
 def handoff_of(step: Step) -> str | None:
-    return step.output.handoff if isinstance(step, WorkStep) else None
+    return step.output.handoff if isinstance(step, ResultStep) else None
 
 
 def artifact_of(step: Step) -> str | None:
-    return step.output.artifact if isinstance(step, WorkStep) else None
+    return step.output.artifact if isinstance(step, ResultStep) else None
+
+
+class Writer(NamedTuple):
+    name: str
+    levels_out: int
+    """How many bodies further out it is than the step that reads."""
 
 
 class Graph:
-    """An edge to a step that does not exist is left out, so that the rest can still be checked."""
+    """The steps of a flow, or of one body in it.
 
-    def __init__(self, steps: Mapping[str, Step]) -> None:
-        self.steps = steps
+    An edge to a step that does not exist is left out, so that the rest can still be checked.
+    """
+
+    def __init__(
+        self, steps: Mapping[str, Step], parent: "Graph | None" = None, owner: str = ""
+    ) -> None:
+        self.steps, self.parent, self.owner = steps, parent, owner
+        self.holder: Step | None = parent.steps[owner] if parent else None
+        self.path: str = f"{parent.path}{owner}." if parent else ""
+        self.place: str = f"{parent.place}.{owner}.body" if parent else "steps"
         self.nodes: dict[str, Node] = {}
+        self.bodies: dict[str, Graph] = {}
         self.writers: dict[str, list[str]] = {}
+        """By handoff. A loop writes all that its body does."""
         for name, step in steps.items():
             if isinstance(step, ParallelStep):
                 self.nodes[fork_id(name)] = Node(fork_id(name), name, step, is_fork=True)
             self.nodes[name] = Node(name, name, step)
             if handoff := handoff_of(step):
                 self.writers.setdefault(handoff, []).append(name)
+            if isinstance(step, BodyStep):
+                body = self.bodies[name] = Graph(step.body, self, name)
+                for handoff in body.writers if isinstance(step, LoopStep) else ():
+                    self.writers.setdefault(handoff, []).append(name)
         for name, step in steps.items():
             self._connect(name, step)
+
+    def with_bodies(self) -> Iterator["Graph"]:
+        yield self
+        for body in self.bodies.values():
+            yield from body.with_bodies()
+
+    def walk(self) -> Iterator[tuple["Graph", str, Step]]:
+        """Every step, in bodies too."""
+        return ((g, name, step) for g in self.with_bodies() for name, step in g.steps.items())
+
+    def outwards(self) -> Iterator["Graph"]:
+        yield self
+        if self.parent:
+            yield from self.parent.outwards()
 
     def entry(self, name: str) -> Node:
         return self.nodes.get(fork_id(name)) or self.nodes[name]
@@ -76,22 +121,44 @@ class Graph:
         sorter = TopologicalSorter({id: sorted(n.predecessors) for id, n in self.nodes.items()})
         return [self.nodes[id] for id in sorter.static_order()]
 
-    def writers_before(self, name: str, handoff: str) -> list[str]:
-        """The ancestors of a step that write `handoff`."""
-        ancestors, bit = self._ancestors[name], self._bits
-        return [writer for writer in self.writers.get(handoff, ()) if ancestors >> bit[writer] & 1]
+    def precedes(self, earlier: str, name: str) -> bool:
+        return bool(self._ancestors[name] >> self._bits[earlier] & 1)
+
+    def writers_before(self, name: str, handoff: str) -> list[Writer]:
+        """The ancestors of a step that write `handoff`, and those of the steps that hold it."""
+        own = [Writer(w, 0) for w in self.writers.get(handoff, ()) if self.precedes(w, name)]
+        outer = self.parent.writers_before(self.owner, handoff) if self.parent else []
+        return own + [Writer(writer, levels + 1) for writer, levels in outer]
 
     @cached_property
-    def needs(self) -> dict[str, list[list[str]]]:
-        """By step: for each handoff that it cannot do without, the ancestors that write it."""
+    def needs(self) -> dict[str, dict[str, list[Writer]]]:
+        """By step: each handoff that it cannot do without, with those that write it first."""
         return {
-            name: [
-                self.writers_before(name, use.target.name)
+            name: {
+                use.target.name: self.writers_before(name, use.target.name)
                 for use in uses(step)
-                if use.required and use.target.name != INPUT
-            ]
+                if use.required and use.target.name not in RESERVED_NAMES
+            }
             for name, step in self.steps.items()
         }
+
+    @cached_property
+    def final_handoffs(self) -> list[str]:
+        """Those of the steps that nothing follows, unless they fail."""
+        ends = [name for name in self.steps if self._is_final(name)]
+        return list(dict.fromkeys(handoff for name in ends for handoff in self._results(name)))
+
+    def _is_final(self, name: str) -> bool:
+        on_fail = {target for at, target in routes(self.steps[name]) if at == "on_fail"}
+        return all(node.name in on_fail for node in self.nodes[name].successors)
+
+    def _results(self, name: str) -> list[str]:
+        step = self.steps[name]
+        if isinstance(step, ParallelStep):
+            return [handoff for branch in step.branches for handoff in self._results(branch)]
+        if isinstance(step, LoopStep):
+            return self.bodies[name].final_handoffs
+        return [handoff] if (handoff := handoff_of(step)) else []
 
     @cached_property
     def _bits(self) -> dict[str, int]:

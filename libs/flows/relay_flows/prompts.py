@@ -1,6 +1,6 @@
 """Prompts: strict, unescaped Handlebars. Only the template is a template; data stays text."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,9 +11,9 @@ from pydantic_handlebars import (
     extract_dependencies,
 )
 
-from relay_flows.checks import schemas_of
+from relay_flows import visibility
 from relay_flows.graph import Graph
-from relay_flows.references import INPUT
+from relay_flows.references import INPUT, RESERVED_NAMES
 from relay_flows.schemas import path_problem
 from relay_proto import jsontext
 from relay_proto.errors import did_you_mean
@@ -34,10 +34,11 @@ class _JsonList(list[Any]):
         return jsontext.dump(self)
 
 
-def _printing_as_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return _JsonObject({key: _printing_as_json(item) for key, item in value.items()})
-    return _JsonList(map(_printing_as_json, value)) if isinstance(value, list) else value
+def printable(value: Any) -> Any:
+    """`value`, with objects and lists that print as JSON. A second call copies nothing."""
+    if type(value) is dict:
+        return _JsonObject({key: printable(item) for key, item in value.items()})
+    return _JsonList(map(printable, value)) if type(value) is list else value
 
 
 @lru_cache(maxsize=256)
@@ -48,21 +49,13 @@ def _compiled(template: str) -> Callable[[Any], str]:
 
 def render(step: PromptStep, values: Mapping[str, Any], correction: str | None = None) -> str:
     """The context block, the rendered template, then why the last reply was refused."""
-    context = {INPUT: values[INPUT]}
+    prompt = fill(step.prompt or "", step.context_from, values)
     blocks = []
-    for entry in step.context_from:
-        name = entry.removesuffix("?")
+    for name in (entry.removesuffix("?") for entry in step.context_from):
         if name in values:
             # In JSON, `<\/` means `</`, and no value can then close its own block.
             text = jsontext.dump(values[name]).replace("</", "<\\/")
             blocks.append(f'<handoff name="{name}">\n{text}\n</handoff>\n')
-        elif name == entry:
-            raise _missing(f"No step has written the handoff {name!r}. Write '{name}?' to allow it")
-        context[name] = values.get(name)
-    try:
-        prompt = _compiled(step.prompt or "")(_printing_as_json(context))
-    except (HandlebarsError, RecursionError) as error:
-        raise _missing(str(error).removeprefix("Strict mode: ")) from None
     if blocks:
         prompt = f"<context>\n{''.join(blocks)}</context>\n\n{prompt}"
     if correction:
@@ -70,17 +63,29 @@ def render(step: PromptStep, values: Mapping[str, Any], correction: str | None =
     return jsontext.clean(prompt)
 
 
+def fill(template: str, context_from: Sequence[str], values: Mapping[str, Any]) -> str:
+    context = {name: values[name] for name in RESERVED_NAMES if name in values}
+    for entry in context_from:
+        name = entry.removesuffix("?")
+        if name == entry and name not in values:
+            raise _missing(f"No step has written the handoff {name!r}. Write '{name}?' to allow it")
+        context[name] = values.get(name)
+    try:
+        return _compiled(template)(printable(context))
+    except (HandlebarsError, RecursionError) as error:
+        raise _missing(str(error).removeprefix("Strict mode: ")) from None
+
+
 def _missing(problem: str) -> StepFailure:
     return StepFailure(f"The prompt cannot be rendered. {problem}.", FailureCode.MISSING_VALUE)
 
 
 def template_problems(
-    template: str, step: PromptStep, graph: Graph, input_schema: JsonSchema | None
+    template: str, context_from: Sequence[str], graph: Graph, input_schema: JsonSchema | None
 ) -> Iterator[str]:
     """What is sure to keep a template from rendering, as far as the schemas tell."""
-    visible = {INPUT: [input_schema or {}]}
-    for entry in step.context_from:
-        visible[entry.removesuffix("?")] = schemas_of(graph, entry.removesuffix("?"))
+    given = RESERVED_NAMES if visibility.nearest_map(graph) else (INPUT,)
+    visible = [*given, *(entry.removesuffix("?") for entry in context_from)]
     try:
         names = _names_in(template)
     except (HandlebarsError, RecursionError) as error:
@@ -88,9 +93,12 @@ def template_problems(
         return
     for name in sorted(names):
         if name in visible:
-            found = [_field_problems(template, name, jsontext.dump(s)) for s in visible[name]]
+            schemas = visibility.schemas_of(graph, name, input_schema)
+            found = [_field_problems(template, name, jsontext.dump(s)) for s in schemas]
             yield from (problem for problem in found[0] if all(found))
-        elif name in graph.writers:
+        elif name in RESERVED_NAMES:
+            yield f"It uses {name!r}, which is there only in the body of a map."
+        elif name in visibility.known_handoffs(graph):
             yield f"It uses the handoff {name!r}. Add that to context_from."
         else:
             yield f"It uses {name!r}, which is no input or handoff.{did_you_mean(name, visible)}"

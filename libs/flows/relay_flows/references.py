@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from relay_proto import jsontext
 from relay_proto.errors import did_you_mean
-from relay_proto.flow import From, PromptStep, Step, WorkStep
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.fields import From
+from relay_proto.flow import AskStep, MapStep, PromptStep, Step, WorkStep
 
-INPUT = "input"
-RESERVED_NAMES = (INPUT, "item", "index")
+INPUT, ITEM, INDEX = "input", "item", "index"
+RESERVED_NAMES = (INPUT, ITEM, INDEX)
 """Prompts see handoffs beside these, so no handoff may take one of the names."""
 
 
 class Target(NamedTuple):
-    """Where a reference points: into the input, or into the handoff called `name`."""
+    """Where a reference points: into the input, an item, or the handoff called `name`."""
 
     name: str
     path: tuple[str, ...] = ()
@@ -48,10 +51,51 @@ class Use(NamedTuple):
 
 
 def uses(step: Step) -> Iterator[Use]:
-    if isinstance(step, PromptStep):
+    """What a step looks up as it starts."""
+    if isinstance(step, PromptStep | AskStep):
         for name in step.context_from:
             yield Use("context_from", Target(name.removesuffix("?")), not name.endswith("?"))
+    yield from (use for use in _references(step) if not _is_per_item(step, use))
+
+
+def item_uses(step: Step) -> Iterator[Use]:
+    """What a map looks up for each of its own items."""
+    return (use for use in _references(step) if _is_per_item(step, use))
+
+
+def _is_per_item(step: Step, use: Use) -> bool:
+    return isinstance(step, MapStep) and use.field != "over" and use.target.name in (ITEM, INDEX)
+
+
+def _references(step: Step) -> Iterator[Use]:
+    fields = {name: vars(step).get(name) for name in ("agents", "over", "questions")}
     if isinstance(step, WorkStep):
-        for variable, value in step.env.items():
-            if isinstance(value, From):
-                yield Use(f"env.{variable}", Target.of(value.reference), value.required)
+        fields |= {f"env.{variable}": value for variable, value in step.env.items()}
+    if isinstance(step, WorkStep | MapStep) and step.worktree:
+        fields |= {"worktree.repo": step.worktree.repo, "worktree.key": step.worktree.key}
+    for field, value in fields.items():
+        if isinstance(value, From):
+            yield Use(field, Target.of(value.reference), value.required)
+
+
+ABSENT = object()
+
+
+def look_up(field: str, source: From, values: Mapping[str, Any]) -> Any:
+    """The value; or `ABSENT`, if there is none and the step can do without."""
+    try:
+        return Target.of(source.reference).find(values)
+    except LookupError as missing:
+        if source.required:
+            message = f"{field} needs {source.reference}. {missing}"
+            raise StepFailure(message, FailureCode.MISSING_VALUE) from None
+        return ABSENT
+
+
+def text_of(field: str, given: str | From | None, values: Mapping[str, Any]) -> str | None:
+    """A field that is text or a reference. What is not a string comes as JSON."""
+    if not isinstance(given, From):
+        return given
+    if (value := look_up(field, given, values)) is ABSENT:
+        return None
+    return jsontext.clean(value) if isinstance(value, str) else jsontext.dump(value)

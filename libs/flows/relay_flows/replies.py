@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -20,8 +20,14 @@ MAX_CANDIDATES = 50
 
 
 def json_from_stdout(text: str, schema: JsonSchema | None) -> str:
-    """A script's stdout must be JSON and nothing else, unless its schema asks for a string."""
-    return _first_that_fits(_whole(text.strip(), schema), schema, "Its stdout")
+    """A script's stdout must be JSON and nothing else, unless its schema asks for a string.
+
+    Then it is that string, but for one last newline.
+    """
+    literal = jsontext.dump(re.sub(r"\r?\n\Z", "", text))
+    return _first_that_fits(
+        [literal if asks_for_text(schema) else text.strip()], schema, "Its stdout"
+    )
 
 
 def json_from_reply(text: str, schema: JsonSchema | None) -> str:
@@ -29,10 +35,8 @@ def json_from_reply(text: str, schema: JsonSchema | None) -> str:
     return _first_that_fits(_candidates(text.strip(), schema), schema, "The reply")
 
 
-def _whole(text: str, schema: JsonSchema | None) -> Iterator[str]:
-    yield text
-    if schema and schema.get("type") == "string":
-        yield jsontext.dump(text)
+def asks_for_text(schema: JsonSchema | None) -> bool:
+    return schema is not None and schema.get("type") == "string"
 
 
 def _candidates(text: str, schema: JsonSchema | None) -> Iterator[str]:
@@ -40,7 +44,9 @@ def _candidates(text: str, schema: JsonSchema | None) -> Iterator[str]:
     fenced = [fence[1].strip() for fence in fences]
     if fences and fences[0][0] == text:
         yield fenced.pop()
-    yield from _whole(text, schema)
+    yield text
+    if asks_for_text(schema):
+        yield jsontext.dump(text)
     yield from reversed(fenced)
     yield from sorted(_embedded(text), key=len, reverse=True)
 
@@ -69,7 +75,7 @@ def _after_brackets(text: str, start: int, broken_at: int) -> int:
     return len(text)
 
 
-def _first_that_fits(candidates: Iterator[str], schema: JsonSchema | None, source: str) -> str:
+def _first_that_fits(candidates: Iterable[str], schema: JsonSchema | None, source: str) -> str:
     misfit: list[Fault] = []
     unreadable = ""
     for candidate in candidates:

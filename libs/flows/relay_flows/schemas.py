@@ -109,8 +109,24 @@ def path_problem(schema: JsonSchema, path: Sequence[str]) -> str | None:
     return None
 
 
+def schema_at(schema: JsonSchema, path: Sequence[str]) -> JsonSchema:
+    """The schema of what lies at `path`. Where that is not plain to see, one that allows all."""
+    node = _concrete(schema, schema)
+    for part in path:
+        in_a_list = node.get("type") == "array" and part.isdecimal()
+        node = _concrete(
+            node.get("items") if in_a_list else node.get("properties", {}).get(part), schema
+        )
+    return {**node, "$defs": schema.get("$defs", {})}
+
+
 def _concrete(node: Any, root: JsonSchema) -> JsonSchema:
     if not isinstance(node, dict):
         return {}
     target = root.get("$defs", {}).get(node.get("$ref", "").removeprefix("#/$defs/"), node)
     return target if isinstance(target, dict) else {}
+
+
+def same_json(one: Any, other: Any) -> bool:
+    """As `==`, but that true is not 1, and false is not 0."""
+    return Draft202012Validator({"const": other}).is_valid(one)

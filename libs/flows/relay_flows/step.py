@@ -1,7 +1,7 @@
 """The constructors of steps. Each raises `FlowDefinitionError` at once, with every fault."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import PurePath
 from typing import Any, Never, Required, TypedDict, Unpack
@@ -11,14 +11,26 @@ from pydantic import ValidationError
 from relay_flows.typed import Typed
 from relay_proto import flow
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
+from relay_proto.fields import From
+from relay_proto.questions import Question
 
-__all__ = ["branch", "parallel", "prompt", "script", "terminal"]
+__all__ = ["ask", "branch", "loop", "map", "parallel", "prompt", "script", "terminal", "wait"]
+_INNER_FIELDS = [
+    field.alias or name
+    for part in (flow.Output, From, flow.Until, flow.Worktree, flow.AgentDefinition, Question)
+    for name, field in part.model_fields.items()
+]
 
 
 @dataclass(frozen=True)
 class StepDefinition:
     spec: flow.Step
     output_type: Typed | None = None
+    body: Mapping[str, "StepDefinition"] = field(default_factory=dict)
+
+
+ReferenceFields = Mapping[str, str | bool]
+"""As in `{"from": "handoff.plan.tasks", "required": False}`."""
 
 
 class OutputFields(TypedDict, total=False):
@@ -31,8 +43,14 @@ class StepFields(TypedDict, total=False):
     depends_on: Sequence[str]
 
 
+class WorktreeFields(TypedDict, total=False):
+    repo: str | PurePath | ReferenceFields
+    key: str | ReferenceFields
+
+
 class WorkFields(StepFields, total=False):
-    env: Mapping[str, str | PurePath | Mapping[str, str | bool]]
+    env: Mapping[str, str | PurePath | ReferenceFields]
+    worktree: WorktreeFields
     cwd: str | PurePath
     pool: str
     max_retries: int
@@ -51,6 +69,8 @@ class PromptFields(WorkFields, total=False):
     permission_mode: flow.PermissionMode
     system_prompt: str
     allow_denials: bool
+    agents: Sequence[Mapping[str, Any]] | str | ReferenceFields
+    session: str
     max_budget_usd: float
     idle_timeout: float | timedelta
 
@@ -75,6 +95,38 @@ class ParallelFields(StepFields, total=False):
 class TerminalFields(StepFields, total=False):
     message: str
     exit_code: int
+
+
+class LoopFields(StepFields, total=False):
+    body: Required[Mapping[str, StepDefinition]]
+    until: Required[Mapping[str, Any]]
+    max_iterations: Required[int]
+    on_fail: str
+
+
+class MapFields(StepFields, total=False):
+    over: Required[str | ReferenceFields]
+    body: Required[Mapping[str, StepDefinition]]
+    concurrency: int
+    output: OutputFields
+    worktree: WorktreeFields
+    on_fail: str
+
+
+class AskFields(StepFields, total=False):
+    questions: Required[Sequence[Mapping[str, Any]] | str | ReferenceFields]
+    message: str
+    context_from: Sequence[str]
+    output: OutputFields
+    timeout: float | timedelta
+    on_fail: str
+
+
+class WaitFields(StepFields, total=False):
+    seconds: Required[float | timedelta]
+    output: OutputFields
+    timeout: float | timedelta
+    on_fail: str
 
 
 def prompt(*unnamed: Never, **fields: Unpack[PromptFields]) -> StepDefinition:
@@ -102,6 +154,41 @@ def terminal(*unnamed: Never, **fields: Unpack[TerminalFields]) -> StepDefinitio
     return _define(flow.TerminalStep, unnamed, dict(fields))
 
 
+def loop(*unnamed: Never, **fields: Unpack[LoopFields]) -> StepDefinition:
+    """Run the `body` again and again, until a value is as wanted."""
+    return _define(flow.LoopStep, unnamed, dict(fields))
+
+
+def map(*unnamed: Never, **fields: Unpack[MapFields]) -> StepDefinition:  # noqa: A001
+    """Run the `body` for each item of a list. The output is the list of their results."""
+    return _define(flow.MapStep, unnamed, dict(fields))
+
+
+def ask(*unnamed: Never, **fields: Unpack[AskFields]) -> StepDefinition:
+    """Put questions to a person, and hold no process until they are answered."""
+    return _define(flow.AskStep, unnamed, dict(fields))
+
+
+def wait(*unnamed: Never, **fields: Unpack[WaitFields]) -> StepDefinition:
+    """Let time pass, and hold no process meanwhile."""
+    return _define(flow.WaitStep, unnamed, dict(fields))
+
+
+def definitions(
+    given: Mapping[str, object], place: str, faults: list[Fault]
+) -> dict[str, StepDefinition]:
+    """A stand-in takes the place of what is no step, so that the rest is still checked."""
+    steps = {}
+    for name, step in given.items():
+        if not isinstance(step, StepDefinition):
+            advice = "Use step.prompt(...), step.script(...), etc."
+            message = f"A {type(step).__name__} is not a step. {advice}"
+            faults.append(Fault(path=f"{place}.{name}", message=message))
+            step = StepDefinition(flow.TerminalStep())
+        steps[name] = step
+    return steps
+
+
 def unnamed_faults(unnamed: Sequence[object]) -> list[Fault]:
     message = "Give each argument by name. To pass a dict of them, write **fields."
     return [Fault(path="", message=message)] if unnamed else []
@@ -118,11 +205,19 @@ def _define(
         except ValueError as error:
             faults.append(Fault(path="output.schema", message=str(error)))
         fields["output"] = {**output, "schema": output_type.schema if output_type else {}}
+    body = {}
+    if isinstance(fields.get("body"), Mapping):
+        body = definitions(fields["body"], "body", faults)
+        fields["body"] = {name: step.spec for name, step in body.items()}
+    # On the wire, a null is left out, so the model itself cannot insist on this.
+    if isinstance(until := fields.get("until"), Mapping) and "equals" not in until:
+        faults.append(Fault(path="until.equals", message="Give the value that ends the loop."))
+    if fields.get("questions") in ([], ()):
+        faults.append(Fault(path="questions", message="Give at least one question."))
     try:
         spec = kind.model_validate(fields)
     except ValidationError as error:
-        known = [*kind.model_fields, *OutputFields.__annotations__, "from", "required"]
-        faults += faults_of(error, fields=known)
+        faults += faults_of(error, fields=[*kind.model_fields, *_INNER_FIELDS])
     if faults:
         raise FlowDefinitionError(f"step.{kind.model_fields['kind'].default} has faults:", faults)
-    return StepDefinition(spec, output_type)
+    return StepDefinition(spec, output_type, body)

@@ -57,6 +57,11 @@ class Typed:
                 pending += node
         return False
 
+    @property
+    def has_secrets(self) -> bool:
+        """As `SecretStr`, which Pydantic would turn into asterisks."""
+        return bool(self.adapter) and '"writeOnly": true' in json.dumps(self.schema)
+
     def as_input(self, value: object) -> str:
         """`value` as the JSON of a run's input, with its defaults filled in."""
         try:

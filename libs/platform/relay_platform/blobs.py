@@ -77,11 +77,6 @@ class Blobs:
         self._remember(key, data)
         return data
 
-    async def attach(self, workspace: str, contents: Iterable[Content]) -> None:
-        for content in contents:
-            if not content.loaded:
-                content.attach(await self.read(workspace, content))
-
     def _remember(self, key: tuple[str, str], data: bytes) -> None:
         if key not in self._cache and len(data) <= CACHE_BYTES // 2:
             self._cache[key] = data

@@ -6,7 +6,7 @@ A frame is a line of JSON, its head, and then its body. A body too big for the b
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import nats.errors
 from nats.aio.client import Client
@@ -15,7 +15,9 @@ from pydantic import ValidationError
 
 from relay_platform.blobs import Blobs
 from relay_platform.logs import log
-from relay_platform.outages import OUTAGES, Tasks
+from relay_platform.outages import OUTAGES
+from relay_platform.stores import Answer
+from relay_platform.tasks import Tasks
 from relay_proto.content import Content
 from relay_proto.errors import (
     Fault,
@@ -38,15 +40,6 @@ MAX_FRAME_BYTES = 1000 * KIB
 MAX_BODY_BYTES = 512 * KIB
 REQUEST_TIMEOUT_SECONDS = 3
 """How long a dead or frozen replica can delay a request, before it is sent again."""
-
-
-class Answer(NamedTuple):
-    body: bytes
-    position: int = 0
-
-    @staticmethod
-    def of(answer: Model) -> "Answer":
-        return Answer(answer.encode())
 
 
 class _Head(Model):

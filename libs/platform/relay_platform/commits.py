@@ -25,20 +25,20 @@ class StreamWatch:
 
     def __init__(self) -> None:
         self._on_growth: dict[str, set[asyncio.Event]] = {}
-        self._on_close: dict[str, set[asyncio.Event]] = {}
+        self._at_rest: dict[str, set[asyncio.Event]] = {}
 
     def hear(self, committed: Committed) -> None:
         for waiting, keys in (
             (self._on_growth, committed.versions),
-            (self._on_close, committed.closed),
+            (self._at_rest, committed.resting),
         ):
             for key in keys:
                 for signal in waiting.get(key, ()):
                     signal.set()
 
     @contextmanager
-    def signal(self, key: str, only_on_close: bool = False) -> Iterator[asyncio.Event]:
-        waiting = self._on_close if only_on_close else self._on_growth
+    def signal(self, key: str, only_at_rest: bool = False) -> Iterator[asyncio.Event]:
+        waiting = self._at_rest if only_at_rest else self._on_growth
         signal = asyncio.Event()
         waiting.setdefault(key, set()).add(signal)
         try:

@@ -2,26 +2,23 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import datetime, timedelta
-from typing import Any, Literal, NamedTuple
+from datetime import timedelta
+from typing import Any, NamedTuple
 
 from relay_platform.database import Connection, Database
-from relay_platform.outages import OUTAGES, Tasks
-from relay_proto.decider import Attention
-from relay_proto.errors import LimitExceeded, Unavailable
-from relay_proto.limits import KIB
-from relay_proto.messages import Event, Origin, Recorded
+from relay_platform.outages import OUTAGES
+from relay_platform.stores import Append, StoredAnswer, Verdict, encode_event
+from relay_platform.tasks import Tasks
+from relay_proto.errors import Unavailable
+from relay_proto.messages import Origin, Recorded
 from relay_proto.subjects import Committed
 
-MAX_EVENT_BYTES = 256 * KIB
 MAX_GROUP = 256
 BUSY_GROUP, GATHER_SECONDS = 8, 0.008
 """After a group this big, the next one gets a moment to gather. A quiet log never waits."""
 ANSWERS_KEPT = timedelta(days=7)
 
-Verdict = Literal["repeat", "conflict", "blob_missing"]
-
-_APPEND = f"SELECT * FROM append({', '.join(f'${n}' for n in range(1, 25))})"
+_APPEND = f"SELECT * FROM append({', '.join(f'${n}' for n in range(1, 26))})"
 _READ = """
     SELECT position, stream, version, type, schema_version, time, command_id, actor, traceparent,
            imported, data
@@ -29,37 +26,10 @@ _READ = """
 """
 
 
-class Change(NamedTuple):
-    """What one command does to one stream."""
-
-    stream: str
-    expected_version: int
-    events: Sequence[Event]
-    attention: Attention = Attention()
-
-
-class Append(NamedTuple):
-    """All of it is stored, or none."""
-
-    origin: Origin
-    digest: str
-    answer: bytes
-    traceparent: str
-    time: datetime
-    changes: Sequence[Change]
-    woken: bool = False
-    """A timer sent it. Nobody will repeat it, so its answer is not kept."""
-
-
-class StoredAnswer(NamedTuple):
-    digest: str
-    answer: bytes
-    position: int
-
-
 class StreamState(NamedTuple):
     version: int
     closed: bool
+    resting: bool
 
 
 class _Waiting(NamedTuple):
@@ -79,8 +49,7 @@ class EventLog:
         self._tasks = Tasks()
 
     async def append(self, append: Append) -> int | Verdict:
-        """A position at or after its last event, once that is on disk; or why it was not stored."""
-        encoded = [[_encode(event) for event in change.events] for change in append.changes]
+        encoded = [[encode_event(event) for event in change.events] for change in append.changes]
         waiting = _Waiting(append, encoded, asyncio.get_running_loop().create_future())
         self._waiting.append(waiting)
         if not self._writing:
@@ -97,8 +66,8 @@ class EventLog:
         return head
 
     async def state_of(self, stream: str) -> StreamState:
-        query = "SELECT version, closed FROM streams WHERE stream = $1"
-        return StreamState(*(await self._database.fetchrow(query, stream) or (0, False)))
+        query = "SELECT version, closed, resting FROM streams WHERE stream = $1"
+        return StreamState(*(await self._database.fetchrow(query, stream) or (0, False, False)))
 
     async def stored_answer(self, origin: Origin) -> StoredAnswer | None:
         row = await self._database.fetchrow(
@@ -141,23 +110,14 @@ class EventLog:
         stored = (w.append for w, verdict in zip(group, verdicts, strict=True) if not verdict)
         if grown := [change for append in stored for change in append.changes if change.events]:
             versions = {c.stream: c.expected_version + len(c.events) for c in grown}
-            closed = [change.stream for change in grown if change.attention.closed]
-            await self._announce(Committed(versions=versions, closed=closed))
+            resting = [change.stream for change in grown if change.attention.resting]
+            await self._announce(Committed(versions=versions, resting=resting))
 
 
 async def read_after(connection: Connection, position: int, limit: int) -> list[Recorded]:
     """Positions commit in order and have no gaps, so a reader at N has missed nothing below it."""
     query = f"{_READ} WHERE position > $1 ORDER BY position LIMIT $2"
     return [Recorded(*row) for row in await connection.fetch(query, position, limit)]
-
-
-def _encode(event: Event) -> bytes:
-    data = event.encode()
-    if len(data) > MAX_EVENT_BYTES:
-        raise LimitExceeded(
-            f"The event {event.type} would take {len(data):,} bytes, over the limit of 256 KiB."
-        )
-    return data
 
 
 def _as_raised(error: Exception) -> Exception:
@@ -176,7 +136,12 @@ def _columns(group: list[_Waiting]) -> list[Sequence[Any]]:
             (*who, append.digest, append.answer, append.traceparent, append.time, append.woken)
         )
         for (stream, version, new, attention), data in zip(append.changes, encoded, strict=True):
-            needs = (attention.wake_at, " ".join(attention.holders), attention.closed)
+            needs = (
+                attention.wake_at,
+                " ".join(attention.holders),
+                attention.closed,
+                attention.resting,
+            )
             sealed = origin.sealed if new else None
             streams.append((number, stream, version, version + len(new), *needs, sealed))
             for at, event in enumerate(new):
@@ -184,5 +149,5 @@ def _columns(group: list[_Waiting]) -> list[Sequence[Any]]:
                 events.append((number, stream, version + at + 1, *kind, data[at]))
                 blobs += [(number, sha256) for sha256 in event.blobs()]
     tables: list[tuple[Sequence[Sequence[Any]], int]]
-    tables = [(commands, 8), (streams, 8), (events, 6), (blobs, 2)]
+    tables = [(commands, 8), (streams, 9), (events, 6), (blobs, 2)]
     return [[row[column] for row in rows] for rows, width in tables for column in range(width)]

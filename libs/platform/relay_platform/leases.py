@@ -43,7 +43,7 @@ class Leases:
         """The streams that have work under leases that have ended, with those leases."""
         rows = await self._database.fetch(
             "SELECT stream, array_agg(holder) FROM streams, unnest(holders) AS holder"
-            " WHERE NOT closed AND starts_with(stream, $1)"
+            " WHERE NOT resting AND starts_with(stream, $1)"
             " AND holder NOT IN (SELECT holder FROM leases) GROUP BY stream",
             f"{category}/",
         )

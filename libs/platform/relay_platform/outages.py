@@ -1,9 +1,8 @@
 """Riding out outages: what counts as one, and the two loops that wait for its end."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import NoReturn, TypeVar
 
 import asyncpg
 import nats.errors
@@ -55,31 +54,3 @@ async def every(seconds: float, call: Callable[[], Awaitable[object]], doing: st
             log.exception("a background duty failed", doing=doing)
             await asyncio.sleep(1)
         await asyncio.sleep(seconds)
-
-
-async def until_set(signal: asyncio.Event, at_most: float) -> bool:
-    """Wait for a hint, clear it, and say if it came. It may be lost, so the caller also polls."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(at_most):
-            await signal.wait()
-    came = signal.is_set()
-    signal.clear()
-    return came
-
-
-class Tasks:
-    """Work that nobody awaits. It is kept from the collector, and its errors are logged."""
-
-    def __init__(self) -> None:
-        self._running: set[asyncio.Task[Any]] = set()
-
-    def start(self, work: Coroutine[Any, Any, ResultT]) -> asyncio.Task[ResultT]:
-        task = asyncio.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._finished)
-        return task
-
-    def _finished(self, task: asyncio.Task[Any]) -> None:
-        self._running.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            log.error("a task failed", exc_info=error)

@@ -7,16 +7,15 @@ the cache was behind, or that the command is a repeat, so the usual command is o
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
+from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
-from relay_platform.blobs import Blobs
-from relay_platform.bus import Answer
-from relay_platform.database import Database
-from relay_platform.eventlog import Append, Change, EventLog, StoredAnswer, Verdict
 from relay_platform.logs import log
 from relay_platform.states import Entry, States
-from relay_proto.decider import Decider, Wake
+from relay_platform.stores import Answer, Append, Change, StoredAnswer, Stores, Verdict
+from relay_proto.content import Content, Unread
+from relay_proto.decider import Decider, Unfolding, Wake
 from relay_proto.errors import BlobMissing, IdempotencyConflict, RelayError, Unavailable
 from relay_proto.messages import Command, Event, Origin, Stream, trace_context
 from relay_proto.subjects import Committed
@@ -37,13 +36,11 @@ class Runtime:
     def __init__(
         self,
         deciders: Sequence[Decider[Any]],
-        database: Database,
-        log: EventLog,
-        blobs: Blobs,
+        stores: Stores,
         after_commit: AfterCommit | None = None,
     ) -> None:
-        self._states = {d.category: States(d, database, log, blobs) for d in deciders}
-        self._log, self._blobs, self._after_commit = log, blobs, after_commit
+        self._states = {decider.category: States(decider, stores) for decider in deciders}
+        self._stores, self._log, self._after_commit = stores, stores.log, after_commit
 
     def hear(self, committed: Committed) -> None:
         for states in self._states.values():
@@ -51,7 +48,7 @@ class Runtime:
 
     async def execute(self, origin: Origin, command: Command[Any], *streams: Stream) -> Answer:
         """Put a command to each stream's decider, and store all or none. The first one answers."""
-        await self._blobs.attach(origin.workspace, command.attachments())
+        await self._stores.attach(origin.workspace, command.attachments())
         digest = origin.digest or _digest(command, streams[0])
         targets = [self._target(stream) for stream in dict.fromkeys(streams)]
         async with AsyncExitStack() as locks:
@@ -65,12 +62,24 @@ class Runtime:
                     return answer
         raise Unavailable(f"{streams[0].key} is too busy. Send the command again.")
 
-    async def read(self, stream: Stream, query: Callable[[Any], ResultT]) -> ResultT:
-        """Ask a question of a stream's state, as of all that was committed before this call."""
+    async def read(
+        self, stream: Stream, query: Callable[[Any], ResultT], at: int | None = None
+    ) -> ResultT:
+        """Ask a stream's state: at a version, or with all that was committed before this call."""
         states, entry = self._target(stream)
+        if at is not None:
+            past = await states.as_it_was(stream, at)
+            return await self._with_blobs(stream.workspace, partial(query, past))
         async with entry.lock:
             await states.catch_up(entry)
-            return query(entry.state)
+            return await self._with_blobs(stream.workspace, partial(query, entry.state))
+
+    async def _with_blobs(self, workspace: str, rule: Callable[[], ResultT]) -> ResultT:
+        while True:
+            try:
+                return rule()
+            except Unread as unread:
+                await self._stores.attach(workspace, unread.contents)
 
     def _target(self, stream: Stream) -> _Target:
         states = self._states[stream.category]
@@ -82,7 +91,10 @@ class Runtime:
         """None means that the state was behind, and is not any more."""
         now = datetime.now(UTC)
         try:
-            decided = [s.decider.decide(entry.state, command, now) for s, entry in targets]
+            decided = await self._with_blobs(
+                origin.workspace,
+                lambda: [s.decider.decide(entry.state, command, now) for s, entry in targets],
+            )
         except RelayError:
             # A refusal appends nothing, so it must look for itself.
             if await self._catch_up(targets):
@@ -118,10 +130,12 @@ class Runtime:
         after, changes = [], []
         try:
             for (states, entry), events in zip(targets, decided, strict=True):
-                state, events = states.decider.unfold(entry.state, events, command, now)
+                unfolding = Unfolding(states.decider, entry.state, command, now)
+                unfolding.apply(events)
+                after.append(state := await self._with_blobs(origin.workspace, unfolding.finish))
                 attention = states.decider.attention(state, now)
-                after.append(state)
-                changes.append(Change(entry.stream.key, entry.version, events, attention))
+                changes.append(Change(entry.stream.key, entry.version, unfolding.events, attention))
+                await self._stores.blobs.put(origin.workspace, _new_blobs(unfolding.events))
             answer = first.states.decider.answer(after[0], command, changes[0].events).encode()
             woken = isinstance(command, Wake)
             append = Append(origin, digest, answer, traceparent, now, changes, woken)
@@ -157,6 +171,12 @@ class Runtime:
         for states, entry in targets:
             await states.catch_up(entry)
         return before != [entry.version for _, entry in targets]
+
+
+def _new_blobs(events: Sequence[Event]) -> list[Content]:
+    return [
+        content for event in events for content in event.contents() if content and content.is_new
+    ]
 
 
 def _digest(command: Command[Any], stream: Stream) -> str:

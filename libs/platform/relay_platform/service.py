@@ -24,6 +24,8 @@ from relay_platform.logs import configure_logging, log
 from relay_platform.outages import OUTAGES
 from relay_platform.schema import ensure_schema
 from relay_platform.settings import ServiceSettings
+from relay_platform.snapshots import Snapshots
+from relay_platform.stores import Stores
 from relay_proto import subjects
 from relay_proto.errors import InvalidSettings, NotFound, RelayError, Unavailable
 from relay_proto.limits import from_environment, limits
@@ -39,6 +41,7 @@ class Platform:
         self.blobs = Blobs(pool)
         self.bus = Bus(self.blobs)
         self.log = EventLog(pool, partial(self.bus.publish, subjects.COMMITTED))
+        self.stores = Stores(self.log, self.blobs, partial(Snapshots, pool))
         self.app: ASGIApp | None = None
         """Answers every path but the probes."""
         self.started = False

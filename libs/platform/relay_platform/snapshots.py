@@ -7,6 +7,9 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from relay_platform.database import Database
+from relay_platform.logs import log
+from relay_platform.outages import persist
+from relay_platform.tasks import Tasks
 from relay_proto import __version__
 from relay_proto.decider import StateT
 
@@ -23,11 +26,22 @@ class Snapshots(Generic[StateT]):
         self._database = database
         self._adapter = TypeAdapter(state_type)
         self._shape = sha256(to_json([__version__, self._adapter.json_schema()])).hexdigest()
+        self._tasks = Tasks()
 
-    def encode(self, state: StateT) -> bytes:
-        return self._adapter.dump_json(state, by_alias=True, exclude_defaults=True)
+    def offer(self, stream: str, state: StateT, version: int, last_saved: int) -> int:
+        if not is_due(version, last_saved):
+            return last_saved
+        try:
+            data = self._adapter.dump_json(state, by_alias=True, exclude_defaults=True)
+        except ValueError:
+            log.exception("a state cannot be saved as a snapshot", stream=stream)
+        else:
+            self._tasks.start(
+                persist(lambda: self._save(stream, version, data), "saving a snapshot")
+            )
+        return version
 
-    async def save(self, stream: str, version: int, state: bytes) -> None:
+    async def _save(self, stream: str, version: int, state: bytes) -> None:
         await self._database.execute(
             "INSERT INTO snapshots VALUES ($1, $2, $3, $4) ON CONFLICT (stream)"
             " DO UPDATE SET version = $2, shape = $3, state = $4",

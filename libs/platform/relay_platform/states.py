@@ -1,16 +1,12 @@
 """The cached states of one category of streams."""
 
 import asyncio
+import sys
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Generic
 
-from relay_platform import snapshots
-from relay_platform.blobs import Blobs
-from relay_platform.database import Database
-from relay_platform.eventlog import EventLog
-from relay_platform.logs import log
-from relay_platform.outages import Tasks, persist
+from relay_platform.stores import Stores
 from relay_proto.decider import Decider, StateT
 from relay_proto.messages import Event, Recorded, Stream
 from relay_proto.subjects import Committed
@@ -37,15 +33,12 @@ class Entry(Generic[StateT]):
 
 
 class States(Generic[StateT]):
-    def __init__(
-        self, decider: Decider[StateT], database: Database, log: EventLog, blobs: Blobs
-    ) -> None:
+    def __init__(self, decider: Decider[StateT], stores: Stores) -> None:
         self.decider = decider
-        self._log, self._blobs = log, blobs
-        self._snapshots = snapshots.Snapshots(database, decider.state_type)
+        self._stores = stores
+        self._snapshots = stores.snapshots(decider.state_type) if stores.snapshots else None
         self._entries: OrderedDict[str, Entry[StateT]] = OrderedDict()
         self._weight = 0
-        self._tasks = Tasks()
 
     def entry(self, stream: Stream) -> Entry[StateT]:
         if (entry := self._entries.get(stream.key)) is None:
@@ -61,17 +54,15 @@ class States(Generic[StateT]):
 
     async def catch_up(self, entry: Entry[StateT]) -> None:
         """Load the tail of the stream: all that follows the cached state, or else a snapshot."""
-        workspace, key = entry.stream.workspace, entry.stream.key
         if entry.state is None:
             await self._restore(entry)
-        while True:
-            page = await self._log.read_stream(key, entry.version, _PAGE)
-            for recorded in page:
-                event = recorded.event()
-                await self._blobs.attach(workspace, event.attachments())
-                self._apply(entry, event, recorded)
-            if len(page) < _PAGE:
-                return self._grown(entry)
+        await self._load(entry, until=sys.maxsize)
+        self._grown(entry)
+
+    async def as_it_was(self, stream: Stream, version: int) -> StateT | None:
+        past = Entry[StateT](stream)
+        await self._load(past, until=version)
+        return past.state
 
     def advance(self, entry: Entry[StateT], state: StateT, by: int) -> None:
         """Its new events are committed."""
@@ -84,13 +75,24 @@ class States(Generic[StateT]):
         entry.state, entry.version = None, 0
 
     async def _restore(self, entry: Entry[StateT]) -> None:
-        state, version = await self._snapshots.load(entry.stream.key)
+        key = entry.stream.key
+        state, version = await self._snapshots.load(key) if self._snapshots else (None, 0)
         if state is not None:
-            await self._blobs.attach(entry.stream.workspace, self.decider.attachments(state))
+            await self._stores.attach(entry.stream.workspace, self.decider.attachments(state))
             # The tail may be empty, and the stream's trace goes on all the same.
-            for last in await self._log.read_stream(entry.stream.key, version - 1, limit=1):
+            for last in await self._stores.log.read_stream(key, version - 1, limit=1):
                 entry.traceparent = last.traceparent
         entry.state, entry.version, entry.saved_version = state, version, version
+
+    async def _load(self, entry: Entry[StateT], until: int) -> None:
+        while (wanted := min(_PAGE, until - entry.version)) > 0:
+            page = await self._stores.log.read_stream(entry.stream.key, entry.version, wanted)
+            for recorded in page:
+                event = recorded.event()
+                await self._stores.attach(entry.stream.workspace, event.attachments())
+                self._apply(entry, event, recorded)
+            if len(page) < wanted:
+                return
 
     def _apply(self, entry: Entry[StateT], event: Event, recorded: Recorded) -> None:
         try:
@@ -103,15 +105,9 @@ class States(Generic[StateT]):
     def _grown(self, entry: Entry[StateT]) -> None:
         """Also after a load, or a long stream that is only read would be replayed each time."""
         self._weigh(entry)
-        if entry.state is None or not snapshots.is_due(entry.version, entry.saved_version):
-            return
-        entry.saved_version = entry.version
-        try:
-            saved = (entry.stream.key, entry.version, self._snapshots.encode(entry.state))
-        except ValueError:
-            log.exception("a state cannot be saved as a snapshot", stream=entry.stream.key)
-        else:
-            self._tasks.start(persist(lambda: self._snapshots.save(*saved), "saving a snapshot"))
+        if entry.state is not None and self._snapshots:
+            offered = (entry.stream.key, entry.state, entry.version, entry.saved_version)
+            entry.saved_version = self._snapshots.offer(*offered)
 
     def _weigh(self, entry: Entry[StateT]) -> None:
         # An evicted entry that is still in use is like another replica's: the append checks it.

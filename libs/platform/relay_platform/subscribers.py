@@ -9,7 +9,8 @@ from typing import NoReturn
 from relay_platform.database import Connection, Database
 from relay_platform.eventlog import read_after
 from relay_platform.logs import log
-from relay_platform.outages import OUTAGES, every, until_set
+from relay_platform.outages import OUTAGES, every
+from relay_platform.tasks import until_set
 from relay_proto.jsontext import clean
 from relay_proto.messages import Recorded
 from relay_proto.subjects import Committed

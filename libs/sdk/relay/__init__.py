@@ -4,37 +4,59 @@ from relay.loading import load_flow
 from relay.orchestrator import Orchestrator, RunHandle, create_orchestrator
 from relay_flows import step
 from relay_flows.define import Flow, define_flow
+from relay_harness.providers.base import (
+    InvocationContext,
+    InvocationRequest,
+    InvocationResponse,
+    Provider,
+)
+from relay_harness.providers.registry import ProviderRegistry
 from relay_proto import __version__
 from relay_proto.cloudevents import CloudEvent
 from relay_proto.errors import (
     FlowDefinitionError,
+    InvalidAnswer,
     InvalidInput,
     InvalidRequest,
     InvalidSettings,
     LimitExceeded,
     NoProvider,
+    NotAsking,
     NotFound,
+    NotLoggedIn,
     RelayError,
     Unauthenticated,
     Unavailable,
 )
+from relay_proto.failures import AgentsResolutionError, FailureCode, StepFailure
 from relay_proto.runs.views import RunResult
 from relay_proto.spend import Usage
 
 __all__ = [
+    "AgentsResolutionError",
     "CloudEvent",
+    "FailureCode",
     "Flow",
     "FlowDefinitionError",
+    "InvalidAnswer",
     "InvalidInput",
     "InvalidRequest",
     "InvalidSettings",
+    "InvocationContext",
+    "InvocationRequest",
+    "InvocationResponse",
     "LimitExceeded",
     "NoProvider",
+    "NotAsking",
     "NotFound",
+    "NotLoggedIn",
     "Orchestrator",
+    "Provider",
+    "ProviderRegistry",
     "RelayError",
     "RunHandle",
     "RunResult",
+    "StepFailure",
     "Unauthenticated",
     "Unavailable",
     "Usage",

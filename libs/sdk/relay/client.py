@@ -1,4 +1,4 @@
-"""The gateway's routes for runs, as methods."""
+"""The gateway's routes for runs, as methods. It is a `Backend`."""
 
 import json
 import logging
@@ -15,7 +15,8 @@ import httpx2
 from relay.connection import Connection, connect
 from relay.endpoints import is_remote
 from relay.home import Home
-from relay.preparing import PackedFlow, PreparedRun
+from relay.packing import PackedFlow
+from relay.preparing import PreparedFork, PreparedRun
 from relay.workspaces import Workspace, choose_workspace
 from relay_proto import http, jsontext
 from relay_proto.cloudevents import CloudEvent
@@ -23,7 +24,7 @@ from relay_proto.errors import BlobMissing, InvalidRequest, LimitExceeded, NotFo
 from relay_proto.limits import limits
 from relay_proto.messages import new_id, trace_context
 from relay_proto.operations import Replay, ReplayReport, StackStatus
-from relay_proto.runs.requests import StartAnswer
+from relay_proto.runs.requests import StartAnswer, Until
 from relay_proto.runs.views import CostReport, RunPage, RunResult
 
 WAIT_SECONDS, QUICK_SECONDS = 20, 3
@@ -41,7 +42,6 @@ class Client:
         env: Mapping[str, str] | None,
         wait: bool = False,
     ) -> StartAnswer:
-        """With `wait`, a run that is quick comes back with its result."""
         body = {
             **_flow_fields(run.flow),
             **_environment_fields(env),
@@ -53,6 +53,24 @@ class Client:
         path = f"/v1/runs?wait={QUICK_SECONDS}" if wait else "/v1/runs"
         return StartAnswer.model_validate(json.loads(await self._post(path, body, run.flow)))
 
+    async def fork(
+        self, fork: PreparedFork, run_id: str | None, env: Mapping[str, str] | None
+    ) -> StartAnswer:
+        body = {
+            **(_flow_fields(fork.flow) if fork.flow else {}),
+            **_environment_fields(env),
+            "from": fork.step,
+            "id": run_id,
+            "max_budget_usd": fork.max_budget_usd,
+        }
+        path = f"{_path(fork.parent)}/fork"
+        return StartAnswer.model_validate_json(
+            await self._post(path, body, fork.flow, fork.workspace)
+        )
+
+    async def answer(self, run_id: str, step: str | None, answers: Mapping[str, Any]) -> None:
+        await self._post(f"{_path(run_id)}/answers", {"step": step, "answers": answers})
+
     async def resume(
         self, run_id: str, env: Mapping[str, str] | None, max_budget_usd: float | None
     ) -> str:
@@ -62,9 +80,9 @@ class Client:
     async def cancel(self, run_id: str) -> str:
         return str(json.loads(await self._post(f"{_path(run_id)}/cancel", {}))["run_id"])
 
-    async def get(self, run_id: str, wait: bool = False) -> RunResult:
-        """The run now, or once it has stopped running. Its artifacts are still URLs."""
-        params = {"wait": WAIT_SECONDS if wait else None}
+    async def get(self, run_id: str, wait: bool = False, at: int | None = None) -> RunResult:
+        """Its artifacts are still URLs."""
+        params = {"wait": WAIT_SECONDS if wait else None, "at": at}
         while True:
             got = await self._connection.request(
                 "GET", _path(run_id), params=params, following=wait
@@ -77,12 +95,10 @@ class Client:
     async def with_artifacts(self, run: RunResult, folder: Path | None = None) -> RunResult:
         """Write its artifacts to disk, and give the run with their paths."""
         paths = {}
-        home = Home.current()
         try:
-            if run.artifacts and not folder:
-                home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             for name, url in run.artifacts.items():
-                path = (folder or home.artifacts_dir(run.run_id)) / name
+                folder = folder or Home.current().artifacts_dir(run.run_id, run.workspace)
+                path = folder / name
                 await self._download(url, run.workspace, path)
                 paths[name] = str(path)
         except OSError as error:
@@ -93,7 +109,6 @@ class Client:
         return run.model_copy(update={"artifacts": paths})
 
     async def with_artifacts_if_writable(self, run: RunResult, logger: logging.Logger) -> RunResult:
-        """A full or read-only disk must not cost the caller the result. The URLs then stay."""
         try:
             return await self.with_artifacts(run)
         except InvalidRequest as error:
@@ -101,15 +116,14 @@ class Client:
             return run
 
     async def events(
-        self, run_id: str, after: int = 0, follow: bool = True
+        self, run_id: str, after: int = 0, follow: bool = True, until: Until = "end"
     ) -> AsyncIterator[CloudEvent]:
-        """Each event once, and in order, whatever crashes in between."""
         while True:
             try:
                 async with self._connection.stream(
                     "GET",
                     f"{_path(run_id)}/events",
-                    params={"follow": follow},
+                    params={"follow": follow, "until": until},
                     headers={"Last-Event-ID": str(after)},
                 ) as response:
                     async for frame in httpx2.EventSource(response):
@@ -153,7 +167,9 @@ class Client:
             if (report := ReplayReport.model_validate_json(got.content)).done:
                 return report
 
-    async def _post(self, path: str, body: dict[str, Any], flow: PackedFlow | None = None) -> bytes:
+    async def _post(
+        self, path: str, body: dict[str, Any], flow: PackedFlow | None = None, workspace: str = ""
+    ) -> bytes:
         """A flow's blobs are sent only if the stack says that it lacks them."""
         content = jsontext.dump(body).encode()
         if len(content) > limits().request_bytes:
@@ -162,12 +178,13 @@ class Client:
                 "Put large data in a file, and pass its path."
             )
         headers = {"traceparent": trace_context(os.environ.get("TRACEPARENT"))}
+        headers |= {http.WORKSPACE: workspace} if workspace else {}
         request = self._connection.request
         try:
             return (await request("POST", path, content=content, headers=headers)).content
         except BlobMissing:
-            for blob in filter(None, (flow.content, flow.bundle) if flow else ()):
-                await request("PUT", f"/v1/blobs/{blob.blob}", content=blob.data)
+            for blob in flow.blobs if flow else ():
+                await request("PUT", f"/v1/blobs/{blob.blob}", content=blob.data, headers=headers)
         return (await request("POST", path, content=content, headers=headers)).content
 
     async def _download(self, url: str, workspace: str, path: Path) -> None:

@@ -37,7 +37,7 @@ class Connection:
     def __init__(self, client: httpx2.AsyncClient, workspace: str, logger: logging.Logger) -> None:
         self._client, self._workspace, self._logger = client, workspace, logger
         self._url = ""
-        self._reached = False
+        self._reached = self._told_of_stop = False
         self._is_relay = not is_remote()
         self._outage_began: float | None = None
 
@@ -120,6 +120,9 @@ class Connection:
         if self._outage_began is None:
             self._outage_began = time.monotonic()
             self._logger.debug("Waiting for Relay to answer: %r", error)
+        if was_stopped() and not self._told_of_stop:
+            self._told_of_stop = True
+            self._logger.warning("The local stack was stopped. Waiting for `relay up`.")
         lasted = time.monotonic() - self._outage_began
         patience = from_environment(_Settings).patience_seconds
         if following and not was_stopped():

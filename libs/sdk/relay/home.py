@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -42,8 +43,15 @@ class Home:
         """Held, exclusively, for as long as the supervisor lives."""
         return self.path / "stack" / "supervisor.lock"
 
-    def artifacts_dir(self, run_id: str) -> Path:
-        return self.path / "runs" / run_id / "artifacts"
+    def artifacts_dir(self, run_id: str, workspace: str) -> Path:
+        """Two workspaces may use one id. The first to come here gets the plain name."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder := self.path / "runs" / run_id).mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            (folder / ".workspace").symlink_to(workspace)
+        if (folder / ".workspace").readlink().name != workspace:
+            folder = folder.with_name(f"{run_id}.{workspace}")
+        return folder / "artifacts"
 
     def supervised(self) -> bool:
         try:

@@ -1,5 +1,6 @@
 """A run's events as lines for people."""
 
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from relay_proto.messages import Event
@@ -8,8 +9,10 @@ from relay_proto.runs.events import (
     AttemptLost,
     AttemptStarted,
     RunResumed,
+    StepAsked,
     StepDelayed,
     StepEnded,
+    StepWaiting,
 )
 from relay_proto.runs.views import RunFacts
 from relay_proto.spend import Total
@@ -34,14 +37,23 @@ def narrate(event: Event) -> Line | None:
         case AttemptEnded(status="failed", error=error) if error:
             why = error.message.partition("\n")[0].removesuffix(" Its output ended:")
             return Line("failed", event.step, f"attempt {event.attempt} failed: {why}")
-        case StepDelayed():
-            return Line("waiting", event.step, f"goes on at {event.until.astimezone():%X}")
+        case StepDelayed() | StepWaiting():
+            return Line("waiting", event.step, f"goes on at {moment(event.until)}")
+        case StepAsked():
+            return Line("waiting", event.step, "waits for an answer")
+        case StepEnded(kept_from=str(parent)):
+            return Line("skipped", event.step, f"is kept from run {parent}")
         case StepEnded():
             route = f", on to {event.route}" if event.route else ""
             return Line(event.status, event.step, f"{event.status}{route}")
         case RunResumed():
             return Line("started", "", "resumed")
     return None
+
+
+def moment(time: datetime) -> str:
+    local = time.astimezone()
+    return f"{local:%T}" if local.date() == datetime.now().astimezone().date() else f"{local:%F %T}"
 
 
 def cost(total: Total) -> str:
@@ -54,7 +66,7 @@ def cost(total: Total) -> str:
 
 def billing(run: RunFacts) -> list[str]:
     """Who answers the run's prompts, and who pays."""
-    providers = sorted({step.provider for step in run.steps.values() if step.provider})
+    providers = list(run.providers)
     lines = []
     if "scripted" in providers:
         providers.remove("scripted")

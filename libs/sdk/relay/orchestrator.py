@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import tempfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 from relay import narration
-from relay.client import Client, open_client
-from relay.loading import StrPath
-from relay.preparing import StartOptions, prepare
+from relay.backend import Backend
+from relay.client import open_client
+from relay.endpoints import is_remote
+from relay.loading import StrPath, absolute
+from relay.preparing import ForkOptions, StartOptions, as_answers, prepare, prepare_fork
 from relay_flows.define import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.cloudevents import CloudEvent
@@ -23,15 +26,28 @@ LOGGER = logging.getLogger("relay")
 class Orchestrator:
     """It holds no connection between calls, so there is nothing to close."""
 
-    def __init__(self, logger: logging.Logger | None = None, workspace: str | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        providers: ProviderRegistry | None = None,
+        run_dir: StrPath | None = None,
+        logger: logging.Logger | None = None,
+        workspace: str | None = None,
+    ) -> None:
         self._logger, self._narrates = logger or LOGGER, logger is not None
         self._workspace = workspace
-        self._providers = ProviderRegistry()
+        self._providers = providers or ProviderRegistry()
+        self._local: Backend | None = None
+        if providers is not None or run_dir is not None:
+            from relay.local.runs import LocalRuns  # Most callers need no executor.
+
+            folder = absolute(run_dir or tempfile.mkdtemp(prefix="relay-runs-"))
+            self._local = LocalRuns(folder, self._providers)
 
     async def run(
         self, flow: Flow | StrPath, input: object = None, **options: Unpack[StartOptions]
     ) -> RunResult:
-        """Run a flow to its end. Once the run exists, a failure is a result, not an exception."""
+        """Run a flow until it ends or pauses. Once the run exists, a failure is a result."""
         async with self._open() as client:
             started = await self._start(client, flow, input, options, wait=not self._narrates)
             if started.result:
@@ -41,7 +57,7 @@ class Orchestrator:
     async def start(
         self, flow: Flow | StrPath, input: object = None, **options: Unpack[StartOptions]
     ) -> "RunHandle":
-        """Returns once the run is stored. It then goes on, whatever becomes of this process."""
+        """Returns once the run is stored. On the services, it then outlives this process."""
         async with self._open() as client:
             return RunHandle(self, (await self._start(client, flow, input, options)).run_id)
 
@@ -52,10 +68,37 @@ class Orchestrator:
         max_budget_usd: float | None = None,
         env: Mapping[str, str] | None = None,
     ) -> RunResult:
-        """Follow a live run to its end. A failed or cancelled one restarts from its checkpoints."""
+        """Follow a live run. A failed or cancelled one restarts from its checkpoints."""
         async with self._open() as client:
             before = await client.get(run_id)
             await client.resume(before.run_id, env, max_budget_usd)
+            return await self._result(client, before.run_id, before.version)
+
+    async def fork(
+        self,
+        run_id: str,
+        from_step: str,
+        *,
+        flow: Flow | StrPath | None = None,
+        **options: Unpack[ForkOptions],
+    ) -> RunResult:
+        """A new run, of the edited `flow` if given, that keeps all but what needs `from_step`."""
+        async with self._open() as client:
+            parent = await client.get(run_id)
+            fork = await asyncio.to_thread(
+                prepare_fork, parent, from_step, flow, options, self._providers
+            )
+            started = await client.fork(fork, options.get("run_id"), options.get("env"))
+            self._warn(*fork.warnings, *started.warnings)
+            return await self._result(client, started.run_id)
+
+    async def answer(
+        self, run_id: str, answers: Mapping[str, Any], *, step: str | None = None
+    ) -> RunResult:
+        """Answer an `ask`, and follow the run. `step` is needed only if several are open."""
+        async with self._open() as client:
+            before = await client.get(run_id)
+            await client.answer(before.run_id, step, as_answers(answers))
             return await self._result(client, before.run_id, before.version)
 
     async def cancel(self, run_id: str) -> RunResult:
@@ -65,13 +108,15 @@ class Orchestrator:
             return await self._result(client, await client.cancel(before.run_id), before.version)
 
     async def result(self, run_id: str) -> RunResult:
-        """Wait until the run has stopped running."""
+        """Wait until the run has ended or paused."""
         async with self._open() as client:
             return await self._result(client, run_id)
 
-    async def get(self, run_id: str) -> RunResult:
-        """The run as it is now."""
+    async def get(self, run_id: str, *, at: int | None = None) -> RunResult:
+        """The run as it is now, or as it was after `at` events."""
         async with self._open() as client:
+            if at is not None:
+                return await client.get(run_id, at=at)
             return await client.with_artifacts_if_writable(await client.get(run_id), self._logger)
 
     async def events(
@@ -82,33 +127,39 @@ class Orchestrator:
             async for event in client.events(run_id, after, follow):
                 yield event
 
-    def _open(self) -> AbstractAsyncContextManager[Client]:
-        return open_client(self._workspace, self._logger)
+    def _open(self) -> AbstractAsyncContextManager[Backend]:
+        return (
+            nullcontext(self._local) if self._local else open_client(self._workspace, self._logger)
+        )
 
     async def _start(
         self,
-        client: Client,
+        client: Backend,
         flow: Flow | StrPath,
         input: object,
         options: StartOptions,
         wait: bool = False,
     ) -> StartAnswer:
-        prepared = await asyncio.to_thread(prepare, flow, input, options, self._providers)
+        remote = is_remote() and not self._local
+        prepared = await asyncio.to_thread(prepare, flow, input, options, self._providers, remote)
         answer = await client.start(prepared, options.get("run_id"), options.get("env"), wait)
-        for warning in (*prepared.warnings, *answer.warnings):
-            self._logger.warning(f"{warning}")
+        self._warn(*prepared.warnings, *answer.warnings)
         return answer
 
-    async def _result(self, client: Client, run_id: str, told_after: int = 0) -> RunResult:
+    def _warn(self, *warnings: object) -> None:
+        for warning in warnings:
+            self._logger.warning("%s", warning)
+
+    async def _result(self, client: Backend, run_id: str, told_after: int = 0) -> RunResult:
         if self._narrates:
             await self._narrate(client, run_id, told_after)
         ended = await client.get(run_id, wait=True)
         return await client.with_artifacts_if_writable(ended, self._logger)
 
-    async def _narrate(self, client: Client, run_id: str, after: int) -> None:
+    async def _narrate(self, client: Backend, run_id: str, after: int) -> None:
         for sentence in narration.billing(await client.get(run_id)):
             self._logger.info(f"{run_id}: {sentence}")
-        async for event in client.events(run_id, after):
+        async for event in client.events(run_id, after, until="pause"):
             if line := narration.narrate(event.event()):
                 self._logger.info(f"{run_id}: {line.step or 'the run'} {line.text}")
 
@@ -124,6 +175,9 @@ class RunHandle:
     async def get(self) -> RunResult:
         return await self.orchestrator.get(self.run_id)
 
+    async def answer(self, answers: Mapping[str, Any], *, step: str | None = None) -> RunResult:
+        return await self.orchestrator.answer(self.run_id, answers, step=step)
+
     async def cancel(self) -> RunResult:
         return await self.orchestrator.cancel(self.run_id)
 
@@ -132,10 +186,15 @@ class RunHandle:
 
 
 def create_orchestrator(
-    *, logger: logging.Logger | None = None, workspace: str | None = None
+    *,
+    providers: ProviderRegistry | None = None,
+    run_dir: StrPath | None = None,
+    logger: logging.Logger | None = None,
+    workspace: str | None = None,
 ) -> Orchestrator:
     """Runs flows on the stack at `RELAY_URL`, or else on the local one, which it starts.
 
+    With `providers` or `run_dir`, they run in this process instead, and need no server.
     A `logger` gets a line for each step that starts, fails or ends.
     """
-    return Orchestrator(logger, workspace)
+    return Orchestrator(providers=providers, run_dir=run_dir, logger=logger, workspace=workspace)

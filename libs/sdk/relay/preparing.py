@@ -8,35 +8,26 @@ from typing import Any, TypedDict
 
 from pydantic import ValidationError
 
-from relay.bundles import bundle
-from relay.endpoints import is_remote
-from relay.home import Home
 from relay.loading import StrPath, absolute, flow_file, load_flow
+from relay.packing import PackedFlow, pack
+from relay.preflight import Preflight
+from relay.refusals import Refusals
 from relay.settings import read_settings
 from relay.workspaces import current_folder
 from relay_flows.define import Flow
-from relay_flows.graph import Graph
-from relay_flows.prompts import template_problems
-from relay_flows.run.lifecycle import providers_of
 from relay_harness.providers.registry import ProviderRegistry
-from relay_harness.userfiles import read_text
 from relay_proto import jsontext
-from relay_proto.content import Content
-from relay_proto.errors import Fault, FlowDefinitionError, InvalidRequest, faults_of
-from relay_proto.flow import Billing, FlowSpec, PromptStep
+from relay_proto.errors import Fault, InvalidAnswer, InvalidRequest, faults_of
+from relay_proto.flow import Billing
 from relay_proto.runs.terms import RunOptions
+from relay_proto.runs.views import RunFacts
 
 
-class StartOptions(TypedDict, total=False):
+class ForkOptions(TypedDict, total=False):
     flow_dir: StrPath | None
     """Holds the prompt files and `settings.json`. The run gets a copy of it."""
     flow_path: StrPath | None
     """The flow's own file, whose folder is then the default `flow_dir`."""
-    flag_provider: str | None
-    billing: Billing | None
-    cwd: StrPath | None
-    pool: str | None
-    parallelism: int | None
     max_budget_usd: float | None
     run_id: str | None
     """The same id never starts a second run."""
@@ -44,13 +35,14 @@ class StartOptions(TypedDict, total=False):
     """Laid over the environment that the steps start from."""
 
 
-@dataclass(frozen=True)
-class PackedFlow:
-    """A flow that needs nothing more from the caller's disk."""
-
-    spec: FlowSpec
-    content: Content
-    bundle: Content | None
+class StartOptions(ForkOptions, total=False):
+    flag_provider: str | None
+    billing: Billing | None
+    cwd: StrPath | None
+    worktree: bool | None
+    """Run in a git worktree of `cwd`, on a new branch."""
+    pool: str | None
+    parallelism: int | None
 
 
 @dataclass(frozen=True)
@@ -61,24 +53,80 @@ class PreparedRun:
     warnings: list[Fault]
 
 
+@dataclass(frozen=True)
+class PreparedFork:
+    parent: str
+    workspace: str
+    step: str
+    flow: PackedFlow | None
+    max_budget_usd: float | None
+    warnings: list[Fault]
+
+
 def prepare(
-    flow: Flow | StrPath, given_input: object, given: StartOptions, providers: ProviderRegistry
+    flow: Flow | StrPath,
+    given_input: object,
+    given: StartOptions,
+    providers: ProviderRegistry,
+    remote: bool = False,
 ) -> PreparedRun:
+    """A `remote` spawner's folders, programs and logins cannot be checked from here."""
     if unknown := given.keys() - StartOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     flow, folder = locate(flow, given)
-    packed = pack(flow, folder)
-    run_input = flow.input_type.as_input({} if given_input is None else given_input)
-    settings = read_settings(folder)
-    options = _options(settings.options, given)
-    for name in sorted(providers_of(flow.spec, options.provider)):
-        provider = providers.get(name)
-        if folder:
-            provider.check(folder)
-    return PreparedRun(packed, jsontext.parse(run_input), options, settings.warnings)
+    refusals = Refusals()
+    with refusals.collecting():
+        packed = pack(flow, folder)
+    with refusals.collecting():
+        run_input = flow.input_type.as_input({} if given_input is None else given_input)
+    with refusals.collecting():
+        settings = read_settings(folder)
+        options = _options(settings.options, given, remote)
+        preflight = Preflight(flow.spec, options, providers)
+        warnings = [*settings.warnings, *preflight.check(folder)]
+    refusals.raise_any()
+    if not remote:
+        preflight.probe(given.get("env") or {})
+    return PreparedRun(packed, jsontext.parse(run_input), options, warnings)
 
 
-def locate(flow: Flow | StrPath, given: StartOptions) -> tuple[Flow, Path | None]:
+def prepare_fork(
+    parent: RunFacts,
+    step: str,
+    flow: Flow | StrPath | None,
+    given: ForkOptions,
+    providers: ProviderRegistry,
+) -> PreparedFork:
+    if unknown := given.keys() - ForkOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    options = _validated(
+        {"provider": parent.provider, "max_budget_usd": given.get("max_budget_usd")}
+    )
+    packed, warnings = None, []
+    if flow is not None:
+        flow, folder = locate(flow, given)
+        packed = pack(flow, folder)
+        warnings = Preflight(flow.spec, options, providers).check(folder)
+    return PreparedFork(
+        parent.run_id, parent.workspace, step, packed, options.max_budget_usd, warnings
+    )
+
+
+def as_answers(given: object) -> dict[str, Any]:
+    """A copy as JSON holds it."""
+    try:
+        jsontext.check_depth(given)
+        answers = jsontext.parse(
+            jsontext.dump(dict(given) if isinstance(given, Mapping) else given)
+        )
+    except (TypeError, ValueError) as error:
+        raise InvalidAnswer(f"The answers are not JSON: {error}.") from None
+    if not isinstance(answers, dict):
+        raise InvalidAnswer('Give the answers by question, as in {"approve": true}.')
+    return answers
+
+
+def locate(flow: Flow | StrPath, given: ForkOptions) -> tuple[Flow, Path | None]:
     path = given.get("flow_path")
     if not isinstance(flow, Flow):
         path = flow
@@ -88,60 +136,25 @@ def locate(flow: Flow | StrPath, given: StartOptions) -> tuple[Flow, Path | None
     return flow, None
 
 
-def pack(flow: Flow, folder: Path | None) -> PackedFlow:
-    spec = _with_templates(flow.spec, folder)
-    files = Content.blob_of(bundle(folder, without=[Home.current().path])) if folder else None
-    return PackedFlow(spec, Content.blob_of(spec.encode()), files)
-
-
-def _with_templates(spec: FlowSpec, folder: Path | None) -> FlowSpec:
-    """Each prompt file's text takes the place of its name."""
-    graph, steps, faults = Graph(spec.steps), dict(spec.steps), []
-    for name, step in spec.steps.items():
-        if not isinstance(step, PromptStep):
-            continue
-        place = f"steps.{name} ({step.prompt_file or 'prompt'})"
-        try:
-            template = _template(step, folder)
-        except ValueError as error:
-            faults.append(Fault(path=f"steps.{name}.prompt_file", message=str(error)))
-            continue
-        problems = template_problems(template, step, graph, spec.input)
-        faults += (Fault(path=place, message=problem) for problem in problems)
-        if step.prompt_file:
-            steps[name] = step.model_copy(update={"prompt": template, "prompt_file": None})
-    if faults:
-        raise FlowDefinitionError(f"The flow {spec.name!r} has faults:", faults)
-    return spec.model_copy(update={"steps": steps})
-
-
-def _template(step: PromptStep, folder: Path | None) -> str:
-    if step.prompt is not None:
-        return step.prompt
-    if folder is None:
-        raise ValueError(f"Pass flow_dir, the folder that holds {step.prompt_file}.")
-    text = read_text(folder / str(step.prompt_file))
-    if not text.strip():
-        raise ValueError(f"{step.prompt_file} is empty. Write the prompt in it.")
-    return text
-
-
-def _options(from_settings: Mapping[str, Any], given: StartOptions) -> RunOptions:
+def _options(from_settings: Mapping[str, Any], given: StartOptions, remote: bool) -> RunOptions:
+    cwd = given.get("cwd") or current_folder()
     flags = {
-        "cwd": str(_cwd(given.get("cwd") or current_folder())),
+        "cwd": str(absolute(cwd) if remote else _existing_folder(cwd, "cwd")),
         "provider": given.get("flag_provider"),
-        **{n: given.get(n) for n in ("billing", "pool", "parallelism", "max_budget_usd")},
+        **{
+            n: given.get(n)
+            for n in ("billing", "worktree", "pool", "parallelism", "max_budget_usd")
+        },
     }
     chosen = {name: value for name, value in flags.items() if value is not None}
+    return _validated({**from_settings, **chosen})
+
+
+def _validated(options: Mapping[str, Any]) -> RunOptions:
     try:
-        return RunOptions.model_validate({**from_settings, **chosen})
+        return RunOptions.model_validate(options)
     except ValidationError as error:
         raise InvalidRequest("The run's options have faults:", faults_of(error)) from None
-
-
-def _cwd(given: StrPath) -> Path:
-    """A remote spawner's folders cannot be checked from here."""
-    return absolute(given) if is_remote() else _existing_folder(given, "cwd")
 
 
 def _existing_folder(given: StrPath, option: str) -> Path:

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from relay.home import Home
 from relay_harness.userfiles import read_json_object
 from relay_proto.errors import Fault, InvalidSettings, faults_of
-from relay_proto.flow import Billing, Definition, VariableName
+from relay_proto.fields import Definition, VariableName
+from relay_proto.flow import Billing
 from relay_proto.model import Slug
 from relay_proto.runs.terms import RateLimitWait
 

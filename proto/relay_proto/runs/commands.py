@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from typing import Generic
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, PositiveInt
 
 from relay_proto import subjects
 from relay_proto.content import Content
-from relay_proto.flow import Dollars
+from relay_proto.fields import Dollars
 from relay_proto.messages import AnswerT, Command, Done
 from relay_proto.model import Model, Slug
+from relay_proto.runs.forks import ForkPlan
 from relay_proto.runs.terms import (
     Assignment,
     AttemptRef,
     Claimant,
     EnvSource,
+    Fork,
     KeptOutput,
     Outcome,
     RunOptions,
@@ -48,9 +50,10 @@ class StartRun(RunCommand[Accepted]):
     options: RunOptions
     env_source: EnvSource
     traceparent: str
+    fork: Fork | None = None
 
     def attachments(self) -> Sequence[Content]:
-        return self.flow, self.input
+        return self.flow, self.input, *([self.fork.keepsake] if self.fork else [])
 
 
 class CancelRun(RunCommand[Accepted]):
@@ -61,6 +64,13 @@ class ResumeRun(RunCommand[Accepted]):
     subject = _subject("resume_run")
     env_source: EnvSource
     max_budget_usd: Dollars | None = None
+
+
+class AnswerStep(RunCommand[Accepted]):
+    subject = _subject("answer_step")
+    step: str | None = None
+    """It may be left out while only one asks."""
+    answers: Content
 
 
 class ClaimAttempt(RunCommand[Claimed], AttemptRef):
@@ -86,6 +96,33 @@ class LoseAttempts(RunCommand[Done]):
 
 class GetRun(RunCommand[StoredRun]):
     subject = _subject("get_run")
+    at: PositiveInt | None = None
+    """As it was after this many events."""
+
+
+class PlanFork(RunCommand[ForkPlan]):
+    subject = _subject("plan_fork")
+    step: str
+    flow: Content | None = None
+    """The edited flow, with its `bundle`."""
+    bundle: Content | None = None
+    max_budget_usd: Dollars | None = None
+
+    def start(
+        self, plan: ForkPlan, run_id: str, env_source: EnvSource, traceparent: str
+    ) -> StartRun:
+        """Its keepsake is a blob that is not stored yet."""
+        keepsake = Content.blob_of(plan.keepsake.encode())
+        return StartRun(
+            run_id=run_id,
+            flow=plan.flow,
+            bundle=plan.bundle,
+            input=plan.input,
+            options=plan.options,
+            env_source=env_source,
+            traceparent=traceparent,
+            fork=Fork(parent=self.run_id, step=self.step, lineage=plan.lineage, keepsake=keepsake),
+        )
 
 
 class Confirmation(Model):
@@ -100,10 +137,14 @@ class ConfirmAttempt(RunCommand[Confirmation], AttemptRef):
 
 class Handoffs(Model):
     written: list[tuple[str, Content]]
+    """A later one of a name replaces an earlier one."""
 
 
 class ListHandoffs(RunCommand[Handoffs]):
+    """Those that a step can see. The first `after` may be left out, as its spawner has them."""
+
     subject = _subject("list_handoffs")
+    step: str
     after: int
 
 

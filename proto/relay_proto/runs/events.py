@@ -7,7 +7,17 @@ from typing import Literal
 from relay_proto.content import Content
 from relay_proto.failures import Failure
 from relay_proto.messages import Event
-from relay_proto.runs.terms import AttemptEnding, Ending, EnvSource, KeptOutput, RunOptions
+from relay_proto.questions import Question
+from relay_proto.runs.terms import (
+    AttemptEnding,
+    Checkout,
+    Ending,
+    EnvSource,
+    Fork,
+    KeptOutput,
+    MadeWorktree,
+    RunOptions,
+)
 from relay_proto.spend import Spend
 
 
@@ -25,12 +35,23 @@ class RunStarted(Event):
     options: RunOptions
     env_source: EnvSource
     traceparent: str
+    fork: Fork | None = None
 
     def contents(self) -> Sequence[Content | None]:
-        return self.flow, self.bundle, self.input
+        return *self.attachments(), self.bundle, self.input
 
     def attachments(self) -> Sequence[Content]:
-        return (self.flow,)
+        return (self.flow, self.fork.keepsake) if self.fork else (self.flow,)
+
+
+class RunPaused(Event):
+    """Nothing runs or is due, and a question is open."""
+
+    type = "relay.run.paused"
+
+
+class RunUnpaused(Event):
+    type = "relay.run.unpaused"
 
 
 class RunStopping(Event):
@@ -81,6 +102,57 @@ class StepForked(Event):
     taken: bool
 
 
+class StepOpened(Event):
+    """A loop or a map begins. A step of its body is then named like `fix[0].review`."""
+
+    type = "relay.step.opened"
+    step: str
+    size: int
+    """How many items it has, or how many iterations it may take."""
+    items: Content | None = None
+    worktrees: Content | None = None
+    """A list with a `Checkout` for each item."""
+
+    def contents(self) -> Sequence[Content | None]:
+        return self.items, self.worktrees
+
+
+class BodyStarted(Event):
+    """An iteration of a loop, or an item of a map."""
+
+    type = "relay.body.started"
+    step: str
+    index: int
+    item: Content | None = None
+    worktree: Checkout | None = None
+
+    def contents(self) -> Sequence[Content | None]:
+        return (self.item,)
+
+
+class StepAsked(Event):
+    type = "relay.step.asked"
+    step: str
+    message: str | None = None
+    questions: tuple[Question, ...]
+    until: datetime | None = None
+
+
+class StepAnswered(Event):
+    type = "relay.step.answered"
+    step: str
+    answers: Content
+
+    def contents(self) -> Sequence[Content | None]:
+        return (self.answers,)
+
+
+class StepWaiting(Event):
+    type = "relay.step.waiting"
+    step: str
+    until: datetime
+
+
 class StepEnded(Event):
     """The checkpoint: a step's result, and the way that the run takes from it."""
 
@@ -95,6 +167,8 @@ class StepEnded(Event):
     error: Failure | None = None
     handoff: Content | None = None
     artifact: Content | None = None
+    kept_from: str | None = None
+    """The run that it was copied from, by a fork."""
 
     def contents(self) -> Sequence[Content | None]:
         return self.handoff, self.artifact
@@ -132,6 +206,7 @@ class AttemptEnded(Event):
     output: KeptOutput | None = None
     spend: tuple[Spend, ...] = ()
     session_id: str | None = None
+    worktree: MadeWorktree | None = None
 
     def contents(self) -> Sequence[Content | None]:
         return (self.output.content,) if self.output else ()

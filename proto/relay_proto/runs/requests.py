@@ -1,14 +1,17 @@
 """The bodies of the HTTP routes for runs."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Discriminator, Field, Tag
 
-from relay_proto.flow import Definition, Dollars, FlowSpec, Text, VariableName
+from relay_proto.fields import Definition, Dollars, Text, VariableName
+from relay_proto.flow import FlowSpec
 from relay_proto.model import Sha256, Slug
 from relay_proto.runs.commands import Accepted
 from relay_proto.runs.terms import EnvSource, RunOptions
 from relay_proto.runs.views import RunResult
+
+Until = Literal["end", "pause"]
 
 
 class WithEnvironment(Definition):
@@ -23,12 +26,15 @@ class RequestedOptions(RunOptions):
     model_config = ConfigDict(extra="forbid")
 
 
+GivenFlow = Annotated[
+    Annotated[Sha256, Tag("sha256")] | Annotated[FlowSpec, Tag("")],
+    Discriminator(lambda flow: "sha256" if isinstance(flow, str) else ""),
+]
+"""A compiled flow, or the SHA-256 of a blob that holds one as JSON."""
+
+
 class StartRequest(WithEnvironment):
-    flow: Annotated[
-        Annotated[Sha256, Tag("sha256")] | Annotated[FlowSpec, Tag("")],
-        Discriminator(lambda flow: "sha256" if isinstance(flow, str) else ""),
-    ]
-    """A compiled flow, or the SHA-256 of a blob that holds one as JSON."""
+    flow: GivenFlow
     bundle: Sha256 | None = None
     """A blob that holds the flow's folder as a zip file."""
     input: Any = Field(default_factory=dict)
@@ -43,7 +49,25 @@ class ResumeRequest(WithEnvironment):
     max_budget_usd: Dollars | None = None
 
 
+class ForkRequest(ResumeRequest):
+    step: Text = Field(alias="from", max_length=4096)
+    """It runs again, and so does all that depends on it."""
+    flow: GivenFlow | None = None
+    bundle: Sha256 | None = None
+    id: Slug | None = None
+
+
+class AnswerRequest(Definition):
+    step: Text | None = Field(default=None, max_length=4096)
+    """It may be left out while only one asks."""
+    answers: dict[str, Any]
+
+
 class StartAnswer(Accepted):
     warnings: tuple[str, ...] = ()
     result: RunResult | None = None
     """If the request asked to wait, and the run stopped running in that time."""
+
+
+def id_taken(run_id: str) -> str:
+    return f"The run {run_id!r} exists already, with its own flow and input."

@@ -6,7 +6,8 @@ from pydantic import Field
 
 from relay_proto.content import Content
 from relay_proto.failures import Failure
-from relay_proto.flow import DEFAULT_POOL, Billing, Dollars, Parallelism, Text, VariableName
+from relay_proto.fields import Dollars, Parallelism, Text, VariableName
+from relay_proto.flow import DEFAULT_POOL, Billing
 from relay_proto.messages import Stream
 from relay_proto.model import Model, Slug
 from relay_proto.spend import Spend
@@ -33,6 +34,8 @@ class RunOptions(Model):
     billing: Billing = "subscription"
     env_allow: tuple[VariableName, ...] = ()
     pool: Slug = DEFAULT_POOL
+    worktree: bool = False
+    """The steps run in a git worktree of `cwd`, on a new branch."""
     parallelism: Parallelism | None = None
     max_budget_usd: Dollars | None = None
     max_rate_limit_wait: RateLimitWait = 6 * 3600
@@ -40,6 +43,28 @@ class RunOptions(Model):
 
 EnvSource = Literal["caller", "spawner"]
 """Whose environment steps start from. What the caller sent is laid over the spawner's."""
+
+
+class Fork(Model):
+    """Where a run was forked from."""
+
+    parent: Slug
+    step: str
+    lineage: Slug
+    """The first of its ancestors, whose fresh folder and worktrees it goes on with."""
+    keepsake: Content
+
+
+class Checkout(Model):
+    """A step's or an item's `worktree`, with its references looked up."""
+
+    repo: str | None = None
+    key: str
+
+
+class MadeWorktree(Model):
+    branch: str
+    path: str
 
 
 class AttemptRef(Model):
@@ -93,6 +118,7 @@ class Outcome(Model):
     spend: tuple[Spend, ...] = ()
     session_id: str | None = None
     """The vendor's conversation, which a later attempt may resume."""
+    worktree: MadeWorktree | None = None
 
     def contents(self) -> tuple[Content | None, ...]:
         return self.handoff, self.artifact, self.output.content if self.output else None
@@ -109,11 +135,16 @@ class Assignment(AttemptRef):
     epoch: int
     """How often the run was resumed. Each resume brings its own environment."""
     traceparent: str
-    handoffs: dict[str, Content]
-    """Those that the step refers to."""
+    lineage: Slug
+    """The run's id or, for a fork, that of its first ancestor."""
+    values: dict[str, Content]
+    """The handoffs that the step refers to and, in a map, `item` and `index`."""
     handoffs_written: int
+    """It grows whenever what the step can see changes."""
+    worktree: Checkout | None = None
+    """That of the item which the step is part of."""
     call: int
-    """How many earlier attempts of the step came to a result."""
+    """Numbers the calls of all the steps of this name, from 0. A lost attempt's is used again."""
     correction: str | None = None
     """Why the last reply was refused."""
     resume_session: str | None = None

@@ -7,6 +7,7 @@ from relay_proto.content import Content
 from relay_proto.failures import Failure
 from relay_proto.flow import Billing
 from relay_proto.model import Model
+from relay_proto.questions import Question
 from relay_proto.runs.terms import AttemptEnding, RunStatus, StepStatus
 from relay_proto.spend import Total
 
@@ -25,9 +26,20 @@ class StepView(Total):
     status: StepStatus
     attempts: int
     provider: str | None = None
+    queued_for: str | None = None
+    """The pool whose spawners may claim it now."""
     route: str | None = None
     error: Failure | None = None
     history: tuple[AttemptView, ...] = ()
+    kept_from: str | None = None
+    """The run whose result this fork has kept. What it cost is counted there."""
+
+
+class OpenAsk(Model):
+    step: str
+    message: str | None = None
+    questions: tuple[Question, ...]
+    until: datetime | None = None
 
 
 class RunFacts(Total):
@@ -40,13 +52,19 @@ class RunFacts(Total):
     """How many events the run has."""
     cwd: str | None = None
     provider: str | None = None
+    providers: tuple[str, ...] = ()
+    """All that its prompt steps use."""
     billing: Billing
+    forked_from: str | None = None
     started_at: datetime
     ended_at: datetime | None = None
     duration: float
     """Seconds from its start to its end, or to its newest event."""
     steps: dict[str, StepView]
     models: dict[str, Total]
+    asks: tuple[OpenAsk, ...] = ()
+    worktrees: dict[str, str] = {}
+    """The branch of each, by its path."""
     error: Failure | None = None
     message: str | None = None
     exit_code: int | None = None

@@ -38,7 +38,7 @@ class Gateway:
 class Found(NamedTuple):
     stream: Stream
     version: int
-    closed: bool
+    resting: bool
 
 
 class Call:
@@ -87,13 +87,13 @@ class Call:
         rows = []
         if _SLUG.fullmatch(prefix):
             rows = await self.platform.database.fetch(
-                "SELECT stream, version, closed FROM streams WHERE stream >= $1 AND stream < $2"
+                "SELECT stream, version, resting FROM streams WHERE stream >= $1 AND stream < $2"
                 " ORDER BY stream = $3 DESC, starts_with(stream, $1 || '/') DESC LIMIT 5",
                 f"{category}/{prefix}",
                 f"{category}/{prefix}~",
                 Stream(category, prefix, self.workspace).key,
             )
-        found = [Found(Stream.of(key), version, closed) for key, version, closed in rows]
+        found = [Found(Stream.of(key), version, resting) for key, version, resting in rows]
         whole = [one for one in found if one.stream.id == prefix]
         found = [one for one in whole if one.stream.workspace == self.workspace] or whole or found
         if not found:

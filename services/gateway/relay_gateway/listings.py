@@ -37,7 +37,8 @@ async def runs(
     )
     rows = await database.fetch(
         "SELECT *, (SELECT count(*) FROM steps s WHERE s.stream = runs.stream"
-        "           AND s.status IN ('succeeded', 'skipped')) AS steps_done"
+        "           AND s.status IN ('succeeded', 'skipped')"
+        "           AND strpos(s.step, '.') = 0) AS steps_done"
         f" FROM runs WHERE {where} ORDER BY position DESC LIMIT {limit + 1}",
         *arguments,
     )

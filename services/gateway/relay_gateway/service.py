@@ -26,7 +26,7 @@ def serve() -> None:
 
 
 async def _main(settings: GatewaySettings, platform: Platform) -> None:
-    runtime = Runtime([WorkspaceDecider()], platform.database, platform.log, platform.blobs)
+    runtime = Runtime([WorkspaceDecider()], platform.stores)
     watch = commits.StreamWatch()
     await commits.listen(platform.bus, runtime.hear, watch.hear)
     app = create_app()

@@ -5,18 +5,23 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from relay_proto.messages import Recorded, Stream
+from relay_proto.messages import Event, Recorded, Stream
 from relay_proto.runs.events import (
     AttemptEnded,
     AttemptLost,
     AttemptStarted,
     RunEnded,
+    RunPaused,
     RunResumed,
     RunStarted,
+    RunUnpaused,
+    StepAsked,
     StepDelayed,
     StepEnded,
     StepForked,
+    StepOpened,
     StepQueued,
+    StepWaiting,
 )
 from relay_proto.runs.terms import RUN
 
@@ -45,9 +50,9 @@ def _of_a_run(recorded: Recorded) -> Iterator[Put]:
             yield step_is(event.step, "pending")
         case AttemptStarted():
             yield step_is(event.step, "running", attempts=event.attempt)
-        case StepDelayed():
+        case StepDelayed() | StepAsked() | StepWaiting():
             yield step_is(event.step, "waiting")
-        case StepForked(taken=True):
+        case StepForked(taken=True) | StepOpened():
             yield step_is(event.step, "running")
         case StepEnded():
             yield step_is(event.step, event.status)
@@ -56,12 +61,21 @@ def _of_a_run(recorded: Recorded) -> Iterator[Put]:
         case AttemptEnded() | AttemptLost():
             cost = {"spend": to_json(event.spend).decode(), "time": at}
             yield Put("costs", (stream, event.step, event.attempt), cost)
+        case _ if columns := _run_columns(recorded, event):
+            yield Put("runs", (stream,), columns)
+
+
+def _run_columns(recorded: Recorded, event: Event) -> dict[str, Any]:
+    match event:
         case RunStarted():
-            yield Put("runs", (stream,), _new_run(recorded, event))
-        case RunResumed():
-            yield Put("runs", (stream,), {"status": "running", "ended_at": None})
+            return _new_run(recorded, event)
+        case RunResumed() | RunUnpaused():
+            return {"status": "running", "ended_at": None}
+        case RunPaused():
+            return {"status": "paused"}
         case RunEnded():
-            yield Put("runs", (stream,), {"status": event.status, "ended_at": at})
+            return {"status": event.status, "ended_at": recorded.time}
+    return {}
 
 
 def _new_run(recorded: Recorded, event: RunStarted) -> dict[str, Any]:

@@ -5,9 +5,9 @@ import asyncio
 from sqlalchemy import MetaData
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from relay_platform.bus import Answer
 from relay_platform.database import Connection, Database
 from relay_platform.eventlog import read_after
+from relay_platform.stores import Answer
 from relay_platform.subscribers import BATCH, handle_or_park
 from relay_projector.read_models import DIALECT, ReadModels
 from relay_projector.tables import TABLES

@@ -35,8 +35,8 @@ class _Source:
     async def read(self, content: Content) -> bytes:
         return await persist(lambda: self.blobs.read(self.stream.workspace, content), "reading")
 
-    async def handoffs(self, after: int) -> Sequence[tuple[str, Content]]:
-        query = ListHandoffs(run_id=self.stream.id, after=after)
+    async def handoffs(self, step: str, after: int) -> Sequence[tuple[str, Content]]:
+        query = ListHandoffs(run_id=self.stream.id, step=step, after=after)
         return (await self.orchestrator.ask(query, self.stream.workspace)).written
 
     async def caller_environment(self) -> Mapping[str, str]:
@@ -50,7 +50,7 @@ class Benches:
         self, work_dir: Path, blobs: Blobs, vault: Vault, orchestrator: Orchestrator
     ) -> None:
         self._runs, self._fresh = work_dir / "runs", work_dir / "folders"
-        self._bundles = work_dir / "bundles"
+        self._bundles, self._worktrees = work_dir / "bundles", work_dir / "worktrees"
         self._services = (blobs, vault, orchestrator)
         self._open: OrderedDict[tuple[Stream, int], Workbench] = OrderedDict()
 
@@ -60,7 +60,10 @@ class Benches:
         if key not in self._open:
             name = f"{workspace}.{stream.id}"
             source = _Source(stream, *self._services)
-            places = Places(self._runs / name, self._fresh / name, self._bundles)
+            lineage = f"{workspace}.{assignment.lineage}"
+            places = Places(
+                self._runs / name, self._fresh / lineage, self._bundles, self._worktrees / lineage
+            )
             self._open.setdefault(key, await Workbench.open(assignment, source, places))
         self._open.move_to_end(key)
         if len(self._open) > CACHED:

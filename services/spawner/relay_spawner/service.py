@@ -7,8 +7,9 @@ from functools import partial
 from relay_harness.processes.guardian import Guardian
 from relay_platform.jetstream import WorkQueue
 from relay_platform.leases import Leases
-from relay_platform.outages import OUTAGES, Tasks, every
+from relay_platform.outages import OUTAGES, every
 from relay_platform.service import Platform, run_service
+from relay_platform.tasks import Tasks
 from relay_platform.vault import Vault
 from relay_proto.runs.commands import ReadOutput, StopAttempt
 from relay_spawner.benches import Benches

@@ -14,9 +14,10 @@ from relay_harness.processes.launcher import Superseded
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.execution import Execution
 from relay_harness.steps.workbench import Workbench
-from relay_platform.bus import Answer
 from relay_platform.jetstream import WorkQueue
-from relay_platform.outages import OUTAGES, Tasks
+from relay_platform.outages import OUTAGES
+from relay_platform.stores import Answer
+from relay_platform.tasks import Tasks
 from relay_proto.errors import NotFound, Unavailable
 from relay_proto.messages import Done, Origin
 from relay_proto.runs.commands import (

@@ -6,7 +6,8 @@ import json
 import pytest
 
 from relay_platform import bus
-from relay_platform.bus import MAX_BODY_BYTES, Answer, Bus
+from relay_platform.bus import MAX_BODY_BYTES, Bus
+from relay_platform.stores import Answer
 from relay_proto.errors import (
     Fault,
     InvalidInput,

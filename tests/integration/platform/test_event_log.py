@@ -7,7 +7,8 @@ import asyncpg
 import pytest
 
 from relay_platform import commits
-from relay_platform.eventlog import MAX_EVENT_BYTES, read_after
+from relay_platform.eventlog import read_after
+from relay_platform.stores import MAX_EVENT_BYTES
 from relay_proto.errors import LimitExceeded, Unavailable
 from relay_proto.messages import Event, Stream
 from tests.integration.platform.toys import (
@@ -169,7 +170,7 @@ async def test_another_replica_hears_a_stream_grow_and_close(runtime, other):
     await commits.listen(other.bus, watch.hear)
     await other.bus.nats.flush()
 
-    with watch.signal(A.key) as grown, watch.signal(A.key, only_on_close=True) as closed:
+    with watch.signal(A.key) as grown, watch.signal(A.key, only_at_rest=True) as closed:
         await record(runtime, A, Added())
         await eventually(grown.is_set)
         assert not closed.is_set()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from relay_platform.eventlog import Append, Change
 from relay_platform.runtime import Runtime
+from relay_platform.stores import Append, Change
 from relay_proto.content import Content
 from relay_proto.decider import Attention, Decider, Wake
 from relay_proto.errors import InvalidRequest
@@ -109,7 +109,7 @@ class Tallies(Decider[Tally]):
 
 def runtime_on(platform, decider=None, after_commit=None):
     deciders = [decider or Tallies()]
-    return Runtime(deciders, platform.database, platform.log, platform.blobs, after_commit)
+    return Runtime(deciders, platform.stores, after_commit)
 
 
 def origin(id=None, **fields):

@@ -6,7 +6,8 @@ import asyncpg
 import pytest
 
 from relay_platform import outages
-from relay_platform.outages import persist, until_set
+from relay_platform.outages import persist
+from relay_platform.tasks import until_set
 from relay_proto.errors import NotFound, Unavailable
 
 

@@ -2,13 +2,22 @@
 
 from datetime import datetime
 
-from relay_flows.graph import Node
-from relay_flows.run import attempts, budgets, endings
+from relay_flows import ids
+from relay_flows.run import asking, attempts, bodies, budgets, endings
 from relay_flows.run.state import Run
-from relay_proto.failures import Failure, FailureCode
-from relay_proto.flow import ParallelStep, TerminalStep
+from relay_flows.run.winding_down import wind_down
+from relay_proto.failures import Failure, FailureCode, StepFailure
+from relay_proto.flow import AskStep, LoopStep, MapStep, ParallelStep, TerminalStep, WaitStep
 from relay_proto.messages import Event
-from relay_proto.runs.events import RunEnded, RunStopping, StepEnded, StepForked, StepQueued
+from relay_proto.runs.events import (
+    RunEnded,
+    RunPaused,
+    RunStopping,
+    RunUnpaused,
+    StepEnded,
+    StepForked,
+    StepQueued,
+)
 from relay_proto.runs.terms import Claimant
 
 
@@ -17,104 +26,115 @@ def advance(run: Run, now: datetime, claimant: Claimant | None = None) -> list[E
     if run.ended:
         return []
     if run.stop:
-        return _wind_down(run, run.stop)
+        return wind_down(run, run.stop)
+    due = _due(run, now, claimant)
+    if run.status == "paused":
+        return [RunUnpaused()] if due or not run.asking else []
+    if due or _is_busy(run):
+        return due
+    return [RunPaused() if run.asking else _success(run)]
+
+
+def is_behind(run: Run) -> bool:
+    """Whether `advance` was cut short, with more to say that needs no time to pass."""
+    idle = run.status == "running" and not _is_busy(run)
+    return idle or bool(run.instant) or (bool(run.ready) and has_free_slot(run))
+
+
+def has_free_slot(run: Run) -> bool:
+    return len(run.queued) + len(run.running) < run.slots
+
+
+def _is_busy(run: Run) -> bool:
+    return bool(run.queued or run.running or run.delayed or run.sleeping)
+
+
+def _due(run: Run, now: datetime, claimant: Claimant | None) -> list[Event]:
     if run.instant:
-        id, runs = next(iter(run.instant.items()))
-        return _pass_through(run, run.flow.graph.nodes[id], runs)
-    if claimant and (name := _longest_queued(run, claimant.pool)):
-        return attempts.start(run, name, claimant)
-    if has_free_slot(run) and (name := _next_in_line(run, now)):
-        return attempts.lost_too_often(run, name) or _offer(run, name, claimant)
-    if run.queued or run.running or run.delayed:
-        return []
-    return [_success(run)]
+        return _pass_through(run, *next(iter(run.instant.items())), now)
+    if run.deadlines and run.deadlines[0][0] <= now:
+        return _pass_through(run, run.deadlines[0][1], True, now)
+    if claimant and (id := _longest_queued(run, claimant.pool)):
+        return attempts.start(run, id, claimant)
+    if has_free_slot(run) and (id := _next_in_line(run, now)):
+        return attempts.lost_too_often(run, id) or _offer(run, id, claimant)
+    return []
 
 
 def _success(run: Run) -> RunEnded:
     """A terminal step whose success was overruled has its say once a resume has done the rest."""
-    for name, step in run.flow.spec.steps.items():
-        if isinstance(step, TerminalStep) and run.steps[name].status == "succeeded":
+    for id, state in run.steps.items() if run.epoch else ():
+        if state.status == "succeeded" and isinstance(step := run.flow.step(id), TerminalStep):
             return RunEnded(status="succeeded", message=step.message, exit_code=0)
     return RunEnded(status="succeeded")
 
 
-def has_free_slot(run: Run) -> bool:
-    slots = run.started.options.parallelism or run.flow.spec.parallelism
-    return len(run.queued) + len(run.running) < slots
-
-
 def _longest_queued(run: Run, pool: str) -> str | None:
-    return next((name for name, its_pool in run.queued.items() if its_pool == pool), None)
+    return next((id for id, its_pool in run.queued.items() if its_pool == pool), None)
 
 
-def _offer(run: Run, name: str, claimant: Claimant | None) -> list[Event]:
-    pool = run.work_step(name).pool or run.started.options.pool
+def _offer(run: Run, id: str, claimant: Claimant | None) -> list[Event]:
+    pool = run.work_step(id).pool or run.started.options.pool
     if claimant and claimant.pool == pool:
-        return attempts.start(run, name, claimant)
-    return budgets.before_attempt(run, name) or [StepQueued(step=name, pool=pool)]
+        return attempts.start(run, id, claimant)
+    return budgets.before_attempt(run, id) or [StepQueued(step=id, pool=pool)]
 
 
 def _next_in_line(run: Run, now: datetime) -> str | None:
-    due = (name for name, until in run.delayed.items() if until <= now)
+    due = (id for id, until in run.delayed.items() if until <= now)
     return next(due, None) or next(iter(run.ready), None)
 
 
-def _pass_through(run: Run, node: Node, runs: bool) -> list[Event]:
+def _pass_through(run: Run, node_id: str, runs: bool, now: datetime) -> list[Event]:
+    node = run.flow.node(node_id)
+    id = ids.scope_of(node_id) + node.name
     if node.is_fork:
-        return [StepForked(step=node.name, taken=runs)]
+        return [StepForked(step=id, taken=runs)]
     if not runs:
-        return [StepEnded(step=node.name, status="skipped")]
-    if isinstance(node.step, ParallelStep):
-        return _join(run, node.name, node.step)
-    assert isinstance(node.step, TerminalStep)
-    return _terminate(node.name, node.step)
+        return [StepEnded(step=id, status="skipped")]
+    if kept := run.kept(id):
+        return [kept]
+    try:
+        return _take(run, id, now)
+    except StepFailure as failed:
+        return endings.fail(run, id, failed.failure)
 
 
-def _join(run: Run, name: str, step: ParallelStep) -> list[Event]:
+def _take(run: Run, id: str, now: datetime) -> list[Event]:
+    """A step that needs no spawner."""
+    match step := run.flow.step(id):
+        case ParallelStep():
+            return _join(run, id, step)
+        case LoopStep():
+            return [bodies.next_of_loop(run, id, step)]
+        case MapStep():
+            return [bodies.next_of_map(run, id, step)]
+        case AskStep() | WaitStep() if run.steps[id].deadline:
+            return [asking.time_is_up(id, step)]
+        case AskStep():
+            return [asking.ask(run, id, step, now)]
+        case WaitStep():
+            return [asking.wait(id, step, now)]
+    assert isinstance(step, TerminalStep)
+    return _terminate(id, step)
+
+
+def _join(run: Run, id: str, step: ParallelStep) -> list[Event]:
     for branch in step.branches:
-        if (ending := run.steps[branch].ending) and ending.error:
-            return endings.fail(run, name, ending.error)
-    return [StepEnded(step=name, status="succeeded", continued=True, route=step.on_all_complete)]
+        if (ending := run.steps[ids.scope_of(id) + branch].ending) and ending.error:
+            return endings.fail(run, id, ending.error)
+    return [StepEnded(step=id, status="succeeded", continued=True, route=step.on_all_complete)]
 
 
-def _terminate(name: str, step: TerminalStep) -> list[Event]:
+def _terminate(id: str, step: TerminalStep) -> list[Event]:
     if step.exit_code == 0:
         return [
-            StepEnded(step=name, status="succeeded"),
+            StepEnded(step=id, status="succeeded"),
             RunStopping(status="succeeded", message=step.message, exit_code=0),
         ]
     message = step.message or f"It ended the run with exit code {step.exit_code}."
-    error = Failure(code=FailureCode.TERMINAL, message=message, step=name)
+    error = Failure(code=FailureCode.TERMINAL, message=message, step=id)
     return [
-        endings.halt(name, error),
+        endings.halt(id, error),
         RunStopping(status="failed", error=error, message=step.message, exit_code=step.exit_code),
     ]
-
-
-def _wind_down(run: Run, stop: RunStopping) -> list[Event]:
-    if run.running:
-        return []
-    cut: dict[str, StepEnded] = {}
-    for node in run.flow.graph.order:  # A join comes after its branches.
-        unfinished = not node.is_fork and not run.steps[node.name].ending
-        if unfinished and (ending := _cut_short(run, node.name, stop, cut)):
-            cut[node.name] = ending
-    return [*cut.values(), RunEnded(**dict(stop))]
-
-
-def _cut_short(
-    run: Run, name: str, stop: RunStopping, cut: dict[str, StepEnded]
-) -> StepEnded | None:
-    """The ending of a step that the run's end finds unfinished. One never begun stays pending."""
-    step, spec = run.steps[name], run.flow.spec.steps[name]
-    if isinstance(spec, ParallelStep) and step.status == "running":
-        statuses = {(cut.get(branch) or run.steps[branch]).status for branch in spec.branches}
-        if "failed" in statuses:
-            return StepEnded(step=name, status="failed", halts=True)
-        if stop.status == "succeeded" and statuses <= {"succeeded", "skipped"}:
-            return StepEnded(step=name, status="succeeded")
-    if step.attempts or step.status == "running" or (run.cancelling and name in run.queued):
-        return StepEnded(step=name, status="cancelled", halts=True)
-    return (
-        StepEnded(step=name, status="skipped", halts=True) if stop.status == "succeeded" else None
-    )

@@ -1,7 +1,7 @@
 """What a spawner is told about the attempt that it has claimed."""
 
-from relay_flows.references import uses
-from relay_flows.run import budgets
+from relay_flows import ids
+from relay_flows.run import budgets, values
 from relay_flows.run.state import Run
 from relay_proto.failures import FailureCode
 from relay_proto.runs.events import AttemptStarted
@@ -17,7 +17,10 @@ def assignment(run: Run, started: AttemptStarted) -> Assignment:
     resumable = earlier and (
         earlier[-1].status == "lost" or (error and error.code in _CONTINUES_THE_CONVERSATION)
     )
-    names = (use.target.name for use in uses(run.flow.spec.steps[started.step]))
+    session = earlier[-1].session_id if resumable else None
+    if conversation := run.flow.conversation(started.step):
+        session = run.sessions.get(conversation)
+    scope = ids.scope_of(started.step)
     return Assignment(
         run_id=run.started.run_id,
         step=started.step,
@@ -29,10 +32,12 @@ def assignment(run: Run, started: AttemptStarted) -> Assignment:
         env_source=run.env_source,
         epoch=run.epoch,
         traceparent=run.started.traceparent,
-        handoffs={name: run.handoffs[name] for name in names if name in run.handoffs},
-        handoffs_written=len(run.handoffs),
-        call=len(results),
+        lineage=run.lineage,
+        values=values.used_by(run, started.step),
+        handoffs_written=sum(len(run.scopes[key].written) for key in ids.outwards(scope)),
+        worktree=run.scopes[scope].worktree,
+        call=run.steps[started.step].call or 0,
         correction=error.message if error and error.code is FailureCode.HANDOFF_SCHEMA else None,
-        resume_session=earlier[-1].session_id if resumable else None,
+        resume_session=session,
         budget_left_usd=budgets.left_usd(run, started.step),
     )

@@ -26,8 +26,10 @@ RATE_LIMIT_PAUSE = timedelta(seconds=60)
 
 # Another try would fail in the same way.
 _NOT_RETRIED = {
+    FailureCode.AGENTS_RESOLUTION,
     FailureCode.AUTHENTICATION,
     FailureCode.BUDGET,
+    FailureCode.INVALID_VALUE,
     FailureCode.MISSING_VALUE,
     FailureCode.NO_PROVIDER,
 }
@@ -85,6 +87,7 @@ def report(run: Run, command: ReportAttempt, now: datetime) -> list[Event]:
         output=outcome.output,
         spend=outcome.spend,
         session_id=outcome.session_id,
+        worktree=outcome.worktree,
     )
     if ended.status == "succeeded":
         return [

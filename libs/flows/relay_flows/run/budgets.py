@@ -78,6 +78,7 @@ def _run_failure(run: Run, name: str, spent: float) -> Failure:
 def _step_failure(run: Run, name: str, left: float) -> Failure:
     budget = _step_budget(run, name) or 0
     message = (
-        f"The step has spent ${budget - left:.4g} of its ${budget:.4g}. Raise its max_budget_usd."
+        f"The step has spent ${budget - left:.4g} of its ${budget:.4g}. "
+        "Raise its max_budget_usd, and fork the run with --flow."
     )
     return Failure(code=FailureCode.BUDGET, message=message, step=name, reason="step")

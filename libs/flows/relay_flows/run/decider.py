@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from relay_flows.run import attempts, lifecycle
-from relay_flows.run.advance import advance, has_free_slot
+from relay_flows.run import asking, attempts, lifecycle
+from relay_flows.run.advance import advance, has_free_slot, is_behind
 from relay_flows.run.assignments import assignment
 from relay_flows.run.evolve import evolve
 from relay_flows.run.state import Run
@@ -16,6 +16,7 @@ from relay_proto.messages import Command, Done, Event
 from relay_proto.model import Model
 from relay_proto.runs.commands import (
     Accepted,
+    AnswerStep,
     CancelRun,
     ClaimAttempt,
     Claimed,
@@ -29,6 +30,8 @@ from relay_proto.runs.terms import RUN
 
 RESEND_AFTER = timedelta(seconds=2)
 """An offer or a stop is sent right after its commit. This covers a crash in between."""
+MAX_EVENTS_AT_ONCE = 2000
+"""What follows from a command beyond these is left to a wake-up, so that other runs get a turn."""
 
 
 class RunDecider(Decider[Run]):
@@ -46,6 +49,8 @@ class RunDecider(Decider[Run]):
                 return attempts.claim(run, command)
             case LoseAttempts():
                 return attempts.lose(run, command)
+            case AnswerStep():
+                return asking.answer(run, command)
             case CancelRun():
                 return lifecycle.cancel(run)
             case ResumeRun():
@@ -58,15 +63,17 @@ class RunDecider(Decider[Run]):
     def follow_up(
         self, state: Run, command: Command[Any], events: Sequence[Event], now: datetime
     ) -> list[Event]:
+        if len(events) >= MAX_EVENTS_AT_ONCE and not state.stop:
+            return []
         claimant = command.next_for if isinstance(command, ReportAttempt) else None
-        return advance(state, now, None if _claim_among(events) else claimant)
+        return advance(state, now, None if claimant and _claim_among(events) else claimant)
 
     def answer(self, state: Run, command: Command[Any], events: Sequence[Event]) -> Model:
         match command:
             case ClaimAttempt() | ReportAttempt():
                 started = _claim_among(events)
                 return Claimed(assignment=assignment(state, started) if started else None)
-            case StartRun() | CancelRun() | ResumeRun():
+            case StartRun() | CancelRun() | ResumeRun() | AnswerStep():
                 return Accepted(run_id=command.run_id, status=state.status)
         return Done()
 
@@ -79,10 +86,13 @@ class RunDecider(Decider[Run]):
         # With no slot, a delayed step's turn comes with the report that frees one.
         if not state.stop and has_free_slot(state):
             times += state.delayed.values()
-        return Attention(min(times, default=None), tuple(sorted(set(state.running.values()))))
+        if not state.stop:
+            times += [now] if is_behind(state) else [until for until, _ in state.deadlines[:1]]
+        holders = tuple(sorted(set(state.running.values())))
+        return Attention(min(times, default=None), holders, paused=state.status == "paused")
 
     def attachments(self, state: Run) -> Sequence[Content]:
-        return (state.started.flow,)
+        return state.started.attachments()
 
 
 def existing(run: Run | None) -> Run:

@@ -1,70 +1,135 @@
 """Which nodes run: the counting of settled predecessors, and the rules of routes and skips."""
 
 from collections.abc import Collection
+from itertools import islice
 
-from relay_flows.graph import Node, fork_id
+from relay_flows import ids
+from relay_flows.graph import Node, Writer, fork_id
 from relay_flows.run.state import Run
-from relay_proto.flow import ParallelStep, WorkStep
+from relay_proto.flow import LoopStep, MapStep, ParallelStep, WorkStep
 from relay_proto.runs.events import StepEnded
 
 
 def recount(run: Run) -> None:
-    """Work out what is due from the steps' endings alone: at the start, and at a resume."""
-    nodes = run.flow.graph.nodes.values()
-    for waiting in (run.enabled, run.instant, run.ready, run.queued, run.delayed):
+    """Work out what is due from the steps' endings alone, at a resume."""
+    lines = (run.unsettled, run.enabled, run.instant, run.ready, run.queued, run.delayed)
+    for waiting in (*lines, run.speakers):
         waiting.clear()
-    run.unsettled = {node.id: len(node.predecessors) for node in nodes if not _settled(run, node)}
-    for node in nodes:
-        if node.id in run.unsettled and not node.predecessors:
-            run.enabled.add(node.id)
-            _arrive(run, node)
-    for name, taken in run.forks.items():
-        release_fork(run, name, taken)
-    for step in run.steps.values():
-        if step.ending:
-            release_step(run, step.ending)
+    for key, scope in run.scopes.items():
+        if scope.unended:
+            count(run, key)
 
 
-def release_fork(run: Run, name: str, taken: bool) -> None:
-    fork = run.flow.graph.nodes[fork_id(name)]
+def count(run: Run, scope: str) -> None:
+    graph = run.flow.graph_at(scope)
+    waiting = [node for node in graph.nodes.values() if not _settled(run, scope, node)]
+    run.unsettled |= {scope + node.id: len(node.predecessors) for node in waiting}
+    for node in waiting:
+        if not node.predecessors:
+            run.enabled.add(scope + node.id)
+            _arrive(run, scope, node)
+    for id in (scope + name for name in graph.steps):
+        if id in run.forks:
+            release_fork(run, id, run.forks[id])
+        if ending := run.steps[id].ending:
+            _release_step(run, ending)
+
+
+def release_fork(run: Run, id: str, taken: bool) -> None:
+    fork = run.flow.node(fork_id(id))
     assert isinstance(fork.step, ParallelStep)
-    _release(run, fork, continued=taken, routes=set(fork.step.branches) if taken else ())
+    _release(run, ids.scope_of(id), fork, taken, set(fork.step.branches) if taken else ())
 
 
-def release_step(run: Run, ending: StepEnded) -> None:
-    if not ending.halts:
-        node = run.flow.graph.nodes[ending.step]
-        _release(run, node, ending.continued, routes=(ending.route,))
+def settle(run: Run, ending: StepEnded) -> None:
+    """A step has just ended."""
+    if ending.halts:
+        return
+    _pass_the_word(run, ending.step)
+    _release_step(run, ending)
+    key = ids.scope_of(ending.step)
+    run.scopes[key].unended -= 1
+    if key and not run.scopes[key].unended:
+        owner, _ = ids.owner_of(key)
+        run.expansions[owner].active -= 1
+        attend_to_body(run, owner)
 
 
-def _settled(run: Run, node: Node) -> bool:
-    return node.name in run.forks if node.is_fork else run.steps[node.name].ending is not None
+def attend_to_body(run: Run, id: str) -> None:
+    """A loop or a map is due whenever it can start a body, or has none under way."""
+    expansion, step = run.expansions[id], run.flow.step(id)
+    has_room = isinstance(step, MapStep) and expansion.active < (step.concurrency or run.slots)
+    run.instant.pop(id, None)
+    if not expansion.active or (has_room and expansion.started < expansion.size):
+        run.instant[id] = True
 
 
-def _release(run: Run, source: Node, continued: bool, routes: Collection[str | None]) -> None:
+def _settled(run: Run, scope: str, node: Node) -> bool:
+    id = scope + node.name
+    return id in run.forks if node.is_fork else run.steps[id].ending is not None
+
+
+def _release_step(run: Run, ending: StepEnded) -> None:
+    source = run.flow.node(ending.step)
+    _release(run, ids.scope_of(ending.step), source, ending.continued, routes=(ending.route,))
+
+
+def _release(
+    run: Run, scope: str, source: Node, continued: bool, routes: Collection[str | None]
+) -> None:
     for node in source.successors:
-        if node.id not in run.unsettled:
+        if (id := scope + node.id) not in run.unsettled:
             continue
         if node.name in routes if node.routed_from else continued:
-            run.enabled.add(node.id)
-        run.unsettled[node.id] -= 1
-        if not run.unsettled[node.id]:
-            _arrive(run, node)
+            run.enabled.add(id)
+        run.unsettled[id] -= 1
+        if not run.unsettled[id]:
+            _arrive(run, scope, node)
 
 
-def _arrive(run: Run, node: Node) -> None:
-    runs = run.forks[node.name] if node.is_join else node.id in run.enabled
-    runs = runs and not _lacks_a_handoff(run, node)
-    del run.unsettled[node.id]
-    run.enabled.discard(node.id)
-    if runs and isinstance(node.step, WorkStep):
-        run.ready[node.id] = None
+def _arrive(run: Run, scope: str, node: Node) -> None:
+    id = scope + node.id
+    runs = run.forks[id] if node.is_join else id in run.enabled
+    runs = runs and not _lacks_a_handoff(run, scope, node)
+    del run.unsettled[id]
+    run.enabled.discard(id)
+    if id in run.expansions:
+        attend_to_body(run, id)
+    elif runs and run.kept(id):
+        # All that a fork keeps is copied before a terminal step can end it.
+        run.instant[id] = True
+        run.instant.move_to_end(id, last=False)
+    elif runs and isinstance(node.step, WorkStep):
+        _line_up(run, id)
     else:
-        run.instant[node.id] = runs
+        run.instant[id] = runs
 
 
-def _lacks_a_handoff(run: Run, node: Node) -> bool:
+def _line_up(run: Run, id: str) -> None:
+    """The steps of one conversation take turns, each until it has ended."""
+    conversation = run.flow.conversation(id)
+    speakers = run.speakers.setdefault(conversation, []) if conversation else []
+    speakers.append(id)
+    if len(speakers) == 1:
+        run.ready[id] = None
+
+
+def _pass_the_word(run: Run, id: str) -> None:
+    speakers = run.speakers.get(run.flow.conversation(id) or "") if run.speakers else None
+    if speakers and speakers[0] == id:
+        del speakers[0]
+        run.ready.update(dict.fromkeys(speakers[:1]))
+
+
+def _lacks_a_handoff(run: Run, scope: str, node: Node) -> bool:
     return any(
-        all(run.steps[writer].status == "skipped" for writer in writers)
-        for writers in run.flow.graph.needs[node.name]
+        all(_passed_over(run, scope, writer, handoff) for writer in writers)
+        for handoff, writers in run.flow.graph_at(scope).needs[node.name].items()
     )
+
+
+def _passed_over(run: Run, scope: str, writer: Writer, handoff: str) -> bool:
+    home = next(islice(ids.outwards(scope), writer.levels_out, None))
+    if isinstance(run.flow.step(home + writer.name), LoopStep):
+        return handoff not in run.scopes[home].handoffs
+    return run.steps[home + writer.name].status == "skipped"

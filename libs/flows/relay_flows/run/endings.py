@@ -1,16 +1,17 @@
 """How a step ends, and what its `on_fail` makes of a failure."""
 
+from relay_flows import ids
 from relay_flows.run.state import Run
 from relay_proto.failures import Failure
-from relay_proto.flow import ABORT, CONTINUE, ParallelStep, WorkStep
+from relay_proto.flow import ABORT, CONTINUE, FallibleStep, ParallelStep
 from relay_proto.messages import Event
 from relay_proto.runs.events import RunStopping, StepEnded
 
 
 def fail(run: Run, name: str, error: Failure) -> list[Event]:
     """The step has failed for good."""
-    step = run.flow.spec.steps[name]
-    assert isinstance(step, WorkStep | ParallelStep)
+    step = run.flow.step(name)
+    assert isinstance(step, FallibleStep)
     error = blame(name, error)
     if step.on_fail == CONTINUE:
         return [StepEnded(step=name, status="failed", error=error, continued=True)]
@@ -27,11 +28,12 @@ def failure_aborts(run: Run, name: str, step: ParallelStep) -> bool:
 
 def _is_caught(run: Run, name: str) -> bool:
     """Whether a parallel step that it is a branch of handles its failure. A skipped one cannot."""
+    scope = ids.scope_of(name)
     return any(
         isinstance(join.step, ParallelStep)
-        and run.forks.get(join.name)
-        and not failure_aborts(run, join.name, join.step)
-        for join in run.flow.graph.nodes[name].branch_of
+        and run.forks.get(scope + join.name)
+        and not failure_aborts(run, scope + join.name, join.step)
+        for join in run.flow.node(name).branch_of
     )
 
 

@@ -1,26 +1,35 @@
 """How each event changes a run."""
 
+from bisect import bisect_left, insort
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from relay_flows import ids
 from relay_flows.graph import artifact_of, fork_id, handoff_of
 from relay_flows.run import edges
-from relay_flows.run.state import Attempt, Run, StepState
+from relay_flows.run.state import Attempt, Expansion, Run, Scope, StepState
 from relay_proto.failures import FailureCode
+from relay_proto.flow import LoopStep
 from relay_proto.messages import Event
 from relay_proto.runs.events import (
     AttemptEnded,
     AttemptLost,
     AttemptStarted,
+    BodyStarted,
     RunEnded,
+    RunPaused,
     RunResumed,
     RunStarted,
     RunStopping,
+    RunUnpaused,
+    StepAsked,
     StepDelayed,
     StepEnded,
     StepForked,
+    StepOpened,
     StepQueued,
+    StepWaiting,
 )
 from relay_proto.runs.terms import StepStatus
 
@@ -39,9 +48,23 @@ def evolve(run: Run | None, event: Event, at: datetime) -> Run:
 def _started(event: RunStarted, at: datetime) -> Run:
     run = Run(event, started_at=at, updated_at=at, env_source=event.env_source)
     run.budget_usd = event.options.max_budget_usd or run.flow.spec.max_budget_usd
-    run.steps = {name: StepState() for name in run.flow.spec.steps}
-    edges.recount(run)
+    _open_scope(run, "", Scope())
     return run
+
+
+def _open_scope(run: Run, key: str, scope: Scope) -> None:
+    names = run.flow.graph_at(key).steps
+    run.scopes[key], scope.unended = scope, len(names)
+    run.steps |= {key + name: StepState() for name in names}
+    edges.count(run, key)
+
+
+def _paused(run: Run, event: RunPaused) -> None:
+    run.status = "paused"
+
+
+def _unpaused(run: Run, event: RunUnpaused) -> None:
+    run.status = "running"
 
 
 def _stopping(run: Run, event: RunStopping) -> None:
@@ -60,18 +83,36 @@ def _resumed(run: Run, event: RunResumed) -> None:
     run.env_source = event.env_source
     run.budget_usd = event.max_budget_usd or run.budget_usd
     reopened = set(event.reopened)
+    run.reopened |= reopened
     run.forks = {name: taken for name, taken in run.forks.items() if taken or name not in reopened}
     for name, step in run.steps.items():
         if step.ending and (step.ending.halts or name in reopened):
-            status: StepStatus = "running" if run.forks.get(name) else "pending"
-            run.steps[name] = StepState(status, step.attempts)
+            _reopen(run, name, step.ending)
     edges.recount(run)
+
+
+def _reopen(run: Run, id: str, ending: StepEnded) -> None:
+    before, spec = run.steps[id], run.flow.step(id)
+    status: StepStatus = "running" if run.forks.get(id) or id in run.expansions else "pending"
+    run.steps[id] = StepState(status, before.attempts, call=before.call)
+    run.scopes[ids.scope_of(id)].unended += not ending.halts
+    if isinstance(spec, LoopStep) and ending.error and id in run.expansions:
+        run.expansions[id].size += spec.max_iterations
 
 
 def _queued(run: Run, event: StepQueued) -> None:
     _withdraw(run, event.step)
     run.queued[event.step] = event.pool
     run.steps[event.step].status = "pending"
+    _number_call(run, event.step)
+
+
+def _number_call(run: Run, id: str) -> None:
+    """Before the claim, so that the items of a map have theirs in order."""
+    if (step := run.steps[id]).call is None:
+        name = ids.name_of(id)
+        step.call = run.calls.get(name, 0)
+        run.calls[name] = step.call + 1
 
 
 def _delayed(run: Run, event: StepDelayed) -> None:
@@ -88,20 +129,71 @@ def _forked(run: Run, event: StepForked) -> None:
     edges.release_fork(run, event.step, event.taken)
 
 
+def _opened(run: Run, event: StepOpened) -> None:
+    run.expansions[event.step] = Expansion(event.size, event.items, event.worktrees)
+    run.steps[event.step].status = "running"
+    edges.attend_to_body(run, event.step)
+
+
+def _body_started(run: Run, event: BodyStarted) -> None:
+    expansion = run.expansions[event.step]
+    expansion.started += 1
+    expansion.active += 1
+    if expansion.started == expansion.size:
+        expansion.items = expansion.worktrees = None
+    around = run.scopes[ids.scope_of(event.step)]
+    scope = Scope(item=event.item, worktree=event.worktree or around.worktree)
+    if event.index and not event.item:
+        scope.write(run.scopes[ids.body_scope(event.step, event.index - 1)].handoffs)
+    _open_scope(run, ids.body_scope(event.step, event.index), scope)
+    edges.attend_to_body(run, event.step)
+
+
+def _asked(run: Run, event: StepAsked) -> None:
+    _wait(run, event.step, event.until)
+    run.asking[event.step] = event
+
+
+def _waiting(run: Run, event: StepWaiting) -> None:
+    _wait(run, event.step, event.until)
+    run.sleeping.add(event.step)
+
+
+def _wait(run: Run, id: str, until: datetime | None) -> None:
+    _withdraw(run, id)
+    run.steps[id].status, run.steps[id].deadline = "waiting", until
+    if until:
+        insort(run.deadlines, (until, id))
+
+
 def _step_ended(run: Run, event: StepEnded) -> None:
-    _withdraw(run, event.step)
-    step = run.steps[event.step]
-    step.status, step.ending = event.status, event
-    spec = run.flow.spec.steps[event.step]
+    id, step = event.step, run.steps[event.step]
+    _withdraw(run, id)
+    run.asking.pop(id, None)
+    run.sleeping.discard(id)
+    if step.deadline:
+        del run.deadlines[bisect_left(run.deadlines, (step.deadline, id))]
+    if event.kept_from:
+        _number_call(run, id)
+        step.call = None
+    step.status, step.ending, step.deadline = event.status, event, None
+    _store_results(run, event)
+    edges.settle(run, event)
+
+
+def _store_results(run: Run, event: StepEnded) -> None:
+    key, spec = ids.scope_of(event.step), run.flow.step(event.step)
     if event.handoff and (handoff := handoff_of(spec)):
-        run.handoffs[handoff] = event.handoff
+        run.scopes[key].write({handoff: event.handoff})
     if event.artifact and (artifact := artifact_of(spec)):
-        run.artifacts[artifact] = event.artifact
-    edges.release_step(run, event)
+        run.artifacts[ids.artifact_folder(key) + artifact] = event.artifact
+    if isinstance(spec, LoopStep) and (iterations := list(run.body_scopes(event.step))):
+        run.scopes[key].write(run.scopes[iterations[-1]].handoffs)
 
 
 def _attempt_started(run: Run, event: AttemptStarted) -> None:
     _withdraw(run, event.step)
+    _number_call(run, event.step)
     run.running[event.step] = event.holder
     step = run.steps[event.step]
     step.status = "running"
@@ -123,6 +215,13 @@ def _attempt_ended(run: Run, event: AttemptEnded) -> None:
     attempt.status, attempt.report, attempt.spend = event.status, event, event.spend
     attempt.ended_at = attempt.ended_at or run.updated_at
     run.spent_usd += sum(spend.cost_usd or 0 for spend in event.spend)
+    if event.worktree:
+        run.worktrees[event.worktree.path] = event.worktree.branch
+    if event.status in ("succeeded", "failed"):
+        step.call = None
+    has_the_word = event.session_id and attempt is step.attempts[-1] and not step.ending
+    if has_the_word and (conversation := run.flow.conversation(event.step)):
+        run.sessions[conversation] = str(event.session_id)
     if not was_running:
         return
     if event.error and event.error.code is FailureCode.RATE_LIMIT:
@@ -152,6 +251,12 @@ _CHANGES: dict[type[Event], Callable[[Run, Any], None]] = {
     RunStopping: _stopping,
     RunEnded: _ended,
     RunResumed: _resumed,
+    RunPaused: _paused,
+    RunUnpaused: _unpaused,
+    StepOpened: _opened,
+    BodyStarted: _body_started,
+    StepAsked: _asked,
+    StepWaiting: _waiting,
     StepQueued: _queued,
     StepDelayed: _delayed,
     StepForked: _forked,

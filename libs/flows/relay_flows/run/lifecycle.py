@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from relay_flows import ids
 from relay_flows.compiled import CompiledFlow, check_flow, read_flow
+from relay_flows.graph import Graph
 from relay_flows.run import endings
 from relay_flows.run.state import Run
 from relay_flows.schemas import value_faults
@@ -10,7 +12,7 @@ from relay_flows.typed import refused_input
 from relay_proto import jsontext
 from relay_proto.errors import Fault, NoProvider
 from relay_proto.failures import Failure, FailureCode
-from relay_proto.flow import FlowSpec, ParallelStep, PromptStep
+from relay_proto.flow import ParallelStep, PromptStep
 from relay_proto.messages import Event
 from relay_proto.runs.commands import ResumeRun, StartRun
 from relay_proto.runs.events import RunResumed, RunStarted, RunStopping
@@ -20,7 +22,7 @@ def start(command: StartRun) -> list[Event]:
     flow = read_flow(command.flow.data)
     check_flow(flow)
     _check_input(flow, command.input.data)
-    providers_of(flow.spec, command.options.provider)
+    providers_of(flow.graph, command.options.provider)
     started = RunStarted(
         flow_name=flow.spec.name,
         flow_version=flow.spec.version,
@@ -30,10 +32,10 @@ def start(command: StartRun) -> list[Event]:
     return [started]
 
 
-def providers_of(flow: FlowSpec, selected: str | None) -> set[str]:
+def providers_of(graph: Graph, selected: str | None) -> set[str]:
     """The providers that a run would use. Nothing falls back to one that was not chosen."""
     providers = set()
-    for name, step in flow.steps.items():
+    for _, name, step in graph.walk():
         if isinstance(step, PromptStep):
             if not (provider := step.provider or selected):
                 raise NoProvider(
@@ -63,40 +65,48 @@ def cancel(run: Run) -> list[Event]:
 def resume(run: Run, command: ResumeRun) -> list[Event]:
     if run.status not in ("failed", "cancelled"):
         return []
-    failed = [branch for join in _aborting_joins(run) for branch in _failed_branches(run, join)]
-    return [
-        RunResumed(
-            reopened=tuple(dict.fromkeys([*failed, *_skipped_after(run, failed)])),
-            env_source=command.env_source,
-            max_budget_usd=command.max_budget_usd,
-        )
-    ]
+    resumed = RunResumed(
+        reopened=to_reopen(run),
+        env_source=command.env_source,
+        max_budget_usd=command.max_budget_usd,
+    )
+    return [resumed]
+
+
+def to_reopen(run: Run) -> tuple[str, ...]:
+    """The steps that have settled, and that must run again for the run to get any further."""
+    reopened = []
+    for join in _aborting_joins(run):
+        failed = list(_failed_branches(run, join))
+        reopened += [*failed, *_skipped_after(run, ids.scope_of(join), failed)]
+    return tuple(dict.fromkeys(reopened))
 
 
 def _aborting_joins(run: Run) -> Iterator[str]:
     """The parallel steps whose failure would stop the run again. Any other takes its `on_fail`."""
-    for name, step in run.flow.spec.steps.items():
-        ending = run.steps[name].ending
-        halted = ending is not None and ending.halts
-        if halted and isinstance(step, ParallelStep) and endings.failure_aborts(run, name, step):
-            yield name
+    for id in run.forks:
+        step, ending = run.flow.step(id), run.steps[id].ending
+        assert isinstance(step, ParallelStep)
+        if ending and ending.halts and endings.failure_aborts(run, id, step):
+            yield id
 
 
-def _skipped_after(run: Run, names: Iterable[str]) -> Iterator[str]:
+def _skipped_after(run: Run, scope: str, failed: Iterable[str]) -> Iterator[str]:
     """The skips that spread from these steps, which their next results must decide afresh."""
-    spread = set(names)
-    for node in run.flow.graph.order:
-        skipped = run.forks.get(node.name) is False or run.steps[node.name].status == "skipped"
+    spread = set(map(ids.name_of, failed))
+    for node in run.flow.graph_at(scope).order:
+        id = scope + node.name
+        skipped = run.forks.get(id) is False or run.steps[id].status == "skipped"
         if skipped and not spread.isdisjoint(node.predecessors):
             spread.add(node.id)
-            yield node.name
+            yield id
 
 
-def _failed_branches(run: Run, name: str) -> Iterator[str]:
+def _failed_branches(run: Run, id: str) -> Iterator[str]:
     """A join can succeed only if these run again. One that chose a route keeps its choice."""
-    step = run.flow.spec.steps[name]
-    if isinstance(step, ParallelStep) and run.steps[name].status == "failed":
-        for branch in step.branches:
+    step = run.flow.step(id)
+    if isinstance(step, ParallelStep) and run.steps[id].status == "failed":
+        for branch in (ids.scope_of(id) + name for name in step.branches):
             ending = run.steps[branch].ending
             if ending and ending.status == "failed" and not ending.route:
                 yield branch

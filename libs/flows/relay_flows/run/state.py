@@ -1,18 +1,30 @@
 """What is known of a run. It is plain data, so that it can be saved as a snapshot."""
 
 from collections import OrderedDict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
+from relay_flows import ids
 from relay_flows.compiled import CompiledFlow, read_flow
 from relay_proto.content import Content
 from relay_proto.errors import NotFound
 from relay_proto.flow import WorkStep
-from relay_proto.runs.events import AttemptEnded, RunStarted, RunStopping, StepEnded
-from relay_proto.runs.terms import AttemptEnding, AttemptRef, EnvSource, RunStatus, StepStatus
+from relay_proto.runs.events import AttemptEnded, RunStarted, RunStopping, StepAsked, StepEnded
+from relay_proto.runs.forks import Keepsake
+from relay_proto.runs.terms import (
+    AttemptEnding,
+    AttemptRef,
+    Checkout,
+    EnvSource,
+    RunStatus,
+    StepStatus,
+)
 from relay_proto.spend import Spend
+
+_NOTHING_KEPT = Keepsake.model_construct()
 
 
 @dataclass(slots=True)
@@ -35,10 +47,41 @@ class StepState:
     failures: int = 0
     losses: int = 0
     rate_limited_since: datetime | None = None
+    call: int | None = None
+    """The number of the call that it is making, from when that is due until it has a result."""
+    deadline: datetime | None = None
 
     @property
     def spend(self) -> list[Spend]:
         return [spend for attempt in self.attempts for spend in attempt.spend]
+
+
+@dataclass(slots=True)
+class Scope:
+    """The flow's own steps, or those of one iteration or item."""
+
+    unended: int = 0
+    """How many of its steps have not settled."""
+    handoffs: dict[str, Content] = field(default_factory=dict)
+    written: list[str] = field(default_factory=list)
+    """The names in `handoffs`, in order. A loop may write one of them again."""
+    item: Content | None = None
+    worktree: Checkout | None = None
+
+    def write(self, handoffs: Mapping[str, Content]) -> None:
+        self.handoffs.update(handoffs)
+        self.written += handoffs
+
+
+@dataclass(slots=True)
+class Expansion:
+    """How far a loop or a map has got."""
+
+    size: int
+    items: Content | None = None
+    worktrees: Content | None = None
+    started: int = 0
+    active: int = 0
 
 
 @dataclass
@@ -61,8 +104,16 @@ class Run:
     epoch: int = 0
     steps: dict[str, StepState] = field(default_factory=dict)
     forks: dict[str, bool] = field(default_factory=dict)
-    handoffs: dict[str, Content] = field(default_factory=dict)
+    scopes: dict[str, Scope] = field(default_factory=dict)
+    expansions: dict[str, Expansion] = field(default_factory=dict)
     artifacts: dict[str, Content] = field(default_factory=dict)
+    worktrees: dict[str, str] = field(default_factory=dict)
+    calls: dict[str, int] = field(default_factory=dict)
+    """How many calls have been numbered, by the name of their step."""
+    sessions: dict[str, str] = field(default_factory=dict)
+    """The vendor's id of each conversation."""
+    reopened: set[str] = field(default_factory=set)
+    """The steps that a resume runs again, even if a fork had kept them."""
 
     unsettled: dict[str, int] = field(default_factory=dict)
     """For each node that still waits, how many of its predecessors are not settled."""
@@ -77,10 +128,29 @@ class Run:
     running: dict[str, str] = field(default_factory=dict)
     """The steps that have an attempt under way, with the lease that each is under."""
     delayed: dict[str, datetime] = field(default_factory=dict)
+    speakers: dict[str, list[str]] = field(default_factory=dict)
+    """By conversation: the step whose turn it is, then those that wait for theirs."""
+    asking: dict[str, StepAsked] = field(default_factory=dict)
+    sleeping: set[str] = field(default_factory=set)
+    deadlines: list[tuple[datetime, str]] = field(default_factory=list)
+    """Of the steps that ask or sleep, the nearest first."""
 
     @cached_property
     def flow(self) -> CompiledFlow:
         return read_flow(self.started.flow.data)
+
+    @cached_property
+    def keepsake(self) -> Keepsake:
+        fork = self.started.fork
+        return Keepsake.model_validate_json(fork.keepsake.data) if fork else _NOTHING_KEPT
+
+    @property
+    def lineage(self) -> str:
+        return self.started.fork.lineage if self.started.fork else self.started.run_id
+
+    @property
+    def slots(self) -> int:
+        return self.started.options.parallelism or self.flow.spec.parallelism
 
     @property
     def ended(self) -> bool:
@@ -91,9 +161,17 @@ class Run:
         return self.stop is not None and self.stop.status == "cancelled"
 
     def work_step(self, name: str) -> WorkStep:
-        step = self.flow.spec.steps[name]
+        step = self.flow.step(name)
         assert isinstance(step, WorkStep), f"{name} has no attempts"
         return step
+
+    def kept(self, id: str) -> StepEnded | None:
+        return None if id in self.reopened else self.keepsake.endings.get(id)
+
+    def body_scopes(self, id: str) -> Iterator[str]:
+        """Those of a loop or a map that have started. Any other step has none."""
+        started = self.expansions[id].started if id in self.expansions else 0
+        return (ids.body_scope(id, index) for index in range(started))
 
     def attempt(self, ref: AttemptRef) -> Attempt:
         attempts = self.steps[ref.step].attempts if ref.step in self.steps else []

@@ -1,8 +1,11 @@
 """A run as readers see it."""
 
+from collections.abc import Iterator
+
+from relay_flows.run.lifecycle import providers_of
 from relay_flows.run.state import Attempt, Run
 from relay_proto.flow import PromptStep
-from relay_proto.runs.views import AttemptView, RunFacts, StepView, StoredRun
+from relay_proto.runs.views import AttemptView, OpenAsk, RunFacts, StepView, StoredRun
 from relay_proto.spend import Spend, Total
 
 
@@ -22,21 +25,33 @@ def view(run: Run, workspace: str) -> StoredRun:
         version=run.version,
         cwd=run.started.options.cwd,
         provider=run.started.options.provider,
+        providers=tuple(sorted(providers_of(run.flow.graph, run.started.options.provider))),
         billing=run.started.options.billing,
+        forked_from=run.started.fork.parent if run.started.fork else None,
         started_at=run.started_at,
         ended_at=run.ended_at,
         duration=((run.ended_at or run.updated_at) - run.started_at).total_seconds(),
-        steps={name: _step(run, name) for name in run.steps},
+        steps={id: _step(run, id) for id in _in_order(run, "")},
+        asks=tuple(OpenAsk(**dict(asked)) for asked in run.asking.values()),
+        worktrees=run.worktrees,
         models={model: Total.of(parts) for model, parts in by_model.items()},
         error=ending.error if ending else None,
         message=ending.message if ending else None,
         exit_code=ending.exit_code if ending else None,
     )
-    return StoredRun(facts=facts, handoffs=run.handoffs, artifacts=run.artifacts)
+    return StoredRun(facts=facts, handoffs=run.scopes[""].handoffs, artifacts=run.artifacts)
+
+
+def _in_order(run: Run, scope: str) -> Iterator[str]:
+    """The steps of a body come right after their loop or map."""
+    for name in run.flow.graph_at(scope).steps:
+        yield scope + name
+        for body in run.body_scopes(scope + name):
+            yield from _in_order(run, body)
 
 
 def _step(run: Run, name: str) -> StepView:
-    step, spec = run.steps[name], run.flow.spec.steps[name]
+    step, spec = run.steps[name], run.flow.step(name)
     provider = None
     if isinstance(spec, PromptStep):
         provider = spec.provider or run.started.options.provider
@@ -46,8 +61,10 @@ def _step(run: Run, name: str) -> StepView:
         status=step.status,
         attempts=len(step.attempts),
         provider=provider,
+        queued_for=run.queued.get(name),
         route=step.ending.route if step.ending else None,
         error=step.ending.error if step.ending else None,
+        kept_from=step.ending.kept_from if step.ending else None,
         history=tuple(map(_attempt, step.attempts)),
     )
 

@@ -4,11 +4,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, get_args
 
 from relay_harness.processes.launcher import Launcher
-from relay_proto.flow import Billing, JsonSchema, PermissionMode
+from relay_proto.errors import NoProvider
+from relay_proto.flow import Billing, JsonSchema, PermissionMode, PromptStep
 from relay_proto.model import Model
 from relay_proto.spend import Spend, Usage
+
+Capability = Literal["agents", "session", "system_prompt", "tools", "edit", "full"]
+"""A field of a prompt step, or a `permission_mode`, that not every provider can honour."""
+ALL_CAPABILITIES: frozenset[Capability] = frozenset(get_args(Capability))
+
+
+class Subagent(Model):
+    """With all that it inherits filled in. With `tools` None, it has those of its parent."""
+
+    name: str
+    description: str | None = None
+    system_prompt: str | None = None
+    model: str | None = None
+    tools: tuple[str, ...] | None = None
+    skills: tuple[str, ...] = ()
 
 
 class InvocationRequest(Model):
@@ -19,6 +36,7 @@ class InvocationRequest(Model):
     tools: tuple[str, ...] = ()
     permission_mode: PermissionMode = "read-only"
     allow_denials: bool = False
+    agents: tuple[Subagent, ...] = ()
     json_schema: JsonSchema | None = None
     """Set when the reply must be JSON; empty if any will do. The provider tells the model."""
     max_budget_usd: float | None = None
@@ -55,9 +73,10 @@ class Meter:
 class InvocationContext:
     run_id: str
     step_id: str
+    """In a body, it is like `waves[3].review`."""
     attempt: int
     call: int
-    """How many earlier attempts of the step came to a result."""
+    """Numbers the calls of all the steps of this name, from 0: retries, iterations and items."""
     cwd: Path
     flow_dir: Path
     env: Mapping[str, str]
@@ -69,15 +88,51 @@ class InvocationContext:
     """Adds to what `relay logs` shows. The reply is added for the provider."""
 
 
+@dataclass(frozen=True)
+class Host:
+    """Where a step is going to run, as its provider will find it."""
+
+    cwd: Path
+    env: Mapping[str, str]
+    billing: Billing
+    model: str | None = None
+
+
 class Provider(ABC):
     name: str
+    capabilities: frozenset[Capability] = frozenset()
     own_variables: tuple[str, ...] = ()
     """Glob patterns for the vendor's login and config variables, which it always gets."""
     metered_variables: tuple[str, ...] = ()
     """Glob patterns for what switches it to metered billing, which it gets only under `api`."""
 
-    def check(self, flow_dir: Path) -> None:  # noqa: B027
-        """Raise a `RelayError` if a run is sure to fail. It is asked before the run starts."""
+    def check(self, flow_dir: Path, steps: Sequence[str]) -> list[str]:
+        """Warnings about the steps that it would answer, by their own names, before the run starts.
+
+        Raise a `RelayError` if the run is sure to fail.
+        """
+        return []
+
+    def probe(self, host: Host) -> None:  # noqa: B027
+        """Raise `NoProvider` if its program is missing, or `NotLoggedIn`. It must cost nothing.
+
+        It is asked in a thread before the run starts, unless the stack is remote.
+        """
+
+    def lacks(self, step: PromptStep) -> list[str]:
+        """What the step asks for, as it is written there, that this provider cannot do."""
+        fields: tuple[Capability, ...] = ("agents", "session", "system_prompt", "tools")
+        lacking = [str(f) for f in fields if getattr(step, f) and f not in self.capabilities]
+        if step.permission_mode not in ("read-only", *self.capabilities):
+            lacking.append(f"permission_mode={step.permission_mode!r}")
+        return lacking
+
+    def require_capabilities(self, id: str, step: PromptStep) -> None:
+        if lacking := self.lacks(step):
+            raise NoProvider(
+                f"The step {id!r} sets {' and '.join(lacking)}, which the provider {self.name!r} "
+                "does not support. Leave that out, or give the step another provider."
+            )
 
     @abstractmethod
     async def invoke(

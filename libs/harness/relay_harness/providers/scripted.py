@@ -1,10 +1,13 @@
 """Replies from `replies.json` in the flow's folder, for demos and dry runs. No model is called."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from relay_flows import ids
 from relay_harness.providers.base import (
+    ALL_CAPABILITIES,
     InvocationContext,
     InvocationRequest,
     InvocationResponse,
@@ -12,24 +15,32 @@ from relay_harness.providers.base import (
 )
 from relay_harness.userfiles import read_json_object
 from relay_proto import jsontext
-from relay_proto.failures import StepFailure
+from relay_proto.failures import FailureCode, StepFailure
 
 REPLIES_FILE = "replies.json"
 
 
 class ScriptedProvider(Provider):
     name = "scripted"
+    capabilities = ALL_CAPABILITIES
 
-    def check(self, flow_dir: Path) -> None:
-        read_json_object(flow_dir / REPLIES_FILE)
+    def check(self, flow_dir: Path, steps: Sequence[str]) -> list[str]:
+        """Only a warning, since a step with no reply may lie on a way that is not taken."""
+        replies = read_json_object(flow_dir / REPLIES_FILE)
+        missing = [repr(name) for name in steps if replies.get(name, []) == []]
+        listed = ", ".join(missing[:10]) + ", …" * (len(missing) > 10)
+        return [f"{REPLIES_FILE} has no reply for {listed}. Such a step fails."] if missing else []
 
     async def invoke(
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
-        reply = _replies(context.flow_dir).get(context.step_id, [])
+        name = ids.name_of(context.step_id)
+        reply = _replies(context.flow_dir).get(name, [])
         calls = reply if isinstance(reply, list) else [reply]
         if not calls:
-            raise StepFailure(f"{REPLIES_FILE} has no reply for {context.step_id!r}. Add one.")
+            raise StepFailure(
+                f"{REPLIES_FILE} has no reply for {name!r}. Add one.", FailureCode.MISSING_VALUE
+            )
         reply = calls[min(context.call, len(calls) - 1)]
         text = reply if isinstance(reply, str) else jsontext.dump(reply)
         return InvocationResponse(text=text, model=self.name, cost_usd=0)

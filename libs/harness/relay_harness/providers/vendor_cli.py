@@ -4,6 +4,9 @@ A vendor's provider builds a `Command` and a `Reader` for its events, and hands 
 """
 
 import asyncio
+import os
+import shutil
+import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -13,8 +16,15 @@ from typing import Any
 from relay_harness.processes.launcher import Child
 from relay_harness.processes.output import OnOutput
 from relay_harness.processes.start_errors import PROGRAM_MISSING
-from relay_harness.providers.base import InvocationContext, InvocationRequest, InvocationResponse
+from relay_harness.providers.base import (
+    Host,
+    InvocationContext,
+    InvocationRequest,
+    InvocationResponse,
+    Provider,
+)
 from relay_proto import jsontext
+from relay_proto.errors import NoProvider
 from relay_proto.failures import FailureCode, StepFailure
 from relay_proto.limits import MIB
 from relay_proto.spend import Spend
@@ -35,6 +45,43 @@ class Command:
     install: str
     """The shell command that installs the CLI."""
     stdin: bytes = b""
+
+
+class VendorProvider(Provider):
+    """One that runs a vendor's CLI, whose program has the provider's name."""
+
+    install: str
+    """The shell command that installs the CLI."""
+
+    def probe(self, host: Host) -> None:
+        if not self.locate(host):
+            raise NoProvider(_not_installed(self.name, self.install))
+        self.probe_login(host)
+
+    def locate(self, host: Host) -> str | None:
+        return shutil.which(self.name, path=host.env.get("PATH", os.defpath))
+
+    @abstractmethod
+    def probe_login(self, host: Host) -> None:
+        """Raise `NotLoggedIn` if a call is sure to be refused, or to be billed in the wrong way."""
+
+
+def run_briefly(argv: Sequence[str], host: Host) -> subprocess.CompletedProcess[bytes]:
+    """For a probe: a command of a CLI that calls no model."""
+    try:
+        return subprocess.run(
+            argv, cwd=host.cwd, env=host.env, input=b"", capture_output=True, timeout=QUERY_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        why = error.strerror if isinstance(error, OSError) else "it gave no answer"
+        raise NoProvider(f"Cannot run `{argv[0]}`: {why}. Check it in a terminal.") from None
+
+
+def _not_installed(program: str, install: str) -> str:
+    return (
+        f"`{program}` is not on the PATH. Install it ({install}), "
+        "or choose another provider with --provider."
+    )
 
 
 class Reader(ABC):
@@ -164,11 +211,8 @@ async def _launch(
     except StepFailure as error:
         if error.failure.reason != PROGRAM_MISSING:
             raise
-        raise StepFailure(
-            f"`{command.argv[0]}` is not on the PATH. Install it ({command.install}), "
-            "or choose another provider with --provider.",
-            FailureCode.NO_PROVIDER,
-        ) from None
+        message = _not_installed(command.argv[0], command.install)
+        raise StepFailure(message, FailureCode.NO_PROVIDER) from None
 
 
 class _Watch:

@@ -61,7 +61,7 @@ class Execution:
 
     async def _perform(self, bench: Workbench, deadline: asyncio.Timeout) -> Products:
         assignment = self.assignment
-        step = bench.flow.spec.steps[assignment.step]
+        step = bench.flow.step(assignment.step)
         assert isinstance(step, PromptStep | CommandStep)
         launcher = Launcher(self._guardian, bench.folder, assignment.step, assignment.attempt)
         job = Job(assignment, bench, await bench.values(assignment), launcher, self.transcript)

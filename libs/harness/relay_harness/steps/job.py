@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from relay_flows.references import Target
+from relay_flows.references import text_of
+from relay_flows.replies import asks_for_text
 from relay_harness.processes.launcher import Launcher
 from relay_harness.steps.transcript import Transcript, secrets_in
 from relay_harness.steps.workbench import Workbench
-from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.failures import FailureCode, StepFailure
-from relay_proto.flow import From, WorkStep
+from relay_proto.flow import WorkStep
 from relay_proto.limits import limits
 from relay_proto.runs.terms import Assignment
 
@@ -35,31 +35,24 @@ class Job:
 
     def step_env(self, step: WorkStep) -> dict[str, str]:
         """The step's own variables. What is not a string arrives as JSON."""
-        env = {}
-        for name, given in step.env.items():
-            if not isinstance(given, From):
-                env[name] = given
-                continue
-            try:
-                value = Target.of(given.reference).find(self.values)
-            except LookupError as missing:
-                if given.required:
-                    message = f"env.{name} needs {given.reference}. {missing}"
-                    raise StepFailure(message, FailureCode.MISSING_VALUE) from None
-                continue
-            env[name] = jsontext.clean(value) if isinstance(value, str) else jsontext.dump(value)
+        found = {
+            name: text_of(f"env.{name}", given, self.values) for name, given in step.env.items()
+        }
+        env = {name: text for name, text in found.items() if text is not None}
         self.transcript.secrets = self.bench.secrets + secrets_in(env)
         return env
 
 
 def products(step: WorkStep, raw: bytes, json_text: str | None) -> Products:
-    """With a schema, the artifact is the JSON that passed it. Without one, it is all that came."""
+    """With a schema, the artifact is the JSON that passed it. Any other text stays as it came."""
     handoff = artifact = None
     if step.output.handoff and json_text is not None:
         handoff = Content.of(within_limit("handoff", json_text.encode()))
     if step.output.artifact:
-        checked = step.output.json_schema is not None and json_text is not None
-        data = json_text.encode() if checked and json_text else raw
+        schema = step.output.json_schema
+        data = raw
+        if schema is not None and json_text and not asks_for_text(schema):
+            data = json_text.encode()
         artifact = Content.blob_of(within_limit("artifact", data))
     return Products(handoff, artifact)
 

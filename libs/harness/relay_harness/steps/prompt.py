@@ -1,7 +1,7 @@
 """Prompt steps."""
 
 from relay_flows import prompts
-from relay_flows.replies import json_from_reply
+from relay_flows.replies import asks_for_text, json_from_reply
 from relay_harness.providers.base import (
     InvocationContext,
     InvocationRequest,
@@ -10,7 +10,8 @@ from relay_harness.providers.base import (
 )
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.steps.job import Job, Products, products, wants_json
-from relay_proto.flow import PromptStep
+from relay_proto import jsontext
+from relay_proto.flow import JsonSchema, PromptStep
 from relay_proto.spend import UNKNOWN_SPEND, Spend, Usage
 
 
@@ -22,11 +23,15 @@ def request_for(step: PromptStep, job: Job) -> InvocationRequest:
         tools=step.tools,
         permission_mode=step.permission_mode,
         allow_denials=step.allow_denials,
-        json_schema=step.output.json_schema or {} if wants_json(step) else None,
+        json_schema=_reply_schema(step),
         max_budget_usd=job.assignment.budget_left_usd,
         resume_session=job.assignment.resume_session,
         idle_timeout=step.idle_timeout,
     )
+
+
+def _reply_schema(step: PromptStep) -> JsonSchema | None:
+    return step.output.json_schema or {} if wants_json(step) else None
 
 
 async def context_for(
@@ -50,6 +55,7 @@ async def context_for(
 
 
 async def run_prompt(step: PromptStep, job: Job, provider: Provider, meter: Meter) -> Products:
+    provider.require_capabilities(job.assignment.step, step)
     request, context = request_for(step, job), await context_for(step, job, provider, meter)
     meter.invoked = True
     response = await provider.invoke(request, context)
@@ -60,4 +66,6 @@ async def run_prompt(step: PromptStep, job: Job, provider: Provider, meter: Mete
     reply = response.text.encode(errors="replace")
     job.transcript.write(reply if reply.endswith(b"\n") else reply + b"\n")
     json_text = json_from_reply(response.text, request.json_schema) if wants_json(step) else None
+    if json_text and asks_for_text(request.json_schema):
+        reply = jsontext.parse(json_text).encode(errors="replace")
     return products(step, reply, json_text)

@@ -1,5 +1,6 @@
 """Files that spawners on one host share. Each appears whole, by a rename, or not at all."""
 
+import os
 import shutil
 import tempfile
 import zipfile
@@ -11,11 +12,14 @@ from relay_proto.failures import FailureCode, StepFailure
 from relay_proto.limits import limits
 
 
-def place(path: Path, data: bytes, drafts: Path) -> None:
+def place(path: Path, data: bytes, drafts: Path, sync: bool = False) -> None:
     """`drafts` is a folder on the same disk, where no step looks."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=drafts, delete=False) as file:
         file.write(data)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
     Path(file.name).replace(path)
 
 

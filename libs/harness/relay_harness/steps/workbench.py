@@ -2,13 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 from relay_flows.compiled import CompiledFlow, read_flow
+from relay_flows.prompts import printable
 from relay_flows.references import INPUT
+from relay_harness.steps.handoff_folders import HandoffFolders
+from relay_harness.steps.source import RunSource
 from relay_harness.steps.transcript import secrets_in
 from relay_harness.steps.unpacking import place, unpack
 from relay_proto import jsontext
@@ -18,16 +20,8 @@ from relay_proto.runs.terms import Assignment
 STACK_SECRETS = frozenset(
     {"RELAY_DATABASE_URL", "RELAY_NATS_URL", "RELAY_OWNER_TOKEN", "RELAY_SECRET_KEY", "RELAY_TOKEN"}
 )
-
-
-class RunSource(Protocol):
-    """How a workbench reads its run. Each call waits out any outage."""
-
-    async def read(self, content: Content) -> bytes: ...
-
-    async def handoffs(self, after: int) -> Sequence[tuple[str, Content]]: ...
-
-    async def caller_environment(self) -> Mapping[str, str]: ...
+PARSED_BLOBS = 8
+"""The items of a map all read the same handoffs, which are parsed once."""
 
 
 class Places(NamedTuple):
@@ -38,6 +32,8 @@ class Places(NamedTuple):
     """Where the steps run, if the run names no directory."""
     bundles: Path
     """Shared by all runs."""
+    worktrees: Path
+    """Shared by a run and its forks, and kept."""
 
 
 @dataclass
@@ -51,12 +47,15 @@ class Workbench:
     input: Any
     _bundle: Content | None
     _bundle_dir: Path
-    _handoffs_written: int = 0
+
+    def __post_init__(self) -> None:
+        self._handoffs = HandoffFolders(self.folder, self.source)
+        self._parsed: dict[str, Any] = {}
 
     @classmethod
     async def open(cls, assignment: Assignment, source: RunSource, places: Places) -> Self:
         flow = read_flow(await source.read(assignment.flow))
-        value = jsontext.parse((await source.read(assignment.input)).decode())
+        value = _parse(await source.read(assignment.input))
         env = dict(await source.caller_environment())
         if assignment.env_source == "spawner":
             env = {**os.environ, **env}
@@ -78,27 +77,17 @@ class Workbench:
 
     async def values(self, assignment: Assignment) -> dict[str, Any]:
         """What the step's references and its prompt can see."""
-        values = {INPUT: self.input}
-        for name, content in assignment.handoffs.items():
-            values[name] = jsontext.parse((await self.source.read(content)).decode())
-        return values
+        values = {name: await self._value(content) for name, content in assignment.values.items()}
+        return {INPUT: self.input, **values}
 
     async def script_variables(self, assignment: Assignment) -> dict[str, str]:
-        """Also writes the handoffs that are new since the last script, and no others."""
-        handoffs, scratch = self.folder / "handoffs", self.folder / "scratch"
-        handoffs.mkdir(parents=True, exist_ok=True)
+        handoffs, scratch = await self._handoffs.folder_for(assignment), self.folder / "scratch"
         scratch.mkdir(exist_ok=True)
         # A script may write in the flow's folder, so the run has a copy of its own.
         if not (flow_dir := self.folder / "flow").exists():
             await self._unpack(flow_dir)
         if not (run_input := self.folder / "input.json").exists():
             place(run_input, await self.source.read(assignment.input), self.folder)
-        if (had := self._handoffs_written) < assignment.handoffs_written:
-            new = await self.source.handoffs(after=had)
-            for name, content in new:
-                if not (path := handoffs / f"{name}.json").exists():
-                    place(path, await self.source.read(content), self.folder)
-            self._handoffs_written = max(self._handoffs_written, had + len(new))
         return {
             "RELAY_RUN_ID": assignment.run_id,
             "RELAY_STEP_ID": assignment.step,
@@ -110,6 +99,20 @@ class Workbench:
             "TRACEPARENT": assignment.traceparent,
         }
 
+    async def _value(self, content: Content) -> Any:
+        if not content.blob:
+            return _parse(content.data)
+        if content.blob not in self._parsed:
+            self._parsed[content.blob] = _parse(await self.source.read(content))
+            if len(self._parsed) > PARSED_BLOBS:
+                del self._parsed[next(iter(self._parsed))]
+        return self._parsed[content.blob]
+
     async def _unpack(self, folder: Path) -> None:
         bundle = await self.source.read(self._bundle) if self._bundle else None
         await asyncio.to_thread(unpack, bundle, folder)
+
+
+def _parse(json: bytes) -> Any:
+    """A map wraps its results in a list, so a handoff may be deeper than the limit on depth."""
+    return printable(jsontext.DECODER.decode(json.decode()))

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime
 
 from relay_gateway import listings
 from relay_gateway.calls import Called
-from relay_proto.flow import Label
+from relay_proto.fields import Label
 from relay_proto.runs.terms import RUN, RunStatus
 from relay_proto.runs.views import CheckpointPage, CostGrouping, CostReport, RunPage
 

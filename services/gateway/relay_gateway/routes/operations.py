@@ -16,7 +16,7 @@ async def status(call: Called) -> StackStatus:
     position = await call.platform.log.head()
     [(parked, live_runs)] = await call.platform.database.fetch(
         "SELECT (SELECT count(*) FROM parked_events),"
-        " (SELECT count(*) FROM streams WHERE NOT closed AND starts_with(stream, $1))",
+        " (SELECT count(*) FROM streams WHERE NOT resting AND starts_with(stream, $1))",
         f"{RUN}/",
     )
     return StackStatus(

@@ -10,11 +10,13 @@ from pydantic import Field
 from sse_starlette import EventSourceResponse
 
 from relay_gateway.calls import Call, Called
-from relay_platform.outages import OUTAGES, until_set
+from relay_platform.outages import OUTAGES
+from relay_platform.tasks import until_set
 from relay_proto import http
 from relay_proto.cloudevents import encode_cloud_event
 from relay_proto.errors import NotFound, did_you_mean
 from relay_proto.runs.commands import FindOutput, GetRun, ReadOutput
+from relay_proto.runs.requests import Until
 from relay_proto.runs.terms import RUN
 
 router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
@@ -29,19 +31,22 @@ async def run_events(
     run_id: str,
     call: Called,
     follow: Annotated[bool, Query(description="Stay open until the run ends.")] = True,
+    until: Annotated[Until, Query(description="Whether a pause ends the stream too.")] = "end",
     last_event_id: Annotated[_Version, Header(description="Start after this version.")] = 0,
 ) -> Response:
     """CloudEvents, as server-sent events. An `end` event says that there are no more."""
     stream = (await call.find(RUN, run_id)).stream
-    return EventSourceResponse(_frames(call, stream.key, last_event_id, follow), ping=5)
+    return EventSourceResponse(
+        _frames(call, stream.key, last_event_id, until if follow else None), ping=5
+    )
 
 
-async def _frames(call: Call, key: str, after: int, follow: bool) -> AsyncIterator[bytes]:
+async def _frames(call: Call, key: str, after: int, until: Until | None) -> AsyncIterator[bytes]:
     """An outage ends the stream with no `end`, and the reader comes back with its last id."""
     log = call.platform.log
     with suppress(*OUTAGES), call.gateway.watch.signal(key) as grown:
         while True:
-            version, closed = await log.state_of(key)
+            version, closed, resting = await log.state_of(key)
             while after < version:
                 events = await log.read_stream(key, after, limit=200)
                 frames = (
@@ -49,7 +54,7 @@ async def _frames(call: Call, key: str, after: int, follow: bool) -> AsyncIterat
                 )
                 yield b"".join(frames)
                 after = events[-1].version
-            if closed or not follow:
+            if closed or not until or (resting and until == "pause"):
                 yield b"event: end\ndata: {}\n\n"
                 return
             await until_set(grown, 1)

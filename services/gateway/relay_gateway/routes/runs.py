@@ -11,41 +11,51 @@ from fastapi import APIRouter, Query, Response
 from pydantic_core import to_json
 
 from relay_gateway.calls import Call, Called
-from relay_platform.outages import OUTAGES, until_set
+from relay_platform.outages import OUTAGES
+from relay_platform.tasks import until_set
 from relay_proto import jsontext
 from relay_proto.content import Content
-from relay_proto.errors import Fault, InvalidInput, LimitExceeded
+from relay_proto.errors import Fault, InvalidAnswer, InvalidInput, LimitExceeded, RelayError
+from relay_proto.flow import FlowSpec
 from relay_proto.limits import limits
 from relay_proto.messages import Stream
-from relay_proto.runs.commands import Accepted, CancelRun, GetRun, ResumeRun, StartRun
-from relay_proto.runs.requests import ResumeRequest, StartAnswer, StartRequest, WithEnvironment
+from relay_proto.runs.commands import (
+    Accepted,
+    AnswerStep,
+    CancelRun,
+    GetRun,
+    PlanFork,
+    ResumeRun,
+    StartRun,
+)
+from relay_proto.runs.requests import (
+    AnswerRequest,
+    ForkRequest,
+    ResumeRequest,
+    StartAnswer,
+    StartRequest,
+    WithEnvironment,
+    id_taken,
+)
 from relay_proto.runs.terms import RUN, run_stream
 from relay_proto.runs.views import RunResult
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"])
 
 POLL_SECONDS = 2
-Wait = Annotated[float, Query(ge=0, le=50, description="Seconds to wait for its end.")]
+Wait = Annotated[float, Query(ge=0, le=50, description="Seconds to wait for its end or a pause.")]
+At = Annotated[int | None, Query(ge=1, lt=2**31, description="As it was after this many events.")]
 
 
 @router.post("", status_code=201, response_model=StartAnswer)
 async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Response:
     """Start a run. Once this has answered, the run is stored, and goes on by itself."""
-    run_input = _input(body)
-    if isinstance(body.flow, str):
-        flow, new = Content(blob=body.flow), [run_input]
-    else:
-        flow = Content.blob_of(body.flow.encode())
-        new = [run_input, flow]
-    await call.platform.blobs.put(call.workspace, new)
-    for sha256 in filter(None, (flow.blob, body.bundle)):
-        if await call.platform.blobs.size(call.workspace, sha256) > limits().bundle_bytes:
-            raise LimitExceeded(f"The flow is over {limits().cite('bundle_bytes')}.")
+    run_input = _json(body.input, "input", InvalidInput)
+    flow = await _stored_flow(call, call.workspace, body.flow, body.bundle)
+    await call.platform.blobs.put(call.workspace, [run_input])
     folders = await call.use_workspace(body.project)
-    # A repeat of the request must name the same run.
-    derived = call.gateway.vault.derive("run id", f"{call.workspace}/{call.id}".encode())
     command = StartRun(
-        run_id=body.id or derived.hex()[:16],
+        run_id=body.id or _derived_id(call),
         flow=flow,
         bundle=Content(blob=body.bundle) if body.bundle else None,
         input=run_input,
@@ -54,32 +64,31 @@ async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Respons
         traceparent=call.traceparent,
     )
     stream = run_stream(call.workspace, command.run_id)
-    with call.gateway.watch.signal(stream.key, only_on_close=True) as closed:
+    with call.gateway.watch.signal(stream.key, only_at_rest=True) as rested:
         accepted = await call.send(command, call.workspace, _secret(body))
         result = b"null"
         # The run is stored, so an outage from here on must not look like a refusal.
         with suppress(*OUTAGES):
-            if wait and await _until_closed(call, stream, closed, wait, look_first=False):
+            if wait and await _until_at_rest(call, stream, rested, wait, look_first=False):
                 result = await _result(call, stream)
     warnings = [
         f"The workspace {call.workspace!r} is also that of {folder}. To part them, set --workspace."
         for folder in folders
         if body.project not in (None, folder)
     ][:3]
-    if body.id and not await _started_by(call, body.id):
-        warnings.append(f"The run {body.id!r} exists already, with its own flow and input.")
+    warnings += await _if_taken(call, call.workspace, body.id)
     answer = StartAnswer(**vars(accepted), warnings=tuple(warnings)).encode()
     return call.reply(b'%b,"result":%b}' % (answer[:-1], result) if wait else answer, 201)
 
 
 @router.get("/{run_id}", response_model=RunResult)
-async def get_run(run_id: str, call: Called, wait: Wait = 0) -> Response:
-    """The run as it is now. The orchestrator answers, so no projection's lag shows."""
-    stream, _, ended = await call.find(RUN, run_id)
-    if wait and not ended:
-        with call.gateway.watch.signal(stream.key, only_on_close=True) as closed:
-            await _until_closed(call, stream, closed, wait, look_first=True)
-    return call.reply(await _result(call, stream))
+async def get_run(run_id: str, call: Called, wait: Wait = 0, at: At = None) -> Response:
+    """The orchestrator answers, so no projection's lag shows."""
+    stream, _, resting = await call.find(RUN, run_id)
+    if wait and not resting:
+        with call.gateway.watch.signal(stream.key, only_at_rest=True) as rested:
+            await _until_at_rest(call, stream, rested, wait, look_first=True)
+    return call.reply(await _result(call, stream, at))
 
 
 @router.post("/{run_id}/cancel", response_model=Accepted)
@@ -100,26 +109,75 @@ async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = Non
     return call.reply(await call.send(command, stream.workspace, _secret(body)))
 
 
-async def _started_by(call: Call, run_id: str) -> bool:
-    [first] = await call.platform.log.read_stream(run_stream(call.workspace, run_id).key, 0, 1)
-    return first.command_id == call.id
+@router.post("/{run_id}/fork", status_code=201, response_model=StartAnswer)
+async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
+    """Start a new run that keeps all of this one that does not depend on a step."""
+    _, parent, workspace = (await call.find(RUN, run_id)).stream
+    query = PlanFork(
+        run_id=parent,
+        step=body.step,
+        flow=await _stored_flow(call, workspace, body.flow, body.bundle) if body.flow else None,
+        bundle=Content(blob=body.bundle) if body.bundle else None,
+        max_budget_usd=body.max_budget_usd,
+    )
+    plan = await call.ask(query, workspace)
+    command = query.start(plan, body.id or _derived_id(call), body.env_source, call.traceparent)
+    await call.platform.blobs.put(workspace, [c for c in command.attachments() if c.is_new])
+    accepted = await call.send(command, workspace, _secret(body))
+    warnings = await _if_taken(call, workspace, body.id)
+    return call.reply(StartAnswer(**vars(accepted), warnings=tuple(warnings)).encode(), 201)
 
 
-async def _until_closed(
-    call: Call, stream: Stream, closed: asyncio.Event, seconds: float, look_first: bool
+@router.post("/{run_id}/answers", response_model=Accepted)
+async def answer_run(run_id: str, call: Called, body: AnswerRequest) -> Response:
+    """Answer an open `ask`. A refused answer leaves it open."""
+    stream = (await call.find(RUN, run_id)).stream
+    answers = _json(body.answers, "answers", InvalidAnswer)
+    await call.platform.blobs.put(stream.workspace, [answers])
+    command = AnswerStep(run_id=stream.id, step=body.step, answers=answers)
+    return call.reply(await call.send(command, stream.workspace))
+
+
+async def _stored_flow(
+    call: Call, workspace: str, given: str | FlowSpec, bundle: str | None
+) -> Content:
+    blobs = call.platform.blobs
+    flow = Content(blob=given) if isinstance(given, str) else Content.blob_of(given.encode())
+    if flow.is_new:
+        await blobs.put(workspace, [flow])
+    for sha256 in filter(None, (flow.blob, bundle)):
+        if await blobs.size(workspace, sha256) > limits().bundle_bytes:
+            raise LimitExceeded(f"The flow is over {limits().cite('bundle_bytes')}.")
+    return flow
+
+
+def _derived_id(call: Call) -> str:
+    """A repeat of the request must name the same run."""
+    return call.gateway.vault.derive("run id", f"{call.workspace}/{call.id}".encode()).hex()[:16]
+
+
+async def _if_taken(call: Call, workspace: str, run_id: str | None) -> list[str]:
+    if not run_id:
+        return []
+    [first] = await call.platform.log.read_stream(run_stream(workspace, run_id).key, 0, 1)
+    return [] if first.command_id == call.id else [id_taken(run_id)]
+
+
+async def _until_at_rest(
+    call: Call, stream: Stream, rested: asyncio.Event, seconds: float, look_first: bool
 ) -> bool:
     deadline = time.monotonic() + seconds
-    while not (look_first and (await call.platform.log.state_of(stream.key)).closed):
+    while not (look_first and (await call.platform.log.state_of(stream.key)).resting):
         if (left := deadline - time.monotonic()) <= 0:
             return False
-        if await until_set(closed, min(left, POLL_SECONDS)):
+        if await until_set(rested, min(left, POLL_SECONDS)):
             break
         look_first = True
     return True
 
 
-async def _result(call: Call, stream: Stream) -> bytes:
-    run = await call.ask(GetRun(run_id=stream.id), stream.workspace)
+async def _result(call: Call, stream: Stream, at: int | None = None) -> bytes:
+    run = await call.ask(GetRun(run_id=stream.id, at=at), stream.workspace)
     urls = {name: f"/v1/runs/{stream.id}/artifacts/{quote(name)}" for name in run.artifacts}
     # Each handoff goes in as the text that its step wrote.
     handoffs = [
@@ -130,12 +188,12 @@ async def _result(call: Call, stream: Stream) -> bytes:
     return b'%b,"handoffs":{%b},"artifacts":%b}' % parts
 
 
-def _input(body: StartRequest) -> Content:
+def _json(value: object, field: str, refusal: type[RelayError]) -> Content:
     try:
-        jsontext.check_depth(body.input)
-        return Content.of(jsontext.dump(body.input).encode())
+        jsontext.check_depth(value)
+        return Content.of(jsontext.dump(value).encode())
     except ValueError as error:
-        raise InvalidInput("Bad input:", [Fault(path="input", message=str(error))]) from None
+        raise refusal(f"Bad {field}:", [Fault(path=field, message=str(error))]) from None
 
 
 def _secret(body: WithEnvironment) -> bytes | None:

@@ -4,6 +4,7 @@ import asyncio
 from datetime import UTC, datetime
 
 from relay_harness.providers.base import (
+    ALL_CAPABILITIES,
     InvocationContext,
     InvocationRequest,
     InvocationResponse,
@@ -26,6 +27,7 @@ INSTALL = "npm install -g @anthropic-ai/claude-code"
 
 class ClaudeProvider(Provider):
     name = "claude"
+    capabilities = ALL_CAPABILITIES - {"agents"}
     own_variables = OWN_VARIABLES
     metered_variables = METERED_SWITCHES + METERED_DETAILS
 

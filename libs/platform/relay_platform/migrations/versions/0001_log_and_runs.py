@@ -26,10 +26,11 @@ CREATE TABLE streams (
     version integer NOT NULL,
     wake_at timestamptz,
     holders text[] NOT NULL,
-    closed boolean NOT NULL
+    closed boolean NOT NULL,
+    resting boolean NOT NULL
 ) WITH (fillfactor = 70);
 CREATE INDEX streams_due ON streams (wake_at) WHERE wake_at IS NOT NULL;
-CREATE INDEX streams_open ON streams (stream) WHERE NOT closed;
+CREATE INDEX streams_active ON streams (stream) WHERE NOT resting;
 CREATE TABLE commands (
     workspace text COLLATE "C",
     actor text COLLATE "C",
@@ -97,7 +98,8 @@ CREATE FUNCTION append(
     c_workspace text[], c_actor text[], c_id text[], c_digest text[], c_answer bytea[],
     c_traceparent text[], c_time timestamptz[], c_woken boolean[],
     s_command integer[], s_stream text[], s_expected integer[], s_version integer[],
-    s_wake_at timestamptz[], s_holders text[], s_closed boolean[], s_sealed text[],
+    s_wake_at timestamptz[], s_holders text[], s_closed boolean[], s_resting boolean[],
+    s_sealed text[],
     e_command integer[], e_stream text[], e_version integer[], e_type text[],
     e_schema smallint[], e_data bytea[],
     b_command integer[], b_sha256 text[]
@@ -141,8 +143,9 @@ BEGIN
         SELECT head + count(*) AS position FROM new_events
     ), changed AS (
         SELECT *
-        FROM unnest(s_command, s_stream, s_version, s_wake_at, s_holders, s_closed, s_sealed)
-             AS s (command, stream, version, wake_at, holders, closed, sealed)
+        FROM unnest(s_command, s_stream, s_version, s_wake_at, s_holders, s_closed, s_resting,
+                    s_sealed)
+             AS s (command, stream, version, wake_at, holders, closed, resting, sealed)
         WHERE verdicts[command] IS NULL
     ), new_streams AS (
         -- Only a wake-up may put a wake-up off, or a busy stream would never get one.
@@ -151,10 +154,11 @@ BEGIN
                CASE WHEN c_woken[command] OR wake_at IS NULL THEN wake_at
                     ELSE least(wake_at, (SELECT wake_at FROM streams t WHERE t.stream = s.stream))
                END,
-               string_to_array(holders, ' '), closed
+               string_to_array(holders, ' '), closed, resting
         FROM changed s
         ON CONFLICT (stream) DO UPDATE SET version = excluded.version, wake_at = excluded.wake_at,
-                                           holders = excluded.holders, closed = excluded.closed
+                                           holders = excluded.holders, closed = excluded.closed,
+                                           resting = excluded.resting
     ), new_secrets AS (
         INSERT INTO secrets
         SELECT stream, sealed FROM changed WHERE sealed IS NOT NULL AND NOT closed

@@ -1,0 +1,111 @@
+"""The steps that hold no process while they wait: for an answer, or for time to pass."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from relay_flows import prompts
+from relay_flows.references import ABSENT, look_up
+from relay_flows.run import values
+from relay_flows.run.state import Run
+from relay_flows.schemas import value_faults
+from relay_proto import jsontext
+from relay_proto.content import Content
+from relay_proto.errors import Fault, InvalidAnswer, NotAsking, did_you_mean, faults_of
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.fields import From
+from relay_proto.flow import AskStep, WaitStep
+from relay_proto.limits import KIB
+from relay_proto.messages import Event
+from relay_proto.questions import Question, Questions
+from relay_proto.runs.commands import AnswerStep
+from relay_proto.runs.events import StepAnswered, StepAsked, StepWaiting
+
+MAX_MESSAGE_CHARACTERS = 16_000
+MAX_QUESTIONS_BYTES = 128 * KIB
+"""With the message, they must fit in one event."""
+
+_QUESTIONS = TypeAdapter[tuple[Question, ...]](Questions)
+
+
+def ask(run: Run, id: str, step: AskStep, now: datetime) -> Event:
+    seen = values.parsed(run, values.used_by(run, id))
+    questions = (
+        _look_up(step.questions, seen) if isinstance(step.questions, From) else step.questions
+    )
+    if not questions:
+        return values.succeeded_with(id, step, b"{}")
+    if len(_QUESTIONS.dump_json(questions)) > MAX_QUESTIONS_BYTES:
+        raise StepFailure(
+            "Its questions take over 128 KiB. Shorten them.", FailureCode.LIMIT_EXCEEDED
+        )
+    message = jsontext.clean(prompts.fill(step.message or "", step.context_from, seen))
+    if len(message) > MAX_MESSAGE_CHARACTERS:
+        message = f"{message[:MAX_MESSAGE_CHARACTERS]}\n[... the rest is left out ...]"
+    until = now + timedelta(seconds=step.timeout) if step.timeout else None
+    return StepAsked(step=id, message=message or None, questions=questions, until=until)
+
+
+def _look_up(source: From, seen: Mapping[str, Any]) -> tuple[Question, ...]:
+    found = look_up("questions", source, seen)
+    try:
+        return () if found is ABSENT else _QUESTIONS.validate_json(jsontext.dump(found))
+    except ValidationError as error:
+        faults = faults_of(error, source.reference, Question.model_fields)
+        listed = "".join(f"\n  - {fault}" for fault in faults)
+        message = f"{source.reference} is not a list of questions:{listed}"
+        raise StepFailure(message, FailureCode.INVALID_VALUE) from None
+
+
+def wait(id: str, step: WaitStep, now: datetime) -> Event:
+    seconds = min(step.seconds, step.timeout or step.seconds)
+    return StepWaiting(step=id, until=now + timedelta(seconds=seconds))
+
+
+def time_is_up(id: str, step: AskStep | WaitStep) -> Event:
+    if isinstance(step, AskStep):
+        raise StepFailure(f"Nobody answered in {step.timeout:g} s.", FailureCode.TIMEOUT)
+    if step.timeout and step.timeout < step.seconds:
+        raise StepFailure(f"It waited past its timeout of {step.timeout:g} s.", FailureCode.TIMEOUT)
+    return values.succeeded_with(id, step, b"null")
+
+
+def answer(run: Run, command: AnswerStep) -> list[Event]:
+    id = choose_ask(list(run.asking), command.step)
+    step, given = run.flow.step(id), command.answers.value
+    assert isinstance(step, AskStep)
+    questions = run.asking[id].questions
+    answers = {q.id: q.default if given.get(q.id) is None else given[q.id] for q in questions}
+    faults = list(_faults(questions, given))
+    if not faults and step.output.json_schema:
+        faults = value_faults(answers, step.output.json_schema, "answers")
+    if faults:
+        raise InvalidAnswer(f"The answers do not fit, so {id!r} is still open:", faults)
+    json = jsontext.dump(answers).encode()
+    return [StepAnswered(step=id, answers=Content.of(json)), values.succeeded_with(id, step, json)]
+
+
+def choose_ask(open_steps: Sequence[str], named: str | None) -> str:
+    if named in open_steps or (named is None and len(open_steps) == 1):
+        return named or open_steps[0]
+    if not open_steps:
+        raise NotAsking("No question is open. It may have been answered already: see `relay show`.")
+    listed = ", ".join(open_steps[:10]) + ", …" * (len(open_steps) > 10)
+    problem = f"{named!r} is not waiting for an answer" if named else "Several steps are asking"
+    raise NotAsking(f"{problem}. Name one of these with --step: {listed}.")
+
+
+def _faults(questions: Sequence[Question], given: Mapping[str, Any]) -> Iterator[Fault]:
+    known = [question.id for question in questions]
+    for question in questions:
+        answer = given.get(question.id)
+        if answer is None and question.default is not None:
+            continue
+        if problem := question.problem(answer):
+            missing = "It has no default. " * (answer is None)
+            yield Fault(path=f"answers.{question.id}", message=missing + problem)
+    for name in [name for name in given if name not in known][:20]:
+        message = f"There is no such question.{did_you_mean(name[:80], known)}"
+        yield Fault(path=f"answers.{name[:80]}", message=message)

@@ -1,0 +1,149 @@
+"""Loops and maps: when a body starts, and how the step ends."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from relay_flows import ids
+from relay_flows.references import ABSENT, INDEX, ITEM, Target, look_up, text_of
+from relay_flows.run import values
+from relay_flows.run.state import Run
+from relay_flows.schemas import same_json, value_faults
+from relay_proto import jsontext
+from relay_proto.content import Content, require
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.fields import From
+from relay_proto.flow import LoopStep, MapStep, Worktree
+from relay_proto.limits import limits
+from relay_proto.messages import Event
+from relay_proto.runs.events import BodyStarted, StepEnded, StepOpened
+from relay_proto.runs.terms import Checkout
+
+MAX_KEY_CHARACTERS = 200
+
+
+def next_of_loop(run: Run, id: str, step: LoopStep) -> Event:
+    if not (expansion := run.expansions.get(id)):
+        return StepOpened(
+            step=id, size=max(step.max_iterations, run.keepsake.iterations.get(id, 0))
+        )
+    if not expansion.started:
+        return BodyStarted(step=id, index=0)
+    target = Target.of(step.until.reference)
+    seen = values.visible(run, ids.body_scope(id, expansion.started - 1), [target.name])
+    try:
+        found = target.find(values.parsed(run, seen))
+    except LookupError:
+        found = ABSENT
+    if same_json(found, step.until.equals):
+        return StepEnded(step=id, status="succeeded", continued=True)
+    if expansion.started < expansion.size:
+        return BodyStarted(step=id, index=expansion.started)
+    raise StepFailure(
+        f"After {expansion.started} iteration{'s' * (expansion.started > 1)}, "
+        f"{step.until.reference} is {_shown(found)}, and not {_shown(step.until.equals)}. "
+        f"A resume gives it {step.max_iterations} more.",
+        FailureCode.LOOP_EXHAUSTED,
+    )
+
+
+def next_of_map(run: Run, id: str, step: MapStep) -> Event:
+    if not (expansion := run.expansions.get(id)):
+        return _open(run, id, step)
+    if not expansion.items or not expansion.size:
+        return _gather(run, id, step)
+    index, worktrees = expansion.started, expansion.worktrees
+    item = _content(expansion.items.value[index])
+    return BodyStarted(
+        step=id, index=index, item=item, worktree=worktrees and worktrees.value[index]
+    )
+
+
+def _open(run: Run, id: str, step: MapStep) -> StepOpened:
+    seen = values.parsed(run, values.used_by(run, id))
+    if (items := look_up("over", step.over, seen)) is ABSENT:
+        items = []
+    if not isinstance(items, list):
+        raise StepFailure(
+            f"A map runs over a list, and {step.over.reference} is {_shown(items)}.",
+            FailureCode.INVALID_VALUE,
+        )
+    if len(items) > limits().map_items:
+        raise StepFailure(
+            f"{step.over.reference} has {len(items):,} items, over {limits().cite('map_items')}. "
+            "Put several in each item.",
+            FailureCode.LIMIT_EXCEEDED,
+        )
+    worktrees = _content(_checkouts(id, step.worktree, items, seen)) if step.worktree else None
+    return StepOpened(step=id, size=len(items), items=_content(items), worktrees=worktrees)
+
+
+def _checkouts(
+    id: str, worktree: Worktree, items: list[Any], seen: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """They are all looked up first, so that a bad one fails the map before any item has begun."""
+    taken: dict[Checkout, int] = {}
+    for index, item in enumerate(items):
+        stem = worktree.key if isinstance(worktree.key, str) else ids.path_of(id)
+        numbered = "-".join([stem, *ids.indexes_of(id), str(index)])
+        own = worktree if isinstance(worktree.key, From) else Worktree(repo=worktree.repo)
+        made = checkout(own, {**seen, ITEM: item, INDEX: index}, numbered)
+        if taken.setdefault(made, index) != index:
+            raise StepFailure(
+                f"The items {taken[made]} and {index} both have the worktree key {made.key!r}. "
+                "Give each its own.",
+                FailureCode.INVALID_VALUE,
+            )
+    return [made.model_dump() for made in taken]
+
+
+def checkout(worktree: Worktree, seen: Mapping[str, Any], default_key: str) -> Checkout:
+    repo = text_of("worktree.repo", worktree.repo, seen)
+    key = text_of("worktree.key", worktree.key, seen) or default_key
+    if len(key) > MAX_KEY_CHARACTERS or len(repo or "") > 4096:
+        raise StepFailure(
+            f"A worktree's key may have {MAX_KEY_CHARACTERS} characters, and its repo is a path. "
+            f"These are {_shown(key)} and {_shown(repo)}.",
+            FailureCode.INVALID_VALUE,
+        )
+    return Checkout(repo=repo, key=key)
+
+
+def _gather(run: Run, id: str, step: MapStep) -> StepEnded:
+    """Each result goes in as the text that its step wrote."""
+    if not (step.output.handoff or step.output.artifact):
+        return StepEnded(step=id, status="succeeded", continued=True)
+    names = run.flow.graph_at(ids.body_scope(id, 0)).final_handoffs
+    made = (run.scopes[scope].handoffs for scope in run.body_scopes(id))
+    results = [{name: handoffs[name] for name in names if name in handoffs} for handoffs in made]
+    parts = [content for result in results for content in result.values()]
+    limit = "handoff_bytes" if step.output.handoff else "artifact_bytes"
+    if sum(part.size or len(part.text or "") for part in parts) > getattr(limits(), limit):
+        raise StepFailure(
+            f"Its items' results add up to more than {limits().cite(limit)}. "
+            "Write the data to files, and pass on their paths.",
+            FailureCode.LIMIT_EXCEEDED,
+        )
+    require(parts)
+    json = b"[%b]" % b", ".join(_result(result, by_name=len(names) > 1) for result in results)
+    schema = step.output.json_schema
+    if schema and (faults := value_faults(jsontext.DECODER.decode(json.decode()), schema, "$")):
+        listed = "".join(f"\n  - {fault}" for fault in faults)
+        message = f"The list of its results does not fit the schema:{listed}"
+        raise StepFailure(message, FailureCode.HANDOFF_SCHEMA)
+    return values.succeeded_with(id, step, json)
+
+
+def _result(handoffs: Mapping[str, Content], by_name: bool) -> bytes:
+    if by_name:
+        pairs = (b'"%b": %b' % (name.encode(), content.data) for name, content in handoffs.items())
+        return b"{%b}" % b", ".join(pairs)
+    return next((content.data for content in handoffs.values()), b"null")
+
+
+def _content(value: Any) -> Content:
+    return Content.of(jsontext.dump(value).encode())
+
+
+def _shown(value: Any) -> str:
+    text = "missing" if value is ABSENT else jsontext.dump(value)
+    return text if len(text) <= 100 else f"{text[:100]}…"

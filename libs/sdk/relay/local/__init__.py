@@ -1,0 +1,1 @@
+"""Runs in the caller's process, with the same decider and executors as on the services."""

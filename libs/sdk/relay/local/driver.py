@@ -1,0 +1,121 @@
+"""Does for one run what the orchestrator's timer and a spawner do on the services."""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import NamedTuple
+
+from relay.local.folder import DECIDER, WORKSPACE, RunFolder
+from relay_flows.run.state import Run
+from relay_harness.processes.guardian import Guardian
+from relay_harness.providers.registry import ProviderRegistry
+from relay_harness.steps.execution import Execution
+from relay_harness.steps.workbench import Places, Workbench
+from relay_platform.tasks import until_set
+from relay_proto.content import Content
+from relay_proto.decider import Attention, Wake
+from relay_proto.messages import new_id
+from relay_proto.runs.commands import ClaimAttempt, ListHandoffs, LoseAttempts, ReportAttempt
+from relay_proto.runs.terms import Assignment, Claimant
+
+POLL_SECONDS = 0.05
+"""A cancel or an answer comes through the log's file."""
+
+
+@dataclass(frozen=True)
+class _Source:
+    folder: RunFolder
+    env: Mapping[str, str]
+
+    async def read(self, content: Content) -> bytes:
+        return await self.folder.blobs.read(WORKSPACE, content)
+
+    async def handoffs(self, step: str, after: int) -> Sequence[tuple[str, Content]]:
+        query = ListHandoffs(run_id=self.folder.run_id, step=step, after=after)
+        return (await self.folder.ask(query)).written
+
+    async def caller_environment(self) -> Mapping[str, str]:
+        return self.env
+
+
+class _Needs(NamedTuple):
+    attention: Attention
+    claims: list[ClaimAttempt]
+    cancelling: bool
+
+
+class Driver:
+    def __init__(
+        self, folder: RunFolder, providers: ProviderRegistry, env: Mapping[str, str]
+    ) -> None:
+        self._folder, self._providers, self._source = folder, providers, _Source(folder, env)
+        self._holder = f"process.{new_id()}"
+        self._executions: set[Execution] = set()
+        self._reported = asyncio.Event()
+        self._bench: Workbench | None = None
+
+    async def drive(self) -> None:
+        """Until the run ends or pauses. If another process drives it, this does nothing."""
+        with (self._folder.path / "driver.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return
+            owner = sha256(os.fsencode(self._folder.path)).hexdigest()[:24]
+            try:
+                async with Guardian(owner) as guardian, asyncio.TaskGroup() as attempts:
+                    await self._lose_earlier_attempts()
+                    await self._serve(guardian, attempts)
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+
+    async def _lose_earlier_attempts(self) -> None:
+        """Whoever ran them has let go of the lock, and the guardian has ended what they left."""
+        if holders := await self._folder.look(lambda run: frozenset(run.running.values())):
+            await self._folder.send(LoseAttempts(run_id=self._folder.run_id, holders=holders))
+
+    async def _serve(self, guardian: Guardian, attempts: asyncio.TaskGroup) -> None:
+        while not (needs := await self._folder.look(self._needs)).attention.resting:
+            for execution in self._executions if needs.cancelling else ():
+                execution.stop("cancelled")
+            for claim in needs.claims:
+                if assignment := (await self._folder.send(claim)).assignment:
+                    attempts.create_task(self._attempt(assignment, guardian))
+            if (wake_at := needs.attention.wake_at) and wake_at <= datetime.now(UTC):
+                await self._folder.send(Wake())
+            elif not needs.claims:
+                await until_set(self._reported, POLL_SECONDS)
+
+    def _needs(self, run: Run) -> _Needs:
+        """This process serves every pool."""
+        claims = [
+            ClaimAttempt(
+                run_id=self._folder.run_id,
+                step=id,
+                attempt=len(run.steps[id].attempts) + 1,
+                claimant=Claimant(node="process", holder=self._holder, pool=pool),
+            )
+            for id, pool in run.queued.items()
+            if not run.stop
+        ]
+        return _Needs(DECIDER.attention(run, datetime.now(UTC)), claims, run.cancelling)
+
+    async def _attempt(self, assignment: Assignment, guardian: Guardian) -> None:
+        self._executions.add(execution := Execution(assignment, guardian, self._providers))
+        outcome = await execution.run(lambda: self._open_bench(assignment))
+        self._executions.remove(execution)
+        attempt = assignment.model_dump(include={"run_id", "step", "attempt"})
+        await self._folder.send(ReportAttempt(**attempt, outcome=outcome))
+        self._reported.set()
+
+    async def _open_bench(self, assignment: Assignment) -> Workbench:
+        if not self._bench:
+            work = self._folder.path / "work"
+            home = self._folder.path.with_name(assignment.lineage) / "work"
+            places = Places(work, home / "cwd", work / "bundles", home / "worktrees")
+            self._bench = await Workbench.open(assignment, self._source, places)
+        return self._bench

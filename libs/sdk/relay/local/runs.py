@@ -1,0 +1,158 @@
+"""The runs in a `run_dir`. They go on for as long as the caller's event loop does."""
+
+import asyncio
+import logging
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from relay.backend import Env
+from relay.local.driver import POLL_SECONDS, Driver
+from relay.local.folder import WORKSPACE, RunFolder
+from relay.preparing import PreparedFork, PreparedRun
+from relay_harness.providers.registry import ProviderRegistry
+from relay_harness.steps.unpacking import place
+from relay_proto import jsontext
+from relay_proto.cloudevents import CloudEvent, encode_cloud_event
+from relay_proto.content import Content
+from relay_proto.errors import InvalidSettings
+from relay_proto.messages import new_id, trace_context
+from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork, ResumeRun, StartRun
+from relay_proto.runs.requests import StartAnswer, Until, id_taken
+from relay_proto.runs.views import RunResult
+
+
+class LocalRuns:
+    def __init__(self, run_dir: Path, providers: ProviderRegistry) -> None:
+        self._run_dir, self._providers = run_dir, providers
+        self._drivers: dict[str, asyncio.Task[None]] = {}
+        self._env: dict[str, Mapping[str, str]] = {}
+        """What callers have added to the environment. It is never written down."""
+
+    async def start(
+        self, run: PreparedRun, run_id: str | None, env: Env, wait: bool = False
+    ) -> StartAnswer:
+        command = StartRun(
+            run_id=(folder := RunFolder(self._run_dir, run_id or new_id())).run_id,
+            flow=run.flow.content,
+            bundle=run.flow.bundle,
+            input=Content.of(jsontext.dump(run.input).encode()),
+            options=run.options,
+            env_source="caller",
+            traceparent=trace_context(os.environ.get("TRACEPARENT")),
+        )
+        return await self._begin(folder, command, env)
+
+    async def fork(self, fork: PreparedFork, run_id: str | None, env: Env) -> StartAnswer:
+        parent, folder = self._folder(fork.parent), RunFolder(self._run_dir, run_id or new_id())
+        query = PlanFork(
+            run_id=parent.run_id,
+            step=fork.step,
+            flow=fork.flow.content if fork.flow else None,
+            bundle=fork.flow.bundle if fork.flow else None,
+            max_budget_usd=fork.max_budget_usd,
+        )
+        traceparent = trace_context(os.environ.get("TRACEPARENT"))
+        command = query.start(await parent.ask(query), folder.run_id, "caller", traceparent)
+        return await self._begin(folder, command, env, blobs_from=parent)
+
+    async def resume(self, run_id: str, env: Env, max_budget_usd: float | None) -> str:
+        command = ResumeRun(run_id=run_id, env_source="caller", max_budget_usd=max_budget_usd)
+        await self._folder(run_id).send(command)
+        self._env[run_id] = env or {}
+        return run_id
+
+    async def cancel(self, run_id: str) -> str:
+        return (await self._folder(run_id).send(CancelRun(run_id=run_id))).run_id
+
+    async def answer(self, run_id: str, step: str | None, answers: Mapping[str, Any]) -> None:
+        given = Content.of(jsontext.dump(answers).encode())
+        await self._folder(run_id).send(AnswerStep(run_id=run_id, step=step, answers=given))
+
+    async def get(self, run_id: str, wait: bool = False, at: int | None = None) -> RunResult:
+        folder = self._folder(run_id)
+        while wait and await folder.look(lambda run: run.status) == "running":
+            await self._drive_a_while(run_id)
+        if wait and (driver := self._drivers.pop(run_id, None)) and not driver.done():
+            await asyncio.shield(driver)
+        run = await folder.ask(GetRun(run_id=run_id, at=at))
+        handoffs = {
+            name: jsontext.DECODER.decode((await folder.blobs.read(WORKSPACE, content)).decode())
+            for name, content in run.handoffs.items()
+        }
+        blobs = {name: str(folder.blobs.folder / str(c.blob)) for name, c in run.artifacts.items()}
+        return RunResult(**vars(run.facts), handoffs=handoffs, artifacts=blobs)
+
+    async def with_artifacts_if_writable(self, run: RunResult, logger: logging.Logger) -> RunResult:
+        home = self._run_dir / run.run_id
+        paths = {name: home / "artifacts" / name for name in run.artifacts}
+        try:
+            for name, blob in run.artifacts.items():
+                await asyncio.to_thread(place, paths[name], Path(blob).read_bytes(), home)
+        except OSError as error:
+            logger.warning("Cannot write an artifact: %s. Its blob's path is given instead.", error)
+            return run
+        return run.model_copy(update={"artifacts": {n: str(path) for n, path in paths.items()}})
+
+    async def events(
+        self, run_id: str, after: int = 0, follow: bool = True, until: Until = "end"
+    ) -> AsyncIterator[CloudEvent]:
+        folder = self._folder(run_id)
+        while True:
+            status = await folder.look(lambda run: run.status)
+            while page := await folder.log.read_stream(folder.stream.key, after):
+                after = page[-1].version
+                for recorded in page:
+                    yield CloudEvent.model_validate_json(encode_cloud_event(recorded))
+            if follow and status == "running":
+                await self._drive_a_while(run_id)
+            elif follow and status == "paused" and until == "end":
+                self._drive(run_id)  # A question's timeout may have passed.
+                await asyncio.sleep(10 * POLL_SECONDS)
+            else:
+                return
+
+    def _folder(self, run_id: str) -> RunFolder:
+        return RunFolder(self._run_dir, run_id).existing()
+
+    async def _begin(
+        self, folder: RunFolder, command: StartRun, env: Env, blobs_from: RunFolder | None = None
+    ) -> StartAnswer:
+        taken = folder.has_run
+        with self._writing():
+            folder.create()
+            if blobs_from and not taken:
+                copy = (blobs_from.blobs.folder, folder.blobs.folder)
+                await asyncio.to_thread(shutil.copytree, *copy, dirs_exist_ok=True)
+            accepted = await folder.send(command)
+        self._env.setdefault(folder.run_id, env or {})
+        self._drive(folder.run_id)
+        return StartAnswer(**vars(accepted), warnings=(id_taken(folder.run_id),) * taken)
+
+    def _drive(self, run_id: str) -> asyncio.Task[None]:
+        if (task := self._drivers.get(run_id)) and task.done():
+            del self._drivers[run_id]
+            if not task.cancelled():
+                with self._writing():
+                    task.result()
+        if run_id not in self._drivers:
+            env = {**os.environ, **self._env.get(run_id, {})}
+            driver = Driver(self._folder(run_id), self._providers, env)
+            self._drivers[run_id] = asyncio.create_task(driver.drive())
+        return self._drivers[run_id]
+
+    async def _drive_a_while(self, run_id: str) -> None:
+        """A driver that is done at once has found another process at work."""
+        done, _ = await asyncio.wait([self._drive(run_id)], timeout=POLL_SECONDS)
+        await asyncio.sleep(POLL_SECONDS / 5 if done else 0)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            advice = "Mend that, or choose another run_dir."
+            raise InvalidSettings(f"Cannot write in {self._run_dir}: {error}. {advice}") from None
