@@ -15,8 +15,8 @@ from relay_flows.define import define_flow
 from relay_flows.run.decider import RunDecider
 from relay_flows.run.state import Run
 from relay_flows.run.view import view
-from relay_proto.content import Content
-from relay_proto.decider import Wake
+from relay_proto.content import Content, Unread
+from relay_proto.decider import Unfolding, Wake
 from relay_proto.failures import Failure, FailureCode
 from relay_proto.messages import decode_event
 from relay_proto.runs import commands, events
@@ -64,13 +64,17 @@ def start_run(spec, input=b"{}", **options):
 
 
 class Simulation:
-    def __init__(self):
-        self.run, self.now, self.log = None, START, []
+    def __init__(self, blobs=()):
+        self.run, self.now, self.log, self.blobs = None, START, [], dict(blobs)
         self.events, self.answer = [], None  # Of the last command.
 
     def send(self, command):
-        decided = DECIDER.decide(self.run, command, self.now)
-        self.run, self.events = DECIDER.unfold(self.run, decided, command, self.now)
+        self._attach(command.attachments())
+        unfolding = Unfolding(DECIDER, self.run, command, self.now)
+        unfolding.apply(self._with_blobs(lambda: DECIDER.decide(self.run, command, self.now)))
+        self.run, self.events = self._with_blobs(unfolding.finish), unfolding.events
+        for event in self.events:
+            self.blobs |= {c.blob: c.data for c in event.contents() if c and c.blob and c.loaded}
         self.answer = DECIDER.answer(self.run, command, self.events)
         self.log += [(event, self.now) for event in self.events]
         return self
@@ -133,8 +137,15 @@ class Simulation:
 
     def _attach(self, contents):
         for content in contents:
-            if content.blob:
-                content.attach(self.run.started.flow.data)
+            if not content.loaded:
+                content.attach(self.blobs[content.blob])
+
+    def _with_blobs(self, rule):
+        while True:
+            try:
+                return rule()
+            except Unread as unread:
+                self._attach(unread.contents)
 
 
 @cache

@@ -76,7 +76,8 @@ class Orchestrator:
 
     async def fork(
         self,
-        run_id: str,
+        parent_id: str,
+        /,
         from_step: str,
         *,
         flow: Flow | StrPath | None = None,
@@ -84,7 +85,7 @@ class Orchestrator:
     ) -> RunResult:
         """A new run, of the edited `flow` if given, that keeps all but what needs `from_step`."""
         async with self._open() as client:
-            parent = await client.get(run_id)
+            parent = await client.get(parent_id)
             fork = await asyncio.to_thread(
                 prepare_fork, parent, from_step, flow, options, self._providers
             )

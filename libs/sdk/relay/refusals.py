@@ -1,4 +1,4 @@
-"""Checks that do not depend on each other are all made, so that faults never come in instalments."""
+"""Checks that do not depend on each other are all made, so that faults come all at once."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,30 +1,38 @@
 """`relay validate`."""
 
 from relay.loading import flow_file, load_flow
-from relay.preparing import pack
+from relay.packing import pack
+from relay.preflight import Preflight
+from relay.refusals import Refusals
 from relay.settings import read_settings
 from relay_cli.flags import FlowArgument, JsonFlag
 from relay_cli.terminal import logger, out, plain, print_json
+from relay_flows.graph import Graph
 from relay_flows.run.lifecycle import providers_of
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.errors import Fault, NoProvider
+from relay_proto.runs.terms import RunOptions
 
 
 def validate(flow: FlowArgument, /, *, json: JsonFlag = False) -> None:
     """Check a flow, its prompts and its settings. Nothing is run, and no stack is started."""
     loaded, folder = load_flow(flow), flow_file(flow).parent.resolve()
-    pack(loaded, folder)
-    settings = read_settings(folder)
-    warnings = [*loaded.warnings(), *settings.warnings]
-    providers = ProviderRegistry()
-    providers.get("scripted").check(folder)
-    try:
-        chosen = providers_of(loaded.spec, settings.options.get("provider"))
-    except NoProvider as error:
-        chosen = set()
-        warnings.append(Fault(path="provider", message=error.message))
-    for name in chosen:
-        providers.get(name)
+    warnings, refusals, providers = loaded.warnings(), Refusals(), ProviderRegistry()
+    with refusals.collecting():
+        pack(loaded, folder)
+    with refusals.collecting():
+        providers.get("scripted").check(folder, [])
+    with refusals.collecting():
+        settings = read_settings(folder)
+        warnings += settings.warnings
+        options = RunOptions(provider=settings.options.get("provider"))
+        try:
+            providers_of(Graph(loaded.spec.steps), options.provider)
+        except NoProvider as error:
+            warnings.append(Fault(path="provider", message=error.message))
+        else:
+            warnings += Preflight(loaded.spec, options, providers).check(folder)
+    refusals.raise_any()
     if json:
         about = {"name": loaded.name, "version": loaded.spec.version, "steps": list(loaded.steps)}
         print_json({"valid": True, **about, "warnings": [w.model_dump() for w in warnings]})

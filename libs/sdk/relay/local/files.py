@@ -128,11 +128,21 @@ class FileLog:
         except ValidationError:
             place = f"{self._path}:{self._lines_read + 1}"
             raise InvalidSettings(f"{place} is damaged. Restore the file.") from None
-        by = (commit.time, commit.id, commit.actor, commit.traceparent, False)
         for event in commit.events:
             self._head += 1
-            what = (event.stream, event.version, event.type, event.schema_version)
-            recorded = Recorded(self._head, *what, *by, to_json(event.data))
+            recorded = Recorded(
+                self._head,
+                event.stream,
+                event.version,
+                event.type,
+                event.schema_version,
+                commit.time,
+                commit.id,
+                commit.actor,
+                commit.traceparent,
+                False,
+                to_json(event.data),
+            )
             self._streams.setdefault(event.stream, []).append(recorded)
         if commit.answer is not None:
             stored = StoredAnswer(commit.digest, commit.answer.encode(), self._head)

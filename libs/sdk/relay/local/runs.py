@@ -125,8 +125,8 @@ class LocalRuns:
         with self._writing():
             folder.create()
             if blobs_from and not taken:
-                copy = (blobs_from.blobs.folder, folder.blobs.folder)
-                await asyncio.to_thread(shutil.copytree, *copy, dirs_exist_ok=True)
+                source, copy = blobs_from.blobs.folder, folder.blobs.folder
+                await asyncio.to_thread(shutil.copytree, source, copy, dirs_exist_ok=True)
             accepted = await folder.send(command)
         self._env.setdefault(folder.run_id, env or {})
         self._drive(folder.run_id)
