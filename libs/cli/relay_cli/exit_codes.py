@@ -1,10 +1,18 @@
 """What `relay` exits with."""
 
-from relay_proto.errors import NoProvider, RelayError, StackError, Unauthenticated, Unavailable
+from relay_proto.errors import (
+    NoProvider,
+    NotLoggedIn,
+    RelayError,
+    StackError,
+    Unauthenticated,
+    Unavailable,
+)
 from relay_proto.failures import FailureCode
 from relay_proto.runs.views import RunFacts
 
-FAILED, USAGE, AUTHENTICATION, NO_PROVIDER, UNREACHABLE, INTERRUPTED = 1, 2, 3, 6, 69, 130
+FAILED, USAGE, AUTHENTICATION, NO_PROVIDER, UNREACHABLE, PAUSED = 1, 2, 3, 6, 69, 75
+INTERRUPTED, BROKEN_PIPE = 130, 141
 
 _BY_FAILURE = {
     FailureCode.AUTHENTICATION: AUTHENTICATION,
@@ -13,11 +21,14 @@ _BY_FAILURE = {
     FailureCode.NO_PROVIDER: NO_PROVIDER,
     FailureCode.BUDGET: 7,
     FailureCode.RATE_LIMIT: 8,
+    FailureCode.LOOP_EXHAUSTED: 9,
     FailureCode.CANCELLED: INTERRUPTED,
 }
 
 
 def of_run(run: RunFacts) -> int:
+    if run.status == "paused":
+        return PAUSED
     if run.exit_code is not None:
         return run.exit_code
     return _BY_FAILURE.get(run.error.code, FAILED) if run.error else 0
@@ -27,7 +38,7 @@ def of_refusal(error: RelayError) -> int:
     match error:
         case Unavailable() | StackError():
             return UNREACHABLE
-        case Unauthenticated():
+        case Unauthenticated() | NotLoggedIn():
             return AUTHENTICATION
         case NoProvider():
             return NO_PROVIDER

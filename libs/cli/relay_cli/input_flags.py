@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from relay.loading import absolute
+from relay_cli.flag_values import read_json_flag
 from relay_flows.typed import Typed, refused_input
-from relay_harness.userfiles import read_json
 from relay_proto import jsontext
 from relay_proto.errors import Fault, InvalidInput, did_you_mean
 from relay_proto.flow import JsonSchema
 
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def flag_of(field: str) -> str:
@@ -51,12 +50,9 @@ def options_of(schema: Any, root: JsonSchema) -> Iterator[JsonSchema]:
 
 def _whole_input(text: str) -> Any:
     try:
-        if text.startswith("@"):
-            return read_json(absolute("/dev/stdin" if text == "@-" else text[1:]))
-        return jsontext.parse(text)
+        return read_json_flag(text)
     except ValueError as error:
-        message = str(error) if text.startswith("@") else f"Not JSON: {error}. For a file, use @."
-        raise refused_input([Fault(path="--input", message=message)]) from None
+        raise refused_input([Fault(path="--input", message=str(error))]) from None
 
 
 def _read_flags(words: list[str], input_type: Typed, into: dict[str, Any]) -> Iterator[Fault]:
@@ -101,7 +97,7 @@ def _value(text: str, kinds: list[str]) -> Any:
     if "string" in kinds:
         return text
     if kinds == ["boolean"]:
-        return _TRUTHS.get(text.lower(), text)
+        return TRUTHS.get(text.lower(), text)
     try:
         return jsontext.parse(text)
     except ValueError:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import pairwise
 
 from cyclopts import App, CycloptsError, Group
 
@@ -15,7 +16,8 @@ from relay_proto.errors import Fault, InvalidRequest, RelayError
 COMMANDS = {
     "Flows": {
         "demo": ["demo"],
-        "running": ["run", "resume", "cancel"],
+        "running": ["run"],
+        "steering": ["resume", "cancel", "answer", "fork"],
         "authoring": ["validate"],
     },
     "Looking at runs": {
@@ -56,7 +58,10 @@ def create_app(wanted: str | None = None) -> App:
 def main() -> None:
     tolerate_any_text()
     # As a short flag, -h would also be found inside a value such as "-hello".
-    words = ["--help" if word == "-h" else word for word in sys.argv[1:]]
+    words = [
+        "--help" if word == "-h" and ("=" in before or not before.startswith("--")) else word
+        for before, word in pairwise(sys.argv)
+    ]
     try:
         app = create_app(*words[:1])
         code = app(words, exit_on_error=False, print_error=False, result_action="return_value")
@@ -73,8 +78,9 @@ def main() -> None:
         code = exit_codes.INTERRUPTED
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 0
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        code = exit_codes.BROKEN_PIPE
     sys.exit(code or 0)
 
 

@@ -1,6 +1,7 @@
 """Following a run in a terminal: a line for each thing that happens, above a live footer."""
 
-from datetime import UTC, datetime
+import asyncio
+from datetime import UTC, datetime, timedelta
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -10,8 +11,17 @@ from rich.text import Text
 from relay import narration
 from relay.client import Client
 from relay_cli.terminal import err, plain, seconds
+from relay_flows import ids
 from relay_proto.cloudevents import CloudEvent
-from relay_proto.runs.events import AttemptEnded, AttemptLost, AttemptStarted, StepEnded, StepQueued
+from relay_proto.runs.events import (
+    AttemptEnded,
+    AttemptLost,
+    AttemptStarted,
+    BodyStarted,
+    StepEnded,
+    StepOpened,
+    StepQueued,
+)
 from relay_proto.runs.views import RunFacts
 from relay_proto.spend import Spend, Total
 
@@ -23,39 +33,73 @@ MARKS: dict[str, tuple[str, str]] = {
     "cancelled": ("■", "yellow"),
     "waiting": ("…", "yellow"),
 }
-SHOWN_RUNNING = 8
+SHOWN_RUNNING, WIDEST = 8, 32
 UNCLAIMED_SECONDS = 3
 """After this long, the footer names the pool that a step waits for. It may be misspelt."""
 
 
 def introduce(run: RunFacts) -> None:
     err.print(plain(f"Run {run.run_id}: {run.flow} {run.flow_version}"), style="bold")
+    if run.forked_from:
+        err.print(f"Forked from run {run.forked_from}")
     for sentence in narration.billing(run):
         err.print(sentence)
 
 
-async def follow(client: Client, run: RunFacts, shown_after: int = 0) -> None:
-    """Until the run stops running. Events up to version `shown_after` count, but are not shown."""
-    progress = Progress(run)
-    with Live(progress, console=err, transient=True, refresh_per_second=8):
-        async for event in client.events(run.run_id):
-            if (line := progress.take(event)) and event.relayversion > shown_after:
-                err.print(line)
-
-
 class Progress:
-    def __init__(self, run: RunFacts) -> None:
-        self._total, self._width = len(run.steps), min(max(map(len, run.steps)), 32)
+    """Events up to version `shown_after` count, but are not shown."""
+
+    def __init__(self, run: RunFacts, shown_after: int = 0) -> None:
+        self._run_id, self._shown_after, self.version = run.run_id, shown_after, 0
+        self._total = sum(not ids.scope_of(step) for step in run.steps)
+        self._width = min(max(map(len, run.steps)), WIDEST)
         self._running: dict[str, datetime] = {}
         self._queued: dict[str, tuple[datetime, str]] = {}
+        self._sizes: dict[str, int] = {}
+        self._bodies: dict[str, str] = {}
         self._took: dict[str, float] = {}
         self._spends: dict[str, dict[int, tuple[Spend, ...]]] = {}
         self._done: set[str] = set()
         self._spent: list[Spend] = []
         self._spinner = Spinner("dots", style="cyan")
 
+    async def follow(self, client: Client) -> None:
+        """From where it left off, until the run ends or pauses."""
+        watching = asyncio.create_task(self._name_idle_pools())
+        try:
+            with Live(self, console=err, transient=True, refresh_per_second=8):
+                async for event in client.events(self._run_id, self.version, until="pause"):
+                    self.version = event.relayversion
+                    if (line := self.take(event)) and self.version > self._shown_after:
+                        err.print(line)
+        finally:
+            watching.cancel()
+
+    async def _name_idle_pools(self) -> None:
+        """Where there is no footer to do so."""
+        named: set[str] = set()
+        while not err.is_terminal:
+            await asyncio.sleep(1)
+            for step, pool in self._unclaimed():
+                if pool not in named:
+                    named.add(pool)
+                    err.print(self._waits(step, pool))
+
+    def _unclaimed(self) -> list[tuple[str, str]]:
+        long_ago = datetime.now(UTC) - timedelta(seconds=UNCLAIMED_SECONDS)
+        return [(s, pool) for s, (since, pool) in list(self._queued.items()) if since < long_ago]
+
+    def _waits(self, step: str, pool: str) -> Text:
+        return Text(f"… {step.ljust(self._width)}  waits for a spawner of pool {pool!r}", "yellow")
+
     def take(self, recorded: CloudEvent) -> Text | None:
         match event := recorded.event():
+            case StepOpened():
+                self._sizes[event.step] = event.size
+            case BodyStarted():
+                number, size = event.index + 1, self._sizes[event.step]
+                at = f"item {number:,} of {size:,}" if event.item else f"iteration {number}"
+                self._bodies[event.step] = at
             case StepQueued():
                 self._queued[event.step] = (recorded.time, event.pool)
             case AttemptStarted():
@@ -68,12 +112,14 @@ class Progress:
                 self._spent += event.spend
             case StepEnded():
                 self._queued.pop(event.step, None)
-                if not event.halts:
+                self._bodies.pop(event.step, None)
+                if not event.halts and not ids.scope_of(event.step):
                     self._done.add(event.step)
         line = narration.narrate(event)
         # On a terminal, the footer shows what has started.
         if not line or (err.is_terminal and line.text == "started"):
             return None
+        self._width = max(self._width, min(len(line.step), WIDEST))
         mark, style = MARKS[line.tone]
         text = Text.assemble(
             (mark, style), " ", line.step.ljust(self._width), "  ", plain(line.text)
@@ -85,15 +131,12 @@ class Progress:
     def __rich__(self) -> RenderableType:
         """Drawn from another thread, so it reads copies."""
         now, running = datetime.now(UTC), list(self._running.items())
-        rows = [
-            Text(f"▸ {step.ljust(self._width)}  {seconds((now - began).total_seconds())}", "cyan")
+        under_way = list(self._bodies.items())[:SHOWN_RUNNING] + [
+            (step, seconds((now - began).total_seconds()))
             for step, began in running[:SHOWN_RUNNING]
         ]
-        rows += [
-            Text(f"… {step.ljust(self._width)}  waits for a spawner of pool {pool!r}", "yellow")
-            for step, (since, pool) in list(self._queued.items())[:SHOWN_RUNNING]
-            if (now - since).total_seconds() > UNCLAIMED_SECONDS
-        ]
+        rows = [Text(f"▸ {step.ljust(self._width)}  {at}", "cyan") for step, at in under_way]
+        rows += [self._waits(step, pool) for step, pool in self._unclaimed()[:SHOWN_RUNNING]]
         counts = f"{len(self._done)} of {self._total} steps done, {len(running)} running"
         cost = narration.cost(Total.of(self._spent))
         self._spinner.update(text=Text(f"{counts}, cost {cost}. Ctrl-C detaches.", "dim"))

@@ -1,17 +1,28 @@
 """Printing a run."""
 
+import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from rich.text import Text
 
 from relay import narration
+from relay_cli import questions
 from relay_cli.progress import MARKS
 from relay_cli.terminal import out, plain, seconds, table
 from relay_proto import jsontext
-from relay_proto.runs.views import RunResult
+from relay_proto.failures import FailureCode
+from relay_proto.runs.views import RunResult, StepView
 from relay_proto.spend import Total
 
-PREVIEW_CHARACTERS = 100
+PREVIEW_CHARACTERS, SHOWN_WORKTREES = 100, 20
+_NEED_AN_EDIT = (
+    FailureCode.MISSING_VALUE,
+    FailureCode.INVALID_VALUE,
+    FailureCode.PERMISSION_DENIED,
+    FailureCode.AGENTS_RESOLUTION,
+)
+"""A resume runs the run's own copy of the flow, on the same values, and would fail again."""
 
 
 def as_json(run: RunResult) -> dict[str, Any]:
@@ -29,7 +40,7 @@ def tokens(total: Total) -> str:
     return f"{read:,} in, {usage.output_tokens:,} out" if read or usage.output_tokens else ""
 
 
-def print_outcome(run: RunResult) -> None:
+def print_outcome(run: RunResult, past: bool = False) -> None:
     figures = [seconds(run.duration), f"cost {narration.cost(run)}", tokens(run)]
     if any(step.provider == "scripted" for step in run.steps.values()):
         figures.append("scripted replies")
@@ -41,15 +52,36 @@ def print_outcome(run: RunResult) -> None:
         out.print(plain(run.message))
     for name, path in run.artifacts.items():
         out.print(plain(f"{name}: {path}"))
-    if run.error and run.error.step and run.steps[run.error.step].attempts:
-        out.print(f"See its output:     relay logs {run.run_id} {run.error.step}", style="dim")
-    if run.error and run.exit_code is None:
-        out.print(f"Go on from there:   relay resume {run.run_id}", style="dim")
+    for path, branch in list(run.worktrees.items())[:SHOWN_WORKTREES]:
+        out.print(plain(f"branch {branch}: {path}"))
+    if len(run.worktrees) > SHOWN_WORKTREES:
+        out.print(f"It has {len(run.worktrees)} worktrees. `git worktree list` shows them all.")
+    if not past:
+        questions.show_open(run, out)
+        for way in _ways_on(run):
+            out.print(way, style="dim")
 
 
-def print_details(run: RunResult) -> None:
+def _ways_on(run: RunResult) -> Iterator[str]:
+    if not run.error:
+        return
+    step = shlex.quote(run.error.step or "")
+    if run.error.step and run.steps[run.error.step].attempts:
+        yield f"See its output:     relay logs {run.run_id} {step}"
+    if run.error.step and run.error.code in _NEED_AN_EDIT:
+        yield f"Mend it, and then:  relay fork {run.run_id} --from {step} --flow FLOW"
+    elif run.exit_code is None:
+        more = " --max-budget-usd MORE" * (run.error.code is FailureCode.BUDGET)
+        yield f"Go on from there:   relay resume {run.run_id}{more}"
+
+
+def print_details(run: RunResult, past: bool = False) -> None:
     out.print(plain(f"{run.flow} {run.flow_version}, in workspace {run.workspace}"), style="bold")
     out.print(plain(f"Started {run.started_at.astimezone():%F %T} in {run.cwd or 'a new folder'}"))
+    if run.forked_from:
+        out.print(f"Forked from run {run.forked_from}")
+    if past:
+        out.print(f"As it was at version {run.version}")
     for sentence in narration.billing(run):
         out.print(sentence)
     steps = table("STEP", "KIND", "STATUS", "ATTEMPTS", "TIME", "COST", "TOKENS")
@@ -60,7 +92,7 @@ def print_details(run: RunResult) -> None:
         steps.add_row(
             name,
             step.kind,
-            status_text(step.status),
+            status_text(step.status).append(_remark(step), "dim"),
             str(step.attempts or ""),
             seconds(sum(took.total_seconds() for took in ended)) if ended else "",
             narration.cost(step) if step.provider and step.attempts else "",
@@ -73,4 +105,10 @@ def print_details(run: RunResult) -> None:
         text = jsontext.dump(value)
         cut = "…" * (len(text) > PREVIEW_CHARACTERS)
         out.print(plain(f"handoff {name}: {text[:PREVIEW_CHARACTERS]}{cut}"))
-    print_outcome(run)
+    print_outcome(run, past)
+
+
+def _remark(step: StepView) -> str:
+    if step.queued_for:
+        return f" (for a spawner of pool {step.queued_for!r})"
+    return " (kept)" if step.kept_from else ""

@@ -11,16 +11,24 @@ from rich.table import Table
 
 from relay_proto import jsontext
 
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which means that a step failed."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
 # Markup is off, so that brackets in a message are never read as styles. In a pipe, a table must
 # not be squeezed into 80 columns.
-out = Console(
+out = _Console(
     markup=False,
     highlight=False,
     emoji=False,
     soft_wrap=True,
     width=None if sys.stdout.isatty() else 1000,
 )
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+err = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")

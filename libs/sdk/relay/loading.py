@@ -11,7 +11,7 @@ from types import ModuleType
 
 from relay.workspaces import current_folder
 from relay_flows.define import Flow
-from relay_proto.errors import Fault, FlowDefinitionError
+from relay_proto.errors import Fault, FlowDefinitionError, InvalidSettings
 from relay_proto.messages import new_id
 
 StrPath = str | os.PathLike[str]
@@ -49,6 +49,8 @@ def load_flow(path: StrPath) -> Flow:
     try:
         with _importing, _neighbours_importable(file.parent), redirect_stdout(sys.stderr):
             exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    except InvalidSettings:
+        raise
     except FlowDefinitionError as error:
         raise FlowDefinitionError(f"{_place(error, file)}: {error.message}", error.faults) from None
     except (Exception, SystemExit) as error:

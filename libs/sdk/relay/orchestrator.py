@@ -13,7 +13,14 @@ from relay.backend import Backend
 from relay.client import open_client
 from relay.endpoints import is_remote
 from relay.loading import StrPath, absolute
-from relay.preparing import ForkOptions, StartOptions, as_answers, prepare, prepare_fork
+from relay.preparing import (
+    ForkOptions,
+    StartOptions,
+    as_answers,
+    prepare,
+    prepare_fork,
+    resume_warnings,
+)
 from relay_flows.define import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.cloudevents import CloudEvent
@@ -71,6 +78,7 @@ class Orchestrator:
         """Follow a live run. A failed or cancelled one restarts from its checkpoints."""
         async with self._open() as client:
             before = await client.get(run_id)
+            self._warn(*resume_warnings(before, env, max_budget_usd))
             await client.resume(before.run_id, env, max_budget_usd)
             return await self._result(client, before.run_id, before.version)
 

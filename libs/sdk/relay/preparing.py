@@ -112,6 +112,14 @@ def prepare_fork(
     )
 
 
+def resume_warnings(
+    run: RunFacts, env: Mapping[str, str] | None, max_budget_usd: float | None
+) -> list[str]:
+    if run.status not in ("running", "paused") or not (env or max_budget_usd is not None):
+        return []
+    return ["A live run keeps its budget and environment. To change them, cancel it and resume."]
+
+
 def as_answers(given: object) -> dict[str, Any]:
     """A copy as JSON holds it."""
     try:

@@ -10,7 +10,7 @@ QUEUED = StepQueued(step="a", pool="gpu")
 
 
 def footer(*events, seconds_ago):
-    progress = Progress(SimpleNamespace(steps={"a": None}))
+    progress = Progress(SimpleNamespace(run_id="run", steps={"a": None}))
     time = datetime.now(UTC) - timedelta(seconds=seconds_ago)
     for event in events:
         progress.take(SimpleNamespace(event=lambda event=event: event, time=time))

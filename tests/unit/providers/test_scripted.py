@@ -44,4 +44,10 @@ async def test_a_step_with_no_reply_fails(ask, replies):
 def test_a_broken_file_is_refused_before_the_run(tmp_path, text, why):
     (tmp_path / "replies.json").write_text(text)
     with pytest.raises(InvalidSettings, match=why):
-        ScriptedProvider().check(tmp_path)
+        ScriptedProvider().check(tmp_path, [])
+
+
+def test_a_step_with_no_reply_is_warned_of_before_the_run(tmp_path):
+    (tmp_path / "replies.json").write_text('{"plan": "text"}')
+    assert ScriptedProvider().check(tmp_path, ["plan"]) == []
+    assert "no reply for 'build'" in ScriptedProvider().check(tmp_path, ["plan", "build"])[0]

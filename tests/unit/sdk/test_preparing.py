@@ -23,11 +23,12 @@ def _folders(tmp_path, monkeypatch, _private_home):
 
 @pytest.fixture
 def prepared(tmp_path):
-    def prepared(files, one=None, **options):
+    def prepared(files, one=None, remote=False, **options):
         for name, content in files.items():
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         flow = define_flow(name="x", version="1", steps={"a": one or step.terminal()})
-        return prepare(flow, None, {"flow_dir": tmp_path / "flow", **options}, ProviderRegistry())
+        given = {"flow_dir": tmp_path / "flow", **options}
+        return prepare(flow, None, given, ProviderRegistry(), remote)
 
     return prepared
 
@@ -115,6 +116,10 @@ def test_a_bad_option_is_named(prepared, options):
         prepared({}, **options)
 
 
-def test_a_remote_spawners_folder_need_not_exist_here(prepared, monkeypatch):
-    monkeypatch.setenv("RELAY_URL", "http://relay.invalid")
-    assert prepared({}, cwd="/srv/absent").options.cwd == "/srv/absent"
+def test_a_remote_spawners_folder_need_not_exist_here(prepared):
+    assert prepared({}, remote=True, cwd="/srv/absent").options.cwd == "/srv/absent"
+
+
+def test_faults_of_several_kinds_come_all_at_once(prepared):
+    with pytest.raises(FlowDefinitionError, match=r"(?s)absent\.md.*Correct cwd"):
+        prepared({}, step.prompt(prompt_file="absent.md"), cwd="absent")

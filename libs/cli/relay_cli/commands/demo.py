@@ -6,7 +6,8 @@ from relay.client import open_client
 from relay.endpoints import is_remote
 from relay.home import Home
 from relay.preparing import StartOptions, prepare
-from relay_cli.commands import running, stack
+from relay_cli import attending
+from relay_cli.commands import stack
 from relay_cli.flags import JsonFlag, WorkspaceFlag, YesFlag
 from relay_cli.terminal import logger, out, plain
 from relay_harness.providers.registry import ProviderRegistry
@@ -33,15 +34,17 @@ async def demo(
         Only api lets an agent see API keys, and so pay by the token.
     """
     options = StartOptions(flag_provider=provider, billing=billing)
-    prepared = prepare(FLOW, {"scripted": provider == "scripted"}, options, ProviderRegistry())
+    run_input = {"scripted": provider == "scripted"}
+    prepared = prepare(FLOW, run_input, options, ProviderRegistry(), is_remote())
     if not is_remote() and not Home.current().endpoint():
         stack.install_servers(yes)
     async with open_client(workspace, logger) as client:
-        started = await running.start(client, prepared, None, {})
-        run = await running.attend(client, started, json)
+        accepted = await client.start(prepared, None, {})
+        started = await attending.started(client, accepted, prepared.warnings)
+        run = await attending.attend(client, started, json)
     if not json and (report := Path(run.artifacts.get("report.md", ""))).is_file():
         out.print(plain(f"\n{report.read_text('utf-8', errors='replace')}"))
-    code = running.finish(run, json)
+    code = attending.finish(run, json)
     if not json:
         out.print(f"Look closer with `relay show {run.run_id}`. `relay down` stops the stack.")
     return code

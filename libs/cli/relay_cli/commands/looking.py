@@ -68,15 +68,28 @@ async def runs(
 
 
 async def show(
-    run: RunArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
+    run: RunArgument,
+    /,
+    *,
+    at: int | None = None,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
 ) -> None:
-    """Show a run: its steps, their cost, its handoffs and its artifacts."""
+    """Show a run: its steps, their cost, its handoffs and its artifacts.
+
+    Parameters
+    ----------
+    at
+        As it was after this many events. `relay events` numbers them.
+    """
     async with open_client(workspace, logger) as client:
-        found = await client.with_artifacts_if_writable(await client.get(run), logger)
+        found = await client.get(run, at=at)
+        if at is None:
+            found = await client.with_artifacts_if_writable(found, logger)
     if json:
         print_json(results.as_json(found))
     else:
-        results.print_details(found)
+        results.print_details(found, past=at is not None)
 
 
 async def events(

@@ -1,37 +1,32 @@
-"""`relay run`, `resume` and `cancel`."""
+"""`relay run`."""
 
-import asyncio
-import os
-from collections.abc import Sequence
-from contextlib import suppress
+import sys
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from relay.client import Client, open_client
+from relay.client import open_client
+from relay.endpoints import is_remote
 from relay.loading import load_flow
-from relay.preparing import PreparedRun, StartOptions, prepare
-from relay_cli import exit_codes, progress, results
+from relay.preparing import StartOptions, prepare
+from relay_cli import attending
+from relay_cli.flag_values import read_env
 from relay_cli.flags import (
     BudgetFlag,
     DetachFlag,
     EnvFlag,
     JsonFlag,
-    RunArgument,
     Switch,
     WorkspaceFlag,
 )
 from relay_cli.input_flags import flag_of, kinds_of, options_of, read_input
 from relay_cli.main import create_app
-from relay_cli.terminal import Detached, err, logger, out, plain, print_json, table
+from relay_cli.terminal import logger, out, plain, print_json, table
 from relay_flows.define import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto import jsontext
-from relay_proto.errors import InvalidRequest, RelayError
+from relay_proto.errors import InvalidRequest
 from relay_proto.flow import Billing
-from relay_proto.runs.views import RunResult
-
-LAST_LOOK_SECONDS = 2
 
 
 async def run(
@@ -42,6 +37,7 @@ async def run(
     provider: str | None = None,
     billing: Billing | None = None,
     cwd: str | None = None,
+    worktree: Switch = False,
     id: str | None = None,
     pool: str | None = None,
     parallelism: int | None = None,
@@ -68,6 +64,8 @@ async def run(
         Only api lets an agent see API keys, and so pay by the token.
     cwd
         Where the steps run. By default, here.
+    worktree
+        Run in a git worktree, on a new branch. Both are kept.
     id
         The run's id. The same id never starts a second run.
     pool
@@ -91,109 +89,33 @@ async def run(
         flag_provider=provider,
         billing=billing,
         cwd=cwd,
+        worktree=worktree,
+        env=read_env(env),
         pool=pool,
         parallelism=parallelism,
         max_budget_usd=max_budget_usd,
     )
-    run_input = read_input(input, fields, loaded.input_type)
-    prepared, variables = prepare(loaded, run_input, options, ProviderRegistry()), read_env(env)
-    async with open_client(workspace, logger) as client:
-        started = await start(client, prepared, id, variables)
-        if detach:
-            return await leave(client, started, json)
-        return finish(await attend(client, started, json), json)
-
-
-async def resume(
-    run: RunArgument,
-    /,
-    *,
-    max_budget_usd: BudgetFlag = None,
-    env: EnvFlag = (),
-    detach: DetachFlag = False,
-    workspace: WorkspaceFlag = None,
-    json: JsonFlag = False,
-) -> int:
-    """Follow a live run, or restart a failed or cancelled one from its checkpoints."""
-    async with open_client(workspace, logger) as client:
-        before = await client.get(run)
-        await client.resume(before.run_id, read_env(env), max_budget_usd)
-        resumed = await client.get(before.run_id)
-        if detach:
-            return await leave(client, resumed, json)
-        return finish(await attend(client, resumed, json, before.version), json)
-
-
-async def cancel(
-    run: RunArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
-) -> None:
-    """Stop a run, and wait until its processes have ended. Its checkpoints are kept."""
-    async with open_client(workspace, logger) as client:
-        ended = await client.get(await client.cancel(run), wait=True)
-        if ended.status != "cancelled":
-            err.print("It had already ended, so there was nothing to cancel.")
-        finish(await client.with_artifacts_if_writable(ended, logger), json)
-
-
-async def start(
-    client: Client, prepared: PreparedRun, run_id: str | None, env: dict[str, str]
-) -> RunResult:
-    answer = await client.start(prepared, run_id, env)
-    for warning in (*prepared.warnings, *answer.warnings):
+    for warning in (*loaded.warnings(), *_shadowed_fields(loaded)):
         logger.warning("%s", warning)
-    return await client.get(answer.run_id)
+    run_input = read_input(input, fields, loaded.input_type)
+    prepared = prepare(loaded, run_input, options, ProviderRegistry(), is_remote())
+    async with open_client(workspace, logger) as client:
+        accepted = await client.start(prepared, id, options["env"])
+        begun = await attending.started(client, accepted, prepared.warnings)
+        return await attending.see_through(client, begun, detach=detach, json=json)
 
 
-async def attend(client: Client, run: RunResult, json: bool, shown_after: int = 0) -> RunResult:
-    """Follow a run until it stops running, or until Ctrl-C."""
-    try:
-        progress.introduce(run)
-        await progress.follow(client, run, shown_after)
-        run = await client.get(run.run_id, wait=True)
-    except asyncio.CancelledError:
-        err.print("Detached. The run goes on.")
-        _print_ways_back(run)
-        if json:
-            with suppress(TimeoutError, RelayError):
-                async with asyncio.timeout(LAST_LOOK_SECONDS):
-                    run = await client.with_artifacts(await client.get(run.run_id))
-            print_json(results.as_json(run))
-        raise Detached from None
-    return await client.with_artifacts_if_writable(run, logger)
+def _is_own_flag(field: str) -> bool:
+    return field.replace("-", "_") in (run.__kwdefaults__ or ())
 
 
-async def leave(client: Client, run: RunResult, json: bool) -> int:
-    """`--detach`. A quick run may have ended already, and that changes nothing here."""
-    progress.introduce(run)
-    _print_ways_back(run)
-    if json:
-        print_json(results.as_json(await client.with_artifacts_if_writable(run, logger)))
-    else:
-        out.print(run.run_id)
-    return 0
-
-
-def finish(run: RunResult, json: bool) -> int:
-    if json:
-        print_json(results.as_json(run))
-    else:
-        results.print_outcome(run)
-    return exit_codes.of_run(run)
-
-
-def read_env(given: Sequence[str]) -> dict[str, str]:
-    env = {}
-    for name, equals, value in (entry.partition("=") for entry in given):
-        if not name:
-            raise InvalidRequest("--env takes NAME or NAME=VALUE, and the name is missing.")
-        if not equals and name not in os.environ:
-            raise InvalidRequest(f"--env {name}: it is not set here. Set it, or give {name}=VALUE.")
-        env[name] = value if equals else os.environ[name]
-    return env
-
-
-def _print_ways_back(run: RunResult) -> None:
-    err.print(f"Follow it:  relay resume {run.run_id}\nCancel it:  relay cancel {run.run_id}")
+def _shadowed_fields(flow: Flow) -> list[str]:
+    typed = {word.partition("=")[0] for word in sys.argv}
+    return [
+        f"{flag_of(field)} is Relay's own flag. Give the flow's field {field!r} in --input."
+        for field in flow.input_type.fields
+        if _is_own_flag(field) and flag_of(field) in typed - {"--input"}
+    ]
 
 
 def _print_help(flow: Flow | None) -> None:
@@ -207,7 +129,7 @@ def _print_help(flow: Flow | None) -> None:
         choices = [str(one) for option in options_of(field, root) for one in option.get("enum", ())]
         default = jsontext.dump(field["default"]) if "default" in field else ""
         cells = (
-            "in --input: " + name if name in (run.__kwdefaults__ or ()) else flag_of(name),
+            "in --input: " + name if _is_own_flag(name) else flag_of(name),
             " | ".join(choices or kinds_of(field, root)),
             "required" if name in root.get("required", ()) else default,
             str(field.get("description", "")),
