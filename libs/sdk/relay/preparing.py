@@ -16,8 +16,10 @@ from relay.settings import read_settings
 from relay.workspaces import current_folder
 from relay_flows.define import Flow
 from relay_harness.providers.registry import ProviderRegistry
+from relay_harness.steps.repositories import Repository
 from relay_proto import jsontext
 from relay_proto.errors import Fault, InvalidAnswer, InvalidRequest, faults_of
+from relay_proto.failures import StepFailure
 from relay_proto.flow import Billing
 from relay_proto.runs.terms import RunOptions
 from relay_proto.runs.views import RunFacts
@@ -86,6 +88,8 @@ def prepare(
         warnings = [*settings.warnings, *preflight.check(folder)]
     refusals.raise_any()
     if not remote:
+        if options.worktree:
+            _require_a_commit(Path(options.cwd or "."), given.get("env") or {})
         preflight.probe(given.get("env") or {})
     return PreparedRun(packed, jsontext.parse(run_input), options, warnings)
 
@@ -156,6 +160,13 @@ def _options(from_settings: Mapping[str, Any], given: StartOptions, remote: bool
     }
     chosen = {name: value for name, value in flags.items() if value is not None}
     return _validated({**from_settings, **chosen})
+
+
+def _require_a_commit(cwd: Path, env: Mapping[str, str]) -> None:
+    try:
+        Repository.around(cwd, {**os.environ, **env}).head()
+    except StepFailure as error:
+        raise InvalidRequest(str(error)) from None
 
 
 def _validated(options: Mapping[str, Any]) -> RunOptions:

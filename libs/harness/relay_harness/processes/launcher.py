@@ -80,6 +80,7 @@ class Launcher:
         cwd: Path,
         env: Mapping[str, str],
         stdin: bytes = b"",
+        pass_fds: Sequence[int] = (),
         on_stdout: OnOutput,
         on_stderr: OnOutput,
     ) -> AsyncIterator[Child]:
@@ -90,7 +91,7 @@ class Launcher:
         try:
             # Two calls, so that an attempt cancelled while it evicts another starts nothing.
             await to_the_end(launch.prepare)
-            process = await to_the_end(lambda: launch.start(argv, env, stdin))
+            process = await to_the_end(lambda: launch.start(argv, env, stdin, pass_fds))
             child = Child(process, lock.check, on_stdout, on_stderr)
             yield child
         finally:
@@ -118,7 +119,7 @@ class _Launch:
             self._lock.take(self._mark, self._cwd)
 
     def start(
-        self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes
+        self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, pass_fds: Sequence[int]
     ) -> subprocess.Popen[bytes]:
         with _host_errors(), _file_holding(stdin) as source:
             try:
@@ -129,6 +130,7 @@ class _Launch:
                     stdin=source,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
+                    pass_fds=pass_fds,
                     start_new_session=True,
                 )
             except (OSError, ValueError) as error:

@@ -4,6 +4,7 @@ import asyncio
 
 from relay_flows.replies import json_from_stdout
 from relay_harness.steps.job import Job, Products, check_size, products, wants_json
+from relay_harness.steps.repositories import without_redirects
 from relay_proto.failures import StepFailure
 from relay_proto.flow import ABORT, CommandStep
 
@@ -17,7 +18,8 @@ class BadExit(StepFailure):
 
 async def run_command(step: CommandStep, job: Job) -> Products:
     cwd = job.cwd(step)
-    env = job.bench.env | {"PWD": str(cwd)} | job.step_env(step)
+    inherited = without_redirects(job.bench.env) if job.worktree else job.bench.env
+    env = inherited | {"PWD": str(cwd)} | job.step_env(step)
     env |= await job.bench.script_variables(job.assignment)
     kept_as = "handoff" if step.output.handoff else "artifact" if step.output.artifact else None
     stdout = bytearray()

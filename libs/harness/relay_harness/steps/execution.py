@@ -15,6 +15,7 @@ from relay_harness.steps.job import Job, Products
 from relay_harness.steps.prompt import run_prompt
 from relay_harness.steps.transcript import Transcript
 from relay_harness.steps.workbench import Workbench
+from relay_harness.steps.worktrees import Entered, checkout_for
 from relay_proto.errors import NoProvider, RelayError
 from relay_proto.failures import Failure, FailureCode, StepFailure
 from relay_proto.flow import CommandStep, PromptStep
@@ -33,6 +34,7 @@ class Execution:
         self._stopped_as: Literal["cancelled", "lost"] | None = None
         self._deadline: asyncio.Timeout | None = None
         self._timeout = 0.0
+        self._worktree: Entered | None = None
 
     def stop(self, status: Literal["cancelled", "lost"]) -> None:
         """End its processes. `run` then returns `status`, unless the work was done already."""
@@ -64,10 +66,13 @@ class Execution:
         step = bench.flow.step(assignment.step)
         assert isinstance(step, PromptStep | CommandStep)
         launcher = Launcher(self._guardian, bench.folder, assignment.step, assignment.attempt)
-        job = Job(assignment, bench, await bench.values(assignment), launcher, self.transcript)
+        values = await bench.values(assignment)
         if step.timeout and not self._stopped_as:
             self._timeout = step.timeout
             deadline.reschedule(asyncio.get_running_loop().time() + step.timeout)
+        if (wanted := checkout_for(step, assignment, values)) or assignment.options.worktree:
+            self._worktree = await bench.worktrees.enter(assignment, wanted, launcher)
+        job = Job(assignment, bench, values, launcher, self.transcript, self._worktree)
         if isinstance(step, CommandStep):
             return await run_command(step, job)
         provider = self._providers.get(step.provider or assignment.options.provider or "")
@@ -108,5 +113,11 @@ class Execution:
         spend = tuple(map(priced, self._meter.spend))
         if cut_off and self._meter.invoked and not spend:
             spend = (UNKNOWN_SPEND,)
-        session_id = self._meter.session_id
-        return Outcome(status=status, output=output, spend=spend, session_id=session_id, **more)
+        return Outcome(
+            status=status,
+            output=output,
+            spend=spend,
+            session_id=self._meter.session_id,
+            worktree=self._worktree.made if self._worktree else None,
+            **more,
+        )

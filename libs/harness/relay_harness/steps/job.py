@@ -9,6 +9,7 @@ from relay_flows.replies import asks_for_text
 from relay_harness.processes.launcher import Launcher
 from relay_harness.steps.transcript import Transcript, secrets_in
 from relay_harness.steps.workbench import Workbench
+from relay_harness.steps.worktrees import Entered
 from relay_proto.content import Content
 from relay_proto.failures import FailureCode, StepFailure
 from relay_proto.flow import WorkStep
@@ -29,9 +30,11 @@ class Job:
     values: dict[str, Any]
     launcher: Launcher
     transcript: Transcript
+    worktree: Entered | None = None
 
     def cwd(self, step: WorkStep) -> Path:
-        return self.bench.cwd / step.cwd if step.cwd else self.bench.cwd
+        folder = self.worktree.cwd if self.worktree else self.bench.cwd
+        return folder / step.cwd if step.cwd else folder
 
     def step_env(self, step: WorkStep) -> dict[str, str]:
         """The step's own variables. What is not a string arrives as JSON."""

@@ -13,6 +13,7 @@ from relay_harness.steps.handoff_folders import HandoffFolders
 from relay_harness.steps.source import RunSource
 from relay_harness.steps.transcript import secrets_in
 from relay_harness.steps.unpacking import place, unpack
+from relay_harness.steps.worktrees import Worktrees
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.runs.terms import Assignment
@@ -45,6 +46,7 @@ class Workbench:
     env: dict[str, str]
     secrets: list[bytes]
     input: Any
+    worktrees: Worktrees
     _bundle: Content | None
     _bundle_dir: Path
 
@@ -65,7 +67,8 @@ class Workbench:
             cwd.mkdir(parents=True, exist_ok=True)
         bundle = assignment.bundle
         bundle_dir = places.bundles / ((bundle and bundle.blob) or "empty")
-        return cls(source, flow, places.run, cwd, env, secrets_in(env), value, bundle, bundle_dir)
+        secrets, trees = secrets_in(env), Worktrees(places.worktrees, cwd, env)
+        return cls(source, flow, places.run, cwd, env, secrets, value, trees, bundle, bundle_dir)
 
     async def flow_dir(self) -> Path:
         """The flow's folder, to be read only. Its time says when it was last wanted."""
