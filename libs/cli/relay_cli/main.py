@@ -18,6 +18,8 @@ COMMANDS = {
         "demo": ["demo"],
         "running": ["run"],
         "steering": ["resume", "cancel", "answer", "fork"],
+        "new": ["new"],
+        "graph": ["graph"],
         "authoring": ["validate"],
     },
     "Looking at runs": {

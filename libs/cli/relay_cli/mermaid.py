@@ -1,0 +1,65 @@
+"""A flow as a Mermaid flowchart. Nodes are numbered, so no step's name can be read as syntax."""
+
+import re
+from collections.abc import Iterator
+
+from relay_flows.graph import Graph, Node, routes
+from relay_proto import jsontext
+from relay_proto.flow import LoopStep, MapStep, ParallelStep
+
+_SHAPES = {
+    "prompt": "({})",
+    "branch": "{{{}}}",
+    "parallel": "{{{{{}}}}}",
+    "terminal": "([{}])",
+    "ask": "[/{}/]",
+}
+_UNSAFE = re.compile(r"[^A-Za-z0-9 _.,:-]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^\d|^-")
+"""A label is read as Markdown, where only an underscore inside a word is no emphasis."""
+
+
+def flowchart(graph: Graph) -> str:
+    return "".join(f"{line}\n" for line in ["flowchart TD", *_lines(graph, "n", "    ")])
+
+
+def _lines(graph: Graph, prefix: str, indent: str) -> Iterator[str]:
+    numbered = {id: f"{prefix}{number}" for number, id in enumerate(graph.nodes, 1)}
+    for id, node in graph.nodes.items():
+        label = _quoted(_caption(node))
+        if body := graph.bodies.get(id):
+            yield f"{indent}subgraph {numbered[id]} [{label}]"
+            yield from _lines(body, f"{numbered[id]}_", f"{indent}    ")
+            yield f"{indent}end"
+        else:
+            yield indent + numbered[id] + _SHAPES.get(node.step.kind, "[{}]").format(label)
+    for id, node in graph.nodes.items():
+        for successor in node.successors:
+            # A fork leads to its join by way of the branches.
+            if successor.name != node.name:
+                yield f"{indent}{numbered[id]} {_arrow(node, successor)} {numbered[successor.id]}"
+
+
+def _caption(node: Node) -> str:
+    match step := node.step:
+        case LoopStep():
+            until = f"{step.until.reference} is {jsontext.dump(step.until.equals)}"
+            return f"{node.name}: loop until {until}, at most {step.max_iterations}"
+        case MapStep():
+            return f"{node.name}: map over {step.over.reference}"
+        case ParallelStep():
+            return f"{node.name}: {'parallel' if node.is_fork else 'join'}"
+    return f"{node.name}: {step.kind}"
+
+
+def _arrow(source: Node, target: Node) -> str:
+    """Dotted and labelled for a route. A parallel step's routes leave from its join."""
+    fields = [] if source.is_fork else [at for at, to in routes(source.step) if to == target.name]
+    if target.is_join or not fields:
+        return "-->"
+    words = (at.removeprefix("on_").replace("_", " ").replace(".", " ") for at in fields)
+    return f"-.->|{_quoted(', '.join(words))}|"
+
+
+def _quoted(text: str) -> str:
+    """In ASCII, so that it is the same in any locale."""
+    return '"' + _UNSAFE.sub(lambda unsafe: f"#{ord(unsafe[0])};", text) + '"'
