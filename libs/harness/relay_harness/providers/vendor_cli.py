@@ -91,10 +91,15 @@ class Reader(ABC):
     spend: Sequence[Spend] = ()
     finished: bool = False
     """It has a result, and no background task is pending. More work may unset it again."""
+    exit_code: int | None = None
+    """Set before `conclude`, unless the CLI lingered and was ended."""
 
     @abstractmethod
     def read(self, event: Event) -> list[str]:
         """Take in one event, and give lines for the log. `StepFailure` ends the CLI at once."""
+
+    def read_stderr(self, line: str) -> None:  # noqa: B027
+        """For a CLI that says only there that it is retrying. `StepFailure` ends it at once."""
 
     @abstractmethod
     def conclude(self, stderr: str) -> InvocationResponse | None:
@@ -167,6 +172,7 @@ async def converse(
         watch.listening = code is not None
     watch.on_stdout(b"\n")
     stderr = watch.stderr.decode(errors="replace").strip()
+    reader.exit_code = code
     if response := reader.conclude(stderr):
         return response
     raise StepFailure(
@@ -220,7 +226,7 @@ class _Watch:
 
     def __init__(self, reader: Reader, context: InvocationContext, idle_timeout: float) -> None:
         self._reader, self._context, self._idle_timeout = reader, context, idle_timeout
-        self._lines = Lines()
+        self._lines, self._stderr_lines = Lines(), Lines()
         self._timer: asyncio.Timeout | None = None
         self._lingering = False
         self.listening = True
@@ -258,6 +264,9 @@ class _Watch:
     def on_stderr(self, chunk: bytes) -> None:
         self.stderr = (self.stderr + chunk)[-STDERR_TAIL_BYTES:]
         self._context.log(chunk)
+        if self.listening:
+            for line in self._stderr_lines.feed(chunk):
+                self._reader.read_stderr(line.decode(errors="replace"))
         self._move_deadline()
 
     def _move_deadline(self) -> None:
