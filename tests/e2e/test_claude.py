@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -57,7 +58,10 @@ def test_a_reply_that_misses_its_schema_is_retried_and_both_calls_are_costed(cli
 
 
 def test_a_key_reaches_claude_from_neither_the_caller_nor_the_flow(cli, model, tmp_path):
-    steps = "'a': step.prompt(prompt='Hi', max_retries=2, env={'ANTHROPIC_API_KEY': 'dummy'})"
+    # A login that is looked up as the step starts cannot be probed before the run.
+    env = {"ANTHROPIC_API_KEY": "dummy"}
+    env["CLAUDE_CODE_OAUTH_TOKEN"] = {"from": "input.token", "required": False}
+    steps = f"'a': step.prompt(prompt='Hi', max_retries=2, env={env})"
     result = cli.run("run", flow(tmp_path, steps, billing="api"), "--json")
     run = json.loads(result.stdout)
     assert (result.returncode, run["error"]["code"]) == (3, "AUTHENTICATION")
@@ -65,6 +69,38 @@ def test_a_key_reaches_claude_from_neither_the_caller_nor_the_flow(cli, model, t
     assert (run["steps"]["a"]["attempts"], model.requests) == (1, [])
     assert "A flow cannot set 'billing'" in result.stderr
     assert "Billing: subscription" in result.stderr
+
+
+def test_a_missing_login_or_claude_is_found_before_a_run_exists(cli, model, tmp_path):
+    folder = flow(tmp_path)
+    result = cli.run("run", folder)
+    assert (result.returncode, "claude auth login" in result.stderr) == (3, True)
+    Path(cli.variables["PATH"], "claude").unlink()
+    result = cli.run("run", folder)
+    assert (result.returncode, "npm install" in result.stderr) == (6, True)
+    assert (cli.json("runs")["runs"], model.requests) == ([], [])
+
+
+def test_claude_calls_a_subagent_that_an_earlier_step_planned(cli, model, tmp_path):
+    call = {"description": "d", "prompt": "SUBTASK", "subagent_type": "reviewer"}
+    model.set_rules(
+        [
+            {"contains": "PLAN", "text": '[{"name": "reviewer", "extends": "base"}]'},
+            {"contains": "DELEGATE", "tool": "Agent", "arguments": call},
+        ]
+    )
+    steps = (
+        "'a': step.prompt(prompt='PLAN', output={'handoff': 'team'}), "
+        "'b': step.prompt(prompt='DELEGATE', agents='handoff.team', depends_on=['a'])"
+    )
+    folder = Path(flow(tmp_path, steps))
+    (folder / ".claude/agents").mkdir(parents=True)
+    (folder / ".claude/agents/base.md").write_text("---\ntools: Read\n---\nITS-VOICE")
+    run = cli.json("run", folder, "--billing", "api")
+    [sent] = [r for r in model.requests if "ITS-VOICE" in json.dumps(r["body"]["system"])]
+    assert sent["tools"] == ["Read"]
+    assert run["cost_usd"] == pytest.approx(ONE_CALL_USD * len(model.requests))
+    assert "[reviewer] ok" in cli.run("logs", run["run_id"], "b").stdout
 
 
 def test_a_spent_budget_is_exit_7(cli, model, tmp_path):

@@ -15,7 +15,7 @@ from relay_proto.limits import limits
 
 IGNORE_FILES = (".gitignore", ".relayignore")
 NEVER = (".git", ".env*", "__pycache__")
-ALWAYS = (".claude/agents", "replies.json")
+ALWAYS = (".claude/agents", ".claude/skills/*/SKILL.md", "replies.json")
 """Relay itself reads these, so no ignore file hides them."""
 _HEADER_BYTES, _TRAILER_BYTES = 76, 22
 """What zip adds for each file, and once, so that the limit is the one that the stack applies."""
@@ -49,7 +49,7 @@ def bundle(folder: Path, without: Collection[Path] = ()) -> bytes:
 
 def _files(folder: Path, without: Collection[Path]) -> Iterator[Path]:
     yield from _walk(folder, _inherited_rules(folder), {*without})
-    for path in (folder / name for name in ALWAYS):
+    for path in (path for pattern in ALWAYS for path in folder.glob(pattern)):
         yield from _walk(path, [], set()) if path.is_dir() else filter(Path.is_file, [path])
 
 

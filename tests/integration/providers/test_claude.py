@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from relay_harness.providers.base import InvocationRequest, Meter
+from relay_harness.providers.base import Host, InvocationRequest, Meter
 from relay_harness.providers.claude import ClaudeProvider
 from relay_harness.providers.environment import prompt_environment
+from relay_proto.errors import NoProvider, NotLoggedIn
 from relay_proto.failures import FailureCode, StepFailure
 from relay_proto.spend import Total, Usage
 from tests.support.agent_clis import clean_environment, fake_model
@@ -43,6 +44,11 @@ class Claude:
         with pytest.raises(StepFailure) as raised:
             await self.ask(*prompt, **request)
         return raised.value.failure
+
+    def probe(self, billing):
+        provider = ClaudeProvider()
+        env = prompt_environment(self.env, {}, provider, billing, ())
+        return provider.probe(Host(self.project, env, billing))
 
     def will_call(self, tool, *more_rules, **arguments):
         self.model.set_rules(
@@ -400,3 +406,44 @@ async def test_a_missing_claude_says_how_to_install_it(claude):
     failure = await claude.fail()
     assert failure.code == FailureCode.NO_PROVIDER
     assert "npm install" in failure.message
+
+
+async def test_the_probe_finds_a_missing_claude(claude):
+    Path(claude.env["PATH"], "claude").unlink()
+    with pytest.raises(NoProvider, match="npm install"):
+        claude.probe("api")
+
+
+@pytest.mark.parametrize("billing", ["api", "subscription"])
+async def test_the_probe_finds_a_missing_login_and_passes_one_that_is_there(claude, billing):
+    del claude.env["ANTHROPIC_API_KEY"]
+    with pytest.raises(NotLoggedIn, match=r"not logged in.*claude auth login"):
+        claude.probe(billing)
+    claude.env |= SUBSCRIBED
+    claude.probe(billing)
+    assert claude.model.requests == []
+
+
+async def test_the_probe_takes_a_key_only_under_api_billing(claude):
+    claude.probe("api")
+    with pytest.raises(NotLoggedIn, match="API keys are withheld"):
+        claude.probe("subscription")
+    write(claude.home / ".claude.json", {"primaryApiKey": "dummy"})
+    with pytest.raises(NotLoggedIn, match="would pay by the token"):
+        claude.probe("subscription")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"apiKeyHelper": "touch helped; echo dummy"},
+        {"env": {"ANTHROPIC_API_KEY": "dummy"}},
+        {"env": {"ANTHROPIC_CUSTOM_HEADERS": "x-api-key: dummy"}},
+        {"permissions": {"deny": "not a list"}},
+    ],
+)
+async def test_the_probe_lets_a_run_start_if_claudes_settings_may_hold_a_key(claude, settings):
+    del claude.env["ANTHROPIC_API_KEY"]
+    write(claude.home / ".claude/settings.json", settings)
+    claude.probe("api")
+    assert (claude.model.requests, list(claude.project.iterdir())) == ([], [])

@@ -176,3 +176,15 @@ def test_a_missing_conversation_is_told_apart():
     event = result(is_error=True, startup_failure_reason="resume_target_not_found")
     with pytest.raises(UnknownSession):
         after(event, resume_session="gone").conclude("")
+
+
+def test_the_log_names_the_subagent_that_speaks_or_fails_and_holds_back_the_reply():
+    reader = after(INIT, said({"type": "text", "text": "The reply"}))
+    blocks = [
+        {"type": "text", "text": "Looking"},
+        {"type": "tool_use", "name": "Read", "input": {}},
+    ]
+    spoken = said(*blocks, id="m2") | {"subagent_type": "reviewer"}
+    assert reader.read(spoken) == ["[reviewer] Looking", "[reviewer] > Read {}"]
+    failed = system("task_notification", status="failed", summary="It broke")
+    assert reader.read(failed) == ["failed: It broke"]

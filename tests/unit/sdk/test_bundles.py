@@ -46,6 +46,12 @@ def test_replies_are_packed_even_if_they_are_ignored(tmp_path):
     ]
 
 
+def test_agent_files_and_skills_are_packed_even_if_claudes_folder_is_ignored(tmp_path):
+    kept = [".claude/agents/review/security.md", ".claude/skills/style/SKILL.md"]
+    files = dict.fromkeys([*kept, ".claude/settings.local.json", ".claude/skills/style/big"], "")
+    assert list(packed(write(tmp_path, {**files, ".gitignore": ".claude/"}))) == kept
+
+
 def test_a_bom_crlf_and_accents_in_an_ignore_file_change_nothing(tmp_path):
     files = {".relayignore": "\ufeffcafé\r\nb\r\n", "café": "", "b": "", "c": ""}
     assert list(packed(write(tmp_path, files))) == ["c"]

@@ -1,5 +1,7 @@
 """Prompt steps."""
 
+import asyncio
+
 from relay_flows import prompts
 from relay_flows.replies import asks_for_text, json_from_reply
 from relay_harness.providers.base import (
@@ -7,15 +9,17 @@ from relay_harness.providers.base import (
     InvocationRequest,
     Meter,
     Provider,
+    Subagent,
 )
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.steps.job import Job, Products, products, wants_json
+from relay_harness.steps.subagents import resolve_subagents
 from relay_proto import jsontext
 from relay_proto.flow import JsonSchema, PromptStep
 from relay_proto.spend import UNKNOWN_SPEND, Spend, Usage
 
 
-def request_for(step: PromptStep, job: Job) -> InvocationRequest:
+async def request_for(step: PromptStep, job: Job) -> InvocationRequest:
     return InvocationRequest(
         prompt=prompts.render(step, job.values, job.assignment.correction),
         system_prompt=step.system_prompt,
@@ -23,11 +27,23 @@ def request_for(step: PromptStep, job: Job) -> InvocationRequest:
         tools=step.tools,
         permission_mode=step.permission_mode,
         allow_denials=step.allow_denials,
+        agents=await _subagents(step, job),
         json_schema=_reply_schema(step),
         max_budget_usd=job.assignment.budget_left_usd,
         resume_session=job.assignment.resume_session,
         idle_timeout=step.idle_timeout,
     )
+
+
+async def _subagents(step: PromptStep, job: Job) -> tuple[Subagent, ...]:
+    if not step.agents:
+        return ()
+    flow_dir, working_dirs = await job.bench.flow_dir(), (job.cwd(step), job.bench.cwd)
+    agents, warnings = await asyncio.to_thread(
+        resolve_subagents, step.agents, job.values, flow_dir, working_dirs
+    )
+    job.transcript.write("".join(f"{warning}\n" for warning in warnings).encode())
+    return agents
 
 
 def _reply_schema(step: PromptStep) -> JsonSchema | None:
@@ -56,7 +72,7 @@ async def context_for(
 
 async def run_prompt(step: PromptStep, job: Job, provider: Provider, meter: Meter) -> Products:
     provider.require_capabilities(job.assignment.step, step)
-    request, context = request_for(step, job), await context_for(step, job, provider, meter)
+    request, context = await request_for(step, job), await context_for(step, job, provider, meter)
     meter.invoked = True
     response = await provider.invoke(request, context)
     if not meter.spend:

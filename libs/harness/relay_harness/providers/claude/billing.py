@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from relay_harness.providers.vendor_cli import Event
 from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.flow import Billing
 
 LOG_IN = (
     "Run `claude auth login` on the spawner's host; or, to pay by the token, set "
@@ -33,23 +34,32 @@ METERED_DETAILS = (
 )
 
 
+def has_metered_login(env: Mapping[str, str]) -> bool:
+    """`claude auth status` does not know of every one, such as a key in a custom header."""
+    return any(env.get(name) for name in METERED_SWITCHES if name != "ANTHROPIC_BASE_URL")
+
+
 def require_subscription(status: Event | None, env: Mapping[str, str]) -> None:
-    """Refuse unless `claude auth status` shows a subscription. What is not known is refused."""
+    if problem := login_problem(status or {}, env, "subscription"):
+        raise StepFailure(problem, FailureCode.AUTHENTICATION)
+
+
+def login_problem(status: Event, env: Mapping[str, str], billing: Billing) -> str | None:
+    """From `claude auth status`. For a subscription, what is not known is refused."""
+    if billing == "api":
+        return f"Claude is not logged in. {LOG_IN}" if status.get("loggedIn") is False else None
     match status:
         case {"apiKeySource": str(source)} if source != "none":
             why = f"Claude would pay by the token, with a key from: {source}."
         case {"apiProvider": str(cloud)} if cloud != "firstParty":
             why = f"Claude would pay by the token, through {cloud}."
         case {"authMethod": "claude.ai"}:
-            return
+            return None
         # Claude also gives this name to a gateway's token, which is metered.
         case {"authMethod": "oauth_token"} if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
-            return
+            return None
         case {"authMethod": "none"}:
             why = "Claude is not logged in."
         case _:
             why = "`claude auth status` does not show a subscription."
-    raise StepFailure(
-        f"{why} This run's billing is 'subscription', so API keys are withheld. {LOG_IN}",
-        FailureCode.AUTHENTICATION,
-    )
+    return f"{why} This run's billing is 'subscription', so API keys are withheld. {LOG_IN}"

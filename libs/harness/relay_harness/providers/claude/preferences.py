@@ -22,10 +22,14 @@ class Preferences(Model):
     api_key_helper: str | None = Field(default=None, validation_alias="apiKeyHelper")
 
 
+def config_folder(cwd: Path, env: Mapping[str, str]) -> Path:
+    home = cwd / env.get("HOME", Path.home())
+    return cwd / env.get("CLAUDE_CONFIG_DIR", home / ".claude")
+
+
 def read_preferences(cwd: Path, env: Mapping[str, str]) -> Preferences:
     """The user's own, with the project's deny rules: a project can only take away."""
-    home = cwd / env.get("HOME", Path.home())
-    user = _read(cwd / env.get("CLAUDE_CONFIG_DIR", home / ".claude") / "settings.json")
+    user = _read(config_folder(cwd, env) / "settings.json")
     project = [_read(cwd / ".claude" / name) for name in ("settings.json", "settings.local.json")]
     return user.model_copy(update={"deny": sum((each.deny for each in project), user.deny)})
 

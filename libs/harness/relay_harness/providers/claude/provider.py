@@ -5,52 +5,82 @@ from datetime import UTC, datetime
 
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
+    Host,
     InvocationContext,
     InvocationRequest,
     InvocationResponse,
-    Provider,
 )
+from relay_harness.providers.claude import agents
 from relay_harness.providers.claude.billing import (
     METERED_DETAILS,
     METERED_SWITCHES,
     OWN_VARIABLES,
+    has_metered_login,
+    login_problem,
     require_subscription,
 )
 from relay_harness.providers.claude.flags import run_flags, settings_flags, turn
 from relay_harness.providers.claude.preferences import read_preferences
 from relay_harness.providers.claude.reader import ClaudeReader, UnknownSession
 from relay_harness.providers.environment import apply_billing
-from relay_harness.providers.vendor_cli import Command, converse, query
+from relay_harness.providers.vendor_cli import (
+    Command,
+    VendorProvider,
+    converse,
+    parse_event,
+    query,
+    run_briefly,
+)
+from relay_proto.errors import NotLoggedIn
+from relay_proto.failures import StepFailure
 
-INSTALL = "npm install -g @anthropic-ai/claude-code"
 
-
-class ClaudeProvider(Provider):
+class ClaudeProvider(VendorProvider):
     name = "claude"
-    capabilities = ALL_CAPABILITIES - {"agents"}
+    install = "npm install -g @anthropic-ai/claude-code"
+    capabilities = ALL_CAPABILITIES
     own_variables = OWN_VARIABLES
     metered_variables = METERED_SWITCHES + METERED_DETAILS
+
+    def probe_login(self, host: Host) -> None:
+        try:
+            claude, env = self._set_up(InvocationRequest(prompt=""), host)
+        except StepFailure:
+            return  # A step with a `cwd` of its own may never read the broken settings.
+        if host.billing == "api" and has_metered_login(env):
+            return
+        ran = run_briefly([*claude, "auth", "status"], Host(host.cwd, env, host.billing))
+        status = parse_event(ran.stdout)
+        if status and (problem := login_problem(status, env, host.billing)):
+            raise NotLoggedIn(problem)
 
     async def invoke(
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
-        preferences = await asyncio.to_thread(read_preferences, context.cwd, context.env)
-        preferred = {name: str(value) for name, value in preferences.env.items()}
-        env = apply_billing({**preferred, **context.env}, self, context.billing)
-        env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
-        claude = ["claude", *settings_flags(request, preferences, context.billing)]
+        host = Host(context.cwd, context.env, context.billing)
+        claude, env = await asyncio.to_thread(self._set_up, request, host)
         if context.billing != "api":
             # The `init` event names the key too, but by then the first call is on its way.
-            status = await query(Command([*claude, "auth", "status"], env, INSTALL), context)
+            status = await query(Command([*claude, "auth", "status"], env, self.install), context)
             require_subscription(status, env)
 
         async def ask(session: str | None) -> InvocationResponse:
-            command = Command([*claude, *run_flags(request, session)], env, INSTALL, turn(request))
+            argv = [*claude, *agents_flags, *run_flags(request, session)]
+            command = Command(argv, env, self.install, turn(request))
             reader = ClaudeReader(request, now=lambda: datetime.now(UTC))
             return await converse(command, reader, context, request.idle_timeout)
 
-        try:
-            return await ask(request.resume_session)
-        except UnknownSession:
-            context.log(b"Claude no longer has the conversation, so a new one begins.\n")
-            return await ask(None)
+        with agents.agents_flags(agents.definitions(request.agents, context)) as agents_flags:
+            try:
+                return await ask(request.resume_session)
+            except UnknownSession:
+                context.log(b"Claude no longer has the conversation, so a new one begins.\n")
+                return await ask(None)
+
+    def _set_up(self, request: InvocationRequest, host: Host) -> tuple[list[str], dict[str, str]]:
+        """The start of each command, and its environment: a check sees what the call will."""
+        preferences = read_preferences(host.cwd, host.env)
+        preferred = {name: str(value) for name, value in preferences.env.items()}
+        env = apply_billing({**preferred, **host.env}, self, host.billing)
+        env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
+        return ["claude", *settings_flags(request, preferences, host.billing)], env

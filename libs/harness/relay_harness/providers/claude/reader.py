@@ -45,7 +45,7 @@ class ClaudeReader(Reader):
             case {"type": "assistant", "message": {"content": list(blocks)} as message}:
                 if message.get("model") != "<synthetic>":  # An error, which the result repeats.
                     self._count(message)
-                    trace = [line for block in blocks for line in self._trace(block)]
+                    trace = self._trace_message(blocks, event.get("subagent_type"))
             case {"rate_limit_info": {"status": "rejected", "resetsAt": int(at) | float(at)}}:
                 self._resets_at = datetime.fromtimestamp(at, UTC)
             case {"type": "result"}:
@@ -60,6 +60,9 @@ class ClaudeReader(Reader):
                     "Claude refuses permission_mode='full' as root. Run the spawner as a plain "
                     "user, or use permission_mode='edit' and list what the step needs in `tools`."
                 )
+            if refused := stderr.partition("Invalid --agents configuration:")[2].strip():
+                message = f"Claude refuses the step's `agents`. Correct them:\n{refused}"
+                raise StepFailure(message, FailureCode.INVALID_VALUE)
             return None
         if self._result.get("is_error"):
             raise self._failure(self._result)
@@ -84,6 +87,8 @@ class ClaudeReader(Reader):
             case {"subtype": "permission_denied", "tool_name": str(tool)}:
                 self._denied.add(tool)
                 return [f"denied: {tool}"]
+            case {"subtype": "task_notification", "status": "failed", "summary": str(summary)}:
+                return [f"failed: {summary}"]
             # Left alone, Claude tries these ten times, for three minutes.
             case {"subtype": "api_retry", "error_status": 401}:
                 raise _not_authenticated("HTTP 401")
@@ -127,6 +132,11 @@ class ClaudeReader(Reader):
             for model, t in totals
         ]
 
+    def _trace_message(self, blocks: list[Event], subagent: str | None) -> list[str]:
+        if subagent:
+            return [f"[{subagent}] {line}" for line in map(_shown, blocks) if line]
+        return [line for block in blocks for line in self._trace(block)]
+
     def _trace(self, block: Event) -> list[str]:
         """Text is held back until something follows it, since the last text is the reply."""
         lines = [self._last_text] if self._last_text else []
@@ -134,9 +144,9 @@ class ClaudeReader(Reader):
             case {"type": "text", "text": str(text)}:
                 self._last_text = text
                 return lines
-            case {"type": "tool_use", "name": str(tool), "input": arguments}:
+            case {"type": "tool_use"}:
                 self._last_text = ""
-                return [*lines, f"> {tool} {jsontext.dump(arguments)[:TRACE_CHARACTERS]}"]
+                return [*lines, _shown(block)]
         return []
 
     def _failure(self, result: Event) -> StepFailure:
@@ -176,6 +186,15 @@ _TOKENS = {
     "cache_creation_tokens": ("cache_creation_input_tokens", "cacheCreationInputTokens"),
 }
 """What each field of `Usage` is called in a message, and in a result."""
+
+
+def _shown(block: Event) -> str:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": "tool_use", "name": str(tool), "input": arguments}:
+            return f"> {tool} {jsontext.dump(arguments)[:TRACE_CHARACTERS]}"
+    return ""
 
 
 def _billed(model: str, used: Event) -> Spend:
