@@ -5,6 +5,7 @@ A vendor's provider builds a `Command` and a `Reader` for its events, and hands 
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
@@ -93,6 +94,8 @@ class Reader(ABC):
     """It has a result, and no background task is pending. More work may unset it again."""
     exit_code: int | None = None
     """Set before `conclude`, unless the CLI lingered and was ended."""
+    stderr_noise: re.Pattern[bytes] | None = None
+    """Lines that are only for `read_stderr`, and are left out of the log."""
 
     @abstractmethod
     def read(self, event: Event) -> list[str]:
@@ -226,7 +229,7 @@ class _Watch:
 
     def __init__(self, reader: Reader, context: InvocationContext, idle_timeout: float) -> None:
         self._reader, self._context, self._idle_timeout = reader, context, idle_timeout
-        self._lines, self._stderr_lines = Lines(), Lines()
+        self._lines, self._stderr_lines = Lines(), Lines(STDERR_TAIL_BYTES)
         self._timer: asyncio.Timeout | None = None
         self._lingering = False
         self.listening = True
@@ -262,11 +265,15 @@ class _Watch:
         self._move_deadline()
 
     def on_stderr(self, chunk: bytes) -> None:
+        lines = self._stderr_lines.feed(chunk)
+        if noise := self._reader.stderr_noise:
+            chunk = b"".join(line + b"\n" for line in lines if not noise.match(line))
         self.stderr = (self.stderr + chunk)[-STDERR_TAIL_BYTES:]
         self._context.log(chunk)
         if self.listening:
-            for line in self._stderr_lines.feed(chunk):
+            for line in lines:
                 self._reader.read_stderr(line.decode(errors="replace"))
+                self._context.meter.spend = self._reader.spend
         self._move_deadline()
 
     def _move_deadline(self) -> None:
