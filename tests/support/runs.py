@@ -5,6 +5,7 @@
 An action is a function from the simulation to the commands that it sends.
 """
 
+import json
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
@@ -12,6 +13,7 @@ from pydantic import TypeAdapter
 
 from relay_flows import step
 from relay_flows.define import define_flow
+from relay_flows.run import queries
 from relay_flows.run.decider import RunDecider
 from relay_flows.run.state import Run
 from relay_flows.run.view import view
@@ -26,6 +28,9 @@ from relay_proto.spend import Spend
 RUN_ID = "run-1"
 START = datetime(2030, 1, 1, tzinfo=UTC)
 DECIDER = RunDecider()
+UNTIL = {"from": "handoff.verdict", "equals": "pass"}
+VERDICT = {"handoff": "verdict"}
+OK = {"id": "ok", "label": "Go on?", "kind": "confirm"}
 
 
 def script(*depends_on, **fields):
@@ -46,6 +51,27 @@ def parallel(*branches, **fields):
 
 def terminal(*depends_on, **fields):
     return step.terminal(depends_on=depends_on, **fields)
+
+
+def loop(body, *depends_on, **fields):
+    fields = {"until": UNTIL, "max_iterations": 3, **fields}
+    return step.loop(body=body, depends_on=depends_on, **fields)
+
+
+def each(body, *depends_on, over="input", **fields):
+    return step.map(body=body, over=over, depends_on=depends_on, **fields)
+
+
+def ask(*depends_on, questions=(OK,), **fields):
+    return step.ask(questions=questions, depends_on=depends_on, **fields)
+
+
+def wait(seconds, *depends_on, **fields):
+    return step.wait(seconds=seconds, depends_on=depends_on, **fields)
+
+
+def as_content(value):
+    return Content.of(json.dumps(value).encode())
 
 
 def flow_of(steps, **fields):
@@ -87,6 +113,20 @@ class Simulation:
 
     when = after
 
+    def query(self, query):
+        return self._with_blobs(lambda: queries.answer(query, "workspace", self.run))
+
+    def fork_command(self, name, steps=None, **fields):
+        """What starts a fork, with `steps` as its edited flow."""
+        flow = Content.of(flow_of(steps).spec.encode()) if steps else None
+        query = commands.PlanFork(run_id=self.run.started.run_id, step=name, flow=flow, **fields)
+        return query.start(self.query(query), f"{query.run_id}-fork", "spawner", "trace")
+
+    def fork(self, name, steps=None, **fields):
+        forked = Simulation(self.blobs)
+        forked.now = self.now
+        return forked.send(self.fork_command(name, steps, **fields))
+
     def then(self, *expected):
         """The last command made just these events. Only the fields that are named are compared."""
         found = [
@@ -106,6 +146,23 @@ class Simulation:
     @property
     def statuses(self):
         return {name: state.status for name, state in self.run.steps.items()}
+
+    @property
+    def handoffs(self):
+        return self._parsed(view(self.run, "workspace").handoffs)
+
+    @property
+    def seen(self):
+        """The values that the step which was just claimed is given."""
+        return self._parsed(self.answer.assignment.values)
+
+    @property
+    def kept(self):
+        return {name for name, step in self.facts.steps.items() if step.kept_from}
+
+    @property
+    def asking(self):
+        return [asked.step for asked in self.facts.asks]
 
     @property
     def due(self):
@@ -135,6 +192,10 @@ class Simulation:
         self._attach(DECIDER.attachments(run))
         return run
 
+    def _parsed(self, contents):
+        self._attach(contents.values())
+        return {name: content.value for name, content in contents.items()}
+
     def _attach(self, contents):
         for content in contents:
             if not content.loaded:
@@ -156,6 +217,11 @@ def _snapshots():
 def given(options=None, /, **steps):
     """A run of these steps that has just started."""
     return Simulation().send(start_run(flow_of(steps).spec, **options or {}))
+
+
+def given_input(value, options=None, /, **steps):
+    data = json.dumps(value).encode()
+    return Simulation().send(start_run(flow_of(steps).spec, data, **options or {}))
 
 
 # Actions
@@ -203,6 +269,14 @@ def succeeds(name, status="succeeded", **outcome):
     return action
 
 
+def writes(name, value, **outcome):
+    return succeeds(name, handoff=as_content(value), **outcome)
+
+
+def answer(name=None, /, **answers):
+    return lambda sim: [commands.AnswerStep(run_id=RUN_ID, step=name, answers=as_content(answers))]
+
+
 def fails(name, code=FailureCode.STEP_FAILED, retry_at=None, **outcome):
     error = Failure(code=code, message="It broke.", retry_at=retry_at)
     return succeeds(name, "failed", error=error, **outcome)
@@ -245,6 +319,22 @@ forked = _about_a_step(events.StepForked)
 started = _about_a_step(events.AttemptStarted)
 lost = _about_a_step(events.AttemptLost)
 reported = _about_a_step(events.AttemptEnded)
+opened = _about_a_step(events.StepOpened)
+asked = _about_a_step(events.StepAsked)
+answered = _about_a_step(events.StepAnswered)
+waiting = _about_a_step(events.StepWaiting)
+
+
+def body_started(name, index, **fields):
+    return events.BodyStarted, {"step": name, "index": index, **fields}
+
+
+def paused():
+    return events.RunPaused, {}
+
+
+def unpaused():
+    return events.RunUnpaused, {}
 
 
 def ended(name, status, **fields):

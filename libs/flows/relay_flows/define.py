@@ -48,6 +48,12 @@ class Flow:
             if isinstance(step.spec, MapStep) and (step.spec.concurrency or 0) > slots:
                 message = f"Only {slots} steps run at once. Raise the flow's parallelism too."
                 yield Fault(path=f"{place}.{name}.concurrency", message=message)
+            if step.shell_operator:
+                message = (
+                    f"There is no shell, so {step.shell_operator!r} is passed on as an argument. "
+                    'To get one, write run=["sh", "-c", "..."]. If it is an argument, quote it.'
+                )
+                yield Fault(path=f"{place}.{name}.run", message=message)
             yield from self._warnings(step.body, f"{place}.{name}.body")
 
 

@@ -91,7 +91,7 @@ def problems(template):
         "b": script(output={"handoff": "notes"}).spec,
         "c": prompt("a", "b", prompt=template, context_from=["plan"]).spec,
     }
-    return list(template_problems(template, steps["c"], Graph(steps), Plan.model_json_schema()))
+    return list(template_problems(template, ["plan"], Graph(steps), Plan.model_json_schema()))
 
 
 @pytest.mark.parametrize(

@@ -74,10 +74,15 @@ def test_a_value_that_cannot_be_checked_is_a_misfit(text, schema):
     assert "does not fit" in refusal(json_from_reply, text, schema)
 
 
-@pytest.mark.parametrize("read", [json_from_reply, json_from_stdout])
 @pytest.mark.parametrize(("text", "value"), [("a [1] b\n", "a [1] b"), ('"a"', "a"), ("4", "4")])
-def test_a_string_schema_accepts_plain_text(read, text, value):
-    assert json.loads(read(text, STRING)) == value
+def test_a_string_schema_accepts_a_reply_in_plain_text(text, value):
+    assert json.loads(json_from_reply(text, STRING)) == value
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\r\n"])
+@pytest.mark.parametrize("text", ["a [1] b", '"a"', "4", "  a\n ", ""])
+def test_under_a_string_schema_stdout_is_taken_literally_but_for_its_last_newline(text, end):
+    assert json.loads(json_from_stdout(text + end, STRING)) == text
 
 
 def test_a_reply_that_is_one_fenced_string_is_that_string():

@@ -94,7 +94,7 @@ def test_a_handoff_comes_from_whichever_writer_ran():
         c=prompt("a", "b", context_from=["plan"]),
     )
     run.after(fails("a"), succeeds("b", handoff=plan)).when(claim("c"))
-    assert run.answer.assignment.handoffs == {"plan": plan}
+    assert run.answer.assignment.values == {"plan": plan}
 
 
 def test_an_abort_starts_nothing_new_and_lets_running_steps_finish():

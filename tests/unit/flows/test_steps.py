@@ -11,7 +11,7 @@ from relay_flows import step
 from relay_flows.compiled import read_flow
 from relay_flows.define import FlowFields, define_flow
 from relay_proto.errors import FlowDefinitionError
-from tests.support.runs import branch, parallel, prompt, script
+from tests.support.runs import UNTIL, branch, parallel, prompt, script
 
 
 class Plan(BaseModel):
@@ -114,7 +114,8 @@ def test_a_bad_schema_is_refused(schema, said):
 
 def test_a_step_lists_every_fault_at_once():
     found = faults(parallel, "a b", "c", on_fail=None, retries=1)
-    assert [fault.partition(":")[0] for fault in found] == ["branches.0", "on_fail", "retries"]
+    paths = sorted(fault.partition(":")[0] for fault in found)
+    assert paths == ["branches.0", "on_fail", "retries"]
 
 
 @pytest.mark.parametrize("make", [define_flow, step.script, step.terminal])
@@ -149,6 +150,14 @@ ODD_VALUES = [
         (step.branch, step.BranchFields, {"run": "ls", "on_exit": {0: "a"}}),
         (step.parallel, step.ParallelFields, {"branches": ["a"]}),
         (step.terminal, step.TerminalFields, {}),
+        (
+            step.loop,
+            step.LoopFields,
+            {"body": {"a": script()}, "until": UNTIL, "max_iterations": 1},
+        ),
+        (step.map, step.MapFields, {"body": {"a": script()}, "over": "input"}),
+        (step.ask, step.AskFields, {"questions": "input"}),
+        (step.wait, step.WaitFields, {"seconds": 1}),
         (define_flow, FlowFields, {"name": "f", "version": "1", "steps": {"a": script()}}),
     ],
 )

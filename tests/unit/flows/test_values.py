@@ -5,11 +5,11 @@ from datetime import date
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from relay_flows.references import Target
 from relay_flows.schemas import path_problem
-from relay_proto.errors import InvalidInput
+from relay_proto.errors import FlowDefinitionError, InvalidInput
 from tests.support.runs import flow_of, script
 
 
@@ -97,12 +97,14 @@ def test_a_number_that_json_cannot_hold_is_refused(kind):
     assert fault.startswith("input: Not JSON")
 
 
-def test_validators_of_a_handoff_earn_a_warning():
-    steps = {
-        "plain": script(output={"handoff": "a", "schema": Input}),
-        "checked": script(output={"handoff": "b", "schema": list[Checked]}),
-    }
-    assert [fault.path for fault in flow_of(steps).warnings()] == ["steps.checked.output.schema"]
+class Login(BaseModel):
+    token: SecretStr | None = None
+
+
+@pytest.mark.parametrize("kind", [SecretStr, Login, dict[str, list[Login]]])
+def test_an_input_cannot_hold_a_secret(kind):
+    with pytest.raises(FlowDefinitionError, match=r"input: .* cannot hold a secret.* --env"):
+        flow_of({"a": script()}, input=kind)
 
 
 VALUES = {"input": {"topic": "x"}, "plan": {"tasks": [{"id": None}]}}

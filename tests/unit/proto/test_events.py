@@ -16,7 +16,10 @@ def history():
     run = runs.given(p=runs.parallel("a"), a=runs.prompt(max_retries=1, output={"handoff": "h"}))
     run.after(runs.fails("a", cost=0.1), runs.wake(2), runs.claim("a"), runs.lose())
     run.after(runs.cancel(), runs.resume(), runs.succeeds("a", handoff=Content.of(b'"\0\xc3\xa9"')))
-    return [event for event, _ in run.log]
+    body = {"gate": runs.ask(message="{{index}}", timeout=9), "nap": runs.wait(1, "gate")}
+    mapped = runs.given_input(["é" * 5000], each=runs.each(body, worktree={}))
+    mapped.after(runs.answer(ok=True), runs.wake(1))
+    return [event for event, _ in run.log + mapped.log + mapped.fork("nap").log]
 
 
 def test_every_event_of_a_run_is_read_as_it_was_written(history):
