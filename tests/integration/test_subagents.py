@@ -190,3 +190,30 @@ def test_disallowed_tools_leave_a_files_list_and_are_warned_of_if_it_has_none(te
     agents, [warning] = resolve_subagents(given, {}, team.folder / "flow", [])
     assert [agent.tools for agent in agents] == [("Read",), None]
     assert warning.startswith("The agent 'open' has all the step's tools")
+
+
+async def test_a_mended_file_counts_on_resume_or_in_a_fork_by_where_it_lies(tmp_path):
+    team, providers = Team(tmp_path), ProviderRegistry()
+    providers.register(MockProvider({"work": InvocationResponse(text="done")}))
+    orchestrator = create_orchestrator(providers=providers, run_dir=tmp_path / "runs")
+    steps = {"work": step.prompt(prompt="Go.", agents=[EXTENDS])}
+    flow, folder = define_flow(name="team", version="1", steps=steps), tmp_path / "flow"
+    run = await orchestrator.run(
+        flow, flow_dir=folder, cwd=tmp_path / "project", flag_provider="mock"
+    )
+    team.write("flow")
+    assert (await orchestrator.resume(run.run_id)).error.reason == "extends-not-found"
+    fork = await orchestrator.fork(run.run_id, "work", flow=flow, flow_dir=folder)
+    team.write("project")
+    assert (fork.status, (await orchestrator.resume(run.run_id)).status) == ("succeeded",) * 2
+
+
+async def test_a_step_is_skipped_with_the_writer_of_its_agents(tmp_path):
+    steps = {
+        "choose": step.branch(run="true", on_exit={0: "continue", 1: "plan"}),
+        "plan": step.script(run="echo []", output={"handoff": "plan"}),
+        "work": step.prompt(prompt="Go.", agents="handoff.plan", depends_on=["choose", "plan"]),
+    }
+    flow = define_flow(name="team", version="1", steps=steps)
+    run = await create_orchestrator(run_dir=tmp_path).run(flow, flag_provider="scripted")
+    assert (run.status, run.steps["work"].status) == ("succeeded", "skipped")
