@@ -36,6 +36,7 @@ LINGER_SECONDS = 5.0
 QUERY_SECONDS = 60.0
 MAX_LINE_BYTES = 16 * MIB
 """Far above any reply. Longer lines echo the result of a tool, and can be done without."""
+MAX_STDERR_LINE_BYTES = 64 * 1024
 STDERR_TAIL_BYTES = 2000
 
 
@@ -229,7 +230,7 @@ class _Watch:
 
     def __init__(self, reader: Reader, context: InvocationContext, idle_timeout: float) -> None:
         self._reader, self._context, self._idle_timeout = reader, context, idle_timeout
-        self._lines, self._stderr_lines = Lines(), Lines(STDERR_TAIL_BYTES)
+        self._lines, self._stderr_lines = Lines(), Lines(MAX_STDERR_LINE_BYTES)
         self._timer: asyncio.Timeout | None = None
         self._lingering = False
         self.listening = True
