@@ -1,0 +1,146 @@
+"""One attempt: check who pays, then ask Codex."""
+
+import asyncio
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from relay_harness.providers.base import (
+    Host,
+    InvocationContext,
+    InvocationRequest,
+    InvocationResponse,
+)
+from relay_harness.providers.codex.config import Setup, codex_home, config_flags, read_setup
+from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader, UnknownSession
+from relay_harness.providers.vendor_cli import (
+    Command,
+    VendorProvider,
+    converse,
+    prompt_with_schema,
+    run_briefly,
+)
+from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn
+from relay_proto.failures import FailureCode, StepFailure
+
+SANDBOXES = {"read-only": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
+SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
+"""As `codex login status` names them. The tokens are those of a ChatGPT workspace."""
+
+
+class CodexProvider(VendorProvider):
+    name = "codex"
+    install = "npm install -g @openai/codex"
+    capabilities = frozenset({"session", "system_prompt", "edit", "full"})
+    own_variables = (
+        "CODEX_HOME",
+        "CODEX_SQLITE_HOME",
+        "CODEX_ACCESS_TOKEN",
+        "CODEX_CA_CERTIFICATE",
+    )
+    metered_variables = (
+        *("CODEX_API_KEY", "CODEX_OSS_*"),
+        *("OPENAI_*", "AZURE_OPENAI_*", "AWS_BEARER_TOKEN_BEDROCK"),
+    )
+
+    def probe_login(self, host: Host) -> None:
+        setup = read_setup(host)
+        if host.billing != "api":
+            _require_subscription(host)
+        elif variable := setup.model_provider.get("env_key"):
+            # Codex also takes variables from the `.env` file in its home.
+            if not setup.env.get(str(variable)) and not (codex_home(host) / ".env").exists():
+                raise NotLoggedIn(
+                    f"Codex's model provider takes its key from {variable}, which the step would "
+                    'not get. Set it, and list it under "env_allow" in your settings.json.'
+                )
+        elif setup.needs_login and "Not logged in" in _login_status(host):
+            raise NotLoggedIn(f"Codex has no key, and is not logged in. {LOG_IN}")
+
+    async def invoke(
+        self, request: InvocationRequest, context: InvocationContext
+    ) -> InvocationResponse:
+        host = Host(context.cwd, context.env, context.billing, request.model)
+        setup = await asyncio.to_thread(self._prepare, host)
+
+        async def ask(session: str | None) -> InvocationResponse:
+            env = setup.env | {"RUST_LOG": LOG_FILTER}
+            argv = ["codex", *_arguments(request, setup, session)]
+            command = Command(argv, env, self.install, _turn(request, session))
+            reader = CodexReader(request, now=lambda: datetime.now(UTC), zone=_zone(host))
+            return await converse(command, reader, context, request.idle_timeout)
+
+        try:
+            return await ask(request.resume_session)
+        except UnknownSession:
+            context.log(b"Codex no longer has the conversation, so a new one begins.\n")
+            return await ask(None)
+
+    def _prepare(self, host: Host) -> Setup:
+        """The login may have changed since the run began, or this may be another host."""
+        try:
+            self.probe(host)
+            return read_setup(host)
+        except NotLoggedIn as error:
+            raise StepFailure(error.message, FailureCode.AUTHENTICATION) from None
+        except NoProvider as error:
+            raise StepFailure(error.message, FailureCode.NO_PROVIDER) from None
+        except InvalidSettings as error:
+            raise StepFailure(error.message) from None
+
+
+def _zone(host: Host) -> ZoneInfo | None:
+    """Of the times that Codex prints. None is the zone of this machine."""
+    try:
+        return ZoneInfo(host.env.get("TZ", "").removeprefix(":"))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return None
+
+
+def _login_status(host: Host) -> str:
+    ran = run_briefly(["codex", "login", "status"], host)
+    return (ran.stdout + ran.stderr).decode(errors="replace")
+
+
+def _require_subscription(host: Host) -> None:
+    """What is not known is refused, since it may cost money."""
+    status = _login_status(host)
+    if any(f"Logged in using {kind}" in status for kind in SUBSCRIPTIONS):
+        return
+    if "Not logged in" in status:
+        why = "Codex is not logged in."
+    elif "API key" in status:  # The rest of that line is a part of the key.
+        why = "Codex is logged in with an API key, so it would pay by the token."
+    else:
+        why = f"`codex login status` does not show a subscription: {status.strip()[-300:]!r}."
+    raise NotLoggedIn(f"{why} Billing is 'subscription', so API keys are withheld. {LOG_IN}")
+
+
+def _arguments(request: InvocationRequest, setup: Setup, session: str | None) -> list[str]:
+    """Each value is joined to its flag, so that none can be taken for a flag itself."""
+    # The commands that Codex runs get the step's own RUST_LOG, and not the one that Relay reads.
+    own_log = {name: value for name, value in setup.env.items() if name == "RUST_LOG"}
+    settings = setup.settings | {
+        "approval_policy": "never",
+        "features": {"plugins": False, "apps": False, "hooks": False},  # No sandbox holds these.
+        "shell_environment_policy": {"exclude": ["RUST_LOG"], "set": own_log},
+    }
+    if request.system_prompt:
+        settings["developer_instructions"] = request.system_prompt
+    return [
+        *("exec", "--json", "--color=never", "--skip-git-repo-check", "--ignore-user-config"),
+        # A rule that allows a command runs it outside the sandbox.
+        *([] if request.permission_mode == "full" else ["--ignore-rules"]),
+        f"--sandbox={SANDBOXES[request.permission_mode]}",
+        *([f"--model={request.model}"] if request.model else []),
+        *config_flags(settings),
+        *(["resume", "--", session] if session else []),
+        "-",
+    ]
+
+
+def _turn(request: InvocationRequest, session: str | None) -> bytes:
+    """A resumed conversation keeps its first instructions, so the step's own go in its message."""
+    prompt = prompt_with_schema(request)
+    if session and request.system_prompt:
+        prompt = f"{request.system_prompt}\n\n{prompt}"
+    return prompt.encode(errors="replace")

@@ -1,0 +1,212 @@
+"""Codex's events and its log, as a reply or a failure, a spend and a trace.
+
+The events of `codex exec` name no model and no denial, and give tokens only for a turn that
+succeeds, summed over the whole conversation. The log on stderr has all that, call by call.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from relay_harness.providers.base import InvocationRequest, InvocationResponse
+from relay_harness.providers.pricing import priced
+from relay_harness.providers.vendor_cli import Event, Reader
+from relay_proto import jsontext
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.spend import Spend, Total, Usage
+
+LOG_IN = (
+    "Run `codex login` on the spawner's host; or, to pay by the token, set CODEX_API_KEY and "
+    "pass `--billing api`."
+)
+TRACE_CHARACTERS = 200
+
+TELEMETRY, RETRIES = "codex_otel.trace_safe", "codex_core::responses_retry"
+SANDBOX, TOOLS = "codex_sandboxing::violation", "codex_core::tools::router"
+LOG_FILTER = f"error,{TELEMETRY}=info,{RETRIES}=warn,{SANDBOX}=warn"
+"""For RUST_LOG. That telemetry holds counts and names, and no prompt or output."""
+
+_LOG_LINE = re.compile(r"\d\S+Z +[A-Z]+ (?:\S+: )??(codex_[\w:.]+): (.*)")
+_FIELD = re.compile(r'([\w.]+)=(?:"((?:[^"\\]|\\.)*)"|(\S*))')
+_BLOCKED = ("read_only_file_system", "operation_not_permitted")
+"""Codex also suspects its sandbox when a command fails and merely prints the word."""
+
+# Anchored, since the rest of an error can quote the prompt.
+_UNAUTHORIZED = re.compile(
+    r"unexpected status 401\b|Your (access token|authentication session) could not be refreshed"
+    r"|Missing environment variable"
+)
+_RATE_LIMITED = re.compile(
+    r"(exceeded retry limit, last status:|unexpected status) 429\b|rate limit exceeded"
+    r"|You.ve hit your usage limit"
+)
+_RESET = re.compile(r"[Tt]ry again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+:\d\d [AP]M)")
+
+
+class UnknownSession(StepFailure):
+    """Codex does not have the conversation that it was asked to resume."""
+
+
+class CodexReader(Reader):
+    stderr_noise = re.compile(rb"\d\S+Z +INFO ")
+
+    def __init__(
+        self, request: InvocationRequest, now: Callable[[], datetime], zone: tzinfo | None = None
+    ) -> None:
+        self._request, self._now, self._zone = request, now, zone
+        self._by_model: dict[str, Spend] = {}
+        self._calls = 0
+        self._model: str | None = None
+        self._last_text = ""
+        self._error: str | None = None
+        self._denied: set[str] = set()
+
+    def read(self, event: Event) -> list[str]:
+        match event:
+            case {"type": "thread.started", "thread_id": str(thread)}:
+                self.session_id = thread
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
+                return self._hold(text)
+            case {"type": "item.started", "item": {"command": str(command)}}:
+                return [*self._hold(""), f"> {command[:TRACE_CHARACTERS]}"]
+            case {"type": "item.started", "item": {"changes": list(changes)}}:
+                return [*self._hold(""), f"> patch {jsontext.dump(changes)[:TRACE_CHARACTERS]}"]
+            case {"type": "item.completed", "item": {"type": "error", "message": str(message)}}:
+                return [message]
+            case {"type": "error", "message": str(message)}:
+                # By now Codex has tried to refresh its login. Left alone, it asks five times more.
+                retried = re.fullmatch(r"Reconnecting\.\.\. \S+ \((.*)\)", message, re.DOTALL)
+                if retried and _UNAUTHORIZED.match(retried[1]):
+                    raise self._failure(retried[1])
+                return [message]
+            case {"type": "turn.completed"}:
+                self.finished = True
+            case {"type": "turn.failed", "error": {"message": str(message)}}:
+                self._error, self.finished = message, True
+        return []
+
+    def read_stderr(self, line: str) -> None:
+        if not (parsed := _LOG_LINE.match(line)):
+            return
+        source, text = parsed.groups()
+        fields = {name: quoted or bare for name, quoted, bare in _FIELD.findall(text)}
+        if source == TELEMETRY:
+            self._read_telemetry(fields)
+        elif source == SANDBOX and fields.get("reason") in _BLOCKED:
+            self._denied.add("a command")
+        elif source == TOOLS and text.startswith("error=patch rejected"):
+            self._denied.add("a change to a file")
+        elif source == TOOLS and text.startswith("error=approval policy is Never"):
+            self._denied.add("a command outside its sandbox")
+        elif source == RETRIES and fields.get("http_status_code") == "429":
+            # Codex would wait in silence. Under a second is its own backoff, not Retry-After.
+            delay = re.fullmatch(r"(\d{1,9}(\.\d+)?)s", fields.get("delay", ""))
+            at = self._now() + timedelta(seconds=float(delay[1])) if delay else None
+            raise _rate_limited("HTTP 429", at)
+
+    def conclude(self, stderr: str) -> InvocationResponse | None:
+        if not self.finished:
+            if self._request.resume_session and "no rollout found for thread" in stderr:
+                raise UnknownSession(stderr)
+            if refusal := re.search(r"^Error\b.*|^No prompt provided.*", stderr, re.M | re.S):
+                raise StepFailure(f"Codex refused the request. {refusal[0]}")
+            return None
+        if self._error is not None:
+            raise self._failure(self._error)
+        if self._denied and not self._request.allow_denials:
+            raise self._denial()
+        total = Total.of(self.spend)
+        return InvocationResponse(
+            text=jsontext.clean(self._last_text),
+            usage=total.usage,
+            cost_usd=total.cost_usd if self.spend else None,
+            num_turns=self._calls,
+            model=self._model,
+        )
+
+    def _hold(self, text: str) -> list[str]:
+        """Text is held back until something follows it, since the last text is the reply."""
+        earlier, self._last_text = self._last_text, text
+        return [earlier] if earlier else []
+
+    def _read_telemetry(self, fields: dict[str, str]) -> None:
+        match fields:
+            case {"event.name": "codex.conversation_starts", "model": model}:
+                self._model = self._model or model
+            case {"event.kind": "response.completed", "input_token_count": _, "model": model}:
+                self._count(priced(Spend(model=model, usage=_usage(fields))))
+            # Not as the tokens come in: a last call that goes over keeps its reply.
+            case {"event.name": "codex.tool_call_received" | "codex.tool_result"}:
+                self._check_budget()
+
+    def _count(self, call: Spend) -> None:
+        """Each call is priced by itself, since a long context has a higher price."""
+        self._calls += 1
+        total = Total.of(filter(None, [self._by_model.get(call.model), call]))
+        self._by_model[call.model] = Spend(
+            model=call.model,
+            usage=total.usage,
+            cost_usd=total.cost_usd,
+            estimated=total.cost_estimated,
+        )
+        self.spend = list(self._by_model.values())
+
+    def _check_budget(self) -> None:
+        budget, spent = self._request.max_budget_usd, Total.of(self.spend).cost_usd or 0
+        if budget is not None and spent >= budget:
+            raise StepFailure(
+                f"Codex was stopped at the budget: it had spent about ${spent:.4f} of "
+                f"${budget:g}. Raise `max_budget_usd` to go on.",
+                FailureCode.BUDGET,
+            )
+
+    def _failure(self, said: str) -> StepFailure:
+        if _UNAUTHORIZED.match(said):
+            message = f"Codex could not sign in ({said}). {LOG_IN}"
+            return StepFailure(message, FailureCode.AUTHENTICATION)
+        if _RATE_LIMITED.match(said):
+            return _rate_limited(said, reset_time(said, self._now(), self._zone))
+        return StepFailure(f"Codex failed: {said}\n`relay logs` shows what it did before.")
+
+    def _denial(self) -> StepFailure:
+        wider = "permission_mode='full'"
+        if self._request.permission_mode == "read-only":
+            wider = "permission_mode='edit' (or 'full', for the network and other folders)"
+        return StepFailure(
+            f"Codex was denied {' and '.join(sorted(self._denied))}, so the work was probably not "
+            f"done. On the step, set {wider}, or accept denials with allow_denials=True.",
+            FailureCode.PERMISSION_DENIED,
+        )
+
+
+def reset_time(said: str, now: datetime, zone: tzinfo | None) -> datetime | None:
+    """Codex gives a local time, with its date unless that is today, and drops the seconds."""
+    if found := _RESET.search(said):
+        day = found[1] + found[2] if found[1] else f"{now.astimezone(zone):%b %d, %Y}"
+        with suppress(ValueError, OverflowError):
+            at = datetime.strptime(f"{day} {found[3]}", "%b %d, %Y %I:%M %p").replace(tzinfo=zone)
+            return at.astimezone(UTC) + timedelta(minutes=1)
+    return None
+
+
+def _usage(fields: dict[str, str]) -> Usage:
+    def count(kind: str) -> int:
+        digits = fields.get(f"{kind}_token_count", "")
+        return int(digits) if digits.isdecimal() else 0
+
+    read, written = count("cached"), count("cache_write")
+    return Usage(
+        input_tokens=max(count("input") - read - written, 0),
+        output_tokens=count("output"),
+        cache_read_tokens=read,
+        cache_creation_tokens=written,
+    )
+
+
+def _rate_limited(said: str, retry_at: datetime | None) -> StepFailure:
+    return StepFailure(
+        f"Codex hit a rate limit ({said}). Resume the run once it has reset.",
+        FailureCode.RATE_LIMIT,
+        retry_at=retry_at,
+    )
