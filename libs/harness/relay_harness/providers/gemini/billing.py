@@ -1,0 +1,54 @@
+"""Which of Gemini's variables and logins pay by the token."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from relay_proto.flow import Billing
+
+LOG_IN = (
+    "Run `gemini` on the spawner's host and sign in with Google; or, to pay by the token, export "
+    "GEMINI_API_KEY and pass `--billing api`."
+)
+GOOGLE_LOGIN, API_KEY, VERTEX = "oauth-personal", "gemini-api-key", "vertex-ai"
+
+OWN_VARIABLES = (
+    *("GEMINI_CLI_HOME", "GEMINI_FORCE_*_STORAGE"),
+    *("GOOGLE_GENAI_USE_GCA", "GOOGLE_CLOUD_ACCESS_TOKEN"),
+    *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID", "GOOGLE_CLOUD_LOCATION"),
+    *("GEMINI_MODEL", "GEMINI_API_HEADERS_TIMEOUT_MS", "GEMINI_TELEMETRY_*"),
+)
+METERED_VARIABLES = (
+    *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GEMINI_API_KEY_AUTH_MECHANISM"),
+    *("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "CODE_ASSIST_ENDPOINT"),
+    *("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_API_VERSION", "GOOGLE_APPLICATION_CREDENTIALS"),
+    *("GEMINI_CLI_USE_COMPUTE_ADC", "GEMINI_CLI_CUSTOM_HEADERS", "GOOGLE_CLOUD_QUOTA_PROJECT"),
+)
+PLACEHOLDERS = dict.fromkeys(METERED_VARIABLES, "") | {
+    "CODE_ASSIST_ENDPOINT": "https://cloudcode-pa.googleapis.com"  # Blank would be the address.
+}
+"""Gemini fills in from `.env` files whatever is not set, but leaves a blank variable alone."""
+
+
+def choose_login(selected: str | None, env: Mapping[str, str], billing: Billing) -> str:
+    """Gemini's name for the way to sign in. `selected` is the one in the user's settings."""
+    if billing != "api":
+        return GOOGLE_LOGIN
+    if selected in (API_KEY, VERTEX):
+        return selected
+    if env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
+        return VERTEX
+    return API_KEY if env.get("GEMINI_API_KEY") else selected or GOOGLE_LOGIN
+
+
+def why_not_logged_in(login: str, user_folder: Path, env: Mapping[str, str]) -> str | None:
+    """None also when only Gemini can tell, as with a key or a login in the system's keychain."""
+    elsewhere = (
+        "GEMINI_FORCE_ENCRYPTED_FILE_STORAGE",
+        "GOOGLE_CLOUD_ACCESS_TOKEN",
+        "GOOGLE_APPLICATION_CREDENTIALS",
+    )
+    if login != GOOGLE_LOGIN or any(map(env.get, elsewhere)):
+        return None
+    if (user_folder / "oauth_creds.json").exists():
+        return None
+    return f"Gemini has no Google login in {user_folder}. {LOG_IN}"

@@ -1,0 +1,81 @@
+"""A step's `permission_mode` and `tools`, as rules for Gemini's policy engine."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from relay_harness.providers.base import InvocationRequest
+
+Rule = Mapping[str, Any]
+
+MODES = {"read-only": "default", "edit": "auto_edit", "full": "yolo"}
+SHELL = "run_shell_command"
+EDIT_TOOLS = ("write_file", "replace")
+GUARDED_TOOLS = (*EDIT_TOOLS, SHELL, "web_fetch", "activate_skill")
+SUBAGENT_TOOL = "invoke_agent"
+ALIASES = {
+    "Read": "read_file", "Glob": "glob", "Grep": "grep_search", "LS": "list_directory",
+    "Write": "write_file", "Edit": "replace", "Bash": SHELL, "Skill": "activate_skill",
+    "WebFetch": "web_fetch", "WebSearch": "google_web_search", "Agent": SUBAGENT_TOOL,
+}
+"""Claude's names, so that one flow runs on both."""
+
+# Within the user's tier, the highest priority wins.
+WITHHELD, ON_OFFER, LISTED, USERS_DENIAL = 1, 2, 3, 999
+
+
+def rule_for(tool: str) -> Rule | None:
+    """What an entry of `tools` matches, or None if Gemini cannot allow just that."""
+    name, bracket, rest = tool.partition("(")
+    name = ALIASES.get(name, name)
+    if name not in ALIASES.values():
+        return None
+    if not bracket:
+        return {"toolName": name}
+    match = re.fullmatch(r"([^*]+?)([ :]\*)?\)", rest)
+    if name != SHELL or not match:
+        return None
+    command, any_arguments = match.groups()
+    if any_arguments:
+        return {"toolName": SHELL, "commandPrefix": command}
+    # Gemini matches from just after the opening quote of the command's JSON.
+    return {"toolName": SHELL, "commandRegex": re.escape(_toml(command)[1:])}
+
+
+def listed(request: InvocationRequest) -> list[Rule]:
+    return [rule for tool in request.tools if (rule := rule_for(tool))]
+
+
+def withheld(request: InvocationRequest) -> list[str]:
+    """The guarded tools that the mode does not allow, and that are not listed whole."""
+    by_mode = {"read-only": (), "edit": EDIT_TOOLS, "full": GUARDED_TOOLS}[request.permission_mode]
+    rules = listed(request)
+    return [t for t in GUARDED_TOOLS if t not in by_mode and {"toolName": t} not in rules]
+
+
+def policy(request: InvocationRequest, users_rules: Iterable[Rule]) -> str:
+    """A policy file. Of the user's own rules, only the denials are kept."""
+    allow, deny = {"decision": "allow"}, {"decision": "deny"}
+    rules: list[Rule] = [{**rule, **allow, "priority": LISTED} for rule in listed(request)]
+    for tool in withheld(request):
+        rules.append({"toolName": tool, **deny, "priority": WITHHELD})
+        # Gemini hides a tool that is always denied, and the step would then succeed with its work
+        # not done. An exception that matches nothing keeps it on offer, so that the denial shows.
+        rules.append({"toolName": tool, "argsPattern": "^$", **allow, "priority": ON_OFFER})
+    if request.permission_mode != "full":  # What a subagent is denied does not show in the events.
+        rules.append({"toolName": SUBAGENT_TOOL, **deny, "priority": WITHHELD})
+    rules += [
+        {**rule, "priority": USERS_DENIAL} for rule in users_rules if rule.get("decision") == "deny"
+    ]
+    return "\n".join(line for rule in rules for line in ("[[rule]]", *_pairs(rule)))
+
+
+def _pairs(table: Rule) -> list[str]:
+    return [f"{_toml(key)} = {_toml(value)}" for key, value in table.items()]
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(_pairs(value))}}}"
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,0 +1,137 @@
+"""One attempt: set up Gemini's home, then ask."""
+
+import asyncio
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import quote
+
+from relay_harness.processes.threads import to_the_end
+from relay_harness.providers.base import (
+    ALL_CAPABILITIES,
+    Host,
+    InvocationContext,
+    InvocationRequest,
+    InvocationResponse,
+)
+from relay_harness.providers.gemini import transcript
+from relay_harness.providers.gemini.billing import (
+    METERED_VARIABLES,
+    OWN_VARIABLES,
+    PLACEHOLDERS,
+    choose_login,
+    why_not_logged_in,
+)
+from relay_harness.providers.gemini.home import (
+    COMMAND,
+    SELECTED_LOGIN,
+    furnish,
+    read_settings,
+    user_folder,
+)
+from relay_harness.providers.gemini.policy import MODES, rule_for
+from relay_harness.providers.gemini.reader import GeminiReader
+from relay_harness.providers.vendor_cli import Command, VendorProvider, converse, prompt_with_schema
+from relay_proto.errors import NotLoggedIn
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.flow import Billing, PromptStep
+from relay_proto.limits import MIB
+
+MAX_INPUT_BYTES = 8 * MIB
+"""Gemini drops the rest, and goes on."""
+FIXED_VARIABLES = {
+    # Gemini reads settings before flags. So with `--skip-trust` it works in the folder, but has
+    # not loaded the folder's settings, hooks or servers.
+    "GEMINI_CLI_TRUST_WORKSPACE": "false",
+    "GEMINI_CLI_NO_RELAUNCH": "true",
+    "GEMINI_CLI_AUTH_OVERRIDE": "",
+    "NO_COLOR": "1",
+    "NO_BROWSER": "true",  # Or it asks whether to sign in, and takes the prompt for the answer.
+}
+UNLESS_SET = {"GEMINI_SYSTEM_MD": "", "GEMINI_WRITE_SYSTEM_MD": "", "GEMINI_SANDBOX": "false"}
+"""A project's `.gemini/.env` must not set these either."""
+BLOCKING_STDOUT = "--import=data:text/javascript," + quote(
+    "process.stdout._handle?.setBlocking(true);"
+    r"process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace(/ --import=\S+$/, '')"
+)
+"""Gemini exits without flushing, so its result is lost if the pipe is full, as after the echo of a
+long prompt. The option removes itself, to spare the commands that Gemini runs."""
+
+
+class GeminiProvider(VendorProvider):
+    name = "gemini"
+    install = "npm install -g @google/gemini-cli"
+    capabilities = ALL_CAPABILITIES - {"agents"}
+    own_variables = OWN_VARIABLES
+    metered_variables = METERED_VARIABLES
+
+    def lacks(self, step: PromptStep) -> list[str]:
+        unknown = [tool for tool in step.tools if not rule_for(tool)]
+        return super().lacks(step) + ([f"tools={unknown}"] if unknown else [])
+
+    def probe_login(self, host: Host) -> None:
+        try:
+            _signed_in(user_folder(host.cwd, host.env), host.env, host.billing)
+        except StepFailure as error:
+            if error.failure.code == FailureCode.AUTHENTICATION:
+                raise NotLoggedIn(error.failure.message) from None
+
+    async def invoke(
+        self, request: InvocationRequest, context: InvocationContext
+    ) -> InvocationResponse:
+        stdin = f"/{COMMAND}\n{prompt_with_schema(request)}".encode(errors="replace")
+        if len(stdin) > MAX_INPUT_BYTES:
+            raise StepFailure(
+                f"The prompt has {len(stdin):,} bytes, and Gemini reads {MAX_INPUT_BYTES:,}. "
+                "Put the data in a file, and name that in the prompt.",
+                FailureCode.LIMIT_EXCEEDED,
+            )
+        user = user_folder(context.cwd, context.env)
+        settings = await asyncio.to_thread(_signed_in, user, context.env, context.billing)
+        earlier = await asyncio.to_thread(transcript.find, user, request.resume_session)
+        if request.resume_session and not earlier:
+            context.log(b"Gemini no longer has the conversation, so a new one begins.\n")
+        reader = GeminiReader(request, now=lambda: datetime.now(UTC))
+        with TemporaryDirectory(prefix="relay-gemini-", ignore_cleanup_errors=True) as home:
+            try:
+                await to_the_end(lambda: furnish(Path(home), user, request, settings))
+            except OSError as error:
+                raise StepFailure(
+                    f"Cannot set up Gemini's home: {error}. "
+                    "Check the permissions and the free space on the spawner's host."
+                ) from None
+            command = Command(_argv(request, earlier), _env(context.env, home), self.install, stdin)
+            try:
+                return await converse(command, reader, context, request.idle_timeout)
+            finally:
+                if not reader.spend:  # Gemini gives its tokens only with its result.
+                    context.meter.spend = await to_the_end(
+                        lambda: transcript.spend(user, reader.session_id)
+                    )
+
+
+def _signed_in(user: Path, env: Mapping[str, str], billing: Billing) -> dict[str, Any]:
+    """The user's settings, with the login that the billing calls for."""
+    settings = read_settings(user)
+    login = choose_login(settings.get(SELECTED_LOGIN), env, billing)
+    if why := why_not_logged_in(login, user, env):
+        raise StepFailure(why, FailureCode.AUTHENTICATION)
+    return settings | {SELECTED_LOGIN: login}
+
+
+def _env(given: Mapping[str, str], home: str) -> dict[str, str]:
+    node_options = f"{given.get('NODE_OPTIONS', '')} {BLOCKING_STDOUT}"
+    ours = {**FIXED_VARIABLES, "GEMINI_CLI_HOME": home, "NODE_OPTIONS": node_options}
+    return {**PLACEHOLDERS, **UNLESS_SET, **given, **ours}
+
+
+def _argv(request: InvocationRequest, earlier: Path | None) -> list[str]:
+    # Unlike `--resume`, `--session-file` also finds a conversation that began in another folder.
+    optional = {"model": request.model, "session-file": earlier}
+    return [
+        *("gemini", "--output-format=stream-json", "--skip-trust"),
+        f"--approval-mode={MODES[request.permission_mode]}",
+        *(f"--{flag}={value}" for flag, value in optional.items() if value is not None),
+    ]

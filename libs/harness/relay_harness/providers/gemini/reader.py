@@ -1,0 +1,127 @@
+"""Gemini's events, as a reply or a failure, a spend and a trace."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from relay_harness.providers.base import InvocationRequest, InvocationResponse
+from relay_harness.providers.gemini.billing import LOG_IN
+from relay_harness.providers.gemini.policy import EDIT_TOOLS, GUARDED_TOOLS
+from relay_harness.providers.vendor_cli import Event, Reader
+from relay_proto import jsontext
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.spend import Spend, Total, Usage
+
+TRACE_CHARACTERS = 200
+# Gemini exits with a code of its own, or with the HTTP status, of which one byte is left.
+NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN, TOO_MANY_REQUESTS = 41, 401 % 256, 403 % 256, 429 % 256
+BAD_LOGIN = re.compile(r"\[API Error: (API key (not valid|expired)|invalid_grant)")
+"""These come with HTTP 400."""
+WAITING = re.compile(r"^Attempt \d+ failed with status 429\.|\. Retrying after \d+ms\.\.\.$")
+"""The second is for an error that names a wait, and ends a message of several lines."""
+WAIT = re.compile(
+    r"(?:retry in|retry after|retrying after|reset after) ((?:\d+(?:\.\d+)?(?:ms|[hms]))+)", re.I
+)
+SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def usage_of(prompt: int, cached: int, total: int) -> Usage:
+    """Thinking is billed as output, but shows only in the total."""
+    return Usage(
+        input_tokens=prompt - cached, cache_read_tokens=cached, output_tokens=max(total - prompt, 0)
+    )
+
+
+class GeminiReader(Reader):
+    def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
+        self._request, self._now = request, now
+        self._result: Event | None = None
+        self._text: list[str] = []
+        """Since the last tool call. The last text is the reply."""
+        self._tools: dict[str, str] = {}
+        self._denied: set[str] = set()
+        self._gave_up: str | None = None
+
+    def read(self, event: Event) -> list[str]:
+        match event:
+            case {"type": "init", "session_id": str(session)}:
+                self.session_id = session
+            case {"type": "message", "role": "assistant", "content": str(text)}:
+                self._text.append(text)
+            case {"type": "tool_use", "tool_id": str(id), "tool_name": str(tool)}:
+                self._tools[id] = tool
+                said, self._text = "".join(self._text), []
+                arguments = jsontext.dump(event.get("parameters"))[:TRACE_CHARACTERS]
+                return [*filter(None, [said]), f"> {tool} {arguments}"]
+            case {"type": "tool_result", "tool_id": str(id), "error": {"type": kind}}:
+                tool = self._tools.get(id, "a tool")
+                hidden_by_a_rule = kind == "tool_not_registered" and tool in GUARDED_TOOLS
+                if kind == "policy_violation" or hidden_by_a_rule:
+                    self._denied.add(tool)
+            case {"type": "error", "message": str(message)}:
+                if event.get("severity") == "error" or message.startswith("Loop detected"):
+                    self._gave_up = message
+                return [message]
+            case {"type": "result"}:
+                self._result, self.finished = event, True
+                self.spend = [
+                    Spend(model=model, usage=usage_of(n["input_tokens"], n["cached"], total))
+                    for model, n in event.get("stats", {}).get("models", {}).items()
+                    if (total := n["total_tokens"])
+                ]
+        return []
+
+    def read_stderr(self, line: str) -> None:
+        """Left alone, Gemini waits out a rate limit for minutes, and says so only here."""
+        if WAITING.search(line):
+            raise self._rate_limited(line)
+
+    def conclude(self, stderr: str) -> InvocationResponse | None:
+        error = (self._result or {}).get("error")
+        said = str(error.get("message")) if error else stderr
+        if self.exit_code in (NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN) or BAD_LOGIN.match(said):
+            raise StepFailure(
+                f"Gemini could not sign in: {said}\n{LOG_IN}", FailureCode.AUTHENTICATION
+            )
+        if self.exit_code == TOO_MANY_REQUESTS:
+            raise self._rate_limited(said)
+        if self._result is None:
+            return None
+        if error or self._gave_up:
+            why = said if error else self._gave_up
+            raise StepFailure(f"Gemini failed: {why}\n`relay logs` shows what it did before.")
+        if self._denied and not self._request.allow_denials:
+            raise self._denial()
+        if not (self._text or self._tools):
+            raise StepFailure(
+                "Gemini ended without a reply, as it does when a prompt is too long for the model. "
+                "Shorten the prompt, or put its data in a file."
+            )
+        busiest = max(self.spend, key=lambda spend: spend.usage.output_tokens, default=None)
+        return InvocationResponse(
+            text=jsontext.clean("".join(self._text)),
+            usage=Total.of(self.spend).usage,
+            model=busiest.model if busiest else None,
+        )
+
+    def _rate_limited(self, said: str) -> StepFailure:
+        retry_at = None
+        if wait := WAIT.search(said):
+            parts = re.findall(r"([\d.]+)(ms|[hms])", wait[1].lower())
+            retry_at = self._now() + timedelta(seconds=sum(float(n) * SECONDS[u] for n, u in parts))
+        return StepFailure(
+            f"Gemini hit a rate limit: {said}\nResume the run once it has reset.",
+            FailureCode.RATE_LIMIT,
+            retry_at=retry_at,
+        )
+
+    def _denial(self) -> StepFailure:
+        tools = sorted(self._denied)
+        only_edits = self._request.permission_mode == "read-only" and self._denied <= {*EDIT_TOOLS}
+        return StepFailure(
+            f"Gemini was denied {', '.join(tools)}, so the work was probably not done. On the "
+            f"step, add {tools} to `tools`, or set "
+            f"permission_mode='{'edit' if only_edits else 'full'}', or accept denials with "
+            "allow_denials=True. A deny rule in your Gemini policies holds in every mode.",
+            FailureCode.PERMISSION_DENIED,
+        )
