@@ -144,7 +144,7 @@ def test_a_checkpoint_names_the_version_at_which_to_show_the_run(relay, tmp_path
         "again": "running",
         "again[0].try": "succeeded",
     }
-    assert "at" in relay.refusal("show", "out-of-turns", "--at", 0, exits=2)
+    assert "no version 999" in relay.refusal("show", "out-of-turns", "--at", 999, exits=2)
 
 
 def test_a_live_run_says_that_it_keeps_its_budget(relay, asking):

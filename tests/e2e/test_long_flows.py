@@ -119,7 +119,7 @@ async def test_a_wrong_answer_leaves_the_question_open_and_a_right_one_is_used_o
     paused = await orchestrator.run(flow_of(gate=gate), {"what": "it"})
     assert (paused.status, paused.asks[0].message) == ("paused", "Ship it?")
 
-    with pytest.raises(InvalidAnswer, match="answers.approve: Give true or false"):
+    with pytest.raises(InvalidAnswer, match=r"answers\.approve: Give true or false"):
         await orchestrator.answer(paused.run_id, {"approve": "maybe"})
     assert (await orchestrator.get(paused.run_id)).version == paused.version
     rivals = [orchestrator.answer(paused.run_id, {"approve": said}) for said in (True, False)]

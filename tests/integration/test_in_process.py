@@ -153,7 +153,7 @@ async def test_two_callers_of_one_run_do_its_steps_once():
 async def test_a_run_dir_that_cannot_be_used_is_named():
     flow = flow_of(a=step.terminal())
     Path("file").touch()
-    with pytest.raises(InvalidSettings, match="Cannot write in .*file"):
+    with pytest.raises(InvalidSettings, match=r"Cannot write in .*file"):
         await create_orchestrator(run_dir="file").run(flow)
     Path("src").mkdir()
     Path("src/mine.py").touch()

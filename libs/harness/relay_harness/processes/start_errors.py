@@ -27,7 +27,7 @@ def program_failure(
             where = "" if "/" in argv[0] else " on the PATH"
             why = (
                 f"it was not found{where}, or the interpreter on its #! line was not. "
-                "Install it, or correct the name."
+                "Install it, or correct the name. A script must be saved with LF line ends."
             )
         case errno.EACCES | errno.EPERM:
             why = "permission denied. Make it executable (chmod +x), or name its interpreter first."

@@ -17,7 +17,7 @@ from relay_harness.steps.execution import Execution
 from relay_harness.steps.workbench import Places, Workbench
 from relay_platform.tasks import until_set
 from relay_proto.content import Content
-from relay_proto.decider import Attention, Wake
+from relay_proto.decider import Wake
 from relay_proto.messages import new_id
 from relay_proto.runs.commands import ClaimAttempt, ListHandoffs, LoseAttempts, ReportAttempt
 from relay_proto.runs.terms import Assignment, Claimant
@@ -43,7 +43,8 @@ class _Source:
 
 
 class _Needs(NamedTuple):
-    attention: Attention
+    wake: bool
+    rest: bool
     claims: list[ClaimAttempt]
     cancelling: bool
 
@@ -79,13 +80,13 @@ class Driver:
             await self._folder.send(LoseAttempts(run_id=self._folder.run_id, holders=holders))
 
     async def _serve(self, guardian: Guardian, attempts: asyncio.TaskGroup) -> None:
-        while not (needs := await self._folder.look(self._needs)).attention.resting:
+        while not (needs := await self._folder.look(self._needs)).rest:
             for execution in self._executions if needs.cancelling else ():
                 execution.stop("cancelled")
             for claim in needs.claims:
                 if assignment := (await self._folder.send(claim)).assignment:
                     attempts.create_task(self._attempt(assignment, guardian))
-            if (wake_at := needs.attention.wake_at) and wake_at <= datetime.now(UTC):
+            if needs.wake:
                 await self._folder.send(Wake())
             elif not needs.claims:
                 await until_set(self._reported, POLL_SECONDS)
@@ -102,7 +103,9 @@ class Driver:
             for id, pool in run.queued.items()
             if not run.stop
         ]
-        return _Needs(DECIDER.attention(run, datetime.now(UTC)), claims, run.cancelling)
+        attention = DECIDER.attention(run, now := datetime.now(UTC))
+        wake = attention.wake_at is not None and attention.wake_at <= now
+        return _Needs(wake, attention.resting and not wake, claims, run.cancelling)
 
     async def _attempt(self, assignment: Assignment, guardian: Guardian) -> None:
         self._executions.add(execution := Execution(assignment, guardian, self._providers))

@@ -18,6 +18,7 @@ from relay_harness.steps.unpacking import place
 from relay_proto import jsontext
 from relay_proto.cloudevents import CloudEvent, encode_cloud_event
 from relay_proto.content import Content
+from relay_proto.decider import Wake
 from relay_proto.errors import InvalidSettings
 from relay_proto.messages import new_id, trace_context
 from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork, ResumeRun, StartRun
@@ -74,6 +75,8 @@ class LocalRuns:
 
     async def get(self, run_id: str, wait: bool = False, at: int | None = None) -> RunResult:
         folder = self._folder(run_id)
+        if wait and await folder.look(lambda run: bool(run.deadlines)):
+            await folder.send(Wake())  # A question's timeout may have passed during a pause.
         while wait and await folder.look(lambda run: run.status) == "running":
             await self._drive_a_while(run_id)
         if wait and (driver := self._drivers.pop(run_id, None)) and not driver.done():
