@@ -14,8 +14,13 @@ _SHAPES = {
     "terminal": "([{}])",
     "ask": "[/{}/]",
 }
-_UNSAFE = re.compile(r"[^A-Za-z0-9 _.,:-]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^\d|^-")
-"""A label is read as Markdown, where only an underscore inside a word is no emphasis."""
+_UNSAFE = re.compile(
+    r"[^A-Za-z0-9 _.,:-]"
+    # A label is read as Markdown, which has lists, and emphasis at the edge of a word.
+    r"|^[\d-]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
+    # Mermaid looks for `direction TB` and `style ...:#` even inside quotes.
+    r"|(?<=direction) |:(?! )"
+)
 
 
 def flowchart(graph: Graph) -> str:

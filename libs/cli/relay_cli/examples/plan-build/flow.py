@@ -88,9 +88,15 @@ building = {
     "commit": step.script(
         run=tool("commit.py"),
         depends_on=["build"],
+        env={"TITLE": {"from": "item.title"}, "SUMMARY": {"from": "handoff.work.summary"}},
+    ),
+    # After the commit, so that what the check leaves behind stays out of it.
+    "check": step.script(
+        run=tool("check.py"),
+        depends_on=["commit"],
         env={
             "BASE": {"from": "handoff.base"},
-            "TASK": {"from": "item"},
+            "TITLE": {"from": "item.title"},
             "WORK": {"from": "handoff.work"},
             "CHECK": {"from": "input.check"},
         },
