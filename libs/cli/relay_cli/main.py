@@ -28,6 +28,7 @@ COMMANDS = {
     },
     "The local stack": {
         "stack": ["setup", "up", "down", "status", "token", "serve"],
+        "doctor": ["doctor"],
         "replay": ["replay"],
     },
 }

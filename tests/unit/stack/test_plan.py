@@ -3,6 +3,7 @@
 import pytest
 
 from relay_cli.stack.plan import (
+    MAX_POOLS,
     MAX_REPLICAS,
     Decision,
     Found,
@@ -11,6 +12,8 @@ from relay_cli.stack.plan import (
     decide,
     is_newer,
     outdated,
+    pool_of,
+    service_of,
     stop_order,
 )
 from relay_proto.errors import InvalidRequest, StackError
@@ -59,6 +62,36 @@ def test_replicas_are_limited_on_both_sides():
             request(replicas=count)
 
 
+def test_a_pool_is_added_once_and_restarts_nothing():
+    asked = request(pools=("b", "default", "a", "b"))
+    assert decide(running(plan(pools=("a",))), asked) == Decision(plan(pools=("a", "b")))
+
+
+@pytest.mark.parametrize("restart", [True, False])
+def test_the_pools_outlast_a_plain_up_and_a_restart(restart):
+    assert decide(running(plan(pools=("a",))), request(restart=restart)).plan.pools == ("a",)
+
+
+def test_a_pool_has_one_spawner_which_is_never_taken_for_a_replica():
+    names = plan(replicas=2, pools=("2", "gpu-2")).names[4:]
+    assert names == ["spawner", "spawner-2", "spawner@2", "spawner@gpu-2"]
+    assert [pool_of(name) for name in names] == ["default", "default", "2", "gpu-2"]
+    assert {service_of(name) for name in names} == {"spawner"}
+
+
+@pytest.mark.parametrize("name", ["", "a,b", "a.b", "../a", "-a", "a\n", "a" * 65])
+def test_a_pool_that_no_step_could_name_is_refused(name):
+    with pytest.raises(InvalidRequest, match="--pool takes one name"):
+        request(pools=(name,))
+
+
+def test_the_number_of_pools_is_limited():
+    full = plan(pools=tuple(map(str, range(MAX_POOLS))))
+    assert decide(Found(), request(pools=full.pools)).plan == full
+    with pytest.raises(InvalidRequest, match=f"up to {MAX_POOLS} pools"):
+        decide(running(full), request(pools=("more",)))
+
+
 def test_a_running_stack_changes_servers_only_on_a_restart():
     left = decide(running(plan()), request(nats_url="nats://bus"))
     assert (left.plan, left.restart) == (plan(), False)
@@ -90,7 +123,8 @@ def test_an_older_relay_leaves_a_newer_stack_even_when_it_is_idle():
 
 
 @pytest.mark.parametrize(
-    ("supervised", "options"), [(True, {"restart": True}), (True, {"replicas": 2}), (False, {})]
+    ("supervised", "options"),
+    [(True, {"restart": True}), (True, {"replicas": 2}), (True, {"pools": ("a",)}), (False, {})],
 )
 def test_an_older_relay_starts_no_process_in_a_newer_stack(supervised, options):
     with pytest.raises(StackError, match=r"runs 1\.1\.0, which is newer"):

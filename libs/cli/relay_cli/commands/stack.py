@@ -4,7 +4,9 @@ Each imports what it needs when it runs, so that `relay --help` loads no server 
 """
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
 
 from relay.home import Home
 from relay_cli import exit_codes
@@ -15,6 +17,10 @@ from relay_proto.errors import InvalidRequest, NotFound, did_you_mean
 if TYPE_CHECKING:
     from relay_cli.stack.binaries import Binary, Server
     from relay_cli.stack.status import Report
+
+PoolsFlag = Annotated[
+    tuple[str, ...], Parameter(negative="", consume_multiple=False, show_default=False)
+]
 
 
 def setup(*, yes: YesFlag = False, json: JsonFlag = False) -> None:
@@ -32,24 +38,34 @@ def setup(*, yes: YesFlag = False, json: JsonFlag = False) -> None:
         out.print("Installed. Start the stack with `relay up`.")
 
 
-def up(*, replicas: int | None = None, restart: Switch = False, json: JsonFlag = False) -> None:
+def up(
+    *,
+    replicas: int | None = None,
+    pool: PoolsFlag = (),
+    restart: Switch = False,
+    json: JsonFlag = False,
+) -> None:
     """Start Postgres, nats-server and the services, and wait until they are ready.
 
     Parameters
     ----------
     replicas
         How many of each service to run. By default, as many as now, or one.
+    pool
+        Also run the steps of this pool, until `relay down`. Repeat it for more.
     restart
         Stop the stack first, even if it is busy.
     """
     from relay_cli.stack import control
     from relay_cli.stack.status import report
 
-    stack = control.up(Home.current(), _say, replicas, restart)
+    stack = control.up(Home.current(), _say, replicas, restart, pool)
     if json:
         print_json(report(stack.layout.home).model_dump())
     else:
         out.print(f"Relay is ready at {stack.endpoint.url}")
+        if stack.plan.pools:
+            out.print(f"Besides the default pool, it serves: {', '.join(stack.plan.pools)}")
 
 
 def down(*, purge: Switch = False, yes: YesFlag = False, json: JsonFlag = False) -> None:

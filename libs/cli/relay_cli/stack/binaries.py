@@ -44,7 +44,7 @@ class Server:
         programs = (folder / self.program for folder in folders if folder.is_absolute())
         for path in dict.fromkeys(p.resolve() for p in programs if os.access(p, os.X_OK)):
             complete = all(path.with_name(name).exists() for name in self.companions)
-            if complete and (version := _version_of(path)):
+            if complete and (version := version_of(path)):
                 yield Binary(path, version)
 
     def find(self, root: Path = Path("/")) -> Binary | None:
@@ -95,7 +95,7 @@ def dotted(version: Version) -> str:
     return ".".join(map(str, version))
 
 
-def _version_of(program: Path) -> Version | None:
+def version_of(program: Path) -> Version | None:
     try:
         answer = subprocess.run(
             [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import entry_points
 
 from relay.home import Home
@@ -27,12 +27,19 @@ from relay_proto.errors import StackError
 Say = Callable[[str], None]
 
 
-def up(home: Home, say: Say, replicas: int | None = None, restart: bool = False) -> Stack:
+def up(
+    home: Home,
+    say: Say,
+    replicas: int | None = None,
+    restart: bool = False,
+    pools: Sequence[str] = (),
+) -> Stack:
     """Bring the stack to where it is ready, ending no process that it can keep."""
     request = Request(
         version=__version__,
         services=tuple(sorted(entry_points(group="relay.services").names)),
         replicas=replicas,
+        pools=tuple(pools),
         database_url=os.environ.get("RELAY_DATABASE_URL"),
         nats_url=os.environ.get("RELAY_NATS_URL"),
         restart=restart,

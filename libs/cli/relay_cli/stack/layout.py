@@ -90,15 +90,27 @@ class Layout:
     def create(self) -> None:
         path = self.home.path
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if path.stat().st_mode & stat.S_ISVTX or path == path.parent:
+        self.check_usable()
+        path.chmod(0o700)
+        for folder in (self.folder, self.records, self.logs):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+    def check_usable(self) -> None:
+        """Refuse a home that a stack could not live in. It changes nothing."""
+        path = self.home.path
+        nearest = next(filter(Path.exists, (path, *path.parents)))
+        if not nearest.is_dir():
+            raise NotADirectoryError(f"{nearest} is not a folder")
+        if nearest == path and (path.stat().st_mode & stat.S_ISVTX or path == path.parent):
             raise StackError(
                 f"{path} is shared with other users, and RELAY_HOME must be private. "
                 f"Set it to a folder of its own, such as {path / 'relay'}."
             )
         self._check_owner()
-        path.chmod(0o700)
-        for folder in (self.folder, self.records, self.logs):
-            folder.mkdir(mode=0o700, exist_ok=True)
+        # A home that is our own gets its mode from `create`.
+        ours = nearest == path and path.stat().st_uid == os.geteuid()
+        if not (ours or os.access(nearest, os.W_OK | os.X_OK)):
+            raise PermissionError(f"{nearest} is not writable")
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from relay_proto.errors import InvalidRequest, StackError
-from relay_proto.model import Model
+from relay_proto.flow import DEFAULT_POOL
+from relay_proto.model import SLUG_PATTERN, Model
 
 SUPERVISOR, POSTGRES, NATS = "supervisor", "postgres", "nats"
 GATEWAY, SPAWNER = "gateway", "spawner"
@@ -12,6 +13,8 @@ SERVERS = (POSTGRES, NATS)
 
 MAX_REPLICAS = 8
 """The private Postgres has connections for this many of each service."""
+MAX_POOLS = 8
+"""Besides the default one. Each has a spawner, with connections of its own."""
 
 
 class Plan(Model):
@@ -20,6 +23,8 @@ class Plan(Model):
     version: str
     services: tuple[str, ...] = ()
     replicas: int = 1
+    pools: tuple[str, ...] = ()
+    """Those that are served besides the default one."""
     database_url: str | None = None
     """Of an existing server, to use instead of a private one. Likewise `nats_url`."""
     nats_url: str | None = None
@@ -33,7 +38,8 @@ class Plan(Model):
     def names(self) -> list[str]:
         """Every process that the supervisor runs."""
         suffixes = ["", *(f"-{number}" for number in range(2, self.replicas + 1))]
-        return self.servers + [service + suffix for service in self.services for suffix in suffixes]
+        services = [service + suffix for service in self.services for suffix in suffixes]
+        return [*self.servers, *services, *(f"{SPAWNER}@{pool}" for pool in self.pools)]
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Request:
     version: str
     services: tuple[str, ...]
     replicas: int | None = None
+    pools: tuple[str, ...] = ()
     database_url: str | None = None
     nats_url: str | None = None
     restart: bool = False
@@ -48,6 +55,12 @@ class Request:
     def __post_init__(self) -> None:
         if self.replicas is not None and not 1 <= self.replicas <= MAX_REPLICAS:
             raise InvalidRequest(f"--replicas takes 1 to {MAX_REPLICAS}, not {self.replicas}.")
+        for pool in self.pools:
+            if not re.fullmatch(SLUG_PATTERN, pool):
+                raise InvalidRequest(
+                    f"--pool takes one name, not {pool!r}. Use up to 64 of a-z, 0-9, '_' and '-', "
+                    "starting with a letter or a digit, and repeat the flag for more."
+                )
 
 
 @dataclass(frozen=True)
@@ -74,6 +87,7 @@ def decide(found: Found, request: Request) -> Decision:
         version=request.version,
         services=request.services,
         replicas=request.replicas or before.replicas,
+        pools=_with_pools(before.pools, request.pools),
         database_url=request.database_url or before.database_url,
         nats_url=request.nats_url or before.nats_url,
     )
@@ -84,7 +98,7 @@ def decide(found: Found, request: Request) -> Decision:
     if request.restart:
         return Decision(wanted, restart=True)
 
-    kept = before.model_copy(update={"replicas": wanted.replicas})
+    kept = before.model_copy(update={"replicas": wanted.replicas, "pools": wanted.pools})
     if (wanted.database_url, wanted.nats_url) != (before.database_url, before.nats_url):
         note = "The stack keeps the servers that it started with. To switch: `relay up --restart`."
         return Decision(kept, note=note)
@@ -100,9 +114,21 @@ def decide(found: Found, request: Request) -> Decision:
     return Decision(kept, note=note)
 
 
+def _with_pools(served: tuple[str, ...], asked: tuple[str, ...]) -> tuple[str, ...]:
+    """Only adds, so that asking for one pool never ends the work of another."""
+    pools = tuple(pool for pool in dict.fromkeys(served + asked) if pool != DEFAULT_POOL)
+    if len(pools) > MAX_POOLS:
+        raise InvalidRequest(
+            f"A local stack serves up to {MAX_POOLS} pools besides the default one, not "
+            f"{len(pools)}. To drop those that it has, run `relay down`."
+        )
+    return pools
+
+
 def _leave_newer(before: Plan, wanted: Plan, found: Found, request: Request) -> Decision:
     fact = f"The stack runs {before.version}, which is newer than this relay ({request.version})"
-    if request.restart or not found.supervised or wanted.replicas != before.replicas:
+    resized = (wanted.replicas, wanted.pools) != (before.replicas, before.pools)
+    if request.restart or not found.supervised or resized:
         raise StackError(f"{fact}. Use the newer relay, or stop the stack with `relay down` first.")
     return Decision(before, note=f"{fact}, and is left as it is.")
 
@@ -122,7 +148,11 @@ def _numbers(text: str) -> list[int]:
 
 
 def service_of(name: str) -> str:
-    return re.sub(r"-\d+$", "", name)
+    return re.sub(r"-\d+$", "", name.partition("@")[0])
+
+
+def pool_of(spawner: str) -> str:
+    return spawner.partition("@")[2] or DEFAULT_POOL
 
 
 def outdated(running: list[str], plan: Plan, moved: set[str]) -> list[str]:

@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 
 from relay_cli.stack import processes
-from relay_cli.stack.binaries import POSTGRES_SERVER
+from relay_cli.stack.binaries import POSTGRES_SERVER, Binary
 from relay_cli.stack.layout import Layout
-from relay_cli.stack.plan import MAX_REPLICAS, POSTGRES
+from relay_cli.stack.plan import MAX_POOLS, MAX_REPLICAS, POSTGRES
 from relay_cli.stack.processes import Account, Program
 from relay_cli.stack.state import LOOPBACK, SERVER_USER, Stack
 from relay_proto.errors import StackError
@@ -23,7 +23,8 @@ _SETTINGS = {
     "unix_socket_directories": "",  # A socket's path holds about 100 bytes; a home's may be longer.
     "fsync": "on",
     "shared_buffers": "64MB",
-    "max_connections": MAX_REPLICAS * 6 * 8 + 16,  # Six services of eight each, and some spare.
+    # Eight for each replica of six services and for each pool's spawner, and some spare.
+    "max_connections": (MAX_REPLICAS * 6 + MAX_POOLS) * 8 + 16,
     "log_checkpoints": "off",
     "log_min_error_statement": "panic",  # A failed statement may hold a user's data.
 }
@@ -38,7 +39,7 @@ def cluster(stack: Stack) -> Path:
 
 def initialise(stack: Stack) -> None:
     """Create the cluster if there is none. It appears whole or not at all."""
-    initdb = _binary(stack).with_name("initdb")
+    initdb = binary_for(stack).path.with_name("initdb")
     if cluster(stack).exists():
         return
     clusters, account = stack.layout.clusters, _account()
@@ -68,7 +69,7 @@ def prepare(stack: Stack) -> Program:
     # The pid in there may be a zombie's or, after a reboot, a stranger's. Either blocks a start.
     (cluster(stack) / "postmaster.pid").unlink(missing_ok=True)
     settings = {**_SETTINGS, "port": stack.ports[POSTGRES], "cluster_name": _name(stack.layout)}
-    argv = [str(_binary(stack)), "-D", str(cluster(stack))]
+    argv = [str(binary_for(stack).path), "-D", str(cluster(stack))]
     argv += [f"--{setting}={value}" for setting, value in settings.items()]
     return Program(argv, Path("/"), _ENVIRONMENT, _account())
 
@@ -92,14 +93,14 @@ def _name(layout: Layout) -> str:
     return f"relay-{layout.digest}"
 
 
-def _binary(stack: Stack) -> Path:
+def binary_for(stack: Stack) -> Binary:
     """A cluster can be opened only by the major version that made it."""
     if not cluster(stack).exists():
-        return POSTGRES_SERVER.require().path
+        return POSTGRES_SERVER.require()
     major = (cluster(stack) / "PG_VERSION").read_text().strip()
     for binary in POSTGRES_SERVER.installed():
         if str(binary.version[0]) == major:
-            return binary.path
+            return binary
     raise StackError(
         f"The data in {cluster(stack)} needs Postgres {major}, which is not installed. "
         "Install that version, or delete the data with `relay down --purge`."

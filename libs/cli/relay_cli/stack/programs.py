@@ -1,5 +1,6 @@
 """The command line and the environment of each process in a stack."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from collections.abc import Mapping
 from relay_cli.stack import postgres
 from relay_cli.stack.binaries import NATS_SERVER
 from relay_cli.stack.layout import write_private
-from relay_cli.stack.plan import GATEWAY, NATS, POSTGRES, SPAWNER, SUPERVISOR, service_of
+from relay_cli.stack.plan import GATEWAY, NATS, POSTGRES, SPAWNER, SUPERVISOR, pool_of, service_of
 from relay_cli.stack.processes import Program
 from relay_cli.stack.state import LOOPBACK, SERVER_USER, Stack
 
@@ -18,6 +19,7 @@ _NOT_INHERITED = {
     *("RELAY_FLOW_DIR", "RELAY_RUN_DIR", "RELAY_HANDOFFS_DIR"),
     # These go only to the services that need them.
     *("RELAY_OWNER_TOKEN", "RELAY_SPAWNER_ID", "RELAY_SPOOL_DIR", "RELAY_WORK_DIR"),
+    "RELAY_SPAWNER_POOL",
 }
 _PYTHON = [sys.executable, "-P", "-m"]
 """-P keeps a file in the working directory from shadowing a module."""
@@ -59,10 +61,18 @@ def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> d
     if service_of(name) == GATEWAY:
         environment["RELAY_OWNER_TOKEN"] = stack.identity.owner_token
     if service_of(name) == SPAWNER:
-        environment["RELAY_SPAWNER_ID"] = f"{stack.identity.id}-{name}"
+        environment["RELAY_SPAWNER_ID"] = _spawner_id(stack, name)
+        environment["RELAY_SPAWNER_POOL"] = pool_of(name)
         environment["RELAY_SPOOL_DIR"] = str(stack.layout.spool(name))
         environment["RELAY_WORK_DIR"] = str(stack.layout.work)
     return environment
+
+
+def _spawner_id(stack: Stack, name: str) -> str:
+    """A slug, which has no room for the whole of a pool's name."""
+    if "@" in name:
+        name = f"{pool_of(name)[:32]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{stack.identity.id}-{name}"
 
 
 def _inherited(stack: Stack, caller: Mapping[str, str]) -> dict[str, str]:

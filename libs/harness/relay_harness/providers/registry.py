@@ -1,15 +1,18 @@
 """Providers by name: those that were registered, then those installed as `relay.providers`."""
 
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib import invalidate_caches
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 
 from relay_harness.providers.base import Provider
 from relay_proto.errors import NoProvider, did_you_mean
 
+GROUP = "relay.providers"
+
 
 @cache
-def _installed() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group="relay.providers")}
+def _installed() -> EntryPoints:
+    return entry_points(group=GROUP)
 
 
 class ProviderRegistry:
@@ -19,10 +22,49 @@ class ProviderRegistry:
     def register(self, provider: Provider) -> None:
         self._providers[provider.name] = provider
 
+    def names(self) -> list[str]:
+        """It loads none of them, so a broken one is listed too."""
+        return sorted({*self._providers, *_installed().names})
+
     def get(self, name: str) -> Provider:
         if name not in self._providers:
-            if name not in _installed():
-                known = sorted({*self._providers, *_installed()})
-                raise NoProvider(f"There is no provider {name!r}.{did_you_mean(name, known)}")
-            self._providers[name] = _installed()[name].load()()
+            self._providers[name] = _load(self._find(name))
         return self._providers[name]
+
+    def _find(self, name: str) -> EntryPoint:
+        if len(_installed().select(name=name)) != 1:
+            # A spawner runs for months, and packages come and go meanwhile.
+            invalidate_caches()
+            _installed.cache_clear()
+        entries = list(_installed().select(name=name))
+        if not entries:
+            raise NoProvider(f"There is no provider {name!r}.{did_you_mean(name, self.names())}")
+        if len(entries) > 1:
+            packages = " and ".join(sorted(map(_package, entries)))
+            raise NoProvider(f"{packages} each have a provider {name!r}. Uninstall all but one.")
+        return entries[0]
+
+
+def _load(entry: EntryPoint) -> Provider:
+    try:
+        kind = entry.load()
+        provider = kind() if callable(kind) else None
+    except (Exception, SystemExit) as error:  # Someone else's code, which must not end a spawner.
+        raise _broken(entry, f"raised {type(error).__name__}: {error}") from error
+    if not isinstance(provider, Provider):
+        raise _broken(entry, "is not a subclass of Provider")
+    if getattr(provider, "name", None) != entry.name:
+        raise _broken(entry, f"must have name = {entry.name!r}")
+    return provider
+
+
+def _broken(entry: EntryPoint, why: str) -> NoProvider:
+    _installed.cache_clear()  # The next try sees the package as it has been mended.
+    return NoProvider(
+        f"The provider {entry.name!r} cannot be loaded: {entry.value} {why.rstrip('.')}. "
+        f"Upgrade or uninstall {_package(entry)}, whose `{GROUP}` entry point that is."
+    )
+
+
+def _package(entry: EntryPoint) -> str:
+    return f"{entry.dist.name} {entry.dist.version}" if entry.dist else "the package"

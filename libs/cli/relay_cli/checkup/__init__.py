@@ -1,0 +1,1 @@
+"""What `relay doctor` looks at. No check starts a stack or calls a model."""
