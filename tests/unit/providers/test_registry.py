@@ -1,9 +1,29 @@
+import sys
+
 import pytest
 
 from relay_harness.providers.claude import ClaudeProvider
-from relay_harness.providers.registry import ProviderRegistry
+from relay_harness.providers.registry import ProviderRegistry, _installed
 from relay_harness.providers.scripted import ScriptedProvider
 from relay_proto.errors import NoProvider
+from tests.support.packages import package_files
+
+SUBCLASS = (
+    "from relay_harness.providers.scripted import ScriptedProvider\nclass It(ScriptedProvider):"
+)
+
+
+@pytest.fixture
+def add_package(tmp_path, monkeypatch):
+    def add(name, source):
+        for file, text in package_files(name, {"mine": f"{name}:It"}, source).items():
+            (tmp_path / file).parent.mkdir(exist_ok=True)
+            (tmp_path / file).write_text(text)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    yield add
+    sys.modules.pop("acme", None)
+    _installed.cache_clear()
 
 
 @pytest.mark.parametrize("kind", [ClaudeProvider, ScriptedProvider])
@@ -25,3 +45,36 @@ def test_a_registered_provider_replaces_the_installed_one_in_its_own_registry_on
 def test_an_unknown_name_is_refused_with_the_nearest_one():
     with pytest.raises(NoProvider, match=r"no provider 'cluade'.*claude"):
         ProviderRegistry().get("cluade")
+
+
+def test_a_package_is_found_though_it_came_after_the_first_look(add_package):
+    registry = ProviderRegistry()
+    assert "mine" not in registry.names()
+    add_package("acme", f"{SUBCLASS} name = 'mine'")
+    assert registry.get("mine").name == "mine"
+
+
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [
+        ("import not_there", "No module named 'not_there'"),
+        ("def (", "SyntaxError"),
+        ("raise SystemExit(3)", "SystemExit: 3"),
+        ("", "has no attribute 'It'"),
+        ("It = 1", "not a subclass of Provider"),
+        ("from relay_harness.providers.base import Provider as It", "abstract"),
+        (f"{SUBCLASS} name = 'other'", "must have name = 'mine'"),
+    ],
+)
+def test_a_broken_entry_point_is_refused_with_its_cause_and_package(add_package, source, why):
+    add_package("acme", source)
+    with pytest.raises(NoProvider, match=f"'mine' cannot be loaded.*{why}.*uninstall acme 1.0"):
+        ProviderRegistry().get("mine")
+    assert ProviderRegistry().get("scripted").name == "scripted"
+
+
+def test_two_packages_cannot_share_a_providers_name(add_package):
+    for name in ("acme", "rival"):
+        add_package(name, f"{SUBCLASS} name = 'mine'")
+    with pytest.raises(NoProvider, match=r"acme 1\.0 and rival 1\.0 each have"):
+        ProviderRegistry().get("mine")
