@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.bench import flows
+from tests.bench import flows, long_runs
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 
@@ -15,6 +15,8 @@ MEASURES = {
     "idle": flows.idle_memory,
     "throughput": flows.throughput,
     "long-chain": flows.long_chain,
+    "large-map": long_runs.large_map,
+    "paused": long_runs.paused_runs,
     "recovery": flows.recovery,
 }
 

@@ -27,7 +27,7 @@ class Bench:
         middle = median(values)
         spread = f" ({number(min(values))} to {number(max(values))})" if len(values) > 1 else ""
         verdict = ""
-        if at_least or at_most:
+        if at_least or at_most is not None:
             met = middle >= at_least if at_least else middle <= at_most
             target = f"at least {at_least}" if at_least else f"at most {at_most}"
             verdict = f"  target: {target}, {'met' if met else 'MISSED'}"
@@ -50,9 +50,17 @@ class Bench:
         roots = handles(self.cli.json("status"))
         return {*roots, *(child for root in roots for child in root.children(recursive=True))}
 
-    def memory_mb(self):
+    def cpu_seconds(self, processes):
+        """By process, for those that still live."""
+        used = {}
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                used[process] = sum(process.cpu_times()[:2])
+        return used
+
+    def memory_mb(self, processes):
         total = 0
-        for process in self.processes():
+        for process in processes:
             with suppress(psutil.NoSuchProcess):
                 total += process.memory_full_info().pss
         return total / MB

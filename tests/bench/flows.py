@@ -54,7 +54,10 @@ def timed(bench, run, runs=1, at_once=1):
 def idle_memory(bench):
     assert bench.cli.json("demo", cwd=bench.folder)["status"] == "succeeded"
     bench.figure(
-        "Summed PSS of the idle stack, after a run", [bench.memory_mb()], "MB", at_most=600
+        "Summed PSS of the idle stack, after a run",
+        [bench.memory_mb(bench.processes())],
+        "MB",
+        at_most=600,
     )
 
 

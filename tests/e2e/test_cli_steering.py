@@ -130,7 +130,7 @@ def test_a_checkpoint_names_the_version_at_which_to_show_the_run(relay, tmp_path
         until={'from': 'handoff.n', 'equals': 2}, max_iterations=2)"""
     relay.json("run", write_flow(tmp_path / "flow", steps), "--id", "out-of-turns", exits=9)
     with relay.http() as http:
-        headers = {"Relay-Workspace": relay.variables["RELAY_WORKSPACE"]}
+        headers = {"X-Relay-Workspace": relay.variables["RELAY_WORKSPACE"]}
 
         def listed():
             found = http.get("/v1/runs/out-of-turns/checkpoints", headers=headers).json()

@@ -12,7 +12,7 @@ def git(*words):
 
 def test_in_a_repository_it_reports_on_the_files_and_their_history(relay):
     git("init")
-    Path("café.py").write_text("x = 1\n# TODO: mend \x1b[2J this\n")
+    Path("café.py").write_text("x = 1\n#\tTODO: mend \x1b[2J this\n")
     Path("logo.png").write_bytes(b"\x89PNG\xff")
     git("add", ".")
     git("commit", "-m", "Begin")

@@ -26,7 +26,7 @@ def table(title: str, headings: Sequence[str], rows: Sequence[Sequence[Any]]) ->
 def report(handoffs: dict[str, Any], scripted: bool) -> Iterator[str]:
     sizes, todos, basics = handoffs["sizes"], handoffs["todos"], handoffs["basics"]
     yield f"# Report on {code(sizes['folder'])}\n"
-    yield f"{sizes['files']:,} text files, {sizes['lines']:,} lines. Open notes: {todos['count']:,}."
+    yield f"Text files: {sizes['files']:,}. Lines: {sizes['lines']:,}. Notes: {todos['count']:,}."
     for verb, wanted in (("Has", True), ("Lacks", False)):
         if listed := [what for what, found in basics.items() if found is wanted]:
             yield f"{verb}: {', '.join(listed)}."
