@@ -196,7 +196,7 @@ def test_a_bad_setting_fails_up_with_the_log_and_a_purge_keeps_only_settings(fre
     assert fresh.json("down")["stopped"] == []
 
     fresh.home.settings_file.write_text("{}")
-    fresh.home.artifacts_dir("run").mkdir(parents=True)
+    fresh.home.artifacts_dir("run", "workspace").mkdir(parents=True)
     assert Layout(fresh.home).clusters.exists()
     fresh.json("down", "--purge", "--yes")
     assert list(fresh.home.path.iterdir()) == [fresh.home.settings_file]
