@@ -1,25 +1,16 @@
 """A flow on the pinned Claude Code and the scripted model, through every service."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from tests.support.agent_clis import clean_environment, fake_model
-from tests.support.stacks import Cli, write_flow
+from tests.support.stacks import CleanCli, write_flow
 
 ONE_CALL_USD = 0.0008
 ASK = "'a': step.prompt(prompt='COUNT', output={'handoff': 'count', 'schema': Count})"
 COUNT = "class Count(BaseModel):\n    n: int"
-
-
-@dataclass
-class CleanCli(Cli):
-    """Steps get the caller's environment, so the command inherits nothing."""
-
-    def environment(self, **variables):
-        return {"RELAY_HOME": str(self.home.path), **self.variables, **variables}
 
 
 @pytest.fixture

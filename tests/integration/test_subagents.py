@@ -183,13 +183,12 @@ async def test_a_file_that_cannot_be_read_is_named_where_its_author_keeps_it(tea
     assert message.startswith(".claude/agents/base.md in the flow's folder is not UTF-8")
 
 
-def test_disallowed_tools_leave_a_files_list_and_are_warned_of_if_it_has_none(team):
-    team.write("flow", "---\ntools: Read, Write, Bash(ls)\ndisallowedTools: Write, Bash\n---")
-    team.write("flow", "---\ndisallowedTools: Write\n---", "open")
-    given = [AgentDefinition(name=name, extends=name) for name in ("base", "open")]
-    agents, [warning] = resolve_subagents(given, {}, team.folder / "flow", [])
-    assert [agent.tools for agent in agents] == [("Read",), None]
-    assert warning.startswith("The agent 'open' has all the step's tools")
+def test_a_files_disallowed_tools_hold_unless_the_definition_lists_its_own(team):
+    team.write("flow", "---\ndisallowedTools: Write, Bash\n---")
+    given = [AgentDefinition(name="a", extends="base")]
+    given += [AgentDefinition(name="b", extends="base", tools=["Bash"])]
+    agents = resolve_subagents(given, {}, team.folder / "flow", [])
+    assert [agent.disallowed_tools for agent in agents] == [("Write", "Bash"), ()]
 
 
 async def test_a_mended_file_counts_on_resume_or_in_a_fork_by_where_it_lies(tmp_path):

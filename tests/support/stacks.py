@@ -89,6 +89,14 @@ class Cli:
         return asyncio.run(fetch(Stack.of(self.home).database_url, query))
 
 
+@dataclass
+class CleanCli(Cli):
+    """Steps get the caller's environment, so the command inherits nothing."""
+
+    def environment(self, **variables):
+        return {"RELAY_HOME": str(self.home.path), **self.variables, **variables}
+
+
 @contextmanager
 def scratch_cli(folder, **variables):
     cli = Cli(Home(folder.resolve() / ("a long path, with spaces and é " * 4) / "home"), variables)

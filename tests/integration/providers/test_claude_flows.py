@@ -111,6 +111,14 @@ async def test_only_the_steps_tools_allow_a_command_and_not_the_subagents_own(cl
     assert (claude.project / ".git").exists()
 
 
+@pytest.mark.parametrize("tools", ["", "tools: Read, Write"])
+async def test_a_subagent_is_not_offered_the_tools_that_its_file_disallows(claude, tools):
+    write(claude.flow_dir / ".claude/agents/base.md", f"---\ndisallowedTools: Write\n{tools}\n---")
+    await claude.delegate({"name": "reviewer", "extends": "base"}, permission_mode="edit")
+    [call] = claude.calls("SUBTASK")
+    assert {"Read", "Write"} & set(call["tools"]) == {"Read"}
+
+
 async def test_a_name_is_enough_and_an_empty_list_of_tools_means_none(claude):
     result = await claude.delegate({"name": "Bare: é", "tools": [], "model": ""})
     assert result.status == "succeeded"

@@ -74,13 +74,13 @@ def down(*, purge: Switch = False, yes: YesFlag = False, json: JsonFlag = False)
     Parameters
     ----------
     purge
-        Delete the data too: every run, artifact and credential. Settings are kept.
+        Delete the data too: every run, artifact, worktree and credential. Settings are kept.
     """
     from relay_cli.stack import control
 
     home = Home.current()
     if purge:
-        _confirm(f"Delete every run, artifact and credential of the stack in {home.path}?", yes)
+        _confirm(f"Delete every run, artifact, worktree and credential in {home.path}?", yes)
     stopped = control.down(home, purge)
     if json:
         print_json({"stopped": stopped, "purged": purge})

@@ -25,6 +25,7 @@ class Subagent(Model):
     system_prompt: str | None = None
     model: str | None = None
     tools: tuple[str, ...] | None = None
+    disallowed_tools: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
 
 

@@ -39,11 +39,9 @@ async def _subagents(step: PromptStep, job: Job) -> tuple[Subagent, ...]:
     if not step.agents:
         return ()
     flow_dir, working_dirs = await job.bench.flow_dir(), (job.cwd(step), job.bench.cwd)
-    agents, warnings = await asyncio.to_thread(
+    return await asyncio.to_thread(
         resolve_subagents, step.agents, job.values, flow_dir, working_dirs
     )
-    job.transcript.write("".join(f"{warning}\n" for warning in warnings).encode())
-    return agents
 
 
 def _reply_schema(step: PromptStep) -> JsonSchema | None:

@@ -26,8 +26,7 @@ def resolve_subagents(
     values: Mapping[str, Any],
     flow_dir: Path,
     working_dirs: Sequence[Path],
-) -> tuple[tuple[Subagent, ...], list[str]]:
-    """Also gives warnings, for the step's log."""
+) -> tuple[Subagent, ...]:
     definitions = _looked_up(given, values) if isinstance(given, From) else given
     counts = Counter(definition.name for definition in definitions)
     if repeated := [repr(name) for name, count in counts.items() if count > 1]:
@@ -38,16 +37,7 @@ def resolve_subagents(
         for name in dict.fromkeys(definition.extends for definition in definitions)
         if name
     }
-    agents, warnings = [], []
-    for definition in definitions:
-        base = bases.get(definition.extends or "", AgentFile())
-        agents.append(agent := _merged(definition, base))
-        if base.disallowed_tools and agent.tools is None:
-            warnings.append(
-                f"The agent {agent.name!r} has all the step's tools: `disallowedTools` only takes "
-                "away from a list. Give it `tools`."
-            )
-    return tuple(agents), warnings
+    return tuple(_merged(one, bases.get(one.extends or "", AgentFile())) for one in definitions)
 
 
 def _looked_up(source: From, values: Mapping[str, Any]) -> list[AgentDefinition]:
@@ -115,11 +105,9 @@ def _not_found(name: str, roots: Sequence[Path]) -> str:
 
 
 def _merged(own: AgentDefinition, base: AgentFile) -> Subagent:
-    inherited = base._asdict()
-    if base.tools is not None:
-        barred = set(base.disallowed_tools)
-        inherited["tools"] = [t for t in base.tools if not barred & {t, t.partition("(")[0]}]
-    fields = inherited | own.model_dump(exclude_none=True)
+    fields = base._asdict() | own.model_dump(exclude_none=True)
+    if own.tools is not None:
+        fields["disallowed_tools"] = ()
     if own.skills_merge == "append":
         fields["skills"] = tuple(dict.fromkeys((*base.skills, *fields["skills"])))
     return Subagent.model_validate(fields)

@@ -23,6 +23,7 @@ def definitions(agents: Sequence[Subagent], context: InvocationContext) -> dict[
             "prompt": "\n\n".join(filter(None, parts)),
             "model": agent.model or None,
             "tools": agent.tools,
+            "disallowedTools": agent.disallowed_tools or None,
         }
         found[agent.name] = {key: value for key, value in fields.items() if value is not None}
     return found
