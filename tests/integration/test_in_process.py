@@ -171,3 +171,16 @@ async def test_a_damaged_log_is_named_with_its_line():
 
     with pytest.raises(InvalidSettings, match=r"events\.jsonl:2 is damaged"):
         await create_orchestrator(run_dir="runs").get("one")
+
+
+async def test_under_a_string_schema_an_artifact_is_the_text_and_not_its_json():
+    output = {"schema": str, "artifact": "said.txt"}
+    flow = flow_of(
+        asked=step.prompt(prompt="Hi", output=output),
+        printed=sh("""echo '"two"'""", output=output | {"artifact": "printed.txt"}),
+    )
+    reply = InvocationResponse(text='"one\\nline more"')
+    result = await mocked({"asked": reply}).run(flow, flag_provider="mock")
+
+    texts = {name: Path(path).read_text() for name, path in result.artifacts.items()}
+    assert texts == {"said.txt": "one\nline more", "printed.txt": '"two"\n'}

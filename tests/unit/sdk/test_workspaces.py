@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from relay import InvalidRequest
+from relay.home import Home
 from relay.workspaces import choose_workspace, slug
 
 
@@ -33,3 +34,8 @@ def test_a_bad_name_is_refused_with_a_good_one():
 def test_names_with_no_latin_letter_stay_apart():
     assert slug("日本") != slug("中国")
     assert choose_workspace(slug("日本")).name.startswith("workspace-")
+
+
+def test_two_workspaces_that_use_one_run_id_keep_their_artifacts_apart(tmp_path):
+    folders = [Home(tmp_path).artifacts_dir("nightly", name) for name in ("a", "b", "a")]
+    assert folders[0] == folders[2] == tmp_path / "runs/nightly/artifacts" != folders[1]
