@@ -1,5 +1,6 @@
 """The faults that show only when a flow's steps are seen together."""
 
+import json
 from collections.abc import Iterator, Mapping
 from graphlib import CycleError
 from itertools import combinations, groupby
@@ -11,7 +12,16 @@ from relay_flows.graph import Graph, artifact_of, handoff_of, routes
 from relay_flows.references import INDEX, ITEM, RESERVED_NAMES, Target, Use, item_uses, uses
 from relay_flows.schemas import path_problem
 from relay_proto.errors import Fault, did_you_mean
-from relay_proto.flow import ABORT, CONTINUE, JsonSchema, LoopStep, ParallelStep, PromptStep, Step
+from relay_proto.flow import (
+    ABORT,
+    CONTINUE,
+    AskStep,
+    JsonSchema,
+    LoopStep,
+    ParallelStep,
+    PromptStep,
+    Step,
+)
 from relay_proto.limits import limits
 
 
@@ -25,6 +35,7 @@ def graph_faults(steps: Mapping[str, Step], input_schema: JsonSchema | None) -> 
     faults = [fault for graph, name, _ in root.walk() for fault in _name_faults(graph, name)]
     for graph, name, _ in root.walk():
         faults += _use_faults(graph, name, input_schema, ordered=not cycles)
+        faults += _json_faults(graph, name)
     if cycles:
         return faults + cycles
     for graph in graphs:
@@ -57,9 +68,29 @@ def _name_faults(graph: Graph, name: str) -> Iterator[Fault]:
         if other in graph.steps:
             continue
         message = f"There is no step {other!r}.{did_you_mean(other, graph.steps)}"
-        if any(other in around.steps for around in graph.outwards()):
-            message = f"{other!r} is outside this body. Name it on {graph.owner!r} instead."
+        body = next((g for g in graph.outwards() if g.parent and other in g.parent.steps), None)
+        if body and field == "depends_on":
+            message = f"{other!r} is outside this body. Name it on {body.owner!r} instead."
+        elif body:
+            message = (
+                f"{other!r} is outside this body, and no route can leave one. "
+                "Name a step of the body."
+            )
         yield Fault(path=f"{place}.{field}", message=message)
+
+
+def _json_faults(graph: Graph, name: str) -> Iterator[Fault]:
+    """Pydantic takes infinity and lone surrogates for JSON, but cannot write them as that."""
+    step, given = graph.steps[name], {}
+    if isinstance(step, LoopStep):
+        given["until.equals"] = step.until.equals
+    if isinstance(step, AskStep) and isinstance(step.questions, tuple):
+        given = {f"questions.{at}.default": q.default for at, q in enumerate(step.questions)}
+    for field, value in given.items():
+        try:
+            json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+        except ValueError as error:
+            yield Fault(path=f"{graph.place}.{name}.{field}", message=f"Not JSON: {error}.")
 
 
 def _use_faults(
@@ -73,8 +104,10 @@ def _use_faults(
             (Use("until", Target.of(step.until.reference), False), graph.bodies[name], None)
         )
     for use, seen_from, user in found:
-        problem = _source_problem(seen_from, user, use) or _path_problem(
-            seen_from, use, input_schema
+        problem = (
+            _source_problem(seen_from, user, use)
+            or _until_problem(seen_from, use)
+            or _path_problem(seen_from, use, input_schema)
         )
         if problem:
             yield Fault(path=f"{graph.place}.{name}.{use.field}", message=problem)
@@ -86,20 +119,34 @@ def _source_problem(graph: Graph, user: str | None, use: Use) -> str | None:
     if source in RESERVED_NAMES and use.field != "context_from":
         outside = source in (ITEM, INDEX) and not visibility.nearest_map(graph)
         return f"There is an {source!r} only in the body of a map." if outside else None
-    writer = next((g.writers[source][0] for g in graph.outwards() if source in g.writers), None)
-    if writer is None:
+    home = next((around for around in graph.outwards() if source in around.writers), None)
+    if home is None:
         return _unknown_handoff(graph, source)
     if user is None or graph.writers_before(user, source):
         return None
+    holder = next((body.owner for body in graph.outwards() if body.parent is home), None)
+    writer = home.writers[source][0]
+    can_wait = writer != (holder or user)
+    edge = f"{writer!r} to depends_on" + (f" of {holder!r}" if holder else "")
     if not visibility.is_carried(graph, source):
-        to = "" if source in graph.writers else f" of {graph.owner!r}"
-        return f"No step before it writes the handoff {source!r}. Add {writer!r} to depends_on{to}."
+        advice = f"Add {edge}." if can_wait else f"{writer!r} writes it only as it ends."
+        return f"No step before it writes the handoff {source!r}. {advice}"
     if use.required:
         return (
             f"The first iteration has no {source!r} yet. Make it optional ('{source}?', or "
-            f"'required': False), or add {writer!r} to depends_on."
+            f"'required': False){f', or add {edge}' * can_wait}."
         )
     return None
+
+
+def _until_problem(body: Graph, use: Use) -> str | None:
+    source = use.target.name
+    if use.field != "until" or source in body.writers:
+        return None
+    return (
+        f"No step of its body writes {source!r}, so no iteration can change it. "
+        "Name a handoff of the body."
+    )
 
 
 def _unknown_handoff(graph: Graph, source: str) -> str:

@@ -124,9 +124,14 @@ class Graph:
     def precedes(self, earlier: str, name: str) -> bool:
         return bool(self._ancestors[name] >> self._bits[earlier] & 1)
 
+    def own_writers_before(self, name: str, handoff: str) -> list[str]:
+        """The ancestors of a step that write `handoff`, each before any that it revises."""
+        found = [writer for writer in self.writers.get(handoff, ()) if self.precedes(writer, name)]
+        return sorted(found, key=lambda writer: -self._ancestors[writer].bit_count())
+
     def writers_before(self, name: str, handoff: str) -> list[Writer]:
         """The ancestors of a step that write `handoff`, and those of the steps that hold it."""
-        own = [Writer(w, 0) for w in self.writers.get(handoff, ()) if self.precedes(w, name)]
+        own = [Writer(writer, 0) for writer in self.own_writers_before(name, handoff)]
         outer = self.parent.writers_before(self.owner, handoff) if self.parent else []
         return own + [Writer(writer, levels + 1) for writer, levels in outer]
 

@@ -62,8 +62,8 @@ def _due(run: Run, now: datetime, claimant: Claimant | None) -> list[Event]:
 
 
 def _success(run: Run) -> RunEnded:
-    """A terminal step whose success was overruled has its say once a resume has done the rest."""
-    for id, state in run.steps.items() if run.epoch else ():
+    """A terminal that was overruled, or that a fork kept, has its say once the rest is done."""
+    for id, state in run.steps.items() if run.epoch or run.started.fork else ():
         if state.status == "succeeded" and isinstance(step := run.flow.step(id), TerminalStep):
             return RunEnded(status="succeeded", message=step.message, exit_code=0)
     return RunEnded(status="succeeded")

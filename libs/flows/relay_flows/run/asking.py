@@ -1,18 +1,21 @@
 """The steps that hold no process while they wait: for an answer, or for time to pass."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from relay_flows import prompts
-from relay_flows.references import ABSENT, look_up
+from relay_flows.references import ABSENT, INPUT, look_up
 from relay_flows.run import values
 from relay_flows.run.state import Run
 from relay_flows.schemas import value_faults
 from relay_proto import jsontext
-from relay_proto.content import Content
+from relay_proto.content import Content, require
 from relay_proto.errors import Fault, InvalidAnswer, NotAsking, did_you_mean, faults_of
 from relay_proto.failures import FailureCode, StepFailure
 from relay_proto.fields import From
@@ -31,7 +34,9 @@ _QUESTIONS = TypeAdapter[tuple[Question, ...]](Questions)
 
 
 def ask(run: Run, id: str, step: AskStep, now: datetime) -> Event:
-    seen = values.parsed(run, values.used_by(run, id))
+    contents = {INPUT: run.started.input, **values.used_by(run, id)}
+    require(contents.values())
+    seen = {name: _printable(c) if c.blob else c.value for name, c in contents.items()}
     questions = (
         _look_up(step.questions, seen) if isinstance(step.questions, From) else step.questions
     )
@@ -46,6 +51,12 @@ def ask(run: Run, id: str, step: AskStep, now: datetime) -> Event:
         message = f"{message[:MAX_MESSAGE_CHARACTERS]}\n[... the rest is left out ...]"
     until = now + timedelta(seconds=step.timeout) if step.timeout else None
     return StepAsked(step=id, message=message or None, questions=questions, until=until)
+
+
+@lru_cache(maxsize=8)
+def _printable(blob: Content) -> Any:
+    """Made once, or each item of a map would copy the list that the map runs over."""
+    return prompts.printable(blob.value)
 
 
 def _look_up(source: From, seen: Mapping[str, Any]) -> tuple[Question, ...]:
@@ -73,8 +84,8 @@ def time_is_up(id: str, step: AskStep | WaitStep) -> Event:
 
 
 def answer(run: Run, command: AnswerStep) -> list[Event]:
-    id = choose_ask(list(run.asking), command.step)
-    step, given = run.flow.step(id), command.answers.value
+    id = choose_ask(run.asking, command.step)
+    step, given = run.flow.step(id), _as_object(command.answers)
     assert isinstance(step, AskStep)
     questions = run.asking[id].questions
     answers = {q.id: q.default if given.get(q.id) is None else given[q.id] for q in questions}
@@ -87,12 +98,22 @@ def answer(run: Run, command: AnswerStep) -> list[Event]:
     return [StepAnswered(step=id, answers=Content.of(json)), values.succeeded_with(id, step, json)]
 
 
-def choose_ask(open_steps: Sequence[str], named: str | None) -> str:
+def _as_object(answers: Content) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(given := jsontext.parse(answers.data.decode()), dict):
+            return given
+    fault = Fault(
+        path="answers", message="Give a JSON object, with the questions' ids as its keys."
+    )
+    raise InvalidAnswer("The answers cannot be read:", [fault])
+
+
+def choose_ask(open_steps: Collection[str], named: str | None) -> str:
     if named in open_steps or (named is None and len(open_steps) == 1):
-        return named or open_steps[0]
+        return named or next(iter(open_steps))
     if not open_steps:
         raise NotAsking("No question is open. It may have been answered already: see `relay show`.")
-    listed = ", ".join(open_steps[:10]) + ", …" * (len(open_steps) > 10)
+    listed = ", ".join(islice(open_steps, 10)) + ", …" * (len(open_steps) > 10)
     problem = f"{named!r} is not waiting for an answer" if named else "Several steps are asking"
     raise NotAsking(f"{problem}. Name one of these with --step: {listed}.")
 

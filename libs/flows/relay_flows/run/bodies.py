@@ -1,13 +1,14 @@
 """Loops and maps: when a body starts, and how the step ends."""
 
 from collections.abc import Mapping
+from math import ceil
 from typing import Any
 
 from relay_flows import ids
 from relay_flows.references import ABSENT, INDEX, ITEM, Target, look_up, text_of
-from relay_flows.run import values
+from relay_flows.run import endings, values
 from relay_flows.run.state import Run
-from relay_flows.schemas import same_json, value_faults
+from relay_flows.schemas import same_json
 from relay_proto import jsontext
 from relay_proto.content import Content, require
 from relay_proto.failures import FailureCode, StepFailure
@@ -23,25 +24,26 @@ MAX_KEY_CHARACTERS = 200
 
 def next_of_loop(run: Run, id: str, step: LoopStep) -> Event:
     if not (expansion := run.expansions.get(id)):
-        return StepOpened(
-            step=id, size=max(step.max_iterations, run.keepsake.iterations.get(id, 0))
-        )
+        # A fork that keeps an iteration which a resume gave has the others that came with it.
+        helpings = ceil(run.keepsake.iterations.get(id, 1) / step.max_iterations)
+        return StepOpened(step=id, size=helpings * step.max_iterations)
     if not expansion.started:
         return BodyStarted(step=id, index=0)
     target = Target.of(step.until.reference)
-    seen = values.visible(run, ids.body_scope(id, expansion.started - 1), [target.name])
     try:
-        found = target.find(values.parsed(run, seen))
+        found = target.find(values.parsed(run, values.judged_by(run, id, target.name)))
     except LookupError:
         found = ABSENT
     if same_json(found, step.until.equals):
         return StepEnded(step=id, status="succeeded", continued=True)
     if expansion.started < expansion.size:
         return BodyStarted(step=id, index=expansion.started)
+    advice = f" A resume gives it {step.max_iterations} more."
     raise StepFailure(
         f"After {expansion.started} iteration{'s' * (expansion.started > 1)}, "
-        f"{step.until.reference} is {_shown(found)}, and not {_shown(step.until.equals)}. "
-        f"A resume gives it {step.max_iterations} more.",
+        f"{step.until.reference} is {_shown(found)}, and not {_shown(step.until.equals)}."
+        + advice
+        * endings.failure_aborts(run, id, step),
         FailureCode.LOOP_EXHAUSTED,
     )
 
@@ -116,21 +118,23 @@ def _gather(run: Run, id: str, step: MapStep) -> StepEnded:
     made = (run.scopes[scope].handoffs for scope in run.body_scopes(id))
     results = [{name: handoffs[name] for name in names if name in handoffs} for handoffs in made]
     parts = [content for result in results for content in result.values()]
+    _check_size(
+        step, sum(part.size or len(part.text or "") for part in parts)
+    )  # Before any is read.
+    require(parts)
+    json = b"[%b]" % b", ".join(_result(result, by_name=len(names) > 1) for result in results)
+    _check_size(step, len(json))
+    return values.succeeded_with(id, step, json)
+
+
+def _check_size(step: MapStep, size: int) -> None:
     limit = "handoff_bytes" if step.output.handoff else "artifact_bytes"
-    if sum(part.size or len(part.text or "") for part in parts) > getattr(limits(), limit):
+    if size > getattr(limits(), limit):
         raise StepFailure(
             f"Its items' results add up to more than {limits().cite(limit)}. "
             "Write the data to files, and pass on their paths.",
             FailureCode.LIMIT_EXCEEDED,
         )
-    require(parts)
-    json = b"[%b]" % b", ".join(_result(result, by_name=len(names) > 1) for result in results)
-    schema = step.output.json_schema
-    if schema and (faults := value_faults(jsontext.DECODER.decode(json.decode()), schema, "$")):
-        listed = "".join(f"\n  - {fault}" for fault in faults)
-        message = f"The list of its results does not fit the schema:{listed}"
-        raise StepFailure(message, FailureCode.HANDOFF_SCHEMA)
-    return values.succeeded_with(id, step, json)
 
 
 def _result(handoffs: Mapping[str, Content], by_name: bool) -> bytes:

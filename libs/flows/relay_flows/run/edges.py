@@ -5,6 +5,7 @@ from itertools import islice
 
 from relay_flows import ids
 from relay_flows.graph import Node, Writer, fork_id
+from relay_flows.run import values
 from relay_flows.run.state import Run
 from relay_proto.flow import LoopStep, MapStep, ParallelStep, WorkStep
 from relay_proto.runs.events import StepEnded
@@ -27,6 +28,9 @@ def count(run: Run, scope: str) -> None:
     for node in waiting:
         if not node.predecessors:
             run.enabled.add(scope + node.id)
+            _arrive(run, scope, node)
+        elif scope + node.id in run.expansions:
+            # Once under way it goes on, as a taken fork does, even if a predecessor runs again.
             _arrive(run, scope, node)
     for id in (scope + name for name in graph.steps):
         if id in run.forks:
@@ -115,10 +119,16 @@ def _line_up(run: Run, id: str) -> None:
 
 
 def _pass_the_word(run: Run, id: str) -> None:
-    speakers = run.speakers.get(run.flow.conversation(id) or "") if run.speakers else None
-    if speakers and speakers[0] == id:
-        del speakers[0]
-        run.ready.update(dict.fromkeys(speakers[:1]))
+    """A lost attempt's late success can end a step that is not first in line."""
+    conversation = run.flow.conversation(id) if run.speakers else None
+    if not conversation or id not in (speakers := run.speakers.get(conversation, [])):
+        return
+    had_the_word = speakers[0] == id
+    speakers.remove(id)
+    if not speakers:
+        del run.speakers[conversation]
+    elif had_the_word:
+        run.ready[speakers[0]] = None
 
 
 def _lacks_a_handoff(run: Run, scope: str, node: Node) -> bool:
@@ -131,5 +141,5 @@ def _lacks_a_handoff(run: Run, scope: str, node: Node) -> bool:
 def _passed_over(run: Run, scope: str, writer: Writer, handoff: str) -> bool:
     home = next(islice(ids.outwards(scope), writer.levels_out, None))
     if isinstance(run.flow.step(home + writer.name), LoopStep):
-        return handoff not in run.scopes[home].handoffs
+        return not values.made_by(run, home + writer.name, handoff)
     return run.steps[home + writer.name].status == "skipped"

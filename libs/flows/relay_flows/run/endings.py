@@ -22,7 +22,7 @@ def fail(run: Run, name: str, error: Failure) -> list[Event]:
     return abort(run, name, error)
 
 
-def failure_aborts(run: Run, name: str, step: ParallelStep) -> bool:
+def failure_aborts(run: Run, name: str, step: FallibleStep) -> bool:
     return step.on_fail == ABORT and not _is_caught(run, name)
 
 

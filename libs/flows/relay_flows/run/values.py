@@ -1,30 +1,70 @@
 """The values that a step of a run can see, and the output of a step that no spawner runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from relay_flows import ids
-from relay_flows.references import INDEX, INPUT, ITEM, uses
+from relay_flows.references import INDEX, INPUT, ITEM, RESERVED_NAMES, uses
 from relay_flows.run.state import Run
+from relay_flows.schemas import value_faults
+from relay_proto import jsontext
 from relay_proto.content import Content, require
-from relay_proto.flow import ResultStep
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.flow import LoopStep, ResultStep
 from relay_proto.runs.events import StepEnded
 
 
-def visible(run: Run, scope: str, names: Iterable[str]) -> dict[str, Content]:
-    """Those of `names` that are there, and `item` and `index` in a map. The nearest one counts."""
-    found: dict[str, Content] = {}
-    names = list(names)
-    for key in ids.outwards(scope):
-        around = run.scopes[key]
-        if around.item and ITEM not in found:
-            found |= {ITEM: around.item, INDEX: Content(text=str(ids.owner_of(key)[1]))}
-        found = {name: around.handoffs[name] for name in names if name in around.handoffs} | found
+def used_by(run: Run, id: str) -> dict[str, Content]:
+    """The handoffs that it refers to, if they are there, and `item` and `index` in a map."""
+    found = _item_at(run, ids.scope_of(id))
+    for use in uses(run.flow.step(id)):
+        name = use.target.name
+        if name not in RESERVED_NAMES and (content := handoff_for(run, id, name, use.required)):
+            found[name] = content
     return found
 
 
-def used_by(run: Run, id: str) -> dict[str, Content]:
-    return visible(run, ids.scope_of(id), (use.target.name for use in uses(run.flow.step(id))))
+def _item_at(run: Run, scope: str) -> dict[str, Content]:
+    for key in ids.outwards(scope):
+        if item := run.scopes[key].item:
+            return {ITEM: item, INDEX: Content(text=str(ids.owner_of(key)[1]))}
+    return {}
+
+
+def handoff_for(run: Run, id: str, name: str, required: bool) -> Content | None:
+    """From the nearest step before `id` that wrote it, so that no race decides the value.
+
+    An earlier iteration's counts if it is optional, or if it revises one from before the loop.
+    """
+    scope, reader = ids.scope_of(id), ids.name_of(id)
+    graph = run.flow.graph_at(scope)
+    for writer in graph.own_writers_before(reader, name):
+        if content := made_by(run, scope + writer, name):
+            return content
+    if not graph.parent:
+        return None
+    owner, index = ids.owner_of(scope)
+    carries = not required or graph.parent.writers_before(graph.owner, name)
+    if index and carries and isinstance(graph.holder, LoopStep):
+        earlier = run.scopes[ids.body_scope(owner, index - 1)].handoffs
+        if name in earlier:
+            return earlier[name]
+    return handoff_for(run, owner, name, required)
+
+
+def made_by(run: Run, id: str, name: str) -> Content | None:
+    """The handoff of a step that writes `name`. A loop's is the last that its body wrote."""
+    if not isinstance(run.flow.step(id), LoopStep):
+        return ending.handoff if (ending := run.steps[id].ending) else None
+    if not (started := id in run.expansions and run.expansions[id].started):
+        return None
+    return run.scopes[ids.body_scope(id, started - 1)].handoffs.get(name)
+
+
+def judged_by(run: Run, loop: str, name: str) -> dict[str, Content]:
+    """What the `until` of a loop sees: never what it wrote in an outer loop's last iteration."""
+    content = made_by(run, loop, name) or handoff_for(run, loop, name, required=True)
+    return {name: content} if content else {}
 
 
 def parsed(run: Run, contents: Mapping[str, Content]) -> dict[str, Any]:
@@ -45,6 +85,12 @@ def written(run: Run, id: str, after: int) -> list[tuple[str, Content]]:
 
 
 def succeeded_with(id: str, step: ResultStep, json: bytes) -> StepEnded:
+    schema = step.output.json_schema
+    if schema and (faults := value_faults(jsontext.DECODER.decode(json.decode()), schema, "$")):
+        listed = "".join(f"\n  - {fault}" for fault in faults)
+        raise StepFailure(
+            f"Its output does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA
+        )
     return StepEnded(
         step=id,
         status="succeeded",
