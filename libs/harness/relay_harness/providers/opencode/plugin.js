@@ -1,0 +1,102 @@
+// Loaded by OpenCode for one attempt. It puts the step's settings over the user's, and prints what
+// `opencode run` keeps to itself: models, subagents, denials, retries and signs of life.
+
+const step = JSON.parse(process.env.RELAY_OPENCODE_STEP)
+delete process.env.npm_config_fetch_retries // It was for OpenCode's start, not for its tools.
+const SIGN_OF_LIFE_MS = 500
+
+let lastSaid = 0
+function say(type, fields) {
+  lastSaid = Date.now()
+  process.stdout.write(JSON.stringify({ type, ...fields }) + "\n")
+}
+
+// A catch-all with exceptions is a default, and the step's mode takes its place.
+function denyRules(permission = {}) {
+  const rules = Object.entries(permission).map(([name, rule]) => {
+    const all = Object.entries(typeof rule === "string" ? { "*": rule } : rule)
+    const denied = all.filter(([, action]) => action === "deny")
+    const kept = denied.filter(([pattern]) => pattern !== "*" || denied.length === all.length)
+    return [name, Object.fromEntries(kept)]
+  })
+  return Object.fromEntries(rules.filter(([name]) => name !== "*"))
+}
+
+function configure(config) {
+  if (step.subscriptions) {
+    const enabled = config.enabled_providers ?? step.subscriptions
+    config.enabled_providers = enabled.filter((id) => step.subscriptions.includes(id))
+    config.provider = {}
+  }
+  config.instructions = [...(config.instructions ?? []), ...step.instructions]
+  config.experimental = { ...config.experimental, continue_loop_on_deny: step.allow_denials }
+  // An agent's own rules come after the common ones, and the last match wins.
+  const agent = { permission: denyRules(config.permission) }
+  Object.assign(config, step.config)
+  // Last, since OpenCode goes on after an error here, but not without its default agent.
+  config.agent = {
+    [step.agent]: { ...agent, mode: "primary" },
+    general: agent,
+    explore: agent,
+    build: { disable: true },
+    plan: { disable: true },
+  }
+}
+
+// OpenCode announces a retry without the status or the headers that caused it.
+let refusal
+const plainFetch = globalThis.fetch
+globalThis.fetch = Object.assign(async (resource, options) => {
+  const response = await plainFetch(resource, options)
+  if (options?.method === "POST" && !response.ok) {
+    refusal = {
+      statusCode: response.status,
+      responseHeaders: Object.fromEntries(response.headers),
+      responseBody: await response.clone().text(),
+    }
+  }
+  return response
+}, plainFetch)
+
+let sessionID
+const models = new Map()
+
+function report({ type, properties: { info, part, status, ...rest } }) {
+  if (type === "message.updated" && info.role === "assistant") {
+    models.set(info.id, info.modelID)
+  } else if (part?.type === "step-finish") {
+    say("call", { part, model: models.get(part.messageID) })
+  } else if (part?.state?.status === "error") {
+    say("tool_error", { tool: part.tool, error: part.state.error })
+  } else if (type === "permission.asked") {
+    say("denied", { permission: rest.permission })
+  } else if (status?.type === "retry") {
+    say("retry", { error: { data: { message: status.message, ...refusal } } })
+    refusal = undefined
+  } else if (type === "session.error" && rest.sessionID === sessionID) {
+    say("error", { error: rest.error })
+  } else if (status?.type === "idle" && rest.sessionID === sessionID) {
+    say("idle")
+  } else if (type.startsWith("message.") && Date.now() - lastSaid > SIGN_OF_LIFE_MS) {
+    say("alive")
+  }
+}
+
+const hooks = {
+  config: async (config) => configure(config),
+  event: async ({ event }) => report(event),
+  "chat.message": async (_, { message }) => {
+    if (message.agent !== step.agent) return
+    sessionID = message.sessionID
+    message.system = step.system_prompt ?? undefined
+    say("session", { sessionID })
+  },
+}
+
+export async function Relay({ directory }) {
+  if (directory !== process.cwd()) {
+    say("elsewhere", { directory })
+    await new Promise(() => {}) // Nothing may be done there. Relay ends the process.
+  }
+  return hooks
+}

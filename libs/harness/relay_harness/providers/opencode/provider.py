@@ -1,0 +1,104 @@
+"""One attempt: check who pays and what would run, then ask OpenCode."""
+
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from relay_harness.providers.base import (
+    ALL_CAPABILITIES,
+    Host,
+    InvocationContext,
+    InvocationRequest,
+    InvocationResponse,
+)
+from relay_harness.providers.opencode.billing import (
+    METERED_VARIABLES,
+    OWN_VARIABLES,
+    subscriptions,
+)
+from relay_harness.providers.opencode.project import read_project
+from relay_harness.providers.opencode.reader import (
+    CHOOSE_A_MODEL,
+    OpenCodeReader,
+    SessionElsewhere,
+    UnknownSession,
+)
+from relay_harness.providers.opencode.settings import ALWAYS, step_variables
+from relay_harness.providers.vendor_cli import (
+    Command,
+    VendorProvider,
+    converse,
+    prompt_with_schema,
+    query,
+    run_briefly,
+)
+from relay_proto import jsontext
+from relay_proto.errors import NotLoggedIn
+from relay_proto.failures import StepFailure
+
+
+class OpenCodeProvider(VendorProvider):
+    name = "opencode"
+    install = "npm install -g opencode-ai"
+    capabilities = ALL_CAPABILITIES - {"agents"}
+    own_variables = OWN_VARIABLES
+    metered_variables = METERED_VARIABLES
+
+    def probe_login(self, host: Host) -> None:
+        if host.billing != "api":
+            try:
+                subscriptions(host)
+            except StepFailure as error:
+                raise NotLoggedIn(error.failure.message) from None
+        elif host.model and _is_sure_to_lack(host.model.partition("/")[0], host):
+            raise NotLoggedIn(f"OpenCode has no key for the model {host.model!r}. {CHOOSE_A_MODEL}")
+
+    async def invoke(
+        self, request: InvocationRequest, context: InvocationContext
+    ) -> InvocationResponse:
+        host = Host(context.cwd, context.env, context.billing, request.model)
+        plans = None if host.billing == "api" else await asyncio.to_thread(subscriptions, host)
+        project = await asyncio.to_thread(read_project, host)
+        # OpenCode trusts PWD over its real working directory.
+        env = {**context.env, **ALWAYS, "PWD": str(context.cwd)}
+        step_env = {**env, **step_variables(request, project, plans)}
+        prompt = prompt_with_schema(request).encode(errors="replace")
+
+        async def ask(session: str | None) -> InvocationResponse:
+            command = Command(_run(request.model, session), step_env, self.install, prompt)
+            reader = OpenCodeReader(request, now=lambda: datetime.now(UTC))
+            return await converse(command, reader, context, request.idle_timeout)
+
+        try:
+            return await ask(request.resume_session)
+        except UnknownSession:
+            context.log(b"OpenCode no longer has the conversation, so a new one begins.\n")
+            return await ask(None)
+        except SessionElsewhere:
+            # A conversation works in its own folder. Importing it again moves it to this one.
+            export = ["opencode", "export", str(request.resume_session)]
+            if saved := await query(Command(export, env, self.install), context):
+                header = jsontext.dump({**saved, "messages": []}).encode()
+                move = Command(["opencode", "import", "/dev/stdin"], env, self.install, header)
+                await query(move, context)
+            return await ask(request.resume_session)
+
+
+def _run(model: str | None, session: str | None) -> list[str]:
+    """Each value is joined to its flag, so that none can be taken for a flag itself."""
+    optional = {"model": model, "session": session}
+    return [
+        *("opencode", "run", "--format=json"),
+        "--title=Relay",  # Or a model is paid to think of one.
+        *("--print-logs", "--log-level=ERROR"),  # Some errors are explained only there.
+        *(f"--{flag}={value}" for flag, value in optional.items() if value),
+    ]
+
+
+def _is_sure_to_lack(provider: str, host: Host) -> bool:
+    """Asking takes seconds and may run a project's plugins, so it is the last resort."""
+    if host.env.get(f"{provider.upper()}_API_KEY") or read_project(host).plugins:
+        return False
+    listed = run_briefly(["opencode", "models"], replace(host, env={**host.env, **ALWAYS}))
+    providers = {line.partition("/")[0] for line in listed.stdout.decode(errors="replace").split()}
+    return listed.returncode == 0 and provider not in providers

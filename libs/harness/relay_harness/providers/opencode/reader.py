@@ -1,0 +1,199 @@
+"""The events of OpenCode and of `plugin.js`, as a reply or a failure, a spend and a trace."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+
+from relay_harness.providers.base import InvocationRequest, InvocationResponse
+from relay_harness.providers.opencode.billing import LOG_IN
+from relay_harness.providers.pricing import priced
+from relay_harness.providers.vendor_cli import Event, Reader, parse_event
+from relay_proto import jsontext
+from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.spend import Spend, Total, Usage
+
+TRACE_CHARACTERS = 200
+DENY_RULE = "The user has specified a rule which prevents"
+LOGIN_EXPIRED = re.compile(r"token refresh failed\W+40[013]", re.IGNORECASE)
+CHOOSE_A_MODEL = (
+    "Name it as provider/model, as `opencode models` lists it. That provider needs a login "
+    "(`opencode auth login`), or a key and `--billing api`."
+)
+
+
+class SessionElsewhere(StepFailure):
+    """The conversation belongs to another folder, where its tools would work."""
+
+
+class UnknownSession(StepFailure):
+    """OpenCode does not have the conversation that it was asked to resume."""
+
+
+class OpenCodeReader(Reader):
+    """There is no closing summary: the reply is the text of the last model call."""
+
+    def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
+        self._request, self._now = request, now
+        self._calls: dict[str, Spend] = {}
+        self._model: str | None = None
+        self._turns = 0
+        self._idle = False
+        self._texts: list[str] = []
+        self._stop_reason: str | None = None
+        self._error: Event | None = None
+        self._denied: set[str] = set()
+        self._ruled_out: set[str] = set()
+
+    def read(self, event: Event) -> list[str]:
+        match event:
+            case {"type": "session", "sessionID": str(session)}:
+                self.session_id = session
+            case {"type": "elsewhere", "directory": str(folder)}:
+                raise SessionElsewhere(
+                    f"OpenCode would work in {folder}, where its conversation began. "
+                    "Run the step there, or give it a `session` of its own."
+                )
+            case {"type": "step_start"}:
+                self._stop_reason = None
+                return self._take_texts()
+            case {"type": "text", "part": {"text": str(text)}}:
+                self._texts.append(text)
+            case {"type": "step_finish", "part": {"reason": str(reason)}}:
+                # OpenCode gets over some errors, such as a full context.
+                self._stop_reason, self._error = reason, None
+            case {"type": "call", "part": dict(part), "model": str(model)}:
+                self._count(part, model)
+            case {"type": "tool_use", "part": {"tool": str(tool), "state": {"input": arguments}}}:
+                return [f"> {tool} {jsontext.dump(arguments)[:TRACE_CHARACTERS]}"]
+            case {"type": "denied", "permission": str(permission)}:
+                self._denied.add(permission)
+            case {"type": "tool_error", "tool": str(tool), "error": str(error)}:
+                if error.startswith(DENY_RULE):
+                    self._ruled_out.add(tool)
+            case {"type": "retry", "error": dict(error)}:
+                # Left alone, OpenCode waits five times, for as long as the server asks.
+                if refusal := self._refusal(error):
+                    raise refusal
+                return [f"OpenCode tries again after an error: {_said(error)}"]
+            case {"type": "error", "error": dict(error)}:
+                self._error = self._error or error  # A second one only says "server error".
+            case {"type": "idle"}:
+                self._idle = True
+        # The plugin's events overtake OpenCode's own.
+        self.finished = self._idle and (self._has_replied() or self._error is not None)
+        return []
+
+    def conclude(self, stderr: str) -> InvocationResponse | None:
+        if self._request.resume_session and not self.session_id and "Session not found" in stderr:
+            raise UnknownSession(stderr)
+        if self._error:
+            raise self._refusal(self._error) or _other_failure(_said(self._error))
+        if (self._denied or self._ruled_out) and not self._request.allow_denials:
+            raise self._denial()
+        if not self._has_replied():
+            return None
+        total = Total.of(self.spend)
+        return InvocationResponse(
+            text=jsontext.clean("\n".join(self._texts)),
+            usage=total.usage,
+            cost_usd=total.cost_usd if self.spend and not total.cost_incomplete else None,
+            num_turns=self._turns,
+            model=self._model,
+            stop_reason=self._stop_reason,
+        )
+
+    def _has_replied(self) -> bool:
+        return self._stop_reason not in (None, "tool-calls")
+
+    def _take_texts(self) -> list[str]:
+        """Text is held back until another call follows it, since the last text is the reply."""
+        texts, self._texts = self._texts, []
+        return texts
+
+    def _count(self, part: Event, model: str) -> None:
+        tokens = part["tokens"]
+        usage = Usage(
+            input_tokens=tokens["input"],
+            output_tokens=tokens["output"] + tokens["reasoning"],
+            cache_read_tokens=tokens["cache"]["read"],
+            cache_creation_tokens=tokens["cache"]["write"],
+        )
+        # OpenCode gives 0 for a model whose price it does not know, and under some plans.
+        self._calls[part["id"]] = Spend(model=model, usage=usage, cost_usd=part["cost"] or None)
+        groups: dict[tuple[str, bool], list[Spend]] = {}
+        for call in self._calls.values():
+            groups.setdefault((call.model, call.cost_usd is None), []).append(call)
+        totals = [(name, Total.of(group)) for (name, _), group in groups.items()]
+        self.spend = [Spend(model=name, usage=t.usage, cost_usd=t.cost_usd) for name, t in totals]
+        if part["sessionID"] == self.session_id:
+            self._model, self._turns = model, self._turns + 1
+        if part["reason"] == "tool-calls":
+            self._keep_to_budget()
+
+    def _keep_to_budget(self) -> None:
+        if (budget := self._request.max_budget_usd) is None:
+            return
+        if (spent := Total.of(map(priced, self.spend)).cost_usd or 0) >= budget:
+            raise StepFailure(
+                f"OpenCode was stopped at the budget: it spent ${spent:g} of ${budget:g}. "
+                "Raise `max_budget_usd` to go on.",
+                FailureCode.BUDGET,
+            )
+
+    def _refusal(self, error: Event) -> StepFailure | None:
+        """The failure, if the error is about the login or a limit."""
+        said, data = _said(error), error.get("data") or {}
+        status = data.get("statusCode")
+        if status == 401 or error.get("name") == "ProviderAuthError" or LOGIN_EXPIRED.search(said):
+            message = f"OpenCode could not sign in ({said}). {LOG_IN}"
+            return StepFailure(message, FailureCode.AUTHENTICATION)
+        if status != 429:
+            return None
+        body = parse_event(data.get("responseBody", "").encode(errors="replace"))
+        match body:
+            case {"error": {"code": "insufficient_quota"}}:
+                return StepFailure(f"OpenCode's key has no credit left ({said}). Top it up.")
+        return StepFailure(
+            f"OpenCode hit a rate limit ({said}). Resume the run once it has reset.",
+            FailureCode.RATE_LIMIT,
+            retry_at=self._reset_time(data.get("responseHeaders", {}), body),
+        )
+
+    def _reset_time(self, headers: Event, body: Event | None) -> datetime | None:
+        with suppress(ValueError, OverflowError, OSError):
+            match body, headers:
+                case {"error": {"resets_at": int(at)}}, _:
+                    return datetime.fromtimestamp(at, UTC)
+                case _, {"retry-after-ms": str(milliseconds)}:
+                    return self._now() + timedelta(milliseconds=float(milliseconds))
+                case _, {"retry-after": str(after)} if after[:1].isdigit():
+                    return self._now() + timedelta(seconds=float(after))
+                case _, {"retry-after": str(date)}:
+                    return parsedate_to_datetime(date)
+        return None
+
+    def _denial(self) -> StepFailure:
+        names = sorted(self._denied | self._ruled_out)
+        only_edits = self._request.permission_mode == "read-only" and self._denied == {"edit"}
+        way_out = (
+            "Remove the deny rule from OpenCode's config"
+            if self._ruled_out
+            else f"On the step, add {names} to `tools`, or set "
+            f"permission_mode='{'edit' if only_edits else 'full'}'"
+        )
+        return StepFailure(
+            f"OpenCode was denied {', '.join(names)}, so the work was probably not done. "
+            f"{way_out}, or accept denials with allow_denials=True.",
+            FailureCode.PERMISSION_DENIED,
+        )
+
+
+def _other_failure(said: str) -> StepFailure:
+    advice = CHOOSE_A_MODEL if said.startswith("Model not found") else "`relay logs` shows more."
+    return StepFailure(f"OpenCode failed: {said}\n{advice}")
+
+
+def _said(error: Event) -> str:
+    return str((error.get("data") or {}).get("message") or error.get("name") or "no reason")

@@ -1,0 +1,77 @@
+"""A request, as the variables that set up OpenCode and `plugin.js`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from relay_harness.providers.base import InvocationRequest
+from relay_harness.providers.opencode.project import Project
+from relay_proto import jsontext
+from relay_proto.failures import FailureCode, StepFailure
+
+PLUGIN = Path(__file__).with_name("plugin.js")
+AGENT = "relay"
+ALWAYS = {
+    "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
+    "OPENCODE_DISABLE_AUTOUPDATE": "1",
+    # OpenCode installs a package before it loads any plugin. Offline, that would take a minute.
+    "npm_config_fetch_retries": "0",
+}
+
+GUARDED = ("edit", "bash", "webfetch", "websearch", "external_directory", "doom_loop")
+"""`opencode run` refuses what it would have to ask about. Unlike `deny`, that leaves a trace."""
+ALIASES = {"write": "edit", "apply_patch": "edit"}
+_TOOL = re.compile(r"(.*?)(?:\((.*)\))?", re.DOTALL)
+
+
+def permissions(request: InvocationRequest) -> dict[str, dict[str, str]]:
+    """By permission, then by pattern. The last match wins, so the order matters."""
+    if request.permission_mode == "full":
+        return {"*": {"*": "allow"}}
+    rules = {"*": {"*": "deny"}}  # Hides the tools of plugins, which need not ask.
+    rules |= {name: {"*": "allow"} for name in ("glob", "grep", "list", "todowrite", "task")}
+    rules |= {name: {"*": "ask"} for name in GUARDED}
+    rules["read"] = {"*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow"}
+    if request.permission_mode == "edit":
+        # Git runs what is written there: hooks, and commands in its config.
+        rules["edit"] = {"*": "allow", ".git": "ask", ".git/*": "ask", "*/.git/*": "ask"}
+    for tool in request.tools:
+        parts = _TOOL.fullmatch(tool)
+        assert parts
+        name, pattern = parts[1], parts[2] or "*"
+        known = ALIASES.get(name.lower(), name.lower())
+        patterns = rules.setdefault(known if known in rules else name, {})
+        patterns.pop(pattern, None)
+        patterns[pattern] = "allow"
+    return rules
+
+
+def step_variables(
+    request: InvocationRequest, project: Project, subscriptions: Sequence[str] | None
+) -> dict[str, str]:
+    """The step has a variable of its own, since OpenCode expands `{file:…}` in its config."""
+    config: dict[str, Any] = {"permission": permissions(request), "snapshot": False, "mcp": {}}
+    if request.permission_mode != "full":
+        if project.plugins and "plugins" not in request.tools:
+            raise StepFailure(
+                f"OpenCode would run the project's plugins ({project.plugins[0]}), which no "
+                "permission holds back. If you trust them, add 'plugins' to the step's `tools`, "
+                "or set permission_mode='full'.",
+                FailureCode.PERMISSION_DENIED,
+            )
+        config |= {"formatter": False, "lsp": False}  # They run the project's programs.
+    step = {
+        "agent": AGENT,
+        "config": config,
+        "subscriptions": subscriptions,
+        "instructions": [str(file) for file in project.instructions],
+        "system_prompt": request.system_prompt,
+        "allow_denials": request.allow_denials,
+    }
+    # Only the plugin defines this agent, so without the plugin no model is called.
+    start = {"plugin": [PLUGIN.as_uri()], "default_agent": AGENT}
+    return {
+        "RELAY_OPENCODE_STEP": jsontext.dump(step),
+        "OPENCODE_CONFIG_CONTENT": jsontext.dump(start),
+    }

@@ -1,0 +1,24 @@
+"""OpenCode, set up for the scripted model."""
+
+import json
+from pathlib import Path
+
+from tests.support.agent_clis import DUMMY_KEY
+
+MODEL = None
+
+
+def point_at(model_url: str, home: Path) -> dict[str, str]:
+    folder = home / ".config/opencode"
+    # Unless this package seems to be installed, OpenCode fetches it from npm at each start.
+    (folder / "node_modules").mkdir(parents=True, exist_ok=True)
+    lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    (folder / "package-lock.json").write_text(json.dumps(lock))
+    scripted = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{model_url}/v1", "apiKey": DUMMY_KEY},
+        "models": {"priced": {"cost": {"input": 3, "output": 15}}, "unpriced": {}},
+    }
+    config = {"model": "scripted/priced", "provider": {"scripted": scripted}}
+    (folder / "opencode.json").write_text(json.dumps(config))
+    return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_LSP_DOWNLOAD": "1"}
