@@ -81,8 +81,9 @@ def _offer(run: Run, id: str, claimant: Claimant | None) -> list[Event]:
 
 
 def _next_in_line(run: Run, now: datetime) -> str | None:
-    due = (id for id, until in run.delayed.items() if until <= now)
-    return next(due, None) or next(iter(run.ready), None)
+    if run.delays and run.delays[0][0] <= now:
+        return run.delays[0][1]
+    return next(iter(run.ready), None)
 
 
 def _pass_through(run: Run, node_id: str, runs: bool, now: datetime) -> list[Event]:

@@ -3,19 +3,18 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from relay_flows import prompts
-from relay_flows.references import ABSENT, INPUT, look_up
+from relay_flows.references import ABSENT, look_up
 from relay_flows.run import values
 from relay_flows.run.state import Run
 from relay_flows.schemas import value_faults
 from relay_proto import jsontext
-from relay_proto.content import Content, require
+from relay_proto.content import Content
 from relay_proto.errors import Fault, InvalidAnswer, NotAsking, did_you_mean, faults_of
 from relay_proto.failures import FailureCode, StepFailure
 from relay_proto.fields import From
@@ -34,9 +33,7 @@ _QUESTIONS = TypeAdapter[tuple[Question, ...]](Questions)
 
 
 def ask(run: Run, id: str, step: AskStep, now: datetime) -> Event:
-    contents = {INPUT: run.started.input, **values.used_by(run, id)}
-    require(contents.values())
-    seen = {name: _printable(c) if c.blob else c.value for name, c in contents.items()}
+    seen = values.parsed(run, values.used_by(run, id))
     questions = (
         _look_up(step.questions, seen) if isinstance(step.questions, From) else step.questions
     )
@@ -51,12 +48,6 @@ def ask(run: Run, id: str, step: AskStep, now: datetime) -> Event:
         message = f"{message[:MAX_MESSAGE_CHARACTERS]}\n[... the rest is left out ...]"
     until = now + timedelta(seconds=step.timeout) if step.timeout else None
     return StepAsked(step=id, message=message or None, questions=questions, until=until)
-
-
-@lru_cache(maxsize=8)
-def _printable(blob: Content) -> Any:
-    """Made once, or each item of a map would copy the list that the map runs over."""
-    return prompts.printable(blob.value)
 
 
 def _look_up(source: From, seen: Mapping[str, Any]) -> tuple[Question, ...]:

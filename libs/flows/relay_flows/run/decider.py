@@ -85,7 +85,7 @@ class RunDecider(Decider[Run]):
             times.append(now + RESEND_AFTER)
         # With no slot, a delayed step's turn comes with the report that frees one.
         if not state.stop and has_free_slot(state):
-            times += state.delayed.values()
+            times += [until for until, _ in state.delays[:1]]
         if not state.stop:
             times += [now] if is_behind(state) else [until for until, _ in state.deadlines[:1]]
         holders = tuple(sorted(set(state.running.values())))

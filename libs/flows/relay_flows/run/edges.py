@@ -14,7 +14,7 @@ from relay_proto.runs.events import StepEnded
 def recount(run: Run) -> None:
     """Work out what is due from the steps' endings alone, at a resume."""
     lines = (run.unsettled, run.enabled, run.instant, run.ready, run.queued, run.delayed)
-    for waiting in (*lines, run.speakers):
+    for waiting in (*lines, run.delays, run.speakers):
         waiting.clear()
     for key, scope in run.scopes.items():
         if scope.unended:

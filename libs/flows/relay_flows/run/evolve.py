@@ -118,6 +118,7 @@ def _number_call(run: Run, id: str) -> None:
 def _delayed(run: Run, event: StepDelayed) -> None:
     _withdraw(run, event.step)
     run.delayed[event.step] = event.until
+    insort(run.delays, (event.until, event.step))
     run.steps[event.step].status = "waiting"
 
 
@@ -243,8 +244,10 @@ def _ready_again(run: Run, name: str) -> None:
 
 
 def _withdraw(run: Run, name: str) -> None:
-    for waiting in (run.unsettled, run.instant, run.ready, run.queued, run.delayed):
+    for waiting in (run.unsettled, run.instant, run.ready, run.queued):
         waiting.pop(name, None)
+    if until := run.delayed.pop(name, None):
+        del run.delays[bisect_left(run.delays, (until, name))]
 
 
 _CHANGES: dict[type[Event], Callable[[Run, Any], None]] = {

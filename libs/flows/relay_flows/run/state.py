@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from relay_flows import ids
 from relay_flows.compiled import CompiledFlow, read_flow
@@ -128,6 +128,8 @@ class Run:
     running: dict[str, str] = field(default_factory=dict)
     """The steps that have an attempt under way, with the lease that each is under."""
     delayed: dict[str, datetime] = field(default_factory=dict)
+    delays: list[tuple[datetime, str]] = field(default_factory=list)
+    """The same, the nearest first."""
     speakers: dict[str, list[str]] = field(default_factory=dict)
     """By conversation: the step whose turn it is, then those that wait for theirs."""
     asking: dict[str, StepAsked] = field(default_factory=dict)
@@ -143,6 +145,10 @@ class Run:
     def keepsake(self) -> Keepsake:
         fork = self.started.fork
         return Keepsake.model_validate_json(fork.keepsake.data) if fork else _NOTHING_KEPT
+
+    @cached_property
+    def parsed_blobs(self) -> dict[str, Any]:
+        return {}
 
     @property
     def lineage(self) -> str:

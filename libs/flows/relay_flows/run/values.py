@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from relay_flows import ids
+from relay_flows.prompts import printable
 from relay_flows.references import INDEX, INPUT, ITEM, RESERVED_NAMES, uses
 from relay_flows.run.state import Run
 from relay_flows.schemas import value_faults
@@ -71,7 +72,16 @@ def parsed(run: Run, contents: Mapping[str, Content]) -> dict[str, Any]:
     """With the run's input."""
     contents = {INPUT: run.started.input, **contents}
     require(contents.values())
-    return {name: content.value for name, content in contents.items()}
+    return {name: _value(run, content) for name, content in contents.items()}
+
+
+def _value(run: Run, content: Content) -> Any:
+    """A blob is made printable once, or each item of a map would copy the whole list."""
+    if not content.blob:
+        return content.value
+    if content.blob not in run.parsed_blobs:
+        run.parsed_blobs[content.blob] = printable(jsontext.DECODER.decode(content.data.decode()))
+    return run.parsed_blobs[content.blob]
 
 
 def written(run: Run, id: str, after: int) -> list[tuple[str, Content]]:
