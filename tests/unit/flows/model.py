@@ -1,45 +1,129 @@
 """The rules of a run, as plainly as they can be put. It shares no code with the decider.
 
-A flow is a dict of steps, each the arguments of its constructor plus `kind`. The model keeps only
-how steps ended, and works out all else afresh. It leaves one choice to the decider: the order in
-which it takes the steps that are due.
+A flow is a dict of steps, each the arguments of its constructor plus `kind`. When a body starts, a
+copy of its steps joins the flow, under ids like `b[0].ba`. The model keeps only how steps ended,
+and works out all else afresh. It leaves one choice to the decider: the order in which it takes the
+steps that are due.
 """
 
-from typing import NamedTuple
+import re
+from datetime import timedelta
+from typing import Any, NamedTuple
 
 WORK = ("prompt", "script", "branch")
+INPUT = {"none": [], "one": [7], "two": [7, 8], "three": [7, 8, 9], "text": "no list"}
 
 
 class Result(NamedTuple):
     status: str
     continued: bool = False
     route: str | None = None
+    value: Any = None
+
+
+def split(id):
+    """`b[0].ba` is `ba` in the scope `b[0].`."""
+    return re.fullmatch(r"(.*\.|)(\w+)", id).groups()
+
+
+def holder_of(scope):
+    holder, index = re.fullmatch(r"(.*)\[(\d+)\]\.", scope).groups()
+    return holder, int(index)
+
+
+def copy_of(steps, scope):
+    """Each step by its id, with the ids of those that have an edge to it."""
+
+    def routes(step):
+        return {*step.get("on_exit", {}).values(), step.get("on_fail"), step.get("on_all_complete")}
+
+    return {
+        scope + name: step
+        | {
+            "depends_on": [scope + other for other in step["depends_on"]],
+            "branches": [scope + other for other in step.get("branches", ())],
+            "routers": [scope + other for other in steps if name in routes(steps[other])],
+            "parallels": [scope + p for p in steps if name in steps[p].get("branches", ())],
+        }
+        for name, step in steps.items()
+    }
 
 
 class Model:
-    def __init__(self, flow):
-        self.flow = flow
-        self.results = {}
+    def __init__(self, steps, slots, kept=()):
+        self.steps, self.slots, self.now = steps, slots, None
+        self.kept = dict(kept)  # The results that a fork starts with.
+        self.iterations_kept = {}
+        self.allowed = {}  # How many iterations a loop may take, if not its own number.
+        self.flow, self.results, self.attempts, self.since_resume = {}, {}, {}, {}
         self.halted = set()  # Steps that stopped the run, or failed with tries left as it stopped.
         self.forks = {}
+        self.bodies = {}  # For each loop and map that has begun, the ids in each of its bodies.
+        self.waiting = {}  # The steps that ask or sleep, with their deadlines.
+        self.ran_out, self.redone = set(), set()
         self.stop = None
-        self.attempts = {name: [] for name in flow}
-        self.since_resume = {name: [] for name in flow}
+        self._add(steps, "")
+
+    def _add(self, steps, scope):
+        added = copy_of(steps, scope)
+        self.flow |= added
+        for id in added:
+            self.attempts[id], self.since_resume[id] = [], []
+        return list(added)
 
     # The graph
 
-    def routes_from(self, name):
-        step = self.flow[name]
-        return {*step.get("on_exit", {}).values(), step.get("on_fail"), step.get("on_all_complete")}
-
-    def routers(self, name):
-        return [other for other in self.flow if name in self.routes_from(other)]
-
     def parallels_of(self, name):
-        return [other for other, step in self.flow.items() if name in step.get("branches", ())]
+        return self.flow[name]["parallels"]
 
     def before(self, name):
-        return [*self.flow[name]["depends_on"], *self.routers(name)]
+        return [*self.flow[name]["depends_on"], *self.flow[name]["routers"]]
+
+    def around(self, id):
+        """The loops and maps that hold a step, the innermost first, each with its index there."""
+        while scope := split(id)[0]:
+            id, index = holder_of(scope)
+            yield id, index
+
+    # Values
+
+    def latest(self, name, under):
+        """The last value of a step of this name, among the ids that start with `under`."""
+        ids = [id for id in self.flow if id.startswith(under) and split(id)[1] == name]
+        values = [self.results[id].value for id in ids if id in self.results]
+        return next((value for value in reversed(values) if value is not None), None)
+
+    def writer(self, id, handoff):
+        """The step of that name, or the loop that holds it, as seen from `id`."""
+        scopes = [split(id)[0], *(split(holder)[0] for holder, _ in self.around(id))]
+        return next(s + n for s in scopes for n in (handoff, handoff[:-1]) if s + n in self.flow)
+
+    def seen_by(self, id):
+        maps = [(h, index) for h, index in self.around(id) if self.flow[h]["kind"] == "map"]
+        seen, item = {}, ""
+        for holder, index in maps[:1]:
+            seen, item = {"item": self.items(holder)[index], "index": index}, f"{holder}[{index}]."
+        for entry in self.flow[id].get("context_from", ()):
+            name = entry.removesuffix("?")
+            seen[name] = self.latest(name, self.writer(id, name) if name == entry else item)
+        return {name: value for name, value in seen.items() if value is not None}
+
+    def items(self, id):
+        return INPUT[self.flow[id]["over"].removeprefix("input.")]
+
+    def conversation(self, id):
+        """The session, and the item of each map that holds all the steps of that session."""
+
+        def maps_around(steps, maps):
+            for name, step in steps.items():
+                if step.get("session") == session:
+                    yield maps
+                yield from maps_around(step.get("body", {}), maps + [name] * ("over" in step))
+
+        if not (session := self.flow[id].get("session")):
+            return None
+        shared = set.intersection(*map(set, maps_around(self.steps, [])))
+        return session, *(item for item in self.around(id) if split(item[0])[1] in shared)
 
     # Which steps run
 
@@ -50,13 +134,18 @@ class Model:
             return None
         if any(p not in self.forks for p in parallels):
             return None
-        writers = [handoff.removeprefix("from-") for handoff in step.get("context_from", ())]
-        if any(self.results[writer].status == "skipped" for writer in writers):
+        if any(self._lacks(name, h) for h in step.get("context_from", ()) if h[-1] != "?"):
             return False
-        if parallels or self.routers(name):
-            routed = any(self.results[other].route == name for other in self.routers(name))
+        if parallels or step["routers"]:
+            routed = any(self.results[r].route == split(name)[1] for r in step["routers"])
             return routed or any(self.forks[p] for p in parallels)
         return not step["depends_on"] or any(self.results[p].continued for p in step["depends_on"])
+
+    def _lacks(self, name, handoff):
+        writer = self.writer(name, handoff)
+        if self.flow[writer]["kind"] == "loop":
+            return self.latest(handoff, writer) is None
+        return self.results.get(writer) == Result("skipped")
 
     def is_open(self, name):
         return name not in self.results and name not in self.halted
@@ -67,47 +156,98 @@ class Model:
     def running(self):
         return {name for name in self.flow if self.is_running(name)}
 
+    def asking(self):
+        return [] if self.ended else [n for n in self.waiting if self.flow[n]["kind"] == "ask"]
+
+    def is_due(self, name):
+        """Whether it wants an attempt."""
+        idle = self.is_open(name) and not self.is_running(name) and name not in self.kept
+        return idle and self.flow[name]["kind"] in WORK and bool(self.verdict(name))
+
     def due(self):
-        """The steps that want an attempt."""
-        idle = (n for n in self.flow if self.is_open(n) and not self.is_running(n))
-        return {n for n in idle if self.flow[n]["kind"] in WORK and self.verdict(n)}
+        return set(filter(self.is_due, self.flow))
 
     def instant(self):
-        """What can happen with no attempt, as (step, what)."""
-        found = set()
-        for name in filter(self.is_open, self.flow):
-            step, verdict = self.flow[name], self.verdict(name)
-            if name in self.forks:
-                if all(branch in self.results for branch in step["branches"]):
-                    found.add((name, self._join(name)))
-            elif verdict is not None and step["kind"] == "parallel":
-                found.add((name, "forked" if verdict else "passed over"))
-            elif verdict is False:
-                found.add((name, "skipped"))
-            elif verdict and step["kind"] == "terminal":
-                found.add((name, "failed" if step["exit_code"] else "succeeded"))
-            elif verdict and self.since_resume[name].count("lost") > 3:
-                found.add((name, "failed"))
-        return found
+        """The steps that something can happen to with no attempt."""
+        return set(filter(self.next_for, self.flow))
+
+    def next_for(self, name):
+        if not self.is_open(name):
+            return None
+        if name in self.forks:
+            return self._join(name)
+        if name in self.bodies:
+            return self._next_body(name)
+        if name in self.waiting:
+            return self._deadline(name)
+        if (verdict := self.verdict(name)) is None:
+            return None
+        if self.flow[name]["kind"] == "parallel":
+            return "forked" if verdict else "passed over"
+        return self._begin(name) if verdict else "skipped"
+
+    def _begin(self, name):
+        step = self.flow[name]
+        if name in self.kept:
+            return "kept"
+        if step["kind"] == "terminal":
+            return "failed" if step["exit_code"] else "succeeded"
+        if step["kind"] in WORK:
+            return "failed" if self.since_resume[name].count("lost") > 3 else None
+        if step["kind"] == "map" and not isinstance(self.items(name), list):
+            return "failed"
+        return "opened" if "body" in step else "waiting"
 
     def _join(self, name):
+        branches = self.flow[name]["branches"]
+        if not all(branch in self.results for branch in branches):
+            return None
         if not self.forks[name]:
             return "skipped"
-        statuses = {self.results[branch].status for branch in self.flow[name]["branches"]}
-        return "failed" if "failed" in statuses else "succeeded"
+        return (
+            "failed" if any(self.results[b].status == "failed" for b in branches) else "succeeded"
+        )
 
-    def happen(self, name, what):
+    def _next_body(self, name):
+        step, bodies = self.flow[name], self.bodies[name]
+        active = sum(any(id not in self.results for id in body) for body in bodies)
+        if step["kind"] == "map":
+            if len(bodies) < len(self.items(name)):
+                return "body" if active < (step["concurrency"] or self.slots) else None
+            return None if active else "succeeded"
+        if active:
+            return None
+        if (self.latest(step["until"]["from"].split(".")[1], f"{name}[") or {}).get("pass"):
+            return "succeeded"
+        return "body" if len(bodies) < self.allowed.get(name, step["max_iterations"]) else "failed"
+
+    def _deadline(self, name):
+        step, deadline = self.flow[name], self.waiting[name]
+        if not deadline or deadline > self.now:
+            return None
+        in_time = step["kind"] == "wait" and step["seconds"] <= (step["timeout"] or 1e9)
+        return "succeeded" if in_time else "failed"
+
+    def happen(self, name, what, value=None):
         step = self.flow[name]
+        self.waiting.pop(name, None)
         if what in ("forked", "passed over"):
             self.forks[name] = what == "forked"
-        elif what == "skipped":
-            self.results[name] = Result("skipped")
+        elif what == "opened":
+            self.bodies[name] = []
+        elif what == "body":
+            self.bodies[name].append(self._add(step["body"], f"{name}[{len(self.bodies[name])}]."))
+        elif what == "waiting":
+            limits = [time for time in (step.get("seconds"), step["timeout"]) if time is not None]
+            self.waiting[name] = self.now + timedelta(seconds=min(limits)) if limits else None
+        elif what in ("kept", "skipped"):
+            self.results[name] = self.kept[name] if what == "kept" else Result("skipped")
         elif step["kind"] == "terminal" and what == "succeeded":
             self.results[name], self.stop = Result("succeeded"), "succeeded"
         elif what == "failed":
             self.abort(name) if step["kind"] == "terminal" else self.fail(name)
         else:
-            self.results[name] = Result("succeeded", True, step.get("on_all_complete"))
+            self.results[name] = Result("succeeded", True, step.get("on_all_complete"), value)
 
     # Failures
 
@@ -117,12 +257,13 @@ class Model:
 
     def fail(self, name):
         way = self.flow[name]["on_fail"]
+        if self.flow[name]["kind"] == "loop":
+            self.ran_out.add(name)
         if self.aborts(name):
             self.abort(name)
         else:
-            self.results[name] = Result(
-                "failed", way == "continue", way if way in self.flow else None
-            )
+            route = None if way in ("continue", "abort") else way
+            self.results[name] = Result("failed", way == "continue", route)
 
     def abort(self, name):
         self.halted.add(name)
@@ -147,15 +288,14 @@ class Model:
         if self.stop:
             self.fail(name) if self.stop == "succeeded" else self.abort(name)
 
-    def exit(self, name, number, code):
+    def exit(self, name, number, code, value):
         way = self.way_after(name, code)
         on_time = self.attempts[name][number - 1] == "running"
         unreplaced = number == len(self.attempts[name]) and self.is_open(name) and not self.ended
         if way not in (None, "abort") and (on_time or unreplaced):
             self.attempts[name][-1] = "succeeded"
-            self.results[name] = Result(
-                "succeeded", way == "continue", way if way in self.flow else None
-            )
+            route = None if way == "continue" else way
+            self.results[name] = Result("succeeded", way == "continue", route, value)
         elif on_time:
             self.attempts[name][-1] = "failed"
             self.since_resume[name].append("failed")
@@ -173,7 +313,10 @@ class Model:
 
     @property
     def status(self):
-        return (self.stop or "succeeded") if self.ended else "running"
+        if self.ended:
+            return self.stop or "succeeded"
+        only_asks = self.waiting and len(self.asking()) == len(self.waiting)
+        return "paused" if only_asks and not (self.running() or self.due()) else "running"
 
     def cancel(self):
         if not self.ended:
@@ -182,21 +325,29 @@ class Model:
     def resume(self):
         if self.status not in ("failed", "cancelled"):
             return
-        doomed = [
-            p for p in self.forks if self.forks[p] and p not in self.results and self.aborts(p)
-        ]
+        for name in self.to_redo():
+            self.redone.add(name)
+            self.results.pop(name, None)
+            self.kept.pop(name, None)
+            if self.forks.get(name) is False:
+                del self.forks[name]
+        for name in self.ran_out - self.results.keys():
+            self.allowed[name] = len(self.bodies[name]) + self.flow[name]["max_iterations"]
+            self.ran_out.remove(name)
+        self.stop, self.halted, self.waiting = None, set(), {}
+        self.since_resume = {name: [] for name in self.flow}
+
+    def to_redo(self):
+        """The branches whose failure would stop the run again, and the skips that they caused."""
+        cut = self.flow.keys() - self.results.keys() if self.ended else self.halted
+        doomed = [p for p in cut if self.forks.get(p) and self.aborts(p)]
         again = {branch for p in doomed for branch in self._failed_branches(p)}
         while more := {n for n in self.flow.keys() - again if self._skipped_by(n, again)}:
             again |= more
-        for name in again:
-            self.results.pop(name, None)
-            if self.forks.get(name) is False:
-                del self.forks[name]
-        self.stop, self.halted = None, set()
-        self.since_resume = {name: [] for name in self.flow}
+        return again
 
     def _failed_branches(self, name):
-        for branch in self.flow[name].get("branches", ()):
+        for branch in self.flow[name]["branches"]:
             result = self.results.get(branch)
             if result and result.status == "failed" and not result.route:
                 yield branch

@@ -1,127 +1,150 @@
 """Random flows meet random fates, and the decider must agree with `model.py` after each."""
 
+import json
+import re
 from collections import Counter
+from itertools import count
 from random import Random
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay_flows import step
-from relay_proto.errors import FlowDefinitionError
+from relay_flows.run import decider
+from relay_proto.errors import InvalidAnswer, NotAsking
 from relay_proto.failures import Failure
-from relay_proto.runs.commands import ResumeRun
-from relay_proto.runs.events import AttemptStarted, RunEnded, StepEnded, StepForked
+from relay_proto.runs import events
+from relay_proto.runs.commands import AnswerStep, ResumeRun
 from tests.support import runs
-from tests.unit.flows.model import WORK, Model
+from tests.unit.flows.model import INPUT, Model
+from tests.unit.flows.model_of_forks import fork_of, path_of
+from tests.unit.flows.random_flows import random_flow
 
 ERROR = Failure(code="STEP_FAILED", message="It broke.")
 LIMITED = Failure(code="RATE_LIMIT", message="Later.")
-
-
-def random_step(rng, name, earlier, later, flow):
-    """Routes lead to later steps and dependencies to earlier ones, so cycles are rare."""
-    kind = rng.choice([*WORK, *WORK, "parallel", "parallel", "terminal"] if later else WORK)
-    made = {"kind": kind, "depends_on": [other for other in earlier if rng.random() < 0.25]}
-    if kind == "terminal":
-        return made | {"exit_code": rng.choice([0, 0, 3])}
-    made["on_fail"] = rng.choice(["abort", "abort", "continue", rng.choice(later or ["continue"])])
-    if kind == "parallel":
-        branches = rng.sample(later, rng.randint(1, min(3, len(later))))
-        return made | {"branches": branches, "on_all_complete": rng.choice([None, None, *later])}
-    made["max_retries"] = rng.choice([0, 0, 1, 2])
-    if kind == "prompt":
-        writers = [other for other in made["depends_on"] if "output" in flow[other]]
-        made |= {"prompt": "Go.", "context_from": [f"from-{other}" for other in writers[:1]]}
-    else:
-        codes = rng.sample([0, 1, 2, "default"], rng.randint(kind == "branch", 2))
-        ways = ["continue", "abort", *later, *later]
-        made |= {"run": "true", "on_exit": {code: rng.choice(ways) for code in codes}}
-    return made if kind == "branch" else made | {"output": {"handoff": f"from-{name}"}}
-
-
-def random_flow(rng):
-    while True:
-        names, flow = "abcdefgh"[: rng.randint(2, 8)], {}
-        for at, name in enumerate(names):
-            flow[name] = random_step(rng, name, names[:at], list(names[at + 1 :]), flow)
-        steps = {}
-        for name in rng.sample(names, len(names)):
-            fields = dict(flow[name])
-            steps[name] = getattr(step, fields.pop("kind"))(**fields)
-        try:
-            return flow, runs.flow_of(steps).spec
-        except FlowDefinitionError as error:
-            if not all("cycle" in fault.message for fault in error.faults):
-                raise
+HAPPENINGS = {
+    events.StepOpened: "opened",
+    events.BodyStarted: "body",
+    events.StepAsked: "waiting",
+    events.StepWaiting: "waiting",
+}
+SERIALS = count()
 
 
 class Trial:
-    def __init__(self, rng):
-        self.rng, self.slots = rng, rng.randint(1, 4)
-        flow, spec = random_flow(rng)
-        self.model = Model(flow)
-        self.unreported, self.spent, self.resumes = [], Counter(), 0
-        self.sim = runs.Simulation()
-        self.do(lambda sim: [runs.start_run(spec, parallelism=self.slots)])
+    def __init__(self, rng, model, start, blobs=()):
+        self.rng, self.model, self.sim = rng, model, runs.Simulation(blobs)
+        self.unreported, self.spent, self.resumes, self.answers = [], Counter(), 0, []
+        self.failures = rng.choice([0, 0.1, 0.4])
+        self.do(lambda sim: [start])
 
     def do(self, action):
         [command] = action(self.sim)
-        self.sim.send(command)
-        self.follow(self.sim.events)
+        self.model.now = self.sim.now
+        self.follow(self.sim.send(command).events)
+        while (wake_at := self.sim.attention.wake_at) and wake_at <= self.sim.now:
+            assert self.sim.after(runs.wake()).events, "It asks to be woken for nothing."
+            self.follow(self.sim.events)
         self.compare()
-        # These two are new requests when they come again: for another step, or another resume.
-        asks_anew = getattr(command, "next_for", None) or (
-            isinstance(command, ResumeRun) and self.sim.run.ended
-        )
-        if not asks_anew and self.rng.random() < 0.1:
-            self.sim.send(command).then_nothing()
+        if self.rng.random() < 0.1:
+            self.send_again(command)
         if self.rng.random() < 0.03:
             restored = self.sim.restored()
             assert restored == self.sim.run
             self.sim.run = restored
 
-    def follow(self, events):
+    def send_again(self, command):
+        # These two are new requests when they come again: for another step, or another resume.
+        asks_anew = getattr(command, "next_for", None) or (
+            isinstance(command, ResumeRun) and self.sim.run.ended
+        )
+        if isinstance(command, AnswerStep):
+            with pytest.raises(NotAsking):
+                self.sim.send(command)
+        elif not asks_anew:
+            self.sim.send(command).then_nothing()
+
+    def follow(self, happened):
         """The model takes the decider's order, but only of what it allows itself."""
         model, claims = self.model, []
-        for event in events:
-            if isinstance(event, AttemptStarted):
+        for event in happened:
+            if isinstance(event, events.AttemptStarted):
                 assert not model.stop
-                assert event.step in model.due()
+                assert model.is_due(event.step)
                 assert "succeeded" not in model.attempts[event.step]
+                assert self.sim.seen == model.seen_by(event.step)
                 model.start(event.step)
                 claims.append((event.step, len(model.attempts[event.step])))
-            elif isinstance(event, StepForked):
+            elif isinstance(event, events.StepForked):
                 self.allow(event.step, "forked" if event.taken else "passed over")
-            elif isinstance(event, StepEnded) and not model.stop and model.is_open(event.step):
-                self.allow(event.step, event.status)
-            elif isinstance(event, RunEnded):
+            elif type(event) in HAPPENINGS:
+                self.allow(event.step, HAPPENINGS[type(event)])
+            elif isinstance(event, events.StepEnded):
+                if not model.stop and model.is_open(event.step):
+                    self.allow_ending(event)
+            elif isinstance(event, events.RunEnded):
                 assert event.status == model.status
         assignment = getattr(self.sim.answer, "assignment", None)
         assert claims == ([(assignment.step, assignment.attempt)] if assignment else [])
         self.unreported += claims
 
-    def allow(self, name, what):
-        assert (name, what) in self.model.instant()
-        self.model.happen(name, what)
+    def allow(self, name, what, value=None):
+        assert (self.model.next_for(name), self.model.stop) == (what, None), name
+        self.model.happen(name, what, value)
+
+    def allow_ending(self, event):
+        value = event.handoff and event.handoff.value
+        self.allow(event.step, "kept" if event.kept_from else event.status, value)
+        if event.handoff and self.model.flow[event.step]["kind"] == "map":
+            assert len(value) == len(self.model.items(event.step))
+            for index, result in enumerate(value):
+                own = self.model.results.items()
+                made = [it.value for id, it in own if id.startswith(f"{event.step}[{index}].")]
+                assert serials_in(result) <= serials_in(made)
 
     def compare(self):
         run, model = self.sim.run, self.model
-        assert run.status == model.status
-        assert set(run.running) == model.running()
+        assert (run.status, list(run.asking)) == (model.status, model.asking())
+        assert (set(run.steps), set(run.running)) == (set(model.flow), model.running())
         for name, result in model.results.items():
             ending = run.steps[name].ending
-            assert (ending.status, ending.continued, ending.route) == result, name
+            value = ending.handoff and ending.handoff.value
+            assert (ending.status, ending.continued, ending.route, value) == result, name
         assert all(run.steps[name].status == "failed" for name in model.halted)
         if not model.stop:
             assert {name for name, state in run.steps.items() if state.ending} == set(model.results)
-            assert {*run.queued, *run.ready, *run.delayed} == model.due()
-            # All that is left is the fourth loss of a step, which waits for a slot.
-            assert {name for name, _ in model.instant()} <= set(run.ready)
-            busy = len(run.queued) + len(run.running)
-            assert busy == self.slots if run.ready else busy <= self.slots
+            self.compare_what_is_due()
         attention = self.sim.attention
-        assert attention.closed if run.ended else attention.wake_at or attention.holders
+        assert (attention.closed, attention.paused) == (run.ended, model.status == "paused")
+        assert attention.resting or attention.wake_at or attention.holders
+
+    def compare_what_is_due(self):
+        run, model = self.sim.run, self.model
+        taken, due = {*run.queued, *run.ready, *run.delayed}, model.due()
+        assert taken <= due
+        # One step of each conversation has its turn, and no other step waits for one.
+        turns = [model.conversation(name) for name in (*taken, *run.running)]
+        assert set(Counter(filter(None, turns)).values()) <= {1}
+        assert {model.conversation(name) for name in due - taken} <= set(turns) - {None}
+        # All that is left is the fourth loss of a step, which waits for a slot.
+        assert model.instant() <= set(run.ready)
+        busy = len(run.queued) + len(run.running)
+        assert busy == model.slots if run.ready else busy <= model.slots
+        deadlines = [deadline for deadline in model.waiting.values() if deadline]
+        assert not deadlines or self.sim.attention.wake_at <= min(deadlines)
+
+    def new_value(self):
+        return {"pass": self.rng.random() < 0.4, "by": f"#{next(SERIALS)}"}
+
+    def answer(self):
+        name, value = self.rng.choice(self.model.asking()), self.new_value()
+        if self.rng.random() < 0.1:
+            with pytest.raises(InvalidAnswer):
+                self.sim.after(runs.answer(name, by="someone"))
+        self.answers.append((name, value))
+        self.model.happen(name, "succeeded", value)
+        self.do(runs.answer(name, **value))
 
     def claim(self):
         self.do(runs.claim(self.rng.choice(self.sim.due), holder=self.rng.choice("xy")))
@@ -142,8 +165,10 @@ class Trial:
             model.rate_limit(name)
             fields |= {"status": "failed", "error": LIMITED}
         else:
-            code = rng.choice([0, 0, 0, 1, 2])
-            model.exit(name, number, code)
+            code = rng.choice([1, 2]) if rng.random() < self.failures else 0
+            value = self.new_value() if "output" in model.flow[name] else None
+            model.exit(name, number, code, value)
+            fields["handoff"] = value and runs.as_content(value)
             fields["exit_code"] = None if is_prompt else code
             if model.way_after(name, code) in (None, "abort"):
                 fields |= {"status": "failed", "error": ERROR}
@@ -169,33 +194,69 @@ class Trial:
         self.model.resume()
         self.do(runs.resume())
 
-    def play(self):
-        losses = self.rng.choice([0, 2, 40])
-        for _ in range(1000):
+    def play(self, moves):
+        """True if there was no move left to make."""
+        losses = self.rng.choice([0, 0, 2, 40])
+        for _ in range(moves):
             run = self.sim.run
             weights = {
                 self.claim: 20 * bool(self.sim.due),
                 self.report: 10 * bool(self.unreported),
+                self.answer: 3 * bool(run.asking),
                 self.lose: losses * bool(run.running),
                 self.wake: 2 * bool(self.sim.attention.wake_at),
-                self.cancel: 0.4 * bool(run.running or self.sim.due),
+                self.cancel: 0.3 * (not run.ended),
                 self.resume: 10 * (run.status in ("failed", "cancelled") and self.resumes < 3),
             }
             if not any(weights.values()):
-                return
+                return True
             self.sim.after(runs.time_passes(self.rng.random()))
             self.rng.choices(list(weights), list(weights.values()))[0]()
-        pytest.fail("The run did not end.")
+        return False
+
+    def check_the_books(self):
+        sim, facts, log = self.sim, self.sim.facts, [event for event, _ in self.sim.log]
+        assert sim.replayed() == sim.restored() == sim.run
+        assert sim.run.spent_usd == self.spent.total()
+        if not self.unreported:  # Until its report comes, a lost attempt's cost is unknown.
+            assert facts.cost_usd == self.spent.total()
+            assert Counter({id: view.cost_usd for id, view in facts.steps.items()}) == self.spent
+        used = [(e.step, e.answers.value) for e in log if isinstance(e, events.StepAnswered)]
+        assert used == self.answers == list(dict(used).items())
+        if sim.run.ended:
+            assert not {"running", "waiting"} & set(sim.statuses.values())
+            assert not any([sim.run.running, sim.run.queued, sim.run.delays, sim.run.deadlines])
+
+    def fork(self):
+        id = self.rng.choice(list(self.model.flow))
+        start = self.rng.choice([id, id, path_of(id), id.rpartition(".")[0] or id])
+        model, command = fork_of(self.model, start), self.sim.fork_command(start)
+        assert set(json.loads(command.fork.keepsake.data)["endings"]) == set(model.kept)
+        return Trial(self.rng, model, command, self.sim.blobs)
 
 
-@settings(max_examples=400, derandomize=True, database=None, deadline=None)
+def serials_in(value):
+    return set(re.findall(r"#\d+", str(value)))
+
+
+def check(seed):
+    """A run, its fork and perhaps a fork of that. A run may be forked before it has ended."""
+    rng = Random(seed)
+    (flow, spec), slots = random_flow(rng), rng.randint(1, 4)
+    start = runs.start_run(spec, json.dumps(INPUT).encode(), parallelism=slots)
+    with patch.object(decider, "MAX_EVENTS_AT_ONCE", rng.choice([2000, 2000, 3])):
+        trial = Trial(rng, Model(flow, slots), start)
+        for forks_left in reversed(range(rng.choice([1, 2, 3]))):
+            if forks_left and rng.random() < 0.4:
+                trial.play(rng.randrange(20))
+            else:
+                assert trial.play(10_000), "The run did not end."
+                assert trial.sim.run.ended
+            trial.check_the_books()
+            trial = trial.fork() if forks_left else None
+
+
+@settings(max_examples=250, derandomize=True, database=None, deadline=None)
 @given(st.integers(0, 2**32))
 def test_the_decider_agrees_with_the_model(seed):
-    trial = Trial(Random(seed))
-    trial.play()
-    sim, facts = trial.sim, trial.sim.facts
-    assert sim.run.ended
-    assert sim.replayed() == sim.restored() == sim.run
-    assert not {"running", "waiting"} & set(sim.statuses.values())
-    assert facts.cost_usd == sim.run.spent_usd == trial.spent.total()
-    assert Counter({name: view.cost_usd for name, view in facts.steps.items()}) == trial.spent
+    check(seed)
