@@ -4,12 +4,16 @@ import asyncio
 import json
 import shutil
 import subprocess
+import uuid
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from relay_harness.processes.guardian import Guardian
+from relay_harness.processes.launcher import Launcher
 from relay_harness.providers.base import Host, InvocationRequest, Meter
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.providers.opencode import OpenCodeProvider
@@ -205,10 +209,19 @@ async def test_a_cancelled_attempt_is_costed_and_its_conversation_goes_on_elsewh
     assert [word for word in words if word in opencode.sent()] == ["FIRST-TURN", "NEW-VOICE"]
 
 
-async def test_a_401_is_an_authentication_failure(opencode):
+async def test_a_401_is_an_authentication_failure_for_each_of_three_first_starts(
+    opencode, tmp_path
+):
+    """They also race to create OpenCode's database."""
     opencode.model.set_rules([{"status": 401}])
-    assert (await opencode.fail("Fix the rate limit")).code == FailureCode.AUTHENTICATION
-    assert len(opencode.model.requests) == 1
+    async with Guardian(uuid.uuid4().hex) as guardian:
+        steps = [copy(opencode) for _ in range(3)]
+        for number, step in enumerate(steps):
+            launcher = Launcher(guardian, tmp_path / "run", f"step{number}", 1)
+            step.context = replace(step.context, launcher=launcher)
+        failures = await asyncio.gather(*(step.fail("Fix the rate limit") for step in steps))
+    assert [failure.code for failure in failures] == [FailureCode.AUTHENTICATION] * 3
+    assert len(opencode.model.requests) == 3
 
 
 async def test_a_rate_limit_fails_at_once_with_its_time_but_a_500_is_tried_again(opencode, log):

@@ -6,7 +6,7 @@ import pytest
 from relay_harness.providers.base import Host, InvocationRequest
 from relay_harness.providers.opencode.billing import subscriptions
 from relay_harness.providers.opencode.project import read_project
-from relay_harness.providers.opencode.reader import OpenCodeReader
+from relay_harness.providers.opencode.reader import DatabaseClash, OpenCodeReader
 from relay_harness.providers.opencode.settings import permissions, step_variables
 from relay_proto.failures import FailureCode, StepFailure
 from relay_proto.spend import Usage
@@ -33,8 +33,8 @@ def call(text, reason="stop", cost=0.5, model="m", session="own"):
     return [from_plugin, {"type": "step_start"}, said, {"type": "step_finish", "part": part}]
 
 
-def error(type="error", name="APIError", **data):
-    return {"type": type, "error": {"name": name, "data": {"message": "no", **data}}}
+def error(kind="error", name="APIError", **data):
+    return {"type": kind, "error": {"name": name, "data": {"message": "no", **data}}}
 
 
 def failure(*events, **request):
@@ -71,6 +71,13 @@ def test_it_is_finished_once_it_is_idle_and_has_replied_in_either_order():
 
 def test_an_error_that_opencode_gets_over_does_not_fail_the_step():
     assert reading(error(name="ContextOverflowError"), *call("a")).conclude("").text == "a"
+
+
+def test_only_a_database_error_before_the_prompt_is_a_clash_that_may_be_tried_again():
+    stderr = "Error: Unexpected error\n\nFailed query: CREATE TABLE `workspace`"
+    with pytest.raises(DatabaseClash):
+        OpenCodeReader(InvocationRequest(prompt="p"), now=lambda: NOW).conclude(stderr)
+    assert reading().conclude(stderr) is None
 
 
 def test_a_budget_stops_further_calls_but_keeps_a_last_reply():

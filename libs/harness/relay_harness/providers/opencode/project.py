@@ -1,6 +1,5 @@
 """What OpenCode would load from the working directory and the folders above it."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +30,7 @@ def _up_to_the_repository(cwd: Path) -> list[Path]:
     folders = []
     for folder in (cwd, *cwd.parents):
         folders.append(folder)
-        if os.path.exists(folder / ".git"):
+        if (folder / ".git").exists():
             break
     return folders
 

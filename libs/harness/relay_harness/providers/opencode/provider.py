@@ -19,6 +19,7 @@ from relay_harness.providers.opencode.billing import (
 from relay_harness.providers.opencode.project import read_project
 from relay_harness.providers.opencode.reader import (
     CHOOSE_A_MODEL,
+    DatabaseClash,
     OpenCodeReader,
     SessionElsewhere,
     UnknownSession,
@@ -35,6 +36,9 @@ from relay_harness.providers.vendor_cli import (
 from relay_proto import jsontext
 from relay_proto.errors import NotLoggedIn
 from relay_proto.failures import StepFailure
+
+STARTS = 4
+"""One wins each clash over the database, so a second start is nearly always enough."""
 
 
 class OpenCodeProvider(VendorProvider):
@@ -64,10 +68,15 @@ class OpenCodeProvider(VendorProvider):
         step_env = {**env, **step_variables(request, project, plans)}
         prompt = prompt_with_schema(request).encode(errors="replace")
 
-        async def ask(session: str | None) -> InvocationResponse:
+        async def ask(session: str | None, starts: int = STARTS) -> InvocationResponse:
             command = Command(_run(request.model, session), step_env, self.install, prompt)
             reader = OpenCodeReader(request, now=lambda: datetime.now(UTC))
-            return await converse(command, reader, context, request.idle_timeout)
+            try:
+                return await converse(command, reader, context, request.idle_timeout)
+            except DatabaseClash:
+                if starts == 1:
+                    raise
+                return await ask(session, starts - 1)
 
         try:
             return await ask(request.resume_session)

@@ -23,6 +23,10 @@ CHOOSE_A_MODEL = (
 )
 
 
+class DatabaseClash(StepFailure):
+    """Several that start at once race to create or migrate it. No model has been called."""
+
+
 class SessionElsewhere(StepFailure):
     """The conversation belongs to another folder, where its tools would work."""
 
@@ -47,6 +51,29 @@ class OpenCodeReader(Reader):
         self._ruled_out: set[str] = set()
 
     def read(self, event: Event) -> list[str]:
+        trace = self._read_own(event) + self._read_plugins(event)
+        # The plugin's events overtake OpenCode's own, so either may come last.
+        self.finished = self._idle and (self._has_replied() or self._error is not None)
+        return trace
+
+    def _read_own(self, event: Event) -> list[str]:
+        match event:
+            case {"type": "step_start"}:
+                # Text is held back until another call follows it, since the last is the reply.
+                earlier, self._texts, self._stop_reason = self._texts, [], None
+                return earlier
+            case {"type": "text", "part": {"text": str(text)}}:
+                self._texts.append(text)
+            case {"type": "step_finish", "part": {"reason": str(reason)}}:
+                # OpenCode gets over some errors, such as a full context.
+                self._stop_reason, self._error = reason, None
+            case {"type": "tool_use", "part": {"tool": str(tool), "state": {"input": arguments}}}:
+                return [f"> {tool} {jsontext.dump(arguments)[:TRACE_CHARACTERS]}"]
+            case {"type": "error", "error": dict(error)}:
+                self._error = self._error or error  # A second one only says "server error".
+        return []
+
+    def _read_plugins(self, event: Event) -> list[str]:
         match event:
             case {"type": "session", "sessionID": str(session)}:
                 self.session_id = session
@@ -55,18 +82,8 @@ class OpenCodeReader(Reader):
                     f"OpenCode would work in {folder}, where its conversation began. "
                     "Run the step there, or give it a `session` of its own."
                 )
-            case {"type": "step_start"}:
-                self._stop_reason = None
-                return self._take_texts()
-            case {"type": "text", "part": {"text": str(text)}}:
-                self._texts.append(text)
-            case {"type": "step_finish", "part": {"reason": str(reason)}}:
-                # OpenCode gets over some errors, such as a full context.
-                self._stop_reason, self._error = reason, None
             case {"type": "call", "part": dict(part), "model": str(model)}:
                 self._count(part, model)
-            case {"type": "tool_use", "part": {"tool": str(tool), "state": {"input": arguments}}}:
-                return [f"> {tool} {jsontext.dump(arguments)[:TRACE_CHARACTERS]}"]
             case {"type": "denied", "permission": str(permission)}:
                 self._denied.add(permission)
             case {"type": "tool_error", "tool": str(tool), "error": str(error)}:
@@ -77,17 +94,15 @@ class OpenCodeReader(Reader):
                 if refusal := self._refusal(error):
                     raise refusal
                 return [f"OpenCode tries again after an error: {_said(error)}"]
-            case {"type": "error", "error": dict(error)}:
-                self._error = self._error or error  # A second one only says "server error".
             case {"type": "idle"}:
                 self._idle = True
-        # The plugin's events overtake OpenCode's own.
-        self.finished = self._idle and (self._has_replied() or self._error is not None)
         return []
 
     def conclude(self, stderr: str) -> InvocationResponse | None:
         if self._request.resume_session and not self.session_id and "Session not found" in stderr:
             raise UnknownSession(stderr)
+        if not self.session_id and ("Failed query" in stderr or "database is locked" in stderr):
+            raise DatabaseClash(f"OpenCode cannot open its database. Try it alone.\n{stderr}")
         if self._error:
             raise self._refusal(self._error) or _other_failure(_said(self._error))
         if (self._denied or self._ruled_out) and not self._request.allow_denials:
@@ -106,11 +121,6 @@ class OpenCodeReader(Reader):
 
     def _has_replied(self) -> bool:
         return self._stop_reason not in (None, "tool-calls")
-
-    def _take_texts(self) -> list[str]:
-        """Text is held back until another call follows it, since the last text is the reply."""
-        texts, self._texts = self._texts, []
-        return texts
 
     def _count(self, part: Event, model: str) -> None:
         tokens = part["tokens"]
