@@ -62,3 +62,15 @@ class Total(Model):
             cost_incomplete=len(known) < len(parts),
             usage=sum((s.usage for s in parts[1:]), parts[0].usage) if parts else Usage(),
         )
+
+
+def by_model(spends: Iterable[Spend]) -> list[Spend]:
+    """Summed for each model. What has no cost stays apart, so that it can still be priced."""
+    groups: dict[tuple[str, bool], list[Spend]] = {}
+    for spend in spends:
+        groups.setdefault((spend.model, spend.cost_usd is None), []).append(spend)
+    totals = ((model, Total.of(group)) for (model, _), group in groups.items())
+    return [
+        Spend(model=model, usage=t.usage, cost_usd=t.cost_usd, estimated=t.cost_estimated)
+        for model, t in totals
+    ]

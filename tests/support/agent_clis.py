@@ -35,8 +35,16 @@ class RunningModel:
     @property
     def requests(self) -> list[Json]:
         """The model calls so far, each with `texts`, `tools`, `auth`, `rule` and `body`."""
+        return [entry for entry in self._entries() if entry["method"] == "POST"]
+
+    @property
+    def fetches(self) -> list[str]:
+        """What else was asked for, of it or through it as a proxy."""
+        return [entry["path"] for entry in self._entries() if entry["method"] != "POST"]
+
+    def _entries(self) -> Iterator[Json]:
         *whole_lines, _ = self._log.read_text().split("\n")
-        return [entry for entry in map(json.loads, whole_lines) if entry["method"] == "POST"]
+        return map(json.loads, whole_lines)
 
 
 @contextmanager

@@ -68,8 +68,7 @@ def opencode(context, tmp_path):
     """Whatever OpenCode tries to fetch arrives at the scripted model, which is also its proxy."""
     with fake_model() as model:
         yield OpenCode(context, model, clean_environment(tmp_path, model.url))
-        asked = map(json.loads, model._log.read_text().splitlines())
-        assert [entry["path"] for entry in asked if entry["method"] != "POST"] == []
+        assert model.fetches == []
 
 
 def write(path, value):

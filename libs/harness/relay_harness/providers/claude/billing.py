@@ -62,4 +62,4 @@ def login_problem(status: Event, env: Mapping[str, str], billing: Billing) -> st
             why = "Claude is not logged in."
         case _:
             why = "`claude auth status` does not show a subscription."
-    return f"{why} This run's billing is 'subscription', so API keys are withheld. {LOG_IN}"
+    return f"{why} The billing is 'subscription', so API keys are withheld. {LOG_IN}"

@@ -8,7 +8,7 @@ from relay_harness.providers.claude.billing import LOG_IN
 from relay_harness.providers.vendor_cli import Event, Reader
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailure
-from relay_proto.spend import Spend, Total, Usage
+from relay_proto.spend import Spend, Total, Usage, by_model
 
 EDIT_TOOLS = {"Edit", "Write", "NotebookEdit"}
 TRACE_CHARACTERS = 200
@@ -123,14 +123,7 @@ class ClaudeReader(Reader):
                 self._sum_up()
 
     def _sum_up(self) -> None:
-        groups: dict[tuple[str, bool], list[Spend]] = {}
-        for spend in [*self._billed, *self._unbilled.values()]:
-            groups.setdefault((spend.model, spend.cost_usd is None), []).append(spend)
-        totals = [(model, Total.of(group)) for (model, _), group in groups.items()]
-        self.spend = [
-            Spend(model=model, usage=t.usage, cost_usd=t.cost_usd, estimated=t.cost_estimated)
-            for model, t in totals
-        ]
+        self.spend = by_model([*self._billed, *self._unbilled.values()])
 
     def _trace_message(self, blocks: list[Event], subagent: str | None) -> list[str]:
         if subagent:

@@ -15,9 +15,17 @@ EDIT_TOOLS = ("write_file", "replace")
 GUARDED_TOOLS = (*EDIT_TOOLS, SHELL, "web_fetch", "activate_skill")
 SUBAGENT_TOOL = "invoke_agent"
 ALIASES = {
-    "Read": "read_file", "Glob": "glob", "Grep": "grep_search", "LS": "list_directory",
-    "Write": "write_file", "Edit": "replace", "Bash": SHELL, "Skill": "activate_skill",
-    "WebFetch": "web_fetch", "WebSearch": "google_web_search", "Agent": SUBAGENT_TOOL,
+    "Read": "read_file",
+    "Glob": "glob",
+    "Grep": "grep_search",
+    "LS": "list_directory",
+    "Write": "write_file",
+    "Edit": "replace",
+    "Bash": SHELL,
+    "Skill": "activate_skill",
+    "WebFetch": "web_fetch",
+    "WebSearch": "google_web_search",
+    "Agent": SUBAGENT_TOOL,
 }
 """Claude's names, so that one flow runs on both."""
 

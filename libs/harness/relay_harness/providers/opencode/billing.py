@@ -41,7 +41,7 @@ def subscriptions(host: Host) -> list[str]:
     else:
         return plans
     raise StepFailure(
-        f"{why} This run's billing is 'subscription', so API keys are withheld. {LOG_IN}",
+        f"{why} The billing is 'subscription', so API keys are withheld. {LOG_IN}",
         FailureCode.AUTHENTICATION,
     )
 

@@ -12,7 +12,7 @@ from relay_harness.providers.pricing import priced
 from relay_harness.providers.vendor_cli import Event, Reader, parse_event
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailure
-from relay_proto.spend import Spend, Total, Usage
+from relay_proto.spend import Spend, Total, Usage, by_model
 
 TRACE_CHARACTERS = 200
 DENY_RULE = "The user has specified a rule which prevents"
@@ -132,11 +132,7 @@ class OpenCodeReader(Reader):
         )
         # OpenCode gives 0 for a model whose price it does not know, and under some plans.
         self._calls[part["id"]] = Spend(model=model, usage=usage, cost_usd=part["cost"] or None)
-        groups: dict[tuple[str, bool], list[Spend]] = {}
-        for call in self._calls.values():
-            groups.setdefault((call.model, call.cost_usd is None), []).append(call)
-        totals = [(name, Total.of(group)) for (name, _), group in groups.items()]
-        self.spend = [Spend(model=name, usage=t.usage, cost_usd=t.cost_usd) for name, t in totals]
+        self.spend = by_model(self._calls.values())
         if part["sessionID"] == self.session_id:
             self._model, self._turns = model, self._turns + 1
         if part["reason"] == "tool-calls":
