@@ -83,7 +83,9 @@ def _provider(provider: Provider, options: dict[str, Any]) -> Check:
         return check(name, "fault", f"Its check raised {said}. Upgrade or uninstall its package.")
     if not facts:
         return check(name, "ok", "Installed.")
-    return check(name, "ok", f"{_where(facts)}Its login check passes.", **facts | {"logged_in": True})
+    return check(
+        name, "ok", f"{_where(facts)}Its login check passes.", **facts | {"logged_in": True}
+    )
 
 
 def _version(program: str, host: Host) -> str | None:
