@@ -15,6 +15,8 @@ demo: install ## Run a flow on this repository
 	@$(BIN)/relay demo --yes
 
 test: install $(AGENT_CLIS)/node_modules/installed ## Run every test, on real servers
+	@# The tests start Relay hundreds of times, also where Python is told to keep no bytecode.
+	@$(BIN)/python -m compileall -q libs proto services
 	$(BIN)/pytest -n 3 --dist loadgroup
 
 test-unit: .venv/installed ## Run the tests that need no server

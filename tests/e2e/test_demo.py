@@ -35,4 +35,4 @@ def test_in_a_plain_folder_it_skips_the_history(relay):
 
 
 def test_in_an_empty_folder_it_still_reports(relay):
-    assert "0 text files" in Path(relay.json("demo")["artifacts"]["report.md"]).read_text()
+    assert "Text files: 0." in Path(relay.json("demo")["artifacts"]["report.md"]).read_text()

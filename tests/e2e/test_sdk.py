@@ -70,8 +70,7 @@ async def test_a_failure_is_a_result():
 
 
 async def test_an_artifact_that_cannot_be_written_does_not_lose_the_result(relay, caplog):
-    blocked = relay.home.artifacts_dir("unwritable")
-    blocked.parent.mkdir(parents=True)
+    blocked = relay.home.artifacts_dir("unwritable", relay.variables["RELAY_WORKSPACE"])
     blocked.touch()
     flow = flow_of(a=sh("echo hi", output={"artifact": "a.txt"}))
     run = await create_orchestrator().run(flow, run_id="unwritable")

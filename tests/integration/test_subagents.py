@@ -82,7 +82,7 @@ def team(tmp_path):
 
 
 async def test_inline_agents_reach_the_provider_in_order(team):
-    given = [INHERITED.model_dump(), {"name": "b"}]
+    given = [INHERITED.model_dump(exclude_unset=True), {"name": "b"}]
     assert await team.agents(given) == (INHERITED, Subagent(name="b"))
 
 

@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns a refusal into a message and an exit code."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -84,6 +85,7 @@ def main() -> None:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         code = exit_codes.BROKEN_PIPE
+    gc.freeze()  # Collecting at exit would take a fifth of a short command's time.
     sys.exit(code or 0)
 
 

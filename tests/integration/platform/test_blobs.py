@@ -50,9 +50,10 @@ async def test_another_workspace_cannot_read_a_blob(platform):
 async def test_an_append_that_names_a_missing_blob_works_once_it_is_put(runtime, platform):
     content = Content.blob_of(b"late")
     await platform.blobs.put("lab", [content])
+    noted = Noted(content=Content(blob=content.blob))
     with pytest.raises(BlobMissing):
-        await record(runtime, A, Noted(content=content), id="same")
+        await record(runtime, A, noted, id="same")
 
     await platform.blobs.put(WORKSPACE, [content])
 
-    assert (await record(runtime, A, Noted(content=content), id="same")).position == 1
+    assert (await record(runtime, A, noted, id="same")).position == 1
