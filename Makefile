@@ -3,6 +3,9 @@ BIN := .venv/bin
 UV_VERSION := 0.13.15
 AGENT_CLIS := tests/agent_clis
 
+# The tests start Relay hundreds of times, and each would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help install demo test test-unit lint format bench lock
 
 help: ## List the targets
@@ -15,12 +18,10 @@ demo: install ## Run a flow on this repository
 	@$(BIN)/relay demo --yes
 
 test: install $(AGENT_CLIS)/node_modules/installed ## Run every test, on real servers
-	@# The tests start Relay hundreds of times, also where Python is told to keep no bytecode.
-	@$(BIN)/python -m compileall -q libs proto services
 	$(BIN)/pytest -n 3 --dist loadgroup
 
 test-unit: .venv/installed ## Run the tests that need no server
-	$(BIN)/pytest tests/unit -q
+	$(BIN)/pytest tests/unit -q -n 2 --dist worksteal
 
 lint: .venv/installed ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pydantic import ValidationError, field_validator
 
-from relay_proto.model import Model
+from relay_proto.model import SLUG_PATTERN, Model
 
 
 class Fault(Model):
@@ -165,6 +165,10 @@ def faults_of(error: ValidationError, under: str = "", fields: Iterable[str] = (
         message = item["msg"].removeprefix("Value error, ")
         if item["type"] == "extra_forbidden":
             message = "Unknown field." + did_you_mean(str(item["loc"][-1]), fields)
+        elif item.get("ctx") == {"pattern": SLUG_PATTERN}:
+            message = (
+                "Use up to 64 of A-Z, a-z, 0-9, '_' and '-', and start with a letter or digit."
+            )
         path = ".".join(str(part) for part in (under, *item["loc"]) if part not in ("", "[key]"))
         faults.append(Fault(path=path, message=message))
     return faults

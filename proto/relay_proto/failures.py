@@ -53,7 +53,7 @@ class Failure(Model):
         return time.astimezone(UTC) if time and not time.tzinfo else time
 
 
-class StepFailure(Exception):
+class StepFailureError(Exception):
     """Raised by a provider or an executor to fail the attempt under way."""
 
     def __init__(
@@ -77,7 +77,7 @@ AgentsReason = Literal[
 ]
 
 
-class AgentsResolutionError(StepFailure):
+class AgentsResolutionError(StepFailureError):
     """A step's subagents cannot be put together. No provider has been called."""
 
     def __init__(self, reason: AgentsReason, message: str) -> None:

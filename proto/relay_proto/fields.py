@@ -39,7 +39,9 @@ def _path_as_text(value: object) -> object:
 
 def _not_one_string(value: object) -> object:
     if isinstance(value, str):
-        raise ValueError(f"Give a list, such as [{value[:80]!r}].")
+        raise ValueError(
+            f"Give a list, such as {[part.strip() for part in value[:80].split(',')]}."
+        )
     return value
 
 
@@ -108,6 +110,8 @@ class From(Definition):
 
 
 def _as_from(value: object) -> object:
+    if not isinstance(value, str | Mapping | From):
+        raise ValueError("Give a reference, such as 'input.files' or 'handoff.plan.tasks'.")
     return {"from": value} if isinstance(value, str) else value
 
 

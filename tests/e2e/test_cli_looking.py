@@ -44,6 +44,14 @@ def test_logs_gives_every_attempt_or_those_of_one_step(relay, run):
     assert "Did you mean 'count'?" in relay.refusal("logs", run.run_id, "cuont", exits=2)
 
 
+def test_logs_names_the_steps_of_a_body_as_fork_does(relay):
+    each = step.map(over="input", body={"say": sh("echo $RELAY_STEP_ID")}, concurrency=1)
+    run_id = run_to_end(flow_of(m=each, more=sh("echo more")), [0, 1]).run_id
+    for name in ("m", "say", "m.say"):
+        assert relay.run("logs", run_id, name).stdout.split() == ["m[0].say", "m[1].say"]
+    assert relay.run("logs", run_id, "m[1]").stdout.split() == ["m[1].say"]
+
+
 def test_events_are_cloud_events(relay, run):
     events = relay.json("events", run.run_id)["events"]
     assert [event["relayversion"] for event in events] == list(range(1, run.version + 1))

@@ -43,6 +43,7 @@ def test_a_new_flow_is_valid_and_passes_its_own_test(cli, template):
     made = cli.json("new", "flows/mine", "--template", template)
     source = (path for path in (EXAMPLES / template).rglob("*") if "cache" not in path.parent.name)
     assert len(made["files"]) == sum(map(Path.is_file, source))
+    assert "test_mine_flow.py" in made["files"]
     assert "relay run flows/mine " in Path("flows/mine/README.md").read_text()
 
     Path("flows/mine/settings.json").write_text('{"provider": "scripted"}')

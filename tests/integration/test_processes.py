@@ -16,7 +16,7 @@ import uvloop
 
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.launcher import Launcher, Superseded
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 
 ENV = {"PATH": os.defpath}
 STEP = "waves[3]/../gate ✓"
@@ -259,20 +259,20 @@ async def test_a_large_input_arrives_whole_and_need_not_be_read(host):
 @on_both_loops
 async def test_an_error_from_a_callback_comes_out_of_wait(host):
     def refuse(chunk):
-        raise StepFailure("too much")
+        raise StepFailureError("too much")
 
     async with host.launch(["yes"], on_stdout=refuse) as child:
-        with pytest.raises(StepFailure, match="too much"):
+        with pytest.raises(StepFailureError, match="too much"):
             await child.wait()
     assert not alive(child.pid)
 
 
 async def test_an_error_from_a_callback_after_the_last_wait_comes_out_of_the_block(host):
     def refuse(chunk):
-        raise StepFailure("too much")
+        raise StepFailureError("too much")
 
     script = f"trap 'echo bye >&2; exit' TERM; {REPORT} & wait"
-    with pytest.raises(StepFailure, match="too much"):
+    with pytest.raises(StepFailureError, match="too much"):
         async with host.launch(script, on_stderr=refuse):
             await host.pids(1)
 
@@ -294,13 +294,13 @@ async def test_a_program_that_cannot_start_fails_with_cause_and_next_step(
     (host.folder / "plain").touch()
     (host.folder / "headless").write_text("echo hello")
     (host.folder / "headless").chmod(0o755)
-    with pytest.raises(StepFailure, match=message):
+    with pytest.raises(StepFailureError, match=message):
         await host.run(argv, **options)
 
 
 async def test_a_run_folder_that_cannot_be_made_fails_the_step(host):
     (host.folder / "run").touch()
-    with pytest.raises(StepFailure, match="Check the permissions"):
+    with pytest.raises(StepFailureError, match="Check the permissions"):
         await host.run("true")
 
 

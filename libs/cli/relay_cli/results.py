@@ -1,7 +1,5 @@
 """Printing a run."""
 
-import shlex
-from collections.abc import Iterator
 from typing import Any
 
 from rich.text import Text
@@ -10,19 +8,12 @@ from relay import narration
 from relay_cli import questions
 from relay_cli.progress import MARKS
 from relay_cli.terminal import out, plain, seconds, table
+from relay_cli.ways_on import ways_on
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode
 from relay_proto.runs.views import RunResult, StepView
 from relay_proto.spend import Total
 
 PREVIEW_CHARACTERS, SHOWN_WORKTREES = 100, 20
-_NEED_AN_EDIT = (
-    FailureCode.MISSING_VALUE,
-    FailureCode.INVALID_VALUE,
-    FailureCode.PERMISSION_DENIED,
-    FailureCode.AGENTS_RESOLUTION,
-)
-"""A resume runs the run's own copy of the flow, on the same values, and would fail again."""
 
 
 def as_json(run: RunResult) -> dict[str, Any]:
@@ -58,21 +49,8 @@ def print_outcome(run: RunResult, past: bool = False) -> None:
         out.print(f"It has {len(run.worktrees)} worktrees. `git worktree list` shows them all.")
     if not past:
         questions.show_open(run, out)
-        for way in _ways_on(run):
+        for way in ways_on(run):
             out.print(way, style="dim")
-
-
-def _ways_on(run: RunResult) -> Iterator[str]:
-    if not run.error:
-        return
-    step = shlex.quote(run.error.step or "")
-    if run.error.step and run.steps[run.error.step].attempts:
-        yield f"See its output:     relay logs {run.run_id} {step}"
-    if run.error.step and run.error.code in _NEED_AN_EDIT:
-        yield f"Mend it, and then:  relay fork {run.run_id} --from {step} --flow FLOW"
-    elif run.exit_code is None:
-        more = " --max-budget-usd MORE" * (run.error.code is FailureCode.BUDGET)
-        yield f"Go on from there:   relay resume {run.run_id}{more}"
 
 
 def print_details(run: RunResult, past: bool = False) -> None:

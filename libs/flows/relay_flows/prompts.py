@@ -17,7 +17,7 @@ from relay_flows.references import INPUT, RESERVED_NAMES
 from relay_flows.schemas import path_problem
 from relay_proto import jsontext
 from relay_proto.errors import did_you_mean
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import JsonSchema, PromptStep
 from relay_proto.limits import MIB
 
@@ -76,8 +76,8 @@ def fill(template: str, context_from: Sequence[str], values: Mapping[str, Any]) 
         raise _missing(str(error).removeprefix("Strict mode: ")) from None
 
 
-def _missing(problem: str) -> StepFailure:
-    return StepFailure(f"The prompt cannot be rendered. {problem}.", FailureCode.MISSING_VALUE)
+def _missing(problem: str) -> StepFailureError:
+    return StepFailureError(f"The prompt cannot be rendered. {problem}.", FailureCode.MISSING_VALUE)
 
 
 def template_problems(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from relay_proto import jsontext
 from relay_proto.errors import did_you_mean
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.fields import From
 from relay_proto.flow import AskStep, MapStep, PromptStep, Step, WorkStep
 
@@ -88,7 +88,7 @@ def look_up(field: str, source: From, values: Mapping[str, Any]) -> Any:
     except LookupError as missing:
         if source.required:
             message = f"{field} needs {source.reference}. {missing}"
-            raise StepFailure(message, FailureCode.MISSING_VALUE) from None
+            raise StepFailureError(message, FailureCode.MISSING_VALUE) from None
         return ABSENT
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 from relay_flows.schemas import value_faults
 from relay_proto import jsontext
 from relay_proto.errors import Fault
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import JsonSchema
 
 _FENCE = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
@@ -93,8 +93,10 @@ def _first_that_fits(candidates: Iterable[str], schema: JsonSchema | None, sourc
         return jsontext.dump(value)
     if misfit:
         listed = "".join(f"\n  - {fault}" for fault in misfit)
-        raise StepFailure(f"{source} does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA)
-    raise StepFailure(
+        raise StepFailureError(
+            f"{source} does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA
+        )
+    raise StepFailureError(
         f"{source} is not JSON: {unreadable}. A handoff is JSON; for prose, use an artifact.",
         FailureCode.HANDOFF_SCHEMA,
     )

@@ -70,8 +70,8 @@ class Typed:
                 value = self.adapter.dump_python(
                     checked, mode="json", by_alias=True, round_trip=True
                 )
-            elif isinstance(value := _plain(value), dict):
-                value |= {k: v for k, v in self._defaults().items() if k not in value}
+            else:
+                value = self.with_defaults(_plain(value))
             jsontext.check_depth(value)
             text = jsontext.dump(value)
         except ValidationError as error:
@@ -87,8 +87,11 @@ class Typed:
         properties = self.schema.get("properties", {})
         return {name: s if isinstance(s, dict) else {} for name, s in properties.items()}
 
-    def _defaults(self) -> dict[str, Any]:
-        return {name: field["default"] for name, field in self.fields.items() if "default" in field}
+    def with_defaults(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        lacking = ((name, field) for name, field in self.fields.items() if name not in value)
+        return value | {name: field["default"] for name, field in lacking if "default" in field}
 
 
 def _plain(value: object) -> Any:

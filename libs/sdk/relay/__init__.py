@@ -28,11 +28,13 @@ from relay_proto.errors import (
     Unauthenticated,
     Unavailable,
 )
-from relay_proto.failures import AgentsResolutionError, FailureCode, StepFailure
+from relay_proto.failures import AgentsResolutionError, FailureCode, StepFailureError
+from relay_proto.flow import AgentDefinition
 from relay_proto.runs.views import RunResult
 from relay_proto.spend import Usage
 
 __all__ = [
+    "AgentDefinition",
     "AgentsResolutionError",
     "CloudEvent",
     "FailureCode",
@@ -56,7 +58,7 @@ __all__ = [
     "RelayError",
     "RunHandle",
     "RunResult",
-    "StepFailure",
+    "StepFailureError",
     "Unauthenticated",
     "Unavailable",
     "Usage",

@@ -15,11 +15,13 @@ from relay.refusals import Refusals
 from relay.settings import read_settings
 from relay.workspaces import current_folder
 from relay_flows.define import Flow
+from relay_flows.graph import Graph
+from relay_flows.run.lifecycle import providers_of
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.repositories import Repository
 from relay_proto import jsontext
 from relay_proto.errors import Fault, InvalidAnswer, InvalidRequest, faults_of
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 from relay_proto.flow import Billing
 from relay_proto.runs.terms import RunOptions
 from relay_proto.runs.views import RunFacts
@@ -110,6 +112,7 @@ def prepare_fork(
     if flow is not None:
         flow, folder = locate(flow, given)
         packed = pack(flow, folder)
+        providers_of(Graph(flow.spec.steps), parent.provider, in_a_fork=True)
         warnings = Preflight(flow.spec, options, providers).check(folder)
     return PreparedFork(
         parent.run_id, parent.workspace, step, packed, options.max_budget_usd, warnings
@@ -165,7 +168,7 @@ def _options(from_settings: Mapping[str, Any], given: StartOptions, remote: bool
 def _require_a_commit(cwd: Path, env: Mapping[str, str]) -> None:
     try:
         Repository.around(cwd, {**os.environ, **env}).head()
-    except StepFailure as error:
+    except StepFailureError as error:
         raise InvalidRequest(str(error)) from None
 
 

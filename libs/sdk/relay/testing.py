@@ -12,7 +12,7 @@ from relay_harness.providers.base import (
     Provider,
 )
 from relay_proto.errors import did_you_mean
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 
 __all__ = ["InvocationContext", "InvocationRequest", "InvocationResponse", "MockProvider"]
 
@@ -41,11 +41,11 @@ class MockProvider(Provider):
         given = self._responses.get(context.step_id, self._responses.get(name))
         if given is None:
             message = f"The mock has no response for {name!r}.{did_you_mean(name, self._responses)}"
-            raise StepFailure(message, FailureCode.MISSING_VALUE)
+            raise StepFailureError(message, FailureCode.MISSING_VALUE)
         made = given(request, context) if callable(given) else given
         response = await made if isawaitable(made) else made
         if not isinstance(response, InvocationResponse):
-            raise StepFailure(
+            raise StepFailureError(
                 f"The mock's response for {name!r} is a {type(response).__name__}. "
                 "Give an InvocationResponse(text=...)."
             )

@@ -30,3 +30,9 @@ async def context(tmp_path, log):
             meter=Meter(),
             log=log.extend,
         )
+
+
+@pytest.fixture
+def slow_reader(monkeypatch):
+    """A long reply then fills the pipe, as it does on a busy machine."""
+    monkeypatch.setattr("relay_harness.processes.output.CHUNK_BYTES", 8)

@@ -15,7 +15,7 @@ from relay_harness.providers.base import Host, InvocationRequest, Meter
 from relay_harness.providers.claude import ClaudeProvider
 from relay_harness.providers.environment import prompt_environment
 from relay_proto.errors import NoProvider, NotLoggedIn
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Total, Usage
 from tests.support.agent_clis import clean_environment, fake_model
 
@@ -41,7 +41,7 @@ class Claude:
         return await provider.invoke(InvocationRequest(prompt=prompt, **request), context)
 
     async def fail(self, *prompt, **request):
-        with pytest.raises(StepFailure) as raised:
+        with pytest.raises(StepFailureError) as raised:
             await self.ask(*prompt, **request)
         return raised.value.failure
 
@@ -70,10 +70,11 @@ def write(path, value):
     path.write_text(json.dumps(value))
 
 
-async def test_a_reply_comes_with_its_tokens_cost_and_session(claude, log):
-    claude.model.set_rules([{"contains": "GO", "text": "Héllo"}])
+async def test_a_reply_comes_with_its_tokens_cost_and_session(claude, log, slow_reader):
+    reply = "Héllo." * 50_000
+    claude.model.set_rules([{"contains": "GO", "text": reply}])
     response = await claude.ask()
-    assert (response.text, response.usage, response.cost_usd) == ("Héllo", ONE_CALL, ONE_CALL_USD)
+    assert (response.text, response.usage, response.cost_usd) == (reply, ONE_CALL, ONE_CALL_USD)
     [spend] = claude.meter.spend
     assert (spend.model, spend.cost_usd, spend.estimated) == (response.model, ONE_CALL_USD, False)
     assert uuid.UUID(claude.meter.session_id)

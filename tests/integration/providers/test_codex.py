@@ -16,7 +16,7 @@ from relay_harness.providers.base import Host, InvocationRequest, Meter
 from relay_harness.providers.codex import CodexProvider
 from relay_harness.providers.environment import prompt_environment
 from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Total, Usage
 from tests.support.agent_clis import DUMMY_KEY, clean_environment, fake_model
 from tests.support.vendors.codex import point_at
@@ -51,7 +51,7 @@ class Codex:
         return await CodexProvider().invoke(InvocationRequest(prompt=prompt, **request), context)
 
     async def fail(self, *prompt, **request):
-        with pytest.raises(StepFailure) as raised:
+        with pytest.raises(StepFailureError) as raised:
             await self.ask(*prompt, **request)
         return raised.value.failure
 
@@ -100,10 +100,13 @@ def running_codex():
     return next(p for p in psutil.Process().children(recursive=True) if "exec" in p.cmdline())
 
 
-async def test_a_reply_comes_with_its_tokens_an_estimated_cost_and_a_session(codex, log):
-    codex.model.set_rules([{"contains": "GO", "text": "Héllo"}])
+async def test_a_reply_comes_with_its_tokens_an_estimated_cost_and_a_session(
+    codex, log, slow_reader
+):
+    reply = "Héllo." * 50_000
+    codex.model.set_rules([{"contains": "GO", "text": reply}])
     response = await codex.ask(model="gpt-5.5")
-    assert (response.text, response.usage, response.model) == ("Héllo", ONE_CALL, "gpt-5.5")
+    assert (response.text, response.usage, response.model) == (reply, ONE_CALL, "gpt-5.5")
     [spend] = codex.meter.spend
     assert (spend.model, spend.estimated) == ("gpt-5.5", True)
     assert spend.cost_usd == response.cost_usd == pytest.approx(0.0011)

@@ -14,7 +14,7 @@ from relay_harness.providers.environment import prompt_environment
 from relay_harness.providers.gemini import GeminiProvider
 from relay_harness.providers.pricing import priced
 from relay_proto.errors import NoProvider, NotLoggedIn
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Usage
 from tests.support.agent_clis import DUMMY_KEY, clean_environment, fake_model, pinned
 from tests.support.vendors.gemini import MODEL, point_at
@@ -41,7 +41,7 @@ class Gemini:
         return await GeminiProvider().invoke(request, context)
 
     async def fail(self, *prompt, **request):
-        with pytest.raises(StepFailure) as raised:
+        with pytest.raises(StepFailureError) as raised:
             await self.ask(*prompt, **request)
         return raised.value.failure
 
@@ -91,7 +91,9 @@ def write_file(name):
     return "write_file", {"file_path": name, "content": "x"}
 
 
-async def test_text_reaches_the_model_as_it_is_and_the_reply_comes_with_its_cost(gemini):
+async def test_text_reaches_the_model_as_it_is_and_the_reply_comes_with_its_cost(
+    gemini, slow_reader
+):
     write(gemini.project / "note.txt", "PRIVATE-NOTE")
     write(gemini.project / "GEMINI.md", "HOUSE-RULES")
     filler = " ".join(map(str, range(40_000)))  # More than one argument can hold.
@@ -99,6 +101,7 @@ async def test_text_reaches_the_model_as_it_is_and_the_reply_comes_with_its_cost
         f"/help  @note.txt \\@x @@ ✓\n\n\t!{{touch made}} @{{note.txt}} {{{{args}}}} {filler} GO"
     )
     reply = "Héllo. Attempt 1 failed with status 429. HTTP 401: API key not valid; rate limit."
+    reply += filler
     gemini.model.set_rules([{"contains": "GO", "text": reply}])
 
     response = await gemini.ask(

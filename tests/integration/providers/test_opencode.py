@@ -18,7 +18,7 @@ from relay_harness.providers.base import Host, InvocationRequest, Meter
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.providers.opencode import OpenCodeProvider
 from relay_proto.errors import NoProvider, NotLoggedIn
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage
 from tests.support.agent_clis import clean_environment, fake_model
 from tests.support.vendors.opencode import point_at
@@ -44,7 +44,7 @@ class OpenCode:
         return await self.provider.invoke(InvocationRequest(prompt=prompt, **request), context)
 
     async def fail(self, *prompt, **request):
-        with pytest.raises(StepFailure) as raised:
+        with pytest.raises(StepFailureError) as raised:
             await self.ask(*prompt, **request)
         return raised.value.failure
 
@@ -88,7 +88,9 @@ def bash(after, command):
     return call(after, "bash", command=command, description="d")
 
 
-async def test_a_large_prompt_stays_text_and_its_reply_has_tokens_cost_and_session(opencode, log):
+async def test_a_large_prompt_stays_text_and_its_reply_has_tokens_cost_and_session(
+    opencode, log, slow_reader
+):
     write(opencode.project / "AGENTS.md", "HOUSE-RULES")
     write(opencode.project / "note.txt", "PRIVATE-NOTE")
     prompt = "/init --help !`touch made` @note.txt {file:note.txt} GO ✓ " + "word " * 60_000
@@ -180,10 +182,15 @@ async def test_without_relays_plugin_no_model_is_called(opencode):
     assert opencode.model.requests == []
 
 
-async def test_a_cancelled_attempt_is_costed_and_its_conversation_goes_on_elsewhere(opencode):
+async def test_a_cancelled_attempt_is_costed_and_its_conversation_goes_on_elsewhere(
+    opencode, slow_reader
+):
     opencode.model.set_rules([bash("GO", "echo STALL"), {"contains": "STALL", "delay": 300}])
     first = opencode.ask(
-        "GO FIRST-TURN", tools=["bash"], system_prompt="OLD-VOICE", resume_session="-unknown"
+        "GO FIRST-TURN" + " word" * 60_000,
+        tools=["bash"],
+        system_prompt="OLD-VOICE",
+        resume_session="-unknown",
     )
     attempt = asyncio.create_task(first)
     async with asyncio.timeout(120):

@@ -12,7 +12,7 @@ import pytest
 from relay_harness.providers import vendor_cli
 from relay_harness.providers.base import InvocationResponse
 from relay_harness.providers.vendor_cli import Command, Reader, converse, query
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 
 PRELUDE = """
 import json, os, signal, sys, time
@@ -30,7 +30,7 @@ class StandInReader(Reader):
     def read(self, event):
         self.session_id = event.get("session", self.session_id)
         if "fatal" in event:
-            raise StepFailure(event["fatal"])
+            raise StepFailureError(event["fatal"])
         self.text = event.get("result", self.text)
         self.finished = event.get("finished", self.finished)
         return []
@@ -75,7 +75,7 @@ say(result="second", finished=True)
 
 
 async def test_silence_is_a_timeout(context):
-    with pytest.raises(StepFailure, match=r"nothing for 0\.2 s.*idle_timeout") as raised:
+    with pytest.raises(StepFailureError, match=r"nothing for 0\.2 s.*idle_timeout") as raised:
         await reply(context, "signal.pause()", idle_timeout=0.2)
     assert raised.value.failure.code == FailureCode.TIMEOUT
 
@@ -108,24 +108,26 @@ print(); say(result="done")
 
 
 async def test_a_reader_can_stop_the_cli_and_the_meter_keeps_what_it_saw(context):
-    with pytest.raises(StepFailure, match="no use going on"):
+    with pytest.raises(StepFailureError, match="no use going on"):
         await reply(context, "say(session='s1', fatal='no use going on'); signal.pause()")
     assert context.meter.session_id == "s1"
 
 
 async def test_an_exit_with_no_result_shows_the_code_and_the_end_of_stderr(context):
-    with pytest.raises(StepFailure, match=r"(?s)code 1 and gave no result.*out of cheese"):
+    with pytest.raises(StepFailureError, match=r"(?s)code 1 and gave no result.*out of cheese"):
         await reply(context, "sys.exit('out of cheese')")
 
 
 async def test_a_missing_cli_says_how_to_install_it(context):
     command = Command(["no-such-cli"], {"PATH": os.defpath}, "get it")
-    with pytest.raises(StepFailure, match=r"`no-such-cli` is not on the PATH.*get it") as raised:
+    with pytest.raises(
+        StepFailureError, match=r"`no-such-cli` is not on the PATH.*get it"
+    ) as raised:
         await converse(command, StandInReader(), context, 60)
     assert raised.value.failure.code == FailureCode.NO_PROVIDER
 
 
 async def test_a_query_that_hangs_is_a_timeout(context, monkeypatch):
     monkeypatch.setattr(vendor_cli, "QUERY_SECONDS", 0.1)
-    with pytest.raises(StepFailure, match="gave no answer"):
+    with pytest.raises(StepFailureError, match="gave no answer"):
         await query(stand_in("signal.pause()"), context)

@@ -240,6 +240,13 @@ def test_a_question_is_open_until_its_timeout_and_no_longer():
         run.when(answer(ok=True))
 
 
+def test_an_answer_after_the_timeout_is_refused_though_the_wake_up_is_late():
+    run = given(gate=ask(timeout=60))
+    run.now += timedelta(seconds=60)
+    with pytest.raises(NotAsking, match="has run out"):
+        run.when(answer(ok=True))
+
+
 def test_an_answer_takes_the_timeout_away():
     run = given(gate=ask(timeout=60), other=ask()).after(answer("gate", ok=True))
     assert run.attention == Attention(paused=True)

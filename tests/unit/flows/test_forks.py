@@ -3,7 +3,7 @@
 import pytest
 
 from relay_proto.content import Content
-from relay_proto.errors import InvalidRequest
+from relay_proto.errors import InvalidRequest, NoProvider
 from tests.support.runs import (
     VERDICT,
     Simulation,
@@ -50,6 +50,20 @@ def test_a_fork_runs_its_step_and_what_depends_on_it_and_keeps_the_rest():
     assert (fork.kept, fork.due, fork.facts.forked_from) == ({"a", "d"}, ["b"], "run-1")
     assert fork.when(succeeds("b")).due == ["c"]
     assert parent.run == before
+
+
+def test_a_fork_has_the_defaults_of_an_edited_input():
+    parent = finished(given_input({"old": 1}, **TWO))
+    schema = {"properties": {"old": {"default": 0}, "new": {"default": 7}}}
+    edited = flow_of(TWO).spec.model_copy(update={"input": schema})
+    command = parent.fork_command("b").model_copy(update={"flow": Content.of(edited.encode())})
+    assert Simulation().send(command).run.started.input.value == {"old": 1, "new": 7}
+
+
+def test_a_first_prompt_step_in_a_fork_must_name_its_provider():
+    parent = finished(given({"provider": None}, **TWO))
+    with pytest.raises(NoProvider, match="Give the step provider="):
+        parent.fork("b", {"a": script(), "b": prompt("a")})
 
 
 def test_a_fork_sent_twice_starts_one_run():

@@ -3,7 +3,7 @@ from pydantic import BaseModel
 
 from relay_flows.graph import Graph
 from relay_flows.prompts import render, template_problems
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from tests.support.runs import prompt, script
 
 INPUT = {"text": '<a href="x"> & {{input.on}}', "on": True, "rows": [{"é": None}, "z"]}
@@ -33,13 +33,13 @@ def test_text_stays_as_it_is_and_the_rest_renders_as_json(template, text):
 
 @pytest.mark.parametrize("template", ["{{input.absent}}", "{{absent}}", "{{input.text.upper}}"])
 def test_a_missing_value_fails(template):
-    with pytest.raises(StepFailure, match=template.strip("{}")) as raised:
+    with pytest.raises(StepFailureError, match=template.strip("{}")) as raised:
         rendered(template)
     assert raised.value.failure.code is FailureCode.MISSING_VALUE
 
 
 def test_a_template_nested_without_measure_fails_its_step():
-    with pytest.raises(StepFailure, match="cannot be rendered"):
+    with pytest.raises(StepFailureError, match="cannot be rendered"):
         rendered("{{#if input}}" * 400 + "{{/if}}" * 400)
 
 
@@ -55,7 +55,7 @@ def test_a_value_cannot_close_its_own_block():
 
 
 def test_only_the_handoffs_in_context_from_are_visible():
-    with pytest.raises(StepFailure, match="plan"):
+    with pytest.raises(StepFailureError, match="plan"):
         rendered("{{plan}}", plan=1)
 
 
@@ -66,7 +66,7 @@ def test_an_optional_handoff_may_be_absent():
 
 
 def test_a_required_handoff_may_not():
-    with pytest.raises(StepFailure, match=r"Write 'plan\?' to allow it"):
+    with pytest.raises(StepFailureError, match=r"Write 'plan\?' to allow it"):
         rendered("Go.", ["plan"])
 
 

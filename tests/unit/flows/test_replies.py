@@ -3,7 +3,7 @@ import json
 import pytest
 
 from relay_flows.replies import json_from_reply, json_from_stdout
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 
 VALUE = '{ "b":1.50,\n "a": ["é", "\\u00e9", "}", 12345678901234567890] }'
 NEEDS_A = {"type": "object", "required": ["a"]}
@@ -11,7 +11,7 @@ STRING = {"type": "string"}
 
 
 def refusal(read, text, schema=None):
-    with pytest.raises(StepFailure) as raised:
+    with pytest.raises(StepFailureError) as raised:
         read(text, schema)
     assert raised.value.failure.code is FailureCode.HANDOFF_SCHEMA
     return raised.value.failure.message

@@ -4,7 +4,7 @@ import pytest
 
 from relay_harness.providers.base import Subagent
 from relay_harness.providers.claude.agents import definitions
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 
 
 @pytest.fixture
@@ -26,5 +26,5 @@ def test_a_skill_that_is_not_in_a_skills_folder_is_left_out_and_logged(context, 
 
 def test_a_skill_that_cannot_be_read_is_named(context):
     (context.cwd / ".claude/skills/style/SKILL.md").write_text("Be brief", "utf-16")
-    with pytest.raises(StepFailure, match=r"style/SKILL\.md is not UTF-8"):
+    with pytest.raises(StepFailureError, match=r"style/SKILL\.md is not UTF-8"):
         definitions([Subagent(name="a", skills=["style"])], context)

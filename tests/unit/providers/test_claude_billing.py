@@ -1,7 +1,7 @@
 import pytest
 
 from relay_harness.providers.claude.billing import require_subscription
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 
 LOGIN = {"authMethod": "claude.ai", "apiProvider": "firstParty"}
 TOKEN = {"CLAUDE_CODE_OAUTH_TOKEN": "dummy"}
@@ -28,6 +28,8 @@ def test_a_subscription_passes(status, env):
     ],
 )
 def test_all_else_is_refused_with_the_reason_and_the_way_out(status, env, why):
-    with pytest.raises(StepFailure, match=f"{why}.*claude auth login.*--billing api") as raised:
+    with pytest.raises(
+        StepFailureError, match=f"{why}.*claude auth login.*--billing api"
+    ) as raised:
         require_subscription(status, env)
     assert raised.value.failure.code == FailureCode.AUTHENTICATION

@@ -4,7 +4,7 @@ import pytest
 
 from relay_harness.providers.base import InvocationRequest
 from relay_harness.providers.claude.reader import ClaudeReader, UnknownSession
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Usage
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -49,7 +49,7 @@ def after(*events, **request):
 
 
 def failure(*events, **request):
-    with pytest.raises(StepFailure) as raised:
+    with pytest.raises(StepFailureError) as raised:
         after(INIT, *events, **request).conclude("")
     return raised.value.failure
 

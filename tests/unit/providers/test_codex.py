@@ -9,7 +9,7 @@ import pytest
 from relay_harness.providers.base import Host, InvocationRequest
 from relay_harness.providers.codex.config import config_flags, setup_of
 from relay_harness.providers.codex.reader import CodexReader, reset_time
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Usage
 
 NOW = datetime(2026, 12, 26, 23, 0, tzinfo=UTC)
@@ -69,14 +69,14 @@ def test_calls_are_summed_by_model_with_cached_tokens_apart(reader):
 )
 def test_a_failure_is_known_by_how_its_message_begins(reader, said, code):
     reader.read({"type": "turn.failed", "error": {"message": said}})
-    with pytest.raises(StepFailure) as raised:
+    with pytest.raises(StepFailureError) as raised:
         reader.conclude("")
     assert raised.value.failure.code == code
 
 
 @pytest.mark.parametrize(("delay", "wait"), [("119.5s", timedelta(seconds=119.5)), ("210ms", None)])
 def test_only_the_servers_delay_is_a_time_to_retry_at(reader, delay, wait):
-    with pytest.raises(StepFailure) as raised:
+    with pytest.raises(StepFailureError) as raised:
         reader.read_stderr(
             logged("codex_core::responses_retry", f"delay={delay} http_status_code=429")
         )

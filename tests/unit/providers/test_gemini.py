@@ -10,7 +10,7 @@ from relay_harness.providers.gemini.billing import choose_login
 from relay_harness.providers.gemini.home import read_settings
 from relay_harness.providers.gemini.policy import policy, rule_for
 from relay_harness.providers.gemini.reader import GeminiReader
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import PromptStep
 from relay_proto.spend import Spend, Usage
 
@@ -36,7 +36,7 @@ def after(*events, exit_code=0):
 
 
 def failure_of(call, text=""):
-    with pytest.raises(StepFailure) as raised:
+    with pytest.raises(StepFailureError) as raised:
         call(text)
     return raised.value.failure
 

@@ -8,7 +8,7 @@ from relay_harness.providers.opencode.billing import subscriptions
 from relay_harness.providers.opencode.project import read_project
 from relay_harness.providers.opencode.reader import DatabaseClash, OpenCodeReader
 from relay_harness.providers.opencode.settings import permissions, step_variables
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Usage
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -38,7 +38,7 @@ def error(kind="error", name="APIError", **data):
 
 
 def failure(*events, **request):
-    with pytest.raises(StepFailure) as raised:
+    with pytest.raises(StepFailureError) as raised:
         reading(*events, **request).conclude("")
     return raised.value.failure
 
@@ -161,7 +161,7 @@ def test_a_projects_plugins_are_found(host, tmp_path, path, text, found):
 def test_a_step_can_accept_a_projects_plugins(host, setting):
     write(host.cwd / ".opencode/plugin/a.js", "")
     project = read_project(host)
-    with pytest.raises(StepFailure, match="add 'plugins'"):
+    with pytest.raises(StepFailureError, match="add 'plugins'"):
         step_variables(InvocationRequest(prompt="p"), project, None)
     variables = step_variables(InvocationRequest(prompt="p", **setting), project, None)
     assert "RELAY_OPENCODE_STEP" in variables
@@ -170,7 +170,7 @@ def test_a_step_can_accept_a_projects_plugins(host, setting):
 @pytest.mark.parametrize("text", ["", "[]", '{"openai": 1}', '{"openai": {"type": "api"}}'])
 def test_a_login_file_with_no_plan_in_it_is_no_login(host, tmp_path, text):
     write(tmp_path / "home/.local/share/opencode/auth.json", text)
-    with pytest.raises(StepFailure, match="not logged in"):
+    with pytest.raises(StepFailureError, match="not logged in"):
         subscriptions(host)
 
 

@@ -6,7 +6,7 @@ import pytest
 from relay_harness.providers.base import InvocationRequest
 from relay_harness.providers.scripted import ScriptedProvider
 from relay_proto.errors import InvalidSettings
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ async def test_a_list_gives_one_reply_a_call_and_the_last_repeats(ask):
 
 @pytest.mark.parametrize("replies", [{"other": "text"}, {"plan": []}])
 async def test_a_step_with_no_reply_fails(ask, replies):
-    with pytest.raises(StepFailure, match=r"replies\.json has no reply for 'plan'"):
+    with pytest.raises(StepFailureError, match=r"replies\.json has no reply for 'plan'"):
         await ask(replies)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from relay.client import Client, open_client
 from relay_cli.flags import FollowFlag, JsonFlag, RunArgument, WorkspaceFlag
 from relay_cli.terminal import err, logger, plain, print_json, write
+from relay_flows import ids
 from relay_proto.errors import NotFound, did_you_mean
 from relay_proto.runs.events import AttemptEnded, AttemptLost, AttemptStarted
 
@@ -27,11 +28,11 @@ async def logs(
     Parameters
     ----------
     step
-        Only this step.
+        Only this step, or those in its body. In a body: review for all, or 'fix[2].review' for one.
     """
     async with open_client(workspace, logger) as client:
         found = await client.get(run)
-        if step and step not in found.steps:
+        if step and not any(_is_named(id, step) for id in found.steps):
             raise NotFound(f"The run has no step {step!r}.{did_you_mean(step, found.steps)}")
         printer = _Printer(client, found.run_id, follow, kept={} if json else None)
         await printer.print_all(step)
@@ -43,6 +44,12 @@ async def logs(
         print_json({"run_id": found.run_id, "logs": attempts})
     elif not printer.last:
         err.print("There is no output.")
+
+
+def _is_named(id: str, named: str | None) -> bool:
+    if not named or named == ids.name_of(id):
+        return True
+    return any(f"{form}.".startswith((f"{named}.", f"{named}[")) for form in (id, ids.path_of(id)))
 
 
 @dataclass
@@ -60,7 +67,7 @@ class _Printer:
         tails: dict[tuple[str, int], asyncio.Task[None]] = {}
         async for recorded in self.client.events(self.run_id, follow=self.follow):
             event = recorded.event()
-            if isinstance(event, AttemptStarted) and only_step in (None, event.step):
+            if isinstance(event, AttemptStarted) and _is_named(event.step, only_step):
                 attempt = (event.step, event.attempt)
                 decoder = codecs.getincrementaldecoder("utf-8")("replace")
                 offset = await self._print_piece(attempt, decoder, 0)

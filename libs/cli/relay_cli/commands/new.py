@@ -47,7 +47,10 @@ def new(
     name = _name_of(target)
     # As an argument, a path must not pass for a flag.
     typed = re.sub(r"^(?=[-@]|$)", "./", os.path.expanduser(folder))  # noqa: PTH111
-    files = {path: _renamed(text, template, name, typed) for path, text in _files(template).items()}
+    files = {
+        _renamed(path, template, name, typed): _renamed(text, template, name, typed)
+        for path, text in _files(template).items()
+    }
     _write(target, files)
     dry_run = ["relay", "run", typed, *SAMPLE_INPUT[template], "--provider", "scripted"]
     commands = [shlex.join(dry_run), shlex.join(["pytest", typed])]
@@ -86,8 +89,10 @@ def _files(template: Template) -> dict[str, str]:
 
 
 def _renamed(text: str, template: Template, name: str, typed: str) -> str:
-    """The flow's name, and the heading and the commands of its README."""
+    """The flow's name, its test's, and the heading and the commands of its README."""
     changes = {
+        # pytest refuses two test files of one name.
+        "test_flow.py": "test_" + re.sub(r"[^A-Za-z0-9]", "_", name) + "_flow.py",
         f'name="{template}"': f"name={jsontext.dump(name)}",
         f"# {template}\n": f"# {name}\n",
         f"relay run {template} ": f"relay run {shlex.quote(typed)} ",

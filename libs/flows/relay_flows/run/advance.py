@@ -6,7 +6,7 @@ from relay_flows import ids
 from relay_flows.run import asking, attempts, bodies, budgets, endings
 from relay_flows.run.state import Run
 from relay_flows.run.winding_down import wind_down
-from relay_proto.failures import Failure, FailureCode, StepFailure
+from relay_proto.failures import Failure, FailureCode, StepFailureError
 from relay_proto.flow import AskStep, LoopStep, MapStep, ParallelStep, TerminalStep, WaitStep
 from relay_proto.messages import Event
 from relay_proto.runs.events import (
@@ -97,7 +97,7 @@ def _pass_through(run: Run, node_id: str, runs: bool, now: datetime) -> list[Eve
         return [kept]
     try:
         return _take(run, id, now)
-    except StepFailure as failed:
+    except StepFailureError as failed:
         return endings.fail(run, id, failed.failure)
 
 

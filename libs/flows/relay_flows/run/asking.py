@@ -16,7 +16,7 @@ from relay_flows.schemas import value_faults
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.errors import Fault, InvalidAnswer, NotAsking, did_you_mean, faults_of
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.fields import From
 from relay_proto.flow import AskStep, WaitStep
 from relay_proto.limits import KIB
@@ -40,7 +40,7 @@ def ask(run: Run, id: str, step: AskStep, now: datetime) -> Event:
     if not questions:
         return values.succeeded_with(id, step, b"{}")
     if len(_QUESTIONS.dump_json(questions)) > MAX_QUESTIONS_BYTES:
-        raise StepFailure(
+        raise StepFailureError(
             "Its questions take over 128 KiB. Shorten them.", FailureCode.LIMIT_EXCEEDED
         )
     message = jsontext.clean(prompts.fill(step.message or "", step.context_from, seen))
@@ -58,7 +58,7 @@ def _look_up(source: From, seen: Mapping[str, Any]) -> tuple[Question, ...]:
         faults = faults_of(error, source.reference, Question.model_fields)
         listed = "".join(f"\n  - {fault}" for fault in faults)
         message = f"{source.reference} is not a list of questions:{listed}"
-        raise StepFailure(message, FailureCode.INVALID_VALUE) from None
+        raise StepFailureError(message, FailureCode.INVALID_VALUE) from None
 
 
 def wait(id: str, step: WaitStep, now: datetime) -> Event:
@@ -68,14 +68,18 @@ def wait(id: str, step: WaitStep, now: datetime) -> Event:
 
 def time_is_up(id: str, step: AskStep | WaitStep) -> Event:
     if isinstance(step, AskStep):
-        raise StepFailure(f"Nobody answered in {step.timeout:g} s.", FailureCode.TIMEOUT)
+        raise StepFailureError(f"Nobody answered in {step.timeout:g} s.", FailureCode.TIMEOUT)
     if step.timeout and step.timeout < step.seconds:
-        raise StepFailure(f"It waited past its timeout of {step.timeout:g} s.", FailureCode.TIMEOUT)
+        raise StepFailureError(
+            f"It waited past its timeout of {step.timeout:g} s.", FailureCode.TIMEOUT
+        )
     return values.succeeded_with(id, step, b"null")
 
 
-def answer(run: Run, command: AnswerStep) -> list[Event]:
+def answer(run: Run, command: AnswerStep, now: datetime) -> list[Event]:
     id = choose_ask(run.asking, command.step)
+    if (deadline := run.steps[id].deadline) and deadline <= now:  # Its wake-up may be late.
+        raise NotAsking(f"The time to answer {id!r} has run out. See `relay show`.")
     step, given = run.flow.step(id), _as_object(command.answers)
     assert isinstance(step, AskStep)
     questions = run.asking[id].questions
@@ -103,10 +107,13 @@ def choose_ask(open_steps: Collection[str], named: str | None) -> str:
     if named in open_steps or (named is None and len(open_steps) == 1):
         return named or next(iter(open_steps))
     if not open_steps:
-        raise NotAsking("No question is open. It may have been answered already: see `relay show`.")
+        raise NotAsking(
+            "No question is open. It may have been answered already, or have timed out or been "
+            "cancelled. See `relay show`."
+        )
     listed = ", ".join(islice(open_steps, 10)) + ", …" * (len(open_steps) > 10)
     problem = f"{named!r} is not waiting for an answer" if named else "Several steps are asking"
-    raise NotAsking(f"{problem}. Name one of these with --step: {listed}.")
+    raise NotAsking(f"{problem}. Name one of these with `step`, or --step: {listed}.")
 
 
 def _faults(questions: Sequence[Question], given: Mapping[str, Any]) -> Iterator[Fault]:

@@ -11,7 +11,7 @@ from relay_flows.run.state import Run
 from relay_flows.schemas import same_json
 from relay_proto import jsontext
 from relay_proto.content import Content, require
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.fields import From
 from relay_proto.flow import LoopStep, MapStep, Worktree
 from relay_proto.limits import limits
@@ -39,7 +39,7 @@ def next_of_loop(run: Run, id: str, step: LoopStep) -> Event:
     if expansion.started < expansion.size:
         return BodyStarted(step=id, index=expansion.started)
     advice = f" A resume gives it {step.max_iterations} more."
-    raise StepFailure(
+    raise StepFailureError(
         f"After {expansion.started} iteration{'s' * (expansion.started > 1)}, "
         f"{step.until.reference} is {_shown(found)}, and not {_shown(step.until.equals)}."
         + advice
@@ -65,12 +65,12 @@ def _open(run: Run, id: str, step: MapStep) -> StepOpened:
     if (items := look_up("over", step.over, seen)) is ABSENT:
         items = []
     if not isinstance(items, list):
-        raise StepFailure(
+        raise StepFailureError(
             f"A map runs over a list, and {step.over.reference} is {_shown(items)}.",
             FailureCode.INVALID_VALUE,
         )
     if len(items) > limits().map_items:
-        raise StepFailure(
+        raise StepFailureError(
             f"{step.over.reference} has {len(items):,} items, over {limits().cite('map_items')}. "
             "Put several in each item.",
             FailureCode.LIMIT_EXCEEDED,
@@ -90,7 +90,7 @@ def _checkouts(
         own = worktree if isinstance(worktree.key, From) else Worktree(repo=worktree.repo)
         made = checkout(own, {**seen, ITEM: item, INDEX: index}, numbered)
         if taken.setdefault(made, index) != index:
-            raise StepFailure(
+            raise StepFailureError(
                 f"The items {taken[made]} and {index} both have the worktree key {made.key!r}. "
                 "Give each its own.",
                 FailureCode.INVALID_VALUE,
@@ -102,7 +102,7 @@ def checkout(worktree: Worktree, seen: Mapping[str, Any], default_key: str) -> C
     repo = text_of("worktree.repo", worktree.repo, seen)
     key = text_of("worktree.key", worktree.key, seen) or default_key
     if len(key) > MAX_KEY_CHARACTERS or len(repo or "") > 4096:
-        raise StepFailure(
+        raise StepFailureError(
             f"A worktree's key may have {MAX_KEY_CHARACTERS} characters, and its repo is a path. "
             f"These are {_shown(key)} and {_shown(repo)}.",
             FailureCode.INVALID_VALUE,
@@ -130,7 +130,7 @@ def _gather(run: Run, id: str, step: MapStep) -> StepEnded:
 def _check_size(step: MapStep, size: int) -> None:
     limit = "handoff_bytes" if step.output.handoff else "artifact_bytes"
     if size > getattr(limits(), limit):
-        raise StepFailure(
+        raise StepFailureError(
             f"Its items' results add up to more than {limits().cite(limit)}. "
             "Write the data to files, and pass on their paths.",
             FailureCode.LIMIT_EXCEEDED,

@@ -11,6 +11,8 @@ from relay_proto.spend import Spend
 
 # Sums of floats drift, and a billionth of a dollar buys nothing.
 _DUST_USD = 1e-9
+_RAISE_IT = "Raise its max_budget_usd, and fork the run with --flow."
+_GO_ON = "Its result is kept, and a resume goes on from there."
 
 
 def left_usd(run: Run, name: str) -> float | None:
@@ -26,7 +28,7 @@ def before_attempt(run: Run, name: str) -> list[Event]:
     if (left := _run_left(run)) is not None and left < _DUST_USD:
         return endings.stop(run, _run_failure(run, name, run.spent_usd))
     if (left := _step_left(run, name)) is not None and left < _DUST_USD:
-        return endings.fail(run, name, _step_failure(run, name, left))
+        return endings.fail(run, name, _step_failure(run, name, left, _RAISE_IT))
     return []
 
 
@@ -36,7 +38,7 @@ def after_success(run: Run, name: str, spends: Sequence[Spend]) -> list[Event]:
     if (left := _run_left(run)) is not None and cost and left - cost < -_DUST_USD:
         return endings.stop(run, _run_failure(run, name, run.spent_usd + cost))
     if (left := _step_left(run, name)) is not None and left - cost < -_DUST_USD:
-        return endings.stop(run, _step_failure(run, name, left - cost))
+        return endings.stop(run, _step_failure(run, name, left - cost, _GO_ON))
     unknown = unknown_cost(run, name, spends)
     return endings.stop(run, unknown) if unknown else []
 
@@ -75,10 +77,7 @@ def _run_failure(run: Run, name: str, spent: float) -> Failure:
     return Failure(code=FailureCode.BUDGET, message=message, step=name, reason="run")
 
 
-def _step_failure(run: Run, name: str, left: float) -> Failure:
+def _step_failure(run: Run, name: str, left: float, advice: str) -> Failure:
     budget = _step_budget(run, name) or 0
-    message = (
-        f"The step has spent ${budget - left:.4g} of its ${budget:.4g}. "
-        "Raise its max_budget_usd, and fork the run with --flow."
-    )
+    message = f"The step has spent ${budget - left:.4g} of its ${budget:.4g}. {advice}"
     return Failure(code=FailureCode.BUDGET, message=message, step=name, reason="step")

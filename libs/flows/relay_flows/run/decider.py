@@ -50,7 +50,7 @@ class RunDecider(Decider[Run]):
             case LoseAttempts():
                 return attempts.lose(run, command)
             case AnswerStep():
-                return asking.answer(run, command)
+                return asking.answer(run, command, now)
             case CancelRun():
                 return lifecycle.cancel(run)
             case ResumeRun():

@@ -8,8 +8,9 @@ from relay_flows.graph import Graph
 from relay_flows.run import endings
 from relay_flows.run.state import Run
 from relay_flows.schemas import value_faults
-from relay_flows.typed import refused_input
+from relay_flows.typed import Typed, refused_input
 from relay_proto import jsontext
+from relay_proto.content import Content
 from relay_proto.errors import Fault, NoProvider
 from relay_proto.failures import Failure, FailureCode
 from relay_proto.flow import ParallelStep, PromptStep
@@ -17,42 +18,51 @@ from relay_proto.messages import Event
 from relay_proto.runs.commands import ResumeRun, StartRun
 from relay_proto.runs.events import RunResumed, RunStarted, RunStopping
 
+_SELECT_A_PROVIDER = (
+    'Pass --provider claude, or write {"provider": "claude"} to settings.json '
+    "in the flow's folder or in ~/.relay."
+)
+_NAME_A_PROVIDER = 'A fork has its parent\'s, which had none. Give the step provider="claude".'
+
 
 def start(command: StartRun) -> list[Event]:
     flow = read_flow(command.flow.data)
     check_flow(flow)
-    _check_input(flow, command.input.data)
-    providers_of(flow.graph, command.options.provider)
+    run_input = _checked_input(flow, command.input)
+    providers_of(flow.graph, command.options.provider, in_a_fork=command.fork is not None)
     started = RunStarted(
         flow_name=flow.spec.name,
         flow_version=flow.spec.version,
         step_count=len(flow.spec.steps),
-        **dict(command),
+        **dict(command) | {"input": run_input},
     )
     return [started]
 
 
-def providers_of(graph: Graph, selected: str | None) -> set[str]:
+def providers_of(graph: Graph, selected: str | None, in_a_fork: bool = False) -> set[str]:
     """The providers that a run would use. Nothing falls back to one that was not chosen."""
     providers = set()
     for _, name, step in graph.walk():
         if isinstance(step, PromptStep):
             if not (provider := step.provider or selected):
-                raise NoProvider(
-                    f"The step {name!r} needs a provider. Pass --provider claude, or write "
-                    '{"provider": "claude"} to settings.json in the flow\'s folder or in ~/.relay.'
-                )
+                advice = _NAME_A_PROVIDER if in_a_fork else _SELECT_A_PROVIDER
+                raise NoProvider(f"The step {name!r} needs a provider. {advice}")
             providers.add(provider)
     return providers
 
 
-def _check_input(flow: CompiledFlow, data: bytes) -> None:
+def _checked_input(flow: CompiledFlow, given: Content) -> Content:
+    """With its defaults, which neither a caller over HTTP nor a fork's parent has filled in."""
     try:
-        value = jsontext.parse(data.decode())
+        value = jsontext.parse(given.data.decode())
     except ValueError as error:
         raise refused_input([Fault(path="input", message=f"Not JSON: {error}.")]) from None
-    if flow.spec.input and (faults := value_faults(value, flow.spec.input, "input")):
+    if not flow.spec.input:
+        return given
+    filled = Typed(flow.spec.input).with_defaults(value)
+    if faults := value_faults(filled, flow.spec.input, "input"):
         raise refused_input(faults)
+    return given if filled == value else Content.of(jsontext.dump(filled).encode())
 
 
 def cancel(run: Run) -> list[Event]:

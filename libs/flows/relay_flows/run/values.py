@@ -10,7 +10,7 @@ from relay_flows.run.state import Run
 from relay_flows.schemas import value_faults
 from relay_proto import jsontext
 from relay_proto.content import Content, require
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import LoopStep, ResultStep
 from relay_proto.runs.events import StepEnded
 
@@ -98,7 +98,7 @@ def succeeded_with(id: str, step: ResultStep, json: bytes) -> StepEnded:
     schema = step.output.json_schema
     if schema and (faults := value_faults(jsontext.DECODER.decode(json.decode()), schema, "$")):
         listed = "".join(f"\n  - {fault}" for fault in faults)
-        raise StepFailure(
+        raise StepFailureError(
             f"Its output does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA
         )
     return StepEnded(

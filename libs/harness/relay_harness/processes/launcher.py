@@ -14,7 +14,7 @@ from relay_harness.processes.start_errors import folder_failure, program_failure
 from relay_harness.processes.step_lock import StepLock, Superseded
 from relay_harness.processes.threads import in_thread, to_the_end
 from relay_harness.processes.tree import MARK_VARIABLE, Tree
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 
 __all__ = ["Child", "Launcher", "Superseded"]
 
@@ -175,7 +175,7 @@ def _host_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StepFailure(
+        raise StepFailureError(
             f"Cannot start a process: {error}. "
             "Check the permissions and the free space on the spawner's host, then resume the run."
         ) from None

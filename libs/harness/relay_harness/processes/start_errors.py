@@ -4,14 +4,14 @@ import errno
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 
 PROGRAM_MISSING = "program-missing"
 """The `reason` of the failure when there is no such program."""
 
 
-def folder_failure(error: OSError, cwd: Path) -> StepFailure:
-    return StepFailure(
+def folder_failure(error: OSError, cwd: Path) -> StepFailureError:
+    return StepFailureError(
         f"Cannot enter the working directory {cwd}: {error.strerror}. "
         "Create it or allow access to it, or set another `cwd`."
     )
@@ -19,7 +19,7 @@ def folder_failure(error: OSError, cwd: Path) -> StepFailure:
 
 def program_failure(
     error: OSError | ValueError, argv: Sequence[str], env: Mapping[str, str]
-) -> StepFailure:
+) -> StepFailureError:
     reason = None
     match error.errno if isinstance(error, OSError) else None:
         case errno.ENOENT | errno.ENOTDIR:
@@ -46,4 +46,4 @@ def program_failure(
             why = f"{error}. Remove NUL and invalid Unicode from its arguments and environment."
         case _:
             why = f"{error}. Check the spawner's host, then resume the run."
-    return StepFailure(f"Cannot run {argv[0][:200]!r}: {why}", reason=reason)
+    return StepFailureError(f"Cannot run {argv[0][:200]!r}: {why}", reason=reason)

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from relay_harness.processes.tree import Tree
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 
 
 class Superseded(Exception):
@@ -81,7 +81,7 @@ class StepLock:
             case _:
                 return
         if not Tree(lambda other: other == mark, sessions).end():
-            raise StepFailure(
+            raise StepFailureError(
                 f"Attempt {attempt} of this step left a process that cannot be killed. "
                 "End it yourself, then resume the run."
             )

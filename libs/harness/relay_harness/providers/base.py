@@ -139,4 +139,4 @@ class Provider(ABC):
     async def invoke(
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
-        """Answer one prompt, or raise `StepFailure`. A timeout or a cancel cancels the task."""
+        """Answer one prompt, or raise `StepFailureError`. A timeout or cancel cancels the task."""

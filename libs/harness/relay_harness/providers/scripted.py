@@ -15,7 +15,7 @@ from relay_harness.providers.base import (
 )
 from relay_harness.userfiles import read_json_object
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 
 REPLIES_FILE = "replies.json"
 
@@ -38,7 +38,7 @@ class ScriptedProvider(Provider):
         reply = _replies(context.flow_dir).get(name, [])
         calls = reply if isinstance(reply, list) else [reply]
         if not calls:
-            raise StepFailure(
+            raise StepFailureError(
                 f"{REPLIES_FILE} has no reply for {name!r}. Add one.", FailureCode.MISSING_VALUE
             )
         reply = calls[min(context.call, len(calls) - 1)]

@@ -26,7 +26,7 @@ from relay_harness.providers.base import (
 )
 from relay_proto import jsontext
 from relay_proto.errors import NoProvider
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.limits import MIB
 from relay_proto.spend import Spend
 
@@ -100,10 +100,10 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, event: Event) -> list[str]:
-        """Take in one event, and give lines for the log. `StepFailure` ends the CLI at once."""
+        """Take in one event, and give lines for the log. `StepFailureError` ends the CLI."""
 
     def read_stderr(self, line: str) -> None:  # noqa: B027
-        """For a CLI that says only there that it is retrying. `StepFailure` ends it at once."""
+        """For a CLI that says only there that it is retrying. `StepFailureError` ends it."""
 
     @abstractmethod
     def conclude(self, stderr: str) -> InvocationResponse | None:
@@ -167,7 +167,7 @@ async def converse(
     async with _launch(command, context, watch.on_stdout, watch.on_stderr) as child:
         code = await watch.wait(child)
         if code is None and not reader.finished:
-            raise StepFailure(
+            raise StepFailureError(
                 f"{name} printed nothing for {idle_timeout:g} s. "
                 "If its work needs longer, raise the step's `idle_timeout`.",
                 FailureCode.TIMEOUT,
@@ -179,7 +179,7 @@ async def converse(
     reader.exit_code = code
     if response := reader.conclude(stderr):
         return response
-    raise StepFailure(
+    raise StepFailureError(
         f"{name} exited with code {code} and gave no result. Check that it is up to date "
         f"({command.install}), and that it works in a terminal.\n{stderr}".strip()
     )
@@ -196,7 +196,7 @@ async def query(command: Command, context: InvocationContext) -> Event | None:
         try:
             await asyncio.wait_for(child.wait(), QUERY_SECONDS)
         except TimeoutError:
-            raise StepFailure(
+            raise StepFailureError(
                 f"{command.argv[0]} gave no answer in {QUERY_SECONDS:g} s. "
                 "Check that it works in a terminal on the spawner's host.",
                 FailureCode.TIMEOUT,
@@ -218,11 +218,11 @@ async def _launch(
             on_stderr=on_stderr,
         ) as child:
             yield child
-    except StepFailure as error:
+    except StepFailureError as error:
         if error.failure.reason != PROGRAM_MISSING:
             raise
         message = _not_installed(command.argv[0], command.install)
-        raise StepFailure(message, FailureCode.NO_PROVIDER) from None
+        raise StepFailureError(message, FailureCode.NO_PROVIDER) from None
 
 
 class _Watch:

@@ -5,11 +5,11 @@ import asyncio
 from relay_flows.replies import json_from_stdout
 from relay_harness.steps.job import Job, Products, check_size, products, wants_json
 from relay_harness.steps.repositories import without_redirects
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 from relay_proto.flow import ABORT, CommandStep
 
 
-class BadExit(StepFailure):
+class BadExit(StepFailureError):
     def __init__(self, code: int, last_lines: str) -> None:
         said = f" Its output ended:\n{last_lines}" if last_lines else ""
         super().__init__(f"It exited with code {code}.{said}", reason="exit-code")
@@ -49,7 +49,7 @@ def _products(step: CommandStep, stdout: bytes, code: int) -> Products:
         try:
             text = stdout.decode("utf-8-sig", errors="replace")
             json_text = json_from_stdout(text, step.output.json_schema)
-        except StepFailure:
+        except StepFailureError:
             # A command that failed, and is routed for that, owes no handoff.
             if code == 0:
                 raise

@@ -17,7 +17,7 @@ from relay_harness.steps.transcript import Transcript
 from relay_harness.steps.workbench import Workbench
 from relay_harness.steps.worktrees import Entered, checkout_for
 from relay_proto.errors import NoProvider, RelayError
-from relay_proto.failures import Failure, FailureCode, StepFailure
+from relay_proto.failures import Failure, FailureCode, StepFailureError
 from relay_proto.flow import CommandStep, PromptStep
 from relay_proto.runs.terms import Assignment, AttemptEnding, KeptOutput, Outcome
 from relay_proto.spend import UNKNOWN_SPEND
@@ -97,14 +97,18 @@ class Execution:
 
     def _failure(self, error: Exception) -> Failure:
         match error:
-            case StepFailure():
+            case StepFailureError():
                 return error.failure
             case NoProvider():
                 return Failure(code=FailureCode.NO_PROVIDER, message=str(error))
             case RelayError() | OSError():
                 return Failure(code=FailureCode.STEP_FAILED, message=str(error))
         self.transcript.write("".join(traceback.format_exception(error)).encode(errors="replace"))
-        message = f"It raised {type(error).__name__}: {error}. `relay logs` has the traceback."
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        message = (
+            f"It raised {type(error).__name__}: {error} ({place.filename}, line {place.lineno}). "
+            "The step's output has the traceback."
+        )
         return Failure(code=FailureCode.STEP_FAILED, message=message)
 
     def _outcome(

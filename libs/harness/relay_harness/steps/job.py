@@ -11,7 +11,7 @@ from relay_harness.steps.transcript import Transcript, secrets_in
 from relay_harness.steps.workbench import Workbench
 from relay_harness.steps.worktrees import Entered
 from relay_proto.content import Content
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import WorkStep
 from relay_proto.limits import limits
 from relay_proto.runs.terms import Assignment
@@ -71,7 +71,7 @@ def within_limit(kind: str, data: bytes) -> bytes:
 
 def check_size(kind: str, size: int) -> None:
     if size > getattr(limits(), f"{kind}_bytes"):
-        raise StepFailure(
+        raise StepFailureError(
             f"Its {kind} is over {limits().cite(f'{kind}_bytes')}. "
             "Write the data to a file, and pass on its path.",
             FailureCode.LIMIT_EXCEEDED,

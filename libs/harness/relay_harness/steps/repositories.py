@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX")
 
@@ -38,8 +38,8 @@ class Repository:
     def head(self) -> str:
         try:
             return _git(self.folder, self.env, "rev-parse", "--verify", "HEAD^{commit}")
-        except StepFailure:
-            raise StepFailure(
+        except StepFailureError:
+            raise StepFailureError(
                 f"A worktree starts from a commit, and the repository at {self.folder} has none "
                 "yet. Make one."
             ) from None
@@ -54,12 +54,12 @@ def _git(folder: Path, env: Mapping[str, str], *words: str) -> str:
             ["git", "-C", folder, *words], env=env, stdin=subprocess.DEVNULL, capture_output=True
         )
     except OSError as error:
-        raise StepFailure(
+        raise StepFailureError(
             f"A worktree needs git, which cannot be run: {error.strerror}. Install it on the PATH."
         ) from None
     if ran.returncode:
         said = ran.stderr.decode(errors="replace").strip()
-        raise StepFailure(
+        raise StepFailureError(
             f"A worktree needs a git repository, and git cannot use {folder} as one. "
             f"Name a folder in a repository. Git said:\n{said}"
         )

@@ -14,7 +14,7 @@ from relay_harness.steps.agent_files import AgentFile, BadFrontmatter, parse_age
 from relay_harness.userfiles import read_text
 from relay_proto import jsontext
 from relay_proto.errors import Fault, did_you_mean, faults_of
-from relay_proto.failures import AgentsResolutionError, StepFailure
+from relay_proto.failures import AgentsResolutionError, StepFailureError
 from relay_proto.fields import From
 from relay_proto.flow import AgentDefinition
 
@@ -43,7 +43,7 @@ def resolve_subagents(
 def _looked_up(source: From, values: Mapping[str, Any]) -> list[AgentDefinition]:
     try:
         value = look_up("agents", source, values)
-    except StepFailure as missing:
+    except StepFailureError as missing:
         advice = "If the step can do without, set 'required': False."
         raise AgentsResolutionError("handoff-missing", f"{missing} {advice}") from None
     # An optional field of a schema comes as null.

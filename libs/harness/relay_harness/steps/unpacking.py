@@ -8,7 +8,7 @@ from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.limits import limits
 
 
@@ -40,10 +40,10 @@ def _extract(bundle: bytes, into: Path) -> None:
         with zipfile.ZipFile(BytesIO(bundle)) as archive:
             if sum(member.file_size for member in archive.infolist()) > limits().bundle_bytes:
                 message = f"The flow's bundle unpacks to more than {limits().cite('bundle_bytes')}."
-                raise StepFailure(message, FailureCode.LIMIT_EXCEEDED)
+                raise StepFailureError(message, FailureCode.LIMIT_EXCEEDED)
             for member in archive.infolist():
                 path = Path(archive.extract(member, into))
                 if member.external_attr >> 16 & 0o100:
                     path.chmod(0o755)
     except zipfile.BadZipFile as error:
-        raise StepFailure(f"The flow's bundle is not a zip file: {error}.") from None
+        raise StepFailureError(f"The flow's bundle is not a zip file: {error}.") from None

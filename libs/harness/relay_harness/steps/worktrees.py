@@ -25,7 +25,7 @@ from relay_flows.run.bodies import checkout
 from relay_harness.processes.launcher import Launcher
 from relay_harness.processes.threads import to_the_end
 from relay_harness.steps.repositories import Repository
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 from relay_proto.flow import WorkStep
 from relay_proto.jsontext import clean
 from relay_proto.runs.terms import Assignment, Checkout, MadeWorktree
@@ -139,7 +139,7 @@ class _Tree:
             ) as git:
                 code = await git.wait()
             if code:
-                raise StepFailure(
+                raise StepFailureError(
                     f"Git cannot make a worktree on the branch {self.branch}. Mend this, then "
                     f"resume the run:\n{said[-2000:].decode(errors='replace').strip()}"
                 )
@@ -166,7 +166,7 @@ class _Tree:
     def _require_own_branch(self) -> None:
         """People choose ids, so another workspace's run, or a person, may have used the name."""
         if not self._claim.exists() or self._claim.read_bytes() != os.fsencode(self.path):
-            raise StepFailure(
+            raise StepFailureError(
                 f"The branch {self.branch} exists, and this run did not make it. "
                 "Rename it and resume the run, or start a run with another id."
             )
@@ -177,7 +177,7 @@ class _Tree:
             shutil.rmtree(self.path, ignore_errors=True)
             (git_dir / "refs" / "heads" / f"{self.branch}.lock").unlink(missing_ok=True)
         elif self.path.exists() and any(self.path.iterdir()):
-            raise StepFailure(
+            raise StepFailureError(
                 f"{self.path} has lost its .git file, so it is no longer a worktree. "
                 "Move the folder away, then resume the run."
             )

@@ -10,7 +10,7 @@ from relay_harness.providers.base import InvocationContext, Subagent
 from relay_harness.providers.claude.preferences import config_folder
 from relay_harness.userfiles import read_text
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 
 
 def definitions(agents: Sequence[Subagent], context: InvocationContext) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def _skill(name: str, agent: Subagent, context: InvocationContext) -> str | None
             try:
                 return f"The skill {name}, from {file.parent}:\n\n{read_text(file).strip()}"
             except ValueError as error:
-                raise StepFailure(str(error), FailureCode.INVALID_VALUE) from None
+                raise StepFailureError(str(error), FailureCode.INVALID_VALUE) from None
     context.log(
         f"The agent {agent.name!r} goes without the skill {name!r}: there is no such folder with "
         "a SKILL.md in .claude/skills.\n".encode()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from relay_harness.providers.vendor_cli import Event
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import Billing
 
 LOG_IN = (
@@ -41,7 +41,7 @@ def has_metered_login(env: Mapping[str, str]) -> bool:
 
 def require_subscription(status: Event | None, env: Mapping[str, str]) -> None:
     if problem := login_problem(status or {}, env, "subscription"):
-        raise StepFailure(problem, FailureCode.AUTHENTICATION)
+        raise StepFailureError(problem, FailureCode.AUTHENTICATION)
 
 
 def login_problem(status: Event, env: Mapping[str, str], billing: Billing) -> str | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import AliasPath, ConfigDict, Field, ValidationError
 
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 from relay_proto.model import Model
 
 
@@ -41,4 +41,6 @@ def _read(path: Path) -> Preferences:
         return Preferences()
     except (OSError, ValueError) as error:
         why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-        raise StepFailure(f"Cannot read the deny rules in {path}: {why}. Mend that file.") from None
+        raise StepFailureError(
+            f"Cannot read the deny rules in {path}: {why}. Mend that file."
+        ) from None

@@ -32,7 +32,7 @@ from relay_harness.providers.vendor_cli import (
     run_briefly,
 )
 from relay_proto.errors import NotLoggedIn
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 
 
 class ClaudeProvider(VendorProvider):
@@ -45,7 +45,7 @@ class ClaudeProvider(VendorProvider):
     def probe_login(self, host: Host) -> None:
         try:
             claude, env = self._set_up(InvocationRequest(prompt=""), host)
-        except StepFailure:
+        except StepFailureError:
             return  # A step with a `cwd` of its own may never read the broken settings.
         if host.billing == "api" and has_metered_login(env):
             return

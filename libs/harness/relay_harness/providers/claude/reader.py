@@ -7,14 +7,14 @@ from relay_harness.providers.base import InvocationRequest, InvocationResponse
 from relay_harness.providers.claude.billing import LOG_IN
 from relay_harness.providers.vendor_cli import Event, Reader
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage, by_model
 
 EDIT_TOOLS = {"Edit", "Write", "NotebookEdit"}
 TRACE_CHARACTERS = 200
 
 
-class UnknownSession(StepFailure):
+class UnknownSession(StepFailureError):
     """Claude does not have the conversation that it was asked to resume."""
 
 
@@ -56,13 +56,13 @@ class ClaudeReader(Reader):
     def conclude(self, stderr: str) -> InvocationResponse | None:
         if self._result is None or self._in_turn:
             if "cannot be used with root" in stderr:
-                raise StepFailure(
+                raise StepFailureError(
                     "Claude refuses permission_mode='full' as root. Run the spawner as a plain "
                     "user, or use permission_mode='edit' and list what the step needs in `tools`."
                 )
             if refused := stderr.partition("Invalid --agents configuration:")[2].strip():
                 message = f"Claude refuses the step's `agents`. Correct them:\n{refused}"
-                raise StepFailure(message, FailureCode.INVALID_VALUE)
+                raise StepFailureError(message, FailureCode.INVALID_VALUE)
             return None
         if self._result.get("is_error"):
             raise self._failure(self._result)
@@ -142,7 +142,7 @@ class ClaudeReader(Reader):
                 return [*lines, _shown(block)]
         return []
 
-    def _failure(self, result: Event) -> StepFailure:
+    def _failure(self, result: Event) -> StepFailureError:
         said = str(result.get("result") or "; ".join(result.get("errors") or ()) or "no reason")
         status = result.get("api_error_status")
         if result.get("startup_failure_reason") == "resume_target_not_found" or (
@@ -150,7 +150,7 @@ class ClaudeReader(Reader):
         ):
             return UnknownSession(said)
         if result.get("subtype") == "error_max_budget_usd":
-            return StepFailure(
+            return StepFailureError(
                 f"Claude stopped at the budget: {said}. Raise `max_budget_usd` to go on.",
                 FailureCode.BUDGET,
             )
@@ -158,12 +158,12 @@ class ClaudeReader(Reader):
             return _not_authenticated(said)
         if status == 429:
             return _rate_limited(said, self._resets_at)
-        return StepFailure(f"Claude failed: {said}\n`relay logs` shows what it did before.")
+        return StepFailureError(f"Claude failed: {said}\n`relay logs` shows what it did before.")
 
-    def _denial(self) -> StepFailure:
+    def _denial(self) -> StepFailureError:
         tools = sorted(self._denied)
         only_edits = self._request.permission_mode == "read-only" and self._denied <= EDIT_TOOLS
-        return StepFailure(
+        return StepFailureError(
             f"Claude was denied {', '.join(tools)}, so the work was probably not done. On the "
             f"step, add {tools} to `tools`, or set "
             f"permission_mode='{'edit' if only_edits else 'full'}', or accept denials with "
@@ -196,12 +196,14 @@ def _billed(model: str, used: Event) -> Spend:
     return Spend(model=model, usage=usage, cost_usd=used.get("costUSD"), estimated=guessed)
 
 
-def _not_authenticated(said: str) -> StepFailure:
-    return StepFailure(f"Claude could not sign in ({said}). {LOG_IN}", FailureCode.AUTHENTICATION)
+def _not_authenticated(said: str) -> StepFailureError:
+    return StepFailureError(
+        f"Claude could not sign in ({said}). {LOG_IN}", FailureCode.AUTHENTICATION
+    )
 
 
-def _rate_limited(said: str, retry_at: datetime | None) -> StepFailure:
-    return StepFailure(
+def _rate_limited(said: str, retry_at: datetime | None) -> StepFailureError:
+    return StepFailureError(
         f"Claude hit a rate limit ({said}). Resume the run once it has reset.",
         FailureCode.RATE_LIMIT,
         retry_at=retry_at,

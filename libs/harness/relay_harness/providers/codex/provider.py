@@ -20,7 +20,7 @@ from relay_harness.providers.vendor_cli import (
     run_briefly,
 )
 from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 
 SANDBOXES = {"read-only": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
 SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
@@ -81,11 +81,11 @@ class CodexProvider(VendorProvider):
             self.probe(host)
             return read_setup(host)
         except NotLoggedIn as error:
-            raise StepFailure(error.message, FailureCode.AUTHENTICATION) from None
+            raise StepFailureError(error.message, FailureCode.AUTHENTICATION) from None
         except NoProvider as error:
-            raise StepFailure(error.message, FailureCode.NO_PROVIDER) from None
+            raise StepFailureError(error.message, FailureCode.NO_PROVIDER) from None
         except InvalidSettings as error:
-            raise StepFailure(error.message) from None
+            raise StepFailureError(error.message) from None
 
 
 def _zone(host: Host) -> ZoneInfo | None:

@@ -13,7 +13,7 @@ from relay_harness.providers.base import InvocationRequest, InvocationResponse
 from relay_harness.providers.pricing import priced
 from relay_harness.providers.vendor_cli import Event, Reader
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage
 
 LOG_IN = (
@@ -44,7 +44,7 @@ _RATE_LIMITED = re.compile(
 _RESET = re.compile(r"[Tt]ry again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+:\d\d [AP]M)")
 
 
-class UnknownSession(StepFailure):
+class UnknownSession(StepFailureError):
     """Codex does not have the conversation that it was asked to resume."""
 
 
@@ -110,7 +110,7 @@ class CodexReader(Reader):
             if self._request.resume_session and "no rollout found for thread" in stderr:
                 raise UnknownSession(stderr)
             if refusal := re.search(r"^Error\b.*|^No prompt provided.*", stderr, re.M | re.S):
-                raise StepFailure(f"Codex refused the request. {refusal[0]}")
+                raise StepFailureError(f"Codex refused the request. {refusal[0]}")
             return None
         if self._error is not None:
             raise self._failure(self._error)
@@ -155,25 +155,25 @@ class CodexReader(Reader):
     def _check_budget(self) -> None:
         budget, spent = self._request.max_budget_usd, Total.of(self.spend).cost_usd or 0
         if budget is not None and spent >= budget:
-            raise StepFailure(
+            raise StepFailureError(
                 f"Codex was stopped at the budget: it had spent about ${spent:.4f} of "
                 f"${budget:g}. Raise `max_budget_usd` to go on.",
                 FailureCode.BUDGET,
             )
 
-    def _failure(self, said: str) -> StepFailure:
+    def _failure(self, said: str) -> StepFailureError:
         if _UNAUTHORIZED.match(said):
             message = f"Codex could not sign in ({said}). {LOG_IN}"
-            return StepFailure(message, FailureCode.AUTHENTICATION)
+            return StepFailureError(message, FailureCode.AUTHENTICATION)
         if _RATE_LIMITED.match(said):
             return _rate_limited(said, reset_time(said, self._now(), self._zone))
-        return StepFailure(f"Codex failed: {said}\n`relay logs` shows what it did before.")
+        return StepFailureError(f"Codex failed: {said}\n`relay logs` shows what it did before.")
 
-    def _denial(self) -> StepFailure:
+    def _denial(self) -> StepFailureError:
         wider = "permission_mode='full'"
         if self._request.permission_mode == "read-only":
             wider = "permission_mode='edit' (or 'full', for the network and other folders)"
-        return StepFailure(
+        return StepFailureError(
             f"Codex was denied {' and '.join(sorted(self._denied))}, so the work was probably not "
             f"done. On the step, set {wider}, or accept denials with allow_denials=True.",
             FailureCode.PERMISSION_DENIED,
@@ -204,8 +204,8 @@ def _usage(fields: dict[str, str]) -> Usage:
     )
 
 
-def _rate_limited(said: str, retry_at: datetime | None) -> StepFailure:
-    return StepFailure(
+def _rate_limited(said: str, retry_at: datetime | None) -> StepFailureError:
+    return StepFailureError(
         f"Codex hit a rate limit ({said}). Resume the run once it has reset.",
         FailureCode.RATE_LIMIT,
         retry_at=retry_at,

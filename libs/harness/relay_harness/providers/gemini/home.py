@@ -14,7 +14,7 @@ from typing import Any
 
 from relay_harness.providers.base import InvocationRequest
 from relay_harness.providers.gemini.policy import policy, withheld
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 
 COMMAND = "relay-prompt"
 """What follows a custom command reaches the model as it is. Otherwise `@name` inlines a file."""
@@ -113,4 +113,4 @@ def _read(path: Path, parse: Callable[[str], Any]) -> Any:
     except FileNotFoundError:
         return parse("")
     except (OSError, ValueError, TypeError) as error:
-        raise StepFailure(f"Cannot read Gemini's {path}: {error}. Mend that file.") from None
+        raise StepFailureError(f"Cannot read Gemini's {path}: {error}. Mend that file.") from None

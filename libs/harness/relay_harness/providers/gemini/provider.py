@@ -35,7 +35,7 @@ from relay_harness.providers.gemini.policy import MODES, rule_for
 from relay_harness.providers.gemini.reader import GeminiReader
 from relay_harness.providers.vendor_cli import Command, VendorProvider, converse, prompt_with_schema
 from relay_proto.errors import NotLoggedIn
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import Billing, PromptStep
 from relay_proto.limits import MIB
 
@@ -74,7 +74,7 @@ class GeminiProvider(VendorProvider):
     def probe_login(self, host: Host) -> None:
         try:
             _signed_in(user_folder(host.cwd, host.env), host.env, host.billing)
-        except StepFailure as error:
+        except StepFailureError as error:
             if error.failure.code == FailureCode.AUTHENTICATION:
                 raise NotLoggedIn(error.failure.message) from None
 
@@ -83,7 +83,7 @@ class GeminiProvider(VendorProvider):
     ) -> InvocationResponse:
         stdin = f"/{COMMAND}\n{prompt_with_schema(request)}".encode(errors="replace")
         if len(stdin) > MAX_INPUT_BYTES:
-            raise StepFailure(
+            raise StepFailureError(
                 f"The prompt has {len(stdin):,} bytes, and Gemini reads {MAX_INPUT_BYTES:,}. "
                 "Put the data in a file, and name that in the prompt.",
                 FailureCode.LIMIT_EXCEEDED,
@@ -98,7 +98,7 @@ class GeminiProvider(VendorProvider):
             try:
                 await to_the_end(lambda: furnish(Path(home), user, request, settings))
             except OSError as error:
-                raise StepFailure(
+                raise StepFailureError(
                     f"Cannot set up Gemini's home: {error}. "
                     "Check the permissions and the free space on the spawner's host."
                 ) from None
@@ -117,7 +117,7 @@ def _signed_in(user: Path, env: Mapping[str, str], billing: Billing) -> dict[str
     settings = read_settings(user)
     login = choose_login(settings.get(SELECTED_LOGIN), env, billing)
     if why := why_not_logged_in(login, user, env):
-        raise StepFailure(why, FailureCode.AUTHENTICATION)
+        raise StepFailureError(why, FailureCode.AUTHENTICATION)
     return settings | {SELECTED_LOGIN: login}
 
 

@@ -9,7 +9,7 @@ from relay_harness.providers.gemini.billing import LOG_IN
 from relay_harness.providers.gemini.policy import EDIT_TOOLS, GUARDED_TOOLS
 from relay_harness.providers.vendor_cli import Event, Reader
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage
 
 TRACE_CHARACTERS = 200
@@ -80,7 +80,7 @@ class GeminiReader(Reader):
         error = (self._result or {}).get("error")
         said = str(error.get("message")) if error else stderr
         if self.exit_code in (NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN) or BAD_LOGIN.match(said):
-            raise StepFailure(
+            raise StepFailureError(
                 f"Gemini could not sign in: {said}\n{LOG_IN}", FailureCode.AUTHENTICATION
             )
         if self.exit_code == TOO_MANY_REQUESTS:
@@ -89,11 +89,11 @@ class GeminiReader(Reader):
             return None
         if error or self._gave_up:
             why = said if error else self._gave_up
-            raise StepFailure(f"Gemini failed: {why}\n`relay logs` shows what it did before.")
+            raise StepFailureError(f"Gemini failed: {why}\n`relay logs` shows what it did before.")
         if self._denied and not self._request.allow_denials:
             raise self._denial()
         if not (self._text or self._tools):
-            raise StepFailure(
+            raise StepFailureError(
                 "Gemini ended without a reply, as it does when a prompt is too long for the model. "
                 "Shorten the prompt, or put its data in a file."
             )
@@ -104,21 +104,21 @@ class GeminiReader(Reader):
             model=busiest.model if busiest else None,
         )
 
-    def _rate_limited(self, said: str) -> StepFailure:
+    def _rate_limited(self, said: str) -> StepFailureError:
         retry_at = None
         if wait := WAIT.search(said):
             parts = re.findall(r"([\d.]+)(ms|[hms])", wait[1].lower())
             retry_at = self._now() + timedelta(seconds=sum(float(n) * SECONDS[u] for n, u in parts))
-        return StepFailure(
+        return StepFailureError(
             f"Gemini hit a rate limit: {said}\nResume the run once it has reset.",
             FailureCode.RATE_LIMIT,
             retry_at=retry_at,
         )
 
-    def _denial(self) -> StepFailure:
+    def _denial(self) -> StepFailureError:
         tools = sorted(self._denied)
         only_edits = self._request.permission_mode == "read-only" and self._denied <= {*EDIT_TOOLS}
-        return StepFailure(
+        return StepFailureError(
             f"Gemini was denied {', '.join(tools)}, so the work was probably not done. On the "
             f"step, add {tools} to `tools`, or set "
             f"permission_mode='{'edit' if only_edits else 'full'}', or accept denials with "

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from relay_harness.providers.base import Host
 from relay_harness.providers.vendor_cli import parse_event
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 
 LOG_IN = (
     "Run `opencode auth login` on the spawner's host; or, to use an API key or a local model, "
@@ -40,7 +40,7 @@ def subscriptions(host: Host) -> list[str]:
         why = f"OpenCode's plans cover {covered}, but not the model {host.model!r}."
     else:
         return plans
-    raise StepFailure(
+    raise StepFailureError(
         f"{why} The billing is 'subscription', so API keys are withheld. {LOG_IN}",
         FailureCode.AUTHENTICATION,
     )

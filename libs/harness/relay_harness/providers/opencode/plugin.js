@@ -1,9 +1,25 @@
 // Loaded by OpenCode for one attempt. It puts the step's settings over the user's, and prints what
 // `opencode run` keeps to itself: models, subagents, denials, retries and signs of life.
 
+import { writeSync } from "node:fs"
+
 const step = JSON.parse(process.env.RELAY_OPENCODE_STEP)
 delete process.env.npm_config_fetch_retries // It was for OpenCode's start, not for its tools.
 const SIGN_OF_LIFE_MS = 500
+
+// OpenCode exits without waiting for its output, which loses what a full pipe has put off.
+process.stdout.write = (text, ...more) => {
+  for (let rest = Buffer.from(text); rest.length; ) {
+    try {
+      rest = rest.subarray(writeSync(1, rest))
+    } catch (error) {
+      if (error.code !== "EAGAIN") throw error
+      Bun.sleepSync(1)
+    }
+  }
+  more.find((argument) => typeof argument === "function")?.()
+  return true
+}
 
 let lastSaid = 0
 function say(type, fields) {

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 from datetime import UTC, datetime
+from tempfile import NamedTemporaryFile
 
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
@@ -29,13 +30,14 @@ from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
     converse,
+    parse_event,
     prompt_with_schema,
     query,
     run_briefly,
 )
 from relay_proto import jsontext
 from relay_proto.errors import NotLoggedIn
-from relay_proto.failures import StepFailure
+from relay_proto.failures import StepFailureError
 
 STARTS = 4
 """One wins each clash over the database, so a second start is nearly always enough."""
@@ -52,7 +54,7 @@ class OpenCodeProvider(VendorProvider):
         if host.billing != "api":
             try:
                 subscriptions(host)
-            except StepFailure as error:
+            except StepFailureError as error:
                 raise NotLoggedIn(error.failure.message) from None
         elif host.model and _is_sure_to_lack(host.model.partition("/")[0], host):
             raise NotLoggedIn(f"OpenCode has no key for the model {host.model!r}. {CHOOSE_A_MODEL}")
@@ -84,13 +86,22 @@ class OpenCodeProvider(VendorProvider):
             context.log(b"OpenCode no longer has the conversation, so a new one begins.\n")
             return await ask(None)
         except SessionElsewhere:
-            # A conversation works in its own folder. Importing it again moves it to this one.
-            export = ["opencode", "export", str(request.resume_session)]
-            if saved := await query(Command(export, env, self.install), context):
-                header = jsontext.dump({**saved, "messages": []}).encode()
-                move = Command(["opencode", "import", "/dev/stdin"], env, self.install, header)
-                await query(move, context)
+            await self._move_here(str(request.resume_session), env, context)
             return await ask(request.resume_session)
+
+    async def _move_here(
+        self, session: str, env: dict[str, str], context: InvocationContext
+    ) -> None:
+        """Importing a conversation again moves it to the current folder."""
+        # Into a file, since OpenCode exits before a pipe has taken all of a long one.
+        with NamedTemporaryFile() as file:
+            export = ["/bin/sh", "-c", 'exec opencode export "$0" > "$1"', session, file.name]
+            await query(Command(export, env, self.install), context)
+            saved = parse_event(await asyncio.to_thread(file.read))
+        if saved:
+            header = jsontext.dump({**saved, "messages": []}).encode()
+            move = Command(["opencode", "import", "/dev/stdin"], env, self.install, header)
+            await query(move, context)
 
 
 def _run(model: str | None, session: str | None) -> list[str]:

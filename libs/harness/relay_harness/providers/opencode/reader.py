@@ -11,7 +11,7 @@ from relay_harness.providers.opencode.billing import LOG_IN
 from relay_harness.providers.pricing import priced
 from relay_harness.providers.vendor_cli import Event, Reader, parse_event
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage, by_model
 
 TRACE_CHARACTERS = 200
@@ -23,15 +23,15 @@ CHOOSE_A_MODEL = (
 )
 
 
-class DatabaseClash(StepFailure):
+class DatabaseClash(StepFailureError):
     """Several that start at once race to create or migrate it. No model has been called."""
 
 
-class SessionElsewhere(StepFailure):
+class SessionElsewhere(StepFailureError):
     """The conversation belongs to another folder, where its tools would work."""
 
 
-class UnknownSession(StepFailure):
+class UnknownSession(StepFailureError):
     """OpenCode does not have the conversation that it was asked to resume."""
 
 
@@ -142,26 +142,26 @@ class OpenCodeReader(Reader):
         if (budget := self._request.max_budget_usd) is None:
             return
         if (spent := Total.of(map(priced, self.spend)).cost_usd or 0) >= budget:
-            raise StepFailure(
+            raise StepFailureError(
                 f"OpenCode was stopped at the budget: it spent ${spent:g} of ${budget:g}. "
                 "Raise `max_budget_usd` to go on.",
                 FailureCode.BUDGET,
             )
 
-    def _refusal(self, error: Event) -> StepFailure | None:
+    def _refusal(self, error: Event) -> StepFailureError | None:
         """The failure, if the error is about the login or a limit."""
         said, data = _said(error), error.get("data") or {}
         status = data.get("statusCode")
         if status == 401 or error.get("name") == "ProviderAuthError" or LOGIN_EXPIRED.search(said):
             message = f"OpenCode could not sign in ({said}). {LOG_IN}"
-            return StepFailure(message, FailureCode.AUTHENTICATION)
+            return StepFailureError(message, FailureCode.AUTHENTICATION)
         if status != 429:
             return None
         body = parse_event(data.get("responseBody", "").encode(errors="replace"))
         match body:
             case {"error": {"code": "insufficient_quota"}}:
-                return StepFailure(f"OpenCode's key has no credit left ({said}). Top it up.")
-        return StepFailure(
+                return StepFailureError(f"OpenCode's key has no credit left ({said}). Top it up.")
+        return StepFailureError(
             f"OpenCode hit a rate limit ({said}). Resume the run once it has reset.",
             FailureCode.RATE_LIMIT,
             retry_at=self._reset_time(data.get("responseHeaders", {}), body),
@@ -180,7 +180,7 @@ class OpenCodeReader(Reader):
                     return parsedate_to_datetime(date)
         return None
 
-    def _denial(self) -> StepFailure:
+    def _denial(self) -> StepFailureError:
         names = sorted(self._denied | self._ruled_out)
         only_edits = self._request.permission_mode == "read-only" and self._denied == {"edit"}
         way_out = (
@@ -189,16 +189,16 @@ class OpenCodeReader(Reader):
             else f"On the step, add {names} to `tools`, or set "
             f"permission_mode='{'edit' if only_edits else 'full'}'"
         )
-        return StepFailure(
+        return StepFailureError(
             f"OpenCode was denied {', '.join(names)}, so the work was probably not done. "
             f"{way_out}, or accept denials with allow_denials=True.",
             FailureCode.PERMISSION_DENIED,
         )
 
 
-def _other_failure(said: str) -> StepFailure:
+def _other_failure(said: str) -> StepFailureError:
     advice = CHOOSE_A_MODEL if said.startswith("Model not found") else "`relay logs` shows more."
-    return StepFailure(f"OpenCode failed: {said}\n{advice}")
+    return StepFailureError(f"OpenCode failed: {said}\n{advice}")
 
 
 def _said(error: Event) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from relay_harness.providers.base import InvocationRequest
 from relay_harness.providers.opencode.project import Project
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailure
+from relay_proto.failures import FailureCode, StepFailureError
 
 PLUGIN = Path(__file__).with_name("plugin.js")
 AGENT = "relay"
@@ -54,7 +54,7 @@ def step_variables(
     config: dict[str, Any] = {"permission": permissions(request), "snapshot": False, "mcp": {}}
     if request.permission_mode != "full":
         if project.plugins and "plugins" not in request.tools:
-            raise StepFailure(
+            raise StepFailureError(
                 f"OpenCode would run the project's plugins ({project.plugins[0]}), which no "
                 "permission holds back. If you trust them, add 'plugins' to the step's `tools`, "
                 "or set permission_mode='full'.",

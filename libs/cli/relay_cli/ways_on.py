@@ -1,0 +1,49 @@
+"""What to do about a run that has failed.
+
+A resume runs the run's own copy of the flow, on the same values, so it cannot mend everything.
+"""
+
+import shlex
+from collections.abc import Iterator
+
+from relay_proto.failures import Failure, FailureCode
+from relay_proto.runs.views import RunFacts, StepView
+
+
+def ways_on(run: RunFacts) -> Iterator[str]:
+    if not (error := run.error):
+        return
+    ways = ["resume"] if run.exit_code is None else []
+    if error.step:
+        step = run.steps[error.step]
+        ways = ["logs"] * bool(step.attempts) + (_remedies(error, step) or ways)
+    quoted = shlex.quote(error.step or "")
+    lines = {
+        "logs": f"See its output:       relay logs {run.run_id} {quoted}",
+        "resume": f"Go on from there:     relay resume {run.run_id}",
+        "pay": f"Go on from there:     relay resume {run.run_id} --max-budget-usd MORE",
+        "edit": f"With an edited flow:  relay fork {run.run_id} --from {quoted} --flow FLOW",
+        "input": "With another input:   relay run FLOW",
+    }
+    yield from (lines[way] for way in ways)
+
+
+def _remedies(error: Failure, step: StepView) -> list[str]:
+    """For the failures that a plain resume may meet again."""
+    match error.code, error.reason:
+        case FailureCode.BUDGET, "step" | "unknown-cost":
+            return ["resume" if step.status == "succeeded" else "edit"]
+        case FailureCode.BUDGET, _:
+            return ["pay"]
+        case FailureCode.PERMISSION_DENIED, _:
+            return ["edit"]
+        case FailureCode.AGENTS_RESOLUTION, "extends-not-found" | "frontmatter-parse-error":
+            return ["resume", "edit"]
+        case (
+            FailureCode.AGENTS_RESOLUTION | FailureCode.MISSING_VALUE | FailureCode.INVALID_VALUE,
+            _,
+        ):
+            return ["edit", "input"]
+        case FailureCode.LIMIT_EXCEEDED, _ if not step.attempts:
+            return ["edit", "input"]
+    return []
