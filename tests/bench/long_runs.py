@@ -8,6 +8,8 @@ from relay import create_orchestrator, define_flow, step
 from tests.bench.flows import AT_ONCE, timed
 
 PAUSED_RUNS, IDLE_SECONDS = 1000, 10
+SETTLE_SECONDS = 45
+"""After a burst, NATS expires its messages and the pools close their spare connections."""
 
 
 def map_of(bench, size):
@@ -64,11 +66,12 @@ def paused_runs(bench):
 
     timed(bench, run)
     before = _own_processes(bench)
-    bench.figure("CPU of the idle stack", _idle_cpu(bench), "% of a core")
+    empty = bench.figure("CPU of the idle stack", _idle_cpu(bench), "% of a core")
     timed(bench, run, PAUSED_RUNS - 1, AT_ONCE)
     how = f"with {PAUSED_RUNS:,} paused runs"
     bench.figure(f"Further processes {how}", [_own_processes(bench) - before], "", at_most=0)
-    bench.figure(f"CPU of the stack {how}", _idle_cpu(bench), "% of a core", at_most=2)
+    full = bench.figure(f"CPU of the stack {how}", _idle_cpu(bench), "% of a core")
+    bench.figure(f"CPU {how} over that with one", [full / empty], "x", at_most=1.5)
     for one in paused:
         asyncio.run(create_orchestrator().cancel(one.run_id))
 
@@ -86,4 +89,5 @@ def _idle_cpu(bench):
         after = bench.cpu_seconds(processes)
         return 100 * sum(after[p] - before[p] for p in after) / IDLE_SECONDS
 
+    time.sleep(SETTLE_SECONDS)
     return [share() for _ in range(bench.rounds)]
