@@ -19,7 +19,16 @@ from relay_cli.stack.processes import is_alive
 from relay_cli.stack.servers import scratch_servers
 from relay_cli.stack.state import Stack, without_credentials
 from relay_proto import __version__
-from tests.support.stacks import fetch, frozen, handles, kill, pids, scratch_cli, wait_for_end
+from tests.support.stacks import (
+    descendants_with,
+    fetch,
+    frozen,
+    handles,
+    kill,
+    pids,
+    scratch_cli,
+    wait_for_end,
+)
 
 # Most tests share one stack, and leave it ready for the next.
 pytestmark = pytest.mark.xdist_group("local_stack")
@@ -106,7 +115,7 @@ def test_a_killed_service_is_restarted_and_the_rest_are_left(cli, status):
 
 def test_postgres_is_restarted_though_a_backend_outlives_it(cli, status):
     [postmaster] = handles(status, "postgres")
-    [orphan] = [p for p in postmaster.children() if "checkpointer" in " ".join(p.cmdline())]
+    [orphan] = descendants_with("checkpointer", postmaster)
     with frozen([orphan]):
         kill([postmaster])
         cli.recovered(status, "postgres")

@@ -153,10 +153,12 @@ async def fetch(url, query):
 
 
 def eventually(check, seconds=60):
-    deadline = time.monotonic() + seconds
+    """It asks less often as time passes, to leave the CPU to what it waits for."""
+    began = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"Still false after {seconds} s"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"Still false after {seconds} s"
+        time.sleep(min(max(0.05, waited / 10), 0.25))
     return result
 
 
@@ -166,6 +168,15 @@ def pids(status):
 
 def handles(status, *names):
     return [psutil.Process(pids(status)[name]) for name in names or status["processes"]]
+
+
+def descendants_with(word, parent=None):
+    """Those that have `word` among their arguments. Any other may end while they are searched."""
+    found = []
+    for process in (parent or psutil.Process()).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * (word in " ".join(process.cmdline()).split())
+    return found
 
 
 def wait_for_end(processes):
@@ -182,9 +193,11 @@ def kill(processes):
 @contextmanager
 def frozen(processes):
     for process in processes:
-        process.suspend()
+        with suppress(psutil.NoSuchProcess):  # Postgres's backends come and go.
+            process.suspend()
     try:
         yield
     finally:
-        for process in filter(is_alive, processes):
-            process.resume()
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()

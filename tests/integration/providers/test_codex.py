@@ -9,7 +9,6 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import psutil
 import pytest
 
 from relay_harness.providers.base import Host, InvocationRequest, Meter
@@ -19,6 +18,7 @@ from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Total, Usage
 from tests.support.agent_clis import DUMMY_KEY, clean_environment, fake_model
+from tests.support.stacks import descendants_with
 from tests.support.vendors.codex import point_at
 
 ONE_CALL = Usage(input_tokens=100, output_tokens=20)
@@ -97,7 +97,7 @@ async def cancel(task):
 
 
 def running_codex():
-    return next(p for p in psutil.Process().children(recursive=True) if "exec" in p.cmdline())
+    return descendants_with("exec")[0]
 
 
 async def test_a_reply_comes_with_its_tokens_an_estimated_cost_and_a_session(

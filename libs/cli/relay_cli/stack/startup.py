@@ -20,6 +20,7 @@ async def wait_until_ready(stack: Stack, names: list[str]) -> None:
     supervised = SUPERVISOR in names
     async with probes.http_client() as http:
         while True:
+            cpu_before = time.thread_time()
             answers = await probes.readiness(http, stack, names)
             if not (names := [name for name, ready in answers.items() if not ready]):
                 return
@@ -31,7 +32,8 @@ async def wait_until_ready(stack: Stack, names: list[str]) -> None:
                     raise _failure(stack, name, "cannot start")
             if time.monotonic() > deadline:
                 raise _failure(stack, names[0], f"was not ready after {READY_SECONDS:.0f} s")
-            await asyncio.sleep(0.1)
+            # On a busy machine, probing must not take the CPU from what it waits for.
+            await asyncio.sleep(min(max(0.1, 10 * (time.thread_time() - cpu_before)), 0.5))
 
 
 def _failures(stack: Stack, name: str) -> int:
