@@ -35,6 +35,11 @@ def outwards(scope: str) -> Iterator[str]:
     yield scope
 
 
+def is_within(id: str, outer: str) -> bool:
+    """Whether it is `outer`, or lies in that loop, map or body."""
+    return f"{id}.".startswith((f"{outer}.", f"{outer}["))
+
+
 def path_of(id: str) -> str:
     """Its place in the flow, which all iterations and items share: `waves.gate`."""
     return _INDEX.sub("", id)

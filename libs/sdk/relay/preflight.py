@@ -16,11 +16,18 @@ from relay_proto.runs.terms import RunOptions
 
 
 class Preflight:
-    def __init__(self, spec: FlowSpec, options: RunOptions, providers: ProviderRegistry) -> None:
+    def __init__(
+        self,
+        spec: FlowSpec,
+        options: RunOptions,
+        providers: ProviderRegistry,
+        in_a_fork: bool = False,
+    ) -> None:
         graph = Graph(spec.steps)
         self._options = options
         self._steps: dict[Provider, list[tuple[str, PromptStep]]] = {
-            providers.get(name): [] for name in sorted(providers_of(graph, options.provider))
+            providers.get(name): []
+            for name in sorted(providers_of(graph, options.provider, in_a_fork))
         }
         for _, name, step in graph.walk():
             if isinstance(step, PromptStep):

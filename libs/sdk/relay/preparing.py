@@ -15,8 +15,6 @@ from relay.refusals import Refusals
 from relay.settings import read_settings
 from relay.workspaces import current_folder
 from relay_flows.define import Flow
-from relay_flows.graph import Graph
-from relay_flows.run.lifecycle import providers_of
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.repositories import Repository
 from relay_proto import jsontext
@@ -112,8 +110,7 @@ def prepare_fork(
     if flow is not None:
         flow, folder = locate(flow, given)
         packed = pack(flow, folder)
-        providers_of(Graph(flow.spec.steps), parent.provider, in_a_fork=True)
-        warnings = Preflight(flow.spec, options, providers).check(folder)
+        warnings = Preflight(flow.spec, options, providers, in_a_fork=True).check(folder)
     return PreparedFork(
         parent.run_id, parent.workspace, step, packed, options.max_budget_usd, warnings
     )

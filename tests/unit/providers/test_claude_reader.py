@@ -3,7 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from relay_harness.providers.base import InvocationRequest
-from relay_harness.providers.claude.reader import ClaudeReader, UnknownSession
+from relay_harness.providers.claude.reader import ClaudeReader
+from relay_harness.providers.vendor_cli import UnknownSession
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Usage
 

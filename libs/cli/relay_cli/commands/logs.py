@@ -49,7 +49,7 @@ async def logs(
 def _is_named(id: str, named: str | None) -> bool:
     if not named or named == ids.name_of(id):
         return True
-    return any(f"{form}.".startswith((f"{named}.", f"{named}[")) for form in (id, ids.path_of(id)))
+    return ids.is_within(id, named) or ids.is_within(ids.path_of(id), named)
 
 
 @dataclass

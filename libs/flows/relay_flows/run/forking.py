@@ -67,7 +67,7 @@ def _knows(run: Run, named: str) -> bool:
     """Whether the run has this step or body, or is a fork that has yet to copy from it."""
     if named in run.steps or f"{named}." in run.scopes:
         return True
-    return any(f"{id}.".startswith((f"{named}.", f"{named}[")) for id in run.keepsake.endings)
+    return any(ids.is_within(id, named) for id in run.keepsake.endings)
 
 
 @dataclass

@@ -9,9 +9,10 @@ import re
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from relay_harness.processes.launcher import Child
@@ -38,6 +39,7 @@ MAX_LINE_BYTES = 16 * MIB
 """Far above any reply. Longer lines echo the result of a tool, and can be done without."""
 MAX_STDERR_LINE_BYTES = 64 * 1024
 STDERR_TAIL_BYTES = 2000
+TRACE_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,35 @@ def _not_installed(program: str, install: str) -> str:
         f"`{program}` is not on the PATH. Install it ({install}), "
         "or choose another provider with --provider."
     )
+
+
+class UnknownSession(StepFailureError):
+    """The CLI does not have the conversation that it was asked to resume."""
+
+
+async def resume_or_begin(
+    vendor: str,
+    ask: Callable[[str | None], Awaitable[InvocationResponse]],
+    session: str | None,
+    context: InvocationContext,
+) -> InvocationResponse:
+    try:
+        return await ask(session)
+    except UnknownSession:
+        context.log(f"{vendor} no longer has the conversation, so a new one begins.\n".encode())
+        return await ask(None)
+
+
+def rate_limited(vendor: str, said: str, retry_at: datetime | None) -> StepFailureError:
+    return StepFailureError(
+        f"{vendor} hit a rate limit ({said}). Resume the run once it has reset.",
+        FailureCode.RATE_LIMIT,
+        retry_at=retry_at,
+    )
+
+
+def tool_line(tool: str, arguments: object) -> str:
+    return f"> {tool} {jsontext.dump(arguments)[:TRACE_CHARACTERS]}"
 
 
 class Reader(ABC):

@@ -21,7 +21,7 @@ from relay_harness.providers.claude.billing import (
 )
 from relay_harness.providers.claude.flags import run_flags, settings_flags, turn
 from relay_harness.providers.claude.preferences import read_preferences
-from relay_harness.providers.claude.reader import ClaudeReader, UnknownSession
+from relay_harness.providers.claude.reader import ClaudeReader
 from relay_harness.providers.environment import apply_billing
 from relay_harness.providers.vendor_cli import (
     Command,
@@ -29,6 +29,7 @@ from relay_harness.providers.vendor_cli import (
     converse,
     parse_event,
     query,
+    resume_or_begin,
     run_briefly,
 )
 from relay_proto.errors import NotLoggedIn
@@ -71,11 +72,7 @@ class ClaudeProvider(VendorProvider):
             return await converse(command, reader, context, request.idle_timeout)
 
         with agents.agents_flags(agents.definitions(request.agents, context)) as agents_flags:
-            try:
-                return await ask(request.resume_session)
-            except UnknownSession:
-                context.log(b"Claude no longer has the conversation, so a new one begins.\n")
-                return await ask(None)
+            return await resume_or_begin("Claude", ask, request.resume_session, context)
 
     def _set_up(self, request: InvocationRequest, host: Host) -> tuple[list[str], dict[str, str]]:
         """The start of each command, and its environment: a check sees what the call will."""

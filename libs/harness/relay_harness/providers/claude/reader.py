@@ -5,17 +5,18 @@ from datetime import UTC, datetime, timedelta
 
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
 from relay_harness.providers.claude.billing import LOG_IN
-from relay_harness.providers.vendor_cli import Event, Reader
+from relay_harness.providers.vendor_cli import (
+    Event,
+    Reader,
+    UnknownSession,
+    rate_limited,
+    tool_line,
+)
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage, by_model
 
 EDIT_TOOLS = {"Edit", "Write", "NotebookEdit"}
-TRACE_CHARACTERS = 200
-
-
-class UnknownSession(StepFailureError):
-    """Claude does not have the conversation that it was asked to resume."""
 
 
 class ClaudeReader(Reader):
@@ -99,7 +100,7 @@ class ClaudeReader(Reader):
             }:
                 # Under a second is Claude's own first backoff. More is the server's Retry-After.
                 told = self._now() + timedelta(milliseconds=ms) if ms >= 1000 else None
-                raise _rate_limited("HTTP 429", self._resets_at or told)
+                raise rate_limited("Claude", "HTTP 429", self._resets_at or told)
             case {"subtype": "api_retry"}:
                 return [f"Claude tries again after an error: {event.get('error')}"]
         return []
@@ -157,7 +158,7 @@ class ClaudeReader(Reader):
         if status == 401 or (status in (None, 403) and "/login" in said):
             return _not_authenticated(said)
         if status == 429:
-            return _rate_limited(said, self._resets_at)
+            return rate_limited("Claude", said, self._resets_at)
         return StepFailureError(f"Claude failed: {said}\n`relay logs` shows what it did before.")
 
     def _denial(self) -> StepFailureError:
@@ -186,7 +187,7 @@ def _shown(block: Event) -> str:
         case {"type": "text", "text": str(text)}:
             return text
         case {"type": "tool_use", "name": str(tool), "input": arguments}:
-            return f"> {tool} {jsontext.dump(arguments)[:TRACE_CHARACTERS]}"
+            return tool_line(tool, arguments)
     return ""
 
 
@@ -199,12 +200,4 @@ def _billed(model: str, used: Event) -> Spend:
 def _not_authenticated(said: str) -> StepFailureError:
     return StepFailureError(
         f"Claude could not sign in ({said}). {LOG_IN}", FailureCode.AUTHENTICATION
-    )
-
-
-def _rate_limited(said: str, retry_at: datetime | None) -> StepFailureError:
-    return StepFailureError(
-        f"Claude hit a rate limit ({said}). Resume the run once it has reset.",
-        FailureCode.RATE_LIMIT,
-        retry_at=retry_at,
     )

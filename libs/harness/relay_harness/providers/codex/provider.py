@@ -11,12 +11,13 @@ from relay_harness.providers.base import (
     InvocationResponse,
 )
 from relay_harness.providers.codex.config import Setup, codex_home, config_flags, read_setup
-from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader, UnknownSession
+from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
     converse,
     prompt_with_schema,
+    resume_or_begin,
     run_briefly,
 )
 from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn
@@ -69,11 +70,7 @@ class CodexProvider(VendorProvider):
             reader = CodexReader(request, now=lambda: datetime.now(UTC), zone=_zone(host))
             return await converse(command, reader, context, request.idle_timeout)
 
-        try:
-            return await ask(request.resume_session)
-        except UnknownSession:
-            context.log(b"Codex no longer has the conversation, so a new one begins.\n")
-            return await ask(None)
+        return await resume_or_begin("Codex", ask, request.resume_session, context)
 
     def _prepare(self, host: Host) -> Setup:
         """The login may have changed since the run began, or this may be another host."""

@@ -11,7 +11,14 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
 from relay_harness.providers.pricing import priced
-from relay_harness.providers.vendor_cli import Event, Reader
+from relay_harness.providers.vendor_cli import (
+    TRACE_CHARACTERS,
+    Event,
+    Reader,
+    UnknownSession,
+    rate_limited,
+    tool_line,
+)
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage
@@ -20,7 +27,6 @@ LOG_IN = (
     "Run `codex login` on the spawner's host; or, to pay by the token, set CODEX_API_KEY and "
     "pass `--billing api`."
 )
-TRACE_CHARACTERS = 200
 
 TELEMETRY, RETRIES = "codex_otel.trace_safe", "codex_core::responses_retry"
 SANDBOX, TOOLS = "codex_sandboxing::violation", "codex_core::tools::router"
@@ -42,10 +48,6 @@ _RATE_LIMITED = re.compile(
     r"|You.ve hit your usage limit"
 )
 _RESET = re.compile(r"[Tt]ry again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+:\d\d [AP]M)")
-
-
-class UnknownSession(StepFailureError):
-    """Codex does not have the conversation that it was asked to resume."""
 
 
 class CodexReader(Reader):
@@ -71,7 +73,7 @@ class CodexReader(Reader):
             case {"type": "item.started", "item": {"command": str(command)}}:
                 return [*self._hold(""), f"> {command[:TRACE_CHARACTERS]}"]
             case {"type": "item.started", "item": {"changes": list(changes)}}:
-                return [*self._hold(""), f"> patch {jsontext.dump(changes)[:TRACE_CHARACTERS]}"]
+                return [*self._hold(""), tool_line("patch", changes)]
             case {"type": "item.completed", "item": {"type": "error", "message": str(message)}}:
                 return [message]
             case {"type": "error", "message": str(message)}:
@@ -103,7 +105,7 @@ class CodexReader(Reader):
             # Codex would wait in silence. Under a second is its own backoff, not Retry-After.
             delay = re.fullmatch(r"(\d{1,9}(\.\d+)?)s", fields.get("delay", ""))
             at = self._now() + timedelta(seconds=float(delay[1])) if delay else None
-            raise _rate_limited("HTTP 429", at)
+            raise rate_limited("Codex", "HTTP 429", at)
 
     def conclude(self, stderr: str) -> InvocationResponse | None:
         if not self.finished:
@@ -143,6 +145,7 @@ class CodexReader(Reader):
     def _count(self, call: Spend) -> None:
         """Each call is priced by itself, since a long context has a higher price."""
         self._calls += 1
+        # Not `by_model`, which would set a call with no tokens apart, as a cost that is unknown.
         total = Total.of(filter(None, [self._by_model.get(call.model), call]))
         self._by_model[call.model] = Spend(
             model=call.model,
@@ -166,7 +169,7 @@ class CodexReader(Reader):
             message = f"Codex could not sign in ({said}). {LOG_IN}"
             return StepFailureError(message, FailureCode.AUTHENTICATION)
         if _RATE_LIMITED.match(said):
-            return _rate_limited(said, reset_time(said, self._now(), self._zone))
+            return rate_limited("Codex", said, reset_time(said, self._now(), self._zone))
         return StepFailureError(f"Codex failed: {said}\n`relay logs` shows what it did before.")
 
     def _denial(self) -> StepFailureError:
@@ -201,12 +204,4 @@ def _usage(fields: dict[str, str]) -> Usage:
         output_tokens=count("output"),
         cache_read_tokens=read,
         cache_creation_tokens=written,
-    )
-
-
-def _rate_limited(said: str, retry_at: datetime | None) -> StepFailureError:
-    return StepFailureError(
-        f"Codex hit a rate limit ({said}). Resume the run once it has reset.",
-        FailureCode.RATE_LIMIT,
-        retry_at=retry_at,
     )

@@ -7,12 +7,11 @@ from datetime import datetime, timedelta
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
 from relay_harness.providers.gemini.billing import LOG_IN
 from relay_harness.providers.gemini.policy import EDIT_TOOLS, GUARDED_TOOLS
-from relay_harness.providers.vendor_cli import Event, Reader
+from relay_harness.providers.vendor_cli import Event, Reader, tool_line
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage
 
-TRACE_CHARACTERS = 200
 # Gemini exits with a code of its own, or with the HTTP status, of which one byte is left.
 NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN, TOO_MANY_REQUESTS = 41, 401 % 256, 403 % 256, 429 % 256
 BAD_LOGIN = re.compile(r"\[API Error: (API key (not valid|expired)|invalid_grant)")
@@ -51,8 +50,7 @@ class GeminiReader(Reader):
             case {"type": "tool_use", "tool_id": str(id), "tool_name": str(tool)}:
                 self._tools[id] = tool
                 said, self._text = "".join(self._text), []
-                arguments = jsontext.dump(event.get("parameters"))[:TRACE_CHARACTERS]
-                return [*filter(None, [said]), f"> {tool} {arguments}"]
+                return [*filter(None, [said]), tool_line(tool, event.get("parameters"))]
             case {"type": "tool_result", "tool_id": str(id), "error": {"type": kind}}:
                 tool = self._tools.get(id, "a tool")
                 hidden_by_a_rule = kind == "tool_not_registered" and tool in GUARDED_TOOLS

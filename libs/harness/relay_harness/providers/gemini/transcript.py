@@ -6,7 +6,7 @@ from pathlib import Path
 
 from relay_harness.providers.gemini.reader import usage_of
 from relay_harness.providers.vendor_cli import parse_event
-from relay_proto.spend import Spend, Usage
+from relay_proto.spend import Spend, by_model
 
 
 def find(user_folder: Path, session: str | None) -> Path | None:
@@ -25,7 +25,7 @@ def spend(user_folder: Path, session: str | None) -> list[Spend]:
     if not path:
         return []
     started = ""
-    calls: dict[str, tuple[str, Usage]] = {}  # A message is written again whenever it changes.
+    calls: dict[str, Spend] = {}  # A message is written again whenever it changes.
     with suppress(OSError), path.open("rb") as file:
         for line in file:
             match parse_event(line):
@@ -33,8 +33,6 @@ def spend(user_folder: Path, session: str | None) -> list[Spend]:
                     pass
                 case {"id": id, "timestamp": str(at), "model": str(model), "tokens": dict(n)}:
                     if at >= started:
-                        calls[id] = model, usage_of(n["input"], n["cached"], n["total"])
-    by_model: dict[str, Usage] = {}
-    for model, usage in calls.values():
-        by_model[model] = by_model.get(model, Usage()) + usage
-    return [Spend(model=model, usage=usage) for model, usage in by_model.items()]
+                        usage = usage_of(n["input"], n["cached"], n["total"])
+                        calls[id] = Spend(model=model, usage=usage)
+    return by_model(calls.values())

@@ -23,7 +23,6 @@ from relay_harness.providers.opencode.reader import (
     DatabaseClash,
     OpenCodeReader,
     SessionElsewhere,
-    UnknownSession,
 )
 from relay_harness.providers.opencode.settings import ALWAYS, step_variables
 from relay_harness.providers.vendor_cli import (
@@ -33,6 +32,7 @@ from relay_harness.providers.vendor_cli import (
     parse_event,
     prompt_with_schema,
     query,
+    resume_or_begin,
     run_briefly,
 )
 from relay_proto import jsontext
@@ -81,10 +81,7 @@ class OpenCodeProvider(VendorProvider):
                 return await ask(session, starts - 1)
 
         try:
-            return await ask(request.resume_session)
-        except UnknownSession:
-            context.log(b"OpenCode no longer has the conversation, so a new one begins.\n")
-            return await ask(None)
+            return await resume_or_begin("OpenCode", ask, request.resume_session, context)
         except SessionElsewhere:
             await self._move_here(str(request.resume_session), env, context)
             return await ask(request.resume_session)

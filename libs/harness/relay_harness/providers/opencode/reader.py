@@ -9,12 +9,18 @@ from email.utils import parsedate_to_datetime
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
 from relay_harness.providers.opencode.billing import LOG_IN
 from relay_harness.providers.pricing import priced
-from relay_harness.providers.vendor_cli import Event, Reader, parse_event
+from relay_harness.providers.vendor_cli import (
+    Event,
+    Reader,
+    UnknownSession,
+    parse_event,
+    rate_limited,
+    tool_line,
+)
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage, by_model
 
-TRACE_CHARACTERS = 200
 DENY_RULE = "The user has specified a rule which prevents"
 LOGIN_EXPIRED = re.compile(r"token refresh failed\W+40[013]", re.IGNORECASE)
 CHOOSE_A_MODEL = (
@@ -29,10 +35,6 @@ class DatabaseClash(StepFailureError):
 
 class SessionElsewhere(StepFailureError):
     """The conversation belongs to another folder, where its tools would work."""
-
-
-class UnknownSession(StepFailureError):
-    """OpenCode does not have the conversation that it was asked to resume."""
 
 
 class OpenCodeReader(Reader):
@@ -68,7 +70,7 @@ class OpenCodeReader(Reader):
                 # OpenCode gets over some errors, such as a full context.
                 self._stop_reason, self._error = reason, None
             case {"type": "tool_use", "part": {"tool": str(tool), "state": {"input": arguments}}}:
-                return [f"> {tool} {jsontext.dump(arguments)[:TRACE_CHARACTERS]}"]
+                return [tool_line(tool, arguments)]
             case {"type": "error", "error": dict(error)}:
                 self._error = self._error or error  # A second one only says "server error".
         return []
@@ -161,10 +163,8 @@ class OpenCodeReader(Reader):
         match body:
             case {"error": {"code": "insufficient_quota"}}:
                 return StepFailureError(f"OpenCode's key has no credit left ({said}). Top it up.")
-        return StepFailureError(
-            f"OpenCode hit a rate limit ({said}). Resume the run once it has reset.",
-            FailureCode.RATE_LIMIT,
-            retry_at=self._reset_time(data.get("responseHeaders", {}), body),
+        return rate_limited(
+            "OpenCode", said, self._reset_time(data.get("responseHeaders", {}), body)
         )
 
     def _reset_time(self, headers: Event, body: Event | None) -> datetime | None:
