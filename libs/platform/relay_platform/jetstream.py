@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from nats.aio.msg import Msg
 from nats.js import api
-from nats.js.errors import NotFoundError
 
 from relay_platform.bus import Bus
 from relay_proto import subjects
@@ -23,6 +22,9 @@ WORK = api.StreamConfig(
     name="RELAY_WORK",
     subjects=[subjects.ALL_WORK],
     retention=api.RetentionPolicy.WORK_QUEUE,
+    # On disk, a killed server can keep a consumer that is ahead of its stream, and then skips new
+    # offers. In memory they go together, and each run's wake-up makes its offers again.
+    storage=api.StorageType.MEMORY,
     max_age=600,
     duplicate_window=30,
 )
@@ -67,9 +69,6 @@ class WorkQueue:
     async def _ensure(self) -> None:
         connection = self._bus.nats.stats["reconnects"]
         await ensure_stream(self._bus, WORK)
-        if self._checked_on != connection:
-            await self._drop_consumer_if_ahead()
-            self._checked_on = connection
         consumer = api.ConsumerConfig(
             durable_name=self._pool,
             filter_subject=subjects.work(self._pool),
@@ -81,20 +80,7 @@ class WorkQueue:
             inbox = self._bus.nats.new_inbox()
             await self._bus.nats.subscribe(inbox, cb=self._on_message)
             self._inbox = inbox
-        self._exists = True
-
-    async def _drop_consumer_if_ahead(self) -> None:
-        """A killed server can forget a stream's last numbers, and still know that it gave them out.
-
-        The consumer then skips new messages. A new one starts at the first that is not yet
-        acknowledged, so the worst that a false alarm does is to repeat an offer.
-        """
-        jetstream, name = self._bus.nats.jetstream(timeout=2), str(WORK.name)
-        with suppress(NotFoundError):
-            delivered = (await jetstream.consumer_info(name, self._pool)).delivered
-            first = max((await jetstream.stream_info(name)).state.first_seq, 1)
-            if delivered and delivered.stream_seq >= first:
-                await jetstream.delete_consumer(name, self._pool)
+        self._exists, self._checked_on = True, connection
 
     async def _on_message(self, message: Msg) -> None:
         if status := (message.headers or {}).get(api.Header.STATUS):

@@ -22,7 +22,10 @@ def rig(request):
     """Whole before the test. After it, the read models must match the log."""
     rig = request.getfixturevalue(request.param)
     rig.heal()
+    logs = {log: log.stat().st_size for log in rig.layout.logs.glob("*.log")}
     yield rig
+    for log, start in logs.items():  # Pytest shows this only if the test has failed.
+        print(f"--- {log.name}", log.read_bytes()[start:][-2000:].decode(errors="replace"))
     rig.heal()
     rig.check_read_models()
 

@@ -37,8 +37,8 @@ def test_an_outage_longer_than_a_lease_loses_and_repeats_nothing(rig, runs, faul
     "lost",
     [
         pytest.param("jetstream", id="all"),
-        # As a kill can leave it: the consumer remembers numbers that its stream has forgotten.
-        pytest.param("jetstream/$G/streams/RELAY_WORK/msgs", id="messages"),
+        # As a kill can leave it: a stream that has forgotten its numbers.
+        pytest.param("jetstream/$G/streams/RELAY_EVENTS/msgs", id="messages"),
     ],
 )
 def test_queued_work_outlives_the_storage_of_nats(rig, runs, lost):

@@ -56,6 +56,27 @@ async def test_work_that_is_handed_back_goes_to_another_spawner(platform, other)
     assert [message.data for message in second] == [b"job"]
 
 
+async def test_a_spawner_that_starts_leaves_the_consumer_of_the_others_alone(platform, other):
+    """Deleting a consumer while another spawner makes it can break it for good."""
+    await ensure_stream(platform.bus, WORK)
+    await offer(platform, b"taken")
+    await WorkQueue(platform.bus, "default", lambda message: None).pull(1)
+    await offer(platform, b"next")
+    taken = []
+
+    await WorkQueue(other.bus, "default", taken.append).pull(1)
+
+    assert [message.data for message in taken] == [b"next"]
+
+
+async def test_nothing_of_the_queue_is_on_disk_to_come_back_torn_after_a_kill(servers, platform):
+    await ensure_stream(platform.bus, WORK)
+    await offer(platform, b"before")
+    await WorkQueue(platform.bus, "default", lambda message: None).pull(1)
+
+    assert not list(servers.stack.layout.nats_store.rglob(WORK.name + "/*/*"))
+
+
 async def test_work_flows_again_after_its_stream_is_deleted(platform, background):
     taken = pulling(platform, background)
     await offer(platform, b"before")
