@@ -116,6 +116,30 @@ class NotFound(RelayError):
     code, status = "NOT_FOUND", 404
 
 
+class UnknownRecipient(RelayError):
+    code, status = "UNKNOWN_RECIPIENT", 404
+
+
+class UnknownCli(RelayError):
+    code, status = "UNKNOWN_CLI", 422
+
+
+class NameTaken(RelayError):
+    code, status = "NAME_TAKEN", 409
+
+
+class InvalidResult(RelayError):
+    """It is not stored, and the agent may submit another."""
+
+    code, status = "RESULT_INVALID", 422
+
+
+class AgentEnded(RelayError):
+    """The message has the agent's last screen."""
+
+    code, status = "AGENT_ENDED", 409
+
+
 class AmbiguousId(RelayError):
     code, status = "AMBIGUOUS_ID", 409
 

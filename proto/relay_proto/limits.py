@@ -25,7 +25,17 @@ class Limits(BaseSettings):
     map_items: PositiveInt = 10_000
     json_depth: PositiveInt = 100
     output_bytes: PositiveInt = 5 * MIB
-    """Kept from each end of an attempt's output."""
+    """Kept from each end of an attempt's output, or an agent's."""
+    message_bytes: PositiveInt = 256 * KIB
+    turn_bytes: PositiveInt = 64 * KIB
+    """How much queued mail goes in as one turn. A longer message goes in alone."""
+    mailbox_messages: PositiveInt = 10_000
+    agents: PositiveInt = 200
+    """Live at once in a workspace."""
+    agent_depth: PositiveInt = 3
+    """An agent that a person or a program spawned is at depth 1."""
+    exchanges: PositiveInt = 40
+    """Messages in a row with which two agents answer each other. From half on they are slowed."""
 
     def cite(self, name: str) -> str:
         """How a refusal names a limit: its value, and the variable that sets it."""

@@ -1,0 +1,1 @@
+"""Long-lived agents: their processes, their terminals, and each vendor's signals."""

@@ -1,0 +1,133 @@
+"""What a session is given, what it tells, and what can be done with it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from relay_harness.processes.guardian import Guardian
+from relay_proto.agents.terms import Activity, TerminalSize, TurnStatus
+from relay_proto.flow import Billing, PermissionMode
+from relay_proto.mail.terms import Receipt
+from relay_proto.spend import Spend
+
+MCP_SERVER = "relay"
+TOKEN_VARIABLE = "RELAY_TOKEN"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One life of an agent."""
+
+    command: Sequence[str]
+    """The program, with a harness's own arguments. For a vendor, just its name."""
+    cwd: Path
+    env: Mapping[str, str]
+    """All of it, with the billing rules applied, and the agent's token in `TOKEN_VARIABLE`."""
+    folder: Path
+    """Private to the agent, outside its project. It lasts across restarts, and no longer."""
+    guardian: Guardian
+    args: Sequence[str] = ()
+    model: str | None = None
+    billing: Billing = "subscription"
+    permission_mode: PermissionMode | None = None
+    trust_cwd: bool = False
+    mcp_url: str | None = None
+    instructions: str | None = None
+    resume: str | None = None
+    """The vendor's conversation, from an earlier life."""
+    ready: str | None = None
+    blocked: str | None = None
+    size: TerminalSize = field(default_factory=TerminalSize)
+
+
+@dataclass(frozen=True)
+class TurnReport:
+    status: TurnStatus = "completed"
+    input: str | None = None
+    """If the vendor tells it. Otherwise the turn gets the text that was last submitted."""
+    reply: str | None = None
+    error: str | None = None
+    spend: Sequence[Spend] = ()
+    """Of this turn alone. One with no cost is priced from its tokens."""
+
+
+class Observer(Protocol):
+    """Called on the event loop. None of these blocks or raises."""
+
+    def printed(self, data: bytes) -> None:
+        """Raw output, once the session's screen has it."""
+
+    def changed(self) -> None:
+        """`activity` or `takes_input` may be different."""
+
+    def began(self, conversation_id: str) -> None:
+        """From now on, `Launch.resume` can bring this conversation back."""
+
+    def turned(self, turn: TurnReport) -> None:
+        """A turn has ended. Told before the session becomes idle."""
+
+
+class Session(ABC):
+    """One process of an agent. Its methods may be called at any time, also before `run`."""
+
+    def __init__(self, launch: Launch, observer: Observer) -> None:
+        self.launch, self.observer = launch, observer
+        self.activity: Activity = "starting"
+        self.reason = ""
+        """Why it is blocked."""
+
+    def become(self, activity: Activity, reason: str = "") -> None:
+        if (activity, reason) != (self.activity, self.reason):
+            self.activity, self.reason = activity, reason
+            self.observer.changed()
+
+    @property
+    def is_being_typed_in(self) -> bool:
+        """A person has half a line there."""
+        return False
+
+    @property
+    def takes_input(self) -> bool:
+        return self.activity == "idle" and not self.is_being_typed_in
+
+    @abstractmethod
+    async def run(self) -> int:
+        """Start the process, and give its exit code once all its output is told.
+
+        However this ends, cancelled too, the whole tree has ended. `StepFailureError` says why it
+        could not start, or go on.
+        """
+
+    @abstractmethod
+    async def submit(self, text: str, marker: str) -> Receipt:
+        """Give `text` to the agent, once, as one turn. One call at a time.
+
+        `text` is defused, and starts with a header that holds `marker`. Without `takes_input`, it
+        is `untyped`. Before `confirmed` is returned the session has become busy. It returns soon
+        after the process ends, and never raises.
+        """
+
+    @abstractmethod
+    async def interrupt(self) -> None:
+        """Ask for the end of the turn under way, if there is one. It does not wait for idle."""
+
+    @abstractmethod
+    def write(self, keys: bytes) -> None:
+        """A person's keys. `LimitExceeded` if too many are waiting for the process to read."""
+
+    @abstractmethod
+    def resize(self, size: TerminalSize) -> None: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> TerminalSize: ...
+
+    @abstractmethod
+    def screen(self) -> str:
+        """The text on the screen, also after the process has ended."""
+
+    @abstractmethod
+    def snapshot(self) -> bytes:
+        """What draws the screen, with its modes, as of all that `printed` has been given."""

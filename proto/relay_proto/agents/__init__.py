@@ -1,0 +1,1 @@
+"""Spawned agents."""

@@ -1,0 +1,86 @@
+"""What spawners are asked about agents."""
+
+from collections.abc import Sequence
+
+from pydantic import ConfigDict
+
+from relay_proto import subjects
+from relay_proto.agents.spec import AgentSpec
+from relay_proto.agents.terms import TerminalSize
+from relay_proto.agents.views import ScreenView, TerminalPiece
+from relay_proto.content import Content
+from relay_proto.messages import AnswerT, Command, Done
+from relay_proto.model import Model, Slug
+
+
+class AgentCommand(Command[AnswerT]):
+    agent_id: Slug
+
+
+class Spawned(Model):
+    agent_id: str
+    name: str
+
+
+class SpawnAgent(AgentCommand[Spawned]):
+    """For any spawner of the pool, which checks it there and then starts it."""
+
+    subject = subjects.command("spawner", "spawn.{node}")
+    name: str | None = None
+    spec: AgentSpec
+    guest: bool = False
+    task: Content | None = None
+    result_schema: Content | None = None
+    parent: Slug | None = None
+    keeper: str | None = None
+
+    def contents(self) -> Sequence[Content | None]:
+        return self.task, self.result_schema
+
+
+class RestartAgent(AgentCommand[Done]):
+    """For any spawner of the pool."""
+
+    subject = subjects.command("spawner", "restart.{node}")
+
+
+class ReleaseAgent(AgentCommand[Done]):
+    subject = subjects.command("spawner", "release")
+    reason: str
+
+
+class SubmitResult(AgentCommand[Done]):
+    subject = subjects.command("spawner", "result")
+    data: Content
+    final: bool
+    metadata: Content | None = None
+
+
+class WriteKeys(AgentCommand[Done]):
+    subject = subjects.node("{node}", "keys")
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    keys: bytes
+
+
+class ResizeTerminal(AgentCommand[Done]):
+    subject = subjects.node("{node}", "resize")
+    size: TerminalSize
+
+
+class InterruptAgent(AgentCommand[Done]):
+    subject = subjects.node("{node}", "interrupt")
+
+
+class ReadScreen(AgentCommand[ScreenView]):
+    subject = subjects.node("{node}", "screen")
+
+
+class ReadTerminal(AgentCommand[TerminalPiece]):
+    """It waits a little for output, if there is none after `offset`."""
+
+    subject = subjects.node("{node}", "terminal")
+    offset: int | None = None
+
+
+class SaveOutput(AgentCommand[Done]):
+    subject = subjects.node("{node}", "save_output")

@@ -1,0 +1,147 @@
+"""What happens to agents. A life is one process: a restart begins the next."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from relay_proto.agents.spec import AgentSpec
+from relay_proto.agents.terms import TurnStatus
+from relay_proto.content import Content
+from relay_proto.messages import Event
+from relay_proto.spend import Spend
+
+
+class AgentSpawned(Event):
+    type = "relay.agent.spawned"
+    name: str
+    spec: AgentSpec
+    """With its `runtime` and `cwd` settled."""
+    guest: bool = False
+    """The user started it, so Relay has no process for it."""
+    task: Content | None = None
+    result_schema: Content | None = None
+    parent: str | None = None
+    keeper: str | None = None
+    """The lease with which it ends."""
+    branch: str | None = None
+    """Of its worktree."""
+    nonce: str
+    """Its token is derived from this and the stack's key."""
+
+    def contents(self) -> Sequence[Content | None]:
+        return self.task, self.result_schema
+
+
+class AgentStarted(Event):
+    type = "relay.agent.started"
+    life: int
+    node: str
+    holder: str
+
+
+class AgentKept(Event):
+    """Its spawner's lease ended, but the spawner and the process had not."""
+
+    type = "relay.agent.kept"
+    holder: str
+
+
+class AgentReady(Event):
+    """This life takes input for the first time. It is idle."""
+
+    type = "relay.agent.ready"
+
+
+class AgentBusy(Event):
+    type = "relay.agent.busy"
+
+
+class AgentIdle(Event):
+    type = "relay.agent.idle"
+
+
+class AgentBlocked(Event):
+    type = "relay.agent.blocked"
+    reason: str
+    screen: str
+
+
+class ConversationBegan(Event):
+    type = "relay.agent.conversation_began"
+    conversation_id: str
+
+
+class TaskMoved(Event):
+    """`injected` is stored before the task is typed, so that it is never typed twice."""
+
+    type = "relay.agent.task_moved"
+    state: Literal["queued", "injected", "confirmed", "unconfirmed"]
+
+
+class TurnEnded(Event):
+    type = "relay.agent.turn_ended"
+    status: TurnStatus
+    input: Content | None = None
+    reply: Content | None = None
+    error: str | None = None
+    spend: tuple[Spend, ...] = ()
+    started_at: datetime
+
+    def contents(self) -> Sequence[Content | None]:
+        return self.input, self.reply
+
+
+class AgentReminded(Event):
+    type = "relay.agent.reminded"
+
+
+class ResultSubmitted(Event):
+    type = "relay.agent.result_submitted"
+    data: Content
+    final: bool
+    metadata: Content | None = None
+
+    def contents(self) -> Sequence[Content | None]:
+        return self.data, self.metadata
+
+
+class ReleaseRequested(Event):
+    type = "relay.agent.release_requested"
+    reason: str
+
+
+class LifeEnded(Event):
+    """The base of the three ways in which a process ends."""
+
+    type = "relay.agent.life_ended"
+    life: int
+    exit_code: int | None = None
+    reason: str
+    screen: str = ""
+
+
+class AgentCrashed(LifeEnded):
+    type = "relay.agent.crashed"
+    restart_at: datetime
+
+
+class AgentExited(LifeEnded):
+    type = "relay.agent.exited"
+
+
+class AgentReleased(LifeEnded):
+    type = "relay.agent.released"
+
+
+class NameGiven(Event):
+    type = "relay.roster.name_given"
+    agent_id: str
+    name: str
+    channels: tuple[str, ...]
+    parent: str | None = None
+    detached: bool = False
+
+
+class NameFreed(Event):
+    type = "relay.roster.name_freed"
+    agent_id: str

@@ -1,0 +1,93 @@
+"""What the router is asked."""
+
+from collections.abc import Sequence
+
+from relay_proto import subjects
+from relay_proto.content import Content
+from relay_proto.mail.events import DeadLetterRef
+from relay_proto.mail.terms import Letter, Mode, Party, Receipt
+from relay_proto.mail.views import ChannelList, Sent
+from relay_proto.messages import AnswerT, Command, Done
+from relay_proto.model import Model, Slug
+
+
+class SendMessage(Command[Sent]):
+    subject = subjects.command("router", "send")
+    message_id: Slug
+    sender: Party
+    to: str
+    text: Content
+    thread: str | None = None
+    mode: Mode = "wait"
+
+    def attachments(self) -> Sequence[Content]:
+        return (self.text,)
+
+
+class ResendLetter(Command[Sent]):
+    subject = subjects.command("router", "resend")
+    letter: DeadLetterRef
+
+
+class MailboxCommand(Command[AnswerT]):
+    party_id: Slug
+
+
+class Backlog(Model):
+    """What is in a mailbox and not held by the brake."""
+
+    version: int = 0
+    """Of the mailbox's stream, as of this answer."""
+    queued: int = 0
+    injected: int = 0
+    steers: bool = False
+    due_in: float = 0
+    """Seconds until the first that is queued may be taken."""
+
+
+class Taken(Model):
+    letters: tuple[Letter, ...]
+    left: Backlog
+
+
+class PeekMail(MailboxCommand[Backlog]):
+    subject = subjects.command("router", "peek")
+
+
+class TakeMail(MailboxCommand[Taken]):
+    """They are stored as injected before the spawner gets them, so none is typed twice."""
+
+    subject = subjects.command("router", "take")
+    life: int
+
+
+class SettleMail(MailboxCommand[Backlog]):
+    subject = subjects.command("router", "settle")
+    life: int
+    message_ids: tuple[str, ...]
+    receipt: Receipt
+
+
+class ReadMail(MailboxCommand[Done]):
+    """The mailbox's owner has fetched them itself."""
+
+    subject = subjects.command("router", "read")
+    message_ids: tuple[str, ...]
+    acknowledged: bool
+    """It has said that they arrived. Until then they are only handed out, and unconfirmed."""
+
+
+class SetMembership(Command[Done]):
+    subject = subjects.command("router", "membership")
+    channel: str
+    member: str
+    joined: bool
+
+
+class CreateChannel(Command[Done]):
+    subject = subjects.command("router", "create_channel")
+    channel: str
+
+
+class ListChannels(Command[ChannelList]):
+    subject = subjects.command("router", "channels")
