@@ -1,0 +1,47 @@
+"""A process's pipes, as asyncio streams."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from subprocess import Popen
+from typing import IO, NamedTuple, cast
+
+from relay_harness.processes.output import OutputPipe
+from relay_harness.providers.vendor_cli import MAX_LINE_BYTES, MAX_STDERR_LINE_BYTES, Lines
+
+
+class Pipes(NamedTuple):
+    stdout: asyncio.StreamReader
+    stdin: asyncio.StreamWriter
+    drain: Callable[[], None]
+    """Take in what has been written, and end `stdout`. A child may hold the pipe open for ever."""
+
+
+@asynccontextmanager
+async def open_pipes(popen: Popen[bytes], on_stderr: Callable[[str], None]) -> AsyncIterator[Pipes]:
+    stdin, stdout, stderr = cast(list[IO[bytes]], [popen.stdin, popen.stdout, popen.stderr])
+    loop = asyncio.get_running_loop()
+    reader, lines = asyncio.StreamReader(MAX_LINE_BYTES), Lines(MAX_STDERR_LINE_BYTES)
+
+    def read_stderr(chunk: bytes) -> None:
+        for line in filter(None, lines.feed(chunk)):
+            on_stderr(line.decode(errors="replace"))
+
+    def drain() -> None:
+        for output in outputs:
+            output.finish()
+        read_stderr(b"\n")
+        reader.feed_eof()
+
+    with stdin, stdout, stderr:
+        transport, protocol = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, stdin)
+        outputs = [
+            OutputPipe(stdout, reader.feed_data, reader.set_exception),
+            OutputPipe(stderr, read_stderr, reader.set_exception),
+        ]
+        try:
+            yield Pipes(reader, asyncio.StreamWriter(transport, protocol, None, loop), drain)
+        finally:
+            drain()
+            if not transport.is_closing() or transport.get_write_buffer_size():
+                transport.abort()
