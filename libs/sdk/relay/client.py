@@ -12,16 +12,15 @@ from urllib.parse import quote
 
 import httpx2
 
-from relay.connection import Connection, connect
-from relay.endpoints import is_remote
+from relay.connection import OUTAGES, Connection, connect, json_body
+from relay.endpoints import Target, is_remote
 from relay.home import Home
 from relay.packing import PackedFlow
 from relay.preparing import PreparedFork, PreparedRun
 from relay.workspaces import Workspace, choose_workspace
 from relay_proto import http, jsontext
 from relay_proto.cloudevents import CloudEvent
-from relay_proto.errors import BlobMissing, InvalidRequest, LimitExceeded, NotFound, Unavailable
-from relay_proto.limits import limits
+from relay_proto.errors import BlobMissing, InvalidRequest, NotFound, Unavailable
 from relay_proto.messages import new_id, trace_context
 from relay_proto.operations import Replay, ReplayReport, StackStatus
 from relay_proto.runs.requests import StartAnswer, Until
@@ -134,7 +133,7 @@ class Client:
                             after = event.relayversion
                             yield event
                 raise Unavailable("The stream of events was cut off.")
-            except (Unavailable, httpx2.TransportError) as error:
+            except OUTAGES as error:
                 await self._connection.wait_out(error, following=follow)
 
     async def output(
@@ -171,12 +170,7 @@ class Client:
         self, path: str, body: dict[str, Any], flow: PackedFlow | None = None, workspace: str = ""
     ) -> bytes:
         """A flow's blobs are sent only if the stack says that it lacks them."""
-        content = jsontext.dump(body).encode()
-        if len(content) > limits().request_bytes:
-            raise LimitExceeded(
-                f"The request is over {limits().cite('request_bytes')}. "
-                "Put large data in a file, and pass its path."
-            )
+        content = json_body(body)
         headers = {"traceparent": trace_context(os.environ.get("TRACEPARENT"))}
         headers |= {http.WORKSPACE: workspace} if workspace else {}
         request = self._connection.request
@@ -204,7 +198,7 @@ class Client:
 @asynccontextmanager
 async def open_client(workspace: str | None, logger: logging.Logger) -> AsyncIterator[Client]:
     chosen = choose_workspace(workspace)
-    async with connect(chosen.name, logger) as connection:
+    async with connect(Target.of(), chosen.name, logger) as connection:
         yield Client(connection, chosen)
 
 

@@ -12,19 +12,20 @@ import httpx2
 from pydantic import PositiveFloat, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from relay.endpoints import find_endpoint, is_remote, was_stopped
-from relay.http_clients import borrow_client
-from relay_proto import http
-from relay_proto.errors import InvalidSettings, Problem, RelayError, Unavailable
-from relay_proto.limits import from_environment
+from relay.endpoints import Target
+from relay.http_clients import borrow_client, keep_clients
+from relay_proto import http, jsontext
+from relay_proto.errors import InvalidSettings, LimitExceeded, Problem, RelayError, Unavailable
+from relay_proto.limits import from_environment, limits
 from relay_proto.messages import new_id
 
 ResultT = TypeVar("ResultT")
 
+ANSWER_SECONDS, CONNECT_SECONDS = 30, 5
 FIRST_CONTACT_SECONDS = 5
 """A remote gateway that has never answered is more likely misnamed than restarting."""
 WATCH_SECONDS = 1
-_OUTAGES = (Unavailable, httpx2.TransportError)
+OUTAGES = (Unavailable, httpx2.TransportError)
 
 
 class _Settings(BaseSettings):
@@ -34,11 +35,17 @@ class _Settings(BaseSettings):
 
 
 class Connection:
-    def __init__(self, client: httpx2.AsyncClient, workspace: str, logger: logging.Logger) -> None:
-        self._client, self._workspace, self._logger = client, workspace, logger
-        self._url = ""
+    """Its requests may overlap, and come from any event loop."""
+
+    def __init__(
+        self, target: Target, workspace: str, logger: logging.Logger, timeout: float | None = None
+    ) -> None:
+        """A `timeout` bounds both the wait for an answer, and the repeats in an outage."""
+        self._target, self._workspace, self._logger = target, workspace, logger
+        self._timeout = timeout
+        self.url = ""
         self._reached = self._told_of_stop = False
-        self._is_relay = not is_remote()
+        self._is_relay = not target.is_remote
         self._outage_began: float | None = None
 
     async def request(
@@ -50,12 +57,13 @@ class Connection:
         content: bytes | None = None,
         headers: Mapping[str, str] | None = None,
         following: bool = False,
+        held: float = 0,
     ) -> httpx2.Response:
         fixed = {http.IDEMPOTENCY_KEY: new_id(), "Content-Type": "application/json"}
 
         async def send() -> httpx2.Response:
             async with self.stream(
-                method, path, params, content, {**fixed, **(headers or {})}
+                method, path, params, content, {**fixed, **(headers or {})}, held
             ) as r:
                 await r.aread()
                 return r
@@ -70,38 +78,42 @@ class Connection:
         params: Mapping[str, Any] | None = None,
         content: bytes | None = None,
         headers: Mapping[str, str] | None = None,
+        held: float = 0,
     ) -> AsyncIterator[httpx2.Response]:
-        """One try."""
-        self._url, token = await find_endpoint(self._logger, again=bool(self._url))
+        """One try. `held` is how long the gateway may stay silent on purpose."""
+        self.url, token = await self._target.find(self._logger, again=bool(self.url))
         query = {name: value for name, value in (params or {}).items() if value is not None}
         ours = {"Authorization": f"Bearer {token}", http.WORKSPACE: self._workspace}
-        try:
-            request = self._client.build_request(
-                method,
-                self._url + path,
-                params=query or None,
-                content=content,
-                headers={**ours, **(headers or {})},
-            )
-        except httpx2.InvalidURL as error:
-            raise InvalidSettings(f"Cannot use RELAY_URL: {error}.") from None
-        response = await self._client.send(request, stream=True)
-        try:
-            self._reached = True
-            if not response.is_success:
-                raise _refusal(response, await response.aread(), self._is_relay)
-            self._is_relay, self._outage_began = True, None
-            yield response
-        finally:
-            await response.aclose()
+        seconds = self._timeout or ANSWER_SECONDS
+        async with borrow_client(self._target.is_remote) as client:
+            try:
+                request = client.build_request(
+                    method,
+                    self.url + path,
+                    params=query or None,
+                    content=content,
+                    headers={**ours, **(headers or {})},
+                    timeout=httpx2.Timeout(seconds + held, connect=min(seconds, CONNECT_SECONDS)),
+                )
+            except httpx2.InvalidURL as error:
+                raise InvalidSettings(f"Cannot use RELAY_URL: {error}.") from None
+            response = await client.send(request, stream=True)
+            try:
+                self._reached = True
+                if not response.is_success:
+                    raise _refusal(response, await response.aread(), self._is_relay)
+                self._is_relay, self._outage_began = True, None
+                yield response
+            finally:
+                await response.aclose()
 
     async def watch_supervisor(self) -> None:
         """An open stream makes no request, so it would miss a crash that spares the gateway."""
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             try:
-                if self._url:
-                    await find_endpoint(self._logger, again=True)
+                if self.url:
+                    await self._target.find(self._logger, again=True)
             except Unavailable:
                 continue
             except RelayError as error:
@@ -109,45 +121,68 @@ class Connection:
                 return
 
     async def persist(self, call: Callable[[], Awaitable[ResultT]], following: bool) -> ResultT:
+        failed_at = None
         while True:
             try:
                 return await call()
-            except _OUTAGES as error:
-                await self.wait_out(error, following)
+            except OUTAGES as error:
+                failed_at = failed_at or time.monotonic()
+                await self.wait_out(error, following, None if following else failed_at)
 
-    async def wait_out(self, error: Exception, following: bool) -> None:
-        """Pause before the next try, or give up. Whoever follows a run outlasts any crash."""
+    async def wait_out(self, error: Exception, following: bool, since: float | None = None) -> None:
+        """Pause before the next try, or give up. Whoever follows a run outlasts any crash.
+
+        A request counts `since` its own first failure: others may have failed for long, or got by.
+        """
         if self._outage_began is None:
             self._outage_began = time.monotonic()
             self._logger.debug("Waiting for Relay to answer: %r", error)
-        if was_stopped() and not self._told_of_stop:
+        lasted = time.monotonic() - (since or self._outage_began)
+        if self._target.was_stopped() and not self._told_of_stop:
             self._told_of_stop = True
             self._logger.warning("The local stack was stopped. Waiting for `relay up`.")
-        lasted = time.monotonic() - self._outage_began
-        patience = from_environment(_Settings).patience_seconds
-        if following and not was_stopped():
-            patience = math.inf
-        elif is_remote() and not self._reached:
-            patience = min(patience, FIRST_CONTACT_SECONDS)
-        if lasted >= patience:
+        if lasted >= self._patience(error, following):
             if isinstance(error, Unavailable):
                 raise error
-            advice = "Check RELAY_URL." if is_remote() else "See `relay status`."
-            place = httpx2.URL(self._url).netloc.decode()
+            advice = "Check RELAY_URL." if self._target.is_remote else "See `relay status`."
+            place = httpx2.URL(self.url).netloc.decode()
             cause = str(error) or type(error).__name__
             raise Unavailable(f"Relay at {place} does not answer ({cause}). {advice}") from None
         await asyncio.sleep(min(0.05 + lasted / 4, 0.5))
 
+    def _patience(self, error: Exception, following: bool) -> float:
+        if following and not self._target.was_stopped():
+            return math.inf
+        if self._timeout and isinstance(error, httpx2.ReadTimeout):
+            return 0
+        patience = self._timeout or from_environment(_Settings).patience_seconds
+        if self._target.is_remote and not self._reached:
+            return min(patience, self._target.starter.timeout or math.inf, FIRST_CONTACT_SECONDS)
+        return patience
+
 
 @asynccontextmanager
-async def connect(workspace: str, logger: logging.Logger) -> AsyncIterator[Connection]:
-    async with borrow_client(is_remote()) as client:
-        connection = Connection(client, workspace, logger)
+async def connect(
+    target: Target, workspace: str, logger: logging.Logger, timeout: float | None = None
+) -> AsyncIterator[Connection]:
+    async with keep_clients(target.is_remote):
+        connection = Connection(target, workspace, logger, timeout)
         watch = asyncio.create_task(connection.watch_supervisor())
         try:
             yield connection
         finally:
             watch.cancel()
+
+
+def json_body(body: Mapping[str, Any]) -> bytes:
+    """The gateway would hang up on one that is too large, which looks like an outage."""
+    content = jsontext.dump(body).encode()
+    if len(content) > limits().request_bytes:
+        raise LimitExceeded(
+            f"The request is over {limits().cite('request_bytes')}. "
+            "Put large data in a file, and pass its path."
+        )
+    return content
 
 
 def _refusal(response: httpx2.Response, body: bytes, is_relay: bool) -> RelayError:

@@ -7,7 +7,10 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from relay.home import Home
@@ -27,59 +30,130 @@ class Endpoint(NamedTuple):
     token: str
 
 
+@dataclass(frozen=True)
+class Starter:
+    """How `relay up` is run."""
+
+    program: str | None = None
+    """By default, the `relay` that is installed with this package."""
+    args: Sequence[str] = ()
+    cwd: Path | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    timeout: float | None = None
+    on_stderr: Callable[[str], object] | None = None
+    """Called in a thread, with all that it printed there."""
+
+    def run(self, home: Home, timeout: float | None) -> subprocess.CompletedProcess[str]:
+        relay = [self.program] if self.program else [sys.executable, "-P", "-m", "relay_cli"]
+        try:
+            ran = subprocess.run(
+                [*relay, "up", "--json", *self.args],
+                cwd=self.cwd,
+                env={**os.environ, **self.env, "RELAY_HOME": str(home.path)},
+                timeout=timeout,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+        except subprocess.TimeoutExpired:
+            raise StackError(
+                f"The local stack was not ready within {timeout:g} s. "
+                "Raise startup_timeout, or start it beforehand with `relay up`."
+            ) from None
+        except OSError as error:
+            raise StackError(f"Cannot run `relay up`: {error}. Check binary_path.") from None
+        if self.on_stderr:
+            self.on_stderr(ran.stderr)
+        return ran
+
+
+@dataclass(frozen=True)
+class Target:
+    """The stack at `url`, or else the local one in `home`."""
+
+    home: Home
+    url: str = ""
+    token: str = field(default="", repr=False)
+    starter: Starter = field(default_factory=Starter)
+
+    @staticmethod
+    def of(
+        url: str | None = None, token: str | None = None, starter: Starter | None = None
+    ) -> "Target":
+        """What is not given comes from the environment, with the starter's laid over it."""
+        starter = starter or Starter()
+
+        def variable(name: str) -> str:
+            return starter.env.get(name, os.environ.get(name, ""))
+
+        return Target(
+            Home.at(variable("RELAY_HOME")),
+            url or variable("RELAY_URL"),
+            (token or variable("RELAY_TOKEN")).strip(),
+            starter,
+        )
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.url)
+
+    def was_stopped(self) -> bool:
+        """Whether `relay down` has been run, as opposed to a crash."""
+        return not self.is_remote and not self.home.endpoint_file.exists()
+
+    async def find(self, logger: logging.Logger, again: bool = False) -> Endpoint:
+        """A caller who has used the stack asks `again`. That mends a crash, but no `relay down`."""
+        if self.is_remote:
+            return self._remote()
+        return self._running() or await asyncio.to_thread(
+            self._revive if again else self._start, logger
+        )
+
+    def _remote(self) -> Endpoint:
+        url, token = self.url.strip(), self.token
+        if not url.startswith(("http://", "https://")):
+            raise InvalidSettings("RELAY_URL must start with http:// or https://.")
+        if not (token.isascii() and token.isprintable() and token):
+            raise Unauthenticated("With RELAY_URL, set RELAY_TOKEN to a token of that stack.")
+        return Endpoint(url.rstrip("/"), token)
+
+    def _running(self) -> Endpoint | None:
+        found = self.home.endpoint()
+        if found and found.version in _versions_met:
+            return Endpoint(found.url, found.token)
+        return None
+
+    def _revive(self, logger: logging.Logger) -> Endpoint:
+        for _ in range(REVIVALS - 1):
+            with suppress(StackError):
+                return self._start(logger, reviving=True)
+        return self._start(logger, reviving=True)
+
+    def _start(self, logger: logging.Logger, reviving: bool = False) -> Endpoint:
+        """In a process of its own, so that the caller's never loads a server library."""
+        with _starting:
+            if endpoint := self._running():
+                return endpoint
+            # Asked second: `relay down` leaves its sign before it ends the supervisor.
+            if reviving and self.was_stopped():
+                raise Unavailable("The local stack was stopped. `relay up` starts it again.")
+            logger.info("Starting the local stack in %s.", self.home.path)
+            ran = self.starter.run(self.home, None if reviving else self.starter.timeout)
+            if ran.returncode or not (found := self.home.endpoint()):
+                raise StackError(_why_it_failed(ran))
+            if found.version != __version__:
+                logger.warning("%s", ran.stderr.strip())
+            _versions_met.add(found.version)
+            return Endpoint(found.url, found.token)
+
+
 def is_remote() -> bool:
     return bool(os.environ.get("RELAY_URL"))
 
 
-def was_stopped() -> bool:
-    """Whether `relay down` has been run, as opposed to a crash."""
-    return not is_remote() and not Home.current().endpoint_file.exists()
-
-
-async def find_endpoint(logger: logging.Logger, again: bool = False) -> Endpoint:
-    """A caller who has used the stack asks `again`. That mends a crash, but no `relay down`."""
-    if is_remote():
-        return _remote()
-    home = Home.current()
-    return _running(home) or await asyncio.to_thread(_revive if again else _start, home, logger)
-
-
-def _remote() -> Endpoint:
-    url, token = os.environ["RELAY_URL"].strip(), os.environ.get("RELAY_TOKEN", "").strip()
-    if not url.startswith(("http://", "https://")):
-        raise InvalidSettings("RELAY_URL must start with http:// or https://.")
-    if not (token.isascii() and token.isprintable() and token):
-        raise Unauthenticated("With RELAY_URL, set RELAY_TOKEN to a token of that stack.")
-    return Endpoint(url.rstrip("/"), token)
-
-
-def _running(home: Home) -> Endpoint | None:
-    found = home.endpoint()
-    return Endpoint(found.url, found.token) if found and found.version in _versions_met else None
-
-
-def _revive(home: Home, logger: logging.Logger) -> Endpoint:
-    for _ in range(REVIVALS - 1):
-        with suppress(StackError):
-            return _start(home, logger, unless_stopped=True)
-    return _start(home, logger, unless_stopped=True)
-
-
-def _start(home: Home, logger: logging.Logger, unless_stopped: bool = False) -> Endpoint:
-    """In a process of its own, so that the caller's never loads a server library."""
-    with _starting:
-        if endpoint := _running(home):
-            return endpoint
-        # Asked second: `relay down` leaves its sign before it ends the supervisor.
-        if unless_stopped and was_stopped():
-            raise Unavailable("The local stack was stopped. `relay up` starts it again.")
-        logger.info("Starting the local stack in %s.", home.path)
-        up = [sys.executable, "-P", "-m", "relay_cli", "up", "--json"]
-        ran = subprocess.run(up, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        if ran.returncode or not (found := home.endpoint()):
-            refusal = json.loads(ran.stdout or "{}").get("error", {})
-            raise StackError(refusal.get("message") or f"`relay up` failed. {ran.stderr}".strip())
-        if found.version != __version__:
-            logger.warning("%s", ran.stderr.strip())
-        _versions_met.add(found.version)
-        return Endpoint(found.url, found.token)
+def _why_it_failed(up: subprocess.CompletedProcess[str]) -> str:
+    try:
+        return str(json.loads(up.stdout)["error"]["message"])
+    except (KeyError, TypeError, ValueError):
+        return f"`relay up` failed. {up.stderr}".strip()

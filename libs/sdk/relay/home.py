@@ -25,9 +25,11 @@ class Home:
 
     @staticmethod
     def current() -> "Home":
-        return Home(
-            _resolved(Path(os.environ.get("RELAY_HOME") or "~/.relay").expanduser().absolute())
-        )
+        return Home.at(os.environ.get("RELAY_HOME"))
+
+    @staticmethod
+    def at(path: str | None) -> "Home":
+        return Home(_resolved(Path(path or "~/.relay").expanduser().absolute()))
 
     @property
     def settings_file(self) -> Path:
@@ -37,6 +39,11 @@ class Home:
     def endpoint_file(self) -> Path:
         """Written when the stack is first ready. A crash leaves it, and `relay down` removes it."""
         return self.path / "stack" / "endpoint.json"
+
+    @property
+    def logs(self) -> Path:
+        """It holds a `<name>.log` for each process of the stack."""
+        return self.path / "stack" / "logs"
 
     @property
     def supervisor_lock(self) -> Path:

@@ -1,6 +1,6 @@
 """Calls that overlap pass their HTTP connections on, and the last to end closes them all.
 
-Each call has a client to itself: one client's pool searches all its connections for each request.
+Each request has a client to itself: one client's pool searches all its connections for each.
 """
 
 import asyncio
@@ -12,37 +12,47 @@ from functools import cache
 
 import httpx2
 
-_TIMEOUT = httpx2.Timeout(30, connect=5)
+_KEPT_OPEN = httpx2.Limits(keepalive_expiry=60)
+"""Less than the gateway's 75 s, so that it never closes a connection as a request sets out."""
 
 
 @dataclass
 class _Shelf:
     idle: list[httpx2.AsyncClient] = field(default_factory=list)
-    lent: int = 0
+    users: int = 0
 
 
 _shelves: dict[tuple[asyncio.AbstractEventLoop, bool], _Shelf] = {}
 
 
 @asynccontextmanager
-async def borrow_client(remote: bool) -> AsyncIterator[httpx2.AsyncClient]:
+async def keep_clients(remote: bool) -> AsyncIterator[list[httpx2.AsyncClient]]:
+    """Meanwhile, a client that is handed back stays open."""
     key = (asyncio.get_running_loop(), remote)
     shelf = _shelves.setdefault(key, _Shelf())
-    client = shelf.idle.pop() if shelf.idle else _new_client(remote)
-    shelf.lent += 1
+    shelf.users += 1
     try:
-        yield client
+        yield shelf.idle
     finally:
-        shelf.idle.append(client)
-        shelf.lent -= 1
-        if not shelf.lent:
+        shelf.users -= 1
+        if not shelf.users:
             for idle in _shelves.pop(key).idle:
                 await idle.aclose()
 
 
+@asynccontextmanager
+async def borrow_client(remote: bool) -> AsyncIterator[httpx2.AsyncClient]:
+    async with keep_clients(remote) as idle:
+        client = idle.pop() if idle else _new_client(remote)
+        try:
+            yield client
+        finally:
+            idle.append(client)
+
+
 def _new_client(remote: bool) -> httpx2.AsyncClient:
     """The local stack speaks plain HTTP on loopback: no proxy applies, and no certificate."""
-    return httpx2.AsyncClient(timeout=_TIMEOUT, trust_env=remote, verify=remote or _trust_nobody())
+    return httpx2.AsyncClient(limits=_KEPT_OPEN, trust_env=remote, verify=remote or _trust_nobody())
 
 
 @cache

@@ -8,14 +8,15 @@ from pydantic import ValidationError
 
 from relay.home import Home
 from relay_harness.userfiles import read_json_object
+from relay_proto.agents.terms import Harness
 from relay_proto.errors import Fault, InvalidSettings, faults_of
-from relay_proto.fields import Definition, VariableName
+from relay_proto.fields import Definition, Name, VariableName
 from relay_proto.flow import Billing
 from relay_proto.model import Slug
 from relay_proto.runs.terms import RateLimitWait
 
-USERS_ONLY = ("billing", "env_allow")
-"""A flow may come from anyone, and must not decide who pays or which secrets an agent sees."""
+USERS_ONLY = ("billing", "env_allow", "harnesses")
+"""A flow may come from anyone, and must not decide who pays, or what an agent runs and sees."""
 
 
 class _File(Definition):
@@ -23,6 +24,7 @@ class _File(Definition):
     billing: Billing | None = None
     env_allow: tuple[VariableName, ...] | None = None
     max_rate_limit_wait: RateLimitWait | None = None
+    harnesses: dict[Name, Harness] | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,13 @@ def read_settings(flow_dir: Path | None) -> Settings:
                 warnings.append(Fault(path=str(file), message=message))
             else:
                 options[name] = value
+    options.pop("harnesses", None)
     return Settings(options, warnings)
+
+
+def read_agent_settings(home: Home) -> dict[str, Any]:
+    """Fields of `SpawnRequest`."""
+    return {name: value for name, value in _read(home.settings_file).items() if name in USERS_ONLY}
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -22,12 +22,12 @@ class Workspace(NamedTuple):
     """The folder after which it is named, unless it was named outright."""
 
 
-def choose_workspace(named: str | None) -> Workspace:
+def choose_workspace(named: str | None, remote: bool = False) -> Workspace:
     if name := named or os.environ.get("RELAY_WORKSPACE"):
         if not re.fullmatch(SLUG_PATTERN, name):
             raise InvalidRequest(f"{name!r} cannot name a workspace. Try {slug(name)!r}.")
         return Workspace(name)
-    if is_remote():
+    if remote or is_remote():
         return Workspace("")
     root = project_root(current_folder())
     return Workspace(slug(root.name), clean(str(root)))

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx2
 import psutil
 
-from relay.endpoints import find_endpoint
+from relay.endpoints import Target
 from relay.home import Home
 from relay_cli.checkup.check import Check, check
 from relay_cli.stack import postgres, probes, processes
@@ -64,7 +64,7 @@ def local_stack(home: Home, providers: list[str]) -> Iterator[Check]:
 
 def remote_stack() -> Check:
     try:
-        url, token = asyncio.run(find_endpoint(logger))
+        url, token = asyncio.run(Target.of().find(logger))
     except RelayError as error:
         return check("stack", "fault", error)
     shown, headers = without_credentials(url), {"Authorization": f"Bearer {token}"}

@@ -55,7 +55,7 @@ class Layout:
 
     @property
     def logs(self) -> Path:
-        return self.folder / "logs"
+        return self.home.logs
 
     @property
     def clusters(self) -> Path:
