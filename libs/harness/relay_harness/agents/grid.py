@@ -33,11 +33,11 @@ class Row(StaticDefaultDict[int, Char]):
 class Grid(pyte.Screen):
     default_char = BLANK
     buffer: dict[int, Row]  # type: ignore[assignment]
+    behind: dict[int, Row] | None
+    """The main screen, while the alternate one shows."""
 
     def reset(self) -> None:
-        self.buffer = defaultdict(Row)
-        self.behind: dict[int, Row] | None = None
-        """The main screen, while the alternate one shows."""
+        self.buffer, self.behind = defaultdict(Row), None
         self.savepoints.clear()
         super().reset()
         self.cursor.attrs = BLANK
@@ -139,7 +139,8 @@ class Grid(pyte.Screen):
         if wanted and self.behind is None:
             self.behind, self.buffer = self.buffer, defaultdict(Row)
         elif not wanted and self.behind is not None:
-            self.behind, self.buffer = None, self.behind
+            self.buffer = self.behind
+            self.behind = None
 
     def resize(self, lines: int | None = None, columns: int | None = None) -> None:
         """Rows go from the top only as far as the cursor needs. Nothing is wrapped anew."""

@@ -1,15 +1,22 @@
 """An agent's process, which leaves nothing behind."""
 
 import asyncio
+import errno
+import os
 import subprocess
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from relay_harness.agents.base import Launch
 from relay_harness.processes.start_errors import folder_failure, program_failure
 from relay_harness.processes.threads import in_thread, to_the_end
 from relay_harness.processes.tree import MARK_VARIABLE, Tree
+
+_TAKE_TERMINAL = ("/bin/sh", "-c", ': <>"$1"; shift; exec "$@"', "relay")
+"""The first terminal that a session's leader opens becomes its controlling one. A shell does that
+in a millisecond, where a `preexec_fn` would fork the whole spawner, and is unsafe with threads."""
 
 
 class AgentProcess(NamedTuple):
@@ -20,9 +27,17 @@ class AgentProcess(NamedTuple):
 
 @asynccontextmanager
 async def agent_process(
-    launch: Launch, argv: Sequence[str], env: Mapping[str, str], **streams: Any
+    launch: Launch,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    terminal: int | None = None,
+    **streams: Any,
 ) -> AsyncIterator[AgentProcess]:
-    """Start `argv` as the leader of a new session. Leaving the block ends its whole tree."""
+    """Start `argv` as the leader of a new session. Leaving the block ends its whole tree.
+
+    `terminal` becomes its controlling terminal, and its three standard streams.
+    """
     guardian, mark = launch.guardian, ""
     popen: subprocess.Popen[bytes] | None = None
 
@@ -30,9 +45,13 @@ async def agent_process(
         nonlocal mark, popen
         mark = guardian.new_mark()
         try:
-            marked = {**env, MARK_VARIABLE: mark}
+            command, marked = list(argv), {**env, MARK_VARIABLE: mark}
+            if terminal is not None:
+                _check_runnable(argv[0], launch.cwd, env)
+                command = [*_TAKE_TERMINAL, os.ttyname(terminal), *argv]
+                streams.update(stdin=terminal, stdout=terminal, stderr=terminal)
             popen = subprocess.Popen(
-                argv, cwd=launch.cwd, env=marked, start_new_session=True, **streams
+                command, cwd=launch.cwd, env=marked, start_new_session=True, **streams
             )
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and str(error.filename) == str(launch.cwd):
@@ -55,3 +74,13 @@ async def agent_process(
         yield AgentProcess(popen, in_thread(wait))
     finally:
         await to_the_end(end)
+
+
+def _check_runnable(program: str, cwd: Path, env: Mapping[str, str]) -> None:
+    """Raise what starting it would, since from a shell that is only an exit code."""
+    cwd.stat()
+    folders = [""] if "/" in program else os.get_exec_path(env)
+    found = [path for folder in folders if os.access(path := cwd / folder / program, os.F_OK)]
+    if not any(path.is_file() and os.access(path, os.X_OK) for path in found):
+        number = errno.EACCES if found else errno.ENOENT
+        raise OSError(number, os.strerror(number))

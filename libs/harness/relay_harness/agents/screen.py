@@ -47,7 +47,7 @@ _COLOURS = {"10": "ffff/ffff/ffff", "11": "0000/0000/0000"}
 
 
 class Screen:
-    """pyte keeps the grid. Its parser is not used: it prints the sequences that it does not know."""
+    """pyte keeps the grid. Its parser is not used, since it prints sequences that it lacks."""
 
     def __init__(self, size: TerminalSize) -> None:
         self.size = size

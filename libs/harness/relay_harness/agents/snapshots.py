@@ -37,9 +37,8 @@ def drawing(grid: Grid, settings: Iterable[str]) -> str:
 
 def cursor_row(grid: Grid) -> int:
     """As a program counts it: from 1, and from the top margin in origin mode."""
-    return (
-        grid.cursor.y + 1 - (grid.margins.top if grid.margins and modes.DECOM in grid.mode else 0)
-    )
+    top = grid.margins.top if grid.margins and modes.DECOM in grid.mode else 0
+    return grid.cursor.y - top + 1
 
 
 def _rows(rows: Mapping[int, Row]) -> str:

@@ -1,0 +1,73 @@
+"""Any program on a terminal, known only by its silence or by its harness's patterns."""
+
+from relay_harness.agents.base import Launch, Observer, TurnReport
+from relay_harness.agents.prompts import Prompts
+from relay_harness.agents.submission import Submission
+from relay_harness.agents.terminal import BUSY, IDLE, Reading, TerminalSession
+from relay_proto.agents.terms import Activity, TurnStatus
+from relay_proto.mail.terms import Receipt
+
+QUIET_SECONDS = 0.3
+MAX_REASON = 200
+
+
+class GenericTerminal(TerminalSession):
+    r"""A text is one input, so that no line of a body becomes a command of its own.
+
+    - A program that has asked for bracketed paste gets it as it is, in one paste.
+    - Any other gets one line, with `\n` and `\t` spelled out. To `python` that is a syntax error,
+      because of the header. If the line is too long for a terminal in canonical mode, it names a
+      file that holds the text.
+    - A shell would run each line of a paste, and whatever follows a `;`. So when an interactive
+      one is in the foreground, all after the header is quoted: `[relay: command not found`.
+
+    A shell behind another program, such as `ssh`, cannot be seen, and does run what it is sent.
+    An interrupt is Ctrl-C, which ends a program that does not handle it.
+    """
+
+    receipt_seconds = 5.0
+    interrupt_keys = (b"\x03",)
+
+    def __init__(self, launch: Launch, observer: Observer) -> None:
+        super().__init__(launch, observer)
+        self._prompts = Prompts(self.display, launch.ready, launch.blocked)
+        self._turn: TurnStatus | None = None
+        """How the turn under way is going to end."""
+
+    def look(self) -> Reading | None:
+        if (dialog := self._prompts.dialog()) is not None:
+            return Reading("blocked", f"It shows a dialog: {dialog[:MAX_REASON]}")
+        if self.activity == "idle" and self.keyboard.line:
+            return IDLE  # What it prints is the echo of a person's typing.
+        if self.launch.ready and self._prompts.shows_one():
+            return IDLE
+        if self.submission:
+            return BUSY
+        if self.launch.ready and not self.has_been_ready:
+            return None
+        if self.has_passed(self.stirred_at + QUIET_SECONDS):
+            return None if self.launch.ready else IDLE
+        return BUSY if self.has_been_ready else Reading("starting")
+
+    def has_taken(self, submission: Submission) -> bool:
+        return submission.was_read or submission.was_printed
+
+    def line_sent(self) -> None:
+        self._prompts.use_up()
+
+    async def submit(self, text: str, marker: str) -> Receipt:
+        self._prompts.expect_echo(text)
+        return await super().submit(text, marker)
+
+    async def interrupt(self) -> None:
+        if self._turn and not self.shows_dialog:
+            self._turn = "interrupted"
+        await super().interrupt()
+
+    def become(self, activity: Activity, reason: str = "") -> None:
+        if self.submission:
+            self._turn = self._turn or "completed"
+        elif self._turn and activity == "idle":
+            status, self._turn = self._turn, None
+            self.observer.turned(TurnReport(status))
+        super().become(activity, reason)

@@ -1,0 +1,77 @@
+"""How a CLI's hook or notify command hands JSON to its session, with no Python to start.
+
+The command stores its payload in a file of its own, then writes the file's name to a pipe. A name
+is short enough to be written in one piece, so payloads of any size and number never mix.
+"""
+
+import asyncio
+import json
+import os
+import shlex
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
+
+_SCRIPT = """\
+exec >/dev/null 2>&1
+file=$(mktemp "${0%/*}/XXXXXXXX") || exit 0
+if [ $# -gt 0 ]; then shift $(($# - 1)); printf %s "$1"; else cat; fi >"$file"
+echo "${file##*/}" 1<>"${0%/*}/names"
+exit 0
+"""
+"""It prints nothing and always succeeds, since a CLI acts on both. `<>` waits for no reader."""
+
+
+class Hooks:
+    """Inside its `with`, `handle` gets each JSON object, on the event loop, in the order sent."""
+
+    def __init__(self, folder: Path, handle: Callable[[dict[str, Any]], None]) -> None:
+        self._folder, self._handle = folder / "hooks", handle
+        self.argv = ["/bin/sh", str(self._folder / "send")]
+        """Takes the payload as its last argument, or else from stdin."""
+        self.command = shlex.join(self.argv)
+        """The same, for a shell."""
+        self._unfinished = b""
+
+    def __enter__(self) -> Self:
+        shutil.rmtree(self._folder, ignore_errors=True)  # What an earlier life left.
+        self._folder.mkdir(0o700, parents=True)
+        (self._folder / "send").write_text(_SCRIPT)
+        os.mkfifo(self._folder / "names", 0o600)
+        # Also for writing, or the pipe would be at its end whenever no command has it open.
+        self._names = os.open(self._folder / "names", os.O_RDWR | os.O_NONBLOCK)
+        asyncio.get_running_loop().add_reader(self._names, self.catch_up)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.get_running_loop().remove_reader(self._names)
+        self.catch_up()
+        os.close(self._names)
+
+    def catch_up(self) -> None:
+        """Handle at once the payloads of all commands that have ended."""
+        try:
+            data = os.read(self._names, 65536)
+        except BlockingIOError:
+            return
+        *names, self._unfinished = (self._unfinished + data).split(b"\n")
+        for name in filter(bytes.isalnum, names):
+            if isinstance(payload := _take(self._folder / name.decode()), dict):
+                try:
+                    self._handle(payload)
+                except Exception as error:  # One odd payload must not lose those behind it.
+                    context = {"message": "A hook could not be handled", "exception": error}
+                    asyncio.get_running_loop().call_exception_handler(context)
+
+
+def _take(file: Path) -> object:
+    with suppress(OSError, ValueError, RecursionError):
+        is_readable = file.is_file() and file.stat().st_size <= MAX_PAYLOAD_BYTES
+        data = file.read_bytes() if is_readable else b""
+        file.unlink()
+        return json.loads(data.decode(errors="replace"))
+    return None
