@@ -34,6 +34,8 @@ class Command(Message, Generic[AnswerT]):
     """A request to a service. One that changes nothing is a query, and travels the same way."""
 
     subject: ClassVar[str]
+    timeout_seconds: ClassVar[float] = 3
+    """How long a dead or frozen replica can delay it, before it is sent again."""
 
     @classmethod
     def answer_type(cls) -> type[AnswerT]:
@@ -103,7 +105,7 @@ class Origin(Model):
     digest: str | None = None
     """Stands for the request when a repeat is compared. Without it, the command is hashed."""
     sealed: str | None = None
-    """An encrypted secret, kept beside the stream until it closes."""
+    """An encrypted secret, kept beside the command's first stream until that closes."""
 
 
 class Recorded(NamedTuple):

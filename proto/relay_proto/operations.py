@@ -14,6 +14,7 @@ class StackStatus(Model):
     parked: int
     """How many events a subscriber could not handle, and set aside."""
     live_runs: int
+    live_agents: int = 0
 
 
 class Difference(Model):

@@ -39,7 +39,7 @@ class Spend(Model):
 
 
 UNKNOWN_SPEND = Spend(model="unknown")
-"""Of an attempt that was cut off before its provider had said anything."""
+"""Of an attempt that was cut off before its provider had said anything, or of a silent turn."""
 
 
 class Total(Model):

@@ -38,8 +38,6 @@ CommandT = TypeVar("CommandT", bound=Command[Any])
 # The server's limit is 1 MiB, and a client that passes it is closed for good.
 MAX_FRAME_BYTES = 1000 * KIB
 MAX_BODY_BYTES = 512 * KIB
-REQUEST_TIMEOUT_SECONDS = 3
-"""How long a dead or frozen replica can delay a request, before it is sent again."""
 
 
 class _Head(Model):
@@ -99,7 +97,7 @@ class Bus:
             raise Unavailable("NATS is not reachable.")
         frame = await self._frame(_Head(origin=origin), command.encode(), origin.workspace)
         try:
-            reply = await self.nats.request(subject, frame, timeout=REQUEST_TIMEOUT_SECONDS)
+            reply = await self.nats.request(subject, frame, timeout=command.timeout_seconds)
         except nats.errors.Error:
             raise Unavailable(f"Nothing answered on {subject}. See `relay status`.") from None
         head, body = _split(reply.data)

@@ -21,7 +21,10 @@ async def listen(bus: Bus, *listeners: Callable[[Committed], None]) -> None:
 
 
 class StreamWatch:
-    """Signals for those who follow one stream. Take the signal first, and read second."""
+    """Signals for those who follow a stream, by its key, or a workspace, by its name.
+
+    Take the signal first, and read second.
+    """
 
     def __init__(self) -> None:
         self._on_growth: dict[str, set[asyncio.Event]] = {}
@@ -30,6 +33,7 @@ class StreamWatch:
     def hear(self, committed: Committed) -> None:
         for waiting, keys in (
             (self._on_growth, committed.versions),
+            (self._on_growth, {key.rpartition("/")[2] for key in committed.versions}),
             (self._at_rest, committed.resting),
         ):
             for key in keys:
@@ -37,13 +41,15 @@ class StreamWatch:
                     signal.set()
 
     @contextmanager
-    def signal(self, key: str, only_at_rest: bool = False) -> Iterator[asyncio.Event]:
+    def signal(self, *keys: str, only_at_rest: bool = False) -> Iterator[asyncio.Event]:
         waiting = self._at_rest if only_at_rest else self._on_growth
         signal = asyncio.Event()
-        waiting.setdefault(key, set()).add(signal)
+        for key in keys:
+            waiting.setdefault(key, set()).add(signal)
         try:
             yield signal
         finally:
-            waiting[key].discard(signal)
-            if not waiting[key]:
-                del waiting[key]
+            for key in keys:
+                waiting[key].discard(signal)
+                if not waiting[key]:
+                    del waiting[key]

@@ -69,6 +69,20 @@ class EventLog:
         query = "SELECT version, closed, resting FROM streams WHERE stream = $1"
         return StreamState(*(await self._database.fetchrow(query, stream) or (0, False, False)))
 
+    async def versions_of(self, streams: Sequence[str]) -> dict[str, int]:
+        query = "SELECT stream, version FROM streams WHERE stream = ANY($1)"
+        return {row[0]: row[1] for row in await self._database.fetch(query, streams)}
+
+    async def read_workspace(
+        self, workspace: str, categories: Sequence[str] | None, after: int, until: int
+    ) -> list[Recorded]:
+        rows = await self._database.fetch(
+            f"{_READ} WHERE position > $1 AND position <= $2 AND workspace = $3"
+            " AND ($4::text[] IS NULL OR split_part(stream, '/', 1) = ANY($4)) ORDER BY position",
+            *(after, until, workspace, categories),
+        )
+        return [Recorded(*row) for row in rows]
+
     async def stored_answer(self, origin: Origin) -> StoredAnswer | None:
         row = await self._database.fetchrow(
             "SELECT digest, answer, position FROM commands"
@@ -142,7 +156,7 @@ def _columns(group: list[_Waiting]) -> list[Sequence[Any]]:
                 attention.closed,
                 attention.resting,
             )
-            sealed = origin.sealed if new else None
+            sealed = origin.sealed if new and stream == append.changes[0].stream else None
             streams.append((number, stream, version, version + len(new), *needs, sealed))
             for at, event in enumerate(new):
                 kind = (event.type, event.schema_version())

@@ -1,8 +1,32 @@
 """The heartbeat table. A spawner has one lease for all its work, timed by Postgres's clock."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from relay_platform.database import Database
+from relay_proto.agents.terms import KEEPER_PREFIX
+
+ABANDONED_AFTER = timedelta(minutes=10)
+"""When any gateway may end a keeper's lease, since the one that renewed it may be gone for good."""
+
+
+@dataclass
+class Vigil:
+    """Whether this process has been awake and connected for a whole lease.
+
+    Until it has, a late heartbeat may be the fault of an outage, or of a laptop's sleep.
+    """
+
+    lease_seconds: float
+    since: float = 0
+    last: float = float("-inf")
+
+    def keep(self, now: float) -> bool:
+        """Note that its servers answer at `now`. A gap of a third of a lease starts it anew."""
+        if not 0 <= now - self.last <= self.lease_seconds / 3:
+            self.since = now
+        self.last = now
+        return now - self.since >= self.lease_seconds
 
 
 class Leases:
@@ -36,8 +60,31 @@ class Leases:
 
     async def expire(self, as_of: datetime) -> list[str]:
         """An ended lease is gone for good: its holder cannot renew it."""
-        query = "DELETE FROM leases WHERE expires_at < $1 RETURNING holder"
-        return [row["holder"] for row in await self._database.fetch(query, as_of)]
+        rows = await self._database.fetch(
+            "DELETE FROM leases WHERE expires_at < $1 AND NOT starts_with(holder, $2)"
+            " RETURNING holder",
+            *(as_of, KEEPER_PREFIX),
+        )
+        return [row["holder"] for row in rows]
+
+    async def keep(self, holder: str, gateway: str) -> None:
+        """Take or renew the lease of a program whose agents end with it."""
+        await self._database.execute(
+            "INSERT INTO leases VALUES ($1, $2, now() + $3)"
+            " ON CONFLICT (holder) DO UPDATE SET node = $2, expires_at = excluded.expires_at",
+            *(holder, gateway, timedelta(seconds=self.seconds)),
+        )
+
+    async def end(self, holder: str) -> None:
+        await self._database.execute("DELETE FROM leases WHERE holder = $1", holder)
+
+    async def expire_keepers(self, gateway: str, as_of: datetime) -> None:
+        """Only the gateway that a program talks to knows that it was there to be reached."""
+        await self._database.execute(
+            "DELETE FROM leases WHERE starts_with(holder, $1)"
+            " AND expires_at < CASE node WHEN $2 THEN $3::timestamptz ELSE $4 END",
+            *(KEEPER_PREFIX, gateway, as_of, as_of - ABANDONED_AFTER),
+        )
 
     async def orphaned(self, category: str) -> dict[str, frozenset[str]]:
         """The streams that have work under leases that have ended, with those leases."""

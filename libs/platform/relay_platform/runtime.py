@@ -4,7 +4,7 @@ It decides on the cached state without asking Postgres first. The append is what
 the cache was behind, or that the command is a repeat, so the usual command is one statement.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from functools import partial
@@ -30,6 +30,7 @@ MAX_CONFLICTS = 20
 class _Target(NamedTuple):
     states: States[Any]
     entry: Entry[Any]
+    command: Command[Any]
 
 
 class Runtime:
@@ -46,27 +47,46 @@ class Runtime:
         for states in self._states.values():
             states.hear(committed)
 
-    async def execute(self, origin: Origin, command: Command[Any], *streams: Stream) -> Answer:
-        """Put a command to each stream's decider, and store all or none. The first one answers."""
+    async def execute(
+        self,
+        origin: Origin,
+        command: Command[Any],
+        *streams: Stream,
+        also: Mapping[Stream, Command[Any]] | None = None,
+    ) -> Answer:
+        """Put a command to each stream's decider, and store all or none. The first one answers.
+
+        The streams in `also` each get a command of their own, in the same append.
+        """
         await self._stores.attach(origin.workspace, command.attachments())
         digest = origin.digest or _digest(command, streams[0])
-        targets = [self._target(stream) for stream in dict.fromkeys(streams)]
+        commands = {**dict.fromkeys(streams, command), **(also or {})}
+        targets = [_Target(*self._cached(stream), own) for stream, own in commands.items()]
         async with AsyncExitStack() as locks:
-            for _, entry in sorted(targets, key=lambda target: target.entry.stream):
-                await locks.enter_async_context(entry.lock)
-            for states, entry in targets:
+            for target in sorted(targets, key=lambda target: target.entry.stream):
+                await locks.enter_async_context(target.entry.lock)
+            for states, entry, _ in targets:
                 if entry.heard_version > entry.version:
                     await states.catch_up(entry)
-            for _ in range(MAX_CONFLICTS):
-                if answer := await self._try(origin, digest, command, targets):
+            for _attempt in range(MAX_CONFLICTS):
+                if answer := await self._try(origin, digest, targets):
                     return answer
         raise Unavailable(f"{streams[0].key} is too busy. Send the command again.")
+
+    async def unless_repeated(self, origin: Origin, handling: Awaitable[Answer]) -> Answer:
+        """For a handler that may refuse before it executes. A repeat gets the first answer."""
+        try:
+            return await handling
+        except RelayError:
+            if origin.digest and (stored := await self._log.stored_answer(origin)):
+                return _repeated(origin, origin.digest, stored)
+            raise
 
     async def read(
         self, stream: Stream, query: Callable[[Any], ResultT], at: int | None = None
     ) -> ResultT:
         """Ask a stream's state: at a version, or with all that was committed before this call."""
-        states, entry = self._target(stream)
+        states, entry = self._cached(stream)
         if at is not None:
             past = await states.as_it_was(stream, at)
             return await self._with_blobs(stream.workspace, partial(query, past))
@@ -81,19 +101,19 @@ class Runtime:
             except Unread as unread:
                 await self._stores.attach(workspace, unread.contents)
 
-    def _target(self, stream: Stream) -> _Target:
+    def _cached(self, stream: Stream) -> tuple[States[Any], Entry[Any]]:
         states = self._states[stream.category]
-        return _Target(states, states.entry(stream))
+        return states, states.entry(stream)
 
-    async def _try(
-        self, origin: Origin, digest: str, command: Command[Any], targets: list[_Target]
-    ) -> Answer | None:
+    async def _try(self, origin: Origin, digest: str, targets: list[_Target]) -> Answer | None:
         """None means that the state was behind, and is not any more."""
         now = datetime.now(UTC)
         try:
             decided = await self._with_blobs(
                 origin.workspace,
-                lambda: [s.decider.decide(entry.state, command, now) for s, entry in targets],
+                lambda: [
+                    s.decider.decide(entry.state, command, now) for s, entry, command in targets
+                ],
             )
         except RelayError:
             # A refusal appends nothing, so it must look for itself.
@@ -106,7 +126,7 @@ class Runtime:
         pairs = zip(targets, decided, strict=True)
         if await self._catch_up([t for t, events in pairs if t.entry.state is None and not events]):
             return None
-        result = await self._commit(origin, digest, command, targets, decided, now)
+        result = await self._commit(origin, digest, targets, decided, now)
         if isinstance(result, Answer):
             return result
         if result == "blob_missing":
@@ -120,7 +140,6 @@ class Runtime:
         self,
         origin: Origin,
         digest: str,
-        command: Command[Any],
         targets: list[_Target],
         decided: list[list[Event]],
         now: datetime,
@@ -129,22 +148,22 @@ class Runtime:
         traceparent = trace_context(origin.traceparent or first.entry.traceparent)
         after, changes = [], []
         try:
-            for (states, entry), events in zip(targets, decided, strict=True):
+            for (states, entry, command), events in zip(targets, decided, strict=True):
                 unfolding = Unfolding(states.decider, entry.state, command, now)
                 unfolding.apply(events)
                 after.append(state := await self._with_blobs(origin.workspace, unfolding.finish))
                 attention = states.decider.attention(state, now)
                 changes.append(Change(entry.stream.key, entry.version, unfolding.events, attention))
                 await self._stores.blobs.put(origin.workspace, _new_blobs(unfolding.events))
-            answer = first.states.decider.answer(after[0], command, changes[0].events).encode()
-            woken = isinstance(command, Wake)
-            append = Append(origin, digest, answer, traceparent, now, changes, woken)
+            answer = first.states.decider.answer(after[0], first.command, changes[0].events)
+            woken = isinstance(first.command, Wake)
+            append = Append(origin, digest, answer.encode(), traceparent, now, changes, woken)
             result = await self._log.append(append)
         except BaseException:
-            for states, entry in targets:
+            for states, entry, _ in targets:
                 states.drop(entry)
             raise
-        for (states, entry), state, change in zip(targets, after, changes, strict=True):
+        for (states, entry, _), state, change in zip(targets, after, changes, strict=True):
             if isinstance(result, int):
                 entry.traceparent = traceparent if change.events else entry.traceparent
                 states.advance(entry, state, by=len(change.events))
@@ -152,9 +171,9 @@ class Runtime:
                 states.drop(entry)
         if not isinstance(result, int):
             return result
-        for (_, entry), change in zip(targets, changes, strict=True):
+        for (_, entry, command), change in zip(targets, changes, strict=True):
             await self._follow(entry, command, change.events)
-        return Answer(answer, result)
+        return Answer(append.answer, result)
 
     async def _follow(
         self, entry: Entry[Any], command: Command[Any], events: Sequence[Event]
@@ -167,10 +186,10 @@ class Runtime:
             log.exception("what follows a commit failed", stream=entry.stream.key)
 
     async def _catch_up(self, targets: list[_Target]) -> bool:
-        before = [entry.version for _, entry in targets]
-        for states, entry in targets:
+        before = [entry.version for _, entry, _ in targets]
+        for states, entry, _ in targets:
             await states.catch_up(entry)
-        return before != [entry.version for _, entry in targets]
+        return before != [entry.version for _, entry, _ in targets]
 
 
 def _new_blobs(events: Sequence[Event]) -> list[Content]:

@@ -22,8 +22,8 @@ class Timers:
     def __init__(self, database: Database, runtime: Runtime, category: str) -> None:
         self._database, self._runtime, self._category = database, runtime, category
 
-    async def run(self) -> NoReturn:
-        await every(POLL_SECONDS, self.wake_due, "waking streams")
+    async def run(self, seconds: float = POLL_SECONDS) -> NoReturn:
+        await every(seconds, self.wake_due, "waking streams")
 
     async def wake_due(self) -> None:
         due = await self._database.fetch(

@@ -1,4 +1,4 @@
-"""Secrets that a run needs but that the log must never hold."""
+"""Secrets that a run or an agent needs but that the log must never hold."""
 
 import hmac
 from base64 import urlsafe_b64encode
@@ -8,6 +8,7 @@ from pydantic import SecretStr
 
 from relay_platform.database import Database
 from relay_proto.errors import InvalidSettings
+from relay_proto.messages import Stream
 
 
 class Vault:
@@ -22,17 +23,22 @@ class Vault:
         """A secret that can be made again from `value`, and so need not be kept."""
         return hmac.digest(self._key, purpose.encode() + b"\0" + value, "sha256")
 
+    def agent_token(self, stream: Stream, nonce: str) -> str:
+        proof = self.derive("agent token", f"{stream.key}/{nonce}".encode()).hex()
+        return f"{stream.category}.{stream.workspace}.{stream.id}.{proof}"
+
     def seal(self, secret: bytes) -> str:
         return self._fernet.encrypt(secret).decode()
 
     async def open(self, stream: str) -> bytes | None:
-        sealed = await self._database.fetchval(
-            "SELECT sealed FROM secrets WHERE stream = $1", stream
-        )
+        query = "SELECT sealed FROM secrets WHERE stream = $1"
+        return self.unseal(await self._database.fetchval(query, stream))
+
+    def unseal(self, sealed: str | None) -> bytes | None:
         try:
             return self._fernet.decrypt(sealed) if sealed else None
         except InvalidToken:
             raise InvalidSettings(
-                "The run's environment was sealed with another RELAY_SECRET_KEY. "
-                "Give every service the same one, then resume the run."
+                "The environment was sealed with another RELAY_SECRET_KEY. "
+                "Give every service the same one, then resume the run, or spawn again."
             ) from None

@@ -26,6 +26,7 @@ class SpawnAgent(AgentCommand[Spawned]):
     """For any spawner of the pool, which checks it there and then starts it."""
 
     subject = subjects.command("spawner", "spawn.{node}")
+    timeout_seconds = 20  # It may ask a CLI about its login, and make a worktree.
     name: str | None = None
     spec: AgentSpec
     guest: bool = False
@@ -54,6 +55,10 @@ class SubmitResult(AgentCommand[Done]):
     data: Content
     final: bool
     metadata: Content | None = None
+
+
+class StopAgent(AgentCommand[Done]):
+    subject = subjects.node("{node}", "stop_agent")
 
 
 class WriteKeys(AgentCommand[Done]):

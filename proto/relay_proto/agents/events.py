@@ -21,6 +21,8 @@ class AgentSpawned(Event):
     task: Content | None = None
     result_schema: Content | None = None
     parent: str | None = None
+    spawned_by: str
+    """The name of its parent, or `user`."""
     keeper: str | None = None
     """The lease with which it ends."""
     branch: str | None = None

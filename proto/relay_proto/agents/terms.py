@@ -21,12 +21,14 @@ from relay_proto.model import Model
 AGENT, ROSTER = "agent", "roster"
 VENDORS = ("claude", "codex", "gemini", "opencode")
 DEFAULT_CHANNEL = "general"
+KEEPER_PREFIX = "keeper:"
 ME = "me"
 """In a route, the agent whose token it is."""
 
 AgentRuntime = Literal["pty", "headless"]
 Activity = Literal["starting", "idle", "busy", "blocked"]
-AgentStatus = Literal[Activity, "exited", "released"]
+Ending = Literal["exited", "released"]
+AgentStatus = Literal[Activity, Ending]
 TurnStatus = Literal["completed", "interrupted", "failed"]
 
 
@@ -86,4 +88,4 @@ def roster_stream(workspace: str) -> Stream:
 
 def keeper_holder(keeper_id: str) -> str:
     """The lease of a program whose agents end with it."""
-    return f"keeper.{keeper_id}"
+    return KEEPER_PREFIX + keeper_id

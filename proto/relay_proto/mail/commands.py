@@ -1,6 +1,6 @@
 """What the router is asked."""
 
-from collections.abc import Sequence
+from datetime import datetime
 
 from relay_proto import subjects
 from relay_proto.content import Content
@@ -20,9 +20,6 @@ class SendMessage(Command[Sent]):
     thread: str | None = None
     mode: Mode = "wait"
 
-    def attachments(self) -> Sequence[Content]:
-        return (self.text,)
-
 
 class ResendLetter(Command[Sent]):
     subject = subjects.command("router", "resend")
@@ -41,8 +38,8 @@ class Backlog(Model):
     queued: int = 0
     injected: int = 0
     steers: bool = False
-    due_in: float = 0
-    """Seconds until the first that is queued may be taken."""
+    due_at: datetime | None = None
+    """When the first that is queued may be taken, if the brake slows it."""
 
 
 class Taken(Model):

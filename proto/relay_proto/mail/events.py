@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
 
+from relay_proto.agents.terms import Ending
 from relay_proto.content import Content
 from relay_proto.mail.terms import DeliveryState, Letter, Party
 from relay_proto.messages import Event
@@ -48,6 +48,13 @@ class MailMoved(Event):
     """Of the agent, when they are injected."""
 
 
+class BrakeApplied(Event):
+    type = "relay.mailbox.brake_applied"
+    recipient: str
+    sender: str
+    exchanges: int
+
+
 class BrakeLifted(Event):
     type = "relay.mailbox.brake_lifted"
     message_ids: tuple[str, ...]
@@ -59,7 +66,7 @@ class ReaderLeft(Event):
 
     type = "relay.mailbox.reader_left"
     life: int
-    for_good: Literal["exited", "released"] | None = None
+    for_good: Ending | None = None
 
 
 class PersonAdded(Event):

@@ -17,6 +17,7 @@ USER = "user"
 Mode = Literal["wait", "steer"]
 DeliveryState = Literal["queued", "injected", "confirmed", "unconfirmed", "failed"]
 UNSETTLED: tuple[DeliveryState, ...] = ("queued", "injected")
+FETCHED = "It was fetched, and no sign came back."
 Receipt = Literal["confirmed", "unconfirmed", "untyped"]
 """What a session knows of a text. `untyped`: none of it reached the agent, so it may go again."""
 Thread = Annotated[str, StringConstraints(pattern=r"^[\w.:/-]{1,128}$")]

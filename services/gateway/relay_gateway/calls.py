@@ -8,13 +8,15 @@ from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Request, Response
 
+from relay_gateway.identity import Known
+from relay_gateway.keepers import Keepers
 from relay_gateway.workspaces import WorkspaceDecider
 from relay_platform.commits import StreamWatch
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform
 from relay_platform.vault import Vault
 from relay_proto import http
-from relay_proto.errors import AmbiguousId, InvalidRequest, Lagging, NotFound
+from relay_proto.errors import AmbiguousId, Forbidden, InvalidRequest, Lagging, NotFound
 from relay_proto.messages import AnswerT, Command, Origin, Stream, new_id, trace_context
 from relay_proto.model import SLUG_PATTERN, Model
 from relay_proto.workspaces import UseWorkspace, WorkspaceFolders
@@ -32,6 +34,7 @@ class Gateway:
     vault: Vault
     runtime: Runtime
     watch: StreamWatch
+    keepers: Keepers
     folders: dict[str, tuple[float, tuple[str, ...]]] = field(default_factory=dict)
 
 
@@ -42,12 +45,17 @@ class Found(NamedTuple):
 
 
 class Call:
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, request: Request, id: str | None = None, content: bytes | None = None):
+        """`id` and `content` say what a repeat is known by, in place of the key and the body."""
+        self.request, self._content = request, content
+        self.agent: Known | None = request.scope["auth"]
+        self.actor = f"agent:{self.agent.stream.id}" if self.agent else "owner"
         self.gateway: Gateway = request.app.state.gateway
         self.platform: Platform = self.gateway.platform
         self.workspace = request.headers.get(http.WORKSPACE) or DEFAULT_WORKSPACE
-        self.id = request.headers.get(http.IDEMPOTENCY_KEY) or new_id()
+        if self.agent:
+            self.workspace = self.agent.stream.workspace
+        self.id = id or request.headers.get(http.IDEMPOTENCY_KEY) or new_id()
         self.traceparent = trace_context(request.headers.get("traceparent"))
         self._position = 0
         if not _SLUG.fullmatch(self.workspace):
@@ -55,27 +63,38 @@ class Call:
         if not _KEY.fullmatch(self.id):
             raise InvalidRequest(f"{http.IDEMPOTENCY_KEY} must be up to 200 visible characters.")
 
+    def derived_id(self, purpose: str) -> str:
+        """A repeat of the request must name the same thing."""
+        request = f"{self.workspace}/{self.actor}/{self.id}".encode()
+        return self.gateway.vault.derive(purpose, request).hex()[:16]
+
     async def send(
-        self, command: Command[AnswerT], workspace: str, secret: bytes | None = None
+        self, command: Command[AnswerT], workspace: str, secret: bytes | None = None, node: str = ""
     ) -> AnswerT:
         """A repeat is known by the request itself, since sealing gives other bytes each time."""
         vault = self.gateway.vault
-        request = self.request.scope["path"].encode() + await self.request.body()
+        route = f"{self.request.method} {self.request.scope['path']}"
+        request = route.encode() + (self._content or await self.request.body())
         origin = Origin(
             id=self.id,
             workspace=workspace,
-            actor="owner",
+            actor=self.actor,
             traceparent=self.traceparent,
             digest=vault.derive("request", request).hex(),
             sealed=vault.seal(secret) if secret else None,
         )
-        answer, self._position = await self.platform.bus.request(origin, command)
+        answer, self._position = await self.platform.bus.request(origin, command, node)
         return answer
 
     async def ask(self, query: Command[AnswerT], workspace: str, node: str = "") -> AnswerT:
-        origin = Origin(id=self.id, workspace=workspace, actor="owner")
+        origin = Origin(id=self.id, workspace=workspace, actor=self.actor)
         answer, _ = await self.platform.bus.request(origin, query, node)
         return answer
+
+    async def send_aside(self, command: Command[AnswerT]) -> None:
+        """For a command that is harmless to repeat, and is not all that the request does."""
+        origin = Origin(id=new_id(), workspace=self.workspace, actor=self.actor)
+        _, self._position = await self.platform.bus.request(origin, command)
 
     def reply(self, body: Model | bytes, status: int = 200) -> Response:
         headers = {http.POSITION: str(self._position)} if self._position else None
@@ -97,7 +116,9 @@ class Call:
         whole = [one for one in found if one.stream.id == prefix]
         found = [one for one in whole if one.stream.workspace == self.workspace] or whole or found
         if not found:
-            raise NotFound(f"There is no {category} {prefix!r}. `relay runs --all` lists them.")
+            raise NotFound(
+                f"There is no {category} {prefix!r}. `relay {category}s --all` lists them."
+            )
         if len(found) > 1:
             names = ", ".join(f"{one.stream.id} in {one.stream.workspace}" for one in found)
             raise AmbiguousId(f"{prefix!r} could be {names}. Give more of it, or its --workspace.")
@@ -121,7 +142,11 @@ class Call:
         wanted = self.request.headers.get(http.POSITION, "0")
         if wanted != http.LATEST and not re.fullmatch(r"[0-9]{1,18}", wanted):
             raise InvalidRequest(f"{http.POSITION} must be a position, or {http.LATEST!r}.")
-        position = await self.platform.log.head() if wanted == http.LATEST else int(wanted)
+        await self.until_projected(None if wanted == http.LATEST else int(wanted))
+
+    async def until_projected(self, position: int | None = None) -> None:
+        """By default, as far as the log goes now."""
+        position = await self.platform.log.head() if position is None else position
         deadline = time.monotonic() + LAG_PATIENCE_SECONDS
         while (behind := position - await self.projected()) > 0:
             if time.monotonic() > deadline:
@@ -133,9 +158,16 @@ class Call:
         return await self.platform.database.fetchval(query) or 0
 
 
-async def _call(request: Request) -> Call:
+async def _anyones(request: Request) -> Call:
     """A coroutine, so that FastAPI does not make it in a thread."""
     return Call(request)
 
 
-Called = Annotated[Call, Depends(_call)]
+async def _owners(request: Request) -> Call:
+    if (call := Call(request)).agent:
+        raise Forbidden("An agent's token cannot do this. Ask the user.")
+    return call
+
+
+Called = Annotated[Call, Depends(_owners)]
+CalledByAnyone = Annotated[Call, Depends(_anyones)]

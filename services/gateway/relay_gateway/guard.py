@@ -1,34 +1,35 @@
 """What every request must pass before a route sees it, or anything reads its body."""
 
-from hashlib import sha256
-from hmac import compare_digest
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from relay_gateway.identity import Tokens
 from relay_gateway.settings import GatewaySettings
+from relay_platform.bus import as_refusal
+from relay_platform.outages import OUTAGES
 from relay_platform.service import refusal
-from relay_proto.errors import Forbidden, LimitExceeded, RelayError, Unauthenticated
+from relay_proto.errors import Forbidden, LimitExceeded, RelayError
 from relay_proto.limits import limits
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: GatewaySettings) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, settings: GatewaySettings, tokens: Tokens) -> None:
+        self._app, self._tokens = app, tokens
         self._hosts = {host.strip().lower() for host in settings.allowed_hosts.split(",")}
-        self._owner = sha256(settings.owner_token.get_secret_value().encode()).digest()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         try:
             self._check_site(headers)
-            self._check_token(headers)
+            scope["auth"] = await self._tokens.agent_of(headers.get("authorization", ""))
             limit = _blob_limit() if scope["path"].startswith("/v1/blobs/") else "request_bytes"
             _check_size(int(headers.get("content-length", 0)), limit)
             if limit == "request_bytes" and "transfer-encoding" in headers:
                 receive = await _buffered(receive)
-        except RelayError as error:
+        except (RelayError, *OUTAGES) as raised:
+            error = as_refusal(raised)
             challenge = {"WWW-Authenticate": "Bearer"} if error.status == 401 else None
             await refusal(error, challenge)(scope, receive, send)
         else:
@@ -48,14 +49,6 @@ class Guard:
             raise Forbidden(f"The host {name!r} is not in RELAY_ALLOWED_HOSTS.")
         if "origin" in headers and origin != host:
             raise Forbidden("Requests from another origin are refused.")
-
-    def _check_token(self, headers: Headers) -> None:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        digest = sha256(token.strip().encode()).digest()
-        if scheme.lower() != "bearer" or not compare_digest(digest, self._owner):
-            raise Unauthenticated(
-                "Send a valid token as `Authorization: Bearer ...`. `relay token` prints one."
-            )
 
 
 def check_blob_size(size: int) -> None:

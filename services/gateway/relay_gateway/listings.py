@@ -32,14 +32,14 @@ async def runs(
     before: int | None,
     limit: int,
 ) -> RunPage:
-    where, arguments = _where(
+    tests, arguments = where(
         {"workspace =": workspace, "status =": status, "flow =": flow, "position <": before}
     )
     rows = await database.fetch(
         "SELECT *, (SELECT count(*) FROM steps s WHERE s.stream = runs.stream"
         "           AND s.status IN ('succeeded', 'skipped')"
         "           AND strpos(s.step, '.') = 0) AS steps_done"
-        f" FROM runs WHERE {where} ORDER BY position DESC LIMIT {limit + 1}",
+        f" FROM runs WHERE {tests} ORDER BY position DESC LIMIT {limit + 1}",
         *arguments,
     )
     page = rows[:limit]
@@ -67,8 +67,8 @@ async def costs(
     stream: str | None,
     since: datetime | None,
 ) -> CostReport:
-    where = _where({"workspace =": workspace, "stream =": stream, "time >=": since})
-    spends = await _spends(database, by, *where)
+    chosen = where({"workspace =": workspace, "stream =": stream, "time >=": since})
+    spends = await _spends(database, by, *chosen)
     return CostReport(
         total=Total.of(spend for group in spends.values() for spend in group),
         by=by,
@@ -76,21 +76,21 @@ async def costs(
     )
 
 
-def _where(filters: dict[str, Any]) -> tuple[str, list[Any]]:
+def where(filters: dict[str, Any]) -> tuple[str, list[Any]]:
     given = {test: value for test, value in filters.items() if value is not None}
     tests = [f"{test} ${number}" for number, test in enumerate(given, start=1)]
     return " AND ".join(tests) or "true", list(given.values())
 
 
 async def _spends(
-    database: Database, by: str, where: str, arguments: list[Any]
+    database: Database, by: str, tests: str, arguments: list[Any]
 ) -> dict[str, list[Spend]]:
     """Known and unknown costs are summed apart, so that an unknown one never reads as zero."""
     rows = await database.fetch(
         f"SELECT {_GROUPS[by]}, model, sum(cost_usd), bool_or(estimated), {_TOKENS}"
         " FROM costs JOIN runs USING (stream),"
         " json_to_recordset(spend) AS s (model text, usage json, cost_usd float8, estimated bool)"
-        f" WHERE {where} GROUP BY 1, 2, cost_usd IS NULL ORDER BY 1",
+        f" WHERE {tests} GROUP BY 1, 2, cost_usd IS NULL ORDER BY 1",
         *arguments,
     )
     spends: dict[str, list[Spend]] = {}

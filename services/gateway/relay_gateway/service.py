@@ -5,14 +5,31 @@ from collections.abc import Iterator
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
+from relay_agents.decider import AgentDecider
+from relay_agents.roster import RosterDecider
 from relay_gateway.calls import Gateway
 from relay_gateway.guard import Guard
-from relay_gateway.routes import blobs, lists, operations, run_parts, runs
+from relay_gateway.identity import Tokens
+from relay_gateway.keepers import Keepers
+from relay_gateway.routes import (
+    agents,
+    blobs,
+    events,
+    lists,
+    messages,
+    operations,
+    run_parts,
+    runs,
+    terminals,
+)
 from relay_gateway.settings import GatewaySettings
+from relay_gateway.tools.endpoint import McpEndpoint
 from relay_gateway.workspaces import WorkspaceDecider
 from relay_platform import commits
 from relay_platform.bus import as_refusal
+from relay_platform.leases import Leases
 from relay_platform.outages import OUTAGES
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform, refusal, run_service
@@ -26,15 +43,14 @@ def serve() -> None:
 
 
 async def _main(settings: GatewaySettings, platform: Platform) -> None:
-    runtime = Runtime([WorkspaceDecider()], platform.stores)
-    watch = commits.StreamWatch()
+    runtime = Runtime([WorkspaceDecider(), AgentDecider(), RosterDecider()], platform.stores)
+    watch, vault = commits.StreamWatch(), Vault(platform.database, settings.secret_key)
+    keepers = Keepers(Leases(platform.database, settings.lease_seconds), settings.port)
     await commits.listen(platform.bus, runtime.hear, watch.hear)
     app = create_app()
-    app.state.gateway = Gateway(
-        platform, Vault(platform.database, settings.secret_key), runtime, watch
-    )
-    platform.app = Guard(app, settings)
-    await platform.run()
+    app.state.gateway = Gateway(platform, vault, runtime, watch, keepers)
+    platform.app = Guard(app, settings, Tokens(settings.owner_token, vault, runtime))
+    await platform.run(keepers.run())
 
 
 def create_app() -> FastAPI:
@@ -47,8 +63,9 @@ def create_app() -> FastAPI:
         redoc_url=None,
         responses={"default": {"model": Problem, "description": "A refusal (RFC 9457)."}},
     )
-    for routes in (runs, lists, run_parts, blobs, operations):
+    for routes in (runs, messages, agents, terminals, lists, run_parts, events, blobs, operations):
         app.include_router(routes.router)
+    app.router.routes.append(Route("/mcp", McpEndpoint(), methods=["POST"]))
     for kind in (RelayError, RequestValidationError, HTTPException, *OUTAGES, Exception):
         app.add_exception_handler(kind, _refuse)
     described = app.openapi()
@@ -58,6 +75,8 @@ def create_app() -> FastAPI:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and request.url.path == "/mcp":
+        return Response(status_code=405, headers={"Allow": "POST"})  # No stream, and no session.
     if isinstance(error, RequestValidationError):
         error = InvalidRequest("The request has faults:", list(_faults(error)))
     elif isinstance(error, HTTPException):

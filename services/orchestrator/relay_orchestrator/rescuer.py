@@ -1,36 +1,16 @@
 """Finding the work of spawners that have gone."""
 
 import asyncio
-from dataclasses import dataclass
 from typing import NoReturn
 
 from relay_platform.bus import Bus
-from relay_platform.leases import Leases
+from relay_platform.leases import Leases, Vigil
 from relay_platform.logs import log
 from relay_platform.outages import OUTAGES, every
 from relay_platform.runtime import Runtime
 from relay_proto.messages import Origin, Stream, new_id
 from relay_proto.runs.commands import LoseAttempts
 from relay_proto.runs.terms import RUN
-
-
-@dataclass
-class Vigil:
-    """Whether this process has been awake and connected for a whole lease.
-
-    Until it has, a late heartbeat may be the fault of an outage, or of a laptop's sleep.
-    """
-
-    lease_seconds: float
-    since: float = 0
-    last: float = float("-inf")
-
-    def keep(self, now: float) -> bool:
-        """Note that both servers answer at `now`. A gap of a third of a lease starts it anew."""
-        if not 0 <= now - self.last <= self.lease_seconds / 3:
-            self.since = now
-        self.last = now
-        return now - self.since >= self.lease_seconds
 
 
 class Rescuer:

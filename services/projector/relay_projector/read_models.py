@@ -9,7 +9,7 @@ from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
 from relay_platform.database import Connection
 from relay_platform.subscribers import Subscriber
-from relay_projector.projection import project
+from relay_projector.projections import project
 from relay_projector.tables import TABLES
 from relay_proto.errors import Unavailable
 from relay_proto.messages import Recorded

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import JSON, BigInteger, DateTime, Index
+from sqlalchemy import JSON, BigInteger, DateTime, Index, column
 from sqlmodel import Field, SQLModel
 
 
@@ -59,6 +59,83 @@ class CostRow(SQLModel, table=True):
     spend: str = Field(sa_type=JSON)
     """A list of `Spend`, one for each model. A late report replaces it whole."""
     time: datetime = Field(sa_type=Moment)
+
+
+class AgentRow(SQLModel, table=True):
+    __tablename__ = "agents"
+    __table_args__ = (
+        Index("agents_newest", "position"),
+        Index("agents_newest_in_workspace", "workspace", "position"),
+    )
+
+    stream: str = Field(primary_key=True)
+    position: int | None = Field(sa_type=BigInteger)
+    workspace: str | None
+    id: str | None
+    name: str | None
+    cli: str | None
+    runtime: str | None
+    model: str | None
+    status: str | None
+    parent: str | None
+    exit_code: int | None
+    spawned_at: datetime | None = Field(sa_type=Moment)
+    ended_at: datetime | None = Field(sa_type=Moment)
+
+
+class TurnRow(SQLModel, table=True):
+    __tablename__ = "turns"
+
+    stream: str = Field(primary_key=True)
+    version: int = Field(primary_key=True)
+    status: str
+    input: str | None = Field(sa_type=JSON)
+    """A `Content`. Likewise `reply`."""
+    reply: str | None = Field(sa_type=JSON)
+    error: str | None
+    spend: str = Field(sa_type=JSON)
+    started_at: datetime = Field(sa_type=Moment)
+    ended_at: datetime = Field(sa_type=Moment)
+
+
+class MessageRow(SQLModel, table=True):
+    __tablename__ = "messages"
+    __table_args__ = (
+        Index("messages_in_order", "workspace", "position"),
+        Index("messages_by_address", "workspace", "address", "position"),
+    )
+
+    workspace: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    position: int = Field(sa_type=BigInteger)
+    sender: str
+    sender_id: str
+    address: str
+    thread: str | None
+    mode: str
+    text: str | None
+    blob: str | None
+    time: datetime = Field(sa_type=Moment)
+
+
+class DeliveryRow(SQLModel, table=True):
+    __tablename__ = "deliveries"
+    __table_args__ = (
+        Index(
+            *("deliveries_open", "workspace", "state", "recipient_id", "position"),
+            postgresql_where=column("state") != "confirmed",
+        ),
+    )
+
+    workspace: str = Field(primary_key=True)
+    message_id: str = Field(primary_key=True)
+    recipient_id: str = Field(primary_key=True)
+    position: int | None = Field(sa_type=BigInteger)
+    """Of the message."""
+    recipient: str | None
+    state: str | None
+    reason: str | None
+    resent_as: str | None
 
 
 TABLES = SQLModel.metadata.tables

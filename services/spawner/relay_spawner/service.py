@@ -12,6 +12,7 @@ from relay_platform.service import Platform, run_service
 from relay_platform.tasks import Tasks
 from relay_platform.vault import Vault
 from relay_proto.runs.commands import ReadOutput, StopAttempt
+from relay_spawner.agents.wiring import Agents
 from relay_spawner.benches import Benches
 from relay_spawner.lease import Lease
 from relay_spawner.orchestrator import Orchestrator
@@ -44,6 +45,7 @@ async def _work(
     reporter = Reporter(spool, platform.blobs, orchestrator)
     vault = Vault(platform.database, settings.secret_key)
     benches = Benches(settings.work_dir.absolute(), platform.blobs, vault, orchestrator)
+    agents = Agents(settings, platform, lease, guardian)
     worker = Worker(settings.spawner_slots, lease, orchestrator, reporter, spool, benches, guardian)
 
     await lease.take()
@@ -56,15 +58,18 @@ async def _work(
 
     await bus.serve(StopAttempt, worker.stop, node)
     await bus.serve(ReadOutput, worker.output, node)
+    await agents.serve()
     try:
         await platform.run(
+            *agents.duties(),
             every(0, partial(worker.pull, WorkQueue(bus, pool, worker.take)), "pulling work"),
             every(1, worker.spool_progress, "spooling progress"),
             every(1, worker.drop_unwanted, "confirming claims"),
             every(60, partial(benches.tidy, platform.database), "tidying"),
         )
     finally:
-        if await worker.close(CLOSING_SECONDS):
+        closings = (worker.close(CLOSING_SECONDS), agents.host.close(CLOSING_SECONDS))
+        if all(await asyncio.gather(*closings)):
             heartbeat.cancel()
             with suppress(*OUTAGES):
                 await asyncio.wait_for(lease.end(), 1)

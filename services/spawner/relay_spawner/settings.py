@@ -16,6 +16,8 @@ class SpawnerSettings(SecretSettings):
     """Its own, on a disk that outlasts it."""
     work_dir: Path
     """Shared by all the spawners on a host."""
+    gateway_url: str
+    """Where the agents on this host reach the gateway."""
     spawner_pool: Slug = DEFAULT_POOL
     spawner_slots: PositiveInt = 128
     """How many attempts it runs at once."""

@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from relay_platform import bus
 from relay_platform.bus import MAX_BODY_BYTES, Bus
 from relay_platform.stores import Answer
 from relay_proto.errors import (
@@ -38,7 +37,7 @@ class Poke(Echo):
 @pytest.fixture(autouse=True)
 def _patient(monkeypatch):
     """Real callers try again after a timeout. These try once, on a machine that may be busy."""
-    monkeypatch.setattr(bus, "REQUEST_TIMEOUT_SECONDS", 30)
+    monkeypatch.setattr(Command, "timeout_seconds", 30)
 
 
 async def serve(platform, kind=Echo, node="", raises=None):
@@ -126,7 +125,7 @@ async def test_no_listener_and_a_listeners_outage_are_both_unavailable(platform)
 
 
 async def test_a_frozen_replica_is_unavailable_after_the_timeout(platform, monkeypatch):
-    monkeypatch.setattr(bus, "REQUEST_TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(Command, "timeout_seconds", 0.05)
     await platform.bus.nats.subscribe(Echo.subject)
 
     with pytest.raises(Unavailable, match="Nothing answered"):

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from relay_projector.projection import Put, project
+from relay_projector.projections import project
+from relay_projector.projections.rows import Put
 from relay_proto.content import Content
 from relay_proto.messages import Recorded
 from relay_proto.runs.events import (

@@ -2,7 +2,7 @@
 
 import pytest
 
-from relay_orchestrator.rescuer import Vigil
+from relay_platform.leases import Vigil
 
 
 def kept(*times):

@@ -4,23 +4,17 @@ Each imports what it needs when it runs, so that `relay --help` loads no server 
 """
 
 import os
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING
 
 from relay.home import Home
 from relay_cli import exit_codes
-from relay_cli.flags import JsonFlag, Switch, YesFlag
+from relay_cli.flags import JsonFlag, Repeated, Switch, YesFlag
 from relay_cli.terminal import err, out, plain, print_json, table
 from relay_proto.errors import InvalidRequest, NotFound, did_you_mean
 
 if TYPE_CHECKING:
     from relay_cli.stack.binaries import Binary, Server
     from relay_cli.stack.status import Report
-
-PoolsFlag = Annotated[
-    tuple[str, ...], Parameter(negative="", consume_multiple=False, show_default=False)
-]
 
 
 def setup(*, yes: YesFlag = False, json: JsonFlag = False) -> None:
@@ -41,7 +35,7 @@ def setup(*, yes: YesFlag = False, json: JsonFlag = False) -> None:
 def up(
     *,
     replicas: int | None = None,
-    pool: PoolsFlag = (),
+    pool: Repeated = (),
     restart: Switch = False,
     json: JsonFlag = False,
 ) -> None:
@@ -158,7 +152,8 @@ def _show(report: "Report") -> None:
     elif report.lag is None:
         out.print(f"Relay {report.version} at {report.url} does not answer.")
     else:
-        counts = f"live runs: {report.live_runs}, lag: {report.lag}, parked: {report.parked}"
+        counts = f"live runs: {report.live_runs}, agents: {report.live_agents}, "
+        counts += f"lag: {report.lag}, parked: {report.parked}"
         out.print(f"Relay {report.version} at {report.url} ({counts})")
 
 

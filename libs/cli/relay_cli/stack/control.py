@@ -97,7 +97,7 @@ def _survey(layout: Layout) -> Found:
 async def _is_idle(stack: Stack) -> bool:
     async with probes.http_client() as http:
         status = await probes.stack_status(http, stack)
-    return status is not None and status.live_runs == 0
+    return status is not None and status.live_runs == status.live_agents == 0
 
 
 def _start_or_undo(layout: Layout, plan: Plan, before: Plan | None, say: Say) -> Stack:

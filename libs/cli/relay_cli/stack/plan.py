@@ -70,7 +70,7 @@ class Found:
     """Whether any of its processes is."""
     supervised: bool = False
     idle: bool = False
-    """Known to have no live run. A stack that does not say counts as busy."""
+    """Known to have no live run or agent. A stack that does not say counts as busy."""
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> d
         environment["RELAY_OWNER_TOKEN"] = stack.identity.owner_token
     if service_of(name) == SPAWNER:
         environment["RELAY_SPAWNER_ID"] = _spawner_id(stack, name)
+        environment["RELAY_GATEWAY_URL"] = stack.service_url(GATEWAY)
         environment["RELAY_SPAWNER_POOL"] = pool_of(name)
         environment["RELAY_SPOOL_DIR"] = str(stack.layout.spool(name))
         environment["RELAY_WORK_DIR"] = str(stack.layout.work)

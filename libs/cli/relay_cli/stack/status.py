@@ -27,9 +27,10 @@ class Report(Model):
     nats_url: str | None = None
     processes: dict[str, ProcessReport] = {}
     lag: int | None = None
-    """None when no gateway answers. Likewise `parked` and `live_runs`."""
+    """None when no gateway answers. Likewise `parked` and the live counts."""
     parked: int | None = None
     live_runs: int | None = None
+    live_agents: int | None = None
 
 
 def report(home: Home) -> Report:
@@ -58,5 +59,9 @@ async def _examine(stack: Stack) -> Report:
             )
             for name in names
         },
-        **(status.model_dump(include={"lag", "parked", "live_runs"}) if status else {}),
+        **(
+            status.model_dump(include={"lag", "parked", "live_runs", "live_agents"})
+            if status
+            else {}
+        ),
     )

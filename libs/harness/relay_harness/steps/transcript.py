@@ -17,6 +17,13 @@ def secrets_in(env: Mapping[str, str]) -> list[bytes]:
     return sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
+def masked(data: bytes, secrets: list[bytes]) -> bytes:
+    """Keeps the length, so that offsets hold."""
+    for secret in secrets:
+        data = data.replace(secret, b"*" * len(secret))
+    return data
+
+
 class Transcript:
     def __init__(self) -> None:
         self.secrets: list[bytes] = []
@@ -33,10 +40,7 @@ class Transcript:
         self.written += len(data)
 
     def mask(self, data: bytes) -> bytes:
-        """Keeps the length, so that offsets hold."""
-        for secret in self.secrets:
-            data = data.replace(secret, b"*" * len(secret))
-        return data
+        return masked(data, self.secrets)
 
     def kept(self) -> KeptOutput | None:
         return self._ends(self._head, self._tail) if self.written else None

@@ -80,9 +80,13 @@ class Worktrees:
             if wanted and assignment.options.worktree:
                 base = await self._base_within_run(repository, assignment, launcher)
             await tree.make(base, launcher)
-        # Git has no empty folders, and the run's may hold nothing that is committed.
-        (cwd := tree.path / repository.subfolder).mkdir(parents=True, exist_ok=True)
-        return Entered(MadeWorktree(branch=tree.branch, path=clean(str(tree.path))), cwd)
+        return tree.enter()
+
+    async def enter_named(self, name: str, repo: str | None, launcher: Launcher) -> Entered:
+        """One that belongs to no run."""
+        tree = self._tree(await self._repository(repo), name)
+        await tree.make(tree.repository, launcher)
+        return tree.enter()
 
     async def _base_within_run(
         self, repository: Repository, assignment: Assignment, launcher: Launcher
@@ -121,6 +125,11 @@ class _Tree:
     def is_ready(self) -> bool:
         # In this order: the mark comes before `.git` does, and goes after the last file.
         return (self.path / ".git").exists() and not self._making.exists()
+
+    def enter(self) -> Entered:
+        # Git has no empty folders, and the run's may hold nothing that is committed.
+        (cwd := self.path / self.repository.subfolder).mkdir(parents=True, exist_ok=True)
+        return Entered(MadeWorktree(branch=self.branch, path=clean(str(self.path))), cwd)
 
     async def make(self, base: Repository, launcher: Launcher) -> None:
         async with _locked(self.repository.git_dir / "relay" / "lock") as lock:

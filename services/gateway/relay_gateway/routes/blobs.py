@@ -1,14 +1,16 @@
-"""Storing a blob."""
+"""Storing a blob, and reading one."""
 
 import hashlib
 from tempfile import SpooledTemporaryFile
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
 
-from relay_gateway.calls import Called
+from relay_gateway.calls import Call, Called
 from relay_gateway.guard import check_blob_size
+from relay_gateway.routes.parameters import BYTES, NEVER_RENDERED
 from relay_platform.blobs import CHUNK_BYTES
-from relay_proto.errors import InvalidRequest
+from relay_proto.errors import BlobMissing, InvalidRequest, NotFound
 from relay_proto.model import Sha256
 
 router = APIRouter(prefix="/v1/blobs", tags=["blobs"])
@@ -27,3 +29,17 @@ async def put_blob(sha256: Sha256, call: Called) -> None:
             raise InvalidRequest(f"The body's SHA-256 is {digest.hexdigest()}. Put it there.")
         file.seek(0)
         await call.platform.blobs.put_file(call.workspace, sha256, file)
+
+
+@router.get("/{sha256}", response_class=Response, responses={200: {"content": {BYTES: {}}}})
+async def get_blob(sha256: Sha256, call: Called) -> Response:
+    try:
+        return await streamed(call, call.workspace, sha256)
+    except BlobMissing:
+        raise NotFound(f"This workspace has no blob {sha256}.") from None
+
+
+async def streamed(call: Call, workspace: str, sha256: str) -> Response:
+    blobs = call.platform.blobs
+    headers = {"Content-Length": str(await blobs.size(workspace, sha256)), **NEVER_RENDERED}
+    return StreamingResponse(blobs.chunks(workspace, sha256), 200, headers, BYTES)

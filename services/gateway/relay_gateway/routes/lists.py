@@ -8,14 +8,13 @@ from pydantic import AwareDatetime
 
 from relay_gateway import listings
 from relay_gateway.calls import Called
+from relay_gateway.routes.parameters import Everywhere, Limit, Position, Version
 from relay_proto.fields import Label
 from relay_proto.runs.terms import RUN, RunStatus
 from relay_proto.runs.views import CheckpointPage, CostGrouping, CostReport, RunPage
 
 router = APIRouter(prefix="/v1", tags=["lists"])
 
-Everywhere = Annotated[bool, Query(alias="all", description="In every workspace.")]
-Limit = Annotated[int, Query(ge=1, le=1000)]
 # Further out, a time may have no form in UTC.
 _EARLIEST, _LATEST = datetime(2, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 
@@ -26,7 +25,7 @@ async def list_runs(
     everywhere: Everywhere = False,
     status: RunStatus | None = None,
     flow: Label | None = None,
-    cursor: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+    cursor: Position = None,
     limit: Limit = 50,
 ) -> RunPage:
     """The newest first."""
@@ -37,7 +36,7 @@ async def list_runs(
 
 @router.get("/runs/{run_id}/checkpoints")
 async def list_checkpoints(
-    run_id: str, call: Called, cursor: Annotated[int, Query(ge=0, lt=2**31)] = 0, limit: Limit = 200
+    run_id: str, call: Called, cursor: Version = 0, limit: Limit = 200
 ) -> CheckpointPage:
     """One for each step that has ended, the oldest first."""
     stream = (await call.find(RUN, run_id)).stream

@@ -4,6 +4,7 @@ from fastapi import APIRouter
 
 from relay_gateway.calls import Called
 from relay_proto import __version__
+from relay_proto.agents.terms import AGENT
 from relay_proto.operations import Replay, ReplayReport, StackStatus
 from relay_proto.runs.terms import RUN
 
@@ -14,10 +15,11 @@ router = APIRouter(prefix="/v1", tags=["operations"])
 async def status(call: Called) -> StackStatus:
     projected = await call.projected()
     position = await call.platform.log.head()
-    [(parked, live_runs)] = await call.platform.database.fetch(
+    [(parked, live_runs, live_agents)] = await call.platform.database.fetch(
         "SELECT (SELECT count(*) FROM parked_events),"
-        " (SELECT count(*) FROM streams WHERE NOT resting AND starts_with(stream, $1))",
-        f"{RUN}/",
+        " (SELECT count(*) FROM streams WHERE NOT resting AND starts_with(stream, $1)),"
+        " (SELECT count(*) FROM streams WHERE NOT resting AND starts_with(stream, $2))",
+        *(f"{RUN}/", f"{AGENT}/"),
     )
     return StackStatus(
         version=__version__,
@@ -25,6 +27,7 @@ async def status(call: Called) -> StackStatus:
         lag=position - projected,
         parked=parked,
         live_runs=live_runs,
+        live_agents=live_agents,
     )
 
 

@@ -5,11 +5,12 @@ from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
-from fastapi.responses import StreamingResponse
 from pydantic import Field
 from sse_starlette import EventSourceResponse
 
 from relay_gateway.calls import Call, Called
+from relay_gateway.routes.blobs import streamed
+from relay_gateway.routes.parameters import BYTES, NEVER_RENDERED
 from relay_platform.outages import OUTAGES
 from relay_platform.tasks import until_set
 from relay_proto import http
@@ -21,8 +22,6 @@ from relay_proto.runs.terms import RUN
 
 router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
 
-BYTES = "application/octet-stream"
-_NEVER_RENDERED = {"X-Content-Type-Options": "nosniff"}
 _Version = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -72,12 +71,12 @@ async def attempt_output(
     if place.node:
         query = ReadOutput(run_id=stream.id, step=step, attempt=attempt, offset=offset)
         piece = await call.ask(query, stream.workspace, place.node)
-        headers = {http.NEXT_OFFSET: str(piece.next_offset), **_NEVER_RENDERED}
+        headers = {http.NEXT_OFFSET: str(piece.next_offset), **NEVER_RENDERED}
         return Response(piece.data, headers=headers, media_type=BYTES)
     data = b""
     if kept := place.kept:
         data = kept.since(offset, await call.platform.blobs.read(stream.workspace, kept.content))
-    return Response(data, headers=_NEVER_RENDERED, media_type=BYTES)
+    return Response(data, headers=NEVER_RENDERED, media_type=BYTES)
 
 
 @router.get(
@@ -88,6 +87,4 @@ async def artifact(run_id: str, name: str, call: Called) -> Response:
     artifacts = (await call.ask(GetRun(run_id=stream.id), stream.workspace)).artifacts
     if name not in artifacts:
         raise NotFound(f"The run has no artifact {name!r}.{did_you_mean(name, artifacts)}")
-    blobs, sha256 = call.platform.blobs, str(artifacts[name].blob)
-    headers = {"Content-Length": str(await blobs.size(stream.workspace, sha256)), **_NEVER_RENDERED}
-    return StreamingResponse(blobs.chunks(stream.workspace, sha256), 200, headers, BYTES)
+    return await streamed(call, stream.workspace, str(artifacts[name].blob))

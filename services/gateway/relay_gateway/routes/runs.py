@@ -11,11 +11,11 @@ from fastapi import APIRouter, Query, Response
 from pydantic_core import to_json
 
 from relay_gateway.calls import Call, Called
+from relay_gateway.contents import json_content
 from relay_platform.outages import OUTAGES
 from relay_platform.tasks import until_set
-from relay_proto import jsontext
 from relay_proto.content import Content
-from relay_proto.errors import Fault, InvalidAnswer, InvalidInput, LimitExceeded, RelayError
+from relay_proto.errors import InvalidAnswer, InvalidInput, LimitExceeded
 from relay_proto.flow import FlowSpec
 from relay_proto.limits import limits
 from relay_proto.messages import Stream
@@ -50,12 +50,12 @@ At = Annotated[int | None, Query(ge=1, lt=2**31, description="As it was after th
 @router.post("", status_code=201, response_model=StartAnswer)
 async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Response:
     """Start a run. Once this has answered, the run is stored, and goes on by itself."""
-    run_input = _json(body.input, "input", InvalidInput)
+    run_input = json_content(body.input, "input", InvalidInput)
     flow = await _stored_flow(call, call.workspace, body.flow, body.bundle)
     await call.platform.blobs.put(call.workspace, [run_input])
     folders = await call.use_workspace(body.project)
     command = StartRun(
-        run_id=body.id or _derived_id(call),
+        run_id=body.id or call.derived_id("run id"),
         flow=flow,
         bundle=Content(blob=body.bundle) if body.bundle else None,
         input=run_input,
@@ -121,7 +121,9 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
         max_budget_usd=body.max_budget_usd,
     )
     plan = await call.ask(query, workspace)
-    command = query.start(plan, body.id or _derived_id(call), body.env_source, call.traceparent)
+    command = query.start(
+        plan, body.id or call.derived_id("run id"), body.env_source, call.traceparent
+    )
     await call.platform.blobs.put(workspace, [c for c in command.attachments() if c.is_new])
     accepted = await call.send(command, workspace, _secret(body))
     warnings = await _if_taken(call, workspace, body.id)
@@ -132,7 +134,7 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
 async def answer_run(run_id: str, call: Called, body: AnswerRequest) -> Response:
     """Answer an open `ask`. A refused answer leaves it open."""
     stream = (await call.find(RUN, run_id)).stream
-    answers = _json(body.answers, "answers", InvalidAnswer)
+    answers = json_content(body.answers, "answers", InvalidAnswer)
     await call.platform.blobs.put(stream.workspace, [answers])
     command = AnswerStep(run_id=stream.id, step=body.step, answers=answers)
     return call.reply(await call.send(command, stream.workspace))
@@ -149,11 +151,6 @@ async def _stored_flow(
         if await blobs.size(workspace, sha256) > limits().bundle_bytes:
             raise LimitExceeded(f"The flow is over {limits().cite('bundle_bytes')}.")
     return flow
-
-
-def _derived_id(call: Call) -> str:
-    """A repeat of the request must name the same run."""
-    return call.gateway.vault.derive("run id", f"{call.workspace}/{call.id}".encode()).hex()[:16]
 
 
 async def _if_taken(call: Call, workspace: str, run_id: str | None) -> list[str]:
@@ -186,14 +183,6 @@ async def _result(call: Call, stream: Stream, at: int | None = None) -> bytes:
     ]
     parts = (to_json(run.facts)[:-1], b",".join(handoffs), to_json(urls))
     return b'%b,"handoffs":{%b},"artifacts":%b}' % parts
-
-
-def _json(value: object, field: str, refusal: type[RelayError]) -> Content:
-    try:
-        jsontext.check_depth(value)
-        return Content.of(jsontext.dump(value).encode())
-    except ValueError as error:
-        raise refusal(f"Bad {field}:", [Fault(path=field, message=str(error))]) from None
 
 
 def _secret(body: WithEnvironment) -> bytes | None:

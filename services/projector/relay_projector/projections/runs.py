@@ -1,10 +1,11 @@
-"""The rows that each event changes. Nothing is read or added up, so batching changes no result."""
+"""The rows of runs."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from pydantic_core import to_json
 
+from relay_projector.projections.rows import Put
 from relay_proto.messages import Event, Recorded, Stream
 from relay_proto.runs.events import (
     AttemptEnded,
@@ -23,23 +24,9 @@ from relay_proto.runs.events import (
     StepQueued,
     StepWaiting,
 )
-from relay_proto.runs.terms import RUN
 
 
-class Put(NamedTuple):
-    """Sets `columns` in a row, and makes the row if there is none."""
-
-    table: str
-    key: tuple[Any, ...]
-    columns: dict[str, Any]
-
-
-def project(recorded: Recorded) -> Iterable[Put]:
-    """The events of other categories are not decoded: this process may not know their types."""
-    return _of_a_run(recorded) if Stream.of(recorded.stream).category == RUN else ()
-
-
-def _of_a_run(recorded: Recorded) -> Iterator[Put]:
+def project(recorded: Recorded) -> Iterator[Put]:
     stream, at = recorded.stream, recorded.time
 
     def step_is(step: str, status: str, **more: Any) -> Put:

@@ -1,0 +1,1 @@
+"""The rules of agents and their names. Pure: the spawner decides with them, and others read."""

@@ -1,0 +1,111 @@
+"""An agent's state, and how each event changes it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from relay_proto.agents.events import (
+    AgentBlocked,
+    AgentBusy,
+    AgentCrashed,
+    AgentIdle,
+    AgentKept,
+    AgentReady,
+    AgentReleased,
+    AgentReminded,
+    AgentSpawned,
+    AgentStarted,
+    ConversationBegan,
+    LifeEnded,
+    ReleaseRequested,
+    ResultSubmitted,
+    TaskMoved,
+    TurnEnded,
+)
+from relay_proto.agents.terms import AgentStatus
+from relay_proto.messages import Event
+from relay_proto.spend import Spend, by_model
+
+
+@dataclass
+class Agent:
+    spawned: AgentSpawned
+    spawned_at: datetime
+    version: int = 0
+    status: AgentStatus = "starting"
+    life: int = 0
+    node: str | None = None
+    holder: str | None = None
+    """Set while it has a process."""
+    was_ready: bool = False
+    conversation_id: str | None = None
+    task_state: str | None = None
+    reminded: bool = False
+    result: ResultSubmitted | None = None
+    spend: list[Spend] = field(default_factory=list)
+    releasing: str | None = None
+    restart_at: datetime | None = None
+    ended_at: datetime | None = None
+    exit_code: int | None = None
+    reason: str | None = None
+    screen: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spawned.name
+
+    @property
+    def is_live(self) -> bool:
+        return not (self.ended_at or self.releasing)
+
+    def restarts_after(self, exit_code: int | None) -> bool:
+        restart = self.spawned.spec.restart
+        return bool(restart and self.life <= restart.max and exit_code != 0 and self.is_live)
+
+
+def evolve(agent: Agent | None, event: Event, at: datetime) -> Agent:
+    if isinstance(event, AgentSpawned):
+        agent = Agent(event, at, task_state="queued" if event.task else None)
+    assert agent
+    agent.version += 1
+    match event:
+        case AgentStarted():
+            agent.life, agent.node, agent.holder = event.life, event.node, event.holder
+            agent.restart_at = agent.exit_code = None
+        case AgentKept():
+            agent.holder = event.holder
+        case ReleaseRequested():
+            agent.releasing = event.reason
+        case LifeEnded():
+            _end_life(agent, event, at)
+        case AgentReady() | AgentIdle() | AgentBusy():
+            agent.status = "busy" if isinstance(event, AgentBusy) else "idle"
+            agent.was_ready, agent.reason, agent.screen = True, None, None
+        case AgentBlocked():
+            agent.status, agent.reason, agent.screen = "blocked", event.reason, event.screen
+        case _:
+            _note_work(agent, event)
+    return agent
+
+
+def _note_work(agent: Agent, event: Event) -> None:
+    match event:
+        case ConversationBegan():
+            agent.conversation_id = event.conversation_id
+        case TaskMoved():
+            agent.task_state = event.state
+        case TurnEnded():
+            agent.spend = by_model([*agent.spend, *event.spend])
+        case AgentReminded():
+            agent.reminded = True
+        case ResultSubmitted(final=True):
+            agent.result = event
+
+
+def _end_life(agent: Agent, event: LifeEnded, at: datetime) -> None:
+    agent.holder = agent.restart_at = None
+    agent.exit_code, agent.reason, agent.screen = event.exit_code, event.reason, event.screen
+    if isinstance(event, AgentCrashed):
+        agent.status, agent.was_ready, agent.restart_at = "starting", False, event.restart_at
+    else:
+        agent.status = "released" if isinstance(event, AgentReleased) else "exited"
+        agent.ended_at = at

@@ -1,0 +1,100 @@
+"""Spawning, releasing, and handing in a result."""
+
+from relay_agents.decider import ended
+from relay_agents.delegation import child_spec
+from relay_flows.schemas import schema_problem
+from relay_gateway.agents.finding import describe, find, find_own, read, wait_for
+from relay_gateway.calls import Call
+from relay_gateway.contents import json_content, text_content
+from relay_gateway.identity import Known
+from relay_proto.agents.commands import ReleaseAgent, SpawnAgent, SubmitResult
+from relay_proto.agents.requests import GuestRequest, ResultRequest, SpawnRequest
+from relay_proto.agents.spec import AgentSpec, Surroundings
+from relay_proto.agents.terms import ME, agent_stream, keeper_holder
+from relay_proto.agents.views import AgentView, Guest
+from relay_proto.errors import Fault, Forbidden, InvalidRequest, InvalidResult, LimitExceeded
+from relay_proto.limits import limits
+from relay_proto.messages import Done
+
+
+async def spawn(call: Call, request: SpawnRequest) -> AgentView:
+    given = {name: getattr(request, name) for name in request.model_fields_set}
+    spec = AgentSpec(**{k: v for k, v in given.items() if k in AgentSpec.model_fields})
+    around = Surroundings(**{k: v for k, v in given.items() if k in Surroundings.model_fields})
+    keeper = request.keeper and keeper_holder(request.keeper)
+    if parent := call.agent:
+        if around != Surroundings() or keeper:
+            raise Forbidden("An agent that you spawn gets your environment and your harnesses.")
+        around = await _surroundings_of(call, parent)
+        spec = child_spec(parent.state.spawned.spec, spec, around.harnesses)
+        keeper = parent.state.spawned.keeper
+    schema = request.result_schema
+    if schema is not None and (problem := schema_problem(schema)):
+        raise InvalidRequest(
+            "The request has faults:", [Fault(path="result_schema", message=problem)]
+        )
+    command = SpawnAgent(
+        agent_id=call.derived_id("agent id"),
+        name=request.name,
+        spec=spec,
+        task=text_content(request.task, "task") if request.task else None,
+        result_schema=None
+        if schema is None
+        else json_content(schema, "result_schema", InvalidRequest),
+        parent=parent.stream.id if parent else None,
+        keeper=keeper,
+    )
+    await call.platform.blobs.put(call.workspace, command.blobs().values())
+    await call.use_workspace(request.project)
+    return await describe(call, await _admit(call, command, around.encode()))
+
+
+async def admit_guest(call: Call, request: GuestRequest) -> Guest:
+    spec = AgentSpec(cli=request.cli, channels=request.channels)
+    command = SpawnAgent(
+        agent_id=call.derived_id("agent id"), name=request.name, spec=spec, guest=True
+    )
+    await call.use_workspace(None)
+    guest = await _admit(call, command, None)
+    token = call.gateway.vault.agent_token(guest.stream, guest.state.spawned.nonce)
+    return Guest(agent=await describe(call, guest), token=token)
+
+
+async def release(call: Call, name: str, wait: float) -> AgentView:
+    stream = (await find_own(call, name)).stream
+    reason = f"{call.agent.state.name} released it." if call.agent else "It was released."
+    await call.send(ReleaseAgent(agent_id=stream.id, reason=reason), stream.workspace)
+    return await wait_for(call, stream, "exit", wait)
+
+
+async def submit_result(call: Call, request: ResultRequest) -> Done:
+    me, metadata = await find(call, ME), request.metadata
+    command = SubmitResult(
+        agent_id=me.stream.id,
+        data=json_content(request.data, "data", InvalidResult),
+        final=request.final,
+        metadata=None if metadata is None else json_content(metadata, "metadata", InvalidResult),
+    )
+    if len(command.data.data) > limits().handoff_bytes:
+        raise LimitExceeded(f"The result is over {limits().cite('handoff_bytes')}. Name a file.")
+    await call.platform.blobs.put(call.workspace, filter(None, (command.data, command.metadata)))
+    return await call.send(command, call.workspace)
+
+
+def node_of(agent: Known) -> str:
+    """The spawner that has its process."""
+    state = agent.state
+    if state.ended_at:
+        raise ended(state)
+    if state.spawned.guest:
+        raise InvalidRequest(f"Relay did not start {state.name}, so it has no terminal here.")
+    return str(state.node)
+
+
+async def _admit(call: Call, command: SpawnAgent, secret: bytes | None) -> Known:
+    spawned = await call.send(command, call.workspace, secret, node=command.spec.pool)
+    return await read(call, agent_stream(call.workspace, spawned.agent_id))
+
+
+async def _surroundings_of(call: Call, agent: Known) -> Surroundings:
+    return Surroundings.model_validate_json(await call.gateway.vault.open(agent.stream.key) or "{}")

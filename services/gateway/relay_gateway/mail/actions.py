@@ -1,0 +1,77 @@
+"""Sending and reading, as whoever the call is from."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from relay_gateway.calls import Call
+from relay_gateway.contents import text_content
+from relay_gateway.mail.listings import Selection, messages
+from relay_proto.agents.terms import ME
+from relay_proto.errors import Forbidden, InvalidRequest, NotFound
+from relay_proto.mail.commands import ReadMail, SendMessage, SetMembership
+from relay_proto.mail.requests import SendRequest
+from relay_proto.mail.terms import USER, Party
+from relay_proto.mail.views import MessagePage, Sent
+from relay_proto.messages import Done
+
+LONGEST_PAUSE_SECONDS = 0.25
+
+
+def caller(call: Call, named: str | None = None) -> Party:
+    """An agent is always itself. The owner is `user`, or any person or program that it names."""
+    if not call.agent:
+        return Party.person(USER if named in (None, ME) else str(named))
+    if named not in (None, ME) and str(named).casefold() != call.agent.state.name.casefold():
+        raise Forbidden(f"You are {call.agent.state.name}, and cannot act as {named!r}.")
+    return call.agent.party
+
+
+async def send(call: Call, request: SendRequest) -> Sent:
+    if not request.text.strip():
+        raise InvalidRequest("The message is empty. Give it a text.")
+    command = SendMessage(
+        message_id=call.derived_id("message id"),
+        sender=caller(call, request.sender),
+        to=request.to.strip(),
+        text=text_content(request.text, "message"),
+        thread=request.thread,
+        mode=request.mode,
+    )
+    await call.platform.blobs.put(call.workspace, [command.text])
+    return await call.send(command, call.workspace)
+
+
+async def mark_read(call: Call, reader: Party, ids: Sequence[str], acknowledged: bool) -> None:
+    command = ReadMail(party_id=reader.id, message_ids=tuple(ids), acknowledged=acknowledged)
+    with suppress(NotFound):
+        if ids:
+            await call.send_aside(command)
+
+
+async def set_membership(call: Call, channel: str, member: str, joined: bool) -> Done:
+    """The owner may move anyone, and an agent only itself."""
+    if call.agent or member == ME:
+        party = caller(call, member)
+        member = party.id if party.is_agent else party.name
+    command = SetMembership(channel=channel, member=member, joined=joined)
+    return await call.send(command, call.workspace)
+
+
+async def select(
+    call: Call,
+    selection: Selection,
+    limit: int,
+    wait: float = 0,
+    enough: Callable[[MessagePage], bool] = lambda page: bool(page.messages),
+) -> MessagePage:
+    """The read models give no sign when they grow, so a wait asks again, less and less often."""
+    visible = replace(selection, seen_by=call.agent.stream.id if call.agent else None)
+    began = time.monotonic()
+    while True:
+        page = await messages(call.platform.database, visible, limit)
+        if enough(page) or (waited := time.monotonic() - began) >= wait:
+            return page
+        await asyncio.sleep(min(0.02 + waited / 10, LONGEST_PAUSE_SECONDS))

@@ -1,0 +1,140 @@
+"""The tools for messages and channels."""
+
+from typing import Any
+
+from pydantic import Field
+
+from relay_gateway.calls import Call
+from relay_gateway.mail import actions
+from relay_gateway.mail.listings import Selection, fetched_up_to
+from relay_gateway.tools.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool
+from relay_proto.agents.terms import ME, Channel
+from relay_proto.fields import Label
+from relay_proto.mail.commands import ListChannels
+from relay_proto.mail.requests import SendRequest
+from relay_proto.mail.terms import Mode, Thread
+from relay_proto.mail.views import MessageView
+from relay_proto.model import Slug
+
+PAGE = 20
+EXCERPT_CHARACTERS = 500
+
+
+class SendMessage(WritingTool):
+    """Send a message to an agent or a person by name, to a #channel, or to * for every agent.
+
+    In a channel, @name also reaches someone who is not a member. An answer arrives in your input
+    after your turn ends.
+    """
+
+    tool_name = "send_message"
+    to: Label
+    text: str
+    thread: Thread | None = Field(default=None, description="The id of a message, to reply to it.")
+    mode: Mode = Field(default="wait", description="`steer` interrupts a recipient that is busy.")
+
+    async def run(self, call: Call) -> dict[str, Any]:
+        sent = await actions.send(call, SendRequest(**self.model_dump(exclude={"request_id"})))
+        note = "It is stored. You will be told if it cannot be delivered."
+        if sent.held:
+            note = (
+                f"It is held: you and {', '.join(sent.held)} have answered each other too many "
+                "times in a row. The user has been told. Send them no more, and end your turn."
+            )
+        elif not sent.recipients:
+            note = "It is stored, but nobody else is there to get it."
+        return {"id": sent.id, "recipients": sent.recipients, "note": note}
+
+
+class ReadMessages(Tool):
+    """Read your unread messages, or the history of a channel or a thread, or one message by id.
+
+    Pass the `cursor` of each answer to your next call: that confirms what you were given, and gets
+    what follows. If Relay spawned you, messages come to you without this.
+    """
+
+    tool_name = "read_messages"
+    channel: Channel | None = None
+    thread: Thread | None = None
+    id: Slug | None = None
+    cursor: int | None = Field(default=None, ge=0, lt=2**53)
+    wait: float = Field(default=0, ge=0, description="Seconds to wait for one, up to 50.")
+
+    async def run(self, call: Call) -> dict[str, Any]:
+        me, is_inbox = actions.caller(call), not (self.channel or self.thread or self.id)
+        await call.until_projected()
+        if is_inbox and self.cursor:
+            arrived = await fetched_up_to(
+                call.platform.database, call.workspace, me.id, self.cursor
+            )
+            await actions.mark_read(call, me, arrived, acknowledged=True)
+        selection = Selection(
+            call.workspace,
+            id=self.id,
+            address=self.channel and f"#{self.channel}",
+            thread=self.thread,
+            unread_by=me.id if is_inbox else None,
+            after=self.cursor or 0 if is_inbox else self.cursor,
+        )
+        page = await actions.select(call, selection, PAGE, min(self.wait, LONGEST_WAIT_SECONDS))
+        if is_inbox:
+            await actions.mark_read(call, me, [m.id for m in page.messages], acknowledged=False)
+        return {"messages": [_shown(m) for m in page.messages], "cursor": int(page.cursor)}
+
+
+class SearchMessages(Tool):
+    """Find the newest messages that hold a text, in channels and in your own conversations.
+
+    Long ones are shortened. `read_messages` with an id gives the whole.
+    """
+
+    tool_name = "search_messages"
+    query: Label
+    channel: Channel | None = None
+
+    async def run(self, call: Call) -> dict[str, Any]:
+        await call.until_projected()
+        address = self.channel and f"#{self.channel}"
+        page = await actions.select(
+            call, Selection(call.workspace, search=self.query, address=address), PAGE
+        )
+        return {"messages": [_shown(m) | {"text": _excerpt(m.text)} for m in page.messages]}
+
+
+class ShowChannels(Tool):
+    """List the channels, with their members."""
+
+    tool_name = "list_channels"
+
+    async def run(self, call: Call) -> dict[str, Any]:
+        return (await call.ask(ListChannels(), call.workspace)).model_dump()
+
+
+class JoinChannel(WritingTool):
+    """Join a channel, to get its messages from now on. One that does not exist is made."""
+
+    tool_name = "join_channel"
+    channel: Channel
+
+    async def run(self, call: Call) -> dict[str, Any]:
+        await actions.set_membership(call, self.channel, ME, joined=True)
+        return {"joined": f"#{self.channel}"}
+
+
+class LeaveChannel(WritingTool):
+    """Leave a channel."""
+
+    tool_name = "leave_channel"
+    channel: Channel
+
+    async def run(self, call: Call) -> dict[str, Any]:
+        await actions.set_membership(call, self.channel, ME, joined=False)
+        return {"left": f"#{self.channel}"}
+
+
+def _shown(message: MessageView) -> dict[str, Any]:
+    return message.model_dump(mode="json", exclude={"deliveries", "mode"}, exclude_none=True)
+
+
+def _excerpt(text: str) -> str:
+    return text if len(text) <= EXCERPT_CHARACTERS else f"{text[:EXCERPT_CHARACTERS]}…"

@@ -1,0 +1,84 @@
+"""The MCP server. It keeps no session, so any replica can answer, also after a restart."""
+
+from typing import Any
+
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from pydantic import ValidationError
+from starlette.requests import Request
+
+from relay_agents.instructions import TOOLS_INTRODUCTION
+from relay_gateway.calls import Call
+from relay_gateway.tools import agents, mail
+from relay_gateway.tools.tool import Tool
+from relay_platform.bus import as_refusal
+from relay_proto import __version__, jsontext
+from relay_proto.errors import InvalidRequest, NotFound, did_you_mean, faults_of
+from relay_proto.limits import limits
+
+_KINDS: tuple[type[Tool], ...] = (
+    *(mail.SendMessage, mail.ReadMessages, mail.SearchMessages),
+    *(mail.ShowChannels, mail.JoinChannel, mail.LeaveChannel),
+    *(agents.ListAgents, agents.SpawnAgent, agents.WaitForResult, agents.ReleaseAgent),
+    agents.SubmitResult,
+)
+TOOLS = {kind.tool_name: kind for kind in _KINDS}
+Context = ServerRequestContext[Any, Any]
+
+
+def session_manager() -> StreamableHTTPSessionManager:
+    """The gateway's guard has checked the token, the Host, the Origin and the size."""
+    server = Server(
+        "relay",
+        version=__version__,
+        instructions=TOOLS_INTRODUCTION,
+        on_list_tools=_list_tools,
+        on_call_tool=_call_tool,
+    )
+    return StreamableHTTPSessionManager(
+        server, json_response=True, stateless=True, max_request_body_size=limits().request_bytes
+    )
+
+
+async def _list_tools(
+    context: Context, params: types.PaginatedRequestParams | None
+) -> types.ListToolsResult:
+    call = Call(_request(context))
+    tools = [
+        types.Tool(
+            name=name,
+            description=kind.description(),
+            input_schema=await kind.input_schema(call),
+            annotations=types.ToolAnnotations(read_only_hint=kind.only_reads),
+        )
+        for name, kind in TOOLS.items()
+    ]
+    return types.ListToolsResult(tools=tools)
+
+
+async def _call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+    try:
+        result, is_error = jsontext.dump(await _run(_request(context), params)), False
+    except Exception as error:
+        refusal = as_refusal(error)
+        result, is_error = f"{refusal.code}: {refusal}", True
+    return types.CallToolResult(content=[types.TextContent(text=result)], is_error=is_error)
+
+
+async def _run(request: Request, params: types.CallToolRequestParams) -> dict[str, Any]:
+    if not (kind := TOOLS.get(params.name)):
+        raise NotFound(f"There is no tool {params.name!r}.{did_you_mean(params.name, TOOLS)}")
+    try:
+        tool = kind.model_validate(params.arguments or {})
+        asked = repr((params.name, tool)).encode()
+        return await tool.run(Call(request, getattr(tool, "request_id", None), asked))
+    except ValidationError as error:
+        faults = faults_of(error, fields=kind.model_fields)
+        raise InvalidRequest("Correct these arguments, and call again:", faults) from None
+
+
+def _request(context: Context) -> Request:
+    assert isinstance(context.request, Request)
+    return context.request

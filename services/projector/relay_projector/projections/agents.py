@@ -1,0 +1,71 @@
+"""The rows of agents and their turns."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import to_json
+
+from relay_projector.projections.rows import Put
+from relay_proto.agents.events import (
+    AgentBlocked,
+    AgentBusy,
+    AgentCrashed,
+    AgentExited,
+    AgentIdle,
+    AgentReady,
+    AgentReleased,
+    AgentSpawned,
+    TurnEnded,
+)
+from relay_proto.messages import Event, Recorded, Stream
+
+_STATUS_AFTER: dict[type[Event], str] = {
+    AgentSpawned: "starting",
+    AgentReady: "idle",
+    AgentIdle: "idle",
+    AgentBusy: "busy",
+    AgentBlocked: "blocked",
+    AgentCrashed: "starting",
+    AgentExited: "exited",
+    AgentReleased: "released",
+}
+
+
+def project(recorded: Recorded) -> Iterator[Put]:
+    event = recorded.event()
+    if isinstance(event, TurnEnded):
+        yield Put("turns", (recorded.stream, recorded.version), _turn(recorded, event))
+    elif status := _STATUS_AFTER.get(type(event)):
+        yield Put("agents", (recorded.stream,), {"status": status, **_facts(recorded, event)})
+
+
+def _facts(recorded: Recorded, event: Event) -> dict[str, Any]:
+    match event:
+        case AgentSpawned(spec=spec):
+            stream = Stream.of(recorded.stream)
+            return {
+                "position": recorded.position,
+                "workspace": stream.workspace,
+                "id": stream.id,
+                "name": event.name,
+                "cli": spec.cli,
+                "runtime": spec.runtime or "guest",
+                "model": spec.model,
+                "parent": event.parent,
+                "spawned_at": recorded.time,
+            }
+        case AgentExited() | AgentReleased():
+            return {"exit_code": event.exit_code, "ended_at": recorded.time}
+    return {}
+
+
+def _turn(recorded: Recorded, turn: TurnEnded) -> dict[str, Any]:
+    return {
+        "status": turn.status,
+        "input": turn.input and turn.input.encode().decode(),
+        "reply": turn.reply and turn.reply.encode().decode(),
+        "error": turn.error,
+        "spend": to_json(turn.spend).decode(),
+        "started_at": turn.started_at,
+        "ended_at": recorded.time,
+    }

@@ -1,0 +1,1 @@
+"""The router: addressing, order, receipts and dead letters."""

@@ -1,0 +1,83 @@
+"""One recipient's mail. It keeps only what is not settled, so its cost stays level."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from relay_proto.mail.commands import Backlog
+from relay_proto.mail.events import BrakeLifted, MailMoved, MailQueued, ReaderLeft
+from relay_proto.mail.terms import RELAY
+from relay_proto.messages import Event
+from relay_router.brake import FORGOTTEN_AFTER, Heard
+
+
+@dataclass
+class Mailbox:
+    version: int = 0
+    name: str = ""
+    queued: dict[str, MailQueued] = field(default_factory=dict)
+    """In order, by the message's id. Likewise `held` and `injected`."""
+    held: dict[str, MailQueued] = field(default_factory=dict)
+    injected: dict[str, MailQueued] = field(default_factory=dict)
+    steering: set[str] = field(default_factory=set)
+    unconfirmed: set[str] = field(default_factory=set)
+    life: int = 0
+    """The earliest life of its agent that may still take mail."""
+    closed_as: str | None = None
+    heard: dict[str, Heard] = field(default_factory=dict)
+    """By the id of the agent that sent it."""
+    person_spoke_at: datetime | None = None
+
+    def backlog(self) -> Backlog:
+        first = next(iter(self.queued.values()), None)
+        return Backlog(
+            version=self.version,
+            queued=len(self.queued),
+            injected=len(self.injected),
+            steers=bool(self.steering),
+            due_at=first.not_before if first and not self.steering else None,
+        )
+
+
+def is_from_a_person(mail: MailQueued) -> bool:
+    return not mail.letter.sender.is_agent and mail.letter.sender != RELAY
+
+
+def evolve(mailbox: Mailbox, event: Event, at: datetime) -> Mailbox:
+    mailbox.version += 1
+    match event:
+        case MailQueued():
+            mailbox.name = event.recipient
+            (mailbox.held if event.held else mailbox.queued)[event.letter.id] = event
+            if event.letter.mode == "steer" and not (event.held or event.not_before):
+                mailbox.steering.add(event.letter.id)
+            if is_from_a_person(event):
+                mailbox.person_spoke_at, mailbox.heard = at, {}
+        case BrakeLifted():
+            for id in event.message_ids:
+                mailbox.queued[id] = mailbox.held.pop(id).model_copy(update={"exchanges": 0})
+        case MailMoved(state="queued"):
+            back = {id: mailbox.injected.pop(id) for id in event.message_ids}
+            mailbox.queued = back | mailbox.queued
+            mailbox.steering |= {id for id, mail in back.items() if mail.letter.mode == "steer"}
+        case MailMoved():
+            _move_on(mailbox, event, at)
+        case ReaderLeft():
+            mailbox.life = max(mailbox.life, event.life + 1)
+            mailbox.closed_as = event.for_good
+    return mailbox
+
+
+def _move_on(mailbox: Mailbox, event: MailMoved, at: datetime) -> None:
+    mailbox.life = event.life or mailbox.life
+    mailbox.heard = {id: h for id, h in mailbox.heard.items() if at - h.at <= FORGOTTEN_AFTER}
+    for id in event.message_ids:
+        mailbox.injected.pop(id, None)
+        mailbox.steering.discard(id)
+        (mailbox.unconfirmed.add if event.state == "unconfirmed" else mailbox.unconfirmed.discard)(
+            id
+        )
+        mail = mailbox.queued.pop(id, None) or mailbox.held.pop(id, None)
+        if mail and event.state == "injected":
+            mailbox.injected[id] = mail
+        if mail and mail.letter.sender.is_agent:
+            mailbox.heard[mail.letter.sender.id] = Heard(exchanges=mail.exchanges, at=at)

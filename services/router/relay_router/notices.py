@@ -1,0 +1,77 @@
+"""What follows from the end of an agent's process, a dead letter, and the brake."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from relay_platform.runtime import Runtime
+from relay_platform.subscribers import Reactor
+from relay_proto.agents.events import AgentCrashed, AgentExited, AgentReleased, LifeEnded
+from relay_proto.agents.terms import Ending
+from relay_proto.content import Content
+from relay_proto.errors import IdempotencyConflict, UnknownRecipient
+from relay_proto.mail.commands import SendMessage
+from relay_proto.mail.events import BrakeApplied, MailMoved
+from relay_proto.mail.terms import RELAY, USER, Party, mailbox_stream
+from relay_proto.messages import Origin, Recorded, Stream
+from relay_router.delivery import Leave
+from relay_router.post_office import PostOffice
+
+NAMED_IDS = 10
+_FOR_GOOD: dict[str, Ending] = {AgentExited.type: "exited", AgentReleased.type: "released"}
+_HEEDED = {AgentCrashed.type, *_FOR_GOOD, MailMoved.type, BrakeApplied.type}
+
+
+class Notices(Reactor):
+    name = "notices"
+
+    def __init__(self, runtime: Runtime, post_office: PostOffice) -> None:
+        self._runtime, self._post_office = runtime, post_office
+
+    async def react(self, events: Sequence[Recorded]) -> None:
+        for recorded in (event for event in events if event.type in _HEEDED):
+            match event := recorded.event():
+                case LifeEnded():
+                    _, agent_id, workspace = Stream.of(recorded.stream)
+                    leave = Leave(life=event.life, for_good=_FOR_GOOD.get(event.type))
+                    mailbox = mailbox_stream(workspace, agent_id)
+                    await self._runtime.execute(self._origin(recorded, agent_id), leave, mailbox)
+                case MailMoved(state="failed"):
+                    await self._tell_senders(recorded, event)
+                case BrakeApplied():
+                    text = (
+                        f"{event.sender} and {event.recipient} have answered each other "
+                        f"{event.exchanges} times in a row, so the messages from {event.sender} "
+                        f"are held. To let them go on, send {event.recipient} any message."
+                    )
+                    await self._tell(recorded, USER, text)
+
+    async def _tell_senders(self, recorded: Recorded, failed: MailMoved) -> None:
+        workspace = Stream.of(recorded.stream).workspace
+        by_sender: dict[Party, list[str]] = {}
+        for id in failed.message_ids:
+            sender = (await self._post_office.message(workspace, id)).letter.sender
+            by_sender.setdefault(sender, []).append(id)
+        by_sender.pop(RELAY, None)
+        for sender, ids in by_sender.items():
+            more = f" and {len(ids) - NAMED_IDS} more" if ids[NAMED_IDS:] else ""
+            text = (
+                f"Not delivered to {failed.recipient}: {', '.join(ids[:NAMED_IDS])}{more}. "
+                f"{failed.reason}"
+            )
+            # An agent goes by its id, since its name may be another's by now.
+            await self._tell(recorded, sender.id if sender.is_agent else sender.name, text)
+
+    async def _tell(self, recorded: Recorded, to: str, text: str) -> None:
+        origin = self._origin(recorded, to)
+        notice = SendMessage(
+            message_id=origin.id[:16], sender=RELAY, to=to, text=Content.of(text.encode())
+        )
+        with suppress(UnknownRecipient, IdempotencyConflict):
+            await self._post_office.send(origin, notice)
+
+    def _origin(self, recorded: Recorded, target: str) -> Origin:
+        id = self.effect_id(recorded, target)
+        workspace = Stream.of(recorded.stream).workspace
+        return Origin(
+            id=id, workspace=workspace, actor="router", traceparent=recorded.traceparent, digest=id
+        )

@@ -1,0 +1,140 @@
+"""Each of the router's commands, as one append."""
+
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from relay_agents.roster import Roster
+from relay_platform.runtime import Runtime
+from relay_platform.stores import Answer, BlobStore
+from relay_proto.agents.terms import roster_stream
+from relay_proto.errors import NotFound
+from relay_proto.mail.commands import (
+    CreateChannel,
+    ListChannels,
+    MailboxCommand,
+    PeekMail,
+    ResendLetter,
+    SendMessage,
+    SetMembership,
+)
+from relay_proto.mail.events import DeadLetterRef, MembershipChanged, MessageSent
+from relay_proto.mail.terms import Letter, Party, directory_stream, mailbox_stream, message_stream
+from relay_proto.mail.views import Sent
+from relay_proto.messages import Command, Origin, Stream
+from relay_router import brake
+from relay_router.addressing import AddressBook
+from relay_router.delivery import Enqueue
+from relay_router.directory import AddPerson, ChangeMembership, Directory
+from relay_router.mailbox import Mailbox
+from relay_router.message import Post
+
+ResultT = TypeVar("ResultT")
+
+
+class PostOffice:
+    """An agent may end between its lookup and the append. Its mail is then a dead letter."""
+
+    def __init__(self, runtime: Runtime, blobs: BlobStore) -> None:
+        self._runtime, self._blobs = runtime, blobs
+
+    async def send(self, origin: Origin, command: SendMessage) -> Answer:
+        return await self._runtime.unless_repeated(origin, self._send(origin, command))
+
+    async def resend(self, origin: Origin, command: ResendLetter) -> Answer:
+        return await self._runtime.unless_repeated(origin, self._resend(origin, command.letter))
+
+    async def message(self, workspace: str, message_id: str) -> MessageSent:
+        sent = await self._runtime.read(message_stream(workspace, message_id), lambda sent: sent)
+        if isinstance(sent, MessageSent):
+            return sent
+        raise NotFound(f"There is no message {message_id!r}.")
+
+    async def to_mailbox(self, origin: Origin, command: MailboxCommand[Any]) -> Answer:
+        stream = mailbox_stream(origin.workspace, command.party_id)
+        return await self._runtime.execute(origin, command, stream)
+
+    async def peek(self, origin: Origin, query: PeekMail) -> Answer:
+        return Answer.of(await self._ask(origin.workspace, query.party_id, Mailbox.backlog))
+
+    async def set_membership(self, origin: Origin, command: SetMembership) -> Answer:
+        book = await self._book(origin.workspace)
+        channel = command.channel if command.joined else book.channel(command.channel)
+        member = book.party(command.member)
+        change = MembershipChanged(channel=channel, member=member, joined=command.joined)
+        stream = directory_stream(origin.workspace)
+        return await self._runtime.execute(origin, ChangeMembership(change=change), stream)
+
+    async def create_channel(self, origin: Origin, command: CreateChannel) -> Answer:
+        return await self._runtime.execute(origin, command, directory_stream(origin.workspace))
+
+    async def list_channels(self, origin: Origin, query: ListChannels) -> Answer:
+        return Answer.of((await self._book(origin.workspace)).channel_list())
+
+    async def _send(self, origin: Origin, command: SendMessage) -> Answer:
+        workspace, sender = origin.workspace, command.sender
+        text = await self._blobs.read(workspace, command.text)
+        book = await self._book(workspace)
+        is_new = book.is_a_stranger(sender)
+        to, recipients = book.resolve(sender, command.to, text.decode())
+        letter = Letter(
+            id=command.message_id,
+            sender=sender,
+            to=to,
+            thread=command.thread,
+            mode=command.mode,
+            text=command.text,
+        )
+        sent = MessageSent(letter=letter, recipients=tuple(recipients))
+        return await self._post(origin, sent, await self._heard_by(workspace, sender), is_new)
+
+    async def _resend(self, origin: Origin, dead: DeadLetterRef) -> Answer:
+        """To whoever has the name now. The new id comes from the old, so it goes only once."""
+        first = await self.message(origin.workspace, dead.message_id)
+        name = next(party.name for party in first.recipients if party.id == dead.recipient_id)
+        letter = first.letter.model_copy(update={"id": sha256(dead.encode()).hexdigest()[:16]})
+        recipient = (await self._book(origin.workspace)).party(name)
+        sent = MessageSent(letter=letter, recipients=(recipient,), resends=dead)
+        return await self._post(origin, sent, {})
+
+    async def _post(
+        self, origin: Origin, sent: MessageSent, heard: dict[str, brake.Heard], is_new: bool = False
+    ) -> Answer:
+        workspace, letter = origin.workspace, sent.letter
+        also: dict[Stream, Command[Any]] = {
+            mailbox_stream(workspace, party.id): Enqueue(
+                recipient=party.name, letter=letter, answers=heard.get(party.id)
+            )
+            for party in sent.recipients
+        }
+        if is_new:
+            also[directory_stream(workspace)] = AddPerson(name=letter.sender.name)
+        stream = message_stream(workspace, letter.id)
+        answer = await self._runtime.execute(origin, Post(sent=sent), stream, also=also)
+        held = [
+            party.name
+            for party in sent.recipients
+            if party.id in heard
+            and brake.holds(heard[party.id].exchanges + 1)
+            and await self._ask(workspace, party.id, lambda mailbox: letter.id in mailbox.held)
+        ]
+        if held:
+            told = Sent.model_validate_json(answer.body).model_copy(update={"held": tuple(held)})
+            return answer._replace(body=told.encode())
+        return answer
+
+    async def _heard_by(self, workspace: str, sender: Party) -> dict[str, brake.Heard]:
+        if not sender.is_agent:
+            return {}
+        return await self._ask(workspace, sender.id, lambda mailbox: dict(mailbox.heard))
+
+    async def _ask(self, workspace: str, party: str, ask: Callable[[Mailbox], ResultT]) -> ResultT:
+        stream = mailbox_stream(workspace, party)
+        return await self._runtime.read(stream, lambda mailbox: ask(mailbox or Mailbox()))
+
+    async def _book(self, workspace: str) -> AddressBook:
+        roster = await self._runtime.read(roster_stream(workspace), lambda r: r or Roster())
+        directory = await self._runtime.read(
+            directory_stream(workspace), lambda d: d or Directory()
+        )
+        return AddressBook(roster, directory)

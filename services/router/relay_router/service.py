@@ -1,0 +1,47 @@
+"""The router's process."""
+
+from relay_agents.roster import RosterDecider
+from relay_platform import commits
+from relay_platform.runtime import Runtime
+from relay_platform.service import Platform, run_service
+from relay_platform.settings import ServiceSettings
+from relay_platform.subscribers import Subscription
+from relay_proto.mail.commands import (
+    CreateChannel,
+    ListChannels,
+    PeekMail,
+    ReadMail,
+    ResendLetter,
+    SendMessage,
+    SetMembership,
+    SettleMail,
+    TakeMail,
+)
+from relay_router.delivery import MailboxDecider
+from relay_router.directory import DirectoryDecider
+from relay_router.message import MessageDecider
+from relay_router.notices import Notices
+from relay_router.post_office import PostOffice
+
+
+def serve() -> None:
+    run_service("router", ServiceSettings, _main)
+
+
+async def _main(settings: ServiceSettings, platform: Platform) -> None:
+    bus = platform.bus
+    deciders = (MessageDecider(), MailboxDecider(), DirectoryDecider(), RosterDecider())
+    runtime = Runtime(deciders, platform.stores)
+    post_office = PostOffice(runtime, platform.blobs)
+    notices = Subscription(platform.database, Notices(runtime, post_office))
+    await commits.listen(bus, runtime.hear, notices.hear)
+    await bus.serve(SendMessage, post_office.send)
+    await bus.serve(ResendLetter, post_office.resend)
+    await bus.serve(PeekMail, post_office.peek)
+    await bus.serve(TakeMail, post_office.to_mailbox)
+    await bus.serve(SettleMail, post_office.to_mailbox)
+    await bus.serve(ReadMail, post_office.to_mailbox)
+    await bus.serve(SetMembership, post_office.set_membership)
+    await bus.serve(CreateChannel, post_office.create_channel)
+    await bus.serve(ListChannels, post_office.list_channels)
+    await platform.run(notices.run())

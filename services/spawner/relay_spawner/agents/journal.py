@@ -1,0 +1,50 @@
+"""Getting what an agent does into the log: in order, in batches, and whatever is down."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+from relay_harness.providers.pricing import priced
+from relay_platform.logs import log
+from relay_proto.agents.events import TurnEnded
+from relay_proto.errors import AgentEnded
+from relay_proto.messages import Event
+
+BATCH = 100
+
+
+class Journal:
+    def __init__(
+        self, store: Callable[[Sequence[Event]], Awaitable[object]], given_up: Callable[[], None]
+    ) -> None:
+        self._store, self._given_up = store, given_up
+        self._facts: list[Event] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    def note(self, fact: Event) -> None:
+        self._facts.append(fact)
+        if not self._writer or self._writer.done():
+            self._writer = asyncio.create_task(self._write())
+
+    async def stored(self) -> None:
+        """Returns once all that was noted is in the log, or the life has been given up."""
+        if self._writer:
+            await asyncio.shield(self._writer)
+
+    async def _write(self) -> None:
+        while batch := self._facts[:BATCH]:
+            del self._facts[:BATCH]
+            try:
+                await self._store([await _with_cost(fact) for fact in batch])
+            except AgentEnded:
+                self._given_up()
+            except Exception:
+                log.exception("what an agent did could not be stored")
+
+
+async def _with_cost(fact: Event) -> Event:
+    if not (isinstance(fact, TurnEnded) and fact.spend):
+        return fact
+    spend = fact.spend
+    return fact.model_copy(
+        update={"spend": await asyncio.to_thread(lambda: tuple(map(priced, spend)))}
+    )

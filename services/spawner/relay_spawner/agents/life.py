@@ -1,0 +1,149 @@
+"""One process of an agent, from its start to the event that says how it ended."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+
+from relay_agents.agent import Agent
+from relay_agents.commands import EndLife, ReportLife
+from relay_harness.agents.base import Launch, Session, TurnReport
+from relay_harness.steps.transcript import masked, secrets_in
+from relay_platform.logs import log
+from relay_platform.outages import persist
+from relay_proto.agents.events import (
+    AgentBlocked,
+    AgentBusy,
+    AgentIdle,
+    AgentReady,
+    ConversationBegan,
+    TurnEnded,
+)
+from relay_proto.agents.terms import Activity
+from relay_proto.content import Content
+from relay_proto.failures import StepFailureError
+from relay_proto.jsontext import clean
+from relay_proto.messages import Event, Stream
+from relay_proto.spend import UNKNOWN_SPEND
+from relay_spawner.agents.courier import Courier
+from relay_spawner.agents.journal import Journal
+from relay_spawner.agents.ledger import Ledger
+from relay_spawner.agents.tape import Tape
+
+LAST_RECEIPT_SECONDS = 2
+"""How long the end waits for the router. Mail is unconfirmed meanwhile, which a receipt mends."""
+SCREEN_CHARACTERS, REASON_CHARACTERS = 16_000, 4000
+
+
+class Life:
+    """It is its session's `Observer`."""
+
+    def __init__(
+        self,
+        stream: Stream,
+        agent: Agent,
+        ledger: Ledger,
+        session: Callable[[Launch, "Life"], Session],
+        launch: Launch,
+        output_start: int,
+    ) -> None:
+        self.stream, self.number, self.holder = stream, agent.life, agent.holder
+        self._ledger = ledger
+        self._mask = partial(masked, secrets=secrets_in(launch.env))
+        self._activity: tuple[Activity, str] = ("starting", "")
+        self._was_ready = False
+        self._turn_began = datetime.now(UTC)
+        self._stopped_for: str | None = None
+        self._running: asyncio.Task[int] | None = None
+        self.tape = Tape(stream.key, ledger.outputs, self._mask, output_start)
+        self.journal = Journal(self._store, partial(self.stop, "It was given up for lost."))
+        self.session = session(launch, self)
+        self.courier = Courier(stream, agent, self.session, self.journal, ledger)
+
+    def stop(self, reason: str) -> None:
+        if not self._stopped_for:
+            self._stopped_for = reason
+            self.courier.close()
+            if self._running:
+                self._running.cancel()
+
+    async def run(self) -> EndLife:
+        """Gives what to tell the log, once all else of this life is stored."""
+        delivering = self._ledger.tasks.start(self.courier.run())
+        exit_code, reason = await self._until_it_ends()
+        self.courier.close()
+        await asyncio.wait([delivering], timeout=LAST_RECEIPT_SECONDS)
+        await persist(self.tape.save, "saving an agent's output")
+        await self.journal.stored()
+        return EndLife(
+            agent_id=self.stream.id,
+            life=self.number,
+            exit_code=exit_code,
+            reason=self._safe(reason)[:REASON_CHARACTERS],
+            screen=self.screen()[-SCREEN_CHARACTERS:],
+        )
+
+    def screen(self) -> str:
+        return self._safe(self.session.screen())
+
+    def printed(self, data: bytes) -> None:
+        self.tape.write(data)
+
+    def began(self, conversation_id: str) -> None:
+        self.journal.note(ConversationBegan(conversation_id=clean(conversation_id)[:500]))
+
+    def turned(self, turn: TurnReport) -> None:
+        given, self.courier.last_input = turn.input or self.courier.last_input, None
+        ended = TurnEnded(
+            status=turn.status,
+            input=Content.of(self._safe(given).encode()) if given else None,
+            reply=Content.of(self._safe(turn.reply).encode()) if turn.reply else None,
+            error=turn.error and self._safe(turn.error)[:REASON_CHARACTERS],
+            spend=tuple(turn.spend)[:100] or (UNKNOWN_SPEND,) * (turn.status != "failed"),
+            started_at=self._turn_began,
+        )
+        self._turn_began = datetime.now(UTC)
+        self.journal.note(ended)
+
+    def changed(self) -> None:
+        before, self._activity = self._activity, (self.session.activity, self.session.reason)
+        if before != self._activity:
+            self._note_activity(before[0], *self._activity)
+        self.courier.wake()
+
+    def _note_activity(self, before: Activity, now: Activity, reason: str) -> None:
+        if now == "blocked":
+            screen = self.screen()[-SCREEN_CHARACTERS:]
+            why = self._safe(reason)[:REASON_CHARACTERS]
+            self.journal.note(AgentBlocked(reason=why, screen=screen))
+        elif now != "starting":
+            if not self._was_ready:
+                self.journal.note(AgentReady())
+            if now == "busy" or self._was_ready:
+                self.journal.note(AgentBusy() if now == "busy" else AgentIdle())
+            if before in ("starting", "idle"):
+                self._turn_began = datetime.now(UTC)
+            self._was_ready = True
+
+    async def _until_it_ends(self) -> tuple[int | None, str]:
+        if self._stopped_for:
+            return None, self._stopped_for
+        self._running = asyncio.create_task(self.session.run())
+        await asyncio.wait([self._running])
+        if self._running.cancelled():
+            return None, str(self._stopped_for)
+        match error := self._running.exception():
+            case None:
+                return self._running.result(), f"It exited with code {self._running.result()}."
+            case StepFailureError():
+                return None, error.failure.message
+        log.error("a session failed", agent=self.stream.key, exc_info=error)
+        return None, f"Relay hit a fault of its own ({type(error).__name__}). See its logs."
+
+    async def _store(self, facts: Sequence[Event]) -> None:
+        report = ReportLife(agent_id=self.stream.id, life=self.number, facts=tuple(facts))
+        await self._ledger.record(report, self.stream)
+
+    def _safe(self, text: str) -> str:
+        """For the log, which must hold no secret."""
+        return self._mask(clean(text).encode()).decode()

@@ -1,0 +1,40 @@
+"""Finding the agents whose spawner, or whose keeper, has gone."""
+
+import asyncio
+
+from relay_agents.commands import EndLife
+from relay_harness.agents.screen import Screen
+from relay_platform.leases import Leases
+from relay_proto.agents.terms import AGENT, TerminalSize
+from relay_proto.jsontext import clean
+from relay_proto.messages import Stream
+from relay_spawner.agents.host import Host
+from relay_spawner.agents.ledger import Ledger
+
+LAST_BYTES = 16 * 1024
+
+
+class Rescue:
+    def __init__(self, leases: Leases, ledger: Ledger, host: Host) -> None:
+        self._leases, self._ledger, self._host = leases, ledger, host
+
+    async def look(self) -> None:
+        await self._host.keep_under_new_lease()
+        orphaned = await self._leases.orphaned(AGENT)
+        await asyncio.gather(*(self._mend(Stream.of(key), gone) for key, gone in orphaned.items()))
+
+    async def _mend(self, stream: Stream, gone: frozenset[str]) -> None:
+        agent = await self._ledger.agent(stream)
+        if agent.spawned.keeper in gone:
+            await self._ledger.release(stream, "The program that spawned it has ended.")
+        if agent.holder in gone and not self._host.hosts(stream, agent.life):
+            screen = Screen(TerminalSize())
+            screen.feed((await self._ledger.outputs.read(stream.key))[-LAST_BYTES:])
+            lost = EndLife(
+                agent_id=stream.id,
+                life=agent.life,
+                lost_with=agent.holder,
+                reason="Its spawner died, and its process with it.",
+                screen=clean(screen.text()),
+            )
+            await self._ledger.end_life(stream, lost)

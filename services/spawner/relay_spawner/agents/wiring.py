@@ -1,0 +1,73 @@
+"""The parts that host agents, put together."""
+
+from collections.abc import Coroutine, Sequence
+from typing import Any
+
+from relay_agents.decider import AgentDecider
+from relay_agents.roster import RosterDecider
+from relay_harness.processes.guardian import Guardian
+from relay_platform import commits
+from relay_platform.leases import Leases
+from relay_platform.outages import every
+from relay_platform.runtime import Runtime
+from relay_platform.service import Platform
+from relay_platform.timers import Timers
+from relay_platform.vault import Vault
+from relay_proto.agents import commands
+from relay_proto.agents.terms import AGENT, ROSTER
+from relay_spawner.agents.admissions import Admissions
+from relay_spawner.agents.controls import Controls
+from relay_spawner.agents.host import Host
+from relay_spawner.agents.launches import Launches
+from relay_spawner.agents.ledger import Ledger
+from relay_spawner.agents.rescue import Rescue
+from relay_spawner.lease import Lease
+from relay_spawner.settings import SpawnerSettings
+
+
+class Agents:
+    def __init__(
+        self, settings: SpawnerSettings, platform: Platform, lease: Lease, guardian: Guardian
+    ) -> None:
+        self._settings, self._platform = settings, platform
+        vault = Vault(platform.database, settings.secret_key)
+        runtime = Runtime(
+            [AgentDecider(), RosterDecider()],
+            platform.stores,
+            lambda *commit: self.admissions.after_commit(*commit),
+        )
+        launches = Launches(
+            settings.work_dir.absolute(), settings.gateway_url.rstrip("/"), guardian
+        )
+        self.ledger = Ledger(platform, runtime, settings.spawner_id)
+        self.host = Host(self.ledger, launches, lease, vault, platform.log)
+        self.admissions: Admissions = Admissions(
+            self.ledger, self.host, launches, lease, vault, platform.bus
+        )
+
+    async def serve(self) -> None:
+        bus, admissions, controls = self._platform.bus, self.admissions, Controls(self.host)
+        node, pool = self._settings.spawner_id, self._settings.spawner_pool
+        await commits.listen(bus, self.ledger.runtime.hear, self.host.hear)
+        await bus.serve(commands.SpawnAgent, admissions.spawn, pool)
+        await bus.serve(commands.RestartAgent, admissions.restart, pool)
+        await bus.serve(commands.ReleaseAgent, admissions.release)
+        await bus.serve(commands.SubmitResult, admissions.submit_result)
+        await bus.serve(commands.StopAgent, controls.stop, node)
+        await bus.serve(commands.WriteKeys, controls.write, node)
+        await bus.serve(commands.ResizeTerminal, controls.resize, node)
+        await bus.serve(commands.InterruptAgent, controls.interrupt, node)
+        await bus.serve(commands.ReadScreen, controls.screen, node)
+        await bus.serve(commands.ReadTerminal, controls.terminal, node)
+        await bus.serve(commands.SaveOutput, controls.save_output, node)
+
+    def duties(self) -> Sequence[Coroutine[Any, Any, object]]:
+        database, runtime = self._platform.database, self.ledger.runtime
+        rescue = Rescue(Leases(database, self._settings.lease_seconds), self.ledger, self.host)
+        return (
+            Timers(database, runtime, AGENT).run(0.5),
+            Timers(database, runtime, ROSTER).run(2),
+            every(1, rescue.look, "looking for lost agents"),
+            every(1, self.host.save_output, "saving agents' output"),
+            every(2, self.host.look_for_mail, "looking for mail"),
+        )
