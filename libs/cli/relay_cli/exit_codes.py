@@ -1,6 +1,7 @@
 """What `relay` exits with."""
 
 from relay_proto.errors import (
+    AgentEnded,
     NoProvider,
     NotLoggedIn,
     RelayError,
@@ -12,12 +13,12 @@ from relay_proto.failures import FailureCode
 from relay_proto.runs.views import RunFacts
 
 FAILED, USAGE, AUTHENTICATION, NO_PROVIDER, UNREACHABLE, PAUSED = 1, 2, 3, 6, 69, 75
-INTERRUPTED, BROKEN_PIPE = 130, 141
+TIMED_OUT, INTERRUPTED, BROKEN_PIPE = 5, 130, 141
 
 _BY_FAILURE = {
     FailureCode.AUTHENTICATION: AUTHENTICATION,
     FailureCode.HANDOFF_SCHEMA: 4,
-    FailureCode.TIMEOUT: 5,
+    FailureCode.TIMEOUT: TIMED_OUT,
     FailureCode.NO_PROVIDER: NO_PROVIDER,
     FailureCode.BUDGET: 7,
     FailureCode.RATE_LIMIT: 8,
@@ -42,4 +43,6 @@ def of_refusal(error: RelayError) -> int:
             return AUTHENTICATION
         case NoProvider():
             return NO_PROVIDER
+        case AgentEnded():
+            return FAILED
     return USAGE if error.status < 500 else FAILED

@@ -13,15 +13,21 @@ AllFlag = Annotated[Switch, Parameter(name="--all", help="In every workspace.")]
 WorkspaceFlag = Annotated[
     str | None, Parameter(help="By default RELAY_WORKSPACE, or the name of the git repository.")
 ]
+Repeated = Annotated[
+    tuple[str, ...], Parameter(negative="", consume_multiple=False, show_default=False)
+]
 EnvFlag = Annotated[
-    tuple[str, ...],
-    Parameter(
-        negative="",
-        consume_multiple=False,
-        show_default=False,
-        help="NAME or NAME=VALUE: a variable for the steps. Repeat it for more.",
-    ),
+    Repeated, Parameter(help="NAME or NAME=VALUE: a variable for the steps. Repeat it for more.")
+]
+ChannelsFlag = Annotated[
+    Repeated, Parameter(help="A channel that it joins, in place of general. Repeat it for more.")
+]
+TextFlag = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
+AsFlag = Annotated[str | None, Parameter(name="--as", help="Your name. By default, user.")]
+TimeoutFlag = Annotated[
+    float | None, Parameter(help="Give up after this many seconds, and exit with 5.")
 ]
 BudgetFlag = Annotated[float | None, Parameter(help="Stop the run once it has cost this much.")]
 RunArgument = Annotated[str, Parameter(name="RUN", help="A run's id, or a unique start of it.")]
 FlowArgument = Annotated[str, Parameter(name="FLOW", help="A folder with a flow.py.")]
+AgentArgument = Annotated[str, Parameter(name="NAME", help="An agent's name, or its id.")]

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from cyclopts import App, CycloptsError, Group
 
@@ -26,6 +26,16 @@ COMMANDS = {
     "Looking at runs": {
         "looking": ["runs", "show", "events", "artifacts", "cost"],
         "logs": ["logs"],
+    },
+    "Agents": {
+        "spawn": ["spawn"],
+        "agents": ["agents", "screen", "wait", "release", "result"],
+        "attach": ["attach"],
+        "mcp_config": ["mcp-config"],
+    },
+    "Messages": {
+        "mail": ["send", "messages", "dead-letters"],
+        "channels": ["channels", "join", "leave"],
     },
     "The local stack": {
         "stack": ["setup", "up", "down", "status", "token", "serve"],
@@ -65,8 +75,9 @@ def main() -> None:
     # As a short flag, -h would also be found inside a value such as "-hello".
     words = [
         "--help" if word == "-h" and ("=" in before or not before.startswith("--")) else word
-        for before, word in pairwise(sys.argv)
+        for before, word in pairwise(_own_words())
     ]
+    words += sys.argv[1 + len(words) :]
     try:
         app = create_app(*words[:1])
         code = app(words, exit_on_error=False, print_error=False, result_action="return_value")
@@ -76,6 +87,10 @@ def main() -> None:
         code = _refuse(InvalidRequest(f"{error} See `{command} --help`."))
     except RelayError as error:
         code = _refuse(error)
+    except TimeoutError as error:
+        err.print(plain(f"error: {error}"), style="red")
+        _print_json_error("TIMEOUT", str(error))
+        code = exit_codes.TIMED_OUT
     except Detached:
         code = exit_codes.INTERRUPTED
     except KeyboardInterrupt:
@@ -90,6 +105,11 @@ def main() -> None:
     sys.exit(code or 0)
 
 
+def _own_words() -> list[str]:
+    """What follows `--` is text, or another program's arguments."""
+    return list(takewhile(lambda word: word != "--", sys.argv))
+
+
 def _refuse(error: RelayError) -> int:
     err.print(plain(f"error: {error}"), style="red")
     _print_json_error(error.code, error.message, error.faults)
@@ -97,6 +117,6 @@ def _refuse(error: RelayError) -> int:
 
 
 def _print_json_error(code: str, message: str, faults: Sequence[Fault] = ()) -> None:
-    if "--json" in sys.argv:
+    if "--json" in _own_words():
         errors = [fault.model_dump() for fault in faults]
         print_json({"error": {"code": code, "message": message, "errors": errors}})

@@ -64,9 +64,9 @@ def write(text: str) -> None:
     sys.stdout.flush()
 
 
-def print_json(document: Any) -> None:
+def print_json(document: Any, indent: int | None = 2) -> None:
     """In UTF-8, whatever the locale."""
-    text = _RAW_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", jsontext.dump(document, indent=2))
+    text = _RAW_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", jsontext.dump(document, indent))
     sys.stdout.buffer.write(f"{text}\n".encode())
     sys.stdout.buffer.flush()
 

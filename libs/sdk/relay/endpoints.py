@@ -98,6 +98,11 @@ class Target:
     def is_remote(self) -> bool:
         return bool(self.url)
 
+    @property
+    def is_an_agents(self) -> bool:
+        """Whether the token is an agent's own, as it is inside one."""
+        return self.is_remote and self.token.startswith("agent.")
+
     def was_stopped(self) -> bool:
         """Whether `relay down` has been run, as opposed to a crash."""
         return not self.is_remote and not self.home.endpoint_file.exists()

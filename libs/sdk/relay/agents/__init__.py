@@ -1,0 +1,1 @@
+"""Spawning agents, and talking to them, from Python."""

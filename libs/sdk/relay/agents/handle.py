@@ -1,0 +1,178 @@
+"""An agent, as the program that spawned it or looked it up holds it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from relay.agents import freshness
+from relay.agents.agent_client import AgentClient, require_reached
+from relay.agents.callbacks import LOGGER, Callback, Subscriber
+from relay.agents.caller import GRACE_SECONDS, Caller
+from relay.agents.mail_client import MailClient, Message
+from relay_proto import jsontext
+from relay_proto.agents.terms import AgentStatus
+from relay_proto.agents.views import AgentView, Awaited, SubmittedResult, Turn
+from relay_proto.errors import InvalidResult, faults_of
+from relay_proto.mail.terms import Mode
+from relay_proto.spend import Usage
+
+if TYPE_CHECKING:
+    from relay_flows.typed import Typed
+
+
+@dataclass(frozen=True)
+class AgentResult:
+    agent: "Agent"
+    data: Any
+    """Of the schema's type, for whoever gave the schema. Otherwise, as JSON has it."""
+    final: bool
+    metadata: dict[str, Any] | None
+
+    @property
+    def name(self) -> str:
+        return self.agent.name
+
+
+class Contract:
+    """What a spawn's `result` asked for."""
+
+    def __init__(self, typed: "Typed | None" = None, on_result: Callback | None = None) -> None:
+        self.typed = typed
+        self.on_result = Subscriber(on_result) if on_result else None
+        self._final_was_told = False
+
+    def read(self, agent: "Agent", submitted: SubmittedResult) -> AgentResult:
+        """The server has checked its JSON Schema. A type's own validators can run only here."""
+        data = submitted.data
+        if self.typed and self.typed.adapter:
+            try:
+                data = self.typed.adapter.validate_json(jsontext.dump(data))
+            except ValidationError as error:
+                refusal = f"The result of {agent.name} fits its JSON Schema, but not its type:"
+                raise InvalidResult(refusal, faults_of(error, "data")) from None
+        return AgentResult(agent, data, submitted.final, submitted.metadata)
+
+    def tell(self, agent: "Agent", submitted: SubmittedResult) -> AgentResult:
+        """The final one may come both as an event and as an answer, and is told once."""
+        try:
+            result = self.read(agent, submitted)
+        except InvalidResult as error:
+            LOGGER.warning("%s", error)
+            return Contract().read(agent, submitted)
+        if self.on_result and not (result.final and self._final_was_told):
+            self._final_was_told |= result.final
+            self.on_result.put(result)
+        return result
+
+
+class Agent:
+    """Its waits read the log, so they work late, side by side, and from any process."""
+
+    def __init__(
+        self, caller: Caller, view: AgentView, told: Callable[["Agent", int], Awaitable[None]]
+    ) -> None:
+        """`told` waits until the callbacks have been given its events up to a version."""
+        self._agents, self._mail, self._told = AgentClient(caller), MailClient(caller), told
+        self.id, self.name, self.cli, self.runtime = view.id, view.name, view.cli, view.runtime
+        self.view = view
+        """Only its `status`, `exit_code` and `usage` follow events. `refresh` renews the rest."""
+        self.contract = Contract()
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r}, {self.status})"
+
+    @property
+    def status(self) -> AgentStatus:
+        return self.view.status
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.view.exit_code
+
+    @property
+    def usage(self) -> Usage:
+        return self.view.usage
+
+    async def refresh(self) -> AgentView:
+        """All that is known of it now, such as its cost, folder, branch and restarts."""
+        return self._learn(await self._agents.get(self.id))
+
+    async def wait_for_ready(self, timeout: float | None = None) -> None:
+        await self._wait("ready", timeout)
+
+    async def wait_for_idle(self, timeout: float | None = None) -> None:
+        """Until it is idle, with no task or message waiting for it."""
+        await self._wait("idle", timeout)
+
+    async def wait_for_exit(self, timeout: float | None = None) -> int | None:
+        """Gives its exit code. A crash that is followed by a restart does not count."""
+        return (await self._wait("exit", timeout)).exit_code
+
+    async def wait_for_result(self, timeout: float | None = None) -> AgentResult:
+        """Its final result, once `on_result` has had it."""
+        began = asyncio.get_running_loop().time()
+        submitted = (await self._wait("result", timeout)).result
+        assert submitted
+        result = self.contract.read(self, submitted)
+        if on_result := self.contract.on_result:
+            self.contract.tell(self, submitted)
+            try:
+                async with asyncio.timeout_at(
+                    None if timeout is None else began + timeout + GRACE_SECONDS
+                ):
+                    await on_result.drain()
+            except TimeoutError:
+                raise TimeoutError(
+                    f"{self.name} has given its result, but on_result still runs after {timeout} s."
+                ) from None
+        return result
+
+    async def send(self, text: str, *, thread: str | None = None, mode: Mode = "wait") -> Message:
+        """To this very agent, and never to a later one of its name."""
+        return await self._mail.send(self.id, text, thread, mode)
+
+    async def output(self) -> str:
+        """All that it has printed, with the terminal's escape sequences."""
+        return (await self._agents.output(self.id)).decode(errors="replace")
+
+    async def screen(self) -> str:
+        return await self._agents.screen(self.id)
+
+    async def write(self, keys: str | bytes) -> None:
+        """Type as a person would, with no header. Enter is a carriage return."""
+        await self._agents.write(self.id, keys.encode() if isinstance(keys, str) else keys)
+
+    async def resize(self, rows: int, columns: int) -> None:
+        await self._agents.resize(self.id, rows, columns)
+
+    async def interrupt(self) -> None:
+        """Ask for the end of the turn under way. It does not wait for idle."""
+        await self._agents.interrupt(self.id)
+
+    async def join(self, channel: str) -> None:
+        await self._mail.set_membership(channel, self.id, joined=True)
+
+    async def leave(self, channel: str) -> None:
+        await self._mail.set_membership(channel, self.id, joined=False)
+
+    async def turns(self) -> list[Turn]:
+        return await self._agents.turns(self.id)
+
+    async def release(self) -> None:
+        """End it and every process that it started. Releasing it again changes nothing."""
+        view = self._learn(await self._agents.release(self.id))
+        await self._told(self, view.version)
+
+    async def _wait(self, awaited: Awaited, timeout: float | None) -> AgentView:
+        view = self._learn(await self._agents.wait(self.id, awaited, timeout))
+        if view.reached or view.ended_at:
+            await self._told(self, view.version)
+        require_reached(view, awaited, timeout)
+        return view
+
+    def _learn(self, answer: AgentView) -> AgentView:
+        self.view = freshness.newer(self.view, answer)
+        return answer
