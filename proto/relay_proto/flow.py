@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, Tag, ValidationInfo, field_validator, model_validator
 
+from relay_proto.agents.terms import DEFAULT_CHANNEL, AgentRuntime, Channel, Restart
 from relay_proto.fields import (
     LIST_OR_SOURCE,
     ArtifactName,
@@ -136,6 +137,25 @@ class PromptStep(WorkStep):
         return self.max_retries
 
 
+class AgentStep(WorkStep):
+    kind: Literal["agent"] = "agent"
+    cli: PathText = Field(min_length=1, max_length=4096)
+    task: Text | None = None
+    """A template, as for a prompt."""
+    context_from: Texts = ()
+    name: Name | None = None
+    runtime: AgentRuntime | None = None
+    model: Label | None = None
+    args: Texts = ()
+    channels: tuple[Channel, ...] = Field(default=(DEFAULT_CHANNEL,), max_length=100)
+    skip_relay_prompt: bool = False
+    billing: Billing | None = None
+    """By default the run's, which it cannot widen."""
+    permission_mode: PermissionMode | None = None
+    trust_cwd: bool = False
+    restart: Restart | None = None
+
+
 class CommandStep(WorkStep):
     run: Words
     on_exit: ExitRoutes = {}
@@ -223,9 +243,12 @@ class WaitStep(ResultStep):
     timeout: Seconds | None = None
 
 
+PaidStep = PromptStep | AgentStep
+"""One that may cost money."""
 BodyStep = LoopStep | MapStep
 Step = Annotated[
     PromptStep
+    | AgentStep
     | ScriptStep
     | BranchStep
     | ParallelStep

@@ -9,6 +9,7 @@ from relay_proto.flow import LoopStep, MapStep, ParallelStep
 
 _SHAPES = {
     "prompt": "({})",
+    "agent": "[[{}]]",
     "branch": "{{{}}}",
     "parallel": "{{{{{}}}}}",
     "terminal": "([{}])",

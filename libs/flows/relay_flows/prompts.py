@@ -48,19 +48,23 @@ def _compiled(template: str) -> Callable[[Any], str]:
 
 
 def render(step: PromptStep, values: Mapping[str, Any], correction: str | None = None) -> str:
-    """The context block, the rendered template, then why the last reply was refused."""
-    prompt = fill(step.prompt or "", step.context_from, values)
+    """The prompt, then why the last reply was refused."""
+    prompt = with_context(step.prompt or "", step.context_from, values)
+    if correction:
+        prompt += f"\n\nYour last reply was refused. {correction}\nReply again, corrected."
+    return jsontext.clean(prompt)
+
+
+def with_context(template: str, context_from: Sequence[str], values: Mapping[str, Any]) -> str:
+    """The context block, then the rendered template."""
+    prompt = fill(template, context_from, values)
     blocks = []
-    for name in (entry.removesuffix("?") for entry in step.context_from):
+    for name in (entry.removesuffix("?") for entry in context_from):
         if name in values:
             # In JSON, `<\/` means `</`, and no value can then close its own block.
             text = jsontext.dump(values[name]).replace("</", "<\\/")
             blocks.append(f'<handoff name="{name}">\n{text}\n</handoff>\n')
-    if blocks:
-        prompt = f"<context>\n{''.join(blocks)}</context>\n\n{prompt}"
-    if correction:
-        prompt += f"\n\nYour last reply was refused. {correction}\nReply again, corrected."
-    return jsontext.clean(prompt)
+    return f"<context>\n{''.join(blocks)}</context>\n\n{prompt}" if blocks else prompt
 
 
 def fill(template: str, context_from: Sequence[str], values: Mapping[str, Any]) -> str:

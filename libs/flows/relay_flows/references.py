@@ -7,7 +7,7 @@ from relay_proto import jsontext
 from relay_proto.errors import did_you_mean
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.fields import From
-from relay_proto.flow import AskStep, MapStep, PromptStep, Step, WorkStep
+from relay_proto.flow import AgentStep, AskStep, MapStep, PromptStep, Step, WorkStep
 
 INPUT, ITEM, INDEX = "input", "item", "index"
 RESERVED_NAMES = (INPUT, ITEM, INDEX)
@@ -52,7 +52,7 @@ class Use(NamedTuple):
 
 def uses(step: Step) -> Iterator[Use]:
     """What a step looks up as it starts."""
-    if isinstance(step, PromptStep | AskStep):
+    if isinstance(step, PromptStep | AgentStep | AskStep):
         for name in step.context_from:
             yield Use("context_from", Target(name.removesuffix("?")), not name.endswith("?"))
     yield from (use for use in _references(step) if not _is_per_item(step, use))

@@ -11,11 +11,23 @@ from pydantic import ValidationError
 
 from relay_flows.typed import Typed
 from relay_proto import flow
+from relay_proto.agents.terms import AgentRuntime
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
 from relay_proto.fields import From
 from relay_proto.questions import Question
 
-__all__ = ["ask", "branch", "loop", "map", "parallel", "prompt", "script", "terminal", "wait"]
+__all__ = [
+    "agent",
+    "ask",
+    "branch",
+    "loop",
+    "map",
+    "parallel",
+    "prompt",
+    "script",
+    "terminal",
+    "wait",
+]
 _INNER_FIELDS = [
     field.alias or name
     for part in (flow.Output, From, flow.Until, flow.Worktree, flow.AgentDefinition, Question)
@@ -80,6 +92,24 @@ class PromptFields(WorkFields, total=False):
     idle_timeout: float | timedelta
 
 
+class AgentFields(WorkFields, total=False):
+    cli: Required[str | PurePath]
+    task: str
+    context_from: Sequence[str]
+    output: OutputFields
+    result: Mapping[str, Any]
+    name: str
+    runtime: AgentRuntime
+    model: str
+    args: Sequence[str]
+    channels: Sequence[str]
+    skip_relay_prompt: bool
+    billing: flow.Billing
+    permission_mode: flow.PermissionMode
+    trust_cwd: bool
+    restart: Mapping[str, float]
+
+
 class ScriptFields(WorkFields, total=False):
     run: Required[str | PurePath | Sequence[str | PurePath]]
     output: OutputFields
@@ -137,6 +167,21 @@ class WaitFields(StepFields, total=False):
 def prompt(*unnamed: Never, **fields: Unpack[PromptFields]) -> StepDefinition:
     """Ask an agent. Its reply becomes the step's handoff or artifact."""
     return _define(flow.PromptStep, unnamed, dict(fields))
+
+
+def agent(*unnamed: Never, **fields: Unpack[AgentFields]) -> StepDefinition:
+    """Spawn an agent, and release it once its final result is the step's handoff or artifact."""
+    given: dict[str, Any] = dict(fields)
+    match given:
+        case {"result": {"schema": schema, **rest}, "output": {**output}} if not rest:
+            del given["result"]  # As `spawn_agent` spells it.
+            given["output"] = {"schema": schema, **output}
+        case {"result": _}:
+            advice = "Give only a 'schema' here, and name the handoff in 'output'."
+            raise FlowDefinitionError(
+                "step.agent has faults:", [Fault(path="result", message=advice)]
+            )
+    return _define(flow.AgentStep, unnamed, given)
 
 
 def script(*unnamed: Never, **fields: Unpack[ScriptFields]) -> StepDefinition:

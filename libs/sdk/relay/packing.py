@@ -12,7 +12,7 @@ from relay_flows.prompts import template_problems
 from relay_harness.userfiles import read_text
 from relay_proto.content import Content
 from relay_proto.errors import Fault, FlowDefinitionError
-from relay_proto.flow import AskStep, FlowSpec, PromptStep, Step
+from relay_proto.flow import AgentStep, AskStep, FlowSpec, PromptStep, Step
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class _Inliner:
                 step = self._prompt(graph, name, step)
             elif isinstance(step, AskStep) and step.message:
                 self._check(graph, f"{name}.message", step.message, step)
+            elif isinstance(step, AgentStep) and step.task:
+                self._check(graph, f"{name}.task", step.task, step)
             yield name, step
 
     def _prompt(self, graph: Graph, name: str, step: PromptStep) -> PromptStep:
@@ -71,6 +73,8 @@ class _Inliner:
             raise ValueError(f"{file} is empty. Write the prompt in it.")
         return text
 
-    def _check(self, graph: Graph, place: str, template: str, step: PromptStep | AskStep) -> None:
+    def _check(
+        self, graph: Graph, place: str, template: str, step: PromptStep | AgentStep | AskStep
+    ) -> None:
         problems = template_problems(template, step.context_from, graph, self.spec.input)
         self.faults += (Fault(path=f"{graph.place}.{place}", message=one) for one in problems)

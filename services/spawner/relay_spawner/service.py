@@ -46,7 +46,16 @@ async def _work(
     vault = Vault(platform.database, settings.secret_key)
     benches = Benches(settings.work_dir.absolute(), platform.blobs, vault, orchestrator)
     agents = Agents(settings, platform, lease, guardian)
-    worker = Worker(settings.spawner_slots, lease, orchestrator, reporter, spool, benches, guardian)
+    worker = Worker(
+        settings.spawner_slots,
+        lease,
+        orchestrator,
+        reporter,
+        spool,
+        benches,
+        guardian,
+        agents.steps,
+    )
 
     await lease.take()
     background = Tasks()

@@ -29,6 +29,7 @@ from relay_proto.runs.commands import (
     StopAttempt,
 )
 from relay_proto.runs.terms import Assignment, AttemptRef, Claimant, Outcome
+from relay_spawner.agents.steps import AgentSteps
 from relay_spawner.benches import Benches
 from relay_spawner.lease import Lease
 from relay_spawner.orchestrator import Orchestrator
@@ -67,6 +68,7 @@ class Worker:
     spool: Spool
     benches: Benches
     guardian: Guardian
+    agent_steps: AgentSteps
 
     def __post_init__(self) -> None:
         self._providers = ProviderRegistry()
@@ -153,7 +155,8 @@ class Worker:
     async def _attempt(
         self, workspace: str, assignment: Assignment, claimant: Claimant
     ) -> tuple[Assignment | None, Claimant]:
-        execution = Execution(assignment, self.guardian, self._providers)
+        run_agent = partial(self.agent_steps.run, workspace)
+        execution = Execution(assignment, self.guardian, self._providers, run_agent)
         held = self._held[_key(workspace, assignment)] = _Held(workspace, claimant, execution)
         try:
             if self._closing:

@@ -110,11 +110,11 @@ async def test_a_replay_tries_parked_events_again(follow, platform, database):
 
 
 async def test_a_replay_rewinds_no_reactor(follow, database):
-    await database.execute("UPDATE subscribers SET position = 6 WHERE name = 'publisher'")
+    await database.execute("UPDATE subscribers SET position = 6 WHERE name <> 'read_models'")
 
     await replay(database)
 
-    assert await column(database, "SELECT position FROM subscribers") == [6, 6]
+    assert await column(database, "SELECT position FROM subscribers") == [6, 6, 6]
 
 
 async def test_replays_lose_nothing_while_events_keep_coming(

@@ -6,7 +6,7 @@ from zlib import crc32
 from relay_flows.run import budgets, endings
 from relay_flows.run.state import Run
 from relay_proto.failures import Failure, FailureCode
-from relay_proto.flow import ABORT, CONTINUE, CommandStep, PromptStep
+from relay_proto.flow import ABORT, CONTINUE, CommandStep, PaidStep
 from relay_proto.messages import Event
 from relay_proto.runs.commands import ClaimAttempt, LoseAttempts, ReportAttempt
 from relay_proto.runs.events import (
@@ -53,7 +53,7 @@ def lose(run: Run, command: LoseAttempts) -> list[Event]:
     events: list[Event] = []
     for name, holder in run.running.items():
         if holder in command.holders:
-            may_have_spent = isinstance(run.work_step(name), PromptStep)
+            may_have_spent = isinstance(run.work_step(name), PaidStep)
             spend = (UNKNOWN_SPEND,) if may_have_spent else ()
             events.append(
                 AttemptLost(step=name, attempt=len(run.steps[name].attempts), spend=spend)

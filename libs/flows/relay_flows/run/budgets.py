@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from relay_flows.run import endings
 from relay_flows.run.state import Run
 from relay_proto.failures import Failure, FailureCode
-from relay_proto.flow import PromptStep
+from relay_proto.flow import PaidStep, PromptStep
 from relay_proto.messages import Event
 from relay_proto.spend import Spend
 
@@ -23,7 +23,7 @@ def left_usd(run: Run, name: str) -> float | None:
 
 def before_attempt(run: Run, name: str) -> list[Event]:
     """What happens instead of an attempt that there is no money for."""
-    if not isinstance(run.work_step(name), PromptStep):
+    if not isinstance(run.work_step(name), PaidStep):
         return []
     if (left := _run_left(run)) is not None and left < _DUST_USD:
         return endings.stop(run, _run_failure(run, name, run.spent_usd))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from relay_flows.run.lifecycle import providers_of
 from relay_flows.run.state import Attempt, Run
-from relay_proto.flow import PromptStep
+from relay_proto.flow import AgentStep, PromptStep
 from relay_proto.runs.views import AttemptView, OpenAsk, RunFacts, StepView, StoredRun
 from relay_proto.spend import Spend, Total
 
@@ -55,6 +55,8 @@ def _step(run: Run, name: str) -> StepView:
     provider = None
     if isinstance(spec, PromptStep):
         provider = spec.provider or run.started.options.provider
+    elif isinstance(spec, AgentStep):
+        provider = spec.cli
     return StepView(
         **vars(Total.of(step.spend)),
         kind=spec.kind,

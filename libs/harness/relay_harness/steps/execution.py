@@ -18,18 +18,28 @@ from relay_harness.steps.workbench import Workbench
 from relay_harness.steps.worktrees import Entered, checkout_for
 from relay_proto.errors import NoProvider, RelayError
 from relay_proto.failures import Failure, FailureCode, StepFailureError
-from relay_proto.flow import CommandStep, PromptStep
+from relay_proto.flow import AgentStep, CommandStep, PromptStep
 from relay_proto.runs.terms import Assignment, AttemptEnding, KeptOutput, Outcome
 from relay_proto.spend import UNKNOWN_SPEND
+
+RunAgent = Callable[[AgentStep, Job, Meter], Awaitable[Products]]
+
+
+async def _no_agents(step: AgentStep, job: Job, meter: Meter) -> Products:
+    raise NoProvider("An `agent` step needs the services. Run the flow without `providers=`.")
 
 
 class Execution:
     def __init__(
-        self, assignment: Assignment, guardian: Guardian, providers: ProviderRegistry
+        self,
+        assignment: Assignment,
+        guardian: Guardian,
+        providers: ProviderRegistry,
+        run_agent: RunAgent = _no_agents,
     ) -> None:
         self.assignment = assignment
         self.transcript = Transcript()
-        self._guardian, self._providers = guardian, providers
+        self._guardian, self._providers, self._run_agent = guardian, providers, run_agent
         self._meter = Meter()
         self._stopped_as: Literal["cancelled", "lost"] | None = None
         self._deadline: asyncio.Timeout | None = None
@@ -64,7 +74,7 @@ class Execution:
     async def _perform(self, bench: Workbench, deadline: asyncio.Timeout) -> Products:
         assignment = self.assignment
         step = bench.flow.step(assignment.step)
-        assert isinstance(step, PromptStep | CommandStep)
+        assert isinstance(step, PromptStep | AgentStep | CommandStep)
         launcher = Launcher(self._guardian, bench.folder, assignment.step, assignment.attempt)
         values = await bench.values(assignment)
         if step.timeout and not self._stopped_as:
@@ -75,6 +85,8 @@ class Execution:
         job = Job(assignment, bench, values, launcher, self.transcript, self._worktree)
         if isinstance(step, CommandStep):
             return await run_command(step, job)
+        if isinstance(step, AgentStep):
+            return await self._run_agent(step, job, self._meter)
         provider = self._providers.get(step.provider or assignment.options.provider or "")
         return await run_prompt(step, job, provider, self._meter)
 

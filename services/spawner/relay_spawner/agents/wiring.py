@@ -21,6 +21,7 @@ from relay_spawner.agents.host import Host
 from relay_spawner.agents.launches import Launches
 from relay_spawner.agents.ledger import Ledger
 from relay_spawner.agents.rescue import Rescue
+from relay_spawner.agents.steps import AgentSteps
 from relay_spawner.lease import Lease
 from relay_spawner.settings import SpawnerSettings
 
@@ -44,6 +45,7 @@ class Agents:
         self.admissions: Admissions = Admissions(
             self.ledger, self.host, launches, lease, vault, platform.bus
         )
+        self.steps = AgentSteps(self.admissions, self.ledger, lease, vault, platform.blobs)
 
     async def serve(self) -> None:
         bus, admissions, controls = self._platform.bus, self.admissions, Controls(self.host)

@@ -1,0 +1,172 @@
+"""The `agent` step: spawn one, wait for its result, and release it."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from relay.home import Home
+from relay.settings import read_agent_settings
+from relay_agents.agent import Agent
+from relay_agents.decider import ended
+from relay_agents.roster import Roster
+from relay_flows import prompts
+from relay_flows.replies import asks_for_text
+from relay_harness.processes.launcher import Superseded
+from relay_harness.providers.base import Meter
+from relay_harness.steps.job import Job, Products, products
+from relay_platform.blobs import Blobs
+from relay_platform.outages import persist
+from relay_platform.vault import Vault
+from relay_proto import jsontext
+from relay_proto.agents.commands import SpawnAgent
+from relay_proto.agents.spec import AgentSpec, Surroundings
+from relay_proto.agents.terms import agent_stream, roster_stream
+from relay_proto.content import Content
+from relay_proto.errors import NameTaken, RelayError
+from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.flow import AgentStep
+from relay_proto.messages import Stream, new_id
+from relay_proto.spend import UNKNOWN_SPEND, Total, by_model
+from relay_spawner.agents.admissions import Admissions
+from relay_spawner.agents.ledger import Ledger
+from relay_spawner.lease import Lease
+
+POLL_SECONDS = 0.1
+LAST_TURN_SECONDS = 30
+"""A result comes in the middle of a turn, and the turn's cost at its end."""
+NAME_FREED_SECONDS = 3
+"""The agent of a lost attempt keeps its name until it is found to be lost, too."""
+_AS_WRITTEN = {
+    *("cli", "runtime", "model", "args", "channels", "skip_relay_prompt"),
+    *("permission_mode", "trust_cwd", "restart"),
+}
+
+
+class AgentSteps:
+    def __init__(
+        self, admissions: Admissions, ledger: Ledger, lease: Lease, vault: Vault, blobs: Blobs
+    ) -> None:
+        self._admissions, self._ledger, self._lease = admissions, ledger, lease
+        self._vault, self._blobs = vault, blobs
+
+    async def run(self, workspace: str, step: AgentStep, job: Job, meter: Meter) -> Products:
+        """The agent's keeper is this spawner's lease, so it ends with a lost attempt."""
+        command = _command(step, job, keeper=self._lease.claimant.holder)
+        stream = agent_stream(workspace, command.agent_id)
+        spawning = asyncio.create_task(self._spawn(workspace, command, step, job))
+        try:
+            await asyncio.shield(spawning)
+            meter.invoked = True
+            agent = await self._follow(stream, job, meter)
+        finally:
+            with suppress(RelayError):  # If the spawn was refused, that is being raised.
+                await spawning
+                await self._release(stream)
+        if not agent.result:
+            if command.keeper != self._lease.claimant.holder:
+                raise Superseded
+            raise StepFailureError(f"The agent gave no result. {ended(agent).message}")
+        json_text = await self._ledger.text(agent.result.data, stream)
+        text = jsontext.parse(json_text) if asks_for_text(step.output.json_schema) else json_text
+        return products(step, text.encode(errors="replace"), json_text)
+
+    async def _spawn(self, workspace: str, command: SpawnAgent, step: AgentStep, job: Job) -> None:
+        around = Surroundings(
+            base_env={jsontext.clean(k): jsontext.clean(v) for k, v in job.bench.env.items()},
+            env=job.step_env(step),
+            env_allow=job.assignment.options.env_allow,
+            harnesses=read_agent_settings(Home.current()).get("harnesses", {}),
+        )
+        facts = {
+            "sealed": self._vault.seal(around.encode()),
+            "traceparent": job.assignment.traceparent,
+        }
+        origin = self._ledger.origin(workspace).model_copy(update=facts)
+        await persist(lambda: self._blobs.put(workspace, command.blobs().values()), "putting blobs")
+        deadline = time.monotonic() + NAME_FREED_SECONDS * (job.assignment.attempt > 1)
+        while True:
+            try:
+                await persist(lambda: self._admissions.spawn(origin, command), "spawning")
+                return
+            except NameTaken:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(POLL_SECONDS)
+
+    async def _follow(self, stream: Stream, job: Job, meter: Meter) -> Agent:
+        family: dict[str, Agent] = {}
+        told, deadline, budget = "", float("inf"), job.assignment.budget_left_usd
+        while True:
+            await self._refresh(stream, family)
+            agent = family[stream.id]
+            meter.spend = by_model(spend for one in family.values() for spend in one.spend)
+            if told != (told := _state_of(agent)):
+                job.transcript.write(told.encode())
+            if agent.result:
+                deadline = min(deadline, time.monotonic() + LAST_TURN_SECONDS)
+            if (
+                agent.ended_at
+                or (agent.result and agent.status != "busy")
+                or time.monotonic() > deadline
+            ):
+                if any(one.status == "busy" for one in family.values()):
+                    meter.spend = [*meter.spend, UNKNOWN_SPEND]
+                return agent
+            if (
+                budget is not None
+                and not agent.result
+                and (Total.of(meter.spend).cost_usd or 0) > budget
+            ):
+                raise StepFailureError(
+                    f"The agent has spent over the ${budget:.4g} that was left, and was released. "
+                    "To go on, resume the run with a higher --max-budget-usd.",
+                    FailureCode.BUDGET,
+                )
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _refresh(self, stream: Stream, family: dict[str, Agent]) -> None:
+        """The agent and those that it has spawned, whose cost is the step's too."""
+
+        def descendants(roster: Roster) -> list[str]:
+            return [id for id, member in roster.live.items() if stream.id in member.ancestors]
+
+        roster = roster_stream(stream.workspace)
+        found = await persist(lambda: self._ledger.runtime.read(roster, descendants), "reading")
+        for id in {stream.id, *found, *family}:
+            if id not in family or not family[id].ended_at:
+                family[id] = await self._ledger.agent(agent_stream(stream.workspace, id))
+
+    async def _release(self, stream: Stream) -> None:
+        await self._ledger.release(stream, "Its step has ended.")
+        while not (await self._ledger.agent(stream)).ended_at:
+            await asyncio.sleep(POLL_SECONDS / 5)
+
+
+def _command(step: AgentStep, job: Job, keeper: str) -> SpawnAgent:
+    options = job.assignment.options
+    if step.billing == "api" and options.billing != "api":
+        raise StepFailureError(
+            "A flow cannot choose to pay by the token. Run it with --billing api."
+        )
+    spec = AgentSpec(
+        **step.model_dump(include=_AS_WRITTEN),
+        cwd=str(job.cwd(step)),
+        billing=step.billing or options.billing,
+        pool=step.pool or options.pool,
+    )
+    task = step.task and prompts.with_context(step.task, step.context_from, job.values)
+    return SpawnAgent(
+        agent_id=new_id(),
+        name=step.name,
+        spec=spec,
+        task=Content.of(jsontext.clean(task).encode()) if task else None,
+        result_schema=Content.of(jsontext.dump(step.output.json_schema or {}).encode()),
+        keeper=keeper,
+    )
+
+
+def _state_of(agent: Agent) -> str:
+    if agent.status == "blocked":
+        way_on = f"Answer it with `relay attach {agent.name}`."
+        return f"{agent.name} is blocked. {agent.reason} {way_on}\n{agent.screen}\n"
+    return f"{agent.name} is {agent.status}.\n"
