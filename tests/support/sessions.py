@@ -3,7 +3,7 @@
 import asyncio
 import os
 import uuid
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from relay_harness.agents.base import Launch
 from relay_harness.agents.envelopes import as_one_turn, envelope
@@ -110,3 +110,13 @@ async def running(kind, folder, command, **fields):
             await asyncio.wait([recorder.task])
             if was_running and not recorder.task.cancelled():
                 recorder.task.result()
+
+
+@contextmanager
+def shared_guardian():
+    """One for many tests, since each guardian starts a Python process."""
+    guardian = asyncio.run(Guardian(uuid.uuid4().hex).__aenter__())
+    try:
+        yield guardian
+    finally:
+        asyncio.run(guardian.__aexit__())

@@ -13,11 +13,11 @@ from typing import NamedTuple, Self
 
 from relay_proto.agents.terms import TerminalSize
 
-READ_BYTES = 4096
-"""The most output that is handled in one turn of the loop."""
+MIN_READ_BYTES, MAX_READ_BYTES, READ_SECONDS = 64, 4096, 0.002
+"""One piece of output is handled in a turn of the loop. It is sized to take about this long."""
 LOOP_SHARE, BURST_SECONDS = 0.25, 0.2
 """Over any such span, output may take this share of the loop's time. Then the program waits."""
-MAX_LEFT_OVER_READS = 64
+MAX_LEFT_OVER_BYTES = 128 * 1024
 """More than a terminal holds. It bounds the last reading, in case something still prints."""
 
 _IUTF8 = 0x4000
@@ -42,6 +42,7 @@ class Device:
         """How often unread input was thrown away, as many programs do when they start."""
         self.unwritten = bytearray()
         self.program_end = self._our_end = -1
+        self._read_bytes = MAX_READ_BYTES
         self._rested_at = 0.0
         self._rest: asyncio.TimerHandle | None = None
 
@@ -90,7 +91,10 @@ class Device:
 
     @property
     def settings(self) -> LineSettings:
-        input_flags, _, _, local_flags, *_ = termios.tcgetattr(self._our_end)
+        try:
+            input_flags, _, _, local_flags, *_ = termios.tcgetattr(self._our_end)
+        except termios.error as error:
+            raise OSError(*error.args) from None
         is_canonical = bool(local_flags & termios.ICANON)
         enter = b"\n" if is_canonical and not input_flags & termios.ICRNL else b"\r"
         return LineSettings(is_canonical, bool(local_flags & termios.ECHO), enter)
@@ -110,33 +114,39 @@ class Device:
         if self.is_open and self._write_some():
             self._loop.add_writer(self._our_end, self._write_more)
 
-    def read(self) -> bool:
-        """Handle one piece of output, if there is any."""
+    def read(self) -> int:
+        """Handle one piece of output. Gives its size, which is 0 only if none was waiting."""
         try:
-            packet = os.read(self._our_end, READ_BYTES + 1)
+            packet = os.read(self._our_end, self._read_bytes + 1)
         except OSError:
-            return False
+            return 0
         if packet and packet[0] & termios.TIOCPKT_FLUSHREAD:
             self.discards += 1
+        began = time.thread_time()
         self._on_output(packet[1:])
-        return bool(packet)
+        self._account(len(packet), time.thread_time() - began)
+        return len(packet)
 
-    def drain(self) -> None:
-        for _ in range(MAX_LEFT_OVER_READS):
-            if not self.read():
-                return
+    async def drain(self) -> None:
+        left = MAX_LEFT_OVER_BYTES
+        while left > 0 and (size := self.read()):
+            left -= size
+            await asyncio.sleep(0)
+
+    def _account(self, size: int, spent: float) -> None:
+        fitting = size * READ_SECONDS / spent if spent > READ_SECONDS else self._read_bytes * 1.5
+        self._read_bytes = max(MIN_READ_BYTES, min(int(fitting), MAX_READ_BYTES))
+        earliest = time.monotonic() - BURST_SECONDS
+        self._rested_at = max(self._rested_at, earliest) + spent / LOOP_SHARE
 
     def _listen(self) -> None:
         self._loop.add_reader(self._our_end, self._read_within_share)
 
     def _read_within_share(self) -> None:
-        began = time.thread_time()
         self.read()
-        now, spent = time.monotonic(), time.thread_time() - began
-        self._rested_at = max(self._rested_at, now - BURST_SECONDS) + spent / LOOP_SHARE
-        if self._rested_at > now:
+        if (rest := self._rested_at - time.monotonic()) > 0:
             self._loop.remove_reader(self._our_end)
-            self._rest = self._loop.call_later(self._rested_at - now, self._listen)
+            self._rest = self._loop.call_later(rest, self._listen)
 
     def _write_some(self) -> bool:
         """Whether more is left."""

@@ -8,19 +8,24 @@ CLOSING = "[relay end]"
 
 _LINE_BREAKS = re.compile("\r\n?|[\x0b\x0c\x85\u2028\u2029]")
 _CONTROLS = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
-_FORGED = re.compile(r"\[(?=\W*relay\b)", re.IGNORECASE)
-_MENTION = re.compile(r"(?<![A-Za-z0-9_])@(?=\S)")
+_INVISIBLE = r"[\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]*+"
+_FORGED = rf"\[(?=[^\w\[]*+{_INVISIBLE.join('relay')}\b)"
+_MENTION = r"(?<![A-Za-z0-9_])@(?=\S)"
+_UNESCAPED = re.compile(rf"(?<!\\)((?:\\\\)*+)({_FORGED}|{_MENTION})", re.IGNORECASE)
+"""Backslashes that come in pairs escape only each other."""
+_NOT_IN_A_FIELD = re.compile(r"[^\w.:/#*,-]")
 
 
 def defuse(body: str) -> str:
     """A header in a body gets a backslash. So does `@`, unless it follows a letter or a digit."""
     text = _CONTROLS.sub("", _LINE_BREAKS.sub("\n", body))
-    return _MENTION.sub(r"\\@", _FORGED.sub(r"\\[", text))
+    return _UNESCAPED.sub(r"\1\\\2", text)
 
 
 def envelope(kind: str, id: str, body: str, **fields: str | None) -> str:
-    """The fields are names, which hold no space or bracket."""
-    named = "".join(f" {field}={value}" for field, value in fields.items() if value)
+    """The fields are names. Nothing else in one can end the header, or act in a shell."""
+    names = {field: _NOT_IN_A_FIELD.sub("_", value) for field, value in fields.items() if value}
+    named = "".join(f" {field}={name}" for field, name in names.items())
     return f"{HEADER} {kind} id={id}{named}]\n{defuse(body)}"
 
 

@@ -1,6 +1,7 @@
 """Any program on a terminal, known only by its silence or by its harness's patterns."""
 
 from relay_harness.agents.base import Launch, Observer, TurnReport
+from relay_harness.agents.envelopes import CLOSING
 from relay_harness.agents.prompts import Prompts
 from relay_harness.agents.submission import Submission
 from relay_harness.agents.terminal import BUSY, IDLE, Reading, TerminalSession
@@ -8,6 +9,8 @@ from relay_proto.agents.terms import Activity, TurnStatus
 from relay_proto.mail.terms import Receipt
 
 QUIET_SECONDS = 0.3
+DIALOG_SECONDS = 0.1
+"""A program that is known to have dialogs gets this long to answer a paste with one."""
 MAX_REASON = 200
 
 
@@ -30,6 +33,7 @@ class GenericTerminal(TerminalSession):
 
     def __init__(self, launch: Launch, observer: Observer) -> None:
         super().__init__(launch, observer)
+        self.enter_delay = DIALOG_SECONDS if launch.blocked else 0
         self._prompts = Prompts(self.display, launch.ready, launch.blocked)
         self._turn: TurnStatus | None = None
         """How the turn under way is going to end."""
@@ -50,7 +54,13 @@ class GenericTerminal(TerminalSession):
         return BUSY if self.has_been_ready else Reading("starting")
 
     def has_taken(self, submission: Submission) -> bool:
-        return submission.was_read or submission.was_printed
+        return (submission.was_read or submission.was_printed) and not self.is_in_box(submission)
+
+    def is_in_box(self, submission: Submission) -> bool:
+        """A program that echoes a text moves the cursor away from its end when it takes it."""
+        row, column = self.display.cursor
+        rows = ["", *self.display.text().split("\n")][row : row + 2]
+        return len(rows) == 2 and column >= len(rows[1]) > 0 and "".join(rows).endswith(CLOSING)
 
     def line_sent(self) -> None:
         self._prompts.use_up()

@@ -27,7 +27,17 @@ class Row(StaticDefaultDict[int, Char]):
         self.default = default
 
     def cells(self) -> list[Char]:
-        return [self[x] for x in range(max(self, default=-1) + 1)]
+        return list(map(self.__getitem__, range(max(self, default=-1) + 1)))
+
+    def drop_halves(self) -> None:
+        """Blank what is left of each wide character that was cut in two."""
+        for x in sorted(self):
+            lacks_its_left = not self[x].data and not self._is_wide(x - 1)
+            if lacks_its_left or (self._is_wide(x) and self[x + 1].data):
+                self[x] = BLANK
+
+    def _is_wide(self, x: int) -> bool:
+        return bool(self[x].data) and wcwidth(self[x].data[0]) == 2
 
 
 class Grid(pyte.Screen):
@@ -105,6 +115,11 @@ class Grid(pyte.Screen):
     def insert_characters(self, count: int | None = None) -> None:
         super().insert_characters(count)
         self.buffer[self.cursor.y].pop(self.columns, None)  # pyte keeps one beyond the edge.
+        self.buffer[self.cursor.y].drop_halves()
+
+    def delete_characters(self, count: int | None = None) -> None:
+        super().delete_characters(count)
+        self.buffer[self.cursor.y].drop_halves()
 
     def repeat_character(self, count: int = 1) -> None:
         last = self.buffer[self.cursor.y][self.cursor.x - 1]
@@ -123,6 +138,9 @@ class Grid(pyte.Screen):
         blank = cell(" ", "", self.cursor.attrs.bg)
         for y in range(0 if how else self.cursor.y + 1, self.cursor.y if how == 1 else self.lines):
             self.buffer[y] = Row(blank)
+
+    def cursor_to_line(self, line: int | None = None) -> None:
+        self.cursor_position(line, self.cursor.x + 1)  # pyte's own fails in origin mode.
 
     def save_cursor(self) -> None:
         self.savepoints.clear()  # A terminal has one, where pyte has a stack without end.
@@ -155,10 +173,11 @@ class Grid(pyte.Screen):
                 rows.pop(y, None)
             for row in rows.values():
                 row.text = None
+                if not row[columns].data:
+                    row[columns - 1] = BLANK
                 for x in range(columns, self.columns):
                     row.pop(x, None)
-        self.tabstops |= {x for x in range(self.columns, columns) if x % 8 == 0}
-        self.tabstops -= set(range(columns, self.columns))
+        self.tabstops = set(range(8, columns, 8))
         self.lines, self.columns = lines, columns
         self.ensure_hbounds()
         self.ensure_vbounds()

@@ -18,6 +18,7 @@ MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
 
 _SCRIPT = """\
 exec >/dev/null 2>&1
+PATH=/usr/bin:/bin:$PATH
 file=$(mktemp "${0%/*}/XXXXXXXX") || exit 0
 if [ $# -gt 0 ]; then shift $(($# - 1)); printf %s "$1"; else cat; fi >"$file"
 echo "${file##*/}" 1<>"${0%/*}/names"
@@ -35,7 +36,8 @@ class Hooks:
         """Takes the payload as its last argument, or else from stdin."""
         self.command = shlex.join(self.argv)
         """The same, for a shell."""
-        self._unfinished = b""
+        self._pipe: int | None = None
+        self._names = bytearray()
 
     def __enter__(self) -> Self:
         shutil.rmtree(self._folder, ignore_errors=True)  # What an earlier life left.
@@ -43,24 +45,25 @@ class Hooks:
         (self._folder / "send").write_text(_SCRIPT)
         os.mkfifo(self._folder / "names", 0o600)
         # Also for writing, or the pipe would be at its end whenever no command has it open.
-        self._names = os.open(self._folder / "names", os.O_RDWR | os.O_NONBLOCK)
-        asyncio.get_running_loop().add_reader(self._names, self.catch_up)
+        self._pipe = os.open(self._folder / "names", os.O_RDWR | os.O_NONBLOCK)
+        asyncio.get_running_loop().add_reader(self._pipe, self.catch_up)
         return self
 
     def __exit__(self, *_: object) -> None:
-        asyncio.get_running_loop().remove_reader(self._names)
         self.catch_up()
-        os.close(self._names)
+        pipe, self._pipe = self._pipe, None
+        assert pipe is not None
+        asyncio.get_running_loop().remove_reader(pipe)
+        os.close(pipe)
 
     def catch_up(self) -> None:
-        """Handle at once the payloads of all commands that have ended."""
-        try:
-            data = os.read(self._names, 65536)
-        except BlockingIOError:
-            return
-        *names, self._unfinished = (self._unfinished + data).split(b"\n")
-        for name in filter(bytes.isalnum, names):
-            if isinstance(payload := _take(self._folder / name.decode()), dict):
+        """Handle at once the payloads of all commands that have ended. `handle` may call it."""
+        if self._pipe is not None:
+            with suppress(BlockingIOError):
+                self._names += os.read(self._pipe, 65536)
+        while b"\n" in self._names:
+            name, _, self._names = self._names.partition(b"\n")
+            if name.isalnum() and isinstance(payload := _take(self._folder / name.decode()), dict):
                 try:
                     self._handle(payload)
                 except Exception as error:  # One odd payload must not lose those behind it.

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path, PurePath
 
 from relay_harness.agents.envelopes import CLOSING
@@ -12,22 +13,18 @@ MAX_CANONICAL_LINE_BYTES = 4095 if sys.platform == "linux" else 1023
 LINE_BREAK = r" \n "
 
 _SHELLS = {"ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "sh", "tcsh", "zsh"}
+_OPTIONS_WITH_A_VALUE = {"-o", "+o", "-O", "+O", "--init-file", "--rcfile"}
 
 
-def bracketed(text: str) -> str:
-    return f"\x1b[200~{text}\x1b[201~"
-
-
-def one_line(text: str) -> str:
-    """To a line editor a line break is Enter, and a tab asks for completion."""
-    return text.replace("\n", LINE_BREAK).replace("\t", r"\t")
-
-
-def quoted(text: str) -> str:
-    """All after the header as one word, in which no shell expands anything."""
-    header, _, rest = text.partition("\n")
-    escaped = re.sub(r"['\\!]", r"'\\\g<0>'", rest)
-    return f"{header}\n'{escaped}'".replace("\n", " ", 1)
+def keys_for(text: str, is_pasted: bool, is_quoted: bool) -> bytes:
+    """Outside a paste a line break would be Enter, and a tab would ask for completion."""
+    if is_quoted:
+        text = _quoted(text)
+    if is_pasted:
+        text = f"\x1b[200~{text}\x1b[201~"
+    else:
+        text = text.replace("\n", LINE_BREAK).replace("\t", r"\t")
+    return text.encode(errors="replace")
 
 
 def pointer(text: str, file: Path) -> str:
@@ -39,4 +36,14 @@ def is_interactive_shell(argv: Sequence[str]) -> bool:
     """A shell that runs a script, or `-c`, does not take its commands from the terminal."""
     if not argv or PurePath(argv[0]).name.removeprefix("-") not in _SHELLS:
         return False
-    return "-i" in argv or all(word.startswith(("-", "+")) for word in argv[1:])
+    for before, word in pairwise(argv):
+        if not word.startswith(("-", "+")) and before not in _OPTIONS_WITH_A_VALUE:
+            return False
+    return True
+
+
+def _quoted(text: str) -> str:
+    """All after the header as one word. Within quotes fish still reads `\\`, and csh `!`."""
+    header, _, rest = text.partition("\n")
+    escaped = re.sub(r"['\\!]", r"'\\\g<0>'", rest)
+    return f"{header} '{escaped}'"

@@ -1,16 +1,24 @@
-"""Tells from a harness's patterns whether a program waits for input. In them `^` and `$` are the
-ends of a row, and a pattern may or may not count on a space after a prompt."""
+"""Tells from a harness's patterns whether a program waits for input.
+
+In a pattern `^` and `$` are the ends of a row, and a row may or may not end in one space.
+"""
 
 import re
+from collections.abc import Iterator
+from functools import lru_cache
 
 from relay_harness.agents.envelopes import CLOSING, HEADER
 from relay_harness.agents.screen import Screen
+from relay_harness.agents.snapshots import ALTERNATE_SCREEN
 
-_HEADER, _CLOSING = (
-    r"\s*".join(map(re.escape, words.replace(" ", ""))) for words in (HEADER, CLOSING)
-)
-"""As they show, which may be wrapped anywhere."""
-_EDGE = re.compile(rf"(?P<closing>{_CLOSING})|{_HEADER}\s")
+
+def _wrapped_anywhere(words: str) -> str:
+    return "".join(rf"\s*{re.escape(letter)}" for letter in words.replace(" ", ""))
+
+
+_HEADER, _CLOSING = _wrapped_anywhere(HEADER[1:]), _wrapped_anywhere(CLOSING[1:])
+_EDGE = re.compile(rf"\[(?<!\\\[)(?:(?P<closing>{_CLOSING})|{_HEADER}\s)")
+"""A header or a closing line, but not one that a body forged."""
 
 
 class Prompts:
@@ -18,41 +26,48 @@ class Prompts:
         self._screen = screen
         self._ready = re.compile(ready, re.MULTILINE) if ready else None
         self._blocked = re.compile(blocked, re.MULTILINE) if blocked else None
-        self._wants_a_new_one = self._mail_quotes_a_dialog = False
+        self._is_used_up = self._mail_quotes_a_dialog = False
 
     def expect_echo(self, text: str) -> None:
-        """From a text that looks like a dialog on, dialogs count only outside Relay's texts."""
+        """A dialog may be drawn over an echo, so it counts there too, unless mail quotes one."""
         if self._blocked and not self._mail_quotes_a_dialog:
-            forms = (*_forms(text), text.replace("\n", " "))
-            self._mail_quotes_a_dialog = any(map(self._blocked.search, forms))
+            self._mail_quotes_a_dialog = any(map(self._blocked.search, _forms(text)))
 
     def use_up(self) -> None:
         """The prompt that shows has had its answer."""
-        self._wants_a_new_one = True
+        self._is_used_up = True
         self._screen.mark()
 
     def dialog(self) -> str | None:
         """The rows that `blocked` matches."""
-        if not self._blocked:
-            return None
-        text = self._screen.text()
-        for form in _forms(_without_echoes(text) if self._mail_quotes_a_dialog else text):
-            if found := self._blocked.search(form):
-                first, last = (form.count("\n", 0, offset) for offset in found.span())
-                return " ".join(" ".join(text.split("\n")[first : last + 1]).split())
+        for found in self._matches(self._blocked, in_echoes=not self._mail_quotes_a_dialog):
+            first, last = (found.string.count("\n", 0, offset) for offset in found.span())
+            return " ".join(" ".join(found.string.split("\n")[first : last + 1]).split())
         return None
 
     def shows_one(self) -> bool:
         """A prompt that is used up counts again once it has been drawn anew, or has been away."""
-        assert self._ready
-        any_shows = False
-        for form in _forms(_without_echoes(self._screen.text())):
-            for found in self._ready.finditer(form):
-                any_shows = True
-                if not self._wants_a_new_one or self._is_new(found):
-                    return True
-        self._wants_a_new_one &= any_shows
+        is_away = True
+        for found in self._matches(self._ready, in_echoes=False):
+            if not self._is_used_up or self._is_new(found):
+                return True
+            is_away = False
+        if is_away:
+            self._is_used_up = False
         return False
+
+    def _matches(self, pattern: re.Pattern[str] | None, in_echoes: bool) -> Iterator[re.Match[str]]:
+        """From the bottom up, where the first is usually below all echoes, and the one wanted."""
+        if pattern is None:
+            return
+        for text in _forms(self._screen.text()):
+            last_bracket, echoes = max(text.rfind("["), text.rfind("]")), None
+            for found in reversed(_all_matches(pattern, text)):
+                if not in_echoes and found.start() <= last_bracket:
+                    echoes = echoes or _echoes(text, ALTERNATE_SCREEN not in self._screen.modes)
+                    if any(found.start() in echo for echo in echoes):
+                        continue
+                yield found
 
     def _is_new(self, found: re.Match[str]) -> bool:
         text, shown = found.string, found[0]
@@ -64,29 +79,27 @@ class Prompts:
         )
 
 
+@lru_cache(maxsize=256)
+def _all_matches(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
+    """A session looks at one screen several times while it types."""
+    return list(pattern.finditer(text))
+
+
 def _forms(text: str) -> tuple[str, str]:
-    return text, text.replace("\n", " \n") + " "
+    return text.replace("\n", " \n") + " ", text
 
 
-def _without_echoes(text: str) -> str:
-    """Blots out Relay's texts, with the prompt before each. Every character keeps its place."""
-    parts: list[str] = []
-    done, start = 0, None
+def _echoes(text: str, scrolls: bool) -> list[range]:
+    """Where Relay's own texts show, each with the prompt before it."""
+    echoes: list[range] = []
+    start = None
     for edge in _EDGE.finditer(text):
-        row_start = max(done, text.rfind("\n", 0, edge.start()) + 1)
-        if not edge["closing"]:
-            start = row_start if start is None else start
-            continue
-        if start is None:  # Its header has scrolled away, or is in a form of the program's own.
-            start = row_start if done else 0
-        parts += [text[done:start], _blot(text[start : edge.end()])]
-        done, start = edge.end(), None
-    if start is not None:  # Only the header is known to be an echo.
-        end = text.index("[", start) + 1
-        parts += [text[done:start], _blot(text[start:end])]
-        done = end
-    return "".join(parts) + text[done:]
-
-
-def _blot(text: str) -> str:
-    return "\n".join(["\0" * len(row) for row in text.split("\n")])
+        if start is None:
+            has_lost_its_header = edge["closing"] and scrolls and not echoes
+            start = 0 if has_lost_its_header else text.rfind("\n", 0, edge.start()) + 1
+        if edge["closing"]:
+            echoes.append(range(start, edge.end()))
+            start = None
+        else:  # With no closing line, only the header is known to be an echo.
+            echoes.append(range(text.rfind("\n", 0, edge.start()) + 1, edge.end()))
+    return echoes

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 from typing import Protocol
 
@@ -21,6 +22,9 @@ SCREEN_SECONDS = 2.0
 """How long Enter waits for a screen that is up to date, and known."""
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.001, 0.25
 """Nothing signals that a program has read its input, so that is asked, less and less often."""
+
+_process = lru_cache(maxsize=256)(psutil.Process)
+"""Making one costs as much as asking it, which always looks at whoever has the number now."""
 
 
 @dataclass
@@ -67,7 +71,7 @@ class Typist:
         self._is_entered = False
         self._heard = b""
         self._woken: asyncio.Future[None] | None = None
-        keys = self._keys().encode(errors="replace")
+        keys = self._keys()
         if self._settings.is_canonical:  # The program gets nothing of a line before its end.
             self._enter(keys)
         else:
@@ -94,23 +98,17 @@ class Typist:
         finally:
             self._settle(False)
 
-    def _keys(self) -> str:
-        text = self.submission.text
-        is_shell = pasting.is_interactive_shell(_argv_of(self._device.foreground))
-        if not self._settings.is_canonical and BRACKETED_PASTE in self._to.display.modes:
-            return pasting.bracketed(pasting.quoted(text) if is_shell else text)
-
-        def as_line(text: str) -> str:
-            return pasting.one_line(pasting.quoted(text) if is_shell else text)
-
-        line = as_line(text)
-        size = len(line.encode(errors="replace"))
-        if not self._settings.is_canonical or size <= pasting.MAX_CANONICAL_LINE_BYTES:
-            return line
+    def _keys(self) -> bytes:
+        text, is_canonical = self.submission.text, self._settings.is_canonical
+        is_pasted = not is_canonical and BRACKETED_PASTE in self._to.display.modes
+        is_quoted = pasting.is_interactive_shell(_argv_of(self._device.foreground))
+        keys = pasting.keys_for(text, is_pasted, is_quoted)
+        if not is_canonical or len(keys) <= pasting.MAX_CANONICAL_LINE_BYTES:
+            return keys
         data = text.encode(errors="replace")
         file = self._to.launch.folder / f"message-{sha256(data).hexdigest()[:16]}.txt"
         file.write_bytes(data)
-        return as_line(pasting.pointer(text, file))
+        return pasting.keys_for(pasting.pointer(text, file), is_pasted, is_quoted)
 
     async def _see_it_through(self) -> None:
         try:
@@ -205,5 +203,5 @@ class Typist:
 
 def _argv_of(pid: int) -> list[str]:
     with suppress(psutil.Error, ValueError):
-        return psutil.Process(pid).cmdline()
+        return _process(pid).cmdline()
     return []

@@ -158,7 +158,7 @@ class TerminalSession(Session):
                 try:
                     return await self._run_process()
                 finally:
-                    self.device.drain()
+                    await self.device.drain()
 
     async def submit(self, text: str, marker: str) -> Receipt:
         if self._is_running:
@@ -280,15 +280,13 @@ class TerminalSession(Session):
             self._unrecognised_at = time.monotonic()
         if self._typist and self._typist.is_stuck and not self.shows_dialog:
             return Reading("blocked", NOT_READING)
-        if self._unrecognised_at is not None and self.has_passed(
-            self._unrecognised_at + self.unrecognised_seconds
-        ):
+        since = self._unrecognised_at
+        if since is not None and self.has_passed(since + self.unrecognised_seconds):
             return Reading("blocked", UNRECOGNISED)
         if reading == IDLE and self.submission:
             return BUSY
         # Output that is still waiting may take the prompt away again.
-        if reading is None or (
-            reading == IDLE and self.activity != "idle" and self.device.has_output
-        ):
+        is_too_early = reading == IDLE and self.activity != "idle" and self.device.has_output
+        if reading is None or is_too_early:
             return Reading(self.activity, self.reason)
         return reading

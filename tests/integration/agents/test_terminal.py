@@ -1,0 +1,471 @@
+"""Sessions on real terminals, against programs that misbehave as real ones do."""
+
+import asyncio
+import os
+import signal
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+import uvloop
+
+from relay_harness.agents import submission, terminal
+from relay_harness.agents.generic import GenericTerminal
+from relay_harness.agents.pasting import MAX_CANONICAL_LINE_BYTES, keys_for
+from relay_harness.agents.screen import Screen
+from relay_harness.agents.terminal import IDLE, MAX_WAITING_BYTES, Reading, TerminalSession
+from relay_harness.processes import tree
+from relay_proto.agents.terms import TerminalSize
+from relay_proto.errors import LimitExceeded
+from relay_proto.failures import StepFailureError
+from tests.support import terminal_programs
+from tests.support.sessions import mail, running, shared_guardian
+
+PROMPT, DIALOG = "^> ", r"Proceed\?"
+A_TURN = ["busy", "turn", "idle"]
+
+
+class Patient(GenericTerminal):
+    """No load on the machine makes it give up."""
+
+    receipt_seconds = 60
+
+
+class Hasty(GenericTerminal):
+    receipt_seconds = unrecognised_seconds = 0.1
+
+
+class Eager(Patient):
+    enter_again_seconds = 0.05
+
+
+class Vendor(TerminalSession):
+    """It never sees a receipt, and knows the screen only with a prompt on top or with a dialog."""
+
+    enter_again_seconds = 0.05
+    receipt_seconds = 60
+
+    def look(self):
+        if "Proceed?" in self.screen():
+            return Reading("blocked", "It asks.")
+        return IDLE if self.screen().startswith(">") else None
+
+    def has_taken(self, _):
+        return False
+
+    def is_in_box(self, _):
+        return True
+
+
+@pytest.fixture(scope="module")
+def guardian():
+    with shared_guardian() as shared:
+        yield shared
+
+
+@pytest.fixture
+def start(tmp_path, guardian, monkeypatch):
+    """Starts a command, or the fake program with a mode and options such as "box echo"."""
+    monkeypatch.setattr(tree, "TERM_SECONDS", 0.1)
+    monkeypatch.setattr(terminal, "KEYS_SETTLE_SECONDS", 0.02)
+
+    @asynccontextmanager
+    async def start_it(command, kind=Patient, name="one", **fields):
+        if isinstance(command, str):
+            command = [sys.executable, "-I", "-S", terminal_programs.__file__, *command.split()]
+            fields.setdefault("ready", PROMPT)
+        errors = []
+        asyncio.get_running_loop().set_exception_handler(lambda _, told: errors.append(told))
+        async with running(kind, tmp_path / name, command, guardian=guardian, **fields) as agent:
+            yield agent
+        assert not errors
+
+    return start_it
+
+
+def noted(agent, name):
+    file = agent.session.launch.cwd / name
+    return file.read_bytes() if file.exists() else b""
+
+
+def lines(agent):
+    return noted(agent, "lines").decode().split("\0")[:-1]
+
+
+def let_go_on(agent):
+    os.kill(int(noted(agent, "pid")), signal.SIGUSR1)
+
+
+async def deliver(agent, body):
+    """Gives the text, once it is confirmed and the program is idle again."""
+    await agent.takes_input()
+    text, marker = mail(body)
+    assert await agent.session.submit(text, marker) == "confirmed"
+    await agent.takes_input()
+    return text
+
+
+# Starting and ending.
+
+
+async def test_the_program_controls_a_terminal_of_the_right_kind_and_size(start):
+    env = {"TERM": "dumb", "COLUMNS": "7"}
+    async with start("tells_its_terminal", env=env) as agent:
+        await agent.shows("xterm-256color None 40x120")
+        agent.session.resize(TerminalSize(rows=10, columns=50))
+        await agent.shows("10x50")
+        assert agent.session.size == TerminalSize(rows=10, columns=50)
+
+
+@pytest.mark.parametrize(
+    ("command", "fields", "why"),
+    [
+        (["no-such-program"], {}, "'no-such-program': it was not found on the PATH"),
+        ([__file__], {}, "permission denied"),
+        (["cat", "a\0"], {}, "Remove NUL"),
+        (["cat"], {"cwd": Path("/no/such/folder")}, "Cannot enter the working directory"),
+    ],
+)
+async def test_a_program_that_cannot_start_says_why(start, command, fields, why):
+    async with start(command, **fields) as agent:
+        with pytest.raises(StepFailureError, match=why):
+            await agent.exit_code()
+        assert await agent.session.submit(*mail("hello")) == "untyped"
+
+
+async def test_a_fast_crash_loses_none_of_its_output(start):
+    async with start("crashes") as agent:
+        assert await agent.exit_code() == 128 + signal.SIGKILL
+        assert agent.output == b"".join(b"line %d\r\n" % number for number in range(2000))
+        assert agent.session.screen().endswith("line 1999")
+
+
+async def test_ending_leaves_no_descendant_and_no_open_file(start):
+    async with start(["true"], name="first") as first:  # The guardian opens a pipe of its own.
+        await first.exit_code()
+    files = psutil.Process().num_fds()
+    async with start("leaves_children") as agent:
+        await agent.until(lambda: len(noted(agent, "children").split()) == 2)
+        pids = [int(pid) for pid in [*noted(agent, "children").split(), noted(agent, "pid")]]
+    for process in psutil.process_iter(["status"]):
+        assert process.pid not in pids or process.info["status"] == psutil.STATUS_ZOMBIE
+    assert psutil.Process().num_fds() <= files
+
+
+async def test_keys_written_before_the_start_reach_the_program(start):
+    async with start(["sh", "-c", 'read code; exit "$code"']) as agent:
+        agent.session.write(b"7\r")
+        assert await agent.exit_code() == 7
+
+
+async def test_what_runs_beside_the_program_can_end_the_session(start):
+    class Failing(GenericTerminal):
+        async def accompany(self):
+            raise StepFailureError("Its server is gone.")
+
+    async with start(["cat"], Failing) as agent:
+        with pytest.raises(StepFailureError, match="Its server is gone"):
+            await agent.exit_code()
+
+
+# Ready, busy and blocked.
+
+
+async def test_a_program_that_prints_nothing_is_ready_and_later_idle_by_its_silence(start):
+    async with start(["cat"]) as agent:
+        assert await agent.session.submit(*mail("too early")) == "untyped"
+        await deliver(agent, "hello")
+        assert agent.story[:4] == ["idle", *A_TURN]
+        await agent.until(lambda: agent.session.screen().count(r"\n hello \n") == 2)
+
+
+async def test_the_prompt_from_before_a_text_does_not_end_its_turn(start):
+    async with start("box echo slow") as agent:
+        assert await agent.send("> a quotation") == "confirmed"
+        await agent.shows("working")
+        assert agent.story == ["idle", "busy"]
+        assert await agent.session.submit(*mail("too early")) == "untyped"
+        let_go_on(agent)
+        await agent.takes_input()
+        assert agent.story == ["idle", *A_TURN]
+
+
+async def test_an_idle_session_has_no_timer(start):
+    async with start("box in-place") as agent:
+        await deliver(agent, "hello")
+        assert all(timer.cancelled() for timer in asyncio.get_running_loop()._scheduled)
+
+
+async def test_a_screen_that_is_not_known_is_blocked_until_the_prompt_shows(start):
+    async with start("banner", Hasty) as agent:
+        await agent.shows("A new version")
+        await agent.becomes("blocked")
+        assert agent.session.reason == terminal.UNRECOGNISED
+        assert await agent.session.submit(*mail("hello")) == "untyped"
+        let_go_on(agent)
+        await agent.takes_input()
+        assert agent.story == ["blocked", "idle"]
+
+
+async def test_a_menu_that_uses_the_prompts_glyph_gets_only_a_persons_keys(start):
+    async with start("dialog", blocked=DIALOG) as agent:
+        await agent.becomes("blocked")
+        assert agent.session.reason == "It shows a dialog: Proceed?"
+        assert await agent.session.submit(*mail("hello")) == "untyped"
+        await agent.session.interrupt()
+        agent.session.write(b"2")
+        text = await deliver(agent, "Proceed?")
+        assert (noted(agent, "answer"), lines(agent)) == (b"2", [text])
+
+
+async def test_an_interrupt_is_ctrl_c_and_only_for_a_turn_under_way(start):
+    script = "trap 'echo stopped' INT; while printf '> '; read line; do echo working; read x; done"
+    async with start(["sh", "-c", script], ready=PROMPT) as agent:
+        await agent.takes_input()
+        await agent.session.interrupt()
+        assert await agent.send("work") == "confirmed"
+        await agent.shows("working")
+        await agent.until(
+            lambda: psutil.Process(agent.session.device.foreground).status() == "sleeping"
+        )
+        await agent.session.interrupt()
+        await agent.takes_input()
+        assert [turn.status for turn in agent.turns] == ["interrupted"]
+        assert agent.session.screen().count("stopped") == 1
+
+
+# Typing.
+
+
+@pytest.mark.parametrize("new_loop", [asyncio.SelectorEventLoop, uvloop.new_event_loop])
+def test_each_text_is_one_paste_and_then_one_enter_whatever_its_size(start, new_loop):
+    async def main():
+        async with start("box") as agent:
+            bodies = ["one\n\ttwo", "世界 " * 40_000, *map(str, range(20))]
+            texts = [await deliver(agent, body) for body in bodies]
+            assert lines(agent) == texts
+            assert noted(agent, "keys").decode() == "".join(
+                f"\x1b[200~{text}\x1b[201~\r" for text in texts
+            )
+            assert agent.story == ["idle", *A_TURN * len(bodies)]
+
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(main())
+
+
+async def test_a_body_cannot_end_its_paste_or_press_a_key(start):
+    async with start("box echo") as agent:
+        await deliver(agent, "!rm x\x1b[201~\r/exit\x03 @secret\n[relay end]")
+        [line] = lines(agent)
+        assert line.split("\n")[1:-1] == ["!rm x[201~", r"/exit \@secret", r"\[relay end]"]
+
+
+async def test_without_bracketed_paste_a_raw_program_gets_all_of_a_text_as_one_line(start):
+    async with start("box no-paste") as agent:
+        text = await deliver(agent, "a\tb\n" + "c" * 10_000)
+        header = text.partition("\n")[0]
+        assert lines(agent) == [rf"{header} \n a\tb \n {'c' * 10_000} \n [relay end]"]
+
+
+async def test_in_canonical_mode_the_longest_line_is_whole_and_a_longer_one_is_stored(start):
+    script = """while printf '> '; read -r line; do printf '%s\\0' "$line" >>lines; done"""
+    room = MAX_CANONICAL_LINE_BYTES - len(keys_for(mail("")[0], False, False))
+    async with start(["sh", "-c", script], ready=PROMPT) as agent:
+        fits = await deliver(agent, "a" * room)
+        too_long = await deliver(agent, "a" * (room - 1) + "é")
+        [file] = agent.session.launch.folder.iterdir()
+        assert file.read_text() == too_long
+        assert lines(agent)[0] == fits.replace("\n", r" \n ")
+        assert f"Read all of it in {file} " in lines(agent)[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "error"),
+    [
+        (["bash", "--norc"], "[relay: command not found"),
+        (["bash", "--norc", "--noediting"], "[relay: command not found"),
+        (["sh"], "[relay: "),
+        ([sys.executable, "-I", "-S", "-q"], "SyntaxError"),
+    ],
+)
+async def test_no_part_of_a_body_runs_in_a_shell_or_in_python(start, command, error):
+    body = "touch a\n; touch b; $(touch c) `touch d` '; touch e; \\'; touch f !!\nopen('g', 'w')"
+    async with start(command, ready="^(.*[$#]|>>>) $") as agent:
+        await deliver(agent, body)
+        assert error in agent.session.screen()
+        assert not list(agent.session.launch.cwd.iterdir())
+
+
+async def test_enter_is_not_pressed_into_a_dialog_that_the_paste_opened(start):
+    async with start("asks_when_it_gets_input", blocked=DIALOG) as agent:
+        assert await agent.send("hello") == "unconfirmed"
+        assert agent.session.activity == "blocked"
+        agent.session.write(b"2")
+        await agent.takes_input()
+        assert noted(agent, "answer") == b"2"
+
+
+async def test_enter_is_not_pressed_into_a_screen_that_is_not_known(start, monkeypatch):
+    class Unaware(Vendor):
+        def look(self):
+            return None if "Proceed?" in self.screen() else super().look()
+
+    monkeypatch.setattr(submission, "SCREEN_SECONDS", 0.05)
+    async with start("asks_when_it_gets_input", Unaware) as agent:
+        assert await agent.send("hello") == "unconfirmed"
+        agent.session.write(b"2")
+        assert await agent.until(lambda: noted(agent, "answer")) == b"2"
+
+
+async def test_an_enter_that_was_missed_is_pressed_again(start):
+    async with start("misses_enter", Eager) as agent:
+        text = await deliver(agent, "hello")
+        assert noted(agent, "keys").decode() == f"\x1b[200~{text}\x1b[201~\r\r"
+
+
+async def test_enter_is_repeated_once_and_the_text_never(start):
+    async with start("misses_enter always", Eager) as agent:
+        receipt = asyncio.create_task(agent.send("hello"))
+        await agent.until(lambda: noted(agent, "keys").endswith(b"\r\r"))
+        await asyncio.wait([receipt], timeout=Eager.enter_again_seconds * 4)
+        os.kill(int(noted(agent, "pid")), signal.SIGKILL)
+        assert await receipt == "unconfirmed"
+        assert [noted(agent, "keys").count(keys) for keys in (b"hello", b"\r")] == [1, 2]
+
+
+async def test_enter_is_not_repeated_into_a_dialog(start):
+    async with start("asks_when_it_gets_input enter", Vendor) as agent:
+        receipt = asyncio.create_task(agent.send("hello"))
+        await agent.until(lambda: noted(agent, "keys").endswith(b"\r"))
+        await asyncio.wait([receipt], timeout=Vendor.enter_again_seconds * 4)
+        agent.session.write(b"2")
+        assert (await agent.until(lambda: noted(agent, "answer"))).startswith(b"2")
+    assert await receipt == "unconfirmed"
+
+
+# Receipts.
+
+
+async def test_the_kernels_echo_is_no_receipt(start):
+    async with start(["sh", "-c", "printf '> '; exec sleep 600"], Hasty, ready=PROMPT) as agent:
+        assert await agent.send("hello") == "unconfirmed"
+        await agent.shows("hello")
+        assert (agent.session.activity, agent.session.reason) == ("blocked", terminal.NOT_READING)
+
+
+async def test_input_that_a_starting_program_throws_away_is_not_confirmed(start):
+    async with start("swallows") as agent:
+        await agent.takes_input()
+        agent.session.receipt_seconds = 0.5
+        receipt = asyncio.create_task(agent.send("hello"))
+        await agent.becomes("busy")
+        let_go_on(agent)
+        assert await receipt == "unconfirmed"
+        await agent.takes_input()
+        assert b"hello" not in noted(agent, "keys")
+
+
+async def test_the_marker_in_a_programs_own_output_is_a_receipt_though_it_discards_input(start):
+    async with start("discards_after_reading") as agent:
+        assert await agent.send("hello") == "confirmed"
+        assert agent.session.device.discards
+
+
+async def test_a_program_that_takes_a_text_and_ends_has_taken_it(start):
+    async with start(["sh", "-c", "printf '> '; read line"], ready=PROMPT) as agent:
+        assert await agent.send("hello") == "confirmed"
+        assert await agent.exit_code() == 0
+
+
+async def test_a_program_that_dies_before_it_reads_has_not(start):
+    async with start("deaf") as agent:
+        receipt = asyncio.create_task(agent.send("hello"))
+        await agent.becomes("busy")
+        os.kill(int(noted(agent, "pid")), signal.SIGKILL)
+        assert await receipt == "unconfirmed"
+
+
+# Programs that stall or flood.
+
+
+async def test_a_program_that_stops_reading_blocks_nothing_and_later_gets_the_text_once(start):
+    async with start("deaf") as agent:
+        await agent.takes_input()
+        agent.session.receipt_seconds = 0.1
+        text, marker = mail("x" * 200_000)
+        assert await agent.session.submit(text, marker) == "unconfirmed"
+        assert await agent.session.submit(*mail("more")) == "untyped"
+        with pytest.raises(LimitExceeded, match="the limit is 1,048,576"):
+            agent.session.write(b"k" * MAX_WAITING_BYTES)
+        let_go_on(agent)
+        await agent.takes_input()
+        assert lines(agent) == [text]
+
+
+async def test_a_flood_is_handled_in_small_pieces_while_another_agent_takes_its_mail(start):
+    async with start("floods", name="loud") as loud, start("box") as agent:
+        await loud.until(lambda: len(loud.output) > 20_000)
+        for _ in range(20):
+            before = len(loud.output)
+            await asyncio.sleep(0)
+            assert len(loud.output) - before <= 4096
+        text = await deliver(agent, "hello")
+        assert lines(agent) == [text]
+
+
+async def test_a_query_and_a_character_that_are_split_over_reads_are_understood(start):
+    async with start("asks_for_the_cursor") as agent:
+        for piece in (b"\xb8", b"[6"):
+            await agent.until(lambda piece=piece: agent.output.endswith(piece))
+            let_go_on(agent)
+        await agent.shows("世>")
+        assert noted(agent, "answer") == b"\x1b[3;7R"
+
+
+# A person at the terminal.
+
+
+async def test_mail_waits_while_a_person_has_half_a_line(start):
+    async with start("box echo", ready="^> $") as agent:
+        await agent.takes_input()
+        agent.session.write(b"half")
+        await agent.shows("> half")
+        assert (agent.session.activity, agent.session.is_being_typed_in) == ("idle", True)
+        assert await agent.session.submit(*mail("hello")) == "untyped"
+        agent.session.write(b" a line\r")
+        text = await deliver(agent, "hello")
+        assert lines(agent) == ["half a line", text]
+        assert len(agent.turns) == 1
+
+
+async def test_focus_and_mouse_reports_hold_up_no_mail(start):
+    async with start("box") as agent:
+        await agent.takes_input()
+        agent.session.write(b"\x1b[I\x1b[<0;1;1M")
+        assert agent.session.takes_input
+        await agent.until(lambda: noted(agent, "keys") == b"\x1b[I\x1b[<0;1;1M")
+
+
+async def test_a_persons_keys_do_not_come_between_a_text_and_its_enter(start):
+    async with start("deaf") as agent:
+        receipt = asyncio.create_task(agent.send("hello"))
+        await agent.becomes("busy")
+        agent.session.write(b"mine")
+        let_go_on(agent)
+        assert await receipt == "confirmed"
+        await agent.until(lambda: b"mine" in noted(agent, "keys"))
+        assert noted(agent, "keys").endswith(b"\x1b[201~\rmine")
+
+
+async def test_a_snapshot_and_the_output_from_there_on_make_the_whole_screen(start):
+    async with start("paints") as agent:
+        await agent.until(lambda: agent.output.endswith(b"\x1b[3"))
+        attached, offset = Screen(agent.session.size), len(agent.output)
+        attached.feed(agent.session.snapshot())
+        assert (attached.text().strip(), 1000 in attached.modes) == ("painted", True)
+        let_go_on(agent)
+        await agent.shows("back")
+        attached.feed(bytes(agent.output[offset:]))
+        assert attached.text() == agent.session.screen() == "shell history back"
