@@ -29,9 +29,9 @@ def set_limits(monkeypatch):
 
 @pytest.fixture(scope="session")
 def _shared_stack(tmp_path_factory):
-    from tests.support.stacks import scratch_cli
+    from tests.support.stacks import EXCHANGES, scratch_cli
 
-    with scratch_cli(tmp_path_factory.mktemp("shared")) as cli:
+    with scratch_cli(tmp_path_factory.mktemp("shared"), RELAY_MAX_EXCHANGES=str(EXCHANGES)) as cli:
         cli.json("up")
         yield cli
 

@@ -21,6 +21,8 @@ from relay_cli.stack.processes import is_alive
 from relay_cli.stack.state import Stack
 
 RELAY = [sys.executable, "-P", "-m", "relay_cli"]
+EXCHANGES = 4
+"""The brake's limit in the shared stack."""
 
 
 @dataclass
