@@ -1,0 +1,30 @@
+"""An agent's output: both its ends are kept, however it comes."""
+
+import pytest
+
+from relay_platform.outputs import Outputs
+from relay_spawner.agents import tape as tapes
+from relay_spawner.agents.tape import Tape
+
+DATA = bytes(range(256)) * 2
+
+
+@pytest.mark.parametrize("saved_every", [1, 9, 1000])
+@pytest.mark.parametrize("length", [99, 200, 201, 512])
+async def test_the_middle_is_cut_and_marked(database, set_limits, monkeypatch, length, saved_every):
+    set_limits(output_bytes=100)
+    monkeypatch.setattr(tapes, "WINDOW_BYTES", 10)
+    outputs = Outputs(database)
+    for life in (DATA[:50], DATA[50:length]):
+        tape = Tape("agent/a/w", outputs, bytes, await outputs.length("agent/a/w"))
+        for number, start in enumerate(range(0, len(life), 7), start=1):
+            tape.write(life[start : start + 7])
+            if number % saved_every == 0:
+                await tape.save()
+        await tape.save()
+
+    mark = b"\n[... %d bytes left out ...]\n" % (length - 200)
+    ends = DATA[:100] + mark + DATA[length - 100 : length]
+    assert await outputs.read("agent/a/w") == (DATA[:length] if length <= 200 else ends)
+    assert await database.fetchval("SELECT sum(length(data)) FROM outputs") <= 200 + 63
+    assert (tape.since(length - 10), tape.since(length - 11)) == (DATA[length - 10 : length], None)
