@@ -1,0 +1,90 @@
+"""Claude plans, Codex builds and Gemini reviews, on a branch of their own.
+
+Run it in a git repository:  python team.py "Add a --json flag"
+"""
+
+import asyncio
+import secrets
+import sys
+
+from pydantic import BaseModel
+
+from relay import AgentRelay, Models, RelayError
+
+PLAN_SECONDS, BUILD_SECONDS = 15 * 60, 60 * 60
+
+PLAN = """Plan this change: {goal}
+Read the code first. Submit a few steps that each name their files, and say how to test them.
+Afterwards Builder may ask you questions."""
+
+BUILD = """Make this change: {goal}
+{steps}
+Ask Planner if a step is unclear. When the tests pass, tell Reviewer which files you changed, and
+end your turn. If Reviewer asks for changes, make them and say so."""
+
+REVIEW = """Builder is making this change: {goal}
+End your turn now: Builder will write when it is ready. Then read the changed files. If something is
+wrong, tell Builder what and where, and end your turn. Submit your verdict once you approve, or
+after the third review."""
+
+
+class Plan(BaseModel):
+    steps: list[str]
+
+
+class Verdict(BaseModel):
+    approved: bool
+    notes: list[str]
+
+
+async def main(goal: str, billing: str = "subscription") -> bool:
+    # With one key they share one worktree. It holds your own commit, so they may trust it.
+    shared = {"worktree": {"key": secrets.token_hex(4)}, "trust_cwd": True, "billing": billing}
+    shared |= {"runtime": "headless", "restart": {"max": 2}}
+
+    async with AgentRelay(channels=["team"]) as relay:
+        relay.add_listener("message", lambda m: print(f"{m.sender} → {m.to}: {m.text}"))
+        relay.add_listener("agent_blocked", lambda a: print(f"Answer it: relay attach {a.name}"))
+
+        planner = await relay.spawn_agent(
+            name="Planner",
+            cli="claude",
+            permission_mode="read-only",
+            task=PLAN.format(goal=goal),
+            result={"schema": Plan},
+            **shared,
+        )
+        plan = (await planner.wait_for_result(PLAN_SECONDS)).data
+        print(steps := "\n".join(f"{n}. {step}" for n, step in enumerate(plan.steps, start=1)))
+
+        reviewer = await relay.spawn_agent(
+            name="Reviewer",
+            cli="gemini",
+            model=Models.Gemini.PRO,
+            permission_mode="read-only",
+            task=REVIEW.format(goal=goal),
+            result={"schema": Verdict},
+            **shared,
+        )
+        builder = await relay.spawn_agent(
+            name="Builder",
+            cli="codex",
+            permission_mode="edit",
+            task=BUILD.format(goal=goal, steps=steps),
+            **shared,
+        )
+        verdict = (await reviewer.wait_for_result(BUILD_SECONDS)).data
+        work = await builder.refresh()
+
+    print("Approved." if verdict.approved else "Not approved.", *verdict.notes, sep="\n- ")
+    print(f"The work is in {work.cwd}, on the branch {work.branch}.")
+    return verdict.approved
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    try:
+        sys.exit(not asyncio.run(main(sys.argv[1])))
+    except (RelayError, TimeoutError) as error:
+        sys.exit(f"error: {error}")
