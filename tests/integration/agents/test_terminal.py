@@ -275,7 +275,7 @@ async def test_in_canonical_mode_the_longest_line_is_whole_and_a_longer_one_is_s
     async with start(["sh", "-c", script], ready=PROMPT) as agent:
         fits = await deliver(agent, "a" * room)
         too_long = await deliver(agent, "a" * (room - 1) + "é")
-        [file] = agent.session.launch.folder.iterdir()
+        [file] = agent.session.launch.folder.glob("message-*")
         assert file.read_text() == too_long
         assert lines(agent)[0] == fits.replace("\n", r" \n ")
         assert f"Read all of it in {file} " in lines(agent)[1]

@@ -28,6 +28,7 @@ class Launch:
     folder: Path
     """Private to the agent, outside its project. It lasts across restarts, and no longer."""
     guardian: Guardian
+    life: int = 1
     args: Sequence[str] = ()
     model: str | None = None
     billing: Billing = "subscription"

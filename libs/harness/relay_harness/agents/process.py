@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from relay_harness.agents.base import Launch
 from relay_harness.processes.start_errors import folder_failure, program_failure
+from relay_harness.processes.step_lock import StepLock
 from relay_harness.processes.threads import in_thread, to_the_end
 from relay_harness.processes.tree import MARK_VARIABLE, Tree
 
@@ -23,6 +24,11 @@ class AgentProcess(NamedTuple):
     popen: subprocess.Popen[bytes]
     exited: asyncio.Future[int]
     """The exit code, or 128 + N if signal N ended it. Shield it to await it."""
+
+
+def life_lock(folder: Path, life: int) -> StepLock:
+    """Whoever has the agent's folder can end a life whose own spawner is frozen."""
+    return StepLock(folder, "life", life)
 
 
 @asynccontextmanager
@@ -38,12 +44,13 @@ async def agent_process(
 
     `terminal` becomes its controlling terminal, and its three standard streams.
     """
-    guardian, mark = launch.guardian, ""
+    guardian, lock, mark = launch.guardian, life_lock(launch.folder, launch.life), ""
     popen: subprocess.Popen[bytes] | None = None
 
     def start() -> None:
         nonlocal mark, popen
         mark = guardian.new_mark()
+        lock.take(mark, launch.cwd)
         try:
             command, marked = list(argv), {**env, MARK_VARIABLE: mark}
             if terminal is not None:
@@ -51,13 +58,19 @@ async def agent_process(
                 command = [*_TAKE_TERMINAL, os.ttyname(terminal), *argv]
                 streams.update(stdin=terminal, stdout=terminal, stderr=terminal)
             popen = subprocess.Popen(
-                command, cwd=launch.cwd, env=marked, start_new_session=True, **streams
+                command, cwd=lock.door, env=marked, start_new_session=True, **streams
             )
         except (OSError, ValueError) as error:
-            if isinstance(error, OSError) and str(error.filename) == str(launch.cwd):
+            lock.check()
+            if isinstance(error, OSError) and str(error.filename) in (
+                str(launch.cwd),
+                str(lock.door),
+            ):
                 raise folder_failure(error, launch.cwd) from None
             raise program_failure(error, argv, env) from None
         guardian.watch(popen.pid)
+        lock.note_leader(popen.pid)
+        lock.check()
 
     def wait() -> int:
         assert popen
@@ -67,6 +80,7 @@ async def agent_process(
         if popen and Tree(lambda found: found == mark, [popen.pid]).end():
             popen.wait()
             guardian.forget(popen.pid)
+            lock.release()
 
     try:
         await to_the_end(start)

@@ -1,4 +1,4 @@
-"""Keeps two attempts of one step from overlapping on a host.
+"""Keeps two attempts of one step, or two lives of one agent, from overlapping on a host.
 
 The holder may be frozen, so nobody waits for it. Each attempt first writes its files in the step's
 folder and then reads those of the others, so of any two at least one sees the other:
@@ -63,6 +63,11 @@ class StepLock:
         with suppress(OSError):
             self.door.unlink(missing_ok=True)
             self._record.write_text("")
+
+    def evict(self) -> None:
+        """From another spawner: end this attempt's tree, if it is on this host."""
+        with suppress(FileNotFoundError):
+            self._evict(self._attempt, self._record)
 
     def _records(self) -> dict[int, Path]:
         try:

@@ -17,7 +17,7 @@ from relay_proto.messages import Stream
 from relay_proto.subjects import Committed
 from relay_spawner.agents.launches import Launches
 from relay_spawner.agents.ledger import Ledger
-from relay_spawner.agents.life import Life
+from relay_spawner.agents.life import GIVEN_UP, Life
 from relay_spawner.lease import Lease
 
 STOPPING = "Its spawner was stopped."
@@ -70,7 +70,7 @@ class Host:
             try:
                 await self._ledger.record(kept, life.stream)
             except AgentEnded:
-                life.stop("It was given up for lost.")
+                life.stop(GIVEN_UP)
 
     async def close(self, grace: float) -> bool:
         """End every agent. True if the log then has all their ends."""
@@ -112,7 +112,7 @@ class Host:
     async def _live(self, life: Life, stop_for: str | None) -> EndLife:
         mailbox = _mailbox(life.stream)
         if earlier := self._lives.get(mailbox):
-            earlier.stop("It was given up for lost.")
+            earlier.stop(GIVEN_UP)
         self._lives[mailbox] = life
         try:
             if stop_for:

@@ -12,8 +12,10 @@ from pathlib import Path
 from relay_agents.agent import Agent
 from relay_agents.instructions import instructions
 from relay_harness.agents.base import TOKEN_VARIABLE, Launch
+from relay_harness.agents.process import life_lock
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.launcher import Launcher
+from relay_harness.processes.threads import in_thread
 from relay_harness.providers.base import Host
 from relay_harness.providers.environment import apply_billing, prompt_environment
 from relay_harness.providers.registry import ProviderRegistry
@@ -88,6 +90,7 @@ class Launches:
             env={**env, **ours},
             folder=folder,
             guardian=self._guardian,
+            life=agent.life,
             args=spec.args,
             model=spec.model,
             billing=spec.billing,
@@ -101,6 +104,11 @@ class Launches:
             mcp_url = f"{self._gateway_url}/mcp"
             launch = replace(launch, mcp_url=mcp_url, instructions=instructions(agent.spawned))
         return program.vendor, launch
+
+    async def evict(self, stream: Stream, life: int) -> None:
+        """End what another spawner of this host has left running of that life."""
+        with suppress(StepFailureError):  # What cannot be killed keeps the next life from starting.
+            await in_thread(life_lock(self._folder(stream), life).evict)
 
     async def clear(self, stream: Stream) -> None:
         await asyncio.to_thread(shutil.rmtree, self._folder(stream), ignore_errors=True)

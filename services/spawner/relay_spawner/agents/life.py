@@ -8,6 +8,7 @@ from functools import partial
 from relay_agents.agent import Agent
 from relay_agents.commands import EndLife, ReportLife
 from relay_harness.agents.base import Launch, Session, TurnReport
+from relay_harness.processes.step_lock import Superseded
 from relay_harness.steps.transcript import masked, secrets_in
 from relay_platform.logs import log
 from relay_platform.outages import persist
@@ -33,6 +34,7 @@ from relay_spawner.agents.tape import Tape
 LAST_RECEIPT_SECONDS = 2
 """How long the end waits for the router. Mail is unconfirmed meanwhile, which a receipt mends."""
 SCREEN_CHARACTERS, REASON_CHARACTERS = 16_000, 4000
+GIVEN_UP = "It was given up for lost."
 
 
 class Life:
@@ -56,7 +58,7 @@ class Life:
         self._stopped_for: str | None = None
         self._running: asyncio.Task[int] | None = None
         self.tape = Tape(stream.key, ledger.outputs, self._mask, output_start)
-        self.journal = Journal(self._store, partial(self.stop, "It was given up for lost."))
+        self.journal = Journal(self._store, partial(self.stop, GIVEN_UP))
         self.session = session(launch, self)
         self.courier = Courier(stream, agent, self.session, self.journal, ledger)
 
@@ -135,6 +137,8 @@ class Life:
         match error := self._running.exception():
             case None:
                 return self._running.result(), f"It exited with code {self._running.result()}."
+            case Superseded():
+                return None, GIVEN_UP
             case StepFailureError():
                 return None, error.failure.message
         log.error("a session failed", agent=self.stream.key, exc_info=error)

@@ -9,14 +9,15 @@ from relay_proto.agents.terms import AGENT, TerminalSize
 from relay_proto.jsontext import clean
 from relay_proto.messages import Stream
 from relay_spawner.agents.host import Host
+from relay_spawner.agents.launches import Launches
 from relay_spawner.agents.ledger import Ledger
 
 LAST_BYTES = 16 * 1024
 
 
 class Rescue:
-    def __init__(self, leases: Leases, ledger: Ledger, host: Host) -> None:
-        self._leases, self._ledger, self._host = leases, ledger, host
+    def __init__(self, leases: Leases, ledger: Ledger, host: Host, launches: Launches) -> None:
+        self._leases, self._ledger, self._host, self._launches = leases, ledger, host, launches
 
     async def look(self) -> None:
         await self._host.keep_under_new_lease()
@@ -28,6 +29,8 @@ class Rescue:
         if agent.spawned.keeper in gone:
             await self._ledger.release(stream, "The program that spawned it has ended.")
         if agent.holder in gone and not self._host.hosts(stream, agent.life):
+            # Its spawner may only be frozen, and a frozen spawner's children run on.
+            await self._launches.evict(stream, agent.life)
             screen = Screen(TerminalSize())
             screen.feed((await self._ledger.outputs.read(stream.key))[-LAST_BYTES:])
             lost = EndLife(

@@ -37,7 +37,7 @@ class Agents:
             platform.stores,
             lambda *commit: self.admissions.after_commit(*commit),
         )
-        launches = Launches(
+        self._launches = launches = Launches(
             settings.work_dir.absolute(), settings.gateway_url.rstrip("/"), guardian
         )
         self.ledger = Ledger(platform, runtime, settings.spawner_id)
@@ -65,7 +65,8 @@ class Agents:
 
     def duties(self) -> Sequence[Coroutine[Any, Any, object]]:
         database, runtime = self._platform.database, self.ledger.runtime
-        rescue = Rescue(Leases(database, self._settings.lease_seconds), self.ledger, self.host)
+        leases = Leases(database, self._settings.lease_seconds)
+        rescue = Rescue(leases, self.ledger, self.host, self._launches)
         return (
             Timers(database, runtime, AGENT).run(0.5),
             Timers(database, runtime, ROSTER).run(2),
