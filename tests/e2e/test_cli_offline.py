@@ -34,7 +34,7 @@ def flow(tmp_path):
     return write_flow(tmp_path / "flow", steps, fields="input=Input", preamble=INPUT)
 
 
-@pytest.mark.parametrize("program", [["-c", "import relay"], ["-m", "relay_cli", "--help"]])
+@pytest.mark.parametrize("program", [["-c", "from relay import *"], ["-m", "relay_cli", "--help"]])
 def test_no_server_library_is_loaded(program):
     argv = [sys.executable, "-X", "importtime", *program]
     listed = subprocess.run(argv, capture_output=True, text=True, check=True).stderr

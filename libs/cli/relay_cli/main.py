@@ -70,7 +70,7 @@ def create_app(wanted: str | None = None) -> App:
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # Importing makes many objects, and no garbage.
+    gc.set_threshold(200_000)  # Importing makes many objects, and no garbage.
     tolerate_any_text()
     # As a short flag, -h would also be found inside a value such as "-hello".
     words = [

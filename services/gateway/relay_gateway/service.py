@@ -1,6 +1,7 @@
 """The gateway's process, and how it words a refusal."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -53,8 +54,17 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
     await platform.run(keepers.run())
 
 
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Built when it is first asked for, since that takes a third of a start."""
+        token = {"type": "http", "scheme": "bearer"}
+        described = super().openapi()
+        described["components"]["securitySchemes"] = {"token": token}
+        return described | {"security": [{"token": []}]}
+
+
 def create_app() -> FastAPI:
-    app = FastAPI(
+    app = _App(
         title="Relay",
         version=__version__,
         description="Every route needs `Authorization: Bearer`. `X-Relay-Workspace` chooses the "
@@ -68,9 +78,6 @@ def create_app() -> FastAPI:
     app.router.routes.append(Route("/mcp", McpEndpoint(), methods=["POST"]))
     for kind in (RelayError, RequestValidationError, HTTPException, *OUTAGES, Exception):
         app.add_exception_handler(kind, _refuse)
-    described = app.openapi()
-    described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    described["security"] = [{"token": []}]
     return app
 
 

@@ -1,0 +1,82 @@
+"""The names that `relay` offers for flows, and its errors."""
+
+from relay.loading import load_flow
+from relay.orchestrator import Orchestrator, RunHandle, create_orchestrator
+from relay_flows import step
+from relay_flows.define import Flow, define_flow
+from relay_harness.providers.base import (
+    InvocationContext,
+    InvocationRequest,
+    InvocationResponse,
+    Provider,
+)
+from relay_harness.providers.registry import ProviderRegistry
+from relay_proto import __version__
+from relay_proto.cloudevents import CloudEvent
+from relay_proto.errors import (
+    AgentEnded,
+    FlowDefinitionError,
+    Forbidden,
+    InvalidAnswer,
+    InvalidInput,
+    InvalidRequest,
+    InvalidResult,
+    InvalidSettings,
+    LimitExceeded,
+    NameTaken,
+    NoProvider,
+    NotAsking,
+    NotFound,
+    NotLoggedIn,
+    RelayError,
+    Unauthenticated,
+    Unavailable,
+    UnknownCli,
+    UnknownRecipient,
+)
+from relay_proto.failures import AgentsResolutionError, FailureCode, StepFailureError
+from relay_proto.flow import AgentDefinition
+from relay_proto.runs.views import RunResult
+from relay_proto.spend import Usage
+
+__all__ = [
+    "AgentDefinition",
+    "AgentEnded",
+    "AgentsResolutionError",
+    "CloudEvent",
+    "FailureCode",
+    "Flow",
+    "FlowDefinitionError",
+    "Forbidden",
+    "InvalidAnswer",
+    "InvalidInput",
+    "InvalidRequest",
+    "InvalidResult",
+    "InvalidSettings",
+    "InvocationContext",
+    "InvocationRequest",
+    "InvocationResponse",
+    "LimitExceeded",
+    "NameTaken",
+    "NoProvider",
+    "NotAsking",
+    "NotFound",
+    "NotLoggedIn",
+    "Orchestrator",
+    "Provider",
+    "ProviderRegistry",
+    "RelayError",
+    "RunHandle",
+    "RunResult",
+    "StepFailureError",
+    "Unauthenticated",
+    "Unavailable",
+    "UnknownCli",
+    "UnknownRecipient",
+    "Usage",
+    "__version__",
+    "create_orchestrator",
+    "define_flow",
+    "load_flow",
+    "step",
+]
