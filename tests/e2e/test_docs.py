@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.stacks import scratch_cli
+from tests.support.agent_clis import write_launcher
+from tests.support.stacks import forked_relay, scratch_cli
 
 pytestmark = pytest.mark.xdist_group("docs")
 
@@ -36,9 +37,12 @@ def has_examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_work(page, cli, tmp_path):
+def test_the_examples_work(page, cli, tmp_path, tmp_path_factory):
     env = cli.environment(**IDENTITY, NO_PROXY="127.0.0.1", RELAY_WORKSPACE=page.stem)
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    if page.name != "README.md":  # That one runs the installed command.
+        write_launcher((programs := tmp_path_factory.mktemp("bin")) / "relay", forked_relay(env))
+        env["PATH"] = f"{programs}:{env['PATH']}"
     variables = tmp_path / ".git" / "variables"
 
     def shell(command, exits=0):

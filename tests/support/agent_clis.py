@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,13 @@ AGENT_PROGRAMS = {
     "opencode": "opencode-*/bin/opencode",
 }
 DUMMY_KEY = "dummy-key-for-the-scripted-model"
+
+# A test's CLI lives for seconds, too briefly for optimising compilers or a small heap to pay off.
+BRIEF_NODE = ["--liftoff-only", "--min-semi-space-size=64", "--initial-old-space-size=512"]
+BRIEF_BUN = {"BUN_JSC_useDFGJIT": "0"}
+
+OPENCODE_CATALOGUE = ".cache/opencode/models.json"
+"""In the HOME, and empty. Without it OpenCode loads its own, which doubles the cost of a start."""
 
 
 class RunningModel:
@@ -70,6 +78,13 @@ def pinned(name: str) -> Path:
     pytest.fail(f"The pinned {name} is not installed: run make test", pytrace=False)
 
 
+def write_launcher(path: Path, argv: Sequence[object], **variables: str) -> None:
+    """A program that becomes `argv`, with its own arguments added."""
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    path.write_text(f'#!/bin/sh\n{exports}exec {shlex.join(map(str, argv))} "$@"\n')
+    path.chmod(0o755)
+
+
 def clean_environment(scratch: Path, model_url: str) -> dict[str, str]:
     """A whole environment, with its HOME, TMPDIR and PATH under `scratch`.
 
@@ -84,11 +99,14 @@ def clean_environment(scratch: Path, model_url: str) -> dict[str, str]:
         program.name: program
         for folder in os.defpath.split(os.pathsep)
         for program in Path(folder).iterdir()
-        if program.name not in AGENT_PROGRAMS
     }
-    ours = {name: pinned(name) for name in AGENT_PROGRAMS} | {"node": shutil.which("node")}
-    for name, program in (system | ours).items():
-        (programs / name).symlink_to(program)
+    write_launcher(programs / "node", [shutil.which("node"), *BRIEF_NODE])
+    write_launcher(programs / "opencode", [pinned("opencode")], **BRIEF_BUN)
+    for name, program in (system | {name: pinned(name) for name in AGENT_PROGRAMS}).items():
+        if name not in ("node", "opencode"):
+            (programs / name).symlink_to(program)
+    (home / OPENCODE_CATALOGUE).parent.mkdir(parents=True)
+    (home / OPENCODE_CATALOGUE).write_text("{}")
     return {
         "HOME": str(home),
         "TMPDIR": str(temporary),

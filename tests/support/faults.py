@@ -16,7 +16,8 @@ from relay_cli.stack import processes
 from relay_cli.stack.plan import SUPERVISOR, service_of
 from relay_cli.stack.startup import wait_until_ready
 from relay_cli.stack.state import Stack
-from tests.support.stacks import RELAY, eventually, frozen, kill, scratch_cli, write_flow
+from tests.support.forks import forked_python, worker_of
+from tests.support.stacks import eventually, forked_relay, frozen, kill, scratch_cli, write_flow
 
 LEASE_SECONDS = 3
 SLOTS = 2
@@ -78,7 +79,7 @@ class Rig:
     def spooled(self, run):
         """The steps of `run` whose success has been written to a spool."""
         files = [self.layout.spool(name) / "outcomes.jsonl" for name in self.every("spawner")]
-        entries = [entry for file in files for entry in _json_lines(file)]
+        entries = [entry for file in files for entry in json_lines(file)]
         return {
             entry["step"]
             for entry in entries
@@ -118,7 +119,7 @@ def is_calling(*args):
     """Whether a `relay` command that this process started has connected to the gateway."""
     for child in psutil.Process().children():
         with suppress(psutil.Error):
-            if set(args) <= set(child.cmdline()) and child.net_connections():
+            if set(args) <= set(child.cmdline()) and worker_of(child).net_connections():
                 return True
     return False
 
@@ -149,16 +150,17 @@ class Run:
         self._gates = {name: (folder / f"{name}.gate").open("w") for name in gated}
         for gate in self._gates.values():
             fcntl.flock(gate, fcntl.LOCK_EX)
+        env = rig.cli.environment(RELAY_WORKSPACE="default")
         argv = {
-            "cli": [*RELAY, "run", flow, "--id", self.id, "--json"],
-            "sdk": [sys.executable, "-P", "-c", SDK_RUN, flow, self.id],
+            "cli": [*forked_relay(env), "run", flow, "--id", self.id, "--json"],
+            "sdk": [*forked_python(env), "-c", SDK_RUN, flow, self.id],
         }[follower]
         self._exits_as_run = follower == "cli"
         with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
             self.follower = subprocess.Popen(
                 argv,
                 cwd=folder,
-                env=rig.cli.environment(RELAY_WORKSPACE="default"),
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
@@ -175,7 +177,7 @@ class Run:
         self.release()
 
     def ledger(self, what):
-        lines = _json_lines(self.folder / "ledger")
+        lines = json_lines(self.folder / "ledger")
         return [(line["step"], line["attempt"]) for line in lines if line["what"] == what]
 
     def starts(self, step):
@@ -299,7 +301,7 @@ class Runs(ExitStack):
         return inside, between
 
 
-def _json_lines(path):
+def json_lines(path):
     """A line that is still being written is left for the next reading."""
     entries = []
     for line in path.read_bytes().splitlines() if path.exists() else ():

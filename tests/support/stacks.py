@@ -19,10 +19,15 @@ from relay import create_orchestrator, define_flow, step
 from relay.home import Home
 from relay_cli.stack.processes import is_alive
 from relay_cli.stack.state import Stack
+from tests.support.forks import forked_python
 
 RELAY = [sys.executable, "-P", "-m", "relay_cli"]
 EXCHANGES = 4
 """The brake's limit in the shared stack."""
+
+
+def forked_relay(env):
+    return [*forked_python(env), "-m", "relay_cli"]
 
 
 @dataclass
@@ -35,9 +40,11 @@ class Cli:
         return {**inherited, "RELAY_HOME": str(self.home.path), **self.variables, **variables}
 
     def run(self, *args, cwd=None, **variables):
+        """In a fork of a process that has imported Relay."""
+        env = self.environment(**variables)
         result = subprocess.run(
-            [*RELAY, *map(str, args)],
-            env=self.environment(**variables),
+            [*forked_relay(env), *map(str, args)],
+            env=env,
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -48,7 +55,7 @@ class Cli:
 
     @contextmanager
     def started(self, *args, **variables):
-        """The command under way, with its output in pipes."""
+        """The command under way, started afresh, with its output in pipes."""
         with subprocess.Popen(
             [*RELAY, *map(str, args)],
             env=self.environment(**variables),

@@ -20,7 +20,7 @@ from relay_harness.providers.opencode import OpenCodeProvider
 from relay_proto.errors import NoProvider, NotLoggedIn
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage
-from tests.support.agent_clis import clean_environment, fake_model
+from tests.support.agent_clis import OPENCODE_CATALOGUE, clean_environment, fake_model
 from tests.support.vendors.opencode import point_at
 
 ONE_CALL = Usage(input_tokens=100, output_tokens=20)
@@ -58,6 +58,9 @@ class OpenCode:
 
     def log_in(self, **logins):
         write(self.home / ".local/share/opencode/auth.json", logins)
+
+    def use_its_own_catalogue(self):
+        (self.home / OPENCODE_CATALOGUE).unlink()
 
     def sent(self):
         return json.dumps(self.model.requests[-1]["body"])
@@ -290,6 +293,7 @@ async def test_a_subscription_cannot_reach_a_metered_default_model(opencode, cat
 
 
 async def test_api_billing_passes_a_key_and_a_budget_stops_the_work(opencode):
+    opencode.use_its_own_catalogue()
     opencode.env["ANTHROPIC_BASE_URL"] += "/v1"
     opencode.model.set_rules([bash("GO", "echo STALL"), {"contains": "STALL", "delay": 300}])
     failure = await opencode.fail(
@@ -314,6 +318,7 @@ async def test_with_keys_but_no_plan_a_subscription_is_refused_before_any_launch
 
 
 async def test_the_probe_finds_a_missing_key_or_program_at_no_cost(opencode):
+    opencode.use_its_own_catalogue()
     opencode.probe("api")
     opencode.probe("api", "anthropic/claude-sonnet-4-5")
     opencode.probe("api", "scripted/priced")
