@@ -33,8 +33,8 @@ format: .venv/installed ## Fix what ruff can
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: install .venv-peers/installed ## Measure Relay beside DBOS
-	$(BIN)/python -m tests.bench --peers-python .venv-peers/bin/python
+bench: install .venv-peers/installed ## Measure Relay beside its peers. PARTS=agents runs one part
+	$(BIN)/python -m tests.bench $(PARTS)
 
 lock: $(BIN)/uv ## Write the lock files again
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header \

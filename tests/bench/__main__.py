@@ -1,4 +1,4 @@
-"""Measure Relay, through the public SDK and every service, beside DBOS on the same Postgres."""
+"""Measure Relay, through the public SDK and every service, beside DBOS and Agent Relay."""
 
 import argparse
 import os
@@ -7,26 +7,33 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.bench import flows, long_runs
+from tests.bench import agents, flows, long_runs
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 
-MEASURES = {
+PARTS = {
     "idle": flows.idle_memory,
     "throughput": flows.throughput,
     "long-chain": flows.long_chain,
     "large-map": long_runs.large_map,
     "paused": long_runs.paused_runs,
     "recovery": flows.recovery,
+    "agents": agents.measure,
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers-python", required=True, help="An interpreter that has DBOS.")
+    parser.add_argument("parts", nargs="*", help=f"By default all: {', '.join(PARTS)}.")
+    parser.add_argument(
+        "--peers-python",
+        default=".venv-peers/bin/python",
+        help="An interpreter that has the peers.",
+    )
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=MEASURES, action="append")
     args = parser.parse_args()
+    if unknown := set(args.parts) - PARTS.keys():
+        parser.error(f"There is no part {min(unknown)!r}. Choose from {', '.join(PARTS)}.")
     print(f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}.")
     print(f"Each figure is the median of {args.rounds} rounds, with their range.\n")
     for name in [name for name in os.environ if name.startswith("RELAY_")]:
@@ -36,8 +43,8 @@ def main():
         cli.json("up")
         assert (cli.sql("show fsync"), cli.sql("show synchronous_commit")) == ("on", "on")
         bench = Bench(cli, Path(folder), args.peers_python, args.rounds)
-        for name in args.only or MEASURES:
-            MEASURES[name](bench)
+        for name in args.parts or PARTS:
+            PARTS[name](bench)
     sys.exit(f"Missed: {'; '.join(bench.missed)}" if bench.missed else 0)
 
 

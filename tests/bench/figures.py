@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,8 @@ from relay_cli.stack.state import Stack
 from tests.support.stacks import Cli, handles
 
 MB = 10**6
+IDLE_SECONDS, SETTLE_SECONDS = 10, 45
+"""After a burst, NATS expires its messages and the pools close their spare connections."""
 
 
 @dataclass
@@ -57,6 +60,19 @@ class Bench:
             with suppress(psutil.NoSuchProcess):
                 used[process] = sum(process.cpu_times()[:2])
         return used
+
+    def idle_cpu(self):
+        """For each round, the stack's share of a core in percent, once it has settled."""
+
+        def share():
+            processes = self.processes()
+            before = self.cpu_seconds(processes)
+            time.sleep(IDLE_SECONDS)
+            after = self.cpu_seconds(processes)
+            return 100 * sum(after[p] - before[p] for p in after) / IDLE_SECONDS
+
+        time.sleep(SETTLE_SECONDS)
+        return [share() for _ in range(self.rounds)]
 
     def memory_mb(self, processes):
         total = 0

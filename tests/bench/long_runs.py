@@ -1,15 +1,12 @@
 """The measures of large maps and of paused runs."""
 
 import asyncio
-import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from relay import create_orchestrator, define_flow, step
 from tests.bench.flows import AT_ONCE, timed
 
-PAUSED_RUNS, IDLE_SECONDS = 1000, 10
-SETTLE_SECONDS = 45
-"""After a burst, NATS expires its messages and the pools close their spare connections."""
+PAUSED_RUNS = 1000
 
 
 def map_of(bench, size):
@@ -66,11 +63,11 @@ def paused_runs(bench):
 
     timed(bench, run)
     before = _own_processes(bench)
-    empty = bench.figure("CPU of the idle stack", _idle_cpu(bench), "% of a core")
+    empty = bench.figure("CPU of the idle stack", bench.idle_cpu(), "% of a core")
     timed(bench, run, PAUSED_RUNS - 1, AT_ONCE)
     how = f"with {PAUSED_RUNS:,} paused runs"
     bench.figure(f"Further processes {how}", [_own_processes(bench) - before], "", at_most=0)
-    full = bench.figure(f"CPU of the stack {how}", _idle_cpu(bench), "% of a core")
+    full = bench.figure(f"CPU of the stack {how}", bench.idle_cpu(), "% of a core")
     bench.figure(f"CPU {how} over that with one", [full / empty], "x", at_most=1.5)
     for one in paused:
         asyncio.run(create_orchestrator().cancel(one.run_id))
@@ -79,15 +76,3 @@ def paused_runs(bench):
 def _own_processes(bench):
     """Postgres's backends come and go with the pools' connections."""
     return sum(process.name() != "postgres" for process in bench.processes())
-
-
-def _idle_cpu(bench):
-    def share():
-        processes = bench.processes()
-        before = bench.cpu_seconds(processes)
-        time.sleep(IDLE_SECONDS)
-        after = bench.cpu_seconds(processes)
-        return 100 * sum(after[p] - before[p] for p in after) / IDLE_SECONDS
-
-    time.sleep(SETTLE_SECONDS)
-    return [share() for _ in range(bench.rounds)]
