@@ -20,7 +20,7 @@ from pathlib import Path
 IMPORTED_LATE = (
     *("relay.public", "relay.agents.public"),
     *("relay_cli.stack.control", "relay_cli.stack.status"),
-    *("anyio._backends._asyncio", "docstring_parser", "httpcore2"),
+    *("anyio._backends._asyncio", "docstring_parser", "httpcore2", "jsonschema"),
 )
 
 

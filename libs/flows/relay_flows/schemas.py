@@ -1,19 +1,20 @@
-"""JSON Schema: checking a value against one, and a path. Nothing is ever fetched."""
+"""JSON Schema: checking a value against one, and a path. Nothing is ever fetched.
+
+The libraries are imported where they are used, since most processes never meet a schema.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
-
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.validators import validator_for
-from referencing import Registry, Resource
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
+from typing import TYPE_CHECKING, Any
 
 from relay_proto import jsontext
 from relay_proto.errors import Fault, did_you_mean
 from relay_proto.flow import JsonSchema
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+    from referencing import Resource
 
 MAX_FAULTS = 20
 _MORE_FIELDS = (
@@ -39,12 +40,17 @@ _ANNOTATIONS = {
 
 def schema_problem(schema: JsonSchema) -> str | None:
     """Why `schema` cannot be used, if it cannot."""
+    from jsonschema import SchemaError
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
     try:
         jsontext.check_depth(schema)
         json.dumps(schema, ensure_ascii=False, allow_nan=False).encode()
         if not isinstance(schema.get("$schema", ""), str):
             return "Not a JSON Schema: '$schema' must be a string."
-        validator_for(schema, Draft202012Validator).check_schema(schema)
+        _draft_of(schema).check_schema(schema)
         root = DRAFT202012.create_resource(schema)
         resolver = Registry().resolver_with_root(root)
         for reference in _references(root):
@@ -60,11 +66,17 @@ def schema_problem(schema: JsonSchema) -> str | None:
 
 def is_a_table_of_fields(schema: JsonSchema) -> bool:
     """Like `{"topic": "string"}`, which JSON Schema would take as allowing anything."""
-    keywords = validator_for(schema, Draft202012Validator).VALIDATORS
+    keywords = _draft_of(schema).VALIDATORS
     return schema.keys().isdisjoint(keywords) and not schema.keys() <= _ANNOTATIONS
 
 
-def _references(resource: Resource[Any]) -> Iterator[str]:
+def _draft_of(schema: JsonSchema) -> "type[Validator]":
+    from jsonschema.validators import Draft202012Validator, validator_for
+
+    return validator_for(schema, Draft202012Validator)
+
+
+def _references(resource: "Resource[Any]") -> Iterator[str]:
     if isinstance(resource.contents, dict) and "$ref" in resource.contents:
         yield resource.contents["$ref"]
     for child in resource.subresources():
@@ -72,7 +84,9 @@ def _references(resource: Resource[Any]) -> Iterator[str]:
 
 
 def value_faults(value: Any, schema: JsonSchema, under: str) -> list[Fault]:
-    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    from referencing import Registry
+
+    validator = _draft_of(schema)(schema, registry=Registry())
     try:
         errors = list(islice(validator.iter_errors(value), MAX_FAULTS))
     except RecursionError:
@@ -129,4 +143,6 @@ def _concrete(node: Any, root: JsonSchema) -> JsonSchema:
 
 def same_json(one: Any, other: Any) -> bool:
     """As `==`, but that true is not 1, and false is not 0."""
+    from jsonschema import Draft202012Validator
+
     return Draft202012Validator({"const": other}).is_valid(one)

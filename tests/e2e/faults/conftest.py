@@ -5,13 +5,13 @@ import pytest
 from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, Runs, scratch_rig
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def one_replica(tmp_path_factory):
     with scratch_rig(tmp_path_factory.mktemp("faults"), replicas=1) as rig:
         yield rig
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def two_replicas(tmp_path_factory):
     with scratch_rig(tmp_path_factory.mktemp("faults"), replicas=2) as rig:
         yield rig

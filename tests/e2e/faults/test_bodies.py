@@ -28,6 +28,8 @@ def _on_the_rig(rig, tmp_path, monkeypatch, _private_home):
 
 def every_slot_is_free(rig):
     """Each of these steps ends only once all of them run."""
+    for earlier in Path().glob("met.*"):
+        earlier.unlink()
     slots = SLOTS * rig.replicas
     meet = f"touch met.$RELAY_STEP_ID; until [ $(ls met.* | wc -l) = {slots} ]; do sleep 0.05; done"
     flow = flow_of(**{f"s{n}": sh(meet, timeout=60) for n in range(slots)})
@@ -39,6 +41,8 @@ def ran():
 
 
 def crash_inside(rig, flow, run_input, held):
+    """The run's result, and the steps that ran meanwhile."""
+    before = ran()
     for name in held:
         Path(f"hold.{name}").touch()
     run_id = start_run(flow, run_input)
@@ -48,10 +52,10 @@ def crash_inside(rig, flow, run_input, held):
     eventually(lambda: all(ran()[name] == 2 for name in held))
     for name in held:
         Path(f"hold.{name}").unlink()
-    return result_of(run_id)
+    return result_of(run_id), ran() - before
 
 
-def test_a_crash_in_the_middle_of_a_map_repeats_only_the_steps_under_way(rig):
+def a_crash_in_the_middle_of_a_map_repeats_only_the_steps_under_way(rig):
     echo = f'{NOTE}; {STAND_STILL}; echo "$ITEM"'
     body = {
         "first": sh(NOTE),
@@ -62,13 +66,13 @@ def test_a_crash_in_the_middle_of_a_map_repeats_only_the_steps_under_way(rig):
     each = step.map(over="input", body=body, concurrency=2, output={"handoff": "all"})
     held = ["each[2].second", "each[4].second"]
 
-    run = crash_inside(rig, flow_of(each=each), list(range(7)), held)
+    run, steps = crash_inside(rig, flow_of(each=each), list(range(7)), held)
 
     assert run.handoffs == {"all": list(range(7))}
-    assert ran() == Counter([*(f"each[{n}].{name}" for n in range(7) for name in body), *held])
+    assert steps == Counter([*(f"each[{n}].{name}" for n in range(7) for name in body), *held])
 
 
-def test_a_crash_inside_a_loop_goes_on_in_the_same_iteration(rig):
+def a_crash_inside_a_loop_goes_on_in_the_same_iteration(rig):
     before = {"N": {"from": "handoff.n", "required": False}}
     body = {
         "count": sh(f"{NOTE}; echo $((${{N:-0}} + 1))", env=before, output={"handoff": "n"}),
@@ -77,13 +81,14 @@ def test_a_crash_inside_a_loop_goes_on_in_the_same_iteration(rig):
     again = step.loop(body=body, until={"from": "handoff.n", "equals": 3}, max_iterations=3)
     held = ["again[1].check"]
 
-    run = crash_inside(rig, flow_of(again=again), None, held)
+    run, steps = crash_inside(rig, flow_of(again=again), None, held)
 
     assert run.handoffs == {"n": 3}
-    assert ran() == Counter([*(f"again[{n}].{name}" for n in range(3) for name in body), *held])
+    assert steps == Counter([*(f"again[{n}].{name}" for n in range(3) for name in body), *held])
 
 
-def test_a_crash_while_paused_loses_no_answer_and_uses_none_twice(rig):
+def test_crashes_in_a_map_and_a_loop_cost_a_paused_run_no_answer_and_use_none_twice(rig):
+    """A restart of everything is dear, so each serves both a busy run and the paused one."""
     body = {
         "before": sh(NOTE),
         "gate": step.ask(questions=WORD, depends_on=["before"], output={"handoff": "said"}),
@@ -103,17 +108,15 @@ def test_a_crash_while_paused_loses_no_answer_and_uses_none_twice(rig):
         with rig.cli.http() as http:
             http.post(f"/v1/runs/{run_id}/answers", **request).raise_for_status()
 
-    def crash():
-        rig.kill(*rig.names)
-        rig.heal()
-
-    crash()
+    a_crash_in_the_middle_of_a_map_repeats_only_the_steps_under_way(rig)
+    every_slot_is_free(rig)
     answer()
     assert [ask.step for ask in result_of(run_id).asks] == ["talk[1].gate"]
-    crash()
+    a_crash_inside_a_loop_goes_on_in_the_same_iteration(rig)
     answer()  # As a caller would who never saw the reply.
     assert [ask.step for ask in result_of(run_id).asks] == ["talk[1].gate"]
 
     run = rig.cli.json("answer", run_id, "--answers", json.dumps({"word": "stop"}))
-    assert (run["status"], ran()) == ("succeeded", Counter(["talk[0].before", "talk[1].before"]))
+    talked = sorted(name for name in ran().elements() if not name.startswith(("each", "again")))
+    assert (run["status"], talked) == ("succeeded", ["talk[0].before", "talk[1].before"])
     assert Path("kept").read_text() == "from the start\n"

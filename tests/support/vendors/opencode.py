@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from tests.support.agent_clis import DUMMY_KEY
+from tests.support.fake_model import Json
 
 MODEL = None
 
@@ -22,3 +23,13 @@ def point_at(model_url: str, home: Path) -> dict[str, str]:
     config = {"model": "scripted/priced", "provider": {"scripted": scripted}}
     (folder / "opencode.json").write_text(json.dumps(config))
     return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_LSP_DOWNLOAD": "1"}
+
+
+def agent_setup(environment: dict[str, str], model_url: str, cwd: Path) -> Json:
+    """The options of a spawn."""
+    env = point_at(model_url, Path(environment["HOME"]))
+    return {"model": "scripted/priced", "env": env, "billing": "api", "args": []}
+
+
+def mcp_rule(contains: str, tool: str, arguments: Json) -> Json:
+    return {"contains": contains, "tool": f"relay_{tool}", "arguments": arguments}

@@ -107,7 +107,7 @@ async def release(
 
 
 async def result(
-    data: Annotated[str, Parameter(name="JSON")],
+    data: Annotated[str, Parameter(name="JSON", allow_leading_hyphen=True)],
     /,
     *,
     partial: Switch = False,

@@ -26,7 +26,7 @@ PREVIEW_CHARACTERS = 40
 
 async def send(
     to: Annotated[str, Parameter(name="TO")],
-    text: Annotated[str, Parameter(name="TEXT")],
+    text: Annotated[str, Parameter(name="TEXT", allow_leading_hyphen=True)],
     /,
     *,
     wait: Switch = False,
@@ -44,7 +44,7 @@ async def send(
     to
         A name, '#channel', or '*' for every agent.
     text
-        Or - for stdin. Put -- before a text that starts with a hyphen.
+        The message, or - to read it from stdin.
     wait
         Until each recipient has taken it, or cannot. Exits with 1 unless all are confirmed.
     steer

@@ -108,12 +108,20 @@ class HeadlessSession(Session):
         self.show(line)
 
     def end_turn(self, turn: TurnReport) -> None:
-        """Report the turn, drop its open questions, and become idle."""
         self.drop_questions()
+        self.report(turn)
+        self.rest()
+
+    def report(self, turn: TurnReport) -> None:
         if turn.status != "completed":
             self.show(f"[{turn.status}] {turn.error or ''}".strip())
-        self.observer.turned(replace(turn, input=turn.input or self._input))
-        self._input = None
+        if turn.input is None:
+            turn, self._input = replace(turn, input=self._input), None
+        self.observer.turned(turn)
+
+    def rest(self) -> None:
+        """Drop the open questions. Then be idle, unless a person's line has been waiting."""
+        self.drop_questions()
         if self._waiting_lines:
             self._begin(self._waiting_lines.popleft())
         else:
@@ -153,7 +161,7 @@ class HeadlessSession(Session):
         return "unconfirmed" if delivery.cancelled() else delivery.result()
 
     def write(self, keys: bytes) -> None:
-        if not self._running:
+        if not (self._running or self._questions):
             return
         was_typed_in = self.is_being_typed_in
         for line in self._transcript.type(keys):

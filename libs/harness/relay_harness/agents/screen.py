@@ -9,11 +9,12 @@ from relay_harness.agents.cells import restyled
 from relay_harness.agents.escapes import Token, Tokenizer, numbers
 from relay_harness.agents.grid import Grid
 from relay_harness.agents.snapshots import ALTERNATE_SCREEN, CSI, cursor_row, drawing
+from relay_harness.agents.status import Statuses
 from relay_proto.agents.terms import TerminalSize
 
 BRACKETED_PASTE = 2004
 ANSWER = re.compile(
-    r"\x1b\[(\??\d+;\d+R|0n|[?>][\d;]*c|\?\d+;\d\$y|8;\d+;\d+t)|\x1b\]1[01];.*", re.S
+    r"\x1b\[(\??\d+;\d+R|0n|[?>][\d;]*c|\?\d+;\d\$y|8;\d+;\d+t)|\x1b\](1[01]|7501);.*", re.S
 )
 """Any terminal's answer to one of the queries that a `Screen` answers."""
 
@@ -53,6 +54,7 @@ class Screen:
         self.size = size
         self.modes = set(_DEFAULT_MODES)
         """The private modes that are on, such as `BRACKETED_PASTE`."""
+        self.statuses = Statuses()
         self._grid = Grid(size.columns, size.rows)
         self._tokenizer = Tokenizer()
         self._text: str | None = ""
@@ -170,6 +172,8 @@ class Screen:
         command, _, argument = body.partition(";")
         if command in ("]0", "]2"):
             self._grid.title = "".join(filter(str.isprintable, argument[:1000]))
+        elif command == "]7501":
+            return self.statuses.read(argument)
         elif command in ("]10", "]11") and argument == "?":
             return f"\x1b{command};rgb:{_COLOURS[command[1:]]}\x1b\\"
         return None

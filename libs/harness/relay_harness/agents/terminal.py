@@ -110,6 +110,9 @@ class TerminalSession(Session):
     def line_sent(self) -> None:
         """Called just before a text, or a person's line, gets its Enter."""
 
+    def hear(self, output: bytes) -> None:
+        """Raw output, for what may scroll away before `look` is asked."""
+
     # For subclasses to use.
 
     @property
@@ -248,6 +251,7 @@ class TerminalSession(Session):
                 self.device.write(answers)
             if self._typist:
                 self._typist.hear(data)
+            self.hear(data)
             self.observer.printed(data)
         self.refresh()
 

@@ -23,6 +23,9 @@ from relay_proto.errors import Forbidden, InvalidRequest, did_you_mean
 from relay_proto.mail.terms import Mode
 from relay_proto.mail.views import ChannelView, MessageView
 
+_left_open: set[asyncio.Task[None]] = set()
+"""A caller may hold only an agent. Collected as garbage, its relay would release it."""
+
 
 class ResultOptions(TypedDict, total=False):
     schema: Any
@@ -70,7 +73,7 @@ class AgentRelay:
         self._opening = asyncio.Lock()
         self._session: Session | None = None
         self._held = AsyncExitStack()
-        self._is_closed = False
+        self._closed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         await self._open()
@@ -82,7 +85,8 @@ class AgentRelay:
     async def close(self) -> None:
         """Release the agents that it spawned, and return once their processes have ended."""
         async with self._opening:
-            held, self._is_closed = self._held.pop_all(), True
+            held = self._held.pop_all()
+            self._closed.set()
         try:
             await held.aclose()
         finally:
@@ -193,7 +197,7 @@ class AgentRelay:
         if self._session:
             return self._session
         async with self._opening:
-            if self._is_closed:
+            if self._closed.is_set():
                 raise InvalidRequest("This AgentRelay has been closed. Make another.")
             self._session = self._session or await self._connect()
             return self._session
@@ -210,7 +214,16 @@ class AgentRelay:
                 open_session(caller, self._listeners, self._channels, self._timeout)
             )
             self._held = held.pop_all()
+        _left_open.add(task := asyncio.create_task(self._close_with_the_loop()))
+        task.add_done_callback(_left_open.remove)
         return session
+
+    async def _close_with_the_loop(self) -> None:
+        try:
+            await self._closed.wait()
+        except asyncio.CancelledError:
+            await self.close()
+            raise
 
     async def _forward_logs(self, held: AsyncExitStack, lines: Subscriber) -> Target:
         loop, target = asyncio.get_running_loop(), self._target

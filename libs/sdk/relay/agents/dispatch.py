@@ -42,6 +42,8 @@ class Dispatcher:
         """Likewise, of those whose events the feed is known to bring."""
         self._lookups: set[asyncio.Future[None]] = set()
         self._progress = asyncio.Condition()
+        self.feed: asyncio.Task[None] | None = None
+        """What calls `take`."""
 
     @contextmanager
     def looking_up(self) -> Iterator[None]:
@@ -57,7 +59,7 @@ class Dispatcher:
         """The one handle of that agent. All the events of one that `is_new` are still to come."""
         agent = self._handles.get(view.id) or Agent(self._caller, view, self.told)
         agent.view = freshness.newer(agent.view, view)
-        if is_new and not self._caller.is_agent:
+        if is_new:
             self._versions_told.setdefault(view.id, 0)
         if is_new or not view.ended_at:
             self._handles[view.id] = agent
@@ -65,7 +67,8 @@ class Dispatcher:
 
     async def told(self, agent: Agent, version: int) -> None:
         """So that a callback sees what a wait has seen, and no later."""
-        if not (agent.contract.on_result or self._listeners.want(*OF_AGENTS)):
+        is_heard = agent.contract.on_result or self._listeners.want(*OF_AGENTS)
+        if not (is_heard and self.feed and not self.feed.done()):
             return
         with suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP_SECONDS), self._progress:

@@ -23,37 +23,41 @@ from relay_proto.mail.views import MessageView
 class Session:
     def __init__(self, caller: Caller, listeners: Listeners) -> None:
         self.caller, self.agents, self.mail = caller, AgentClient(caller), MailClient(caller)
-        self.dispatcher = Dispatcher(caller, listeners)
-        self.tasks: list[asyncio.Task[None]] = []
+        self._dispatcher = Dispatcher(caller, listeners)
+        self._tasks: list[asyncio.Task[None]] = []
         self._listeners = listeners
         self._keeper = Keeper(self.agents)
         self._kept: list[Agent] = []
         self._on_results: list[Subscriber] = []
         self._confirmations = Subscriber(self.mail.confirm)
 
+    async def follow_events(self) -> None:
+        self._dispatcher.feed = await Feed(self.caller.connection, self._dispatcher.take).start()
+        self._tasks.append(self._dispatcher.feed)
+
     async def spawn(self, request: Mapping[str, Any], contract: Contract) -> Agent:
         is_kept = not request.get("detached")
         if is_kept and not self.caller.is_agent:  # An agent's children end with it.
             request = {**request, "keeper": await self._keeper.take()}
-        with self.dispatcher.looking_up():
-            agent = self.dispatcher.adopt(await self.agents.spawn(request), is_new=True)
+        with self._dispatcher.looking_up():
+            agent = self._dispatcher.adopt(await self.agents.spawn(request), is_new=True)
             agent.contract = contract
         self._kept = [one for one in self._kept if not one.view.ended_at] + [agent] * is_kept
         if contract.on_result:
             self._on_results.append(contract.on_result)
             if self.caller.is_agent:
-                self.tasks.append(asyncio.create_task(_tell_result(agent)))
+                self._tasks.append(asyncio.create_task(_tell_result(agent)))
         return agent
 
     async def look_up(self, name: str) -> Agent:
-        with self.dispatcher.looking_up():
-            return self.dispatcher.adopt(await self.agents.get(name))
+        with self._dispatcher.looking_up():
+            return self._dispatcher.adopt(await self.agents.get(name))
 
     async def list_agents(self, ended: bool) -> list[Agent]:
-        with self.dispatcher.looking_up():
+        with self._dispatcher.looking_up():
             listed = await self.agents.summaries(ended)
             # A list has no versions, so any other news of an agent outranks it.
-            return [self.dispatcher.adopt(AgentView(**dict(one), version=0)) for one in listed]
+            return [self._dispatcher.adopt(AgentView(**dict(one), version=0)) for one in listed]
 
     def confirm_if_ours(self, message: MessageView) -> None:
         ours = Party.person(self.caller.address).id
@@ -67,9 +71,9 @@ class Session:
                 await _or_warn(self._release_all(), timeout)
         finally:
             self._keeper.stop_renewing()
-            for task in self.tasks:
+            for task in self._tasks:
                 task.cancel()
-            await asyncio.gather(*self.tasks, return_exceptions=True)
+            await asyncio.gather(*self._tasks, return_exceptions=True)
             await finish(*self._listeners.subscribers, *self._on_results, self._confirmations)
 
     async def _release_all(self) -> None:
@@ -87,7 +91,7 @@ async def open_session(
     session = Session(caller, listeners)
     try:
         if not caller.is_agent:  # Only the owner may read a workspace's events.
-            session.tasks.append(await Feed(caller.connection, session.dispatcher.take).start())
+            await session.follow_events()
         for channel in channels:
             await session.mail.create_channel(channel)
         yield session

@@ -1,5 +1,6 @@
 """A request, as Claude's arguments and standard input."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from relay_harness.providers.base import InvocationRequest
@@ -7,28 +8,41 @@ from relay_harness.providers.claude.billing import METERED_SWITCHES
 from relay_harness.providers.claude.preferences import Preferences
 from relay_harness.providers.vendor_cli import prompt_with_schema
 from relay_proto import jsontext
-from relay_proto.flow import Billing
+from relay_proto.flow import Billing, PermissionMode
 
 MODES = {"read-only": "dontAsk", "edit": "acceptEdits", "full": "bypassPermissions"}
 UNGUARDED_TOOLS = ("EnterWorktree", "Agent(isolation:worktree)", "CronCreate", "SendMessage")
 """These act beyond the conversation, and no permission mode holds them back."""
+NO_METERED_SWITCHES = dict.fromkeys(METERED_SWITCHES, "")
+"""For `env` in the settings. ~/.claude.json is always read, and can set variables too."""
+STREAM_FLAGS = (
+    *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
+    "--include-partial-messages",  # Counts output tokens, and shows life in a long reply.
+)
 
 
 def settings_flags(
     request: InvocationRequest, preferences: Preferences, billing: Billing
 ) -> list[str]:
+    settings = confined_settings(request.permission_mode, request.tools, preferences, billing)
+    return ["--setting-sources=", f"--settings={jsontext.dump(settings)}"]
+
+
+def confined_settings(
+    mode: PermissionMode, tools: Sequence[str], preferences: Preferences, billing: Billing
+) -> dict[str, Any]:
+    """All the settings of a Claude that loads none of its files."""
     deny = list(preferences.deny)
-    if request.permission_mode != "full":
-        deny += [tool for tool in UNGUARDED_TOOLS if tool not in request.tools]
+    if mode != "full":
+        deny += [tool for tool in UNGUARDED_TOOLS if tool not in tools]
     settings: dict[str, Any] = {"permissions": {"deny": deny}, "autoMemoryEnabled": False}
     if preferences.model:
         settings["model"] = preferences.model
     if billing != "api":
-        # ~/.claude.json is always read, and can set variables too.
-        settings["env"] = dict.fromkeys(METERED_SWITCHES, "")
+        settings["env"] = NO_METERED_SWITCHES
     elif preferences.api_key_helper:
         settings["apiKeyHelper"] = preferences.api_key_helper
-    return ["--setting-sources=", f"--settings={jsontext.dump(settings)}"]
+    return settings
 
 
 def run_flags(request: InvocationRequest, session: str | None) -> list[str]:
@@ -40,8 +54,7 @@ def run_flags(request: InvocationRequest, session: str | None) -> list[str]:
         "resume": session,
     }
     return [
-        *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
-        "--include-partial-messages",  # Counts output tokens, and shows life in a long reply.
+        *STREAM_FLAGS,
         "--system-prompt-snapshot=off",  # Or a resumed conversation keeps its first one.
         "--add-dir=.",  # Brings back the project's CLAUDE.md, which goes with its settings.
         *("--strict-mcp-config", "--disable-slash-commands"),
@@ -52,7 +65,9 @@ def run_flags(request: InvocationRequest, session: str | None) -> list[str]:
 
 
 def turn(request: InvocationRequest) -> bytes:
+    return f"{jsontext.dump(user_message(prompt_with_schema(request)))}\n".encode()
+
+
+def user_message(text: str) -> dict[str, Any]:
     """With `client_composed`, Claude runs no /command in the text and inlines no @file."""
-    message = {"role": "user", "content": prompt_with_schema(request)}
-    line = jsontext.dump({"type": "user", "client_composed": True, "message": message})
-    return f"{line}\n".encode()
+    return {"type": "user", "client_composed": True, "message": {"role": "user", "content": text}}

@@ -20,6 +20,13 @@ class Preferences(Model):
     model: str | None = None
     env: dict[str, str | bool] = {}
     api_key_helper: str | None = Field(default=None, validation_alias="apiKeyHelper")
+    has_accepted_bypass: bool = Field(
+        default=False, validation_alias="skipDangerousModePermissionPrompt"
+    )
+
+
+class _State(Model):
+    projects: dict[str, dict[str, object]] = {}
 
 
 def config_folder(cwd: Path, env: Mapping[str, str]) -> Path:
@@ -44,3 +51,18 @@ def _read(path: Path) -> Preferences:
         raise StepFailureError(
             f"Cannot read the deny rules in {path}: {why}. Mend that file."
         ) from None
+
+
+def is_trusted(cwd: Path, env: Mapping[str, str]) -> bool:
+    """Whether the user has told Claude to trust `cwd`, or a folder around it in the same repo."""
+    state = cwd / env.get("CLAUDE_CONFIG_DIR", env.get("HOME", Path.home())) / ".claude.json"
+    try:
+        projects = _State.model_validate_json(state.read_bytes()).projects
+    except (OSError, ValueError):
+        return False
+    for folder in (cwd.resolve(), *cwd.resolve().parents):
+        if projects.get(str(folder), {}).get("hasTrustDialogAccepted") is True:
+            return True
+        if (folder / ".git").exists():
+            break
+    return False

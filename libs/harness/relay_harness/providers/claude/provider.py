@@ -20,7 +20,7 @@ from relay_harness.providers.claude.billing import (
     require_subscription,
 )
 from relay_harness.providers.claude.flags import run_flags, settings_flags, turn
-from relay_harness.providers.claude.preferences import read_preferences
+from relay_harness.providers.claude.preferences import Preferences, read_preferences
 from relay_harness.providers.claude.reader import ClaudeReader
 from relay_harness.providers.environment import apply_billing
 from relay_harness.providers.vendor_cli import (
@@ -77,7 +77,11 @@ class ClaudeProvider(VendorProvider):
     def _set_up(self, request: InvocationRequest, host: Host) -> tuple[list[str], dict[str, str]]:
         """The start of each command, and its environment: a check sees what the call will."""
         preferences = read_preferences(host.cwd, host.env)
+        flags = settings_flags(request, preferences, host.billing)
+        return ["claude", *flags], self.environment(preferences, host)
+
+    def environment(self, preferences: Preferences, host: Host) -> dict[str, str]:
+        """For a Claude that does not load the settings of its user or its project."""
         preferred = {name: str(value) for name, value in preferences.env.items()}
         env = apply_billing({**preferred, **host.env}, self, host.billing)
-        env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
-        return ["claude", *settings_flags(request, preferences, host.billing)], env
+        return env | {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"}

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
 from relay_harness.providers.claude.billing import LOG_IN
+from relay_harness.providers.claude.spending import SYNTHETIC, Spending
 from relay_harness.providers.vendor_cli import (
     Event,
     Reader,
@@ -14,7 +15,7 @@ from relay_harness.providers.vendor_cli import (
 )
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.spend import Spend, Total, Usage, by_model
+from relay_proto.spend import Total, by_model
 
 EDIT_TOOLS = {"Edit", "Write", "NotebookEdit"}
 
@@ -25,9 +26,7 @@ class ClaudeReader(Reader):
     def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
         self._request, self._now = request, now
         self._result: Event | None = None
-        self._billed: list[Spend] = []
-        self._unbilled: dict[str, Spend] = {}
-        """By message, for the calls since the last result."""
+        self._spending = Spending()
         self._model: str | None = None
         self._denied: set[str] = set()
         self._resets_at: datetime | None = None
@@ -36,16 +35,13 @@ class ClaudeReader(Reader):
 
     def read(self, event: Event) -> list[str]:
         trace: list[str] = []
+        if self._spending.read(event):
+            self.spend = by_model(self._spending.parts)
         match event:
             case {"type": "system"}:
                 trace = self._read_system(event)
-            case {"type": "stream_event", "event": {"message": dict(message)}}:
-                self._count(message)
-            case {"event": {"usage": usage}, "api_message_id": str(id)} if id in self._unbilled:
-                self._count({"id": id, "model": self._unbilled[id].model, "usage": usage})
             case {"type": "assistant", "message": {"content": list(blocks)} as message}:
-                if message.get("model") != "<synthetic>":  # An error, which the result repeats.
-                    self._count(message)
+                if message.get("model") != SYNTHETIC:  # An error, which the result repeats.
                     trace = self._trace_message(blocks, event.get("subagent_type"))
             case {"rate_limit_info": {"status": "rejected", "resetsAt": int(at) | float(at)}}:
                 self._resets_at = datetime.fromtimestamp(at, UTC)
@@ -108,27 +104,10 @@ class ClaudeReader(Reader):
     def _read_result(self, result: Event) -> None:
         self._result, self._in_turn = result, False
         self._denied |= {denial["tool_name"] for denial in result.get("permission_denials") or ()}
-        # The other totals of a result cover the whole conversation, earlier attempts included.
-        if models := result.get("model_usage_since_last_result"):
-            self._billed += [_billed(model, used) for model, used in models.items()]
-            self._unbilled.clear()
-            self._sum_up()
-
-    def _count(self, message: Event) -> None:
-        """A message reports its tokens several times, and each count only grows."""
-        match message:
-            case {"id": str(id), "model": str(model), "usage": dict(counts)}:
-                old = self._unbilled[id].usage if id in self._unbilled else Usage()
-                new = {n: max(getattr(old, n), counts.get(k) or 0) for n, (k, _) in _TOKENS.items()}
-                self._unbilled[id] = Spend(model=model, usage=Usage(**new))
-                self._sum_up()
-
-    def _sum_up(self) -> None:
-        self.spend = by_model([*self._billed, *self._unbilled.values()])
 
     def _trace_message(self, blocks: list[Event], subagent: str | None) -> list[str]:
         if subagent:
-            return [f"[{subagent}] {line}" for line in map(_shown, blocks) if line]
+            return [f"[{subagent}] {line}" for line in map(shown, blocks) if line]
         return [line for block in blocks for line in self._trace(block)]
 
     def _trace(self, block: Event) -> list[str]:
@@ -140,15 +119,13 @@ class ClaudeReader(Reader):
                 return lines
             case {"type": "tool_use"}:
                 self._last_text = ""
-                return [*lines, _shown(block)]
+                return [*lines, shown(block)]
         return []
 
     def _failure(self, result: Event) -> StepFailureError:
-        said = str(result.get("result") or "; ".join(result.get("errors") or ()) or "no reason")
+        said = error_of(result)
         status = result.get("api_error_status")
-        if result.get("startup_failure_reason") == "resume_target_not_found" or (
-            self._request.resume_session and "--resume requires a valid session" in said
-        ):
+        if self._request.resume_session and lacks_conversation(result):
             return UnknownSession(said)
         if result.get("subtype") == "error_max_budget_usd":
             return StepFailureError(
@@ -173,28 +150,23 @@ class ClaudeReader(Reader):
         )
 
 
-_TOKENS = {
-    "input_tokens": ("input_tokens", "inputTokens"),
-    "output_tokens": ("output_tokens", "outputTokens"),
-    "cache_read_tokens": ("cache_read_input_tokens", "cacheReadInputTokens"),
-    "cache_creation_tokens": ("cache_creation_input_tokens", "cacheCreationInputTokens"),
-}
-"""What each field of `Usage` is called in a message, and in a result."""
+def error_of(result: Event) -> str:
+    return str(result.get("result") or "; ".join(result.get("errors") or ()) or "no reason")
 
 
-def _shown(block: Event) -> str:
+def lacks_conversation(result: Event) -> bool:
+    """Claude does not have the one that it was asked to resume."""
+    is_gone = result.get("startup_failure_reason") == "resume_target_not_found"
+    return is_gone or "--resume requires a valid session" in error_of(result)
+
+
+def shown(block: Event) -> str:
     match block:
         case {"type": "text", "text": str(text)}:
             return text
         case {"type": "tool_use", "name": str(tool), "input": arguments}:
             return tool_line(tool, arguments)
     return ""
-
-
-def _billed(model: str, used: Event) -> Spend:
-    usage = Usage(**{name: used.get(key) or 0 for name, (_, key) in _TOKENS.items()})
-    guessed = used.get("costBasis") == "unknown"
-    return Spend(model=model, usage=usage, cost_usd=used.get("costUSD"), estimated=guessed)
 
 
 def _not_authenticated(said: str) -> StepFailureError:

@@ -45,9 +45,13 @@ def codex_home(host: Host) -> Path:
 
 
 def read_setup(host: Host) -> Setup:
+    return setup_of(read_config(host), host)
+
+
+def read_config(host: Host) -> dict[str, Any]:
     path = codex_home(host) / "config.toml"
     try:
-        return setup_of(tomllib.loads(read_text(path)) if path.exists() else {}, host)
+        return tomllib.loads(read_text(path)) if path.exists() else {}
     except (OSError, ValueError) as error:
         raise InvalidSettings(f"Codex cannot use {path}: {error} Mend that file.") from None
 

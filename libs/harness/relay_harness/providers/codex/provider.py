@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from relay_harness.providers.base import (
@@ -10,7 +11,14 @@ from relay_harness.providers.base import (
     InvocationRequest,
     InvocationResponse,
 )
-from relay_harness.providers.codex.config import Setup, codex_home, config_flags, read_setup
+from relay_harness.providers.codex.config import (
+    Setup,
+    codex_home,
+    config_flags,
+    read_config,
+    read_setup,
+    setup_of,
+)
 from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader
 from relay_harness.providers.vendor_cli import (
     Command,
@@ -24,6 +32,8 @@ from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn
 from relay_proto.failures import FailureCode, StepFailureError
 
 SANDBOXES = {"read-only": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
+NO_EXTENSIONS = {"plugins": False, "apps": False, "hooks": False}
+"""For `features`. No sandbox holds these."""
 SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
 """As `codex login status` names them. The tokens are those of a ChatGPT workspace."""
 
@@ -61,7 +71,7 @@ class CodexProvider(VendorProvider):
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
         host = Host(context.cwd, context.env, context.billing, request.model)
-        setup = await asyncio.to_thread(self._prepare, host)
+        setup = setup_of(await asyncio.to_thread(self.checked_config, host), host)
 
         async def ask(session: str | None) -> InvocationResponse:
             env = setup.env | {"RUST_LOG": LOG_FILTER}
@@ -72,11 +82,11 @@ class CodexProvider(VendorProvider):
 
         return await resume_or_begin("Codex", ask, request.resume_session, context)
 
-    def _prepare(self, host: Host) -> Setup:
+    def checked_config(self, host: Host) -> dict[str, Any]:
         """The login may have changed since the run began, or this may be another host."""
         try:
             self.probe(host)
-            return read_setup(host)
+            return read_config(host)
         except NotLoggedIn as error:
             raise StepFailureError(error.message, FailureCode.AUTHENTICATION) from None
         except NoProvider as error:
@@ -118,7 +128,7 @@ def _arguments(request: InvocationRequest, setup: Setup, session: str | None) ->
     own_log = {name: value for name, value in setup.env.items() if name == "RUST_LOG"}
     settings = setup.settings | {
         "approval_policy": "never",
-        "features": {"plugins": False, "apps": False, "hooks": False},  # No sandbox holds these.
+        "features": NO_EXTENSIONS,
         "shell_environment_policy": {"exclude": ["RUST_LOG"], "set": own_log},
     }
     if request.system_prompt:

@@ -198,10 +198,14 @@ def _usage(fields: dict[str, str]) -> Usage:
         digits = fields.get(f"{kind}_token_count", "")
         return int(digits) if digits.isdecimal() else 0
 
-    read, written = count("cached"), count("cache_write")
+    return usage_of(count("input"), count("output"), count("cached"), count("cache_write"))
+
+
+def usage_of(input: int, output: int, read: int, written: int) -> Usage:
+    """Codex counts what it read from the cache, or wrote to it, as input too."""
     return Usage(
-        input_tokens=max(count("input") - read - written, 0),
-        output_tokens=count("output"),
+        input_tokens=max(input - read - written, 0),
+        output_tokens=output,
         cache_read_tokens=read,
         cache_creation_tokens=written,
     )

@@ -8,17 +8,21 @@ and conversations, and keeps a few of the user's settings.
 import json
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from relay_harness.providers.base import InvocationRequest
+from relay_harness.providers.gemini.billing import choose_login, why_not_logged_in
 from relay_harness.providers.gemini.policy import policy, withheld
-from relay_proto.failures import StepFailureError
+from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.flow import Billing
 
 COMMAND = "relay-prompt"
 """What follows a custom command reaches the model as it is. Otherwise `@name` inlines a file."""
 SELECTED_LOGIN = "security.auth.selectedType"
+OVERAGE = "billing.overageStrategy"
 LINKED = ("oauth_creds.json", "google_accounts.json", "gemini-credentials.json", "installation_id")
 KEPT_SETTINGS = (
     *("model", "modelConfigs", "context.fileName", "context.fileFiltering", "privacy", "telemetry"),
@@ -32,35 +36,69 @@ FIXED_SETTINGS = {
     "experimental.enableAgents": False,  # Those of a project, which can start servers.
     "ui.showCompatibilityWarnings": False,
     "advanced.ignoreLocalEnv": True,
-    "billing.overageStrategy": "never",
+    OVERAGE: "never",
 }
+FIXED_VARIABLES = {
+    "GEMINI_CLI_NO_RELAUNCH": "true",
+    "GEMINI_CLI_AUTH_OVERRIDE": "",
+    "NO_BROWSER": "true",  # Or it asks whether to sign in, and takes the prompt for the answer.
+}
+TRUST_VARIABLE = "GEMINI_CLI_TRUST_WORKSPACE"
+"""Gemini reads settings before flags. So with this `false` and `--skip-trust`, it works in the
+folder, but has not loaded the folder's settings, hooks or servers."""
+UNLESS_SET = {"GEMINI_SYSTEM_MD": "", "GEMINI_WRITE_SYSTEM_MD": "", "GEMINI_SANDBOX": "false"}
+"""A project's `.gemini/.env` must not set these either."""
 
 
 def user_folder(cwd: Path, env: Mapping[str, str]) -> Path:
     return cwd / (env.get("GEMINI_CLI_HOME") or env.get("HOME") or Path.home()) / ".gemini"
 
 
+def read_json(path: Path) -> Any:
+    return read(path, lambda text: json.loads(_without_comments(text) or "{}"))
+
+
+def setting(tree: Any, dotted_name: str) -> Any:
+    for key in dotted_name.split("."):
+        tree = tree.get(key) if isinstance(tree, dict) else None
+    return tree
+
+
 def read_settings(folder: Path) -> dict[str, Any]:
     """Those that matter here, by their dotted names."""
-    tree = _read(folder / "settings.json", lambda text: json.loads(_without_comments(text) or "{}"))
-    found = {}
-    for name in (*KEPT_SETTINGS, SELECTED_LOGIN):
-        value = tree
-        for key in name.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        if value is not None:
-            found[name] = value
-    return found
+    tree = read_json(folder / "settings.json")
+    found = {name: setting(tree, name) for name in (*KEPT_SETTINGS, SELECTED_LOGIN)}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def signed_in(user: Path, env: Mapping[str, str], billing: Billing) -> dict[str, Any]:
+    """The user's settings, with the login that the billing calls for."""
+    settings = read_settings(user)
+    login = choose_login(settings.get(SELECTED_LOGIN), env, billing)
+    if why := why_not_logged_in(login, user, env):
+        raise StepFailureError(why, FailureCode.AUTHENTICATION)
+    return settings | {SELECTED_LOGIN: login}
+
+
+@contextmanager
+def setting_up() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StepFailureError(
+            f"Cannot set up Gemini's home: {error}. "
+            "Check the permissions and the free space on the spawner's host."
+        ) from None
 
 
 def furnish(home: Path, user: Path, request: InvocationRequest, settings: dict[str, Any]) -> None:
     users_rules = [
         rule
         for path in sorted(user.glob("policies/*.toml"))
-        for rule in _read(path, lambda text: [dict(r) for r in tomllib.loads(text).get("rule", ())])
+        for rule in read(path, lambda text: [dict(r) for r in tomllib.loads(text).get("rule", ())])
     ]
     files = {
-        "settings.json": json.dumps(_nested(settings | FIXED_SETTINGS)),
+        "settings.json": json.dumps(overlay({}, settings | FIXED_SETTINGS)),
         "policies/relay.toml": policy(request, users_rules),
         # A message that began with the command would be left out of a resumed conversation.
         f"commands/{COMMAND}.toml": 'prompt = "The user\'s message follows."',
@@ -84,21 +122,26 @@ def _instructions(request: InvocationRequest) -> str:
             f"Calls to {', '.join(tools)} will be denied{but}. "
             "Make one only if the task cannot be done without it."
         )
-    text = "\n\n".join(parts)
+    return literally("\n\n".join(parts))
+
+
+def literally(text: str) -> str:
+    """For a `GEMINI.md`. Outside a code block, `@name` imports a file."""
     if "@" not in text:
         return text
-    # Outside a code block, `@name` imports a file.
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 3)
     return f"{fence}\n{text}\n{fence}"
 
 
-def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
-    tree: dict[str, Any] = {}
+def overlay(tree: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Put `settings`, by their dotted names, into `tree`."""
     for name, value in settings.items():
         *parents, leaf = name.split(".")
         node = tree
         for parent in parents:
-            node = node.setdefault(parent, {})
+            if not isinstance(node.get(parent), dict):
+                node[parent] = {}
+            node = node[parent]
         node[leaf] = value
     return tree
 
@@ -107,7 +150,7 @@ def _without_comments(text: str) -> str:
     return re.sub(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', r"\1", text, flags=re.S).strip()
 
 
-def _read(path: Path, parse: Callable[[str], Any]) -> Any:
+def read(path: Path, parse: Callable[[str], Any]) -> Any:
     try:
         return parse(path.read_text("utf-8-sig"))
     except FileNotFoundError:

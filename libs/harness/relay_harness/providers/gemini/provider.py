@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 from urllib.parse import quote
 
 from relay_harness.processes.threads import to_the_end
@@ -21,14 +20,15 @@ from relay_harness.providers.gemini.billing import (
     METERED_VARIABLES,
     OWN_VARIABLES,
     PLACEHOLDERS,
-    choose_login,
-    why_not_logged_in,
 )
 from relay_harness.providers.gemini.home import (
     COMMAND,
-    SELECTED_LOGIN,
+    FIXED_VARIABLES,
+    TRUST_VARIABLE,
+    UNLESS_SET,
     furnish,
-    read_settings,
+    setting_up,
+    signed_in,
     user_folder,
 )
 from relay_harness.providers.gemini.policy import MODES, rule_for
@@ -36,22 +36,11 @@ from relay_harness.providers.gemini.reader import GeminiReader
 from relay_harness.providers.vendor_cli import Command, VendorProvider, converse, prompt_with_schema
 from relay_proto.errors import NotLoggedIn
 from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.flow import Billing, PromptStep
+from relay_proto.flow import PromptStep
 from relay_proto.limits import MIB
 
 MAX_INPUT_BYTES = 8 * MIB
 """Gemini drops the rest, and goes on."""
-FIXED_VARIABLES = {
-    # Gemini reads settings before flags. So with `--skip-trust` it works in the folder, but has
-    # not loaded the folder's settings, hooks or servers.
-    "GEMINI_CLI_TRUST_WORKSPACE": "false",
-    "GEMINI_CLI_NO_RELAUNCH": "true",
-    "GEMINI_CLI_AUTH_OVERRIDE": "",
-    "NO_COLOR": "1",
-    "NO_BROWSER": "true",  # Or it asks whether to sign in, and takes the prompt for the answer.
-}
-UNLESS_SET = {"GEMINI_SYSTEM_MD": "", "GEMINI_WRITE_SYSTEM_MD": "", "GEMINI_SANDBOX": "false"}
-"""A project's `.gemini/.env` must not set these either."""
 BLOCKING_STDOUT = "--import=data:text/javascript," + quote(
     "process.stdout._handle?.setBlocking(true);"
     r"process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace(/ --import=\S+$/, '')"
@@ -73,7 +62,7 @@ class GeminiProvider(VendorProvider):
 
     def probe_login(self, host: Host) -> None:
         try:
-            _signed_in(user_folder(host.cwd, host.env), host.env, host.billing)
+            signed_in(user_folder(host.cwd, host.env), host.env, host.billing)
         except StepFailureError as error:
             if error.failure.code == FailureCode.AUTHENTICATION:
                 raise NotLoggedIn(error.failure.message) from None
@@ -89,19 +78,14 @@ class GeminiProvider(VendorProvider):
                 FailureCode.LIMIT_EXCEEDED,
             )
         user = user_folder(context.cwd, context.env)
-        settings = await asyncio.to_thread(_signed_in, user, context.env, context.billing)
+        settings = await asyncio.to_thread(signed_in, user, context.env, context.billing)
         earlier = await asyncio.to_thread(transcript.find, user, request.resume_session)
         if request.resume_session and not earlier:
             context.log(b"Gemini no longer has the conversation, so a new one begins.\n")
         reader = GeminiReader(request, now=lambda: datetime.now(UTC))
         with TemporaryDirectory(prefix="relay-gemini-", ignore_cleanup_errors=True) as home:
-            try:
+            with setting_up():
                 await to_the_end(lambda: furnish(Path(home), user, request, settings))
-            except OSError as error:
-                raise StepFailureError(
-                    f"Cannot set up Gemini's home: {error}. "
-                    "Check the permissions and the free space on the spawner's host."
-                ) from None
             command = Command(_argv(request, earlier), _env(context.env, home), self.install, stdin)
             try:
                 return await converse(command, reader, context, request.idle_timeout)
@@ -112,19 +96,11 @@ class GeminiProvider(VendorProvider):
                     )
 
 
-def _signed_in(user: Path, env: Mapping[str, str], billing: Billing) -> dict[str, Any]:
-    """The user's settings, with the login that the billing calls for."""
-    settings = read_settings(user)
-    login = choose_login(settings.get(SELECTED_LOGIN), env, billing)
-    if why := why_not_logged_in(login, user, env):
-        raise StepFailureError(why, FailureCode.AUTHENTICATION)
-    return settings | {SELECTED_LOGIN: login}
-
-
 def _env(given: Mapping[str, str], home: str) -> dict[str, str]:
     node_options = f"{given.get('NODE_OPTIONS', '')} {BLOCKING_STDOUT}"
-    ours = {**FIXED_VARIABLES, "GEMINI_CLI_HOME": home, "NODE_OPTIONS": node_options}
-    return {**PLACEHOLDERS, **UNLESS_SET, **given, **ours}
+    ours = {"GEMINI_CLI_HOME": home, "NODE_OPTIONS": node_options, "NO_COLOR": "1"}
+    fixed = {**FIXED_VARIABLES, TRUST_VARIABLE: "false"}
+    return {**PLACEHOLDERS, **UNLESS_SET, **given, **fixed, **ours}
 
 
 def _argv(request: InvocationRequest, earlier: Path | None) -> list[str]:

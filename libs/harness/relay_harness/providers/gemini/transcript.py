@@ -1,11 +1,12 @@
 """The files in which Gemini records its conversations, a JSON object on each line."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from glob import escape
 from pathlib import Path
 
 from relay_harness.providers.gemini.reader import usage_of
-from relay_harness.providers.vendor_cli import parse_event
+from relay_harness.providers.vendor_cli import Event, parse_event
 from relay_proto.spend import Spend, by_model
 
 
@@ -24,15 +25,19 @@ def spend(user_folder: Path, session: str | None) -> list[Spend]:
     path = find(user_folder, session)
     if not path:
         return []
-    started = ""
-    calls: dict[str, Spend] = {}  # A message is written again whenever it changes.
     with suppress(OSError), path.open("rb") as file:
-        for line in file:
-            match parse_event(line):
-                case {"startTime": str(started)}:
-                    pass
-                case {"id": id, "timestamp": str(at), "model": str(model), "tokens": dict(n)}:
-                    if at >= started:
-                        usage = usage_of(n["input"], n["cached"], n["total"])
-                        calls[id] = Spend(model=model, usage=usage)
+        return spend_in(filter(None, map(parse_event, file)))
+    return []
+
+
+def spend_in(records: Iterable[Event], started: str = "") -> list[Spend]:
+    calls: dict[str, Spend] = {}  # A message is written again whenever it changes.
+    for record in records:
+        match record:
+            case {"startTime": str(at)}:
+                started = max(started, at)
+            case {"id": id, "timestamp": str(at), "model": str(model), "tokens": dict(n)}:
+                if at >= started:
+                    usage = usage_of(n["input"], n["cached"], n["total"])
+                    calls[id] = Spend(model=model, usage=usage)
     return by_model(calls.values())

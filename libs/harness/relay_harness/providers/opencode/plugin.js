@@ -2,6 +2,7 @@
 // `opencode run` keeps to itself: models, subagents, denials, retries and signs of life.
 
 import { writeSync } from "node:fs"
+import { keepToPlans, restrict } from "./config.js"
 
 const step = JSON.parse(process.env.RELAY_OPENCODE_STEP)
 delete process.env.npm_config_fetch_retries // It was for OpenCode's start, not for its tools.
@@ -25,38 +26,6 @@ let lastSaid = 0
 function say(type, fields) {
   lastSaid = Date.now()
   process.stdout.write(JSON.stringify({ type, ...fields }) + "\n")
-}
-
-// A catch-all with exceptions is a default, and the step's mode takes its place.
-function denyRules(permission = {}) {
-  const rules = Object.entries(permission).map(([name, rule]) => {
-    const all = Object.entries(typeof rule === "string" ? { "*": rule } : rule)
-    const denied = all.filter(([, action]) => action === "deny")
-    const kept = denied.filter(([pattern]) => pattern !== "*" || denied.length === all.length)
-    return [name, Object.fromEntries(kept)]
-  })
-  return Object.fromEntries(rules.filter(([name]) => name !== "*"))
-}
-
-function configure(config) {
-  if (step.subscriptions) {
-    const enabled = config.enabled_providers ?? step.subscriptions
-    config.enabled_providers = enabled.filter((id) => step.subscriptions.includes(id))
-    config.provider = {}
-  }
-  config.instructions = [...(config.instructions ?? []), ...step.instructions]
-  config.experimental = { ...config.experimental, continue_loop_on_deny: step.allow_denials }
-  // An agent's own rules come after the common ones, and the last match wins.
-  const agent = { permission: denyRules(config.permission) }
-  Object.assign(config, step.config)
-  // Last, since OpenCode goes on after an error here, but not without its default agent.
-  config.agent = {
-    [step.agent]: { ...agent, mode: "primary" },
-    general: agent,
-    explore: agent,
-    build: { disable: true },
-    plan: { disable: true },
-  }
 }
 
 // OpenCode announces a retry without the status or the headers that caused it.
@@ -99,7 +68,10 @@ function report({ type, properties: { info, part, status, ...rest } }) {
 }
 
 const hooks = {
-  config: async (config) => configure(config),
+  config: async (config) => {
+    keepToPlans(config, step.subscriptions)
+    restrict(config, step)
+  },
   event: async ({ event }) => report(event),
   "chat.message": async (_, { message }) => {
     if (message.agent !== step.agent) return

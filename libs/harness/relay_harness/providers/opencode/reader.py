@@ -37,6 +37,22 @@ class SessionElsewhere(StepFailureError):
     """The conversation belongs to another folder, where its tools would work."""
 
 
+def is_a_clash(output: str) -> bool:
+    return "Failed query" in output or "database is locked" in output
+
+
+def spend_of(step_finish: Event, model: str) -> Spend:
+    tokens = step_finish["tokens"]
+    usage = Usage(
+        input_tokens=tokens["input"],
+        output_tokens=tokens["output"] + tokens["reasoning"],
+        cache_read_tokens=tokens["cache"]["read"],
+        cache_creation_tokens=tokens["cache"]["write"],
+    )
+    # OpenCode gives 0 for a model whose price it does not know, and under some plans.
+    return Spend(model=model, usage=usage, cost_usd=step_finish["cost"] or None)
+
+
 class OpenCodeReader(Reader):
     """There is no closing summary: the reply is the text of the last model call."""
 
@@ -95,7 +111,7 @@ class OpenCodeReader(Reader):
                 # Left alone, OpenCode waits five times, for as long as the server asks.
                 if refusal := self._refusal(error):
                     raise refusal
-                return [f"OpenCode tries again after an error: {_said(error)}"]
+                return [f"OpenCode tries again after an error: {message_of(error)}"]
             case {"type": "idle"}:
                 self._idle = True
         return []
@@ -103,10 +119,10 @@ class OpenCodeReader(Reader):
     def conclude(self, stderr: str) -> InvocationResponse | None:
         if self._request.resume_session and not self.session_id and "Session not found" in stderr:
             raise UnknownSession(stderr)
-        if not self.session_id and ("Failed query" in stderr or "database is locked" in stderr):
+        if not self.session_id and is_a_clash(stderr):
             raise DatabaseClash(f"OpenCode cannot open its database. Try it alone.\n{stderr}")
         if self._error:
-            raise self._refusal(self._error) or _other_failure(_said(self._error))
+            raise self._refusal(self._error) or _other_failure(message_of(self._error))
         if (self._denied or self._ruled_out) and not self._request.allow_denials:
             raise self._denial()
         if not self._has_replied():
@@ -125,15 +141,7 @@ class OpenCodeReader(Reader):
         return self._stop_reason not in (None, "tool-calls")
 
     def _count(self, part: Event, model: str) -> None:
-        tokens = part["tokens"]
-        usage = Usage(
-            input_tokens=tokens["input"],
-            output_tokens=tokens["output"] + tokens["reasoning"],
-            cache_read_tokens=tokens["cache"]["read"],
-            cache_creation_tokens=tokens["cache"]["write"],
-        )
-        # OpenCode gives 0 for a model whose price it does not know, and under some plans.
-        self._calls[part["id"]] = Spend(model=model, usage=usage, cost_usd=part["cost"] or None)
+        self._calls[part["id"]] = spend_of(part, model)
         self.spend = by_model(self._calls.values())
         if part["sessionID"] == self.session_id:
             self._model, self._turns = model, self._turns + 1
@@ -152,7 +160,7 @@ class OpenCodeReader(Reader):
 
     def _refusal(self, error: Event) -> StepFailureError | None:
         """The failure, if the error is about the login or a limit."""
-        said, data = _said(error), error.get("data") or {}
+        said, data = message_of(error), error.get("data") or {}
         status = data.get("statusCode")
         if status == 401 or error.get("name") == "ProviderAuthError" or LOGIN_EXPIRED.search(said):
             message = f"OpenCode could not sign in ({said}). {LOG_IN}"
@@ -201,5 +209,5 @@ def _other_failure(said: str) -> StepFailureError:
     return StepFailureError(f"OpenCode failed: {said}\n{advice}")
 
 
-def _said(error: Event) -> str:
+def message_of(error: Event) -> str:
     return str((error.get("data") or {}).get("message") or error.get("name") or "no reason")

@@ -12,8 +12,9 @@ from relay_proto.failures import FailureCode, StepFailureError
 
 PLUGIN = Path(__file__).with_name("plugin.js")
 AGENT = "relay"
+NO_PROJECT_CONFIG = "OPENCODE_DISABLE_PROJECT_CONFIG"
 ALWAYS = {
-    "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
+    NO_PROJECT_CONFIG: "1",
     "OPENCODE_DISABLE_AUTOUPDATE": "1",
     # OpenCode installs a package before it loads any plugin. Offline, that would take a minute.
     "npm_config_fetch_retries": "0",
@@ -25,17 +26,20 @@ ALIASES = {"write": "edit", "apply_patch": "edit"}
 _TOOL = re.compile(r"(.*?)(?:\((.*)\))?", re.DOTALL)
 
 
-def permissions(request: InvocationRequest) -> dict[str, dict[str, str]]:
-    """By permission, then by pattern. The last match wins, so the order matters."""
+def permissions(request: InvocationRequest, unsafe: str = "ask") -> dict[str, dict[str, str]]:
+    """By permission, then by pattern. The last match wins, so the order matters.
+
+    `unsafe` is the action for what the mode does not allow.
+    """
     if request.permission_mode == "full":
         return {"*": {"*": "allow"}}
     rules = {"*": {"*": "deny"}}  # Hides the tools of plugins, which need not ask.
     rules |= {name: {"*": "allow"} for name in ("glob", "grep", "list", "todowrite", "task")}
-    rules |= {name: {"*": "ask"} for name in GUARDED}
-    rules["read"] = {"*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow"}
+    rules |= {name: {"*": unsafe} for name in GUARDED}
+    rules["read"] = {"*": "allow", "*.env": unsafe, "*.env.*": unsafe, "*.env.example": "allow"}
     if request.permission_mode == "edit":
         # Git runs what is written there: hooks, and commands in its config.
-        rules["edit"] = {"*": "allow", ".git": "ask", ".git/*": "ask", "*/.git/*": "ask"}
+        rules["edit"] = {"*": "allow", ".git": unsafe, ".git/*": unsafe, "*/.git/*": unsafe}
     for tool in request.tools:
         parts = _TOOL.fullmatch(tool)
         assert parts
@@ -47,28 +51,38 @@ def permissions(request: InvocationRequest) -> dict[str, dict[str, str]]:
     return rules
 
 
+def restrictions(
+    request: InvocationRequest, project: Project, unsafe: str = "ask"
+) -> dict[str, Any]:
+    """For `restrict` in `config.js`."""
+    config: dict[str, Any] = {
+        "permission": permissions(request, unsafe),
+        "snapshot": False,
+        "mcp": {},
+    }
+    if request.permission_mode != "full":
+        config |= {"formatter": False, "lsp": False}  # They run the project's programs.
+    return {
+        "agent": AGENT,
+        "config": config,
+        "instructions": [str(file) for file in project.instructions],
+        "allow_denials": request.allow_denials,
+    }
+
+
 def step_variables(
     request: InvocationRequest, project: Project, subscriptions: Sequence[str] | None
 ) -> dict[str, str]:
     """The step has a variable of its own, since OpenCode expands `{file:…}` in its config."""
-    config: dict[str, Any] = {"permission": permissions(request), "snapshot": False, "mcp": {}}
-    if request.permission_mode != "full":
-        if project.plugins and "plugins" not in request.tools:
-            raise StepFailureError(
-                f"OpenCode would run the project's plugins ({project.plugins[0]}), which no "
-                "permission holds back. If you trust them, add 'plugins' to the step's `tools`, "
-                "or set permission_mode='full'.",
-                FailureCode.PERMISSION_DENIED,
-            )
-        config |= {"formatter": False, "lsp": False}  # They run the project's programs.
-    step = {
-        "agent": AGENT,
-        "config": config,
-        "subscriptions": subscriptions,
-        "instructions": [str(file) for file in project.instructions],
-        "system_prompt": request.system_prompt,
-        "allow_denials": request.allow_denials,
-    }
+    if request.permission_mode != "full" and project.plugins and "plugins" not in request.tools:
+        raise StepFailureError(
+            f"OpenCode would run the project's plugins ({project.plugins[0]}), which no "
+            "permission holds back. If you trust them, add 'plugins' to the step's `tools`, "
+            "or set permission_mode='full'.",
+            FailureCode.PERMISSION_DENIED,
+        )
+    step = restrictions(request, project)
+    step |= {"subscriptions": subscriptions, "system_prompt": request.system_prompt}
     # Only the plugin defines this agent, so without the plugin no model is called.
     start = {"plugin": [PLUGIN.as_uri()], "default_agent": AGENT}
     return {

@@ -1,0 +1,71 @@
+"""A launch, as Codex's settings and environment.
+
+Only `codex exec` can be told to ignore the user's `config.toml`, so here it is overridden.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from relay_harness.agents.base import MCP_SERVER, TOKEN_VARIABLE, Launch
+from relay_harness.providers.base import Host
+from relay_harness.providers.codex import CodexProvider
+from relay_harness.providers.codex.config import Setup, setup_of
+from relay_harness.providers.codex.provider import NO_EXTENSIONS
+
+OPENAI_URL = "https://api.openai.com/v1"
+KEY_PROVIDER, KEY_VARIABLE = "openai-key", "CODEX_API_KEY"
+
+
+def prepare(launch: Launch) -> Setup:
+    """It blocks. The login is checked for each life."""
+    return setup_for(launch, CodexProvider().checked_config(host_of(launch)))
+
+
+def host_of(launch: Launch) -> Host:
+    return Host(launch.cwd, launch.env, launch.billing, launch.model)
+
+
+def setup_for(launch: Launch, config: Mapping[str, Any]) -> Setup:
+    billing = _billing(launch, config)
+    settings, servers = dict(billing.settings), {}
+    if launch.model:
+        settings["model"] = launch.model
+    if launch.instructions:
+        both = [config.get("developer_instructions"), launch.instructions]
+        settings["developer_instructions"] = "\n\n".join(str(text) for text in both if text)
+    if launch.trust_cwd:
+        settings["projects"] = {str(launch.cwd.resolve()): {"trust_level": "trusted"}}
+    if launch.permission_mode:
+        settings |= {
+            "approval_policy": "never",
+            "features": NO_EXTENSIONS,
+            "sandbox_workspace_write": {"network_access": False, "writable_roots": []},
+        }
+        servers = {name: {"enabled": False} for name in config.get("mcp_servers") or ()}
+    if launch.mcp_url:
+        servers[MCP_SERVER] = _relay_server(launch.mcp_url)
+    return Setup(settings | ({"mcp_servers": servers} if servers else {}), billing.env)
+
+
+def _relay_server(url: str) -> dict[str, Any]:
+    return {
+        "url": url,
+        "bearer_token_env_var": TOKEN_VARIABLE,
+        "default_tools_approval_mode": "approve",
+        "enabled": True,
+        "required": True,
+    }
+
+
+def _billing(launch: Launch, config: Mapping[str, Any]) -> Setup:
+    env = dict(launch.env)
+    if launch.billing != "api":
+        return Setup({"model_provider": "openai", "openai_base_url": ""}, env)
+    step = setup_of(config, host_of(launch))
+    url, key = step.settings.get("openai_base_url"), step.env.get(KEY_VARIABLE)
+    if step.settings["model_provider"] != "openai" or not key:
+        return Setup({"openai_base_url": url} if url else {}, env)
+    # The built-in provider takes a key from a variable only in `codex exec`.
+    provider = {"name": "OpenAI", "base_url": url or OPENAI_URL, "env_key": KEY_VARIABLE}
+    settings = {"model_provider": KEY_PROVIDER, f"model_providers.{KEY_PROVIDER}": provider}
+    return Setup(settings, env | {KEY_VARIABLE: key})

@@ -1,0 +1,1 @@
+"""Gemini CLI as a long-lived agent."""

@@ -1,0 +1,1 @@
+"""OpenCode as a long-lived agent."""

@@ -1,0 +1,37 @@
+// Loaded by OpenCode's terminal interface. It tells Relay whether the input box can be typed into.
+
+import { agent, say } from "./relay.js"
+
+const LOOK_EVERY_MS = 100
+
+async function resume(api, sessionID) {
+  const { data } = await api.client.session.get({ sessionID })
+  if (data) api.route.navigate("session", { sessionID })
+}
+
+function knows(api, model) {
+  const [provider, ...name] = model.split("/")
+  return api.state.provider.some(({ id, models }) => id === provider && name.join("/") in models)
+}
+
+function view(api) {
+  const box = api.renderer.currentFocusedEditor
+  return {
+    dialog: api.ui.dialog.open,
+    box: !box ? null : box.plainText ? "filled" : "empty",
+    sessionID: api.route.current.params?.sessionID ?? null,
+  }
+}
+
+async function watch(api) {
+  while (!api.state.ready) await Bun.sleep(LOOK_EVERY_MS)
+  // Given an unknown model, OpenCode would quietly use another.
+  if (agent.model && !knows(api, agent.model)) return say("unknown_model")
+  if (agent.resume) await resume(api, agent.resume)
+  for (let told; ; await Bun.sleep(LOOK_EVERY_MS)) {
+    const now = view(api)
+    if (!Bun.deepEquals(now, told)) say("view", (told = now))
+  }
+}
+
+export default { id: "relay", tui: async (api) => void watch(api) }
