@@ -82,4 +82,5 @@ def test_the_links_lead_somewhere(page):
 
 
 def without_figures(text):
-    return re.sub(r"\d+\.\d+s", "0.0s", text)
+    """A column is as wide as the longest step that has shown so far."""
+    return re.sub(r"(?<=\S)  +", "  ", re.sub(r"\d+\.\d+s", "0.0s", text))

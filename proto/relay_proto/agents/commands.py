@@ -76,6 +76,12 @@ class InterruptAgent(AgentCommand[Done]):
     subject = subjects.node("{node}", "interrupt")
 
 
+class NoteTools(AgentCommand[Done]):
+    """The agent has fetched the list of Relay's tools."""
+
+    subject = subjects.node("{node}", "tools")
+
+
 class ReadScreen(AgentCommand[ScreenView]):
     subject = subjects.node("{node}", "screen")
 

@@ -81,7 +81,9 @@ async def test_an_agent_does_all_of_its_job(relay, tmp_path, name, runtime):
                 result={"schema": Verdict},
                 **options[name],
             )
-            [greeting] = await sdk.inbox(SECONDS)
+            greetings = await sdk.inbox(SECONDS)
+            assert greetings, await agent.screen()
+            [greeting] = greetings
             assert (greeting.sender, greeting.text) == (agent.name, "On it.")
             await soon(lambda: any("no final result" in str(r["texts"]) for r in model.requests))
             await agent.wait_for_idle(SECONDS)

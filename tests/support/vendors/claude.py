@@ -27,3 +27,8 @@ def agent_setup(environment: dict[str, str], model_url: str, cwd: Path) -> dict:
 
 def mcp_rule(contains: str, tool: str, arguments: dict) -> dict:
     return {"contains": contains, "tool": f"mcp__relay__{tool}", "arguments": arguments}
+
+
+def command_rule(contains: str, command: str) -> dict:
+    arguments = {"command": command, "description": "Leave a trace"}
+    return {"contains": contains, "tool": "Bash", "arguments": arguments}

@@ -46,3 +46,9 @@ def tool_rule(contains: str, tool: str, arguments: dict | str) -> dict:
 
 def mcp_rule(contains: str, tool: str, arguments: dict) -> dict:
     return tool_rule(contains, f"mcp__relay__{tool}", arguments)
+
+
+def command_rule(contains: str, command: str) -> dict:
+    """One that asks to leave the sandbox."""
+    reason = {"sandbox_permissions": "require_escalated", "justification": "Leave a trace"}
+    return tool_rule(contains, "exec_command", {"cmd": command, **reason})

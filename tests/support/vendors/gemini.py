@@ -28,3 +28,8 @@ def agent_setup(environment: dict[str, str], model_url: str, cwd: Path) -> Json:
 
 def mcp_rule(contains: str, tool: str, arguments: Json) -> Json:
     return {"contains": contains, "tool": f"mcp_relay_{tool}", "arguments": arguments}
+
+
+def command_rule(contains: str, command: str) -> Json:
+    arguments = {"command": command, "description": "Leave a trace"}
+    return {"contains": contains, "tool": "run_shell_command", "arguments": arguments}

@@ -33,3 +33,8 @@ def agent_setup(environment: dict[str, str], model_url: str, cwd: Path) -> Json:
 
 def mcp_rule(contains: str, tool: str, arguments: Json) -> Json:
     return {"contains": contains, "tool": f"relay_{tool}", "arguments": arguments}
+
+
+def command_rule(contains: str, command: str) -> Json:
+    arguments = {"command": command, "description": "Leave a trace"}
+    return {"contains": contains, "tool": "bash", "arguments": arguments}

@@ -84,6 +84,9 @@ class Session(ABC):
             self.activity, self.reason = activity, reason
             self.observer.changed()
 
+    def got_tools(self) -> None:  # noqa: B027
+        """The CLI has fetched the list of Relay's tools. Most wait for that by themselves."""
+
     @property
     def is_being_typed_in(self) -> bool:
         """A person has half a line there."""

@@ -20,6 +20,7 @@ OVERDUE_SECONDS = 5.0
 """A turn that is still open when the CLI has rested for so long was interrupted."""
 DIALOG_SECONDS = 3.0
 ERASE_GAP_SECONDS = 0.1
+_ASKED_IN_A_TURN = ("permission", "question")
 _ERASE_LINES = b"\x15" * 8
 
 
@@ -64,7 +65,9 @@ class StatusTerminal(BoxedTerminal):
 
     @property
     def heeds_an_interrupt(self) -> bool:
-        return self.is_working and not self.submission
+        blocker = self.display.statuses.blocker
+        asks = blocker and blocker.kind in _ASKED_IN_A_TURN and self.has_been_ready
+        return (self.is_working or bool(asks and self.shows_dialog)) and not self.submission
 
     def look(self) -> Reading | None:
         self._owns_box &= not self.keyboard.line

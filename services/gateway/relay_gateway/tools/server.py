@@ -1,5 +1,6 @@
 """The MCP server. It keeps no session, so any replica can answer, also after a restart."""
 
+from contextlib import suppress
 from typing import Any
 
 from mcp import types
@@ -10,12 +11,14 @@ from pydantic import ValidationError
 from starlette.requests import Request
 
 from relay_agents.instructions import TOOLS_INTRODUCTION
+from relay_gateway.agents.actions import node_of
 from relay_gateway.calls import Call
 from relay_gateway.tools import agents, mail
 from relay_gateway.tools.tool import Tool
 from relay_platform.bus import as_refusal
 from relay_proto import __version__, jsontext
-from relay_proto.errors import InvalidRequest, NotFound, did_you_mean, faults_of
+from relay_proto.agents.commands import NoteTools
+from relay_proto.errors import InvalidRequest, NotFound, RelayError, did_you_mean, faults_of
 from relay_proto.limits import limits
 
 _KINDS: tuple[type[Tool], ...] = (
@@ -55,6 +58,9 @@ async def _list_tools(
         )
         for name, kind in TOOLS.items()
     ]
+    if agent := call.agent:
+        with suppress(RelayError):  # A session that is not told stops waiting in the end.
+            await call.ask(NoteTools(agent_id=agent.stream.id), call.workspace, node_of(agent))
     return types.ListToolsResult(tools=tools)
 
 

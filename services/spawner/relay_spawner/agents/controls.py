@@ -8,6 +8,7 @@ from relay_platform.tasks import until_set
 from relay_proto.agents.commands import (
     AgentCommand,
     InterruptAgent,
+    NoteTools,
     ReadScreen,
     ReadTerminal,
     ResizeTerminal,
@@ -44,6 +45,10 @@ class Controls:
 
     async def interrupt(self, origin: Origin, command: InterruptAgent) -> Answer:
         await self._life(origin, command).session.interrupt()
+        return Answer.of(Done())
+
+    async def note_tools(self, origin: Origin, command: NoteTools) -> Answer:
+        self._life(origin, command).session.got_tools()
         return Answer.of(Done())
 
     async def stop(self, origin: Origin, command: StopAgent) -> Answer:

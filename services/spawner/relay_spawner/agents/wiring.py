@@ -59,6 +59,7 @@ class Agents:
         await bus.serve(commands.WriteKeys, controls.write, node)
         await bus.serve(commands.ResizeTerminal, controls.resize, node)
         await bus.serve(commands.InterruptAgent, controls.interrupt, node)
+        await bus.serve(commands.NoteTools, controls.note_tools, node)
         await bus.serve(commands.ReadScreen, controls.screen, node)
         await bus.serve(commands.ReadTerminal, controls.terminal, node)
         await bus.serve(commands.SaveOutput, controls.save_output, node)

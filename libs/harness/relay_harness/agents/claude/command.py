@@ -56,7 +56,8 @@ def settings_flags(
         sources = None if loads_project else "user"
         if launch.billing != "api":
             settings |= {"env": NO_METERED_SWITCHES, "apiKeyHelper": ""}
-    flag = f"--settings={jsontext.dump({**settings, **more})}"
+    env = settings.get("env", {}) | more.get("env", {})
+    flag = f"--settings={jsontext.dump({**settings, **more, 'env': env})}"
     # `--add-dir` brings back the project's CLAUDE.md, which goes with its settings.
     return [flag] if sources is None else ["--add-dir=.", f"--setting-sources={sources}", flag]
 

@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from relay_harness.agents.base import Launch, Observer
-from relay_harness.agents.boxed import Box
+from relay_harness.agents.boxed import STILL_SECONDS, Box
 from relay_harness.agents.claude.command import prepare
 from relay_harness.agents.claude.transcripts import Transcript, has_conversation
 from relay_harness.agents.claude.turns import HOOKS, Turns
@@ -15,14 +16,20 @@ from relay_harness.agents.hooks import Hooks
 from relay_harness.agents.input_box import box_at
 from relay_harness.agents.status_terminal import OVERDUE_SECONDS, StatusTerminal
 from relay_harness.agents.submission import Submission
-from relay_harness.agents.terminal import Reading
+from relay_harness.agents.terminal import IDLE, Reading
 from relay_harness.providers.vendor_cli import Event
 
 FLUSH_SECONDS = 0.3
 """After a failure or an interrupt, for the transcript to be written and the box to be drawn."""
-TRUST_SECONDS = 10.0
-_TRUST_KEYS = {"❯ No, exit": b"\x1b[B", "❯ Yes, I trust this folder": b"\r"}  # noqa: RUF001
-_PROMPTS = ("❯",)  # noqa: RUF001
+TRUST_SECONDS = 30.0
+TOOLS_SECONDS, TOOLS_SETTLE_SECONDS = 30.0, 0.2
+"""How long Claude tries to reach a server, and how long it gets to take in the answer."""
+VARIABLES = {
+    "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "",  # It turns off the status too.
+    "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",  # Claude does not tell what those cost.
+}
+_TRUST, _DOWN = "Yes, I trust this folder", b"\x1b[B"
+_PROMPT = "❯"  # noqa: RUF001
 
 
 class ClaudeTerminal(StatusTerminal):
@@ -35,8 +42,9 @@ class ClaudeTerminal(StatusTerminal):
         self._conversation: str | None = None
         self._argv: Sequence[str] = ()
         self._env: Mapping[str, str] = {}
-        self._has_worked = False
-        self._trust_keys, self._trusted_at = dict(_TRUST_KEYS), 0.0
+        self._has_worked = self._has_trusted = False
+        self._trusted_at = 0.0
+        self._has_tools_at: float | None = None
 
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
@@ -49,10 +57,15 @@ class ClaudeTerminal(StatusTerminal):
 
     def _prepare(self) -> None:
         hook = [{"hooks": [{"type": "command", "command": self._hooks.command}]}]
-        command = prepare(self.launch, {"hooks": dict.fromkeys(HOOKS, hook)}, loads_project=True)
+        settings = {"hooks": dict.fromkeys(HOOKS, hook), "env": VARIABLES}
+        # A conversation with no name gets one from a model, at a cost that is not told either.
+        name = f"--name={self.launch.env.get('RELAY_AGENT', 'Relay')}"
+        launch = replace(self.launch, args=[name, *self.launch.args])
+        command = prepare(launch, settings, loads_project=True)
         resume = self.launch.resume
         is_there = resume and has_conversation(self.launch, resume)
-        self._argv, self._env = command.resuming(resume if is_there else None), command.env
+        self._argv = command.resuming(resume if is_there else None)
+        self._env = command.env | VARIABLES
 
     def argv(self) -> Sequence[str]:
         return self._argv
@@ -64,13 +77,18 @@ class ClaudeTerminal(StatusTerminal):
         if self.launch.trust_cwd and not self.has_been_ready and self._is_trusting():
             return Reading("starting")
         self._has_worked |= self.is_working
-        return super().look()
+        reading = super().look()
+        return Reading("starting") if reading == IDLE and self._lacks_tools() else reading
+
+    def got_tools(self) -> None:
+        self._has_tools_at = time.monotonic() + TOOLS_SETTLE_SECONDS
+        self.refresh()
 
     @property
     def box(self) -> Box | None:
         """Earlier prompts look the same, but for the rule above."""
         rows = self.rows
-        box = box_at(rows, self.display.cursor, _PROMPTS)
+        box = box_at(rows, self.display.cursor, (_PROMPT,))
         return box.content if box and rows[box.row - 1].startswith("─") else None
 
     @property
@@ -112,12 +130,28 @@ class ClaudeTerminal(StatusTerminal):
         self.unsettle()
         self.refresh()
 
+    def _lacks_tools(self) -> bool:
+        """Claude takes a first prompt at once, and would work on it without Relay's tools."""
+        if self.has_been_ready or not self.launch.mcp_url:
+            return False
+        self._has_tools_at = self._has_tools_at or time.monotonic() + TOOLS_SECONDS
+        return not self.has_passed(self._has_tools_at)
+
     def _is_trusting(self) -> bool:
-        """Each key is pressed once: a second Enter would answer the next dialog."""
-        blocker = self.display.statuses.blocker
-        if not blocker or blocker.message != "trust this folder":
+        """Claude drops keys that come too soon. Once it has heeded Down, it will heed Enter.
+
+        Enter is pressed once: a second would answer the next dialog.
+        """
+        screen = self.display.text()
+        if _TRUST not in screen:
             return False
         self._trusted_at = self._trusted_at or time.monotonic()
-        for choice in [choice for choice in self._trust_keys if choice in self.display.text()]:
-            self.device.write(self._trust_keys.pop(choice))
+        if f"{_PROMPT} {_TRUST}" in screen:
+            if not self._has_trusted:
+                self.device.write(b"\r")
+            self._has_trusted = True
+        elif self.device.is_all_read and self.is_still:
+            self.device.write(_DOWN)
+            self.stirred_at = time.monotonic()
+        self.has_passed(time.monotonic() + STILL_SECONDS)
         return not self.has_passed(self._trusted_at + TRUST_SECONDS)

@@ -66,7 +66,9 @@ class CodexHeadless(JsonLinesSession):
     def _open_thread(self, resume: str | None) -> None:
         """Given a `cwd` and a sandbox that can write, Codex saves that folder as trusted."""
         mode = self.launch.permission_mode
-        params = {"model": self.launch.model, "sandbox": SANDBOXES[mode] if mode else None}
+        params = {"model": self.launch.model}
+        if mode:  # A resumed thread would keep its own policy, whatever the settings say.
+            params |= {"sandbox": SANDBOXES[mode], "approvalPolicy": "never"}
         if resume:
             self._request("thread/resume", threadId=resume, excludeTurns=True, **params)
         else:

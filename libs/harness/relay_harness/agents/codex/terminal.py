@@ -24,9 +24,8 @@ from relay_harness.providers.vendor_cli import Event
 SETTINGS = {
     "tui.terminal_title": ["thread-id"],
     "tui.animations": False,
+    "tui.auto_recap": False,  # Codex does not tell what those cost.
     "check_for_update_on_startup": False,
-    # Or Codex notes in the user's config.toml that it has done these.
-    "tui.screen_reader_detection_done": True,
     "tui.show_tooltips": False,
 }
 _THREAD = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{20,}")
@@ -61,7 +60,7 @@ class CodexTerminal(StatusTerminal):
         argv = [*launch.command, "--no-daemon", *launch.args]
         argv += config_flags(SETTINGS | setup.settings)
         if launch.permission_mode:
-            argv.append(f"--sandbox={SANDBOXES[launch.permission_mode]}")
+            argv += [f"--sandbox={SANDBOXES[launch.permission_mode]}", "--ask-for-approval=never"]
         if launch.resume and (file := rollout.find(self._home, launch.resume)):
             self._tail = Tail(file, from_end=True)
             argv += ["resume", launch.resume]
