@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
+
 from tests.bench import agents, flows, long_runs
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
@@ -20,6 +22,15 @@ PARTS = {
     "recovery": flows.recovery,
     "agents": agents.measure,
 }
+
+
+def stolen_since(before):
+    """On a virtual machine, much of it makes every time too long."""
+    spent = {
+        name: now - getattr(before, name) for name, now in psutil.cpu_times()._asdict().items()
+    }
+    stolen = spent.get("steal", 0)
+    return stolen / (stolen + spent["user"] + spent["system"])
 
 
 def main():
@@ -44,7 +55,9 @@ def main():
         assert (cli.sql("show fsync"), cli.sql("show synchronous_commit")) == ("on", "on")
         bench = Bench(cli, Path(folder), args.peers_python, args.rounds)
         for name in args.parts or PARTS:
+            before = psutil.cpu_times()
             PARTS[name](bench)
+            print(f"The host withheld {stolen_since(before):.0%} of the CPU time asked for.\n")
     sys.exit(f"Missed: {'; '.join(bench.missed)}" if bench.missed else 0)
 
 

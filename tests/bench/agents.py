@@ -127,6 +127,7 @@ async def idle_agents(bench):
             return agent
 
         await (await used()).release()
+        shares_before = await asyncio.to_thread(bench.idle_cpu)
         before = own_memory()
         for _ in range(IDLE_AGENTS):
             await used()
@@ -134,7 +135,9 @@ async def idle_agents(bench):
         after, how = own_memory(), f"with {IDLE_AGENTS} idle agents"
     bench.figure(f"Relay's own memory {how}", [after], "MB")
     bench.figure("Its growth for each agent", [(after - before) / IDLE_AGENTS], "MB", at_most=1)
-    bench.figure(f"CPU of the stack {how}", shares, "% of a core", at_most=2)
+    without = bench.figure("CPU of the stack with no agent", shares_before, "% of a core")
+    share = bench.figure(f"CPU of the stack {how}", shares, "% of a core")
+    bench.figure("With them over without", [share / without], "x", at_most=1.5)
 
 
 def _runs(process, command):
