@@ -164,6 +164,12 @@ class Unavailable(RelayError):
     code, status = "UNAVAILABLE", 503
 
 
+class NobodyListens(Unavailable):
+    """No process serves the command, so this try did nothing."""
+
+    code, status = "NOBODY_LISTENS", 503
+
+
 class Lagging(Unavailable):
     code, status = "LAGGING", 503
 

@@ -1,6 +1,7 @@
 """The live agents of a workspace: who has which name, and who spawned whom."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain, count
@@ -58,16 +59,17 @@ class Roster:
             if member.ancestors and not member.detached and member.ancestors[0] not in self.live
         ]
 
-    def free_name(self, cli: str) -> str:
+    def free_name(self, cli: str, people: Container[str] = ()) -> str:
+        """`people` are folded names. An agent with one of them would get that person's mail."""
         words = re.findall(r"\w+", PurePosixPath(cli).name)
         stem = "OpenCode" if cli == "opencode" else "-".join(words)[:50].capitalize() or "Agent"
         names = chain([stem], (f"{stem}-{number}" for number in count(2)))
-        return next(name for name in names if not self._is_taken(name))
+        return next(name for name in names if not self._why_taken(name, people))
 
-    def check_admission(self, name: str, parent: str | None) -> None:
-        if self._is_taken(name):
-            why = "Relay itself uses it" if name.casefold() in RESERVED else "a live agent has it"
-            raise NameTaken(f"The name {name!r} is taken: {why}. Try {self.free_name(name)!r}.")
+    def check_admission(self, name: str, parent: str | None, people: Container[str] = ()) -> None:
+        if why := self._why_taken(name, people):
+            free = self.free_name(name, people)
+            raise NameTaken(f"The name {name!r} is taken: {why}. Try {free!r}.")
         if len(self.live) >= limits().agents:
             raise LimitExceeded(
                 f"The workspace has {len(self.live)} live agents, which is "
@@ -81,8 +83,12 @@ class Roster:
                 "Do the work yourself, or ask the agent that spawned you."
             )
 
-    def _is_taken(self, name: str) -> bool:
-        return name.casefold() in self.names or name.casefold() in RESERVED
+    def _why_taken(self, name: str, people: Container[str]) -> str | None:
+        if (folded := name.casefold()) in RESERVED:
+            return "Relay itself uses it"
+        if folded in people:
+            return "a person or a program has it"
+        return "a live agent has it" if folded in self.names else None
 
 
 class RosterDecider(Decider[Roster]):

@@ -24,6 +24,7 @@ from relay_proto.errors import (
     InvalidRequest,
     InvalidSettings,
     LimitExceeded,
+    NobodyListens,
     Problem,
     RelayError,
     Unavailable,
@@ -98,6 +99,8 @@ class Bus:
         frame = await self._frame(_Head(origin=origin), command.encode(), origin.workspace)
         try:
             reply = await self.nats.request(subject, frame, timeout=command.timeout_seconds)
+        except nats.errors.NoRespondersError:
+            raise NobodyListens(f"Nothing listens on {subject}. See `relay status`.") from None
         except nats.errors.Error:
             raise Unavailable(f"Nothing answered on {subject}. See `relay status`.") from None
         head, body = _split(reply.data)

@@ -9,6 +9,7 @@ from relay_proto.agents.spec import AgentSpec
 from relay_proto.agents.terms import TerminalSize
 from relay_proto.agents.views import ScreenView, TerminalPiece
 from relay_proto.content import Content
+from relay_proto.mail.terms import USER
 from relay_proto.messages import AnswerT, Command, Done
 from relay_proto.model import Model, Slug
 
@@ -33,6 +34,8 @@ class SpawnAgent(AgentCommand[Spawned]):
     task: Content | None = None
     result_schema: Content | None = None
     parent: Slug | None = None
+    sender: str = USER
+    """Whom the task is from, if there is no parent."""
     keeper: str | None = None
 
     def contents(self) -> Sequence[Content | None]:

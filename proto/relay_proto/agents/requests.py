@@ -18,6 +18,8 @@ class SpawnRequest(AgentSpec, Surroundings):
 
     name: Name | None = None
     task: str | None = None
+    sender: Name | None = None
+    """Whom the task is from. By default, `user`."""
     result_schema: JsonSchema | None = None
     keeper: Slug | None = None
     """A lease taken with `PUT /v1/keepers/{id}`. The agent is released when it ends."""

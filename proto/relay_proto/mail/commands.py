@@ -81,6 +81,13 @@ class SetMembership(Command[Done]):
     joined: bool
 
 
+class AddPerson(Command[Done]):
+    """From now on, a person or a program of that name can be written to."""
+
+    subject = subjects.command("router", "add_person")
+    name: str
+
+
 class CreateChannel(Command[Done]):
     subject = subjects.command("router", "create_channel")
     channel: str

@@ -10,6 +10,8 @@ from relay_proto.messages import Stream
 from relay_proto.model import Model
 
 MESSAGE, MAILBOX, DIRECTORY = "message", "mailbox", "directory"
+NOTICES = "notices"
+"""The subscriber that closes the mailboxes of agents that have ended."""
 EVERYONE = "*"
 USER = "user"
 """The person who sends when no other is named."""

@@ -22,6 +22,7 @@ from relay_proto.model import SLUG_PATTERN, Model
 from relay_proto.workspaces import UseWorkspace, WorkspaceFolders
 
 DEFAULT_WORKSPACE = "default"
+READ_MODELS = "read_models"
 LAG_PATIENCE_SECONDS = 2
 _FOLDERS_CACHED_SECONDS = 5
 _SLUG = re.compile(SLUG_PATTERN)
@@ -144,18 +145,20 @@ class Call:
             raise InvalidRequest(f"{http.POSITION} must be a position, or {http.LATEST!r}.")
         await self.until_projected(None if wanted == http.LATEST else int(wanted))
 
-    async def until_projected(self, position: int | None = None) -> None:
+    async def until_projected(
+        self, position: int | None = None, subscriber: str = READ_MODELS
+    ) -> None:
         """By default, as far as the log goes now."""
         position = await self.platform.log.head() if position is None else position
         deadline = time.monotonic() + LAG_PATIENCE_SECONDS
-        while (behind := position - await self.projected()) > 0:
+        while (behind := position - await self.projected(subscriber)) > 0:
             if time.monotonic() > deadline:
                 raise Lagging(f"The read models are {behind:,} events behind. Try again.")
             await asyncio.sleep(0.02)
 
-    async def projected(self) -> int:
-        query = "SELECT position FROM subscribers WHERE name = 'read_models'"
-        return await self.platform.database.fetchval(query) or 0
+    async def projected(self, subscriber: str = READ_MODELS) -> int:
+        query = "SELECT position FROM subscribers WHERE name = $1"
+        return await self.platform.database.fetchval(query, subscriber) or 0
 
 
 async def _anyones(request: Request) -> Call:

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from relay_agents.directory import Directory
 from relay_agents.roster import RESERVED, Roster
 from relay_proto.errors import NameTaken, UnknownRecipient, did_you_mean
 from relay_proto.mail.terms import EVERYONE, RELAY, USER, Party
 from relay_proto.mail.views import ChannelList, ChannelView
-from relay_router.directory import Directory
 
 _MENTION = re.compile(r"(?<![\w@])@(\w[\w-]{0,63})")
 
@@ -34,6 +34,8 @@ class AddressBook:
         if found := self._find(name.removeprefix("@")):
             return found
         known = [*self.roster.live_names(), *(p.name for p in self.directory.people.values())]
+        if name in self.roster.ended.values():
+            raise UnknownRecipient("That agent has ended. `relay agents` lists the live ones.")
         if self.roster.id_of(name):
             raise UnknownRecipient(f"{name!r} has ended.{did_you_mean(name, known)}")
         known += [f"#{channel}" for channel in self._channels()]
@@ -51,7 +53,7 @@ class AddressBook:
             return False
         name = sender.name.casefold()
         if self.roster.named(name) or (name in RESERVED and name != USER):
-            raise NameTaken(f"{sender.name!r} is an agent's name, or Relay's. Send as another.")
+            raise NameTaken(f"{sender.name!r} is an agent's name, or Relay's. Choose another.")
         return name not in self.directory.people
 
     def channel_list(self) -> ChannelList:

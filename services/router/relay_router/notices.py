@@ -11,7 +11,7 @@ from relay_proto.content import Content
 from relay_proto.errors import IdempotencyConflict, UnknownRecipient
 from relay_proto.mail.commands import SendMessage
 from relay_proto.mail.events import BrakeApplied, MailMoved
-from relay_proto.mail.terms import RELAY, USER, Party, mailbox_stream
+from relay_proto.mail.terms import NOTICES, RELAY, USER, Party, mailbox_stream
 from relay_proto.messages import Origin, Recorded, Stream
 from relay_router.delivery import Leave
 from relay_router.post_office import PostOffice
@@ -22,7 +22,7 @@ _HEEDED = {AgentCrashed.type, *_FOR_GOOD, MailMoved.type, BrakeApplied.type}
 
 
 class Notices(Reactor):
-    name = "notices"
+    name = NOTICES
 
     def __init__(self, runtime: Runtime, post_office: PostOffice) -> None:
         self._runtime, self._post_office = runtime, post_office

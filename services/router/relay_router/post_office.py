@@ -4,12 +4,14 @@ from collections.abc import Callable
 from hashlib import sha256
 from typing import Any, TypeVar
 
+from relay_agents.directory import ChangeMembership, Directory
 from relay_agents.roster import Roster
 from relay_platform.runtime import Runtime
 from relay_platform.stores import Answer, BlobStore
 from relay_proto.agents.terms import roster_stream
 from relay_proto.errors import NotFound
 from relay_proto.mail.commands import (
+    AddPerson,
     CreateChannel,
     ListChannels,
     MailboxCommand,
@@ -21,11 +23,10 @@ from relay_proto.mail.commands import (
 from relay_proto.mail.events import DeadLetterRef, MembershipChanged, MessageSent
 from relay_proto.mail.terms import Letter, Party, directory_stream, mailbox_stream, message_stream
 from relay_proto.mail.views import Sent
-from relay_proto.messages import Command, Origin, Stream
+from relay_proto.messages import Command, Done, Origin, Stream
 from relay_router import brake
 from relay_router.addressing import AddressBook
 from relay_router.delivery import Enqueue
-from relay_router.directory import AddPerson, ChangeMembership, Directory
 from relay_router.mailbox import Mailbox
 from relay_router.message import Post
 
@@ -64,6 +65,11 @@ class PostOffice:
         change = MembershipChanged(channel=channel, member=member, joined=command.joined)
         stream = directory_stream(origin.workspace)
         return await self._runtime.execute(origin, ChangeMembership(change=change), stream)
+
+    async def add_person(self, origin: Origin, command: AddPerson) -> Answer:
+        if not (await self._book(origin.workspace)).is_a_stranger(Party.person(command.name)):
+            return Answer.of(Done())
+        return await self._runtime.execute(origin, command, directory_stream(origin.workspace))
 
     async def create_channel(self, origin: Origin, command: CreateChannel) -> Answer:
         return await self._runtime.execute(origin, command, directory_stream(origin.workspace))

@@ -1,5 +1,6 @@
 """The router's process."""
 
+from relay_agents.directory import DirectoryDecider
 from relay_agents.roster import RosterDecider
 from relay_platform import commits
 from relay_platform.runtime import Runtime
@@ -7,6 +8,7 @@ from relay_platform.service import Platform, run_service
 from relay_platform.settings import ServiceSettings
 from relay_platform.subscribers import Subscription
 from relay_proto.mail.commands import (
+    AddPerson,
     CreateChannel,
     ListChannels,
     PeekMail,
@@ -18,7 +20,6 @@ from relay_proto.mail.commands import (
     TakeMail,
 )
 from relay_router.delivery import MailboxDecider
-from relay_router.directory import DirectoryDecider
 from relay_router.message import MessageDecider
 from relay_router.notices import Notices
 from relay_router.post_office import PostOffice
@@ -42,6 +43,7 @@ async def _main(settings: ServiceSettings, platform: Platform) -> None:
     await bus.serve(SettleMail, post_office.to_mailbox)
     await bus.serve(ReadMail, post_office.to_mailbox)
     await bus.serve(SetMembership, post_office.set_membership)
+    await bus.serve(AddPerson, post_office.add_person)
     await bus.serve(CreateChannel, post_office.create_channel)
     await bus.serve(ListChannels, post_office.list_channels)
     await platform.run(notices.run())

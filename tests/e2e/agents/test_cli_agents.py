@@ -96,6 +96,8 @@ async def test_a_message_is_sent_from_stdin_and_its_reply_is_only_text(relay, sd
 async def test_following_a_channel_prints_each_post_once_and_confirms_it(relay, sdk):
     assert relay.run("join", "#Ops").stdout == "You joined #ops.\n"
     assert relay.run("channels").stdout.split()[-2:] == ["#ops", "user"]
+    assert "Did you mean 'ops'" in relay.run("messages", "opps").stderr
+    assert "no flag --wiat" in relay.run("send", "#ops", "--wiat").stderr
     async with AgentRelay(name="Ann") as ann:
         await ann.send("#ops", "One.")
         with relay.started("messages", "ops", "-f", "--json") as following:

@@ -93,13 +93,16 @@ async def test_a_detached_agent_outlives_a_relay_that_was_never_entered():
         assert found.status == "released"
 
 
-async def test_a_refused_spawn_reaches_on_error_and_is_raised():
+async def test_a_refused_spawn_reaches_on_error_and_is_raised(tmp_path):
     errors = []
+    (tmp_path / "plain.sh").touch()
     async with team() as relay:
         await ready_bot(relay)
         for kind, words, options in [
             (NameTaken, "is taken", {"cli": "bot", "name": "bot"}),
             (UnknownCli, "Did you mean 'bot'", {"cli": "bott"}),
+            (UnknownCli, "is not executable", {"cli": "./plain.sh"}),
+            (InvalidRequest, "No spawner serves the pool 'gpu'", {"cli": "bot", "pool": "gpu"}),
             (InvalidRequest, "no folder", {"cli": "bot", "cwd": "nowhere"}),
             (InvalidRequest, "name: 'A B' is not a name", {"cli": "bot", "name": "A B"}),
             (InvalidRequest, "is not a schema", {"cli": "bot", "result": {"schema": "int"}}),
@@ -109,6 +112,8 @@ async def test_a_refused_spawn_reaches_on_error_and_is_raised():
             assert errors.pop() is raised.value
         with pytest.raises(TypeError, match="Did you mean 'skip_relay_prompt'"):
             await relay.spawn_agent(cli="bot", skipRelayPrompt=True)
+        with pytest.raises(TypeError, match="Give the result as"):
+            await relay.spawn_agent(cli="bot", result=Verdict)
         for name in ("Nobody", "../keepers", "Bot?wait=1", ""):
             with pytest.raises(NotFound):
                 await relay.agent(name)
@@ -207,9 +212,10 @@ async def test_on_result_has_had_every_result_when_the_wait_returns():
         assert (await (await later.agent("Bot")).wait_for_result(0)).data == long.model_dump()
 
 
-async def test_a_result_that_only_a_validator_refuses_fails_the_wait():
+async def test_a_result_that_only_a_validator_refuses_fails_the_wait(caplog):
     async with team() as relay:
         bot = await ready_bot(relay, result={"schema": Verdict})
+        assert "does not go back to the agent" in caplog.text
         async with acting_as("Bot") as inside:
             await inside.submit_result({"decision": "shrug", "notes": []})
         with pytest.raises(InvalidResult, match=r"data\.decision"):

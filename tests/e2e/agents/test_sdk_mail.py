@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from relay import AgentRelay, InvalidRequest, Unavailable, UnknownRecipient
+from relay import AgentRelay, InvalidRequest, NameTaken, Unavailable, UnknownRecipient
 from tests.support.bots import (
     SECONDS,
     acting_as,
@@ -60,14 +60,31 @@ async def test_a_program_reads_its_own_mail_once():
         assert await relay.inbox(0.05) == []
 
 
+async def test_a_named_program_signs_its_tasks_and_no_agent_can_take_its_name():
+    async with team(name="Bot") as relay:
+        await relay.join("ops")
+        with pytest.raises(NameTaken, match="a person or a program has it"):
+            await relay.spawn_agent(cli="bot", name="BOT")
+        agent = await relay.spawn_agent(cli="bot", task="Report to me.")
+        assert agent.name == "Bot-2"
+        await shows(agent, "from=Bot]")
+        async with acting_as(agent.name) as inside:
+            await inside.send("Bot", "All is well.")
+        assert [message.text for message in await relay.inbox(SECONDS)] == ["All is well."]
+        with pytest.raises(NameTaken, match="an agent's name"):
+            await team(name="bot-2").inbox()
+
+
 async def test_a_dead_letter_goes_again_to_whoever_has_the_name(tmp_path):
     async with team() as relay:
         first = await ready_bot(relay, task="toil")
         await soon((tmp_path / "working").exists)
         lost = await first.send("Look at this.")
         await first.release()
-        assert await lost.wait_for_delivery(SECONDS) == {"Bot": "failed"}
         (letter,) = await relay.dead_letters()
+        assert await lost.wait_for_delivery(SECONDS) == {"Bot": "failed"}
+        with pytest.raises(UnknownRecipient, match="That agent has ended"):
+            await first.send("Too late.")
         assert (letter.message.id, letter.recipient) == (lost.id, "Bot")
 
         second = await ready_bot(relay)

@@ -2,13 +2,13 @@
 
 import pytest
 
+from relay_agents.directory import DirectoryDecider
 from relay_agents.roster import RosterDecider
 from relay_proto.agents.events import NameFreed, NameGiven
 from relay_proto.errors import NameTaken, UnknownRecipient
 from relay_proto.mail.events import MembershipChanged, PersonAdded
 from relay_proto.mail.terms import Party
 from relay_router.addressing import AddressBook
-from relay_router.directory import DirectoryDecider
 
 USER = Party.person("user")
 

@@ -1,5 +1,6 @@
 """`relay send`, `messages` and `dead-letters`."""
 
+import re
 import sys
 from textwrap import indent
 from typing import Annotated
@@ -15,7 +16,7 @@ from relay_cli import exit_codes
 from relay_cli.flags import AsFlag, JsonFlag, Switch, TextFlag, TimeoutFlag, WorkspaceFlag
 from relay_cli.terminal import err, logger, out, plain, print_json, table, write
 from relay_proto.agents.terms import ME
-from relay_proto.errors import NotFound, UnknownRecipient
+from relay_proto.errors import InvalidRequest, NotFound, UnknownRecipient, did_you_mean
 from relay_proto.limits import limits
 from relay_proto.mail.terms import Party
 from relay_proto.mail.views import Delivery, MessageView
@@ -54,6 +55,8 @@ async def send(
     sender
         The name that you send under. By default, user.
     """
+    if re.fullmatch(r"--[a-z-]+", text):
+        raise InvalidRequest(f"There is no flag {text}. To send it as a text, give it on stdin.")
     text = _read_stdin() if text == "-" else text
     async with open_caller(workspace, logger, sender) as caller:
         client = MailClient(caller)
@@ -112,6 +115,8 @@ async def messages(
                 limit=limit,
                 wait=None if after is None else FOLLOW_SECONDS,
             )
+            if channel and after is None and not page.messages:
+                await _require_channel(client, channel)
             _print_messages(page.messages, mailbox, json, follow)
             await client.confirm([m.id for m in page.messages if _is_unread(m, mailbox)])
             if not follow:
@@ -184,6 +189,12 @@ async def _mailbox_of(caller: Caller) -> str:
     if caller.person:
         return Party.person(caller.person).id
     return (await AgentClient(caller).get(ME)).id
+
+
+async def _require_channel(client: MailClient, given: str) -> None:
+    name, known = given.removeprefix("#").lower(), [each.name for each in await client.channels()]
+    if name not in known:
+        raise NotFound(f"There is no channel #{name}.{did_you_mean(name, known)}")
 
 
 def _is_unread(message: MessageView, mailbox: str) -> bool:

@@ -114,6 +114,9 @@ class MailClient:
     async def channels(self) -> list[ChannelView]:
         return (await self.caller.call(ChannelList, "GET", "/v1/channels")).channels
 
+    async def add_person(self, name: str) -> None:
+        await self.caller.call(Done, "PUT", f"/v1/people/{segment(name, 'name')}")
+
     async def create_channel(self, name: str) -> None:
         await self.caller.call(Done, "POST", "/v1/channels", {"name": name})
 

@@ -16,7 +16,7 @@ from relay.agents.listeners import Listeners
 from relay.agents.mail_client import MailClient
 from relay_proto.agents.views import AgentView
 from relay_proto.errors import RelayError
-from relay_proto.mail.terms import Party
+from relay_proto.mail.terms import USER, Party
 from relay_proto.mail.views import MessageView
 
 
@@ -92,6 +92,8 @@ async def open_session(
     try:
         if not caller.is_agent:  # Only the owner may read a workspace's events.
             await session.follow_events()
+        if caller.person and caller.person != USER:
+            await session.mail.add_person(caller.person)
         for channel in channels:
             await session.mail.create_channel(channel)
         yield session

@@ -15,6 +15,7 @@ from relay_proto.agents.requests import SpawnRequest
 from relay_proto.agents.terms import AgentRuntime
 from relay_proto.errors import InvalidRequest, faults_of
 from relay_proto.flow import Billing, JsonSchema, PermissionMode
+from relay_proto.mail.terms import USER
 
 if TYPE_CHECKING:
     from relay_flows.typed import Typed
@@ -52,7 +53,9 @@ def spawn_request(
 ) -> dict[str, Any]:
     """Each layer of options is laid over those before it. What none sets is not sent."""
     fields: dict[str, Any] = {}
-    for layer in (_surroundings(caller), *layers, {"cli": cli, "result_schema": schema}):
+    sender = None if caller.person == USER else caller.person
+    fixed = {"cli": cli, "sender": sender, "result_schema": schema}
+    for layer in (_surroundings(caller), *layers, fixed):
         for name, value in layer.items():
             if name in _LAID_OVER and isinstance(value, Mapping):
                 fields[name] = {**fields.get(name, {}), **value}

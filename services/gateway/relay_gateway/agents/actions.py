@@ -1,5 +1,8 @@
 """Spawning, releasing, and handing in a result."""
 
+import asyncio
+import time
+
 from relay_agents.decider import ended
 from relay_agents.delegation import child_spec
 from relay_flows.schemas import schema_problem
@@ -7,14 +10,27 @@ from relay_gateway.agents.finding import describe, find, find_own, read, wait_fo
 from relay_gateway.calls import Call
 from relay_gateway.contents import json_content, text_content
 from relay_gateway.identity import Known
+from relay_gateway.mail.actions import add_person, caller
 from relay_proto.agents.commands import ReleaseAgent, SpawnAgent, SubmitResult
 from relay_proto.agents.requests import GuestRequest, ResultRequest, SpawnRequest
 from relay_proto.agents.spec import AgentSpec, Surroundings
 from relay_proto.agents.terms import ME, agent_stream, keeper_holder
 from relay_proto.agents.views import AgentView, Guest
-from relay_proto.errors import Fault, Forbidden, InvalidRequest, InvalidResult, LimitExceeded
+from relay_proto.errors import (
+    Fault,
+    Forbidden,
+    InvalidRequest,
+    InvalidResult,
+    LimitExceeded,
+    NobodyListens,
+)
+from relay_proto.flow import DEFAULT_POOL
 from relay_proto.limits import limits
+from relay_proto.mail.terms import USER
 from relay_proto.messages import Done
+
+POOL_PATIENCE_SECONDS, POOL_POLL_SECONDS = 3, 0.25
+"""A spawner that has lost NATS is back by then."""
 
 
 async def spawn(call: Call, request: SpawnRequest) -> AgentView:
@@ -28,7 +44,7 @@ async def spawn(call: Call, request: SpawnRequest) -> AgentView:
         around = await _surroundings_of(call, parent)
         spec = child_spec(parent.state.spawned.spec, spec, around.harnesses)
         keeper = parent.state.spawned.keeper
-    schema = request.result_schema
+    sender, schema = caller(call, request.sender), request.result_schema
     if schema is not None and (problem := schema_problem(schema)):
         raise InvalidRequest(
             "The request has faults:", [Fault(path="result_schema", message=problem)]
@@ -42,8 +58,11 @@ async def spawn(call: Call, request: SpawnRequest) -> AgentView:
         if schema is None
         else json_content(schema, "result_schema", InvalidRequest),
         parent=parent.stream.id if parent else None,
+        sender=sender.name,
         keeper=keeper,
     )
+    if not parent and sender.name != USER:
+        await add_person(call, sender.name)
     await call.platform.blobs.put(call.workspace, command.blobs().values())
     await call.use_workspace(request.project)
     return await describe(call, await _admit(call, command, around.encode()))
@@ -92,8 +111,20 @@ def node_of(agent: Known) -> str:
 
 
 async def _admit(call: Call, command: SpawnAgent, secret: bytes | None) -> Known:
-    spawned = await call.send(command, call.workspace, secret, node=command.spec.pool)
-    return await read(call, agent_stream(call.workspace, spawned.agent_id))
+    pool, deadline = command.spec.pool, time.monotonic() + POOL_PATIENCE_SECONDS
+    while True:
+        try:
+            spawned = await call.send(command, call.workspace, secret, node=pool)
+            return await read(call, agent_stream(call.workspace, spawned.agent_id))
+        except NobodyListens:
+            if pool == DEFAULT_POOL:
+                raise
+        if time.monotonic() > deadline:
+            raise InvalidRequest(
+                f"No spawner serves the pool {pool!r}. Check its name, or serve it with "
+                f"`relay up --pool {pool}`."
+            )
+        await asyncio.sleep(POOL_POLL_SECONDS)
 
 
 async def _surroundings_of(call: Call, agent: Known) -> Surroundings:

@@ -11,7 +11,7 @@ from relay_gateway.contents import text_content
 from relay_gateway.mail.listings import Selection, messages
 from relay_proto.agents.terms import ME
 from relay_proto.errors import Forbidden, InvalidRequest, NotFound
-from relay_proto.mail.commands import ReadMail, SendMessage, SetMembership
+from relay_proto.mail.commands import AddPerson, ReadMail, SendMessage, SetMembership
 from relay_proto.mail.requests import SendRequest
 from relay_proto.mail.terms import USER, Party
 from relay_proto.mail.views import MessagePage, Sent
@@ -42,6 +42,10 @@ async def send(call: Call, request: SendRequest) -> Sent:
     )
     await call.platform.blobs.put(call.workspace, [command.text])
     return await call.send(command, call.workspace)
+
+
+async def add_person(call: Call, name: str) -> None:
+    await call.send_aside(AddPerson(name=name))
 
 
 async def mark_read(call: Call, reader: Party, ids: Sequence[str], acknowledged: bool) -> None:

@@ -1,5 +1,6 @@
 """Messages, dead letters and channels."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -9,12 +10,12 @@ from relay_gateway.mail import actions
 from relay_gateway.mail.listings import Selection
 from relay_gateway.routes.parameters import Limit, Patience, Position
 from relay_proto.agents.terms import Channel
-from relay_proto.errors import NotFound
+from relay_proto.errors import Lagging, NotFound
 from relay_proto.fields import Label, Name
 from relay_proto.mail.commands import CreateChannel, ListChannels, ResendLetter
 from relay_proto.mail.events import DeadLetterRef
 from relay_proto.mail.requests import ChannelRequest, ReadRequest, ResendRequest, SendRequest
-from relay_proto.mail.terms import Thread, message_stream
+from relay_proto.mail.terms import NOTICES, Thread, message_stream
 from relay_proto.mail.views import ChannelList, MessagePage, MessageView, Sent
 from relay_proto.messages import Done
 from relay_proto.model import Slug
@@ -81,6 +82,8 @@ async def list_dead_letters(
     call: Called, after: Position = None, limit: Limit = 200
 ) -> MessagePage:
     """Each with the deliveries that have failed, and have not been sent again."""
+    with suppress(Lagging):  # The router makes them, once it has heard of an agent's end.
+        await call.until_projected(subscriber=NOTICES)
     await call.read_own_writes()
     return await actions.select(call, Selection(call.workspace, after=after or 0, dead=True), limit)
 
@@ -95,6 +98,13 @@ async def resend_dead_letter(body: ResendRequest, call: Called) -> Response:
         raise NotFound("That is no dead letter. `relay dead-letters` lists them.")
     command = ResendLetter(letter=DeadLetterRef(**vars(body)))
     return call.reply(await call.send(command, call.workspace), 201)
+
+
+@router.put("/people/{name}")
+async def add_person(name: Name, call: Called) -> Done:
+    """Gives a person or a program a mailbox. So does sending or spawning under that name."""
+    await actions.add_person(call, name)
+    return Done()
 
 
 @router.get("/channels")

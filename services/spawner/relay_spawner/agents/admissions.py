@@ -24,7 +24,7 @@ from relay_proto.agents.spec import Surroundings
 from relay_proto.agents.terms import agent_stream, roster_stream
 from relay_proto.decider import Wake
 from relay_proto.errors import NameTaken, Unavailable
-from relay_proto.mail.terms import USER
+from relay_proto.mail.terms import directory_stream
 from relay_proto.messages import Command, Done, Event, Origin, Stream
 from relay_spawner.agents.host import Host
 from relay_spawner.agents.launches import Launches
@@ -116,14 +116,20 @@ class Admissions:
 
     async def _name(self, workspace: str, command: SpawnAgent) -> tuple[str, str]:
         """Its own and its spawner's. It refuses early, before anything is made for it."""
+        runtime = self._ledger.runtime
+        people = await runtime.read(
+            directory_stream(workspace), lambda d: set(d.people if d else ())
+        )
 
         def choose(state: Roster | None) -> tuple[str, str]:
             roster = state or Roster()
-            name = command.name or roster.free_name(command.spec.cli)
-            roster.check_admission(name, command.parent)
-            return name, roster.live[command.parent].party.name if command.parent else USER
+            name = command.name or roster.free_name(command.spec.cli, people)
+            roster.check_admission(name, command.parent, people)
+            return name, roster.live[
+                command.parent
+            ].party.name if command.parent else command.sender
 
-        return await self._ledger.runtime.read(roster_stream(workspace), choose)
+        return await runtime.read(roster_stream(workspace), choose)
 
     async def _started(self, life: int) -> AgentStarted:
         if self._host.closing:

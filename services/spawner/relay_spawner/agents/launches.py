@@ -136,6 +136,8 @@ class Launches:
         name = program.command[0]
         path = program.env.get("PATH", os.defpath)
         if not shutil.which(cwd / name if "/" in name else name, path=path):
+            if "/" in name and os.path.isfile(cwd / name):  # noqa: PTH113
+                raise UnknownCli(f"{name!r} is not executable. Mend that with `chmod +x`.")
             offer = did_you_mean(spec.cli, {*VENDORS, *around.harnesses} - {spec.cli})
             what = "The program of the harness" if spec.cli in around.harnesses else "The CLI"
             raise UnknownCli(f"{what} {spec.cli!r} is not there: {name!r} is no executable.{offer}")

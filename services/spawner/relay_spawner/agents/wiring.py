@@ -4,6 +4,7 @@ from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from relay_agents.decider import AgentDecider
+from relay_agents.directory import DirectoryDecider
 from relay_agents.roster import RosterDecider
 from relay_harness.processes.guardian import Guardian
 from relay_platform import commits
@@ -33,7 +34,7 @@ class Agents:
         self._settings, self._platform = settings, platform
         vault = Vault(platform.database, settings.secret_key)
         runtime = Runtime(
-            [AgentDecider(), RosterDecider()],
+            [AgentDecider(), RosterDecider(), DirectoryDecider()],
             platform.stores,
             lambda *commit: self.admissions.after_commit(*commit),
         )

@@ -5,14 +5,10 @@ from datetime import datetime
 from typing import Any
 
 from relay_proto.decider import Decider
-from relay_proto.mail.commands import CreateChannel
+from relay_proto.mail.commands import AddPerson, CreateChannel
 from relay_proto.mail.events import ChannelCreated, MembershipChanged, PersonAdded
 from relay_proto.mail.terms import DIRECTORY, USER, Party
 from relay_proto.messages import Command, Done, Event
-
-
-class AddPerson(Command[Done]):
-    name: str
 
 
 class ChangeMembership(Command[Done]):
