@@ -12,7 +12,7 @@ from relay_agents.commands import Admit, EndLife
 from relay_agents.decider import RESEND_AFTER
 from relay_proto.agents.commands import ReleaseAgent
 from relay_proto.agents.events import NameFreed, NameGiven
-from relay_proto.agents.terms import DEFAULT_CHANNEL, ME, ROSTER
+from relay_proto.agents.terms import AGENT_ID, DEFAULT_CHANNEL, ME, ROSTER
 from relay_proto.decider import Attention, Decider
 from relay_proto.errors import Forbidden, LimitExceeded, NameTaken
 from relay_proto.limits import limits
@@ -86,6 +86,8 @@ class Roster:
     def _why_taken(self, name: str, people: Container[str]) -> str | None:
         if (folded := name.casefold()) in RESERVED:
             return "Relay itself uses it"
+        if AGENT_ID.fullmatch(folded):
+            return "it looks like an id"
         if folded in people:
             return "a person or a program has it"
         return "a live agent has it" if folded in self.names else None

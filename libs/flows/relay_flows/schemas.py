@@ -8,15 +8,19 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from relay_flows.cpu_limit import TooSlow, cpu_limit
 from relay_proto import jsontext
 from relay_proto.errors import Fault, did_you_mean
 from relay_proto.flow import JsonSchema
+from relay_proto.limits import MIB
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
     from referencing import Resource
 
 MAX_FAULTS = 20
+CHECK_SECONDS, CHECK_SECONDS_PER_MIB = 1, 10
+"""Of CPU. Meanwhile, the service that checks does nothing else."""
 _MORE_FIELDS = (
     "additionalProperties",
     "patternProperties",
@@ -88,7 +92,12 @@ def value_faults(value: Any, schema: JsonSchema, under: str) -> list[Fault]:
 
     validator = _draft_of(schema)(schema, registry=Registry())
     try:
-        errors = list(islice(validator.iter_errors(value), MAX_FAULTS))
+        seconds = CHECK_SECONDS + CHECK_SECONDS_PER_MIB * len(repr(value)) / MIB
+        with cpu_limit(seconds):
+            errors = list(islice(validator.iter_errors(value), MAX_FAULTS))
+    except TooSlow:
+        advice = "A `pattern` of its schema may backtrack, or the schema nests too many choices."
+        return [Fault(path=under, message=f"Checking it took over {seconds:.0f} s. {advice}")]
     except RecursionError:
         return [Fault(path=under, message="Its schema refers to itself without end.")]
     except OverflowError:

@@ -22,6 +22,7 @@ AGENT, ROSTER = "agent", "roster"
 VENDORS = ("claude", "codex", "gemini", "opencode")
 DEFAULT_CHANNEL = "general"
 KEEPER_PREFIX = "keeper:"
+AGENT_ID = re.compile("[0-9a-f]{16}")
 ME = "me"
 """In a route, the agent whose token it is."""
 

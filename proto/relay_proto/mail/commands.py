@@ -66,12 +66,24 @@ class SettleMail(MailboxCommand[Backlog]):
 
 
 class ReadMail(MailboxCommand[Done]):
-    """The mailbox's owner has fetched them itself."""
+    """The mailbox's owner says that they have arrived."""
 
     subject = subjects.command("router", "read")
     message_ids: tuple[str, ...]
-    acknowledged: bool
-    """It has said that they arrived. Until then they are only handed out, and unconfirmed."""
+
+
+class Fetched(Model):
+    message_ids: tuple[str, ...]
+    cursor: int
+
+
+class FetchMail(MailboxCommand[Fetched]):
+    """Hands mail to its owner. It is then unconfirmed, is not typed, and is handed out again."""
+
+    subject = subjects.command("router", "fetch")
+    limit: int
+    cursor: int = 0
+    """That of an earlier answer, which confirms what it held."""
 
 
 class SetMembership(Command[Done]):

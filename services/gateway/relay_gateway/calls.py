@@ -92,10 +92,11 @@ class Call:
         answer, _ = await self.platform.bus.request(origin, query, node)
         return answer
 
-    async def send_aside(self, command: Command[AnswerT]) -> None:
+    async def send_aside(self, command: Command[AnswerT]) -> AnswerT:
         """For a command that is harmless to repeat, and is not all that the request does."""
         origin = Origin(id=new_id(), workspace=self.workspace, actor=self.actor)
-        _, self._position = await self.platform.bus.request(origin, command)
+        answer, self._position = await self.platform.bus.request(origin, command)
+        return answer
 
     def reply(self, body: Model | bytes, status: int = 200) -> Response:
         headers = {http.POSITION: str(self._position)} if self._position else None

@@ -1,10 +1,12 @@
 """The gateway's process, and how it words a refusal."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
@@ -40,6 +42,8 @@ from relay_proto.errors import Fault, InvalidRequest, NotFound, Problem, RelayEr
 
 
 def serve() -> None:
+    # FastAPI hides this one about its own fields, but only for models that are built at once.
+    warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
     run_service("gateway", GatewaySettings, _main)
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from relay_proto.agents.terms import Ending
 from relay_proto.decider import Attention, Decider
 from relay_proto.errors import NotFound
 from relay_proto.limits import limits
-from relay_proto.mail.commands import ReadMail, SettleMail, TakeMail, Taken
+from relay_proto.mail.commands import Fetched, FetchMail, ReadMail, SettleMail, TakeMail, Taken
 from relay_proto.mail.events import BrakeApplied, BrakeLifted, MailMoved, MailQueued, ReaderLeft
 from relay_proto.mail.terms import FETCHED, MAILBOX, DeliveryState, Letter
 from relay_proto.messages import Command, Done, Event
@@ -47,6 +48,8 @@ class MailboxDecider(Decider[Mailbox]):
                 return _take(state, command.life, now)
             case SettleMail() if state:
                 return _settle(state, command)
+            case FetchMail() if state:
+                return _fetch(state, command)
             case ReadMail() if state:
                 return _read(state, command)
         raise NotFound("That mailbox has never had a message.")
@@ -61,6 +64,8 @@ class MailboxDecider(Decider[Mailbox]):
                 return Taken(letters=letters, left=state.backlog())
             case TakeMail(), _:
                 return Taken(letters=(), left=state.backlog())
+            case FetchMail(), _:
+                return Fetched(message_ids=tuple(state.fetched), cursor=state.version)
         return state.backlog() if isinstance(command, SettleMail) else Done()
 
     def attention(self, state: Mailbox, now: datetime) -> Attention:
@@ -139,11 +144,19 @@ def _settle(mailbox: Mailbox, command: SettleMail) -> list[Event]:
 def _read(mailbox: Mailbox, command: ReadMail) -> list[Event]:
     ids = dict.fromkeys(command.message_ids)
     waiting = [id for id in ids if id in mailbox.queued]
-    if not command.acknowledged:
-        return _moved(mailbox.name, waiting, "unconfirmed", FETCHED)
     return _moved(
         mailbox.name, [*waiting, *(i for i in ids if i in mailbox.unconfirmed)], "confirmed"
     )
+
+
+def _fetch(mailbox: Mailbox, command: FetchMail) -> list[Event]:
+    cursor = command.cursor if command.cursor <= mailbox.version else 0  # Or it was never given.
+    arrived = [id for id, version in mailbox.fetched.items() if version <= cursor]
+    room = max(command.limit - len(mailbox.fetched) + len(arrived), 0)
+    return [
+        *_moved(mailbox.name, arrived, "confirmed"),
+        *_moved(mailbox.name, islice(mailbox.queued, room), "unconfirmed", FETCHED),
+    ]
 
 
 def _leave(mailbox: Mailbox, command: Leave) -> list[Event]:

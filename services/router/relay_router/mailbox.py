@@ -5,7 +5,7 @@ from datetime import datetime
 
 from relay_proto.mail.commands import Backlog
 from relay_proto.mail.events import BrakeLifted, MailMoved, MailQueued, ReaderLeft
-from relay_proto.mail.terms import RELAY
+from relay_proto.mail.terms import FETCHED, RELAY
 from relay_proto.messages import Event
 from relay_router.brake import FORGOTTEN_AFTER, Heard
 
@@ -20,6 +20,8 @@ class Mailbox:
     injected: dict[str, MailQueued] = field(default_factory=dict)
     steering: set[str] = field(default_factory=set)
     unconfirmed: set[str] = field(default_factory=set)
+    fetched: dict[str, int] = field(default_factory=dict)
+    """Those of them that their reader was handed, and at which version."""
     life: int = 0
     """The earliest life of its agent that may still take mail."""
     closed_as: str | None = None
@@ -73,9 +75,12 @@ def _move_on(mailbox: Mailbox, event: MailMoved, at: datetime) -> None:
     for id in event.message_ids:
         mailbox.injected.pop(id, None)
         mailbox.steering.discard(id)
-        (mailbox.unconfirmed.add if event.state == "unconfirmed" else mailbox.unconfirmed.discard)(
-            id
-        )
+        mailbox.fetched.pop(id, None)
+        mailbox.unconfirmed.discard(id)
+        if event.state == "unconfirmed":
+            mailbox.unconfirmed.add(id)
+        if event.reason == FETCHED:
+            mailbox.fetched[id] = mailbox.version
         mail = mailbox.queued.pop(id, None) or mailbox.held.pop(id, None)
         if mail and event.state == "injected":
             mailbox.injected[id] = mail

@@ -10,6 +10,7 @@ from relay_platform.subscribers import Subscription
 from relay_proto.mail.commands import (
     AddPerson,
     CreateChannel,
+    FetchMail,
     ListChannels,
     PeekMail,
     ReadMail,
@@ -41,6 +42,7 @@ async def _main(settings: ServiceSettings, platform: Platform) -> None:
     await bus.serve(PeekMail, post_office.peek)
     await bus.serve(TakeMail, post_office.to_mailbox)
     await bus.serve(SettleMail, post_office.to_mailbox)
+    await bus.serve(FetchMail, post_office.to_mailbox)
     await bus.serve(ReadMail, post_office.to_mailbox)
     await bus.serve(SetMembership, post_office.set_membership)
     await bus.serve(AddPerson, post_office.add_person)

@@ -111,6 +111,8 @@ async def test_an_agent_spawns_another_and_reads_its_result(relay, tmp_path):
     (project := tmp_path / "project").mkdir()
     call = vendor("claude").mcp_rule
     helper = {"cli": "codex", "name": "Helper", "runtime": "headless", "task": "COUNT-THEM"}
+    helper["result_schema"] = {"required": ["count"]}
+    (project / "link").symlink_to(tmp_path)
     with scripted(tmp_path, project, "claude", "codex") as (model, options):
         model.set_rules(
             [
@@ -118,14 +120,14 @@ async def test_an_agent_spawns_another_and_reads_its_result(relay, tmp_path):
                 call('"done": false', "wait_for_result", {"name": "Helper"}),
                 call('"name": "Helper"', "wait_for_result", {"name": "Helper"}),
                 vendor("codex").mcp_rule("COUNT-THEM", "submit_result", {"data": {"count": 7}}),
-                call(
-                    "DELEGATE", "spawn_agent", helper | {"result_schema": {"required": ["count"]}}
-                ),
+                call("a folder inside your own", "spawn_agent", helper),
+                call("DELEGATE", "spawn_agent", helper | {"cwd": "link"}),
             ]
         )
         async with AgentRelay(cwd=project) as sdk:
             lead = await sdk.spawn_agent(cli="claude", task="DELEGATE", **options["claude"])
             assert (await lead.wait_for_result(SECONDS)).data == {"helper_said": 7}
+            assert (await sdk.agent("Helper")).view.cwd == str(project)
             await lead.release()
             await (await sdk.agent("Helper")).wait_for_exit(SECONDS)
             assert processes_of(["Claude", "Helper"]) == []

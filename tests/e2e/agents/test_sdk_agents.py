@@ -100,6 +100,7 @@ async def test_a_refused_spawn_reaches_on_error_and_is_raised(tmp_path):
         await ready_bot(relay)
         for kind, words, options in [
             (NameTaken, "is taken", {"cli": "bot", "name": "bot"}),
+            (NameTaken, "looks like an id", {"cli": "bot", "name": "0123456789abcdef"}),
             (UnknownCli, "Did you mean 'bot'", {"cli": "bott"}),
             (UnknownCli, "is not executable", {"cli": "./plain.sh"}),
             (InvalidRequest, "No spawner serves the pool 'gpu'", {"cli": "bot", "pool": "gpu"}),

@@ -119,6 +119,19 @@ async def test_messages_are_sent_once_and_read_without_being_used_up():
             assert "Did you mean 'text'" in await tools.refusal("send_message", to="Other", txt="x")
 
 
+async def test_what_an_agent_has_fetched_over_http_is_not_typed_as_well():
+    async with team() as relay:
+        bot = await ready_bot(relay)
+        await bot.write("half a line")
+        await bot.send("Only once.")
+        async with http_as("Bot") as http:
+            page = (await http.get("/v1/messages", params={"inbox": "me"})).json()
+        assert [message["text"] for message in page["messages"]] == ["Only once."]
+        await bot.write("\r")
+        await (await bot.send("The next.")).wait_for_delivery(SECONDS)
+        assert "Only once." not in await bot.output()
+
+
 async def test_an_agent_has_a_hold_on_its_descendants_alone_and_its_token_dies_with_it():
     async with team() as relay:
         parent, _ = await ready_bot(relay, "Parent"), await ready_bot(relay, "Stranger")
@@ -148,6 +161,9 @@ async def test_an_agent_has_a_hold_on_its_descendants_alone_and_its_token_dies_w
                 http.delete("/v1/channels/general/members/Stranger"),
             ]
             assert {answer.status_code for answer in await asyncio.gather(*closed)} == {403}
+            await (await ready_bot(relay, "Gone")).release()
+            assert (await http.get("/v1/agents/Gone")).json()["screen"] is None
+            assert "ready>" not in await tools.refusal("wait_for_result", name="Gone")
 
             await parent.release()
             assert (await http.get("/v1/agents/me")).status_code == 401

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 
 import pytest
 
@@ -12,6 +14,7 @@ from tests.support.stacks import kill
 from tests.support.witnesses import HARNESSES, Witness
 
 RESTART = {"max": 5, "backoff": 0.1}
+ERASE_LINE = "\x15"
 BURST = 8
 """Messages to each address, for each fault."""
 
@@ -130,6 +133,29 @@ async def test_the_agents_of_a_killed_spawner_exit_or_come_back_with_their_mail(
     await phoenix.agent.wait_for_idle(SECONDS)
     assert phoenix.noted("got") == [held[phoenix], *ids(kept)]
     assert (phoenix.living(), phoenix.noted("overlapped")) == ([2], [])
+
+
+@pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
+async def test_mail_that_was_asked_for_while_the_router_was_away_goes_to_the_next_life(rig, team):
+    witness = await Witness.spawn(team, "Phoenix", restart=RESTART)
+    agent = witness.agent
+    await agent.write("half a line")
+    message = await agent.send("For whoever comes next.")
+
+    def takes_put_off():
+        return sum(
+            log.read_text().count("router.take") for log in rig.cli.home.logs.glob("spawner*")
+        )
+
+    with rig.without("router"):
+        before = takes_put_off()
+        await agent.write(ERASE_LINE)
+        await soon(lambda: takes_put_off() > before)
+        os.kill(witness.noted("began")[0][0], signal.SIGKILL)
+        await soon(lambda: witness.living() == [2])
+    await asyncio.to_thread(rig.heal)
+    assert await states_of([message]) == {"confirmed"}
+    assert witness.noted("got") == [message.id]
 
 
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)

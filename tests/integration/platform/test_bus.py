@@ -116,7 +116,7 @@ async def test_a_bug_is_named_but_not_quoted(platform):
 
 
 async def test_no_listener_and_a_listeners_outage_are_both_unavailable(platform):
-    with pytest.raises(Unavailable, match="Nothing answered"):
+    with pytest.raises(Unavailable, match="Nothing listens"):
         await platform.bus.request(origin(), Echo())
 
     await serve(platform, raises=ConnectionRefusedError())

@@ -4,18 +4,25 @@ import pytest
 
 from relay_agents.delegation import child_spec
 from relay_proto.agents.spec import AgentSpec
-from relay_proto.errors import Forbidden
+from relay_proto.errors import Forbidden, InvalidRequest
 
 
 def child(parent, asked):
     above = AgentSpec(**{"cli": "claude", "cwd": "/repo", **parent})
-    return child_spec(above, AgentSpec(**{"cli": "codex", **asked}), harnesses=["linter"])
+    return child_spec(
+        above, AgentSpec(**{"cli": "codex", **asked}), ["linter"], above.cli == "cursor"
+    )
 
 
 def test_what_is_left_out_comes_from_the_parent():
     parent = {"billing": "api", "permission_mode": "edit", "pool": "gpu", "trust_cwd": True}
     spec = child(parent | {"channels": ["dev"], "model": "opus", "args": ["-x"]}, {})
     assert spec == AgentSpec(cli="codex", cwd="/repo", channels=["dev"], **parent)
+
+
+def test_a_folder_that_is_too_long_with_the_parents_is_refused():
+    with pytest.raises(InvalidRequest, match="cwd"):
+        child({}, {"cwd": "x" * 4095})
 
 
 def test_trust_is_for_one_folder():
@@ -33,6 +40,9 @@ def test_trust_is_for_one_folder():
         ({"permission_mode": "edit"}, {"permission_mode": None}),
         ({"permission_mode": "edit"}, {"cli": "linter"}),
         ({}, {"cli": "bash"}),
+        ({"cli": "cursor", "cwd": None}, {"cli": "bash"}),
+        ({"cli": "cursor", "cwd": None}, {"cwd": "/"}),
+        ({}, {"worktree": {"key": "anothers"}}),
         ({}, {"args": ["--yolo"]}),
         ({}, {"cwd": "../repo-2"}),
         ({}, {"cwd": "/"}),

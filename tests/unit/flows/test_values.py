@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
+from relay_flows import schemas
 from relay_flows.references import Target
 from relay_flows.schemas import path_problem
 from relay_proto.errors import FlowDefinitionError, InvalidInput
@@ -145,3 +146,9 @@ def test_a_path_is_checked_through_lists_and_nested_models():
 )
 def test_a_schema_that_allows_more_fields_allows_any_path(more):
     assert path_problem(SCHEMA | more, ["extra"]) is None
+
+
+def test_a_pattern_that_backtracks_is_given_up(monkeypatch):
+    monkeypatch.setattr(schemas, "CHECK_SECONDS", 0.1)
+    [fault] = schemas.value_faults("a" * 60 + "!", {"pattern": r"^(\w+\s?)+$"}, "data")
+    assert "may backtrack" in fault.message

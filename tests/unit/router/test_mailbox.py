@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from relay_proto.content import Content
-from relay_proto.mail.commands import ReadMail, SettleMail, TakeMail
+from relay_proto.mail.commands import FetchMail, ReadMail, SettleMail, TakeMail
 from relay_proto.mail.events import BrakeApplied, MailMoved
 from relay_proto.mail.terms import RELAY, Letter, Party
 from relay_router.brake import Heard
@@ -29,6 +29,10 @@ class Box(Driven):
     def take(self, life=1):
         self.do(TakeMail(party_id="bot", life=life))
         return [letter.id for letter in self.answer.letters]
+
+    def fetch(self, cursor=0, limit=2):
+        self.do(FetchMail(party_id="bot", cursor=cursor, limit=limit))
+        return self.answer
 
     def settle(self, ids, receipt, life=1):
         return self.do(SettleMail(party_id="bot", life=life, message_ids=ids, receipt=receipt))
@@ -130,10 +134,37 @@ def test_a_full_mailbox_makes_a_dead_letter_that_names_the_limit(box, set_limits
 
 def test_what_an_agent_fetched_is_not_typed_and_is_confirmed_only_by_its_word(box):
     box.post("a")
-    box.do(ReadMail(party_id="bot", message_ids=["a", "unknown"], acknowledged=False))
+    assert box.fetch().message_ids == ("a",)
     assert (box.states, box.take()) == ({"a": "unconfirmed"}, [])
-    box.do(ReadMail(party_id="bot", message_ids=["a", "a"], acknowledged=True))
+    box.do(ReadMail(party_id="bot", message_ids=["a", "a", "unknown"]))
     assert box.states == {"a": "confirmed"}
+
+
+def test_a_cursor_confirms_only_what_its_answer_held(box):
+    box.post("typed")
+    box.take()
+    for id in "abc":
+        box.post(id)
+    first = box.fetch()
+    assert (
+        first.message_ids == box.fetch().message_ids == box.fetch(10**6).message_ids == ("a", "b")
+    )
+    lost, again = box.fetch(first.cursor), box.fetch(first.cursor)
+    assert lost.message_ids == again.message_ids == ("c",)
+    assert box.states == {
+        "typed": "injected",
+        "a": "confirmed",
+        "b": "confirmed",
+        "c": "unconfirmed",
+    }
+
+
+def test_mail_that_the_brake_held_is_fetched_behind_a_later_cursor(box):
+    box.post("held", PEER, answering=40)
+    box.post("other", OTHER)
+    cursor = box.fetch().cursor
+    box.post("go on")
+    assert box.fetch(cursor).message_ids == ("held", "go on")
 
 
 @pytest.mark.parametrize(("answering", "seconds"), [(19, 0), (20, 0.25), (39, 5)])

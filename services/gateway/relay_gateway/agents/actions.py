@@ -42,7 +42,9 @@ async def spawn(call: Call, request: SpawnRequest) -> AgentView:
         if around != Surroundings() or keeper:
             raise Forbidden("An agent that you spawn gets your environment and your harnesses.")
         around = await _surroundings_of(call, parent)
-        spec = child_spec(parent.state.spawned.spec, spec, around.harnesses)
+        spec = child_spec(
+            parent.state.spawned.spec, spec, around.harnesses, parent.state.spawned.guest
+        )
         keeper = parent.state.spawned.keeper
     sender, schema = caller(call, request.sender), request.result_schema
     if schema is not None and (problem := schema_problem(schema)):

@@ -1,6 +1,5 @@
 """Reading one agent straight from the log, so that it is right whatever else is down."""
 
-import re
 import time
 from copy import copy
 
@@ -9,7 +8,7 @@ from relay_agents.views import has_reached, view
 from relay_gateway.calls import Call
 from relay_gateway.identity import Known
 from relay_platform.tasks import until_set
-from relay_proto.agents.terms import AGENT, ME, agent_stream, roster_stream
+from relay_proto.agents.terms import AGENT, AGENT_ID, ME, agent_stream, roster_stream
 from relay_proto.agents.views import AgentView, Awaited
 from relay_proto.errors import Forbidden, NotFound, did_you_mean
 from relay_proto.mail.commands import PeekMail
@@ -17,7 +16,6 @@ from relay_proto.mail.terms import mailbox_stream
 from relay_proto.messages import Stream
 
 POLL_SECONDS = 2
-_ID = re.compile("[0-9a-f]{16}")
 
 
 async def find(call: Call, name: str) -> Known:
@@ -29,7 +27,7 @@ async def find(call: Call, name: str) -> Known:
     roster = await _roster(call)
     if id := roster.id_of(name):
         return await read(call, agent_stream(call.workspace, id))
-    if _ID.fullmatch(name):
+    if AGENT_ID.fullmatch(name):
         stream = (
             agent_stream(call.workspace, name)
             if call.agent
@@ -42,12 +40,8 @@ async def find(call: Call, name: str) -> Known:
 
 async def find_own(call: Call, name: str) -> Known:
     """An agent has a hold only on itself and its descendants."""
-    found = await find(call, name)
-    ancestor = found
-    while call.agent and ancestor.stream != call.agent.stream:
-        if not (parent := ancestor.state.spawned.parent):
-            raise Forbidden(f"{found.state.name} is neither you nor an agent that you spawned.")
-        ancestor = await read(call, agent_stream(call.workspace, parent))
+    if not await _is_own(call, found := await find(call, name)):
+        raise Forbidden(f"{found.state.name} is neither you nor an agent that you spawned.")
     return found
 
 
@@ -61,7 +55,8 @@ async def describe(call: Call, agent: Known, reached: bool | None = None) -> Age
     if result := agent.state.result:
         contents = filter(None, result.contents())
         await call.platform.stores.attach(agent.stream.workspace, contents)
-    return view(agent.stream, agent.state).model_copy(update={"reached": reached})
+    screen = agent.state.screen if await _is_own(call, agent) else None
+    return view(agent.stream, agent.state).model_copy(update={"reached": reached, "screen": screen})
 
 
 async def wait_for(call: Call, stream: Stream, awaited: Awaited, seconds: float) -> AgentView:
@@ -73,6 +68,14 @@ async def wait_for(call: Call, stream: Stream, awaited: Awaited, seconds: float)
             if reached or agent.state.ended_at or (left := deadline - time.monotonic()) <= 0:
                 return await describe(call, agent, reached)
             await until_set(grown, min(left, POLL_SECONDS))
+
+
+async def _is_own(call: Call, agent: Known) -> bool:
+    while call.agent and agent.stream != call.agent.stream:
+        if not (parent := agent.state.spawned.parent):
+            return False
+        agent = await read(call, agent_stream(call.workspace, parent))
+    return True
 
 
 async def _look(call: Call, stream: Stream, awaited: Awaited) -> tuple[Known, bool]:

@@ -9,15 +9,24 @@ from dataclasses import replace
 from relay_gateway.calls import Call
 from relay_gateway.contents import text_content
 from relay_gateway.mail.listings import Selection, messages
+from relay_platform.tasks import until_set
 from relay_proto.agents.terms import ME
 from relay_proto.errors import Forbidden, InvalidRequest, NotFound
-from relay_proto.mail.commands import AddPerson, ReadMail, SendMessage, SetMembership
+from relay_proto.mail.commands import (
+    AddPerson,
+    Fetched,
+    FetchMail,
+    ReadMail,
+    SendMessage,
+    SetMembership,
+)
 from relay_proto.mail.requests import SendRequest
-from relay_proto.mail.terms import USER, Party
+from relay_proto.mail.terms import USER, Party, mailbox_stream
 from relay_proto.mail.views import MessagePage, Sent
 from relay_proto.messages import Done
 
 LONGEST_PAUSE_SECONDS = 0.25
+FETCH_AGAIN_SECONDS = 5
 
 
 def caller(call: Call, named: str | None = None) -> Party:
@@ -48,11 +57,30 @@ async def add_person(call: Call, name: str) -> None:
     await call.send_aside(AddPerson(name=name))
 
 
-async def mark_read(call: Call, reader: Party, ids: Sequence[str], acknowledged: bool) -> None:
-    command = ReadMail(party_id=reader.id, message_ids=tuple(ids), acknowledged=acknowledged)
+async def mark_read(call: Call, reader: Party, ids: Sequence[str]) -> None:
+    command = ReadMail(party_id=reader.id, message_ids=tuple(ids))
     with suppress(NotFound):
         if ids:
             await call.send_aside(command)
+
+
+async def fetch(call: Call, limit: int, wait: float, cursor: int = 0) -> MessagePage:
+    """The caller's mail. The router hands it out first, so that no spawner types it as well."""
+    reader, deadline = caller(call).id, time.monotonic() + wait
+    fetched = Fetched(message_ids=(), cursor=0)
+    with call.gateway.watch.signal(mailbox_stream(call.workspace, reader).key) as grown:
+        while True:
+            with suppress(NotFound):
+                fetched = await call.send_aside(
+                    FetchMail(party_id=reader, limit=limit, cursor=cursor)
+                )
+            if fetched.message_ids or (left := deadline - time.monotonic()) <= 0:
+                break
+            await until_set(grown, min(left, FETCH_AGAIN_SECONDS))
+    await call.until_projected()
+    ids = fetched.message_ids
+    page = await select(call, Selection(call.workspace, ids=ids), len(ids))
+    return MessagePage(messages=page.messages, cursor=str(fetched.cursor))
 
 
 async def set_membership(call: Call, channel: str, member: str, joined: bool) -> Done:

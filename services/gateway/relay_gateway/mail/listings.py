@@ -1,12 +1,12 @@
 """Queries on the read models of messages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import from_json
 
 from relay_platform.database import Database
-from relay_proto.mail.terms import FETCHED
 from relay_proto.mail.views import MessagePage, MessageView
 
 _TEXT = """coalesce(m.text, (
@@ -19,7 +19,7 @@ _UNREAD = "(d.state = 'unconfirmed' OR d.state = 'queued' AND d.reason IS NULL)"
 _OPEN = """m.id IN (SELECT message_id FROM deliveries d
     WHERE d.workspace = $1 AND d.state <> 'confirmed' AND"""
 _TESTS = {
-    "id": "m.id = {0}",
+    "ids": "m.id = ANY({0})",
     "address": "m.address = {0}",
     "thread": "{0} IN (m.thread, m.id)",
     "search": f"strpos(lower({_TEXT}), lower({{0}})) > 0",
@@ -33,7 +33,7 @@ _TESTS = {
 @dataclass(frozen=True)
 class Selection:
     workspace: str
-    id: str | None = None
+    ids: Sequence[str] | None = None
     address: str | None = None
     thread: str | None = None
     search: str | None = None
@@ -67,13 +67,3 @@ async def messages(database: Database, selection: Selection, limit: int) -> Mess
         ],
         cursor=str(rows[-1]["position"] if rows else selection.after or 0),
     )
-
-
-async def fetched_up_to(database: Database, workspace: str, reader: str, cursor: int) -> list[str]:
-    """What a reader was handed with no sign that it arrived. Its cursor is that sign."""
-    rows = await database.fetch(
-        "SELECT message_id FROM deliveries WHERE workspace = $1 AND state = 'unconfirmed'"
-        " AND recipient_id = $2 AND position <= $3 AND reason = $4 LIMIT 1000",
-        *(workspace, reader, cursor, FETCHED),
-    )
-    return [row["message_id"] for row in rows]

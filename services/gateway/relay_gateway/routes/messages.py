@@ -10,7 +10,7 @@ from relay_gateway.mail import actions
 from relay_gateway.mail.listings import Selection
 from relay_gateway.routes.parameters import Limit, Patience, Position
 from relay_proto.agents.terms import Channel
-from relay_proto.errors import Lagging, NotFound
+from relay_proto.errors import InvalidRequest, Lagging, NotFound
 from relay_proto.fields import Label, Name
 from relay_proto.mail.commands import CreateChannel, ListChannels, ResendLetter
 from relay_proto.mail.events import DeadLetterRef
@@ -43,6 +43,10 @@ async def list_messages(
     wait: Patience = 0,
 ) -> MessagePage:
     """With no `after`, the newest; but an inbox begins with its oldest."""
+    if inbox and actions.caller(call, inbox).is_agent:
+        if channel or thread or search:
+            raise InvalidRequest("An agent's inbox is read whole. Leave out the other filters.")
+        return await actions.fetch(call, limit, wait)
     await call.read_own_writes()
     selection = Selection(
         call.workspace,
@@ -58,7 +62,7 @@ async def list_messages(
 @router.post("/messages/read")
 async def confirm_messages(body: ReadRequest, call: CalledByAnyone) -> Done:
     reader = actions.caller(call, body.reader)
-    await actions.mark_read(call, reader, body.message_ids, acknowledged=True)
+    await actions.mark_read(call, reader, body.message_ids)
     return Done()
 
 
@@ -68,7 +72,7 @@ async def get_message(message_id: Slug, call: CalledByAnyone, wait: Patience = 0
     stream = message_stream(call.workspace, message_id)
     for sent in await call.platform.log.read_stream(stream.key, 0, 1):
         await call.until_projected(sent.position)
-        selection = Selection(call.workspace, id=message_id)
+        selection = Selection(call.workspace, ids=[message_id])
         page = await actions.select(
             call, selection, 1, wait, lambda p: all(m.settled for m in p.messages)
         )

@@ -1,5 +1,6 @@
 """The tools for agents and their results."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
@@ -74,7 +75,7 @@ class WaitForResult(Tool):
         if agent.result:
             return {"done": True, "data": agent.result.data, "metadata": agent.result.metadata}
         if agent.ended_at:
-            raise ended((await read(call, stream)).state)
+            raise ended(replace((await read(call, stream)).state, screen=agent.screen))
         note = (
             f"A person must answer it. {agent.reason}"
             if agent.status == "blocked"

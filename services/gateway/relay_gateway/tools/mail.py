@@ -6,14 +6,14 @@ from pydantic import Field
 
 from relay_gateway.calls import Call
 from relay_gateway.mail import actions
-from relay_gateway.mail.listings import Selection, fetched_up_to
+from relay_gateway.mail.listings import Selection
 from relay_gateway.tools.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool
 from relay_proto.agents.terms import ME, Channel
 from relay_proto.fields import Label
 from relay_proto.mail.commands import ListChannels
 from relay_proto.mail.requests import SendRequest
 from relay_proto.mail.terms import Mode, Thread
-from relay_proto.mail.views import MessageView
+from relay_proto.mail.views import MessagePage, MessageView
 from relay_proto.model import Slug
 
 PAGE = 20
@@ -50,36 +50,36 @@ class ReadMessages(Tool):
     """Read your unread messages, or the history of a channel or a thread, or one message by id.
 
     Pass the `cursor` of each answer to your next call: that confirms what you were given, and gets
-    what follows. If Relay spawned you, messages come to you without this.
+    what follows. A history gives `after` instead, which confirms nothing. If Relay spawned you,
+    messages come to you without this.
     """
 
     tool_name = "read_messages"
     channel: Channel | None = None
     thread: Thread | None = None
     id: Slug | None = None
-    cursor: int | None = Field(default=None, ge=0, lt=2**53)
+    cursor: int = Field(default=0, ge=0, lt=2**53)
+    after: int | None = Field(default=None, ge=0, lt=2**53)
     wait: float = Field(default=0, ge=0, description="Seconds to wait for one, up to 50.")
 
     async def run(self, call: Call) -> dict[str, Any]:
-        me, is_inbox = actions.caller(call), not (self.channel or self.thread or self.id)
+        wait = min(self.wait, LONGEST_WAIT_SECONDS)
+        if self.channel or self.thread or self.id:
+            key, page = "after", await self._history(call, wait)
+        else:
+            key, page = "cursor", await actions.fetch(call, PAGE, wait, self.cursor)
+        return {"messages": [_shown(m) for m in page.messages], key: int(page.cursor)}
+
+    async def _history(self, call: Call, wait: float) -> MessagePage:
         await call.until_projected()
-        if is_inbox and self.cursor:
-            arrived = await fetched_up_to(
-                call.platform.database, call.workspace, me.id, self.cursor
-            )
-            await actions.mark_read(call, me, arrived, acknowledged=True)
         selection = Selection(
             call.workspace,
-            id=self.id,
+            ids=[self.id] if self.id else None,
             address=self.channel and f"#{self.channel}",
             thread=self.thread,
-            unread_by=me.id if is_inbox else None,
-            after=self.cursor or 0 if is_inbox else self.cursor,
+            after=self.after,
         )
-        page = await actions.select(call, selection, PAGE, min(self.wait, LONGEST_WAIT_SECONDS))
-        if is_inbox:
-            await actions.mark_read(call, me, [m.id for m in page.messages], acknowledged=False)
-        return {"messages": [_shown(m) for m in page.messages], "cursor": int(page.cursor)}
+        return await actions.select(call, selection, PAGE, wait)
 
 
 class SearchMessages(Tool):

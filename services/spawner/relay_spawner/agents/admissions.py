@@ -4,10 +4,12 @@ import asyncio
 import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from relay_agents.agent import Agent
 from relay_agents.commands import Admit, StartLife
+from relay_agents.delegation import STAY_INSIDE, is_confined, too_wide
 from relay_agents.roster import Roster
 from relay_platform.bus import Bus
 from relay_platform.stores import Answer
@@ -86,6 +88,8 @@ class Admissions:
             around = Surroundings.model_validate_json(self._vault.unseal(origin.sealed) or "{}")
             await self._name(origin.workspace, command)
             spec = await self._launches.check(spec, around)
+            if command.parent and spec.cwd:
+                await self._keep_inside(agent_stream(origin.workspace, command.parent), spec.cwd)
             cwd, branch = await self._launches.make_cwd(stream, spec, around)
             spec = spec.model_copy(update={"cwd": cwd})
         while True:
@@ -104,6 +108,14 @@ class Admissions:
                 if command.name:
                     raise
                 await asyncio.sleep(0)  # Another spawn has just taken that default name.
+
+    async def _keep_inside(self, parent: Stream, cwd: str) -> None:
+        """Only this host can see where a link leads."""
+        above = (await self._ledger.agent(parent)).spawned
+        if above.spec.cwd and is_confined(above.spec, above.guest):
+            own, its = [await asyncio.to_thread(Path(p).resolve) for p in (above.spec.cwd, cwd)]
+            if not its.is_relative_to(own):
+                raise too_wide(STAY_INSIDE)
 
     async def _admit(self, origin: Origin, stream: Stream, spawned: AgentSpawned) -> Answer:
         started = None if spawned.guest else await self._started(life=1)

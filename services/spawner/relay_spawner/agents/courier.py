@@ -8,6 +8,7 @@ from relay_agents.agent import Agent
 from relay_agents.instructions import reminder
 from relay_harness.agents.base import Session
 from relay_harness.agents.envelopes import as_one_turn, envelope
+from relay_platform.logs import log
 from relay_platform.tasks import until_set
 from relay_proto.agents.events import AgentReminded, TaskMoved
 from relay_proto.agents.terms import VENDORS
@@ -19,7 +20,7 @@ from relay_proto.messages import Stream, new_id
 from relay_spawner.agents.journal import Journal
 from relay_spawner.agents.ledger import Ledger
 
-RETRY_SECONDS = 0.1
+RETRY_SECONDS, AFTER_A_FAULT_SECONDS = 0.1, 5
 INTERRUPT_AGAIN_SECONDS = 5
 
 
@@ -39,7 +40,7 @@ class Courier:
         self._has_worked = False
         self._backlog, self._heard_version = Backlog(), 0
         self._woken = asyncio.Event()
-        self._closed = False
+        self._closed = self.is_asking = False
         self.last_input: str | None = None
 
     def wake(self) -> None:
@@ -58,7 +59,12 @@ class Courier:
     async def run(self) -> None:
         while not self._closed:
             self._woken.clear()
-            if (pause := await self._next()) is None:
+            try:
+                pause = await self._next()
+            except Exception:  # With no courier, the agent would live on and get no mail.
+                log.exception("mail could not be delivered", agent=self._stream.key)
+                pause = AFTER_A_FAULT_SECONDS
+            if pause is None:
                 await self._woken.wait()
             elif pause > 0:
                 await until_set(self._woken, pause)
@@ -106,7 +112,11 @@ class Courier:
 
     async def _give_mail(self) -> float:
         party, life = self._stream.id, self._life
-        taken = await self._ledger.ask(TakeMail(party_id=party, life=life), self._stream)
+        self.is_asking = True
+        try:
+            taken = await self._ledger.ask(TakeMail(party_id=party, life=life), self._stream)
+        finally:
+            self.is_asking = False
         self._backlog = taken.left
         if not (ids := tuple(letter.id for letter in taken.letters)):
             return RETRY_SECONDS if taken.left.queued else 0

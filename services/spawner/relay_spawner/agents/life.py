@@ -75,6 +75,10 @@ class Life:
         exit_code, reason = await self._until_it_ends()
         self.courier.close()
         await asyncio.wait([delivering], timeout=LAST_RECEIPT_SECONDS)
+        if (
+            self.courier.is_asking
+        ):  # A router that came back would hand mail to a life that is over.
+            delivering.cancel()
         await persist(self.tape.save, "saving an agent's output")
         await self.journal.stored()
         return EndLife(
