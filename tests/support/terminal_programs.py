@@ -168,13 +168,13 @@ def leaves_children():
 
 
 def tells_its_terminal():
-    def tell(*_):
+    """A Python handler would miss a signal that comes just before a call that blocks."""
+    signal.signal(signal.SIGWINCH, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
+    while True:
         columns, rows = os.get_terminal_size(os.open("/dev/tty", os.O_RDWR))
         say(f"{os.environ['TERM']} {os.environ.get('COLUMNS')} {rows}x{columns}\r\n".encode())
-
-    signal.signal(signal.SIGWINCH, tell)
-    tell()
-    box()
+        signal.sigwait([signal.SIGWINCH])
 
 
 def paints():
