@@ -13,6 +13,16 @@ def _private_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("RELAY_HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
 
 
+@pytest.fixture(autouse=True)
+def _private_git(monkeypatch):
+    """Nor may git take its identity, or any other setting, from there."""
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    for who in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{who}_NAME", "relay")
+        monkeypatch.setenv(f"GIT_{who}_EMAIL", "relay@example.com")
+
+
 @pytest.fixture
 def set_limits(monkeypatch):
     """Sets limits for this process, as in `set_limits(handoff_bytes=10)`."""

@@ -21,9 +21,6 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*?)(?: +# (?:exits with (\d+))?.*)?\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 NEW_REPOSITORY = "git init -q && git commit -q --allow-empty -m 'Begin'"
-IDENTITY = {
-    f"GIT_{who}_{what}": "relay" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
-}
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +35,7 @@ def has_examples(page):
 
 @pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_work(page, cli, tmp_path, tmp_path_factory):
-    env = cli.environment(**IDENTITY, NO_PROXY="127.0.0.1", RELAY_WORKSPACE=page.stem)
+    env = cli.environment(NO_PROXY="127.0.0.1", RELAY_WORKSPACE=page.stem)
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     if page.name != "README.md":  # That one runs the installed command.
         write_launcher((programs := tmp_path_factory.mktemp("bin")) / "relay", forked_relay(env))

@@ -10,7 +10,7 @@ import pytest
 
 from relay.home import Home
 from relay_cli.commands.new import EXAMPLES, Template
-from tests.support.repositories import git, isolate_git, new_repository
+from tests.support.repositories import git, new_repository
 from tests.support.stacks import Cli
 
 TEMPLATES = get_args(Template)
@@ -24,8 +24,7 @@ def cli(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def repo(tmp_path, monkeypatch):
-    isolate_git(monkeypatch)
+def repo(tmp_path):
     return new_repository(tmp_path / "repo", {"app.py": "LIMIT = 1\n"})
 
 

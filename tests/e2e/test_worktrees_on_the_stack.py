@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from relay import define_flow, step
-from tests.support.repositories import git, isolate_git, new_repository
+from tests.support.repositories import git, new_repository
 from tests.support.stacks import run_to_end, scratch_cli, sh
 
 pytestmark = pytest.mark.xdist_group("worktrees")
@@ -26,7 +26,6 @@ def stack(tmp_path_factory):
 @pytest.fixture
 def repo(stack, _private_home, tmp_path, monkeypatch):
     monkeypatch.setenv("RELAY_HOME", str(stack.home.path))
-    isolate_git(monkeypatch)
     return new_repository(tmp_path / "repo", {"file": "committed"})
 
 

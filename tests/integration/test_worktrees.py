@@ -11,7 +11,7 @@ import pytest
 from relay import InvalidRequest, ProviderRegistry, create_orchestrator, step
 from relay.testing import InvocationResponse, MockProvider
 from relay_harness.steps.worktrees import name_for
-from tests.support.repositories import git, isolate_git, new_repository
+from tests.support.repositories import git, new_repository
 from tests.support.stacks import eventually, flow_of, sh, write_flow
 
 COMMIT = "git add -A && git commit -qm Work"
@@ -23,8 +23,7 @@ ODD_KEYS = [
 
 
 @pytest.fixture
-def repo(tmp_path, monkeypatch):
-    isolate_git(monkeypatch)
+def repo(tmp_path):
     return new_repository(tmp_path / "my repo é", {"file": "committed", "pkg/inner": "inner"})
 
 

@@ -1,15 +1,6 @@
-"""Real git repositories, which take nothing from the settings of whoever runs the tests."""
+"""Real git repositories."""
 
-import os
 import subprocess
-
-
-def isolate_git(monkeypatch):
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    for who in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{who}_NAME", "relay")
-        monkeypatch.setenv(f"GIT_{who}_EMAIL", "relay@example.com")
 
 
 def git(folder, *words):

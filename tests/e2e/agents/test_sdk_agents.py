@@ -32,7 +32,7 @@ from tests.support.bots import (
     team,
     use_settings,
 )
-from tests.support.repositories import isolate_git, new_repository
+from tests.support.repositories import new_repository
 
 pytestmark = pytest.mark.usefixtures("relay")
 
@@ -136,8 +136,7 @@ async def test_an_agent_gets_the_callers_folder_environment_and_settings(
         assert await there.screen() == "a b default d sh in inner"
 
 
-async def test_a_worktree_is_a_branch_of_the_callers_repository(tmp_path, monkeypatch):
-    isolate_git(monkeypatch)
+async def test_a_worktree_is_a_branch_of_the_callers_repository(tmp_path):
     new_repository(tmp_path / "project", {"a.txt": "a"})
     async with team(cwd="project") as relay:
         own = await (await ready_bot(relay, "Own", worktree=True)).refresh()
