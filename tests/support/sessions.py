@@ -73,9 +73,15 @@ class Recorder:
         await self.until(lambda: text in self.session.screen())
 
     async def send(self, body):
-        """Submits a message as soon as the session takes one, and gives the receipt."""
-        await self.takes_input()
-        return await self.session.submit(*mail(body))
+        """Submits a message as soon as the session takes one, and gives the receipt.
+
+        As a spawner does, it tries again if the screen had just begun to change.
+        """
+        while True:
+            await self.takes_input()
+            receipt = await self.session.submit(*mail(body))
+            if receipt != "untyped" or self.session.takes_input:
+                return receipt
 
     async def exit_code(self):
         return await asyncio.wait_for(asyncio.shield(self.task), PATIENCE_SECONDS)

@@ -63,13 +63,14 @@ def times_heard(model, text):
 async def test_an_agent_does_all_of_its_job(relay, tmp_path, name, runtime):
     (project := tmp_path / "project").mkdir()
     call = vendor(name).mcp_rule
+    (thinking := tmp_path / "thinking").touch()
     good = {"decision": "approve", "notes": ["café"]}
     with scripted(tmp_path, project, name) as (model, options):
         rules = [
             call("WHILE-BUSY", "submit_result", {"data": {"decision": "approve"}}),
             call("required property 'notes'", "submit_result", {"data": good}),
             call("'notes' is a required", "submit_result", {"data": good}),
-            {"contains": "WHILE-IDLE", "text": "Thought about it.", "delay": 3},
+            {"contains": "WHILE-IDLE", "text": "Thought about it.", "while_exists": str(thinking)},
             call("THE-TASK", "send_message", {"to": "user", "text": "On it."}),
         ]
         model.set_rules(rules)
@@ -92,6 +93,7 @@ async def test_an_agent_does_all_of_its_job(relay, tmp_path, name, runtime):
             assert await first.wait_for_delivery(SECONDS) == {agent.name: "confirmed"}
             second = await agent.send("WHILE-BUSY")
             assert (await agent.refresh()).status == "busy"
+            thinking.unlink()
             assert (await agent.wait_for_result(SECONDS)).data == Verdict(**good)
             assert await second.wait_for_delivery(SECONDS) == {agent.name: "confirmed"}
             await agent.wait_for_idle(SECONDS)
