@@ -42,6 +42,8 @@ class Decider(ABC, Generic[StateT]):
 
     category: ClassVar[str]
     state_type: type[StateT]
+    event_weight: ClassVar[int] = 1
+    """How much an event adds to a cached state, where one of a run adds 1."""
 
     @abstractmethod
     def decide(self, state: StateT | None, command: Command[Any], now: datetime) -> list[Event]:

@@ -140,6 +140,68 @@ class AgentEnded(RelayError):
     code, status = "AGENT_ENDED", 409
 
 
+class PlanRequired(RelayError):
+    code, status = "PLAN_REQUIRED", 403
+
+
+class AllowanceUsed(RelayError):
+    code, status = "ALLOWANCE_USED", 403
+
+
+class InvitationExpired(RelayError):
+    code, status = "INVITATION_EXPIRED", 410
+
+
+class InvitationUsed(RelayError):
+    code, status = "INVITATION_USED", 409
+
+
+class DiscussionOver(RelayError):
+    code, status = "DISCUSSION_CLOSED", 409
+
+
+class NotYourTurn(RelayError):
+    code, status = "NOT_YOUR_TURN", 409
+
+
+class StaleTurn(RelayError):
+    code, status = "STALE_TURN", 409
+
+
+class TooManyQuestions(RelayError):
+    code, status = "TOO_MANY_QUESTIONS", 422
+
+
+class OpenQuestions(RelayError):
+    code, status = "OPEN_QUESTIONS", 409
+
+
+class NotAuthor(RelayError):
+    code, status = "NOT_AUTHOR", 403
+
+
+class InvalidContract(RelayError):
+    code, status = "CONTRACT_INVALID", 422
+
+
+class StaleContract(RelayError):
+    code, status = "STALE_CONTRACT", 409
+
+
+class NotAgreed(RelayError):
+    code, status = "NOT_AGREED", 409
+
+
+class NotAuthorized(RelayError):
+    """The Relay's owner has not set the flag."""
+
+    code, status = "NOT_AUTHORIZED", 403
+
+
+class AutopilotRunning(RelayError):
+    code, status = "AUTOPILOT_RUNNING", 409
+
+
 class AmbiguousId(RelayError):
     code, status = "AMBIGUOUS_ID", 409
 

@@ -58,5 +58,10 @@ def clean(text: str) -> str:
     return _UNSAFE.sub("\ufffd", text)
 
 
+def is_unicode(value: Any) -> bool:
+    """Whether no text in it has a lone surrogate."""
+    return not _SURROGATE.search(_encoder(None).encode(value))
+
+
 def _too_deep() -> ValueError:
     return ValueError(f"it is nested deeper than {limits().cite('json_depth')}")

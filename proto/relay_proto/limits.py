@@ -36,6 +36,7 @@ class Limits(BaseSettings):
     """An agent that a person or a program spawned is at depth 1."""
     exchanges: PositiveInt = 40
     """Messages in a row with which two agents answer each other. From half on they are slowed."""
+    contract_bytes: PositiveInt = 256 * KIB
 
     def cite(self, name: str) -> str:
         """How a refusal names a limit: its value, and the variable that sets it."""

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tests.bench import agents, flows, long_runs
+from tests.bench import agents, flows, long_runs, relays
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 
@@ -21,6 +21,7 @@ PARTS = {
     "paused": long_runs.paused_runs,
     "recovery": flows.recovery,
     "agents": agents.measure,
+    "relays": relays.measure,
 }
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.agent_clis import write_launcher
-from tests.support.stacks import forked_relay, scratch_cli
+from tests.support.scripted_relay import scripted_relay
+from tests.support.stacks import WRITABLE_BY_CLAUDE, forked_relay, scratch_cli
 
 pytestmark = pytest.mark.xdist_group("docs")
 
@@ -20,12 +21,16 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*?)(?: +# (?:exits with (\d+))?.*)?\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+WALK_THROUGH = ROOT / "docs" / "planrelay-walkthrough.md"
+FIGURES = r"\d+\.\d+s|\$\d+\.\d+|\b[0-9a-f]{8,}\b"
+"""Times, costs, and ids that are generated."""
+CARRIED = "URL|ID|CODE|TOKEN"
 NEW_REPOSITORY = "git init -q && git commit -q --allow-empty -m 'Begin'"
 
 
 @pytest.fixture(scope="module")
 def cli(tmp_path_factory):
-    with scratch_cli(tmp_path_factory.mktemp("docs")) as cli:
+    with scratch_cli(tmp_path_factory.mktemp("docs"), WRITABLE_BY_CLAUDE) as cli:
         yield cli
 
 
@@ -33,18 +38,31 @@ def has_examples(page):
     return any(kind in ("python", "console") for kind, _, _ in BLOCK.findall(page.read_text()))
 
 
+@pytest.fixture
+def env(page, cli, tmp_path, tmp_path_factory, monkeypatch):
+    """The page that runs agents has the pinned CLIs, the scripted model, and nothing else."""
+    if page != WALK_THROUGH:
+        yield cli.environment(NO_PROXY="127.0.0.1", RELAY_WORKSPACE=page.stem)
+        return
+    monkeypatch.setenv("RELAY_WORKSPACE", page.stem)
+    cli.json("up")
+    cli.home.settings_file.write_text('{"billing": "api"}')
+    with scripted_relay(tmp_path_factory.mktemp("agents"), tmp_path):
+        yield cli.environment(RELAY_WORKSPACE=page.stem)
+    cli.home.settings_file.unlink()
+
+
 @pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_work(page, cli, tmp_path, tmp_path_factory):
-    env = cli.environment(NO_PROXY="127.0.0.1", RELAY_WORKSPACE=page.stem)
+def test_the_examples_work(page, env, tmp_path, tmp_path_factory):
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     if page.name != "README.md":  # That one runs the installed command.
         write_launcher((programs := tmp_path_factory.mktemp("bin")) / "relay", forked_relay(env))
         env["PATH"] = f"{programs}:{env['PATH']}"
-    variables = tmp_path / ".git" / "variables"
+    (variables := tmp_path_factory.mktemp("shell") / "variables").touch()
 
     def shell(command, exits=0):
-        # Each command has a shell of its own, so `URL` is carried from one to the next.
-        script = f'URL=$(cat "$0" 2>&-)\n{command}\ncode=$?; echo "$URL" > "$0"; exit $code'
+        # Each command has a shell of its own, so its variables are carried to the next.
+        script = f'. "$0"\n{command}\ncode=$?; set | grep -E "^({CARRIED})=" > "$0"; exit $code'
         ran = subprocess.run(
             ["sh", "-c", script, variables],
             cwd=tmp_path,
@@ -80,4 +98,4 @@ def test_the_links_lead_somewhere(page):
 
 def without_figures(text):
     """A column is as wide as the longest step that has shown so far."""
-    return re.sub(r"(?<=\S)  +", "  ", re.sub(r"\d+\.\d+s", "0.0s", text))
+    return re.sub(r"(?<=\S)  +", "  ", re.sub(FIGURES, "0", text))

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import TypeAdapter
 
+from relay_proto.decider import Unfolding
 from relay_proto.messages import decode_event
 
 
@@ -14,10 +15,10 @@ class Driven:
 
     def do(self, command):
         """The events that it makes. Its answer is then in `answer`."""
-        events = self.decider.decide(self.state, command, self.now)
-        for event in events:
-            self.state = self.decider.evolve(self.state, event, self.now)
-            self.log.append((event, self.now))
+        unfolding = Unfolding(self.decider, self.state, command, self.now)
+        unfolding.apply(self.decider.decide(self.state, command, self.now))
+        self.state, events = unfolding.finish(), unfolding.events
+        self.log += [(event, self.now) for event in events]
         self.answer = self.decider.answer(self.state, command, events)
         return events
 

@@ -17,7 +17,15 @@ from relay_cli.stack.plan import SUPERVISOR, service_of
 from relay_cli.stack.startup import wait_until_ready
 from relay_cli.stack.state import Stack
 from tests.support.forks import forked_python, worker_of
-from tests.support.stacks import eventually, forked_relay, frozen, kill, scratch_cli, write_flow
+from tests.support.stacks import (
+    WRITABLE_BY_CLAUDE,
+    eventually,
+    forked_relay,
+    frozen,
+    kill,
+    scratch_cli,
+    write_flow,
+)
 
 LEASE_SECONDS = 3
 SLOTS = 2
@@ -105,7 +113,8 @@ class Rig:
 @contextmanager
 def scratch_rig(folder, replicas):
     settings = {"RELAY_LEASE_SECONDS": str(LEASE_SECONDS), "RELAY_SPAWNER_SLOTS": str(SLOTS)}
-    with scratch_cli(folder, **settings) as cli:
+    settings["RELAY_SILENCE_SECONDS"] = "1"
+    with scratch_cli(folder, WRITABLE_BY_CLAUDE, **settings) as cli:
         cli.json("up", "--replicas", replicas)
         yield Rig(cli, replicas)
 

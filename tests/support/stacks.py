@@ -24,6 +24,9 @@ from tests.support.forks import forked_python
 RELAY = [sys.executable, "-P", "-m", "relay_cli"]
 EXCHANGES = 4
 """The brake's limit in the shared stack."""
+AWKWARD_NAME = "a long path, with spaces and é " * 4
+WRITABLE_BY_CLAUDE = AWKWARD_NAME.strip()
+"""It asks before it writes below a folder whose name ends in a space."""
 
 
 def forked_relay(env):
@@ -107,8 +110,8 @@ class CleanCli(Cli):
 
 
 @contextmanager
-def scratch_cli(folder, **variables):
-    cli = Cli(Home(folder.resolve() / ("a long path, with spaces and é " * 4) / "home"), variables)
+def scratch_cli(folder, parent=AWKWARD_NAME, **variables):
+    cli = Cli(Home(folder.resolve() / parent / "home"), variables)
     try:
         yield cli
     finally:

@@ -20,8 +20,16 @@ _CONTRACT = (
     "input schema says what they need."
 )
 
+_SEATED = """\
+You are a builder in a PlanRelay: you and an agent in another repository agree on a contract before
+either of you writes code. Nobody reads what you print, and nobody answers it: only Relay's tools
+reach the other agent. A message from `relay` wakes you whenever something is due. Then call
+`get_task`, do what its `next_action` says, and end your turn. Do not poll."""
+
 
 def instructions(spawned: AgentSpawned) -> str:
+    if spawned.seat:
+        return _SEATED
     channels = ", ".join(f"#{channel}" for channel in spawned.spec.channels) or "no channel"
     who = f"You are {spawned.name}, an agent of a team that Relay connects. You are in {channels}."
     return "\n".join([who, _MESSAGING, *([_CONTRACT] if spawned.result_schema else [])])

@@ -10,17 +10,19 @@ from relay_proto.errors import (
     Unavailable,
 )
 from relay_proto.failures import FailureCode
+from relay_proto.relays.terms import OUTCOMES
+from relay_proto.relays.views import RelayView
 from relay_proto.runs.views import RunFacts
 
 FAILED, USAGE, AUTHENTICATION, NO_PROVIDER, UNREACHABLE, PAUSED = 1, 2, 3, 6, 69, 75
-TIMED_OUT, INTERRUPTED, BROKEN_PIPE = 5, 130, 141
+TIMED_OUT, OVER_BUDGET, INTERRUPTED, BROKEN_PIPE = 5, 7, 130, 141
 
 _BY_FAILURE = {
     FailureCode.AUTHENTICATION: AUTHENTICATION,
     FailureCode.HANDOFF_SCHEMA: 4,
     FailureCode.TIMEOUT: TIMED_OUT,
     FailureCode.NO_PROVIDER: NO_PROVIDER,
-    FailureCode.BUDGET: 7,
+    FailureCode.BUDGET: OVER_BUDGET,
     FailureCode.RATE_LIMIT: 8,
     FailureCode.LOOP_EXHAUSTED: 9,
     FailureCode.CANCELLED: INTERRUPTED,
@@ -33,6 +35,14 @@ def of_run(run: RunFacts) -> int:
     if run.exit_code is not None:
         return run.exit_code
     return _BY_FAILURE.get(run.error.code, FAILED) if run.error else 0
+
+
+def of_relay(relay: RelayView) -> int:
+    if relay.status in OUTCOMES or not relay.autopilot:
+        return 0 if relay.status == "agreed" else FAILED
+    return {"budget": OVER_BUDGET, "deadline": TIMED_OUT}.get(
+        str(relay.autopilot.stopped_by), FAILED
+    )
 
 
 def of_refusal(error: RelayError) -> int:

@@ -1,11 +1,12 @@
-"""Reading what is typed after `--env`, `--input` and `--answers`."""
+"""Reading what is typed after a flag that takes variables, JSON or a long text."""
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from relay.loading import absolute
-from relay_harness.userfiles import read_json
+from relay_harness.userfiles import read_json, read_text
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest
 
@@ -21,11 +22,25 @@ def read_env(given: Sequence[str]) -> dict[str, str]:
     return env
 
 
+def read_text_flag(text: str) -> str:
+    """The text itself, `@FILE`, or `@-` for stdin. `@@` stands for a leading `@`."""
+    if text.startswith("@@") or not text.startswith("@"):
+        return text.removeprefix("@")
+    try:
+        return read_text(_file_of(text))
+    except ValueError as error:
+        raise InvalidRequest(f"{error} To begin a text with @, write @@.") from None
+
+
 def read_json_flag(text: str) -> Any:
     """JSON, `@FILE`, or `@-` for stdin. Raises `ValueError`."""
     if text.startswith("@"):
-        return read_json(absolute("/dev/stdin" if text == "@-" else text[1:]))
+        return read_json(_file_of(text))
     try:
         return jsontext.parse(text)
     except ValueError as error:
         raise ValueError(f"Not JSON: {error}. For a file, use @.") from None
+
+
+def _file_of(text: str) -> Path:
+    return absolute("/dev/stdin" if text == "@-" else text[1:])

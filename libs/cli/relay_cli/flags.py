@@ -30,4 +30,5 @@ TimeoutFlag = Annotated[
 BudgetFlag = Annotated[float | None, Parameter(help="Stop the run once it has cost this much.")]
 RunArgument = Annotated[str, Parameter(name="RUN", help="A run's id, or a unique start of it.")]
 FlowArgument = Annotated[str, Parameter(name="FLOW", help="A folder with a flow.py.")]
+RelayArgument = Annotated[str, Parameter(name="ID", help="A Relay's id, or a unique start of it.")]
 AgentArgument = Annotated[str, Parameter(name="NAME", help="An agent's name, or its id.")]

@@ -37,6 +37,7 @@ COMMANDS = {
         "mail": ["send", "messages", "dead-letters"],
         "channels": ["channels", "join", "leave"],
     },
+    "Agreeing on a contract": {"planrelay": ["planrelay"], "workspace": ["workspace"]},
     "The local stack": {
         "stack": ["setup", "up", "down", "status", "token", "serve"],
         "doctor": ["doctor"],
@@ -58,8 +59,13 @@ def create_app(wanted: str | None = None) -> App:
     listed = [(g, m, name) for g in COMMANDS for m, names in COMMANDS[g].items() for name in names]
     chosen = [entry for entry in listed if entry[2] == wanted] or listed
     for order, (title, module, name) in enumerate(chosen):
+        command = getattr(import_module(f"relay_cli.commands.{module}"), name.replace("-", "_"))
+        if isinstance(command, App):
+            command.group, command.sort_key = groups[title], order
+            app.command(command)
+            continue
         app.command(
-            getattr(import_module(f"relay_cli.commands.{module}"), name.replace("-", "_")),
+            command,
             group=groups[title],
             sort_key=order,
             version_flags=[],

@@ -58,6 +58,10 @@ def plain(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def one_line(text: str) -> str:
+    return " ".join(plain(text).split())
+
+
 def write(text: str) -> None:
     """To stdout, as it is. Rich is slow with megabytes."""
     sys.stdout.write(text)

@@ -58,12 +58,13 @@ def schema_problem(schema: JsonSchema) -> str | None:
         root = DRAFT202012.create_resource(schema)
         resolver = Registry().resolver_with_root(root)
         for reference in _references(root):
-            resolver.lookup(reference)
+            if not isinstance(resolver.lookup(reference).contents, dict | bool):
+                return f"The $ref {reference!r} leads to no schema. Put one under '$defs'."
     except SchemaError as error:
-        return f"Not a JSON Schema, at {error.json_path}: {error.message}."
+        return f"Not a JSON Schema, at {error.json_path}: {_shortened(error.message)}."
     except Unresolvable as error:
         return f"The $ref {error.ref!r} is not in this schema. Put it under '$defs'."
-    except (TypeError, ValueError) as error:
+    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
         return f"Not a JSON Schema: {error}."
     return None
 
@@ -81,8 +82,8 @@ def _draft_of(schema: JsonSchema) -> "type[Validator]":
 
 
 def _references(resource: "Resource[Any]") -> Iterator[str]:
-    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-        yield resource.contents["$ref"]
+    if isinstance(node := resource.contents, dict):
+        yield from (node[keyword] for keyword in ("$ref", "$dynamicRef") if keyword in node)
     for child in resource.subresources():
         yield from _references(child)
 
@@ -102,6 +103,9 @@ def value_faults(value: Any, schema: JsonSchema, under: str) -> list[Fault]:
         return [Fault(path=under, message="Its schema refers to itself without end.")]
     except OverflowError:
         return [Fault(path=under, message="It holds a number that is too large to check.")]
+    except Exception as error:  # A reference can lead to a part that no check has read as a schema.
+        message = f"Its schema cannot be applied. Put what it refers to under '$defs'. {error!r}"
+        return [Fault(path=under, message=message[:300])]
     return [
         Fault(
             path=jsontext.clean(".".join(map(str, (under, *error.absolute_path)))),

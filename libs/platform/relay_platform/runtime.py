@@ -83,15 +83,23 @@ class Runtime:
             raise
 
     async def read(
-        self, stream: Stream, query: Callable[[Any], ResultT], at: int | None = None
+        self,
+        stream: Stream,
+        query: Callable[[Any], ResultT],
+        at: int | None = None,
+        fresh: bool = True,
     ) -> ResultT:
-        """Ask a stream's state: at a version, or with all that was committed before this call."""
+        """Ask a stream's state: at a version, or with all that was committed before this call.
+
+        If it need not be `fresh`, Postgres is asked only for what has been announced.
+        """
         states, entry = self._cached(stream)
         if at is not None:
             past = await states.as_it_was(stream, at)
             return await self._with_blobs(stream.workspace, partial(query, past))
         async with entry.lock:
-            await states.catch_up(entry)
+            if fresh or entry.state is None or entry.heard_version > entry.version:
+                await states.catch_up(entry)
             return await self._with_blobs(stream.workspace, partial(query, entry.state))
 
     async def _with_blobs(self, workspace: str, rule: Callable[[], ResultT]) -> ResultT:

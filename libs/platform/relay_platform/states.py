@@ -113,7 +113,8 @@ class States(Generic[StateT]):
         # An evicted entry that is still in use is like another replica's: the append checks it.
         if self._entries.get(entry.stream.key) is not entry:
             return
-        self._weight += entry.version + _ENTRY_WEIGHT - entry.weight
-        entry.weight = entry.version + _ENTRY_WEIGHT
+        weight = entry.version * self.decider.event_weight + _ENTRY_WEIGHT
+        self._weight += weight - entry.weight
+        entry.weight = weight
         while self._weight > CACHED_EVENTS and len(self._entries) > 200:
             self._weight -= self._entries.popitem(last=False)[1].weight

@@ -23,9 +23,10 @@ class Vault:
         """A secret that can be made again from `value`, and so need not be kept."""
         return hmac.digest(self._key, purpose.encode() + b"\0" + value, "sha256")
 
-    def agent_token(self, stream: Stream, nonce: str) -> str:
-        proof = self.derive("agent token", f"{stream.key}/{nonce}".encode()).hex()
-        return f"{stream.category}.{stream.workspace}.{stream.id}.{proof}"
+    def credential(self, kind: str, stream: Stream, nonce: str) -> str:
+        """A token or a code. It names its stream, which has the nonce to check it with."""
+        proof = self.derive(f"{kind} token", f"{stream.key}/{nonce}".encode()).hex()
+        return f"{kind}.{stream.workspace}.{stream.id}.{proof}"
 
     def seal(self, secret: bytes) -> str:
         return self._fernet.encrypt(secret).decode()

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 # as a service does, starts without the SDK.
 if TYPE_CHECKING:
     from relay.agents.public import *  # noqa: F403
+    from relay.planrelay.public import *  # noqa: F403
     from relay.public import *  # noqa: F403
 else:
-    _LISTS = ("relay.public", "relay.agents.public")
+    _LISTS = ("relay.public", "relay.agents.public", "relay.planrelay.public")
 
     def __getattr__(name):
         if name == "__all__":

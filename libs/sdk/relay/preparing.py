@@ -89,7 +89,7 @@ def prepare(
     refusals.raise_any()
     if not remote:
         if options.worktree:
-            _require_a_commit(Path(options.cwd or "."), given.get("env") or {})
+            require_a_commit(Path(options.cwd or "."), given.get("env") or {})
         preflight.probe(given.get("env") or {})
     return PreparedRun(packed, jsontext.parse(run_input), options, warnings)
 
@@ -144,14 +144,14 @@ def locate(flow: Flow | StrPath, given: ForkOptions) -> tuple[Flow, Path | None]
         path = flow
         flow = load_flow(path)
     if folder := given.get("flow_dir") or (path and flow_file(path).parent):
-        return flow, _existing_folder(folder, "flow_dir")
+        return flow, existing_folder(folder, "flow_dir")
     return flow, None
 
 
 def _options(from_settings: Mapping[str, Any], given: StartOptions, remote: bool) -> RunOptions:
     cwd = given.get("cwd") or current_folder()
     flags = {
-        "cwd": str(absolute(cwd) if remote else _existing_folder(cwd, "cwd")),
+        "cwd": str(absolute(cwd) if remote else existing_folder(cwd, "cwd")),
         "provider": given.get("flag_provider"),
         **{
             n: given.get(n)
@@ -162,7 +162,7 @@ def _options(from_settings: Mapping[str, Any], given: StartOptions, remote: bool
     return _validated({**from_settings, **chosen})
 
 
-def _require_a_commit(cwd: Path, env: Mapping[str, str]) -> None:
+def require_a_commit(cwd: Path, env: Mapping[str, str]) -> None:
     try:
         Repository.around(cwd, {**os.environ, **env}).head()
     except StepFailureError as error:
@@ -176,7 +176,7 @@ def _validated(options: Mapping[str, Any]) -> RunOptions:
         raise InvalidRequest("The run's options have faults:", faults_of(error)) from None
 
 
-def _existing_folder(given: StrPath, option: str) -> Path:
+def existing_folder(given: StrPath, option: str) -> Path:
     folder = absolute(given)
     if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         raise InvalidRequest(f"{folder} is not a folder. Correct {option}.")

@@ -6,9 +6,10 @@ from pydantic import ConfigDict
 
 from relay_proto import subjects
 from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.terms import TerminalSize
+from relay_proto.agents.terms import AgentSeat, TerminalSize
 from relay_proto.agents.views import ScreenView, TerminalPiece
 from relay_proto.content import Content
+from relay_proto.errors import InvalidRequest
 from relay_proto.mail.terms import USER
 from relay_proto.messages import AnswerT, Command, Done
 from relay_proto.model import Model, Slug
@@ -37,9 +38,17 @@ class SpawnAgent(AgentCommand[Spawned]):
     sender: str = USER
     """Whom the task is from, if there is no parent."""
     keeper: str | None = None
+    seat: AgentSeat | None = None
 
     def contents(self) -> Sequence[Content | None]:
         return self.task, self.result_schema
+
+
+def no_such_pool(pool: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"No spawner serves the pool {pool!r}. Check its name, or serve it with "
+        f"`relay up --pool {pool}`."
+    )
 
 
 class RestartAgent(AgentCommand[Done]):

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.terms import TurnStatus
+from relay_proto.agents.terms import AgentSeat, TurnStatus
 from relay_proto.content import Content
 from relay_proto.messages import Event
 from relay_proto.spend import Spend
@@ -25,6 +25,7 @@ class AgentSpawned(Event):
     """The name of its parent, or `user`."""
     keeper: str | None = None
     """The lease with which it ends."""
+    seat: AgentSeat | None = None
     branch: str | None = None
     """Of its worktree."""
     nonce: str

@@ -17,6 +17,7 @@ from relay_proto.fields import (
 )
 from relay_proto.messages import Stream
 from relay_proto.model import Model
+from relay_proto.relays.terms import BuilderSeat
 
 AGENT, ROSTER = "agent", "roster"
 VENDORS = ("claude", "codex", "gemini", "opencode")
@@ -72,6 +73,13 @@ class AgentWorktree(Definition):
     repo: PathText | None = None
     key: Label | None = None
     """Agents of a workspace with the same repo and key share one. By default each has its own."""
+
+
+class AgentSeat(Model):
+    """Where an agent on autopilot sits. Its token opens that seat, and nothing else."""
+
+    relay_id: str
+    seat: BuilderSeat
 
 
 class TerminalSize(Model):

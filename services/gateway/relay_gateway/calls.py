@@ -4,11 +4,11 @@ import asyncio
 import re
 import time
 from dataclasses import dataclass, field
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, Request, Response
 
-from relay_gateway.identity import Known
+from relay_gateway.identity import Identity, Known, Seated
 from relay_gateway.keepers import Keepers
 from relay_gateway.workspaces import WorkspaceDecider
 from relay_platform.commits import StreamWatch
@@ -49,13 +49,15 @@ class Call:
     def __init__(self, request: Request, id: str | None = None, content: bytes | None = None):
         """`id` and `content` say what a repeat is known by, in place of the key and the body."""
         self.request, self._content = request, content
-        self.agent: Known | None = request.scope["auth"]
-        self.actor = f"agent:{self.agent.stream.id}" if self.agent else "owner"
+        who: Identity = request.scope["auth"]
+        self.agent = who if isinstance(who, Known) else None
+        self.seat = who if isinstance(who, Seated) else None
+        self.is_owner, self.actor = who == "owner", _actor(who)
         self.gateway: Gateway = request.app.state.gateway
         self.platform: Platform = self.gateway.platform
         self.workspace = request.headers.get(http.WORKSPACE) or DEFAULT_WORKSPACE
-        if self.agent:
-            self.workspace = self.agent.stream.workspace
+        if not isinstance(who, str):
+            self.workspace = who.stream.workspace
         self.id = id or request.headers.get(http.IDEMPOTENCY_KEY) or new_id()
         self.traceparent = trace_context(request.headers.get("traceparent"))
         self._position = 0
@@ -63,6 +65,11 @@ class Call:
             raise InvalidRequest(f"{http.WORKSPACE} must be up to 64 of a-z, 0-9, '_' and '-'.")
         if not _KEY.fullmatch(self.id):
             raise InvalidRequest(f"{http.IDEMPOTENCY_KEY} must be up to 200 visible characters.")
+
+    @property
+    def base_url(self) -> str:
+        """As the caller has reached the gateway."""
+        return str(self.request.base_url).rstrip("/")
 
     def derived_id(self, purpose: str) -> str:
         """A repeat of the request must name the same thing."""
@@ -103,7 +110,7 @@ class Call:
         data = body.model_dump_json() if isinstance(body, Model) else body
         return Response(data, status, headers, media_type="application/json")
 
-    async def find(self, category: str, prefix: str) -> Found:
+    async def find(self, category: str, prefix: str, lister: str = "") -> Found:
         """An id, or the start of one. A whole id in this workspace outranks all else."""
         rows = []
         if _SLUG.fullmatch(prefix):
@@ -118,9 +125,8 @@ class Call:
         whole = [one for one in found if one.stream.id == prefix]
         found = [one for one in whole if one.stream.workspace == self.workspace] or whole or found
         if not found:
-            raise NotFound(
-                f"There is no {category} {prefix!r}. `relay {category}s --all` lists them."
-            )
+            lister = lister or f"relay {category}s"
+            raise NotFound(f"There is no {category} {prefix!r}. `{lister} --all` lists them.")
         if len(found) > 1:
             names = ", ".join(f"{one.stream.id} in {one.stream.workspace}" for one in found)
             raise AmbiguousId(f"{prefix!r} could be {names}. Give more of it, or its --workspace.")
@@ -162,16 +168,26 @@ class Call:
         return await self.platform.database.fetchval(query, subscriber) or 0
 
 
-async def _anyones(request: Request) -> Call:
-    """A coroutine, so that FastAPI does not make it in a thread."""
-    return Call(request)
+def _actor(who: Identity) -> str:
+    if isinstance(who, Seated):
+        return f"{who.who.role}:{who.who.holder}"
+    return f"agent:{who.stream.id}" if isinstance(who, Known) else who
 
 
-async def _owners(request: Request) -> Call:
-    if (call := Call(request)).agent:
+def _opened_by(*, agents: bool = False, seats: bool = False) -> Any:
+    """Besides the owner. A route that does not name them is closed to them."""
+
+    async def admit(request: Request) -> Call:  # A coroutine, or FastAPI would use a thread.
+        call = Call(request)
+        if call.is_owner or (agents and call.agent) or (seats and call.seat):
+            return call
+        if call.seat:
+            raise Forbidden("A seat's token cannot do this. Read your task, or ask the owner.")
         raise Forbidden("An agent's token cannot do this. Ask the user.")
-    return call
+
+    return Depends(admit)
 
 
-Called = Annotated[Call, Depends(_owners)]
-CalledByAnyone = Annotated[Call, Depends(_anyones)]
+Called = Annotated[Call, _opened_by()]
+CalledByAnyone = Annotated[Call, _opened_by(agents=True)]
+CalledInRelay = Annotated[Call, _opened_by(seats=True)]

@@ -13,6 +13,8 @@ from relay_platform.service import refusal
 from relay_proto.errors import Forbidden, LimitExceeded, RelayError
 from relay_proto.limits import limits
 
+REDEEM_PATH = "/v1/invitations/redeem"
+
 
 class Guard:
     def __init__(self, app: ASGIApp, settings: GatewaySettings, tokens: Tokens) -> None:
@@ -23,7 +25,10 @@ class Guard:
         headers = Headers(scope=scope)
         try:
             self._check_site(headers)
-            scope["auth"] = await self._tokens.agent_of(headers.get("authorization", ""))
+            if (scope["method"], scope["path"]) == ("POST", REDEEM_PATH):
+                scope["auth"] = "stranger"
+            else:
+                scope["auth"] = await self._tokens.identify(headers.get("authorization", ""))
             limit = _blob_limit() if scope["path"].startswith("/v1/blobs/") else "request_bytes"
             _check_size(int(headers.get("content-length", 0)), limit)
             if limit == "request_bytes" and "transfer-encoding" in headers:

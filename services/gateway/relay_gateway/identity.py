@@ -4,19 +4,23 @@ import re
 from copy import copy
 from hashlib import sha256
 from hmac import compare_digest
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import SecretStr
 
 from relay_agents.agent import Agent
+from relay_planning.relay import Relay
 from relay_platform.runtime import Runtime
 from relay_platform.vault import Vault
-from relay_proto.agents.terms import AGENT, agent_stream
+from relay_proto.agents.terms import AGENT
 from relay_proto.errors import Unauthenticated
 from relay_proto.mail.terms import Party
 from relay_proto.messages import Stream
+from relay_proto.relays.terms import RELAY, Participant, relay_stream
 
-_AGENT_TOKEN = re.compile(rf"{AGENT}\.([A-Za-z0-9_-]{{1,64}})\.([0-9a-f]{{16}})\.[0-9a-f]{{64}}")
+SEAT, INVITATION = "seat", "invite"
+"""Kinds of credential, as is `AGENT`."""
+_CREDENTIAL = re.compile(r"([a-z]+)\.([A-Za-z0-9_-]{1,64})\.([0-9a-f]{16})\.[0-9a-f]{64}")
 
 
 class Known(NamedTuple):
@@ -30,26 +34,66 @@ class Known(NamedTuple):
         return Party(id=self.stream.id, name=self.state.name, is_agent=True)
 
 
+class Seated(NamedTuple):
+    """Whoever has a seat in a Relay, and nothing else."""
+
+    stream: Stream
+    who: Participant
+    pilot: Known | None = None
+
+
+Identity = Known | Seated | Literal["owner", "stranger"]
+
+
+def stream_named_in(credential: str, kind: str, category: str) -> Stream | None:
+    match = _CREDENTIAL.fullmatch(credential)
+    return Stream(category, match[3], match[2]) if match and match[1] == kind else None
+
+
 class Tokens:
     def __init__(self, owner_token: SecretStr, vault: Vault, runtime: Runtime) -> None:
         self._owner = sha256(owner_token.get_secret_value().encode()).digest()
         self._vault, self._runtime = vault, runtime
 
-    async def agent_of(self, authorization: str) -> Known | None:
-        """None is the owner."""
+    async def identify(self, authorization: str) -> Identity:
         scheme, _, token = (part.strip() for part in authorization.partition(" "))
         if scheme.lower() == "bearer":
             if compare_digest(sha256(token.encode()).digest(), self._owner):
-                return None
-            if match := _AGENT_TOKEN.fullmatch(token):
-                stream = agent_stream(*match.groups())
-                agent: Agent | None = await self._runtime.read(stream, copy)
-                if agent and compare_digest(
-                    token, self._vault.agent_token(stream, agent.spawned.nonce)
-                ):
-                    if not agent.is_live:
-                        raise Unauthenticated(f"{agent.name} has ended, and its token with it.")
-                    return Known(stream, agent)
+                return "owner"
+            if found := await self._seat(token) or await self._agent(token):
+                return found
         raise Unauthenticated(
             "Send a valid token as `Authorization: Bearer ...`. `relay token` prints one."
         )
+
+    async def _agent(self, token: str) -> Known | Seated | None:
+        if not (stream := stream_named_in(token, AGENT, AGENT)):
+            return None
+        agent: Agent | None = await self._runtime.read(stream, copy)
+        if not (agent and self._proves(token, AGENT, stream, agent.spawned.nonce)):
+            return None
+        if not agent.is_live:
+            raise Unauthenticated(f"{agent.name} has ended, and its token with it.")
+        if seat := agent.spawned.seat:
+            # It asks for its tools before it is seated, so each use checks that it is.
+            who = Participant(role=seat.seat, holder=stream.id)
+            return Seated(relay_stream(stream.workspace, seat.relay_id), who, Known(stream, agent))
+        return Known(stream, agent)
+
+    async def _seat(self, token: str) -> Seated | None:
+        if not (stream := stream_named_in(token, SEAT, RELAY)):
+            return None
+
+        def holder(relay: Relay | None) -> Seated:
+            for role, seat in relay.seats.items() if relay else ():
+                if seat.holder and self._proves(token, SEAT, stream, seat.holder):
+                    return Seated(stream, Participant(role=role, holder=seat.holder))
+            raise Unauthenticated(
+                "This token opens no seat. If you have copied it whole, the seat has been given "
+                "to someone else: ask the owner for a new invitation."
+            )
+
+        return await self._runtime.read(stream, holder)
+
+    def _proves(self, token: str, kind: str, stream: Stream, nonce: str) -> bool:
+        return compare_digest(token, self._vault.credential(kind, stream, nonce))

@@ -23,13 +23,18 @@ from relay_gateway.routes import (
     lists,
     messages,
     operations,
+    plans,
+    relays,
     run_parts,
     runs,
+    seats,
     terminals,
 )
 from relay_gateway.settings import GatewaySettings
 from relay_gateway.tools.endpoint import McpEndpoint
 from relay_gateway.workspaces import WorkspaceDecider
+from relay_planning.autopilot import AutopilotDecider
+from relay_planning.decider import RelayDecider
 from relay_platform import commits
 from relay_platform.bus import as_refusal
 from relay_platform.leases import Leases
@@ -48,7 +53,8 @@ def serve() -> None:
 
 
 async def _main(settings: GatewaySettings, platform: Platform) -> None:
-    runtime = Runtime([WorkspaceDecider(), AgentDecider(), RosterDecider()], platform.stores)
+    only_read = (AgentDecider(), RosterDecider(), RelayDecider(), AutopilotDecider())
+    runtime = Runtime([WorkspaceDecider(), *only_read], platform.stores)
     watch, vault = commits.StreamWatch(), Vault(platform.database, settings.secret_key)
     keepers = Keepers(Leases(platform.database, settings.lease_seconds), settings.port)
     await commits.listen(platform.bus, runtime.hear, watch.hear)
@@ -77,7 +83,8 @@ def create_app() -> FastAPI:
         redoc_url=None,
         responses={"default": {"model": Problem, "description": "A refusal (RFC 9457)."}},
     )
-    for routes in (runs, messages, agents, terminals, lists, run_parts, events, blobs, operations):
+    busiest = (runs, messages, seats, agents, terminals)  # Routes are tried in order.
+    for routes in (*busiest, relays, plans, lists, run_parts, events, blobs, operations):
         app.include_router(routes.router)
     app.router.routes.append(Route("/mcp", McpEndpoint(), methods=["POST"]))
     for kind in (RelayError, RequestValidationError, HTTPException, *OUTAGES, Exception):

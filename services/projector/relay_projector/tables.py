@@ -138,4 +138,38 @@ class DeliveryRow(SQLModel, table=True):
     resent_as: str | None
 
 
+class RelayRow(SQLModel, table=True):
+    __tablename__ = "relays"
+    __table_args__ = (
+        Index("relays_newest", "position"),
+        Index("relays_newest_in_workspace", "workspace", "position"),
+    )
+
+    stream: str = Field(primary_key=True)
+    position: int | None = Field(sa_type=BigInteger)
+    workspace: str | None
+    id: str | None
+    title: str | None
+    agent_a: str | None
+    """Its name. Likewise `agent_b`."""
+    agent_b: str | None
+    status: str | None
+    stalled: bool | None
+    round_limit: int | None
+    created_at: datetime | None = Field(sa_type=Moment)
+
+
+class RelayTurnRow(SQLModel, table=True):
+    __tablename__ = "relay_turns"
+
+    stream: str = Field(primary_key=True)
+    turn: int = Field(primary_key=True)
+    seat: str
+    message: str
+    questions: str = Field(sa_type=JSON)
+    answers: str = Field(sa_type=JSON)
+    converged: bool
+    time: datetime = Field(sa_type=Moment)
+
+
 TABLES = SQLModel.metadata.tables

@@ -1,21 +1,17 @@
 """Each pinned CLI in both runtimes, through every service, against the scripted model."""
 
 import asyncio
-import os
 import runpy
-from contextlib import contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
-from unittest.mock import patch
 
-import psutil
 import pytest
 from pydantic import BaseModel
 
 from relay import AgentRelay
 from relay_cli.commands.new import EXAMPLES
-from tests.support.agent_clis import AGENT_PROGRAMS, clean_environment, fake_model
+from tests.support.agent_clis import AGENT_PROGRAMS
 from tests.support.bots import soon
+from tests.support.real_agents import processes_of, scripted, vendor
 from tests.support.repositories import new_repository
 
 SECONDS = 150
@@ -25,33 +21,6 @@ pytestmark = pytest.mark.timeout(400)
 class Verdict(BaseModel):
     decision: str
     notes: list[str]
-
-
-def vendor(name):
-    return import_module(f"tests.support.vendors.{name}")
-
-
-@contextmanager
-def scripted(tmp_path, project, *names):
-    """The model, and each vendor's spawn options. Meanwhile this process's environment is clean."""
-    with fake_model() as model:
-        env = clean_environment(tmp_path, model.url)
-        options = {name: vendor(name).agent_setup(env, model.url, project) for name in names}
-        for one in options.values():
-            env |= one["env"]
-        env |= {name: os.environ[name] for name in ("RELAY_HOME", "RELAY_WORKSPACE")}
-        with patch.dict(os.environ, env, clear=True):
-            yield model, options
-
-
-def processes_of(agent_names):
-    workspace, found = os.environ["RELAY_WORKSPACE"], []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            env = process.environ()
-            if env.get("RELAY_WORKSPACE") == workspace and env.get("RELAY_AGENT") in agent_names:
-                found.append(process)
-    return found
 
 
 def times_heard(model, text):

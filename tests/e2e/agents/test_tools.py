@@ -1,16 +1,13 @@
 """What an agent can do with its token, through MCP and HTTP, and what it cannot."""
 
 import asyncio
-import json
 from contextlib import asynccontextmanager
 
-import httpx2
 import pytest
-from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
 from pydantic import BaseModel
 
 from tests.support.bots import SECONDS, login_of, ready_bot, shows, soon, team
+from tests.support.mcp_tools import http_at, tools_at
 from tests.support.stacks import EXCHANGES
 
 pytestmark = pytest.mark.usefixtures("relay")
@@ -25,32 +22,13 @@ class Verdict(BaseModel):
 
 
 def http_as(name):
-    url, token = login_of(name).values()
-    headers = {"Authorization": f"Bearer {token}"}
-    return httpx2.AsyncClient(base_url=url, headers=headers, trust_env=False, timeout=SECONDS)
-
-
-class Tools:
-    def __init__(self, client):
-        self.client = client
-
-    async def call(self, tool, /, **arguments):
-        result = await self.client.call_tool(tool, arguments)
-        assert not result.is_error, result.content[0].text
-        return json.loads(result.content[0].text)
-
-    async def refusal(self, tool, /, **arguments):
-        result = await self.client.call_tool(tool, arguments)
-        assert result.is_error, result.content[0].text
-        return result.content[0].text
+    return http_at(*login_of(name).values())
 
 
 @asynccontextmanager
 async def tools_of(name):
-    async with http_as(name) as http:
-        transport = streamable_http_client(f"{http.base_url}/mcp", http_client=http)
-        async with Client(transport) as client:
-            yield Tools(client)
+    async with tools_at(*login_of(name).values()) as tools:
+        yield tools
 
 
 async def test_the_contract_is_the_tools_schema_and_an_invalid_result_goes_back():

@@ -6,8 +6,8 @@ from cyclopts import Parameter
 
 from relay.agents.agent_client import AgentClient
 from relay.agents.caller import open_caller
+from relay_agents.mcp_clients import FILES, McpClient, config_of
 from relay_cli.flags import ChannelsFlag, JsonFlag, WorkspaceFlag
-from relay_cli.mcp_clients import FILES, McpClient, config_of
 from relay_cli.terminal import err, logger, print_json, write
 
 

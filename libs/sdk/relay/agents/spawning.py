@@ -55,7 +55,7 @@ def spawn_request(
     fields: dict[str, Any] = {}
     sender = None if caller.person == USER else caller.person
     fixed = {"cli": cli, "sender": sender, "result_schema": schema}
-    for layer in (_surroundings(caller), *layers, fixed):
+    for layer in (surroundings(caller), *layers, fixed):
         for name, value in layer.items():
             if name in _LAID_OVER and isinstance(value, Mapping):
                 fields[name] = {**fields.get(name, {}), **value}
@@ -80,7 +80,7 @@ def result_type(schema: Any) -> "Typed":
         raise InvalidRequest(f"The result's schema cannot be used. {error}") from None
 
 
-def _surroundings(caller: Caller) -> dict[str, Any]:
+def surroundings(caller: Caller) -> dict[str, Any]:
     """A local stack runs an agent as the caller would have. A remote one gets what is named."""
     if caller.target.is_remote:
         return {}

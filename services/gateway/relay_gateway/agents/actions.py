@@ -11,10 +11,10 @@ from relay_gateway.calls import Call
 from relay_gateway.contents import json_content, text_content
 from relay_gateway.identity import Known
 from relay_gateway.mail.actions import add_person, caller
-from relay_proto.agents.commands import ReleaseAgent, SpawnAgent, SubmitResult
+from relay_proto.agents.commands import ReleaseAgent, SpawnAgent, SubmitResult, no_such_pool
 from relay_proto.agents.requests import GuestRequest, ResultRequest, SpawnRequest
 from relay_proto.agents.spec import AgentSpec, Surroundings
-from relay_proto.agents.terms import ME, agent_stream, keeper_holder
+from relay_proto.agents.terms import AGENT, ME, agent_stream, keeper_holder
 from relay_proto.agents.views import AgentView, Guest
 from relay_proto.errors import (
     Fault,
@@ -77,7 +77,7 @@ async def admit_guest(call: Call, request: GuestRequest) -> Guest:
     )
     await call.use_workspace(None)
     guest = await _admit(call, command, None)
-    token = call.gateway.vault.agent_token(guest.stream, guest.state.spawned.nonce)
+    token = call.gateway.vault.credential(AGENT, guest.stream, guest.state.spawned.nonce)
     return Guest(agent=await describe(call, guest), token=token)
 
 
@@ -122,10 +122,7 @@ async def _admit(call: Call, command: SpawnAgent, secret: bytes | None) -> Known
             if pool == DEFAULT_POOL:
                 raise
         if time.monotonic() > deadline:
-            raise InvalidRequest(
-                f"No spawner serves the pool {pool!r}. Check its name, or serve it with "
-                f"`relay up --pool {pool}`."
-            )
+            raise no_such_pool(pool)
         await asyncio.sleep(POOL_POLL_SECONDS)
 
 

@@ -5,23 +5,26 @@ from importlib import import_module
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from relay_gateway.identity import Seated
 from relay_platform.tasks import Tasks
 
 
 class McpEndpoint:
+    """Seats have a server of their own, since a server has one introduction."""
+
     def __init__(self) -> None:
-        self._app: asyncio.Future[ASGIApp] | None = None
+        self._apps: dict[bool, asyncio.Future[ASGIApp]] = {}
         self._tasks = Tasks()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not self._app:
-            self._app = asyncio.get_running_loop().create_future()
-            self._tasks.start(self._serve(self._app))
-        await (await asyncio.shield(self._app))(scope, receive, send)
+        if (for_seats := isinstance(scope["auth"], Seated)) not in self._apps:
+            self._apps[for_seats] = asyncio.get_running_loop().create_future()
+            self._tasks.start(self._serve(for_seats))
+        await (await asyncio.shield(self._apps[for_seats]))(scope, receive, send)
 
-    async def _serve(self, app: asyncio.Future[ASGIApp]) -> None:
+    async def _serve(self, for_seats: bool) -> None:
         server = await asyncio.to_thread(import_module, "relay_gateway.tools.server")
-        manager = server.session_manager()
+        manager = server.session_manager(for_seats)
         async with manager.run():
-            app.set_result(manager.handle_request)
+            self._apps[for_seats].set_result(manager.handle_request)
             await asyncio.Future()

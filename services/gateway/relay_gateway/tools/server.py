@@ -13,30 +13,31 @@ from starlette.requests import Request
 from relay_agents.instructions import TOOLS_INTRODUCTION
 from relay_gateway.agents.actions import node_of
 from relay_gateway.calls import Call
-from relay_gateway.tools import agents, mail
+from relay_gateway.tools import agents, mail, relays
 from relay_gateway.tools.tool import Tool
+from relay_planning.instructions import SEAT_INTRODUCTION
 from relay_platform.bus import as_refusal
 from relay_proto import __version__, jsontext
 from relay_proto.agents.commands import NoteTools
 from relay_proto.errors import InvalidRequest, NotFound, RelayError, did_you_mean, faults_of
 from relay_proto.limits import limits
 
-_KINDS: tuple[type[Tool], ...] = (
+_FOR_AGENTS: tuple[type[Tool], ...] = (
     *(mail.SendMessage, mail.ReadMessages, mail.SearchMessages),
     *(mail.ShowChannels, mail.JoinChannel, mail.LeaveChannel),
     *(agents.ListAgents, agents.SpawnAgent, agents.WaitForResult, agents.ReleaseAgent),
     agents.SubmitResult,
 )
-TOOLS = {kind.tool_name: kind for kind in _KINDS}
+_FOR_THE_OWNER: tuple[type[Tool], ...] = (*_FOR_AGENTS, relays.CreateRelay, *relays.FOR_SEATS)
 Context = ServerRequestContext[Any, Any]
 
 
-def session_manager() -> StreamableHTTPSessionManager:
+def session_manager(for_seats: bool) -> StreamableHTTPSessionManager:
     """The gateway's guard has checked the token, the Host, the Origin and the size."""
     server = Server(
         "relay",
         version=__version__,
-        instructions=TOOLS_INTRODUCTION,
+        instructions=SEAT_INTRODUCTION if for_seats else TOOLS_INTRODUCTION,
         on_list_tools=_list_tools,
         on_call_tool=_call_tool,
     )
@@ -56,9 +57,9 @@ async def _list_tools(
             input_schema=await kind.input_schema(call),
             annotations=types.ToolAnnotations(read_only_hint=kind.only_reads),
         )
-        for name, kind in TOOLS.items()
+        for name, kind in _tools_of(call).items()
     ]
-    if agent := call.agent:
+    if agent := call.seat.pilot if call.seat else call.agent:
         with suppress(RelayError):  # A session that is not told stops waiting in the end.
             await call.ask(NoteTools(agent_id=agent.stream.id), call.workspace, node_of(agent))
     return types.ListToolsResult(tools=tools)
@@ -74,8 +75,9 @@ async def _call_tool(context: Context, params: types.CallToolRequestParams) -> t
 
 
 async def _run(request: Request, params: types.CallToolRequestParams) -> dict[str, Any]:
-    if not (kind := TOOLS.get(params.name)):
-        raise NotFound(f"There is no tool {params.name!r}.{did_you_mean(params.name, TOOLS)}")
+    tools = _tools_of(Call(request))
+    if not (kind := tools.get(params.name)):
+        raise NotFound(f"There is no tool {params.name!r}.{did_you_mean(params.name, tools)}")
     try:
         tool = kind.model_validate(params.arguments or {})
         asked = repr((params.name, tool)).encode()
@@ -83,6 +85,11 @@ async def _run(request: Request, params: types.CallToolRequestParams) -> dict[st
     except ValidationError as error:
         faults = faults_of(error, fields=kind.model_fields)
         raise InvalidRequest("Correct these arguments, and call again:", faults) from None
+
+
+def _tools_of(call: Call) -> dict[str, type[Tool]]:
+    kinds = _FOR_THE_OWNER if call.is_owner else _FOR_AGENTS if call.agent else relays.FOR_SEATS
+    return {kind.tool_name: kind for kind in kinds}
 
 
 def _request(context: Context) -> Request:

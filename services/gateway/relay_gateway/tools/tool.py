@@ -1,7 +1,7 @@
 """The shape of a tool: its arguments are its fields, and its description is its docstring."""
 
 from inspect import cleandoc
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -9,6 +9,8 @@ from pydantic_core.core_schema import NullableSchema
 
 from relay_gateway.calls import Call
 from relay_proto.fields import Definition
+
+PartT = TypeVar("PartT", bound=Definition)
 
 LONGEST_WAIT_SECONDS = 50
 """Some clients give a call a minute."""
@@ -24,6 +26,24 @@ class _ForModels(GenerateJsonSchema):
         return False
 
 
+def schema_for_models(kind: type[Definition]) -> dict[str, Any]:
+    """With its parts in place, since not every vendor follows a `$ref`."""
+    whole = kind.model_json_schema(schema_generator=_ForModels)
+
+    def plain(node: dict[str, Any]) -> dict[str, Any]:
+        if reference := node.get("$ref"):
+            return fields_of(whole["$defs"][reference.rpartition("/")[2]])
+        # Patterns are checked here: `\w` means less in the clients' JavaScript.
+        kept = {key: value for key, value in node.items() if value is not None and key != "pattern"}
+        return kept | ({"items": plain(node["items"])} if "items" in node else {})
+
+    def fields_of(node: dict[str, Any]) -> dict[str, Any]:
+        properties = {name: plain(field) for name, field in node["properties"].items()}
+        return {"type": "object", "properties": properties, "required": node.get("required", [])}
+
+    return fields_of(whole)
+
+
 class Tool(Definition):
     tool_name: ClassVar[str]
     only_reads: ClassVar[bool] = True
@@ -34,13 +54,11 @@ class Tool(Definition):
 
     @classmethod
     async def input_schema(cls, call: Call) -> dict[str, Any]:
-        schema = cls.model_json_schema(schema_generator=_ForModels)
-        properties = {
-            # Patterns are checked here: `\w` means less in the clients' JavaScript.
-            name: {k: v for k, v in field.items() if v is not None and k != "pattern"}
-            for name, field in schema["properties"].items()
-        }
-        return {"type": "object", "properties": properties, "required": schema.get("required", [])}
+        return schema_for_models(cls)
+
+    def only(self, part: type[PartT]) -> PartT:
+        """The arguments that it has from one of its bases."""
+        return part.model_validate({name: getattr(self, name) for name in part.model_fields})
 
     async def run(self, call: Call) -> dict[str, Any]:
         raise NotImplementedError

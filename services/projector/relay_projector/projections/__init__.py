@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from relay_projector.projections import agents, mail, runs
+from relay_projector.projections import agents, mail, relays, runs
 from relay_projector.projections.rows import Put
 from relay_proto.agents.terms import AGENT
 from relay_proto.mail.terms import MAILBOX, MESSAGE
 from relay_proto.messages import Recorded, Stream
+from relay_proto.relays.terms import RELAY
 from relay_proto.runs.terms import RUN
 
 _BY_CATEGORY = {
@@ -14,6 +15,7 @@ _BY_CATEGORY = {
     AGENT: agents.project,
     MESSAGE: mail.project,
     MAILBOX: mail.project,
+    RELAY: relays.project,
 }
 
 

@@ -151,4 +151,4 @@ class Admissions:
         return AgentStarted(life=life, node=claimant.node, holder=claimant.holder)
 
 
-_PASSED_ON = ("guest", "task", "result_schema", "parent", "keeper")
+_PASSED_ON = ("guest", "task", "result_schema", "parent", "keeper", "seat")

@@ -11,6 +11,7 @@ from relay_platform.outages import persist
 from relay_platform.vault import Vault
 from relay_proto.agents.events import AgentKept
 from relay_proto.agents.spec import Surroundings
+from relay_proto.agents.terms import AGENT
 from relay_proto.errors import AgentEnded, RelayError
 from relay_proto.mail.terms import mailbox_stream
 from relay_proto.messages import Stream
@@ -102,7 +103,7 @@ class Host:
     async def _prepare(self, stream: Stream, agent: Agent) -> Life:
         sealed = await persist(lambda: self._vault.open(stream.key), "reading an environment")
         around = Surroundings.model_validate_json(sealed or "{}")
-        token = self._vault.agent_token(stream, agent.spawned.nonce)
+        token = self._vault.credential(AGENT, stream, agent.spawned.nonce)
         vendor, launch = self._launches.prepare(stream, agent, around, token)
         start = await persist(lambda: self._ledger.outputs.length(stream.key), "reading output")
         # A vendor's first session imports its libraries, which would stall the other agents.

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from relay_cli.mcp_clients import config_of
+from relay_agents.mcp_clients import config_of
 
 
 @pytest.mark.parametrize(

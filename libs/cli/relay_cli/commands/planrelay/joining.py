@@ -1,0 +1,101 @@
+"""`relay planrelay join`."""
+
+from collections.abc import MutableMapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomlkit
+from cyclopts import Parameter
+
+from relay.workspaces import current_folder
+from relay_agents.mcp_clients import FILES, McpClient, client_named, entry_of
+from relay_cli.commands.planrelay.opening import plans_in
+from relay_cli.flags import JsonFlag, Switch
+from relay_cli.terminal import err, logger, plain, print_json, write
+from relay_harness.userfiles import read_json_object, read_text
+from relay_planning.instructions import SEAT_SERVER, project_file
+from relay_proto import jsontext
+from relay_proto.errors import InvalidRequest, InvalidSettings
+from relay_proto.relays.views import SeatAccess
+
+
+async def join(
+    code: Annotated[str, Parameter(name="CODE", help="From the invitation.")],
+    /,
+    *,
+    client: str | None = None,
+    install: Switch = False,
+    url: str | None = None,
+    json: JsonFlag = False,
+) -> None:
+    """Redeem an invitation, and print or install the MCP settings of its seat.
+
+    Parameters
+    ----------
+    client
+        Such as "Claude Code", Cursor, Codex, "Gemini CLI", OpenCode or "VS Code".
+    install
+        Add them to that client's file in this folder.
+    url
+        Of the stack. By default RELAY_URL, or the local one.
+    """
+    # Before the code is spent, so that a file which cannot be used costs nothing.
+    file = ClientFile(client or "") if install else None
+    access = (await plans_in(None).join(code, client, url)).access
+    is_installed = file is not None and file.add(access)
+    if json:
+        written = str(file.path) if file and is_installed else None
+        print_json(access.model_dump(mode="json") | {"file": written})
+        return
+    err.print(plain(f"Joined Relay {access.relay_id} as {access.display_name} ({access.seat})."))
+    if file and is_installed:
+        err.print(plain(f"Added the server {SEAT_SERVER!r} to {file.path}."))
+    else:
+        known = client_named(access.client)
+        err.print(f"Add this to {project_file(known) if known else 'its MCP settings'}:")
+        write(access.mcp_config)
+    err.print(
+        "It holds the seat's token: do not commit it. Restart the client, and tell the agent: "
+        "Call get_task on planrelay, and do what next_action says until the Relay has an outcome."
+    )
+
+
+class ClientFile:
+    """All else in it is kept."""
+
+    def __init__(self, client: str) -> None:
+        if not (known := client_named(client)):
+            raise InvalidRequest(f"--install needs --client, with one of: {', '.join(FILES)}.")
+        self._client: McpClient = known
+        self.path = current_folder() / project_file(known)
+        self._settings = _read_toml(self.path) if known == "codex" else read_json_object(self.path)
+        key, _ = entry_of(known, "", "")
+        if not isinstance(self._settings.get(key, {}), MutableMapping):
+            raise InvalidSettings(f"{key!r} in {self.path} must be a table of servers. Mend it.")
+
+    def add(self, access: SeatAccess) -> bool:
+        key, entry = entry_of(self._client, access.mcp_url, access.token)
+        self._settings.setdefault(key, {})
+        self._settings[key][SEAT_SERVER] = entry
+        is_toml = self._client == "codex"
+        text = tomlkit.dumps(self._settings) if is_toml else jsontext.dump(self._settings, 2) + "\n"
+        target = self.path.resolve()
+        draft = target.with_name(f".{target.name}.relay")
+        try:
+            target.parent.mkdir(exist_ok=True)
+            draft.touch(mode=0o600)
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(target)
+        except OSError as error:
+            logger.warning("Cannot write %s: %s.", self.path, error.strerror)
+            return False
+        return True
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomlkit.parse(read_text(path) if path.exists() else "")
+    except ValueError as error:
+        raise InvalidSettings(
+            f"Cannot use {path}: {error} Mend it, or leave --install out."
+        ) from None

@@ -1,0 +1,1 @@
+"""Relays from Python: as their owner, or from a seat."""

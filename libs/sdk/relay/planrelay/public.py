@@ -1,0 +1,17 @@
+"""The names that `relay` offers for Relays."""
+
+from relay.planrelay.handle import RelayHandle, RelayUpdate
+from relay.planrelay.owner import PlanRelay
+from relay.planrelay.seat import Seat
+from relay_proto.errors import AllowanceUsed, InvalidContract, NotAuthorized, PlanRequired
+
+__all__ = [
+    "AllowanceUsed",
+    "InvalidContract",
+    "NotAuthorized",
+    "PlanRelay",
+    "PlanRequired",
+    "RelayHandle",
+    "RelayUpdate",
+    "Seat",
+]

@@ -1,0 +1,1 @@
+"""PlanRelay. A Relay is one discussion, in which two agents agree on a contract."""

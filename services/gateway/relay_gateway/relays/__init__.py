@@ -1,0 +1,1 @@
+"""What routes and tools do with Relays."""

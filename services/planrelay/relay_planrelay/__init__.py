@@ -1,0 +1,1 @@
+"""The planrelay service: rounds, turns, contracts and authorization."""

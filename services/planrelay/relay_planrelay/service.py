@@ -1,0 +1,82 @@
+"""The planrelay service's process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import PositiveFloat
+
+from relay_agents.decider import AgentDecider
+from relay_planning.autopilot import AutopilotDecider
+from relay_planning.decider import SILENCE_SECONDS, RelayDecider
+from relay_planrelay.desk import Desk
+from relay_planrelay.pilot import Pilots
+from relay_planrelay.plan import PlanDecider
+from relay_planrelay.shelf import ShelfDecider
+from relay_platform import commits
+from relay_platform.runtime import Runtime
+from relay_platform.service import Platform, run_service
+from relay_platform.settings import SecretSettings
+from relay_platform.timers import Timers
+from relay_platform.vault import Vault
+from relay_proto.messages import Command, Event, Stream
+from relay_proto.relays import commands, plans
+from relay_proto.relays.autopilot import AUTOPILOT, StartAutopilot, StopAutopilot
+from relay_proto.relays.terms import RELAY
+
+TO_RELAY: list[type[commands.RelayCommand[Any]]] = [
+    commands.InviteSeat,
+    commands.RedeemInvitation,
+    commands.SubmitTurn,
+    commands.ReviewContract,
+    commands.PostNote,
+    commands.RaiseConcern,
+    commands.ClearConcern,
+    commands.AddRounds,
+    commands.Authorize,
+    commands.CancelRelay,
+]
+
+
+class PlanRelaySettings(SecretSettings):
+    silence_seconds: PositiveFloat = SILENCE_SECONDS
+
+
+def serve() -> None:
+    run_service("planrelay", PlanRelaySettings, _main)
+
+
+async def _main(settings: PlanRelaySettings, platform: Platform) -> None:
+    async def after_commit(
+        stream: Stream, state: Any, by: Command[Any], _: Sequence[Event]
+    ) -> None:
+        if stream.category == AUTOPILOT:
+            pilots.steer_soon(stream)
+
+    bus, database = platform.bus, platform.database
+    ours = (
+        RelayDecider(settings.silence_seconds),
+        AutopilotDecider(),
+        PlanDecider(),
+        ShelfDecider(),
+    )
+    runtime = Runtime([*ours, AgentDecider()], platform.stores, after_commit)
+    desk, pilots = Desk(runtime), Pilots(runtime, bus, Vault(database, settings.secret_key))
+    await commits.listen(bus, runtime.hear)
+    for command in TO_RELAY:
+        await bus.serve(command, desk.to_relay)
+    await bus.serve(commands.CreateRelay, desk.create)
+    await bus.serve(commands.PreflightContract, desk.preflight)
+    await bus.serve(commands.SubmitContract, desk.submit_contract)
+    await bus.serve(StartAutopilot, desk.start_autopilot)
+    await bus.serve(StopAutopilot, desk.stop_autopilot)
+    await bus.serve(plans.SetPlan, desk.set_plan)
+    await bus.serve(plans.GetPlan, desk.get_plan)
+    await bus.serve(plans.SaveTemplate, desk.to_shelf)
+    await bus.serve(plans.SavePreset, desk.to_shelf)
+    await bus.serve(plans.DeleteSaved, desk.to_shelf)
+    await bus.serve(plans.ListTemplates, desk.list_templates)
+    await bus.serve(plans.ListPresets, desk.list_presets)
+    await platform.run(
+        Timers(database, runtime, RELAY).run(min(settings.silence_seconds / 4, 10)),
+        pilots.run(Timers(database, runtime, AUTOPILOT)),
+    )
