@@ -18,6 +18,7 @@ class Limits(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="RELAY_MAX_", frozen=True)
 
     request_bytes: PositiveInt = 8 * MIB
+    event_bytes: PositiveInt = MIB
     handoff_bytes: PositiveInt = 8 * MIB
     artifact_bytes: PositiveInt = 100 * MIB
     bundle_bytes: PositiveInt = 50 * MIB
