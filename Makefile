@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV_VERSION := 0.13.15
 AGENT_CLIS := tests/agent_clis
+APT = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get
 
 # The tests start Relay hundreds of times, and each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-unit lint format bench lock
+.PHONY: help install demo test test-unit lint format bench lock chromium
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
@@ -17,7 +18,7 @@ install: .venv/installed ## Make .venv from the lock file, and install Postgres 
 demo: install ## Run a flow on this repository
 	@$(BIN)/relay demo --yes
 
-test: install $(AGENT_CLIS)/node_modules/installed ## Run every test, on real servers
+test: install chromium $(AGENT_CLIS)/node_modules/installed ## Run every test, on real servers
 	$(BIN)/pytest -n 3 --dist loadgroup
 
 test-unit: .venv/installed ## Run the tests that need no server
@@ -41,6 +42,13 @@ lock: $(BIN)/uv ## Write the lock files again
 		pyproject.toml --group dev -o requirements.lock
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header \
 		tests/bench/peers.in -o tests/bench/peers.lock
+
+# Only Debian's will do: Ubuntu's package of that name is a snap.
+chromium:
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || { \
+		grep -qsx ID=debian /etc/os-release || { \
+			echo "The console's tests drive Chromium. Install it, and put it on PATH as chromium."; exit 1; }; \
+		set -x; $(APT) update && $(APT) install -y --no-install-recommends chromium; }
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

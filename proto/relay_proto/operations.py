@@ -1,5 +1,7 @@
 """Looking after a stack."""
 
+from datetime import datetime
+
 from relay_proto import subjects
 from relay_proto.messages import Command
 from relay_proto.model import Model
@@ -15,6 +17,12 @@ class StackStatus(Model):
     """How many events a subscriber could not handle, and set aside."""
     live_runs: int
     live_agents: int = 0
+
+
+class ConsoleLink(Model):
+    url: str
+    """It works once."""
+    expires_at: datetime
 
 
 class Difference(Model):

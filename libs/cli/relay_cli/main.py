@@ -26,6 +26,7 @@ COMMANDS = {
     "Looking at runs": {
         "looking": ["runs", "show", "events", "artifacts", "cost"],
         "logs": ["logs"],
+        "ui": ["ui"],
     },
     "Agents": {
         "spawn": ["spawn"],

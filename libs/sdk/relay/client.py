@@ -22,7 +22,7 @@ from relay_proto import http, jsontext
 from relay_proto.cloudevents import CloudEvent
 from relay_proto.errors import BlobMissing, InvalidRequest, NotFound, Unavailable
 from relay_proto.messages import new_id, trace_context
-from relay_proto.operations import Replay, ReplayReport, StackStatus
+from relay_proto.operations import ConsoleLink, Replay, ReplayReport, StackStatus
 from relay_proto.runs.requests import StartAnswer, Until
 from relay_proto.runs.views import CostReport, RunPage, RunResult
 
@@ -157,6 +157,10 @@ class Client:
     async def status(self) -> StackStatus:
         got = await self._connection.request("GET", "/v1/status")
         return StackStatus.model_validate_json(got.content)
+
+    async def console_link(self) -> ConsoleLink:
+        got = await self._connection.request("POST", "/v1/console-links")
+        return ConsoleLink.model_validate_json(got.content)
 
     async def replay(self, check: bool) -> ReplayReport:
         same = {http.IDEMPOTENCY_KEY: new_id()}

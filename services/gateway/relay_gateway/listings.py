@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from relay_platform.database import Database
+from relay_proto.messages import Stream
 from relay_proto.runs.views import (
     Checkpoint,
     CheckpointPage,
@@ -14,6 +15,7 @@ from relay_proto.runs.views import (
 )
 from relay_proto.spend import Spend, Total, Usage
 
+MOST_NAMES = 200
 _GROUPS = {
     "flow": "flow",
     "model": "model",
@@ -74,6 +76,34 @@ async def costs(
         by=by,
         groups={name: Total.of(group) for name, group in spends.items()},
     )
+
+
+async def hourly_costs(
+    database: Database, workspace: str, since: datetime
+) -> dict[datetime, float]:
+    """In dollars, as far as they are known."""
+    query = "SELECT hour, nano_usd FROM hourly_costs WHERE workspace = $1 AND hour >= $2"
+    return {hour: nano / 1e9 for hour, nano in await database.fetch(query, workspace, since)}
+
+
+async def flow_names(database: Database, workspace: str) -> list[str]:
+    """Of those that have run. It hops through the index, from each name to the next."""
+    rows = await database.fetch(
+        "WITH RECURSIVE names (flow) AS (SELECT min(flow) FROM runs WHERE workspace = $1 UNION ALL"
+        " SELECT (SELECT min(r.flow) FROM runs r WHERE workspace = $1 AND r.flow > names.flow)"
+        " FROM names WHERE flow IS NOT NULL)"
+        f" SELECT flow FROM names WHERE flow IS NOT NULL LIMIT {MOST_NAMES}",
+        workspace,
+    )
+    return [flow for (flow,) in rows]
+
+
+async def workspaces(database: Database) -> list[str]:
+    rows = await database.fetch(
+        "SELECT stream FROM streams WHERE stream > 'workspace/' AND stream < 'workspace/~'"
+        f" ORDER BY stream LIMIT {MOST_NAMES}"
+    )
+    return [Stream.of(key).id for (key,) in rows]
 
 
 def where(filters: dict[str, Any]) -> tuple[str, list[Any]]:

@@ -13,12 +13,15 @@ from starlette.routing import Route
 from relay_agents.decider import AgentDecider
 from relay_agents.roster import RosterDecider
 from relay_gateway.calls import Gateway
+from relay_gateway.console.endpoint import console_routes
+from relay_gateway.console.passes import Passes
 from relay_gateway.guard import Guard
 from relay_gateway.identity import Tokens
 from relay_gateway.keepers import Keepers
 from relay_gateway.routes import (
     agents,
     blobs,
+    console,
     events,
     lists,
     messages,
@@ -60,6 +63,7 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
     await commits.listen(platform.bus, runtime.hear, watch.hear)
     app = create_app()
     app.state.gateway = Gateway(platform, vault, runtime, watch, keepers)
+    app.state.passes = Passes(platform.database, vault, settings.owner_token)
     platform.app = Guard(app, settings, Tokens(settings.owner_token, vault, runtime))
     await platform.run(keepers.run())
 
@@ -87,6 +91,8 @@ def create_app() -> FastAPI:
     for routes in (*busiest, relays, plans, lists, run_parts, events, blobs, operations):
         app.include_router(routes.router)
     app.router.routes.append(Route("/mcp", McpEndpoint(), methods=["POST"]))
+    app.include_router(console.router)
+    app.router.routes += console_routes()
     for kind in (RelayError, RequestValidationError, HTTPException, *OUTAGES, Exception):
         app.add_exception_handler(kind, _refuse)
     return app

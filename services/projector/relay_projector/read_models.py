@@ -25,15 +25,20 @@ class ReadModels(Subscriber):
 
     async def handle(self, connection: Connection, events: Sequence[Recorded]) -> None:
         rows: dict[tuple[str, tuple[Any, ...]], dict[str, Any]] = {}
+        sums = set()
         for event in events:
-            for table, key, columns in project(event):
-                rows.setdefault((table, key), {}).update(columns)
+            for table, key, columns, adds in project(event):
+                row = rows.setdefault((table, key), {})
+                if adds:
+                    sums.add(table)
+                    columns = {name: row.get(name, 0) + part for name, part in columns.items()}
+                row.update(columns)
         shapes: dict[tuple[str, tuple[str, ...]], list[tuple[Any, ...]]] = {}
         for (table, key), columns in rows.items():
             shapes.setdefault((table, tuple(columns)), []).append((*key, *columns.values()))
         try:
             for (table, names), values in shapes.items():
-                upsert = _upsert(self._prefix, table, names)
+                upsert = _upsert(self._prefix, table, names, adds=table in sums)
                 await connection.execute(upsert, *zip(*values, strict=True))
         except (asyncpg.UndefinedTableError, asyncpg.UndefinedColumnError) as error:
             # No fault of these events, so they must not be parked.
@@ -41,13 +46,14 @@ class ReadModels(Subscriber):
 
 
 @lru_cache(maxsize=128)
-def _upsert(prefix: str, name: str, changed: tuple[str, ...]) -> str:
+def _upsert(prefix: str, name: str, changed: tuple[str, ...], adds: bool) -> str:
     table = TABLES[name]
     key = [column.name for column in table.primary_key]
     columns = [*key, *changed]
     arrays = (f"${n}::{table.c[c].type.compile(DIALECT)}[]" for n, c in enumerate(columns, start=1))
+    changes = (f"{c} = excluded.{c}" + f" + {name}.{c}" * adds for c in changed)
     return (
         f"INSERT INTO {prefix}{name} ({', '.join(columns)})"
         f" SELECT * FROM unnest({', '.join(arrays)}) ON CONFLICT ({', '.join(key)})"
-        f" DO UPDATE SET {', '.join(f'{column} = excluded.{column}' for column in changed)}"
+        f" DO UPDATE SET {', '.join(changes)}"
     )

@@ -16,6 +16,9 @@ class RunRow(SQLModel, table=True):
     __table_args__ = (
         Index("runs_newest", "position"),
         Index("runs_newest_in_workspace", "workspace", "position"),
+        Index("runs_by_status", "workspace", "status", "position"),
+        Index("runs_by_flow", "workspace", "flow", "position"),
+        Index("runs_by_flow_and_status", "workspace", "flow", "status", "position"),
     )
 
     stream: str = Field(primary_key=True)
@@ -59,6 +62,15 @@ class CostRow(SQLModel, table=True):
     spend: str = Field(sa_type=JSON)
     """A list of `Spend`, one for each model. A late report replaces it whole."""
     time: datetime = Field(sa_type=Moment)
+
+
+class HourlyCostRow(SQLModel, table=True):
+    __tablename__ = "hourly_costs"
+
+    workspace: str = Field(primary_key=True)
+    hour: datetime = Field(primary_key=True, sa_type=Moment)
+    nano_usd: int = Field(sa_type=BigInteger)
+    """The known cost of the attempts that were reported in it. Whole, so that sums are exact."""
 
 
 class AgentRow(SQLModel, table=True):

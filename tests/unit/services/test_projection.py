@@ -89,11 +89,12 @@ def test_a_steps_end_is_a_checkpoint():
 def test_a_late_report_replaces_the_cost_of_a_lost_attempt():
     spend = (Spend(model="small", cost_usd=0.5),)
     [lost] = puts(AttemptLost(step="a", attempt=1, spend=(UNKNOWN_SPEND,)))
-    [reported] = puts(AttemptEnded(step="a", attempt=1, status="succeeded", spend=spend))
+    [reported, summed] = puts(AttemptEnded(step="a", attempt=1, status="succeeded", spend=spend))
 
     assert lost[:2] == reported[:2] == ("costs", (RUN, "a", 1))
     costs = [json.loads(put.columns["spend"])[0]["cost_usd"] for put in (lost, reported)]
     assert costs == [None, 0.5]
+    assert summed == Put("hourly_costs", ("shop", NOW), {"nano_usd": 500_000_000}, adds=True)
 
 
 def test_a_stop_under_way_and_a_fork_not_taken_change_nothing():

@@ -31,7 +31,7 @@ def view(run: Run, workspace: str) -> StoredRun:
         started_at=run.started_at,
         ended_at=run.ended_at,
         duration=((run.ended_at or run.updated_at) - run.started_at).total_seconds(),
-        steps={id: _step(run, id) for id in _in_order(run, "")},
+        steps={id: _step(run, id) for id in in_order(run, "")},
         asks=tuple(OpenAsk(**dict(asked)) for asked in run.asking.values()),
         worktrees=run.worktrees,
         models={model: Total.of(parts) for model, parts in by_model.items()},
@@ -42,12 +42,12 @@ def view(run: Run, workspace: str) -> StoredRun:
     return StoredRun(facts=facts, handoffs=run.scopes[""].handoffs, artifacts=run.artifacts)
 
 
-def _in_order(run: Run, scope: str) -> Iterator[str]:
+def in_order(run: Run, scope: str) -> Iterator[str]:
     """The steps of a body come right after their loop or map."""
     for name in run.flow.graph_at(scope).steps:
         yield scope + name
         for body in run.body_scopes(scope + name):
-            yield from _in_order(run, body)
+            yield from in_order(run, body)
 
 
 def _step(run: Run, name: str) -> StepView:

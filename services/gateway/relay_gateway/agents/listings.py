@@ -54,5 +54,11 @@ async def turns(
     )
 
 
+async def turn_versions(database: Database, stream: Stream) -> list[int]:
+    """Each turn's place in its agent's stream, which is the cursor of the turns after it."""
+    query = "SELECT version FROM turns WHERE stream = $1 ORDER BY version"
+    return [version for (version,) in await database.fetch(query, stream.key)]
+
+
 def _total(spend: str | None) -> Total:
     return Total.of(_SPENDS.validate_json(spend or "[]"))

@@ -27,6 +27,7 @@ _TESTS = {
     "seen_by": "(m.address ~ '^[#*]' OR m.sender_id = {0}"
     f" OR EXISTS (SELECT {_ITS_DELIVERIES} AND d.recipient_id = {{0}}))",
     "after": "m.position > {0}",
+    "before": "m.position < (SELECT position FROM messages WHERE workspace = $1 AND id = {0})",
 }
 
 
@@ -42,6 +43,8 @@ class Selection:
     """An agent sees the channels, and what it has sent or got."""
     after: int | None = None
     """Without it, the newest are taken."""
+    before: str | None = None
+    """A message's id."""
     dead: bool = False
 
 

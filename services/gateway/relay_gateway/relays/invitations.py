@@ -35,6 +35,15 @@ async def invite(call: Call, place: Place, seat: SeatName) -> Invitation:
     return await _worded(call, place, invited)
 
 
+async def pending(call: Call, place: Place) -> dict[SeatName, Invitation]:
+    """Those that have not been redeemed. For the owner, who could as well issue new ones."""
+    relay = await ask(call, place, lambda relay: relay)
+    waiting = [
+        relay.invitations[seat.invitation] for seat in relay.seats.values() if seat.invitation
+    ]
+    return {invited.seat: await _worded(call, place, invited) for invited in waiting}
+
+
 async def redeem(call: Call, request: RedeemRequest) -> SeatAccess:
     stream, invited, name = await _invitation_of(call, request.code)
     call.actor = f"invitee:{invited.nonce}"

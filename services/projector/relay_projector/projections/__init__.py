@@ -1,4 +1,4 @@
-"""The rows that each event changes. Nothing is read or added up, so batching changes no result."""
+"""The rows that each event changes. Nothing is read, so batching changes no result."""
 
 from collections.abc import Iterable
 

@@ -9,3 +9,5 @@ class Put(NamedTuple):
     table: str
     key: tuple[Any, ...]
     columns: dict[str, Any]
+    adds: bool = False
+    """Its whole numbers are added to the row's. Each event is handled once, with its position."""

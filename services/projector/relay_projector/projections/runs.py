@@ -1,6 +1,6 @@
 """The rows of runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic_core import to_json
@@ -24,6 +24,7 @@ from relay_proto.runs.events import (
     StepQueued,
     StepWaiting,
 )
+from relay_proto.spend import Spend
 
 
 def project(recorded: Recorded) -> Iterator[Put]:
@@ -48,8 +49,17 @@ def project(recorded: Recorded) -> Iterator[Put]:
         case AttemptEnded() | AttemptLost():
             cost = {"spend": to_json(event.spend).decode(), "time": at}
             yield Put("costs", (stream, event.step, event.attempt), cost)
+            yield from _hourly_cost(recorded, event.spend)
         case _ if columns := _run_columns(recorded, event):
             yield Put("runs", (stream,), columns)
+
+
+def _hourly_cost(recorded: Recorded, spends: Sequence[Spend]) -> Iterator[Put]:
+    """A lost attempt's cost is unknown, so its late report is not counted twice."""
+    if nano_usd := sum(round((spend.cost_usd or 0) * 1e9) for spend in spends):
+        hour = recorded.time.replace(minute=0, second=0, microsecond=0)
+        key = (Stream.of(recorded.stream).workspace, hour)
+        yield Put("hourly_costs", key, {"nano_usd": nano_usd}, adds=True)
 
 
 def _run_columns(recorded: Recorded, event: Event) -> dict[str, Any]:

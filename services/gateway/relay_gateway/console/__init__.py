@@ -1,0 +1,1 @@
+"""The console: pages that the gateway renders, under `/ui`."""

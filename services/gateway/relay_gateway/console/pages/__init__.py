@@ -1,0 +1,1 @@
+"""Each module has what one page shows, and what its forms do."""

@@ -1,0 +1,121 @@
+"""One run, as it is or as it was. It is read from the log, so no read model's lag shows."""
+
+from datetime import UTC, datetime
+from functools import cache
+from itertools import islice
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt
+from starlette.responses import Response
+
+from relay import narration
+from relay_flows.run.asking import choose_ask
+from relay_flows.run.decider import RunDecider, existing
+from relay_flows.run.state import Run
+from relay_gateway.console.excerpts import Excerpt, json_excerpt
+from relay_gateway.console.fields import question_fields, read_fields
+from relay_gateway.console.forms import checked, filled
+from relay_gateway.console.outline import Outline
+from relay_gateway.console.page import Page, go_to
+from relay_gateway.console.pages.step import step_details
+from relay_gateway.console.paging import window
+from relay_gateway.console.visit import Visit
+from relay_gateway.routes.runs import answer_run, cancel_run, fork_run, resume_run
+from relay_platform.runtime import Runtime
+from relay_platform.service import Platform
+from relay_proto import jsontext
+from relay_proto.messages import Stream
+from relay_proto.model import Model
+from relay_proto.runs.requests import AnswerRequest, ForkRequest, ResumeRequest, StartAnswer
+from relay_proto.runs.terms import RUN, StepStatus
+
+ASKS, HANDOFFS, ARTIFACTS = 5, 10, 20
+
+
+class View(Model):
+    at: Annotated[int, Field(ge=1)] | None = None
+    step: str | None = None
+    attempt: int | None = None
+    only: StepStatus | None = None
+    # Where each paged part begins.
+    nodes: NonNegativeInt | None = None
+    rows: NonNegativeInt | None = None
+    bodies: NonNegativeInt = 0
+    handoffs: NonNegativeInt = 0
+    artifacts: NonNegativeInt = 0
+
+
+async def show(visit: Visit) -> Response:
+    asked = visit.asked(View)
+    stream, newest, _ = await visit.find(RUN, visit.named("id"))
+    at = asked.at if asked.at and asked.at < newest else None
+    run = await _read(visit, visit.own(stream), at)
+    selected = asked.step if asked.step in run.steps else None
+    asking = sorted(run.asking.values(), key=lambda ask: ask.step != selected)
+    return await visit.show(
+        "run.html",
+        asked=asked,
+        stream=stream,
+        run=run,
+        at=at,
+        newest=max(newest, run.version),
+        outline=Outline(run, selected, run.updated_at if at else datetime.now(UTC)),
+        asks=[(ask, question_fields(ask.questions)) for ask in islice(asking, ASKS)],
+        event=await _event(visit, stream, at) if at else None,
+        details=await step_details(visit, run, selected, asked.attempt) if selected else None,
+        results=None if selected else await _results(visit, run, asked),
+    )
+
+
+async def answer(visit: Visit) -> None:
+    stream = (await visit.find(RUN, visit.named("id"))).stream
+    run = await _read(visit, stream)
+    step = choose_ask(run.asking, visit.posted.get("step"))
+    answers = read_fields(question_fields(run.asking[step].questions), visit.posted)
+    await answer_run(stream.id, visit, AnswerRequest(step=step, answers=answers))
+
+
+async def cancel(visit: Visit) -> None:
+    await cancel_run(visit.named("id"), visit)
+
+
+async def resume(visit: Visit) -> None:
+    request = checked(ResumeRequest, filled(visit.posted, "max_budget_usd"))
+    await resume_run(visit.named("id"), visit, request)
+
+
+async def fork(visit: Visit) -> Response:
+    request = checked(ForkRequest, filled(visit.posted, "from"))
+    forked = await fork_run(visit.named("id"), visit, request)
+    return go_to(visit.url("runs", StartAnswer.model_validate_json(bytes(forked.body)).run_id))
+
+
+@cache
+def _runs(platform: Platform) -> Runtime:
+    return Runtime([RunDecider()], platform.stores)
+
+
+async def _read(visit: Visit, stream: Stream, at: int | None = None) -> Run:
+    return await _runs(visit.platform).read(stream, existing, at)
+
+
+async def _event(visit: Visit, stream: Stream, version: int) -> dict[str, Any]:
+    [recorded] = await visit.platform.log.read_stream(stream.key, version - 1, limit=1)
+    data = Excerpt.of(jsontext.dump(jsontext.DECODER.decode(recorded.data.decode()), indent=2))
+    event = recorded.event()
+    line = narration.narrate(event)
+    words = f"{line.step} {line.text}" if line else getattr(event, "step", "")
+    return {"type": recorded.type, "time": recorded.time, "words": words, "data": data}
+
+
+async def _results(visit: Visit, run: Run, asked: View) -> dict[str, Any]:
+    handoffs = window(list(run.scopes[""].handoffs.items()), HANDOFFS, asked.handoffs)
+    return {
+        "input": await json_excerpt(visit, run.started.input),
+        "handoffs": handoffs,
+        "values": {name: await json_excerpt(visit, value) for name, value in handoffs.shown},
+        "artifacts": window(list(run.artifacts.items()), ARTIFACTS, asked.artifacts),
+    }
+
+
+PAGE = Page("runs/{id}", show, {"answer": answer, "cancel": cancel, "resume": resume, "fork": fork})
