@@ -1,10 +1,12 @@
 """Refusals and failures. Each has a stable code, and a message that names the next step."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import ClassVar
 
 from pydantic import ValidationError, field_validator
+from pydantic_core import ErrorDetails
 
 from relay_proto.model import SLUG_PATTERN, Model
 
@@ -254,13 +256,21 @@ def faults_of(error: ValidationError, under: str = "", fields: Iterable[str] = (
     """Pydantic's errors as faults. `fields` are the names to offer for an unknown one."""
     faults = []
     for item in error.errors():
-        message = item["msg"].removeprefix("Value error, ")
-        if item["type"] == "extra_forbidden":
-            message = "Unknown field." + did_you_mean(str(item["loc"][-1]), fields)
-        elif item.get("ctx") == {"pattern": SLUG_PATTERN}:
-            message = (
-                "Use up to 64 of A-Z, a-z, 0-9, '_' and '-', and start with a letter or digit."
-            )
         path = ".".join(str(part) for part in (under, *item["loc"]) if part not in ("", "[key]"))
-        faults.append(Fault(path=path, message=message))
+        faults.append(Fault(path=path, message=message_of(item, fields)))
     return faults
+
+
+def message_of(item: ErrorDetails, fields: Iterable[str] = ()) -> str:
+    """One of Pydantic's errors, in the words of whoever wrote the input."""
+    if item["type"] == "extra_forbidden":
+        return "Unknown field." + did_you_mean(str(item["loc"][-1]), fields)
+    if item.get("ctx") == {"pattern": SLUG_PATTERN}:
+        return "Use up to 64 of A-Z, a-z, 0-9, '_' and '-', and start with a letter or digit."
+    if item["type"] in ("tuple_type", "set_type", "frozen_set_type"):
+        return "Input should be a valid list"
+    if item["type"] in ("too_short", "too_long"):
+        return re.sub("^(Tuple|Set|Frozenset)", "List", item["msg"]).replace(
+            " after validation", ""
+        )
+    return item["msg"].removeprefix("Value error, ")

@@ -1,16 +1,14 @@
 """Printing a Relay. What agents wrote stands behind a bar, so it cannot pass for Relay's words."""
 
-from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from relay import narration
 from relay_cli.terminal import one_line, out, plain
-from relay_proto.relays.terms import BUILDERS, other_than
-from relay_proto.relays.views import Note, RelayTurn, RelayView, Revision
+from relay_proto.relays.terms import BUILDERS, SHORT_HASH, other_than
+from relay_proto.relays.views import Happening, RelayTurn, RelayView
 
 _STYLES = {"agreed": "green", "unresolved": "red", "cancelled": "dim", "setup": "yellow"}
 _SEAT_STYLES = {"agent_a": "cyan", "agent_b": "magenta"}
@@ -28,23 +26,18 @@ class Discussion:
         self._console = console
         self._shown: set[object] = set()
         self._states: dict[str, str] = {}
+        self._turns: dict[str, RelayTurn] = {}
+        self._told = 0
 
     def show(self, relay: RelayView, turns: Sequence[RelayTurn]) -> None:
         if self._is_new("head"):
             self._console.print(one_line(f"Relay {relay.id}: {relay.title}"), style="bold")
             a, b = (f"{one.name} in {one.repo}" for one in map(relay.builder, BUILDERS))
             self._console.print(one_line(f"{a}, and {b}"))
-        entries: list[tuple[datetime, Callable[[], None]]] = [
-            *((turn.time, partial(self._turn, relay, turn)) for turn in turns),
-            *((note.time, partial(self._remark, "Note", note)) for note in relay.notes),
-            *((one.time, partial(self._remark, "Concern", one)) for one in relay.concerns),
-            *((one.submitted_at, partial(self._revision, relay, one)) for one in relay.revisions),
-        ]
-        for _, print_it in sorted(entries, key=lambda entry: entry[0]):
-            print_it()
-        for concern in relay.concerns:
-            if not concern.open and self._is_new(("cleared", concern.id)):
-                self._console.print(f"\nConcern {concern.id} is cleared.", style="yellow")
+        self._turns |= {str(turn.turn): turn for turn in turns}
+        for happening in relay.history[self._told :]:
+            self._tell(relay, happening)
+        self._told = len(relay.history)
 
     def show_changes(self, relay: RelayView) -> None:
         """What holds only for now, for whoever follows."""
@@ -54,7 +47,31 @@ class Discussion:
                 self._console.print(one_line(f"· {sentence}"), style="dim")
         self._states = states
 
-    def _turn(self, relay: RelayView, turn: RelayTurn) -> None:
+    def _tell(self, relay: RelayView, happening: Happening) -> None:
+        subject, author = happening.subject, relay.contract_author
+        match happening.kind:
+            case "turn":
+                self._turn(self._turns.pop(subject))
+            case "note" | "concern" as kind:
+                [remark] = (one for one in (*relay.notes, *relay.concerns) if one.id == subject)
+                heading = f"{kind.title()} {subject}, from the {remark.written_by}"
+                self._quote(heading, "yellow", remark.text)
+            case "cleared":
+                self._quote(f"Concern {subject} is cleared.", "yellow")
+            case "closed":
+                self._quote(_CLOSED_BY[subject], "bold")
+            case "rounds":
+                self._quote(f"The owner raises the limit to {subject} rounds.", "bold")
+            case "revision":
+                hash = relay.revisions[int(subject) - 1].hash[:SHORT_HASH]
+                heading = f"{relay.builder(author).name} submits revision {subject} ({hash})"
+                self._quote(heading, _SEAT_STYLES[author])
+            case "accepted" | "rejected" as kind:
+                reviewer, verb = other_than(author), "accepts" if kind == "accepted" else "rejects"
+                heading = f"{relay.builder(reviewer).name} {verb} revision {subject}"
+                self._quote(heading, _SEAT_STYLES[reviewer], *happening.objections)
+
+    def _turn(self, turn: RelayTurn) -> None:
         if self._is_new(("round", turn.round)):
             self._console.print(f"\nRound {turn.round}: {turn.round_name}", style="bold")
         converged = ", converged" * turn.converged
@@ -65,24 +82,6 @@ class Discussion:
             *(f"Answers {answer.question_id}: {answer.text}" for answer in turn.answers),
             *(f"Asks {question.id}: {question.text}" for question in turn.questions),
         )
-        if turn.turn == relay.turns and relay.closed_by:
-            self._console.print(f"\n{_CLOSED_BY[relay.closed_by]}", style="bold")
-
-    def _remark(self, kind: str, remark: Note) -> None:
-        if self._is_new(remark.id):
-            self._quote(f"{kind} {remark.id}, from the {remark.written_by}", "yellow", remark.text)
-
-    def _revision(self, relay: RelayView, revision: Revision) -> None:
-        author, number = relay.contract_author, revision.revision
-        if self._is_new(("revision", number)):
-            submits = f"{relay.builder(author).name} submits revision {number}"
-            self._quote(f"{submits} ({revision.hash[:12]})", _SEAT_STYLES[author])
-        reviewer, accepted = other_than(author), len(revision.accepted_by) == len(BUILDERS)
-        verdict = "accepts" if accepted else "rejects" if revision.rejected else None
-        objections = tuple(objection.text for objection in revision.objections)
-        if verdict and self._is_new((verdict, number, objections)):
-            heading = f"{relay.builder(reviewer).name} {verdict} revision {number}"
-            self._quote(heading, _SEAT_STYLES[reviewer], *objections)
 
     def _quote(self, heading: str, style: str, *texts: str) -> None:
         self._console.print(f"\n{one_line(heading)}", style=style)

@@ -68,10 +68,14 @@ def write(text: str) -> None:
     sys.stdout.flush()
 
 
+def plain_json(document: Any, indent: int | None = 2) -> str:
+    """JSON with nothing in it that a terminal would obey."""
+    return _RAW_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", jsontext.dump(document, indent))
+
+
 def print_json(document: Any, indent: int | None = 2) -> None:
     """In UTF-8, whatever the locale."""
-    text = _RAW_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", jsontext.dump(document, indent))
-    sys.stdout.buffer.write(f"{text}\n".encode())
+    sys.stdout.buffer.write(f"{plain_json(document, indent)}\n".encode())
     sys.stdout.buffer.flush()
 
 

@@ -26,6 +26,8 @@ from relay_proto.relays.terms import Role
 from relay_proto.relays.views import Preflight
 
 MAX_REVISIONS = 100
+MAX_REVIEWS = 10
+"""Rejections of one revision. The history keeps each."""
 
 
 class Propose(SubmitContract):
@@ -78,11 +80,22 @@ def review(relay: Relay, command: ReviewContract, now: datetime) -> list[Event]:
         raise StaleContract(f"No contract is waiting for review. {next_action(relay, role)}")
     if reviewed.hash != last.hash:
         raise StaleContract(f"That is not the hash of the latest one. {next_action(relay, role)}")
+    if reviewed.accept and reviewed.objections:
+        advice = 'To have them met, send "accept": false. To accept it as it is, leave them out.'
+        fault = Fault(path="objections", message=advice)
+        raise InvalidRequest("An acceptance takes no objections. Send it again.", [fault])
     if relay.status == "agreed":
         raise DiscussionOver("You have accepted this one. To reopen it, ask the owner for rounds.")
     if not (reviewed.accept or reviewed.objections):
         fault = Fault(path="objections", message="Give one or more, so that the author can act.")
         raise InvalidRequest("A rejection must say what to change. Send it again.", [fault])
+    subject = str(len(relay.revisions))
+    earlier = sum((one.kind, one.subject) == ("rejected", subject) for one in relay.history)
+    if earlier >= MAX_REVIEWS and not reviewed.accept:
+        raise LimitExceeded(
+            f"You have rejected this revision {MAX_REVIEWS} times, which is the limit. "
+            f"{next_action(relay, role)}"
+        )
     return [reviewed]
 
 

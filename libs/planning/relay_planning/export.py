@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from relay_planning import views
+from relay_planning import markdown, views
 from relay_planning.relay import Relay
 from relay_proto import jsontext
 from relay_proto.errors import NotFound, did_you_mean
@@ -12,9 +12,6 @@ from relay_proto.messages import Stream
 from relay_proto.relays.contract import Contract, Interface, Task
 from relay_proto.relays.terms import BUILDERS
 from relay_proto.relays.views import RelayView
-
-_MARKUP = re.compile(r"[\\`*\[<~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|^[#>+=|:-]", re.MULTILINE)
-"""An underscore inside a word is no markup, and stays readable."""
 
 
 def parts(relay: Relay, stream: Stream) -> tuple[RelayView, Contract]:
@@ -41,26 +38,32 @@ def as_json(relay: RelayView, contract: Contract, repo: str | None) -> dict[str,
 def as_markdown(relay: RelayView, contract: Contract, repo: str | None) -> str:
     own, awaited = _tasks_of(relay, contract, repo)
     decisions = (
-        _item(f"**{_line(one.id)}** {_text(one.text)}", *_labelled("Why", one.rationale))
+        _item(
+            markdown.blocks(one.text, f"**{markdown.line(one.id)}**"),
+            *_labelled("Why", one.rationale),
+        )
         for one in contract.decisions
     )
     coverage = (
-        _item(f"**{one.id}** {_text(one.text)}", f"Settled by: {_ids(contract.coverage[one.id])}")
+        _item(
+            markdown.blocks(one.text, f"**{one.id}**"),
+            f"Settled by: {_ids(contract.coverage[one.id])}",
+        )
         for one in relay.requirements
     )
     blocks = [
-        f"# {_line(relay.title)}" + (f": {_line(repo)}" if repo else ""),
+        f"# {markdown.line(relay.title)}" + (f": {markdown.line(repo)}" if repo else ""),
         *_standing(relay),
-        *_section("Summary", [_text(contract.summary)]),
+        *_section("Summary", [markdown.blocks(contract.summary)]),
         *_section("Decisions", decisions),
         *_section(
             "Interfaces", (block for one in contract.interfaces for block in _interface(one))
         ),
         *_section("Tasks", (_task(relay, task) for task in own)),
         *_section("Waits for", (_task(relay, task) for task in awaited)),
-        *_section("Risks", (_item(_text(risk)) for risk in contract.risks)),
+        *_section("Risks", (_item(markdown.blocks(risk)) for risk in contract.risks)),
         *_section("Requirements", coverage),
-        *_section("Left open", (_item(_text(text)) for text in relay.left_open)),
+        *_section("Left open", (_item(markdown.blocks(text)) for text in relay.left_open)),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -76,7 +79,10 @@ def _tasks_of(
 
 
 def _standing(relay: RelayView) -> Iterator[str]:
-    a, b = (f"{_line(one.name)} ({_line(one.repo)})" for one in (relay.agent_a, relay.agent_b))
+    a, b = (
+        f"{markdown.line(one.name)} ({markdown.line(one.repo)})"
+        for one in (relay.agent_a, relay.agent_b)
+    )
     if relay.status == "agreed":
         granted = [flag for flag, is_set in relay.authorizations if is_set]
         yield f"Agreed by {a} and {b}. Authorized: {', '.join(granted) or 'nothing yet'}."
@@ -91,26 +97,29 @@ def _section(title: str, blocks: Iterable[str]) -> list[str]:
 
 
 def _interface(interface: Interface) -> Iterator[str]:
-    yield f"### {_line(interface.id)}"
+    yield f"### {markdown.line(interface.id)}"
     yield from _labelled("Provider", interface.provider)
     yield from _labelled("Consumer", interface.consumer)
-    yield from filter(None, [_text(interface.description)])
+    yield from filter(None, [markdown.blocks(interface.description)])
     for label, value in (("Schema", interface.json_schema), ("Example", interface.example)):
-        if value is not None:  # No line of JSON can begin with a backtick, and so end the fence.
-            yield f"{label}:\n\n```json\n{jsontext.dump(value, indent=2)}\n```"
+        if value is not None:
+            yield f"{label}:"
+            yield markdown.fenced(jsontext.dump(value, indent=2), "json")
 
 
 def _task(relay: RelayView, task: Task) -> str:
     after = f", after {_ids(task.depends_on)}" if task.depends_on else ""
     return _item(
-        f"**{_line(task.id)}** {_text(task.title)}",
-        f"By {_line(relay.builder(task.agent).name)} in {_line(task.repo)}{after}.",
-        *filter(None, ["\n".join(_item(f"[ ] {_text(check)}") for check in task.acceptance)]),
+        markdown.blocks(task.title, f"**{markdown.line(task.id)}**"),
+        f"By {markdown.line(relay.builder(task.agent).name)} in {markdown.line(task.repo)}{after}.",
+        *filter(
+            None, ["\n".join(_item(markdown.blocks(check, "[ ]")) for check in task.acceptance)]
+        ),
     )
 
 
 def _labelled(label: str, text: str) -> list[str]:
-    return [f"{label}: {_text(text)}"] if text else []
+    return [markdown.blocks(text, f"{label}:")] if text else []
 
 
 def _item(*paragraphs: str) -> str:
@@ -118,13 +127,4 @@ def _item(*paragraphs: str) -> str:
 
 
 def _ids(ids: Iterable[str]) -> str:
-    return ", ".join(map(_line, ids))
-
-
-def _line(text: str) -> str:
-    return _text(" ".join(text.split()))
-
-
-def _text(text: str) -> str:
-    """Markdown that shows `text`, and makes no heading, link, image or HTML of it."""
-    return _MARKUP.sub(r"\\\g<0>", "\n".join(line.strip() for line in text.split("\n")))
+    return ", ".join(map(markdown.line, ids))

@@ -3,6 +3,7 @@
 from collections.abc import Sized
 from datetime import datetime
 
+from relay_planning.guidance import NO_SUCH_HASH
 from relay_planning.relay import Relay
 from relay_proto.errors import (
     Forbidden,
@@ -68,8 +69,8 @@ def authorize(relay: Relay, command: Authorize, now: datetime) -> list[Event]:
             raise NotAgreed(
                 f"The Relay's status is {relay.status!r}. Set a flag once it is 'agreed'."
             )
-        if command.request.hash not in (None, relay.revisions[-1].hash):
-            raise StaleContract("Another revision has been agreed. Read it, then authorize that.")
+        if command.request.hash is not None:
+            _require_latest(relay, command.request.hash)
     wanted = relay.authorizations.model_copy(update=flags)
     return (
         [] if wanted == relay.authorizations else [events.AuthorizationsSet(authorizations=wanted)]
@@ -78,6 +79,13 @@ def authorize(relay: Relay, command: Authorize, now: datetime) -> list[Event]:
 
 def cancel(relay: Relay, command: CancelRelay, now: datetime) -> list[Event]:
     return [] if relay.status == "cancelled" else [events.RelayCancelled()]
+
+
+def _require_latest(relay: Relay, given: str) -> None:
+    if not (hash := relay.whole_hash(given)):
+        raise StaleContract(f"{NO_SUCH_HASH} `relay planrelay show` prints the agreed one.")
+    if hash != relay.revisions[-1].hash:
+        raise StaleContract("Another revision has been agreed. Read it, then authorize that.")
 
 
 def _require_overseer(relay: Relay, role: Role) -> None:

@@ -5,13 +5,14 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from relay_proto.content import Content
-from relay_proto.errors import DiscussionOver, Unauthenticated
+from relay_proto.errors import AmbiguousId, DiscussionOver, Unauthenticated
 from relay_proto.messages import Event
 from relay_proto.relays import events
 from relay_proto.relays.events import STATUS_AFTER, SeatInvited, TurnTaken
 from relay_proto.relays.setup import RelaySetup
 from relay_proto.relays.terms import (
     BUILDERS,
+    SHORT_HASH,
     Authorizations,
     BuilderSeat,
     ClosedBy,
@@ -22,6 +23,7 @@ from relay_proto.relays.terms import (
     SeatName,
     other_than,
 )
+from relay_proto.relays.views import Happening, HappeningKind
 
 
 class Duty(NamedTuple):
@@ -38,6 +40,8 @@ class Seat:
     """The nonce of the one that may still be redeemed."""
     holder: str | None = None
     on_autopilot: bool = False
+    acts: tuple[int, int] = (0, 0)
+    """The Relay's versions at its holder's last two acts."""
 
 
 @dataclass
@@ -62,6 +66,7 @@ class Remark:
     text: str
     after_turn: int
     at: datetime
+    version: int
     open: bool = True
 
 
@@ -109,6 +114,7 @@ class Relay:
     first_counted_revision: int = 0
     """Those before it are from before the discussion was opened again."""
     authorizations: Authorizations = field(default_factory=Authorizations)
+    history: list[Happening] = field(default_factory=list)
 
     @property
     def next_turn(self) -> int:
@@ -156,6 +162,25 @@ class Relay:
         """For whoever is no builder, all that are open."""
         return [id for id, asked in self.questions.items() if asked.open and asked.by != role]
 
+    def maybe_missed_by(self, role: Role) -> list[str]:
+        """Notes and concerns. Reading leaves no trace, and one may come just before an act.
+
+        So only a seat's second act after it shows that the seat has had it to read.
+        """
+        if role == "owner":
+            return []
+        since, remarks = self.seats[role].acts[0], self.notes | self.concerns
+        return [id for id, one in remarks.items() if one.version > since and one.by != role]
+
+    def whole_hash(self, given: str) -> str | None:
+        """Of the revision whose hash is, or starts with, what was typed."""
+        if len(start := given.strip().lower()) < SHORT_HASH:
+            return None
+        found = {one.hash for one in self.revisions if one.hash.startswith(start)}
+        if len(found) > 1:
+            raise AmbiguousId(f"Several hashes start so. Give one of: {', '.join(sorted(found))}.")
+        return next(iter(found), None)
+
     def name_of(self, role: Role) -> str:
         if role == "agent_a" or role == "agent_b":
             return self.setup.builder(role).name
@@ -182,10 +207,12 @@ def evolve(relay: Relay | None, event: Event, at: datetime) -> Relay:
     relay.version += 1
     if status := STATUS_AFTER.get(type(event)):
         relay.status, relay.authorizations = status, Authorizations()
-    for change in (_seat, _discuss, _draft, _oversee):
+    for change in (_seat, _discuss, _draft, _oversee, _count_act, _chronicle):
         change(relay, event, at)
     is_newcomer = isinstance(event, events.SeatTaken) and relay.due_from(event.seat)
-    if relay.duty != before or is_newcomer or isinstance(event, events.ContractSubmitted):
+    is_only_obstacle = isinstance(event, events.ConcernRaised) and not relay.duty
+    is_revision = isinstance(event, events.ContractSubmitted)
+    if relay.duty != before or is_newcomer or is_only_obstacle or is_revision:
         relay.silence = Silence(relay.silence.duty + 1, at)
     return relay
 
@@ -245,14 +272,52 @@ def _draft(relay: Relay, event: Event, at: datetime) -> None:
 
 def _oversee(relay: Relay, event: Event, at: datetime) -> None:
     match event:
-        case events.NotePosted():
-            relay.notes[event.id] = Remark(event.by, event.text, len(relay.turns), at)
-        case events.ConcernRaised():
-            relay.concerns[event.id] = Remark(event.by, event.text, len(relay.turns), at)
+        case events.NotePosted() | events.ConcernRaised():
+            remarks = relay.notes if isinstance(event, events.NotePosted) else relay.concerns
+            remarks[event.id] = Remark(event.by, event.text, len(relay.turns), at, relay.version)
         case events.ConcernCleared():
             relay.concerns[event.id].open = False
         case events.AuthorizationsSet():
             relay.authorizations = event.authorizations
+
+
+def _count_act(relay: Relay, event: Event, at: datetime) -> None:
+    match event:
+        case TurnTaken():
+            seat = relay.seats[event.seat]
+        case events.ContractSubmitted():
+            seat = relay.seats[relay.author]
+        case events.ContractReviewed():
+            seat = relay.seats[relay.reviewer]
+        case events.NotePosted(by="moderator") | events.ConcernRaised(by="moderator"):
+            seat = relay.seats["moderator"]
+        case _:
+            return
+    seat.acts = (seat.acts[1], relay.version)
+
+
+def _chronicle(relay: Relay, event: Event, at: datetime) -> None:
+    def record(kind: HappeningKind, subject: object, *objections: str) -> None:
+        entry = Happening(kind=kind, subject=str(subject), time=at, objections=objections)
+        relay.history.append(entry)
+
+    match event:
+        case TurnTaken():
+            record("turn", event.turn)
+        case events.NotePosted():
+            record("note", event.id)
+        case events.ConcernRaised():
+            record("concern", event.id)
+        case events.ConcernCleared():
+            record("cleared", event.id)
+        case events.DiscussionClosed():
+            record("closed", event.closed_by)
+        case events.RoundsAdded():
+            record("rounds", event.round_limit)
+        case events.ContractSubmitted():
+            record("revision", len(relay.revisions))
+        case events.ContractReviewed(accept=accept):
+            record("accepted" if accept else "rejected", len(relay.revisions), *event.objections)
 
 
 def _replace_proposal(relay: Relay) -> None:

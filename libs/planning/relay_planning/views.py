@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 
-from relay_planning.guidance import NOTICE, next_action, progress
+from relay_planning.guidance import NO_SUCH_HASH, NOTICE, next_action, progress
 from relay_planning.relay import Relay, Remark, Revision, Turn
 from relay_planning.rounds import round_of
 from relay_proto.errors import NotFound
@@ -14,12 +14,14 @@ from relay_proto.relays.setup import requirements_of
 from relay_proto.relays.terms import BUILDERS, OUTCOMES, Role, other_than
 
 NOTES_IN_A_TASK = 5
+"""The latest, beside the owner's and those that the reader may have missed."""
 
 
 def task(relay: Relay, relay_id: str, role: Role) -> views.TaskView:
-    last = relay.proposal
+    last, owners = relay.proposal, [id for id, note in relay.notes.items() if note.by == "owner"]
+    kept = {*owners, *list(relay.notes)[-NOTES_IN_A_TASK:], *relay.maybe_missed_by(role)}
     return views.TaskView(
-        **dict(progress(relay, role)),
+        **dict(progress(relay, role, "remarks")),
         **dict(relay.setup) | {"round_limit": relay.round_limit},
         relay_id=relay_id,
         you=_party(relay, role),
@@ -31,8 +33,10 @@ def task(relay: Relay, relay_id: str, role: Role) -> views.TaskView:
         closed_by=relay.closed_by,
         stalled=relay.stalled,
         open_questions=_open_questions(relay, role),
-        notes=_notes(relay.notes, role)[-NOTES_IN_A_TASK:],
-        concerns=[concern for concern in _concerns(relay, role) if concern.open],
+        notes=[note for note in _notes(relay.notes, role) if note.id in kept],
+        concerns=[
+            concern for concern in _concerns(relay, role) if concern.open or concern.id in kept
+        ],
         contract_hash=last and last.hash,
         objections=_objections(relay, last, role) if last else [],
         notice=NOTICE,
@@ -42,17 +46,22 @@ def task(relay: Relay, relay_id: str, role: Role) -> views.TaskView:
 def transcript(relay: Relay, role: Role, after: int, room: int | None = None) -> views.Transcript:
     """With `room`, only as many turns as fit in so many bytes, and at least one."""
     after = min(after, len(relay.turns))
-    turns, standing = relay.turns[after:], dict(progress(relay, role))
+    turns, standing = relay.turns[after:], dict(progress(relay, role, "remarks"))
     if room:
         sizes = accumulate(len(turn.taken.encode()) for turn in turns)
         turns = turns[: max(sum(size <= room for size in sizes), 1)]
     if (reached := after + len(turns)) < len(relay.turns):
         standing["next_action"] = f"There is more. Call wait_for_turn again, with after={reached}."
-    recent = {id: note for id, note in relay.notes.items() if after <= note.after_turn <= reached}
+    kept = {*relay.maybe_missed_by(role), *relay.open_concerns}
+
+    def is_told(remark: views.Note) -> bool:
+        return remark.id in kept or after <= remark.after_turn <= reached
+
     return views.Transcript(
         **standing,
         turns=[_turn(relay, turn, role) for turn in turns],
-        notes=_notes(recent, role),
+        notes=list(filter(is_told, _notes(relay.notes, role))),
+        concerns=list(filter(is_told, _concerns(relay, role))),
         after=reached,
         notice=NOTICE,
     )
@@ -75,15 +84,17 @@ def headlines(relay: Relay) -> tuple[object, ...]:
 
 def contract(relay: Relay, role: Role, hash: str | None = None) -> views.ContractView:
     """The latest revision, or the latest with that hash."""
-    numbers = [n for n, one in enumerate(relay.revisions, start=1) if hash in (None, one.hash)]
+    wanted = None if hash is None else relay.whole_hash(hash) or hash
+    numbers = [n for n, one in enumerate(relay.revisions, start=1) if wanted in (None, one.hash)]
     if not numbers:
-        what = "No revision has that hash." if hash else "There is no contract yet."
+        what = NO_SUCH_HASH if hash else "There is no contract yet."
         advice = (
             "`relay planrelay show` says more." if role == "owner" else next_action(relay, role)
         )
         raise NotFound(f"{what} {advice}")
+    is_latest = numbers[-1] == len(relay.revisions)
     return views.ContractView(
-        **dict(progress(relay, role)),
+        **dict(progress(relay, role, "contract" if is_latest else None)),
         **dict(_revision(relay, numbers[-1], role)),
         written_by=_source(relay.author, role),
         contract=Contract.model_validate_json(relay.revisions[numbers[-1] - 1].contract.data),
@@ -128,6 +139,7 @@ def overview(relay: Relay, stream: Stream) -> views.RelayView:
         contract_hash=last and last.hash,
         left_open=list(_left_open(relay)) if relay.status == "unresolved" else [],
         authorizations=relay.authorizations,
+        history=relay.history,
     )
 
 

@@ -30,7 +30,11 @@ class Interface(Definition):
     json_schema: JsonSchema | None = Field(
         default=None, alias="schema", description="A JSON Schema, with no outside $ref."
     )
-    example: Any = Field(default=None, description="Any JSON. It must fit the schema.")
+    example: Any = Field(
+        default=None,
+        description="Any JSON that fits the schema. For none, leave it out: null is checked too.",
+        exclude_if=lambda example: example is None,  # So what was read can be submitted again.
+    )
 
 
 class Task(Definition):

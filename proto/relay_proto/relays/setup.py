@@ -5,7 +5,14 @@ from typing import Annotated
 from pydantic import Field
 
 from relay_proto.fields import Definition
-from relay_proto.relays.terms import BuilderSeat, Characters, ClientName, Requirement, ShortName
+from relay_proto.relays.terms import (
+    BuilderSeat,
+    Characters,
+    ClientName,
+    Requirement,
+    ShortName,
+    trimmed,
+)
 
 SHORTEST_REQUIREMENT = 4
 READ_ONLY = (
@@ -54,6 +61,6 @@ class RelaySetup(Pairing):
 
 
 def requirements_of(topic: Topic) -> list[Requirement]:
-    lines = (line.strip() for line in topic.questions_to_settle.split("\n"))
+    lines = map(trimmed, topic.questions_to_settle.split("\n"))
     texts = [topic.objective, *(line for line in lines if len(line) >= SHORTEST_REQUIREMENT)]
     return [Requirement(id=f"R{n}", text=text) for n, text in enumerate(texts, start=1)]

@@ -12,6 +12,10 @@ from relay_proto.messages import Stream
 from relay_proto.model import Model
 
 RELAY = "relay"
+SHORT_HASH = 12
+"""So much of a contract's hash is printed, and names it."""
+_BLANK = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\u2060"
+"""Whitespace, a BOM, and the spaces of no width that come with pasted text."""
 
 BuilderSeat = Literal["agent_a", "agent_b"]
 SeatName = Literal[BuilderSeat, "moderator"]
@@ -23,6 +27,10 @@ OUTCOMES: tuple[RelayStatus, ...] = ("agreed", "unresolved", "cancelled")
 ClosedBy = Literal["convergence", "round_limit"]
 Vendor = Literal["claude", "codex", "gemini", "opencode"]
 DutyKind = Literal["turn", "contract", "review"]
+
+
+def trimmed(text: str) -> str:
+    return text.strip(_BLANK)
 
 
 class Characters:
@@ -42,7 +50,7 @@ class Characters:
     def _tidy(self, given: object) -> object:
         if not isinstance(given, str):
             return given
-        text = clean(re.sub(r"\r\n?", "\n", given)).strip()
+        text = trimmed(clean(re.sub(r"\r\n?", "\n", given)))
         if len(text) < self._least:
             raise ValueError(f"It is empty. Write {self._least} to {self._most} characters.")
         if len(text) > self._most:

@@ -28,6 +28,9 @@ Source = Literal["you", "other_agent", Role]
 """Whose words they are, as the reader sees it. To a builder, the other one is `other_agent`."""
 ExportFormat = Literal["markdown", "json"]
 AutopilotState = Literal["starting", "running", "stopping", "stopped"]
+HappeningKind = Literal[
+    "turn", "note", "concern", "cleared", "closed", "rounds", "revision", "accepted", "rejected"
+]
 StopCause = Literal["finished", "budget", "deadline", "failed", "owner"]
 
 
@@ -112,9 +115,9 @@ class TaskView(Progress):
     open_questions: list[OpenQuestion]
     """A builder sees those that it must answer."""
     notes: list[Note]
-    """The latest few. The transcript has them all."""
+    """All the owner's, those that the reader may have missed, and the latest few."""
     concerns: list[Concern]
-    """The open ones."""
+    """The open ones, and those that the reader may have missed."""
     contract_hash: str | None
     objections: list[Objection]
     notice: str
@@ -123,7 +126,9 @@ class TaskView(Progress):
 class Transcript(Progress):
     turns: list[RelayTurn]
     notes: list[Note]
-    """Those since turn `after`, so one may come twice."""
+    """Those since turn `after`, and those that the reader may have missed. One may come twice."""
+    concerns: list[Concern] = []
+    """Likewise, and the open ones."""
     after: int
     """For the next call."""
     notice: str
@@ -217,6 +222,14 @@ class AutopilotView(Total):
     """Why an agent could not be spawned."""
 
 
+class Happening(Model):
+    kind: HappeningKind
+    subject: str
+    """A turn's or a revision's number, a note's or a concern's id, `closed_by` or `round_limit`."""
+    time: datetime
+    objections: tuple[str, ...] = ()
+
+
 class RelayView(RelaySetup):
     model_config = ConfigDict(extra="ignore")
 
@@ -246,6 +259,8 @@ class RelayView(RelaySetup):
     """Once it is `unresolved`: the last objections, and the open questions and concerns."""
     authorizations: Authorizations
     autopilot: AutopilotView | None = None
+    history: list[Happening] = []
+    """In order, with what has since been replaced. It only grows."""
 
 
 class CreatedRelay(RelayView):

@@ -1,5 +1,6 @@
 """The gateway's process, and how it words a refusal."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -46,7 +47,7 @@ from relay_platform.runtime import Runtime
 from relay_platform.service import Platform, refusal, run_service
 from relay_platform.vault import Vault
 from relay_proto import __version__
-from relay_proto.errors import Fault, InvalidRequest, NotFound, Problem, RelayError
+from relay_proto.errors import Fault, InvalidRequest, NotFound, Problem, RelayError, message_of
 
 
 def serve() -> None:
@@ -112,9 +113,11 @@ async def _refuse(request: Request, error: Exception) -> Response:
 def _faults(error: RequestValidationError) -> Iterator[Fault]:
     for item in error.errors():
         where, *path = item["loc"]
-        message = item["msg"].removeprefix("Value error, ")
+        message = message_of(item)
         if item["type"] == "json_invalid":
-            path, message = [], f"Not JSON, at character {path[0]}: {item['ctx']['error']}."
+            why = re.sub("( starting)? at$", "", item["ctx"]["error"])
+            advice = " In a string, write a line break as \\n." * ("control character" in why)
+            path, message = [], f"Not JSON, at character {path[0]}: {why}.{advice}"
         elif not path and isinstance(item["input"], bytes):
             message = "Send it as JSON, with `Content-Type: application/json`."
         yield Fault(

@@ -52,6 +52,9 @@ def example_faults(draft: dict[str, Any], cpu_seconds: float = CPU_SECONDS) -> I
             yield Fault(path=f"{path}.schema", message=problem)
         elif interface.get("example") is not None:
             yield from value_faults(interface["example"], interface["schema"], f"{path}.example")
+        elif "example" in interface and value_faults(None, interface["schema"], path):
+            message = "null does not fit the schema. Give an example, or leave the field out."
+            yield Fault(path=f"{path}.example", message=message)
 
 
 def _with_schemas(draft: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

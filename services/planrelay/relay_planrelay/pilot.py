@@ -101,7 +101,7 @@ class Pilots:
                 await self._runtime.execute(
                     origin, seat_them, relay_stream(origin.workspace, stream.id)
                 )
-            case PilotWoken() if sight.due:
+            case PilotWoken():
                 to = started.agent_ids[move.seat]
                 origin = _origin(stream, f"wake {to} {move.duty} {move.attempt}")
                 text = Content(text=wake_text(sight.due, move.attempt))

@@ -45,11 +45,18 @@ class Standing:
     duty_number: int
     since: datetime
     holders: Mapping[BuilderSeat, str | None]
+    concerned: BuilderSeat | None = None
+    """The author, if its accepted contract is blocked by a concern that came after it."""
 
     @staticmethod
     def of(relay: Relay) -> "Standing":
         holders = {seat: relay.seats[seat].holder for seat in BUILDERS}
-        return Standing(relay.status, relay.duty, relay.silence.duty, relay.silence.since, holders)
+        last_act = relay.seats[relay.author].acts[1]
+        is_news = any(relay.concerns[id].version > last_act for id in relay.open_concerns)
+        is_blocked = relay.status == "drafting" and not relay.duty
+        concerned = relay.author if is_blocked and is_news else None
+        silence = relay.silence
+        return Standing(relay.status, relay.duty, silence.duty, silence.since, holders, concerned)
 
 
 @dataclass(frozen=True)
@@ -131,12 +138,16 @@ def next_move(sight: Sight) -> Move | None:
         return PilotWoken(
             seat=sight.due.seat, duty=sight.relay.duty_number, attempt=sight.wakes + 1
         )
+    author = sight.relay.concerned
+    if author and author in autopilot.started.pilots and sight.at_rest and not sight.wakes:
+        return PilotWoken(seat=author, duty=sight.relay.duty_number, attempt=1)
     return None
 
 
-def wake_text(duty: Duty, attempt: int) -> str:
+def wake_text(duty: Duty | None, attempt: int) -> str:
     again = "You ended your turn, and this is still not done. " * (attempt > 1)
-    return f"{again}{_DUE[duty.kind]} Call `get_task`, and do what its `next_action` says."
+    news = _DUE[duty.kind] if duty else "A concern blocks the agreement on your contract."
+    return f"{again}{news} Call `get_task`, and do what its `next_action` says."
 
 
 def _observed(agents: Mapping[BuilderSeat, Agent]) -> PilotsObserved:

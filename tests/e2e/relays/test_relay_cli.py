@@ -56,6 +56,8 @@ def test_create_lays_its_flags_over_a_template_a_preset_and_files_as_people_save
         "planrelay", "create", "--from", "new-api", *AGENTS, exits=2
     )
     assert "new-api" in relay.run("planrelay", "templates").stdout
+    refusal = relay.json("planrelay", "create", "--from", "mine", exits=2)["error"]
+    assert refusal["code"] == "PLAN_REQUIRED"
 
 
 def test_join_installs_a_seat_and_keeps_the_rest_of_the_file(relay, http, tmp_path):
@@ -80,12 +82,19 @@ def test_join_installs_a_seat_and_keeps_the_rest_of_the_file(relay, http, tmp_pa
     toml.write_bytes(
         b'\xef\xbb\xbf# Mine.\r\nmodel = "m"\r\n[mcp_servers.planrelay]\r\nurl = "old"\r\n'
     )
-    relay.json("planrelay", "join", codes[B], "--client", "Codex", "--install")
+    for client in ("Claude Code", "Codex"):
+        joining = ("planrelay", "join", codes[B], "--client", client, "--install")
+        assert "add --replace" in relay.refusal(*joining, exits=2)
+    assert json.loads(file.read_text()) == saved
+    relay.json(*joining, "--replace")
     assert toml.read_text().startswith('# Mine.\nmodel = "m"')
     assert tomllib.loads(toml.read_text())["mcp_servers"]["planrelay"]["url"].endswith("/mcp")
 
     elsewhere = {"RELAY_HOME": str(tmp_path / "none")}
     url = relay.home.endpoint().url
+    assert "--url" in relay.refusal("planrelay", "join", codes[MODERATOR], exits=2, **elsewhere)
+    assert not (tmp_path / "none").exists()
+    assert "--url" in relay.refusal("planrelay", "join", codes[MODERATOR][:-1], exits=3)
     printed = relay.run("planrelay", "join", codes[MODERATOR], "--url", url, **elsewhere).stdout
     assert json.loads(printed)["mcpServers"]["planrelay"]["url"] == f"{url}/mcp"
     assert "has been redeemed" in relay.refusal("planrelay", "join", codes[A], exits=2)
@@ -113,14 +122,16 @@ def test_the_owner_watches_steers_and_exports(relay, http, tmp_path):
     assert sorted(order, key=shown.index) == order
     assert all(part in relay.run("planrelay", "show", id).stdout for part in order[:1] + order[-1:])
 
-    relay.json("planrelay", "authorize", id, "--implement", "--deploy")
+    printed = shown.partition("submits revision 1 (")[2].partition(")")[0]
+    relay.json("planrelay", "authorize", id, "--implement", "--deploy", "--hash", printed)
     flags = relay.json("planrelay", "authorize", id, "--no-deploy")["authorizations"]
     assert flags == {"implement": True, "publish": False, "deploy": False}
     assert [
         t["id"] for t in relay.json("planrelay", "export", id, "--repo", "shop-web")["tasks"]
     ] == ["T2"]
     relay.run("planrelay", "export", id, "--out", "contract.md")
-    assert "Authorized: implement." in (tmp_path / "contract.md").read_text()
+    assert "Authorized: implement." in (saved := (tmp_path / "contract.md").read_text())
+    assert "\x1b" not in saved
     assert "agreed  4/6" in relay.run("planrelay", "list").stdout
     assert "Paste this into Web" in relay.run("planrelay", "invite", id, B).stdout
     relay.json("planrelay", "cancel", id)

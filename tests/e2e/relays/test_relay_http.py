@@ -227,3 +227,16 @@ def test_the_list_is_paged_and_filtered(http):
     rest = listed(http, cursor=page["next_cursor"])
     assert [row["id"] for row in page["relays"] + rest] == ids[::-1]
     assert [row["title"] for row in listed(http, status="cancelled")] == ["No. 1"]
+
+
+def test_a_body_that_cannot_be_taken_is_refused_in_plain_words(http):
+    hosted = Hosted(http).join()
+    headers = hosted.headers(A) | {"Content-Type": "application/json"}
+    for body, said in {
+        '{"turn": 1, "message": "m", "questions": "why?"}': "Input should be a valid list",
+        '{"message": "a\nb"}': "control character. In a string, write a line break as \\n.",
+        '{"message": "a': "Not JSON, at character 12: Unterminated string.",
+    }.items():
+        answer = http.post(f"/v1/relays/{hosted.id}/turns", content=body, headers=headers)
+        [fault] = answer.json()["errors"]
+        assert fault["message"].endswith(said)

@@ -215,3 +215,51 @@ def test_only_the_owner_sets_a_flag_only_once_it_is_agreed_and_may_withdraw_it()
     assert "may change code. Do not push" in table.task(B).next_action
     table.send(commands.CancelRelay)
     assert not table.view.authorizations.implement
+
+
+def test_the_printed_start_of_a_hash_names_its_revision():
+    table = agreed()
+    old = table.view.contract_hash
+    table.propose(contract(summary="Changed."))
+    table.review()
+    new = table.view.contract_hash
+    for hash, said in (
+        (old[:12], "Another revision"),
+        (new[:11], "first 12"),
+        ("0" * 12, "No rev"),
+    ):
+        assert said in refused("STALE_CONTRACT", table.authorize, implement=True, hash=hash).message
+    table.authorize(implement=True, hash=new[:12])
+    assert table.view.authorizations.implement
+    assert views.contract(table.state, OWNER, old[:12].upper()).revision == 1
+    refused("NOT_FOUND", views.contract, table.state, OWNER, "")
+    table.state.revisions[0].hash = new[:12] + "0" * 52
+    refused("AMBIGUOUS_ID", table.authorize, deploy=True, hash=new[:12])
+
+
+def test_an_acceptance_with_objections_is_refused():
+    table = drafting()
+    table.propose()
+    [fault] = refused("INVALID_REQUEST", table.review, "But.", accept=True).faults
+    assert (fault.path, table.view.due) == ("objections", "review")
+    assert '"accept": false' in fault.message
+
+
+def test_one_revision_can_be_rejected_ten_times_and_still_be_accepted():
+    table = drafting()
+    table.propose()
+    for number in range(10):
+        table.review(f"No {number}.")
+    refused("LIMIT_EXCEEDED", table.review, "No again.")
+    table.review()
+    assert table.view.status == "agreed"
+
+
+def test_a_null_example_is_checked_and_a_missing_one_stays_missing():
+    found = faults(contract(interfaces=[interface({"type": "object"}, None)]))
+    assert "Give an example, or leave the field out" in found["interfaces.0.example"]
+    nullable = interface({"type": ["object", "null"]}, None)
+    bare = {"id": "I2", "schema": {"type": "object"}}
+    table = agreed(contract(interfaces=[nullable, bare, interface(None, None, "I3")]))
+    read = json.loads(views.contract(table.state, A).model_dump_json())["contract"]
+    assert table.propose(read) == []

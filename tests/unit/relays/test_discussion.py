@@ -1,12 +1,15 @@
 """Turns, questions, rounds and silence."""
 
 import pytest
+from pydantic import ValidationError
 
 from relay_planning import views
 from relay_planning.decider import SILENCE_SECONDS
 from relay_platform.stores import encode_event
+from relay_proto.errors import faults_of
 from relay_proto.relays import commands
 from relay_proto.relays.events import RelayStalled, SeatReminded
+from relay_proto.relays.requests import ReviewRequest, TurnRequest
 from tests.support.relays import (
     MODERATED,
     MODERATOR,
@@ -194,3 +197,19 @@ def test_a_long_transcript_comes_in_pages_that_say_how_to_go_on():
     assert (first.after, first.next_action[-8:]) == (2, "after=2.")
     assert [turn.turn for turn in views.transcript(table.state, B, 2, room=1).turns] == [3]
     assert views.transcript(table.state, B, after=99).after == 3
+
+
+def test_a_number_or_a_boolean_may_be_in_quotes_and_nothing_else_is_guessed():
+    turn = TurnRequest(turn="1", message="m", converged="true")
+    assert (turn.turn, turn.converged) == (1, True)
+    assert ReviewRequest(hash="h", accept="False").accept is False
+    with pytest.raises(ValidationError) as raised:
+        TurnRequest(turn=True, message="m", questions="why?", converged="no")
+    assert list(map(str, faults_of(raised.value))) == [
+        "turn: Give a number, and not true or false.",
+        "questions: Input should be a valid list",
+        "converged: Input should be a valid boolean",
+    ]
+    with pytest.raises(ValidationError) as raised:
+        ReviewRequest(hash="h", accept=False, objections=["No."] * 21)
+    assert faults_of(raised.value)[0].message == "List should have at most 20 items, not 21"

@@ -1,5 +1,7 @@
 """A contract as Markdown, as JSON, and as a flow."""
 
+import random
+
 import pytest
 from markdown_it import MarkdownIt
 
@@ -68,8 +70,8 @@ def test_a_repositorys_part_has_its_own_tasks_and_those_that_they_wait_for():
     "hostile",
     [
         "<script>x</script> <img src=x> <http://a.example> &amp; \\",
-        "![i](http://a.example) [l](x) *a* _b_ `c` ~~d~~ snake_case",
-        "x\n# Heading\n```\n> quote\n---\n===\n    code\n[r]: http://a.example\n| a |\n|---|",
+        "![i](http://a.example) [l](x) *a* _b_ ` ~~d~~ snake_case",
+        "x\n# Heading\n1. # Heading\n> quote\n---\n===\n[r]: http://a.example\n| a |\n|---|",
     ],
 )
 def test_what_anyone_wrote_stays_text_in_the_markdown(hostile):
@@ -88,12 +90,56 @@ def test_what_anyone_wrote_stays_text_in_the_markdown(hostile):
 
     def markup(tokens):
         flat = [one for token in tokens for one in (token, *(token.children or ()))]
-        return [token.type for token in flat if token.type not in ("text", "softbreak")]
+        return [token.type for token in flat if token.type not in ("text", "hardbreak")]
 
     tokens = rendered(hostile)
     assert markup(tokens) == markup(rendered("plain"))
     shown = "".join(child.content for token in tokens for child in token.children or ())
     assert hostile.split("\n")[-1] in shown
+
+
+def tokens_with(text):
+    """`text` stands in seven places of the contract."""
+    draft = contract(
+        summary=text,
+        decisions=[{"id": "D1", "text": text, "rationale": text}],
+        interfaces=[{"id": "I1", "description": text}],
+        tasks=[task("T1", title=text, acceptance=[text])],
+        risks=[text],
+    )
+    exported = export.as_markdown(*parts(agreed(draft)), None)
+    assert "\x1b" not in exported
+    tokens = MarkdownIt("js-default", {"html": True}).parse(exported)
+    return [one for token in tokens for one in (token, *(token.children or ()))]
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("if x:\n    y()", "if x:\n    y()\n"),
+        ('Like:\n\n{\n\t"a": 1,\n\n\t"b": 2\n}\n\nSo.', '{\n\t"a": 1,\n\n\t"b": 2\n}\n'),
+        ("Run:\n```sh\n# all\nls *\n```\nThen stop.", "# all\nls *\n"),
+        ("~~~\n```\n# Heading", "```\n# Heading\n"),
+        ("Send `List<a_b> *[0]\\` back.", "List<a_b> *[0]\\"),
+        ("`` a`b ``", "a`b"),
+    ],
+)
+def test_code_keeps_its_meaning_wherever_it_stands(text, code):
+    found = [one for one in tokens_with(text) if one.type in ("fence", "code_inline")]
+    assert [one.content for one in found].count(code) == 7
+
+
+def test_no_mix_of_code_and_markup_forges_anything():
+    def markup(text):
+        harmless = ("text", "hardbreak", "fence", "code_inline", "inline", "paragraph")
+        return [one.type for one in tokens_with(text) if not one.type.startswith(harmless)]
+
+    pieces = [*"`\\\t |*", *"\n" * 4, "``", "```", "~~~", "    ", "# h", "1. ", "- ", "===", "> "]
+    pieces += ["<b>", "[l](x)", "[r]: x", "\x1b[0m", "a", "\u2028", "\u00a0"]
+    chance, expected = random.Random(0), markup("plain")
+    for _ in range(150):
+        text = "".join(chance.choices(pieces, k=chance.randint(1, 14))) + "z"
+        assert markup(text) == expected, text
 
 
 def test_tasks_are_built_in_dependency_order_and_one_at_a_time_in_each_repository():

@@ -186,3 +186,20 @@ def test_a_seat_that_is_left_out_keeps_its_last_pilot_or_whoever_joined_by_hand(
     table.join(B)
     assert with_all_pilots(start(), table.state, last).agent_ids == {A: "a"}
     refused("DISCUSSION_CLOSED", with_all_pilots, start(A, B), agreed().state, None)
+
+
+def test_the_author_is_woken_once_for_each_concern_about_its_accepted_contract():
+    flight = under_way(turn_seconds=60)
+    table = flight.table
+    table.say(converged=True)
+    table.say(converged=True)
+    table.propose()
+    table.send(commands.RaiseConcern, text="Wait.")
+    table.review()
+    assert (woken(flight.move()), flight.move()) == ((A, 1), None)
+    table.wait(3600)
+    table.send(commands.RaiseConcern, text="And this.")
+    assert woken(flight.move()) == (A, 1)
+    flight.agents[A].status = "busy"
+    assert flight.move() is None
+    assert [concern.id for concern in table.task(A).concerns] == ["C1", "C2"]

@@ -133,3 +133,9 @@ def test_what_the_owner_wrote_is_in_no_command_of_the_instructions():
     assert len(commands) == 3
     assert not any("rm -rf" in line for line in commands)
     assert "\ncurl $(" not in text
+
+
+def test_a_bom_and_spaces_of_no_width_are_trimmed():
+    assert "It is empty" in fault("title", "\ufeff \u200b")
+    setup = RelaySetup(**SETUP, questions_to_settle="\ufeffabc\n\ufeffabc\n\ufeff\u00a0Why?")
+    assert [one.text for one in requirements_of(setup)[1:]] == ["Why?"]

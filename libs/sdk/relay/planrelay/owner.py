@@ -11,7 +11,7 @@ from relay.orchestrator import LOGGER
 from relay.planrelay.handle import RelayHandle
 from relay.planrelay.line import Line, given, relay_path
 from relay.planrelay.seat import Seat
-from relay_proto.errors import NotFound, did_you_mean
+from relay_proto.errors import InvalidRequest, NotFound, PlanRequired, Unauthenticated, did_you_mean
 from relay_proto.messages import Done
 from relay_proto.relays import plans
 from relay_proto.relays.setup import Builder, Topic
@@ -19,6 +19,7 @@ from relay_proto.relays.terms import BUILDERS, BuilderSeat, RelayStatus
 from relay_proto.relays.views import CreatedRelay, RelayPage, RelaySummary, RelayView
 
 Agent = Mapping[str, str] | Builder
+_ELSEWHERE = "If the invitation is from another stack, give its address with --url."
 
 
 class TemplateFields(TypedDict, total=False):
@@ -73,8 +74,16 @@ class PlanRelay:
 
     async def join(self, code: str, client: str | None = None, url: str | None = None) -> Seat:
         """Redeem an invitation, which may be to the stack at `url`. It needs no token."""
-        # The route reads none, but a remote target must have one.
-        return await Seat.redeem(replace(self._line, target=Target.of(url, "none")), code, client)
+        target = Target.of(url, "none")  # The route reads none, but a remote target must have one.
+        if target.was_stopped():
+            raise InvalidRequest(
+                f"No stack runs in {target.home.path}. {_ELSEWHERE} If it is from this one, run "
+                "`relay up` first."
+            )
+        try:
+            return await Seat.redeem(replace(self._line, target=target), code, client)
+        except Unauthenticated as refusal:
+            raise Unauthenticated(f"{refusal.message} {_ELSEWHERE}") from None
 
     async def plan(self) -> plans.PlanView:
         return await self._line.call(plans.PlanView, "GET", "/v1/workspace")
@@ -124,8 +133,12 @@ class PlanRelay:
     async def _starting_point(self, name: str) -> dict[str, Any]:
         """A template outranks a built-in one of the same name."""
         points: dict[str, Topic] = {one.id: one for one in await self.starting_points()}
-        if (await self.plan()).plan == "developer":
+        try:
             points |= {one.name: one for one in await self.templates()}
+        except PlanRequired as refusal:
+            if name not in points:
+                unknown = f"{name!r} is no built-in starting point.{did_you_mean(name, points)}"
+                raise PlanRequired(f"{unknown} {refusal.message}") from None
         chosen: Topic = _chosen(name, points, "starting point or template")
         return chosen.model_dump(exclude={"id", "name"})
 

@@ -25,6 +25,7 @@ async def join(
     *,
     client: str | None = None,
     install: Switch = False,
+    replace: Switch = False,
     url: str | None = None,
     json: JsonFlag = False,
 ) -> None:
@@ -36,11 +37,13 @@ async def join(
         Such as "Claude Code", Cursor, Codex, "Gemini CLI", OpenCode or "VS Code".
     install
         Add them to that client's file in this folder.
+    replace
+        With --install, overwrite the seat that the file holds.
     url
         Of the stack. By default RELAY_URL, or the local one.
     """
     # Before the code is spent, so that a file which cannot be used costs nothing.
-    file = ClientFile(client or "") if install else None
+    file = ClientFile(client or "", replace) if install else None
     access = (await plans_in(None).join(code, client, url)).access
     is_installed = file is not None and file.add(access)
     if json:
@@ -63,7 +66,7 @@ async def join(
 class ClientFile:
     """All else in it is kept."""
 
-    def __init__(self, client: str) -> None:
+    def __init__(self, client: str, replace: bool) -> None:
         if not (known := client_named(client)):
             raise InvalidRequest(f"--install needs --client, with one of: {', '.join(FILES)}.")
         self._client: McpClient = known
@@ -72,6 +75,12 @@ class ClientFile:
         key, _ = entry_of(known, "", "")
         if not isinstance(self._settings.get(key, {}), MutableMapping):
             raise InvalidSettings(f"{key!r} in {self.path} must be a table of servers. Mend it.")
+        if SEAT_SERVER in self._settings.get(key, {}) and not replace:
+            raise InvalidRequest(
+                f"{self.path} holds a seat already, as the server {SEAT_SERVER!r}. Join another "
+                "seat in its own repository, or add --replace to give up the one that is there. "
+                "Your code is not spent."
+            )
 
     def add(self, access: SeatAccess) -> bool:
         key, entry = entry_of(self._client, access.mcp_url, access.token)

@@ -13,7 +13,17 @@ from relay_cli import exit_codes
 from relay_cli.commands.planrelay.opening import opened, plans_in
 from relay_cli.discussion import Discussion, print_standing, status_text
 from relay_cli.flags import AllFlag, JsonFlag, RelayArgument, WorkspaceFlag
-from relay_cli.terminal import Detached, err, one_line, out, plain, print_json, table, write
+from relay_cli.terminal import (
+    Detached,
+    err,
+    one_line,
+    out,
+    plain,
+    plain_json,
+    print_json,
+    table,
+    write,
+)
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest
 from relay_proto.relays.terms import RelayStatus
@@ -112,8 +122,9 @@ async def export(
     is_json = json or format == "json"
     text = await (await opened(id, workspace)).export("json" if is_json else "markdown", repo)
     if file:
+        saved = plain_json(jsontext.DECODER.decode(text)) + "\n" if is_json else plain(text)
         try:
-            absolute(file).write_text(text, encoding="utf-8")
+            absolute(file).write_text(saved, encoding="utf-8")
         except OSError as error:
             raise InvalidRequest(f"Cannot write {file}: {error.strerror}. Correct --out.") from None
     if json or (is_json and not file):

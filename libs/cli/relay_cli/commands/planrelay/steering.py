@@ -109,7 +109,8 @@ async def authorize(
     deploy
         Deploy.
     hash
-        Of the contract that you have read. If another is agreed by now, nothing is set.
+        Of the contract that you have read, as `show` prints it. If another is agreed by now,
+        nothing is set.
     """
     if (implement, publish, deploy) == (None, None, None):
         raise InvalidRequest("Name a flag: --implement, --publish, --deploy, or one with --no-.")
