@@ -206,7 +206,7 @@ def test_unless_the_schema_wants_an_answer():
 @pytest.mark.parametrize(
     ("value", "said"),
     [
-        ("Why?", "input: Input should be a valid array"),
+        ("Why?", "input: Input should be a valid list"),
         ([{"id": "a", "lable": "?"}], "input.0.lable: Unknown field. Did you mean 'label'?"),
         ([OK, OK], "Two questions have the id 'ok'."),
     ],

@@ -71,7 +71,7 @@ class ClientFile:
             raise InvalidRequest(f"--install needs --client, with one of: {', '.join(FILES)}.")
         self._client: McpClient = known
         self.path = current_folder() / project_file(known)
-        self._settings = _read_toml(self.path) if known == "codex" else read_json_object(self.path)
+        self._settings = _read_toml(self.path) if known == "codex" else _read_json(self.path)
         key, _ = entry_of(known, "", "")
         if not isinstance(self._settings.get(key, {}), MutableMapping):
             raise InvalidSettings(f"{key!r} in {self.path} must be a table of servers. Mend it.")
@@ -84,10 +84,11 @@ class ClientFile:
 
     def add(self, access: SeatAccess) -> bool:
         key, entry = entry_of(self._client, access.mcp_url, access.token)
-        self._settings.setdefault(key, {})
-        self._settings[key][SEAT_SERVER] = entry
-        is_toml = self._client == "codex"
-        text = tomlkit.dumps(self._settings) if is_toml else jsontext.dump(self._settings, 2) + "\n"
+        if self._client == "codex":
+            text = _toml_with(self._settings, key, entry)
+        else:
+            self._settings.setdefault(key, {})[SEAT_SERVER] = entry
+            text = jsontext.dump(self._settings, 2) + "\n"
         target = self.path.resolve()
         draft = target.with_name(f".{target.name}.relay")
         try:
@@ -101,10 +102,26 @@ class ClientFile:
         return True
 
 
+def _toml_with(settings: dict[str, Any], key: str, entry: dict[str, Any]) -> str:
+    """Beside dotted keys, a table with a header would swallow the keys that follow it."""
+    settings.setdefault(key, {})
+    settings[key][SEAT_SERVER] = entry
+    if tomlkit.parse(tomlkit.dumps(settings))[key][SEAT_SERVER] != entry:
+        (inline := tomlkit.inline_table()).update(entry)
+        del settings[key][SEAT_SERVER]
+        settings[key][SEAT_SERVER] = inline
+    return tomlkit.dumps(settings)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    """Editors create it empty."""
+    return {} if path.is_file() and not path.stat().st_size else read_json_object(path)
+
+
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomlkit.parse(read_text(path) if path.exists() else "")
     except ValueError as error:
         raise InvalidSettings(
-            f"Cannot use {path}: {error} Mend it, or leave --install out."
+            f"Cannot use {path}: {str(error).rstrip('.')}. Mend it, or leave --install out."
         ) from None
