@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("tests.support")
 @pytest.fixture(autouse=True)
 def _private_home(tmp_path_factory, monkeypatch):
     """No test may reach the stack, or read the settings, of whoever runs it."""
-    for name in [name for name in os.environ if name.startswith("RELAY_")]:
+    for name in [name for name in os.environ if name.startswith(("RELAY_", "OTEL_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("RELAY_HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
 

@@ -1,6 +1,5 @@
 """What commands and events have in common."""
 
-import re
 import secrets
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -10,11 +9,10 @@ from pydantic_core import from_json
 
 from relay_proto.content import Content
 from relay_proto.model import Model, Slug
+from relay_proto.traces import TraceContext
 
 AnswerT = TypeVar("AnswerT", bound=Model)
 Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
-
-_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Message(Model):
@@ -133,6 +131,4 @@ def new_id() -> str:
 
 def trace_context(offered: str | None = None) -> str:
     """The W3C `traceparent` that a caller offered if it is valid, else that of a new trace."""
-    if offered and _TRACEPARENT.fullmatch(offered):
-        return offered
-    return f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
+    return TraceContext.of(offered).traceparent

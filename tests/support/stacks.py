@@ -39,7 +39,8 @@ class Cli:
     variables: dict = field(default_factory=dict)
 
     def environment(self, **variables):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("RELAY_")}
+        theirs = ("RELAY_", "OTEL_")
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(theirs)}
         return {**inherited, "RELAY_HOME": str(self.home.path), **self.variables, **variables}
 
     def run(self, *args, cwd=None, **variables):

@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from pydantic import ValidationError
 
 from relay_platform.blobs import Blobs
-from relay_platform.logs import log
+from relay_platform.logs import log, log_under
 from relay_platform.outages import OUTAGES
 from relay_platform.stores import Answer
 from relay_platform.tasks import Tasks
@@ -130,6 +130,7 @@ class Bus:
     ) -> None:
         try:
             origin, command = await self._read(message, kind)
+            log_under(origin.traceparent)
             body, position = await handler(origin, command)
             frame = await self._frame(_Head(position=position), body, origin.workspace)
         except Exception as error:

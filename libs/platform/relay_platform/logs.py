@@ -1,25 +1,49 @@
-"""Services log JSON lines to stderr."""
+"""Services log JSON lines to stderr, and so do the libraries in them."""
 
 import logging
 import sys
 
 import structlog
+from structlog.typing import EventDict, Processor
+
+from relay_proto.traces import TraceContext
 
 log = structlog.stdlib.get_logger()
 
 
+def log_under(traceparent: str | None) -> None:
+    """From here on, the lines of this task and of those that it starts name that trace."""
+    structlog.contextvars.bind_contextvars(traceparent=traceparent)
+
+
 def configure_logging(service: str) -> None:
-    logging.basicConfig(level=logging.WARNING)
+    def add_service_and_trace(logger: object, level: str, line: EventDict) -> EventDict:
+        line["service"] = service
+        if context := TraceContext.parse(line.pop("traceparent", None)):
+            line["trace_id"] = context.trace_id
+            if not context.names_no_span:
+                line["span_id"] = context.span_id
+        return line
+
+    facts: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        add_service_and_trace,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        # A plain traceback: one with local variables would print secrets.
+        structlog.processors.format_exc_info,
+    ]
+    as_json = structlog.processors.JSONRenderer()
     structlog.configure(
-        processors=[
-            structlog.contextvars.merge_contextvars,
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            # A plain traceback: one with local variables would print secrets.
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
+        processors=[*facts, as_json],
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
-    structlog.contextvars.bind_contextvars(service=service)
+    libraries = logging.StreamHandler()
+    libraries.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            as_json, foreign_pre_chain=[structlog.stdlib.add_logger_name, *facts]
+        )
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[libraries], force=True)
+    logging.captureWarnings(True)

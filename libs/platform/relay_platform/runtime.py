@@ -11,6 +11,7 @@ from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
+from relay_platform import metrics
 from relay_platform.logs import log
 from relay_platform.states import Entry, States
 from relay_platform.stores import Answer, Append, Change, StoredAnswer, Stores, Verdict
@@ -71,6 +72,7 @@ class Runtime:
             for _attempt in range(MAX_CONFLICTS):
                 if answer := await self._try(origin, digest, targets):
                     return answer
+                metrics.CONFLICTS.inc()
         raise Unavailable(f"{streams[0].key} is too busy. Send the command again.")
 
     async def unless_repeated(self, origin: Origin, handling: Awaitable[Answer]) -> Answer:
@@ -187,11 +189,14 @@ class Runtime:
         self, entry: Entry[Any], command: Command[Any], events: Sequence[Event]
     ) -> None:
         """The command is committed, so its caller must not be told that it failed."""
+        for event in events:
+            metrics.EVENTS.labels(event.type).inc()
         try:
             if self._after_commit:
                 await self._after_commit(entry.stream, entry.state, command, events)
         except Exception:
-            log.exception("what follows a commit failed", stream=entry.stream.key)
+            where = {"stream": entry.stream.key, "traceparent": entry.traceparent}
+            log.exception("what follows a commit failed", **where)
 
     async def _catch_up(self, targets: list[_Target]) -> bool:
         before = [entry.version for _, entry, _ in targets]

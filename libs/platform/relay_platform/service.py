@@ -7,16 +7,19 @@ import socket
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from hmac import compare_digest
 from typing import Any, TypeVar
 
 import uvicorn
 import uvloop
+from pydantic import SecretStr
+from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from relay_platform import database
+from relay_platform import database, metrics
 from relay_platform.blobs import Blobs
 from relay_platform.bus import Bus
 from relay_platform.eventlog import EventLog
@@ -27,7 +30,7 @@ from relay_platform.settings import ServiceSettings
 from relay_platform.snapshots import Snapshots
 from relay_platform.stores import Stores
 from relay_proto import subjects
-from relay_proto.errors import InvalidSettings, NotFound, RelayError, Unavailable
+from relay_proto.errors import InvalidSettings, NotFound, RelayError, Unauthenticated, Unavailable
 from relay_proto.limits import from_environment, limits
 
 SettingsT = TypeVar("SettingsT", bound=ServiceSettings)
@@ -44,6 +47,8 @@ class Platform:
         self.stores = Stores(self.log, self.blobs, partial(Snapshots, pool))
         self.app: ASGIApp | None = None
         """Answers every path but the probes."""
+        self.gauges: Callable[[], Awaitable[bytes]] | None = None
+        """Metrics that are looked up at each scrape."""
         self.started = False
 
     async def run(self, *duties: Coroutine[Any, Any, object]) -> None:
@@ -62,6 +67,9 @@ class Platform:
                 connected = self.started and self.bus.nats.is_connected
                 return connected and bool(await self.database.fetchval("SELECT true"))
         return False
+
+    async def metrics(self) -> Response:
+        return metrics.exposition(await self.gauges() if self.gauges else b"")
 
 
 def run_service(
@@ -86,7 +94,7 @@ async def _live(
 
     server = _Server(
         uvicorn.Config(
-            _with_probes(platform),
+            _with_probes(platform, settings.metrics_token),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -154,7 +162,13 @@ async def _refuse_if_cut_off(app: ASGIApp, scope: Scope, receive: Receive, send:
         raise
 
 
-def _with_probes(platform: Platform) -> ASGIApp:
+def _bears(scope: Scope, token: SecretStr) -> bool:
+    scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+    wanted = token.get_secret_value().encode()
+    return scheme.lower() == "bearer" and compare_digest(given.strip().encode(), wanted)
+
+
+def _with_probes(platform: Platform, metrics_token: SecretStr | None) -> ASGIApp:
     async def healthz(request: Request) -> JSONResponse:
         return JSONResponse({"status": "ok"})
 
@@ -163,12 +177,20 @@ def _with_probes(platform: Platform) -> ASGIApp:
         return JSONResponse({"ready": ready}, status_code=200 if ready else 503)
 
     async def rest(scope: Scope, receive: Receive, send: Send) -> None:
-        if platform.app:
-            await _refuse_if_cut_off(platform.app, scope, receive, send)
+        scrapes = scope["path"] == "/metrics" and platform.started
+        # A service with an app has a public port, so there the app asks for a token of its own.
+        if scrapes and (_bears(scope, metrics_token) if metrics_token else not platform.app):
+            answer = await platform.metrics()
+        elif platform.app:
+            return await _refuse_if_cut_off(platform.app, scope, receive, send)
+        elif scrapes:
+            error = Unauthenticated("Send RELAY_METRICS_TOKEN as `Authorization: Bearer ...`.")
+            answer = refusal(error, {"WWW-Authenticate": "Bearer"})
         elif platform.started:
-            await refusal(NotFound("Only /healthz and /readyz are here."))(scope, receive, send)
+            answer = refusal(NotFound("Only /healthz, /readyz and /metrics are here."))
         else:
-            await refusal(Unavailable("The service is starting."))(scope, receive, send)
+            answer = refusal(Unavailable("The service is starting."))
+        return await answer(scope, receive, send)
 
     probes = [Route("/healthz", healthz), Route("/readyz", readyz)]
     return Router(probes, redirect_slashes=False, default=rest)

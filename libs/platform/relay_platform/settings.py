@@ -13,6 +13,8 @@ class ServiceSettings(BaseSettings):
     port: int = Field(ge=0, le=65535)
     lease_seconds: PositiveFloat = 6
     """A spawner renews its lease three times in this span."""
+    metrics_token: SecretStr | None = Field(default=None, min_length=16)
+    """Opens `/metrics`, and nothing else."""
 
 
 class SecretSettings(ServiceSettings):

@@ -21,6 +21,9 @@ GATHER_SECONDS = 0.1
 """The pause after a batch, in which the next one gathers. Small batches cost far more an event."""
 PULSE_SECONDS = 1
 """Well under the pool's `idle_in_transaction_session_timeout`."""
+OUTSIDE_PAUSE_SECONDS, LONGEST_OUTSIDE_PAUSE_SECONDS = 0.5, 30.0
+
+_POSITION = "SELECT position FROM subscribers WHERE name = $1"
 
 
 class Subscriber(ABC):
@@ -79,21 +82,60 @@ class Subscription:
             pass
 
     async def _take_batch(self) -> int:
-        """The lock on its row gives each batch to one replica, in order."""
         name = self._subscriber.name
         async with self._database.acquire() as connection, connection.transaction():
-            query = "SELECT position FROM subscribers WHERE name = $1 FOR UPDATE"
-            if (position := await connection.fetchval(query, name)) is None:
-                await connection.execute(
-                    "INSERT INTO subscribers VALUES ($1, $2) ON CONFLICT DO NOTHING",
-                    *(name, await self._subscriber.first_position(connection)),
-                )
-                position = await connection.fetchval(query, name)
+            while (position := await self._locked_position(connection)) is None:
+                await self._enrol(connection)
             if events := await read_after(connection, position, BATCH):
                 await handle_or_park(connection, self._subscriber, events)
                 query = "UPDATE subscribers SET position = $2 WHERE name = $1"
                 await connection.execute(query, name, events[-1].position)
             return len(events)
+
+    async def _locked_position(self, connection: Connection) -> int | None:
+        """The lock gives each batch to one replica, in order."""
+        query = f"{_POSITION} FOR UPDATE"
+        position: int | None = await connection.fetchval(query, self._subscriber.name)
+        return position
+
+    async def _enrol(self, connection: Connection) -> None:
+        await connection.execute(
+            "INSERT INTO subscribers VALUES ($1, $2) ON CONFLICT DO NOTHING",
+            *(self._subscriber.name, await self._subscriber.first_position(connection)),
+        )
+
+
+class OutsideSubscription(Subscription):
+    """For a reactor that waits on a server of someone else's. Give it a pool of its own."""
+
+    async def enrol(self) -> None:
+        """Fix a new reactor's position now, so that it misses nothing which follows."""
+        async with self._database.acquire() as connection:
+            await self._enrol(connection)
+
+    async def run(self) -> NoReturn:
+        pause = OUTSIDE_PAUSE_SECONDS
+        while True:
+            try:
+                await self.catch_up()
+                pause = OUTSIDE_PAUSE_SECONDS
+            except Exception as error:
+                pause = min(2 * pause, LONGEST_OUTSIDE_PAUSE_SECONDS)
+                name = self._subscriber.name
+                log.warning("a batch must wait", subscriber=name, seconds=pause, error=repr(error))
+            await asyncio.sleep(pause)
+
+    async def _locked_position(self, connection: Connection) -> int | None:
+        """A row's lock, held through a long wait, would keep Postgres from vacuuming any table."""
+        name = self._subscriber.name
+        await connection.execute("SELECT pg_advisory_xact_lock(0, hashtext($1))", name)
+        position: int | None = await connection.fetchval(_POSITION, name)
+        return position
+
+
+async def unsubscribe(database: Database, name: str) -> None:
+    """Should the reactor come back, it starts at the head."""
+    await database.execute("DELETE FROM subscribers WHERE name = $1", name)
 
 
 async def handle_or_park(
@@ -110,8 +152,10 @@ async def handle_or_park(
             await handle_or_park(connection, subscriber, events[: len(events) // 2])
             await handle_or_park(connection, subscriber, events[len(events) // 2 :])
             return
-        position = events[0].position
-        log.exception("parked an event", subscriber=subscriber.name, position=position)
+        position, trace = events[0].position, events[0].traceparent
+        log.exception(
+            "parked an event", subscriber=subscriber.name, position=position, traceparent=trace
+        )
         await connection.execute(
             "INSERT INTO parked_events VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
             *(subscriber.name, position, clean(repr(error))[:1000]),

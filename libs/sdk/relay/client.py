@@ -21,8 +21,8 @@ from relay.workspaces import Workspace, choose_workspace
 from relay_proto import http, jsontext
 from relay_proto.cloudevents import CloudEvent
 from relay_proto.errors import BlobMissing, InvalidRequest, NotFound, Unavailable
-from relay_proto.messages import new_id, trace_context
 from relay_proto.operations import ConsoleLink, Replay, ReplayReport, StackStatus
+from relay_proto.messages import new_id
 from relay_proto.runs.requests import StartAnswer, Until
 from relay_proto.runs.views import CostReport, RunPage, RunResult
 
@@ -175,8 +175,7 @@ class Client:
     ) -> bytes:
         """A flow's blobs are sent only if the stack says that it lacks them."""
         content = json_body(body)
-        headers = {"traceparent": trace_context(os.environ.get("TRACEPARENT"))}
-        headers |= {http.WORKSPACE: workspace} if workspace else {}
+        headers = {http.WORKSPACE: workspace} if workspace else {}
         request = self._connection.request
         try:
             return (await request("POST", path, content=content, headers=headers)).content

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -18,6 +19,7 @@ from relay_proto import http, jsontext
 from relay_proto.errors import InvalidSettings, LimitExceeded, Problem, RelayError, Unavailable
 from relay_proto.limits import from_environment, limits
 from relay_proto.messages import new_id
+from relay_proto.traces import TraceContext
 
 ResultT = TypeVar("ResultT")
 
@@ -84,6 +86,8 @@ class Connection:
         self.url, token = await self._target.find(self._logger, again=bool(self.url))
         query = {name: value for name, value in (params or {}).items() if value is not None}
         ours = {"Authorization": f"Bearer {token}", http.WORKSPACE: self._workspace}
+        if caller := TraceContext.parse(os.environ.get("TRACEPARENT")):
+            ours["traceparent"] = caller.traceparent
         seconds = self._timeout or ANSWER_SECONDS
         async with borrow_client(self._target.is_remote) as client:
             try:

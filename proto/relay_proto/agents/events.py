@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import Literal
 
 from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.terms import AgentSeat, TurnStatus
+from relay_proto.agents.terms import AGENT, AgentSeat, TurnStatus
 from relay_proto.content import Content
 from relay_proto.messages import Event
 from relay_proto.spend import Spend
+from relay_proto.traces import root_span
 
 
 class AgentSpawned(Event):
@@ -30,6 +31,11 @@ class AgentSpawned(Event):
     """Of its worktree."""
     nonce: str
     """Its token is derived from this and the stack's key."""
+    traceparent: str | None = None
+
+    def span(self, agent_id: str) -> str:
+        """The `traceparent` of what the agent starts."""
+        return root_span(self.traceparent, AGENT, agent_id).traceparent
 
     def contents(self) -> Sequence[Content | None]:
         return self.task, self.result_schema

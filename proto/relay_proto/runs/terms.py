@@ -11,6 +11,7 @@ from relay_proto.flow import DEFAULT_POOL, Billing
 from relay_proto.messages import Stream
 from relay_proto.model import Model, Slug
 from relay_proto.spend import Spend
+from relay_proto.traces import attempt_span, root_span
 
 RUN = "run"
 
@@ -149,3 +150,9 @@ class Assignment(AttemptRef):
     """Why the last reply was refused."""
     resume_session: str | None = None
     budget_left_usd: float | None = None
+
+    @property
+    def span(self) -> str:
+        """The `traceparent` of what the attempt starts."""
+        run = root_span(self.traceparent, RUN, self.run_id)
+        return attempt_span(run, self.step, self.attempt).traceparent

@@ -12,6 +12,7 @@ from relay_gateway.identity import Identity, Known, Seated
 from relay_gateway.keepers import Keepers
 from relay_gateway.workspaces import WorkspaceDecider
 from relay_platform.commits import StreamWatch
+from relay_platform.logs import log_under
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform
 from relay_platform.vault import Vault
@@ -59,7 +60,8 @@ class Call:
         if not isinstance(who, str):
             self.workspace = who.stream.workspace
         self.id = id or request.headers.get(http.IDEMPOTENCY_KEY) or new_id()
-        self.traceparent = trace_context(request.headers.get("traceparent"))
+        self.traceparent = trace_context(request.headers.get("traceparent") or _span_of(who))
+        log_under(self.traceparent)
         self._position = 0
         if not _SLUG.fullmatch(self.workspace):
             raise InvalidRequest(f"{http.WORKSPACE} must be up to 64 of a-z, 0-9, '_' and '-'.")
@@ -172,6 +174,12 @@ def _actor(who: Identity) -> str:
     if isinstance(who, Seated):
         return f"{who.who.role}:{who.who.holder}"
     return f"agent:{who.stream.id}" if isinstance(who, Known) else who
+
+
+def _span_of(who: Identity) -> str | None:
+    """An agent's MCP client sends no trace context, and what it does is part of its trace."""
+    agent = who.pilot if isinstance(who, Seated) else who
+    return agent.state.spawned.span(agent.stream.id) if isinstance(agent, Known) else None
 
 
 def _opened_by(*, agents: bool = False, seats: bool = False) -> Any:

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -16,6 +17,7 @@ from relay_agents.roster import RosterDecider
 from relay_gateway.calls import Gateway
 from relay_gateway.console.endpoint import console_routes
 from relay_gateway.console.passes import Passes
+from relay_gateway.gauges import stack_gauges
 from relay_gateway.guard import Guard
 from relay_gateway.identity import Tokens
 from relay_gateway.keepers import Keepers
@@ -26,6 +28,7 @@ from relay_gateway.routes import (
     events,
     lists,
     messages,
+    metrics,
     operations,
     plans,
     relays,
@@ -66,6 +69,7 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
     app.state.gateway = Gateway(platform, vault, runtime, watch, keepers)
     app.state.passes = Passes(platform.database, vault, settings.owner_token)
     platform.app = Guard(app, settings, Tokens(settings.owner_token, vault, runtime))
+    platform.gauges = partial(stack_gauges, platform.database)
     await platform.run(keepers.run())
 
 
@@ -91,6 +95,7 @@ def create_app() -> FastAPI:
     busiest = (runs, messages, seats, agents, terminals)  # Routes are tried in order.
     for routes in (*busiest, relays, plans, lists, run_parts, events, blobs, operations):
         app.include_router(routes.router)
+    app.include_router(metrics.router)
     app.router.routes.append(Route("/mcp", McpEndpoint(), methods=["POST"]))
     app.include_router(console.router)
     app.router.routes += console_routes()

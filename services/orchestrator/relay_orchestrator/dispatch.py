@@ -5,6 +5,7 @@ from hashlib import sha256
 from typing import Any
 
 from relay_flows.run.state import Run
+from relay_orchestrator import milestones
 from relay_platform.bus import Bus
 from relay_proto import subjects
 from relay_proto.decider import Wake
@@ -20,6 +21,7 @@ class Dispatcher:
     async def after_commit(
         self, stream: Stream, run: Run, command: Command[Any], events: Sequence[Event]
     ) -> None:
+        milestones.note(stream, run, events)
         if run.cancelling and isinstance(command, CancelRun | Wake):
             for name in run.running:
                 await self._stop(stream, run, name)

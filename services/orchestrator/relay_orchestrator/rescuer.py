@@ -3,6 +3,8 @@
 import asyncio
 from typing import NoReturn
 
+from prometheus_client import Counter
+
 from relay_platform.bus import Bus
 from relay_platform.leases import Leases, Vigil
 from relay_platform.logs import log
@@ -11,6 +13,8 @@ from relay_platform.runtime import Runtime
 from relay_proto.messages import Origin, Stream, new_id
 from relay_proto.runs.commands import LoseAttempts
 from relay_proto.runs.terms import RUN
+
+LEASES_LOST = Counter("relay_leases_lost", "Leases of spawners that have expired.")
 
 
 class Rescuer:
@@ -26,6 +30,7 @@ class Rescuer:
         now = await self._leases.now()
         if self._bus.nats.is_connected and self._vigil.keep(now.timestamp()):
             for holder in await self._leases.expire(as_of=now):
+                LEASES_LOST.inc()
                 log.warning("a lease expired", holder=holder)
         orphaned = await self._leases.orphaned(RUN)
         await asyncio.gather(*(self._lose(Stream.of(key), gone) for key, gone in orphaned.items()))

@@ -12,6 +12,7 @@ from relay_planning.autopilot import Autopilot, Record
 from relay_planning.seating import SeatPilots
 from relay_planrelay.piloting import Move, Release, Sight, Spawn, Standing, next_move, wake_text
 from relay_platform.bus import Bus
+from relay_platform.eventlog import EventLog
 from relay_platform.leases import Vigil
 from relay_platform.outages import OUTAGES, every
 from relay_platform.runtime import Runtime
@@ -29,6 +30,7 @@ from relay_proto.mail.terms import RELAY
 from relay_proto.messages import Event, Origin, Stream, new_id
 from relay_proto.relays.autopilot import AutopilotStopping, PilotsSeated, PilotWoken
 from relay_proto.relays.terms import BuilderSeat, relay_stream
+from relay_proto.traces import root_span
 
 POLL_SECONDS = 1
 VIGIL_SECONDS = 30
@@ -38,8 +40,8 @@ RESTART = Restart(max=5, backoff=1)
 
 
 class Pilots:
-    def __init__(self, runtime: Runtime, bus: Bus, vault: Vault) -> None:
-        self._runtime, self._bus, self._vault = runtime, bus, vault
+    def __init__(self, runtime: Runtime, bus: Bus, vault: Vault, log: EventLog) -> None:
+        self._runtime, self._bus, self._vault, self._log = runtime, bus, vault, log
         self._tasks = Tasks()
         self._steering: set[Stream] = set()
         self._vigil = Vigil(VIGIL_SECONDS)
@@ -104,6 +106,7 @@ class Pilots:
             case PilotWoken():
                 to = started.agent_ids[move.seat]
                 origin = _origin(stream, f"wake {to} {move.duty} {move.attempt}")
+                origin = origin.model_copy(update={"traceparent": await self._span(stream)})
                 text = Content(text=wake_text(sight.due, move.attempt))
                 with suppress(UnknownRecipient):  # It has just ended, as the next look finds.
                     await self._bus.request(
@@ -117,7 +120,8 @@ class Pilots:
         if not (surroundings := await self._vault.open(stream.key)):
             raise Unavailable("Another replica has stopped this autopilot.")
         origin = _origin(stream, f"spawn {command.agent_id}")
-        sealed = origin.model_copy(update={"sealed": self._vault.seal(surroundings)})
+        facts = {"sealed": self._vault.seal(surroundings), "traceparent": await self._span(stream)}
+        sealed = origin.model_copy(update=facts)
         try:
             await self._bus.request(sealed, command, command.spec.pool)
         except RelayError as error:
@@ -134,6 +138,12 @@ class Pilots:
         if now.stopping or now.started.agent_ids != sight.autopilot.started.agent_ids:
             await self._release(stream, command.agent_id)
         return None
+
+    async def _span(self, stream: Stream) -> str:
+        """The Relay's own, so that its agents are part of its trace."""
+        relay = relay_stream(stream.workspace, stream.id)
+        [created] = await self._log.read_stream(relay.key, after=0, limit=1)
+        return root_span(created.traceparent, relay.category, relay.id).traceparent
 
     async def _release(self, stream: Stream, agent_id: str) -> None:
         release = ReleaseAgent(agent_id=agent_id, reason="Its autopilot has stopped.")

@@ -60,7 +60,8 @@ async def _main(settings: PlanRelaySettings, platform: Platform) -> None:
         ShelfDecider(),
     )
     runtime = Runtime([*ours, AgentDecider()], platform.stores, after_commit)
-    desk, pilots = Desk(runtime), Pilots(runtime, bus, Vault(database, settings.secret_key))
+    desk = Desk(runtime)
+    pilots = Pilots(runtime, bus, Vault(database, settings.secret_key), platform.log)
     await commits.listen(bus, runtime.hear)
     for command in TO_RELAY:
         await bus.serve(command, desk.to_relay)

@@ -5,6 +5,7 @@ from relay_platform.outages import every
 from relay_platform.service import Platform, run_service
 from relay_platform.settings import ServiceSettings
 from relay_platform.subscribers import Subscription
+from relay_projector import tracing
 from relay_projector.publisher import Publisher
 from relay_projector.read_models import ReadModels
 from relay_projector.replay import Replays
@@ -22,5 +23,6 @@ async def _main(settings: ServiceSettings, platform: Platform) -> None:
     await platform.bus.serve(Replay, Replays(platform.database).handle)
     await platform.run(
         *(subscription.run() for subscription in subscriptions),
+        *await tracing.duties(settings, platform),
         every(3600, platform.log.forget_old_answers, "forgetting old answers"),
     )

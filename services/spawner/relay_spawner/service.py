@@ -1,6 +1,7 @@
 """The spawner's process."""
 
 import asyncio
+import os
 from contextlib import closing, suppress
 from functools import partial
 
@@ -10,6 +11,7 @@ from relay_platform.leases import Leases
 from relay_platform.outages import OUTAGES, every
 from relay_platform.service import Platform, run_service
 from relay_platform.tasks import Tasks
+from relay_platform.trace_settings import without_otel
 from relay_platform.vault import Vault
 from relay_proto.runs.commands import ReadOutput, StopAttempt
 from relay_spawner.agents.wiring import Agents
@@ -26,6 +28,9 @@ CLOSING_SECONDS = 4
 
 
 def serve() -> None:
+    # A step may start from this environment, and must not get the collector's credentials.
+    for name in os.environ.keys() - without_otel(os.environ):
+        del os.environ[name]
     run_service("spawner", SpawnerSettings, _main)
 
 

@@ -15,6 +15,7 @@ from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.execution import Execution
 from relay_harness.steps.workbench import Workbench
 from relay_platform.jetstream import WorkQueue
+from relay_platform.logs import log_under
 from relay_platform.outages import OUTAGES
 from relay_platform.stores import Answer
 from relay_platform.tasks import Tasks
@@ -155,6 +156,7 @@ class Worker:
     async def _attempt(
         self, workspace: str, assignment: Assignment, claimant: Claimant
     ) -> tuple[Assignment | None, Claimant]:
+        log_under(assignment.span)
         run_agent = partial(self.agent_steps.run, workspace)
         execution = Execution(assignment, self.guardian, self._providers, run_agent)
         held = self._held[_key(workspace, assignment)] = _Held(workspace, claimant, execution)

@@ -21,8 +21,9 @@ from relay_cli.stack.plan import (
 )
 from relay_cli.stack.startup import wait_until_ready
 from relay_cli.stack.state import Identity, Ports, Stack
+from relay_platform.trace_settings import trace_settings
 from relay_proto import __version__
-from relay_proto.errors import StackError
+from relay_proto.errors import InvalidSettings, StackError
 
 Say = Callable[[str], None]
 
@@ -139,6 +140,10 @@ def _arrange(layout: Layout, plan: Plan, say: Say) -> Stack:
         return stack
 
     say(f"Starting the stack in {layout.home.path}.")
+    try:
+        trace_settings()
+    except InvalidSettings as error:
+        say(f"Tracing is off. {error}")
     programs.initialise(stack)
     moved = {name for name, port in known.items() if stack.ports[name] != port}
     if GATEWAY in moved:

@@ -8,7 +8,7 @@ from relay_proto.flow import DEFAULT_POOL
 from relay_proto.model import SLUG_PATTERN, Model
 
 SUPERVISOR, POSTGRES, NATS = "supervisor", "postgres", "nats"
-GATEWAY, SPAWNER = "gateway", "spawner"
+GATEWAY, PROJECTOR, SPAWNER = "gateway", "projector", "spawner"
 SERVERS = (POSTGRES, NATS)
 
 MAX_REPLICAS = 8

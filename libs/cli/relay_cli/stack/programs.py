@@ -8,9 +8,19 @@ from collections.abc import Mapping
 from relay_cli.stack import postgres
 from relay_cli.stack.binaries import NATS_SERVER
 from relay_cli.stack.layout import write_private
-from relay_cli.stack.plan import GATEWAY, NATS, POSTGRES, SPAWNER, SUPERVISOR, pool_of, service_of
+from relay_cli.stack.plan import (
+    GATEWAY,
+    NATS,
+    POSTGRES,
+    PROJECTOR,
+    SPAWNER,
+    SUPERVISOR,
+    pool_of,
+    service_of,
+)
 from relay_cli.stack.processes import Program
 from relay_cli.stack.state import LOOPBACK, SERVER_USER, Stack
+from relay_platform.trace_settings import without_otel
 
 _NOT_INHERITED = {
     # These describe whoever ran `relay up`, which may be a step of a run.
@@ -51,6 +61,8 @@ def prepare(stack: Stack, name: str) -> Program:
 
 
 def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> dict[str, str]:
+    if service_of(name) != PROJECTOR:
+        caller = without_otel(caller)
     environment = _inherited(stack, caller) | {
         "RELAY_DATABASE_URL": stack.database_url,
         "RELAY_NATS_URL": stack.nats_url,

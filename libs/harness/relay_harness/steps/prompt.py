@@ -52,7 +52,7 @@ async def context_for(
     step: PromptStep, job: Job, provider: Provider, meter: Meter
 ) -> InvocationContext:
     assignment, options = job.assignment, job.assignment.options
-    env = job.step_env(step)
+    env = job.step_env(step) | {"TRACEPARENT": assignment.span}
     return InvocationContext(
         run_id=assignment.run_id,
         step_id=assignment.step,

@@ -8,7 +8,7 @@ from relay_proto.content import INLINE_BYTES, Content
 from relay_proto.limits import limits
 from relay_proto.runs.terms import KeptOutput, cut_mark
 
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|^OTEL_.*HEADERS", re.IGNORECASE)
 _SHORTEST_SECRET = 8
 
 

@@ -19,7 +19,10 @@ from relay_proto.content import Content
 from relay_proto.runs.terms import Assignment
 
 STACK_SECRETS = frozenset(
-    {"RELAY_DATABASE_URL", "RELAY_NATS_URL", "RELAY_OWNER_TOKEN", "RELAY_SECRET_KEY", "RELAY_TOKEN"}
+    {
+        *("RELAY_DATABASE_URL", "RELAY_NATS_URL", "RELAY_SECRET_KEY"),
+        *("RELAY_METRICS_TOKEN", "RELAY_OWNER_TOKEN", "RELAY_TOKEN"),
+    }
 )
 PARSED_BLOBS = 8
 """The items of a map all read the same handoffs, which are parsed once."""
@@ -99,7 +102,7 @@ class Workbench:
             "RELAY_RUN_DIR": str(scratch),
             "RELAY_HANDOFFS_DIR": str(handoffs),
             "RELAY_INPUT_JSON": str(run_input),
-            "TRACEPARENT": assignment.traceparent,
+            "TRACEPARENT": assignment.span,
         }
 
     async def _value(self, content: Content) -> Any:

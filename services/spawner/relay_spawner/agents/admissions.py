@@ -27,7 +27,8 @@ from relay_proto.agents.terms import agent_stream, roster_stream
 from relay_proto.decider import Wake
 from relay_proto.errors import NameTaken, Unavailable
 from relay_proto.mail.terms import directory_stream
-from relay_proto.messages import Command, Done, Event, Origin, Stream
+from relay_proto.messages import Command, Done, Event, Origin, Stream, trace_context
+from relay_spawner.agents import milestones
 from relay_spawner.agents.host import Host
 from relay_spawner.agents.launches import Launches
 from relay_spawner.agents.ledger import Ledger
@@ -66,6 +67,8 @@ class Admissions:
     ) -> None:
         """It holds the stream's lock, so what needs the log goes on in a task of its own."""
         origin, tasks = self._ledger.origin(stream.workspace), self._ledger.tasks
+        if isinstance(state, Agent):
+            milestones.note(stream, state, events)
         if isinstance(state, Roster):
             if isinstance(command, Wake) or any(isinstance(e, NameFreed) for e in events):
                 for orphan in state.orphans():
@@ -81,7 +84,8 @@ class Admissions:
 
     async def _spawn(self, origin: Origin, command: SpawnAgent) -> Answer:
         stream, spec = agent_stream(origin.workspace, command.agent_id), command.spec
-        branch = None
+        branch, traceparent = None, trace_context(origin.traceparent)
+        origin = origin.model_copy(update={"traceparent": traceparent})
         if await self._ledger.find(stream):
             raise NameTaken("That request has spawned its agent already.")
         if not command.guest:
@@ -101,6 +105,7 @@ class Admissions:
                 spawned_by=spawned_by,
                 branch=branch,
                 nonce=secrets.token_hex(16),
+                traceparent=traceparent,
             )
             try:
                 return await self._admit(origin, stream, spawned)

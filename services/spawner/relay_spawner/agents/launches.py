@@ -81,6 +81,7 @@ class Launches:
             "RELAY_URL": self._gateway_url,
             "RELAY_AGENT": agent.name,
             "RELAY_WORKSPACE": stream.workspace,
+            "TRACEPARENT": agent.spawned.span(stream.id),
             TOKEN_VARIABLE: token,
         }
         env = without_redirects(program.env) if spec.worktree else program.env

@@ -79,7 +79,7 @@ class AgentSteps:
         )
         facts = {
             "sealed": self._vault.seal(around.encode()),
-            "traceparent": job.assignment.traceparent,
+            "traceparent": job.assignment.span,
         }
         origin = self._ledger.origin(workspace).model_copy(update=facts)
         await persist(lambda: self._blobs.put(workspace, command.blobs().values()), "putting blobs")

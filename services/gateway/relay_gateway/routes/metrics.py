@@ -1,0 +1,12 @@
+"""The owner's way to the metrics. `RELAY_METRICS_TOKEN` is answered before any route."""
+
+from fastapi import APIRouter, Response
+
+from relay_gateway.calls import Called
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/metrics")
+async def metrics(call: Called) -> Response:
+    return await call.platform.metrics()

@@ -1,0 +1,37 @@
+"""Traces, derived from the log. So no span dies with a process, and no step waits for one."""
+
+from collections.abc import Coroutine
+from typing import Any
+
+from relay_platform import database
+from relay_platform.logs import log
+from relay_platform.outages import persist
+from relay_platform.service import Platform
+from relay_platform.settings import ServiceSettings
+from relay_platform.subscribers import OutsideSubscription, unsubscribe
+from relay_platform.trace_settings import trace_settings
+from relay_proto.errors import InvalidSettings
+
+TRACES = "traces"
+
+
+async def duties(settings: ServiceSettings, platform: Platform) -> list[Coroutine[Any, Any, Any]]:
+    """None while tracing is off, and OpenTelemetry is then never loaded."""
+    try:
+        wanted = trace_settings()
+    except InvalidSettings as error:
+        # The variables may be meant for another program, and must not stop the read models.
+        log.error("tracing is off", error=str(error))
+        return []
+    if not wanted:
+        await persist(lambda: unsubscribe(platform.database, TRACES), "turning tracing off")
+        return []
+
+    from relay_projector.tracing.collector import Collector
+    from relay_projector.tracing.tracer import Tracer
+
+    tracer = Tracer(platform.stores, Collector(wanted), wanted.captures_content)
+    own_connection = await database.connect(settings.database_url.get_secret_value(), TRACES)
+    subscription = OutsideSubscription(own_connection, tracer)
+    await persist(subscription.enrol, "turning tracing on")
+    return [subscription.run()]

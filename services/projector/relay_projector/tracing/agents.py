@@ -1,0 +1,95 @@
+"""The spans of an agent: its start, its turns, and the dialogs that block it."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from relay_projector.tracing import genai
+from relay_projector.tracing.spans import ERROR_MESSAGE, Attributes, Span
+from relay_proto.agents.events import (
+    AgentBlocked,
+    AgentBusy,
+    AgentCrashed,
+    AgentExited,
+    AgentIdle,
+    AgentReady,
+    AgentSpawned,
+    AgentStarted,
+    ConversationBegan,
+    LifeEnded,
+    ReleaseRequested,
+    ResultSubmitted,
+    TurnEnded,
+)
+from relay_proto.messages import Event, Recorded, Stream
+
+
+class AgentTracker:
+    def __init__(self, recorded: Recorded, spawned: AgentSpawned) -> None:
+        self._stream, self._spawned = Stream.of(recorded.stream), spawned
+        under = spawned.traceparent or recorded.traceparent
+        self._root = Span.root(
+            f"agent {spawned.name}", "spawner", self._stream, under, recorded.time
+        )
+        self._root.attributes["relay.agent.runtime"] = spawned.spec.runtime
+        self._starting: Span | None = None
+        self._blocked: Span | None = None
+        self._conversation: str | None = None
+        self.is_at_rest = False
+
+    def take(self, recorded: Recorded, event: Event) -> Iterator[Span]:
+        yield from self._end_waits(recorded, event)
+        match event:
+            case AgentSpawned():
+                yield self._root.request("spawn", recorded)
+            case AgentStarted():
+                self._starting = self._operation("create_agent", recorded)
+                self._starting.attributes["relay.node"] = event.node
+            case AgentBlocked():
+                self._blocked = self._blocked or self._root.child("blocked", recorded)
+            case ConversationBegan():
+                self._conversation = event.conversation_id
+            case TurnEnded():
+                yield from self._turn(recorded, event)
+            case ResultSubmitted():
+                yield self._root.request("result", recorded, {"relay.result.final": event.final})
+            case ReleaseRequested():
+                yield self._root.request("release", recorded)
+            case LifeEnded():
+                yield self._end_life(recorded, event)
+
+    def _end_waits(self, recorded: Recorded, event: Event) -> Iterator[Span]:
+        if isinstance(event, AgentReady | AgentIdle | AgentBusy | LifeEnded):
+            died = isinstance(event, AgentCrashed | AgentExited)
+            if self._starting:
+                yield self._starting.ended(recorded.time, "failed" if died else None)
+            if self._blocked:
+                yield self._blocked.ended(recorded.time)
+            self._starting = self._blocked = None
+
+    def _operation(self, operation: str, recorded: Recorded) -> Span:
+        name, spec = self._spawned.name, self._spawned.spec
+        cli = PurePosixPath(spec.cli).name
+        facts = genai.agent(operation, name, cli, spec.model, self._stream.id)
+        facts[genai.CONVERSATION] = self._conversation
+        return self._root.child(f"{operation} {name}", recorded, facts)
+
+    def _turn(self, recorded: Recorded, turn: TurnEnded) -> Iterator[Span]:
+        span = self._operation("invoke_agent", recorded)
+        span.start = turn.started_at
+        span.ended(recorded.time, turn.status)
+        span.content = {
+            genai.INPUT: turn.input,
+            genai.OUTPUT: turn.reply,
+            ERROR_MESSAGE: turn.error,
+        }
+        return genai.with_spend(span, turn.spend, recorded)
+
+    def _end_life(self, recorded: Recorded, ended: LifeEnded) -> Span:
+        facts: Attributes = {"process.exit.code": ended.exit_code, "relay.agent.life": ended.life}
+        if isinstance(ended, AgentCrashed):
+            return self._root.child("crash", recorded, facts).ended(recorded.time, "failed")
+        self.is_at_rest = True
+        self._root.attributes |= facts
+        if isinstance(ended, AgentExited):
+            return self._root.ended(recorded.time, "exited" if ended.exit_code == 0 else "failed")
+        return self._root.ended(recorded.time, "released")
