@@ -1,6 +1,8 @@
 """The spans that events give."""
 
+import json
 from datetime import timedelta
+from random import Random
 
 import pytest
 
@@ -37,6 +39,9 @@ from tests.support.runs import (
     time_passes,
     writes,
 )
+from tests.unit.flows.model import INPUT, Model
+from tests.unit.flows.random_flows import random_flow
+from tests.unit.flows.test_against_the_model import Trial
 
 MADE_UP = trace_context()
 
@@ -186,6 +191,19 @@ def test_an_event_that_no_rule_names_still_opens_its_step():
     run.log.append((StepHummed(step="b"), START))
     spans = of_run(run.after(time_passes(4), succeeds("a"), succeeds("b")))
     assert [seconds(span) for span in spans if span.name == "step b"] == [4]
+
+
+def test_whatever_befalls_a_random_flow_its_spans_are_one_tree_with_all_its_cost():
+    for rng in map(Random, range(30)):
+        flow, spec = random_flow(rng)
+        start = runs.start_run(spec, json.dumps(INPUT).encode(), parallelism=2)
+        trial = Trial(rng, Model(flow, 2), start)
+        assert trial.play(10_000)
+        spans = of_run(trial.sim)
+        assert len(paths(spans)) == len(spans) - 1
+        assert sum(cost for _, cost in costs(spans)) == trial.sim.run.spent_usd
+        attempts = [s for s in spans if s.name.startswith(("attempt", "invoke_agent"))]
+        assert len(attempts) == sum(map(trial.sim.attempts, trial.sim.run.steps))
 
 
 @pytest.mark.parametrize(("exit_code", "error"), [(0, None), (3, "FAILED")])
