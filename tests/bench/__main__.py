@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tests.bench import agents, flows, long_runs, relays
+from tests.bench import agents, flows, long_runs, relays, tracing
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 
@@ -22,6 +22,7 @@ PARTS = {
     "recovery": flows.recovery,
     "agents": agents.measure,
     "relays": relays.measure,
+    "tracing": tracing.measure,
 }
 
 

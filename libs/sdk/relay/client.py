@@ -21,8 +21,8 @@ from relay.workspaces import Workspace, choose_workspace
 from relay_proto import http, jsontext
 from relay_proto.cloudevents import CloudEvent
 from relay_proto.errors import BlobMissing, InvalidRequest, NotFound, Unavailable
-from relay_proto.operations import ConsoleLink, Replay, ReplayReport, StackStatus
 from relay_proto.messages import new_id
+from relay_proto.operations import ConsoleLink, Replay, ReplayReport, StackStatus
 from relay_proto.runs.requests import StartAnswer, Until
 from relay_proto.runs.views import CostReport, RunPage, RunResult
 
