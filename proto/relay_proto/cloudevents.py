@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from relay_proto.eventing.inbound import EventReceived
 from relay_proto.messages import Event, Recorded, Stream, decode_event
 from relay_proto.model import Model
 
@@ -29,6 +30,9 @@ class CloudEvent(Model):
 
 
 def encode_cloud_event(recorded: Recorded) -> bytes:
+    """Large data from outside is left out, and `dataref` says where it is."""
+    if recorded.is_inbound:
+        return encode_inbound(recorded, EventReceived.model_validate_json(recorded.data))
     stream = Stream.of(recorded.stream)
     attributes = {
         "specversion": "1.0",
@@ -44,3 +48,17 @@ def encode_cloud_event(recorded: Recorded) -> bytes:
     }
     # The stored data is JSON already, and goes out byte for byte.
     return b'%b,"data":%b}' % (to_json(attributes)[:-1], recorded.data)
+
+
+def encode_inbound(recorded: Recorded, received: EventReceived) -> bytes:
+    """As it came, so that its `source` and `id` still tell a repeat downstream."""
+    attributes = {
+        "time": recorded.time,
+        **received.attributes,
+        "traceparent": recorded.traceparent,
+        "relayposition": str(recorded.position),
+        "relayactor": recorded.actor,
+    }
+    if received.data and not received.data.loaded:
+        attributes.pop("dataref", None)
+    return b"%b%b}" % (to_json(attributes)[:-1], received.member())

@@ -61,6 +61,10 @@ class Content(Model):
         """It is a blob that this process made, and that may not be stored yet."""
         return "_new" in vars(self)
 
+    def detached(self) -> Self:
+        """A copy that holds no blob's bytes in memory."""
+        return type(self)(text=self.text, blob=self.blob, size=self.size)
+
     def attach(self, data: bytes) -> None:
         vars(self)["_attached"] = data
 

@@ -88,6 +88,16 @@ class InvalidAnswer(RelayError):
     code, status = "ANSWER_INVALID", 422
 
 
+class InvalidEvent(RelayError):
+    """Nothing of the request is stored."""
+
+    code, status = "EVENT_INVALID", 400
+
+
+class UnsupportedFormat(RelayError):
+    code, status = "FORMAT_UNSUPPORTED", 415
+
+
 class NotAsking(RelayError):
     code, status = "NOT_ASKING", 409
 

@@ -1,5 +1,6 @@
 """The types of the fields that people write. Each refusal says what to write instead."""
 
+import json
 import re
 import shlex
 from collections.abc import Mapping
@@ -8,12 +9,20 @@ from os import PathLike, fspath
 from pathlib import PurePosixPath
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator, Field, Tag
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+)
 
 from relay_proto.model import SLUG_PATTERN, Model
 
 
-def _matching(pattern: str, advice: str) -> AfterValidator:
+def matching(pattern: str, advice: str) -> AfterValidator:
     compiled = re.compile(pattern)
 
     def check(text: str) -> str:
@@ -56,6 +65,14 @@ def _words(command: object) -> object:
         raise ValueError(f"{error}. Mend the quoting, or give a list of words.") from None
 
 
+def _plain_value(value: object) -> object:
+    try:
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except ValueError as error:
+        raise ValueError(f"Not JSON: {error}.") from None
+    return value
+
+
 def _exit_key(key: object) -> str:
     if key == "default" or (str(key).isdecimal() and int(str(key)) < 256):
         return str(key).lstrip("0") or "0"
@@ -63,17 +80,17 @@ def _exit_key(key: object) -> str:
 
 
 Name = Annotated[
-    str, _matching(r"\w[\w-]{0,63}", "is not a name. Use up to 64 letters, digits, '_' and '-'.")
+    str, matching(r"\w[\w-]{0,63}", "is not a name. Use up to 64 letters, digits, '_' and '-'.")
 ]
-Text = Annotated[str, _matching(r"[^\0\ud800-\udfff]*", "holds NUL or is not valid Unicode.")]
+Text = Annotated[str, matching(r"[^\0\ud800-\udfff]*", "holds NUL or is not valid Unicode.")]
 PathText = Annotated[Text, BeforeValidator(_path_as_text)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_not_one_string)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_not_one_string)]
-Pool = Annotated[str, _matching(SLUG_PATTERN, "is not a pool. Use a-z, 0-9, '_' and '-'.")]
-VariableName = Annotated[Text, _matching(r"[^=]+", "cannot name an environment variable.")]
+Pool = Annotated[str, matching(SLUG_PATTERN, "is not a pool. Use a-z, 0-9, '_' and '-'.")]
+VariableName = Annotated[Text, matching(r"[^=]+", "cannot name an environment variable.")]
 Reference = Annotated[
     str,
-    _matching(
+    matching(
         r"index|(input|item|handoff\.[^.]+)(\.[^.]+)*",
         "is not a reference. Use 'input', 'handoff.<name>' or, in a map, 'item' or 'index', "
         "then an optional '.<path>'.",
@@ -89,7 +106,7 @@ Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Parallelism = Annotated[int, Field(ge=1, le=10_000)]
 Label = Annotated[
     str,
-    _matching(r"[^\0-\x1f\x7f\ud800-\udfff]{1,128}", "must be one line of 1 to 128 characters."),
+    matching(r"[^\0-\x1f\x7f\ud800-\udfff]{1,128}", "must be one line of 1 to 128 characters."),
 ]
 ArtifactName = Annotated[PathText, AfterValidator(_inside_the_folder)]
 Words = Annotated[tuple[PathText, ...], BeforeValidator(_words)]
@@ -120,6 +137,12 @@ Source = Annotated[From, BeforeValidator(_as_from), Tag("[key]")]
 """A reference, written bare or as `{"from": ...}`."""
 TextOrFrom = Annotated[
     Annotated[PathText, Tag("")] | Source,
+    Discriminator(lambda value: "[key]" if isinstance(value, Mapping | From) else ""),
+]
+PlainJson = Annotated[JsonValue, AfterValidator(_plain_value)]
+"""Pydantic takes infinity and lone surrogates for JSON, but cannot write them as that."""
+ValueOrFrom = Annotated[
+    Annotated[PlainJson, Tag("")] | Source,
     Discriminator(lambda value: "[key]" if isinstance(value, Mapping | From) else ""),
 ]
 LIST_OR_SOURCE = Discriminator(

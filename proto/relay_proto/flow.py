@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, Tag, ValidationInfo, field_validator, model_validator
 
 from relay_proto.agents.terms import DEFAULT_CHANNEL, AgentRuntime, Channel, Restart
+from relay_proto.eventing.patterns import MAX_PATHS, AwaitableType, EventPath
 from relay_proto.fields import (
     LIST_OR_SOURCE,
     ArtifactName,
@@ -25,6 +26,7 @@ from relay_proto.fields import (
     Text,
     TextOrFrom,
     Texts,
+    ValueOrFrom,
     VariableName,
     Words,
 )
@@ -239,8 +241,18 @@ class AskStep(ResultStep):
 
 class WaitStep(ResultStep):
     kind: Literal["wait"] = "wait"
-    seconds: Delay
+    seconds: Delay | None = None
+    event: AwaitableType | None = None
+    match: dict[EventPath, ValueOrFrom] = Field(default={}, max_length=MAX_PATHS)
     timeout: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _waits_for_one_thing(self) -> Self:
+        if (self.seconds is None) == (self.event is None):
+            raise ValueError("Give exactly one of 'seconds' and 'event'.")
+        if self.match and not self.event:
+            raise ValueError("'match' goes with 'event'.")
+        return self
 
 
 PaidStep = PromptStep | AgentStep

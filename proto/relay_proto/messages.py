@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from hashlib import sha256
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from pydantic_core import from_json
@@ -13,6 +14,9 @@ from relay_proto.traces import TraceContext
 
 AnswerT = TypeVar("AnswerT", bound=Model)
 Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
+
+INBOUND = "inbound"
+"""The category of events from outside."""
 
 
 class Message(Model):
@@ -63,6 +67,11 @@ class Event(Message):
     def schema_version(cls) -> int:
         return len(cls.upcasters) + 1
 
+    @property
+    def filed_as(self) -> str:
+        """The type that the log has for it."""
+        return self.type
+
 
 def decode_event(event_type: str, schema_version: int, data: bytes) -> Event:
     """Read a stored event in today's shape."""
@@ -93,6 +102,11 @@ class Stream(NamedTuple):
         return Stream(*key.split("/"))
 
 
+def named_stream(category: str, name: str, workspace: str) -> Stream:
+    """A stream's id goes into subjects, where no name that a user typed may go."""
+    return Stream(category, sha256(name.encode(errors="replace")).hexdigest()[:32], workspace)
+
+
 class Origin(Model):
     """Who sent a command, and as part of what. The sender fixes `id` before the first try."""
 
@@ -121,8 +135,18 @@ class Recorded(NamedTuple):
     imported: bool
     data: bytes
 
+    @property
+    def is_inbound(self) -> bool:
+        return self.stream.startswith(f"{INBOUND}/")
+
+    @property
+    def key(self) -> str:
+        """Stands for it within its workspace. Unlike its position, this outlasts an import."""
+        return f"{self.stream.rpartition('/')[0]}/{self.version}"
+
     def event(self) -> Event:
-        return decode_event(self.type, self.schema_version, self.data)
+        kind = "relay.inbound.received" if self.is_inbound else self.type
+        return decode_event(kind, self.schema_version, self.data)
 
 
 def new_id() -> str:

@@ -4,7 +4,9 @@ from relay_proto.messages import Stream
 from relay_proto.model import Model
 
 ALL_EVENTS = "relay.evt.>"
+ALL_INBOUND = "relay.in.*"
 ALL_WORK = "relay.work.*"
+INBOXES = "_INBOX"
 COMMITTED = "relay.log.committed"
 
 
@@ -23,6 +25,14 @@ def command(service: str, name: str) -> str:
 
 def events(stream: Stream) -> str:
     return f"relay.evt.{stream.workspace}.{stream.category}.{stream.id}"
+
+
+def events_of(workspace: str) -> str:
+    return f"relay.evt.{workspace}.>"
+
+
+def inbound(workspace: str) -> str:
+    return f"relay.in.{workspace}"
 
 
 def work(pool: str) -> str:

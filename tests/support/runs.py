@@ -351,3 +351,30 @@ def run_ended(status, **fields):
 
 def resumed(**fields):
     return events.RunResumed, fields
+
+
+listening = _about_a_step(events.StepListening)
+heard = _about_a_step(events.StepHeard)
+
+
+def listen(*depends_on, event="ci.done", **fields):
+    return step.wait(event=event, depends_on=depends_on, **fields)
+
+
+def offer(key, data=None, kind="ci.done", ago=0):
+    """An event, to every step that listens."""
+
+    def action(sim):
+        yield commands.OfferEvent(
+            run_id=RUN_ID,
+            steps=tuple(sim.run.listening),
+            key=key,
+            received_at=sim.now - timedelta(seconds=ago),
+            event=as_content({"type": kind, "id": key, "data": data}),
+        )
+
+    return action
+
+
+def close_waits(ago=0):
+    return lambda sim: [commands.CloseWaits(run_id=RUN_ID, as_of=sim.now - timedelta(seconds=ago))]

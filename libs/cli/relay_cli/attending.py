@@ -42,11 +42,13 @@ async def attend(client: Client, run: RunResult, json: bool, shown_after: int = 
         progress.introduce(run)
         shown = progress.Progress(run, shown_after)
         while True:
-            await shown.follow(client)
+            await shown.follow(client, past_a_pause=run.status == "paused" and _stays_for(run))
             run = await client.get(run.run_id)
             if run.status == "running" or run.version > shown.version:
                 continue
-            if run.status != "paused" or not await prompt_for(client, run.run_id, run.asks[0]):
+            if run.status == "paused" and _stays_for(run):
+                continue
+            if not run.asks or not await prompt_for(client, run.run_id, run.asks[0]):
                 break
     except (asyncio.CancelledError, KeyboardInterrupt):
         err.print("Detached. The run goes on.")
@@ -58,6 +60,11 @@ async def attend(client: Client, run: RunResult, json: bool, shown_after: int = 
             print_json(results.as_json(run))
         raise Detached from None
     return await client.with_artifacts_if_writable(run, logger)
+
+
+def _stays_for(paused: RunResult) -> bool:
+    """A person at a terminal watches for the event. A script is told, and goes on."""
+    return not paused.asks and questions.can_prompt()
 
 
 async def prompt_for(client: Client, run_id: str, ask: OpenAsk) -> bool:

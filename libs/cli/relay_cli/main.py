@@ -38,6 +38,13 @@ COMMANDS = {
         "mail": ["send", "messages", "dead-letters"],
         "channels": ["channels", "join", "leave"],
     },
+    "Events": {
+        "emit": ["emit"],
+        "pushing": ["push", "flows"],
+        "trigger": ["trigger"],
+        "hooks": ["hook", "webhook"],
+        "nats_user": ["nats-user"],
+    },
     "Agreeing on a contract": {"planrelay": ["planrelay"], "workspace": ["workspace"]},
     "The local stack": {
         "stack": ["setup", "up", "down", "status", "token", "serve"],

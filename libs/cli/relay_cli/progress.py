@@ -1,6 +1,7 @@
 """Following a run in a terminal: a line for each thing that happens, above a live footer."""
 
 import asyncio
+from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 
 from rich.console import Group, RenderableType
@@ -63,11 +64,14 @@ class Progress:
         self._spent: list[Spend] = []
         self._spinner = Spinner("dots", style="cyan")
 
-    async def follow(self, client: Client) -> None:
-        """From where it left off, until the run ends or pauses."""
+    async def follow(self, client: Client, past_a_pause: bool = False) -> None:
+        """From where it left off, until the run ends or pauses; or until it stirs again."""
         watching = asyncio.create_task(self._name_idle_pools())
         try:
             with Live(self, console=err, transient=True, refresh_per_second=8):
+                if past_a_pause:
+                    async with aclosing(client.events(self._run_id, self.version)) as events:
+                        await anext(events, None)
                 async for event in client.events(self._run_id, self.version, until="pause"):
                     self.version = event.relayversion
                     if (line := self.take(event)) and self.version > self._shown_after:

@@ -1,5 +1,6 @@
 """Printing a run."""
 
+import shlex
 from typing import Any
 
 from rich.text import Text
@@ -7,13 +8,13 @@ from rich.text import Text
 from relay import narration
 from relay_cli import questions
 from relay_cli.progress import MARKS
-from relay_cli.terminal import out, plain, seconds, table
+from relay_cli.terminal import one_line, out, plain, seconds, table
 from relay_cli.ways_on import ways_on
 from relay_proto import jsontext
 from relay_proto.runs.views import RunResult, StepView
 from relay_proto.spend import Total
 
-PREVIEW_CHARACTERS, SHOWN_WORKTREES = 100, 20
+PREVIEW_CHARACTERS, SHOWN_WORKTREES, SHOWN_WAITS = 100, 20, 10
 
 
 def as_json(run: RunResult) -> dict[str, Any]:
@@ -49,6 +50,13 @@ def print_outcome(run: RunResult, past: bool = False) -> None:
         out.print(f"It has {len(run.worktrees)} worktrees. `git worktree list` shows them all.")
     if not past:
         questions.show_open(run, out)
+        for wait in run.waits[:SHOWN_WAITS]:
+            wanted = "".join(f", with {path}={value}" for path, value in wait.match.items())
+            out.print(one_line(f"{wait.step} waits for the event {wait.event}{wanted}"))
+        if run.waits:
+            out.print(
+                plain(f"Publish it:  relay emit {shlex.quote(run.waits[0].event)} --data JSON")
+            )
         for way in ways_on(run):
             out.print(way, style="dim")
 
@@ -58,6 +66,8 @@ def print_details(run: RunResult, past: bool = False) -> None:
     out.print(plain(f"Started {run.started_at.astimezone():%F %T} in {run.cwd or 'a new folder'}"))
     if run.forked_from:
         out.print(f"Forked from run {run.forked_from}")
+    if run.trigger:
+        out.print(f"Started by the trigger {run.trigger}")
     if past:
         out.print(f"As it was at version {run.version}")
     for sentence in narration.billing(run):

@@ -10,7 +10,7 @@ from relay_flows.checks import graph_faults
 from relay_flows.step import StepDefinition, definitions, unnamed_faults
 from relay_flows.typed import Typed
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
-from relay_proto.flow import FlowSpec, MapStep
+from relay_proto.flow import FlowSpec, MapStep, WaitStep
 
 
 class FlowFields(TypedDict, total=False):
@@ -48,6 +48,10 @@ class Flow:
             if isinstance(step.spec, MapStep) and (step.spec.concurrency or 0) > slots:
                 message = f"Only {slots} steps run at once. Raise the flow's parallelism too."
                 yield Fault(path=f"{place}.{name}.concurrency", message=message)
+            for path, value in step.spec.match.items() if isinstance(step.spec, WaitStep) else ():
+                if isinstance(value, str) and value.startswith(("input.", "handoff.", "item.")):
+                    message = f'It is compared as text. To look it up, write {{"from": "{value}"}}.'
+                    yield Fault(path=f"{place}.{name}.match.{path}", message=message)
             if step.shell_operator:
                 message = (
                     f"There is no shell, so {step.shell_operator!r} is passed on as an argument. "

@@ -75,9 +75,25 @@ def fill(template: str, context_from: Sequence[str], values: Mapping[str, Any]) 
             raise _missing(f"No step has written the handoff {name!r}. Write '{name}?' to allow it")
         context[name] = values.get(name)
     try:
-        return _compiled(template)(printable(context))
+        return rendered(template, context)
+    except ValueError as error:
+        raise _missing(str(error)) from None
+
+
+def rendered(template: str, context: Mapping[str, Any]) -> str:
+    """A ValueError says why it cannot be."""
+    try:
+        return _compiled(template)(printable(dict(context)))
     except (HandlebarsError, RecursionError) as error:
-        raise _missing(str(error).removeprefix("Strict mode: ")) from None
+        raise ValueError(str(error).removeprefix("Strict mode: ")) from None
+
+
+def syntax_problem(template: str) -> str | None:
+    try:
+        _names_in(template)
+    except (HandlebarsError, RecursionError) as error:
+        return f"{error}. Mend the template, or write \\{{{{ for literal braces."
+    return None
 
 
 def _missing(problem: str) -> StepFailureError:
@@ -90,12 +106,10 @@ def template_problems(
     """What is sure to keep a template from rendering, as far as the schemas tell."""
     given = RESERVED_NAMES if visibility.nearest_map(graph) else (INPUT,)
     visible = [*given, *(entry.removesuffix("?") for entry in context_from)]
-    try:
-        names = _names_in(template)
-    except (HandlebarsError, RecursionError) as error:
-        yield f"{error}. Mend the template, or write \\{{{{ for literal braces."
+    if problem := syntax_problem(template):
+        yield problem
         return
-    for name in sorted(names):
+    for name in sorted(_names_in(template)):
         if name in visible:
             schemas = visibility.schemas_of(graph, name, input_schema)
             found = [_field_problems(template, name, jsontext.dump(s)) for s in schemas]

@@ -7,7 +7,7 @@ from relay_proto import jsontext
 from relay_proto.errors import did_you_mean
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.fields import From
-from relay_proto.flow import AgentStep, AskStep, MapStep, PromptStep, Step, WorkStep
+from relay_proto.flow import AgentStep, AskStep, MapStep, PromptStep, Step, WaitStep, WorkStep
 
 INPUT, ITEM, INDEX = "input", "item", "index"
 RESERVED_NAMES = (INPUT, ITEM, INDEX)
@@ -71,6 +71,8 @@ def _references(step: Step) -> Iterator[Use]:
     fields = {name: vars(step).get(name) for name in ("agents", "over", "questions")}
     if isinstance(step, WorkStep):
         fields |= {f"env.{variable}": value for variable, value in step.env.items()}
+    if isinstance(step, WaitStep):
+        fields |= {f"match.{path}": value for path, value in step.match.items()}
     if isinstance(step, WorkStep | MapStep) and step.worktree:
         fields |= {"worktree.repo": step.worktree.repo, "worktree.key": step.worktree.key}
     for field, value in fields.items():

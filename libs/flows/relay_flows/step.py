@@ -158,7 +158,9 @@ class AskFields(StepFields, total=False):
 
 
 class WaitFields(StepFields, total=False):
-    seconds: Required[float | timedelta]
+    seconds: float | timedelta
+    event: str
+    match: Mapping[str, Any]
     output: OutputFields
     timeout: float | timedelta
     on_fail: str
@@ -220,7 +222,7 @@ def ask(*unnamed: Never, **fields: Unpack[AskFields]) -> StepDefinition:
 
 
 def wait(*unnamed: Never, **fields: Unpack[WaitFields]) -> StepDefinition:
-    """Let time pass, and hold no process meanwhile."""
+    """Wait for an `event`, or for `seconds`, and hold no process meanwhile."""
     return _define(flow.WaitStep, unnamed, dict(fields))
 
 

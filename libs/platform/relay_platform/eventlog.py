@@ -5,17 +5,21 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+from relay_platform.choices import Choice
 from relay_platform.database import Connection, Database
 from relay_platform.outages import OUTAGES
 from relay_platform.stores import Append, StoredAnswer, Verdict, encode_event
 from relay_platform.tasks import Tasks
 from relay_proto.errors import Unavailable
+from relay_proto.eventing.patterns import BOOKKEEPING
 from relay_proto.messages import Origin, Recorded
 from relay_proto.subjects import Committed
 
 MAX_GROUP = 256
 BUSY_GROUP, GATHER_SECONDS = 8, 0.008
 """After a group this big, the next one gets a moment to gather. A quiet log never waits."""
+PAGE, SCANNED, SCANNED_BACKWARDS = 200, 2000, 200_000
+"""Events in one read, and positions that it looks at."""
 ANSWERS_KEPT = timedelta(days=7)
 
 _APPEND = f"SELECT * FROM append({', '.join(f'${n}' for n in range(1, 26))})"
@@ -30,6 +34,12 @@ class StreamState(NamedTuple):
     version: int
     closed: bool
     resting: bool
+
+
+class Page(NamedTuple):
+    events: list[Recorded]
+    end: int
+    """The last position that was looked at."""
 
 
 class _Waiting(NamedTuple):
@@ -73,15 +83,46 @@ class EventLog:
         query = "SELECT stream, version FROM streams WHERE stream = ANY($1)"
         return {row[0]: row[1] for row in await self._database.fetch(query, streams)}
 
-    async def read_workspace(
-        self, workspace: str, categories: Sequence[str] | None, after: int, until: int
+    async def read_workspace(self, choice: Choice, after: int, until: int) -> Page:
+        """The chosen events among the next few positions. Go on after the page's `end`."""
+        until = min(until, after + SCANNED)
+        tests, arguments = choice.as_sql(first=3)
+        query = f"{_READ} WHERE position > $1 AND position <= $2 AND {tests} ORDER BY position"
+        rows = await self._database.fetch(f"{query} LIMIT {PAGE}", after, until, *arguments)
+        end = rows[-1]["position"] if len(rows) == PAGE else until
+        return Page([Recorded(*row) for row in rows], end)
+
+    async def read_backwards(self, choice: Choice, before: int, limit: int) -> Page:
+        """The newest first. It looks only so far, so a page may be short and not the last."""
+        floor = max(before - SCANNED_BACKWARDS, 1)
+        tests, arguments = choice.as_sql(first=3)
+        query = f"{_READ} WHERE position < $1 AND position >= $2 AND {tests} ORDER BY position DESC"
+        rows = await self._database.fetch(f"{query} LIMIT {limit}", before, floor, *arguments)
+        end = rows[-1]["position"] if len(rows) == limit else floor
+        return Page([Recorded(*row) for row in rows], end)
+
+    async def read_awaitable(
+        self, workspace: str, event_type: str, after: int, before: int
     ) -> list[Recorded]:
         rows = await self._database.fetch(
-            f"{_READ} WHERE position > $1 AND position <= $2 AND workspace = $3"
-            " AND ($4::text[] IS NULL OR split_part(stream, '/', 1) = ANY($4)) ORDER BY position",
-            *(after, until, workspace, categories),
+            f"{_READ} WHERE (workspace, type) = ($1, $2) AND position > $3 AND position < $4"
+            f" AND type !~ '{BOOKKEEPING}' ORDER BY position LIMIT {PAGE}",
+            *(workspace, event_type, after, before),
         )
         return [Recorded(*row) for row in rows]
+
+    async def last_of_open(
+        self, category: str, workspace: str | None = None, id: str = ""
+    ) -> list[Recorded]:
+        """The last event of each stream that is not closed. For categories that have few."""
+        start = f"{category}/{id}/" if id else f"{category}/"
+        rows = await self._database.fetch(
+            f"{_READ} JOIN (SELECT stream, version FROM streams WHERE stream > $1 AND stream < $2"
+            " AND NOT closed AND coalesce(split_part(stream, '/', 3) = $3, true)) AS open"
+            " USING (stream, version)",
+            *(start, f"{start}~", workspace),
+        )
+        return sorted(Recorded(*row) for row in rows)
 
     async def stored_answer(self, origin: Origin) -> StoredAnswer | None:
         row = await self._database.fetchrow(
@@ -159,7 +200,7 @@ def _columns(group: list[_Waiting]) -> list[Sequence[Any]]:
             sealed = origin.sealed if new and stream == append.changes[0].stream else None
             streams.append((number, stream, version, version + len(new), *needs, sealed))
             for at, event in enumerate(new):
-                kind = (event.type, event.schema_version())
+                kind = (event.filed_as, event.schema_version())
                 events.append((number, stream, version + at + 1, *kind, data[at]))
                 blobs += [(number, sha256) for sha256 in event.blobs()]
     tables: list[tuple[Sequence[Sequence[Any]], int]]

@@ -19,17 +19,17 @@ _AFTER_A_FAULT = timedelta(seconds=30)
 class Timers:
     """Replicas may both wake a stream. The second then finds nothing to do."""
 
-    def __init__(self, database: Database, runtime: Runtime, category: str) -> None:
-        self._database, self._runtime, self._category = database, runtime, category
+    def __init__(self, database: Database, runtime: Runtime, *categories: str) -> None:
+        self._database, self._runtime, self._categories = database, runtime, categories
 
     async def run(self, seconds: float = POLL_SECONDS) -> NoReturn:
         await every(seconds, self.wake_due, "waking streams")
 
     async def wake_due(self) -> None:
         due = await self._database.fetch(
-            "SELECT stream FROM streams WHERE wake_at <= $1 AND starts_with(stream, $2)"
-            " ORDER BY wake_at LIMIT $3",
-            *(datetime.now(UTC), f"{self._category}/", BATCH),
+            "SELECT stream FROM streams WHERE wake_at <= $1"
+            " AND split_part(stream, '/', 1) = ANY($2) ORDER BY wake_at LIMIT $3",
+            *(datetime.now(UTC), self._categories, BATCH),
         )
         await asyncio.gather(*(self._wake(Stream.of(row["stream"])) for row in due))
 

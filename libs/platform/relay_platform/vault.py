@@ -1,7 +1,7 @@
 """Secrets that a run or an agent needs but that the log must never hold."""
 
 import hmac
-from base64 import urlsafe_b64encode
+from base64 import b64encode, urlsafe_b64encode
 
 from cryptography.fernet import Fernet, InvalidToken
 from pydantic import SecretStr
@@ -27,6 +27,12 @@ class Vault:
         """A token or a code. It names its stream, which has the nonce to check it with."""
         proof = self.derive(f"{kind} token", f"{stream.key}/{nonce}".encode()).hex()
         return f"{kind}.{stream.workspace}.{stream.id}.{proof}"
+
+    def signing_secret(self, stream: Stream, nonce: str) -> str:
+        """Of a hook or a webhook, in the form of Standard Webhooks."""
+        return (
+            f"whsec_{b64encode(self.derive('signing', f'{stream.key}/{nonce}'.encode())).decode()}"
+        )
 
     def seal(self, secret: bytes) -> str:
         return self._fernet.encrypt(secret).decode()

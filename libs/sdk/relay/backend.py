@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from relay.preparing import PreparedFork, PreparedRun
 from relay_proto.cloudevents import CloudEvent
+from relay_proto.eventing.inbound import Receipt
 from relay_proto.runs.requests import StartAnswer, Until
 from relay_proto.runs.views import RunResult
 
@@ -25,6 +26,8 @@ class Backend(Protocol):
     async def cancel(self, run_id: str) -> str: ...
 
     async def answer(self, run_id: str, step: str | None, answers: Mapping[str, Any]) -> None: ...
+
+    async def emit(self, event: dict[str, Any]) -> Receipt: ...
 
     async def get(self, run_id: str, wait: bool = False, at: int | None = None) -> RunResult:
         """The run now, at a version, or once it has ended or paused."""

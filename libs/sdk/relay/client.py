@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,10 @@ from relay.workspaces import Workspace, choose_workspace
 from relay_proto import http, jsontext
 from relay_proto.cloudevents import CloudEvent
 from relay_proto.errors import BlobMissing, InvalidRequest, NotFound, Unavailable
+from relay_proto.eventing.inbound import STRUCTURED, Receipt
 from relay_proto.messages import new_id
 from relay_proto.operations import ConsoleLink, Replay, ReplayReport, StackStatus
+from relay_proto.runs.pushed import FlowDetail
 from relay_proto.runs.requests import StartAnswer, Until
 from relay_proto.runs.views import CostReport, RunPage, RunResult
 
@@ -79,6 +81,24 @@ class Client:
     async def cancel(self, run_id: str) -> str:
         return str(json.loads(await self._post(f"{_path(run_id)}/cancel", {}))["run_id"])
 
+    async def emit(self, event: dict[str, Any]) -> Receipt:
+        headers = {"Content-Type": STRUCTURED}
+        got = await self._connection.request(
+            "POST", "/v1/events", content=json_body(event), headers=headers
+        )
+        return Receipt.model_validate_json(got.content)
+
+    async def push(
+        self, prepared: PreparedRun, name: str | None, env: Mapping[str, str]
+    ) -> FlowDetail:
+        body = {
+            **_flow_fields(prepared.flow),
+            "name": name,
+            "options": prepared.options.model_dump(mode="json", exclude_defaults=True),
+            "env": env,
+        }
+        return FlowDetail.model_validate_json(await self._post("/v1/flows", body, prepared.flow))
+
     async def get(self, run_id: str, wait: bool = False, at: int | None = None) -> RunResult:
         """Its artifacts are still URLs."""
         params = {"wait": WAIT_SECONDS if wait else None, "at": at}
@@ -116,7 +136,7 @@ class Client:
 
     async def events(
         self, run_id: str, after: int = 0, follow: bool = True, until: Until = "end"
-    ) -> AsyncIterator[CloudEvent]:
+    ) -> AsyncGenerator[CloudEvent, None]:
         while True:
             try:
                 async with self._connection.stream(

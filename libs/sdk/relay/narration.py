@@ -12,6 +12,7 @@ from relay_proto.runs.events import (
     StepAsked,
     StepDelayed,
     StepEnded,
+    StepListening,
     StepWaiting,
 )
 from relay_proto.runs.views import RunFacts
@@ -41,6 +42,8 @@ def narrate(event: Event) -> Line | None:
             return Line("waiting", event.step, f"goes on at {moment(event.until)}")
         case StepAsked():
             return Line("waiting", event.step, "waits for an answer")
+        case StepListening():
+            return Line("waiting", event.step, f"waits for the event {event.event}")
         case StepEnded(kept_from=str(parent)):
             return Line("skipped", event.step, f"is kept from run {parent}")
         case StepEnded():

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from relay import narration
 from relay.backend import Backend
 from relay.client import open_client
+from relay.emitting import DEFAULT_SOURCE, cloud_event
 from relay.endpoints import is_remote
 from relay.loading import StrPath, absolute
 from relay.preparing import (
@@ -24,6 +25,7 @@ from relay.preparing import (
 from relay_flows.define import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.cloudevents import CloudEvent
+from relay_proto.eventing.inbound import Receipt
 from relay_proto.runs.requests import StartAnswer
 from relay_proto.runs.views import RunResult
 
@@ -109,6 +111,20 @@ class Orchestrator:
             before = await client.get(run_id)
             await client.answer(before.run_id, step, as_answers(answers))
             return await self._result(client, before.run_id, before.version)
+
+    async def emit(
+        self,
+        event_type: str,
+        data: object = None,
+        *,
+        id: str | None = None,
+        source: str = DEFAULT_SOURCE,
+        subject: str | None = None,
+    ) -> Receipt:
+        """Publish an event. The same `id` from the same `source` is stored once."""
+        event = cloud_event(event_type, data, id, source, subject)
+        async with self._open() as client:
+            return await client.emit(event)
 
     async def cancel(self, run_id: str) -> RunResult:
         """Returns once the run's processes have ended."""

@@ -94,6 +94,21 @@ def prepare(
     return PreparedRun(packed, jsontext.parse(run_input), options, warnings)
 
 
+def prepare_push(
+    flow: Flow, given: StartOptions, providers: ProviderRegistry, remote: bool
+) -> PreparedRun:
+    """With no input. Its runs get the spawner's environment, so no login is checked here."""
+    flow, folder = locate(flow, given)
+    packed, settings = pack(flow, folder), read_settings(folder)
+    options = _options(settings.options, given, remote)
+    if not given.get("cwd"):
+        if options.worktree:
+            raise InvalidRequest("A worktree needs a repository. Name it with --cwd.")
+        options = options.model_copy(update={"cwd": None})
+    warnings = Preflight(flow.spec, options, providers).check(folder)
+    return PreparedRun(packed, None, options, [*settings.warnings, *warnings])
+
+
 def prepare_fork(
     parent: RunFacts,
     step: str,

@@ -1,6 +1,7 @@
 """What can be asked of a run: of the orchestrator, and of the spawner that has an attempt."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Generic
 
 from pydantic import ConfigDict, PositiveInt
@@ -51,6 +52,7 @@ class StartRun(RunCommand[Accepted]):
     env_source: EnvSource
     traceparent: str
     fork: Fork | None = None
+    triggers: tuple[str, ...] = ()
 
     def attachments(self) -> Sequence[Content]:
         return self.flow, self.input, *([self.fork.keepsake] if self.fork else [])
@@ -92,6 +94,28 @@ class LoseAttempts(RunCommand[Done]):
     """The orchestrator's own, when leases have ended."""
 
     holders: frozenset[str]
+
+
+class Heard(Model):
+    unheard: tuple[str, ...]
+    """Those of the steps that still listen."""
+
+
+class OfferEvent(RunCommand[Heard]):
+    """The orchestrator's own. The first of the steps that the event fits takes it."""
+
+    steps: tuple[str, ...]
+    key: str
+    received_at: datetime
+    event: Content
+    """The whole CloudEvent."""
+
+
+class CloseWaits(RunCommand[Done]):
+    """The orchestrator's own. A wake-up alone times no wait out: its event may be on its way."""
+
+    as_of: datetime
+    """Every event that was stored by then has been offered."""
 
 
 class GetRun(RunCommand[StoredRun]):

@@ -36,6 +36,8 @@ class RunStarted(Event):
     env_source: EnvSource
     traceparent: str
     fork: Fork | None = None
+    triggers: tuple[str, ...] = ()
+    """The trigger that started it, after those that started the runs which led to that."""
 
     def contents(self) -> Sequence[Content | None]:
         return *self.attachments(), self.bundle, self.input
@@ -45,7 +47,7 @@ class RunStarted(Event):
 
 
 class RunPaused(Event):
-    """Nothing runs or is due, and a question is open."""
+    """Nothing runs or is due, and a step waits for an answer or an event."""
 
     type = "relay.run.paused"
 
@@ -151,6 +153,22 @@ class StepWaiting(Event):
     type = "relay.step.waiting"
     step: str
     until: datetime
+
+
+class StepListening(Event):
+    type = "relay.step.listening"
+    step: str
+    event: str
+    match: dict[str, str] = {}
+    """With its references looked up, and each value as text."""
+    until: datetime | None = None
+
+
+class StepHeard(Event):
+    type = "relay.step.heard"
+    step: str
+    key: str
+    """Stands for the event, which no other step of the run can now take."""
 
 
 class StepEnded(Event):

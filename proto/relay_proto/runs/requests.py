@@ -1,10 +1,11 @@
 """The bodies of the HTTP routes for runs."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Discriminator, Field, Tag
 
-from relay_proto.fields import Definition, Dollars, Text, VariableName
+from relay_proto.fields import Definition, Dollars, Label, Text, VariableName
 from relay_proto.flow import FlowSpec
 from relay_proto.model import Sha256, Slug
 from relay_proto.runs.commands import Accepted
@@ -33,8 +34,16 @@ GivenFlow = Annotated[
 """A compiled flow, or the SHA-256 of a blob that holds one as JSON."""
 
 
+def is_a_name(flow: object) -> bool:
+    return isinstance(flow, str) and not re.fullmatch(r"[0-9a-f]{64}", flow)
+
+
 class StartRequest(WithEnvironment):
-    flow: GivenFlow
+    flow: Annotated[
+        Annotated[Label, Tag("[key]")] | Annotated[GivenFlow, Tag("")],
+        Discriminator(lambda flow: "[key]" if is_a_name(flow) else ""),
+    ]
+    """Or the name of a pushed flow, whose options and environment lie under those given here."""
     bundle: Sha256 | None = None
     """A blob that holds the flow's folder as a zip file."""
     input: Any = Field(default_factory=dict)

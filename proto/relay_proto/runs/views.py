@@ -42,6 +42,13 @@ class OpenAsk(Model):
     until: datetime | None = None
 
 
+class OpenWait(Model):
+    step: str
+    event: str
+    match: dict[str, str] = {}
+    until: datetime | None = None
+
+
 class RunFacts(Total):
     run_id: str
     workspace: str
@@ -56,6 +63,7 @@ class RunFacts(Total):
     """All that its prompt steps use."""
     billing: Billing
     forked_from: str | None = None
+    trigger: str | None = None
     started_at: datetime
     ended_at: datetime | None = None
     duration: float
@@ -63,6 +71,8 @@ class RunFacts(Total):
     steps: dict[str, StepView]
     models: dict[str, Total]
     asks: tuple[OpenAsk, ...] = ()
+    waits: tuple[OpenWait, ...] = ()
+    """The steps that wait for an event."""
     worktrees: dict[str, str] = {}
     """The branch of each, by its path."""
     error: Failure | None = None

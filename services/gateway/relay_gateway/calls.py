@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, Request, Response
 
+from relay_gateway.events.intake import Intake
 from relay_gateway.identity import Identity, Known, Seated
 from relay_gateway.keepers import Keepers
 from relay_gateway.workspaces import WorkspaceDecider
@@ -37,6 +38,7 @@ class Gateway:
     runtime: Runtime
     watch: StreamWatch
     keepers: Keepers
+    intake: Intake
     folders: dict[str, tuple[float, tuple[str, ...]]] = field(default_factory=dict)
 
 
@@ -81,11 +83,24 @@ class Call:
     async def send(
         self, command: Command[AnswerT], workspace: str, secret: bytes | None = None, node: str = ""
     ) -> AnswerT:
+        origin = await self._origin(workspace, secret)
+        answer, self._position = await self.platform.bus.request(origin, command, node)
+        return answer
+
+    async def execute(
+        self, command: Command[Any], stream: Stream, secret: bytes | None = None
+    ) -> bytes:
+        """On one of the gateway's own streams."""
+        origin = await self._origin(stream.workspace, secret)
+        answer, self._position = await self.gateway.runtime.execute(origin, command, stream)
+        return answer
+
+    async def _origin(self, workspace: str, secret: bytes | None) -> Origin:
         """A repeat is known by the request itself, since sealing gives other bytes each time."""
         vault = self.gateway.vault
         route = f"{self.request.method} {self.request.scope['path']}"
         request = route.encode() + (self._content or await self.request.body())
-        origin = Origin(
+        return Origin(
             id=self.id,
             workspace=workspace,
             actor=self.actor,
@@ -93,8 +108,6 @@ class Call:
             digest=vault.derive("request", request).hex(),
             sealed=vault.seal(secret) if secret else None,
         )
-        answer, self._position = await self.platform.bus.request(origin, command, node)
-        return answer
 
     async def ask(self, query: Command[AnswerT], workspace: str, node: str = "") -> AnswerT:
         origin = Origin(id=self.id, workspace=workspace, actor=self.actor)

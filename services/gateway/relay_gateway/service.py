@@ -17,15 +17,20 @@ from relay_agents.roster import RosterDecider
 from relay_gateway.calls import Gateway
 from relay_gateway.console.endpoint import console_routes
 from relay_gateway.console.passes import Passes
+from relay_gateway.events.intake import Intake
+from relay_gateway.events.subscription import InboundSubject
 from relay_gateway.gauges import stack_gauges
 from relay_gateway.guard import Guard
 from relay_gateway.identity import Tokens
 from relay_gateway.keepers import Keepers
+from relay_gateway.registers import HookDecider, WebhookDecider
 from relay_gateway.routes import (
     agents,
     blobs,
     console,
     events,
+    flows,
+    hooks,
     lists,
     messages,
     metrics,
@@ -36,6 +41,7 @@ from relay_gateway.routes import (
     runs,
     seats,
     terminals,
+    webhooks,
 )
 from relay_gateway.settings import GatewaySettings
 from relay_gateway.tools.endpoint import McpEndpoint
@@ -61,12 +67,15 @@ def serve() -> None:
 
 async def _main(settings: GatewaySettings, platform: Platform) -> None:
     only_read = (AgentDecider(), RosterDecider(), RelayDecider(), AutopilotDecider())
-    runtime = Runtime([WorkspaceDecider(), *only_read], platform.stores)
+    runtime = Runtime(
+        [WorkspaceDecider(), HookDecider(), WebhookDecider(), *only_read], platform.stores
+    )
     watch, vault = commits.StreamWatch(), Vault(platform.database, settings.secret_key)
     keepers = Keepers(Leases(platform.database, settings.lease_seconds), settings.port)
     await commits.listen(platform.bus, runtime.hear, watch.hear)
+    await InboundSubject(platform.bus, intake := Intake(platform)).listen()
     app = create_app()
-    app.state.gateway = Gateway(platform, vault, runtime, watch, keepers)
+    app.state.gateway = Gateway(platform, vault, runtime, watch, keepers, intake)
     app.state.passes = Passes(platform.database, vault, settings.owner_token)
     platform.app = Guard(app, settings, Tokens(settings.owner_token, vault, runtime))
     platform.gauges = partial(stack_gauges, platform.database)
@@ -92,8 +101,9 @@ def create_app() -> FastAPI:
         redoc_url=None,
         responses={"default": {"model": Problem, "description": "A refusal (RFC 9457)."}},
     )
-    busiest = (runs, messages, seats, agents, terminals)  # Routes are tried in order.
-    for routes in (*busiest, relays, plans, lists, run_parts, events, blobs, operations):
+    busiest = (runs, events, messages, seats, agents, terminals)  # Routes are tried in order.
+    others = (relays, plans, lists, run_parts, hooks, flows, webhooks, blobs, operations)
+    for routes in (*busiest, *others):
         app.include_router(routes.router)
     app.include_router(metrics.router)
     app.router.routes.append(Route("/mcp", McpEndpoint(), methods=["POST"]))

@@ -1,19 +1,32 @@
 """The orchestrator's process."""
 
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from relay_flows.run import queries
 from relay_flows.run.decider import RunDecider
 from relay_orchestrator.dispatch import Dispatcher
+from relay_orchestrator.flows import FlowDecider, Flows
+from relay_orchestrator.listeners import Listeners, Timeouts
 from relay_orchestrator.rescuer import Rescuer
+from relay_orchestrator.triggers.decider import TriggerDecider
+from relay_orchestrator.triggers.desk import Desk
+from relay_orchestrator.triggers.firing import Firer
+from relay_orchestrator.triggers.matching import Matcher
+from relay_orchestrator.waits import Waits
 from relay_platform import commits
 from relay_platform.leases import Leases
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform, run_service
-from relay_platform.settings import ServiceSettings
+from relay_platform.settings import SecretSettings
 from relay_platform.stores import Answer
+from relay_platform.subscribers import Subscription
 from relay_platform.timers import Timers
-from relay_proto.messages import Origin
+from relay_platform.vault import Vault
+from relay_proto.decider import Wake
+from relay_proto.eventing.triggers import TRIGGER, AddTrigger, ListTriggers, RemoveTrigger
+from relay_proto.messages import Command, Event, Origin, Stream
 from relay_proto.runs.commands import (
     AnswerStep,
     CancelRun,
@@ -23,6 +36,7 @@ from relay_proto.runs.commands import (
     RunCommand,
     StartRun,
 )
+from relay_proto.runs.pushed import PushFlow, RemoveFlow
 from relay_proto.runs.terms import RUN, run_stream
 
 COMMANDS: list[type[RunCommand[Any]]] = [
@@ -36,12 +50,32 @@ COMMANDS: list[type[RunCommand[Any]]] = [
 
 
 def serve() -> None:
-    run_service("orchestrator", ServiceSettings, _main)
+    run_service("orchestrator", SecretSettings, _main)
 
 
-async def _main(settings: ServiceSettings, platform: Platform) -> None:
+async def _main(settings: SecretSettings, platform: Platform) -> None:
     database, bus = platform.database, platform.bus
-    runtime = Runtime([RunDecider()], platform.stores, Dispatcher(bus).after_commit)
+    dispatcher = Dispatcher(bus)
+
+    async def after_commit(
+        stream: Stream, state: Any, command: Command[Any], events: Sequence[Event]
+    ) -> None:
+        if stream.category == RUN:
+            await dispatcher.after_commit(stream, state, command, events)
+            if isinstance(command, Wake) and state.has_overdue_waits(datetime.now(UTC)):
+                timeouts.close_soon(stream)
+        elif stream.category == TRIGGER and state.waiting:
+            firer.fire_soon(stream)
+
+    runtime = Runtime(
+        [RunDecider(), TriggerDecider(), FlowDecider()], platform.stores, after_commit
+    )
+    firer = Firer(platform, runtime, Vault(database, settings.secret_key))
+    flows, desk = Flows(platform, runtime), Desk(platform, runtime)
+    listeners = Subscription(
+        database, Listeners(Waits(platform, runtime), Matcher(platform, runtime, firer))
+    )
+    timeouts = Timeouts(listeners, runtime)
 
     async def execute(origin: Origin, command: RunCommand[Any]) -> Answer:
         return await runtime.execute(origin, command, run_stream(origin.workspace, command.run_id))
@@ -54,10 +88,20 @@ async def _main(settings: ServiceSettings, platform: Platform) -> None:
             queries.version_wanted(query),
         )
 
-    await commits.listen(bus, runtime.hear)
+    await commits.listen(bus, runtime.hear, listeners.hear)
     for command in COMMANDS:
         await bus.serve(command, execute)
     for query in queries.QUERIES:
         await bus.serve(query, ask)
+    await bus.serve(PushFlow, flows.push)
+    await bus.serve(RemoveFlow, flows.remove)
+    await bus.serve(AddTrigger, desk.add)
+    await bus.serve(RemoveTrigger, desk.remove)
+    await bus.serve(ListTriggers, desk.list)
     rescuer = Rescuer(Leases(database, settings.lease_seconds), bus, runtime)
-    await platform.run(Timers(database, runtime, RUN).run(), rescuer.run())
+    await platform.run(
+        Timers(database, runtime, RUN, TRIGGER).run(),
+        rescuer.run(),
+        listeners.run(),
+        timeouts.run(),
+    )

@@ -3,26 +3,33 @@
 from relay_platform import commits
 from relay_platform.outages import every
 from relay_platform.service import Platform, run_service
-from relay_platform.settings import ServiceSettings
+from relay_platform.settings import SecretSettings
 from relay_platform.subscribers import Subscription
+from relay_platform.vault import Vault
 from relay_projector import tracing
 from relay_projector.publisher import Publisher
 from relay_projector.read_models import ReadModels
 from relay_projector.replay import Replays
+from relay_projector.webhooks import Webhooks
 from relay_proto.operations import Replay
 
 
 def serve() -> None:
-    run_service("projector", ServiceSettings, _main)
+    run_service("projector", SecretSettings, _main)
 
 
-async def _main(settings: ServiceSettings, platform: Platform) -> None:
+async def _main(settings: SecretSettings, platform: Platform) -> None:
     subscribers = (ReadModels(), Publisher(platform.bus))
     subscriptions = [Subscription(platform.database, subscriber) for subscriber in subscribers]
-    await commits.listen(platform.bus, *(subscription.hear for subscription in subscriptions))
+    vault = Vault(platform.database, settings.secret_key)
+    webhooks = Webhooks(platform, vault, settings.lease_seconds)
+    await commits.listen(
+        platform.bus, webhooks.hear, *(subscription.hear for subscription in subscriptions)
+    )
     await platform.bus.serve(Replay, Replays(platform.database).handle)
     await platform.run(
         *(subscription.run() for subscription in subscriptions),
         *await tracing.duties(settings, platform),
+        webhooks.run(),
         every(3600, platform.log.forget_old_answers, "forgetting old answers"),
     )

@@ -58,7 +58,7 @@ def test_a_flow_with_every_kind_in_a_body_travels_as_json_unchanged():
         (ask, {"questions": [OK, OK]}, "Two questions have the id 'ok'."),
         (ask, {"questions": [{**OK, "kind": "select"}]}, "Give 'options' for a select"),
         (ask, {"questions": [{**OK, "default": "yes"}]}, "Its default is no answer."),
-        (step.wait, {}, "seconds: Field required"),
+        (step.wait, {}, "exactly one of 'seconds' and 'event'"),
     ],
 )
 def test_a_mistake_is_named(make, fields, said):

@@ -19,7 +19,8 @@ def history():
     body = {"gate": runs.ask(message="{{index}}", timeout=9), "nap": runs.wait(1, "gate")}
     mapped = runs.given_input(["é" * 5000], each=runs.each(body, worktree={}))
     mapped.after(runs.answer(ok=True), runs.wake(1))
-    return [event for event, _ in run.log + mapped.log + mapped.fork("nap").log]
+    told = runs.given(ci=runs.listen(match={"id": "a"}, timeout=9)).after(runs.offer("a"))
+    return [event for event, _ in run.log + mapped.log + mapped.fork("nap").log + told.log]
 
 
 def test_every_event_of_a_run_is_read_as_it_was_written(history):

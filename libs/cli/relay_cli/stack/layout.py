@@ -70,6 +70,10 @@ class Layout:
         return self.folder / "nats.conf"
 
     @property
+    def nats_users_file(self) -> Path:
+        return self.folder / "nats-users.json"
+
+    @property
     def work(self) -> Path:
         return self.folder / "work"
 

@@ -5,9 +5,8 @@ import os
 import sys
 from collections.abc import Mapping
 
-from relay_cli.stack import postgres
+from relay_cli.stack import nats_users, postgres
 from relay_cli.stack.binaries import NATS_SERVER
-from relay_cli.stack.layout import write_private
 from relay_cli.stack.plan import (
     GATEWAY,
     NATS,
@@ -19,7 +18,7 @@ from relay_cli.stack.plan import (
     service_of,
 )
 from relay_cli.stack.processes import Program
-from relay_cli.stack.state import LOOPBACK, SERVER_USER, Stack
+from relay_cli.stack.state import LOOPBACK, Stack
 from relay_platform.trace_settings import without_otel
 
 _NOT_INHERITED = {
@@ -96,10 +95,7 @@ def _inherited(stack: Stack, caller: Mapping[str, str]) -> dict[str, str]:
 def _prepare_nats(stack: Stack) -> Program:
     layout = stack.layout
     layout.nats_store.mkdir(exist_ok=True)
-    # The password goes in a file, since every user can read a command line.
-    login = f'user: "{SERVER_USER}", password: "{stack.identity.nats_password}"'
-    write_private(layout.nats_config, f"authorization {{ {login} }}\n".encode())
+    nats_users.write_config(stack)
     argv = [str(NATS_SERVER.require().path), "--config", str(layout.nats_config)]
     argv += ["--addr", LOOPBACK, "--port", str(stack.ports[NATS])]
-    argv += ["--jetstream", "--store_dir", str(layout.nats_store)]
     return Program(argv, layout.home.path, {})

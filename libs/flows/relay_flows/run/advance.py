@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from relay_flows import ids
-from relay_flows.run import asking, attempts, bodies, budgets, endings
+from relay_flows.run import asking, attempts, bodies, budgets, endings, listening
 from relay_flows.run.state import Run
 from relay_flows.run.winding_down import wind_down
 from relay_proto.failures import Failure, FailureCode, StepFailureError
@@ -29,10 +29,10 @@ def advance(run: Run, now: datetime, claimant: Claimant | None = None) -> list[E
         return wind_down(run, run.stop)
     due = _due(run, now, claimant)
     if run.status == "paused":
-        return [RunUnpaused()] if due or not run.asking else []
+        return [RunUnpaused()] if due or not run.needs_the_outside else []
     if due or _is_busy(run):
         return due
-    return [RunPaused() if run.asking else _success(run)]
+    return [RunPaused() if run.needs_the_outside else _success(run)]
 
 
 def is_behind(run: Run) -> bool:
@@ -114,6 +114,8 @@ def _take(run: Run, id: str, now: datetime) -> list[Event]:
             return [asking.time_is_up(id, step)]
         case AskStep():
             return [asking.ask(run, id, step, now)]
+        case WaitStep(event=str()):
+            return [listening.listen(run, id, step, now)]
         case WaitStep():
             return [asking.wait(id, step, now)]
     assert isinstance(step, TerminalStep)

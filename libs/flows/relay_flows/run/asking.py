@@ -62,14 +62,14 @@ def _look_up(source: From, seen: Mapping[str, Any]) -> tuple[Question, ...]:
 
 
 def wait(id: str, step: WaitStep, now: datetime) -> Event:
-    seconds = min(step.seconds, step.timeout or step.seconds)
+    seconds = min(limit for limit in (step.seconds, step.timeout) if limit is not None)
     return StepWaiting(step=id, until=now + timedelta(seconds=seconds))
 
 
 def time_is_up(id: str, step: AskStep | WaitStep) -> Event:
     if isinstance(step, AskStep):
         raise StepFailureError(f"Nobody answered in {step.timeout:g} s.", FailureCode.TIMEOUT)
-    if step.timeout and step.timeout < step.seconds:
+    if step.timeout and step.timeout < (step.seconds or 0):
         raise StepFailureError(
             f"It waited past its timeout of {step.timeout:g} s.", FailureCode.TIMEOUT
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from relay_flows.run import asking, attempts, lifecycle
+from relay_flows.run import asking, attempts, lifecycle, listening
 from relay_flows.run.advance import advance, has_free_slot, is_behind
 from relay_flows.run.assignments import assignment
 from relay_flows.run.evolve import evolve
@@ -20,7 +20,10 @@ from relay_proto.runs.commands import (
     CancelRun,
     ClaimAttempt,
     Claimed,
+    CloseWaits,
+    Heard,
     LoseAttempts,
+    OfferEvent,
     ReportAttempt,
     ResumeRun,
     StartRun,
@@ -51,6 +54,8 @@ class RunDecider(Decider[Run]):
                 return attempts.lose(run, command)
             case AnswerStep():
                 return asking.answer(run, command, now)
+            case OfferEvent():
+                return listening.hear(run, command)
             case CancelRun():
                 return lifecycle.cancel(run)
             case ResumeRun():
@@ -66,6 +71,8 @@ class RunDecider(Decider[Run]):
         if len(events) >= MAX_EVENTS_AT_ONCE and not state.stop:
             return []
         claimant = command.next_for if isinstance(command, ReportAttempt) else None
+        if isinstance(command, CloseWaits) and state.has_overdue_waits(command.as_of):
+            return listening.time_out_first(state)
         return advance(state, now, None if claimant and _claim_among(events) else claimant)
 
     def answer(self, state: Run, command: Command[Any], events: Sequence[Event]) -> Model:
@@ -75,6 +82,8 @@ class RunDecider(Decider[Run]):
                 return Claimed(assignment=assignment(state, started) if started else None)
             case StartRun() | CancelRun() | ResumeRun() | AnswerStep():
                 return Accepted(run_id=command.run_id, status=state.status)
+            case OfferEvent():
+                return Heard(unheard=tuple(id for id in command.steps if id in state.listening))
         return Done()
 
     def attention(self, state: Run, now: datetime) -> Attention:
@@ -88,6 +97,8 @@ class RunDecider(Decider[Run]):
             times += [until for until, _ in state.delays[:1]]
         if not state.stop:
             times += [now] if is_behind(state) else [until for until, _ in state.deadlines[:1]]
+            for until, _ in state.listening_until[:1]:
+                times.append(until if until > now else now + RESEND_AFTER)
         holders = tuple(sorted(set(state.running.values())))
         return Attention(min(times, default=None), holders, paused=state.status == "paused")
 

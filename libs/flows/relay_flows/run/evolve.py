@@ -27,6 +27,8 @@ from relay_proto.runs.events import (
     StepDelayed,
     StepEnded,
     StepForked,
+    StepHeard,
+    StepListening,
     StepOpened,
     StepQueued,
     StepWaiting,
@@ -160,6 +162,17 @@ def _waiting(run: Run, event: StepWaiting) -> None:
     run.sleeping.add(event.step)
 
 
+def _listening(run: Run, event: StepListening) -> None:
+    _wait(run, event.step, None)
+    run.listening[event.step] = event
+    if event.until:
+        insort(run.listening_until, (event.until, event.step))
+
+
+def _heard(run: Run, event: StepHeard) -> None:
+    run.heard.add(event.key)
+
+
 def _wait(run: Run, id: str, until: datetime | None) -> None:
     _withdraw(run, id)
     run.steps[id].status, run.steps[id].deadline = "waiting", until
@@ -171,6 +184,8 @@ def _step_ended(run: Run, event: StepEnded) -> None:
     id, step = event.step, run.steps[event.step]
     _withdraw(run, id)
     run.asking.pop(id, None)
+    if (wait := run.listening.pop(id, None)) and wait.until:
+        del run.listening_until[bisect_left(run.listening_until, (wait.until, id))]
     run.sleeping.discard(id)
     if step.deadline:
         del run.deadlines[bisect_left(run.deadlines, (step.deadline, id))]
@@ -260,6 +275,8 @@ _CHANGES: dict[type[Event], Callable[[Run, Any], None]] = {
     BodyStarted: _body_started,
     StepAsked: _asked,
     StepWaiting: _waiting,
+    StepListening: _listening,
+    StepHeard: _heard,
     StepQueued: _queued,
     StepDelayed: _delayed,
     StepForked: _forked,

@@ -14,7 +14,7 @@ from relay_proto.runs.commands import PlanFork
 from relay_proto.runs.events import StepEnded
 from relay_proto.runs.forks import ForkPlan, Keepsake
 
-_WAY_IN = ("kind", "over")
+_WAY_IN = ("kind", "over", "event")
 _WAY_OUT = (
     "output",
     "on_exit",

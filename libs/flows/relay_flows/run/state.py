@@ -12,7 +12,14 @@ from relay_flows.compiled import CompiledFlow, read_flow
 from relay_proto.content import Content
 from relay_proto.errors import NotFound
 from relay_proto.flow import WorkStep
-from relay_proto.runs.events import AttemptEnded, RunStarted, RunStopping, StepAsked, StepEnded
+from relay_proto.runs.events import (
+    AttemptEnded,
+    RunStarted,
+    RunStopping,
+    StepAsked,
+    StepEnded,
+    StepListening,
+)
 from relay_proto.runs.forks import Keepsake
 from relay_proto.runs.terms import (
     AttemptEnding,
@@ -133,6 +140,11 @@ class Run:
     speakers: dict[str, list[str]] = field(default_factory=dict)
     """By conversation: the step whose turn it is, then those that wait for theirs."""
     asking: dict[str, StepAsked] = field(default_factory=dict)
+    listening: dict[str, StepListening] = field(default_factory=dict)
+    listening_until: list[tuple[datetime, str]] = field(default_factory=list)
+    """The nearest first."""
+    heard: set[str] = field(default_factory=set)
+    """The keys of the events that its steps have taken."""
     sleeping: set[str] = field(default_factory=set)
     deadlines: list[tuple[datetime, str]] = field(default_factory=list)
     """Of the steps that ask or sleep, the nearest first."""
@@ -165,6 +177,13 @@ class Run:
     @property
     def cancelling(self) -> bool:
         return self.stop is not None and self.stop.status == "cancelled"
+
+    @property
+    def needs_the_outside(self) -> bool:
+        return bool(self.asking or self.listening)
+
+    def has_overdue_waits(self, now: datetime) -> bool:
+        return bool(self.listening_until) and self.listening_until[0][0] <= now and not self.stop
 
     def work_step(self, name: str) -> WorkStep:
         step = self.flow.step(name)

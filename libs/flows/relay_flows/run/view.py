@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from relay_flows.run.lifecycle import providers_of
 from relay_flows.run.state import Attempt, Run
 from relay_proto.flow import AgentStep, PromptStep
-from relay_proto.runs.views import AttemptView, OpenAsk, RunFacts, StepView, StoredRun
+from relay_proto.runs.views import AttemptView, OpenAsk, OpenWait, RunFacts, StepView, StoredRun
 from relay_proto.spend import Spend, Total
 
 
@@ -28,11 +28,13 @@ def view(run: Run, workspace: str) -> StoredRun:
         providers=tuple(sorted(providers_of(run.flow.graph, run.started.options.provider))),
         billing=run.started.options.billing,
         forked_from=run.started.fork.parent if run.started.fork else None,
+        trigger=next(reversed(run.started.triggers), None),
         started_at=run.started_at,
         ended_at=run.ended_at,
         duration=((run.ended_at or run.updated_at) - run.started_at).total_seconds(),
         steps={id: _step(run, id) for id in in_order(run, "")},
         asks=tuple(OpenAsk(**dict(asked)) for asked in run.asking.values()),
+        waits=tuple(OpenWait(**dict(wait)) for wait in run.listening.values()),
         worktrees=run.worktrees,
         models={model: Total.of(parts) for model, parts in by_model.items()},
         error=ending.error if ending else None,

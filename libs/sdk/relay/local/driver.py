@@ -10,6 +10,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from relay.local.folder import DECIDER, WORKSPACE, RunFolder
+from relay.local.inbox import attend_to_waits
 from relay_flows.run.state import Run
 from relay_harness.processes.guardian import Guardian
 from relay_harness.providers.registry import ProviderRegistry
@@ -80,7 +81,7 @@ class Driver:
             await self._folder.send(LoseAttempts(run_id=self._folder.run_id, holders=holders))
 
     async def _serve(self, guardian: Guardian, attempts: asyncio.TaskGroup) -> None:
-        while not (needs := await self._folder.look(self._needs)).rest:
+        while not (needs := await self._look()).rest:
             for execution in self._executions if needs.cancelling else ():
                 execution.stop("cancelled")
             for claim in needs.claims:
@@ -90,6 +91,10 @@ class Driver:
                 await self._folder.send(Wake())
             elif not needs.claims:
                 await until_set(self._reported, POLL_SECONDS)
+
+    async def _look(self) -> _Needs:
+        await attend_to_waits(self._folder)
+        return await self._folder.look(self._needs)
 
     def _needs(self, run: Run) -> _Needs:
         """This process serves every pool."""

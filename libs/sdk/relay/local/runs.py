@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from relay.backend import Env
+from relay.local import inbox
 from relay.local.driver import POLL_SECONDS, Driver
 from relay.local.folder import WORKSPACE, RunFolder
 from relay.preparing import PreparedFork, PreparedRun
@@ -20,6 +21,7 @@ from relay_proto.cloudevents import CloudEvent, encode_cloud_event
 from relay_proto.content import Content
 from relay_proto.decider import Wake
 from relay_proto.errors import InvalidSettings
+from relay_proto.eventing.inbound import Receipt
 from relay_proto.messages import new_id, trace_context
 from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork, ResumeRun, StartRun
 from relay_proto.runs.requests import StartAnswer, Until, id_taken
@@ -73,8 +75,14 @@ class LocalRuns:
         given = Content.of(jsontext.dump(answers).encode())
         await self._folder(run_id).send(AnswerStep(run_id=run_id, step=step, answers=given))
 
+    async def emit(self, event: dict[str, Any]) -> Receipt:
+        with self._writing():
+            return inbox.store(self._run_dir, event)
+
     async def get(self, run_id: str, wait: bool = False, at: int | None = None) -> RunResult:
         folder = self._folder(run_id)
+        if wait:
+            await inbox.attend_to_waits(folder)
         if wait and await folder.look(lambda run: bool(run.deadlines)):
             await folder.send(Wake())  # A question's timeout may have passed during a pause.
         while wait and await folder.look(lambda run: run.status) == "running":

@@ -1,51 +1,74 @@
-"""Following all that happens in a workspace."""
+"""Publishing events, and following all that happens in a workspace."""
 
-import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
 from sse_starlette import EventSourceResponse
 
-from relay_gateway.calls import Call, Called
-from relay_platform.outages import OUTAGES
-from relay_platform.tasks import until_set
+from relay_gateway.calls import Called
+from relay_gateway.events import reading
+from relay_gateway.events.parsing import events_in
+from relay_platform.choices import Choice
 from relay_proto import http
-from relay_proto.cloudevents import encode_cloud_event
+from relay_proto.eventing.inbound import BATCH, MAX_BATCH, STRUCTURED, Receipt, StructuredEvent
+from relay_proto.eventing.patterns import TypePattern
+from relay_proto.fields import Text
+from relay_proto.messages import Origin
 from relay_proto.model import Slug
 
-router = APIRouter(prefix="/v1", tags=["events"])
+router = APIRouter(prefix="/v1/events", tags=["events"])
 
-PAGE = 1000
-GATHER_SECONDS = 0.02
+STALLED_SECONDS = 60
+"""A reader that takes nothing for this long is cut off."""
+
+_ONE = StructuredEvent.model_json_schema()
+_BODIES: dict[str, Any] = {
+    STRUCTURED: {"schema": _ONE},
+    BATCH: {"schema": {"type": "array", "items": _ONE, "maxItems": MAX_BATCH}},
+}
+Types = Annotated[
+    list[TypePattern] | None,
+    Query(alias="type", max_length=50, description="A type, or the start of one and then `*`."),
+]
 
 
-@router.get("/events", response_class=EventSourceResponse)
+@router.post(
+    "", status_code=202, response_model=Receipt, openapi_extra={"requestBody": {"content": _BODIES}}
+)
+async def publish_events(call: Called) -> Response:
+    """CloudEvents 1.0: structured, a batch, or binary with `ce-` headers. Answers once stored."""
+    request = call.request
+    # Some senders put UTF-8 in a header as it is, which the server has read as Latin-1.
+    headers = {
+        name.decode("latin-1"): raw.decode(errors="surrogateescape")
+        for name, raw in request.headers.raw
+    }
+    events = events_in(headers, await request.body())
+    await call.use_workspace(None)
+    origin = Origin(
+        id=call.id,
+        workspace=call.workspace,
+        actor=call.actor,
+        traceparent=request.headers.get("traceparent"),
+    )
+    return call.reply(await call.gateway.intake.store(origin, events), 202)
+
+
+@router.get("", response_class=EventSourceResponse)
 async def follow_events(
     call: Called,
-    category: Annotated[list[Slug] | None, Query(description="Such as `agent` or `run`.")] = None,
-    last_event_id: Annotated[int | None, Header(ge=0, lt=2**63 - PAGE)] = None,
+    category: Annotated[list[Slug] | None, Query(description="Such as `run` or `inbound`.")] = None,
+    types: Types = None,
+    subject: Annotated[Text | None, Query(description="Such as a run's id.")] = None,
+    follow: Annotated[bool, Query(description="If not, all so far, then an `end` event.")] = True,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**62)] = None,
 ) -> Response:
     """CloudEvents, as server-sent events: from now on, or after `Last-Event-ID`."""
-    after = await call.platform.log.head() if last_event_id is None else last_event_id
-    headers = {http.POSITION: str(after)}
-    return EventSourceResponse(_frames(call, category, after), headers=headers, ping=5)
-
-
-async def _frames(call: Call, categories: Sequence[str] | None, after: int) -> AsyncIterator[bytes]:
-    """An outage ends the stream, and the reader comes back with its last id."""
-    log = call.platform.log
-    with suppress(*OUTAGES), call.gateway.watch.signal(call.workspace) as grown:
-        while True:
-            head = await log.head()
-            while after < head:
-                until = min(after + PAGE, head)
-                if events := await log.read_workspace(call.workspace, categories, after, until):
-                    yield b"".join(
-                        b"id: %d\ndata: %b\n\n" % (e.position, encode_cloud_event(e))
-                        for e in events
-                    )
-                after = until
-            await asyncio.sleep(GATHER_SECONDS)
-            await until_set(grown, 2)
+    after = await call.platform.log.head() if follow and last_event_id is None else last_event_id
+    choice = Choice(call.workspace, category or (), types or (), subject)
+    return EventSourceResponse(
+        reading.frames(call, choice, after or 0, follow),
+        headers={http.POSITION: str(after or 0)},
+        ping=5,
+        send_timeout=STALLED_SECONDS,
+    )

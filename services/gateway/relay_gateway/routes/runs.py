@@ -12,12 +12,11 @@ from pydantic_core import to_json
 
 from relay_gateway.calls import Call, Called
 from relay_gateway.contents import json_content
+from relay_gateway.flows import stored_flow, unfolded
 from relay_platform.outages import OUTAGES
 from relay_platform.tasks import until_set
 from relay_proto.content import Content
-from relay_proto.errors import InvalidAnswer, InvalidInput, LimitExceeded
-from relay_proto.flow import FlowSpec
-from relay_proto.limits import limits
+from relay_proto.errors import InvalidAnswer, InvalidInput
 from relay_proto.messages import Stream
 from relay_proto.runs.commands import (
     Accepted,
@@ -50,8 +49,9 @@ At = Annotated[int | None, Query(ge=1, lt=2**31, description="As it was after th
 @router.post("", status_code=201, response_model=StartAnswer)
 async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Response:
     """Start a run. Once this has answered, the run is stored, and goes on by itself."""
+    body = await unfolded(call, body)
     run_input = json_content(body.input, "input", InvalidInput)
-    flow = await _stored_flow(call, call.workspace, body.flow, body.bundle)
+    flow = await stored_flow(call, call.workspace, body.flow, body.bundle)
     await call.platform.blobs.put(call.workspace, [run_input])
     folders = await call.use_workspace(body.project)
     command = StartRun(
@@ -116,7 +116,7 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
     query = PlanFork(
         run_id=parent,
         step=body.step,
-        flow=await _stored_flow(call, workspace, body.flow, body.bundle) if body.flow else None,
+        flow=await stored_flow(call, workspace, body.flow, body.bundle) if body.flow else None,
         bundle=Content(blob=body.bundle) if body.bundle else None,
         max_budget_usd=body.max_budget_usd,
     )
@@ -138,19 +138,6 @@ async def answer_run(run_id: str, call: Called, body: AnswerRequest) -> Response
     await call.platform.blobs.put(stream.workspace, [answers])
     command = AnswerStep(run_id=stream.id, step=body.step, answers=answers)
     return call.reply(await call.send(command, stream.workspace))
-
-
-async def _stored_flow(
-    call: Call, workspace: str, given: str | FlowSpec, bundle: str | None
-) -> Content:
-    blobs = call.platform.blobs
-    flow = Content(blob=given) if isinstance(given, str) else Content.blob_of(given.encode())
-    if flow.is_new:
-        await blobs.put(workspace, [flow])
-    for sha256 in filter(None, (flow.blob, bundle)):
-        if await blobs.size(workspace, sha256) > limits().bundle_bytes:
-            raise LimitExceeded(f"The flow is over {limits().cite('bundle_bytes')}.")
-    return flow
 
 
 async def _if_taken(call: Call, workspace: str, run_id: str | None) -> list[str]:

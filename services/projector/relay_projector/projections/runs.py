@@ -20,6 +20,7 @@ from relay_proto.runs.events import (
     StepDelayed,
     StepEnded,
     StepForked,
+    StepListening,
     StepOpened,
     StepQueued,
     StepWaiting,
@@ -38,7 +39,7 @@ def project(recorded: Recorded) -> Iterator[Put]:
             yield step_is(event.step, "pending")
         case AttemptStarted():
             yield step_is(event.step, "running", attempts=event.attempt)
-        case StepDelayed() | StepAsked() | StepWaiting():
+        case StepDelayed() | StepAsked() | StepWaiting() | StepListening():
             yield step_is(event.step, "waiting")
         case StepForked(taken=True) | StepOpened():
             yield step_is(event.step, "running")

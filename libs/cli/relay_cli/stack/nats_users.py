@@ -1,0 +1,61 @@
+"""Who may connect to a stack's NATS: Relay itself, and publishers with one workspace each."""
+
+import json
+import secrets
+import signal
+from typing import Any
+
+from relay_cli.stack import processes
+from relay_cli.stack.layout import Layout, read, write_private
+from relay_cli.stack.plan import NATS
+from relay_cli.stack.state import SERVER_USER, Stack
+from relay_proto import subjects
+from relay_proto.model import Model
+
+
+class NatsUser(Model):
+    user: str
+    password: str
+    workspace: str
+
+    @staticmethod
+    def new(workspace: str) -> "NatsUser":
+        user = f"publisher-{secrets.token_hex(4)}"
+        return NatsUser(user=user, password=secrets.token_hex(24), workspace=workspace)
+
+    @property
+    def inbox_prefix(self) -> str:
+        """With the usual one, it could read the replies to Relay's own requests."""
+        return f"{subjects.INBOXES}_{self.user}"
+
+    def entry(self) -> dict[str, Any]:
+        """For the `users` of a server's configuration."""
+        reads = [subjects.events_of(self.workspace), f"{self.inbox_prefix}.>"]
+        permissions = {"publish": [subjects.inbound(self.workspace)], "subscribe": reads}
+        return {"user": self.user, "password": self.password, "permissions": permissions}
+
+
+class _File(Model):
+    users: list[NatsUser] = []
+
+
+def users_of(layout: Layout) -> list[NatsUser]:
+    return (read(layout.nats_users_file, _File) or _File()).users
+
+
+def write_config(stack: Stack) -> None:
+    """Passwords go in a file, since every user can read a command line."""
+    ours = {"user": SERVER_USER, "password": stack.identity.nats_password}
+    users = [ours, *(user.entry() for user in users_of(stack.layout))]
+    # As a flag, JetStream would be switched off by a reload. The server runs in the home.
+    store = {"store_dir": str(stack.layout.nats_store.relative_to(stack.layout.home.path))}
+    config = json.dumps({"authorization": {"users": users}, "jetstream": store}, indent=2)
+    write_private(stack.layout.nats_config, config.encode())
+
+
+def set_users(stack: Stack, users: list[NatsUser]) -> None:
+    """Call it with the layout locked. The server drops the connections of those that are gone."""
+    write_private(stack.layout.nats_users_file, _File(users=users).encode())
+    write_config(stack)
+    if server := processes.find(stack.layout, NATS):
+        server.send_signal(signal.SIGHUP)

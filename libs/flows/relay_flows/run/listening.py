@@ -1,0 +1,61 @@
+"""A `wait` for an event. A run takes each event once, whether it came before the step or after."""
+
+from datetime import datetime, timedelta
+
+from relay_flows.references import ABSENT, look_up
+from relay_flows.run import endings, values
+from relay_flows.run.state import Run
+from relay_proto.eventing.patterns import MAX_VALUE_CHARACTERS, as_text, values_fit
+from relay_proto.failures import Failure, FailureCode, StepFailureError
+from relay_proto.fields import From
+from relay_proto.flow import WaitStep
+from relay_proto.messages import Event
+from relay_proto.runs.commands import OfferEvent
+from relay_proto.runs.events import StepHeard, StepListening
+
+
+def listen(run: Run, id: str, step: WaitStep, now: datetime) -> Event:
+    seen, match = values.parsed(run, values.used_by(run, id)), {}
+    for path, given in step.match.items():
+        value = look_up(f"match.{path}", given, seen) if isinstance(given, From) else given
+        if value is not ABSENT:
+            match[path] = as_text(value)
+        if len(match.get(path, "")) > MAX_VALUE_CHARACTERS:
+            raise StepFailureError(
+                f"match.{path} has over {MAX_VALUE_CHARACTERS:,} characters. Match on an id.",
+                FailureCode.INVALID_VALUE,
+            )
+    until = now + timedelta(seconds=step.timeout) if step.timeout else None
+    return StepListening(step=id, event=str(step.event), match=match, until=until)
+
+
+def hear(run: Run, offer: OfferEvent) -> list[Event]:
+    if run.stop or offer.key in run.heard:
+        return []
+    for id in offer.steps:
+        if (wait := run.listening.get(id)) and _fits(wait, offer):
+            return [StepHeard(step=id, key=offer.key), *_end(run, id, offer)]
+    return []
+
+
+def time_out_first(run: Run) -> list[Event]:
+    id = run.listening_until[0][1]
+    step = run.flow.step(id)
+    assert isinstance(step, WaitStep)
+    message = f"No fitting {step.event!r} came in {step.timeout:g} s."
+    return endings.fail(run, id, Failure(code=FailureCode.TIMEOUT, message=message))
+
+
+def _fits(wait: StepListening, offer: OfferEvent) -> bool:
+    """What counts is when the event was stored, and not when the run is told of it."""
+    event, in_time = offer.event.value, not wait.until or offer.received_at <= wait.until
+    return in_time and event["type"] == wait.event and values_fit(wait.match, event)
+
+
+def _end(run: Run, id: str, offer: OfferEvent) -> list[Event]:
+    step = run.flow.step(id)
+    assert isinstance(step, WaitStep)
+    try:
+        return [values.succeeded_with(id, step, offer.event.data)]
+    except StepFailureError as failed:
+        return endings.fail(run, id, failed.failure)

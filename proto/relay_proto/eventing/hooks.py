@@ -1,0 +1,85 @@
+"""Hooks, which take other systems' webhooks, and webhooks, which send events to them."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AnyHttpUrl, Field, UrlConstraints
+
+from relay_proto.eventing.patterns import TypePattern
+from relay_proto.fields import Definition
+from relay_proto.messages import Event
+from relay_proto.model import Model, Slug
+
+HOOK, WEBHOOK = "hook", "webhook"
+
+HookKind = Literal["github", "standard"]
+
+
+class HookRequest(Definition):
+    name: Slug
+    kind: HookKind
+
+
+class HookAdded(Event):
+    type = "relay.hook.added"
+    name: str
+    kind: HookKind
+    nonce: str
+    """Its secret is derived from this and the stack's key."""
+
+
+class HookRemoved(Event):
+    type = "relay.hook.removed"
+    name: str
+
+
+class HookView(Model):
+    name: str
+    kind: HookKind
+    url: str
+
+
+class NewHook(HookView):
+    secret: str
+
+
+class HookList(Model):
+    hooks: list[HookView]
+
+
+class WebhookRequest(Definition):
+    url: Annotated[AnyHttpUrl, UrlConstraints(max_length=2048)]
+    types: tuple[TypePattern, ...] = Field(min_length=1, max_length=50)
+
+
+class WebhookAdded(Event):
+    """Its URL may hold a credential, and so is sealed."""
+
+    type = "relay.webhook.added"
+    host: str
+    types: tuple[str, ...]
+    nonce: str
+
+
+class WebhookRemoved(Event):
+    type = "relay.webhook.removed"
+
+
+class WebhookView(Model):
+    id: str
+    url: str
+    types: tuple[str, ...]
+    added_at: datetime
+    status: Literal["active", "retrying", "disabled"] = "active"
+    delivered: int = 0
+    dropped: int = 0
+    """Events that it was given up on."""
+    last_error: str | None = None
+
+
+class NewWebhook(WebhookView):
+    secret: str
+
+
+class WebhookList(Model):
+    webhooks: list[WebhookView]

@@ -1,0 +1,1 @@
+"""Events that come in, and the log as it goes out."""

@@ -1,0 +1,64 @@
+"""What a trigger makes of an event: a run's input, or a message's text."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from relay_flows import prompts
+from relay_flows.schemas import path_problem
+from relay_proto import jsontext
+from relay_proto.errors import Fault, InvalidRequest
+from relay_proto.eventing.patterns import OWN_TYPES, type_fits, value_at
+from relay_proto.eventing.triggers import TriggerSpec
+from relay_proto.flow import JsonSchema
+from relay_proto.limits import limits
+
+
+def listens_to(spec: TriggerSpec, event_type: str) -> bool:
+    """A pattern takes in Relay's own events only if it names them."""
+    if not spec.on or event_type.startswith(OWN_TYPES) != spec.on.startswith(OWN_TYPES):
+        return False
+    return type_fits(spec.on, event_type)
+
+
+def payload(spec: TriggerSpec, event: Mapping[str, Any]) -> bytes:
+    """Raises `InvalidRequest`."""
+    return _input(spec, event) if spec.text is None else _text(spec.text, event)
+
+
+def _input(spec: TriggerSpec, event: Mapping[str, Any]) -> bytes:
+    fields: dict[str, Any] = dict(spec.values)
+    for field, path in spec.input.items():
+        try:
+            fields[field] = value_at(event, path)
+        except LookupError:
+            raise InvalidRequest(f"The event has no {path}, for the input {field!r}.") from None
+    return jsontext.dump(fields).encode()
+
+
+def _text(template: str, event: Mapping[str, Any]) -> bytes:
+    try:
+        text = jsontext.clean(prompts.rendered(template, event)).encode()
+    except ValueError as error:
+        raise InvalidRequest(f"The text cannot be rendered. {error}.") from None
+    if not text.strip():
+        raise InvalidRequest("The text came out empty.")
+    if len(text) > limits().message_bytes:
+        raise InvalidRequest(f"The text came out over {limits().cite('message_bytes')}.")
+    return text
+
+
+def text_faults(template: str) -> list[Fault]:
+    problem = prompts.syntax_problem(template)
+    return [Fault(path="text", message=problem)] if problem else []
+
+
+def input_faults(spec: TriggerSpec, schema: JsonSchema) -> Iterator[Fault]:
+    """What would fail each firing, with the flow as it is pushed now."""
+    given = {**dict.fromkeys(spec.values, "values"), **dict.fromkeys(spec.input, "input")}
+    for field, place in given.items():
+        if problem := path_problem(schema, [field]):
+            yield Fault(path=f"{place}.{field}", message=problem)
+    for field in schema.get("required", ()):
+        if field not in given:
+            message = f"The flow needs it. Add --input {field}=PATH, or give it in --values."
+            yield Fault(path=f"input.{field}", message=message)

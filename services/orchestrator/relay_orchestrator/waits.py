@@ -1,0 +1,174 @@
+"""Bringing events to the steps that wait for them.
+
+The table `waits` only narrows the search, and may keep a step that has timed out. The run decides.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from relay_flows.run.state import Run
+from relay_platform.choices import whole_cloud_event
+from relay_platform.runtime import Runtime
+from relay_platform.service import Platform
+from relay_proto.eventing.patterns import as_text, is_awaitable, value_at
+from relay_proto.messages import Origin, Recorded, Stream, new_id
+from relay_proto.runs.commands import Heard, OfferEvent
+from relay_proto.runs.events import RunEnded, StepListening
+
+RUNS_AT_ONCE = 100
+
+
+class Wait(NamedTuple):
+    stream: str
+    step: str
+    type: str
+    paths: list[str]
+    key: str
+    """The same as that of each event that fits it."""
+    since: int
+    """The position of the run's start."""
+    opened: int
+
+
+_COLUMNS = ", ".join(Wait._fields)
+
+
+class Waits:
+    def __init__(self, platform: Platform, runtime: Runtime) -> None:
+        self._platform, self._runtime = platform, runtime
+        self._database = platform.database
+        self._room = asyncio.Semaphore(RUNS_AT_ONCE)
+
+    async def follow(self, batch: Sequence[Recorded]) -> None:
+        """All of it is safe to repeat."""
+        opened: dict[tuple[str, str], list[Wait]] = defaultdict(list)
+        for wait in await self._keep_table(batch):
+            opened[wait.stream, wait.type].append(wait)
+        await asyncio.gather(*(self._look_back(w, batch[0].position) for w in opened.values()))
+        await self._hand_out([event for event in batch if is_awaitable(event.type)])
+
+    async def _keep_table(self, batch: Sequence[Recorded]) -> list[Wait]:
+        """Gives the waits that the batch has opened."""
+        opening: dict[str, list[Recorded]] = defaultdict(list)
+        ended = []
+        for recorded in batch:
+            if recorded.type == StepListening.type:
+                opening[recorded.stream].append(recorded)
+            elif recorded.type == RunEnded.type:
+                opening.pop(recorded.stream, None)
+                ended.append(recorded.stream)
+        if ended:
+            await self._database.execute("DELETE FROM waits WHERE stream = ANY($1)", ended)
+        waits = []
+        for stream, events in opening.items():
+            [started] = await self._platform.log.read_stream(stream, 0, 1)
+            waits += [_wait(recorded, started.position) for recorded in events]
+        if waits:
+            await self._database.executemany(
+                f"INSERT INTO waits ({_COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7)"
+                " ON CONFLICT (stream, step) DO UPDATE SET paths = $4, key = $5, opened = $7",
+                waits,
+            )
+        return waits
+
+    async def _look_back(self, waits: list[Wait], before: int) -> None:
+        """For waits of one run and one type: the events since the run began."""
+        stream, event_type, after = Stream.of(waits[0].stream), waits[0].type, waits[0].since
+        shapes = {(stream.workspace, event_type, tuple(wait.paths)) for wait in waits}
+
+        def unused(run: Run) -> list[Recorded]:
+            return [event for event in page if event.key not in run.heard]
+
+        async with self._room:
+            read = self._platform.log.read_awaitable
+            while waits and (page := await read(stream.workspace, event_type, after, before)):
+                events = await self._keyed(await self._runtime.read(stream, unused), shapes)
+                waits, after = await self._offer(waits, events), page[-1].position
+
+    async def _hand_out(self, batch: Sequence[Recorded]) -> None:
+        if not (kinds := {(Stream.of(event.stream).workspace, event.type) for event in batch}):
+            return
+        shapes = await self._database.fetch(
+            "SELECT DISTINCT workspace, type, paths FROM waits"
+            " JOIN unnest($1::text[], $2::text[]) AS k (workspace, type) USING (workspace, type)",
+            *zip(*kinds, strict=True),
+        )
+        if not (events := await self._keyed(batch, {(w, t, tuple(p)) for w, t, p in shapes})):
+            return
+        by_run: dict[str, list[Wait]] = defaultdict(list)
+        query = f"SELECT {_COLUMNS} FROM waits WHERE key = ANY($1) ORDER BY opened"
+        for row in await self._database.fetch(query, list(events)):
+            by_run[row["stream"]].append(Wait(*row))
+
+        async def offer(waits: list[Wait]) -> None:
+            async with self._room:
+                await self._offer(waits, events)
+
+        await asyncio.gather(*map(offer, by_run.values()))
+
+    async def _keyed(
+        self, batch: Sequence[Recorded], shapes: set[tuple[str, str, tuple[str, ...]]]
+    ) -> dict[str, list[Recorded]]:
+        """Each event under its key for each set of paths that some wait looks at."""
+        paths_of: dict[tuple[str, str], list[tuple[str, ...]]] = defaultdict(list)
+        for workspace, event_type, paths in shapes:
+            paths_of[workspace, event_type].append(paths)
+        keyed: dict[str, list[Recorded]] = defaultdict(list)
+        for one in batch:
+            if (kind := (Stream.of(one.stream).workspace, one.type)) in paths_of:
+                event = (await whole_cloud_event(self._platform.stores, one)).value
+                for paths in paths_of[kind]:
+                    with suppress(LookupError):
+                        keyed[_key(*kind, _values(event, paths))].append(one)
+        return dict(keyed)
+
+    async def _offer(self, waits: list[Wait], events: Mapping[str, list[Recorded]]) -> list[Wait]:
+        """To the waits of one run, the oldest event first. Gives those that still listen."""
+        stream, left = Stream.of(waits[0].stream), {wait.step: wait for wait in waits}
+        offers: dict[int, tuple[Recorded, list[str]]] = {}
+        for wait in waits:
+            for one in events.get(wait.key, ()):
+                if one.position > wait.since:
+                    offers.setdefault(one.position, (one, []))[1].append(wait.step)
+        for _, (one, steps) in sorted(offers.items()):
+            if steps := [step for step in steps if step in left]:
+                for step in set(steps).difference(await self._ask(stream, one, steps)):
+                    del left[step]
+        if gone := [wait.step for wait in waits if wait.step not in left]:
+            query = "DELETE FROM waits WHERE stream = $1 AND step = ANY($2)"
+            await self._database.execute(query, stream.key, gone)
+        return list(left.values())
+
+    async def _ask(self, stream: Stream, one: Recorded, steps: list[str]) -> Iterable[str]:
+        offer = OfferEvent(
+            run_id=stream.id,
+            steps=tuple(steps),
+            key=one.key,
+            received_at=one.time,
+            event=await whole_cloud_event(self._platform.stores, one),
+        )
+        origin = Origin(id=new_id(), workspace=stream.workspace, actor="orchestrator")
+        answer = await self._runtime.execute(origin, offer, stream)
+        return Heard.model_validate_json(answer.body).unheard
+
+
+def _wait(recorded: Recorded, since: int) -> Wait:
+    event = recorded.event()
+    assert isinstance(event, StepListening)
+    key = _key(Stream.of(recorded.stream).workspace, event.event, event.match)
+    paths = sorted(event.match)
+    return Wait(recorded.stream, event.step, event.event, paths, key, since, recorded.position)
+
+
+def _values(event: Mapping[str, Any], paths: Iterable[str]) -> dict[str, str]:
+    return {path: as_text(value_at(event, path)) for path in paths}
+
+
+def _key(workspace: str, event_type: str, values: Mapping[str, str]) -> str:
+    return sha256(to_json([workspace, event_type, sorted(values.items())])).hexdigest()[:32]

@@ -1,0 +1,52 @@
+"""One signed request to a webhook, as Standard Webhooks describes it."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import Self
+
+import httpx2
+from standardwebhooks import Webhook
+
+from relay_proto import __version__
+from relay_proto.eventing.inbound import STRUCTURED
+from relay_proto.limits import KIB
+
+ANSWER_SECONDS = 15
+
+
+class Target:
+    def __init__(self, url: str, secret: str) -> None:
+        self._url, self._signer = url, Webhook(secret)
+        self._client = httpx2.AsyncClient(timeout=None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._client.aclose()
+
+    async def post(self, id: str, body: bytes) -> tuple[int | None, str]:
+        """The status, if one came, and a sentence on it. No redirect is followed."""
+        now = datetime.now(UTC)
+        headers = {
+            "Content-Type": STRUCTURED,
+            "User-Agent": f"relay/{__version__}",
+            "webhook-id": id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": self._signer.sign(id, now, body),
+        }
+        status = None
+        try:
+            async with (
+                asyncio.timeout(ANSWER_SECONDS),
+                self._client.stream("POST", self._url, content=body, headers=headers) as answer,
+            ):
+                status = answer.status_code
+                async for _ in answer.aiter_raw():  # A short body is read, to keep the connection.
+                    if answer.num_bytes_downloaded > 64 * KIB:
+                        break
+        except TimeoutError:
+            trouble = f"It gave no answer in {ANSWER_SECONDS} s."
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            trouble = f"It could not be reached ({type(error).__name__})."
+        return status, f"It answered {status}." if status else trouble
