@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tests.bench import agents, flows, long_runs, relays, tracing
+from tests.bench import agents, console, flows, long_runs, relays, tracing
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 
@@ -23,6 +23,7 @@ PARTS = {
     "agents": agents.measure,
     "relays": relays.measure,
     "tracing": tracing.measure,
+    "console": console.measure,
 }
 
 

@@ -97,6 +97,18 @@ def test_a_form_sent_twice_counts_once_and_a_new_page_counts_again(http, console
     assert len(ok(http.get("/v1/runs", headers={"Relay-Position": "latest"}))["runs"]) == 3
 
 
+def test_an_answer_sent_twice_is_not_refused_but_a_late_one_is(http, console):
+    run = start(http, {"a": {"kind": "ask", "questions": [{"id": "q", "label": "Who?"}]}})
+    fields = hidden_fields(console.get(f"runs/{run}"), "answer-a")
+
+    first, repeat, late = (
+        console.post(f"runs/{run}", data=fields | {"answers.q": q}) for q in "aab"
+    )
+
+    assert (first.status_code, repeat.status_code, late.status_code) == (303, 303, 409)
+    assert "No question is open." in late.text
+
+
 def test_signing_out_ends_the_session_even_for_a_copy_of_the_cookie(console, stranger):
     stranger.cookies.update(console.cookies)
     token = re.search(r'name="_token" value="(\w+)"', console.get("runs").text)[1]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from starlette.datastructures import QueryParams
 
 from relay_flows.schemas import schema_at
-from relay_gateway.console.forms import with_lf
+from relay_gateway.console.forms import MEND, with_lf
 from relay_proto import jsontext
 from relay_proto.errors import Fault, InvalidRequest
 from relay_proto.flow import JsonSchema
@@ -94,7 +94,7 @@ def read_fields(fields: Sequence[Field], typed: QueryParams) -> Any:
         except ValueError as error:
             faults.append(Fault(path=one.name, message=str(error)))
     if faults:
-        raise InvalidRequest("Some values do not fit.", faults)
+        raise InvalidRequest(MEND, faults)
     return values.get("input", {name.partition(".")[2]: value for name, value in values.items()})
 
 

@@ -10,6 +10,7 @@ from starlette.datastructures import QueryParams
 from relay_proto.errors import Fault, InvalidRequest, faults_of
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
+MEND = "Some values do not fit. Correct them, and try again."
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def checked(kind: type[ModelT], fields: Mapping[str, Any]) -> ModelT:
     try:
         return kind.model_validate(fields, strict=False)
     except ValidationError as error:
-        raise InvalidRequest("Some values do not fit.", faults_of(error)) from None
+        raise InvalidRequest(MEND, faults_of(error)) from None
 
 
 def nested(typed: Mapping[str, str], *names: str) -> dict[str, Any]:

@@ -59,9 +59,9 @@ class Visit(Call):
         """This page, with other parameters. None drops one."""
         return _with_query(self.request.url.path, {**self.request.query_params, **changes})
 
-    def form(self, action: str, subject: object = "") -> Form:
+    def form(self, action: str, subject: str = "") -> Form:
         """As it was typed, if it is the one that was sent."""
-        form = Form(action, f"{action}-{subject}".rstrip("-"))
+        form = Form(action, f"{action}-{subject}" if subject else action)
         return self.sent if self.posted.get("_form") == form.id else form
 
     @property

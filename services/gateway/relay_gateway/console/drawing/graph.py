@@ -28,6 +28,7 @@ class Drawing(NamedTuple):
     height: int
     boxes: list[Box]
     edges: list[Edge]
+    box: tuple[int, int] = (WIDTH, HEIGHT)
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 """One run, as it is or as it was. It is read from the log, so no read model's lag shows."""
 
+import json
 from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
@@ -9,7 +10,6 @@ from pydantic import Field, NonNegativeInt
 from starlette.responses import Response
 
 from relay import narration
-from relay_flows.run.asking import choose_ask
 from relay_flows.run.decider import RunDecider, existing
 from relay_flows.run.state import Run
 from relay_gateway.console.excerpts import Excerpt, json_excerpt
@@ -20,10 +20,10 @@ from relay_gateway.console.page import Page, go_to
 from relay_gateway.console.pages.step import step_details
 from relay_gateway.console.paging import window
 from relay_gateway.console.visit import Visit
+from relay_gateway.console.wording import pretty
 from relay_gateway.routes.runs import answer_run, cancel_run, fork_run, resume_run
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform
-from relay_proto import jsontext
 from relay_proto.messages import Stream
 from relay_proto.model import Model
 from relay_proto.runs.requests import AnswerRequest, ForkRequest, ResumeRequest, StartAnswer
@@ -62,17 +62,17 @@ async def show(visit: Visit) -> Response:
         outline=Outline(run, selected, run.updated_at if at else datetime.now(UTC)),
         asks=[(ask, question_fields(ask.questions)) for ask in islice(asking, ASKS)],
         event=await _event(visit, stream, at) if at else None,
-        details=await step_details(visit, run, selected, asked.attempt) if selected else None,
+        details=await step_details(visit, run, selected, asked.attempt, at) if selected else None,
         results=None if selected else await _results(visit, run, asked),
     )
 
 
 async def answer(visit: Visit) -> None:
-    stream = (await visit.find(RUN, visit.named("id"))).stream
-    run = await _read(visit, stream)
-    step = choose_ask(run.asking, visit.posted.get("step"))
-    answers = read_fields(question_fields(run.asking[step].questions), visit.posted)
-    await answer_run(stream.id, visit, AnswerRequest(step=step, answers=answers))
+    """It is sent even if the question has closed: only the orchestrator can tell a repeat."""
+    stream, step = (await visit.find(RUN, visit.named("id"))).stream, visit.posted.get("step", "")
+    ask = (await _read(visit, stream)).asking.get(step)
+    answers = read_fields(question_fields(ask.questions if ask else ()), visit.posted)
+    await answer_run(stream.id, visit, checked(AnswerRequest, {"step": step, "answers": answers}))
 
 
 async def cancel(visit: Visit) -> None:
@@ -101,7 +101,7 @@ async def _read(visit: Visit, stream: Stream, at: int | None = None) -> Run:
 
 async def _event(visit: Visit, stream: Stream, version: int) -> dict[str, Any]:
     [recorded] = await visit.platform.log.read_stream(stream.key, version - 1, limit=1)
-    data = Excerpt.of(jsontext.dump(jsontext.DECODER.decode(recorded.data.decode()), indent=2))
+    data = Excerpt.of(pretty(json.loads(recorded.data)))
     event = recorded.event()
     line = narration.narrate(event)
     words = f"{line.step} {line.text}" if line else getattr(event, "step", "")

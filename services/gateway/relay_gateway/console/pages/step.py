@@ -28,8 +28,10 @@ class StepDetails(NamedTuple):
     handoff: Excerpt | None
 
 
-async def step_details(visit: Visit, run: Run, id: str, number: int | None) -> StepDetails:
-    """With the attempt of that number, or else the last."""
+async def step_details(
+    visit: Visit, run: Run, id: str, number: int | None, at: int | None
+) -> StepDetails:
+    """With the attempt of that number, or else the last. `at` is the version of a replay."""
     spec, state = run.flow.step(id), run.steps[id]
     attempts = [one for one in state.attempts if one.number == number] or state.attempts
     handoff = state.ending.handoff if state.ending else None
@@ -38,7 +40,7 @@ async def step_details(visit: Visit, run: Run, id: str, number: int | None) -> S
         command=Excerpt.of(shlex.join(spec.run)) if isinstance(spec, CommandStep) else None,
         prompt=await _prompt(visit, run, id),
         attempt=attempts[-1] if attempts else None,
-        output=await _output(visit, run, id, attempts[-1]) if attempts else None,
+        output=await _output(visit, run, id, attempts[-1], at) if attempts else None,
         handoff=await json_excerpt(visit, handoff) if handoff else None,
     )
 
@@ -56,11 +58,13 @@ async def _prompt(visit: Visit, run: Run, id: str) -> Excerpt | None:
     return Excerpt.of(text) if text else None
 
 
-async def _output(visit: Visit, run: Run, id: str, attempt: Attempt) -> Excerpt | None:
+async def _output(
+    visit: Visit, run: Run, id: str, attempt: Attempt, at: int | None
+) -> Excerpt | None:
     if attempt.report and (kept := attempt.report.output):
         data = await visit.platform.blobs.read(visit.workspace, kept.content)
         return Excerpt(printed(data[-EXCERPT_BYTES:]), is_whole=len(data) <= EXCERPT_BYTES)
-    if attempt.status != "running":
+    if attempt.status != "running" or at:
         return None
     query = ReadOutput(
         run_id=run.started.run_id, step=id, attempt=attempt.number, offset=_PAST_THE_END
