@@ -45,11 +45,10 @@ class Visit(Call):
         """The query string. A blank filter is no filter."""
         return checked(kind, {k: v for k, v in self.request.query_params.items() if v})
 
-    def own(self, stream: Stream) -> Stream:
+    def require_here(self, stream: Stream) -> None:
         """The owner's ids resolve in any workspace, but a page's links stay in its own."""
         if stream.workspace != self.workspace:
             raise NotFound(f"That {stream.category} is in the workspace {stream.workspace!r}.")
-        return stream
 
     def url(self, *parts: str, **query: Any) -> str:
         """Of a page in this workspace."""

@@ -59,7 +59,8 @@ def family_tree(agents: Sequence[AgentSummary]) -> list[tuple[int, AgentSummary]
 
 async def show_agent(visit: Visit) -> Response:
     found = await find(visit, visit.named("id"))
-    stream, agent = visit.own(found.stream), await describe(visit, found)
+    visit.require_here(stream := found.stream)
+    agent = await describe(visit, found)
     database, blobs = visit.platform.database, visit.platform.blobs
     cursors = [0, *await listings.turn_versions(database, stream)][:-1]
     start = visit.asked(View).turns

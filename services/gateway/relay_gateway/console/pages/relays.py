@@ -97,7 +97,7 @@ async def cancel(visit: Visit) -> None:
 
 async def _place(visit: Visit) -> reading.Place:
     place = await reading.locate(visit, visit.named("id"))
-    visit.own(place.stream)
+    visit.require_here(place.stream)
     return place
 
 

@@ -1,8 +1,7 @@
-"""One run, as it is or as it was. It is read from the log, so no read model's lag shows."""
+"""One run, as it is or as it was."""
 
 import json
 from datetime import UTC, datetime
-from functools import cache
 from itertools import islice
 from typing import Annotated, Any
 
@@ -10,7 +9,6 @@ from pydantic import Field, NonNegativeInt
 from starlette.responses import Response
 
 from relay import narration
-from relay_flows.run.decider import RunDecider, existing
 from relay_flows.run.state import Run
 from relay_gateway.console.excerpts import Excerpt, json_excerpt
 from relay_gateway.console.fields import question_fields, read_fields
@@ -19,11 +17,10 @@ from relay_gateway.console.outline import Outline
 from relay_gateway.console.page import Page, go_to
 from relay_gateway.console.pages.step import step_details
 from relay_gateway.console.paging import window
+from relay_gateway.console.run_states import run_states
 from relay_gateway.console.visit import Visit
 from relay_gateway.console.wording import pretty
 from relay_gateway.routes.runs import answer_run, cancel_run, fork_run, resume_run
-from relay_platform.runtime import Runtime
-from relay_platform.service import Platform
 from relay_proto.messages import Stream
 from relay_proto.model import Model
 from relay_proto.runs.requests import AnswerRequest, ForkRequest, ResumeRequest, StartAnswer
@@ -48,8 +45,10 @@ class View(Model):
 async def show(visit: Visit) -> Response:
     asked = visit.asked(View)
     stream, newest, _ = await visit.find(RUN, visit.named("id"))
+    visit.require_here(stream)
     at = asked.at if asked.at and asked.at < newest else None
-    run = await _read(visit, visit.own(stream), at)
+    states = run_states(visit.platform)
+    run = await (states.at(stream, at) if at else states.now(stream))
     selected = asked.step if asked.step in run.steps else None
     asking = sorted(run.asking.values(), key=lambda ask: ask.step != selected)
     return await visit.show(
@@ -70,7 +69,7 @@ async def show(visit: Visit) -> Response:
 async def answer(visit: Visit) -> None:
     """It is sent even if the question has closed: only the orchestrator can tell a repeat."""
     stream, step = (await visit.find(RUN, visit.named("id"))).stream, visit.posted.get("step", "")
-    ask = (await _read(visit, stream)).asking.get(step)
+    ask = (await run_states(visit.platform).now(stream)).asking.get(step)
     answers = read_fields(question_fields(ask.questions if ask else ()), visit.posted)
     await answer_run(stream.id, visit, checked(AnswerRequest, {"step": step, "answers": answers}))
 
@@ -88,15 +87,6 @@ async def fork(visit: Visit) -> Response:
     request = checked(ForkRequest, filled(visit.posted, "from"))
     forked = await fork_run(visit.named("id"), visit, request)
     return go_to(visit.url("runs", StartAnswer.model_validate_json(bytes(forked.body)).run_id))
-
-
-@cache
-def _runs(platform: Platform) -> Runtime:
-    return Runtime([RunDecider()], platform.stores)
-
-
-async def _read(visit: Visit, stream: Stream, at: int | None = None) -> Run:
-    return await _runs(visit.platform).read(stream, existing, at)
 
 
 async def _event(visit: Visit, stream: Stream, version: int) -> dict[str, Any]:
