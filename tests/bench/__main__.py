@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tests.bench import agents, console, flows, long_runs, relays, tracing
+from tests.bench import agents, console, events, flows, long_runs, relays, tracing
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 
@@ -22,6 +22,7 @@ PARTS = {
     "recovery": flows.recovery,
     "agents": agents.measure,
     "relays": relays.measure,
+    "events": events.measure,
     "tracing": tracing.measure,
     "console": console.measure,
 }

@@ -1,7 +1,4 @@
-"""Many Relays at once, each with both seats in a long poll.
-
-The seats speak HTTP through h11 on bare sockets: 400 full clients would take a core to themselves.
-"""
+"""Many Relays at once, each with both seats in a long poll."""
 
 import asyncio
 import json
@@ -10,10 +7,10 @@ import time
 from statistics import median, quantiles
 from urllib.parse import urlsplit
 
-import h11
 import uvloop
 
 from relay import PlanRelay
+from tests.bench.sockets import Socket
 from tests.support.relays import SETUP, A, B
 
 RELAYS, SECONDS, FLAT_OUT_TURNS, QUIET_SECONDS = 200, 10, 10, 12
@@ -21,39 +18,13 @@ MESSAGE = "A paragraph about the code, as an agent might write it. " * 20
 TRANSACTIONS = "select xact_commit from pg_stat_database where datname = current_database()"
 
 
-class Socket:
-    """One request at a time, with a seat's token."""
-
+class SeatSocket(Socket):
     async def open(self, access):
-        self._address = urlsplit(access.mcp_url)
-        self._path, self._token = f"/v1/relays/{access.relay_id}/turns", access.token
-        self._http = h11.Connection(h11.CLIENT)
-        self._reader, self.writer = await asyncio.open_connection(
-            self._address.hostname, self._address.port
-        )
-        return self
+        self._path = f"/v1/relays/{access.relay_id}/turns"
+        return await super().open(urlsplit(access.mcp_url), access.token)
 
     async def request(self, method, query="", body=b""):
-        headers = {
-            "Host": self._address.netloc,
-            "Authorization": f"Bearer {self._token}",
-            "Content-Type": "application/json",
-            "Content-Length": str(len(body)),
-        }
-        head = h11.Request(method=method, target=self._path + query, headers=list(headers.items()))
-        self.writer.write(
-            b"".join(map(self._http.send, (head, h11.Data(body), h11.EndOfMessage())))
-        )
-        answer = b""
-        while not isinstance(event := self._http.next_event(), h11.EndOfMessage):
-            if event is h11.NEED_DATA:
-                self._http.receive_data(await self._reader.read(65536))
-            elif isinstance(event, h11.Data):
-                answer += event.data
-            else:
-                assert event.status_code == 200, event
-        self._http.start_next_cycle()
-        return json.loads(answer)
+        return await super().request(method, self._path + query, body)
 
 
 class Pair:
@@ -62,8 +33,8 @@ class Pair:
     async def open(self, plans):
         relay = await plans.create(**SETUP, round_limit=50)
         seats = [(await plans.join(relay.invitations[seat].code)).access for seat in (A, B)]
-        self._senders = [await Socket().open(access) for access in seats]
-        self._pollers = [await Socket().open(access) for access in seats]
+        self._senders = [await SeatSocket().open(access) for access in seats]
+        self._pollers = [await SeatSocket().open(access) for access in seats]
         self._woken = [asyncio.Queue(), asyncio.Queue()]
         self._polls = [asyncio.create_task(self._poll(seat)) for seat in (0, 1)]
         self._turns = 0

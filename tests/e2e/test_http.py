@@ -45,6 +45,9 @@ def events(http, run, **headers):
 def test_every_route_refuses_a_stranger_before_it_reads_the_body(http, credential):
     described = http.get("/openapi.json").json()
     routes = [(method, path) for path, methods in described["paths"].items() for method in methods]
+    doors = [(m, path) for m, path in routes if described["paths"][path][m].get("security") == []]
+    assert sorted(doors) == [("post", "/v1/hooks/{name}"), ("post", "/v1/invitations/redeem")]
+    routes = [route for route in routes if route not in doors]
     assert ("post", "/v1/runs") in routes
     assert described["security"] == [{"token": []}]
     token = http.headers.pop("Authorization").removeprefix("Bearer ")
@@ -53,6 +56,9 @@ def test_every_route_refuses_a_stranger_before_it_reads_the_body(http, credentia
         answer = http.request(method, re.sub(r"{\w+}", "x", path), content=b"{", headers=headers)
         assert problem(answer) == (401, "UNAUTHENTICATED"), path
         assert answer.headers["WWW-Authenticate"] == "Bearer"
+    for path in ("/v1/hooks/x", "/v1/invitations/redeem"):  # Each has a credential of its own.
+        answer = http.post(path, json={"code": "x"}, headers=headers)
+        assert problem(answer) == (401, "UNAUTHENTICATED"), path
     assert [http.get(probe).status_code for probe in ("/healthz", "/readyz")] == [200, 200]
 
 

@@ -51,8 +51,9 @@ def print_outcome(run: RunResult, past: bool = False) -> None:
     if not past:
         questions.show_open(run, out)
         for wait in run.waits[:SHOWN_WAITS]:
-            wanted = "".join(f", with {path}={value}" for path, value in wait.match.items())
-            out.print(one_line(f"{wait.step} waits for the event {wait.event}{wanted}"))
+            wanted = ", ".join(f"{path}={value}" for path, value in wait.match.items())
+            wanted = f"{wait.event}, with {wanted}" if wanted else wait.event
+            out.print(one_line(f"{wait.step} waits for the event {wanted}"))
         if run.waits:
             out.print(
                 plain(f"Publish it:  relay emit {shlex.quote(run.waits[0].event)} --data JSON")
