@@ -97,8 +97,9 @@ class LoseAttempts(RunCommand[Done]):
 
 
 class Heard(Model):
+    taken: bool
     unheard: tuple[str, ...]
-    """Those of the steps that still listen."""
+    """Those of the steps that a later event could still end."""
 
 
 class OfferEvent(RunCommand[Heard]):

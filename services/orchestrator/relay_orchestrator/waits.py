@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -21,7 +22,7 @@ from relay_proto.messages import Origin, Recorded, Stream, new_id
 from relay_proto.runs.commands import Heard, OfferEvent
 from relay_proto.runs.events import RunEnded, StepListening
 
-RUNS_AT_ONCE = 100
+RUNS_AT_ONCE, OFFERED_AT_ONCE = 100, 10
 
 
 class Wait(NamedTuple):
@@ -131,21 +132,27 @@ class Waits:
     async def _offer(self, waits: list[Wait], events: Mapping[str, list[Recorded]]) -> list[Wait]:
         """To the waits of one run, the oldest event first. Gives those that still listen."""
         stream, left = Stream.of(waits[0].stream), {wait.step: wait for wait in waits}
-        offers: dict[int, tuple[Recorded, list[str]]] = {}
+        lines: dict[str, dict[str, Wait]] = defaultdict(dict)
         for wait in waits:
-            for one in events.get(wait.key, ()):
-                if one.position > wait.since:
-                    offers.setdefault(one.position, (one, []))[1].append(wait.step)
-        for _, (one, steps) in sorted(offers.items()):
-            if steps := [step for step in steps if step in left]:
-                for step in set(steps).difference(await self._ask(stream, one, steps)):
-                    del left[step]
+            lines[wait.key][wait.step] = wait
+        offers: dict[Recorded, list[str]] = defaultdict(list)
+        for key in lines:
+            for one in events.get(key, ()):
+                if one.position > waits[0].since:
+                    offers[one].append(key)
+        for one, keys in sorted(offers.items()):
+            while few := _first_in(lines[key] for key in keys):
+                heard = await self._ask(stream, one, few)
+                for step in (over := set(few).difference(heard.unheard)):
+                    del lines[left.pop(step).key][step]
+                if heard.taken or not over:
+                    break
         if gone := [wait.step for wait in waits if wait.step not in left]:
             query = "DELETE FROM waits WHERE stream = $1 AND step = ANY($2)"
             await self._database.execute(query, stream.key, gone)
         return list(left.values())
 
-    async def _ask(self, stream: Stream, one: Recorded, steps: list[str]) -> Iterable[str]:
+    async def _ask(self, stream: Stream, one: Recorded, steps: list[str]) -> Heard:
         offer = OfferEvent(
             run_id=stream.id,
             steps=tuple(steps),
@@ -155,7 +162,13 @@ class Waits:
         )
         origin = Origin(id=new_id(), workspace=stream.workspace, actor="orchestrator")
         answer = await self._runtime.execute(origin, offer, stream)
-        return Heard.model_validate_json(answer.body).unheard
+        return Heard.model_validate_json(answer.body)
+
+
+def _first_in(lines: Iterable[dict[str, Wait]]) -> list[str]:
+    """A few, or each event for a map of like waits would cost as much as the map is long."""
+    heads = [wait for line in lines for wait in islice(line.values(), OFFERED_AT_ONCE)]
+    return [wait.step for wait in sorted(heads, key=lambda wait: wait.opened)[:OFFERED_AT_ONCE]]
 
 
 def _wait(recorded: Recorded, since: int) -> Wait:

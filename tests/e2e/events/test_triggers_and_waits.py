@@ -144,6 +144,19 @@ async def test_the_shortest_timeout_misses_no_early_event(orchestrator, tmp_path
     assert (steps["came"].status, steps["never"].error.code) == ("succeeded", "TIMEOUT")
 
 
+async def test_an_event_passes_over_any_number_of_waits_that_have_timed_out(orchestrator):
+    body = {"brief": step.wait(event="go", timeout=0.001, on_fail="continue")}
+    flow = flow_of(
+        all=step.map(over="input", body=body, concurrency=25),
+        last=step.wait(event="go", depends_on=["all"]),
+    )
+    run = await orchestrator.start(flow, list(range(25)))
+    async for one in run.events():
+        if one.type == "relay.step.listening" and one.data["step"] == "last":
+            await orchestrator.emit("go")
+    assert (await run.get()).steps["last"].status == "succeeded"
+
+
 def test_a_script_is_told_what_its_run_waits_for(stack, tmp_path):
     flow = write_flow(tmp_path / "f", "'gate': step.wait(event='go', match={'subject': 'a'})")
     paused = stack.cli.run("run", flow, "--id", f"w{stack.workspace}")

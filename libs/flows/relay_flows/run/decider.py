@@ -21,7 +21,6 @@ from relay_proto.runs.commands import (
     ClaimAttempt,
     Claimed,
     CloseWaits,
-    Heard,
     LoseAttempts,
     OfferEvent,
     ReportAttempt,
@@ -83,7 +82,7 @@ class RunDecider(Decider[Run]):
             case StartRun() | CancelRun() | ResumeRun() | AnswerStep():
                 return Accepted(run_id=command.run_id, status=state.status)
             case OfferEvent():
-                return Heard(unheard=tuple(id for id in command.steps if id in state.listening))
+                return listening.outcome(state, command)
         return Done()
 
     def attention(self, state: Run, now: datetime) -> Attention:

@@ -10,7 +10,7 @@ from relay_proto.failures import Failure, FailureCode, StepFailureError
 from relay_proto.fields import From
 from relay_proto.flow import WaitStep
 from relay_proto.messages import Event
-from relay_proto.runs.commands import OfferEvent
+from relay_proto.runs.commands import Heard, OfferEvent
 from relay_proto.runs.events import StepHeard, StepListening
 
 
@@ -33,7 +33,8 @@ def hear(run: Run, offer: OfferEvent) -> list[Event]:
     if run.stop or offer.key in run.heard:
         return []
     for id in offer.steps:
-        if (wait := run.listening.get(id)) and _fits(wait, offer):
+        wait, event = _still_open(run, id, offer), offer.event.value
+        if wait and event["type"] == wait.event and values_fit(wait.match, event):
             return [StepHeard(step=id, key=offer.key), *_end(run, id, offer)]
     return []
 
@@ -46,10 +47,15 @@ def time_out_first(run: Run) -> list[Event]:
     return endings.fail(run, id, Failure(code=FailureCode.TIMEOUT, message=message))
 
 
-def _fits(wait: StepListening, offer: OfferEvent) -> bool:
+def outcome(run: Run, offer: OfferEvent) -> Heard:
+    unheard = tuple(id for id in offer.steps if _still_open(run, id, offer))
+    return Heard(taken=offer.key in run.heard, unheard=unheard)
+
+
+def _still_open(run: Run, id: str, offer: OfferEvent) -> StepListening | None:
     """What counts is when the event was stored, and not when the run is told of it."""
-    event, in_time = offer.event.value, not wait.until or offer.received_at <= wait.until
-    return in_time and event["type"] == wait.event and values_fit(wait.match, event)
+    wait = run.listening.get(id)
+    return None if wait and wait.until and wait.until < offer.received_at else wait
 
 
 def _end(run: Run, id: str, offer: OfferEvent) -> list[Event]:
