@@ -5,7 +5,7 @@ from statistics import median
 
 from tests.bench.flows import AT_ONCE, RUNS, STEPS, WARM_UP_RUNS, chain, timed
 from tests.support.otlp import otlp_sink
-from tests.support.stacks import eventually
+from tests.support.stacks import eventually, handles
 
 SPANS_A_RUN = 2 + 2 * STEPS
 UNSENT = (
@@ -24,7 +24,7 @@ def measure(bench):
                 rounds.append(_round(bench, run))
         bench.cli.json("up", "--restart")
         assert len(sink.spans()) == bench.rounds * (WARM_UP_RUNS + RUNS) * SPANS_A_RUN
-    (rates, cpu, _), (traced_rates, traced_cpu, delays) = (
+    (rates, cpu, share, _), (traced_rates, traced_cpu, traced_share, delays) = (
         zip(*rounds, strict=True) for rounds in (plain, traced)
     )
     bench.figure("Without tracing", rates, "steps/s")
@@ -33,6 +33,8 @@ def measure(bench):
     bench.figure("The throughput that exporting costs", [lost], "%", at_most=15)
     bench.figure("The stack's CPU time for a step, without tracing", cpu, "ms")
     bench.figure("The stack's CPU time for a step, exporting", traced_cpu, "ms")
+    bench.figure("The projector's share of that, without tracing", share, "%")
+    bench.figure("The projector's share of that, exporting", traced_share, "%")
     bench.figure("The last span is sent after the last run has ended", delays, "s")
 
 
@@ -44,5 +46,6 @@ def _round(bench, run):
     eventually(lambda: not bench.cli.sql(UNSENT))
     delay = time.perf_counter() - ended
     after = bench.cpu_seconds(bench.processes())
-    cpu = sum(seconds - before.get(process, 0) for process, seconds in after.items())
-    return rate, 1000 * cpu / (RUNS * STEPS), delay
+    used = {process: seconds - before.get(process, 0) for process, seconds in after.items()}
+    [projector], cpu = handles(bench.cli.json("status"), "projector"), sum(used.values())
+    return rate, 1000 * cpu / (RUNS * STEPS), 100 * used[projector] / cpu, delay

@@ -293,12 +293,16 @@ async def test_the_gateway_measures_the_queue_and_dead_letters(cli, http):
     eventually(lambda: metric(cli, "gateway", "relay_dead_letters") == 1)
 
 
+def test_the_orchestrator_counts_a_lease_that_expires(cli):
+    cli.sql("insert into leases values ('gone.1', 'gone', now() - interval '1 minute')")
+    eventually(lambda: metric(cli, "orchestrator", "relay_leases_lost_total") == 1)
+
+
 def test_every_service_has_metrics_for_its_token_alone_and_logs_json(cli, http):
     for service in Stack.of(cli.home).plan.services:
         assert "\nrelay_append_conflicts_total " in scrape(cli, service).text
         assert scrape(cli, service, "wrong").status_code == 401
         assert {line["service"] for line in log_of(cli, service)} == {service}
-    assert "\nrelay_leases_lost_total 0" in scrape(cli, "orchestrator").text
     assert "\nrelay_log_position " in http.get("/metrics").text
     scraper = {"Authorization": f"Bearer {METRICS_TOKEN}"}
     assert http.get("/v1/status", headers=scraper).status_code == 401

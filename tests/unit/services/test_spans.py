@@ -168,9 +168,9 @@ def test_a_late_report_adds_its_cost_below_the_lost_attempt():
 
 def test_each_of_several_models_has_a_span_and_no_token_counts_twice():
     spend = [Spend(model="large", cost_usd=1), Spend(model="small", cost_usd=2)]
-    spend += [Spend(model="small", usage=Usage(output_tokens=3))]
+    spend += [Spend(model="small", usage=Usage(output_tokens=3)), Spend(model="large", cost_usd=3)]
     spans = of_run(given(a=prompt()).after(succeeds("a", spend=spend)))
-    assert costs(spans) == [("chat large", 1), ("chat small", 2)]
+    assert costs(spans) == [("chat large", 4), ("chat small", 2)]
     assert paths(spans).count("step a > invoke_agent a > chat small") == 2
 
 
