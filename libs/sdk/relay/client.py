@@ -180,7 +180,10 @@ class Client:
 
     async def console_link(self) -> ConsoleLink:
         got = await self._connection.request("POST", "/v1/console-links")
-        return ConsoleLink.model_validate_json(got.content)
+        link = ConsoleLink.model_validate_json(got.content)
+        # Behind a proxy that ends TLS, the gateway takes itself for plain HTTP.
+        url = httpx2.URL(link.url).copy_with(scheme=got.url.scheme)
+        return link.model_copy(update={"url": str(url)})
 
     async def replay(self, check: bool) -> ReplayReport:
         same = {http.IDEMPOTENCY_KEY: new_id()}

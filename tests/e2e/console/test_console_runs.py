@@ -7,13 +7,77 @@ from playwright.sync_api import expect
 
 from tests.support.console import MARKUP, script, start
 from tests.support.relay_http import ok
-from tests.support.stacks import until
+from tests.support.stacks import until, write_flow
 
 pytestmark = pytest.mark.xdist_group("console")
 
 
 def node(page, name):
     return page.locator("#graph").get_by_role("link", name=f"{name}:")
+
+
+FEATURE = """
+    'plan': step.prompt(prompt='Plan {{input.goal}}', output={'handoff': 'plan'}),
+    'approve': step.ask(depends_on=['plan'], output={'handoff': 'verdict'},
+                        questions=[{'id': 'ok', 'label': 'Build it?', 'kind': 'confirm'}]),
+    'build': step.script(run='echo built', depends_on=['approve']),
+"""
+INPUT = """
+    from typing import Literal
+    from pydantic import Field
+    class Input(BaseModel):
+        goal: str = Field(description='What to build.')
+        tries: int = Field(default=2, le=5)
+        risk: Literal['low', 'high'] = 'low'
+"""
+
+
+def test_a_pushed_flow_is_started_answered_replayed_and_forked(page, http, relay, tmp_path):
+    page.get_by_role("link", name="Start a run").click()
+    expect(page.get_by_text("No flow has been pushed")).to_be_visible()
+    files = {"replies.json": {"plan": {"steps": [MARKUP]}}}
+    flow = write_flow(tmp_path, FEATURE, fields="input=Input", preamble=INPUT, files=files)
+    relay.json("push", flow, "--provider", "scripted")
+    page.reload()
+
+    page.get_by_label("Goal").fill(MARKUP)
+    page.get_by_label("Tries").fill("6")
+    page.get_by_label("high").check()
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_label("Tries")).to_have_accessible_description(re.compile("maximum of 5"))
+    page.get_by_label("Tries").fill("5")
+    page.get_by_role("button", name="Start").click()
+
+    status = page.locator("#run-status")
+    expect(status).to_have_text("paused")
+    expect(page.locator("#results pre").first).to_contain_text('"tries": 5, "risk": "high"')
+    parent = page.url.rpartition("/")[2]
+    page.get_by_label("Yes").check()
+    page.get_by_role("button", name="Answer").click()
+    expect(status).to_have_text("succeeded")
+    node(page, "plan").click()
+    expect(page.locator("#details pre").first).to_have_text(f"Plan {MARKUP}")
+
+    slider, nodes = page.get_by_role("slider", name="Replay"), page.locator(".node")
+    slider.press("Home")
+    expect(nodes).to_have_class(["node pending"] * 3)
+    expect(page.locator("#replay summary")).to_contain_text("relay.run.started")
+    for _ in range(2):
+        slider.press("ArrowRight")
+    expect(nodes).to_have_class(["node running", "node pending", "node pending"])
+    expect(page.locator("#replay summary")).to_contain_text("plan started")
+    slider.fill("7")
+    expect(status).to_have_text("paused")
+    expect(page.locator("main button")).to_have_count(0)
+    slider.press("End")
+    expect(nodes).to_have_class(["node succeeded"] * 3)
+
+    node(page, "approve").click()
+    expect(page.locator("#details h2")).to_have_text("approve")
+    page.get_by_role("button", name="Fork from here").click()
+    expect(page.locator("main > .facts")).to_contain_text(f"{parent} at approve")
+    expect(nodes).to_have_class(["node succeeded", "node waiting", "node pending"])
+    expect(page.locator("#row-plan")).to_contain_text("kept from the parent")
 
 
 def test_the_list_follows_the_log_and_filters(page, http):
@@ -32,6 +96,9 @@ def test_the_list_follows_the_log_and_filters(page, http):
     expect(page.get_by_text("No run matches")).to_be_visible()
     page.go_back()
     expect(rows).to_have_count(1)
+    page.get_by_role("link", name="All").click()
+    expect(rows).to_have_count(2)
+    expect(page.get_by_label("Flow")).to_have_value("build")
 
 
 def test_the_switcher_leads_to_another_workspace_by_keyboard(page, http):

@@ -10,7 +10,16 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
 from relay_gateway.console import changes, downloads, sessions
-from relay_gateway.console.pages import agents, messages, new_relay, relays, run, runs
+from relay_gateway.console.pages import (
+    agents,
+    events,
+    messages,
+    new_relay,
+    relays,
+    run,
+    runs,
+    start,
+)
 from relay_gateway.console.paths import ROOT, SIGN_IN, SIGN_OUT, STATIC
 from relay_gateway.console.rendering import error_page
 from relay_platform.bus import as_refusal
@@ -25,8 +34,8 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
 }
 _PAGES = (
-    *(runs.PAGE, run.PAGE, agents.LIST, agents.PAGE, messages.PAGE),
-    *(relays.LIST, new_relay.PAGE, relays.PAGE),
+    *(runs.PAGE, run.PAGE, start.PAGE, agents.LIST, agents.PAGE, messages.PAGE),
+    *(relays.LIST, new_relay.PAGE, relays.PAGE, events.LOG, events.TRIGGERS),
 )
 _router = Router(
     [

@@ -11,14 +11,14 @@ from relay_gateway.console.visit import Visit
 from relay_gateway.routes.parameters import Patience
 from relay_platform.tasks import until_set
 from relay_proto.errors import Lagging
-from relay_proto.fields import Label
+from relay_proto.fields import Text
 from relay_proto.model import Model
 
 
 class Watch(Model):
     after: Annotated[int, Field(ge=0, lt=2**63)]
     wait: Patience
-    stream: Label | None = None
+    stream: Text | None = None
     """With none, the whole workspace."""
 
 

@@ -60,6 +60,7 @@ async def show(visit: Visit) -> Response:
         newest=max(newest, run.version),
         outline=Outline(run, selected, run.updated_at if at else datetime.now(UTC)),
         asks=[(ask, question_fields(ask.questions)) for ask in islice(asking, ASKS)],
+        waits=list(islice(run.listening.values(), ASKS)),
         event=await _event(visit, stream, at) if at else None,
         details=await step_details(visit, run, selected, asked.attempt, at) if selected else None,
         results=None if selected else await _results(visit, run, asked),
@@ -85,8 +86,11 @@ async def resume(visit: Visit) -> None:
 
 async def fork(visit: Visit) -> Response:
     request = checked(ForkRequest, filled(visit.posted, "from"))
-    forked = await fork_run(visit.named("id"), visit, request)
-    return go_to(visit.url("runs", StartAnswer.model_validate_json(bytes(forked.body)).run_id))
+    return go_to_run(visit, await fork_run(visit.named("id"), visit, request))
+
+
+def go_to_run(visit: Visit, started: Response) -> Response:
+    return go_to(visit.url("runs", StartAnswer.model_validate_json(bytes(started.body)).run_id))
 
 
 async def _event(visit: Visit, stream: Stream, version: int) -> dict[str, Any]:

@@ -36,6 +36,8 @@ on("click", "main a[href]", async (link, event) => {
 
 on("input", "form[data-instant]", (form) => visit(addressOf(form)));
 
+on("submit", "form[data-instant]", (_, event) => event.preventDefault());
+
 on("submit", "form[data-confirm]", (form, event) => {
   if (!confirm(form.dataset.confirm)) event.preventDefault();
 });

@@ -72,11 +72,22 @@ function redraw() {
 
 async function draw() {
   isQueued = false;
-  const html = await (await get(location.href)).text();
+  const address = location.href;
+  const html = await (await get(address)).text();
   const fresh = new DOMParser().parseFromString(html, "text/html");
   localiseTimes(fresh);
   document.title = fresh.title;
   morph(main, fresh.querySelector("main"));
+  if (address === location.href) resetFilters(); // Else the reader has changed one since.
+}
+
+function resetFilters() {
+  for (const input of main.querySelectorAll("[data-instant] input")) {
+    if (input.value !== input.defaultValue) input.value = input.defaultValue;
+  }
+  for (const option of main.querySelectorAll("[data-instant] option")) {
+    if (option.selected !== option.defaultSelected) option.selected = option.defaultSelected;
+  }
 }
 
 async function get(url, signal) {

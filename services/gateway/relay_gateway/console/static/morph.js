@@ -9,9 +9,7 @@ export function morph(old, fresh) {
   // A form keeps its text, its faults and its idempotency key.
   if (old.matches("form[method=post]")) return;
   copyAttributes(old, fresh);
-  const value = fresh.value;
   morphChildren(old, fresh);
-  if (old.matches("input, select") && old !== document.activeElement) old.value = value;
 }
 
 function copyAttributes(old, fresh) {

@@ -1,0 +1,95 @@
+"""The log of a workspace, and its triggers."""
+
+import json
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+from starlette.responses import Response
+
+from relay_gateway.console.excerpts import Excerpt
+from relay_gateway.console.page import Page
+from relay_gateway.console.visit import Visit
+from relay_gateway.console.wording import pretty
+from relay_gateway.events import reading
+from relay_gateway.routes.flows import list_triggers
+from relay_platform.choices import Choice
+from relay_proto.agents.terms import AGENT
+from relay_proto.cloudevents import encode_cloud_event
+from relay_proto.eventing.triggers import TRIGGER
+from relay_proto.fields import Text
+from relay_proto.mail.terms import MESSAGE
+from relay_proto.messages import INBOUND, Recorded, Stream
+from relay_proto.model import Model, Slug
+from relay_proto.relays.terms import RELAY
+from relay_proto.runs.terms import RUN
+
+ROWS = 50
+CATEGORIES = {
+    None: "All",
+    INBOUND: "From outside",
+    RUN: "Runs",
+    AGENT: "Agents",
+    MESSAGE: "Messages",
+    RELAY: "Relays",
+    TRIGGER: "Triggers",
+}
+
+
+class Filter(Model):
+    category: Slug | None = None
+    type: Text = ""
+    """The start of one."""
+    subject: Text = ""
+    cursor: Annotated[int, Field(ge=1, lt=2**63)] | None = None
+    open: int | None = None
+    """The position of the event whose data shows."""
+
+
+class Row(NamedTuple):
+    recorded: Recorded
+    event: dict[str, Any]
+    """As a CloudEvent."""
+    url: str | None
+    """Of what it is about."""
+
+    @property
+    def whole(self) -> Excerpt:
+        blob = json.loads(self.recorded.data).get("data") if self.recorded.is_inbound else None
+        return Excerpt.of(pretty(self.event), blob and blob.get("blob"))
+
+
+async def show_log(visit: Visit) -> Response:
+    asked = visit.asked(Filter)
+    choice = Choice(
+        visit.workspace,
+        categories=[asked.category] if asked.category else (),
+        types=[f"{asked.type.strip().removesuffix('*')}*"] if asked.type else (),
+        subject=asked.subject.strip(),
+    )
+    events, end = await reading.newest(visit, choice, asked.cursor, ROWS)
+    return await visit.show(
+        "events.html",
+        asked=asked,
+        categories=CATEGORIES,
+        rows=[Row(one, json.loads(encode_cloud_event(one)), _url(visit, one)) for one in events],
+        next_cursor=end if end > 1 else None,
+    )
+
+
+async def show_triggers(visit: Visit) -> Response:
+    return await visit.show("triggers.html", triggers=(await list_triggers(visit)).triggers)
+
+
+def _url(visit: Visit, recorded: Recorded) -> str | None:
+    category, id, _ = Stream.of(recorded.stream)
+    return {
+        RUN: visit.url("runs", id, at=recorded.version),
+        AGENT: visit.url("agents", id),
+        MESSAGE: visit.url("messages", id=id),
+        RELAY: visit.url("relays", id),
+        TRIGGER: visit.url("triggers"),
+    }.get(category)
+
+
+LOG = Page("events", show_log)
+TRIGGERS = Page("triggers", show_triggers)
