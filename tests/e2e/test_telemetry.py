@@ -14,6 +14,7 @@ from relay_cli.stack.state import Stack
 from relay_proto.traces import TraceContext
 from tests.support import acp_agent
 from tests.support.bots import SECONDS, soon
+from tests.support.events import Publisher, event
 from tests.support.faults import Rig
 from tests.support.otlp import named, otlp_sink, outline
 from tests.support.packages import install
@@ -194,6 +195,24 @@ def test_a_run_is_one_trace_through_a_pause_kills_a_resume_and_a_replay(cli, sin
     assert outline(forked)[0] == "invoke_workflow sample"
     assert named(forked, "invoke_workflow sample").links == [root]
     assert named(forked, "step plan").attributes["relay.step.kept_from"] == "traced"
+
+
+def test_a_run_that_an_event_starts_is_under_the_senders_span(cli, sink, http, tmp_path):
+    trace, sender = new_trace(), Publisher(cli, http, "default")
+    sender.push(tmp_path, steps="'merged': step.wait(event='ci.merged')")
+    sender.add_trigger()
+    sender.publish(event(data={"ref": "main"}, traceparent=trace.traceparent))
+    eventually(lambda: sender.log(type="relay.step.listening"))
+    Rig(cli, replicas=1).kill("orchestrator")
+    sender.publish(event("ci.merged"))
+    eventually(lambda: any(span.parent == CALLER for span in sink.spans(trace.trace_id)))
+    spans = sink.spans(trace.trace_id)
+    assert outline(spans, under=CALLER) == [
+        *("invoke_workflow sample", "  start", "  step merged", "  paused")
+    ]
+    start, waited = named(spans, "start"), named(spans, "step merged")
+    assert (start.service, start.attributes["relay.actor"]) == ("relay-orchestrator", "trigger")
+    assert waited.start == start.start < waited.end
 
 
 def test_a_caller_that_does_not_sample_gets_no_spans(cli, sink, http):
