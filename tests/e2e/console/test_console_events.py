@@ -20,12 +20,13 @@ def test_the_log_is_filtered_and_an_event_from_outside_stays_text(page, http, st
     run = start(http, {"gate": {"kind": "wait", "event": "ci.done", "match": {"subject": MARKUP}}})
     page.goto(f"runs/{run}")
     expect(page.locator("#waits")).to_contain_text(f"ci.done with subject={MARKUP}")
-    stack.publish([event(MARKUP, source=MARKUP, data=[MARKUP]), event(subject=MARKUP)])
+    stack.publish([event(MARKUP, source=MARKUP, data=[MARKUP, "\0"]), event(subject=MARKUP)])
     expect(page.locator("#run-status")).to_have_text("succeeded")
 
     page.get_by_role("link", name=re.compile(r"\d+ events")).click()
     types = page.locator("tbody td:nth-child(3)")
     expect(types.last).to_have_text("relay.run.started")
+    expect(page.locator("#connection")).to_have_text("Live")  # Its script has loaded.
     page.get_by_label("Type starts with").fill("relay.step.l")
     expect(types).to_have_text(["relay.step.listening"])
 

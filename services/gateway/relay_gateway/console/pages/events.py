@@ -1,6 +1,5 @@
 """The log of a workspace, and its triggers."""
 
-import json
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
@@ -13,8 +12,10 @@ from relay_gateway.console.wording import pretty
 from relay_gateway.events import reading
 from relay_gateway.routes.flows import list_triggers
 from relay_platform.choices import Choice
+from relay_proto import jsontext
 from relay_proto.agents.terms import AGENT
 from relay_proto.cloudevents import encode_cloud_event
+from relay_proto.eventing.inbound import EventReceived
 from relay_proto.eventing.triggers import TRIGGER
 from relay_proto.fields import Text
 from relay_proto.mail.terms import MESSAGE
@@ -54,8 +55,9 @@ class Row(NamedTuple):
 
     @property
     def whole(self) -> Excerpt:
-        blob = json.loads(self.recorded.data).get("data") if self.recorded.is_inbound else None
-        return Excerpt.of(pretty(self.event), blob and blob.get("blob"))
+        is_inbound = self.recorded.is_inbound
+        data = EventReceived.model_validate_json(self.recorded.data).data if is_inbound else None
+        return Excerpt.of(pretty(self.event), data.blob if data else None)
 
 
 async def show_log(visit: Visit) -> Response:
@@ -71,7 +73,7 @@ async def show_log(visit: Visit) -> Response:
         "events.html",
         asked=asked,
         categories=CATEGORIES,
-        rows=[Row(one, json.loads(encode_cloud_event(one)), _url(visit, one)) for one in events],
+        rows=[_row(visit, recorded) for recorded in events],
         next_cursor=end if end > 1 else None,
     )
 
@@ -80,15 +82,17 @@ async def show_triggers(visit: Visit) -> Response:
     return await visit.show("triggers.html", triggers=(await list_triggers(visit)).triggers)
 
 
-def _url(visit: Visit, recorded: Recorded) -> str | None:
+def _row(visit: Visit, recorded: Recorded) -> Row:
     category, id, _ = Stream.of(recorded.stream)
-    return {
+    urls = {
         RUN: visit.url("runs", id, at=recorded.version),
         AGENT: visit.url("agents", id),
         MESSAGE: visit.url("messages", id=id),
         RELAY: visit.url("relays", id),
         TRIGGER: visit.url("triggers"),
-    }.get(category)
+    }
+    event = jsontext.DECODER.decode(encode_cloud_event(recorded).decode())
+    return Row(recorded, event, urls.get(category))
 
 
 LOG = Page("events", show_log)
