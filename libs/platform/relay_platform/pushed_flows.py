@@ -29,7 +29,9 @@ async def find_pushed(log: EventLog, workspace: str, name: str) -> Pushed:
     raise not_pushed(name)
 
 
-async def stored_env(vault: Vault, stream: str) -> dict[str, str]:
-    """Of a pushed flow, or of a trigger."""
-    env: dict[str, str] = from_json(await vault.open(stream) or b"{}")
+async def stored_env(vault: Vault, *streams: str) -> dict[str, str]:
+    """Of a pushed flow, and then of a trigger."""
+    env: dict[str, str] = {}
+    for stream in streams:
+        env |= from_json(await vault.open(stream) or b"{}")
     return env

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AnyHttpUrl, Field, UrlConstraints
 
@@ -51,12 +52,22 @@ class WebhookRequest(Definition):
     url: Annotated[AnyHttpUrl, UrlConstraints(max_length=2048)]
     types: tuple[TypePattern, ...] = Field(min_length=1, max_length=50)
 
+    @property
+    def shown_url(self) -> str:
+        parts = urlsplit(str(self.url))
+        first, _, rest = parts.path[1:].partition("/")
+        is_cut = rest or parts.query or len(first) > 16
+        return (
+            f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/{first[:16]}{'…' * bool(is_cut)}"
+        )
+
 
 class WebhookAdded(Event):
-    """Its URL may hold a credential, and so is sealed."""
+    """Its whole URL may hold a credential, and so is sealed."""
 
     type = "relay.webhook.added"
-    host: str
+    url: str
+    """Only as far as tells it from others."""
     types: tuple[str, ...]
     nonce: str
 

@@ -25,6 +25,8 @@ INLINE_BYTES = 64 * KIB
 
 Form = Literal["json", "text", "binary"]
 
+_OWN_SOURCES = ("/relay/", "/hooks/", "/triggers/")
+"""With one of these, a publisher could pass for a hook, or use up the id of its next event."""
 _LINE = r"[^\0-\x1f\x7f-\x9f\ud800-\udfff]"
 _EXTENSION = re.compile(r"[a-z0-9]{1,64}")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
@@ -37,10 +39,16 @@ def _not_ours(event_type: str) -> str:
     return event_type
 
 
+def _not_our_source(source: str) -> str:
+    if source.startswith(_OWN_SOURCES):
+        raise ValueError(f"Sources under {', '.join(_OWN_SOURCES)} are Relay's. Choose another.")
+    return source
+
+
 def _timestamp(text: str) -> str:
     if not _TIMESTAMP.fullmatch(text.upper()):
         raise ValueError("Give an RFC 3339 time with its zone, such as 2030-01-31T12:00:00Z.")
-    datetime.fromisoformat(text.upper())
+    datetime.fromisoformat(text.upper().replace(":59:60", ":59:59"))  # A leap second.
     return text
 
 
@@ -51,7 +59,7 @@ class Attributes(Model):
 
     specversion: Literal["1.0"]
     id: _Line
-    source: _Line
+    source: Annotated[_Line, AfterValidator(_not_our_source)]
     type: Annotated[_Line, Field(max_length=256), AfterValidator(_not_ours)]
     subject: _Line | None = None
     time: Annotated[_Line, AfterValidator(_timestamp)] | None = None

@@ -52,6 +52,7 @@ class StartRun(RunCommand[Accepted]):
     env_source: EnvSource
     traceparent: str
     fork: Fork | None = None
+    pushed_as: str | None = None
     triggers: tuple[str, ...] = ()
 
     def attachments(self) -> Sequence[Content]:

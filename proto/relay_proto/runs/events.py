@@ -36,6 +36,7 @@ class RunStarted(Event):
     env_source: EnvSource
     traceparent: str
     fork: Fork | None = None
+    pushed_as: str | None = None
     triggers: tuple[str, ...] = ()
     """The trigger that started it, after those that started the runs which led to that."""
 
@@ -69,6 +70,8 @@ class RunStopping(Event):
 
 class RunEnded(RunStopping):
     type = "relay.run.ended"
+    flow_name: str | None = None
+    """For triggers and webhooks, which see only this event."""
 
 
 class RunResumed(Event):

@@ -7,10 +7,21 @@ from relay_platform.pushed_flows import Pushed, find_pushed, stored_env
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.errors import LimitExceeded
+from relay_proto.eventing.triggers import trigger_stream
 from relay_proto.flow import FlowSpec
 from relay_proto.limits import limits
-from relay_proto.runs.pushed import FLOW, FlowDetail, FlowList, PushedFlow, PushFlow, PushRequest
-from relay_proto.runs.requests import StartRequest, is_a_name
+from relay_proto.messages import Stream
+from relay_proto.runs.events import RunStarted
+from relay_proto.runs.pushed import (
+    FLOW,
+    FlowDetail,
+    FlowList,
+    PushedFlow,
+    PushFlow,
+    PushRequest,
+    flow_stream,
+)
+from relay_proto.runs.requests import StartRequest
 
 
 async def stored_flow(
@@ -26,11 +37,9 @@ async def stored_flow(
     return flow
 
 
-async def unfolded(call: Call, request: StartRequest) -> StartRequest:
-    """If it names a pushed flow: with that in its place, under what the request itself gives."""
-    if not is_a_name(request.flow):
-        return request
-    pushed = await find_pushed(call.platform.log, call.workspace, str(request.flow))
+async def unfolded(call: Call, name: str, request: StartRequest) -> StartRequest:
+    """With the pushed flow in the place of its name, under what the request itself gives."""
+    pushed = await find_pushed(call.platform.log, call.workspace, name)
     flow, bundle = pushed.event.flow, pushed.event.bundle
     stored = {
         "flow": flow.blob,
@@ -39,6 +48,20 @@ async def unfolded(call: Call, request: StartRequest) -> StartRequest:
         "env": await stored_env(call.gateway.vault, pushed.stream) | request.env,
     }
     return request.model_copy(update=stored)
+
+
+async def env_stored_for(call: Call, run: Stream) -> dict[str, str]:
+    """A run's own is deleted as it ends. A resume or a fork gets its push's and its trigger's."""
+    for first in await call.platform.log.read_stream(run.key, 0, 1):
+        started = first.event()
+        assert isinstance(started, RunStarted)
+        if started.fork and started.fork.lineage != run.id:
+            return await env_stored_for(call, run._replace(id=started.fork.lineage))
+        if started.pushed_as:
+            triggers = [trigger_stream(run.workspace, name) for name in started.triggers[-1:]]
+            flow = flow_stream(run.workspace, started.pushed_as)
+            return await stored_env(call.gateway.vault, *(one.key for one in (flow, *triggers)))
+    return {}
 
 
 async def push(call: Call, request: PushRequest) -> FlowDetail:

@@ -54,7 +54,7 @@ def test_a_webhook_gets_its_events_signed_whole_and_in_order_through_failures(st
     assert len({headers["webhook-id"] for headers, _ in target.got}) == 2
     verified = [Webhook(added["secret"]).verify(body, headers) for headers, body in target.got]
     assert verified[2]["data"] == "é" * 90_000
-    assert "k3y" not in json.dumps(stack.log(category="webhook"))
+    assert "k3y" not in json.dumps([stack.log(category="webhook"), stack.json("webhook", "list")])
     stack.json("webhook", "remove", added["id"])
     assert stack.json("webhook", "list") == {"webhooks": []}
 

@@ -53,6 +53,25 @@ def test_a_trigger_fires_on_later_events_that_match_and_records_why_it_could_not
     assert stack.json("trigger", "list") == {"triggers": []}
 
 
+def test_a_resume_and_a_fork_get_the_stored_environment_again(stack, tmp_path):
+    stack.push(
+        tmp_path,
+        "--env",
+        "SUFFIX=-pushed",
+        steps=GATED + ECHO.replace("run=", "depends_on=['gate'], run="),
+    )
+    stack.add_trigger()
+    stack.publish(event(data={"ref": "a"}))
+    run_id = stack.trigger(fired=1)["recent"][0]["run_id"]
+    stack.json("cancel", run_id)
+    assert stack.http.post(f"/v1/runs/{run_id}/resume").is_success
+    stack.publish(event("go", subject="a"))
+    assert stack.run(run_id)["handoffs"]["ref"] == "a-pushed"
+    for _ in range(2):
+        run_id = stack.http.post(f"/v1/runs/{run_id}/fork", json={"from": "echo"}).json()["run_id"]
+        assert stack.run(run_id)["handoffs"]["ref"] == "a-pushed"
+
+
 def test_at_its_cap_a_triggers_firings_wait_in_order(stack, tmp_path):
     stack.push(tmp_path, steps=GATED)
     stack.add_trigger(max_concurrent=2)
@@ -70,7 +89,13 @@ def test_triggers_on_runs_do_not_feed_on_themselves(stack, tmp_path):
     stack.push(tmp_path)
     for name in ("ping", "pong"):
         stack.add_trigger(name, on="relay.run.ended", input={"ref": "subject"})
-    stack.add_trigger("tell", on="relay.run.ended", send="user", text="{{subject}} {{data.status}}")
+    stack.add_trigger(
+        "tell",
+        on="relay.run.ended",
+        send="user",
+        text="{{subject}} {{data.status}}",
+        match={"data.flow_name": "sample"},
+    )
     stack.add_trigger("last", on="bye", send="nobody", text="Bye")
 
     first = stack.http.post("/v1/runs", json={"flow": "sample", "input": {"ref": "a"}}).json()

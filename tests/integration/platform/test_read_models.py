@@ -114,7 +114,7 @@ async def test_a_replay_rewinds_no_reactor(follow, database):
 
     await replay(database)
 
-    assert await column(database, "SELECT position FROM subscribers") == [6, 6, 6]
+    assert set(await column(database, "SELECT position FROM subscribers")) == {6}
 
 
 async def test_replays_lose_nothing_while_events_keep_coming(

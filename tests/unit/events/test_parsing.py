@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from urllib.parse import urlencode
 
 import pytest
@@ -49,7 +50,7 @@ def round_trip(headers, body):
         (None, b'{"a": 1}', {"data": {"a": 1}}),
         ("application/json", b"", {}),
     ],
-    ids=range(9),
+    ids=count(),
 )
 def test_binary_data_leaves_as_it_came(content_type, body, member):
     left = round_trip(BINARY | ({"content-type": content_type} if content_type else {}), body)
@@ -60,6 +61,10 @@ def test_an_event_keeps_its_attributes_and_gains_its_place_in_the_log():
     left = round_trip(*as_json(f"{STRUCTURED.upper()}; charset=utf-8", team=3, subject=None))
     assert left.items() >= (EVENT | {"team": 3, "relayposition": "7"}).items()
     assert "subject" not in left
+
+
+def test_a_leap_second_is_a_time():
+    assert round_trip(*as_json(time="2016-12-31T23:59:60Z"))["time"] == "2016-12-31T23:59:60Z"
 
 
 def test_a_header_is_decoded_once():
@@ -89,6 +94,7 @@ def test_source_and_id_together_tell_an_event():
         (as_json(source="a\nb"), 400, "source: "),
         (as_json(specversion="0.3"), 400, "specversion: Input should be '1.0'"),
         (as_json(type="relay.run.ended"), 400, "Relay's own"),
+        (as_json(source="/hooks/gh"), 400, "are Relay's"),
         (as_json(type="t" * 257), 400, "type: "),
         (as_json(time="2030-01-01"), 400, "RFC 3339"),
         (as_json(time="2030-13-01T00:00:00Z"), 400, "month"),
@@ -119,7 +125,7 @@ def test_source_and_id_together_tell_an_event():
         ((BINARY | {"ce-id": "\udcff"}, b""), 400, "id: "),
         ((BINARY | {"ce-data": "1"}, b""), 400, "cannot name an attribute"),
     ],
-    ids=range(31),
+    ids=count(),
 )
 def test_a_refusal_names_its_cause(request_, status, said):
     with pytest.raises(RelayError) as refused:
@@ -142,7 +148,7 @@ def test_github_may_send_json_or_a_form():
     headers = {"x-github-event": "pull_request", "x-github-delivery": "d1"}
     bodies = (payload, urlencode({"payload": payload}))
     one, other = (event_of(GITHUB, headers, body.encode()) for body in bodies)
-    assert one == other
+    assert (one, one.attributes["source"]) == (other, "/hooks/gh")
     assert (one.filed_as, one.attributes["subject"]) == (
         "com.github.pull_request.opened",
         "é/a+b c",

@@ -178,6 +178,7 @@ def test_ticks_do_not_pile_up_behind_a_cap():
         ({"send": "a"}, "goes with 'text'"),
         ({"on": "a", "cron": "@daily"}, "exactly one of 'on' and 'cron'"),
         ({"tz": "UTC"}, "goes with 'cron'"),
+        ({"on": "relay.run.endd"}, "Did you mean 'relay.run.ended'"),
         ({"on": "relay.message.sent"}, "bookkeeping"),
     ],
 )

@@ -139,6 +139,10 @@ class Trial:
 
     def answer(self):
         name, value = self.rng.choice(self.model.asking()), self.new_value()
+        if (deadline := self.model.waiting[name]) and deadline <= self.sim.now:
+            with pytest.raises(NotAsking):  # A run that is stopping times nothing out.
+                self.sim.after(runs.answer(name, **value))
+            return
         if self.rng.random() < 0.1:
             with pytest.raises(InvalidAnswer):
                 self.sim.after(runs.answer(name, by="someone"))

@@ -13,6 +13,7 @@ from relay.preparing import existing_folder
 from relay_cli.flag_values import read_env, read_json_flag, read_text_flag
 from relay_cli.flags import BudgetFlag, EnvFlag, JsonFlag, Repeated, TextFlag, WorkspaceFlag
 from relay_cli.terminal import logger, one_line, out, plain, print_json, table
+from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.errors import InvalidRequest
 from relay_proto.eventing.triggers import Firing, TriggerList, TriggerView
 from relay_proto.flow import Billing
@@ -77,6 +78,8 @@ async def add(
     pool
         The spawners that run the steps which name no pool.
     """
+    if provider and not is_remote():
+        ProviderRegistry().get(provider)
     folder = cwd and str(absolute(cwd) if is_remote() else existing_folder(cwd, "--cwd"))
     where: dict[str, object] = {"cwd": folder, "provider": provider, "pool": pool}
     options = _given(where | {"billing": billing, "max_budget_usd": max_budget_usd})

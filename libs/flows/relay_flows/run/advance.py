@@ -65,8 +65,8 @@ def _success(run: Run) -> RunEnded:
     """A terminal that was overruled, or that a fork kept, has its say once the rest is done."""
     for id, state in run.steps.items() if run.epoch or run.started.fork else ():
         if state.status == "succeeded" and isinstance(step := run.flow.step(id), TerminalStep):
-            return RunEnded(status="succeeded", message=step.message, exit_code=0)
-    return RunEnded(status="succeeded")
+            return run.ending(RunStopping(status="succeeded", message=step.message, exit_code=0))
+    return run.ending(RunStopping(status="succeeded"))
 
 
 def _longest_queued(run: Run, pool: str) -> str | None:

@@ -14,6 +14,7 @@ from relay_proto.errors import NotFound
 from relay_proto.flow import WorkStep
 from relay_proto.runs.events import (
     AttemptEnded,
+    RunEnded,
     RunStarted,
     RunStopping,
     StepAsked,
@@ -181,6 +182,9 @@ class Run:
     @property
     def needs_the_outside(self) -> bool:
         return bool(self.asking or self.listening)
+
+    def ending(self, stop: RunStopping) -> RunEnded:
+        return RunEnded(**dict(stop), flow_name=self.started.flow_name)
 
     def has_overdue_waits(self, now: datetime) -> bool:
         return bool(self.listening_until) and self.listening_until[0][0] <= now and not self.stop

@@ -4,7 +4,7 @@ from relay_flows import ids
 from relay_flows.run.state import Run
 from relay_proto.flow import ParallelStep
 from relay_proto.messages import Event
-from relay_proto.runs.events import RunEnded, RunStopping, StepEnded
+from relay_proto.runs.events import RunStopping, StepEnded
 
 
 def wind_down(run: Run, stop: RunStopping) -> list[Event]:
@@ -12,7 +12,7 @@ def wind_down(run: Run, stop: RunStopping) -> list[Event]:
         return []
     cut: dict[str, StepEnded] = {}
     _cut_scope(run, "", stop, cut)
-    return [*cut.values(), RunEnded(**dict(stop))]
+    return [*cut.values(), run.ending(stop)]
 
 
 def _cut_scope(run: Run, scope: str, stop: RunStopping, cut: dict[str, StepEnded]) -> bool:

@@ -34,8 +34,11 @@ def signature_problem(
 
 def event_of(hook: HookAdded, headers: Mapping[str, str], body: bytes) -> EventReceived:
     fields = _github(headers, body) if hook.kind == "github" else _standard(hook, headers, body)
-    common = {"specversion": "1.0", "source": f"/hooks/{hook.name}"}
-    return structured(fields | common | {"datacontenttype": "application/json"})
+    common = {"specversion": "1.0", "source": "/hook", "datacontenttype": "application/json"}
+    event = structured(fields | common)
+    # After the checks, which keep this source from any other sender.
+    attributes = event.attributes | {"source": f"/hooks/{hook.name}"}
+    return event.model_copy(update={"attributes": attributes})
 
 
 def _github(headers: Mapping[str, str], body: bytes) -> dict[str, Any]:

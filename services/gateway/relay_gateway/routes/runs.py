@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from relay_gateway.calls import Call, Called
 from relay_gateway.contents import json_content
-from relay_gateway.flows import stored_flow, unfolded
+from relay_gateway.flows import env_stored_for, stored_flow, unfolded
 from relay_platform.outages import OUTAGES
 from relay_platform.tasks import until_set
 from relay_proto.content import Content
@@ -33,8 +33,8 @@ from relay_proto.runs.requests import (
     ResumeRequest,
     StartAnswer,
     StartRequest,
-    WithEnvironment,
     id_taken,
+    is_a_name,
 )
 from relay_proto.runs.terms import RUN, run_stream
 from relay_proto.runs.views import RunResult
@@ -49,7 +49,8 @@ At = Annotated[int | None, Query(ge=1, lt=2**31, description="As it was after th
 @router.post("", status_code=201, response_model=StartAnswer)
 async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Response:
     """Start a run. Once this has answered, the run is stored, and goes on by itself."""
-    body = await unfolded(call, body)
+    pushed_as = str(body.flow) if is_a_name(body.flow) else None
+    body = await unfolded(call, pushed_as, body) if pushed_as else body
     run_input = json_content(body.input, "input", InvalidInput)
     flow = await stored_flow(call, call.workspace, body.flow, body.bundle)
     await call.platform.blobs.put(call.workspace, [run_input])
@@ -62,10 +63,11 @@ async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Respons
         options=body.options,
         env_source=body.env_source,
         traceparent=call.traceparent,
+        pushed_as=pushed_as,
     )
     stream = run_stream(call.workspace, command.run_id)
     with call.gateway.watch.signal(stream.key, only_at_rest=True) as rested:
-        accepted = await call.send(command, call.workspace, _secret(body))
+        accepted = await call.send(command, call.workspace, _secret(body.env))
         result = b"null"
         # The run is stored, so an outage from here on must not look like a refusal.
         with suppress(*OUTAGES):
@@ -106,7 +108,8 @@ async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = Non
     command = ResumeRun(
         run_id=stream.id, env_source=body.env_source, max_budget_usd=body.max_budget_usd
     )
-    return call.reply(await call.send(command, stream.workspace, _secret(body)))
+    env = await env_stored_for(call, stream) | body.env
+    return call.reply(await call.send(command, stream.workspace, _secret(env)))
 
 
 @router.post("/{run_id}/fork", status_code=201, response_model=StartAnswer)
@@ -125,7 +128,8 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
         plan, body.id or call.derived_id("run id"), body.env_source, call.traceparent
     )
     await call.platform.blobs.put(workspace, [c for c in command.attachments() if c.is_new])
-    accepted = await call.send(command, workspace, _secret(body))
+    env = await env_stored_for(call, run_stream(workspace, parent)) | body.env
+    accepted = await call.send(command, workspace, _secret(env))
     warnings = await _if_taken(call, workspace, body.id)
     return call.reply(StartAnswer(**vars(accepted), warnings=tuple(warnings)).encode(), 201)
 
@@ -172,5 +176,5 @@ async def _result(call: Call, stream: Stream, at: int | None = None) -> bytes:
     return b'%b,"handoffs":{%b},"artifacts":%b}' % parts
 
 
-def _secret(body: WithEnvironment) -> bytes | None:
-    return json.dumps(body.env).encode() if body.env else None
+def _secret(env: dict[str, str]) -> bytes | None:
+    return json.dumps(env).encode() if env else None

@@ -26,7 +26,7 @@ async def add_webhook(body: WebhookRequest, call: Called) -> Response:
     """It gets the events from now on. Only this answer has the secret."""
     await call.use_workspace(None)
     stream = Stream(WEBHOOK, call.derived_id("webhook id"), call.workspace)
-    added = WebhookAdded(host=str(body.url.host), types=body.types, nonce=secrets.token_hex(16))
+    added = WebhookAdded(url=body.shown_url, types=body.types, nonce=secrets.token_hex(16))
     command = Register(event=added, if_taken="That Idempotency-Key has added a webhook already.")
     answer = await call.execute(command, stream, str(body.url).encode())
     secret = call.gateway.vault.signing_secret(
@@ -59,8 +59,7 @@ async def _view(call: Call, recorded: Recorded) -> WebhookView:
     )
     return WebhookView(
         id=Stream.of(recorded.stream).id,
-        url=(await call.gateway.vault.open(recorded.stream) or b"").decode(),
-        types=WebhookAdded.model_validate_json(recorded.data).types,
+        **WebhookAdded.model_validate_json(recorded.data).model_dump(include={"url", "types"}),
         added_at=recorded.time,
         **dict(progress or ()),
     )

@@ -142,6 +142,7 @@ def _add(live: Trigger | None, spec: TriggerSpec, now: datetime) -> list[Event]:
     if live:
         raise NameTaken(f"There is a trigger {spec.name!r}. Remove it, or choose another name.")
     faults = payloads.text_faults(spec.text) if spec.text else []
+    faults += payloads.type_faults(spec.on) if spec.on else []
     faults += schedule_faults(spec.cron, spec.tz, now) if spec.cron else []
     if len(spec.encode()) > 64 * 1024:
         faults.append(Fault(path="", message="It takes over 64 KiB. Shorten its values."))

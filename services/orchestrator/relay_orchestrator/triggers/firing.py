@@ -85,8 +85,7 @@ class Firer:
         if spec.max_concurrent and len(due.unended) - len(ended) >= spec.max_concurrent:
             return
         pushed = await find_pushed(self._platform.log, workspace, str(spec.run))
-        env = await stored_env(self._vault, pushed.stream)
-        env |= await stored_env(self._vault, due.stream.key)
+        env = await stored_env(self._vault, pushed.stream, due.stream.key)
         origin = due.origin(sealed=self._vault.seal(jsontext.dump(env).encode()) if env else None)
         overrides = spec.options.model_dump(exclude_none=True) if spec.options else {}
         start = StartRun(
@@ -97,6 +96,7 @@ class Firer:
             options=pushed.event.options_with(overrides),
             env_source="spawner",
             traceparent=str(origin.traceparent),
+            pushed_as=spec.run,
             triggers=(*cause.triggers, spec.name),
         )
         fired = Settle(outcome=TriggerFired(cause=cause, run_id=due.id, ended=ended))

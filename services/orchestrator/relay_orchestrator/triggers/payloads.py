@@ -6,8 +6,9 @@ from typing import Any
 from relay_flows import prompts
 from relay_flows.schemas import path_problem
 from relay_proto import jsontext
-from relay_proto.errors import Fault, InvalidRequest
-from relay_proto.eventing.patterns import OWN_TYPES, type_fits, value_at
+from relay_proto.catalogue import event_types
+from relay_proto.errors import Fault, InvalidRequest, did_you_mean
+from relay_proto.eventing.patterns import OWN_TYPES, is_awaitable, type_fits, value_at
 from relay_proto.eventing.triggers import TriggerSpec
 from relay_proto.flow import JsonSchema
 from relay_proto.limits import limits
@@ -45,6 +46,16 @@ def _text(template: str, event: Mapping[str, Any]) -> bytes:
     if len(text) > limits().message_bytes:
         raise InvalidRequest(f"The text came out over {limits().cite('message_bytes')}.")
     return text
+
+
+def type_faults(pattern: str) -> list[Fault]:
+    """A misspelt type of Relay's own would never fire, and never say so."""
+    if not pattern.startswith(OWN_TYPES):
+        return []
+    known = sorted(kind for kind in event_types() if is_awaitable(kind))
+    if any(type_fits(pattern, kind) for kind in known):
+        return []
+    return [Fault(path="on", message=f"Relay has no such event.{did_you_mean(pattern, known)}")]
 
 
 def text_faults(template: str) -> list[Fault]:
