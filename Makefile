@@ -7,7 +7,7 @@ APT = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive 
 # The tests start Relay hundreds of times, and each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-unit lint format bench lock chromium
+.PHONY: help install demo test test-unit lint format contracts bench lock chromium
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
@@ -24,11 +24,15 @@ test: install chromium $(AGENT_CLIS)/node_modules/installed ## Run every test, o
 test-unit: .venv/installed ## Run the tests that need no server
 	$(BIN)/pytest tests/unit -q -n 2 --dist worksteal
 
-lint: .venv/installed ## Check style, types and the direction of imports
+lint: .venv/installed ## Check style, types, the direction of imports, and the files in proto/
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m proto.generator --check
+
+contracts: .venv/installed ## Write the JSON Schema, OpenAPI and AsyncAPI files in proto/ again
+	$(BIN)/python -m proto.generator
 
 format: .venv/installed ## Fix what ruff can
 	$(BIN)/ruff format .

@@ -128,6 +128,10 @@ class NotFound(RelayError):
     code, status = "NOT_FOUND", 404
 
 
+class WrongMethod(RelayError):
+    code, status = "METHOD_NOT_ALLOWED", 405
+
+
 class UnknownRecipient(RelayError):
     code, status = "UNKNOWN_RECIPIENT", 404
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from os import PathLike, fspath
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +19,7 @@ from pydantic import (
     Tag,
 )
 
+from relay_proto.jsontext import check_depth
 from relay_proto.model import SLUG_PATTERN, Model
 
 
@@ -67,8 +68,9 @@ def _words(command: object) -> object:
 
 def _plain_value(value: object) -> object:
     try:
+        check_depth(value)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise ValueError(f"Not JSON: {error}.") from None
     return value
 
@@ -109,7 +111,9 @@ Label = Annotated[
     matching(r"[^\0-\x1f\x7f\ud800-\udfff]{1,128}", "must be one line of 1 to 128 characters."),
 ]
 ArtifactName = Annotated[PathText, AfterValidator(_inside_the_folder)]
-Words = Annotated[tuple[PathText, ...], BeforeValidator(_words)]
+Words = Annotated[
+    tuple[PathText, ...], BeforeValidator(_words, json_schema_input_type=list[str] | str)
+]
 ExitRoutes = dict[Annotated[str, BeforeValidator(_exit_key)], Name]
 
 
@@ -133,7 +137,7 @@ def _as_from(value: object) -> object:
 
 
 # These tags are left out of a fault's path.
-Source = Annotated[From, BeforeValidator(_as_from), Tag("[key]")]
+Source = Annotated[From, BeforeValidator(_as_from, json_schema_input_type=From | str), Tag("[key]")]
 """A reference, written bare or as `{"from": ...}`."""
 TextOrFrom = Annotated[
     Annotated[PathText, Tag("")] | Source,
@@ -141,6 +145,7 @@ TextOrFrom = Annotated[
 ]
 PlainJson = Annotated[JsonValue, AfterValidator(_plain_value)]
 """Pydantic takes infinity and lone surrogates for JSON, but cannot write them as that."""
+PlainObject = Annotated[dict[str, Any], AfterValidator(_plain_value)]
 ValueOrFrom = Annotated[
     Annotated[PlainJson, Tag("")] | Source,
     Discriminator(lambda value: "[key]" if isinstance(value, Mapping | From) else ""),

@@ -1,9 +1,9 @@
 """A compiled flow: plain data, which is all that the services ever see of one."""
 
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, Tag, ValidationInfo, field_validator, model_validator
+from pydantic import Field, Tag, ValidationInfo, field_validator, model_validator
 
 from relay_proto.agents.terms import DEFAULT_CHANNEL, AgentRuntime, Channel, Restart
 from relay_proto.eventing.patterns import MAX_PATHS, AwaitableType, EventPath
@@ -19,6 +19,8 @@ from relay_proto.fields import (
     Names,
     Parallelism,
     PathText,
+    PlainJson,
+    PlainObject,
     Pool,
     Reference,
     Seconds,
@@ -39,7 +41,7 @@ DEFAULT_PARALLELISM = 4
 
 PermissionMode = Literal["read-only", "edit", "full"]
 Billing = Literal["subscription", "api"]
-JsonSchema = dict[str, Any]
+JsonSchema = PlainObject
 
 
 class Output(Definition):
@@ -212,7 +214,7 @@ class TerminalStep(BaseStep):
 
 class Until(Definition):
     reference: Reference = Field(alias="from")
-    equals: JsonValue = None
+    equals: PlainJson = None
 
 
 class LoopStep(FallibleStep):

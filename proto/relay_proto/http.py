@@ -2,6 +2,7 @@
 
 WORKSPACE = "X-Relay-Workspace"
 IDEMPOTENCY_KEY = "Idempotency-Key"
+KEY_PATTERN, POSITION_PATTERN = "[!-~]{1,200}", "[0-9]{1,18}"
 POSITION = "Relay-Position"
 """On an answer, a place in the log. Sent with a list, the list waits until it has got that far."""
 LATEST = "latest"

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from pydantic_core import from_json
 
 from relay_proto.content import Content
+from relay_proto.errors import Problem
 from relay_proto.model import Model, Slug
 from relay_proto.traces import TraceContext
 
@@ -118,6 +119,19 @@ class Origin(Model):
     """Stands for the request when a repeat is compared. Without it, the command is hashed."""
     sealed: str | None = None
     """An encrypted secret, kept beside the command's first stream until that closes."""
+
+
+class FrameHead(Model):
+    """The first line of a command or an answer on the bus. The body follows it."""
+
+    origin: Origin | None = None
+    """Every command has one."""
+    position: int = 0
+    """In an answer, a place in the log at or after the command's events."""
+    problem: Problem | None = None
+    """A refusal, which has no body."""
+    blob: str | None = None
+    """Holds a body that is too big for the bus."""
 
 
 class Recorded(NamedTuple):

@@ -3,10 +3,10 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from relay_proto.errors import did_you_mean
-from relay_proto.fields import Definition, Name, Text, Texts
+from relay_proto.fields import Definition, Name, PlainJson, Text, Texts
 
 QuestionKind = Literal["text", "multiline", "select", "multiselect", "confirm", "number"]
 
@@ -16,7 +16,7 @@ class Question(Definition):
     label: Text
     kind: QuestionKind = "text"
     options: Texts = ()
-    default: JsonValue = None
+    default: PlainJson = None
     """A question with none must be answered."""
 
     @model_validator(mode="after")

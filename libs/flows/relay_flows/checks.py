@@ -1,6 +1,5 @@
 """The faults that show only when a flow's steps are seen together."""
 
-import json
 from collections.abc import Iterator, Mapping
 from graphlib import CycleError
 from itertools import combinations, groupby
@@ -15,7 +14,6 @@ from relay_proto.errors import Fault, did_you_mean
 from relay_proto.flow import (
     ABORT,
     CONTINUE,
-    AskStep,
     JsonSchema,
     LoopStep,
     ParallelStep,
@@ -35,7 +33,6 @@ def graph_faults(steps: Mapping[str, Step], input_schema: JsonSchema | None) -> 
     faults = [fault for graph, name, _ in root.walk() for fault in _name_faults(graph, name)]
     for graph, name, _ in root.walk():
         faults += _use_faults(graph, name, input_schema, ordered=not cycles)
-        faults += _json_faults(graph, name)
     if cycles:
         return faults + cycles
     for graph in graphs:
@@ -77,20 +74,6 @@ def _name_faults(graph: Graph, name: str) -> Iterator[Fault]:
                 "Name a step of the body."
             )
         yield Fault(path=f"{place}.{field}", message=message)
-
-
-def _json_faults(graph: Graph, name: str) -> Iterator[Fault]:
-    """Pydantic takes infinity and lone surrogates for JSON, but cannot write them as that."""
-    step, given = graph.steps[name], {}
-    if isinstance(step, LoopStep):
-        given["until.equals"] = step.until.equals
-    if isinstance(step, AskStep) and isinstance(step.questions, tuple):
-        given = {f"questions.{at}.default": q.default for at, q in enumerate(step.questions)}
-    for field, value in given.items():
-        try:
-            json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
-        except ValueError as error:
-            yield Fault(path=f"{graph.place}.{name}.{field}", message=f"Not JSON: {error}.")
 
 
 def _use_faults(

@@ -19,7 +19,7 @@ from relay_proto.messages import Event
 from relay_proto.relays.commands import SubmitTurn
 from relay_proto.relays.events import TurnTaken
 from relay_proto.relays.requests import TurnRequest
-from relay_proto.relays.terms import BUILDERS, Question, Role
+from relay_proto.relays.terms import BUILDERS, Role, TurnQuestion
 
 MAX_TURN_CHARACTERS = 40_000
 """So that a turn fits in one event, even if JSON spells each character in six bytes."""
@@ -50,7 +50,8 @@ def submit_turn(relay: Relay, command: SubmitTurn, now: datetime) -> list[Event]
     _check_size(turn)
     questions = enumerate(turn.questions, start=len(relay.questions) + 1)
     taken = TurnTaken(
-        **dict(turn) | {"questions": [Question(id=f"Q{n}", text=text) for n, text in questions]},
+        **dict(turn)
+        | {"questions": [TurnQuestion(id=f"Q{n}", text=text) for n, text in questions]},
         seat=relay.speaker,
     )
     return [taken]

@@ -25,13 +25,12 @@ from relay_proto.errors import (
     InvalidSettings,
     LimitExceeded,
     NobodyListens,
-    Problem,
     RelayError,
     Unavailable,
     faults_of,
 )
 from relay_proto.limits import KIB
-from relay_proto.messages import AnswerT, Command, Origin
+from relay_proto.messages import AnswerT, Command, FrameHead, Origin
 from relay_proto.model import Model
 
 CommandT = TypeVar("CommandT", bound=Command[Any])
@@ -39,13 +38,6 @@ CommandT = TypeVar("CommandT", bound=Command[Any])
 # The server's limit is 1 MiB, and a client that passes it is closed for good.
 MAX_FRAME_BYTES = 1000 * KIB
 MAX_BODY_BYTES = 512 * KIB
-
-
-class _Head(Model):
-    origin: Origin | None = None
-    position: int = 0
-    problem: Problem | None = None
-    blob: str | None = None
 
 
 class Bus:
@@ -86,7 +78,7 @@ class Bus:
     async def tell(self, origin: Origin, command: Command[Any], node: str) -> None:
         """Send a command to one spawner, at most once, and wait for no answer."""
         with suppress(*OUTAGES):
-            frame = await self._frame(_Head(origin=origin), command.encode(), origin.workspace)
+            frame = await self._frame(FrameHead(origin=origin), command.encode(), origin.workspace)
             await self.nats.publish(command.subject.format(node=node), frame)
 
     async def request(
@@ -96,7 +88,7 @@ class Bus:
         subject = command.subject.format(node=node)
         if not self.nats.is_connected:
             raise Unavailable("NATS is not reachable.")
-        frame = await self._frame(_Head(origin=origin), command.encode(), origin.workspace)
+        frame = await self._frame(FrameHead(origin=origin), command.encode(), origin.workspace)
         try:
             reply = await self.nats.request(subject, frame, timeout=command.timeout_seconds)
         except nats.errors.NoRespondersError:
@@ -132,7 +124,7 @@ class Bus:
             origin, command = await self._read(message, kind)
             log_under(origin.traceparent)
             body, position = await handler(origin, command)
-            frame = await self._frame(_Head(position=position), body, origin.workspace)
+            frame = await self._frame(FrameHead(position=position), body, origin.workspace)
         except Exception as error:
             frame = _refusing(as_refusal(error))
         if message.reply:
@@ -149,7 +141,7 @@ class Bus:
         except ValidationError as error:
             raise InvalidRequest(f"Not a {kind.__name__}:", faults_of(error)) from None
 
-    async def _frame(self, head: _Head, body: bytes, workspace: str) -> bytes:
+    async def _frame(self, head: FrameHead, body: bytes, workspace: str) -> bytes:
         line = head.encode()
         if len(line) > MAX_FRAME_BYTES:
             # It cannot go as a blob, which would keep its secret after its stream has closed.
@@ -163,7 +155,7 @@ class Bus:
         await self._blobs.put(workspace, [content])
         return head.model_copy(update={"blob": content.blob}).encode() + b"\n"
 
-    async def _whole(self, head: _Head, body: bytes, workspace: str) -> bytes:
+    async def _whole(self, head: FrameHead, body: bytes, workspace: str) -> bytes:
         return await self._blobs.read(workspace, Content(blob=head.blob)) if head.blob else body
 
     async def _on_error(self, error: Exception) -> None:
@@ -174,21 +166,21 @@ class Bus:
             log.warning("trouble with NATS", error=self._last_error)
 
 
-def _split(frame: bytes) -> tuple[_Head, bytes]:
+def _split(frame: bytes) -> tuple[FrameHead, bytes]:
     head, _, body = frame.partition(b"\n")
-    return _Head.model_validate_json(head), body
+    return FrameHead.model_validate_json(head), body
 
 
 def _refusing(error: RelayError) -> bytes:
     """One too big for the bus would look like an outage, and its request would come for ever."""
     problem = error.problem()
-    line = _Head(problem=problem).encode()
+    line = FrameHead(problem=problem).encode()
     if len(line) > MAX_FRAME_BYTES:
         faults = tuple(
             Fault(path=f.path[:500], message=f.message[:500]) for f in error.faults[:100]
         )
         shorter = {"detail": problem.detail[:4000], "errors": faults}
-        line = _Head(problem=problem.model_copy(update=shorter)).encode()
+        line = FrameHead(problem=problem.model_copy(update=shorter)).encode()
     return line + b"\n"
 
 

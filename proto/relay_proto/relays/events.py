@@ -11,10 +11,10 @@ from relay_proto.relays.terms import (
     Authorizations,
     BuilderSeat,
     ClosedBy,
-    Question,
     RelayStatus,
     Role,
     SeatName,
+    TurnQuestion,
 )
 
 
@@ -52,7 +52,7 @@ class TurnTaken(Event):
     turn: int
     seat: BuilderSeat
     message: str
-    questions: tuple[Question, ...] = ()
+    questions: tuple[TurnQuestion, ...] = ()
     answers: tuple[Answer, ...] = ()
     converged: bool = False
 

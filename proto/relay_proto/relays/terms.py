@@ -89,7 +89,7 @@ class Requirement(Model):
     text: str
 
 
-class Question(Model):
+class TurnQuestion(Model):
     id: str
     text: str
 

@@ -15,11 +15,11 @@ from relay_proto.relays.terms import (
     BuilderSeat,
     ClosedBy,
     DutyKind,
-    Question,
     RelayStatus,
     Requirement,
     Role,
     SeatName,
+    TurnQuestion,
     Vendor,
 )
 from relay_proto.spend import Total
@@ -58,7 +58,7 @@ class Party(Model):
     repo: str | None = None
 
 
-class OpenQuestion(Question):
+class OpenQuestion(TurnQuestion):
     written_by: Source
     turn: int
 
@@ -88,7 +88,7 @@ class RelayTurn(Model):
     display_name: str
     written_by: Source
     message: str
-    questions: tuple[Question, ...]
+    questions: tuple[TurnQuestion, ...]
     answers: tuple[Answer, ...]
     converged: bool
     time: datetime

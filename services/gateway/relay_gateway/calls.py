@@ -28,7 +28,7 @@ READ_MODELS = "read_models"
 LAG_PATIENCE_SECONDS = 2
 _FOLDERS_CACHED_SECONDS = 5
 _SLUG = re.compile(SLUG_PATTERN)
-_KEY = re.compile(r"[!-~]{1,200}")
+_KEY = re.compile(http.KEY_PATTERN)
 
 
 @dataclass
@@ -163,7 +163,7 @@ class Call:
     async def read_own_writes(self) -> None:
         """Wait, briefly, until the read models have what the caller has been told of."""
         wanted = self.request.headers.get(http.POSITION, "0")
-        if wanted != http.LATEST and not re.fullmatch(r"[0-9]{1,18}", wanted):
+        if wanted != http.LATEST and not re.fullmatch(http.POSITION_PATTERN, wanted):
             raise InvalidRequest(f"{http.POSITION} must be a position, or {http.LATEST!r}.")
         await self.until_projected(None if wanted == http.LATEST else int(wanted))
 

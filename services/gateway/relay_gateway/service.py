@@ -4,10 +4,10 @@ import re
 import warnings
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
@@ -23,6 +23,7 @@ from relay_gateway.gauges import stack_gauges
 from relay_gateway.guard import Guard
 from relay_gateway.identity import Tokens
 from relay_gateway.keepers import Keepers
+from relay_gateway.openapi import DescribedApp
 from relay_gateway.registers import HookDecider, WebhookDecider
 from relay_gateway.routes import (
     agents,
@@ -55,8 +56,7 @@ from relay_platform.outages import OUTAGES
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform, refusal, run_service
 from relay_platform.vault import Vault
-from relay_proto import __version__
-from relay_proto.errors import Fault, InvalidRequest, NotFound, Problem, RelayError, message_of
+from relay_proto.errors import Fault, InvalidRequest, NotFound, RelayError, WrongMethod, message_of
 
 
 def serve() -> None:
@@ -82,25 +82,8 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
     await platform.run(keepers.run())
 
 
-class _App(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        """Built when it is first asked for, since that takes a third of a start."""
-        token = {"type": "http", "scheme": "bearer"}
-        described = super().openapi()
-        described["components"]["securitySchemes"] = {"token": token}
-        return described | {"security": [{"token": []}]}
-
-
 def create_app() -> FastAPI:
-    app = _App(
-        title="Relay",
-        version=__version__,
-        description="Every route needs `Authorization: Bearer`. `X-Relay-Workspace` chooses the "
-        "workspace, and a request that is sent again with its `Idempotency-Key` counts once.",
-        docs_url=None,
-        redoc_url=None,
-        responses={"default": {"model": Problem, "description": "A refusal (RFC 9457)."}},
-    )
+    app = DescribedApp()
     busiest = (runs, events, messages, seats, agents, terminals)  # Routes are tried in order.
     others = (relays, plans, lists, run_parts, hooks, flows, webhooks, blobs, operations)
     for routes in (*busiest, *others):
@@ -115,14 +98,22 @@ def create_app() -> FastAPI:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException) and request.url.path == "/mcp":
-        return Response(status_code=405, headers={"Allow": "POST"})  # No stream, and no session.
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        allowed = ", ".join(_methods_at(request))
+        wrong = WrongMethod(f"This path takes {allowed}, and not {request.method}.")
+        return refusal(wrong, {"Allow": allowed})
     if isinstance(error, RequestValidationError):
         error = InvalidRequest("The request has faults:", list(_faults(error)))
     elif isinstance(error, HTTPException):
-        kind = NotFound if error.status_code in (404, 405) else InvalidRequest
+        kind = NotFound if error.status_code == 404 else InvalidRequest
         error = kind(f"{error.detail}. /openapi.json describes every route.")
     return refusal(as_refusal(error))
+
+
+def _methods_at(request: Request) -> list[str]:
+    """Starlette would name only those of the first route that has the path."""
+    routes, path = iter_route_contexts(request.app.routes), request.scope["path"]
+    return sorted({m for r in routes if r.path_regex.match(path) for m in r.methods or ()})
 
 
 def _faults(error: RequestValidationError) -> Iterator[Fault]:

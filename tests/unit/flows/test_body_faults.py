@@ -207,17 +207,12 @@ def test_a_template_is_checked_against_it_as_well():
     assert "only in the body of a map" in problems("{{item}}", root)[0]
 
 
-@pytest.mark.parametrize(
-    ("made", "field"),
-    [
-        (loop(REVIEW, until={"from": "handoff.verdict", "equals": "\ud800"}), "until.equals"),
-        (loop(REVIEW, until={"from": "handoff.verdict", "equals": [1e999]}), "until.equals"),
-        (ask(questions=[{**OK, "kind": "text", "default": "\ud800"}]), "questions.0.default"),
-    ],
-)
-def test_a_value_that_cannot_travel_is_refused(made, field):
-    [fault] = faults(flow_of, {"s": made})
-    assert fault.startswith(f"steps.s.{field}: Not JSON")
+@pytest.mark.parametrize("value", ["\ud800", [1e999]])
+def test_a_value_that_cannot_travel_is_refused(value):
+    [fault] = faults(lambda: loop(REVIEW, until={"from": "handoff.verdict", "equals": value}))
+    assert fault.startswith("until.equals: Not JSON")
+    [fault] = faults(lambda: ask(questions=[{**OK, "kind": "text", "default": value}]))
+    assert fault.startswith("questions.0.default: Not JSON")
 
 
 def test_the_steps_of_bodies_count_towards_the_limit():

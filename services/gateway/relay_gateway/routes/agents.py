@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Response
 from relay_gateway.agents import actions, listings
 from relay_gateway.agents.finding import describe, find, find_own, wait_for
 from relay_gateway.calls import Called, CalledByAnyone
+from relay_gateway.openapi import READS_OWN_WRITES
 from relay_gateway.routes.parameters import Everywhere, Limit, Patience, Position, Version
 from relay_proto import jsontext
 from relay_proto.agents.requests import GuestRequest, ResultRequest, SpawnRequest
@@ -29,7 +30,7 @@ async def admit_guest(body: GuestRequest, call: Called) -> Response:
     return call.reply(await actions.admit_guest(call, body), 201)
 
 
-@router.get("/agents")
+@router.get("/agents", openapi_extra=READS_OWN_WRITES)
 async def list_agents(
     call: CalledByAnyone,
     everywhere: Everywhere = False,
@@ -64,7 +65,7 @@ async def submit_result(body: ResultRequest, call: CalledByAnyone) -> Response:
     return call.reply(await actions.submit_result(call, body))
 
 
-@router.get("/agents/{agent}/turns")
+@router.get("/agents/{agent}/turns", openapi_extra=READS_OWN_WRITES)
 async def list_turns(
     agent: str, call: CalledByAnyone, cursor: Version = 0, limit: Limit = 100
 ) -> TurnPage:

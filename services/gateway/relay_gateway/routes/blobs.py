@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from relay_gateway.calls import Call, Called
 from relay_gateway.guard import check_blob_size
+from relay_gateway.openapi import answers_with
 from relay_gateway.routes.parameters import BYTES, NEVER_RENDERED
 from relay_platform.blobs import CHUNK_BYTES
 from relay_proto.errors import BlobMissing, InvalidRequest, NotFound
@@ -16,7 +17,7 @@ from relay_proto.model import Sha256
 router = APIRouter(prefix="/v1/blobs", tags=["blobs"])
 
 
-@router.put("/{sha256}", status_code=204)
+@router.put("/{sha256}", status_code=204, openapi_extra={"requestBody": {"content": {BYTES: {}}}})
 async def put_blob(sha256: Sha256, call: Called) -> None:
     """The body streams, and is stored only if it has this hash."""
     digest = hashlib.sha256()
@@ -31,7 +32,7 @@ async def put_blob(sha256: Sha256, call: Called) -> None:
         await call.platform.blobs.put_file(call.workspace, sha256, file)
 
 
-@router.get("/{sha256}", response_class=Response, responses={200: {"content": {BYTES: {}}}})
+@router.get("/{sha256}", response_class=Response, responses=answers_with(BYTES))
 async def get_blob(sha256: Sha256, call: Called) -> Response:
     try:
         return await streamed(call, call.workspace, sha256)

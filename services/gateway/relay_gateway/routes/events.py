@@ -8,6 +8,8 @@ from sse_starlette import EventSourceResponse
 from relay_gateway.calls import Called
 from relay_gateway.events import reading
 from relay_gateway.events.parsing import events_in
+from relay_gateway.openapi import answers_with, reference
+from relay_gateway.routes.parameters import SSE
 from relay_platform.choices import Choice
 from relay_proto import http
 from relay_proto.eventing.inbound import BATCH, MAX_BATCH, STRUCTURED, Receipt, StructuredEvent
@@ -21,10 +23,11 @@ router = APIRouter(prefix="/v1/events", tags=["events"])
 STALLED_SECONDS = 60
 """A reader that takes nothing for this long is cut off."""
 
-_ONE = StructuredEvent.model_json_schema()
+_ONE = reference(StructuredEvent)
 _BODIES: dict[str, Any] = {
     STRUCTURED: {"schema": _ONE},
     BATCH: {"schema": {"type": "array", "items": _ONE, "maxItems": MAX_BATCH}},
+    "*/*": {},  # In binary mode, the data alone.
 }
 Types = Annotated[
     list[TypePattern] | None,
@@ -33,7 +36,10 @@ Types = Annotated[
 
 
 @router.post(
-    "", status_code=202, response_model=Receipt, openapi_extra={"requestBody": {"content": _BODIES}}
+    "",
+    status_code=202,
+    response_model=Receipt,
+    openapi_extra={"requestBody": {"content": _BODIES}},
 )
 async def publish_events(call: Called) -> Response:
     """CloudEvents 1.0: structured, a batch, or binary with `ce-` headers. Answers once stored."""
@@ -54,14 +60,16 @@ async def publish_events(call: Called) -> Response:
     return call.reply(await call.gateway.intake.store(origin, events), 202)
 
 
-@router.get("", response_class=EventSourceResponse)
+@router.get("", response_class=Response, responses=answers_with(SSE, header=http.POSITION))
 async def follow_events(
     call: Called,
     category: Annotated[list[Slug] | None, Query(description="Such as `run` or `inbound`.")] = None,
     types: Types = None,
     subject: Annotated[Text | None, Query(description="Such as a run's id.")] = None,
     follow: Annotated[bool, Query(description="If not, all so far, then an `end` event.")] = True,
-    last_event_id: Annotated[int | None, Header(ge=0, lt=2**62)] = None,
+    last_event_id: Annotated[
+        int | None, Header(ge=0, lt=2**62, description="Start after this position.")
+    ] = None,
 ) -> Response:
     """CloudEvents, as server-sent events: from now on, or after `Last-Event-ID`."""
     after = await call.platform.log.head() if follow and last_event_id is None else last_event_id

@@ -8,6 +8,7 @@ from pydantic import AwareDatetime
 
 from relay_gateway import listings
 from relay_gateway.calls import Called
+from relay_gateway.openapi import READS_OWN_WRITES
 from relay_gateway.routes.parameters import Everywhere, Limit, Position, Version
 from relay_proto.fields import Label
 from relay_proto.runs.terms import RUN, RunStatus
@@ -19,7 +20,7 @@ router = APIRouter(prefix="/v1", tags=["lists"])
 _EARLIEST, _LATEST = datetime(2, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 
 
-@router.get("/runs")
+@router.get("/runs", openapi_extra=READS_OWN_WRITES)
 async def list_runs(
     call: Called,
     everywhere: Everywhere = False,
@@ -34,7 +35,7 @@ async def list_runs(
     return await listings.runs(call.platform.database, workspace, status, flow, cursor, limit)
 
 
-@router.get("/runs/{run_id}/checkpoints")
+@router.get("/runs/{run_id}/checkpoints", openapi_extra=READS_OWN_WRITES)
 async def list_checkpoints(
     run_id: str, call: Called, cursor: Version = 0, limit: Limit = 200
 ) -> CheckpointPage:
@@ -44,8 +45,8 @@ async def list_checkpoints(
     return await listings.checkpoints(call.platform.database, stream.key, cursor, limit)
 
 
-@router.get("/costs")
-async def cost_report(
+@router.get("/costs", openapi_extra=READS_OWN_WRITES)
+async def get_costs(
     call: Called,
     by: CostGrouping = "flow",
     everywhere: Everywhere = False,

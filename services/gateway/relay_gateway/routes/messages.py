@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Response
 from relay_gateway.calls import Called, CalledByAnyone
 from relay_gateway.mail import actions
 from relay_gateway.mail.listings import Selection
+from relay_gateway.openapi import READS_OWN_WRITES
 from relay_gateway.routes.parameters import Limit, Patience, Position
 from relay_proto.agents.terms import Channel
 from relay_proto.errors import InvalidRequest, Lagging, NotFound
@@ -31,7 +32,7 @@ async def send_message(body: SendRequest, call: CalledByAnyone) -> Response:
     return call.reply(await actions.send(call, body), 201)
 
 
-@router.get("/messages")
+@router.get("/messages", openapi_extra=READS_OWN_WRITES)
 async def list_messages(
     call: CalledByAnyone,
     channel: Channel | None = None,
@@ -81,7 +82,7 @@ async def get_message(message_id: Slug, call: CalledByAnyone, wait: Patience = 0
     raise NotFound(f"There is no message {message_id!r}. `relay messages` lists them.")
 
 
-@router.get("/dead-letters")
+@router.get("/dead-letters", openapi_extra=READS_OWN_WRITES)
 async def list_dead_letters(
     call: Called, after: Position = None, limit: Limit = 200
 ) -> MessagePage:

@@ -12,7 +12,7 @@ router = APIRouter(prefix="/v1", tags=["operations"])
 
 
 @router.get("/status")
-async def status(call: Called) -> StackStatus:
+async def get_status(call: Called) -> StackStatus:
     projected = await call.projected()
     position = await call.platform.log.head()
     [(parked, live_runs, live_agents)] = await call.platform.database.fetch(
@@ -32,6 +32,6 @@ async def status(call: Called) -> StackStatus:
 
 
 @router.post("/replay")
-async def replay(command: Replay, call: Called) -> ReplayReport:
+async def replay_log(command: Replay, call: Called) -> ReplayReport:
     """Build the read models again. Repeat it, with its `Idempotency-Key`, until it is `done`."""
     return await call.send(command, call.workspace)

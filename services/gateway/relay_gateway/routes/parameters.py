@@ -10,5 +10,5 @@ Position = Annotated[int | None, Query(ge=0, lt=2**63)]
 Version = Annotated[int, Query(ge=0, lt=2**31)]
 Patience = Annotated[float, Query(ge=0, le=50, description="The most seconds to wait.")]
 
-BYTES = "application/octet-stream"
+BYTES, SSE = "application/octet-stream", "text/event-stream"
 NEVER_RENDERED = {"X-Content-Type-Options": "nosniff"}

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from relay_gateway.calls import Called
+from relay_gateway.openapi import READS_OWN_WRITES
 from relay_gateway.relays import actions, invitations, listings
 from relay_gateway.relays.actions import act
 from relay_gateway.relays.reading import locate, overview
@@ -27,7 +28,7 @@ async def create_relay(body: RelaySetup, call: Called) -> Response:
     return call.reply(await invitations.create(call, body), 201)
 
 
-@router.get("")
+@router.get("", openapi_extra=READS_OWN_WRITES)
 async def list_relays(
     call: Called,
     everywhere: Everywhere = False,

@@ -9,8 +9,9 @@ from pydantic import Field
 from sse_starlette import EventSourceResponse
 
 from relay_gateway.calls import Call, Called
+from relay_gateway.openapi import answers_with
 from relay_gateway.routes.blobs import streamed
-from relay_gateway.routes.parameters import BYTES, NEVER_RENDERED
+from relay_gateway.routes.parameters import BYTES, NEVER_RENDERED, SSE
 from relay_platform.outages import OUTAGES
 from relay_platform.tasks import until_set
 from relay_proto import http
@@ -25,8 +26,8 @@ router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
 _Version = Annotated[int, Field(ge=0, lt=2**31)]
 
 
-@router.get("/events", response_class=EventSourceResponse)
-async def run_events(
+@router.get("/events", response_class=Response, responses=answers_with(SSE))
+async def follow_run_events(
     run_id: str,
     call: Called,
     follow: Annotated[bool, Query(description="Stay open until the run ends.")] = True,
@@ -59,7 +60,12 @@ async def _frames(call: Call, key: str, after: int, until: Until | None) -> Asyn
             await until_set(grown, 1)
 
 
-@router.get("/output", response_class=Response, responses={200: {"content": {BYTES: {}}}})
+@router.get(
+    "/output",
+    name="read_attempt_output",
+    response_class=Response,
+    responses=answers_with(BYTES, header=http.NEXT_OFFSET),
+)
 async def attempt_output(
     run_id: str, call: Called, step: str, attempt: int, offset: Annotated[int, Query(ge=0)] = 0
 ) -> Response:
@@ -79,10 +85,8 @@ async def attempt_output(
     return Response(data, headers=NEVER_RENDERED, media_type=BYTES)
 
 
-@router.get(
-    "/artifacts/{name:path}", response_class=Response, responses={200: {"content": {BYTES: {}}}}
-)
-async def artifact(run_id: str, name: str, call: Called) -> Response:
+@router.get("/artifacts/{name:path}", response_class=Response, responses=answers_with(BYTES))
+async def get_artifact(run_id: str, name: str, call: Called) -> Response:
     stream = (await call.find(RUN, run_id)).stream
     artifacts = (await call.ask(GetRun(run_id=stream.id), stream.workspace)).artifacts
     if name not in artifacts:

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Body, Query, Request, Response
 
 from relay_gateway.calls import Call, CalledInRelay
 from relay_gateway.guard import REDEEM_PATH
+from relay_gateway.openapi import answers_with, reference
 from relay_gateway.relays import invitations, reading
 from relay_gateway.relays.actions import act, as_draft
 from relay_gateway.relays.reading import DEFAULT_WAIT_SECONDS, locate
@@ -13,6 +14,7 @@ from relay_gateway.routes.parameters import NEVER_RENDERED, Patience, Version
 from relay_planning import export
 from relay_proto import jsontext
 from relay_proto.relays import commands, views
+from relay_proto.relays.contract import Contract
 from relay_proto.relays.requests import RedeemRequest, RemarkRequest, ReviewRequest, TurnRequest
 
 router = APIRouter(tags=["seats"])
@@ -20,7 +22,8 @@ router = APIRouter(tags=["seats"])
 RELAY = "/v1/relays/{relay_id}"
 MARKDOWN = "text/markdown"
 UntilDue = Annotated[bool, Query(description="Do not wait while something is due from you.")]
-Draft = Annotated[dict[str, Any], Body(description="A `Contract`. All its faults come at once.")]
+Draft = Annotated[dict[str, Any], Body(description="All its faults come at once.")]
+_A_CONTRACT = {"requestBody": {"content": {"application/json": {"schema": reference(Contract)}}}}
 
 
 @router.post(REDEEM_PATH, response_model=views.SeatAccess, openapi_extra={"security": []})
@@ -54,14 +57,16 @@ async def submit_turn(relay_id: str, body: TurnRequest, call: CalledInRelay) -> 
     return call.reply(await act(call, place, commands.SubmitTurn, request=body))
 
 
-@router.post(f"{RELAY}/contract/preflight", response_model=views.Preflight)
+@router.post(
+    f"{RELAY}/contract/preflight", response_model=views.Preflight, openapi_extra=_A_CONTRACT
+)
 async def preflight_contract(relay_id: str, body: Draft, call: CalledInRelay) -> Response:
     """It stores nothing, and answers 200 for a draft with faults too."""
     place = await locate(call, relay_id)
     return call.reply(await act(call, place, commands.PreflightContract, draft=as_draft(body)))
 
 
-@router.put(f"{RELAY}/contract", response_model=views.ContractReceipt)
+@router.put(f"{RELAY}/contract", response_model=views.ContractReceipt, openapi_extra=_A_CONTRACT)
 async def submit_contract(relay_id: str, body: Draft, call: CalledInRelay) -> Response:
     place = await locate(call, relay_id)
     return call.reply(await act(call, place, commands.SubmitContract, draft=as_draft(body)))
@@ -79,7 +84,7 @@ async def review_contract(relay_id: str, body: ReviewRequest, call: CalledInRela
     return call.reply(await act(call, place, commands.ReviewContract, request=body))
 
 
-@router.get(f"{RELAY}/contract/export", responses={200: {"content": {MARKDOWN: {}}}})
+@router.get(f"{RELAY}/contract/export", responses=answers_with(MARKDOWN))
 async def export_contract(
     relay_id: str,
     call: CalledInRelay,

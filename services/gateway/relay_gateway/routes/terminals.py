@@ -8,6 +8,7 @@ from relay_gateway.agents.actions import node_of
 from relay_gateway.agents.finding import find, find_own
 from relay_gateway.calls import Call, Called, CalledByAnyone
 from relay_gateway.identity import Known
+from relay_gateway.openapi import answers_with
 from relay_gateway.routes.parameters import BYTES, NEVER_RENDERED, Position
 from relay_platform.outputs import Outputs
 from relay_proto.agents.commands import (
@@ -37,7 +38,9 @@ async def read_screen(agent: str, call: CalledByAnyone) -> ScreenView:
     return await _at_its_spawner(call, found, ReadScreen(agent_id=found.stream.id))
 
 
-@router.get("/output", response_class=Response, responses={200: {"content": {BYTES: {}}}})
+@router.get(
+    "/output", name="read_agent_output", response_class=Response, responses=answers_with(BYTES)
+)
 async def read_output(agent: str, call: CalledByAnyone) -> Response:
     """All that it has printed, or both ends of that."""
     found = await find_own(call, agent)
@@ -65,12 +68,12 @@ async def write_keys(agent: str, body: KeysRequest, call: Called) -> Done:
 
 
 @router.post("/resize")
-async def resize(agent: str, body: TerminalSize, call: Called) -> Done:
+async def resize_terminal(agent: str, body: TerminalSize, call: Called) -> Done:
     found = await find(call, agent)
     return await _at_its_spawner(call, found, ResizeTerminal(agent_id=found.stream.id, size=body))
 
 
-@router.post("/interrupt")
+@router.post("/interrupt", name="interrupt_agent")
 async def interrupt(agent: str, call: CalledByAnyone) -> Done:
     found = await find_own(call, agent)
     return await _at_its_spawner(call, found, InterruptAgent(agent_id=found.stream.id))

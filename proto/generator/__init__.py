@@ -1,0 +1,1 @@
+"""Writes the JSON Schema, OpenAPI and AsyncAPI files. It imports services, and is not shipped."""

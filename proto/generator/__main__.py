@@ -1,0 +1,38 @@
+"""`python -m proto.generator [--check]`."""
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+
+from pydantic.warnings import UnsupportedFieldAttributeWarning
+
+from proto.generator import asyncapi, json_schema
+from proto.generator.layout import laid_out
+from relay_gateway.service import create_app
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Write the contract files from the models.")
+    parser.add_argument("--check", action="store_true", help="only fail if a file is stale")
+    parser.add_argument("--folder", type=Path, default=Path(__file__).parents[1])
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)  # FastAPI's own.
+    documents = {
+        json_schema.FILE: json_schema.document(),
+        "openapi.json": create_app().openapi(),
+        "asyncapi.json": asyncapi.document(),
+    }
+    stale = []
+    for name, document in documents.items():
+        path, content = arguments.folder / name, f"{laid_out(document)}\n".encode()
+        if not arguments.check:
+            path.write_bytes(content)
+        elif not path.exists() or path.read_bytes() != content:
+            stale.append(name)
+    if stale:
+        sys.exit(f"Stale in proto/: {', '.join(stale)}. Run `make contracts`, and commit them.")
+
+
+if __name__ == "__main__":
+    main()
