@@ -11,13 +11,14 @@ from relay_proto.model import Slug
 
 class SpawnerSettings(SecretSettings):
     spawner_id: Slug
-    """Its own, and the same after a restart."""
+    """The spawner's own name, which must be the same after a restart."""
     spool_dir: Path
-    """Its own, on a disk that outlasts it."""
+    """Where results wait until they are in the log. Its own, on a disk that outlasts it."""
     work_dir: Path
-    """Shared by all the spawners on a host."""
+    """Holds runs' folders, bundles and worktrees. Shared by all the spawners on a host."""
     gateway_url: str
     """Where the agents on this host reach the gateway."""
     spawner_pool: Slug = DEFAULT_POOL
+    """The pool whose steps and agents it runs. A pool's spawners share a file system."""
     spawner_slots: PositiveInt = 128
     """How many attempts it runs at once."""
