@@ -41,7 +41,8 @@ def set_limits(monkeypatch):
 def _shared_stack(tmp_path_factory):
     from tests.support.stacks import EXCHANGES, scratch_cli
 
-    with scratch_cli(tmp_path_factory.mktemp("shared"), RELAY_MAX_EXCHANGES=str(EXCHANGES)) as cli:
+    limits = {"RELAY_MAX_EXCHANGES": str(EXCHANGES), "RELAY_MAX_FAILED_SIGN_INS": "100000"}
+    with scratch_cli(tmp_path_factory.mktemp("shared"), **limits) as cli:
         cli.json("up")
         yield cli
 

@@ -120,6 +120,10 @@ class Unauthenticated(RelayError):
     code, status = "UNAUTHENTICATED", 401
 
 
+class TooManyFailures(Unauthenticated):
+    code, status = "TOO_MANY_FAILURES", 429
+
+
 class Forbidden(RelayError):
     code, status = "FORBIDDEN", 403
 
@@ -246,6 +250,12 @@ class NobodyListens(Unavailable):
     """No process serves the command, so this try did nothing."""
 
     code, status = "NOBODY_LISTENS", 503
+
+
+class RateLimited(Unavailable):
+    """This try did nothing."""
+
+    code, status = "RATE_LIMITED", 429
 
 
 class Lagging(Unavailable):

@@ -38,6 +38,10 @@ class Limits(BaseSettings):
     exchanges: PositiveInt = 40
     """Messages in a row with which two agents answer each other. From half on they are slowed."""
     contract_bytes: PositiveInt = 256 * KIB
+    requests_per_second: PositiveInt = 5000
+    """For each token, at each gateway."""
+    failed_sign_ins: PositiveInt = 30
+    """Wrong tokens, codes and signatures in a minute from one address, at each gateway."""
 
     def cite(self, name: str) -> str:
         """How a refusal names a limit: its value, and the variable that sets it."""

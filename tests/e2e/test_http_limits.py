@@ -6,7 +6,9 @@ from hashlib import sha256
 import pytest
 
 from relay import FlowDefinitionError, InvalidInput, LimitExceeded, step
-from tests.support.stacks import flow_of, run_to_end, scratch_cli, sh
+from relay_gateway.console.paths import SIGN_IN
+from tests.support.relay_http import Hosted
+from tests.support.stacks import eventually, flow_of, run_to_end, scratch_cli, sh
 
 pytestmark = pytest.mark.xdist_group("small-limits")
 
@@ -18,12 +20,17 @@ LIMITS = {
     "OUTPUT_BYTES": 10,
     "STEPS": 3,
     "JSON_DEPTH": 8,
+    "EVENT_BYTES": 500,
+    "MESSAGE_BYTES": 50,
+    "REQUESTS_PER_SECOND": 40,
+    "FAILED_SIGN_INS": 3,
 }
 
 
 @pytest.fixture(scope="module")
 def small_stack(tmp_path_factory):
     variables = {f"RELAY_MAX_{name}": str(value) for name, value in LIMITS.items()}
+    variables["RELAY_PUBLIC_URL"] = "https://relay.example"
     with scratch_cli(tmp_path_factory.mktemp("small"), **variables) as cli:
         cli.json("up")
         yield cli
@@ -96,3 +103,54 @@ def test_a_body_may_be_as_big_as_its_limit_and_no_bigger(http, send):
 
     assert [a.status_code for a in (post(100_000), put(5000), put(5001))] == [201, 204, 413]
     assert "RELAY_MAX_REQUEST_BYTES" in post(100_001).json()["detail"]
+
+
+def test_an_event_and_a_message_are_refused_past_their_limits(http):
+    def sizes_taken(path, limit, body):
+        answers = [http.post(path, **body(LIMITS[limit] + over)) for over in (0, 1)]
+        assert f"RELAY_MAX_{limit}" in answers[1].text
+        return [answer.is_success for answer in answers]
+
+    def event(size):
+        headers = {"ce-specversion": "1.0", "ce-id": "1", "ce-source": "/ci", "ce-type": "a"}
+        return {"content": "1" * size, "headers": headers}
+
+    def message(size):
+        return {"json": {"to": "#general", "text": "x" * size}}
+
+    assert sizes_taken("/v1/events", "EVENT_BYTES", event) == [True, False]
+    assert sizes_taken("/v1/messages", "MESSAGE_BYTES", message) == [True, False]
+
+
+def test_a_busy_token_is_slowed_and_no_other(http):
+    viewer = http.post("/v1/tokens", json={"role": "viewer"}).json()["token"]
+    headers = {"Authorization": f"Bearer {viewer}"}
+    answers = (http.get("/v1/nowhere", headers=headers) for _ in range(5000))
+    slowed = next(answer for answer in answers if answer.status_code == 429)
+    assert (slowed.json()["code"], slowed.headers["Retry-After"]) == ("RATE_LIMITED", "1")
+    assert "RELAY_MAX_REQUESTS_PER_SECOND" in slowed.text
+    assert http.get("/v1/flows").is_success
+
+
+def test_wrong_credentials_are_counted_and_never_block_a_right_one(http):
+    def wrong_ones():
+        yield http.get("/v1/runs", headers={"Authorization": "Bearer wrong"})
+        yield http.post("/v1/invitations/redeem", json={"code": "wrong"})
+        yield http.post("/v1/hooks/none", json={})
+        yield http.get(f"{SIGN_IN}?code=wrong")
+
+    hosted, nobody = Hosted(http), {"Authorization": ""}
+    assert {http.get("/v1/runs", headers=nobody).status_code for _ in range(9)} == {401}
+    assert next(wrong_ones()).status_code == 401
+    eventually(lambda: {answer.status_code for answer in wrong_ones()} == {429})
+    assert "RELAY_MAX_FAILED_SIGN_INS" in eventually(
+        lambda: next(wrong_ones()).text.partition("over")[2]
+    )
+    assert http.get("/v1/runs", headers=nobody).status_code == 401
+    assert hosted.join().view["status"] == "discussing"
+
+
+def test_behind_a_proxy_links_have_the_public_address(http):
+    headers = {"Host": "relay.example", "Origin": "https://relay.example"}
+    assert http.get("/v1/runs", headers=headers).is_success
+    assert http.post("/v1/console-links").json()["url"].startswith("https://relay.example/ui/")

@@ -47,7 +47,8 @@ COMMANDS = {
     },
     "Agreeing on a contract": {"planrelay": ["planrelay"], "workspace": ["workspace"]},
     "The local stack": {
-        "stack": ["setup", "up", "down", "status", "token", "serve"],
+        "stack": ["setup", "up", "down", "status", "serve"],
+        "token": ["token"],
         "doctor": ["doctor"],
         "replay": ["replay"],
     },

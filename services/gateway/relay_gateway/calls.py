@@ -3,13 +3,14 @@
 import asyncio
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, Request, Response
 
 from relay_gateway.events.intake import Intake
-from relay_gateway.identity import Identity, Known, Seated
+from relay_gateway.identity import Identity, Known, Member, Seated, Tokens
 from relay_gateway.keepers import Keepers
 from relay_gateway.workspaces import WorkspaceDecider
 from relay_platform.commits import StreamWatch
@@ -39,6 +40,8 @@ class Gateway:
     watch: StreamWatch
     keepers: Keepers
     intake: Intake
+    tokens: Tokens
+    public_url: str | None = None
     folders: dict[str, tuple[float, tuple[str, ...]]] = field(default_factory=dict)
 
 
@@ -55,12 +58,16 @@ class Call:
         who: Identity = request.scope["auth"]
         self.agent = who if isinstance(who, Known) else None
         self.seat = who if isinstance(who, Seated) else None
-        self.is_owner, self.actor = who == "owner", _actor(who)
+        self.member = who if isinstance(who, Member) else None
+        self.owns_the_stack, self.actor = who == "owner", _actor(who)
+        self.role = self.member.role if self.member else "owner" if self.owns_the_stack else None
         self.gateway: Gateway = request.app.state.gateway
         self.platform: Platform = self.gateway.platform
-        self.workspace = request.headers.get(http.WORKSPACE) or DEFAULT_WORKSPACE
-        if not isinstance(who, str):
-            self.workspace = who.stream.workspace
+        named = request.headers.get(http.WORKSPACE)
+        self.workspace = (
+            named or DEFAULT_WORKSPACE if isinstance(who, str) else who.stream.workspace
+        )
+        self.require_open(named or self.workspace)
         self.id = id or request.headers.get(http.IDEMPOTENCY_KEY) or new_id()
         self.traceparent = trace_context(request.headers.get("traceparent") or _span_of(who))
         log_under(self.traceparent)
@@ -72,8 +79,23 @@ class Call:
 
     @property
     def base_url(self) -> str:
-        """As the caller has reached the gateway."""
-        return str(self.request.base_url).rstrip("/")
+        """For links."""
+        return (self.gateway.public_url or str(self.request.base_url)).rstrip("/")
+
+    @property
+    def is_owner(self) -> bool:
+        return self.role == "owner"
+
+    def require_open(self, workspace: str) -> None:
+        if self.member and workspace != self.member.stream.workspace:
+            raise Forbidden(
+                f"This token opens only the workspace {self.member.stream.workspace!r}. "
+                "Name no other in --workspace or RELAY_WORKSPACE."
+            )
+
+    def scope(self, everywhere: bool) -> str | None:
+        """The workspace of a list, or None for all. Only the stack's owner sees past its own."""
+        return None if everywhere and self.owns_the_stack else self.workspace
 
     def derived_id(self, purpose: str) -> str:
         """A repeat of the request must name the same thing."""
@@ -131,17 +153,19 @@ class Call:
         if _SLUG.fullmatch(prefix):
             rows = await self.platform.database.fetch(
                 "SELECT stream, version, resting FROM streams WHERE stream >= $1 AND stream < $2"
+                " AND ($4 OR split_part(stream, '/', 3) = $5)"
                 " ORDER BY stream = $3 DESC, starts_with(stream, $1 || '/') DESC LIMIT 5",
                 f"{category}/{prefix}",
                 f"{category}/{prefix}~",
                 Stream(category, prefix, self.workspace).key,
+                *(self.owns_the_stack, self.workspace),
             )
         found = [Found(Stream.of(key), version, resting) for key, version, resting in rows]
         whole = [one for one in found if one.stream.id == prefix]
         found = [one for one in whole if one.stream.workspace == self.workspace] or whole or found
         if not found:
-            lister = lister or f"relay {category}s"
-            raise NotFound(f"There is no {category} {prefix!r}. `{lister} --all` lists them.")
+            lister = lister or f"`relay {category}s --all`"
+            raise NotFound(f"There is no {category} {prefix!r}. {lister} lists them.")
         if len(found) > 1:
             names = ", ".join(f"{one.stream.id} in {one.stream.workspace}" for one in found)
             raise AmbiguousId(f"{prefix!r} could be {names}. Give more of it, or its --workspace.")
@@ -152,7 +176,10 @@ class Call:
         at, folders = self.gateway.folders.get(self.workspace, (float("-inf"), ()))
         if time.monotonic() - at > _FOLDERS_CACHED_SECONDS or (folder and folder not in folders):
             origin = Origin(
-                id=new_id(), workspace=self.workspace, actor="owner", traceparent=self.traceparent
+                id=new_id(),
+                workspace=self.workspace,
+                actor=self.actor,
+                traceparent=self.traceparent,
             )
             stream = Stream(WorkspaceDecider.category, self.workspace, self.workspace)
             answer = await self.gateway.runtime.execute(origin, UseWorkspace(folder=folder), stream)
@@ -186,7 +213,7 @@ class Call:
 def _actor(who: Identity) -> str:
     if isinstance(who, Seated):
         return f"{who.who.role}:{who.who.holder}"
-    return f"agent:{who.stream.id}" if isinstance(who, Known) else who
+    return who if isinstance(who, str) else f"{who.stream.category}:{who.stream.id}"
 
 
 def _span_of(who: Identity) -> str | None:
@@ -195,20 +222,34 @@ def _span_of(who: Identity) -> str | None:
     return agent.state.spawned.span(agent.stream.id) if isinstance(agent, Known) else None
 
 
-def _opened_by(*, agents: bool = False, seats: bool = False) -> Any:
-    """Besides the owner. A route that does not name them is closed to them."""
+def refusal_of(call: Call) -> Forbidden:
+    if call.seat:
+        return Forbidden("A seat's token cannot do this. Read your task, or ask the owner.")
+    if call.agent:
+        return Forbidden("An agent's token cannot do this. Ask the user.")
+    if call.is_owner:
+        return Forbidden("This is for the whole stack, and so needs RELAY_OWNER_TOKEN.")
+    return Forbidden(f"A {call.role}'s token cannot do this. Ask an owner of the workspace.")
 
+
+def _opened_by(may: Callable[[Call], object]) -> Any:
     async def admit(request: Request) -> Call:  # A coroutine, or FastAPI would use a thread.
-        call = Call(request)
-        if call.is_owner or (agents and call.agent) or (seats and call.seat):
-            return call
-        if call.seat:
-            raise Forbidden("A seat's token cannot do this. Read your task, or ask the owner.")
-        raise Forbidden("An agent's token cannot do this. Ask the user.")
+        if not may(call := Call(request)):
+            raise refusal_of(call)
+        return call
 
     return Depends(admit)
 
 
-Called = Annotated[Call, _opened_by()]
-CalledByAnyone = Annotated[Call, _opened_by(agents=True)]
-CalledInRelay = Annotated[Call, _opened_by(seats=True)]
+def _owns_or_looks(call: Call) -> bool:
+    return call.is_owner or (call.role == "viewer" and call.request.method == "GET")
+
+
+# A route is closed to all whom its kind of call does not name.
+Called = Annotated[Call, _opened_by(_owns_or_looks)]
+CalledByAnyone = Annotated[Call, _opened_by(lambda call: call.agent or _owns_or_looks(call))]
+CalledInRelay = Annotated[Call, _opened_by(lambda call: call.seat or _owns_or_looks(call))]
+CalledByViewer = Annotated[Call, _opened_by(lambda call: call.role in ("owner", "viewer"))]
+CalledByPublisher = Annotated[Call, _opened_by(lambda call: call.role in ("owner", "publisher"))]
+CalledByOwner = Annotated[Call, _opened_by(lambda call: call.is_owner)]
+CalledForTheStack = Annotated[Call, _opened_by(lambda call: call.owns_the_stack)]

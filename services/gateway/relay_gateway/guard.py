@@ -1,18 +1,28 @@
 """What every request must pass before a route sees it, or anything reads its body."""
 
 import re
+import time
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from relay_gateway.console.paths import is_console
-from relay_gateway.identity import Tokens
+from relay_gateway.console.paths import SIGN_IN, is_console
+from relay_gateway.identity import Identity, Member, Tokens
+from relay_gateway.rates import Rates
 from relay_gateway.settings import GatewaySettings
 from relay_platform.bus import as_refusal
 from relay_platform.outages import OUTAGES
 from relay_platform.service import refusal
-from relay_proto.errors import Forbidden, LimitExceeded, RelayError
+from relay_proto.errors import (
+    Forbidden,
+    LimitExceeded,
+    RateLimited,
+    RelayError,
+    TooManyFailures,
+    Unauthenticated,
+)
 from relay_proto.limits import limits
 
 REDEEM_PATH = "/v1/invitations/redeem"
@@ -24,26 +34,72 @@ class Guard:
     def __init__(self, app: ASGIApp, settings: GatewaySettings, tokens: Tokens) -> None:
         self._app, self._tokens = app, tokens
         self._hosts = {host.strip().lower() for host in settings.allowed_hosts.split(",")}
+        self._public = urlsplit(str(settings.public_url or ""))
+        self._hosts |= {self._public.hostname} if self._public.hostname else set()
+        self._rates = Rates()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         try:
             self._check_site(headers)
-            if _has_another_credential(scope["method"], scope["path"]):
-                scope["auth"] = "stranger"
-            else:
-                scope["auth"] = await self._tokens.identify(headers.get("authorization", ""))
+            scope["auth"] = who = await self._identify(scope, headers.get("authorization", ""))
             is_blob = scope["path"].startswith("/v1/blobs/")
             limit = _blob_limit() if is_blob else _body_limit(scope["path"], headers)
             _check_size(int(headers.get("content-length", 0)), limit)
             if not is_blob and "transfer-encoding" in headers:
                 receive = await _buffered(receive, limit)
         except (RelayError, *OUTAGES) as raised:
-            error = as_refusal(raised)
-            challenge = {"WWW-Authenticate": "Bearer"} if error.status == 401 else None
-            await refusal(error, challenge)(scope, receive, send)
-        else:
-            await self._app(scope, receive, send)
+            await _refusing(as_refusal(raised))(scope, receive, send)
+            return
+        if isinstance(who, Member) and scope["path"].endswith("/events"):
+            send = self._until_revoked(who, send)
+        elif who == "stranger" and (scope["path"] == SIGN_IN or not is_console(scope["path"])):
+            send = self._counting_failures(scope, receive, send)
+        await self._app(scope, receive, send)
+
+    async def _identify(self, scope: Scope, authorization: str) -> Identity:
+        if _has_another_credential(scope["method"], scope["path"]):
+            return "stranger"
+        try:
+            who = await self._tokens.identify(authorization)
+        except Unauthenticated as wrong:
+            raise (self._after_failure(scope) if authorization else None) or wrong from None
+        self._rates.admit(authorization.split()[-1], time.monotonic())
+        return who
+
+    def _after_failure(self, scope: Scope) -> RelayError | None:
+        address, _ = scope.get("client") or ("", 0)
+        return self._rates.after_failure(address, time.monotonic())
+
+    def _counting_failures(self, scope: Scope, receive: Receive, send: Send) -> Send:
+        """For the routes that check a credential of their own, and answer 401 to a wrong one."""
+        too_many = None
+
+        async def counting(message: Message) -> None:
+            nonlocal too_many
+            if message.get("status") == 401 and (too_many := self._after_failure(scope)):
+                await _refusing(too_many)(scope, receive, send)
+            if not too_many:
+                await send(message)
+
+        return counting
+
+    def _until_revoked(self, member: Member, send: Send) -> Send:
+        """A stream of events can stay open for days. Its pings bring it here."""
+        checked_at, is_cut = time.monotonic(), False
+
+        async def checking(message: Message) -> None:
+            nonlocal checked_at, is_cut
+            if not is_cut and message.get("more_body") and time.monotonic() > checked_at + 1:
+                with suppress(*OUTAGES):
+                    is_cut = not await self._tokens.member(member.stream)
+                checked_at = time.monotonic()
+                if is_cut:
+                    await send({"type": "http.response.body"})
+            if not is_cut:
+                await send(message)
+
+        return checking
 
     def _check_site(self, headers: Headers) -> None:
         """Keeps a web page from reaching a gateway on loopback through the user's browser."""
@@ -57,8 +113,17 @@ class Guard:
             raise Forbidden("The Host or Origin header is malformed.") from None
         if name not in self._hosts:
             raise Forbidden(f"The host {name!r} is not in RELAY_ALLOWED_HOSTS.")
-        if "origin" in headers and origin != host:
+        if "origin" in headers and origin not in (host, self._public.netloc or host):
             raise Forbidden("Requests from another origin are refused.")
+
+
+def _refusing(error: RelayError) -> ASGIApp:
+    headers = {
+        Unauthenticated: {"WWW-Authenticate": "Bearer"},
+        TooManyFailures: {"Retry-After": "60"},
+        RateLimited: {"Retry-After": "1"},
+    }
+    return refusal(error, headers.get(type(error)))
 
 
 def _has_another_credential(method: str, path: str) -> bool:

@@ -10,6 +10,7 @@ from pydantic import SecretStr
 
 from relay_agents.agent import Agent
 from relay_planning.relay import Relay
+from relay_platform.eventlog import EventLog
 from relay_platform.runtime import Runtime
 from relay_platform.vault import Vault
 from relay_proto.agents.terms import AGENT
@@ -17,6 +18,7 @@ from relay_proto.errors import Unauthenticated
 from relay_proto.mail.terms import Party
 from relay_proto.messages import Stream
 from relay_proto.relays.terms import RELAY, Participant, relay_stream
+from relay_proto.tokens import TOKEN, Role, TokenCreated
 
 SEAT, INVITATION = "seat", "invite"
 """Kinds of credential, as is `AGENT`."""
@@ -42,7 +44,15 @@ class Seated(NamedTuple):
     pilot: Known | None = None
 
 
-Identity = Known | Seated | Literal["owner", "stranger"]
+class Member(NamedTuple):
+    """Whoever has a token with a role in one workspace."""
+
+    stream: Stream
+    role: Role
+
+
+Identity = Known | Seated | Member | Literal["owner", "stranger"]
+"""`owner` is that of the whole stack."""
 
 
 def stream_named_in(credential: str, kind: str, category: str) -> Stream | None:
@@ -51,20 +61,45 @@ def stream_named_in(credential: str, kind: str, category: str) -> Stream | None:
 
 
 class Tokens:
-    def __init__(self, owner_token: SecretStr, vault: Vault, runtime: Runtime) -> None:
+    def __init__(
+        self, owner_token: SecretStr, vault: Vault, runtime: Runtime, log: EventLog
+    ) -> None:
         self._owner = sha256(owner_token.get_secret_value().encode()).digest()
-        self._vault, self._runtime = vault, runtime
+        self._vault, self._runtime, self._log = vault, runtime, log
 
     async def identify(self, authorization: str) -> Identity:
         scheme, _, token = (part.strip() for part in authorization.partition(" "))
         if scheme.lower() == "bearer":
             if compare_digest(sha256(token.encode()).digest(), self._owner):
                 return "owner"
-            if found := await self._seat(token) or await self._agent(token):
+            if (
+                found := await self._seat(token)
+                or await self._agent(token)
+                or await self._member(token)
+            ):
                 return found
         raise Unauthenticated(
-            "Send a valid token as `Authorization: Bearer ...`. `relay token` prints one."
+            "Send a valid token as `Authorization: Bearer ...`. A revoked one opens nothing. "
+            "`relay token` prints the local stack's."
         )
+
+    async def member(self, stream: Stream) -> Member | None:
+        """Unless its token has been revoked."""
+        created = await self._created(stream)
+        return Member(stream, created.role) if created else None
+
+    async def _member(self, token: str) -> Member | None:
+        stream = stream_named_in(token, TOKEN, TOKEN)
+        created = await self._created(stream) if stream else None
+        if stream and created and self._proves(token, TOKEN, stream, created.nonce):
+            return Member(stream, created.role)
+        return None
+
+    async def _created(self, stream: Stream) -> TokenCreated | None:
+        """From Postgres each time, so that a revocation holds at once in every replica."""
+        for last in await self._log.last_of_open(TOKEN, stream.workspace, stream.id):
+            return TokenCreated.model_validate_json(last.data)
+        return None
 
     async def _agent(self, token: str) -> Known | Seated | None:
         if not (stream := stream_named_in(token, AGENT, AGENT)):

@@ -2,6 +2,7 @@
 
 from relay_platform.registers import RegisterDecider
 from relay_proto.eventing.hooks import HOOK, WEBHOOK, HookRemoved, WebhookRemoved
+from relay_proto.tokens import TOKEN, TokenRevoked
 
 
 class HookDecider(RegisterDecider):
@@ -10,3 +11,7 @@ class HookDecider(RegisterDecider):
 
 class WebhookDecider(RegisterDecider):
     category, removal = WEBHOOK, WebhookRemoved
+
+
+class TokenDecider(RegisterDecider):
+    category, removal = TOKEN, TokenRevoked

@@ -24,7 +24,7 @@ from relay_gateway.guard import Guard
 from relay_gateway.identity import Tokens
 from relay_gateway.keepers import Keepers
 from relay_gateway.openapi import DescribedApp
-from relay_gateway.registers import HookDecider, WebhookDecider
+from relay_gateway.registers import HookDecider, TokenDecider, WebhookDecider
 from relay_gateway.routes import (
     agents,
     blobs,
@@ -42,6 +42,7 @@ from relay_gateway.routes import (
     runs,
     seats,
     terminals,
+    tokens,
     webhooks,
 )
 from relay_gateway.settings import GatewaySettings
@@ -66,18 +67,19 @@ def serve() -> None:
 
 
 async def _main(settings: GatewaySettings, platform: Platform) -> None:
+    own = (WorkspaceDecider(), HookDecider(), WebhookDecider(), TokenDecider())
     only_read = (AgentDecider(), RosterDecider(), RelayDecider(), AutopilotDecider())
-    runtime = Runtime(
-        [WorkspaceDecider(), HookDecider(), WebhookDecider(), *only_read], platform.stores
-    )
+    runtime = Runtime([*own, *only_read], platform.stores)
     watch, vault = commits.StreamWatch(), Vault(platform.database, settings.secret_key)
     keepers = Keepers(Leases(platform.database, settings.lease_seconds), settings.port)
     await commits.listen(platform.bus, runtime.hear, watch.hear)
     await InboundSubject(platform.bus, intake := Intake(platform)).listen()
     app = create_app()
-    app.state.gateway = Gateway(platform, vault, runtime, watch, keepers, intake)
+    known = Tokens(settings.owner_token, vault, runtime, platform.log)
+    url = str(settings.public_url) if settings.public_url else None
+    app.state.gateway = Gateway(platform, vault, runtime, watch, keepers, intake, known, url)
     app.state.passes = Passes(platform.database, vault, settings.owner_token)
-    platform.app = Guard(app, settings, Tokens(settings.owner_token, vault, runtime))
+    platform.app = Guard(app, settings, known)
     platform.gauges = partial(stack_gauges, platform.database)
     await platform.run(keepers.run())
 
@@ -85,7 +87,7 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
 def create_app() -> FastAPI:
     app = DescribedApp()
     busiest = (runs, events, messages, seats, agents, terminals)  # Routes are tried in order.
-    others = (relays, plans, lists, run_parts, hooks, flows, webhooks, blobs, operations)
+    others = (relays, plans, lists, run_parts, hooks, flows, webhooks, blobs, tokens, operations)
     for routes in (*busiest, *others):
         app.include_router(routes.router)
     app.include_router(metrics.router)

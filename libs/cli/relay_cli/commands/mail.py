@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import suppress
 from textwrap import indent
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from relay_cli import exit_codes
 from relay_cli.flags import AsFlag, JsonFlag, Switch, TextFlag, TimeoutFlag, WorkspaceFlag
 from relay_cli.terminal import err, logger, out, plain, print_json, table, write
 from relay_proto.agents.terms import ME
-from relay_proto.errors import InvalidRequest, NotFound, UnknownRecipient, did_you_mean
+from relay_proto.errors import Forbidden, InvalidRequest, NotFound, UnknownRecipient, did_you_mean
 from relay_proto.limits import limits
 from relay_proto.mail.terms import Party
 from relay_proto.mail.views import Delivery, MessageView
@@ -118,7 +119,8 @@ async def messages(
             if channel and after is None and not page.messages:
                 await _require_channel(client, channel)
             _print_messages(page.messages, mailbox, json, follow)
-            await client.confirm([m.id for m in page.messages if _is_unread(m, mailbox)])
+            with suppress(Forbidden):  # A viewer looks, and reads nothing on another's behalf.
+                await client.confirm([m.id for m in page.messages if _is_unread(m, mailbox)])
             if not follow:
                 return
             after = page.cursor

@@ -1,4 +1,4 @@
-"""`relay setup`, `up`, `down`, `status`, `token` and `serve`.
+"""`relay setup`, `up`, `down`, `status` and `serve`.
 
 Each imports what it needs when it runs, so that `relay --help` loads no server library.
 """
@@ -93,19 +93,6 @@ def status(*, json: JsonFlag = False) -> int:
     else:
         _show(found)
     return 0 if found.running else exit_codes.UNREACHABLE
-
-
-def token(*, json: JsonFlag = False) -> None:
-    """Print the owner's token for the local stack, starting the stack if need be."""
-    home = Home.current()
-    if not (endpoint := home.endpoint()):
-        from relay_cli.stack import control
-
-        endpoint = control.up(home, _say).endpoint
-    if json:
-        print_json({"token": endpoint.token, "url": endpoint.url})
-    else:
-        print(endpoint.token)
 
 
 def serve(name: str, /, *, json: JsonFlag = False) -> None:

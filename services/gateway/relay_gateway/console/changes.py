@@ -24,6 +24,7 @@ class Watch(Model):
 
 async def wait_for_change(visit: Visit) -> Response:
     watch = visit.asked(Watch)
+    visit.require_open((watch.stream or visit.workspace).rpartition("/")[2])
     with visit.gateway.watch.signal(watch.stream or visit.workspace) as grown:
         if not await _has_grown(visit, watch):
             await until_set(grown, watch.wait)

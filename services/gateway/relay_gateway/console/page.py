@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from relay_gateway.calls import refusal_of
 from relay_gateway.console.paths import ROOT
 from relay_gateway.console.visit import Visit, posted_form
 from relay_platform.bus import as_refusal
@@ -41,6 +42,8 @@ class Page:
         return await self.show(visit)
 
     async def _act(self, visit: Visit) -> Response:
+        if not visit.is_owner:
+            raise refusal_of(visit)
         if not (action := self.actions.get(visit.posted.get("_do", visit.sent.action))):
             raise InvalidRequest("This page has no such form. Load it again.")
         response = await action(visit) or go_to(visit.here())

@@ -8,21 +8,25 @@ from pydantic import SecretStr
 
 from relay_platform.database import Database
 from relay_platform.vault import Vault
+from relay_proto.messages import Stream
+from relay_proto.tokens import TOKEN
 
 Kind = Literal["link", "session"]
 LIFETIMES: dict[Kind, timedelta] = {"link": timedelta(minutes=5), "session": timedelta(days=7)}
 
 
 class Passes:
-    """A pass is stored as a digest of itself and the token, so it ends when the token changes."""
+    """A pass is stored as a digest of itself and the stack's token, so it ends with that."""
 
     def __init__(self, database: Database, vault: Vault, token: SecretStr) -> None:
         self._database, self._vault, self._token = database, vault, token
         self.cookie = f"relay_{vault.derive('console cookie', b'').hex()[:12]}"
         """Browsers share cookies between ports, so each stack has a name of its own."""
 
-    async def issue(self, kind: Kind) -> tuple[str, datetime]:
+    async def issue(self, kind: Kind, token: Stream | None = None) -> tuple[str, datetime]:
+        """With no `token`, it is the stack's owner's."""
         secret, now = secrets.token_urlsafe(32), datetime.now(UTC)
+        secret += f".{token.id}.{token.workspace}" if token else ""
         await self._database.execute(
             "WITH swept AS (DELETE FROM console_passes WHERE expires_at < $3)"
             " INSERT INTO console_passes VALUES ($1, $2)",
@@ -38,6 +42,11 @@ class Passes:
         """Whether it was good. Of two who bring it at once, only one deletes the row."""
         query = "DELETE FROM console_passes WHERE digest = $1 RETURNING expires_at > now()"
         return bool(await self._database.fetchval(query, self._digest(kind, secret)))
+
+    @staticmethod
+    def token_of(good_secret: str) -> Stream | None:
+        _, *named = good_secret.split(".")
+        return Stream(TOKEN, *named) if named else None
 
     def form_token(self, session: str) -> str:
         """Only a page of that session has it, so a form on another site cannot."""

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from relay_gateway.calls import DEFAULT_WORKSPACE
+from relay_gateway.calls import DEFAULT_WORKSPACE, Call
 from relay_gateway.console.passes import LIFETIMES, Passes
 from relay_gateway.console.paths import ROOT
 from relay_gateway.console.rendering import render
@@ -15,26 +15,30 @@ from relay_proto.errors import Unauthenticated
 
 async def admit(request: Request) -> None:
     """The cookie is read here alone, so it opens nothing outside the console."""
-    if not (session := await _session(request)):
+    session = await _session(request)
+    token = session and Passes.token_of(session)
+    who = await request.app.state.gateway.tokens.member(token) if token else "owner"
+    if not (session and who):
         raise Unauthenticated("You are not signed in. Run `relay ui` for a link.")
-    request.scope["auth"] = "owner"
+    request.scope["auth"] = who
     request.state.form_token = _passes(request).form_token(session)
 
 
 async def sign_in(request: Request) -> Response:
     passes, asked = _passes(request), request.query_params
     response = _to_runs(asked.get("workspace"))
-    is_good = await passes.spend("link", asked.get("code", ""))
-    if await _session(request):  # A new session would spoil the forms in its other tabs.
-        return response
+    is_good = await passes.spend("link", code := asked.get("code", ""))
+    token = passes.token_of(code) if is_good else None
+    if (session := await _session(request)) and (not is_good or passes.token_of(session) == token):
+        return response  # A new session would spoil the forms in its other tabs.
     if not is_good:
         raise Unauthenticated("This link has been used, or has expired. Run `relay ui` again.")
     response.set_cookie(
         passes.cookie,
-        (await passes.issue("session"))[0],
+        (await passes.issue("session", token))[0],
         max_age=int(LIFETIMES["session"].total_seconds()),
         path=ROOT,
-        secure=request.headers.get("x-forwarded-proto", request.url.scheme) == "https",
+        secure=_is_secure(request),
         httponly=True,
         samesite="lax",
     )
@@ -51,7 +55,12 @@ async def sign_out(request: Request) -> Response:
 
 
 async def home(request: Request) -> Response:
-    return _to_runs(request.path_params.get("workspace"))
+    return _to_runs(request.path_params.get("workspace") or Call(request).workspace)
+
+
+def _is_secure(request: Request) -> bool:
+    forwarded = request.headers.get("x-forwarded-proto")
+    return forwarded == "https" or Call(request).base_url.startswith("https:")
 
 
 async def _session(request: Request) -> str | None:

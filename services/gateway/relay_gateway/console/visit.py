@@ -32,6 +32,7 @@ class Visit(Call):
         self.workspace = request.path_params["workspace"]
         if not re.fullmatch(SLUG_PATTERN, self.workspace):
             raise NotFound("There is no such page.")
+        self.require_open(self.workspace)
         self.posted = posted or QueryParams()
         self.refusal: RelayError | None = None
         self.seen = 0
@@ -69,7 +70,7 @@ class Visit(Call):
         return Form(action, id, self.posted, self.refusal.faults if self.refusal else ())
 
     async def show(self, template: str, **context: Any) -> Response:
-        names = await workspaces(self.platform.database)
+        names = await workspaces(self.platform.database) if self.owns_the_stack else []
         status = self.refusal.status if self.refusal else 200
         return render(template, status, visit=self, workspaces=names, **context)
 

@@ -34,7 +34,7 @@ async def locate(call: Call, relay_id: str | None) -> Place:
         return Place(seat.stream, seat.who)
     if relay_id is None:
         raise InvalidRequest("Your token is the owner's, so name the Relay in `relay_id`.")
-    return Place((await call.find(RELAY, relay_id, "relay planrelay list")).stream, OWNER)
+    return Place((await call.find(RELAY, relay_id, "`relay planrelay list --all`")).stream, OWNER)
 
 
 async def ask(

@@ -40,7 +40,7 @@ async def list_agents(
 ) -> AgentPage:
     """The newest first."""
     await call.read_own_writes()
-    workspace = None if everywhere and not call.agent else call.workspace
+    workspace = call.scope(everywhere)
     return await listings.agents(call.platform.database, workspace, ended, cursor, limit)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Response
 from sse_starlette import EventSourceResponse
 
-from relay_gateway.calls import Called
+from relay_gateway.calls import Called, CalledByPublisher
 from relay_gateway.events import reading
 from relay_gateway.events.parsing import events_in
 from relay_gateway.openapi import answers_with, reference
@@ -41,7 +41,7 @@ Types = Annotated[
     response_model=Receipt,
     openapi_extra={"requestBody": {"content": _BODIES}},
 )
-async def publish_events(call: Called) -> Response:
+async def publish_events(call: CalledByPublisher) -> Response:
     """CloudEvents 1.0: structured, a batch, or binary with `ce-` headers. Answers once stored."""
     request = call.request
     # Some senders put UTF-8 in a header as it is, which the server has read as Latin-1.

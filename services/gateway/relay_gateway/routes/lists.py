@@ -31,7 +31,7 @@ async def list_runs(
 ) -> RunPage:
     """The newest first."""
     await call.read_own_writes()
-    workspace = None if everywhere else call.workspace
+    workspace = call.scope(everywhere)
     return await listings.runs(call.platform.database, workspace, status, flow, cursor, limit)
 
 
@@ -55,5 +55,5 @@ async def get_costs(
 ) -> CostReport:
     stream = (await call.find(RUN, run)).stream.key if run else None
     await call.read_own_writes()
-    workspace = None if everywhere or run else call.workspace
+    workspace = call.scope(everywhere or bool(run))
     return await listings.costs(call.platform.database, by, workspace, stream, since)

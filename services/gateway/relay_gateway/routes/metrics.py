@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter, Response
 
-from relay_gateway.calls import Called
+from relay_gateway.calls import CalledForTheStack
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.get("/metrics")
-async def metrics(call: Called) -> Response:
+async def metrics(call: CalledForTheStack) -> Response:
     return await call.platform.metrics()

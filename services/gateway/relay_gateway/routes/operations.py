@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from relay_gateway.calls import Called
+from relay_gateway.calls import CalledForTheStack
 from relay_proto import __version__
 from relay_proto.agents.terms import AGENT
 from relay_proto.operations import Replay, ReplayReport, StackStatus
@@ -12,7 +12,7 @@ router = APIRouter(prefix="/v1", tags=["operations"])
 
 
 @router.get("/status")
-async def get_status(call: Called) -> StackStatus:
+async def get_status(call: CalledForTheStack) -> StackStatus:
     projected = await call.projected()
     position = await call.platform.log.head()
     [(parked, live_runs, live_agents)] = await call.platform.database.fetch(
@@ -32,6 +32,6 @@ async def get_status(call: Called) -> StackStatus:
 
 
 @router.post("/replay")
-async def replay_log(command: Replay, call: Called) -> ReplayReport:
+async def replay_log(command: Replay, call: CalledForTheStack) -> ReplayReport:
     """Build the read models again. Repeat it, with its `Idempotency-Key`, until it is `done`."""
     return await call.send(command, call.workspace)

@@ -38,7 +38,7 @@ async def list_relays(
 ) -> RelayPage:
     """The newest first."""
     await call.read_own_writes()
-    workspace = None if everywhere else call.workspace
+    workspace = call.scope(everywhere)
     return await listings.relays(call.platform.database, workspace, status, cursor, limit)
 
 

@@ -4,7 +4,7 @@ import secrets
 
 from fastapi import APIRouter, Response
 
-from relay_gateway.calls import Call, Called
+from relay_gateway.calls import Call, CalledByOwner
 from relay_platform.registers import Register, Unregister
 from relay_proto.eventing.hooks import (
     WEBHOOK,
@@ -22,7 +22,7 @@ router = APIRouter(prefix="/v1/webhooks", tags=["events"])
 
 
 @router.post("", status_code=201, response_model=NewWebhook)
-async def add_webhook(body: WebhookRequest, call: Called) -> Response:
+async def add_webhook(body: WebhookRequest, call: CalledByOwner) -> Response:
     """It gets the events from now on. Only this answer has the secret."""
     await call.use_workspace(None)
     stream = Stream(WEBHOOK, call.derived_id("webhook id"), call.workspace)
@@ -37,13 +37,13 @@ async def add_webhook(body: WebhookRequest, call: Called) -> Response:
 
 
 @router.get("")
-async def list_webhooks(call: Called) -> WebhookList:
+async def list_webhooks(call: CalledByOwner) -> WebhookList:
     added = await call.platform.log.last_of_open(WEBHOOK, call.workspace)
     return WebhookList(webhooks=[await _view(call, recorded) for recorded in added])
 
 
 @router.delete("/{webhook_id}", response_model=Done)
-async def remove_webhook(webhook_id: Slug, call: Called) -> Response:
+async def remove_webhook(webhook_id: Slug, call: CalledByOwner) -> Response:
     missing = f"There is no webhook {webhook_id!r}. See `relay webhook list`."
     command = Unregister(event=WebhookRemoved(), if_missing=missing)
     await call.execute(command, Stream(WEBHOOK, webhook_id, call.workspace))

@@ -3,8 +3,10 @@
 import asyncio
 from importlib import import_module
 
+from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from relay_gateway.calls import Call, refusal_of
 from relay_gateway.identity import Seated
 from relay_platform.tasks import Tasks
 
@@ -17,6 +19,8 @@ class McpEndpoint:
         self._tasks = Tasks()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (call := Call(Request(scope))).member and not call.is_owner:
+            raise refusal_of(call)
         if (for_seats := isinstance(scope["auth"], Seated)) not in self._apps:
             self._apps[for_seats] = asyncio.get_running_loop().create_future()
             self._tasks.start(self._serve(for_seats))

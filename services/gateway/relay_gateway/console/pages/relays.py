@@ -54,7 +54,7 @@ async def show_relay(visit: Visit) -> Response:
         relay=relay,
         now=datetime.now(UTC),
         names={"owner": "You"} | {seat: one.display_name for seat, one in relay.seats.items()},
-        invitations=await invitations.pending(visit, place),
+        invitations=await invitations.pending(visit, place) if visit.is_owner else {},
         turns=window(turns, TURNS, len(turns) if asked.turns is None else asked.turns),
         questions={question.id: question.text for turn in turns for question in turn.questions},
         revision=await reading.contract(visit, place, asked.revision) if relay.revisions else None,
