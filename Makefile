@@ -31,7 +31,7 @@ lint: .venv/installed ## Check style, types, the direction of imports, and the f
 	$(BIN)/lint-imports
 	$(BIN)/python -m proto.generator --check
 
-contracts: .venv/installed ## Write the JSON Schema, OpenAPI and AsyncAPI files in proto/ again
+contracts: .venv/installed ## Write the files in proto/, and docs/configuration.md, again
 	$(BIN)/python -m proto.generator
 
 format: .venv/installed ## Fix what ruff can

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
-from proto.generator import asyncapi, json_schema
+from proto.generator import asyncapi, configuration, json_schema
 from proto.generator.layout import laid_out
 from relay_gateway.service import create_app
 
@@ -23,9 +23,10 @@ def main() -> None:
         "openapi.json": create_app().openapi(),
         "asyncapi.json": asyncapi.document(),
     }
+    texts = {name: f"{laid_out(document)}\n" for name, document in documents.items()}
     stale = []
-    for name, document in documents.items():
-        path, content = arguments.folder / name, f"{laid_out(document)}\n".encode()
+    for name, text in (texts | {configuration.FILE: configuration.page()}).items():
+        path, content = arguments.folder / name, text.encode()
         if not arguments.check:
             path.write_bytes(content)
         elif not path.exists() or path.read_bytes() != content:

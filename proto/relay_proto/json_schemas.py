@@ -65,12 +65,12 @@ def _field_docstrings(model: type[Model]) -> dict[str, str | None]:
     found: dict[str, str] = {}
     for base in reversed(model.__mro__):
         if issubclass(base, Model):
-            found |= _attribute_docstrings(base.__module__).get(base.__name__, {})
+            found |= attribute_docstrings(base.__module__).get(base.__name__, {})
     return {field.alias or name: found.get(name) for name, field in model.model_fields.items()}
 
 
 @cache
-def _attribute_docstrings(module: str) -> dict[str, dict[str, str]]:
+def attribute_docstrings(module: str) -> dict[str, dict[str, str]]:
     """By class and attribute. Pydantic could read them too, but would at every start."""
     found: dict[str, dict[str, str]] = {}
     for kind in ast.parse(inspect.getsource(sys.modules[module])).body:

@@ -18,28 +18,39 @@ class Limits(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="RELAY_MAX_", frozen=True)
 
     request_bytes: PositiveInt = 8 * MIB
+    """A request's body, and so a run's input."""
     event_bytes: PositiveInt = MIB
+    """An event from outside."""
     handoff_bytes: PositiveInt = 8 * MIB
+    """A handoff, or an agent's result."""
     artifact_bytes: PositiveInt = 100 * MIB
+    """An artifact."""
     bundle_bytes: PositiveInt = 50 * MIB
+    """The copy of a flow's folder."""
     steps: PositiveInt = 5000
+    """Steps in a flow."""
     map_items: PositiveInt = 10_000
+    """Items of a map."""
     json_depth: PositiveInt = 100
+    """Nesting of JSON."""
     output_bytes: PositiveInt = 5 * MIB
     """Kept from each end of an attempt's output, or an agent's."""
     message_bytes: PositiveInt = 256 * KIB
+    """A message, or an agent's task."""
     turn_bytes: PositiveInt = 64 * KIB
     """How much queued mail goes in as one turn. A longer message goes in alone."""
     mailbox_messages: PositiveInt = 10_000
+    """Messages that wait for one recipient."""
     agents: PositiveInt = 200
-    """Live at once in a workspace."""
+    """Agents that are live at once in a workspace."""
     agent_depth: PositiveInt = 3
-    """An agent that a person or a program spawned is at depth 1."""
+    """How deep agents may spawn agents. One that a person or a program spawned is at 1."""
     exchanges: PositiveInt = 40
     """Messages in a row with which two agents answer each other. From half on they are slowed."""
     contract_bytes: PositiveInt = 256 * KIB
+    """A Relay's contract."""
     requests_per_second: PositiveInt = 5000
-    """For each token, at each gateway."""
+    """Requests in a second for each token, at each gateway."""
     failed_sign_ins: PositiveInt = 30
     """Wrong tokens, codes and signatures in a minute from one address, at each gateway."""
 

@@ -30,10 +30,11 @@ WATCH_SECONDS = 1
 OUTAGES = (Unavailable, httpx2.TransportError)
 
 
-class _Settings(BaseSettings):
+class CallerSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="RELAY_")
 
     patience_seconds: PositiveFloat = 60
+    """How long a request is repeated in an outage. Following a run outlasts any crash."""
 
 
 class Connection:
@@ -159,7 +160,7 @@ class Connection:
             return math.inf
         if self._timeout and isinstance(error, httpx2.ReadTimeout):
             return 0
-        patience = self._timeout or from_environment(_Settings).patience_seconds
+        patience = self._timeout or from_environment(CallerSettings).patience_seconds
         if self._target.is_remote and not self._reached:
             return min(patience, self._target.starter.timeout or math.inf, FIRST_CONTACT_SECONDS)
         return patience

@@ -39,6 +39,7 @@ TO_RELAY: list[type[commands.RelayCommand[Any]]] = [
 
 class PlanRelaySettings(SecretSettings):
     silence_seconds: PositiveFloat = SILENCE_SECONDS
+    """After this long a silent seat is reminded, and after as long again its Relay is stalled."""
 
 
 def serve() -> None:

@@ -104,6 +104,7 @@ def test_no_secret_reaches_a_table_a_span_a_log_or_a_command_line(tmp_path, monk
         )
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("RELAY_HOME", str(cli.home.path))
+        monkeypatch.setenv("RELAY_WORKSPACE", "default")
         with cli.http() as http:
             use_flows(stack := Publisher(cli, http, "default"), tmp_path)
             secrets = [*MARKED.values(), *credentials_made(stack, target)]

@@ -50,7 +50,10 @@ def test_a_stale_file_is_named_with_the_way_to_mend_it(tmp_path):
     command = [sys.executable, "-m", "proto.generator", "--check", "--folder", tmp_path]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 1
-    assert "proto/: openapi.json, asyncapi.json. Run `make contracts`" in result.stderr
+    assert (
+        "proto/: openapi.json, asyncapi.json, ../docs/configuration.md. Run `make contracts`"
+        in result.stderr
+    )
 
 
 def test_the_files_are_valid():
