@@ -136,6 +136,24 @@ class WrongMethod(RelayError):
     code, status = "METHOD_NOT_ALLOWED", 405
 
 
+class Pruned(NotFound):
+    code, status = "PRUNED", 410
+
+
+class InvalidArchive(RelayError):
+    """Nothing of the file is stored."""
+
+    code, status = "EXPORT_INVALID", 422
+
+
+class NotEmpty(RelayError):
+    code, status = "WORKSPACE_NOT_EMPTY", 409
+
+
+class ImportUnfinished(RelayError):
+    code, status = "IMPORT_UNFINISHED", 409
+
+
 class UnknownRecipient(RelayError):
     code, status = "UNKNOWN_RECIPIENT", 404
 

@@ -27,6 +27,8 @@ class Limits(BaseSettings):
     """An artifact."""
     bundle_bytes: PositiveInt = 50 * MIB
     """The copy of a flow's folder."""
+    import_bytes: PositiveInt = 20 * 1024 * MIB
+    """An export, which the gateway keeps in a temporary file while it imports it."""
     steps: PositiveInt = 5000
     """Steps in a flow."""
     map_items: PositiveInt = 10_000

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tests.bench import agents, console, events, flows, long_runs, relays, tracing
+from tests.bench import agents, archives, console, events, flows, long_runs, relays, tracing
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 
@@ -25,6 +25,7 @@ PARTS = {
     "events": events.measure,
     "tracing": tracing.measure,
     "console": console.measure,
+    "archives": archives.measure,
 }
 
 

@@ -187,5 +187,9 @@ EXAMPLES = {
         {"sha256": w.blob[0]}, w.blob[1], media_type="application/octet-stream"
     ),
     "get_blob": lambda w: Request({"sha256": w.blob[0]}),
+    "import_workspace": lambda w: Request(
+        body=w.export, headers={"X-Relay-Workspace": w.name()}, media_type="application/gzip"
+    ),
+    "prune_workspace": lambda w: Request(body={"older_than_seconds": 86_400}),
     "replay_log": lambda w: Request(body={"check": True}),
 }

@@ -23,6 +23,8 @@ def pinned(request, operation_id, world):
     body = _pinned(body, world, under=None)
     if operation_id == "start_autopilot" and isinstance(body, dict):
         body["pool"] = UNSERVED_POOL  # A pilot can only be a vendor's CLI, so none may start.
+    if operation_id == "prune_workspace" and isinstance(body, dict):
+        body["dry_run"] = True  # The other operations, and the checks at the end, need the log.
     query, headers = _brief(request.query, operation_id), _at_home(request.headers)
     return replace(request, body=body, query=query, headers=headers)
 

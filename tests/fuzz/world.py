@@ -98,6 +98,13 @@ class World:
         return self.post("hooks", name=self.name(), kind="standard")
 
     @cached_property
+    def export(self):
+        """Of a small workspace of its own."""
+        elsewhere = {"X-Relay-Workspace": self.name()}
+        ok(self.http.post("/v1/flows", json={"flow": FLOW}, headers=elsewhere))
+        return self.http.get("/v1/export", headers=elsewhere).content
+
+    @cached_property
     def blob(self):
         data = json.dumps(FLOW).encode()
         self.http.put(f"/v1/blobs/{(digest := sha256(data).hexdigest())}", content=data)

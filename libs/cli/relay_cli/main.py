@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from itertools import pairwise, takewhile
+from keyword import iskeyword
 
 from cyclopts import App, CycloptsError, Group
 
@@ -46,6 +47,7 @@ COMMANDS = {
         "nats_user": ["nats-user"],
     },
     "Agreeing on a contract": {"planrelay": ["planrelay"], "workspace": ["workspace"]},
+    "Backing up and clearing out": {"upkeep": ["export", "import", "prune"]},
     "The local stack": {
         "stack": ["setup", "up", "down", "status", "serve"],
         "token": ["token"],
@@ -68,7 +70,8 @@ def create_app(wanted: str | None = None) -> App:
     listed = [(g, m, name) for g in COMMANDS for m, names in COMMANDS[g].items() for name in names]
     chosen = [entry for entry in listed if entry[2] == wanted] or listed
     for order, (title, module, name) in enumerate(chosen):
-        command = getattr(import_module(f"relay_cli.commands.{module}"), name.replace("-", "_"))
+        function = name.replace("-", "_") + "_" * iskeyword(name)
+        command = getattr(import_module(f"relay_cli.commands.{module}"), function)
         if isinstance(command, App):
             command.group, command.sort_key = groups[title], order
             app.command(command)

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import re
 import sys
 from typing import Any
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from relay_proto import jsontext
+from relay_proto.errors import InvalidRequest
 
 
 class _Console(Console):
@@ -81,6 +83,19 @@ def print_json(document: Any, indent: int | None = 2) -> None:
 
 class Detached(Exception):
     """Ctrl-C, once the command has printed all that it has to."""
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not os.isatty(0):
+        raise InvalidRequest(f"{question} There is no terminal to ask on. To agree, add --yes.")
+    try:
+        answer = err.input(plain(f"{question} [y/N] "), markup=False, emoji=False)
+    except EOFError:
+        answer = ""
+    if answer.strip().lower() not in ("y", "yes"):
+        raise InvalidRequest("Nothing was changed, since the answer was not yes.")
 
 
 def table(*headings: str) -> Table:

@@ -1,7 +1,7 @@
 """Blobs: bytes in Postgres, addressed by their SHA-256 within a workspace."""
 
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Set
 from io import BytesIO
 from itertools import count
 from typing import IO
@@ -43,11 +43,18 @@ class Blobs:
             *(workspace, sha256, file.tell()),
         )
 
+    async def touch(self, workspace: str, hashes: Set[str]) -> None:
+        """Keep blobs from the next day's sweeps, for something that is about to name them."""
+        query = "UPDATE blobs SET put_at = now() WHERE workspace = $1 AND sha256 = ANY($2)"
+        rows = await self._database.fetch(f"{query} RETURNING sha256", workspace, hashes)
+        if missing := hashes - {sha256 for (sha256,) in rows}:
+            raise BlobMissing(f"The blob {min(missing)} has just been pruned.")
+
     async def size(self, workspace: str, sha256: str) -> int:
         """It never changes, so it is remembered. That does not prove the blob still there."""
-        return self._sizes.get((workspace, sha256)) or await self._stored_size(workspace, sha256)
+        return self._sizes.get((workspace, sha256)) or await self.stored_size(workspace, sha256)
 
-    async def _stored_size(self, workspace: str, sha256: str) -> int:
+    async def stored_size(self, workspace: str, sha256: str) -> int:
         query = "SELECT size FROM blobs WHERE (workspace, sha256) = ($1, $2)"
         size: int | None = await self._database.fetchval(query, workspace, sha256)
         if size is None:
@@ -72,7 +79,7 @@ class Blobs:
         if key in self._cache:
             self._cache.move_to_end(key)
             return self._cache[key]
-        await self._stored_size(*key)
+        await self.stored_size(*key)
         data = b"".join([chunk async for chunk in self.chunks(*key)])
         self._remember(key, data)
         return data

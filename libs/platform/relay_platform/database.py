@@ -12,6 +12,8 @@ else:
     Database, Connection = asyncpg.Pool, PoolConnectionProxy
 
 POOL_SIZE = 6
+SLOW_SECONDS = 3600
+"""The timeout of a statement that goes through the whole log."""
 
 
 async def connect(url: str, name: str) -> Database:

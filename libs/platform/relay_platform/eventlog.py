@@ -170,7 +170,7 @@ class EventLog:
 
 
 async def read_after(connection: Connection, position: int, limit: int) -> list[Recorded]:
-    """Positions commit in order and have no gaps, so a reader at N has missed nothing below it."""
+    """Positions commit in order, so a reader at N has missed nothing below it. A gap is a prune."""
     query = f"{_READ} WHERE position > $1 ORDER BY position LIMIT $2"
     return [Recorded(*row) for row in await connection.fetch(query, position, limit)]
 

@@ -11,7 +11,7 @@ from relay_platform.logs import log
 from relay_platform.outages import persist
 from relay_proto.errors import InvalidSettings
 
-REVISION = "0005"
+REVISION = "0006"
 _MIGRATION_LOCK = 7_365_290_002
 
 

@@ -9,6 +9,7 @@ from typing import Generic
 from relay_platform.stores import Stores
 from relay_proto.decider import Decider, StateT
 from relay_proto.messages import Event, Recorded, Stream
+from relay_proto.pruning import StreamPruned, pruned
 from relay_proto.subjects import Committed
 
 CACHED_EVENTS = 100_000
@@ -96,6 +97,8 @@ class States(Generic[StateT]):
 
     def _apply(self, entry: Entry[StateT], event: Event, recorded: Recorded) -> None:
         try:
+            if isinstance(event, StreamPruned):
+                raise pruned(entry.stream, recorded.time)
             entry.state = self.decider.evolve(entry.state, event, recorded.time)
         except Exception:
             self.drop(entry)  # It may be half changed.

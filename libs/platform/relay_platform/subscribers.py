@@ -44,8 +44,15 @@ class Reactor(Subscriber):
     async def react(self, events: Sequence[Recorded]) -> None:
         """No other replica goes on meanwhile, so each effect needs a timeout of its own."""
 
+    async def remember(self, imported: Sequence[Recorded]) -> None:
+        """For a reactor that keeps a table of what may fire later. It must fire nothing now."""
+
     async def handle(self, connection: Connection, events: Sequence[Recorded]) -> None:
-        reacting = asyncio.create_task(self.react([e for e in events if not e.imported]))
+        async def take() -> None:
+            await self.remember([event for event in events if event.imported])
+            await self.react([event for event in events if not event.imported])
+
+        reacting = asyncio.create_task(take())
         try:
             # Postgres ends a silent transaction, and a slow batch would then fire again for ever.
             while not (await asyncio.wait([reacting], timeout=PULSE_SECONDS))[0]:

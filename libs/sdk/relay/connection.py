@@ -79,7 +79,7 @@ class Connection:
         method: str,
         path: str,
         params: Mapping[str, Any] | None = None,
-        content: bytes | None = None,
+        content: bytes | AsyncIterator[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
         held: float = 0,
     ) -> AsyncIterator[httpx2.Response]:

@@ -54,7 +54,8 @@ async def env_stored_for(call: Call, run: Stream) -> dict[str, str]:
     """A run's own is deleted as it ends. A resume or a fork gets its push's and its trigger's."""
     for first in await call.platform.log.read_stream(run.key, 0, 1):
         started = first.event()
-        assert isinstance(started, RunStarted)
+        if not isinstance(started, RunStarted):  # It has been pruned.
+            break
         if started.fork and started.fork.lineage != run.id:
             return await env_stored_for(call, run._replace(id=started.fork.lineage))
         if started.pushed_as:

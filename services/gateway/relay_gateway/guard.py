@@ -45,8 +45,9 @@ class Guard:
             scope["auth"] = who = await self._identify(scope, headers.get("authorization", ""))
             is_blob = scope["path"].startswith("/v1/blobs/")
             limit = _blob_limit() if is_blob else _body_limit(scope["path"], headers)
+            limit = "import_bytes" if (is_import := scope["path"] == "/v1/import") else limit
             _check_size(int(headers.get("content-length", 0)), limit)
-            if not is_blob and "transfer-encoding" in headers:
+            if not (is_blob or is_import) and "transfer-encoding" in headers:
                 receive = await _buffered(receive, limit)
         except (RelayError, *OUTAGES) as raised:
             await _refusing(as_refusal(raised))(scope, receive, send)

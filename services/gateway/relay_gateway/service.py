@@ -43,6 +43,7 @@ from relay_gateway.routes import (
     seats,
     terminals,
     tokens,
+    upkeep,
     webhooks,
 )
 from relay_gateway.settings import GatewaySettings
@@ -87,8 +88,8 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
 def create_app() -> FastAPI:
     app = DescribedApp()
     busiest = (runs, events, messages, seats, agents, terminals)  # Routes are tried in order.
-    others = (relays, plans, lists, run_parts, hooks, flows, webhooks, blobs, tokens, operations)
-    for routes in (*busiest, *others):
+    others = (relays, plans, lists, run_parts, hooks, flows, webhooks, blobs, tokens)
+    for routes in (*busiest, *others, operations, upkeep):
         app.include_router(routes.router)
     app.include_router(metrics.router)
     app.router.routes.append(Route("/mcp", McpEndpoint(), methods=["POST"]))

@@ -20,6 +20,9 @@ class Listeners(Reactor):
     def __init__(self, waits: Waits, matcher: Matcher) -> None:
         self._waits, self._matcher = waits, matcher
 
+    async def remember(self, imported: Sequence[Recorded]) -> None:
+        await self._waits.keep_table(imported)
+
     async def react(self, events: Sequence[Recorded]) -> None:
         await self._waits.follow(events)
         await self._matcher.follow(events, self.effect_id)

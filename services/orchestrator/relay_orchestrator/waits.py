@@ -49,12 +49,12 @@ class Waits:
     async def follow(self, batch: Sequence[Recorded]) -> None:
         """All of it is safe to repeat."""
         opened: dict[tuple[str, str], list[Wait]] = defaultdict(list)
-        for wait in await self._keep_table(batch):
+        for wait in await self.keep_table(batch):
             opened[wait.stream, wait.type].append(wait)
         await asyncio.gather(*(self._look_back(w, batch[0].position) for w in opened.values()))
         await self._hand_out([event for event in batch if is_awaitable(event.type)])
 
-    async def _keep_table(self, batch: Sequence[Recorded]) -> list[Wait]:
+    async def keep_table(self, batch: Sequence[Recorded]) -> list[Wait]:
         """Gives the waits that the batch has opened."""
         opening: dict[str, list[Recorded]] = defaultdict(list)
         ended = []
@@ -97,7 +97,10 @@ class Waits:
             return
         shapes = await self._database.fetch(
             "SELECT DISTINCT workspace, type, paths FROM waits"
-            " JOIN unnest($1::text[], $2::text[]) AS k (workspace, type) USING (workspace, type)",
+            " JOIN unnest($1::text[], $2::text[]) AS k (workspace, type) USING (workspace, type)"
+            # A run that is half imported takes no append, and would hold up every workspace.
+            " WHERE NOT EXISTS (SELECT FROM imports i WHERE i.workspace = k.workspace"
+            "                   AND NOT finished)",
             *zip(*kinds, strict=True),
         )
         if not (events := await self._keyed(batch, {(w, t, tuple(p)) for w, t, p in shapes})):

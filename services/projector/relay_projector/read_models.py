@@ -9,10 +9,12 @@ from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
 from relay_platform.database import Connection
 from relay_platform.subscribers import Subscriber
+from relay_projector.forgetting import forget
 from relay_projector.projections import project
 from relay_projector.tables import TABLES
 from relay_proto.errors import Unavailable
 from relay_proto.messages import Recorded
+from relay_proto.pruning import StreamPruned
 
 DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
 
@@ -40,6 +42,8 @@ class ReadModels(Subscriber):
             for (table, names), values in shapes.items():
                 upsert = _upsert(self._prefix, table, names, adds=table in sums)
                 await connection.execute(upsert, *zip(*values, strict=True))
+            if pruned := [event.stream for event in events if event.type == StreamPruned.type]:
+                await forget(connection, self._prefix, pruned)
         except (asyncpg.UndefinedTableError, asyncpg.UndefinedColumnError) as error:
             # No fault of these events, so they must not be parked.
             raise Unavailable(f"A read model is damaged ({error}). Run `relay replay`.") from None

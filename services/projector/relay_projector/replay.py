@@ -1,24 +1,27 @@
 """Building the read models again from the log, in shadow tables, while the live ones go on."""
 
 import asyncio
+from contextlib import suppress
 
+import asyncpg
 from sqlalchemy import MetaData
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from relay_platform.database import Connection, Database
+from relay_platform.database import SLOW_SECONDS, Connection, Database
 from relay_platform.eventlog import read_after
 from relay_platform.stores import Answer
 from relay_platform.subscribers import BATCH, handle_or_park
+from relay_projector.forgetting import forget
 from relay_projector.read_models import DIALECT, ReadModels
 from relay_projector.tables import TABLES
 from relay_proto.messages import Origin
 from relay_proto.operations import Difference, Replay, ReplayReport
+from relay_proto.pruning import StreamPruned
 
 SHADOW = "relay_replay"
 PATIENCE_SECONDS = 2
 """Under the bus's timeout. A longer replay goes on, and its caller asks again."""
 _REPLAY_LOCK = 7_365_290_003
-_LONG = 3600
 _FORGET_PARKED = "DELETE FROM parked_events WHERE subscriber = $1"
 
 
@@ -46,16 +49,18 @@ class Replays:
                 return ReplayReport(done=False)
             await _create_shadows(connection)
             live = "SELECT position FROM subscribers WHERE name = $1"
-            reached = await _build(connection, 0, await connection.fetchval(live, ReadModels.name))
+            reached = await connection.fetchval(live, ReadModels.name) or 0
+            events = await _build(connection, 0, reached)
             # From here on the live tables stand still, so that both are at one position.
-            position = await connection.fetchval(f"{live} FOR UPDATE", ReadModels.name)
-            reached = await _build(connection, reached, position)
+            position = await connection.fetchval(f"{live} FOR UPDATE", ReadModels.name) or 0
+            events += await _build(connection, reached, position)
+            await _forget_ahead(connection, position)
             differences = [found for name in TABLES if (found := await _compare(connection, name))]
             if not check:
                 await _swap(connection)
             await connection.execute(f"DROP SCHEMA {SHADOW} CASCADE")
             await connection.execute(_FORGET_PARKED, _Shadows.name)
-            return ReplayReport(done=True, events=reached, differences=tuple(differences))
+            return ReplayReport(done=True, events=events, differences=tuple(differences))
 
 
 async def _create_shadows(connection: Connection) -> None:
@@ -71,14 +76,25 @@ class _Shadows(ReadModels):
     name = "replay"
 
 
-async def _build(connection: Connection, position: int, until: int | None) -> int:
-    while position < (until or 0):
-        events = await read_after(connection, position, min(BATCH, (until or 0) - position))
-        if not events:
-            break
+async def _build(connection: Connection, position: int, until: int) -> int:
+    """Gives the number of events. After a prune, there are fewer than positions."""
+    count = 0
+    while events := [
+        e for e in await read_after(connection, position, BATCH) if e.position <= until
+    ]:
         await handle_or_park(connection, _Shadows(SHADOW), events)
-        position = events[-1].position
-    return position
+        position, count = events[-1].position, count + len(events)
+    return count
+
+
+async def _forget_ahead(connection: Connection, position: int) -> None:
+    """A prune takes its events out of the log before the live tables come to its tombstones."""
+    query = "SELECT stream FROM events WHERE position > $1 AND type = $2"
+    if pruned := [key for (key,) in await connection.fetch(query, position, StreamPruned.type)]:
+        await forget(connection, f"{SHADOW}.", pruned)
+        with suppress(asyncpg.UndefinedTableError, asyncpg.UndefinedColumnError):
+            async with connection.transaction():
+                await forget(connection, "", pruned)
 
 
 async def _compare(connection: Connection, name: str) -> Difference | None:
@@ -89,7 +105,9 @@ async def _compare(connection: Connection, name: str) -> Difference | None:
     whole = await connection.fetchval(query, name, columns)
     live = f"SELECT {row} FROM {name}" if whole else "SELECT '' WHERE false"
     missing, unexpected = [
-        await connection.fetchval(f"SELECT count(*) FROM ({one} EXCEPT {other}) d", timeout=_LONG)
+        await connection.fetchval(
+            f"SELECT count(*) FROM ({one} EXCEPT {other}) d", timeout=SLOW_SECONDS
+        )
         for one, other in ((built, live), (live, built))
     ]
     if missing or unexpected or not whole:

@@ -19,6 +19,9 @@ ROUTES = {
     "POST /v1/tokens": OWNERS,
     "GET /v1/tokens": OWNERS,
     "DELETE /v1/tokens/{token_id}": OWNERS,
+    "GET /v1/export": OWNERS,
+    "POST /v1/import": OWNERS,
+    "POST /v1/prune": OWNERS,
     # Runs
     "POST /v1/runs": OWNERS,
     "GET /v1/runs": READERS,

@@ -3,14 +3,13 @@
 Each imports what it needs when it runs, so that `relay --help` loads no server library.
 """
 
-import os
 from typing import TYPE_CHECKING
 
 from relay.home import Home
 from relay_cli import exit_codes
 from relay_cli.flags import JsonFlag, Repeated, Switch, YesFlag
-from relay_cli.terminal import err, out, plain, print_json, table
-from relay_proto.errors import InvalidRequest, NotFound, did_you_mean
+from relay_cli.terminal import confirm, err, out, plain, print_json, table
+from relay_proto.errors import NotFound, did_you_mean
 
 if TYPE_CHECKING:
     from relay_cli.stack.binaries import Binary, Server
@@ -74,7 +73,7 @@ def down(*, purge: Switch = False, yes: YesFlag = False, json: JsonFlag = False)
 
     home = Home.current()
     if purge:
-        _confirm(f"Delete every run, artifact, worktree and credential in {home.path}?", yes)
+        confirm(f"Delete every run, artifact, worktree and credential in {home.path}?", yes)
     stopped = control.down(home, purge)
     if json:
         print_json({"stopped": stopped, "purged": purge})
@@ -121,7 +120,7 @@ def install_servers(yes: bool) -> tuple["dict[Server, Binary]", list[str]]:
 
     def approve(commands: list[str]) -> None:
         _say("\n  ".join(["To install what is missing, Relay will run:", *commands]))
-        _confirm("Run that?", yes)
+        confirm("Run that?", yes)
         ran.extend(commands)
 
     return installer.setup(approve), ran
@@ -146,16 +145,3 @@ def _show(report: "Report") -> None:
 
 def _say(message: str) -> None:
     err.print(plain(message))
-
-
-def _confirm(question: str, yes: bool) -> None:
-    if yes:
-        return
-    if not os.isatty(0):
-        raise InvalidRequest(f"{question} There is no terminal to ask on. To agree, add --yes.")
-    try:
-        answer = err.input(plain(f"{question} [y/N] "), markup=False, emoji=False)
-    except EOFError:
-        answer = ""
-    if answer.strip().lower() not in ("y", "yes"):
-        raise InvalidRequest("Nothing was changed, since the answer was not yes.")

@@ -10,7 +10,7 @@ from relay_gateway.identity import Known
 from relay_platform.tasks import until_set
 from relay_proto.agents.terms import AGENT, AGENT_ID, ME, agent_stream, roster_stream
 from relay_proto.agents.views import AgentView, Awaited
-from relay_proto.errors import Forbidden, NotFound, did_you_mean
+from relay_proto.errors import Forbidden, NotFound, Pruned, did_you_mean
 from relay_proto.mail.commands import PeekMail
 from relay_proto.mail.terms import mailbox_stream
 from relay_proto.messages import Stream
@@ -74,7 +74,10 @@ async def _is_own(call: Call, agent: Known) -> bool:
     while call.agent and agent.stream != call.agent.stream:
         if not (parent := agent.state.spawned.parent):
             return False
-        agent = await read(call, agent_stream(call.workspace, parent))
+        try:
+            agent = await read(call, agent_stream(call.workspace, parent))
+        except Pruned:
+            return False
     return True
 
 

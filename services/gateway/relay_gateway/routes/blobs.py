@@ -42,5 +42,5 @@ async def get_blob(sha256: Sha256, call: Called) -> Response:
 
 async def streamed(call: Call, workspace: str, sha256: str) -> Response:
     blobs = call.platform.blobs
-    headers = {"Content-Length": str(await blobs.size(workspace, sha256)), **NEVER_RENDERED}
+    headers = {"Content-Length": str(await blobs.stored_size(workspace, sha256)), **NEVER_RENDERED}
     return StreamingResponse(blobs.chunks(workspace, sha256), 200, headers, BYTES)

@@ -47,8 +47,7 @@ async def _frames(call: Call, key: str, after: int, until: Until | None) -> Asyn
     with suppress(*OUTAGES), call.gateway.watch.signal(key) as grown:
         while True:
             version, closed, resting = await log.state_of(key)
-            while after < version:
-                events = await log.read_stream(key, after, limit=200)
+            while after < version and (events := await log.read_stream(key, after, limit=200)):
                 frames = (
                     b"id: %d\ndata: %b\n\n" % (e.version, encode_cloud_event(e)) for e in events
                 )

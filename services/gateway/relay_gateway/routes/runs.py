@@ -128,6 +128,9 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
         plan, body.id or call.derived_id("run id"), body.env_source, call.traceparent
     )
     await call.platform.blobs.put(workspace, [c for c in command.attachments() if c.is_new])
+    # Only the keepsake names these, so the append would not notice if a prune took them first.
+    if kept := {sha256 for ending in plan.keepsake.endings.values() for sha256 in ending.blobs()}:
+        await call.platform.blobs.touch(workspace, kept)
     env = await env_stored_for(call, run_stream(workspace, parent)) | body.env
     accepted = await call.send(command, workspace, _secret(env))
     warnings = await _if_taken(call, workspace, body.id)
