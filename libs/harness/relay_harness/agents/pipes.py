@@ -1,8 +1,9 @@
 """A process's pipes, as asyncio streams."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from subprocess import Popen
 from typing import IO, NamedTuple, cast
 
@@ -15,6 +16,27 @@ class Pipes(NamedTuple):
     stdin: asyncio.StreamWriter
     drain: Callable[[], None]
     """Take in what has been written, and end `stdout`. A child may hold the pipe open for ever."""
+
+
+class _ClosedOnce:
+    """Takes over a pipe, for a transport.
+
+    uvloop closes a pipe's descriptor and then its file. In between, another thread may have been
+    given the same number, and a plain file would close that thread's.
+    """
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            self._descriptor = os.dup(pipe.fileno())
+        self._identity = os.fstat(self._descriptor)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def close(self) -> None:
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(self._descriptor), self._identity):
+                os.close(self._descriptor)
 
 
 @asynccontextmanager
@@ -34,7 +56,9 @@ async def open_pipes(popen: Popen[bytes], on_stderr: Callable[[str], None]) -> A
         reader.feed_eof()
 
     with stdin, stdout, stderr:
-        transport, protocol = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, stdin)
+        transport, protocol = await loop.connect_write_pipe(
+            asyncio.streams.FlowControlMixin, _ClosedOnce(stdin)
+        )
         outputs = [
             OutputPipe(stdout, reader.feed_data, reader.set_exception),
             OutputPipe(stderr, read_stderr, reader.set_exception),
