@@ -38,6 +38,7 @@ class Campaign:
     def run(self, only):
         schema = schemathesis.openapi.from_dict(self.world.http.get("/openapi.json").json())
         schema.config.generation.update(with_security_parameters=False)
+        schemathesis.serializer.alias("application/gzip", "application/octet-stream")
         for result in schema.get_all_operations():
             fuzzer = OperationFuzzer(self, result.ok())
             if fuzzer.id in only or not only:
@@ -62,6 +63,7 @@ class OperationFuzzer:
         self.example = EXAMPLES.get(self.id, lambda world: Request())(self.world)
 
     def run(self):
+        assert self.id in EXAMPLES or "{" not in self.operation.path, f"Add {self.id} to EXAMPLES."
         if not (answer := self.send(self.example)).is_success:
             self.report("Its example is refused. Mend it in examples.py", answer)
         for spoil in list(spoiled(self.example, self.operation.definition.raw["parameters"])):

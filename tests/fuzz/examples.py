@@ -191,5 +191,7 @@ EXAMPLES = {
         body=w.export, headers={"X-Relay-Workspace": w.name()}, media_type="application/gzip"
     ),
     "prune_workspace": lambda w: Request(body={"older_than_seconds": 86_400}),
+    "create_token": lambda w: Request(body={"role": "viewer", "name": "ci"}),
+    "revoke_token": lambda w: Request({"token_id": w.post("tokens", role="viewer")["id"]}),
     "replay_log": lambda w: Request(body={"check": True}),
 }

@@ -103,7 +103,9 @@ def test_a_seats_token_opens_nothing_but_that_seat(http):
             body = {"turn": 1, "message": "m"} if path.endswith("turns") else {"text": "t"}
             body = {"hash": "h", "accept": True} if path.endswith("review") else body
             answer = http.request(method, url, json=body, headers=hosted.headers(A))
-            assert code_of(answer) == (403, "FORBIDDEN"), (method, path)
+            wants_a_signature = (method, path) == ("post", "/v1/hooks/{name}")
+            refusal = (401, "UNAUTHENTICATED") if wants_a_signature else (403, "FORBIDDEN")
+            assert code_of(answer) == refusal, (method, path)
     assert other.view["version"] == hosted.view["version"]
 
     code = hosted.created["invitations"][A]["code"]
