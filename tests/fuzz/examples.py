@@ -188,7 +188,9 @@ EXAMPLES = {
     ),
     "get_blob": lambda w: Request({"sha256": w.blob[0]}),
     "import_workspace": lambda w: Request(
-        body=w.export, headers={"X-Relay-Workspace": w.name()}, media_type="application/gzip"
+        body=w.export,
+        headers={"X-Relay-Workspace": w.name()},
+        media_type="application/octet-stream",
     ),
     "prune_workspace": lambda w: Request(body={"older_than_seconds": 86_400}),
     "create_token": lambda w: Request(body={"role": "viewer", "name": "ci"}),

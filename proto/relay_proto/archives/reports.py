@@ -3,7 +3,7 @@
 from relay_proto.model import Model
 
 EXPORT_PATH, IMPORT_PATH = "/v1/export", "/v1/import"
-MEDIA_TYPE = "application/gzip"
+MEDIA_TYPE = "application/octet-stream"
 NAMED_RUNS = 100
 
 
