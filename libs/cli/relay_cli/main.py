@@ -54,6 +54,7 @@ COMMANDS = {
         "doctor": ["doctor"],
         "replay": ["replay"],
     },
+    "Your shell": {"completion": ["completion"]},
 }
 """By group, and by their module in `relay_cli.commands`."""
 
