@@ -67,6 +67,8 @@ class Upkeep:
                 ) as response:
                     return ImportReport.model_validate_json(await response.aread())
 
+            # A wrong address or token shows before the upload, and a later silence is an outage.
+            await self._connection.request("GET", "/v1/flows")
             return await self._connection.persist(upload, following=False)
 
     async def prune(self, request: PruneRequest) -> PruneReport:

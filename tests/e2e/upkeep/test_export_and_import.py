@@ -141,6 +141,15 @@ def test_what_was_running_stands_still_until_it_is_told(stack, copy):
     assert (Path("resumed").read_text(), Path("cancelled").read_text()) == ("x\nx\n", "x\n")
 
 
+def test_readers_that_hang_up_leave_room_for_the_next_export(stack):
+    stack.publish([event(data=os.urandom(500_000).hex()) for _ in range(4)])
+    for _ in range(3):
+        with stack.http.stream("GET", "/v1/export") as answer:
+            next(answer.iter_raw())
+
+    assert stack.json("export", "all.gz")["blobs"] == 4
+
+
 def test_a_bad_file_or_a_used_workspace_is_refused_whole(stack, copy, relay):
     stack.publish([event(data=os.urandom(2000).hex()) for _ in range(50)])
     assert stack.json("export", "all.gz")["events"] == 50

@@ -1,5 +1,6 @@
 """Exporting, importing and pruning a workspace."""
 
+import asyncio
 import errno
 from contextlib import aclosing
 from tempfile import TemporaryFile
@@ -30,9 +31,20 @@ class _Export(StreamingResponse):
         super().__init__(self._pieces, media_type=MEDIA_TYPE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A reader that hangs up gives its connection to Postgres back at once."""
+        """When the reader hangs up, Starlette would cancel the rollback too. This cancels once."""
+        sending = asyncio.create_task(self._send_all(send))
+        hang_up = asyncio.create_task(self.listen_for_disconnect(receive))
+        try:
+            await asyncio.wait([sending, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            hang_up.cancel()
+            sending.cancel()
+        if sending.done():
+            sending.result()
+
+    async def _send_all(self, send: Send) -> None:
         async with aclosing(self._pieces):
-            await super().__call__(scope, receive, send)
+            await self.stream_response(send)
 
 
 @router.get(EXPORT_PATH, response_class=Response, responses=answers_with(MEDIA_TYPE))
