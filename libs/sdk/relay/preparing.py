@@ -41,6 +41,7 @@ class StartOptions(ForkOptions, total=False):
     flag_provider: str | None
     billing: Billing | None
     cwd: StrPath | None
+    """On the spawner. By default the caller's folder, or on a remote stack a fresh one."""
     worktree: bool | None
     """Run in a git worktree of `cwd`, on a new branch."""
     pool: str | None
@@ -75,6 +76,8 @@ def prepare(
     """A `remote` spawner's folders, programs and logins cannot be checked from here."""
     if unknown := given.keys() - StartOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if not (remote or given.get("cwd")):
+        given = {**given, "cwd": current_folder()}
     flow, folder = locate(flow, given)
     refusals = Refusals()
     with refusals.collecting():
@@ -101,10 +104,6 @@ def prepare_push(
     flow, folder = locate(flow, given)
     packed, settings = pack(flow, folder), read_settings(folder)
     options = _options(settings.options, given, remote)
-    if not given.get("cwd"):
-        if options.worktree:
-            raise InvalidRequest("A worktree needs a repository. Name it with --cwd.")
-        options = options.model_copy(update={"cwd": None})
     warnings = Preflight(flow.spec, options, providers).check(folder)
     return PreparedRun(packed, None, options, [*settings.warnings, *warnings])
 
@@ -164,9 +163,10 @@ def locate(flow: Flow | StrPath, given: ForkOptions) -> tuple[Flow, Path | None]
 
 
 def _options(from_settings: Mapping[str, Any], given: StartOptions, remote: bool) -> RunOptions:
-    cwd = given.get("cwd") or current_folder()
+    """With no `cwd`, the steps run in a fresh folder."""
+    cwd = given.get("cwd")
     flags = {
-        "cwd": str(absolute(cwd) if remote else existing_folder(cwd, "cwd")),
+        "cwd": str(absolute(cwd) if remote else existing_folder(cwd, "cwd")) if cwd else None,
         "provider": given.get("flag_provider"),
         **{
             n: given.get(n)
@@ -174,7 +174,10 @@ def _options(from_settings: Mapping[str, Any], given: StartOptions, remote: bool
         },
     }
     chosen = {name: value for name, value in flags.items() if value is not None}
-    return _validated({**from_settings, **chosen})
+    options = _validated({**from_settings, **chosen})
+    if options.worktree and not options.cwd:
+        raise InvalidRequest("A worktree needs a repository on the spawner. Name it with --cwd.")
+    return options
 
 
 def require_a_commit(cwd: Path, env: Mapping[str, str]) -> None:

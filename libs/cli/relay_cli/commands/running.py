@@ -63,7 +63,7 @@ async def run(
     billing
         Only api lets an agent see API keys, and so pay by the token.
     cwd
-        Where the steps run. By default, here.
+        Where the steps run. By default here, or on a remote stack in a fresh folder.
     worktree
         Run in a git worktree, on a new branch. Both are kept.
     id

@@ -13,7 +13,7 @@ PROGRAM_MISSING = "program-missing"
 def folder_failure(error: OSError, cwd: Path) -> StepFailureError:
     return StepFailureError(
         f"Cannot enter the working directory {cwd}: {error.strerror}. "
-        "Create it or allow access to it, or set another `cwd`."
+        "Create it on the spawner's host or allow access to it, or set another `cwd`."
     )
 
 
