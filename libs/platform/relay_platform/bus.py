@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 from pydantic import ValidationError
 
 from relay_platform.blobs import Blobs
 from relay_platform.logs import log, log_under
+from relay_platform.nats_servers import NatsServers, misconfiguration
 from relay_platform.outages import OUTAGES
 from relay_platform.stores import Answer
 from relay_platform.tasks import Tasks
@@ -38,21 +40,36 @@ CommandT = TypeVar("CommandT", bound=Command[Any])
 # The server's limit is 1 MiB, and a client that passes it is closed for good.
 MAX_FRAME_BYTES = 1000 * KIB
 MAX_BODY_BYTES = 512 * KIB
+SMALLEST_CLUSTER = 3
+"""The fewest servers among which a stream outlasts the loss of one."""
+
+
+class _Client(Client):
+    async def flush(self, timeout: int = 10) -> None:
+        """nats-py's ping overtakes what it has buffered, so only a second one proves it sent."""
+        await super().flush(timeout)
+        await super().flush(timeout)
 
 
 class Bus:
     def __init__(self, blobs: Blobs) -> None:
-        self.nats = Client()
+        self.nats: Client = _Client()
+        self.replicas = 1
+        """How many servers should keep each stream."""
         self._blobs = blobs
         self._tasks = Tasks()
+        self._served: list[Subscription] = []
         self._last_error = ""
-        self._refused = asyncio.Event()
+        self._misconfigured = asyncio.Future[InvalidSettings]()
 
-    async def connect(self, url: str, name: str) -> None:
-        """Waits for the server for as long as it takes, unless it refuses the credentials."""
+    async def connect(self, servers: NatsServers, name: str, replicas: int | None = None) -> None:
+        """Waits for a server for as long as it takes, unless a setting is wrong."""
+        self.replicas = replicas or (
+            SMALLEST_CLUSTER if len(servers.addresses) >= SMALLEST_CLUSTER else 1
+        )
         connecting = asyncio.create_task(
             self.nats.connect(
-                url,
+                **servers.options,
                 name=f"relay-{name}",
                 max_reconnect_attempts=-1,
                 reconnect_time_wait=0.25,  # type: ignore[arg-type]
@@ -61,11 +78,36 @@ class Bus:
                 error_cb=self._on_error,
             )
         )
-        refused = asyncio.create_task(self._refused.wait())
-        await asyncio.wait([connecting, refused], return_when=asyncio.FIRST_COMPLETED)
-        refused.cancel()
-        if connecting.cancel() or connecting.exception():
+        outcomes: list[asyncio.Future[Any]] = [connecting, self._misconfigured]
+        await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+        if connecting.cancel():
+            raise self._misconfigured.result()
+        if connecting.exception():
             raise InvalidSettings("Cannot use RELAY_NATS_URL. Check its address and credentials.")
+
+    async def leave(self, *subscriptions: Subscription) -> None:
+        """Get no more through them. What the server had sent by then is still handed over."""
+
+        async def leave_one(subscription: Subscription) -> None:
+            with suppress(*OUTAGES):
+                if self.nats.is_connected:
+                    await subscription.drain()  # type: ignore[no-untyped-call]
+                else:
+                    await subscription.unsubscribe()
+
+        await asyncio.gather(*map(leave_one, subscriptions))
+
+    async def answered(self) -> None:
+        """Returns when the requests that have come so far are."""
+        await self._tasks.finished()
+
+    async def drain(self) -> None:
+        """Leave all that is served. Returns once the server has the last answer."""
+        await self.leave(*self._served)
+        await self.answered()
+        if self.nats.is_connected:
+            with suppress(*OUTAGES):
+                await self.nats.flush()
 
     async def publish(
         self, subject: str, message: Model, headers: dict[str, str] | None = None
@@ -106,13 +148,15 @@ class Bus:
         kind: type[CommandT],
         handler: Callable[[Origin, CommandT], Awaitable[Answer]],
         node: str = "",
-    ) -> None:
+    ) -> Subscription:
         """Answer `kind`, each request in a task of its own. One replica gets each."""
 
         async def receive(message: Msg) -> None:
             self._tasks.start(self._answer(message, kind, handler))
 
-        await self.nats.subscribe(kind.subject.format(node=node), queue="relay", cb=receive)
+        subscription = await self.nats.subscribe(kind.subject.format(node=node), "relay", receive)
+        self._served.append(subscription)
+        return subscription
 
     async def _answer(
         self,
@@ -159,8 +203,8 @@ class Bus:
         return await self._blobs.read(workspace, Content(blob=head.blob)) if head.blob else body
 
     async def _on_error(self, error: Exception) -> None:
-        if "authorization violation" in str(error).lower():
-            self._refused.set()
+        if (wrong := misconfiguration(error)) and not self._misconfigured.done():
+            self._misconfigured.set_result(wrong)
         if repr(error) != self._last_error:
             self._last_error = repr(error)
             log.warning("trouble with NATS", error=self._last_error)

@@ -5,10 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 from nats.js import api
+from nats.js.errors import APIError, NotFoundError
 
 from relay_platform.bus import Bus
+from relay_platform.outages import persist
 from relay_proto import subjects
+from relay_proto.errors import InvalidSettings
 from relay_proto.limits import MIB
 
 EVENTS = api.StreamConfig(
@@ -31,9 +35,52 @@ WORK = api.StreamConfig(
 ACK_WAIT_SECONDS = 3
 PULL_SECONDS = 2
 
+# JetStream's error codes. With none, nothing listens for its requests.
+_NO_JETSTREAM = (None, 10039, 10076)
+_TOO_FEW_SERVERS = (10005, 10023, 10074)
 
-async def ensure_stream(bus: Bus, stream: api.StreamConfig) -> None:
-    await bus.nats.jetstream(timeout=2).add_stream(stream)
+
+async def ensure_stream(bus: Bus, stream: api.StreamConfig) -> api.StreamInfo:
+    """One that exists is taken as it is: another release, or another setting, may have made it."""
+    jetstream = bus.nats.jetstream(timeout=2)
+    try:
+        return await jetstream.stream_info(str(stream.name))
+    except NotFoundError:
+        return await jetstream.add_stream(stream.evolve(num_replicas=bus.replicas))
+
+
+async def require_stream(bus: Bus, stream: api.StreamConfig) -> None:
+    """At a service's start. It waits out an election, but not a NATS that can never do."""
+
+    async def require() -> None:
+        try:
+            await _replicate(bus, await ensure_stream(bus, stream))
+        except APIError as error:
+            if error.err_code in _NO_JETSTREAM:
+                raise InvalidSettings(
+                    "The server in RELAY_NATS_URL has no JetStream. Start it with --jetstream."
+                ) from None
+            if error.err_code in _TOO_FEW_SERVERS:
+                raise _too_few_servers(bus, error.description) from None
+            raise
+
+    await persist(require, f"making {stream.name}")
+
+
+async def _replicate(bus: Bus, found: api.StreamInfo) -> None:
+    """Only upwards, so that one service with a short URL weakens no stream."""
+    if (found.config.num_replicas or 1) < bus.replicas:
+        if not (found.cluster and found.cluster.name):  # A lone server would agree, and keep one.
+            raise _too_few_servers(bus, "it is no cluster")
+        replicated = found.config.evolve(num_replicas=bus.replicas)
+        await bus.nats.jetstream(timeout=2).update_stream(replicated)
+
+
+def _too_few_servers(bus: Bus, why: str | None) -> InvalidSettings:
+    return InvalidSettings(
+        f"NATS cannot keep {bus.replicas} replicas of a stream: {why}. "
+        "Start more servers, or lower RELAY_NATS_REPLICAS."
+    )
 
 
 class WorkQueue:
@@ -45,7 +92,7 @@ class WorkQueue:
 
     def __init__(self, bus: Bus, pool: str, receive: Callable[[Msg], None]) -> None:
         self._bus, self._pool, self._receive = bus, pool, receive
-        self._inbox = ""
+        self._inbox: Subscription | None = None
         self._expected = 0
         self._pull_ended = asyncio.Event()
         self._exists = False
@@ -55,16 +102,22 @@ class WorkQueue:
         """Take up to `most` messages. Returns when they have come, or after a quiet while."""
         if not self._exists or self._checked_on != self._bus.nats.stats["reconnects"]:
             await self._ensure()
+        assert self._inbox
         self._expected = most
         self._pull_ended.clear()
         request = b'{"batch":%d,"expires":%d}' % (most, PULL_SECONDS * 10**9)
         next_message = f"$JS.API.CONSUMER.MSG.NEXT.{WORK.name}.{self._pool}"
-        await self._bus.nats.publish(next_message, request, reply=self._inbox)
+        await self._bus.nats.publish(next_message, request, reply=self._inbox.subject)
         with suppress(TimeoutError):
             async with asyncio.timeout(PULL_SECONDS + 1):
                 await self._pull_ended.wait()
                 return
         self._exists = False
+
+    async def leave(self) -> None:
+        """Withdraws a pull that is still open: the server drops one that nobody listens for."""
+        if self._inbox:
+            await self._bus.leave(self._inbox)
 
     async def _ensure(self) -> None:
         connection = self._bus.nats.stats["reconnects"]
@@ -78,8 +131,7 @@ class WorkQueue:
         await self._bus.nats.jetstream(timeout=2).add_consumer(str(WORK.name), consumer)
         if not self._inbox:
             inbox = self._bus.nats.new_inbox()
-            await self._bus.nats.subscribe(inbox, cb=self._on_message)
-            self._inbox = inbox
+            self._inbox = await self._bus.nats.subscribe(inbox, cb=self._on_message)
         self._exists, self._checked_on = True, connection
 
     async def _on_message(self, message: Msg) -> None:

@@ -6,12 +6,14 @@ import sys
 
 import asyncpg
 
-from relay_platform.database import Database
+from relay_platform.database import Database, misconfiguration
 from relay_platform.logs import log
 from relay_platform.outages import persist
+from relay_proto import __version__
 from relay_proto.errors import InvalidSettings
+from relay_proto.releases import is_newer
 
-REVISION = "0006"
+REVISION = "0007"
 _MIGRATION_LOCK = 7_365_290_002
 
 
@@ -19,17 +21,24 @@ async def ensure_schema(database: Database, url: str) -> None:
     async def migrate() -> None:
         try:
             await _migrate(database, url)
-        except ValueError as error:  # To asyncpg, a bad URL is an InterfaceError too: no outage.
-            raise _unusable(error) from None
+            await _require_release(database)
+        except (ValueError, OSError) as error:
+            raise misconfiguration(error) or error from None
 
     try:
         await persist(migrate, "checking the schema")
     except asyncpg.PostgresError as error:
-        raise _unusable(error) from None
+        raise InvalidSettings(f"Cannot use RELAY_DATABASE_URL: {error}.") from None
 
 
-def _unusable(error: Exception) -> InvalidSettings:
-    return InvalidSettings(f"Cannot use RELAY_DATABASE_URL: {error}.")
+async def _require_release(database: Database) -> None:
+    """A newer schema will do, unless it has dropped something that this release needs."""
+    oldest = await database.fetchval("SELECT release FROM oldest_release")
+    if is_newer(oldest, than=__version__):
+        raise InvalidSettings(
+            f"This is Relay {__version__}, and the database (RELAY_DATABASE_URL) needs {oldest} or "
+            "later. Nothing was changed. Upgrade Relay, or restore an earlier backup."
+        )
 
 
 async def _migrate(database: Database, url: str) -> None:
@@ -43,7 +52,7 @@ async def _migrate(database: Database, url: str) -> None:
         log.info("migrating", to=REVISION)
         # In a process of its own, so that no service keeps Alembic in memory.
         migration = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "relay_platform.migrations"),
+            *(sys.executable, "-P", "-m", "relay_platform.migrations.upgrade"),
             env={**os.environ, "RELAY_DATABASE_URL": url},
         )
         if await migration.wait():

@@ -1,8 +1,7 @@
-"""The life of a service's process: connect, serve the probes, run until SIGTERM."""
+"""The life of a service's process: connect, serve the probes, work, drain and stop."""
 
 import asyncio
 import gc
-import signal
 import socket
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -17,13 +16,15 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from relay_platform import database, metrics
 from relay_platform.blobs import Blobs
 from relay_platform.bus import Bus
+from relay_platform.draining import OpenRequests, StopSignals, stopping
 from relay_platform.eventlog import EventLog
 from relay_platform.logs import configure_logging, log
+from relay_platform.nats_servers import NatsServers
 from relay_platform.outages import OUTAGES
 from relay_platform.schema import ensure_schema
 from relay_platform.settings import ServiceSettings
@@ -49,7 +50,11 @@ class Platform:
         """Answers every path but the probes."""
         self.gauges: Callable[[], Awaitable[bytes]] | None = None
         """Metrics that are looked up at each scrape."""
-        self.started = False
+        # On a new connection, a load balancer can choose another replica.
+        self.requests = OpenRequests(refusal(stopping(), {"Connection": "close"}))
+        self.on_drain: list[Callable[[], Awaitable[None]]] = []
+        """Each stops taking one kind of work, and returns when what it had is finished."""
+        self.started = self.draining = False
 
     async def run(self, *duties: Coroutine[Any, Any, object]) -> None:
         """Declare the service ready, and see to its duties until it is stopped."""
@@ -61,7 +66,15 @@ class Platform:
         log.info("ready")
         await asyncio.gather(*duties, asyncio.Future())
 
+    async def drain(self) -> None:
+        """The bus is left last, since work under way may still be asked about, or cancelled."""
+        self.draining = True
+        await asyncio.gather(self.requests.drain(), *(finish() for finish in self.on_drain))
+        await self.bus.drain()
+
     async def is_ready(self) -> bool:
+        if self.draining:
+            return False
         with suppress(*OUTAGES):
             async with asyncio.timeout(1):
                 connected = self.started and self.bus.nats.is_connected
@@ -85,11 +98,12 @@ async def _live(
     name: str, settings: ServiceSettings, main: Callable[[Platform], Awaitable[None]]
 ) -> None:
     database_url = settings.database_url.get_secret_value()
+    servers = NatsServers.of(settings.nats_url.get_secret_value(), settings.nats_ca_file)
     platform = Platform(await database.connect(database_url, name))
 
     async def serve() -> None:
         await ensure_schema(platform.database, database_url)
-        await platform.bus.connect(settings.nats_url.get_secret_value(), name)
+        await platform.bus.connect(servers, name, settings.nats_replicas)
         await main(platform)
 
     server = _Server(
@@ -102,25 +116,52 @@ async def _live(
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=75,
+            timeout_graceful_shutdown=2,
         )
     )
+    signals = StopSignals()
     http = asyncio.create_task(server.serve([_listen(settings)]))
     serving = asyncio.create_task(serve())
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+    asked = asyncio.create_task(signals.asked.wait())
+    drained = False
     try:
         # nats-py gives up for good on some errors. Ending the process brings a new client.
-        while not (await asyncio.wait([serving], timeout=2))[0]:
+        while not await _first_of(serving, asked, timeout=2):
             if http.done() or (platform.started and platform.bus.nats.is_closed):
                 raise RelayError(f"The {name} lost its port or its NATS client, and ends.")
-        if not serving.cancelled():
-            serving.result()
+        if platform.started and not (serving.done() or signals.urgent.is_set()):
+            drained = await _drain(platform, serving, signals, settings.drain_seconds)
     finally:
+        asked.cancel()
         serving.cancel()
         await asyncio.wait([serving])
-        server.should_exit = server.force_exit = True
+        server.should_exit, server.force_exit = True, not drained
         await http
         platform.database.terminate()
+    if not serving.cancelled():
+        serving.result()
+
+
+async def _drain(
+    platform: Platform, serving: asyncio.Task[None], signals: StopSignals, seconds: float
+) -> bool:
+    """Its duties go on meanwhile. True if it finished all that it had."""
+    log.info("draining", seconds=seconds)
+    draining = asyncio.create_task(platform.drain())
+    urgent = asyncio.create_task(signals.urgent.wait())
+    await _first_of(draining, urgent, serving, timeout=seconds)
+    urgent.cancel()
+    if draining.cancel():
+        log.warning("stopping with work unfinished")
+        return False
+    draining.result()
+    log.info("drained")
+    return True
+
+
+async def _first_of(*tasks: asyncio.Task[Any], timeout: float) -> bool:
+    done, _ = await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    return bool(done)
 
 
 class _Server(uvicorn.Server):
@@ -145,23 +186,6 @@ def refusal(error: RelayError, headers: dict[str, str] | None = None) -> JSONRes
     return JSONResponse(problem, error.status, headers, media_type="application/problem+json")
 
 
-async def _refuse_if_cut_off(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-    """Stopping cancels the open requests. Uvicorn would answer 500, which no client repeats."""
-    answered = False
-
-    async def noting(message: Message) -> None:
-        nonlocal answered
-        answered = True
-        await send(message)
-
-    try:
-        await app(scope, receive, noting)
-    except asyncio.CancelledError:
-        if not answered:
-            await refusal(Unavailable("The service is stopping. Try again."))(scope, receive, send)
-        raise
-
-
 def _bears(scope: Scope, token: SecretStr) -> bool:
     scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
     wanted = token.get_secret_value().encode()
@@ -182,7 +206,7 @@ def _with_probes(platform: Platform, metrics_token: SecretStr | None) -> ASGIApp
         if scrapes and (_bears(scope, metrics_token) if metrics_token else not platform.app):
             answer = await platform.metrics()
         elif platform.app:
-            return await _refuse_if_cut_off(platform.app, scope, receive, send)
+            return await platform.requests.serve(platform.app, scope, receive, send)
         elif scrapes:
             error = Unauthenticated("Send RELAY_METRICS_TOKEN as `Authorization: Bearer ...`.")
             answer = refusal(error, {"WWW-Authenticate": "Bearer"})

@@ -32,6 +32,11 @@ class Tasks:
         task.add_done_callback(self._finished)
         return task
 
+    async def finished(self) -> None:
+        """Returns when those that have been started so far are."""
+        if self._running:
+            await asyncio.wait(self._running)
+
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):

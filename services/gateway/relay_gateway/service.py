@@ -74,7 +74,9 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
     watch, vault = commits.StreamWatch(), Vault(platform.database, settings.secret_key)
     keepers = Keepers(Leases(platform.database, settings.lease_seconds), settings.port)
     await commits.listen(platform.bus, runtime.hear, watch.hear)
-    await InboundSubject(platform.bus, intake := Intake(platform)).listen()
+    inbound = InboundSubject(platform.bus, intake := Intake(platform))
+    await inbound.listen()
+    platform.on_drain += [watch.close, inbound.drain]
     app = create_app()
     known = Tokens(settings.owner_token, vault, runtime, platform.log)
     url = str(settings.public_url) if settings.public_url else None

@@ -1,6 +1,8 @@
 """Publishing the log to JetStream: at least once, and in order."""
 
+import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 import nats.errors
 
@@ -21,7 +23,6 @@ class Publisher(Reactor):
         self._ensured_on = -1
 
     async def react(self, events: Sequence[Recorded]) -> None:
-        """One connection keeps order, so the last event's acknowledgement stands for them all."""
         client = self._bus.nats
         connection = client.stats["reconnects"]
         if not client.is_connected:
@@ -29,22 +30,27 @@ class Publisher(Reactor):
         if self._ensured_on != connection:
             await ensure_stream(self._bus, EVENTS)
             self._ensured_on = connection
-        for event in events:
-            subject = subjects.events(Stream.of(event.stream))
-            headers = {
-                "Nats-Msg-Id": self.effect_id(event, subject),
-                "Content-Type": "application/cloudevents+json",
-            }
-            if event is not events[-1]:
-                await client.publish(subject, encode_cloud_event(event), headers=headers)
-                continue
-            try:
-                await client.jetstream().publish(
-                    subject, encode_cloud_event(event), timeout=2, headers=headers
-                )
-            except nats.errors.Error:
-                # While anyone listens on the subject, a missing stream shows only as a timeout.
-                self._ensured_on = -1
-                raise
+        # One connection keeps order, so the last event's acknowledgement stands for them all. Not
+        # so with replicas: what comes while a stream has no leader is dropped without a word.
+        unconfirmed = events[:-1] if self._bus.replicas == 1 else ()
+        for event in unconfirmed:
+            await client.publish(**self._message(event))
+        jetstream = client.jetstream(timeout=2)
+        try:
+            await asyncio.gather(
+                *(jetstream.publish(**self._message(event)) for event in events[len(unconfirmed) :])
+            )
+        except nats.errors.Error:
+            # While anyone listens on the subject, a missing stream shows only as a timeout.
+            self._ensured_on = -1
+            raise
         if client.stats["reconnects"] != connection:
             raise Unavailable("NATS was lost in the middle of a batch.")
+
+    def _message(self, event: Recorded) -> dict[str, Any]:
+        subject = subjects.events(Stream.of(event.stream))
+        headers = {
+            "Nats-Msg-Id": self.effect_id(event, subject),
+            "Content-Type": "application/cloudevents+json",
+        }
+        return {"subject": subject, "payload": encode_cloud_event(event), "headers": headers}

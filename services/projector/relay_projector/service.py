@@ -1,6 +1,7 @@
 """The projector's process."""
 
 from relay_platform import commits
+from relay_platform.jetstream import EVENTS, require_stream
 from relay_platform.outages import every
 from relay_platform.service import Platform, run_service
 from relay_platform.settings import SecretSettings
@@ -19,6 +20,7 @@ def serve() -> None:
 
 
 async def _main(settings: SecretSettings, platform: Platform) -> None:
+    await require_stream(platform.bus, EVENTS)
     subscribers = (ReadModels(), Publisher(platform.bus))
     subscriptions = [Subscription(platform.database, subscriber) for subscriber in subscribers]
     vault = Vault(platform.database, settings.secret_key)

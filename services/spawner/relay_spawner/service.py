@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from relay_harness.processes.guardian import Guardian
-from relay_platform.jetstream import WorkQueue
+from relay_platform.jetstream import WORK, WorkQueue, require_stream
 from relay_platform.leases import Leases
 from relay_platform.outages import OUTAGES, every
 from relay_platform.service import Platform, run_service
@@ -62,6 +62,7 @@ async def _work(
         agents.steps,
     )
 
+    await require_stream(bus, WORK)
     await lease.take()
     background = Tasks()
     heartbeat = background.start(lease.keep())
@@ -73,10 +74,19 @@ async def _work(
     await bus.serve(StopAttempt, worker.stop, node)
     await bus.serve(ReadOutput, worker.output, node)
     await agents.serve()
+    queue = WorkQueue(bus, pool, worker.take)
+
+    async def drain() -> None:
+        await asyncio.gather(worker.drain(queue), agents.stop_admitting())
+        # Only now, since an attempt may need an agent that is idle, or that it has yet to spawn.
+        await agents.host.finish_turns()
+        await agents.host.close(CLOSING_SECONDS)
+
+    platform.on_drain.append(drain)
     try:
         await platform.run(
             *agents.duties(),
-            every(0, partial(worker.pull, WorkQueue(bus, pool, worker.take)), "pulling work"),
+            every(0, partial(worker.pull, queue), "pulling work"),
             every(1, worker.spool_progress, "spooling progress"),
             every(1, worker.drop_unwanted, "confirming claims"),
             every(60, partial(benches.tidy, platform.database), "tidying"),

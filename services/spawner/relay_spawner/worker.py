@@ -77,20 +77,19 @@ class Worker:
         self._chains: set[asyncio.Task[None]] = set()
         self._tasks = Tasks()
         self._slot_freed = asyncio.Event()
-        self._closing = False
+        self._draining = self._closing = False
 
     async def pull(self, queue: WorkQueue) -> None:
-        while len(self._chains) >= self.slots:
+        while len(self._chains) >= self.slots or self._draining:
             self._slot_freed.clear()
             await self._slot_freed.wait()
         await queue.pull(min(self.slots - len(self._chains), MAX_PULL))
 
     def take(self, message: Msg) -> None:
-        if not self._closing:
-            chain = self._tasks.start(self._work(message))
-            self._chains.add(chain)
-            chain.add_done_callback(self._chains.discard)
-            chain.add_done_callback(lambda _: self._slot_freed.set())
+        chain = self._tasks.start(self._work(message))
+        self._chains.add(chain)
+        chain.add_done_callback(self._chains.discard)
+        chain.add_done_callback(lambda _: self._slot_freed.set())
 
     async def stop(self, origin: Origin, command: StopAttempt) -> Answer:
         if held := self._held.get(_key(origin.workspace, command)):
@@ -117,9 +116,15 @@ class Worker:
             if held.running and not await self._is_wanted(held):
                 held.execution.stop("lost")
 
+    async def drain(self, queue: WorkQueue) -> None:
+        """Claim no more. Returns when the log has the outcome of every attempt."""
+        self._draining = True
+        await queue.leave()
+        await self._tasks.finished()
+
     async def close(self, grace: float) -> bool:
         """End every attempt. True if the log then has all their outcomes."""
-        self._closing = True
+        self._draining = self._closing = True
         for held in self._held.values():
             held.execution.stop("lost")
         if self._chains:
@@ -138,6 +143,10 @@ class Worker:
             await message.nak(delay=1)
             return
         await self.lease.be_current()
+        if self._draining:
+            with suppress(*OUTAGES):
+                await message.nak()
+            return
         claimant = self.lease.claimant
         assignment = await self._claim(offer, claimant)
         with suppress(*OUTAGES):
@@ -167,7 +176,9 @@ class Worker:
             held.running = False
             # With every slot taken, the next step queues behind those that are waiting.
             # Claimed under a lease that has lapsed, it would be lost as soon as it began.
-            goes_on = len(self._chains) < self.slots and self.lease.is_current and not self._closing
+            goes_on = (
+                len(self._chains) < self.slots and self.lease.is_current and not self._draining
+            )
             claimant = self.lease.claimant
             entry = held.entry(outcome)
             return await self.reporter.report(entry, claimant if goes_on else None), claimant

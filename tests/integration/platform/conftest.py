@@ -14,6 +14,7 @@ from relay_cli.stack import postgres
 from relay_cli.stack.servers import scratch_servers
 from relay_platform.database import connect
 from relay_platform.jetstream import EVENTS, WORK
+from relay_platform.nats_servers import NatsServers
 from relay_platform.schema import ensure_schema
 from relay_platform.service import Platform
 from relay_proto.messages import new_id
@@ -80,7 +81,7 @@ async def replica(servers, url):
 
     async def make():
         made.append(platform := Platform(await connect(url, "test")))
-        await platform.bus.connect(servers.stack.nats_url, "test")
+        await platform.bus.connect(NatsServers.of(servers.stack.nats_url), "test")
         return platform
 
     yield make

@@ -6,12 +6,14 @@ import json
 import pytest
 
 from relay_platform.bus import MAX_BODY_BYTES, Bus
+from relay_platform.nats_servers import NatsServers
 from relay_platform.stores import Answer
 from relay_proto.errors import (
     Fault,
     InvalidInput,
     InvalidSettings,
     LimitExceeded,
+    NobodyListens,
     RelayError,
     Unavailable,
 )
@@ -164,4 +166,28 @@ async def test_a_wrong_password_is_refused_at_once(servers, platform):
     url = servers.stack.nats_url.replace(servers.stack.identity.nats_password, "wrong")
 
     with pytest.raises(InvalidSettings, match="RELAY_NATS_URL"):
-        await asyncio.wait_for(Bus(platform.blobs).connect(url, "test"), 10)
+        await asyncio.wait_for(Bus(platform.blobs).connect(NatsServers.of(url), "test"), 10)
+
+
+async def test_a_replica_that_drains_answers_what_it_has_and_gets_no_more(platform, other):
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    async def slowly(origin, command):
+        began.set()
+        await may_end.wait()
+        return Answer.of(Said(text="late"))
+
+    await platform.bus.serve(Poke, slowly, "pool")
+    await platform.bus.nats.flush()
+    asking = asyncio.create_task(other.bus.request(origin(), Poke(), "pool"))
+    await began.wait()
+
+    draining = asyncio.create_task(platform.bus.drain())
+    await platform.bus.nats.flush()
+    with pytest.raises(NobodyListens):
+        await other.bus.request(origin(), Poke(), "pool")
+    assert not draining.done()
+    may_end.set()
+
+    assert (await asking)[0].text == "late"
+    await draining

@@ -1,4 +1,4 @@
-"""Migrations."""
+"""Migrations, and which releases may use a database."""
 
 import asyncio
 import os
@@ -9,9 +9,16 @@ import pytest
 from relay_platform.database import connect
 from relay_platform.schema import REVISION, ensure_schema
 from relay_projector.tables import TABLES
+from relay_proto import __version__
 from relay_proto.errors import InvalidSettings
+from relay_proto.releases import is_newer
 from tests.integration.platform.runs import replay
 from tests.integration.platform.toys import column
+
+RELEASES = ["0.1.0"]
+"""Every one so far, in order."""
+READ_ONLY = "default_transaction_read_only = on"
+"""A service that tried to write would wait for this to end."""
 
 
 async def start_service(url):
@@ -42,6 +49,33 @@ async def test_a_database_that_cannot_be_migrated_stops_the_service(new_database
         with pytest.raises(InvalidSettings, match="migration failed, and changed nothing"):
             await start_service(url)
         assert await pool.fetchval("SELECT to_regclass('events')") is None
+
+
+async def test_the_release_before_this_one_may_use_its_database(database):
+    """Or no upgrade could roll, and none be undone."""
+    assert RELEASES[-1] == __version__, "Add the new release to RELEASES."
+    before = RELEASES[-2:][0]  # The first release has only itself.
+
+    [oldest] = await column(database, "SELECT release FROM oldest_release")
+
+    assert oldest in RELEASES
+    assert not is_newer(oldest, than=before)
+
+
+async def test_a_release_runs_on_a_newer_schema_until_that_rules_it_out(database, url):
+    await database.execute("UPDATE alembic_version SET version_num = '9999'")
+    await database.execute("UPDATE oldest_release SET release = $1", __version__)
+    assert (await start_service(url), await migrate_by_hand(url)) == (["9999"], 0)
+
+    await database.execute("UPDATE oldest_release SET release = '99.0.0'")
+    await database.execute(f"ALTER DATABASE {url.rpartition('/')[2]} SET {READ_ONLY}")
+    with pytest.raises(InvalidSettings, match=rf"is Relay {__version__}, .* needs 99\.0\.0 or"):
+        await start_service(url)
+
+
+async def test_tls_that_postgres_does_not_offer_stops_the_service(url):
+    with pytest.raises(InvalidSettings, match=r"does not offer TLS.*RELAY_DATABASE_URL"):
+        await start_service(f"{url}?sslmode=require")
 
 
 async def test_a_url_that_can_never_work_stops_the_service(servers):

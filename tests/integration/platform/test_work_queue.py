@@ -3,10 +3,13 @@
 import asyncio
 import shutil
 
+import pytest
+
 from relay_platform import jetstream
-from relay_platform.jetstream import WORK, WorkQueue, ensure_stream
+from relay_platform.jetstream import WORK, WorkQueue, ensure_stream, require_stream
 from relay_platform.outages import OUTAGES, every
 from relay_proto import subjects
+from relay_proto.errors import InvalidSettings
 from tests.integration.platform.toys import eventually
 
 
@@ -54,6 +57,32 @@ async def test_work_that_is_handed_back_goes_to_another_spawner(platform, other)
     await WorkQueue(other.bus, "default", second.append).pull(1)
 
     assert [message.data for message in second] == [b"job"]
+
+
+async def test_an_open_pull_gets_nothing_once_its_spawner_has_left(platform, other, background):
+    left, stayed = [], []
+    queue = WorkQueue(platform.bus, "default", left.append)
+    await ensure_stream(platform.bus, WORK)
+    await offer(platform, b"before")
+    background(queue.pull(10))
+    await eventually(lambda: left)
+
+    await queue.leave()
+    await offer(platform, b"after")
+    await WorkQueue(other.bus, "default", stayed.append).pull(1)
+
+    assert [message.data for message in (*left, *stayed)] == [b"before", b"after"]
+    assert (len(left), stayed[0].metadata.num_delivered) == (1, 1)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+async def test_replicas_on_a_lone_server_stop_the_service(platform, exists):
+    if exists:
+        await ensure_stream(platform.bus, WORK)
+    platform.bus.replicas = 3
+
+    with pytest.raises(InvalidSettings, match="RELAY_NATS_REPLICAS"):
+        await require_stream(platform.bus, WORK)
 
 
 async def test_a_spawner_that_starts_leaves_the_consumer_of_the_others_alone(platform, other):

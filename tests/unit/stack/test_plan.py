@@ -10,13 +10,13 @@ from relay_cli.stack.plan import (
     Plan,
     Request,
     decide,
-    is_newer,
     outdated,
     pool_of,
     service_of,
     stop_order,
 )
 from relay_proto.errors import InvalidRequest, StackError
+from relay_proto.releases import is_newer
 
 SERVICES = ("gateway", "spawner")
 
@@ -129,6 +129,19 @@ def test_an_older_relay_leaves_a_newer_stack_even_when_it_is_idle():
 def test_an_older_relay_starts_no_process_in_a_newer_stack(supervised, options):
     with pytest.raises(StackError, match=r"runs 1\.1\.0, which is newer"):
         decide(Found(plan("1.1.0"), alive=True, supervised=supervised), request(**options))
+
+
+def test_an_older_relay_does_not_bring_back_a_newer_stack_that_crashed():
+    with pytest.raises(StackError, match=r"runs 1\.1\.0, which is newer"):
+        decide(Found(plan("1.1.0")), request())
+
+
+def test_the_options_of_an_existing_nats_last_as_long_as_its_url():
+    options = {"nats_ca_file": "/ca.pem", "nats_replicas": "3"}
+    before = plan(nats_url="tls://bus", **options)
+    assert decide(Found(), request(**options)).plan == plan()
+    assert decide(Found(before), request(nats_url="tls://bus")).plan == before
+    assert decide(Found(before), request(nats_url="nats://new")).plan == plan(nats_url="nats://new")
 
 
 def test_processes_with_no_plan_are_restarted():

@@ -48,12 +48,12 @@ def test_a_frozen_process_is_woken_to_stop_and_its_zombie_counts_as_ended(layout
     processes.stop(processes.find_all(layout))
     assert psutil.Process(sleeper.pid).status() == psutil.STATUS_ZOMBIE
     assert processes.find_all(layout) == {}
-    assert sleeper.wait() == -signal.SIGTERM
+    assert -sleeper.wait() in (signal.SIGTERM, signal.SIGINT)
 
 
-def test_a_process_that_ignores_sigterm_is_killed(monkeypatch):
+def test_a_process_that_ignores_its_signals_is_killed(monkeypatch):
     monkeypatch.setattr(processes, "GRACE_SECONDS", 1.0)
-    argv = ["sh", "-c", "trap '' TERM; echo ready; exec sleep 60"]
+    argv = ["sh", "-c", "trap '' TERM INT; echo ready; exec sleep 60"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as child:
         child.stdout.readline()
         processes.stop({"gateway": psutil.Process(child.pid)})
@@ -76,6 +76,7 @@ def test_a_process_that_could_not_be_recorded_never_runs(layout, monkeypatch):
 
 def test_only_a_crash_loop_is_slowed_down():
     assert count_failures(5, -signal.SIGKILL, lifetime=0.1) == 0
+    assert count_failures(5, 0, lifetime=0.1) == 0
     assert count_failures(5, 1, lifetime=STEADY_SECONDS) == 1
     assert count_failures(5, 1, lifetime=STEADY_SECONDS - 1) == 6
     assert [backoff(n) for n in (0, 2, 3, 4, 7, 10**6)] == [0, 0, 0.5, 1, 5, 5]

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import platform
 import shutil
 import subprocess
@@ -10,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import httpx2
 import psutil
@@ -19,6 +19,7 @@ from relay.home import Home
 from relay_cli.checkup.check import Check, check
 from relay_cli.stack import postgres, probes, processes
 from relay_cli.stack.binaries import NATS_SERVER, POSTGRES_SERVER, Server, dotted, version_of
+from relay_cli.stack.existing import existing_servers
 from relay_cli.stack.layout import Layout
 from relay_cli.stack.plan import SPAWNER, Plan, service_of
 from relay_cli.stack.state import Stack, without_credentials
@@ -81,10 +82,13 @@ def remote_stack() -> Check:
 
 def _server(server: Server, stack: Stack | None) -> Check:
     field = "database_url" if server is POSTGRES_SERVER else "nats_url"
-    url = os.environ.get(server.url_variable) or (stack and getattr(stack.plan, field))
+    kept = stack.plan.model_dump() if stack else {}
+    named: dict[str, Any] = kept | {
+        name: value for name, value in existing_servers().items() if value
+    }
     try:
-        if url:
-            plan = Plan(version=__version__).model_copy(update={field: url})
+        if url := named.get(field):
+            plan = Plan(version=__version__, nats_ca_file=named.get("nats_ca_file"), **{field: url})
             asyncio.run(probes.check_existing_servers(plan))
             shown = without_credentials(url)
             return check(server.program, "ok", f"An existing server, at {shown}", url=shown)

@@ -95,7 +95,7 @@ def status(*, json: JsonFlag = False) -> int:
 
 
 def serve(name: str, /, *, json: JsonFlag = False) -> None:
-    """Run one service in the foreground, until SIGTERM. The environment configures it.
+    """Run one service in the foreground, as the environment says. SIGTERM drains it.
 
     Parameters
     ----------

@@ -1,12 +1,12 @@
 """`relay up` and `relay down`. Each holds the home's lock, and may be killed at any point."""
 
 import asyncio
-import os
 from collections.abc import Callable, Sequence
 from importlib.metadata import entry_points
 
 from relay.home import Home
 from relay_cli.stack import ports, postgres, probes, processes, programs
+from relay_cli.stack.existing import existing_servers
 from relay_cli.stack.layout import Layout, write_private
 from relay_cli.stack.plan import (
     GATEWAY,
@@ -16,7 +16,6 @@ from relay_cli.stack.plan import (
     Plan,
     Request,
     decide,
-    is_newer,
     outdated,
 )
 from relay_cli.stack.startup import wait_until_ready
@@ -24,6 +23,7 @@ from relay_cli.stack.state import Identity, Ports, Stack
 from relay_platform.trace_settings import trace_settings
 from relay_proto import __version__
 from relay_proto.errors import InvalidSettings, StackError
+from relay_proto.releases import is_newer
 
 Say = Callable[[str], None]
 
@@ -41,9 +41,8 @@ def up(
         services=tuple(sorted(entry_points(group="relay.services").names)),
         replicas=replicas,
         pools=tuple(pools),
-        database_url=os.environ.get("RELAY_DATABASE_URL"),
-        nats_url=os.environ.get("RELAY_NATS_URL"),
         restart=restart,
+        **existing_servers(),
     )
     layout = Layout(home)
     with layout.explaining():

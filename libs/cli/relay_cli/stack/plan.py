@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from relay_proto.errors import InvalidRequest, StackError
 from relay_proto.flow import DEFAULT_POOL
 from relay_proto.model import SLUG_PATTERN, Model
+from relay_proto.releases import is_newer
 
 SUPERVISOR, POSTGRES, NATS = "supervisor", "postgres", "nats"
 GATEWAY, PROJECTOR, SPAWNER = "gateway", "projector", "spawner"
@@ -28,6 +29,13 @@ class Plan(Model):
     database_url: str | None = None
     """Of an existing server, to use instead of a private one. Likewise `nats_url`."""
     nats_url: str | None = None
+    nats_ca_file: str | None = None
+    nats_replicas: str | None = None
+    """As it was typed. The services check it."""
+
+    @property
+    def existing_servers(self) -> tuple[str | None, ...]:
+        return self.database_url, self.nats_url, self.nats_ca_file, self.nats_replicas
 
     @property
     def servers(self) -> list[str]:
@@ -50,6 +58,8 @@ class Request:
     pools: tuple[str, ...] = ()
     database_url: str | None = None
     nats_url: str | None = None
+    nats_ca_file: str | None = None
+    nats_replicas: str | None = None
     restart: bool = False
 
     def __post_init__(self) -> None:
@@ -83,6 +93,7 @@ class Decision:
 
 def decide(found: Found, request: Request) -> Decision:
     before = found.plan or Plan(version=request.version)
+    same_nats = before if request.nats_url in (None, before.nats_url) else request
     wanted = Plan(
         version=request.version,
         services=request.services,
@@ -91,15 +102,21 @@ def decide(found: Found, request: Request) -> Decision:
         database_url=request.database_url or before.database_url,
         nats_url=request.nats_url or before.nats_url,
     )
-    if not found.alive or not found.plan:
-        return Decision(wanted, restart=found.alive)
+    if wanted.nats_url:
+        options = {
+            "nats_ca_file": request.nats_ca_file or same_nats.nats_ca_file,
+            "nats_replicas": request.nats_replicas or same_nats.nats_replicas,
+        }
+        wanted = wanted.model_copy(update=options)
     if is_newer(before.version, than=request.version):
         return _leave_newer(before, wanted, found, request)
+    if not found.alive or not found.plan:
+        return Decision(wanted, restart=found.alive)
     if request.restart:
         return Decision(wanted, restart=True)
 
     kept = before.model_copy(update={"replicas": wanted.replicas, "pools": wanted.pools})
-    if (wanted.database_url, wanted.nats_url) != (before.database_url, before.nats_url):
+    if wanted.existing_servers != before.existing_servers:
         note = "The stack keeps the servers that it started with. To switch: `relay up --restart`."
         return Decision(kept, note=note)
     if not is_newer(request.version, than=before.version):
@@ -131,20 +148,6 @@ def _leave_newer(before: Plan, wanted: Plan, found: Found, request: Request) -> 
     if request.restart or not found.supervised or resized:
         raise StackError(f"{fact}. Use the newer relay, or stop the stack with `relay down` first.")
     return Decision(before, note=f"{fact}, and is left as it is.")
-
-
-def is_newer(version: str, than: str) -> bool:
-    return _rank(version) > _rank(than)
-
-
-def _rank(version: str) -> tuple[list[int], bool, list[int]]:
-    """Orders 0.9.0, 0.10.0rc1, 0.10.0rc2 and 0.10.0 so."""
-    release, *preview = re.split(r"a|b|rc|dev", version.partition("+")[0], maxsplit=1)
-    return _numbers(release), not preview, _numbers("".join(preview))
-
-
-def _numbers(text: str) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d+", text)]
 
 
 def service_of(name: str) -> str:

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import asyncpg
 import httpx2
@@ -11,7 +13,9 @@ import nats
 from relay_cli.stack import ports, processes
 from relay_cli.stack.plan import GATEWAY, NATS, POSTGRES, SUPERVISOR, Plan, service_of
 from relay_cli.stack.state import Stack, without_credentials
-from relay_proto.errors import StackError
+from relay_platform import database
+from relay_platform.nats_servers import NatsServers, misconfiguration
+from relay_proto.errors import InvalidSettings, StackError
 from relay_proto.operations import StackStatus
 
 PROBE_SECONDS = 2.0
@@ -44,13 +48,19 @@ async def check_existing_servers(plan: Plan) -> None:
     """Refuse a wrong URL now. The services would wait for that server for ever."""
     for variable, url, reach in (
         ("RELAY_DATABASE_URL", plan.database_url, _reach_postgres),
-        ("RELAY_NATS_URL", plan.nats_url, _reach_nats),
+        ("RELAY_NATS_URL", plan.nats_url, partial(_reach_nats, ca_file=plan.nats_ca_file)),
     ):
         if url and (fault := await _fault(reach(url), EXISTING_SERVER_SECONDS)):
             raise StackError(
-                f"Cannot use {without_credentials(url)} ({variable}): {fault}. Start that server "
-                "or correct the variable. For a private server, unset it and run `relay down`."
+                f"Cannot use {without_credentials(url)} ({variable}): {_explained(fault)} "
+                "For a private server, unset it and run `relay down`."
             )
+
+
+def _explained(fault: Exception) -> str:
+    if isinstance(fault, InvalidSettings):
+        return str(fault)
+    return f"{str(fault) or type(fault).__name__}. Start that server or correct the variable."
 
 
 async def _is_ready(http: httpx2.AsyncClient, stack: Stack, name: str) -> bool:
@@ -74,13 +84,13 @@ def _is_listening(stack: Stack, name: str) -> bool:
     return ports.listens(process, stack.ports[name])
 
 
-async def _fault(attempt: Awaitable[None], seconds: float = PROBE_SECONDS) -> str | None:
+async def _fault(attempt: Awaitable[None], seconds: float = PROBE_SECONDS) -> Exception | None:
     try:
         await asyncio.wait_for(attempt, seconds)
     except TimeoutError:
-        return f"no answer in {seconds:.0f} s"
+        return TimeoutError(f"no answer in {seconds:.0f} s")
     except Exception as error:  # Three clients, each with several families of errors.
-        return str(error) or type(error).__name__
+        return error
     return None
 
 
@@ -89,11 +99,16 @@ async def _reach_service(http: httpx2.AsyncClient, url: str) -> None:
 
 
 async def _reach_postgres(url: str) -> None:
-    connection = await asyncpg.connect(url)
+    database.check_files(url)
+    try:
+        connection = await asyncpg.connect(url)
+    except OSError as error:
+        raise database.misconfiguration(error) or error from None
     await connection.close()
 
 
-async def _reach_nats(url: str) -> None:
+async def _reach_nats(url: str, ca_file: str | None = None) -> None:
+    servers = NatsServers.of(url, Path(ca_file) if ca_file else None)
     causes: list[Exception] = []
 
     async def remember(error: Exception) -> None:
@@ -101,17 +116,18 @@ async def _reach_nats(url: str) -> None:
 
     try:
         client = await nats.connect(
-            url.split(",") if "," in url else url,
+            **servers.options,
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
             error_cb=remember,
         )
-    except nats.errors.NoServersError as error:
-        raise (causes[-1] if causes else error) from None
+    except (nats.errors.Error, OSError) as error:
+        cause = causes[-1] if causes else error
+        raise misconfiguration(cause) or cause from None
     try:
         await client.jetstream().account_info()
-    except nats.js.errors.ServiceUnavailableError:
-        raise ConnectionError("JetStream is not enabled") from None
+    except nats.js.errors.ServiceUnavailableError as error:
+        raise ConnectionError(error.description or "JetStream is not enabled") from None
     finally:
         await client.close()

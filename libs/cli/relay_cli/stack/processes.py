@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from relay_cli.stack.layout import Layout, read, write_private
-from relay_cli.stack.plan import POSTGRES, stop_order
+from relay_cli.stack.plan import NATS, POSTGRES, stop_order
 from relay_proto.errors import StackError
 from relay_proto.model import Model
 
@@ -125,8 +125,12 @@ def stop(processes: Mapping[str, psutil.Process]) -> None:
     """Signals go to each pid and never to its tree: a spawner's guardian must outlive it."""
     for group in stop_order(list(processes)):
         for name in group:
-            # To Postgres, SIGINT means a fast shutdown, and SIGTERM waits for every client.
-            _send(processes[name], signal.SIGINT if name == POSTGRES else signal.SIGTERM)
+            # SIGINT stops a service or Postgres at once, where SIGTERM alone waits for its work.
+            # But a process that is still starting may have inherited a deaf ear for SIGINT.
+            if name != POSTGRES:
+                _send(processes[name], signal.SIGTERM)
+            if name != NATS:
+                _send(processes[name], signal.SIGINT)
         for process in processes.values():
             _send(process, signal.SIGCONT)  # This group may need the later ones in order to drain.
         kill(_survivors([processes[name] for name in group]))

@@ -29,6 +29,8 @@ _NOT_INHERITED = {
     # These go only to the services that need them.
     *("RELAY_OWNER_TOKEN", "RELAY_SPAWNER_ID", "RELAY_SPOOL_DIR", "RELAY_WORK_DIR"),
     "RELAY_SPAWNER_POOL",
+    # These are the plan's.
+    *("RELAY_NATS_CA_FILE", "RELAY_NATS_REPLICAS"),
 }
 _PYTHON = [sys.executable, "-P", "-m"]
 """-P keeps a file in the working directory from shadowing a module."""
@@ -69,6 +71,10 @@ def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> d
         "RELAY_HOST": LOOPBACK,
         "RELAY_PORT": str(stack.ports[name]),
     }
+    if stack.plan.nats_ca_file:
+        environment["RELAY_NATS_CA_FILE"] = stack.plan.nats_ca_file
+    if stack.plan.nats_replicas:
+        environment["RELAY_NATS_REPLICAS"] = stack.plan.nats_replicas
     if service_of(name) == GATEWAY:
         environment["RELAY_OWNER_TOKEN"] = stack.identity.owner_token
     if service_of(name) == SPAWNER:

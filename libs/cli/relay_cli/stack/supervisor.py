@@ -27,8 +27,8 @@ STEADY_SECONDS = 30.0
 
 
 def count_failures(before: int, exit_code: int | None, lifetime: float) -> int:
-    """Failures in a row, after an exit. Being killed is no failure, and nor is an unknown end."""
-    if exit_code in (None, -signal.SIGKILL, -signal.SIGTERM):
+    """Failures in a row, after an exit. A drain, a kill and an unknown end are none."""
+    if exit_code in (None, 0, -signal.SIGKILL, -signal.SIGTERM):
         return 0
     return 1 if lifetime >= STEADY_SECONDS else before + 1
 

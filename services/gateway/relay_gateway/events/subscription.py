@@ -28,9 +28,13 @@ class InboundSubject:
         self._room, self._tasks = asyncio.Semaphore(AT_ONCE), Tasks()
 
     async def listen(self) -> None:
-        await self._bus.nats.subscribe(
+        self._subscription = await self._bus.nats.subscribe(
             subjects.ALL_INBOUND, "relay", self._receive, pending_bytes_limit=BUFFER_BYTES
         )
+
+    async def drain(self) -> None:
+        await self._bus.leave(self._subscription)
+        await self._tasks.finished()
 
     async def _receive(self, message: Msg) -> None:
         await self._room.acquire()

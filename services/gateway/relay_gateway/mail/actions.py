@@ -9,6 +9,7 @@ from dataclasses import replace
 from relay_gateway.calls import Call
 from relay_gateway.contents import text_content
 from relay_gateway.mail.listings import Selection, messages
+from relay_platform.draining import stopping
 from relay_platform.tasks import until_set
 from relay_proto.agents.terms import ME
 from relay_proto.errors import Forbidden, InvalidRequest, NotFound
@@ -106,4 +107,6 @@ async def select(
         page = await messages(call.platform.database, visible, limit)
         if enough(page) or (waited := time.monotonic() - began) >= wait:
             return page
+        if call.platform.draining:
+            raise stopping()
         await asyncio.sleep(min(0.02 + waited / 10, LONGEST_PAUSE_SECONDS))

@@ -41,7 +41,7 @@ class SeatTool(Tool):
                 answer = await self.act(call, await locate(call, self.relay_id))
                 return answer.model_dump(mode="json")
             except OUTAGES:
-                if time.monotonic() > deadline:
+                if time.monotonic() > deadline or call.platform.draining:
                     raise
             await asyncio.sleep(LONGEST_PAUSE_SECONDS)
 

@@ -40,8 +40,13 @@ class Courier:
         self._has_worked = False
         self._backlog, self._heard_version = Backlog(), 0
         self._woken = asyncio.Event()
-        self._closed = self.is_asking = False
+        self._closed = self._is_occupied = self.is_asking = self.holds_mail = False
         self.last_input: str | None = None
+
+    @property
+    def has_more_to_give(self) -> bool:
+        """Its task, or a text that it has taken and not yet settled."""
+        return bool(self._task) or self._is_occupied
 
     def wake(self) -> None:
         self._woken.set()
@@ -59,11 +64,13 @@ class Courier:
     async def run(self) -> None:
         while not self._closed:
             self._woken.clear()
+            self._is_occupied = True
             try:
                 pause = await self._next()
             except Exception:  # With no courier, the agent would live on and get no mail.
                 log.exception("mail could not be delivered", agent=self._stream.key)
                 pause = AFTER_A_FAULT_SECONDS
+            self._is_occupied = False
             if pause is None:
                 await self._woken.wait()
             elif pause > 0:
@@ -71,6 +78,8 @@ class Courier:
 
     async def _next(self) -> float | None:
         """Do one thing. Gives the seconds until the next, or None to wait for a change."""
+        if self.holds_mail and not self._task:
+            return None
         has_news = self._heard_version > self._backlog.version
         if self._session.activity == "busy":
             return await self._steer(has_news)

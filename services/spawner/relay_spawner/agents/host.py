@@ -22,6 +22,7 @@ from relay_spawner.agents.life import GIVEN_UP, Life
 from relay_spawner.lease import Lease
 
 STOPPING = "Its spawner was stopped."
+POLL_SECONDS = 0.05
 
 
 class Host:
@@ -33,7 +34,7 @@ class Host:
         self._hosting: dict[tuple[Stream, int], asyncio.Task[None]] = {}
         self._lives: dict[str, Life] = {}
         """By the key of the agent's mailbox."""
-        self.closing = False
+        self._holds_mail = self.closing = False
 
     def life_of(self, stream: Stream) -> Life | None:
         return self._lives.get(_mailbox(stream))
@@ -72,6 +73,19 @@ class Host:
                 await self._ledger.record(kept, life.stream)
             except AgentEnded:
                 life.stop(GIVEN_UP)
+
+    def hold_mail(self) -> None:
+        """It stays queued, for each agent's next life."""
+        self._holds_mail = True
+        for life in self._lives.values():
+            life.hold_mail()
+
+    async def finish_turns(self) -> None:
+        """Those that are idle live on meanwhile, since an agent's children end with it."""
+        while len(self._hosting) > len(self._lives) or any(
+            life.is_at_work for life in self._lives.values()
+        ):
+            await asyncio.sleep(POLL_SECONDS)
 
     async def close(self, grace: float) -> bool:
         """End every agent. True if the log then has all their ends."""
@@ -116,6 +130,8 @@ class Host:
             earlier.stop(GIVEN_UP)
         self._lives[mailbox] = life
         try:
+            if self._holds_mail:
+                life.hold_mail()
             if stop_for:
                 life.stop(stop_for)
             # Mail may have come before this life listened.

@@ -51,6 +51,7 @@ class Life:
     ) -> None:
         self.stream, self.number, self.holder = stream, agent.life, agent.holder
         self._ledger = ledger
+        self._works_for_another = bool(agent.spawned.parent) or agent.spawned.keeper == agent.holder
         self._mask = partial(masked, secrets=secrets_in(launch.env))
         self._activity: tuple[Activity, str] = ("starting", "")
         self._was_ready = False
@@ -61,6 +62,14 @@ class Life:
         self.journal = Journal(self._store, partial(self.stop, GIVEN_UP))
         self.session = session(launch, self)
         self.courier = Courier(stream, agent, self.session, self.journal, ledger)
+
+    @property
+    def is_at_work(self) -> bool:
+        return self.session.activity in ("busy", "blocked") or self.courier.has_more_to_give
+
+    def hold_mail(self) -> None:
+        """Unless a step or another agent spawned it: work under way may wait for its reply."""
+        self.courier.holds_mail = not self._works_for_another
 
     def stop(self, reason: str) -> None:
         if not self._stopped_for:

@@ -52,8 +52,10 @@ class Agents:
         bus, admissions, controls = self._platform.bus, self.admissions, Controls(self.host)
         node, pool = self._settings.spawner_id, self._settings.spawner_pool
         await commits.listen(bus, self.ledger.runtime.hear, self.host.hear)
-        await bus.serve(commands.SpawnAgent, admissions.spawn, pool)
-        await bus.serve(commands.RestartAgent, admissions.restart, pool)
+        self._admitting = [
+            await bus.serve(commands.SpawnAgent, admissions.spawn, pool),
+            await bus.serve(commands.RestartAgent, admissions.restart, pool),
+        ]
         await bus.serve(commands.ReleaseAgent, admissions.release)
         await bus.serve(commands.SubmitResult, admissions.submit_result)
         await bus.serve(commands.StopAgent, controls.stop, node)
@@ -64,6 +66,12 @@ class Agents:
         await bus.serve(commands.ReadScreen, controls.screen, node)
         await bus.serve(commands.ReadTerminal, controls.terminal, node)
         await bus.serve(commands.SaveOutput, controls.save_output, node)
+
+    async def stop_admitting(self) -> None:
+        """New agents go to the rest of the pool, and those that are here begin no new work."""
+        self.host.hold_mail()
+        await self._platform.bus.leave(*self._admitting)
+        await self._platform.bus.answered()
 
     def duties(self) -> Sequence[Coroutine[Any, Any, object]]:
         database, runtime = self._platform.database, self.ledger.runtime

@@ -1,0 +1,33 @@
+"""The servers that the environment names, to be used in place of private ones."""
+
+import os
+import re
+from pathlib import Path
+from typing import TypedDict
+from urllib.parse import quote, unquote_plus
+
+from relay_platform.database import FILE_PARAMETERS
+
+_FILE_IN_URL = re.compile(rf"([?&](?:{'|'.join(FILE_PARAMETERS)})=)([^&]+)")
+
+
+class ExistingServers(TypedDict):
+    database_url: str | None
+    nats_url: str | None
+    nats_ca_file: str | None
+    nats_replicas: str | None
+
+
+def existing_servers() -> ExistingServers:
+    """With each file's whole path, since the services run in another folder than the caller."""
+    url, ca_file = os.environ.get("RELAY_DATABASE_URL"), os.environ.get("RELAY_NATS_CA_FILE")
+    return ExistingServers(
+        database_url=url and _FILE_IN_URL.sub(_anchored, url),
+        nats_url=os.environ.get("RELAY_NATS_URL"),
+        nats_ca_file=ca_file and str(Path(ca_file).absolute()),
+        nats_replicas=os.environ.get("RELAY_NATS_REPLICAS"),
+    )
+
+
+def _anchored(parameter: re.Match[str]) -> str:
+    return parameter[1] + quote(os.fsencode(Path(unquote_plus(parameter[2])).absolute()))

@@ -1,0 +1,8 @@
+"""Runs Alembic. `ensure_schema` starts it, once it has found the database behind."""
+
+from alembic import command
+from alembic.config import Config
+
+config = Config()
+config.set_main_option("script_location", "relay_platform:migrations")
+command.upgrade(config, "head")

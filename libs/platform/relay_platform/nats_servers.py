@@ -1,0 +1,96 @@
+"""Reading `RELAY_NATS_URL` and `RELAY_NATS_CA_FILE`, and telling when they can never work."""
+
+import re
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import nats.errors
+
+from relay_proto.errors import InvalidSettings
+
+_BEFORE_A_SCHEME = re.compile(r",(?=\s*\w+://)")
+"""Any other comma before an `@` is part of a password."""
+
+
+@dataclass(frozen=True)
+class NatsServers:
+    addresses: list[str]
+    login: dict[str, str] = field(repr=False)
+    """For every server, whether it was listed or is discovered later."""
+    tls: ssl.SSLContext | None
+
+    @staticmethod
+    def of(urls: str, ca_file: Path | None = None) -> "NatsServers":
+        servers = [server for url in _BEFORE_A_SCHEME.split(urls) for server in _servers_in(url)]
+        logins = {(s.username, s.password) for s in servers if s.username}
+        if len(logins) > 1:
+            raise InvalidSettings(
+                "RELAY_NATS_URL has different credentials for its servers. Give them once."
+            )
+        wants_tls = ca_file or any(server.scheme == "tls" for server in servers)
+        return NatsServers(
+            [f"{server.scheme}://{server.netloc.rpartition('@')[2]}" for server in servers],
+            _login(*logins.pop()) if logins else {},
+            _trusting(ca_file) if wants_tls else None,
+        )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For nats-py's `connect`."""
+        return {"servers": self.addresses, "tls": self.tls, **self.login}
+
+
+def misconfiguration(error: BaseException) -> InvalidSettings | None:
+    """What to say of a failure to connect that no waiting will mend."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return InvalidSettings(
+            f"The certificate of NATS is not trusted: {error.verify_message.rstrip('.')}. "
+            "Check RELAY_NATS_CA_FILE, and the host's name in RELAY_NATS_URL."
+        )
+    if isinstance(error, nats.errors.SecureConnWantedError):
+        return InvalidSettings(
+            "NATS does not offer TLS. Turn it on there, or else use nats:// in RELAY_NATS_URL "
+            "and unset RELAY_NATS_CA_FILE."
+        )
+    if "authorization violation" in str(error).lower():
+        return InvalidSettings("NATS refuses the credentials in RELAY_NATS_URL. Correct them.")
+    return None
+
+
+def _servers_in(url: str) -> list[SplitResult]:
+    scheme, _, rest = url.strip().rpartition("://")
+    login, at, hosts = rest.rpartition("@")
+    return [_server(f"{scheme or 'nats'}://{login}{at}{host.strip()}") for host in hosts.split(",")]
+
+
+def _server(url: str) -> SplitResult:
+    try:
+        server = urlsplit(url)
+        is_whole = server.hostname and server.port != 0 and "@" not in "".join(server[2:])
+    except ValueError:  # Its message may quote a piece of the password.
+        is_whole = False
+    if not is_whole or server.scheme not in ("nats", "tls"):
+        raise InvalidSettings(
+            "Cannot read RELAY_NATS_URL. Write nats://user:password@host:4222, or tls://, with "
+            "commas between servers and the password percent-encoded."
+        )
+    return server
+
+
+def _login(user: str, password: str | None) -> dict[str, str]:
+    if password is None:
+        return {"token": unquote(user)}
+    return {"user": unquote(user), "password": unquote(password)}
+
+
+def _trusting(ca_file: Path | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        why = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise InvalidSettings(
+            f"Cannot use {ca_file} (RELAY_NATS_CA_FILE): {why}. Name a PEM file of certificates."
+        ) from None
