@@ -7,7 +7,7 @@ APT = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive 
 # The tests start Relay hundreds of times, and each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-unit lint format contracts bench lock chromium
+.PHONY: help install demo test test-unit lint format contracts compat bench lock chromium
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
@@ -33,6 +33,9 @@ lint: .venv/installed ## Check style, types, the direction of imports, and the f
 
 contracts: .venv/installed ## Write the files in proto/, and docs/configuration.md, again
 	$(BIN)/python -m proto.generator
+
+compat: install ## Record this version's surface and stored data again. PARTS=surface records one
+	$(BIN)/python -m tests.compat $(PARTS)
 
 format: .venv/installed ## Fix what ruff can
 	$(BIN)/ruff format .

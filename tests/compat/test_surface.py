@@ -1,0 +1,20 @@
+"""A program that was written against a release works in every later one."""
+
+import json
+
+import pytest
+
+from tests.compat.releases import CURRENT, RELEASES
+from tests.compat.surface.breaks import breaks
+from tests.compat.surface.parts import PARTS
+
+
+def test_this_version_is_recorded():
+    assert CURRENT in RELEASES, "Run `make compat`."
+
+
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("release", RELEASES, ids=str)
+def test_nothing_is_removed_or_narrowed(release, part):
+    found = breaks(json.loads(release.surface_file(part).read_text()), PARTS[part]())
+    assert not found, "\n".join([f"This breaks programs written against {release}:", *found])
