@@ -32,8 +32,11 @@ _STREAMS = f"""
     SELECT {_LOCAL_KEY}, version, closed, resting FROM streams s WHERE {_TRAVELS} ORDER BY s.stream
 """
 _BLOBS = """
-    SELECT sha256, size FROM blobs
-    WHERE workspace = $1 AND sha256 IN (SELECT sha256 FROM named_blobs($1, 0, $2))
+    SELECT sha256, (SELECT size FROM blobs b WHERE (b.workspace, b.sha256) = ($1, named.sha256))
+    FROM (
+        SELECT sha256 FROM blobs WHERE workspace = $1
+        INTERSECT SELECT sha256 FROM named_blobs($1, 0, $2)
+    ) AS named
 """
 _CHUNK = "SELECT data FROM blob_chunks WHERE (workspace, sha256, number) = ($1, $2, $3)"
 _OUTPUTS = f"SELECT {_LOCAL_KEY}, start, length(data) AS size, data FROM outputs WHERE {_TRAVELS}"

@@ -19,24 +19,30 @@ STREAMS_AT_ONCE, BLOBS_AT_ONCE, BLOBS_A_ROUND = 200, 100, 100_000
 
 _ENDED = f"""
     SELECT stream, version, position FROM streams JOIN events USING (stream, version)
-    WHERE (stream > '{AGENT}/' AND stream < '{AGENT}/~' OR stream > '{RUN}/' AND stream < '{RUN}/~')
-      AND split_part(stream, '/', 3) = $1 AND closed AND time < $2 AND type <> '{StreamPruned.type}'
+    WHERE split_part(stream, '/', 1) IN ('{AGENT}', '{RUN}') AND split_part(stream, '/', 3) = $1
+      AND closed AND time < $2 AND type <> '{StreamPruned.type}'
 """
-_PAGE = f"""
+# It has no test but the key's. With one, Postgres sorts all that is left for each page.
+_NEXT_KEYS = f"""
+    SELECT stream FROM streams WHERE stream > $1 AND stream < $2
+    ORDER BY stream LIMIT {STREAMS_AT_ONCE}
+"""
+_ENDED_AMONG = f"""
     SELECT stream, version, position,
            (SELECT sum(length(data)) FROM events e WHERE e.stream = ended.stream)
            + (SELECT coalesce(sum(length(data)), 0) FROM outputs o WHERE o.stream = ended.stream)
-    FROM ({_ENDED} AND streams.stream > $3 AND events.stream > $3
-          ORDER BY stream LIMIT {STREAMS_AT_ONCE}) AS ended
-    ORDER BY stream
+    FROM ({_ENDED} AND stream = ANY ($3)) AS ended ORDER BY stream
 """
+# Lookups and not joins: Postgres takes each side for one row, and would compare every pair.
 _WOULD_BE_UNNAMED = f"""
-    SELECT count(*), coalesce(sum(size), 0)::bigint FROM (
+    SELECT count(*), coalesce(sum(
+        (SELECT size FROM blobs b WHERE (b.workspace, b.sha256) = ($1, unnamed.sha256))
+    ), 0)::bigint FROM (
         SELECT sha256 FROM blobs WHERE workspace = $1 AND put_at < $3
         EXCEPT
         SELECT sha256 FROM named_blobs($1, 0, (SELECT max(position) FROM events)) AS named
-        WHERE NOT EXISTS (SELECT FROM ({_ENDED}) AS ended WHERE ended.stream = named.stream)
-    ) AS unnamed JOIN blobs USING (sha256) WHERE workspace = $1
+        WHERE (SELECT true FROM ({_ENDED} AND stream = named.stream) AS ended) IS NULL
+    ) AS unnamed
 """
 _UNNAMED = f"""
     SELECT sha256 FROM blobs WHERE workspace = $1 AND put_at < $2
@@ -66,10 +72,16 @@ class Pruner:
 
     async def ended(self, after: str) -> list[Ended]:
         """The next few, in the order of their keys."""
-        rows = await self._database.fetch(
-            _PAGE, self._workspace, self._ended_before, after, timeout=SLOW_SECONDS
-        )
-        return [Ended(*row) for row in rows]
+        fetch = self._database.fetch
+        for category in (AGENT, RUN):
+            after = max(after, f"{category}/")
+            while keys := [key for (key,) in await fetch(_NEXT_KEYS, after, f"{category}/~")]:
+                if rows := await fetch(
+                    _ENDED_AMONG, self._workspace, self._ended_before, keys, timeout=SLOW_SECONDS
+                ):
+                    return [Ended(*row) for row in rows]
+                after = keys[-1]
+        return []
 
     async def remove(self, streams: Sequence[Ended], origin: Origin) -> int | None:
         """All of them, giving the last tombstone's position; or none, if one has grown since."""
