@@ -212,5 +212,5 @@ async def test_the_runs_in_a_run_dir_go_on(release, tmp_path):
     assert answered.status == "succeeded"
     assert ANSWERED.items() <= answered.handoffs.items()
 
-    await orchestrator.emit("ci.built", {"branch": "main", "image": "shop:7"})
+    assert (await orchestrator.get("listening")).status == "paused"
     assert (await orchestrator.resume("listening")).handoffs["shipped"] == "shop:7"

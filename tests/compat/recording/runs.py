@@ -151,3 +151,5 @@ async def record_run_dir(scene, run_dir):
     for flow in (ASKING, LISTENING):
         handle = await start(scene, orchestrator, flow, flow.spec.name)
         assert (await handle.result()).status == "paused"
+    # It lies in the folder until a later release resumes the run.
+    await orchestrator.emit("ci.built", {"branch": "main", "image": "shop:7"})

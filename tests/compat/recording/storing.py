@@ -77,7 +77,7 @@ def _play(scene, stored):
     for story in STORIES:
         story.record_under_way(scene)
     asyncio.run(runs.record_run_dir(scene, stored / "run_dir"))
-    for ignore_file in stored.glob("run_dir/*/.gitignore"):  # Or git would not keep the runs.
+    for ignore_file in stored.glob("run_dir/**/.gitignore"):  # Or git would not keep the runs.
         ignore_file.unlink()
     for workspace in (ENDED, UNDER_WAY):
         scene.cli.json("export", stored / f"{workspace}.relay.gz", "--workspace", workspace)
