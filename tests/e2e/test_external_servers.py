@@ -14,6 +14,7 @@ from relay_platform.nats_servers import NatsServers
 from relay_platform.outages import persist
 from tests.support.bots import SECONDS, soon
 from tests.support.load import under_load
+from tests.support.otlp import otlp_sink
 from tests.support.stacks import flow_of, handles, pids, scratch_cli, sh
 from tests.support.tls_servers import HOST, NODES, nats_cluster, tls_postgres, write_certificate
 
@@ -38,10 +39,17 @@ def servers(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cli(servers, tmp_path_factory):
+def collector():
+    with otlp_sink() as sink:
+        yield sink
+
+
+@pytest.fixture(scope="module")
+def cli(servers, collector, tmp_path_factory):
     """Only its `relay up` is told of the servers, and by paths that are relative."""
     with scratch_cli(tmp_path_factory.mktemp("stack"), RELAY_DRAIN_SECONDS="0.5") as cli:
-        cli.json("up", cwd=servers.folder, **servers.settings)
+        traced = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "no_proxy": "127.0.0.1"}
+        cli.json("up", cwd=servers.folder, **servers.settings, **traced)
         yield cli
 
 
@@ -120,6 +128,12 @@ async def test_a_step_that_outlasts_the_drain_is_ended_and_runs_again(relay, tmp
     spawner.send_signal(signal.SIGTERM)
 
     assert ((await run).status, (await run).steps["slow"].attempts) == ("succeeded", 2)
+
+
+async def test_the_tracers_own_connection_has_tls_too(relay, collector, tmp_path):
+    await create_orchestrator().run(flow_of(quick=sh("true")), cwd=tmp_path)
+
+    await soon(collector.spans)
 
 
 async def test_the_loss_of_the_work_streams_leader_fails_no_run(servers, relay, tmp_path):

@@ -82,3 +82,5 @@ async def test_an_agent_gets_a_fresh_folder_or_one_that_the_spawner_has(relay, r
 
         with pytest.raises(InvalidRequest, match="The spawner has no folder"):
             await ready_bot(team, "Lost", cwd=tmp_path / "absent")
+        with pytest.raises(InvalidRequest, match="A worktree needs a repository"):
+            await ready_bot(team, "Rootless", worktree=True)

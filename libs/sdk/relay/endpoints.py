@@ -143,7 +143,10 @@ class Target:
             # Asked second: `relay down` leaves its sign before it ends the supervisor.
             if reviving and self.was_stopped():
                 raise Unavailable("The local stack was stopped. `relay up` starts it again.")
-            logger.info("Starting the local stack in %s.", self.home.path)
+            if other := self.home.endpoint():
+                logger.info("The local stack runs %s, and this is %s.", other.version, __version__)
+            else:
+                logger.info("Starting the local stack in %s.", self.home.path)
             ran = self.starter.run(self.home, None if reviving else self.starter.timeout)
             if ran.returncode or not (found := self.home.endpoint()):
                 raise StackError(_why_it_failed(ran))

@@ -12,6 +12,7 @@ class Keepers:
     def __init__(self, leases: Leases, port: int) -> None:
         self._leases, self._gateway = leases, f"gateway {socket.gethostname()}:{port}"
         self._vigil = Vigil(leases.seconds)
+        self._is_reachable = True
 
     async def renew(self, keeper_id: str) -> float:
         await self._leases.keep(keeper_holder(keeper_id), self._gateway)
@@ -23,7 +24,11 @@ class Keepers:
     async def run(self) -> NoReturn:
         await every(self._leases.seconds / 6, self._expire, "ending keepers' leases")
 
+    async def stand_down(self) -> None:
+        """A gateway that drains turns renewals away, and must not end a lease for want of one."""
+        self._is_reachable = False
+
     async def _expire(self) -> None:
         now = await self._leases.now()
-        if self._vigil.keep(now.timestamp()):
+        if self._is_reachable and self._vigil.keep(now.timestamp()):
             await self._leases.expire_keepers(self._gateway, as_of=now)

@@ -76,7 +76,7 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
     await commits.listen(platform.bus, runtime.hear, watch.hear)
     inbound = InboundSubject(platform.bus, intake := Intake(platform))
     await inbound.listen()
-    platform.on_drain += [watch.close, inbound.drain]
+    platform.on_drain += [keepers.stand_down, watch.close, inbound.drain]
     app = create_app()
     known = Tokens(settings.owner_token, vault, runtime, platform.log)
     url = str(settings.public_url) if settings.public_url else None

@@ -5,16 +5,18 @@ import signal
 from pathlib import Path
 
 import httpx2
+import nats
 import pytest
 
-from relay import AgentRelay
+from relay import AgentRelay, create_orchestrator, step
 from relay_cli.stack.plan import SERVERS, SUPERVISOR
 from relay_cli.stack.processes import is_alive
 from relay_cli.stack.state import Stack
-from tests.support.bots import SECONDS
-from tests.support.faults import ONE_REPLICA, TWO_REPLICAS
+from relay_proto import subjects
+from tests.support.bots import HARNESSES, SECONDS, acting_as, soon
+from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, outlast_a_lease
 from tests.support.load import under_load
-from tests.support.stacks import eventually, frozen, wait_for_end
+from tests.support.stacks import eventually, flow_of, frozen, wait_for_end
 
 TOILER = r"""
 while printf 'ready> '; read -r line; do
@@ -120,23 +122,50 @@ async def test_an_agent_finishes_its_turn_and_its_mail_waits_for_its_next_life(r
 
 
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
-def test_a_gateway_ends_its_streams_and_finishes_an_upload(rig):
+async def test_a_steps_agent_gets_its_mail_and_hands_in_its_result_in_a_drain(rig, sdk):
+    program, *args = HARNESSES["bot"]["command"]
+    flow = flow_of(ask=step.agent(cli=program, args=args, name="Last", output={"handoff": "said"}))
+    running = asyncio.create_task(create_orchestrator().run(flow))
+    await soon(Path("Last.pid").exists)
+    await asyncio.to_thread(begin_draining, rig, "spawner")
+
+    async with AgentRelay() as team, acting_as("Last") as itself:
+        message = await (await team.agent("Last")).send("Be brief.")
+        assert await message.wait_for_delivery(SECONDS) == {"Last": "confirmed"}
+        await itself.submit_result("Brief.")
+
+    run = await running
+    assert (run.handoffs, run.steps["ask"].attempts) == ({"said": "Brief."}, 1)
+
+
+async def nobody_takes_events(rig):
+    async with await nats.connect(Stack.of(rig.cli.home).nats_url) as client:
+        try:
+            await client.request(subjects.inbound("default"), b"", timeout=SECONDS)
+        except nats.errors.NoRespondersError:
+            return True
+    return False
+
+
+@pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
+def test_a_gateway_finishes_an_upload_and_turns_all_else_away(rig):
     event = b'{"specversion": "1.0", "id": "slow", "source": "test", "type": "upload"}'
+    headers = {"Content-Type": "application/cloudevents+json", "Content-Length": str(len(event))}
 
     with rig.cli.http() as http, http.stream("GET", "/v1/events") as stream:
 
         def slowly():
             yield event[:10]
-            http.get("/v1/status")  # Answered after this request has been read.
+            # Answered after this request has been read.
+            http.put("/v1/keepers/turned-away").raise_for_status()
             begin_draining(rig, "gateway")
             assert b"event: end" not in stream.read()
-            assert http.get("/v1/status").json()["code"] == "UNAVAILABLE"
+            assert http.put("/v1/keepers/turned-away").json()["code"] == "UNAVAILABLE"
+            eventually(lambda: asyncio.run(nobody_takes_events(rig)))
+            outlast_a_lease()
+            assert rig.cli.sql("delete from leases where holder ~ 'turned-away' returning true")
             yield event[10:]
 
-        headers = {
-            "Content-Type": "application/cloudevents+json",
-            "Content-Length": str(len(event)),
-        }
         [gateway] = rig.find("gateway")
         assert http.post("/v1/events", content=slowly(), headers=headers).status_code == 202
         wait_for_end([gateway])

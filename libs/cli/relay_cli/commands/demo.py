@@ -36,7 +36,9 @@ async def demo(
     options = StartOptions(flag_provider=provider, billing=billing)
     run_input = {"scripted": provider == "scripted"}
     prepared = prepare(FLOW, run_input, options, ProviderRegistry(), is_remote())
-    if not is_remote() and not Home.current().endpoint():
+    if is_remote():
+        logger.warning("A remote stack cannot see this folder, so it surveys an empty one.")
+    elif not Home.current().endpoint():
         stack.install_servers(yes)
     async with open_client(workspace, logger) as client:
         accepted = await client.start(prepared, None, {})
@@ -46,5 +48,6 @@ async def demo(
         out.print(plain(f"\n{report.read_text('utf-8', errors='replace')}"))
     code = attending.finish(run, json)
     if not json:
-        out.print(f"Look closer with `relay show {run.run_id}`. `relay down` stops the stack.")
+        way_out = "" if is_remote() else " `relay down` stops the stack."
+        out.print(f"Look closer with `relay show {run.run_id}`.{way_out}")
     return code

@@ -121,6 +121,8 @@ class Launches:
         cwd = Path(spec.cwd or self._work_dir)
         if spec.cwd and not (cwd.is_absolute() and os.path.isdir(cwd)):  # noqa: PTH112
             raise InvalidRequest(_no_such_folder(cwd))
+        if spec.worktree and not (spec.cwd or spec.worktree.repo):
+            raise InvalidRequest("A worktree needs a repository on the spawner. Name it as `cwd`.")
         program = self._program(spec, around)
         if program.vendor:
             try:
