@@ -1,6 +1,7 @@
 """Whose token a request carries."""
 
 import re
+from contextlib import suppress
 from copy import copy
 from hashlib import sha256
 from hmac import compare_digest
@@ -14,7 +15,7 @@ from relay_platform.eventlog import EventLog
 from relay_platform.runtime import Runtime
 from relay_platform.vault import Vault
 from relay_proto.agents.terms import AGENT
-from relay_proto.errors import Unauthenticated
+from relay_proto.errors import Pruned, Unauthenticated
 from relay_proto.mail.terms import Party
 from relay_proto.messages import Stream
 from relay_proto.relays.terms import RELAY, Participant, relay_stream
@@ -72,12 +73,10 @@ class Tokens:
         if scheme.lower() == "bearer":
             if compare_digest(sha256(token.encode()).digest(), self._owner):
                 return "owner"
-            if (
-                found := await self._seat(token)
-                or await self._agent(token)
-                or await self._member(token)
-            ):
-                return found
+            with suppress(Pruned):
+                for find in (self._seat, self._agent, self._member):
+                    if found := await find(token):
+                        return found
         raise Unauthenticated(
             "Send a valid token as `Authorization: Bearer ...`. A revoked one opens nothing. "
             "`relay token` prints the local stack's."

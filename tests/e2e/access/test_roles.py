@@ -181,3 +181,10 @@ def test_a_viewers_console_shows_one_workspace_and_ends_with_the_token(world):
             assert console.get("runs").status_code == 401
             for _ in stream.iter_raw():  # It ends.
                 world.http.post("/v1/events", content=json.dumps(event()))
+
+
+def test_the_token_of_a_pruned_agent_is_unknown(world):
+    ok(world.http.delete(f"/v1/agents/{world.ids['agent']}?wait=30"))
+    world.cli.json("prune", "--older-than", "0s", "--yes")
+    assert world.http.get(f"/v1/agents/{world.ids['agent']}").status_code == 410
+    assert send(world, "agent", "GET /v1/agents").status_code == 401

@@ -4,7 +4,6 @@ import asyncio
 import json as jsonlib
 from typing import Annotated
 
-import nats
 from cyclopts import App, Parameter
 
 from relay.endpoints import Target
@@ -87,6 +86,7 @@ def remove(
 
 async def _until_admitted(url: str) -> None:
     """The server reloads its users a moment after it is told to."""
+    import nats  # `relay --help` loads no server library.
 
     async def ignore(error: Exception) -> None:
         pass
