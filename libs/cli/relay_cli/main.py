@@ -53,6 +53,7 @@ COMMANDS = {
         "token": ["token"],
         "doctor": ["doctor"],
         "replay": ["replay"],
+        "migrate": ["migrate"],
     },
     "Your shell": {"completion": ["completion"]},
 }
