@@ -2,15 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV_VERSION := 0.13.15
 AGENT_CLIS := tests/agent_clis
-APT = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get
+COMPOSE ?= docker compose
+CONDA ?= micromamba
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+APT = $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get
 
 # The tests start Relay hundreds of times, and each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-unit lint format contracts compat bench lock chromium
+.PHONY: help install demo test test-unit test-deploy compose-up lint format contracts compat bench lock chromium
 
 help: ## List the targets
-	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
 
 install: .venv/installed ## Make .venv from the lock file, and install Postgres and nats-server
 	@$(BIN)/relay setup --yes
@@ -23,6 +26,13 @@ test: install chromium $(AGENT_CLIS)/node_modules/installed ## Run every test, o
 
 test-unit: .venv/installed ## Run the tests that need no server
 	$(BIN)/pytest tests/unit -q -n 2 --dist worksteal
+
+test-deploy: install .tools/installed $(AGENT_CLIS)/node_modules/installed ## Check the image, Compose and the chart
+	$(SUDO) tests/deploy/run
+
+compose-up: .env ## Build the images, and start Relay with Docker Compose
+	$(COMPOSE) up --build --detach --wait
+	@echo "Relay is up. Its owner's token is RELAY_OWNER_TOKEN, in .env."
 
 lint: .venv/installed ## Check style, types, the direction of imports, and the files in proto/
 	$(BIN)/ruff check .
@@ -56,6 +66,20 @@ chromium:
 		grep -qsx ID=debian /etc/os-release || { \
 			echo "The console's tests drive Chromium. Install it, and put it on PATH as chromium."; exit 1; }; \
 		set -x; $(APT) update && $(APT) install -y --no-install-recommends chromium; }
+
+.env:
+	deploy/compose/write-env $@
+
+.tools/installed: tests/deploy/debian-packages.txt tests/deploy/conda-packages.txt
+	@command -v $(CONDA) >/dev/null || { \
+		echo "The deployment tests take tools from conda-forge. Install micromamba, or name another: CONDA=conda"; exit 1; }
+	$(APT) update -qq
+	$(APT) install -qq -y --no-install-recommends $$(cat tests/deploy/debian-packages.txt) >/dev/null
+	rm -rf .tools
+	$(CONDA) create -q -y -p $(CURDIR)/.tools/cluster --override-channels -c conda-forge \
+		--file tests/deploy/conda-packages.txt
+	$(CONDA) create -q -y -p $(CURDIR)/.tools/node --override-channels -c conda-forge nodejs=22
+	@touch $@
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

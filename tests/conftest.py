@@ -4,6 +4,9 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+collect_ignore = ["deploy"]
+"""They need root and tools of their own, which `make test-deploy` sees to."""
+
 
 @pytest.fixture(autouse=True)
 def _private_home(tmp_path_factory, monkeypatch):
