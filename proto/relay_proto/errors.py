@@ -296,11 +296,15 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 def faults_of(error: ValidationError, under: str = "", fields: Iterable[str] = ()) -> list[Fault]:
     """Pydantic's errors as faults. `fields` are the names to offer for an unknown one."""
-    faults = []
-    for item in error.errors():
-        path = ".".join(str(part) for part in (under, *item["loc"]) if part not in ("", "[key]"))
-        faults.append(Fault(path=path, message=message_of(item, fields)))
-    return faults
+    return [
+        Fault(path=path_of((under, *item["loc"])), message=message_of(item, fields))
+        for item in error.errors()
+    ]
+
+
+def path_of(location: Iterable[str | int]) -> str:
+    """Without the parts that Pydantic adds for a key, or for a member of a union."""
+    return ".".join(str(part) for part in location if part not in ("", "[key]"))
 
 
 def message_of(item: ErrorDetails, fields: Iterable[str] = ()) -> str:

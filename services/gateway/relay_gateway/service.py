@@ -58,7 +58,15 @@ from relay_platform.outages import OUTAGES
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform, refusal, run_service
 from relay_platform.vault import Vault
-from relay_proto.errors import Fault, InvalidRequest, NotFound, RelayError, WrongMethod, message_of
+from relay_proto.errors import (
+    Fault,
+    InvalidRequest,
+    NotFound,
+    RelayError,
+    WrongMethod,
+    message_of,
+    path_of,
+)
 
 
 def serve() -> None:
@@ -131,6 +139,4 @@ def _faults(error: RequestValidationError) -> Iterator[Fault]:
             path, message = [], f"Not JSON, at character {path[0]}: {why}.{advice}"
         elif not path and isinstance(item["input"], bytes):
             message = "Send it as JSON, with `Content-Type: application/json`."
-        yield Fault(
-            path=".".join(str(part) for part in path if part != "") or where, message=message
-        )
+        yield Fault(path=path_of(path) or where, message=message)

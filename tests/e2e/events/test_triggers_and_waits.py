@@ -38,6 +38,9 @@ def test_a_trigger_fires_on_later_events_that_match_and_records_why_it_could_not
     add = ("trigger", "add", "review", "--on", "ci.*", "--match", "subject=main", "--run", "sample")
     unfit = stack.json(*add, "--input", "rev=id", exits=2)["error"]["errors"]
     assert [fault["path"] for fault in unfit] == ["input.rev", "input.ref"]
+    by_http = {"name": "odd", "on": "ci.*", "match": {"Data": "x"}, "run": "sample"}
+    [unfit] = stack.http.post("/v1/triggers", json=by_http).json()["errors"]
+    assert unfit["path"] == "match.Data"
     stack.json(*add, "--input", "ref=data.ref", "--env", "SUFFIX=-own")
 
     datas = [{}, {"ref": 5}, {"ref": "ok"}]
