@@ -117,6 +117,9 @@ services:
       RELAY_OWNER_TOKEN: ${RELAY_OWNER_TOKEN:?Run make compose-up}
       RELAY_PUBLIC_URL: ${RELAY_PUBLIC_URL:-http://localhost:${GATEWAY_PORT:-8080}}
       RELAY_ALLOWED_HOSTS: gateway,localhost,127.0.0.1,${RELAY_ALLOWED_HOSTS:-::1}
+      # An import may take 20 GiB, and /tmp is in memory.
+      TMPDIR: /var/lib/relay
+    volumes: ["uploads:/var/lib/relay"]
     ports: ["127.0.0.1:${GATEWAY_PORT:-8080}:8080"]
 
   orchestrator:
@@ -204,6 +207,7 @@ services:
 volumes:
   postgres: # The event log: the one to back up.
   nats:
+  uploads: # What the gateway is receiving.
   spool: # Results that the spawner has yet to report.
   workspace: # Repositories and worktrees.
   home: # Vendors' logins and conversations.

@@ -3,6 +3,9 @@
 from relay_proto.messages import Command, Event
 from relay_proto.model import Model
 
+DEFAULT_WORKSPACE = "default"
+"""Of a request that has the stack's own token, and names none."""
+
 
 class WorkspaceFolders(Model):
     folders: tuple[str, ...]

@@ -156,6 +156,12 @@ def test_each_service_gets_its_settings_and_only_the_spawner_gets_logins(checkou
         assert ("GIT_TOKEN" in service["environment"]) == (name == "spawner")
 
 
+def test_the_gateway_keeps_what_it_receives_on_a_disk(checkout):
+    gateway = checkout.services()["gateway"]
+    (mount,) = gateway["volumes"]
+    assert (mount["type"], mount["target"]) == ("volume", gateway["environment"]["TMPDIR"])
+
+
 def test_the_collector_listens_where_the_env_file_says_and_sends_to_jaeger(checkout):
     (endpoint,) = re.findall(r"#TRACES_ENDPOINT=(.*)", (checkout.path / ".env").read_text())
     checkout.set(COMPOSE_PROFILES="tracing")

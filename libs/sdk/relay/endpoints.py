@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -102,6 +103,12 @@ class Target:
     def is_an_agents(self) -> bool:
         """Whether the token is an agent's own, as it is inside one."""
         return self.is_remote and self.token.startswith("agent.")
+
+    @property
+    def token_workspace(self) -> str | None:
+        """The one workspace that the token opens. None for a stack's own, which opens all."""
+        named = re.fullmatch(r"[a-z]+\.([a-z0-9_-]+)\.[0-9a-f]{16}\.[0-9a-f]{64}", self.token)
+        return named[1] if named and self.is_remote else None
 
     def was_stopped(self) -> bool:
         """Whether `relay down` has been run, as opposed to a crash."""

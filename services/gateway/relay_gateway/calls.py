@@ -22,9 +22,8 @@ from relay_proto import http
 from relay_proto.errors import AmbiguousId, Forbidden, InvalidRequest, Lagging, NotFound
 from relay_proto.messages import AnswerT, Command, Origin, Stream, new_id, trace_context
 from relay_proto.model import SLUG_PATTERN, Model
-from relay_proto.workspaces import UseWorkspace, WorkspaceFolders
+from relay_proto.workspaces import DEFAULT_WORKSPACE, UseWorkspace, WorkspaceFolders
 
-DEFAULT_WORKSPACE = "default"
 READ_MODELS = "read_models"
 LAG_PATIENCE_SECONDS = 2
 _FOLDERS_CACHED_SECONDS = 5

@@ -16,6 +16,7 @@ from relay_cli.stack.state import Stack, without_credentials
 from relay_cli.terminal import err, logger, out, print_json, table
 from relay_proto import subjects
 from relay_proto.errors import NotFound, StackError
+from relay_proto.workspaces import DEFAULT_WORKSPACE
 
 RELOAD_SECONDS = 10
 
@@ -23,7 +24,8 @@ RELOAD_SECONDS = 10
 async def create(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
     """Make credentials that can publish to one workspace, and read its events."""
     target = Target.of()
-    user = NatsUser.new(choose_workspace(workspace, target.is_remote).name)
+    named = choose_workspace(workspace, target.is_remote).name
+    user = NatsUser.new(named or target.token_workspace or DEFAULT_WORKSPACE)
     if not target.is_remote:
         await target.find(logger)
     stack = None if target.is_remote else Stack.of(target.home)

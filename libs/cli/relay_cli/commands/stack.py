@@ -3,6 +3,7 @@
 Each imports what it needs when it runs, so that `relay --help` loads no server library.
 """
 
+import os
 from typing import TYPE_CHECKING
 
 from relay.home import Home
@@ -86,6 +87,8 @@ def status(*, json: JsonFlag = False) -> int:
     """Show each process of the stack. Exits with 69 if the stack is not running."""
     from relay_cli.stack.status import report
 
+    if os.environ.get("RELAY_URL"):
+        err.print("This is about the local stack. `relay doctor` tries the one at RELAY_URL.")
     found = report(Home.current())
     if json:
         print_json(found.model_dump())

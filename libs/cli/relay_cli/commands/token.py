@@ -5,9 +5,11 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from relay.agents.caller import open_caller, segment
+from relay.endpoints import is_remote
 from relay.home import Home
 from relay_cli.flags import JsonFlag, WorkspaceFlag
 from relay_cli.terminal import err, logger, one_line, out, print_json, table
+from relay_proto.errors import InvalidRequest
 from relay_proto.messages import Done
 from relay_proto.tokens import TOKEN, NewToken, Role, TokenList
 
@@ -16,6 +18,11 @@ def owners(*, json: JsonFlag = False) -> None:
     """Print the local stack's own token, or make and revoke narrower ones."""
     home = Home.current()
     if not (endpoint := home.endpoint()):
+        if is_remote():
+            raise InvalidRequest(
+                "RELAY_URL is set, and no local stack is running. For a token of that stack, "
+                "use `relay token create`. For the local one's, unset RELAY_URL."
+            )
         from relay_cli.stack import control  # It loads the servers' libraries.
 
         endpoint = control.up(home, logger.info).endpoint

@@ -1,5 +1,6 @@
 """`relay export`, `relay import` and `relay prune`."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 from rich.filesize import decimal
 
+from relay.endpoints import Target
 from relay.loading import absolute
 from relay.upkeep import header_of, open_upkeep
 from relay_cli.flags import JsonFlag, Switch, WorkspaceFlag, YesFlag
@@ -59,10 +61,11 @@ async def import_(
     file
         What `relay export` wrote.
     workspace
-        By default, the name of the one that was exported.
+        By default RELAY_WORKSPACE, else the token's, else the name of the one that was exported.
     """
     header = header_of(path := absolute(file))
-    async with open_upkeep(workspace or header.workspace, logger) as upkeep:
+    named = workspace or os.environ.get("RELAY_WORKSPACE") or Target.of().token_workspace
+    async with open_upkeep(named or header.workspace, logger) as upkeep:
         report = await upkeep.import_from(path)
     if json:
         print_json(report.model_dump(mode="json"))

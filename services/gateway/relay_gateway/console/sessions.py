@@ -5,12 +5,13 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from relay_gateway.calls import DEFAULT_WORKSPACE, Call
+from relay_gateway.calls import Call
 from relay_gateway.console.passes import LIFETIMES, Passes
 from relay_gateway.console.paths import ROOT
 from relay_gateway.console.rendering import render
 from relay_gateway.console.visit import posted_form
 from relay_proto.errors import Unauthenticated
+from relay_proto.workspaces import DEFAULT_WORKSPACE
 
 
 async def admit(request: Request) -> None:
