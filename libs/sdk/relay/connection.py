@@ -50,6 +50,7 @@ class Connection:
         self._reached = self._told_of_stop = False
         self._is_relay = not target.is_remote
         self._outage_began: float | None = None
+        self._token, self._answered_at = "", -math.inf
 
     async def request(
         self,
@@ -84,9 +85,10 @@ class Connection:
         held: float = 0,
     ) -> AsyncIterator[httpx2.Response]:
         """One try. `held` is how long the gateway may stay silent on purpose."""
-        self.url, token = await self._target.find(self._logger, again=bool(self.url))
+        if not self._is_still_stopping():
+            self.url, self._token = await self._target.find(self._logger, again=bool(self.url))
         query = {name: value for name, value in (params or {}).items() if value is not None}
-        ours = {"Authorization": f"Bearer {token}", http.WORKSPACE: self._workspace}
+        ours = {"Authorization": f"Bearer {self._token}", http.WORKSPACE: self._workspace}
         if caller := TraceContext.parse(os.environ.get("TRACEPARENT")):
             ours["traceparent"] = caller.traceparent
         seconds = self._timeout or ANSWER_SECONDS
@@ -108,9 +110,15 @@ class Connection:
                 if not response.is_success:
                     raise _refusal(response, await response.aread(), self._is_relay)
                 self._is_relay, self._outage_began = True, None
+                self._answered_at = time.monotonic()
                 yield response
             finally:
                 await response.aclose()
+
+    def _is_still_stopping(self) -> bool:
+        """The gateway outlives the sign that `relay down` leaves, and still ends silent leases."""
+        lately = time.monotonic() - self._answered_at < ANSWER_SECONDS
+        return lately and self._outage_began is None and self._target.was_stopped()
 
     async def watch_supervisor(self) -> None:
         """An open stream makes no request, so it would miss a crash that spares the gateway."""

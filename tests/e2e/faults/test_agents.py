@@ -205,6 +205,8 @@ async def test_down_ends_every_agent_and_up_brings_back_those_that_restart(rig, 
     phoenix = await Witness.spawn(team, "Phoenix", restart=RESTART)
     held, kept = await phoenix.hold(), await queue_mail(phoenix)
 
+    rig.cli.home.endpoint_file.unlink()  # As `relay down` does first, however long it then takes.
+    await asyncio.to_thread(outlast_a_lease)
     await asyncio.to_thread(rig.cli.json, "down")
     assert (mortal.living(), phoenix.living()) == ([], [])
     await asyncio.to_thread(rig.heal)

@@ -29,6 +29,7 @@ def test_a_relay_on_autopilot_shows_its_cost_and_leads_to_its_agents():
     relay = views.overview(state, relay_stream("w", "r")).model_copy(update={"autopilot": flown})
     visit = SimpleNamespace(
         **dict.fromkeys(("workspace", "key", "form_token", "refusal", "seen"), ""),
+        is_owner=True,
         url=lambda *parts, **query: "/".join(parts),
         form=lambda action, subject="": Form(action, action),
     )
