@@ -10,7 +10,7 @@ APT = $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get
 # The tests start Relay hundreds of times, and each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-unit test-deploy compose-up lint format contracts compat bench lock chromium
+.PHONY: help install demo test test-unit test-deploy compose-up lint format contracts compat bench chaos lock chromium
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
@@ -53,6 +53,9 @@ format: .venv/installed ## Fix what ruff can
 
 bench: install .venv-peers/installed ## Measure Relay beside its peers. PARTS=agents runs one part
 	$(BIN)/python -m tests.bench $(PARTS)
+
+chaos: install ## Put a busy stack through 500 faults. As root, disks fill too
+	$(BIN)/python -m tests.chaos $(SEEDS)
 
 lock: $(BIN)/uv ## Write the lock files again
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header \

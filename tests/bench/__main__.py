@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tests.bench import agents, archives, console, events, flows, long_runs, relays, tracing
+from tests.bench import agents, archives, console, events, flows, long_runs, relays, soak, tracing
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 
@@ -26,6 +26,7 @@ PARTS = {
     "tracing": tracing.measure,
     "console": console.measure,
     "archives": archives.measure,
+    "soak": soak.measure,
 }
 
 

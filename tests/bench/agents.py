@@ -19,7 +19,7 @@ WITH_LOOPBACK = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def measure(bench):
-    for part in (beside_the_broker, deliveries, long_history, idle_agents):
+    for part in (beside_the_broker, deliveries, more_agents, long_history, idle_agents):
         asyncio.run(part(bench))
 
 
@@ -87,8 +87,24 @@ async def deliveries(bench):
 
         for name, sends, at_once in (("direct", direct, READERS), ("channel", posts, 1)):
             rates = [await rate(sends(), at_once) for _ in range(bench.rounds)]
-            bench.figure(f"Deliveries to {READERS} agents, {name}", rates, "a second")
+            bench.figure(
+                f"Deliveries to {READERS} agents, {name}", rates, "a second", at_least=1000
+            )
         assert watch.arrivals.total() == bench.rounds * READERS * (MESSAGES_EACH + POSTS)
+
+
+async def more_agents(bench):
+    """Each message goes to the next agent in turn, once the one before it has arrived."""
+    async with team(bench, "crowd") as (_, spawn, watch):
+        agents, costs = [], []
+        for size in (IDLE_AGENTS // 10, IDLE_AGENTS):
+            agents += [await spawn() for _ in range(size - len(agents))]
+            rounds = [
+                median([await watch.message(agents[n % size].send) for n in range(IDLE_AGENTS)])
+                for _ in range(bench.rounds)
+            ]
+            costs.append(bench.figure(f"A message, with {size} agents", rounds, "ms"))
+    bench.figure("With many agents over with few", [costs[1] / costs[0]], "x", at_most=1.5)
 
 
 async def long_history(bench):
@@ -110,7 +126,7 @@ async def long_history(bench):
         assert list(watch.arrivals.values()) == [1] * HISTORY
     before = bench.figure(f"A message of the first {TIMED:,} of {HISTORY:,}", first, "ms")
     after = bench.figure(f"A message of the last {TIMED:,}", last, "ms")
-    bench.figure("The last messages over the first", [after / before], "x")
+    bench.figure("The last messages over the first", [after / before], "x", at_most=1.5)
 
 
 async def idle_agents(bench):

@@ -73,8 +73,14 @@ def measure(bench):
             8000, over_nats(nats_url, bodies(8000))
         ),
     }
-    for name, take in ways.items():
+    rates = [
         bench.figure(name, [take() for _ in range(bench.rounds)], "a second")
+        for name, take in ways.items()
+    ]
+    [(_, one_at_a_time), *_] = ways.items()
+    again = [one_at_a_time() for _ in range(bench.rounds)]
+    late = bench.figure("One at a time again, with 19 times the events stored", again, "a second")
+    bench.figure("The cost of a late event over an early one", [rates[0] / late], "x", at_most=1.5)
 
     with bench.cli.http() as http:
         stack = Publisher(bench.cli, http, WORKSPACE)

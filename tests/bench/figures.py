@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ from statistics import median
 
 import psutil
 
+from relay_cli.stack.processes import find_all
 from relay_cli.stack.state import Stack
 from tests.support.stacks import Cli, handles
 
@@ -59,6 +61,16 @@ class Bench:
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 used[process] = sum(process.cpu_times()[:2])
+        return used
+
+    def cpu_by_name(self):
+        """Seconds so far, of each service or server with its children, and of this client."""
+        used = Counter(client=time.process_time())
+        for name, root in find_all(Stack.of(self.cli.home).layout).items():
+            if name == "supervisor":
+                continue
+            used[name] = sum(self.cpu_seconds([root, *root.children()]).values())
+            used[name] += sum(root.cpu_times()[2:4])  # Its children that have ended.
         return used
 
     def idle_cpu(self):

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import time
+from collections import defaultdict
+from statistics import median
 
 from relay import create_orchestrator, define_flow, step
 from tests.support.stacks import eventually, frozen, handles, kill
@@ -64,15 +66,19 @@ def idle_memory(bench):
 def throughput(bench):
     run = chain(bench, STEPS)
     timed(bench, run, WARM_UP_RUNS, AT_ONCE)
-    for runs, at_once, target in ((RUNS, AT_ONCE, 2), (RUNS // 10, 1, None)):
-        ours, theirs = [], []
+    for runs, at_once, target in ((RUNS, AT_ONCE, 4), (RUNS // 10, 1, 0.6)):
+        rates, costs = defaultdict(list), defaultdict(list)
         for _ in range(bench.rounds):
-            ours.append(runs * STEPS / timed(bench, run, runs, at_once))
-            theirs.append(bench.peer("dbos", runs, at_once))
+            before = bench.cpu_by_name()
+            rates["Relay"].append(runs * STEPS / timed(bench, run, runs, at_once))
+            for name, seconds in (bench.cpu_by_name() - before).items():
+                costs[name].append(1000 * seconds / runs / STEPS)
+            for peer in ("DBOS", "LangGraph"):
+                rates[peer].append(bench.peer(peer.lower(), runs, at_once))
         how = f"{at_once} run{'s' * (at_once > 1)} at once"
-        ratio = bench.figure(f"Relay, {how}", ours, "steps/s")
-        ratio /= bench.figure(f"DBOS, {how}", theirs, "steps/s")
-        bench.figure(f"Relay over DBOS, {how}", [ratio], "x", at_least=target)
+        ours, *peers = (bench.figure(f"{who}, {how}", rates[who], "steps/s") for who in rates)
+        bench.figure(f"Relay over the better, {how}", [ours / max(peers)], "x", at_least=target)
+        print("ms of CPU a step:", ", ".join(f"{n} {median(ms):.2f}" for n, ms in costs.items()))
 
 
 def long_chain(bench):

@@ -63,7 +63,7 @@ def paused_runs(bench):
 
     timed(bench, run)
     before = _own_processes(bench)
-    empty = bench.figure("CPU of the idle stack", bench.idle_cpu(), "% of a core")
+    empty = bench.figure("CPU of the idle stack", bench.idle_cpu(), "% of a core", at_most=2)
     timed(bench, run, PAUSED_RUNS - 1, AT_ONCE)
     how = f"with {PAUSED_RUNS:,} paused runs"
     bench.figure(f"Further processes {how}", [_own_processes(bench) - before], "", at_most=0)

@@ -169,10 +169,14 @@ class EventLog:
             await self._announce(Committed(versions=versions, resting=resting))
 
 
-async def read_after(connection: Connection, position: int, limit: int) -> list[Recorded]:
+async def read_between(
+    connection: Connection, after: int, until: int, limit: int, condition: str = "true"
+) -> list[Recorded]:
     """Positions commit in order, so a reader at N has missed nothing below it. A gap is a prune."""
-    query = f"{_READ} WHERE position > $1 ORDER BY position LIMIT $2"
-    return [Recorded(*row) for row in await connection.fetch(query, position, limit)]
+    query = f"{_READ} WHERE position > $1 AND position <= $2 AND ({condition}) ORDER BY position"
+    return [
+        Recorded(*row) for row in await connection.fetch(f"{query} LIMIT {limit}", after, until)
+    ]
 
 
 def _as_raised(error: Exception) -> Exception:

@@ -43,6 +43,8 @@ class Runtime:
     ) -> None:
         self._states = {decider.category: States(decider, stores) for decider in deciders}
         self._stores, self._log, self._after_commit = stores, stores.log, after_commit
+        self.alarms: list[Callable[[Stream, datetime], None]] = []
+        """Each is told when a stream wants waking, once that is stored."""
 
     def hear(self, committed: Committed) -> None:
         for states in self._states.values():
@@ -182,6 +184,9 @@ class Runtime:
         if not isinstance(result, int):
             return result
         for (_, entry, command), change in zip(targets, changes, strict=True):
+            if wake_at := change.attention.wake_at:
+                for alarm in self.alarms:
+                    alarm(entry.stream, wake_at)
             await self._follow(entry, command, change.events)
         return Answer(append.answer, result)
 

@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import NoReturn
 
 from relay_platform.database import Connection, Database
-from relay_platform.eventlog import read_after
+from relay_platform.eventlog import read_between
 from relay_platform.logs import log
 from relay_platform.outages import OUTAGES, every
 from relay_platform.tasks import until_set
@@ -15,7 +15,8 @@ from relay_proto.jsontext import clean
 from relay_proto.messages import Recorded
 from relay_proto.subjects import Committed
 
-BATCH = 1000
+BATCH, SCANNED = 1000, 20_000
+"""Events in one transaction, and positions that it looks at."""
 POLL_SECONDS = 2
 GATHER_SECONDS = 0.1
 """The pause after a batch, in which the next one gathers. Small batches cost far more an event."""
@@ -28,6 +29,8 @@ _POSITION = "SELECT position FROM subscribers WHERE name = $1"
 
 class Subscriber(ABC):
     name: str
+    condition = "true"
+    """In SQL. It is given only the events that meet this, and passes over the rest."""
 
     @abstractmethod
     async def handle(self, connection: Connection, events: Sequence[Recorded]) -> None:
@@ -80,24 +83,36 @@ class Subscription:
     async def run(self) -> NoReturn:
         async def follow() -> None:
             await self.catch_up()
-            await until_set(self._grown, POLL_SECONDS)
+            while not (await until_set(self._grown, POLL_SECONDS) or await self._is_behind()):
+                pass
 
         await every(GATHER_SECONDS, follow, f"following the log as {self._subscriber.name}")
 
     async def catch_up(self) -> None:
-        while await self._take_batch() == BATCH:
+        while await self._take_batch():
             pass
 
-    async def _take_batch(self) -> int:
+    async def _is_behind(self) -> bool:
+        """An idle subscriber takes no lock, which would cost a write and a sync."""
+        query = f"SELECT ({_POSITION}) < (SELECT max(position) FROM events)"
+        return bool(await self._database.fetchval(query, self._subscriber.name))
+
+    async def _take_batch(self) -> bool:
+        """Whether more may follow."""
         name = self._subscriber.name
         async with self._database.acquire() as connection, connection.transaction():
             while (position := await self._locked_position(connection)) is None:
                 await self._enrol(connection)
-            if events := await read_after(connection, position, BATCH):
+            head = await connection.fetchval("SELECT coalesce(max(position), 0) FROM events")
+            if (end := min(head, position + SCANNED)) <= position:
+                return False
+            wanted = self._subscriber.condition
+            if events := await read_between(connection, position, end, BATCH, wanted):
                 await handle_or_park(connection, self._subscriber, events)
-                query = "UPDATE subscribers SET position = $2 WHERE name = $1"
-                await connection.execute(query, name, events[-1].position)
-            return len(events)
+            end = events[-1].position if len(events) == BATCH else end
+            query = "UPDATE subscribers SET position = $2 WHERE name = $1"
+            await connection.execute(query, name, end)
+            return bool(end < head)
 
     async def _locked_position(self, connection: Connection) -> int | None:
         """The lock gives each batch to one replica, in order."""

@@ -10,12 +10,15 @@ from relay_orchestrator.waits import Waits
 from relay_platform.outages import every
 from relay_platform.runtime import Runtime
 from relay_platform.subscribers import Reactor, Subscription
+from relay_proto.eventing.patterns import BOOKKEEPING
 from relay_proto.messages import Origin, Recorded, Stream, new_id
 from relay_proto.runs.commands import CloseWaits
+from relay_proto.runs.events import StepListening
 
 
 class Listeners(Reactor):
     name = "listeners"
+    condition = f"type = '{StepListening.type}' OR type !~ '{BOOKKEEPING}'"
 
     def __init__(self, waits: Waits, matcher: Matcher) -> None:
         self._waits, self._matcher = waits, matcher

@@ -23,7 +23,7 @@ class Rescuer:
         self._vigil = Vigil(leases.seconds)
 
     async def run(self) -> NoReturn:
-        await every(self._leases.seconds / 12, self._rescue, "looking for lost work")
+        await every(self._leases.seconds / 6, self._rescue, "looking for lost work")
 
     async def _rescue(self) -> None:
         # Leases are judged as of this one reading, so a stall after it expires nothing.

@@ -79,6 +79,6 @@ async def _main(settings: PlanRelaySettings, platform: Platform) -> None:
     await bus.serve(plans.ListTemplates, desk.list_templates)
     await bus.serve(plans.ListPresets, desk.list_presets)
     await platform.run(
-        Timers(database, runtime, RELAY).run(min(settings.silence_seconds / 4, 10)),
+        Timers(database, runtime, RELAY).run(),
         pilots.run(Timers(database, runtime, AUTOPILOT)),
     )

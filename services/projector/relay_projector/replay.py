@@ -8,7 +8,7 @@ from sqlalchemy import MetaData
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from relay_platform.database import SLOW_SECONDS, Connection, Database
-from relay_platform.eventlog import read_after
+from relay_platform.eventlog import read_between
 from relay_platform.stores import Answer
 from relay_platform.subscribers import BATCH, handle_or_park
 from relay_projector.forgetting import forget
@@ -79,9 +79,7 @@ class _Shadows(ReadModels):
 async def _build(connection: Connection, position: int, until: int) -> int:
     """Gives the number of events. After a prune, there are fewer than positions."""
     count = 0
-    while events := [
-        e for e in await read_after(connection, position, BATCH) if e.position <= until
-    ]:
+    while events := await read_between(connection, position, until, BATCH):
         await handle_or_park(connection, _Shadows(SHADOW), events)
         position, count = events[-1].position, count + len(events)
     return count

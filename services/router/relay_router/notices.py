@@ -23,12 +23,13 @@ _HEEDED = {AgentCrashed.type, *_FOR_GOOD, MailMoved.type, BrakeApplied.type}
 
 class Notices(Reactor):
     name = NOTICES
+    condition = f"type IN {tuple(sorted(_HEEDED))}"
 
     def __init__(self, runtime: Runtime, post_office: PostOffice) -> None:
         self._runtime, self._post_office = runtime, post_office
 
     async def react(self, events: Sequence[Recorded]) -> None:
-        for recorded in (event for event in events if event.type in _HEEDED):
+        for recorded in events:
             match event := recorded.event():
                 case LifeEnded():
                     _, agent_id, workspace = Stream.of(recorded.stream)

@@ -7,7 +7,7 @@ import asyncpg
 import pytest
 
 from relay_platform import commits
-from relay_platform.eventlog import read_after
+from relay_platform.eventlog import read_between
 from relay_platform.stores import MAX_EVENT_BYTES
 from relay_proto.errors import LimitExceeded, Unavailable
 from relay_proto.messages import Event, Stream
@@ -51,7 +51,9 @@ async def test_a_reader_misses_nothing_while_two_writers_race(platform, other, d
     writing, seen = asyncio.gather(*writers), [0]
     async with database.acquire() as connection, asyncio.timeout(30):
         while seen[-1] < 600:
-            seen += [event.position for event in await read_after(connection, seen[-1], 1000)]
+            seen += [
+                event.position for event in await read_between(connection, seen[-1], 2**62, 1000)
+            ]
     await writing
 
     assert seen == list(range(601))

@@ -78,8 +78,7 @@ class Agents:
         leases = Leases(database, self._settings.lease_seconds)
         rescue = Rescue(leases, self.ledger, self.host, self._launches)
         return (
-            Timers(database, runtime, AGENT).run(0.5),
-            Timers(database, runtime, ROSTER).run(2),
+            Timers(database, runtime, AGENT, ROSTER).run(),
             every(1, rescue.look, "looking for lost agents"),
             every(1, self.host.save_output, "saving agents' output"),
             every(2, self.host.look_for_mail, "looking for mail"),
