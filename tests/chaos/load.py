@@ -12,7 +12,7 @@ from tests.chaos import programs
 from tests.chaos.checker import is_excusable
 from tests.support.relays import SETUP, A, B, contract
 
-PATIENCE_SECONDS = 180
+PATIENCE_SECONDS = 60
 AGENTS, SENDERS = ("Ada", "Bo", "Cy"), ("one", "two")
 CLOUD_EVENT = {"Content-Type": "application/cloudevents+json"}
 

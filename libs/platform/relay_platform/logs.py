@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -9,6 +10,16 @@ from structlog.typing import EventDict, Processor
 from relay_proto.traces import TraceContext
 
 log = structlog.stdlib.get_logger()
+
+
+class _Stderr(structlog.WriteLogger):
+    """A full disk costs the line, and not the work that it tells of."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = critical = exception = msg
 
 
 def log_under(traceparent: str | None) -> None:
@@ -36,7 +47,7 @@ def configure_logging(service: str) -> None:
     as_json = structlog.processors.JSONRenderer()
     structlog.configure(
         processors=[*facts, as_json],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Stderr(sys.stderr),
         cache_logger_on_first_use=True,
     )
     libraries = logging.StreamHandler()

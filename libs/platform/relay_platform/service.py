@@ -30,6 +30,7 @@ from relay_platform.schema import ensure_schema
 from relay_platform.settings import ServiceSettings
 from relay_platform.snapshots import Snapshots
 from relay_platform.stores import Stores
+from relay_platform.tasks import until_set
 from relay_proto import subjects
 from relay_proto.errors import InvalidSettings, NotFound, RelayError, Unauthenticated, Unavailable
 from relay_proto.limits import from_environment, limits
@@ -135,7 +136,7 @@ async def _live(
         asked.cancel()
         serving.cancel()
         await asyncio.wait([serving])
-        server.should_exit, server.force_exit = True, not drained
+        server.stop(at_once=not drained)
         await http
         platform.database.terminate()
     if not serving.cancelled():
@@ -165,6 +166,19 @@ async def _first_of(*tasks: asyncio.Task[Any], timeout: float) -> bool:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self._stopped = asyncio.Event()
+
+    def stop(self, at_once: bool) -> None:
+        self.should_exit, self.force_exit = True, at_once
+        self._stopped.set()
+
+    async def main_loop(self) -> None:
+        """Uvicorn's own wakes ten times a second. A tick renews the Date header."""
+        while not await self.on_tick(0):
+            await until_set(self._stopped, at_most=1)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """The service stops first, and then its HTTP server."""

@@ -1,8 +1,10 @@
 """The settings of tracing, the labels of metrics, and the lines of logs."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from prometheus_client import REGISTRY
@@ -96,3 +98,10 @@ def test_libraries_log_json_with_the_trace_too():
     }
     assert (ours["event"], theirs["event"], theirs["logger"]) == ("ours", "theirs: 1", "nats")
     assert (theirs["exception"], warning["level"]) == ("ValueError: why", "warning")
+
+
+def test_a_line_that_cannot_be_written_stops_nothing():
+    with Path(os.devnull).open("rb") as unwritable:
+        program = [sys.executable, "-c", f"{LOGGING}\nlog.error('ours'); print('went on')"]
+        done = subprocess.run(program, stderr=unwritable, stdout=subprocess.PIPE, check=False)
+    assert done.stdout == b"went on\n"
