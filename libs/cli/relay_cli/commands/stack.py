@@ -3,9 +3,9 @@
 Each imports what it needs when it runs, so that `relay --help` loads no server library.
 """
 
-import os
 from typing import TYPE_CHECKING
 
+from relay.endpoints import is_remote
 from relay.home import Home
 from relay_cli import exit_codes
 from relay_cli.flags import JsonFlag, Repeated, Switch, YesFlag
@@ -87,7 +87,7 @@ def status(*, json: JsonFlag = False) -> int:
     """Show each process of the stack. Exits with 69 if the stack is not running."""
     from relay_cli.stack.status import report
 
-    if os.environ.get("RELAY_URL"):
+    if is_remote():
         err.print("This is about the local stack. `relay doctor` tries the one at RELAY_URL.")
     found = report(Home.current())
     if json:
