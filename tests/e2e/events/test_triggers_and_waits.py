@@ -88,6 +88,27 @@ def test_at_its_cap_a_triggers_firings_wait_in_order(stack, tmp_path):
     assert third["waits"][0]["match"] == {"subject": "c"}
 
 
+def test_a_run_that_is_resumed_counts_towards_the_cap_again(stack, tmp_path):
+    def start(ref, fired):
+        stack.publish(event(data={"ref": ref}))
+        return stack.run(stack.trigger(fired=fired)["recent"][0]["run_id"], "paused")["run_id"]
+
+    def tell(run_id, what, status):
+        assert stack.http.post(f"/v1/runs/{run_id}/{what}", json={}).is_success
+        stack.run(run_id, status)
+
+    stack.push(tmp_path, steps=GATED)
+    stack.add_trigger(max_concurrent=2)
+    tell(first := start("a", fired=1), "cancel", "cancelled")
+    start("b", fired=2)
+    tell(first, "resume", "paused")
+
+    stack.publish([event(data={"ref": ref}) for ref in "cd"])
+    assert stack.trigger(waiting=2)["fired"] == 2
+    tell(first, "cancel", "cancelled")
+    assert stack.trigger(fired=3)["waiting"] == 1
+
+
 def test_triggers_on_runs_do_not_feed_on_themselves(stack, tmp_path):
     stack.push(tmp_path)
     for name in ("ping", "pong"):

@@ -63,7 +63,7 @@ class Trigger:
     next_at: datetime | None = None
     waiting: dict[str, TriggerMatched] = field(default_factory=dict)
     unended: list[str] = field(default_factory=list)
-    """The runs that count towards its cap."""
+    """The runs that count towards its cap whenever they are open."""
     fired: int = 0
     failed: int = 0
     recent: list[Firing] = field(default_factory=list)

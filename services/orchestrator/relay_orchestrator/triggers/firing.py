@@ -20,6 +20,9 @@ from relay_proto.messages import Origin, Stream, new_id, trace_context
 from relay_proto.runs.commands import StartRun
 from relay_proto.runs.terms import run_stream
 
+WATCHED_RUNS = 200
+"""So many of a trigger's latest runs are kept though they have ended: a resume counts again."""
+
 
 class _Due(NamedTuple):
     stream: Stream
@@ -99,7 +102,9 @@ class Firer:
             pushed_as=spec.run,
             triggers=(*cause.triggers, spec.name),
         )
-        fired = Settle(outcome=TriggerFired(cause=cause, run_id=due.id, ended=ended))
+        watched = set(due.unended[-WATCHED_RUNS:])
+        forgotten = tuple(id for id in ended if id not in watched)
+        fired = Settle(outcome=TriggerFired(cause=cause, run_id=due.id, ended=forgotten))
         run = run_stream(workspace, due.id)
         await self._runtime.execute(origin, start, run, also={due.stream: fired})
 
