@@ -2,15 +2,15 @@
 
 import re
 import time
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from relay_gateway.console.paths import SIGN_IN, is_console
-from relay_gateway.identity import Identity, Member, Tokens
+from relay_gateway.identity import Identity, Tokens
 from relay_gateway.rates import Rates
+from relay_gateway.revocation import UntilRevoked
 from relay_gateway.settings import GatewaySettings
 from relay_platform.bus import as_refusal
 from relay_platform.outages import OUTAGES
@@ -36,7 +36,7 @@ class Guard:
         self._hosts = {host.strip().lower() for host in settings.allowed_hosts.split(",")}
         self._public = urlsplit(str(settings.public_url or ""))
         self._hosts |= {self._public.hostname} if self._public.hostname else set()
-        self._rates = Rates()
+        self._rates, self._until_revoked = Rates(), UntilRevoked(app, tokens)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -52,11 +52,10 @@ class Guard:
         except (RelayError, *OUTAGES) as raised:
             await _refusing(as_refusal(raised))(scope, receive, send)
             return
-        if isinstance(who, Member) and scope["path"].endswith("/events"):
-            send = self._until_revoked(who, send)
-        elif who == "stranger" and (scope["path"] == SIGN_IN or not is_console(scope["path"])):
+        if who == "stranger" and (scope["path"] == SIGN_IN or not is_console(scope["path"])):
             send = self._counting_failures(scope, receive, send)
-        await self._app(scope, receive, send)
+        is_revocable = scope["method"] == "GET" and who != "owner"  # A write has been done by then.
+        await (self._until_revoked if is_revocable else self._app)(scope, receive, send)
 
     async def _identify(self, scope: Scope, authorization: str) -> Identity:
         if _has_another_credential(scope["method"], scope["path"]):
@@ -84,23 +83,6 @@ class Guard:
                 await send(message)
 
         return counting
-
-    def _until_revoked(self, member: Member, send: Send) -> Send:
-        """A stream of events can stay open for days. Its pings bring it here."""
-        checked_at, is_cut = time.monotonic(), False
-
-        async def checking(message: Message) -> None:
-            nonlocal checked_at, is_cut
-            if not is_cut and message.get("more_body") and time.monotonic() > checked_at + 1:
-                with suppress(*OUTAGES):
-                    is_cut = not await self._tokens.member(member.stream)
-                checked_at = time.monotonic()
-                if is_cut:
-                    await send({"type": "http.response.body"})
-            if not is_cut:
-                await send(message)
-
-        return checking
 
     def _check_site(self, headers: Headers) -> None:
         """Keeps a web page from reaching a gateway on loopback through the user's browser."""

@@ -1,13 +1,16 @@
 """Every route and tool, with every kind of credential."""
 
 import json
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from types import SimpleNamespace
 
 import httpx2
 import pytest
 
+from relay_gateway.revocation import CHECK_EVERY_SECONDS
 from tests.e2e.access.table import BODIES, DOOR, ROUTES, TOOLS
 from tests.support.console import hidden_fields, signed_in, start
 from tests.support.events import event
@@ -179,8 +182,44 @@ def test_a_viewers_console_shows_one_workspace_and_ends_with_the_token(world):
             ok(world.http.delete(f"/v1/tokens/{world.ids['token_id']}"))
 
             assert console.get("runs").status_code == 401
-            for _ in stream.iter_raw():  # It ends.
+            fed = (
                 world.http.post("/v1/events", content=json.dumps(event()))
+                for _ in stream.iter_raw()
+            )
+            with pytest.raises(httpx2.RemoteProtocolError):
+                list(fed)
+
+
+def test_revoking_a_token_tears_its_downloads_and_refuses_its_long_polls(world):
+    data = os.urandom(2**20) * 40  # More than the sockets hold.
+    blob = sha256(data).hexdigest()
+    assert world.http.put(f"/v1/blobs/{blob}", content=data).is_success
+    headers = {"Authorization": f"Bearer {world.tokens['viewer']}"}
+    with httpx2.Client(base_url=world.http.base_url, trust_env=False, timeout=30) as http:
+        http.headers.update({**headers, "X-Relay-Workspace": world.workspace})
+        with (
+            ThreadPoolExecutor() as pool,
+            signed_in(http) as console,
+            http.stream("GET", f"/v1/blobs/{blob}") as download,
+            console.stream("GET", f"blobs/{blob}") as saved,
+        ):
+            turns = f"/v1/relays/{world.ids['relay_id']}/turns"
+            poll = pool.submit(http.get, turns, params={"wait": 50})
+            ok(http.get(turns, params={"wait": 0.1}))
+
+            ok(world.http.delete(f"/v1/tokens/{world.ids['token_id']}"))
+
+            ok(world.http.get(turns, params={"wait": CHECK_EVERY_SECONDS}))
+            ok(
+                world.http.post(
+                    turns.replace("turns", "notes"), json={"text": "It wakes the poll."}
+                )
+            )
+            assert poll.result().status_code == 401
+            for answer in (download, saved):
+                assert answer.status_code == 200
+                with pytest.raises(httpx2.RemoteProtocolError):
+                    answer.read()
 
 
 def test_the_token_of_a_pruned_agent_is_unknown(world):
