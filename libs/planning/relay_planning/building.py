@@ -19,7 +19,8 @@ from relay_proto.relays.views import RelayView
 _PROMPT = """\
 Build one task of a contract that two agents have agreed on. The owner has authorized changes to
 code, and no more. The other repository is built from the same contract, so keep to its interfaces
-exactly. The context, if there is one, has the reports on the tasks that this one needs.
+exactly. The context, if there is one, has the reports on the tasks that this one needs. The
+owner's notes are from the discussion or after it: follow those that bear on your task.
 
 <contract>
 {{input.contract}}
@@ -28,6 +29,10 @@ exactly. The context, if there is one, has the reports on the tasks that this on
 <guardrails>
 {{input.guardrails}}
 </guardrails>
+
+<owners_notes>
+{{input.notes}}
+</owners_notes>
 
 <task>
 {{input.tasks.KEY}}
@@ -99,6 +104,7 @@ def compile_build(
     run_input = {
         "contract": export.as_markdown(relay, contract, None),
         "guardrails": relay.guardrails,
+        "notes": "\n\n".join(note.text for note in relay.notes if note.written_by == "owner"),
         "tasks": {keys[task.id]: task.model_dump(mode="json") for task in tasks},
     }
     return Build(flow, run_input, f"{relay.id[:8]}-{sha256(flow.spec.encode()).hexdigest()[:8]}")

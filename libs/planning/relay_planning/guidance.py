@@ -179,7 +179,7 @@ def _what_is_awaited(relay: Relay) -> str:
 def _how_to_wait(relay: Relay, role: Role) -> str:
     if _is_piloted(relay, role):
         return "End your turn now, and do not poll. You will be woken when something is due."
-    wait = f"To wait, {_read(len(relay.turns))}, and again each time it"
+    wait = f"To wait, {_read(len(relay.turns), relay.version)}, and again each time it"
     if role in BUILDERS:
         return f"{wait} says to wait. Do not stop before the Relay has an outcome."
     behind = " If you have not read that far, `after` is your last turn read." * bool(relay.turns)
@@ -190,8 +190,10 @@ def _how_to_wait(relay: Relay, role: Role) -> str:
     )
 
 
-def _read(after: int) -> str:
-    return f"call wait_for_turn (GET turns?after={after}&until_due=true) with after={after}"
+def _read(after: int, since: int | None = None) -> str:
+    arguments = [f"after={after}", *([] if since is None else [f"since={since}"])]
+    route = f"GET turns?{'&'.join(arguments)}&until_due=true"
+    return f"call wait_for_turn ({route}) with {' and '.join(arguments)}"
 
 
 def _concerns(relay: Relay) -> list[str]:

@@ -63,14 +63,19 @@ def transcript(relay: Relay, role: Role, after: int, room: int | None = None) ->
         notes=list(filter(is_told, _notes(relay.notes, role))),
         concerns=list(filter(is_told, _concerns(relay, role))),
         after=reached,
+        since=relay.version,
         notice=NOTICE,
     )
 
 
-def has_news(relay: Relay, role: Role, after: int, until_due: bool) -> bool:
-    """Whether a long poll answers at once. Autopilot wakes its agents, so they never wait."""
+def has_news(relay: Relay, role: Role, after: int, until_due: bool, since: int | None) -> bool:
+    """Whether a long poll answers at once. Autopilot wakes its agents, so they never wait.
+
+    `since` is the version that the reader was last told, and covers the gap between two polls.
+    """
     return bool(
         len(relay.turns) > after
+        or (since is not None and relay.version > since)
         or (until_due and relay.due_from(role))
         or relay.status in OUTCOMES
         or (role != "owner" and relay.seats[role].on_autopilot)

@@ -131,6 +131,8 @@ class Transcript(Progress):
     """Likewise, and the open ones."""
     after: int
     """For the next call."""
+    since: int
+    """Likewise. With it, a note or a revision that comes between two calls ends the wait."""
     notice: str
 
 

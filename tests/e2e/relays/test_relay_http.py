@@ -141,6 +141,10 @@ def test_a_long_poll_wakes_for_a_turn_consumes_nothing_and_answers_when_its_time
         page, _ = (ok(one.result(timeout=40)) for one in waiting)
     assert (page["your_turn"], page["turns"][0]["message"]) == (True, "NUL \ufffd and 😀")
     assert ok(hosted.call(B, "GET", "turns"))["turns"] == page["turns"]
+    ok(hosted.call(OWNER, "POST", "notes", {"text": "Between two polls."}))
+    began = time.monotonic()
+    assert ok(hosted.call(A, "GET", "turns", after=1, since=page["since"], wait=50))["notes"]
+    assert time.monotonic() - began < 25
     assert code_of(hosted.call(B, "GET", "turns", wait=51))[0] == 422
 
 

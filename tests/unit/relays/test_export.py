@@ -8,8 +8,11 @@ from markdown_it import MarkdownIt
 from relay_flows.graph import Graph
 from relay_planning import export, views
 from relay_planning.building import compile_build
+from relay_proto.relays import commands
 from relay_proto.relays.autopilot import Pilot
 from tests.support.relays import (
+    MODERATED,
+    MODERATOR,
     OWNER,
     SETUP,
     A,
@@ -164,6 +167,16 @@ def test_what_agents_wrote_is_the_flows_input_and_no_part_of_a_template_or_a_com
     build = built(contract(tasks=[task("T1", title="{{#each}} $(HOSTILE)")]))
     assert b"HOSTILE" not in build.flow.spec.encode()
     assert build.input["tasks"]["task1_T1"]["title"] == "{{#each}} $(HOSTILE)"
+
+
+def test_the_builders_get_the_owners_notes_even_those_after_the_agreement():
+    table = agreed(**MODERATED)
+    for by, text in ((OWNER, "Keep v1."), (MODERATOR, "Hm."), (OWNER, "No new packages.")):
+        table.send(commands.PostNote, by, text=text)
+    table.authorize(implement=True)
+    build = compile_build(*parts(table), PILOTS)
+    assert build.input["notes"] == "Keep v1.\n\nNo new packages."
+    assert "{{input.notes}}" in build.flow.spec.steps["build-task1_T1"].prompt
 
 
 def test_the_same_contract_and_agents_name_the_same_run():

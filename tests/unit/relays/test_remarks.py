@@ -75,6 +75,21 @@ def test_the_moderator_is_sent_to_each_revision_and_from_there_on(is_accepted):
     assert "get_contract" not in views.contract(table.state, MODERATOR).next_action
 
 
+@pytest.mark.parametrize("role", [MODERATOR, B])
+def test_what_comes_between_two_polls_is_not_waited_for(role):
+    table = drafting(**MODERATED)
+    for step in (
+        lambda: table.send(commands.PostNote, text="Keep v1."),
+        lambda: table.send(commands.RaiseConcern, text="Wait."),
+        table.propose,
+    ):
+        page = views.transcript(table.state, role, 2)
+        assert f"after=2&since={page.since}&" in page.next_action
+        assert not views.has_news(table.state, role, 2, False, page.since)
+        step()
+        assert views.has_news(table.state, role, 2, False, page.since)
+
+
 def test_the_discussion_is_printed_whole_and_in_order_whether_followed_or_shown_afterwards():
     table, followed, shown = drafting(round_limit=1), io.StringIO(), io.StringIO()
     watch, told = Discussion(Console(file=followed, width=200)), 0

@@ -26,9 +26,12 @@ class Seat:
     async def get_task(self) -> views.TaskView:
         return await self._call(views.TaskView, "GET", "task")
 
-    async def wait_for_turn(self, after: int = 0, wait: float = 25) -> views.Transcript:
+    async def wait_for_turn(
+        self, after: int = 0, wait: float = 25, since: int | None = None
+    ) -> views.Transcript:
+        """Pass the last answer's `after` and `since`, so that nothing in between is waited for."""
         return await self._call(
-            views.Transcript, "GET", "turns", after=after, wait=wait, until_due=True
+            views.Transcript, "GET", "turns", after=after, wait=wait, since=since, until_due=True
         )
 
     async def submit_turn(

@@ -56,7 +56,13 @@ async def contract(call: Call, place: Place, hash: str | None = None) -> Contrac
 
 
 async def transcript(
-    call: Call, place: Place, after: int, wait: float, until_due: bool, room: int | None = None
+    call: Call,
+    place: Place,
+    after: int,
+    wait: float,
+    until_due: bool,
+    since: int | None = None,
+    room: int | None = None,
 ) -> Transcript:
     """It asks Postgres only when it is told of a commit, and once more when its time is up."""
     role, deadline = place.by.role, time.monotonic() + wait
@@ -65,7 +71,7 @@ async def transcript(
     def look(relay: Relay) -> Transcript | None:
         seen.append(views.headlines(relay))
         is_over = seen[0] != seen[-1] or time.monotonic() >= deadline
-        if is_over or views.has_news(relay, role, after, until_due):
+        if is_over or views.has_news(relay, role, after, until_due, since):
             return views.transcript(relay, role, after, room)
         return None
 

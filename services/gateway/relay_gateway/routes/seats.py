@@ -22,6 +22,10 @@ router = APIRouter(tags=["seats"])
 RELAY = "/v1/relays/{relay_id}"
 MARKDOWN = "text/markdown"
 UntilDue = Annotated[bool, Query(description="Do not wait while something is due from you.")]
+Since = Annotated[
+    int | None,
+    Query(ge=0, description="From the last answer. Do not wait if anything followed it."),
+]
 Draft = Annotated[dict[str, Any], Body(description="All its faults come at once.")]
 _A_CONTRACT = {"requestBody": {"content": {"application/json": {"schema": reference(Contract)}}}}
 
@@ -45,10 +49,11 @@ async def wait_for_turn(
     after: Version = 0,
     wait: Patience = DEFAULT_WAIT_SECONDS,
     until_due: UntilDue = False,
+    since: Since = None,
 ) -> Response:
     """The turns `after` that one. With none, it waits for a turn, a note or another change."""
     place = await locate(call, relay_id)
-    return call.reply(await reading.transcript(call, place, after, wait, until_due))
+    return call.reply(await reading.transcript(call, place, after, wait, until_due, since))
 
 
 @router.post(f"{RELAY}/turns", response_model=views.TurnReceipt)

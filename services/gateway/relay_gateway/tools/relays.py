@@ -69,12 +69,13 @@ class WaitForTurn(SeatTool):
 
     tool_name = "wait_for_turn"
     after: int = Field(default=0, ge=0, description="The last turn that you have read.")
+    since: int | None = Field(default=None, ge=0, description="As your `next_action` gives it.")
     wait: float = Field(default=DEFAULT_WAIT_SECONDS, ge=0, description="Seconds, up to 50.")
 
     async def act(self, call: Call, place: Place) -> Model:
         wait = min(self.wait, LONGEST_WAIT_SECONDS)
         return await reading.transcript(
-            call, place, self.after, wait, until_due=True, room=TRANSCRIPT_BYTES
+            call, place, self.after, wait, until_due=True, since=self.since, room=TRANSCRIPT_BYTES
         )
 
 
