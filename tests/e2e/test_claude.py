@@ -72,6 +72,20 @@ def test_a_missing_login_or_claude_is_found_before_a_run_exists(cli, model, tmp_
     assert (cli.json("runs")["runs"], model.requests) == ([], [])
 
 
+def test_a_dry_run_is_forked_onto_claude_once_that_can_log_in(cli, model, tmp_path):
+    steps = "'a': step.prompt(prompt='A'), 'b': step.prompt(prompt='{{input.n}}', depends_on=['a'])"
+    folder = write_flow(tmp_path / "flow", steps, files={"replies.json": {"a": "1", "b": "2"}})
+    dry = ["--provider", "scripted", "--billing", "api", "--input", '{"n": "OLD"}']
+    cli.json("run", folder, *dry, "--id", "dry")
+    fork = ["fork", "dry", "--from", "b", "--provider", "claude", "--input", '{"n": "NEW"}']
+    refused = cli.run(*fork, "--env", "ANTHROPIC_API_KEY=", "--json")
+    assert (refused.returncode, "run_id" in json.loads(refused.stdout)) == (3, False)
+    forked = cli.run(*fork)
+    assert (forked.returncode, "keeps were scripted" in forked.stderr) == (0, True)
+    [request] = model.requests
+    assert "NEW" in request["texts"]
+
+
 def test_claude_calls_a_subagent_that_an_earlier_step_planned(cli, model, tmp_path):
     call = {"description": "d", "prompt": "SUBTASK", "subagent_type": "reviewer"}
     model.set_rules(

@@ -10,10 +10,12 @@ import pytest
 from relay import (
     FailureCode,
     InvalidAnswer,
+    InvalidInput,
     InvalidRequest,
     NotAsking,
     NotFound,
     create_orchestrator,
+    define_flow,
     step,
 )
 from tests.support.stacks import flow_of, sh, until
@@ -179,6 +181,22 @@ async def test_a_fork_keeps_what_does_not_depend_on_its_step(orchestrator):
     assert await orchestrator.get(first.run_id) == first
     with pytest.raises(InvalidRequest, match="Did you mean 'side'"):
         await orchestrator.fork(first.run_id, "sid")
+
+
+async def test_a_fork_lays_new_fields_over_its_parents_input(orchestrator):
+    def echoing(*fields):
+        echo = step.script(run=["sh", "-c", 'cat "$RELAY_INPUT_JSON"'], output={"handoff": "got"})
+        return define_flow(
+            name="echo", version="1", input={"required": [*fields]}, steps={"e": echo}
+        )
+
+    given = {"long": "x" * 20_000, "old": 1}
+    first = await orchestrator.run(echoing("old"), given)
+    with pytest.raises(InvalidInput, match="'new' is a required"):
+        await orchestrator.fork(first.run_id, "e", flow=echoing("old", "new"))
+    second = await orchestrator.fork(first.run_id, "e", flow=echoing("new"), input={"new": 2})
+    third = await orchestrator.fork(second.run_id, "e", input={"old": 3})
+    assert third.handoffs == {"got": given | {"old": 3, "new": 2}}
 
 
 async def test_a_fork_can_start_inside_a_loop(orchestrator):

@@ -17,7 +17,7 @@ def flag_of(field: str) -> str:
 
 
 def read_input(whole: str | None, words: Sequence[str], input_type: Typed) -> Any:
-    value = {} if whole is None else _whole_input(whole)
+    value = {} if whole is None else whole_input(whole)
     fields: dict[str, Any] = {}
     faults = list(_read_flags(list(words), input_type, fields))
     if fields and not isinstance(value, dict):
@@ -48,7 +48,7 @@ def options_of(schema: Any, root: JsonSchema) -> Iterator[JsonSchema]:
             yield found if isinstance(found, dict) else {}
 
 
-def _whole_input(text: str) -> Any:
+def whole_input(text: str) -> Any:
     try:
         return read_json_flag(text)
     except ValueError as error:

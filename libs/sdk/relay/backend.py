@@ -1,14 +1,15 @@
 """Where runs live: on the services, or in this process."""
 
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Protocol
 
 from relay.preparing import PreparedFork, PreparedRun
 from relay_proto.cloudevents import CloudEvent
+from relay_proto.content import Content
 from relay_proto.eventing.inbound import Receipt
 from relay_proto.runs.requests import StartAnswer, Until
-from relay_proto.runs.views import RunResult
+from relay_proto.runs.views import RunFacts, RunResult
 
 Env = Mapping[str, str] | None
 
@@ -32,10 +33,13 @@ class Backend(Protocol):
     async def get(self, run_id: str, wait: bool = False, at: int | None = None) -> RunResult:
         """The run now, at a version, or once it has ended or paused."""
 
+    async def read(self, run: RunFacts, content: Content) -> bytes:
+        """The bytes of what one of its events names."""
+
     async def with_artifacts_if_writable(self, run: RunResult, logger: logging.Logger) -> RunResult:
         """With its artifacts on disk. A full disk must not cost the caller the result."""
 
     def events(
         self, run_id: str, after: int = 0, follow: bool = True, until: Until = "end"
-    ) -> AsyncIterator[CloudEvent]:
+    ) -> AsyncGenerator[CloudEvent, None]:
         """Each event once, and in order, whatever crashes in between."""

@@ -20,13 +20,14 @@ from relay.preparing import PreparedFork, PreparedRun
 from relay.workspaces import Workspace, choose_workspace
 from relay_proto import http, jsontext
 from relay_proto.cloudevents import CloudEvent
+from relay_proto.content import Content
 from relay_proto.errors import BlobMissing, InvalidRequest, NotFound, Unavailable
 from relay_proto.eventing.inbound import STRUCTURED, Receipt
 from relay_proto.messages import new_id
 from relay_proto.operations import ConsoleLink, Replay, ReplayReport, StackStatus
 from relay_proto.runs.pushed import FlowDetail
 from relay_proto.runs.requests import StartAnswer, Until
-from relay_proto.runs.views import CostReport, RunPage, RunResult
+from relay_proto.runs.views import CostReport, RunFacts, RunPage, RunResult
 
 WAIT_SECONDS, QUICK_SECONDS = 20, 3
 _CAUGHT_UP = {http.POSITION: http.LATEST}
@@ -61,6 +62,8 @@ class Client:
             **(_flow_fields(fork.flow) if fork.flow else {}),
             **_environment_fields(env),
             "from": fork.step,
+            "input": fork.input,
+            "provider": fork.provider,
             "id": run_id,
             "max_budget_usd": fork.max_budget_usd,
         }
@@ -110,6 +113,12 @@ class Client:
             run = RunResult.model_validate(json.loads(got.content))
             if not wait or run.status != "running":
                 return run
+
+    async def read(self, run: RunFacts, content: Content) -> bytes:
+        if content.loaded:
+            return content.data
+        path, headers = f"/v1/blobs/{content.blob}", {http.WORKSPACE: run.workspace}
+        return (await self._connection.request("GET", path, headers=headers)).content
 
     async def with_artifacts(self, run: RunResult, folder: Path | None = None) -> RunResult:
         """Write its artifacts to disk, and give the run with their paths."""

@@ -13,15 +13,9 @@ from relay.backend import Backend
 from relay.client import open_client
 from relay.emitting import DEFAULT_SOURCE, cloud_event
 from relay.endpoints import is_remote
+from relay.forking import prepare_fork
 from relay.loading import StrPath, absolute
-from relay.preparing import (
-    ForkOptions,
-    StartOptions,
-    as_answers,
-    prepare,
-    prepare_fork,
-    resume_warnings,
-)
+from relay.preparing import ForkOptions, StartOptions, as_answers, prepare, resume_warnings
 from relay_flows.define import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.cloudevents import CloudEvent
@@ -91,13 +85,16 @@ class Orchestrator:
         from_step: str,
         *,
         flow: Flow | StrPath | None = None,
+        input: object = None,
         **options: Unpack[ForkOptions],
     ) -> RunResult:
-        """A new run, of the edited `flow` if given, that keeps all but what needs `from_step`."""
+        """A new run, of the edited `flow` if given, that keeps all but what needs `from_step`.
+
+        The fields of `input` are laid over the parent's.
+        """
         async with self._open() as client:
-            parent = await client.get(parent_id)
-            fork = await asyncio.to_thread(
-                prepare_fork, parent, from_step, flow, options, self._providers
+            fork = await prepare_fork(
+                client, parent_id, from_step, flow, input, options, self._providers, self._is_remote
             )
             started = await client.fork(fork, options.get("run_id"), options.get("env"))
             self._warn(*fork.warnings, *started.warnings)
@@ -152,6 +149,10 @@ class Orchestrator:
             async for event in client.events(run_id, after, follow):
                 yield event
 
+    @property
+    def _is_remote(self) -> bool:
+        return is_remote() and not self._local
+
     def _open(self) -> AbstractAsyncContextManager[Backend]:
         return (
             nullcontext(self._local) if self._local else open_client(self._workspace, self._logger)
@@ -165,8 +166,9 @@ class Orchestrator:
         options: StartOptions,
         wait: bool = False,
     ) -> StartAnswer:
-        remote = is_remote() and not self._local
-        prepared = await asyncio.to_thread(prepare, flow, input, options, self._providers, remote)
+        prepared = await asyncio.to_thread(
+            prepare, flow, input, options, self._providers, self._is_remote
+        )
         answer = await client.start(prepared, options.get("run_id"), options.get("env"), wait)
         self._warn(*prepared.warnings, *answer.warnings)
         return answer

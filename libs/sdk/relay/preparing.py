@@ -30,6 +30,7 @@ class ForkOptions(TypedDict, total=False):
     """Holds the prompt files and `settings.json`. The run gets a copy of it."""
     flow_path: StrPath | None
     """The flow's own file, whose folder is then the default `flow_dir`."""
+    flag_provider: str | None
     max_budget_usd: float | None
     run_id: str | None
     """The same id never starts a second run."""
@@ -38,7 +39,6 @@ class ForkOptions(TypedDict, total=False):
 
 
 class StartOptions(ForkOptions, total=False):
-    flag_provider: str | None
     billing: Billing | None
     cwd: StrPath | None
     """On the spawner. By default the caller's folder, or on a remote stack a fresh one."""
@@ -62,6 +62,9 @@ class PreparedFork:
     workspace: str
     step: str
     flow: PackedFlow | None
+    input: Any
+    """The whole of it, or None for the parent's."""
+    provider: str | None
     max_budget_usd: float | None
     warnings: list[Fault]
 
@@ -108,28 +111,6 @@ def prepare_push(
     return PreparedRun(packed, None, options, [*settings.warnings, *warnings])
 
 
-def prepare_fork(
-    parent: RunFacts,
-    step: str,
-    flow: Flow | StrPath | None,
-    given: ForkOptions,
-    providers: ProviderRegistry,
-) -> PreparedFork:
-    if unknown := given.keys() - ForkOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    options = _validated(
-        {"provider": parent.provider, "max_budget_usd": given.get("max_budget_usd")}
-    )
-    packed, warnings = None, []
-    if flow is not None:
-        flow, folder = locate(flow, given)
-        packed = pack(flow, folder)
-        warnings = Preflight(flow.spec, options, providers, in_a_fork=True).check(folder)
-    return PreparedFork(
-        parent.run_id, parent.workspace, step, packed, options.max_budget_usd, warnings
-    )
-
-
 def resume_warnings(
     run: RunFacts, env: Mapping[str, str] | None, max_budget_usd: float | None
 ) -> list[str]:
@@ -174,7 +155,7 @@ def _options(from_settings: Mapping[str, Any], given: StartOptions, remote: bool
         },
     }
     chosen = {name: value for name, value in flags.items() if value is not None}
-    options = _validated({**from_settings, **chosen})
+    options = checked_options({**from_settings, **chosen})
     if options.worktree and not options.cwd:
         raise InvalidRequest("A worktree needs a repository on the spawner. Name it with --cwd.")
     return options
@@ -187,7 +168,7 @@ def require_a_commit(cwd: Path, env: Mapping[str, str]) -> None:
         raise InvalidRequest(str(error)) from None
 
 
-def _validated(options: Mapping[str, Any]) -> RunOptions:
+def checked_options(options: Mapping[str, Any]) -> RunOptions:
     try:
         return RunOptions.model_validate(options)
     except ValidationError as error:

@@ -132,6 +132,8 @@ class PlanFork(RunCommand[ForkPlan]):
     flow: Content | None = None
     """The edited flow, with its `bundle`."""
     bundle: Content | None = None
+    input: Content | None = None
+    provider: Slug | None = None
     max_budget_usd: Dollars | None = None
 
     def start(

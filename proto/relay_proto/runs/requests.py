@@ -63,6 +63,9 @@ class ForkRequest(ResumeRequest):
     """It runs again, and so does all that depends on it."""
     flow: GivenFlow | None = None
     bundle: Sha256 | None = None
+    input: Any = None
+    """The whole input, in place of the parent's."""
+    provider: Slug | None = None
     id: Slug | None = None
 
 

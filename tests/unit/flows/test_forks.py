@@ -2,6 +2,7 @@
 
 import pytest
 
+from relay_flows import step
 from relay_proto.content import Content
 from relay_proto.errors import InvalidRequest, NoProvider
 from tests.support.runs import (
@@ -62,8 +63,25 @@ def test_a_fork_has_the_defaults_of_an_edited_input():
 
 def test_a_first_prompt_step_in_a_fork_must_name_its_provider():
     parent = finished(given({"provider": None}, **TWO))
-    with pytest.raises(NoProvider, match="Give the step provider="):
+    with pytest.raises(NoProvider, match="Pass --provider"):
         parent.fork("b", {"a": script(), "b": prompt("a")})
+    fork = parent.fork("b", {"a": script(), "b": prompt("a")}, provider="codex")
+    assert (fork.due, fork.facts.provider) == (["b"], "codex")
+
+
+@pytest.mark.parametrize(
+    ("changed", "due"),
+    [
+        ('{"all": [1, 2], "note": "new"}', ["z"]),
+        ('{"all": [1, 3]}', ["m[0].a", "m[1].a"]),
+        ('{"all": [true, 2]}', ["m[0].a", "m[1].a"]),
+    ],
+)
+def test_a_map_runs_again_if_a_new_input_changes_its_list(changed, due):
+    steps = {"m": step.map(over="input.all", body={"a": script()}), "z": script("m")}
+    parent = finished(given_input({"all": [1, 2], "note": "old"}, **steps))
+    fork = parent.fork("z", input=Content(text=changed))
+    assert (fork.due, fork.run.started.input.text) == (due, changed)
 
 
 def test_a_fork_sent_twice_starts_one_run():

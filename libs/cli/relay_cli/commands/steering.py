@@ -5,7 +5,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from relay.client import open_client
-from relay.preparing import ForkOptions, as_answers, prepare_fork, resume_warnings
+from relay.endpoints import is_remote
+from relay.forking import prepare_fork
+from relay.preparing import ForkOptions, as_answers, resume_warnings
 from relay_cli import attending, exit_codes
 from relay_cli.flag_values import read_env, read_json_flag
 from relay_cli.flags import (
@@ -16,6 +18,7 @@ from relay_cli.flags import (
     RunArgument,
     WorkspaceFlag,
 )
+from relay_cli.input_flags import whole_input
 from relay_cli.terminal import err, logger
 from relay_flows.run.asking import choose_ask
 from relay_harness.providers.registry import ProviderRegistry
@@ -62,6 +65,8 @@ async def fork(
     *,
     step: Annotated[str, Parameter(name="--from")],
     flow: str | None = None,
+    input: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    provider: str | None = None,
     id: str | None = None,
     max_budget_usd: BudgetFlag = None,
     env: EnvFlag = (),
@@ -77,12 +82,19 @@ async def fork(
         The step to run again. In a body: fix.review for all, or 'fix[2].review' for one.
     flow
         The folder of the edited flow. By default, the run's own copy is used.
+    input
+        Fields to lay over the run's input, as JSON or as @FILE.
+    provider
+        Who answers the prompts from here on. By default, the run's own provider.
     id
         The new run's id. The same id never starts a second run.
     """
-    options, variables = ForkOptions(max_budget_usd=max_budget_usd), read_env(env)
+    variables, fields = read_env(env), None if input is None else whole_input(input)
+    options = ForkOptions(flag_provider=provider, max_budget_usd=max_budget_usd, env=variables)
     async with open_client(workspace, logger) as client:
-        prepared = prepare_fork(await client.get(run), step, flow, options, ProviderRegistry())
+        prepared = await prepare_fork(
+            client, run, step, flow, fields, options, ProviderRegistry(), is_remote()
+        )
         accepted = await client.fork(prepared, id, variables)
         forked = await attending.started(client, accepted, prepared.warnings)
         return await attending.see_through(client, forked, detach=detach, json=json)

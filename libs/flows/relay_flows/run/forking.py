@@ -6,9 +6,13 @@ from functools import cached_property
 from relay_flows import ids
 from relay_flows.compiled import CompiledFlow, check_flow, read_flow
 from relay_flows.graph import Graph, Node
+from relay_flows.references import INPUT, Target, look_up
 from relay_flows.run.lifecycle import to_reopen
 from relay_flows.run.state import Run
+from relay_flows.schemas import same_json
+from relay_proto.content import Content
 from relay_proto.errors import InvalidRequest, did_you_mean
+from relay_proto.fields import From
 from relay_proto.flow import AskStep, BodyStep, MapStep, Step, TerminalStep, WaitStep, WorkStep
 from relay_proto.runs.commands import PlanFork
 from relay_proto.runs.events import StepEnded
@@ -31,7 +35,8 @@ _WAY_OUT = (
 def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
     flow = read_flow(query.flow.data) if query.flow else run.flow
     check_flow(flow)
-    sorter = _Sorter(run, flow, _starting_point(run, flow, query.step), set(to_reopen(run)))
+    start = _starting_point(run, flow, query.step)
+    sorter = _Sorter(run, flow, query.input, start, set(to_reopen(run)))
     sorter.is_kept_whole("")
     budget = run.started.options.max_budget_usd
     if run.budget_usd != run.flow.spec.max_budget_usd:
@@ -40,9 +45,12 @@ def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
         lineage=run.lineage,
         flow=query.flow or run.started.flow,
         bundle=query.bundle if query.flow else run.started.bundle,
-        input=run.started.input,
+        input=query.input or run.started.input,
         options=run.started.options.model_copy(
-            update={"max_budget_usd": query.max_budget_usd or budget}
+            update={
+                "provider": query.provider or run.started.options.provider,
+                "max_budget_usd": query.max_budget_usd or budget,
+            }
         ),
         keepsake=Keepsake(endings=sorter.endings, iterations=sorter.iterations),
     )
@@ -79,6 +87,7 @@ class _Sorter:
 
     run: Run
     flow: CompiledFlow
+    new_input: Content | None
     start: str
     reopened: set[str]
     endings: dict[str, StepEnded] = field(default_factory=dict)
@@ -98,6 +107,8 @@ class _Sorter:
         before = self.run.flow.graph_at(scope).steps.get(node.name)
         if not before or self.start in (id, ids.path_of(id)) or _differ(before, step, _WAY_IN):
             return False
+        if isinstance(step, MapStep) and self._has_changed(step.over):
+            return False
         if node.is_fork:
             return id in self.run.forks or self._may_lie_ahead(id)
         bodies_kept = not isinstance(step, BodyStep) or self._bodies_are_kept(id, before, step)
@@ -112,6 +123,14 @@ class _Sorter:
             origin = ending.kept_from or self.run.started.run_id
             self.endings[id] = ending.model_copy(update={"kept_from": origin})
         return True
+
+    def _has_changed(self, source: From) -> bool:
+        """Whether it refers to a part of the input that is not as it was."""
+        if not self.new_input or Target.of(source.reference).name != INPUT:
+            return False
+        optional = source.model_copy(update={"required": False})
+        inputs = (self.run.started.input, self.new_input)
+        return not same_json(*(look_up("over", optional, {INPUT: one.value}) for one in inputs))
 
     def _ending(self, id: str) -> StepEnded | None:
         ending = self.run.steps[id].ending if id in self.run.steps else None

@@ -22,7 +22,7 @@ _SELECT_A_PROVIDER = (
     'Pass --provider claude, or write {"provider": "claude"} to settings.json '
     "in the flow's folder or in ~/.relay."
 )
-_NAME_A_PROVIDER = 'A fork has its parent\'s, which had none. Give the step provider="claude".'
+_NAME_A_PROVIDER = "A fork has its parent's, which had none. Pass --provider claude."
 
 
 def start(command: StartRun) -> list[Event]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from relay_proto.eventing.inbound import Receipt
 from relay_proto.messages import new_id, trace_context
 from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork, ResumeRun, StartRun
 from relay_proto.runs.requests import StartAnswer, Until, id_taken
-from relay_proto.runs.views import RunResult
+from relay_proto.runs.views import RunFacts, RunResult
 
 
 class LocalRuns:
@@ -56,6 +56,8 @@ class LocalRuns:
             step=fork.step,
             flow=fork.flow.content if fork.flow else None,
             bundle=fork.flow.bundle if fork.flow else None,
+            input=None if fork.input is None else Content.of(jsontext.dump(fork.input).encode()),
+            provider=fork.provider,
             max_budget_usd=fork.max_budget_usd,
         )
         traceparent = trace_context(os.environ.get("TRACEPARENT"))
@@ -97,6 +99,9 @@ class LocalRuns:
         blobs = {name: str(folder.blobs.folder / str(c.blob)) for name, c in run.artifacts.items()}
         return RunResult(**vars(run.facts), handoffs=handoffs, artifacts=blobs)
 
+    async def read(self, run: RunFacts, content: Content) -> bytes:
+        return await self._folder(run.run_id).blobs.read(WORKSPACE, content)
+
     async def with_artifacts_if_writable(self, run: RunResult, logger: logging.Logger) -> RunResult:
         home = self._run_dir / run.run_id
         paths = {name: home / "artifacts" / name for name in run.artifacts}
@@ -110,7 +115,7 @@ class LocalRuns:
 
     async def events(
         self, run_id: str, after: int = 0, follow: bool = True, until: Until = "end"
-    ) -> AsyncIterator[CloudEvent]:
+    ) -> AsyncGenerator[CloudEvent, None]:
         folder = self._folder(run_id)
         while True:
             status = await folder.look(lambda run: run.status)

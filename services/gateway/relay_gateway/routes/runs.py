@@ -116,11 +116,15 @@ async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = Non
 async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
     """Start a new run that keeps all of this one that does not depend on a step."""
     _, parent, workspace = (await call.find(RUN, run_id)).stream
+    run_input = None if body.input is None else json_content(body.input, "input", InvalidInput)
+    await call.platform.blobs.put(workspace, [run_input] if run_input else [])
     query = PlanFork(
         run_id=parent,
         step=body.step,
         flow=await stored_flow(call, workspace, body.flow, body.bundle) if body.flow else None,
         bundle=Content(blob=body.bundle) if body.bundle else None,
+        input=run_input,
+        provider=body.provider,
         max_budget_usd=body.max_budget_usd,
     )
     plan = await call.ask(query, workspace)
