@@ -56,7 +56,11 @@ def prompt(text):
         return {"stopReason": "cancelled"}
     if "ASK" in text:
         name = "mcp__relay__send_message" if "RELAY" in text else "shell"
-        if not (choice := ask({"title": "rm -r build", "name": name})):
+        call = {"toolCallId": "call", "title": "rm -r build", "name": name}
+        if "BY ID" in text:
+            update("tool_call", **call)
+            call = {"toolCallId": "call", "title": None}
+        if not (choice := ask(call)):
             return {"stopReason": "cancelled"}
         say(choice)
     else:

@@ -4,8 +4,11 @@ import json
 import sys
 
 import pytest
+from acp import schema
 
 from relay_harness.agents.acp import AcpSession
+from relay_harness.agents.acp_turn import spend_of
+from relay_harness.agents.gemini.headless import GeminiHeadless
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Usage
 from tests.support import acp_agent
@@ -54,6 +57,23 @@ async def test_an_agent_gets_relays_server_instructions_and_model_and_each_turn_
     assert agent.conversations == ["new"]
 
 
+async def test_each_request_is_whole_as_the_protocols_schema_reads_it(tmp_path):
+    models = {
+        "initialize": schema.InitializeRequest,
+        "session/load": schema.LoadSessionRequest,
+        "session/new": schema.NewSessionRequest,
+        "session/set_config_option": schema.SetSessionConfigOptionSelectRequest,
+        "session/prompt": schema.PromptRequest,
+    }
+    async with agent_in(tmp_path, model="large", resume="lost", **RELAY) as agent:
+        requests = await requests_to(agent)
+    assert requests == {
+        method: model.model_validate(requests[method]).model_dump(by_alias=True, exclude_unset=True)
+        for method, model in models.items()
+    }
+    assert requests["initialize"]["clientInfo"]["name"] == "relay"
+
+
 async def test_a_plain_agent_gets_its_instructions_once_in_front_of_a_prompt(tmp_path):
     async with agent_in(tmp_path, able={}, resume="earlier", **RELAY) as agent:
         first, second = await requests_to(agent), await requests_to(agent)
@@ -76,15 +96,16 @@ async def test_a_conversation_is_resumed_or_begun_anew(tmp_path, resume, convers
     assert b"earlier life" not in agent.output
 
 
-async def test_a_question_blocks_until_a_person_answers_or_interrupts(tmp_path):
+@pytest.mark.parametrize("ask", ["ASK", "ASK BY ID"])
+async def test_a_question_blocks_until_a_person_answers_or_interrupts(tmp_path, ask):
     async with agent_in(tmp_path, **RELAY) as agent:
         for keys in (b"y\r", b"n\r", b"\x03"):
-            assert await agent.send("ASK") == "confirmed"
+            assert await agent.send(ask) == "confirmed"
             await agent.becomes("blocked")
             assert agent.session.reason == "It asks for permission: rm -r build"
             agent.session.write(keys)
             await agent.becomes("idle")
-        await turn(agent, "ASK about a tool of RELAY")
+        await turn(agent, f"{ask} about a tool of RELAY")
     assert [(turn.status, turn.reply) for turn in agent.turns] == [
         ("completed", "allow_once"),
         ("completed", "reject_once"),
@@ -128,3 +149,10 @@ async def test_a_start_that_cannot_work_says_why(tmp_path, fields, code, advice)
         with pytest.raises(StepFailureError, match=advice) as raised:
             await agent.exit_code()
     assert (raised.value.failure.code, agent.story) == (code, [])
+
+
+def test_geminis_thoughts_are_counted_though_its_total_leaves_them_out():
+    told = {"inputTokens": 1200, "cachedReadTokens": 400, "outputTokens": 200, "totalTokens": 1400}
+    response = {"usage": told | {"thoughtTokens": 100}}
+    [spend] = spend_of("m", response, None, GeminiHeadless.total_has_thoughts)
+    assert spend.usage == Usage(input_tokens=800, cache_read_tokens=400, output_tokens=300)

@@ -13,6 +13,7 @@ from relay_harness.agents.acp_turn import SIGNS_OF_WORK, AcpTurn, spend_of, titl
 from relay_harness.agents.base import MCP_SERVER, TOKEN_VARIABLE, Launch, Observer
 from relay_harness.agents.headless import Choice, HeadlessSession
 from relay_harness.providers.vendor_cli import Event
+from relay_proto import __version__
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.mail.terms import Receipt
 from relay_proto.spend import Spend
@@ -26,6 +27,8 @@ BEGINS_ANEW = "[The agent no longer has its conversation, so a new one begins.]"
 
 class AcpSession(HeadlessSession):
     log_in = "Log in with the agent's own command on the spawner's host."
+    total_has_thoughts = True
+    """The protocol's `totalTokens` is the sum of all kinds."""
     _connection: Connection
 
     def __init__(self, launch: Launch, observer: Observer) -> None:
@@ -62,7 +65,10 @@ class AcpSession(HeadlessSession):
             await listening
 
     async def open_conversation(self) -> None:
-        hello = await self._request("initialize", protocolVersion=PROTOCOL_VERSION)
+        client = {"name": "relay", "version": __version__}
+        hello = await self._request(
+            "initialize", protocolVersion=PROTOCOL_VERSION, clientInfo=client
+        )
         if (version := hello.get("protocolVersion")) != PROTOCOL_VERSION:
             raise StepFailureError(
                 f"{self.launch.command[0]} speaks version {version} of ACP, and Relay speaks "
@@ -163,7 +169,7 @@ class AcpSession(HeadlessSession):
         elif option:
             choice = {"configId": option.get("id"), "value": model}
             await self._request("session/set_config_option", sessionId=session, **choice)
-        else:
+        else:  # The schema has dropped this method, but older agents know no other.
             await self._request("session/set_model", sessionId=session, modelId=model)
 
     def _refusal(self, error: RequestError) -> StepFailureError:
@@ -188,7 +194,7 @@ class AcpSession(HeadlessSession):
             return
         after = self._cost_so_far
         cost = None if before is None or after is None else max(round(after - before, 10), 0)
-        spend = await self.spent(spend_of(self._model, response, cost))
+        spend = await self.spent(spend_of(self._model, response, cost, self.total_has_thoughts))
         self._turn = None
         self._show_all(turn.rest())
         self.end_turn(replace(report, spend=spend))
@@ -217,7 +223,7 @@ class AcpSession(HeadlessSession):
         if not self._turn or self._turn.is_cancelled:
             return None
         self.confirm()
-        call = _fields(request.get("toolCall"))
+        call = self._turn.call(_fields(request.get("toolCall")))
         # `y` and `n` pick the first that fits, which must not be one that holds for ever.
         options = sorted(map(_fields, request.get("options") or ()), key=_is_lasting)
         is_relays = str(call.get("name")).startswith(f"mcp__{MCP_SERVER}__")

@@ -18,8 +18,17 @@ class AcpTurn:
         self._reply = ""
         """Since the last tool call."""
         self._unshown = ""
+        self._calls: dict[str, dict[str, object]] = {}
+
+    def call(self, update: Event) -> Event:
+        """A tool call's title and name so far. An update holds only the fields that changed."""
+        id = update.get("toolCallId")
+        known = self._calls.setdefault(id, {}) if isinstance(id, str) else {}
+        known |= {field: update[field] for field in ("title", "name") if update.get(field)}
+        return known
 
     def read(self, update: Event) -> list[str]:
+        call = self.call(update)
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
                 self._reply += text
@@ -27,7 +36,7 @@ class AcpTurn:
                 return lines
             case {"sessionUpdate": "tool_call"}:
                 self._reply = ""
-                return [*self.rest(), f"> {title_of(update)[:TRACE_CHARACTERS]}"]
+                return [*self.rest(), f"> {title_of(call)[:TRACE_CHARACTERS]}"]
             case {"sessionUpdate": "tool_call_update", "status": "failed"}:
                 return ["> The call failed."]
         return []
@@ -53,21 +62,27 @@ def title_of(call: Event) -> str:
     return str(call.get("title") or call.get("name") or "a tool")
 
 
-def spend_of(model: str, response: Event, cost_usd: float | None) -> list[Spend]:
-    usage = _usage(response.get("usage"))
+def spend_of(
+    model: str, response: Event, cost_usd: float | None, total_has_thoughts: bool = True
+) -> list[Spend]:
+    usage = _usage(response.get("usage"), total_has_thoughts)
     if usage == Usage() and not cost_usd:
         return []
     return [Spend(model=model, usage=usage, cost_usd=cost_usd or None)]
 
 
-def _usage(given: object) -> Usage:
-    """Agents differ on whether `inputTokens` holds the cached ones. The total tells."""
+def _usage(given: object, total_has_thoughts: bool) -> Usage:
+    """Input may hold the cached tokens, and output the thoughts. The total shows which do."""
     fields = given if isinstance(given, dict) else {}
     names = ("input", "output", "thought", "cachedRead", "cachedWrite", "total")
     counts = (fields.get(f"{name}Tokens") for name in names)
     input, output, thought, read, written, total = (n if type(n) is int else 0 for n in counts)
-    if total < input + output + read + written:
-        input = max(input - read - written, 0)
+    cached = read + written
+    counted_twice = input + output + thought * total_has_thoughts + cached - total
+    if total_has_thoughts and counted_twice in (thought, thought + cached) and thought <= output:
+        output, counted_twice = output - thought, counted_twice - thought
+    if counted_twice > 0:
+        input = max(input - cached, 0)
     return Usage(
         input_tokens=input,
         output_tokens=output + thought,

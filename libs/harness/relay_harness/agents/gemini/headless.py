@@ -29,6 +29,7 @@ class _NotLoaded(StepFailureError):
 
 class GeminiHeadless(AcpSession):
     log_in = LOG_IN
+    total_has_thoughts = False
     _record: Tail | None = None
     _entries: list[Event]
     _started: str
