@@ -4,6 +4,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from relay_proto.flow import Billing
+
 Switch = Annotated[bool, Parameter(negative="", show_default=False)]
 JsonFlag = Annotated[Switch, Parameter(name="--json", help="Print one JSON document on stdout.")]
 YesFlag = Annotated[Switch, Parameter(name=["--yes", "-y"], help="Do not ask first.")]
@@ -27,6 +29,16 @@ AsFlag = Annotated[str | None, Parameter(name="--as", help="Your name. By defaul
 TimeoutFlag = Annotated[
     float | None, Parameter(help="Give up after this many seconds, and exit with 5.")
 ]
+ProviderFlag = Annotated[
+    str | None, Parameter(help="Who answers the prompts, such as claude or scripted.")
+]
+BillingFlag = Annotated[
+    Billing | None, Parameter(help="Only api lets an agent see API keys, and so pay by the token.")
+]
+PoolFlag = Annotated[
+    str | None, Parameter(help="The spawners that run the steps which name no pool.")
+]
+ParallelismFlag = Annotated[int | None, Parameter(help="How many steps may run at once.")]
 BudgetFlag = Annotated[float | None, Parameter(help="Stop the run once it has cost this much.")]
 RunArgument = Annotated[str, Parameter(name="RUN", help="A run's id, or a unique start of it.")]
 FlowArgument = Annotated[str, Parameter(name="FLOW", help="A folder with a flow.py.")]

@@ -9,10 +9,11 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from relay.endpoints import is_remote
+from relay.endpoints import Target, is_remote
 from relay_proto.errors import InvalidRequest
 from relay_proto.jsontext import clean
 from relay_proto.model import SLUG_PATTERN
+from relay_proto.workspaces import DEFAULT_WORKSPACE
 
 
 class Workspace(NamedTuple):
@@ -31,6 +32,12 @@ def choose_workspace(named: str | None, remote: bool = False) -> Workspace:
         return Workspace("")
     root = project_root(current_folder())
     return Workspace(slug(root.name), clean(str(root)))
+
+
+def workspace_name(named: str | None, otherwise: str | None = None) -> str:
+    """For a caller that cannot leave the choice to the stack. `otherwise` outranks the folder."""
+    asked_for = choose_workspace(named, remote=True).name or Target.of().token_workspace
+    return asked_for or otherwise or choose_workspace(None).name or DEFAULT_WORKSPACE
 
 
 def current_folder() -> Path:

@@ -8,10 +8,9 @@ from relay.home import Home
 from relay.preparing import StartOptions, prepare
 from relay_cli import attending
 from relay_cli.commands import stack
-from relay_cli.flags import JsonFlag, WorkspaceFlag, YesFlag
+from relay_cli.flags import BillingFlag, JsonFlag, WorkspaceFlag, YesFlag
 from relay_cli.terminal import logger, out, plain
 from relay_harness.providers.registry import ProviderRegistry
-from relay_proto.flow import Billing
 
 FLOW = Path(__file__).parents[1] / "examples" / "repo-report"
 
@@ -19,7 +18,7 @@ FLOW = Path(__file__).parents[1] / "examples" / "repo-report"
 async def demo(
     *,
     provider: str = "scripted",
-    billing: Billing | None = None,
+    billing: BillingFlag = None,
     yes: YesFlag = False,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
@@ -30,8 +29,6 @@ async def demo(
     ----------
     provider
         Name a real one, such as claude, to have an agent write the advice.
-    billing
-        Only api lets an agent see API keys, and so pay by the token.
     """
     options = StartOptions(flag_provider=provider, billing=billing)
     run_input = {"scripted": provider == "scripted"}

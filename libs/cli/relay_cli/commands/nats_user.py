@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 from relay.endpoints import Target
 from relay.home import Home
-from relay.workspaces import choose_workspace
+from relay.workspaces import workspace_name
 from relay_cli.flags import JsonFlag, WorkspaceFlag
 from relay_cli.stack.nats_users import NatsUser, set_users, users_of
 from relay_cli.stack.plan import NATS
@@ -16,16 +16,13 @@ from relay_cli.stack.state import Stack, without_credentials
 from relay_cli.terminal import err, logger, out, print_json, table
 from relay_proto import subjects
 from relay_proto.errors import NotFound, StackError
-from relay_proto.workspaces import DEFAULT_WORKSPACE
 
 RELOAD_SECONDS = 10
 
 
 async def create(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
     """Make credentials that can publish to one workspace, and read its events."""
-    target = Target.of()
-    named = choose_workspace(workspace, target.is_remote).name
-    user = NatsUser.new(named or target.token_workspace or DEFAULT_WORKSPACE)
+    target, user = Target.of(), NatsUser.new(workspace_name(workspace))
     if not target.is_remote:
         await target.find(logger)
     stack = None if target.is_remote else Stack.of(target.home)

@@ -8,10 +8,20 @@ from relay.endpoints import is_remote
 from relay.loading import load_flow
 from relay.preparing import StartOptions, prepare_push
 from relay_cli.flag_values import read_env
-from relay_cli.flags import BudgetFlag, EnvFlag, FlowArgument, JsonFlag, Switch, WorkspaceFlag
+from relay_cli.flags import (
+    BillingFlag,
+    BudgetFlag,
+    EnvFlag,
+    FlowArgument,
+    JsonFlag,
+    ParallelismFlag,
+    PoolFlag,
+    ProviderFlag,
+    Switch,
+    WorkspaceFlag,
+)
 from relay_cli.terminal import logger, one_line, out, plain, print_json, table
 from relay_harness.providers.registry import ProviderRegistry
-from relay_proto.flow import Billing
 from relay_proto.jsontext import clean
 from relay_proto.messages import Done
 from relay_proto.runs.pushed import FlowList
@@ -22,12 +32,12 @@ async def push(
     /,
     *,
     name: str | None = None,
-    provider: str | None = None,
-    billing: Billing | None = None,
+    provider: ProviderFlag = None,
+    billing: BillingFlag = None,
     cwd: str | None = None,
     worktree: Switch = False,
-    pool: str | None = None,
-    parallelism: int | None = None,
+    pool: PoolFlag = None,
+    parallelism: ParallelismFlag = None,
     max_budget_usd: BudgetFlag = None,
     env: EnvFlag = (),
     workspace: WorkspaceFlag = None,
@@ -39,18 +49,10 @@ async def push(
     ----------
     name
         By default, the flow's own.
-    provider
-        Who answers the prompts, such as claude or scripted.
-    billing
-        Only api lets an agent see API keys, and so pay by the token.
     cwd
         Where the steps run. By default, in a fresh folder.
     worktree
         Run in a git worktree of --cwd, on a new branch.
-    pool
-        The spawners that run the steps which name no pool.
-    parallelism
-        How many steps may run at once.
     """
     loaded, variables = load_flow(flow), read_env(env)
     options = StartOptions(

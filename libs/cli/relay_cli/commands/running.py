@@ -12,10 +12,14 @@ from relay.preparing import StartOptions, prepare
 from relay_cli import attending
 from relay_cli.flag_values import read_env
 from relay_cli.flags import (
+    BillingFlag,
     BudgetFlag,
     DetachFlag,
     EnvFlag,
     JsonFlag,
+    ParallelismFlag,
+    PoolFlag,
+    ProviderFlag,
     Switch,
     WorkspaceFlag,
 )
@@ -26,7 +30,6 @@ from relay_flows.define import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest
-from relay_proto.flow import Billing
 
 
 async def run(
@@ -34,13 +37,13 @@ async def run(
     /,
     *fields: Annotated[str, Parameter(allow_leading_hyphen=True)],
     input: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
-    provider: str | None = None,
-    billing: Billing | None = None,
+    provider: ProviderFlag = None,
+    billing: BillingFlag = None,
     cwd: str | None = None,
     worktree: Switch = False,
     id: str | None = None,
-    pool: str | None = None,
-    parallelism: int | None = None,
+    pool: PoolFlag = None,
+    parallelism: ParallelismFlag = None,
     max_budget_usd: BudgetFlag = None,
     env: EnvFlag = (),
     detach: DetachFlag = False,
@@ -58,20 +61,12 @@ async def run(
         The flow's input, as --FIELD VALUE.
     input
         The input as JSON, or as @FILE. Field flags are laid over it.
-    provider
-        Who answers the prompts, such as claude or scripted.
-    billing
-        Only api lets an agent see API keys, and so pay by the token.
     cwd
         Where the steps run. By default here, or on a remote stack in a fresh folder.
     worktree
         Run in a git worktree, on a new branch. Both are kept.
     id
         The run's id. The same id never starts a second run.
-    pool
-        The spawners that run the steps which name no pool.
-    parallelism
-        How many steps may run at once.
     help
         Show this, and the input fields of FLOW.
     """

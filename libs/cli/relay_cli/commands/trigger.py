@@ -11,12 +11,21 @@ from relay.endpoints import is_remote
 from relay.loading import absolute
 from relay.preparing import existing_folder
 from relay_cli.flag_values import read_env, read_json_flag, read_text_flag
-from relay_cli.flags import BudgetFlag, EnvFlag, JsonFlag, Repeated, TextFlag, WorkspaceFlag
+from relay_cli.flags import (
+    BillingFlag,
+    BudgetFlag,
+    EnvFlag,
+    JsonFlag,
+    PoolFlag,
+    ProviderFlag,
+    Repeated,
+    TextFlag,
+    WorkspaceFlag,
+)
 from relay_cli.terminal import logger, one_line, out, plain, print_json, table
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.errors import InvalidRequest
 from relay_proto.eventing.triggers import Firing, TriggerList, TriggerView
-from relay_proto.flow import Billing
 from relay_proto.messages import Done
 
 TriggerArgument = Annotated[str, Parameter(name="NAME", help="The trigger's name.")]
@@ -37,9 +46,9 @@ async def add(
     send: str | None = None,
     text: TextFlag = None,
     cwd: str | None = None,
-    provider: str | None = None,
-    billing: Billing | None = None,
-    pool: str | None = None,
+    provider: ProviderFlag = None,
+    billing: BillingFlag = None,
+    pool: PoolFlag = None,
     max_budget_usd: BudgetFlag = None,
     env: EnvFlag = (),
     workspace: WorkspaceFlag = None,
@@ -71,12 +80,6 @@ async def add(
         The message: a template such as 'Build {{data.id}} failed', or @FILE.
     cwd
         Where the steps run. This and the next three are by default as they were pushed.
-    provider
-        Who answers the prompts.
-    billing
-        Only api lets an agent see API keys, and so pay by the token.
-    pool
-        The spawners that run the steps which name no pool.
     """
     if provider and not is_remote():
         ProviderRegistry().get(provider)

@@ -1,6 +1,5 @@
 """`relay export`, `relay import` and `relay prune`."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +7,9 @@ from typing import Annotated
 from cyclopts import Parameter
 from rich.filesize import decimal
 
-from relay.endpoints import Target
 from relay.loading import absolute
 from relay.upkeep import header_of, open_upkeep
+from relay.workspaces import workspace_name
 from relay_cli.flags import JsonFlag, Switch, WorkspaceFlag, YesFlag
 from relay_cli.terminal import confirm, err, logger, out, plain, print_json
 from relay_proto.archives.reports import ImportReport
@@ -64,8 +63,7 @@ async def import_(
         By default RELAY_WORKSPACE, else the token's, else the name of the one that was exported.
     """
     header = header_of(path := absolute(file))
-    named = workspace or os.environ.get("RELAY_WORKSPACE") or Target.of().token_workspace
-    async with open_upkeep(named or header.workspace, logger) as upkeep:
+    async with open_upkeep(workspace_name(workspace, header.workspace), logger) as upkeep:
         report = await upkeep.import_from(path)
     if json:
         print_json(report.model_dump(mode="json"))

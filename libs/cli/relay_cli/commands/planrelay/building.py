@@ -11,6 +11,7 @@ from relay_cli.commands.planrelay.opening import opened
 from relay_cli.commands.planrelay.steering import report
 from relay_cli.flag_values import read_env
 from relay_cli.flags import (
+    BillingFlag,
     BudgetFlag,
     DetachFlag,
     EnvFlag,
@@ -21,14 +22,12 @@ from relay_cli.flags import (
     WorkspaceFlag,
 )
 from relay_cli.terminal import logger
-from relay_proto.flow import Billing
 
 PilotFlag = Annotated[
     str | None,
     Parameter(help="CLI:FOLDER or CLI/MODEL:FOLDER. By default, that of the last autopilot."),
 ]
-BillingFlag = Annotated[Billing | None, Parameter(help="Only api lets an agent see API keys.")]
-PoolFlag = Annotated[str | None, Parameter(help="The spawners that have the folders.")]
+FoldersPoolFlag = Annotated[str | None, Parameter(help="The spawners that have the folders.")]
 
 
 async def run(
@@ -42,7 +41,7 @@ async def run(
     billing: BillingFlag = None,
     trust_cwd: Switch = False,
     env: Repeated = (),
-    pool: PoolFlag = None,
+    pool: FoldersPoolFlag = None,
     detach: Switch = False,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
@@ -96,7 +95,7 @@ async def implement(
     max_budget_usd: BudgetFlag = None,
     billing: BillingFlag = None,
     env: EnvFlag = (),
-    pool: PoolFlag = None,
+    pool: FoldersPoolFlag = None,
     detach: DetachFlag = False,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
