@@ -30,6 +30,7 @@ _PARAMETERS = {
     "workspace": "The workspace's name.",
     "category": "The kind of stream, such as `run`, `agent` or `inbound`.",
     "id": "The stream's id, such as a run's.",
+    "change": "`rested` if one of the streams has ended or paused, or else `grew`.",
     "pool": "A pool of spawners.",
     "node": "A spawner's id.",
 }
@@ -113,7 +114,8 @@ def _event_channels() -> Iterator[tuple[str, Channel]]:
 def _hint_channels() -> Iterator[tuple[str, Channel]]:
     for name, subject, model in (
         ("work", subjects.work("{pool}"), Offer),
-        ("committed", subjects.COMMITTED, subjects.Committed),
+        ("committed", subjects.committed("{category}", "{change}"), subjects.Committed),
+        ("digest", subjects.DIGEST, subjects.Committed),
     ):
         yield name, Channel(subject, "send", _docstring(model), _messages(model))
 

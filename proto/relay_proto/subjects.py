@@ -7,11 +7,12 @@ ALL_EVENTS = "relay.evt.>"
 ALL_INBOUND = "relay.in.*"
 ALL_WORK = "relay.work.*"
 INBOXES = "_INBOX"
-COMMITTED = "relay.log.committed"
+DIGEST = "relay.log.digest"
+"""All that one process has committed, merged into at most twenty hints a second."""
 
 
 class Committed(Model):
-    """A hint, on `COMMITTED`, that the log has grown. It may be lost, so listeners also poll."""
+    """A hint that the log has grown. It may be lost, so listeners also poll."""
 
     versions: dict[str, int]
     """The new version of each stream, by its key."""
@@ -21,6 +22,11 @@ class Committed(Model):
 
 def command(service: str, name: str) -> str:
     return f"relay.cmd.{service}.{name}"
+
+
+def committed(category: str, change: str = "*") -> str:
+    """A commit's hint, at once. `change` is `rested` if any of its streams has, or else `grew`."""
+    return f"relay.log.{category}.{change}"
 
 
 def events(stream: Stream) -> str:

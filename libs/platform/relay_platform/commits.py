@@ -1,7 +1,12 @@
-"""Hearing that the log has grown, in any replica of any service."""
+"""Telling and hearing that the log has grown, in any replica of any service.
+
+Waking a process costs more than a step does. So a service hears at once only of the categories
+that it waits on, and of the rest in a digest.
+"""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -9,17 +14,91 @@ from nats.aio.msg import Msg
 
 from relay_platform.bus import Bus
 from relay_platform.draining import stopping
+from relay_platform.tasks import Tasks
 from relay_proto import subjects
 from relay_proto.subjects import Committed
 
+DIGEST_SECONDS = 0.05
 
-async def listen(bus: Bus, *listeners: Callable[[Committed], None]) -> None:
+Listener = Callable[[Committed], None]
+
+
+class Announcer:
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._tasks = bus, Tasks()
+        self._untold: list[Committed] = []
+        self._is_digesting = False
+
+    async def announce(self, committed: Committed) -> None:
+        for category, part in _by_category(committed).items():
+            change = "rested" if part.resting else "grew"
+            await self._bus.publish(subjects.committed(category, change), part)
+        self._untold.append(committed)
+        if not self._is_digesting:
+            self._is_digesting = True
+            self._tasks.start(self._digest())
+
+    async def _digest(self) -> None:
+        try:
+            while self._untold:
+                untold, self._untold = self._untold, []
+                await self._bus.publish(subjects.DIGEST, _merged(untold))
+                await _pause()
+        finally:
+            self._is_digesting = False
+
+
+async def _pause() -> None:
+    """It follows a digest, so the first commit after a quiet spell does not wait."""
+    await asyncio.sleep(DIGEST_SECONDS)
+
+
+async def listen(
+    bus: Bus, categories: Iterable[str], *listeners: Listener, only_at_rest: bool = False
+) -> None:
+    for category in categories:
+        subject = subjects.committed(category, "rested" if only_at_rest else "*")
+        await _subscribe(bus, subject, listeners)
+
+
+async def listen_to_digest(bus: Bus, *listeners: Listener) -> None:
+    await _subscribe(bus, subjects.DIGEST, listeners)
+
+
+def except_for(categories: Collection[str], listener: Listener) -> Listener:
+    """For a digest's listener that has heard of these already, and must not wake twice."""
+
+    def hear(committed: Committed) -> None:
+        parts = _by_category(committed)
+        listener(_merged([part for name, part in parts.items() if name not in categories]))
+
+    return hear
+
+
+async def _subscribe(bus: Bus, subject: str, listeners: Collection[Listener]) -> None:
     async def receive(message: Msg) -> None:
         committed = Committed.model_validate_json(message.data)
         for listener in listeners:
             listener(committed)
 
-    await bus.nats.subscribe(subjects.COMMITTED, cb=receive)
+    await bus.nats.subscribe(subject, cb=receive)
+
+
+def _by_category(committed: Committed) -> dict[str, Committed]:
+    parts = defaultdict[str, dict[str, int]](dict)
+    for key, version in committed.versions.items():
+        parts[key.partition("/")[0]][key] = version
+    return {
+        category: Committed(versions=part, resting=[k for k in committed.resting if k in part])
+        for category, part in parts.items()
+    }
+
+
+def _merged(hints: Collection[Committed]) -> Committed:
+    return Committed(
+        versions={key: version for hint in hints for key, version in hint.versions.items()},
+        resting=[key for hint in hints for key in hint.resting],
+    )
 
 
 class _Signal(asyncio.Event):

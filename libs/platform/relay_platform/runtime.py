@@ -4,6 +4,7 @@ It decides on the cached state without asking Postgres first. The append is what
 the cache was behind, or that the command is a repeat, so the usual command is one statement.
 """
 
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
@@ -42,6 +43,7 @@ class Runtime:
         after_commit: AfterCommit | None = None,
     ) -> None:
         self._states = {decider.category: States(decider, stores) for decider in deciders}
+        self.categories = self._states.keys()
         self._stores, self._log, self._after_commit = stores, stores.log, after_commit
         self.alarms: list[Callable[[Stream, datetime], None]] = []
         """Each is told when a stream wants waking, once that is stored."""
@@ -101,8 +103,10 @@ class Runtime:
         if at is not None:
             past = await states.as_it_was(stream, at)
             return await self._with_blobs(stream.workspace, partial(query, past))
+        asked_at = time.monotonic()
         async with entry.lock:
-            if fresh or entry.state is None or entry.heard_version > entry.version:
+            # Readers that wait together share one load, if it began after they had asked.
+            if entry.loaded_as_of <= asked_at if fresh else entry.may_be_behind:
                 await states.catch_up(entry)
             return await self._with_blobs(stream.workspace, partial(query, entry.state))
 

@@ -21,6 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from relay_platform import database, metrics
 from relay_platform.blobs import Blobs
 from relay_platform.bus import Bus
+from relay_platform.commits import Announcer
 from relay_platform.draining import OpenRequests, StopSignals, stopping
 from relay_platform.eventlog import EventLog
 from relay_platform.logs import configure_logging, log
@@ -31,7 +32,6 @@ from relay_platform.settings import ServiceSettings
 from relay_platform.snapshots import Snapshots
 from relay_platform.stores import Stores
 from relay_platform.tasks import until_set
-from relay_proto import subjects
 from relay_proto.errors import InvalidSettings, NotFound, RelayError, Unauthenticated, Unavailable
 from relay_proto.limits import from_environment, limits
 
@@ -45,7 +45,8 @@ class Platform:
         self.database = pool
         self.blobs = Blobs(pool)
         self.bus = Bus(self.blobs)
-        self.log = EventLog(pool, partial(self.bus.publish, subjects.COMMITTED))
+        self.announce = Announcer(self.bus).announce
+        self.log = EventLog(pool, self.announce)
         self.stores = Stores(self.log, self.blobs, partial(Snapshots, pool))
         self.app: ASGIApp | None = None
         """Answers every path but the probes."""

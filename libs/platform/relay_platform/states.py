@@ -1,7 +1,9 @@
 """The cached states of one category of streams."""
 
 import asyncio
+import math
 import sys
+import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Generic
@@ -31,6 +33,12 @@ class Entry(Generic[StateT]):
     saved_version: int = 0
     traceparent: str | None = None
     weight: int = 0
+    loaded_as_of: float = -math.inf
+    """The state has all that was committed before this moment, by `time.monotonic`."""
+
+    @property
+    def may_be_behind(self) -> bool:
+        return self.state is None or self.heard_version > self.version
 
 
 class States(Generic[StateT]):
@@ -55,9 +63,11 @@ class States(Generic[StateT]):
 
     async def catch_up(self, entry: Entry[StateT]) -> None:
         """Load the tail of the stream: all that follows the cached state, or else a snapshot."""
+        began = time.monotonic()
         if entry.state is None:
             await self._restore(entry)
         await self._load(entry, until=sys.maxsize)
+        entry.loaded_as_of = began
         self._grown(entry)
 
     async def as_it_was(self, stream: Stream, version: int) -> StateT | None:
@@ -73,7 +83,7 @@ class States(Generic[StateT]):
     def drop(self, entry: Entry[StateT]) -> None:
         """Its state was evolved through events that may not be in the log."""
         entry.heard_version = max(entry.heard_version, entry.version)
-        entry.state, entry.version = None, 0
+        entry.state, entry.version, entry.loaded_as_of = None, 0, -math.inf
 
     async def _restore(self, entry: Entry[StateT]) -> None:
         key = entry.stream.key

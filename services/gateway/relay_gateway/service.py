@@ -67,6 +67,8 @@ from relay_proto.errors import (
     message_of,
     path_of,
 )
+from relay_proto.mail.terms import MAILBOX
+from relay_proto.runs.terms import RUN
 
 
 def serve() -> None:
@@ -81,7 +83,10 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
     runtime = Runtime([*own, *only_read], platform.stores)
     watch, vault = commits.StreamWatch(), Vault(platform.database, settings.secret_key)
     keepers = Keepers(Leases(platform.database, settings.lease_seconds), settings.port)
-    await commits.listen(platform.bus, runtime.hear, watch.hear)
+    awaited = {*runtime.categories, MAILBOX}
+    await commits.listen(platform.bus, awaited, runtime.hear, watch.hear)
+    await commits.listen(platform.bus, [RUN], watch.hear, only_at_rest=True)
+    await commits.listen_to_digest(platform.bus, commits.except_for(awaited, watch.hear))
     inbound = InboundSubject(platform.bus, intake := Intake(platform))
     await inbound.listen()
     platform.on_drain += [keepers.stand_down, watch.close, inbound.drain]

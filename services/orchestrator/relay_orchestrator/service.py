@@ -88,7 +88,8 @@ async def _main(settings: SecretSettings, platform: Platform) -> None:
             queries.version_wanted(query),
         )
 
-    await commits.listen(bus, runtime.hear, listeners.hear)
+    await commits.listen(bus, runtime.categories, runtime.hear)
+    await commits.listen_to_digest(bus, listeners.hear)
     for command in COMMANDS:
         await bus.serve(command, execute)
     for query in queries.QUERIES:

@@ -63,7 +63,7 @@ async def _main(settings: PlanRelaySettings, platform: Platform) -> None:
     runtime = Runtime([*ours, AgentDecider()], platform.stores, after_commit)
     desk = Desk(runtime)
     pilots = Pilots(runtime, bus, Vault(database, settings.secret_key), platform.log)
-    await commits.listen(bus, runtime.hear)
+    await commits.listen(bus, [decider.category for decider in ours], runtime.hear)
     for command in TO_RELAY:
         await bus.serve(command, desk.to_relay)
     await bus.serve(commands.CreateRelay, desk.create)

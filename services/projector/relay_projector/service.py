@@ -25,7 +25,7 @@ async def _main(settings: SecretSettings, platform: Platform) -> None:
     subscriptions = [Subscription(platform.database, subscriber) for subscriber in subscribers]
     vault = Vault(platform.database, settings.secret_key)
     webhooks = Webhooks(platform, vault, settings.lease_seconds)
-    await commits.listen(
+    await commits.listen_to_digest(
         platform.bus, webhooks.hear, *(subscription.hear for subscription in subscriptions)
     )
     await platform.bus.serve(Replay, Replays(platform.database).handle)

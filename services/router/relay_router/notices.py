@@ -18,12 +18,13 @@ from relay_router.post_office import PostOffice
 
 NAMED_IDS = 10
 _FOR_GOOD: dict[str, Ending] = {AgentExited.type: "exited", AgentReleased.type: "released"}
-_HEEDED = {AgentCrashed.type, *_FOR_GOOD, MailMoved.type, BrakeApplied.type}
+_HEEDED = {AgentCrashed.type, *_FOR_GOOD, BrakeApplied.type}
+_MAY_HAVE_FAILED = f"""type = '{MailMoved.type}' AND position('"failed"' in data) > 0"""
 
 
 class Notices(Reactor):
     name = NOTICES
-    condition = f"type IN {tuple(sorted(_HEEDED))}"
+    condition = f"type IN {tuple(sorted(_HEEDED))} OR {_MAY_HAVE_FAILED}"
 
     def __init__(self, runtime: Runtime, post_office: PostOffice) -> None:
         self._runtime, self._post_office = runtime, post_office

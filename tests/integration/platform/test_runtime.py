@@ -16,6 +16,7 @@ from tests.integration.platform.toys import (
     Tallies,
     add,
     column,
+    eventually,
     origin,
     record,
     runtime_on,
@@ -150,3 +151,25 @@ async def test_an_event_with_no_valid_trace_starts_one(runtime, database):
     traces = await column(database, "SELECT DISTINCT traceparent FROM events")
     assert len(traces) == 2
     assert [trace_context(trace) for trace in traces] == traces
+
+
+async def test_readers_share_a_load_but_never_one_that_began_before_they_asked(
+    platform, runtime, other, monkeypatch
+):
+    await add(runtime, A, 1)
+    read_stream, loads, go_on = platform.log.read_stream, [], asyncio.Event()
+
+    async def slowly(*args):
+        loads.append(page := await read_stream(*args))
+        await go_on.wait()
+        return page
+
+    monkeypatch.setattr(platform.log, "read_stream", slowly)
+    early = asyncio.create_task(total(runtime, A))
+    await eventually(lambda: loads)
+    await add(runtime_on(other), A, 2)
+    late = asyncio.gather(*(total(runtime, A) for _ in range(20)))
+    await asyncio.sleep(0)
+    go_on.set()
+
+    assert (await early, await late, len(loads)) == (1, [3] * 20, 2)

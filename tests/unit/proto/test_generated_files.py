@@ -83,7 +83,7 @@ def test_every_subject_has_a_channel():
     assert "relay.cmd.spawner.spawn.{pool}" in commands
     for wildcard in (subjects.ALL_EVENTS, subjects.ALL_INBOUND, subjects.ALL_WORK):
         assert any(address.startswith(wildcard[:-1]) for address in addresses), wildcard
-    assert subjects.COMMITTED in addresses
+    assert subjects.DIGEST in addresses
 
 
 def test_an_event_fits_the_schema_only_with_the_data_of_its_type():

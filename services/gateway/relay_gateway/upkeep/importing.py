@@ -11,7 +11,6 @@ from relay_gateway.upkeep.inspection import Inspection
 from relay_gateway.upkeep.loose_ends import LooseEnds
 from relay_platform.blobs import CHUNK_BYTES
 from relay_platform.upkeep.imports import BATCH_ROWS, Import
-from relay_proto import subjects
 from relay_proto.agents.terms import ROSTER
 from relay_proto.archives.files import Reader
 from relay_proto.archives.records import BlobHead, EventHead, OutputHead, Record, StreamHead
@@ -81,7 +80,7 @@ async def _flush(call: Call, rows: Import) -> None:
 
 
 async def _announce(call: Call) -> None:
-    await call.platform.bus.publish(subjects.COMMITTED, Committed(versions={}, resting=[]))
+    await call.platform.announce(Committed(versions={}, resting=[]))
 
 
 def _key(local_key: str, workspace: str) -> str:

@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 from relay_gateway.calls import READ_MODELS, Call
 from relay_platform.upkeep.imports import refuse_if_importing
 from relay_platform.upkeep.pruning import Ended, Pruner
-from relay_proto import subjects
 from relay_proto.agents.terms import AGENT
 from relay_proto.errors import Lagging
 from relay_proto.mail.terms import NOTICES
@@ -58,5 +57,5 @@ async def _remove(call: Call, pruner: Pruner, streams: list[Ended]) -> bool:
     if not await pruner.remove(streams, origin):
         return False
     versions = {one.stream: one.version + 1 for one in streams}
-    await call.platform.bus.publish(subjects.COMMITTED, Committed(versions=versions, resting=[]))
+    await call.platform.announce(Committed(versions=versions, resting=[]))
     return True

@@ -16,6 +16,7 @@ from relay_platform.timers import Timers
 from relay_platform.vault import Vault
 from relay_proto.agents import commands
 from relay_proto.agents.terms import AGENT, ROSTER
+from relay_proto.mail.terms import MAILBOX
 from relay_spawner.agents.admissions import Admissions
 from relay_spawner.agents.controls import Controls
 from relay_spawner.agents.host import Host
@@ -51,7 +52,8 @@ class Agents:
     async def serve(self) -> None:
         bus, admissions, controls = self._platform.bus, self.admissions, Controls(self.host)
         node, pool = self._settings.spawner_id, self._settings.spawner_pool
-        await commits.listen(bus, self.ledger.runtime.hear, self.host.hear)
+        await commits.listen(bus, [AGENT, ROSTER], self.ledger.runtime.hear)
+        await commits.listen(bus, [MAILBOX], self.host.hear)
         self._admitting = [
             await bus.serve(commands.SpawnAgent, admissions.spawn, pool),
             await bus.serve(commands.RestartAgent, admissions.restart, pool),

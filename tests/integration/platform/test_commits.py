@@ -1,0 +1,40 @@
+"""Who hears of a commit, and how soon."""
+
+import asyncio
+
+from relay_platform import commits
+from relay_proto.subjects import Committed
+from tests.integration.platform.toys import A, Added, B, Needed, eventually, record
+
+
+async def test_a_category_is_heard_at_once_and_the_rest_in_one_digest(
+    platform, runtime, other, monkeypatch
+):
+    pause = asyncio.Event()
+    monkeypatch.setattr(commits, "_pause", pause.wait)
+    each, rested, others, digests = [], [], [], []
+    await commits.listen(other.bus, [A.category], each.append)
+    await commits.listen(other.bus, [A.category], rested.append, only_at_rest=True)
+    await commits.listen(other.bus, ["another"], others.append)
+    await commits.listen_to_digest(other.bus, digests.append)
+    await other.bus.nats.flush()
+
+    for stream, event in ((A, Added()), (A, Added()), (B, Added()), (A, Needed(closed=True))):
+        await record(runtime, stream, event)
+    await eventually(lambda: len(each) == 4 and rested)
+    assert rested == [Committed(versions={A.key: 3}, resting=[A.key])]
+    assert digests == [Committed(versions={A.key: 1}, resting=[])]
+
+    pause.set()
+    await eventually(lambda: len(digests) == 2)
+    assert digests[1] == Committed(versions={A.key: 3, B.key: 1}, resting=[A.key])
+    assert others == []
+
+
+def test_a_digest_leaves_out_what_was_heard_already():
+    heard = []
+    hear = commits.except_for({"agent"}, heard.append)
+
+    hear(Committed(versions={"agent/a/w": 2, "run/b/w": 5}, resting=["agent/a/w", "run/b/w"]))
+
+    assert heard == [Committed(versions={"run/b/w": 5}, resting=["run/b/w"])]
