@@ -13,6 +13,12 @@ def test_this_version_is_recorded():
     assert CURRENT in RELEASES, "Run `make compat`."
 
 
+def test_each_tool_names_the_fields_of_its_result():
+    tools = PARTS["tools"]()
+    for name, tool in tools["properties"].items():
+        assert tools["$defs"][tool["gives"].removeprefix("#")]["properties"], name
+
+
 @pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("release", RELEASES, ids=str)
 def test_nothing_is_removed_or_narrowed(release, part):

@@ -3,6 +3,7 @@
 import json
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import get_type_hints
 
 from pydantic.json_schema import models_json_schema
 
@@ -106,14 +107,17 @@ def tools():
         "agents": server._FOR_AGENTS,
         "seats": relays.FOR_SEATS,
     }
+    shapes = Shapes()
     return _part(
         {
             tool.tool_name: {
                 "facts": [f"its use by {who}" for who, theirs in callers.items() if tool in theirs],
                 "takes": shape_of(schema_for_models(tool)),
+                "gives": shapes.of_hint(get_type_hints(getattr(tool, "act", tool.run))["return"]),
             }
             for tool in dict.fromkeys(tool for theirs in callers.values() for tool in theirs)
-        }
+        },
+        shapes.definitions,
     )
 
 

@@ -9,9 +9,11 @@ from relay_agents.decider import ended
 from relay_gateway.agents import actions, listings
 from relay_gateway.agents.finding import find, read, wait_for
 from relay_gateway.calls import Call
+from relay_gateway.tools import results
 from relay_gateway.tools.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool
 from relay_proto.agents.requests import ResultRequest, SpawnRequest
 from relay_proto.agents.terms import AgentRuntime, Channel
+from relay_proto.agents.views import AgentSummary
 from relay_proto.fields import Label, Name, Text
 from relay_proto.flow import JsonSchema, PermissionMode
 from relay_proto.limits import limits
@@ -24,16 +26,12 @@ class ListAgents(Tool):
 
     tool_name = "list_agents"
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> results.Agents:
         await call.until_projected()
         database, most = call.platform.database, limits().agents
         live = (await listings.agents(database, call.workspace, False, None, most)).agents
         names = {agent.id: agent.name for agent in live}
-        shown = [
-            agent.model_dump(include={"name", "cli", "model", "status"}, exclude_none=True)
-            | ({"spawned_by": names[agent.parent]} if agent.parent in names else {})
-            for agent in reversed(live)
-        ]
+        shown = [_listed(agent, names.get(agent.parent or "")) for agent in reversed(live)]
         return {"you": call.agent.state.name if call.agent else "user", "agents": shown}
 
 
@@ -56,10 +54,10 @@ class SpawnAgent(WritingTool):
     result_schema: JsonSchema | None = Field(default=None, description="A JSON Schema.")
     detached: bool | None = Field(default=None, description="It goes on after you end.")
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> results.AgentStanding:
         asked = self.model_dump(exclude={"request_id"}, exclude_none=True)
         agent = await actions.spawn(call, SpawnRequest(**asked))
-        return agent.model_dump(include={"name", "status"})
+        return {"name": agent.name, "status": agent.status}
 
 
 class WaitForResult(Tool):
@@ -69,7 +67,7 @@ class WaitForResult(Tool):
     name: Name
     timeout: float = Field(default=25, ge=0, description="Seconds, up to 50.")
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> results.AgentResult:
         stream = (await find(call, self.name)).stream
         agent = await wait_for(call, stream, "result", min(self.timeout, LONGEST_WAIT_SECONDS))
         if agent.result:
@@ -90,9 +88,9 @@ class ReleaseAgent(WritingTool):
     tool_name = "release_agent"
     name: Name
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> results.AgentStanding:
         agent = await actions.release(call, self.name, wait=10)
-        return agent.model_dump(include={"name", "status"})
+        return {"name": agent.name, "status": agent.status}
 
 
 class SubmitResult(WritingTool):
@@ -114,10 +112,19 @@ class SubmitResult(WritingTool):
             schema["properties"]["data"] = contract
         return schema
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> results.ResultTaken:
         result = ResultRequest(data=self.data, final=self.final, metadata=self.metadata)
         await actions.submit_result(call, result)
         return {"accepted": True, "final": self.final}
+
+
+def _listed(agent: AgentSummary, parent: str | None) -> results.ListedAgent:
+    listed = results.ListedAgent(name=agent.name, cli=agent.cli, status=agent.status)
+    if agent.model:
+        listed["model"] = agent.model
+    if parent:
+        listed["spawned_by"] = parent
+    return listed
 
 
 def _nested(node: Any) -> Any:

@@ -1,19 +1,19 @@
 """The tools for messages and channels."""
 
-from typing import Any
-
 from pydantic import Field
+from pydantic_core import to_jsonable_python
 
 from relay_gateway.calls import Call
 from relay_gateway.mail import actions
 from relay_gateway.mail.listings import Selection
+from relay_gateway.tools import results
 from relay_gateway.tools.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool
 from relay_proto.agents.terms import ME, Channel
 from relay_proto.fields import Label
 from relay_proto.mail.commands import ListChannels
 from relay_proto.mail.requests import SendRequest
 from relay_proto.mail.terms import Mode, Thread
-from relay_proto.mail.views import MessagePage, MessageView
+from relay_proto.mail.views import ChannelList, MessagePage, MessageView
 from relay_proto.model import Slug
 
 PAGE = 20
@@ -33,7 +33,7 @@ class SendMessage(WritingTool):
     thread: Thread | None = Field(default=None, description="The id of a message, to reply to it.")
     mode: Mode = Field(default="wait", description="`steer` interrupts a recipient that is busy.")
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> results.MessageSent:
         sent = await actions.send(call, SendRequest(**self.model_dump(exclude={"request_id"})))
         note = "It is stored. You will be told if it cannot be delivered."
         if sent.held:
@@ -62,13 +62,13 @@ class ReadMessages(Tool):
     after: int | None = Field(default=None, ge=0, lt=2**53)
     wait: float = Field(default=0, ge=0, description="Seconds to wait for one, up to 50.")
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> results.MessagesRead:
         wait = min(self.wait, LONGEST_WAIT_SECONDS)
         if self.channel or self.thread or self.id:
-            key, page = "after", await self._history(call, wait)
-        else:
-            key, page = "cursor", await actions.fetch(call, PAGE, wait, self.cursor)
-        return {"messages": [_shown(m) for m in page.messages], key: int(page.cursor)}
+            page = await self._history(call, wait)
+            return {"messages": [_shown(m) for m in page.messages], "after": int(page.cursor)}
+        page = await actions.fetch(call, PAGE, wait, self.cursor)
+        return {"messages": [_shown(m) for m in page.messages], "cursor": int(page.cursor)}
 
     async def _history(self, call: Call, wait: float) -> MessagePage:
         await call.until_projected()
@@ -92,7 +92,7 @@ class SearchMessages(Tool):
     query: Label
     channel: Channel | None = None
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> results.MessagesFound:
         await call.until_projected()
         address = self.channel and f"#{self.channel}"
         page = await actions.select(
@@ -106,8 +106,8 @@ class ShowChannels(Tool):
 
     tool_name = "list_channels"
 
-    async def run(self, call: Call) -> dict[str, Any]:
-        return (await call.ask(ListChannels(), call.workspace)).model_dump()
+    async def run(self, call: Call) -> ChannelList:
+        return await call.ask(ListChannels(), call.workspace)
 
 
 class JoinChannel(WritingTool):
@@ -116,7 +116,7 @@ class JoinChannel(WritingTool):
     tool_name = "join_channel"
     channel: Channel
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> results.ChannelJoined:
         await actions.set_membership(call, self.channel, ME, joined=True)
         return {"joined": f"#{self.channel}"}
 
@@ -127,13 +127,19 @@ class LeaveChannel(WritingTool):
     tool_name = "leave_channel"
     channel: Channel
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> results.ChannelLeft:
         await actions.set_membership(call, self.channel, ME, joined=False)
         return {"left": f"#{self.channel}"}
 
 
-def _shown(message: MessageView) -> dict[str, Any]:
-    return message.model_dump(mode="json", exclude={"deliveries", "mode"}, exclude_none=True)
+def _shown(message: MessageView) -> results.ShownMessage:
+    time = to_jsonable_python(message.time)
+    shown = results.ShownMessage(
+        id=message.id, sender=message.sender, to=message.to, text=message.text, time=time
+    )
+    if message.thread:
+        shown["thread"] = message.thread
+    return shown
 
 
 def _excerpt(text: str) -> str:

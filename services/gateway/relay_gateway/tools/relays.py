@@ -13,7 +13,7 @@ from relay_gateway.relays.reading import DEFAULT_WAIT_SECONDS, Place, locate
 from relay_gateway.tools.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool, schema_for_models
 from relay_platform.outages import LONGEST_PAUSE_SECONDS, OUTAGES
 from relay_proto.model import Model
-from relay_proto.relays import commands
+from relay_proto.relays import commands, views
 from relay_proto.relays.contract import Contract
 from relay_proto.relays.requests import RemarkRequest, ReviewRequest, TurnRequest
 from relay_proto.relays.setup import RelaySetup
@@ -34,12 +34,11 @@ class SeatTool(Tool):
             del schema["properties"]["relay_id"]
         return schema
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> Model:
         deadline = time.monotonic() + OUTAGE_PATIENCE_SECONDS
         while True:
             try:
-                answer = await self.act(call, await locate(call, self.relay_id))
-                return answer.model_dump(mode="json")
+                return await self.act(call, await locate(call, self.relay_id))
             except OUTAGES:
                 if time.monotonic() > deadline or call.platform.draining:
                     raise
@@ -57,7 +56,7 @@ class GetTask(SeatTool):
 
     tool_name = "get_task"
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, place: Place) -> views.TaskView:
         return await reading.task(call, place)
 
 
@@ -72,7 +71,7 @@ class WaitForTurn(SeatTool):
     since: int | None = Field(default=None, ge=0, description="As your `next_action` gives it.")
     wait: float = Field(default=DEFAULT_WAIT_SECONDS, ge=0, description="Seconds, up to 50.")
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, place: Place) -> views.Transcript:
         wait = min(self.wait, LONGEST_WAIT_SECONDS)
         return await reading.transcript(
             call, place, self.after, wait, until_due=True, since=self.since, room=TRANSCRIPT_BYTES
@@ -84,7 +83,7 @@ class SubmitTurn(TurnRequest, SeatTool, WritingTool):
 
     tool_name = "submit_turn"
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, place: Place) -> views.TurnReceipt:
         return await act(call, place, commands.SubmitTurn, request=self.only(TurnRequest))
 
 
@@ -108,7 +107,7 @@ class PreflightContract(_WithDraft):
 
     tool_name = "preflight_contract"
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, place: Place) -> views.Preflight:
         return await act(call, place, commands.PreflightContract, draft=self.draft)
 
 
@@ -117,7 +116,7 @@ class SubmitContract(WritingTool, _WithDraft):
 
     tool_name = "submit_contract"
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, place: Place) -> views.ContractReceipt:
         return await act(call, place, commands.SubmitContract, draft=self.draft)
 
 
@@ -127,7 +126,7 @@ class GetContract(SeatTool):
     tool_name = "get_contract"
     hash: str | None = Field(default=None, description="To read an earlier revision.")
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, place: Place) -> views.ContractView:
         return await reading.contract(call, place, self.hash)
 
 
@@ -136,7 +135,7 @@ class ReviewContract(ReviewRequest, SeatTool, WritingTool):
 
     tool_name = "review_contract"
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, place: Place) -> views.ContractReceipt:
         return await act(call, place, commands.ReviewContract, request=self.only(ReviewRequest))
 
 
@@ -145,7 +144,7 @@ class PostNote(RemarkRequest, SeatTool, WritingTool):
 
     tool_name = "post_note"
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, place: Place) -> views.RemarkReceipt:
         return await act(call, place, commands.PostNote, text=self.text)
 
 
@@ -154,7 +153,7 @@ class RaiseConcern(RemarkRequest, SeatTool, WritingTool):
 
     tool_name = "raise_concern"
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, place: Place) -> views.RemarkReceipt:
         return await act(call, place, commands.RaiseConcern, text=self.text)
 
 
@@ -164,7 +163,7 @@ class ClearConcern(SeatTool, WritingTool):
     tool_name = "clear_concern"
     concern_id: str
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, place: Place) -> views.RemarkReceipt:
         return await act(call, place, commands.ClearConcern, concern_id=self.concern_id)
 
 
@@ -173,8 +172,8 @@ class CreateRelay(RelaySetup, WritingTool):
 
     tool_name = "create_relay"
 
-    async def run(self, call: Call) -> dict[str, Any]:
-        return (await invitations.create(call, self.only(RelaySetup))).model_dump(mode="json")
+    async def run(self, call: Call) -> views.CreatedRelay:
+        return await invitations.create(call, self.only(RelaySetup))
 
 
 FOR_SEATS: tuple[type[Tool], ...] = (

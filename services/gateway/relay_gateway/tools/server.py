@@ -1,5 +1,6 @@
 """The MCP server. It keeps no session, so any replica can answer, also after a restart."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +22,7 @@ from relay_proto import __version__, jsontext
 from relay_proto.agents.commands import NoteTools
 from relay_proto.errors import InvalidRequest, NotFound, RelayError, did_you_mean, faults_of
 from relay_proto.limits import limits
+from relay_proto.model import Model
 
 _FOR_AGENTS: tuple[type[Tool], ...] = (
     *(mail.SendMessage, mail.ReadMessages, mail.SearchMessages),
@@ -74,17 +76,18 @@ async def _call_tool(context: Context, params: types.CallToolRequestParams) -> t
     return types.CallToolResult(content=[types.TextContent(text=result)], is_error=is_error)
 
 
-async def _run(request: Request, params: types.CallToolRequestParams) -> dict[str, Any]:
+async def _run(request: Request, params: types.CallToolRequestParams) -> Mapping[str, object]:
     tools = _tools_of(Call(request))
     if not (kind := tools.get(params.name)):
         raise NotFound(f"There is no tool {params.name!r}.{did_you_mean(params.name, tools)}")
     try:
         tool = kind.model_validate(params.arguments or {})
         asked = repr((params.name, tool)).encode()
-        return await tool.run(Call(request, getattr(tool, "request_id", None), asked))
+        result = await tool.run(Call(request, getattr(tool, "request_id", None), asked))
     except ValidationError as error:
         faults = faults_of(error, fields=kind.model_fields)
         raise InvalidRequest("Correct these arguments, and call again:", faults) from None
+    return result.model_dump(mode="json") if isinstance(result, Model) else result
 
 
 def _tools_of(call: Call) -> dict[str, type[Tool]]:

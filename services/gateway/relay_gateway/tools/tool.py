@@ -1,5 +1,6 @@
 """The shape of a tool: its arguments are its fields, and its description is its docstring."""
 
+from collections.abc import Mapping
 from inspect import cleandoc
 from typing import Any, ClassVar, TypeVar
 
@@ -9,6 +10,7 @@ from pydantic_core.core_schema import NullableSchema
 
 from relay_gateway.calls import Call
 from relay_proto.fields import Definition
+from relay_proto.model import Model
 
 PartT = TypeVar("PartT", bound=Definition)
 
@@ -60,7 +62,8 @@ class Tool(Definition):
         """The arguments that it has from one of its bases."""
         return part.model_validate({name: getattr(self, name) for name in part.model_fields})
 
-    async def run(self, call: Call) -> dict[str, Any]:
+    async def run(self, call: Call) -> Model | Mapping[str, object]:
+        """Each tool names its own type of result, which is part of the public surface."""
         raise NotImplementedError
 
 
