@@ -17,6 +17,7 @@ from relay_platform.commits import StreamWatch
 from relay_platform.logs import log_under
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform
+from relay_platform.upkeep.imports import refuse_if_importing
 from relay_platform.vault import Vault
 from relay_proto import http
 from relay_proto.errors import AmbiguousId, Forbidden, InvalidRequest, Lagging, NotFound
@@ -187,10 +188,14 @@ class Call:
         return folders
 
     async def read_own_writes(self) -> None:
-        """Wait, briefly, until the read models have what the caller has been told of."""
+        """Wait, briefly, until the read models have what the caller has been told of.
+
+        A list of a workspace that is partly imported would pass for the whole, so it is refused.
+        """
         wanted = self.request.headers.get(http.POSITION, "0")
         if wanted != http.LATEST and not re.fullmatch(http.POSITION_PATTERN, wanted):
             raise InvalidRequest(f"{http.POSITION} must be a position, or {http.LATEST!r}.")
+        await refuse_if_importing(self.platform.database, self.workspace)
         await self.until_projected(None if wanted == http.LATEST else int(wanted))
 
     async def until_projected(

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.bots import HARNESSES
+from tests.support.console import signed_in
 from tests.support.events import Publisher, event, ids_got, receiver
 from tests.support.relay_http import Hosted, code_of, ok
 from tests.support.stacks import eventually, until
@@ -179,3 +180,20 @@ def test_a_bad_file_or_a_used_workspace_is_refused_whole(stack, copy, relay):
     assert ok(send("same")) == ok(send("same"))
     assert code_of(send("another")) == (409, "WORKSPACE_NOT_EMPTY")
     assert len(copy.log(category="inbound")) == 50
+
+
+def test_a_part_of_an_import_never_passes_for_the_whole(stack, copy, relay):
+    stack.publish(event())
+    stack.json("export", "all.gz")
+    copy.json("import", "all.gz")
+    relay.sql(f"update imports set finished = false where workspace = '{copy.workspace}'")
+
+    with signed_in(copy.http) as console:
+        for listed in ("runs", "agents", "messages", "relays", "costs"):
+            assert code_of(copy.http.get(f"/v1/{listed}")) == (409, "IMPORT_UNFINISHED")
+        assert "An import has not finished" in console.get("runs").text
+        assert stack.http.get("/v1/runs").is_success
+
+        relay.sql(f"update imports set finished = true where workspace = '{copy.workspace}'")
+        assert copy.http.get("/v1/runs").is_success
+        assert "An import has not finished" not in console.get("runs").text

@@ -96,8 +96,13 @@ class Import:
         )
 
 
+async def is_importing(database: Database, workspace: str) -> bool:
+    query = "SELECT NOT finished FROM imports WHERE workspace = $1"
+    return bool(await database.fetchval(query, workspace))
+
+
 async def refuse_if_importing(database: Database, workspace: str) -> None:
-    if await database.fetchval("SELECT NOT finished FROM imports WHERE workspace = $1", workspace):
+    if await is_importing(database, workspace):
         raise _unfinished(workspace)
 
 

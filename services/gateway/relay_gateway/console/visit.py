@@ -17,6 +17,7 @@ from relay_gateway.console.forms import Form, checked
 from relay_gateway.console.paths import ROOT
 from relay_gateway.console.rendering import render
 from relay_gateway.listings import workspaces
+from relay_platform.upkeep.imports import is_importing
 from relay_proto.errors import Forbidden, NotFound, RelayError
 from relay_proto.messages import Stream, new_id
 from relay_proto.model import SLUG_PATTERN
@@ -72,7 +73,10 @@ class Visit(Call):
     async def show(self, template: str, **context: Any) -> Response:
         names = await workspaces(self.platform.database) if self.owns_the_stack else []
         status = self.refusal.status if self.refusal else 200
-        return render(template, status, visit=self, workspaces=names, **context)
+        importing = await is_importing(self.platform.database, self.workspace)
+        return render(
+            template, status, visit=self, workspaces=names, importing=importing, **context
+        )
 
 
 async def posted_form(request: Request) -> QueryParams:
