@@ -258,6 +258,10 @@ class LimitExceeded(RelayError):
     code, status = "LIMIT_EXCEEDED", 413
 
 
+CHECK_THE_STACK = "See `relay status` for a local stack, or else the services' logs."
+"""Whoever words an outage may not know where its reader is."""
+
+
 class Unavailable(RelayError):
     """The outcome is unknown. Send the same request again, with the same id."""
 

@@ -142,6 +142,8 @@ def test_it_examines_a_running_stack_and_mends_nothing(cli, tmp_path):
         assert cli.doctor(**remote).keys() == {"python", "git", "stack", "settings"}
         checks = cli.doctor(faults=["stack"], **remote | {"RELAY_TOKEN": "wrong"})
         assert "refuses RELAY_TOKEN" in checks["stack"]["message"]
+        viewers = cli.json("token", "create", "--role", "viewer")["token"]
+        assert cli.doctor(**remote | {"RELAY_TOKEN": viewers})["stack"]["status"] == "ok"
 
         install_outside_provider(site := tmp_path / "site")
         with frozen(handles(status, "projector")):

@@ -22,6 +22,7 @@ from relay_platform.stores import Answer
 from relay_platform.tasks import Tasks
 from relay_proto.content import Content
 from relay_proto.errors import (
+    CHECK_THE_STACK,
     Fault,
     InvalidRequest,
     InvalidSettings,
@@ -134,9 +135,9 @@ class Bus:
         try:
             reply = await self.nats.request(subject, frame, timeout=command.timeout_seconds)
         except nats.errors.NoRespondersError:
-            raise NobodyListens(f"Nothing listens on {subject}. See `relay status`.") from None
+            raise NobodyListens(f"Nothing listens on {subject}. {CHECK_THE_STACK}") from None
         except nats.errors.Error:
-            raise Unavailable(f"Nothing answered on {subject}. See `relay status`.") from None
+            raise Unavailable(f"Nothing answered on {subject}. {CHECK_THE_STACK}") from None
         head, body = _split(reply.data)
         if head.problem:
             raise RelayError.of(head.problem)

@@ -16,7 +16,14 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from relay.endpoints import Target
 from relay.http_clients import borrow_client, keep_clients
 from relay_proto import http, jsontext
-from relay_proto.errors import InvalidSettings, LimitExceeded, Problem, RelayError, Unavailable
+from relay_proto.errors import (
+    CHECK_THE_STACK,
+    InvalidSettings,
+    LimitExceeded,
+    Problem,
+    RelayError,
+    Unavailable,
+)
 from relay_proto.limits import from_environment, limits
 from relay_proto.messages import new_id
 from relay_proto.traces import TraceContext
@@ -204,7 +211,7 @@ def _refusal(response: httpx2.Response, body: bytes, is_relay: bool) -> RelayErr
     except ValidationError:
         # An HTTP server that is stopping answers the requests that it cuts off with a bare 500.
         if is_relay and response.status_code == 500:
-            return Unavailable("The gateway dropped the request. See `relay status`.")
+            return Unavailable(f"The gateway dropped the request. {CHECK_THE_STACK}")
         kind = Unavailable if response.status_code in (502, 503, 504) else InvalidSettings
         return kind(
             f"{response.url.netloc.decode()} answered {response.status_code}, and not as Relay "

@@ -16,7 +16,13 @@ from relay_proto import http
 from relay_proto.archives.files import Reader
 from relay_proto.archives.records import BlobHead, EventHead, Header
 from relay_proto.archives.reports import EXPORT_PATH, IMPORT_PATH, MEDIA_TYPE, ImportReport
-from relay_proto.errors import InvalidArchive, InvalidRequest, LimitExceeded, Unavailable
+from relay_proto.errors import (
+    CHECK_THE_STACK,
+    InvalidArchive,
+    InvalidRequest,
+    LimitExceeded,
+    Unavailable,
+)
 from relay_proto.limits import MIB, limits
 from relay_proto.messages import new_id
 from relay_proto.model import Model
@@ -86,7 +92,7 @@ class Upkeep:
         try:
             return await asyncio.to_thread(_checked, file)
         except InvalidArchive:
-            raise Unavailable("The export did not arrive whole. See `relay status`.") from None
+            raise Unavailable(f"The export did not arrive whole. {CHECK_THE_STACK}") from None
 
 
 @asynccontextmanager

@@ -46,8 +46,8 @@ class SpawnAgent(AgentCommand[Spawned]):
 
 def no_such_pool(pool: str) -> InvalidRequest:
     return InvalidRequest(
-        f"No spawner serves the pool {pool!r}. Check its name, or serve it with "
-        f"`relay up --pool {pool}`."
+        f"No spawner serves the pool {pool!r}. Check its name, or serve it: with "
+        f"`relay up --pool {pool}` on a local stack, or else with RELAY_SPAWNER_POOL."
     )
 
 

@@ -19,7 +19,6 @@ class SpawnerSettings(SecretSettings):
     gateway_url: str
     """Where the agents on this host reach the gateway."""
     spawner_pool: Slug = DEFAULT_POOL
-    """The pool whose work it takes."""
     """The pool whose steps and agents it runs. A pool's spawners share a file system."""
     spawner_slots: PositiveInt = 128
     """How many attempts it runs at once."""

@@ -27,7 +27,7 @@ from relay_cli.stack.status import report
 from relay_cli.terminal import logger
 from relay_harness.providers.registry import GROUP
 from relay_proto import __version__
-from relay_proto.errors import RelayError, StackError
+from relay_proto.errors import Problem, RelayError, StackError
 from relay_proto.operations import StackStatus
 
 ANSWER_SECONDS = 30.0
@@ -71,13 +71,21 @@ def remote_stack() -> Check:
     shown, headers = without_credentials(url), {"Authorization": f"Bearer {token}"}
     try:
         answer = httpx2.get(f"{url}/v1/status", headers=headers, timeout=ANSWER_SECONDS)
-        if answer.status_code in (401, 403):
+        if answer.status_code == 401:
             return check("stack", "fault", f"{shown} refuses RELAY_TOKEN. Set a valid one.")
+        if answer.status_code == 403:
+            return _without_status(shown, Problem.model_validate_json(answer.content))
         status = StackStatus.model_validate_json(answer.raise_for_status().content)
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         message = f"No Relay answers at {shown} ({type(error).__name__})."
         return check("stack", "fault", f"{message} Correct RELAY_URL, or unset it.")
     return check("stack", "ok", f"Relay {status.version} at {shown}", version=status.version)
+
+
+def _without_status(shown: str, refusal: Problem) -> Check:
+    if "RELAY_ALLOWED_HOSTS" in refusal.detail:
+        return check("stack", "fault", f"{shown} refuses its own address. {refusal.detail}")
+    return check("stack", "ok", f"Relay at {shown} takes RELAY_TOKEN, which is not the stack's own")
 
 
 def _server(server: Server, stack: Stack | None) -> Check:

@@ -16,7 +16,7 @@ from relay.endpoints import Target
 from relay.workspaces import Workspace, choose_workspace
 from relay_proto import http
 from relay_proto.agents.terms import ME
-from relay_proto.errors import InvalidRequest, NotFound
+from relay_proto.errors import CHECK_THE_STACK, InvalidRequest, NotFound
 from relay_proto.mail.terms import USER
 from relay_proto.model import Model
 
@@ -103,7 +103,7 @@ async def poll(
                 if is_over(answer) or time.monotonic() >= deadline:
                     return answer
     except TimeoutError:
-        raise TimeoutError(f"Relay gave no answer in {timeout:g} s. See `relay status`.") from None
+        raise TimeoutError(f"Relay gave no answer in {timeout:g} s. {CHECK_THE_STACK}") from None
 
 
 def segment(name: str, kind: str) -> str:
