@@ -184,3 +184,24 @@ async def test_under_a_string_schema_an_artifact_is_the_text_and_not_its_json():
 
     texts = {name: Path(path).read_text() for name, path in result.artifacts.items()}
     assert texts == {"said.txt": "one\nline more", "printed.txt": '"two"\n'}
+
+
+@pytest.mark.parametrize("run", ["./check.sh", "sh check.sh"])
+async def test_a_script_beside_the_flow_is_pointed_to_and_then_runs_as_it_was_saved(tmp_path, run):
+    (folder := tmp_path / "flow").mkdir()
+    (folder / "check.sh").write_bytes("\ufeff#!/bin/sh\r\necho süß\r\n".encode())
+    (folder / "check.sh").chmod(0o755)
+
+    lost = await mocked({}).run(flow_of(a=step.script(run=run)), flow_dir=folder)
+    advice = '"$RELAY_FLOW_DIR/check.sh"'
+    assert f"and the step runs in {tmp_path}. With `sh -c`, name it {advice}" in lost.error.message
+
+    found = step.script(run=["sh", "-c", advice], output={"handoff": "said", "schema": str})
+    assert (await mocked({}).run(flow_of(a=found), flow_dir=folder)).handoffs == {"said": "süß"}
+
+
+async def test_a_script_whose_env_line_ends_in_cr_says_so(tmp_path):
+    (tmp_path / "check.sh").write_bytes(b"#!/usr/bin/env sh\r\n")
+    (tmp_path / "check.sh").chmod(0o755)
+    result = await mocked({}).run(flow_of(a=step.script(run="./check.sh")))
+    assert result.error.message.startswith("It exited with code 127. Its #! line ends in CR")

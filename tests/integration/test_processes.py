@@ -283,6 +283,10 @@ async def test_an_error_from_a_callback_after_the_last_wait_comes_out_of_the_blo
         (["no-such-program"], {}, "'no-such-program': it was not found on the PATH.*Install it"),
         (["./plain"], {}, "permission denied.*chmod"),
         (["./headless"], {}, "give it a #! line"),
+        (["./absent"], {}, "it was not found from /.*correct the name"),
+        (["./orphan"], {}, "its interpreter was not found. Install that"),
+        (["./crlf"], {}, "its interpreter was not found. Its #! line ends in CR"),
+        (["./bom"], {}, "A BOM hides its #! line"),
         (["true"], {"cwd": Path("/no/such/folder")}, "directory /no/such/folder: No such.*Create"),
         (["true"], {"env": ENV | {"BIG": "x" * 3_000_000}}, "variable BIG has 3,000,000.*a file"),
         (["true"], {"env": ENV | {"BAD": "a\0b"}}, "Remove NUL"),
@@ -292,8 +296,14 @@ async def test_a_program_that_cannot_start_fails_with_cause_and_next_step(
     host, argv, options, message
 ):
     (host.folder / "plain").touch()
-    (host.folder / "headless").write_text("echo hello")
-    (host.folder / "headless").chmod(0o755)
+    for name, text in {
+        "headless": "echo hello",
+        "orphan": "#!/no/such/shell\n",
+        "crlf": "#!/bin/sh\r\n",
+        "bom": "\ufeff#!/bin/sh\n",
+    }.items():
+        (host.folder / name).write_bytes(text.encode())
+        (host.folder / name).chmod(0o755)
     with pytest.raises(StepFailureError, match=message):
         await host.run(argv, **options)
 

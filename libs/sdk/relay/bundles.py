@@ -1,11 +1,14 @@
 """A flow's folder as a zip file. The same files always give the same bytes."""
 
+import re
 import zipfile
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from pathspec import GitIgnoreSpec
 
@@ -19,6 +22,7 @@ ALWAYS = (".claude/agents", ".claude/skills/*/SKILL.md", "replies.json")
 """Relay itself reads these, so no ignore file hides them."""
 _HEADER_BYTES, _TRAILER_BYTES = 76, 22
 """What zip adds for each file, and once, so that the limit is the one that the stack applies."""
+_SCRIPT_FROM_WINDOWS = re.compile(rb"\xef\xbb\xbf#!|#![^\n]*\r\n")
 
 
 class _Rules(NamedTuple):
@@ -27,7 +31,8 @@ class _Rules(NamedTuple):
 
     def verdict(self, path: Path, is_dir: bool) -> bool | None:
         """Whether they ignore `path`, or None if no line speaks of it."""
-        return self.spec.check_file(f"{path.relative_to(self.folder)}{'/' * is_dir}").include
+        name = f"{path.relative_to(self.folder)}{'/' * is_dir}"
+        return self.spec.check_file(_composed(name)).include
 
 
 def bundle(folder: Path, without: Collection[Path] = ()) -> bytes:
@@ -39,12 +44,20 @@ def bundle(folder: Path, without: Collection[Path] = ()) -> bytes:
             for name, path in sorted(files.items()):
                 member = zipfile.ZipInfo(name)
                 member.external_attr = (0o100755 if path.stat().st_mode & 0o100 else 0o100644) << 16
-                archive.writestr(member, path.read_bytes())
-    except (OSError, UnicodeError) as error:
+                archive.writestr(member, _runnable(path.read_bytes()))
+    except (OSError, UnicodeEncodeError) as error:
+        why = error if isinstance(error, OSError) else f"the name {error.object!r} is not UTF-8"
         raise FlowDefinitionError(
-            f"Cannot pack {folder}: {error}. Mend that file, or list it in .relayignore."
+            f"Cannot pack {folder}: {why}. Mend that file, or list it in .relayignore."
         ) from None
     return packed.getvalue()
+
+
+def _runnable(data: bytes) -> bytes:
+    """No script runs with a BOM or a CR on its #! line. Every other file stays as it is."""
+    if not _SCRIPT_FROM_WINDOWS.match(data):
+        return data
+    return data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
 
 
 def _files(folder: Path, without: Collection[Path]) -> Iterator[Path]:
@@ -99,10 +112,15 @@ def _inherited_rules(folder: Path) -> list[_Rules]:
 def _rules_in(folder: Path) -> Iterator[_Rules]:
     for file in filter(Path.is_file, (folder / name for name in IGNORE_FILES)):
         try:
-            spec = GitIgnoreSpec.from_lines(_ignore_text(file).split("\n"))
+            spec = GitIgnoreSpec.from_lines(_composed(_ignore_text(file)).split("\n"))
         except ValueError as error:
             raise FlowDefinitionError(f"{file}: {error}. Mend that line.") from None
         yield _Rules(folder, spec)
+
+
+def _composed(text: str) -> str:
+    """A Mac may spell an accent in a file's name otherwise than an editor does."""
+    return normalize("NFC", text)
 
 
 def _ignore_text(file: Path) -> str:

@@ -87,3 +87,30 @@ def test_a_folder_may_be_as_big_as_the_limit_and_no_bigger(tmp_path, set_limits)
     set_limits(bundle_bytes=size - 1)
     with pytest.raises(LimitExceeded, match=r"With big, .*RELAY_MAX_BUNDLE_BYTES.*relayignore"):
         bundle(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("saved", "stored"),
+    [
+        (b"#!/bin/sh\r\necho \xc3\xa9\r\n", b"#!/bin/sh\necho \xc3\xa9\n"),
+        (b"\xef\xbb\xbf#!/bin/sh\r\nls\r\n", b"#!/bin/sh\nls\n"),
+        (b"\xef\xbb\xbf#!/bin/sh\nls\n", b"#!/bin/sh\nls\n"),
+        (b"#!/bin/sh\nexit\n\0\r\n", b"#!/bin/sh\nexit\n\0\r\n"),
+        (b"\xef\xbb\xbfa,b\r\n", b"\xef\xbb\xbfa,b\r\n"),
+    ],
+)
+def test_a_script_from_windows_is_made_to_run_and_no_other_file_changes(tmp_path, saved, stored):
+    archive = zipfile.ZipFile(BytesIO(bundle(write(tmp_path, {"file": saved}))))
+    assert archive.read("file") == stored
+
+
+@pytest.mark.parametrize(("listed", "named"), [("cl\xe9", "cle\u0301"), ("cle\u0301", "cl\xe9")])
+def test_an_accent_is_ignored_in_either_of_its_spellings(tmp_path, listed, named):
+    write(tmp_path, {".relayignore": listed, named: "secret", "flow.py": ""})
+    assert list(packed(tmp_path)) == ["flow.py"]
+
+
+def test_a_file_whose_name_is_not_utf_8_is_named(tmp_path):
+    write(tmp_path, {os.fsdecode(b"caf\xe9.txt"): ""})
+    with pytest.raises(FlowDefinitionError, match=r"the name 'caf.*txt' is not UTF-8"):
+        bundle(tmp_path)

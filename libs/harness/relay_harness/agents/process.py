@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from relay_harness.agents.base import Launch
-from relay_harness.processes.start_errors import folder_failure, program_failure
+from relay_harness.processes.start_errors import folder_failure, places_of, program_failure
 from relay_harness.processes.step_lock import StepLock
 from relay_harness.processes.threads import in_thread, to_the_end
 from relay_harness.processes.tree import MARK_VARIABLE, Tree
@@ -67,7 +67,7 @@ async def agent_process(
                 str(lock.door),
             ):
                 raise folder_failure(error, launch.cwd) from None
-            raise program_failure(error, argv, env) from None
+            raise program_failure(error, argv, launch.cwd, env) from None
         guardian.watch(popen.pid)
         lock.note_leader(popen.pid)
         lock.check()
@@ -93,8 +93,7 @@ async def agent_process(
 def _check_runnable(program: str, cwd: Path, env: Mapping[str, str]) -> None:
     """Raise what starting it would, since from a shell that is only an exit code."""
     cwd.stat()
-    folders = [""] if "/" in program else os.get_exec_path(env)
-    found = [path for folder in folders if os.access(path := cwd / folder / program, os.F_OK)]
+    found = places_of(program, cwd, env)
     if not any(path.is_file() and os.access(path, os.X_OK) for path in found):
         number = errno.EACCES if found else errno.ENOENT
         raise OSError(number, os.strerror(number))

@@ -137,7 +137,7 @@ class _Launch:
                 self._lock.check()
                 if isinstance(error, OSError) and str(error.filename) == str(self._lock.door):
                     raise folder_failure(error, self._cwd) from None
-                raise program_failure(error, argv, env) from None
+                raise program_failure(error, argv, self._cwd, env) from None
             self._guardian.watch(self._process.pid)
             self._lock.note_leader(self._process.pid)
         # Between its chdir and its exec a child has no mark, and a higher attempt can miss it.

@@ -3,6 +3,7 @@
 import asyncio
 
 from relay_flows.replies import json_from_stdout
+from relay_harness.processes.start_errors import likely_cause
 from relay_harness.steps.job import Job, Products, check_size, products, wants_json
 from relay_harness.steps.repositories import without_redirects
 from relay_proto.failures import StepFailureError
@@ -10,8 +11,9 @@ from relay_proto.flow import ABORT, CommandStep
 
 
 class BadExit(StepFailureError):
-    def __init__(self, code: int, last_lines: str) -> None:
-        said = f" Its output ended:\n{last_lines}" if last_lines else ""
+    def __init__(self, code: int, cause: str | None, last_lines: str) -> None:
+        said = f" {cause}" if cause else ""
+        said += f" Its output ended:\n{last_lines}" if last_lines else ""
         super().__init__(f"It exited with code {code}.{said}", reason="exit-code")
         self.exit_code = code
 
@@ -35,7 +37,7 @@ async def run_command(step: CommandStep, job: Job) -> Products:
     ) as child:
         code = await child.wait()
     if step.after_exit(code) in (None, ABORT):
-        raise BadExit(code, job.transcript.last_lines())
+        raise BadExit(code, likely_cause(step.run, cwd, env), job.transcript.last_lines())
     if not kept_as:
         return Products(exit_code=code)
     # Parsing and hashing megabytes must not hold up the lease's heartbeat.
