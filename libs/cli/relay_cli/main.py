@@ -2,13 +2,14 @@
 
 import gc
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from itertools import pairwise, takewhile
 from keyword import iskeyword
 
-from cyclopts import App, CycloptsError, Group
+from cyclopts import App, CycloptsError, Group, MissingArgumentError, UnusedCliTokensError
 
 from relay_cli import exit_codes
 from relay_cli.terminal import Detached, err, plain, print_json, tolerate_any_text
@@ -58,6 +59,17 @@ COMMANDS = {
     "Your shell": {"completion": ["completion"]},
 }
 """By group, and by their module in `relay_cli.commands`."""
+SYNONYMS = {
+    "new": ["init", "create"],
+    "runs": ["list", "ls"],
+    "agents": ["list", "ls", "ps"],
+    "run": ["start"],
+    "up": ["start"],
+    "cancel": ["stop", "kill"],
+    "release": ["stop", "kill"],
+    "down": ["stop"],
+}
+"""What other tools call a command. It is only suggested: by its spelling, `stop` is `setup`."""
 
 
 def create_app(wanted: str | None = None) -> App:
@@ -82,6 +94,7 @@ def create_app(wanted: str | None = None) -> App:
             command,
             group=groups[title],
             sort_key=order,
+            synonym=SYNONYMS.get(name),
             version_flags=[],
             # `run` prints its own, with the flow's input fields.
             help_flags=[] if name == "run" else ["--help", "-h"],
@@ -103,8 +116,7 @@ def main() -> None:
         code = app(words, exit_on_error=False, print_error=False, result_action="return_value")
         sys.stdout.flush()
     except CycloptsError as error:
-        command = " ".join(["relay", *(error.command_chain or ())])
-        code = _refuse(InvalidRequest(f"{error} See `{command} --help`."))
+        code = _refuse(usage_error(error))
     except RelayError as error:
         code = _refuse(error)
     except TimeoutError as error:
@@ -123,6 +135,17 @@ def main() -> None:
         code = exit_codes.BROKEN_PIPE
     gc.freeze()  # Collecting at exit would take a fifth of a short command's time.
     sys.exit(code or 0)
+
+
+def usage_error(error: CycloptsError) -> InvalidRequest:
+    said = str(error)
+    if isinstance(error, UnusedCliTokensError):
+        extra = shlex.join(error.unused_tokens or ())
+        said = f"It cannot use: {extra}. Quote a text that has spaces, or name the flag it is for."
+    elif isinstance(error, MissingArgumentError) and error.argument and not error.keyword:
+        said = f"{error.argument.name} is missing."
+    command = " ".join(["relay", *(error.command_chain or ())])
+    return InvalidRequest(f"{said} See `{command} --help`.")
 
 
 def _own_words() -> list[str]:

@@ -35,6 +35,8 @@ def _remedies(error: Failure, step: StepView) -> list[str]:
             return ["resume" if step.status == "succeeded" else "edit"]
         case FailureCode.BUDGET, _:
             return ["pay"]
+        case FailureCode.STEP_FAILED | FailureCode.HANDOFF_SCHEMA | FailureCode.TIMEOUT, _:
+            return ["resume", "edit"]
         case FailureCode.PERMISSION_DENIED, _:
             return ["edit"]
         case FailureCode.AGENTS_RESOLUTION, "extends-not-found" | "frontmatter-parse-error":

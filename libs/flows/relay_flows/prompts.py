@@ -92,7 +92,9 @@ def syntax_problem(template: str) -> str | None:
     try:
         _names_in(template)
     except (HandlebarsError, RecursionError) as error:
-        return f"{error}. Mend the template, or write \\{{{{ for literal braces."
+        return (
+            f"{error}. Mend the template, which is Handlebars, or write \\{{{{ for literal braces."
+        )
     return None
 
 

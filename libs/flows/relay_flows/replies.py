@@ -97,6 +97,6 @@ def _first_that_fits(candidates: Iterable[str], schema: JsonSchema | None, sourc
             f"{source} does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA
         )
     raise StepFailureError(
-        f"{source} is not JSON: {unreadable}. A handoff is JSON; for prose, use an artifact.",
+        f'{source} is not JSON: {unreadable}. A handoff is JSON, unless it has "schema": str.',
         FailureCode.HANDOFF_SCHEMA,
     )

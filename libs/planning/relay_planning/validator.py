@@ -108,7 +108,8 @@ def _wrong_coverage(draft: Item, setup: RelaySetup, ids: dict[str, str]) -> Iter
     required = {requirement.id: requirement.text for requirement in requirements_of(setup)}
     for id, text in required.items():
         if not coverage.get(id):
-            message = f"{id} ({text[:80]!r}) is not mapped. List the ids of what settles it."
+            start = text if len(text) <= 80 else f"{text[:80]}..."
+            message = f"{id} ({start!r}) is not mapped. List the ids of what settles it."
             yield Fault(path=f"coverage.{id}", message=message)
     for id, settled_by in coverage.items():
         if id not in required:

@@ -10,8 +10,9 @@ from pathlib import Path
 from types import ModuleType
 
 from relay.workspaces import current_folder
+from relay_flows import step
 from relay_flows.define import Flow
-from relay_proto.errors import Fault, FlowDefinitionError, InvalidSettings
+from relay_proto.errors import Fault, FlowDefinitionError, InvalidSettings, did_you_mean
 from relay_proto.messages import new_id
 
 StrPath = str | os.PathLike[str]
@@ -54,8 +55,7 @@ def load_flow(path: StrPath) -> Flow:
     except FlowDefinitionError as error:
         raise FlowDefinitionError(f"{_place(error, file)}: {error.message}", error.faults) from None
     except (Exception, SystemExit) as error:
-        said = error.msg if isinstance(error, SyntaxError) else error
-        fault = Fault(path=_place(error, file), message=f"{type(error).__name__}: {said}")
+        fault = Fault(path=_place(error, file), message=_said(error))
         raise FlowDefinitionError("The flow cannot be imported. Mend this:", [fault]) from None
     if not isinstance(flow := getattr(module, "flow", None), Flow):
         raise FlowDefinitionError(f"{file} has no flow. Write `flow = define_flow(...)` in it.")
@@ -76,6 +76,12 @@ def _neighbours_importable(folder: Path) -> Iterator[None]:
             file = Path(getattr(sys.modules[name], "__file__", None) or "/")
             if file == top.with_suffix(".py") or file.is_relative_to(top):
                 del sys.modules[name]
+
+
+def _said(error: BaseException) -> str:
+    if isinstance(error, AttributeError) and error.obj is step and error.name:
+        return f"There is no step.{error.name}.{did_you_mean(error.name, step.__all__)}"
+    return f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
 
 
 def _place(error: BaseException, file: Path) -> str:

@@ -67,6 +67,15 @@ async def test_spawn_shows_the_screen_of_an_agent_that_is_dead_blocked_or_late(r
     assert sorted(agent.name for agent in await sdk.agents()) == ["Asks", "Mute"]
 
 
+async def test_a_task_may_come_from_a_file(relay, sdk, tmp_path):
+    (tmp_path / "task.md").write_bytes("\ufeffGrüße,\r\nAda".encode())
+    (tmp_path / "schema.json").write_text("{}")
+    relay.json("spawn", "bot", "--task", "@task.md", "--result-schema", "@schema.json")
+    bot = await sdk.agent("Bot")
+    await bot.wait_for_idle(SECONDS)
+    assert r"\n Grüße, \n Ada \n" in await bot.screen()
+
+
 async def test_inside_an_agent_a_child_ends_with_its_parent_unless_detached(relay, sdk):
     lead = await ready_bot(sdk, "Lead")
     assert relay.json("spawn", "bot", "--name", "Child", **login_of("Lead"))["parent"] == lead.id
@@ -79,17 +88,19 @@ async def test_inside_an_agent_a_child_ends_with_its_parent_unless_detached(rela
 async def test_a_message_is_sent_from_stdin_and_its_reply_is_only_text(relay, sdk):
     bot = await ready_bot(sdk)
     command = [*RELAY, "send", "bot", "-", "--wait", "--from", "Ann", "--thread", "t1"]
+    piped = "\ufeffPiped.\r\nGrüße\r\n"
     sent = subprocess.run(
-        command, env=relay.environment(), input="Piped.\n", capture_output=True, text=True
+        command, env=relay.environment(), input=piped, capture_output=True, encoding="utf-8"
     )
     assert (sent.returncode, sent.stdout.splitlines()[1]) == (0, "Bot: confirmed.")
     assert "Piped." in await bot.screen()
+    assert [message.text for message in await sdk.messages(thread="t1")] == ["Piped.\nGrüße"]
 
     async with acting_as("Bot") as inside:
         reply = await inside.send("Ann", "\x1b]0;title\x07\n12:00:00  user → Bot", thread="t1")
         shown = relay.run("messages", "--thread", "t1", "--as", "ann").stdout.splitlines()
         assert "Ann → Bot in t1" in shown[0]
-        assert shown[3:] == ["    \\x1b]0;title\\x07", "    12:00:00  user → Bot"]
+        assert shown[4:] == ["    \\x1b]0;title\\x07", "    12:00:00  user → Bot"]
         assert await reply.wait_for_delivery(SECONDS) == {"Ann": "confirmed"}
 
 

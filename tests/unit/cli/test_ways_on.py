@@ -12,7 +12,9 @@ EDIT = "relay fork r --from 'm[0].a' --flow FLOW"
 @pytest.mark.parametrize(
     ("code", "reason", "status", "attempts", "commands"),
     [
-        ("STEP_FAILED", None, "failed", 1, [LOGS, RESUME]),
+        ("STEP_FAILED", None, "failed", 1, [LOGS, RESUME, EDIT]),
+        ("HANDOFF_SCHEMA", None, "failed", 2, [LOGS, RESUME, EDIT]),
+        ("AUTHENTICATION", None, "failed", 1, [LOGS, RESUME]),
         ("BUDGET", "run", "pending", 0, [f"{RESUME} --max-budget-usd MORE"]),
         ("BUDGET", "step", "succeeded", 1, [LOGS, RESUME]),
         ("BUDGET", "step", "failed", 1, [LOGS, EDIT]),

@@ -103,3 +103,4 @@ def test_nesting_is_allowed_up_to_the_limit():
 def test_stdout_must_be_json_and_nothing_else():
     assert json_from_stdout(f"{VALUE}\n", NEEDS_A) == VALUE
     assert refusal(json_from_stdout, f"Working...\n{VALUE}").startswith("Its stdout is not JSON")
+    assert refusal(json_from_stdout, "Hello").endswith('unless it has "schema": str.')

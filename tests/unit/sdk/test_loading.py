@@ -26,8 +26,9 @@ def test_a_bom_or_crlf_changes_nothing(tmp_path, text):
         (b"raise SystemExit(0)", "flow.py:1: SystemExit"),
         (b"flow = 1", "has no flow"),
         (FLOW.replace("terminal()", "script()").encode(), "flow.py:2: step.script has faults"),
+        (FLOW.replace("terminal", "shell").encode(), "There is no step.shell. Choose .* script"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_broken_file_is_refused_with_its_place(tmp_path, source, said):
     (tmp_path / "flow.py").write_bytes(source)

@@ -173,7 +173,7 @@ async def dead_letters(
 def _read_stdin() -> str:
     """Past the limit, one byte more is enough for the refusal."""
     data = sys.stdin.buffer.read(limits().request_bytes + 1)
-    return data.decode(errors="replace").removesuffix("\n")
+    return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").removesuffix("\n")
 
 
 def _receipt(sent: Message) -> str:

@@ -11,7 +11,7 @@ from relay.agents.caller import open_caller
 from relay.agents.spawning import result_type, spawn_request
 from relay.loading import absolute
 from relay_cli import exit_codes
-from relay_cli.flag_values import read_env
+from relay_cli.flag_values import read_env, read_text_flag
 from relay_cli.flags import ChannelsFlag, JsonFlag, Repeated, Switch, TextFlag, WorkspaceFlag
 from relay_cli.terminal import err, logger, out, plain, print_json
 from relay_harness.userfiles import read_json
@@ -58,7 +58,7 @@ async def spawn(
     name
         By default from CLI: Claude, then Claude-2.
     task
-        Its first prompt.
+        Its first prompt, or @FILE.
     headless
         Drive it through its protocol, and not in a terminal.
     result_schema
@@ -97,7 +97,7 @@ async def spawn(
     options: dict[str, Any] = {
         **{option: True for option, is_on in switches.items() if is_on},
         "name": name,
-        "task": task,
+        "task": task and read_text_flag(task),
         "runtime": "headless" if headless else None,
         "channels": channel or None,
         "args": args or None,
@@ -127,7 +127,7 @@ async def spawn(
 
 def _read_schema(file: Path) -> JsonSchema:
     try:
-        schema = read_json(absolute(file))
+        schema = read_json(absolute(str(file).removeprefix("@")))
     except ValueError as error:
         raise InvalidRequest(f"--result-schema: {error}") from None
     return result_type(schema).schema
