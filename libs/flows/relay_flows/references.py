@@ -7,7 +7,7 @@ from relay_proto import jsontext
 from relay_proto.errors import did_you_mean
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.fields import From
-from relay_proto.flow import AgentStep, AskStep, MapStep, PromptStep, Step, WaitStep, WorkStep
+from relay_proto.flow import MapStep, Step, Worktree
 
 INPUT, ITEM, INDEX = "input", "item", "index"
 RESERVED_NAMES = (INPUT, ITEM, INDEX)
@@ -49,12 +49,15 @@ class Use(NamedTuple):
     target: Target
     required: bool
 
+    @staticmethod
+    def of(field: str, source: From) -> "Use":
+        return Use(field, Target.of(source.reference), source.required)
+
 
 def uses(step: Step) -> Iterator[Use]:
     """What a step looks up as it starts."""
-    if isinstance(step, PromptStep | AgentStep | AskStep):
-        for name in step.context_from:
-            yield Use("context_from", Target(name.removesuffix("?")), not name.endswith("?"))
+    for name in vars(step).get("context_from", ()):
+        yield Use("context_from", Target(name.removesuffix("?")), not name.endswith("?"))
     yield from (use for use in _references(step) if not _is_per_item(step, use))
 
 
@@ -68,16 +71,14 @@ def _is_per_item(step: Step, use: Use) -> bool:
 
 
 def _references(step: Step) -> Iterator[Use]:
-    fields = {name: vars(step).get(name) for name in ("agents", "over", "questions")}
-    if isinstance(step, WorkStep):
-        fields |= {f"env.{variable}": value for variable, value in step.env.items()}
-    if isinstance(step, WaitStep):
-        fields |= {f"match.{path}": value for path, value in step.match.items()}
-    if isinstance(step, WorkStep | MapStep) and step.worktree:
-        fields |= {"worktree.repo": step.worktree.repo, "worktree.key": step.worktree.key}
-    for field, value in fields.items():
-        if isinstance(value, From):
-            yield Use(field, Target.of(value.reference), value.required)
+    """In any field, in a dict or in a worktree. So a new kind of step need not list its own."""
+    for field, value in vars(step).items():
+        if (kind := type(value)) is From:  # For a model, `isinstance` is several times slower.
+            yield Use.of(field, value)
+        elif kind is dict or kind is Worktree:
+            for name, part in dict(value).items():
+                if type(part) is From:
+                    yield Use.of(f"{field}.{name}", part)
 
 
 ABSENT = object()

@@ -1,13 +1,22 @@
 """What a run does next, whatever brought it here. Recovery takes this path too."""
 
 from datetime import datetime
+from typing import assert_never
 
 from relay_flows import ids
 from relay_flows.run import asking, attempts, bodies, budgets, endings, listening
 from relay_flows.run.state import Run
 from relay_flows.run.winding_down import wind_down
 from relay_proto.failures import Failure, FailureCode, StepFailureError
-from relay_proto.flow import AskStep, LoopStep, MapStep, ParallelStep, TerminalStep, WaitStep
+from relay_proto.flow import (
+    AskStep,
+    LoopStep,
+    MapStep,
+    ParallelStep,
+    TerminalStep,
+    WaitStep,
+    WorkStep,
+)
 from relay_proto.messages import Event
 from relay_proto.runs.events import (
     RunEnded,
@@ -118,8 +127,11 @@ def _take(run: Run, id: str, now: datetime) -> list[Event]:
             return [listening.listen(run, id, step, now)]
         case WaitStep():
             return [asking.wait(id, step, now)]
-    assert isinstance(step, TerminalStep)
-    return _terminate(id, step)
+        case TerminalStep():
+            return _terminate(id, step)
+        case WorkStep():
+            raise AssertionError(f"{id} needs a spawner")
+    assert_never(step)
 
 
 def _join(run: Run, id: str, step: ParallelStep) -> list[Event]:

@@ -1,24 +1,24 @@
 """Which session drives which CLI. Each is imported when it is first needed."""
 
+from collections.abc import Mapping
 from pkgutil import resolve_name
 
 from relay_harness.agents.base import Session
+from relay_harness.providers.registry import ProviderRegistry
+from relay_harness.providers.vendor_cli import VendorProvider
 from relay_proto.agents.terms import AgentRuntime
 
-_SESSIONS: dict[tuple[str | None, AgentRuntime], str] = {
-    ("claude", "pty"): "claude.terminal:ClaudeTerminal",
-    ("claude", "headless"): "claude.headless:ClaudeHeadless",
-    ("codex", "pty"): "codex.terminal:CodexTerminal",
-    ("codex", "headless"): "codex.headless:CodexHeadless",
-    ("gemini", "pty"): "gemini.terminal:GeminiTerminal",
-    ("gemini", "headless"): "gemini.headless:GeminiHeadless",
-    ("opencode", "pty"): "opencode.terminal:OpenCodeTerminal",
-    ("opencode", "headless"): "opencode.headless:OpenCodeHeadless",
-    (None, "pty"): "generic:GenericTerminal",
-    (None, "headless"): "acp:AcpSession",
+_OF_ANY_PROGRAM: Mapping[AgentRuntime, str] = {
+    "pty": "relay_harness.agents.generic:GenericTerminal",
+    "headless": "relay_harness.agents.acp:AcpSession",
 }
 
 
 def session_type(vendor: str | None, runtime: AgentRuntime) -> type[Session]:
-    kind: type[Session] = resolve_name(f"{__package__}.{_SESSIONS[vendor, runtime]}")
+    sessions = _OF_ANY_PROGRAM
+    if vendor:
+        provider = ProviderRegistry().get(vendor)
+        assert isinstance(provider, VendorProvider)
+        sessions = provider.sessions
+    kind: type[Session] = resolve_name(sessions[runtime])
     return kind

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar
 
 from relay_harness.processes.launcher import Child
 from relay_harness.processes.output import OnOutput
@@ -26,6 +26,7 @@ from relay_harness.providers.base import (
     Provider,
 )
 from relay_proto import jsontext
+from relay_proto.agents.terms import AgentRuntime
 from relay_proto.errors import NoProvider
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.limits import MIB
@@ -56,6 +57,8 @@ class VendorProvider(Provider):
 
     install: str
     """The shell command that installs the CLI."""
+    sessions: ClassVar[Mapping[AgentRuntime, str]] = {}
+    """Of a `Vendor`: the `module:Class` that drives it as an agent, imported when first needed."""
 
     def probe(self, host: Host) -> None:
         if not self.locate(host):

@@ -3,7 +3,7 @@
 import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal
+from typing import Any, Literal, assert_never
 
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.launcher import Launcher, Superseded
@@ -18,7 +18,7 @@ from relay_harness.steps.workbench import Workbench
 from relay_harness.steps.worktrees import Entered, checkout_for
 from relay_proto.errors import NoProvider, RelayError
 from relay_proto.failures import Failure, FailureCode, StepFailureError
-from relay_proto.flow import AgentStep, CommandStep, PromptStep
+from relay_proto.flow import AgentStep, CommandStep, PromptStep, WorkStep
 from relay_proto.runs.terms import Assignment, AttemptEnding, KeptOutput, Outcome
 from relay_proto.spend import UNKNOWN_SPEND
 
@@ -74,7 +74,7 @@ class Execution:
     async def _perform(self, bench: Workbench, deadline: asyncio.Timeout) -> Products:
         assignment = self.assignment
         step = bench.flow.step(assignment.step)
-        assert isinstance(step, PromptStep | AgentStep | CommandStep)
+        assert isinstance(step, WorkStep)
         launcher = Launcher(self._guardian, bench.folder, assignment.step, assignment.attempt)
         values = await bench.values(assignment)
         if step.timeout and not self._stopped_as:
@@ -83,12 +83,15 @@ class Execution:
         if (wanted := checkout_for(step, assignment, values)) or assignment.options.worktree:
             self._worktree = await bench.worktrees.enter(assignment, wanted, launcher)
         job = Job(assignment, bench, values, launcher, self.transcript, self._worktree)
-        if isinstance(step, CommandStep):
-            return await run_command(step, job)
-        if isinstance(step, AgentStep):
-            return await self._run_agent(step, job, self._meter)
-        provider = self._providers.get(step.provider or assignment.options.provider or "")
-        return await run_prompt(step, job, provider, self._meter)
+        match step:
+            case CommandStep():
+                return await run_command(step, job)
+            case AgentStep():
+                return await self._run_agent(step, job, self._meter)
+            case PromptStep():
+                provider = self._providers.get(step.provider or assignment.options.provider or "")
+                return await run_prompt(step, job, provider, self._meter)
+        assert_never(step)
 
     def _failed(self, error: Exception, cut_off: bool) -> Outcome:
         if cut_off and self._stopped_as:

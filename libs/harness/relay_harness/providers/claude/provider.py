@@ -39,6 +39,10 @@ from relay_proto.failures import StepFailureError
 class ClaudeProvider(VendorProvider):
     name = "claude"
     install = "npm install -g @anthropic-ai/claude-code"
+    sessions = {
+        "pty": "relay_harness.agents.claude.terminal:ClaudeTerminal",
+        "headless": "relay_harness.agents.claude.headless:ClaudeHeadless",
+    }
     capabilities = ALL_CAPABILITIES
     own_variables = OWN_VARIABLES
     metered_variables = METERED_SWITCHES + METERED_DETAILS

@@ -41,6 +41,10 @@ SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
 class CodexProvider(VendorProvider):
     name = "codex"
     install = "npm install -g @openai/codex"
+    sessions = {
+        "pty": "relay_harness.agents.codex.terminal:CodexTerminal",
+        "headless": "relay_harness.agents.codex.headless:CodexHeadless",
+    }
     capabilities = frozenset({"session", "system_prompt", "edit", "full"})
     own_variables = (
         "CODEX_HOME",

@@ -52,6 +52,10 @@ long prompt. The option removes itself, to spare the commands that Gemini runs."
 class GeminiProvider(VendorProvider):
     name = "gemini"
     install = "npm install -g @google/gemini-cli"
+    sessions = {
+        "pty": "relay_harness.agents.gemini.terminal:GeminiTerminal",
+        "headless": "relay_harness.agents.gemini.headless:GeminiHeadless",
+    }
     capabilities = ALL_CAPABILITIES - {"agents"}
     own_variables = OWN_VARIABLES
     metered_variables = METERED_VARIABLES

@@ -46,6 +46,10 @@ STARTS = 4
 class OpenCodeProvider(VendorProvider):
     name = "opencode"
     install = "npm install -g opencode-ai"
+    sessions = {
+        "pty": "relay_harness.agents.opencode.terminal:OpenCodeTerminal",
+        "headless": "relay_harness.agents.opencode.headless:OpenCodeHeadless",
+    }
     capabilities = ALL_CAPABILITIES - {"agents"}
     own_variables = OWN_VARIABLES
     metered_variables = METERED_VARIABLES

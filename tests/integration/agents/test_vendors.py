@@ -1,0 +1,26 @@
+"""The built-in agent CLIs are named in three places, which must agree."""
+
+from typing import get_args
+
+import pytest
+
+from relay_harness.agents.base import Session
+from relay_harness.agents.sessions import session_type
+from relay_harness.providers.registry import ProviderRegistry
+from relay_proto.agents.terms import VENDORS, AgentRuntime
+from relay_proto.relays.terms import Vendor
+
+
+def test_the_vendors_are_the_providers_that_have_sessions():
+    registry = ProviderRegistry()
+    found = {name for name in registry.names() if getattr(registry.get(name), "sessions", None)}
+    assert found == set(VENDORS) == set(get_args(Vendor))
+
+
+@pytest.mark.parametrize("runtime", get_args(AgentRuntime))
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_each_vendor_has_a_session_of_its_own_for_each_runtime(vendor, runtime):
+    """The session for any program would not hold it to a `permission_mode`."""
+    kind = session_type(vendor, runtime)
+    assert issubclass(kind, Session)
+    assert kind is not session_type(None, runtime)

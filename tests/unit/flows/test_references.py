@@ -1,0 +1,26 @@
+"""What a step is found to look up."""
+
+from relay_flows.references import Target, Use, uses
+from relay_proto.fields import TextOrFrom, Texts
+from relay_proto.flow import WorkStep
+
+
+class NewStep(WorkStep):
+    context_from: Texts
+    url: TextOrFrom
+    headers: dict[str, TextOrFrom]
+
+
+def test_a_new_kind_of_step_has_its_references_found_without_listing_them():
+    step = NewStep(
+        context_from=["notes?"],
+        url={"from": "input.url"},
+        headers={"Accept": "text/plain", "ETag": {"from": "handoff.tag", "required": False}},
+        worktree={"key": {"from": "item"}},
+    )
+    assert set(uses(step)) == {
+        Use("context_from", Target("notes"), required=False),
+        Use("url", Target("input", ("url",)), required=True),
+        Use("headers.ETag", Target("tag"), required=False),
+        Use("worktree.key", Target("item"), required=True),
+    }
