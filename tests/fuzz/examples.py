@@ -124,6 +124,7 @@ EXAMPLES = {
     "send_message": lambda w: Request(
         body={"to": w.guest["agent"]["name"], "text": "Hi", "thread": "t", "sender": "ci"}
     ),
+    "send_messages": lambda w: Request(body={"messages": [{"to": "#general", "text": "Hello."}]}),
     "confirm_messages": lambda w: Request(body={"message_ids": [w.message], "reader": "ci"}),
     "get_message": lambda w: Request({"message_id": w.message}),
     "resend_dead_letter": lambda w: Request(body=w.new_dead_letter()),

@@ -7,6 +7,8 @@ from relay_proto.fields import Definition, Label, Name
 from relay_proto.mail.terms import Mode, Thread
 from relay_proto.model import Slug
 
+MAX_MESSAGES = 100
+
 
 class SendRequest(Definition):
     to: Label
@@ -15,6 +17,10 @@ class SendRequest(Definition):
     mode: Mode = "wait"
     sender: Name | None = None
     """A person or a program, who gets a mailbox. By default `user`, or the token's agent."""
+
+
+class BatchRequest(Definition):
+    messages: tuple[SendRequest, ...] = Field(min_length=1, max_length=MAX_MESSAGES)
 
 
 class ReadRequest(Definition):

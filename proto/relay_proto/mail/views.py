@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from relay_proto.errors import Problem
 from relay_proto.mail.terms import UNSETTLED, DeliveryState, Mode
 from relay_proto.model import Model
 
@@ -13,6 +14,11 @@ class Sent(Model):
     recipients: tuple[str, ...]
     held: tuple[str, ...] = ()
     """The recipients for whom the brake holds it."""
+
+
+class SentBatch(Model):
+    results: tuple[Sent | Problem, ...]
+    """For each message, in the order given: that it is stored, or why it was refused."""
 
 
 class Delivery(Model):

@@ -72,6 +72,7 @@ ROUTES = {
     "DELETE /v1/keepers/{keeper}": OWNERS,
     # Messages
     "POST /v1/messages": OWNERS | AGENT,
+    "POST /v1/messages/batch": OWNERS | AGENT,
     "GET /v1/messages": READERS | AGENT,
     "POST /v1/messages/read": OWNERS | AGENT,
     "GET /v1/messages/{message_id}": READERS | AGENT,

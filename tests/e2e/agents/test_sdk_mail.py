@@ -5,7 +5,10 @@ from collections import defaultdict
 
 import pytest
 
-from relay import AgentRelay, InvalidRequest, NameTaken, Unavailable, UnknownRecipient
+from relay import AgentRelay, InvalidRequest, Message, NameTaken, Unavailable, UnknownRecipient
+from relay_proto.http import POSITION
+from relay_proto.mail.requests import MAX_MESSAGES
+from relay_proto.messages import new_id
 from tests.support.bots import (
     SECONDS,
     acting_as,
@@ -166,6 +169,63 @@ async def test_a_send_is_one_request_on_a_kept_connection_and_gives_up_in_time(r
         wire.cut()
         with pytest.raises(Unavailable, match="does not answer"):
             await AgentRelay(url=wire.url, token=endpoint.token, request_timeout=0.2).send("a", "b")
+
+
+async def test_sends_side_by_side_share_a_request_and_each_has_its_own_outcome(relay):
+    endpoint = relay.home.endpoint()
+    async with (
+        wire_to(endpoint.url) as wire,
+        AgentRelay(url=wire.url, token=endpoint.token, broker_name=new_id()) as sender,
+    ):
+
+        async def outcomes(*sends):
+            wire.requests = []
+            return [type(one) for one in await asyncio.gather(*sends, return_exceptions=True)]
+
+        sends = [sender.send("#general", f"{number}") for number in range(MAX_MESSAGES + 1)]
+        kinds = await outcomes(*sends, sender.send("Nobody", "Lost."), sender.send("#general", " "))
+        assert kinds == [*[Message] * len(sends), UnknownRecipient, InvalidRequest]
+        assert wire.requests == ["POST /v1/messages/batch"] * 2
+
+        malformed = sender.send("#general", "Lost.", mode="shout")
+        assert await outcomes(malformed, sender.send("#general", "x")) == [InvalidRequest, Message]
+        texts = [message.text for message in await sender.messages(limit=200)]
+        assert sorted(texts) == sorted([*map(str, range(len(sends))), "x"])
+
+
+async def test_a_batch_that_is_repeated_is_stored_once(relay):
+    headers = {"Idempotency-Key": new_id(), "Relay-Workspace": new_id()}
+    batch = {"messages": [{"to": "#general", "text": "Again."}] * 2}
+    with relay.http() as http:
+        first, again, other = (
+            http.post("/v1/messages/batch", json=body, headers=headers)
+            for body in (batch, batch, {"messages": batch["messages"][:1]})
+        )
+        listed = http.get("/v1/messages", headers=headers | {POSITION: first.headers[POSITION]})
+
+    assert first.json() == again.json()
+    assert other.json()["code"] == "IDEMPOTENCY_CONFLICT"
+    stored = sorted(message["id"] for message in listed.json()["messages"])
+    assert stored == sorted(sent["id"] for sent in first.json()["results"])
+    assert len(stored) == 2
+
+
+async def test_a_batch_is_given_up_once_all_its_senders_are_cancelled(relay):
+    endpoint = relay.home.endpoint()
+    async with (
+        wire_to(endpoint.url) as wire,
+        AgentRelay(url=wire.url, token=endpoint.token, broker_name=new_id()) as sender,
+    ):
+        before = asyncio.all_tasks()
+        wire.cut()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(
+                asyncio.gather(*(sender.send("#general", "Never.") for _ in range(2))), 0.05
+            )
+        await soon(lambda: not any("_Batch" in repr(t) for t in asyncio.all_tasks() - before))
+        wire.is_cut = False
+        await sender.send("#general", "Later.")
+        assert [message.text for message in await sender.messages()] == ["Later."]
 
 
 async def test_on_stderr_gets_what_the_stack_logs_from_now_on(relay):

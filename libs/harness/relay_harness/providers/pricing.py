@@ -3,8 +3,12 @@
 from relay_proto.spend import Spend, Usage
 
 
+def lacks_a_price(spend: Spend) -> bool:
+    return spend.cost_usd is None and spend.usage != Usage()
+
+
 def priced(spend: Spend) -> Spend:
-    if spend.cost_usd is not None or spend.usage == Usage():
+    if not lacks_a_price(spend):
         return spend
     import genai_prices  # Its price list takes half a second and 15 MB to load.
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from relay.agents import freshness
 from relay.agents.agent_client import AgentClient
-from relay.agents.caller import Caller
 from relay.agents.handle import Agent
 from relay.agents.listeners import (
     BY_EVENT_TYPE,
@@ -19,6 +18,7 @@ from relay.agents.listeners import (
     DeliveryEvent,
     Listeners,
 )
+from relay.agents.mail_client import MailClient
 from relay_proto import jsontext
 from relay_proto.agents.events import AgentExited, AgentReleased, ResultSubmitted
 from relay_proto.agents.terms import AGENT
@@ -34,8 +34,8 @@ CATCH_UP_SECONDS = 5
 
 
 class Dispatcher:
-    def __init__(self, caller: Caller, listeners: Listeners) -> None:
-        self._caller, self._listeners = caller, listeners
+    def __init__(self, mail: MailClient, listeners: Listeners) -> None:
+        self._mail, self._caller, self._listeners = mail, mail.caller, listeners
         self._handles: dict[str, Agent] = {}
         """Until their last event."""
         self._versions_told: dict[str, int] = {}
@@ -57,7 +57,7 @@ class Dispatcher:
 
     def adopt(self, view: AgentView, is_new: bool = False) -> Agent:
         """The one handle of that agent. All the events of one that `is_new` are still to come."""
-        agent = self._handles.get(view.id) or Agent(self._caller, view, self.told)
+        agent = self._handles.get(view.id) or Agent(self._mail, view, self.told)
         agent.view = freshness.newer(agent.view, view)
         if is_new:
             self._versions_told.setdefault(view.id, 0)

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from relay.agents import freshness
 from relay.agents.agent_client import AgentClient, require_reached
 from relay.agents.callbacks import LOGGER, Callback, Subscriber
-from relay.agents.caller import GRACE_SECONDS, Caller
+from relay.agents.caller import GRACE_SECONDS
 from relay.agents.mail_client import MailClient, Message
 from relay_proto import jsontext
 from relay_proto.agents.terms import AgentStatus
@@ -72,10 +72,10 @@ class Agent:
     """Its waits read the log, so they work late, side by side, and from any process."""
 
     def __init__(
-        self, caller: Caller, view: AgentView, told: Callable[["Agent", int], Awaitable[None]]
+        self, mail: MailClient, view: AgentView, told: Callable[["Agent", int], Awaitable[None]]
     ) -> None:
         """`told` waits until the callbacks have been given its events up to a version."""
-        self._agents, self._mail, self._told = AgentClient(caller), MailClient(caller), told
+        self._agents, self._mail, self._told = AgentClient(mail.caller), mail, told
         self.id, self.name, self.cli, self.runtime = view.id, view.name, view.cli, view.runtime
         self.view = view
         """Only its `status`, `exit_code` and `usage` follow events. `refresh` renews the rest."""

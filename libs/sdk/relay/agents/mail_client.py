@@ -1,9 +1,10 @@
 """The gateway's routes for messages and channels, as methods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from relay.agents.caller import Caller, poll, segment
+from relay.agents.outbox import Outbox
 from relay_proto.mail.terms import UNSETTLED, DeliveryState, Mode
 from relay_proto.mail.views import ChannelList, ChannelView, MessagePage, MessageView, Sent
 from relay_proto.messages import Done
@@ -42,13 +43,13 @@ class DeadLetter:
         return await self._client.resend(self.message.id, self.recipient_id)
 
 
-@dataclass(frozen=True)
 class MailClient:
-    caller: Caller
+    def __init__(self, caller: Caller) -> None:
+        self.caller, self._outbox = caller, Outbox(caller)
 
     async def send(self, to: str, text: str, thread: str | None, mode: Mode) -> Message:
         body = {"to": to, "text": text, "thread": thread, "mode": mode}
-        return await self._post("/v1/messages", body | {"sender": self.caller.person})
+        return self._message(await self._outbox.send(body | {"sender": self.caller.person}))
 
     async def settled(self, message_id: str, timeout: float | None) -> MessageView:
         path = f"/v1/messages/{segment(message_id, 'message')}"
@@ -109,7 +110,7 @@ class MailClient:
 
     async def resend(self, message_id: str, recipient_id: str) -> Message:
         body = {"message_id": message_id, "recipient_id": recipient_id}
-        return await self._post("/v1/dead-letters/resend", body)
+        return self._message(await self.caller.call(Sent, "POST", "/v1/dead-letters/resend", body))
 
     async def channels(self) -> list[ChannelView]:
         return (await self.caller.call(ChannelList, "GET", "/v1/channels")).channels
@@ -126,6 +127,5 @@ class MailClient:
         path = f"/v1/channels/{room}/members/{segment(member or self.caller.address, 'member')}"
         await self.caller.call(Done, "PUT" if joined else "DELETE", path)
 
-    async def _post(self, path: str, body: Mapping[str, str | None]) -> Message:
-        sent = await self.caller.call(Sent, "POST", path, body)
+    def _message(self, sent: Sent) -> Message:
         return Message(sent.id, sent.recipients, sent.held, self)

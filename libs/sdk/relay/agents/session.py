@@ -23,7 +23,7 @@ from relay_proto.mail.views import MessageView
 class Session:
     def __init__(self, caller: Caller, listeners: Listeners) -> None:
         self.caller, self.agents, self.mail = caller, AgentClient(caller), MailClient(caller)
-        self._dispatcher = Dispatcher(caller, listeners)
+        self._dispatcher = Dispatcher(self.mail, listeners)
         self._tasks: list[asyncio.Task[None]] = []
         self._listeners = listeners
         self._keeper = Keeper(self.agents)

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
+from itertools import starmap
 
 from relay_gateway.calls import Call
 from relay_gateway.contents import text_content
@@ -12,7 +14,15 @@ from relay_gateway.mail.listings import Selection, messages
 from relay_platform.draining import stopping
 from relay_platform.tasks import until_set
 from relay_proto.agents.terms import ME
-from relay_proto.errors import Forbidden, InvalidRequest, NotFound
+from relay_proto.errors import (
+    Forbidden,
+    IdempotencyConflict,
+    InvalidRequest,
+    NotFound,
+    Problem,
+    RelayError,
+    Unavailable,
+)
 from relay_proto.mail.commands import (
     AddPerson,
     Fetched,
@@ -23,7 +33,7 @@ from relay_proto.mail.commands import (
 )
 from relay_proto.mail.requests import SendRequest
 from relay_proto.mail.terms import USER, Party, mailbox_stream
-from relay_proto.mail.views import MessagePage, Sent
+from relay_proto.mail.views import MessagePage, Sent, SentBatch
 from relay_proto.messages import Done
 
 LONGEST_PAUSE_SECONDS = 0.25
@@ -52,6 +62,22 @@ async def send(call: Call, request: SendRequest) -> Sent:
     )
     await call.platform.blobs.put(call.workspace, [command.text])
     return await call.send(command, call.workspace)
+
+
+async def send_each(call: Call, requests: Sequence[SendRequest]) -> SentBatch:
+    """An outage fails the whole call. Its repeat sends only those that were not stored."""
+    content = sha256(await call.request.body()).digest()
+
+    async def send_one(number: int, request: SendRequest) -> Sent | Problem:
+        part = Call(call.request, call.derived_id(f"message {number}"), content)
+        try:
+            return await send(part, request)
+        except RelayError as refusal:
+            if isinstance(refusal, Unavailable | IdempotencyConflict):
+                raise
+            return refusal.problem()
+
+    return SentBatch(results=tuple(await asyncio.gather(*starmap(send_one, enumerate(requests)))))
 
 
 async def add_person(call: Call, name: str) -> None:

@@ -10,14 +10,21 @@ from relay_gateway.mail import actions
 from relay_gateway.mail.listings import Selection
 from relay_gateway.openapi import READS_OWN_WRITES
 from relay_gateway.routes.parameters import Limit, Patience, Position
+from relay_proto import http
 from relay_proto.agents.terms import Channel
 from relay_proto.errors import InvalidRequest, Lagging, NotFound
 from relay_proto.fields import Label, Name
 from relay_proto.mail.commands import CreateChannel, ListChannels, ResendLetter
 from relay_proto.mail.events import DeadLetterRef
-from relay_proto.mail.requests import ChannelRequest, ReadRequest, ResendRequest, SendRequest
+from relay_proto.mail.requests import (
+    BatchRequest,
+    ChannelRequest,
+    ReadRequest,
+    ResendRequest,
+    SendRequest,
+)
 from relay_proto.mail.terms import NOTICES, Thread, message_stream
-from relay_proto.mail.views import ChannelList, MessagePage, MessageView, Sent
+from relay_proto.mail.views import ChannelList, MessagePage, MessageView, Sent, SentBatch
 from relay_proto.messages import Done
 from relay_proto.model import Slug
 
@@ -30,6 +37,14 @@ Inbox = Annotated[Name | None, Query(description="What this reader has not confi
 async def send_message(body: SendRequest, call: CalledByAnyone) -> Response:
     """Once this has answered, it is stored, in each recipient's mailbox."""
     return call.reply(await actions.send(call, body), 201)
+
+
+@router.post("/messages/batch", response_model=SentBatch)
+async def send_messages(body: BatchRequest, call: CalledByAnyone) -> Response:
+    """Each is stored or refused by itself, and in no set order."""
+    answer = call.reply(await actions.send_each(call, body.messages))
+    answer.headers[http.POSITION] = str(await call.platform.log.head())
+    return answer
 
 
 @router.get("/messages", openapi_extra=READS_OWN_WRITES)

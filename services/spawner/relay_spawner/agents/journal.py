@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
-from relay_harness.providers.pricing import priced
+from relay_harness.providers.pricing import lacks_a_price, priced
 from relay_platform.logs import log
 from relay_proto.agents.events import TurnEnded
 from relay_proto.errors import AgentEnded
@@ -42,7 +42,7 @@ class Journal:
 
 
 async def _with_cost(fact: Event) -> Event:
-    if not (isinstance(fact, TurnEnded) and fact.spend):
+    if not (isinstance(fact, TurnEnded) and any(map(lacks_a_price, fact.spend))):
         return fact
     spend = fact.spend
     return fact.model_copy(
