@@ -13,7 +13,7 @@ from tests.chaos.checker import is_excusable
 from tests.support.relays import SETUP, A, B, contract
 
 PATIENCE_SECONDS = 60
-AGENTS, SENDERS = ("Ada", "Bo", "Cy"), ("one", "two")
+AGENTS, SENDERS, BATCH_SENDERS = ("Ada", "Bo", "Cy"), ("one", "two"), ("three", "four")
 CLOUD_EVENT = {"Content-Type": "application/cloudevents+json"}
 
 
@@ -77,6 +77,7 @@ class Load:
                 clients.create_task(repeat(self._run_a_flow, 0.2))
             for sender in SENDERS:
                 clients.create_task(repeat(self._send_a_message, 0.2, sender))
+            clients.create_task(repeat(self._send_a_batch, 0.5))
             clients.create_task(repeat(self._hold_a_relay, 0.5))
             clients.create_task(repeat(self._push_an_event, 1))
 
@@ -137,10 +138,19 @@ class Load:
     async def _push_an_event(self):
         await self._publish("chaos.push")
 
+    def _a_message(self, sender):
+        return {"to": self._chance.choice([*AGENTS, "#general"]), "text": "Hi.", "sender": sender}
+
     async def _send_a_message(self, sender):
-        to = self._chance.choice([*AGENTS, "#general"])
-        sent = await self.call("POST", "/v1/messages", {"to": to, "text": "Hi.", "sender": sender})
+        sent = await self.call("POST", "/v1/messages", self._a_message(sender))
         self.told["messages"].append(sent | {"sender": sender})
+
+    async def _send_a_batch(self):
+        """One from each of its senders, since a batch has no order."""
+        batch = {"messages": [self._a_message(sender) for sender in BATCH_SENDERS]}
+        results = (await self.call("POST", "/v1/messages/batch", batch))["results"]
+        for sender, sent in zip(BATCH_SENDERS, results, strict=True):
+            self.told["messages"].append(sent | {"sender": sender})
 
     async def _hold_a_relay(self):
         relay = await self.call("POST", "/v1/relays", SETUP)
