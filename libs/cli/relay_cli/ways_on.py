@@ -23,7 +23,7 @@ def ways_on(run: RunFacts) -> Iterator[str]:
         "resume": f"Go on from there:     relay resume {run.run_id}",
         "pay": f"Go on from there:     relay resume {run.run_id} --max-budget-usd MORE",
         "edit": f"With an edited flow:  relay fork {run.run_id} --from {quoted} --flow FLOW",
-        "input": "With another input:   relay run FLOW",
+        "input": f"With another input:   relay fork {run.run_id} --from {quoted} --input JSON",
     }
     yield from (lines[way] for way in ways)
 

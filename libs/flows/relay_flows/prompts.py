@@ -1,5 +1,6 @@
 """Prompts: strict, unescaped Handlebars. Only the template is a template; data stays text."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -32,6 +33,10 @@ class _JsonObject(dict[str, Any]):
 class _JsonList(list[Any]):
     def __str__(self) -> str:
         return jsontext.dump(self)
+
+
+_NO_VALUE = re.compile(r"(@?)'([^']*)' references missing context key")
+"""As the library says it."""
 
 
 def printable(value: Any) -> Any:
@@ -85,7 +90,8 @@ def rendered(template: str, context: Mapping[str, Any]) -> str:
     try:
         return _compiled(template)(printable(dict(context)))
     except (HandlebarsError, RecursionError) as error:
-        raise ValueError(str(error).removeprefix("Strict mode: ")) from None
+        said = str(error).removeprefix("Strict mode: ")
+        raise ValueError(_NO_VALUE.sub(r"{{\1\2}} has no value: there is no", said)) from None
 
 
 def syntax_problem(template: str) -> str | None:

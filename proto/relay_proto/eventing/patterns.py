@@ -15,6 +15,9 @@ BOOKKEEPING = r"^relay\.(attempt|body|mailbox|message|trigger|step(?!\.asked))\.
 MAX_PATHS, MAX_VALUE_CHARACTERS = 20, 1000
 
 _BOOKKEEPING = re.compile(BOOKKEEPING)
+_STANDARD = re.compile(
+    r"id|source|type|subject|time|specversion|data(contenttype|schema)?|trace(parent|state)|relay.*"
+)
 
 
 def is_awaitable(event_type: str) -> bool:
@@ -54,6 +57,13 @@ EventPath = Annotated[
         "is no path into an event. Use an attribute such as 'subject', or 'data.<field>'.",
     ),
 ]
+
+
+def doubt_about(path: str) -> str | None:
+    """An extension may have any name, so a forgotten `data.` cannot be refused."""
+    if "." in path or _STANDARD.fullmatch(path):
+        return None
+    return f"{path!r} is read as an extension attribute. A field of the data is 'data.{path}'."
 
 
 def type_fits(pattern: str, event_type: str) -> bool:

@@ -79,7 +79,7 @@ class Tokens:
                         return found
         raise Unauthenticated(
             "Send a valid token as `Authorization: Bearer ...`. A revoked one opens nothing. "
-            "`relay token` prints the local stack's."
+            "`relay token` prints the local stack's, and `relay ui` signs a browser in."
         )
 
     async def member(self, stream: Stream) -> Member | None:

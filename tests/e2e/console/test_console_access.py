@@ -56,6 +56,7 @@ def test_a_stranger_gets_only_the_static_files(http, stranger):
     for path in [*pages, "/-/sign-out", "/-/sign-in?code=wrong"]:
         answer = stranger.get(f"/ui{path}")
         assert (answer.status_code, "<code>relay ui</code>" in answer.text) == (401, True), path
+    assert "`relay ui`" in stranger.get("/").json()["detail"]
     assert stranger.post("/ui/w/relays/new", content=b"\xff").status_code == 401
     assert stranger.get("/ui/-/static/console.js").status_code == 200
     assert not [path for path in ok(http.get("/openapi.json"))["paths"] if path.startswith("/ui")]

@@ -160,3 +160,15 @@ def test_the_secret_of_a_standard_hook_tells_its_workspace(triggered):
     assert triggered.log(category="inbound") == []
     assert deliver(hook["secret"]).status_code == 202
     assert refs(triggered, 1) == ["in-1"]
+
+
+def test_a_trigger_whose_path_may_lack_its_data_is_added_with_a_warning(stack):
+    matches = ("--match", "branch=main", "--match", "subject=shop", "--match", "data.ok=true")
+    added = stack.cli.run(
+        "trigger", "add", "bare", "--on", "ci.passed", *matches, "--send", "#ci", "--text", "Go."
+    )
+    assert (added.returncode, added.stderr) == (
+        0,
+        "warning: 'branch' is read as an extension attribute. "
+        "A field of the data is 'data.branch'.\n",
+    )

@@ -5,7 +5,8 @@ import pytest
 from relay_cli.ways_on import ways_on
 from relay_proto.failures import Failure
 
-LOGS, RESUME, INPUT = "relay logs r 'm[0].a'", "relay resume r", "relay run FLOW"
+LOGS, RESUME = "relay logs r 'm[0].a'", "relay resume r"
+INPUT = "relay fork r --from 'm[0].a' --input JSON"
 EDIT = "relay fork r --from 'm[0].a' --flow FLOW"
 
 

@@ -71,6 +71,10 @@ def test_data_is_never_read_as_a_template():
     [
         ({"input": {"ref": "data.ref"}}, "The event has no data.ref, for the input 'ref'."),
         ({"send": "a", "text": "{{data.ref}}"}, "The text cannot be rendered."),
+        (
+            {"send": "a", "text": "{{blank}}"},
+            "The text cannot be rendered. {{blank}} has no value: there is no 'blank'. A field of",
+        ),
         ({"send": "a", "text": "{{data.blank}}"}, "The text came out empty."),
     ],
 )

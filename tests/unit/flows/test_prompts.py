@@ -36,6 +36,7 @@ def test_a_missing_value_fails(template):
     with pytest.raises(StepFailureError, match=template.strip("{}")) as raised:
         rendered(template)
     assert raised.value.failure.code is FailureCode.MISSING_VALUE
+    assert f"{template} has no value: there is no " in raised.value.failure.message
 
 
 def test_a_template_nested_without_measure_fails_its_step():

@@ -25,6 +25,7 @@ from relay_cli.flags import (
 from relay_cli.terminal import logger, one_line, out, plain, print_json, table
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.errors import InvalidRequest
+from relay_proto.eventing.patterns import doubt_about
 from relay_proto.eventing.triggers import Firing, TriggerList, TriggerView
 from relay_proto.messages import Done
 
@@ -103,6 +104,8 @@ async def add(
     }
     async with open_caller(workspace, logger) as caller:
         added = await caller.call(TriggerView, "POST", "/v1/triggers", _given(body))
+    for doubt in filter(None, map(doubt_about, sorted({*added.match, *added.input.values()}))):
+        logger.warning(doubt)
     if json:
         print_json(added.model_dump(mode="json"))
         return

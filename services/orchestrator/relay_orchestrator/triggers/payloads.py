@@ -40,7 +40,8 @@ def _text(template: str, event: Mapping[str, Any]) -> bytes:
     try:
         text = jsontext.clean(prompts.rendered(template, event)).encode()
     except ValueError as error:
-        raise InvalidRequest(f"The text cannot be rendered. {error}.") from None
+        advice = "A field of the event's data is {{data.FIELD}}."
+        raise InvalidRequest(f"The text cannot be rendered. {error}. {advice}") from None
     if not text.strip():
         raise InvalidRequest("The text came out empty.")
     if len(text) > limits().message_bytes:
