@@ -16,7 +16,14 @@ from tests.support.bots import SECONDS, soon
 from tests.support.load import under_load
 from tests.support.otlp import otlp_sink
 from tests.support.stacks import flow_of, handles, pids, scratch_cli, sh
-from tests.support.tls_servers import HOST, NODES, nats_cluster, tls_postgres, write_certificate
+from tests.support.tls_servers import (
+    HOST,
+    NODES,
+    nats_cluster,
+    nats_with,
+    tls_postgres,
+    write_certificate,
+)
 
 # The tests share the servers, and the last one kills nodes.
 pytestmark = pytest.mark.xdist_group("external_servers")
@@ -102,6 +109,15 @@ def test_tls_that_was_asked_for_is_never_given_up(servers):
     )
 
     assert "NATS does not offer TLS" in message
+
+
+def test_a_nats_that_takes_only_small_messages_stops_a_service(servers, tmp_path):
+    with nats_with(tmp_path, "max_payload: 1023KB") as url:
+        database = {"RELAY_DATABASE_URL": servers.settings["RELAY_DATABASE_URL"]}
+        message = refusal_to_serve(servers, "router", database | {"RELAY_NATS_URL": url})
+
+    assert "up to 1,047,552 bytes" in message
+    assert "max_payload" in message
 
 
 @asynccontextmanager

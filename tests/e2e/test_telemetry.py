@@ -7,6 +7,10 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from opentelemetry.semconv._incubating.attributes.messaging_attributes import (
+    MESSAGING_OPERATION_TYPE,
+    MESSAGING_SYSTEM_NAME,
+)
 from prometheus_client.parser import text_string_to_metric_families
 
 from relay import AgentRelay
@@ -277,7 +281,9 @@ async def test_an_agent_is_one_trace_with_its_turns_and_its_mail(cli, sink, tmp_
     assert traceparent == trace._replace(span_id=named(spans, "agent Lead").id).traceparent
     turn = named(spans, "invoke_agent Lead").attributes
     assert (turn["gen_ai.usage.output_tokens"], turn["gen_ai.usage.cost"]) == (2, 0.25)
-    assert named(spans, "deliver").service == "relay-router"
+    assert (delivery := named(spans, "deliver")).service == "relay-router"
+    assert delivery.attributes[MESSAGING_SYSTEM_NAME] == "relay"
+    assert delivery.attributes[MESSAGING_OPERATION_TYPE] == "process"
     assert b"private message" not in b"".join(sink.bodies)
     assert metric(cli, "spawner", "relay_cost_usd_total") == 0.25
 

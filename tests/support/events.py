@@ -79,7 +79,7 @@ class Publisher:
 
 
 @contextmanager
-def receiver(answer=lambda count: 204):
+def receiver(answer=lambda count: 204, headers=()):
     """A webhook's target. `answer` gives the status of each request, by how many came before."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -87,6 +87,8 @@ def receiver(answer=lambda count: 204):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             server.got.append((dict(self.headers), body))
             self.send_response(answer(len(server.got) - 1))
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
 
         def log_message(self, *args):

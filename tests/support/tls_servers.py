@@ -90,6 +90,19 @@ def nats_cluster(folder, certificate):
         yield cluster
 
 
+@contextmanager
+def nats_with(folder, config):
+    """The URL of a lone server, with no TLS."""
+    (folder / "nats.conf").write_text(f'listen: "127.0.0.1:-1"\n{config}\n')
+    argv = [NATS_SERVER.require().path, "--config", "nats.conf", "--ports_file_dir", "."]
+    with subprocess.Popen(argv, cwd=folder) as server:
+        try:
+            ports = eventually(lambda: "".join(f.read_text() for f in folder.glob("*.ports")))
+            yield json.loads(ports)["nats"][0]
+        finally:
+            server.kill()
+
+
 def _config(cluster, node, certificate):
     routes = {name: f"127.0.0.1:{cluster.ports[f'{name}-route']}" for name in NODES}
     config = {

@@ -10,6 +10,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import nats.errors
 
 from relay_proto.errors import InvalidSettings
+from relay_proto.limits import MIB
 
 _BEFORE_A_SCHEME = re.compile(r",(?=\s*\w+://)")
 """Any other comma before an `@` is part of a password."""
@@ -58,6 +59,15 @@ def misconfiguration(error: BaseException) -> InvalidSettings | None:
     if "authorization violation" in str(error).lower():
         return InvalidSettings("NATS refuses the credentials in RELAY_NATS_URL. Correct them.")
     return None
+
+
+def require_payload(max_payload: int) -> None:
+    """With less, a large message would be refused in a way that looks like an outage, for ever."""
+    if max_payload < MIB:
+        raise InvalidSettings(
+            f"The server in RELAY_NATS_URL takes messages of up to {max_payload:,} bytes, and "
+            f"Relay needs {MIB:,}. Set its max_payload to 1MB, which is the default."
+        )
 
 
 def _servers_in(url: str) -> list[SplitResult]:

@@ -25,7 +25,7 @@ from relay_platform.commits import Announcer
 from relay_platform.draining import OpenRequests, StopSignals, stopping
 from relay_platform.eventlog import EventLog
 from relay_platform.logs import configure_logging, log
-from relay_platform.nats_servers import NatsServers
+from relay_platform.nats_servers import NatsServers, require_payload
 from relay_platform.outages import OUTAGES
 from relay_platform.schema import ensure_schema
 from relay_platform.settings import ServiceSettings
@@ -106,6 +106,7 @@ async def _live(
     async def serve() -> None:
         await ensure_schema(platform.database, database_url)
         await platform.bus.connect(servers, name, settings.nats_replicas)
+        require_payload(platform.bus.nats.max_payload)
         await main(platform)
 
     server = _Server(

@@ -56,6 +56,13 @@ class TraceSettings(_Switches):
     traces_sampler_arg: float = Field(1, ge=0, le=1)
     instrumentation_genai_capture_message_content: str = ""
 
+    @field_validator(
+        "traces_sampler", "exporter_otlp_protocol", "exporter_otlp_traces_protocol", mode="before"
+    )
+    @classmethod
+    def _in_any_case(cls, choice: str) -> str:
+        return choice.lower()
+
     @field_validator("exporter_otlp_endpoint", "exporter_otlp_traces_endpoint")
     @classmethod
     def _is_a_url(cls, url: str) -> str:

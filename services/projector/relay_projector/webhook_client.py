@@ -2,7 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 import httpx2
 from standardwebhooks import Webhook
@@ -12,6 +12,13 @@ from relay_proto.eventing.inbound import STRUCTURED
 from relay_proto.limits import KIB
 
 ANSWER_SECONDS = 15
+
+
+class Answer(NamedTuple):
+    status: int | None
+    """None if none came."""
+    said: str
+    retry_after: str
 
 
 class Target:
@@ -25,8 +32,8 @@ class Target:
     async def __aexit__(self, *error: object) -> None:
         await self._client.aclose()
 
-    async def post(self, id: str, body: bytes) -> tuple[int | None, str]:
-        """The status, if one came, and a sentence on it. No redirect is followed."""
+    async def post(self, id: str, body: bytes) -> Answer:
+        """No redirect is followed."""
         now = datetime.now(UTC)
         headers = {
             "Content-Type": STRUCTURED,
@@ -35,13 +42,13 @@ class Target:
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": self._signer.sign(id, now, body),
         }
-        status = None
+        status, retry_after = None, ""
         try:
             async with (
                 asyncio.timeout(ANSWER_SECONDS),
                 self._client.stream("POST", self._url, content=body, headers=headers) as answer,
             ):
-                status = answer.status_code
+                status, retry_after = answer.status_code, answer.headers.get("retry-after", "")
                 async for _ in answer.aiter_raw():  # A short body is read, to keep the connection.
                     if answer.num_bytes_downloaded > 64 * KIB:
                         break
@@ -49,4 +56,4 @@ class Target:
             trouble = f"It gave no answer in {ANSWER_SECONDS} s."
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             trouble = f"It could not be reached ({type(error).__name__})."
-        return status, f"It answered {status}." if status else trouble
+        return Answer(status, f"It answered {status}." if status else trouble, retry_after)

@@ -6,6 +6,7 @@ The log is the queue. A target has only a position in it, so a dead one holds no
 import asyncio
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 from relay_platform.choices import Choice, whole_cloud_event
@@ -62,8 +63,18 @@ def verdict(
     return "dropped" if is_hopeless and tries >= FEWEST_TRIES else "again"
 
 
-def pause_after(tries: int) -> float:
-    return min(0.5 * 2.0 ** min(tries - 1, 20), LONGEST_PAUSE_SECONDS)
+def pause_after(tries: int, asked_for: float = 0) -> float:
+    return min(max(0.5 * 2.0 ** min(tries - 1, 20), asked_for), LONGEST_PAUSE_SECONDS)
+
+
+def seconds_asked_for(retry_after: str, now: datetime) -> float:
+    """`Retry-After` holds seconds, or a date. Anything else asks for nothing."""
+    if retry_after.isdecimal():
+        return float(retry_after)
+    try:
+        return (parsedate_to_datetime(retry_after).replace(tzinfo=UTC) - now).total_seconds()
+    except (ValueError, OverflowError):
+        return 0
 
 
 class Webhooks:
@@ -122,7 +133,7 @@ class Webhooks:
         """Whether to go on with the next."""
         body, tries = (await whole_cloud_event(self._platform.stores, event)).data, 0
         while True:
-            status, said = await target.post(f"msg_{stream.id}_{event.position}", body)
+            status, said, retry_after = await target.post(f"msg_{stream.id}_{event.position}", body)
             outcome = verdict(status, tries := tries + 1, datetime.now(UTC) - event.time)
             error = None if outcome == "delivered" else said
             if (
@@ -132,7 +143,9 @@ class Webhooks:
                 return False
             if outcome != "again":
                 return True
-            await asyncio.sleep(pause_after(tries))
+            await asyncio.sleep(
+                pause_after(tries, seconds_asked_for(retry_after, datetime.now(UTC)))
+            )
 
     async def _note(
         self, stream: Stream, position: int, outcome: str = "passed", error: str | None = None

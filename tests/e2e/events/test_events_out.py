@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+import time
 
 import httpx2
 from standardwebhooks import Webhook
@@ -57,6 +58,21 @@ def test_a_webhook_gets_its_events_signed_whole_and_in_order_through_failures(st
     assert "k3y" not in json.dumps([stack.log(category="webhook"), stack.json("webhook", "list")])
     stack.json("webhook", "remove", added["id"])
     assert stack.json("webhook", "list") == {"webhooks": []}
+
+
+def test_a_webhook_that_asks_for_a_pause_gets_it(stack):
+    times = []
+
+    def answer(count):
+        times.append(time.monotonic())
+        return 204 if count else 429
+
+    with receiver(answer, [("Retry-After", "1")]) as target:
+        stack.http.post("/v1/webhooks", json={"url": target.url, "types": ["ci.done"]})
+        stack.publish(event())
+        eventually(lambda: len(times) == 2)
+
+    assert times[1] - times[0] > 0.95
 
 
 def test_dead_targets_hold_up_no_other_and_say_what_is_wrong(stack):

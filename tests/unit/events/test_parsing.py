@@ -9,7 +9,7 @@ import pytest
 
 from relay_gateway.events.hooks import event_of, signature_problem
 from relay_gateway.events.parsing import events_in
-from relay_projector.webhooks import pause_after, verdict
+from relay_projector.webhooks import pause_after, seconds_asked_for, verdict
 from relay_proto.cloudevents import encode_cloud_event, encode_inbound
 from relay_proto.errors import RelayError
 from relay_proto.eventing.hooks import HookAdded
@@ -69,6 +69,11 @@ def test_a_leap_second_is_a_time():
 
 def test_a_header_is_decoded_once():
     assert round_trip(BINARY | {"ce-subject": '"%C3%A9%2520"'}, b"")["subject"] == "é%20"
+
+
+def test_a_backslash_escapes_any_character_but_only_in_a_quoted_header():
+    assert round_trip(BINARY | {"ce-subject": r'"a\\\"b\c"'}, b"")["subject"] == r"a\"bc"
+    assert round_trip(BINARY | {"ce-subject": r"a\\b"}, b"")["subject"] == r"a\\b"
 
 
 def test_large_data_leaves_as_a_reference_where_it_is_not_fetched():
@@ -174,3 +179,20 @@ def test_a_webhook_is_tried_for_a_day_unless_it_refuses_the_event(status, tries,
 
 def test_the_pauses_between_tries_grow_to_five_minutes():
     assert [pause_after(tries) for tries in (1, 2, 3, 11, 10**6)] == [0.5, 1, 2, 300, 300]
+
+
+@pytest.mark.parametrize(
+    ("retry_after", "pause"),
+    [
+        ("120", 120),
+        ("9" * 400, 300),
+        ("Tue, 01 Jan 2030 00:01:00 GMT", 60),
+        ("Tue Jan  1 00:01:00 2030", 60),
+        ("Mon, 01 Jan 2029 00:00:00 GMT", 0.5),
+        ("soon", 0.5),
+        ("", 0.5),
+    ],
+)
+def test_a_webhook_may_ask_for_a_longer_pause(retry_after, pause):
+    now = datetime(2030, 1, 1, tzinfo=UTC)
+    assert pause_after(1, seconds_asked_for(retry_after, now)) == pause

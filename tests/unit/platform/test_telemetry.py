@@ -55,6 +55,13 @@ def test_the_settings_for_traces_outrank_the_general_ones(read):
     assert (settings.timeout_seconds, settings.captures_content) == (0.5, False)
 
 
+def test_a_choice_may_be_in_any_case(read):
+    settings = read(
+        traces_sampler="ParentBased_TraceIdRatio", exporter_otlp_protocol="HTTP/protobuf"
+    )
+    assert settings.traces_sampler == "parentbased_traceidratio"
+
+
 @pytest.mark.parametrize(
     ("name", "value", "advice"),
     [

@@ -1,6 +1,7 @@
 """A request, over HTTP or NATS, as CloudEvents. One fault refuses all of it."""
 
 import binascii
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from email.message import Message
@@ -131,7 +132,7 @@ def _data(content_type: str | None, body: bytes) -> tuple[Form, bytes]:
 def _header_value(name: str, value: str) -> str:
     quoted = len(value) > 1 and value[0] == value[-1] == '"'
     try:
-        return unquote(value[1:-1].replace('\\"', '"') if quoted else value, errors="strict")
+        return unquote(re.sub(r"\\(.)", r"\1", value[1:-1]) if quoted else value, errors="strict")
     except UnicodeDecodeError:
         raise _refusal(name, "Percent-encode it from UTF-8.") from None
 

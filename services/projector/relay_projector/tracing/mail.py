@@ -36,8 +36,9 @@ def _sending(recorded: Recorded, letter: Letter) -> Span:
     span = Span.root("send", "router", stream, recorded.traceparent, recorded.time)
     span.kind = "PRODUCER"
     span.attributes = {
-        "messaging.system": "relay",
+        "messaging.system.name": "relay",
         "messaging.operation.name": "send",
+        "messaging.operation.type": "send",
         "messaging.destination.name": letter.to,
         "messaging.message.id": letter.id,
         "relay.message.sender": letter.sender.name,
@@ -47,7 +48,11 @@ def _sending(recorded: Recorded, letter: Letter) -> Span:
 
 def _delivery(recorded: Recorded, queued: MailQueued) -> Span:
     sending = _sending(recorded, queued.letter)
-    facts = {"messaging.operation.name": "deliver", "relay.message.recipient": queued.recipient}
+    facts = {
+        "messaging.operation.name": "deliver",
+        "messaging.operation.type": "process",
+        "relay.message.recipient": queued.recipient,
+    }
     span = sending.child("deliver", recorded, sending.attributes | facts)
     span.kind, span.context = "CONSUMER", sending.context.child(recorded.stream)
     return span
