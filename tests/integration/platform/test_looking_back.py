@@ -1,0 +1,40 @@
+"""What it costs a run's waits to find the events that came before them."""
+
+import json
+
+from relay_flows import step
+from relay_flows.run.decider import RunDecider
+from relay_orchestrator.waits import Waits
+from relay_platform.eventlog import read_between
+from relay_platform.runtime import Runtime
+from relay_proto.runs.terms import run_stream
+from tests.integration.platform.runs import log_run
+from tests.integration.platform.toys import WORKSPACE, origin
+from tests.support.runs import flow_of, start_run
+
+COUNT = 20
+
+
+async def test_each_wait_reads_only_the_event_that_it_takes(platform, database, monkeypatch):
+    ids = [f"other-{number}" for number in range(COUNT)]
+    wait = step.wait(event="relay.run.ended", match={"subject": {"from": "item"}})
+    flow = flow_of({"m": step.map(over="input", body={"w": wait}, concurrency=1)})
+    start = start_run(flow.spec, json.dumps(ids[::-1]).encode())
+    runtime, stream = Runtime([RunDecider()], platform.stores), run_stream(WORKSPACE, start.run_id)
+    await runtime.execute(origin(), start, stream)
+    for id in ids:
+        await log_run(platform, id)
+    read, rows = platform.log.read_awaitable, []
+
+    async def counting(*arguments):
+        rows.extend(page := await read(*arguments))
+        return page
+
+    monkeypatch.setattr(platform.log, "read_awaitable", counting)
+    waits, after = Waits(platform, runtime), 0
+    while batch := await read_between(database, after, 10_000, 1000, "true"):
+        await waits.follow(batch)
+        after = batch[-1].position
+
+    assert await runtime.read(stream, lambda run: run.status) == "succeeded"
+    assert len(rows) <= 2 * COUNT

@@ -1,0 +1,53 @@
+"""What the orchestrator remembers of the events that a run has not used."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from relay_orchestrator import backlogs
+from relay_orchestrator.backlogs import Backlogs
+
+BY_REF, BY_ID = frozenset({("data.ref",)}), frozenset({("id",)})
+
+
+def events(*positions):
+    return [SimpleNamespace(position=at, key=f"e{at}") for at in positions]
+
+
+def holding(cache, since, **keyed):
+    backlog = cache.take(since, "ci", BY_REF)
+    backlog.extend(keyed, through=50)
+    cache.put_back(since, "ci", backlog)
+    return backlog
+
+
+@pytest.mark.parametrize(
+    ("used", "after", "count", "found"),
+    [
+        ((), 0, 2, ["a11", "a12", "b12"]),
+        (("e11", "e13"), 0, 9, ["a12", "b12", "a15"]),
+        ((), 12, 1, ["b13"]),
+    ],
+)
+def test_the_oldest_unused_events_come_first_each_for_all_that_it_fits(used, after, count, found):
+    backlog = holding(Backlogs(), 1, a=events(11, 12, 15), b=events(12, 13), other=events(10))
+    entries = backlog.oldest(["a", "b", "none"], used, after, count)
+    assert [f"{entry.wait_key}{entry.position}" for entry in entries] == found
+
+
+def test_the_log_is_read_again_only_for_new_paths_another_run_or_after_a_fault():
+    holding(cache := Backlogs(), 1)
+    assert (cache.take(2, "ci", BY_REF).through, cache.take(1, "cd", BY_REF).through) == (2, 1)
+    assert [cache.take(1, "ci", BY_REF).through for _ in range(2)] == [50, 1]
+    holding(cache, 1)
+    widened = cache.take(1, "ci", BY_ID)
+    assert (widened.through, widened.shapes) == (1, BY_REF | BY_ID)
+
+
+@pytest.mark.parametrize(("most", "through"), [(6, [50, 50]), (5, [1, 50])])
+def test_past_the_limit_the_longest_unused_goes(monkeypatch, most, through):
+    monkeypatch.setattr(backlogs, "MOST_ENTRIES", most)
+    cache = Backlogs()
+    for since in (1, 2):
+        holding(cache, since, a=events(11, 12))
+    assert [cache.take(since, "ci", BY_REF).through for since in (1, 2)] == through
