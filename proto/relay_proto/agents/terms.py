@@ -22,6 +22,7 @@ from relay_proto.relays.terms import BuilderSeat
 AGENT, ROSTER = "agent", "roster"
 VENDORS = ("claude", "codex", "gemini", "opencode")
 DEFAULT_CHANNEL = "general"
+CTRL_C = "\x03"
 KEEPER_PREFIX = "keeper:"
 AGENT_ID = re.compile("[0-9a-f]{16}")
 ME = "me"
@@ -61,6 +62,8 @@ class Harness(Definition):
     """Matches the screen when it waits for input. Without it, 300 ms of quiet say so."""
     blocked: Pattern | None = None
     """Matches the screen while a dialog shows. Nothing is typed then."""
+    interrupt: Annotated[Text, Field(max_length=100)] = CTRL_C
+    """The keys that end a turn on a terminal. With none, a `steer` waits its turn."""
 
 
 class Restart(Definition):

@@ -236,6 +236,26 @@ async def test_an_interrupt_is_ctrl_c_and_only_for_a_turn_under_way(start):
         assert agent.session.screen().count("stopped") == 1
 
 
+@pytest.mark.parametrize(
+    ("keys", "got", "status"), [("q\r", "[q]", "interrupted"), ("", "[done]", "completed")]
+)
+async def test_a_harness_names_other_keys_or_none_for_a_program_that_ctrl_c_ends(
+    start, keys, got, status
+):
+    script = """while printf '> '; read line; do echo working; read x; echo "[$x]"; done"""
+    async with start(["sh", "-c", script], ready=PROMPT, interrupt=keys) as agent:
+        await agent.takes_input()
+        assert await agent.send("work") == "confirmed"
+        await agent.shows("working")
+        await agent.session.interrupt()
+        agent.session.write(b"" if keys else b"done\r")
+        await agent.takes_input()
+        assert ([turn.status for turn in agent.turns], got in agent.session.screen()) == (
+            [status],
+            True,
+        )
+
+
 # Typing.
 
 

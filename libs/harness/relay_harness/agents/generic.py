@@ -25,15 +25,15 @@ class GenericTerminal(TerminalSession):
       one is in the foreground, all after the header is quoted: `[relay: command not found`.
 
     A shell behind another program, such as `ssh`, cannot be seen, and does run what it is sent.
-    An interrupt is Ctrl-C, which ends a program that does not handle it.
+    Unless its harness names other keys, an interrupt is Ctrl-C, which ends many a program.
     """
 
     receipt_seconds = 5.0
-    interrupt_keys = (b"\x03",)
 
     def __init__(self, launch: Launch, observer: Observer) -> None:
         super().__init__(launch, observer)
         self.enter_delay = DIALOG_SECONDS if launch.blocked else 0
+        self.interrupt_keys = (launch.interrupt.encode(),) if launch.interrupt else ()
         self._prompts = Prompts(self.display, launch.ready, launch.blocked)
         self._turn: TurnStatus | None = None
         """How the turn under way is going to end."""
@@ -70,7 +70,7 @@ class GenericTerminal(TerminalSession):
         return await super().submit(text, marker)
 
     async def interrupt(self) -> None:
-        if self._turn and not self.shows_dialog:
+        if self._turn and self.interrupt_keys and not self.shows_dialog:
             self._turn = "interrupted"
         await super().interrupt()
 

@@ -23,7 +23,7 @@ from relay_harness.steps.repositories import without_redirects
 from relay_harness.steps.workbench import STACK_SECRETS
 from relay_harness.steps.worktrees import Worktrees, name_for
 from relay_proto.agents.spec import AgentSpec, Surroundings
-from relay_proto.agents.terms import VENDORS
+from relay_proto.agents.terms import CTRL_C, VENDORS
 from relay_proto.errors import InvalidRequest, NoProvider, UnknownCli, did_you_mean
 from relay_proto.failures import StepFailureError
 from relay_proto.messages import Stream
@@ -36,6 +36,7 @@ class Program:
     env: Mapping[str, str]
     ready: str | None = None
     blocked: str | None = None
+    interrupt: str = CTRL_C
 
 
 class Launches:
@@ -100,6 +101,7 @@ class Launches:
             resume=agent.conversation_id,
             ready=program.ready,
             blocked=program.blocked,
+            interrupt=program.interrupt,
         )
         if not spec.skip_relay_prompt:
             mcp_url = f"{self._gateway_url}/mcp"
@@ -155,7 +157,9 @@ class Launches:
         env = {**base, **(harness.env if harness else {}), **around.env}
         if (name := Path(command[0]).name) in VENDORS:  # Under any name, it must not be metered.
             env = apply_billing(env, self._providers.get(name), spec.billing)
-        return Program(None, command, env, *((harness.ready, harness.blocked) if harness else ()))
+        if not harness:
+            return Program(None, command, env)
+        return Program(None, command, env, harness.ready, harness.blocked, harness.interrupt)
 
 
 def _inherited(around: Surroundings) -> dict[str, str]:
