@@ -32,6 +32,12 @@ def test_so_does_a_concurrency_over_the_flows_parallelism():
     ]
 
 
+def test_so_does_an_on_fail_that_is_on_a_map_and_nowhere_in_its_body():
+    assert warnings(m=each({"a": script(on_fail="continue")}, on_fail="continue")) == []
+    [warning] = warnings(m=each({"a": script()}, on_fail="continue"))
+    assert warning.startswith("steps.m.on_fail: It does not cover the body: if 'a' fails, the run")
+
+
 @pytest.mark.parametrize("operator", ["|", "&&", "||", ">", ">>", "<", ";", "2>&1"])
 def test_so_does_a_shell_operator_in_a_command_that_is_a_string(operator):
     assert warnings(a=step.script(run=f"""echo "it's" {operator} b | c""")) == [
