@@ -16,13 +16,14 @@ from relay_proto.runs.views import (
 from relay_proto.spend import Spend, Total, Usage
 
 MOST_NAMES = 200
-_GROUPS = {
-    "flow": "flow",
-    "model": "model",
-    "run": "run_id",
-    "step": "flow || '/' || step",
-    "stream": "stream",
-}
+_ATTEMPTS = "costs JOIN runs USING (stream)"
+_ATTEMPTS_AND_TURNS = f"""(
+    SELECT workspace, stream, time, spend, flow, run_id AS run, flow || '/' || step AS step
+    FROM {_ATTEMPTS}
+    UNION ALL
+    SELECT workspace, stream, turns.ended_at, spend, '@' || name, '@' || name, '@' || name
+    FROM turns JOIN agents USING (stream) WHERE in_step IS NOT true
+) AS spent"""
 _TOKENS = ", ".join(f"sum((usage->>'{kind}')::bigint)::bigint" for kind in Usage.model_fields)
 
 
@@ -45,7 +46,8 @@ async def runs(
         *arguments,
     )
     page = rows[:limit]
-    spends = await _spends(database, "stream", "stream = ANY($1)", [[r["stream"] for r in page]])
+    streams = [row["stream"] for row in page]
+    spends = await _spends(database, _ATTEMPTS, "stream", "stream = ANY($1)", [streams])
     return RunPage(
         runs=[RunSummary(**row, **vars(Total.of(spends.get(row["stream"], ())))) for row in page],
         next_cursor=str(page[-1]["position"]) if rows[limit:] else None,
@@ -70,7 +72,7 @@ async def costs(
     since: datetime | None,
 ) -> CostReport:
     chosen = where({"workspace =": workspace, "stream =": stream, "time >=": since})
-    spends = await _spends(database, by, *chosen)
+    spends = await _spends(database, _ATTEMPTS_AND_TURNS, by, *chosen)
     return CostReport(
         total=Total.of(spend for group in spends.values() for spend in group),
         by=by,
@@ -113,12 +115,12 @@ def where(filters: dict[str, Any]) -> tuple[str, list[Any]]:
 
 
 async def _spends(
-    database: Database, by: str, tests: str, arguments: list[Any]
+    database: Database, source: str, by: str, tests: str, arguments: list[Any]
 ) -> dict[str, list[Spend]]:
     """Known and unknown costs are summed apart, so that an unknown one never reads as zero."""
     rows = await database.fetch(
-        f"SELECT {_GROUPS[by]}, model, sum(cost_usd), bool_or(estimated), {_TOKENS}"
-        " FROM costs JOIN runs USING (stream),"
+        f"SELECT {by}, model, sum(cost_usd), bool_or(estimated), {_TOKENS}"
+        f" FROM {source},"
         " json_to_recordset(spend) AS s (model text, usage json, cost_usd float8, estimated bool)"
         f" WHERE {tests} GROUP BY 1, 2, cost_usd IS NULL ORDER BY 1",
         *arguments,

@@ -93,6 +93,8 @@ class AgentRow(SQLModel, table=True):
     exit_code: int | None
     spawned_at: datetime | None = Field(sa_type=Moment)
     ended_at: datetime | None = Field(sa_type=Moment)
+    in_step: bool | None
+    """It or an ancestor was spawned by an `agent` step, whose cost includes its own."""
 
 
 class TurnRow(SQLModel, table=True):

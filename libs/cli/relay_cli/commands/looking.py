@@ -147,7 +147,7 @@ async def cost(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Add up tokens and cost, failed attempts included.
+    """Add up the tokens and cost of runs, failed attempts included, and of agents (@NAME).
 
     Parameters
     ----------

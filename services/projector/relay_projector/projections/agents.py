@@ -17,6 +17,7 @@ from relay_proto.agents.events import (
     AgentSpawned,
     TurnEnded,
 )
+from relay_proto.agents.terms import KEEPER_PREFIX
 from relay_proto.messages import Event, Recorded, Stream
 
 _STATUS_AFTER: dict[type[Event], str] = {
@@ -52,6 +53,8 @@ def _facts(recorded: Recorded, event: Event) -> dict[str, Any]:
                 "runtime": spec.runtime or "guest",
                 "model": spec.model,
                 "parent": event.parent,
+                # A step's agents end with their spawner's lease, and not with a program's.
+                "in_step": event.keeper is not None and not event.keeper.startswith(KEEPER_PREFIX),
                 "spawned_at": recorded.time,
             }
         case AgentExited() | AgentReleased():
