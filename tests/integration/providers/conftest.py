@@ -5,6 +5,8 @@ import pytest
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.launcher import Launcher
 from relay_harness.providers.base import InvocationContext, Meter
+from tests.support.agent_clis import clean_environment, fake_model
+from tests.support.claude_steps import Claude
 
 
 @pytest.fixture
@@ -36,3 +38,9 @@ async def context(tmp_path, log):
 def slow_reader(monkeypatch):
     """A long reply then fills the pipe, as it does on a busy machine."""
     monkeypatch.setattr("relay_harness.processes.output.CHUNK_BYTES", 8)
+
+
+@pytest.fixture
+def claude(context, tmp_path):
+    with fake_model() as model:
+        yield Claude(context, model, clean_environment(tmp_path, model.url))

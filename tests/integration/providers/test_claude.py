@@ -1,73 +1,22 @@
 """The provider, the pinned Claude Code and the scripted model."""
 
 import asyncio
-import json
 import os
 import subprocess
 import uuid
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
-from relay_harness.providers.base import Host, InvocationRequest, Meter
-from relay_harness.providers.claude import ClaudeProvider
-from relay_harness.providers.environment import prompt_environment
-from relay_proto.errors import NoProvider, NotLoggedIn
-from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.spend import Total, Usage
-from tests.support.agent_clis import clean_environment, fake_model
-
-ONE_CALL = Usage(input_tokens=100, output_tokens=20)
-ONE_CALL_USD = pytest.approx(0.0008)
-SUBSCRIBED = {"CLAUDE_CODE_OAUTH_TOKEN": "dummy", "CLAUDE_CODE_MAX_RETRIES": "0"}
-PERSONAL_PLAN = {"CLAUDE_CODE_SUBSCRIPTION_TYPE": "max"}
-"""Unless it knows the plan, Claude spends 18 s trying to fetch an organisation's policy."""
-EVERY_TOOL = {"ENABLE_TOOL_SEARCH": "false"}
-"""Or the rarer tools are left out of the request, and the scripted model cannot call them."""
-
-
-class Claude:
-    def __init__(self, context, model, env):
-        self.context, self.model, self.env = context, model, env
-        self.project, self.home = context.cwd, Path(env["HOME"])
-
-    async def ask(self, prompt="GO", *, billing="api", env=None, env_allow=(), **request):
-        provider = ClaudeProvider()
-        self.meter = Meter()
-        env = prompt_environment(self.env, env or {}, provider, billing, env_allow)
-        context = replace(self.context, env=env, billing=billing, meter=self.meter)
-        return await provider.invoke(InvocationRequest(prompt=prompt, **request), context)
-
-    async def fail(self, *prompt, **request):
-        with pytest.raises(StepFailureError) as raised:
-            await self.ask(*prompt, **request)
-        return raised.value.failure
-
-    def probe(self, billing):
-        provider = ClaudeProvider()
-        env = prompt_environment(self.env, {}, provider, billing, ())
-        return provider.probe(Host(self.project, env, billing))
-
-    def will_call(self, tool, *more_rules, **arguments):
-        self.model.set_rules(
-            [{"contains": "GO", "tool": tool, "arguments": arguments}, *more_rules]
-        )
-
-    def sent(self):
-        return json.dumps(self.model.requests[-1]["body"])
-
-
-@pytest.fixture
-def claude(context, tmp_path):
-    with fake_model() as model:
-        yield Claude(context, model, clean_environment(tmp_path, model.url))
-
-
-def write(path, value):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(value))
+from relay_proto.failures import FailureCode
+from relay_proto.spend import Total
+from tests.support.claude_steps import (
+    EVERY_TOOL,
+    ONE_CALL,
+    ONE_CALL_USD,
+    SUBSCRIBED,
+    write,
+)
 
 
 async def test_a_reply_comes_with_its_tokens_cost_and_session(claude, log, slow_reader):
@@ -333,118 +282,3 @@ async def test_another_api_error_is_a_plain_failure_in_claudes_words(claude):
     failure = await claude.fail()
     assert failure.code == FailureCode.STEP_FAILED
     assert "scripted error 400" in failure.message
-
-
-@pytest.mark.parametrize("subscribed", [False, True])
-async def test_no_key_from_the_caller_the_step_or_settings_is_used_under_subscription(
-    claude, subscribed
-):
-    env = {name: claude.env[name] for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")}
-    env["ANTHROPIC_AUTH_TOKEN"] = "dummy"
-    settings = {"env": env, "apiKeyHelper": "touch helped; echo dummy"}
-    write(claude.home / ".claude/settings.json", settings)
-    write(claude.project / ".claude/settings.json", settings)
-    trusted = {str(claude.project): {"hasTrustDialogAccepted": True}}
-    write(claude.home / ".claude.json", {"env": env, "projects": trusted})
-    claude.env |= SUBSCRIBED if subscribed else {}
-    failure = await claude.fail(billing="subscription", env=env | PERSONAL_PLAN, env_allow=["*"])
-    # With a subscription Claude starts, and gets as far as the proxy on loopback.
-    assert failure.code == (FailureCode.STEP_FAILED if subscribed else FailureCode.AUTHENTICATION)
-    assert bool(claude.meter.session_id) == subscribed
-    assert claude.model.requests == []
-    assert not (claude.project / "helped").exists()
-
-
-async def test_a_stored_subscription_login_passes_the_check(claude):
-    login = {"accessToken": "dummy", "expiresAt": 4e12, "scopes": ["user:inference"]}
-    login["subscriptionType"] = "max"
-    write(claude.home / ".claude/.credentials.json", {"claudeAiOauth": login})
-    claude.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
-    assert (await claude.fail(billing="subscription")).code == FailureCode.STEP_FAILED
-    assert claude.meter.session_id
-
-
-async def test_a_stored_console_key_stops_a_subscription_step_before_claude_starts(claude):
-    write(claude.home / ".claude.json", {"primaryApiKey": "dummy"})
-    failure = await claude.fail(billing="subscription")
-    assert failure.code == FailureCode.AUTHENTICATION
-    assert "would pay by the token" in failure.message
-    assert claude.meter.session_id is None
-
-
-async def test_a_step_cannot_bring_a_config_folder_with_a_key_of_its_own(claude):
-    write(claude.project / "config/.claude.json", {"primaryApiKey": "dummy"})
-    env = {"CLAUDE_CONFIG_DIR": str(claude.project / "config")}
-    assert "would pay by the token" in (await claude.fail(billing="subscription", env=env)).message
-    assert claude.meter.session_id is None
-
-
-async def test_a_projects_key_helper_is_not_run_even_under_api_billing(claude):
-    del claude.env["ANTHROPIC_API_KEY"]
-    write(claude.project / ".claude/settings.json", {"apiKeyHelper": "touch helped; echo dummy"})
-    assert (await claude.fail()).code == FailureCode.AUTHENTICATION
-    assert not (claude.project / "helped").exists()
-
-
-async def test_claudes_tools_see_only_the_variables_that_are_allowed(claude):
-    claude.env |= {"WITHHELD": "seen-withheld", "ALLOWED": "seen-allowed"}
-    (claude.project / "show").write_text("echo $WITHHELD $ALLOWED $OWN > shown")
-    claude.will_call("Bash", command="sh show")
-    await claude.ask(tools=["Bash"], env={"OWN": "seen-own"}, env_allow=["ALLOWED"])
-    assert (claude.project / "shown").read_text() == "seen-allowed seen-own\n"
-
-
-async def test_the_users_key_helper_variables_and_model_work_under_api_billing(claude):
-    del claude.env["ANTHROPIC_API_KEY"]
-    env = {"ANTHROPIC_BASE_URL": claude.env.pop("ANTHROPIC_BASE_URL")}
-    settings = {"apiKeyHelper": "echo dummy", "env": env, "model": "haiku"}
-    write(claude.home / ".claude/settings.json", settings)
-    assert "haiku" in (await claude.ask()).model
-
-
-async def test_a_missing_claude_says_how_to_install_it(claude):
-    Path(claude.env["PATH"], "claude").unlink()
-    failure = await claude.fail()
-    assert failure.code == FailureCode.NO_PROVIDER
-    assert "npm install" in failure.message
-
-
-async def test_the_probe_finds_a_missing_claude(claude):
-    Path(claude.env["PATH"], "claude").unlink()
-    with pytest.raises(NoProvider, match="npm install"):
-        claude.probe("api")
-
-
-@pytest.mark.parametrize("billing", ["api", "subscription"])
-async def test_the_probe_finds_a_missing_login_and_passes_one_that_is_there(claude, billing):
-    del claude.env["ANTHROPIC_API_KEY"]
-    with pytest.raises(NotLoggedIn, match=r"not logged in.*claude auth login"):
-        claude.probe(billing)
-    claude.env |= SUBSCRIBED
-    claude.probe(billing)
-    assert claude.model.requests == []
-
-
-async def test_the_probe_takes_a_key_only_under_api_billing(claude):
-    claude.probe("api")
-    with pytest.raises(NotLoggedIn, match="API keys are withheld"):
-        claude.probe("subscription")
-    write(claude.home / ".claude.json", {"primaryApiKey": "dummy"})
-    with pytest.raises(NotLoggedIn, match="would pay by the token"):
-        claude.probe("subscription")
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"apiKeyHelper": "touch helped; echo dummy"},
-        {"env": {"ANTHROPIC_API_KEY": "dummy"}},
-        {"env": {"ANTHROPIC_CUSTOM_HEADERS": "x-api-key: dummy"}},
-        {"permissions": {"deny": "not a list"}},
-    ],
-)
-async def test_the_probe_lets_a_run_start_if_claudes_settings_may_hold_a_key(claude, settings):
-    del claude.env["ANTHROPIC_API_KEY"]
-    write(claude.home / ".claude/settings.json", settings)
-    claude.probe("api")
-    assert (claude.model.requests, list(claude.project.iterdir())) == ([], [])
