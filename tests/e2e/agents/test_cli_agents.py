@@ -67,6 +67,12 @@ async def test_spawn_shows_the_screen_of_an_agent_that_is_dead_blocked_or_late(r
     assert sorted(agent.name for agent in await sdk.agents()) == ["Asks", "Mute"]
 
 
+async def test_a_script_that_windows_saved_is_not_called_missing(relay, sdk, tmp_path):
+    (tmp_path / "bot.sh").write_bytes(b"#!/bin/sh\r\ncat\r\n")
+    (tmp_path / "bot.sh").chmod(0o755)
+    assert "Save it with LF line ends." in relay.refusal("spawn", "./bot.sh", exits=1)
+
+
 async def test_a_task_may_come_from_a_file(relay, sdk, tmp_path):
     (tmp_path / "task.md").write_bytes("\ufeffGrüße,\r\nAda".encode())
     (tmp_path / "schema.json").write_text("{}")

@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from relay_harness.agents.base import Launch
-from relay_harness.processes.start_errors import folder_failure, places_of, program_failure
+from relay_harness.processes.start_errors import (
+    folder_failure,
+    places_of,
+    program_failure,
+    script_fault,
+)
 from relay_harness.processes.step_lock import StepLock
 from relay_harness.processes.threads import in_thread, to_the_end
 from relay_harness.processes.tree import MARK_VARIABLE, Tree
@@ -97,3 +102,5 @@ def _check_runnable(program: str, cwd: Path, env: Mapping[str, str]) -> None:
     if not any(path.is_file() and os.access(path, os.X_OK) for path in found):
         number = errno.EACCES if found else errno.ENOENT
         raise OSError(number, os.strerror(number))
+    if script_fault(program, cwd, env):
+        raise OSError(errno.ENOEXEC, os.strerror(errno.ENOEXEC))

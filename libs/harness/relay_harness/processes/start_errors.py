@@ -64,7 +64,12 @@ def likely_cause(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str 
                     f"{word!r} is in the flow's folder, and the step runs in {cwd}. "
                     f'With `sh -c`, name it "$RELAY_FLOW_DIR/{Path(word)}".'
                 )
-    line = _first_line(argv[0], cwd, env)
+    return script_fault(argv[0], cwd, env)
+
+
+def script_fault(program: str, cwd: Path, env: Mapping[str, str]) -> str | None:
+    """What an editor on Windows has done to its #! line."""
+    line = _first_line(program, cwd, env)
     if line.startswith(BOM_UTF8 + b"#!"):
         return "A BOM hides its #! line. Save it as UTF-8 with no BOM, and with LF line ends."
     if line.startswith(b"#!") and b"\r" in line:
