@@ -53,6 +53,8 @@ async def test_its_result_is_the_handoff_and_it_is_released_afterwards(relay):
         assert (run.status, run.handoffs["verdict"]) == ("succeeded", {"ok": True})
         assert (await judge.refresh()).status == "released"
         assert not psutil.pid_exists(pid_of("Judge"))
+        assert await judge.turns()
+    assert list(relay.json("cost")["groups"]) == [run.flow]
 
 
 @pytest.mark.parametrize(

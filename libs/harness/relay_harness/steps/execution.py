@@ -26,7 +26,7 @@ RunAgent = Callable[[AgentStep, Job, Meter], Awaitable[Products]]
 
 
 async def _no_agents(step: AgentStep, job: Job, meter: Meter) -> Products:
-    raise NoProvider("An `agent` step needs the services. Run the flow without `providers=`.")
+    raise NoProvider("An `agent` step needs the services. Leave out `providers` and `run_dir`.")
 
 
 class Execution:
