@@ -111,7 +111,7 @@ def test_a_tool_that_cannot_be_allowed_as_written_is_refused():
 
 
 def test_a_users_denial_is_copied_whole_and_outranks_the_step():
-    mine = {"toolName": ["é\n"], "toolAnnotations": {"a b": True}, "decision": "deny"}
+    mine = {"toolName": ["é\n\x7f"], "toolAnnotations": {"a b": True}, "decision": "deny"}
     request = InvocationRequest(prompt="GO", permission_mode="full", tools=("Write",))
     listed, copied = tomllib.loads(policy(request, [mine, {"decision": "allow"}]))["rule"]
     assert copied.pop("priority") > listed["priority"]

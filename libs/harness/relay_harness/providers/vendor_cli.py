@@ -9,7 +9,7 @@ import re
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence, Set
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -29,6 +29,7 @@ from relay_proto import jsontext
 from relay_proto.agents.terms import AgentRuntime
 from relay_proto.errors import NoProvider
 from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.flow import PermissionMode
 from relay_proto.limits import MIB
 from relay_proto.spend import Spend
 
@@ -113,6 +114,19 @@ def rate_limited(vendor: str, said: str, retry_at: datetime | None) -> StepFailu
         f"{vendor} hit a rate limit ({said}). Resume the run once it has reset.",
         FailureCode.RATE_LIMIT,
         retry_at=retry_at,
+    )
+
+
+def denied(
+    vendor: str, tools: Set[str], edit_tools: Iterable[str], mode: PermissionMode, own_rules: str
+) -> StepFailureError:
+    names = sorted(tools)
+    wider = "edit" if mode == "read-only" and tools <= {*edit_tools} else "full"
+    return StepFailureError(
+        f"{vendor} was denied {', '.join(names)}, so the work was probably not done. On the step, "
+        f"add {names} to `tools`, or set permission_mode='{wider}', or accept denials with "
+        f"allow_denials=True. A deny rule in {own_rules} holds in every mode.",
+        FailureCode.PERMISSION_DENIED,
     )
 
 

@@ -10,6 +10,7 @@ from relay_harness.providers.vendor_cli import (
     Event,
     Reader,
     UnknownSession,
+    denied,
     rate_limited,
     tool_line,
 )
@@ -64,7 +65,8 @@ class ClaudeReader(Reader):
         if self._result.get("is_error"):
             raise self._failure(self._result)
         if self._denied and not self._request.allow_denials:
-            raise self._denial()
+            mode = self._request.permission_mode
+            raise denied("Claude", self._denied, EDIT_TOOLS, mode, "Claude's settings")
         total = Total.of(self.spend)
         return InvocationResponse(
             text=jsontext.clean(str(self._result.get("result") or "")),
@@ -137,17 +139,6 @@ class ClaudeReader(Reader):
         if status == 429:
             return rate_limited("Claude", said, self._resets_at)
         return StepFailureError(f"Claude failed: {said}\n`relay logs` shows what it did before.")
-
-    def _denial(self) -> StepFailureError:
-        tools = sorted(self._denied)
-        only_edits = self._request.permission_mode == "read-only" and self._denied <= EDIT_TOOLS
-        return StepFailureError(
-            f"Claude was denied {', '.join(tools)}, so the work was probably not done. On the "
-            f"step, add {tools} to `tools`, or set "
-            f"permission_mode='{'edit' if only_edits else 'full'}', or accept denials with "
-            "allow_denials=True. A deny rule in Claude's settings holds in every mode.",
-            FailureCode.PERMISSION_DENIED,
-        )
 
 
 def error_of(result: Event) -> str:

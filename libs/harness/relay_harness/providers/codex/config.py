@@ -4,7 +4,6 @@ Codex is told not to load that file: its MCP servers, hooks, trusted projects an
 could widen a step's permissions or change who pays.
 """
 
-import json
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from relay_harness.providers.base import Host
+from relay_harness.providers.toml_values import toml
 from relay_harness.userfiles import read_text
 from relay_proto.errors import InvalidSettings
 
@@ -89,14 +89,4 @@ def _without_secrets(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
 
 
 def config_flags(settings: Mapping[str, Any]) -> list[str]:
-    return [f"--config={key}={_toml(value)}" for key, value in settings.items()]
-
-
-def _toml(value: Any) -> str:
-    match value:
-        case dict():
-            return "{" + ",".join(f"{_toml(k)}={_toml(v)}" for k, v in value.items()) + "}"
-        case list():
-            return "[" + ",".join(map(_toml, value)) + "]"
-    # TOML is JSON here, except that it has no surrogate pairs and no raw DEL.
-    return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", "\\u007f")
+    return [f"--config={key}={toml(value)}" for key, value in settings.items()]

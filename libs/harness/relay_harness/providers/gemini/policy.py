@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from relay_harness.providers.base import InvocationRequest
+from relay_harness.providers.toml_values import toml
 
 Rule = Mapping[str, Any]
 
@@ -48,7 +49,10 @@ def rule_for(tool: str) -> Rule | None:
     if any_arguments:
         return {"toolName": SHELL, "commandPrefix": command}
     # Gemini matches from just after the opening quote of the command's JSON.
-    return {"toolName": SHELL, "commandRegex": re.escape(_toml(command)[1:])}
+    return {
+        "toolName": SHELL,
+        "commandRegex": re.escape(json.dumps(command, ensure_ascii=False)[1:]),
+    }
 
 
 def listed(request: InvocationRequest) -> list[Rule]:
@@ -80,10 +84,4 @@ def policy(request: InvocationRequest, users_rules: Iterable[Rule]) -> str:
 
 
 def _pairs(table: Rule) -> list[str]:
-    return [f"{_toml(key)} = {_toml(value)}" for key, value in table.items()]
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(_pairs(value))}}}"
-    return json.dumps(value, ensure_ascii=False, default=str)
+    return [f"{toml(key)} = {toml(value)}" for key, value in table.items()]

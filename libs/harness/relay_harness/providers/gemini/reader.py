@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
 from relay_harness.providers.gemini.billing import LOG_IN
 from relay_harness.providers.gemini.policy import EDIT_TOOLS, GUARDED_TOOLS
-from relay_harness.providers.vendor_cli import Event, Reader, tool_line
+from relay_harness.providers.vendor_cli import Event, Reader, denied, rate_limited, tool_line
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage
@@ -89,7 +89,8 @@ class GeminiReader(Reader):
             why = said if error else self._gave_up
             raise StepFailureError(f"Gemini failed: {why}\n`relay logs` shows what it did before.")
         if self._denied and not self._request.allow_denials:
-            raise self._denial()
+            mode = self._request.permission_mode
+            raise denied("Gemini", self._denied, EDIT_TOOLS, mode, "your Gemini policies")
         if not (self._text or self._tools):
             raise StepFailureError(
                 "Gemini ended without a reply, as it does when a prompt is too long for the model. "
@@ -107,19 +108,4 @@ class GeminiReader(Reader):
         if wait := WAIT.search(said):
             parts = re.findall(r"([\d.]+)(ms|[hms])", wait[1].lower())
             retry_at = self._now() + timedelta(seconds=sum(float(n) * SECONDS[u] for n, u in parts))
-        return StepFailureError(
-            f"Gemini hit a rate limit: {said}\nResume the run once it has reset.",
-            FailureCode.RATE_LIMIT,
-            retry_at=retry_at,
-        )
-
-    def _denial(self) -> StepFailureError:
-        tools = sorted(self._denied)
-        only_edits = self._request.permission_mode == "read-only" and self._denied <= {*EDIT_TOOLS}
-        return StepFailureError(
-            f"Gemini was denied {', '.join(tools)}, so the work was probably not done. On the "
-            f"step, add {tools} to `tools`, or set "
-            f"permission_mode='{'edit' if only_edits else 'full'}', or accept denials with "
-            "allow_denials=True. A deny rule in your Gemini policies holds in every mode.",
-            FailureCode.PERMISSION_DENIED,
-        )
+        return rate_limited("Gemini", said, retry_at)
