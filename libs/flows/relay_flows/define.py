@@ -1,5 +1,6 @@
 """`define_flow`, which checks a flow whole and gives it as plain data."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Never, Required, TypedDict, Unpack
@@ -10,7 +11,13 @@ from relay_flows.checks import graph_faults
 from relay_flows.step import StepDefinition, definitions, unnamed_faults
 from relay_flows.typed import Typed
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
-from relay_proto.flow import ABORT, FallibleStep, FlowSpec, MapStep, WaitStep
+from relay_proto.eventing.patterns import doubt_about
+from relay_proto.flow import ABORT, CommandStep, FallibleStep, FlowSpec, MapStep, WaitStep
+
+_PLACEHOLDER = re.compile(r"\{\{ *((?:input|item|handoff)(?:\.[\w.-]+)?) *\}\}")
+_VARIABLE = re.compile(r"\$\{?(\w+)")
+_INLINE_PROGRAM = re.compile(r"-[a-z]*c")
+"""As in `sh -c` and `bash -ec`."""
 
 
 class FlowFields(TypedDict, total=False):
@@ -58,6 +65,10 @@ class Flow:
                 if isinstance(value, str) and value.startswith(("input.", "handoff.", "item.")):
                     message = f'It is compared as text. To look it up, write {{"from": "{value}"}}.'
                     yield Fault(path=f"{place}.{name}.match.{path}", message=message)
+                if doubt := doubt_about(path):
+                    yield Fault(path=f"{place}.{name}.match.{path}", message=doubt)
+            if isinstance(step.spec, CommandStep):
+                yield from _left_as_text(step.spec, f"{place}.{name}")
             if step.shell_operator:
                 message = (
                     f"There is no shell, so {step.shell_operator!r} is passed on as an argument. "
@@ -71,6 +82,28 @@ def _uncovered(step: MapStep) -> list[str]:
     """The body's steps, if only the map has an `on_fail`, which was then likely meant for them."""
     ways = {name: one.on_fail for name, one in step.body.items() if isinstance(one, FallibleStep)}
     return list(ways) if step.on_fail != ABORT and set(ways.values()) == {ABORT} else []
+
+
+def _left_as_text(step: CommandStep, place: str) -> Iterator[Fault]:
+    """Only the flow's own names count, since many programs have braces and dollars of their own."""
+    texts = [("run", word) for word in step.run]
+    texts += [(f"env.{name}", text) for name, text in step.env.items() if isinstance(text, str)]
+    for field, text in texts:
+        if found := _PLACEHOLDER.search(text):
+            message = (
+                f"Only prompts are templates, so {found[0]} stays as it is. "
+                f'Pass the value as env={{"NAME": {{"from": "{found[1]}"}}}}.'
+            )
+            yield Fault(path=f"{place}.{field}", message=message)
+    if any(_INLINE_PROGRAM.fullmatch(word) for word in step.run):
+        return
+    for found in filter(None, map(_VARIABLE.match, step.run)):
+        if found[1] in step.env or found[1].startswith("RELAY_"):
+            message = (
+                f"There is no shell, so ${found[1]} is not replaced. "
+                'To get one, write run=["sh", "-c", "..."].'
+            )
+            yield Fault(path=f"{place}.run", message=message)
 
 
 def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:

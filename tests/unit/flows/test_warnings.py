@@ -65,3 +65,32 @@ def test_a_warning_names_its_place_in_a_body():
     inner = each({"a": step.branch(run="a || b", on_exit={0: "continue"})})
     [warning] = warnings(outer=each({"inner": inner}))
     assert warning.startswith("steps.outer.body.inner.body.a.run: ")
+
+
+@pytest.mark.parametrize(
+    ("fields", "start"),
+    [
+        ({"run": "echo {{input.x}}"}, "run: Only prompts are templates, so {{input.x}} stays"),
+        ({"run": "true", "env": {"X": "{{ input.x }}"}}, "env.X: Only prompts are templates"),
+        ({"run": "echo $X", "env": {"X": "1"}}, "run: There is no shell, so $X is not replaced."),
+        ({"run": ["${RELAY_FLOW_DIR}/a.sh"]}, "run: There is no shell, so $RELAY_FLOW_DIR is not"),
+    ],
+)
+def test_a_placeholder_that_nothing_will_fill_earns_a_warning(fields, start):
+    [warning] = warnings(a=step.script(**fields))
+    assert warning.startswith(f"steps.a.{start}")
+
+
+@pytest.mark.parametrize(
+    "run", ["docker ps --format '{{index .Names 0}}'", "awk '$1'", ["bash", "-ec", "$RELAY_RUN_ID"]]
+)
+def test_a_programs_own_braces_and_dollars_earn_none(run):
+    assert warnings(a=step.script(run=run)) == []
+
+
+def test_a_match_that_may_lack_its_data_earns_a_warning():
+    match = {"branch": "main", "subject": "shop", "data.ok": "true"}
+    assert warnings(a=step.wait(event="ci.passed", match=match)) == [
+        "steps.a.match.branch: "
+        "'branch' is read as an extension attribute. A field of the data is 'data.branch'."
+    ]
