@@ -319,6 +319,8 @@ def message_of(item: ErrorDetails, fields: Iterable[str] = ()) -> str:
         return "Use up to 64 of A-Z, a-z, 0-9, '_' and '-', and start with a letter or digit."
     if item["type"] in ("tuple_type", "set_type", "frozen_set_type"):
         return "Input should be a valid list"
+    if item["type"] in ("model_type", "model_attributes_type"):
+        return "Input should be an object with named fields"
     if item["type"] in ("too_short", "too_long"):
         return re.sub("^(Tuple|Set|Frozenset)", "List", item["msg"]).replace(
             " after validation", ""

@@ -205,3 +205,8 @@ async def test_a_script_whose_env_line_ends_in_cr_says_so(tmp_path):
     (tmp_path / "check.sh").chmod(0o755)
     result = await mocked({}).run(flow_of(a=step.script(run="./check.sh")))
     assert result.error.message.startswith("It exited with code 127. Its #! line ends in CR")
+
+
+async def test_an_unknown_option_is_met_with_the_nearest():
+    with pytest.raises(TypeError, match=r"no option 'provider'. Did you mean 'flag_provider'"):
+        await mocked({}).run(flow_of(a=step.terminal()), provider="mock")

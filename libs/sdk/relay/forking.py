@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relay.backend import Backend
+from relay.keywords import check_keywords
 from relay.loading import StrPath
 from relay.packing import pack
 from relay.preflight import Preflight
@@ -45,8 +46,7 @@ async def prepare_fork(
     providers: ProviderRegistry,
     remote: bool,
 ) -> PreparedFork:
-    if unknown := given.keys() - ForkOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    check_keywords(given, ForkOptions)
     parent = await _read(client, parent_id)
     return await asyncio.to_thread(
         _prepare, parent, step, flow, changed_input, given, providers, remote

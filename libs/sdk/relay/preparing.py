@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from pydantic import ValidationError
 
+from relay.keywords import check_keywords
 from relay.loading import StrPath, absolute, flow_file, load_flow
 from relay.packing import PackedFlow, pack
 from relay.preflight import Preflight
@@ -77,8 +78,7 @@ def prepare(
     remote: bool = False,
 ) -> PreparedRun:
     """A `remote` spawner's folders, programs and logins cannot be checked from here."""
-    if unknown := given.keys() - StartOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    check_keywords(given, StartOptions)
     if not (remote or given.get("cwd")):
         given = {**given, "cwd": current_folder()}
     flow, folder = locate(flow, given)

@@ -102,6 +102,7 @@ async def test_a_refused_spawn_reaches_on_error_and_is_raised(tmp_path):
             (NameTaken, "is taken", {"cli": "bot", "name": "bot"}),
             (NameTaken, "looks like an id", {"cli": "bot", "name": "0123456789abcdef"}),
             (UnknownCli, "Did you mean 'bot'", {"cli": "bott"}),
+            (UnknownCli, "Name only the program", {"cli": "python bot.py"}),
             (UnknownCli, "is not executable", {"cli": "./plain.sh"}),
             (InvalidRequest, "No spawner serves the pool 'gpu'", {"cli": "bot", "pool": "gpu"}),
             (InvalidRequest, "no folder", {"cli": "bot", "cwd": "nowhere"}),

@@ -63,6 +63,7 @@ def test_only_a_prompt_with_a_schema_is_retried_by_default():
         (prompt, {"provider": "a/b"}, "provider: Use up to 64 of A-Z"),
         (step.map, {"over": [1], "body": {"a": step.wait(seconds=1)}}, "over: Give a reference"),
         (script, {"dependsOn": []}, "dependsOn: Unknown field. Did you mean 'depends_on'?"),
+        (script, {"output": "a"}, "output: Input should be an object with named fields"),
         (script, {"output": {"handof": "a"}}, "Unknown field. Did you mean 'handoff'?"),
         (script, {"output": {"schema": Plan}}, "A schema needs a 'handoff' or an 'artifact'"),
         (script, {"env": {"X": {"from": "plan.a"}}}, "env.X.from: 'plan.a' is not a reference"),

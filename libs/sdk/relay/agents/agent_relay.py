@@ -18,8 +18,9 @@ from relay.agents.mail_client import PAGE, DeadLetter, Message
 from relay.agents.session import Session, open_session
 from relay.agents.spawning import SpawnOptions, result_type, spawn_request
 from relay.endpoints import Starter, Target
+from relay.keywords import check_keywords
 from relay.loading import StrPath, absolute
-from relay_proto.errors import Forbidden, InvalidRequest, did_you_mean
+from relay_proto.errors import Forbidden, InvalidRequest
 from relay_proto.mail.terms import Mode
 from relay_proto.mail.views import ChannelView, MessageView
 
@@ -111,10 +112,10 @@ class AgentRelay:
 
         `on_start` gets the options, `on_success` the agent, and `on_error` what is then raised.
         """
-        _check_names(options, SpawnOptions)
+        check_keywords(options, SpawnOptions)
         if not isinstance(result := result or {}, Mapping):
             raise TypeError('Give the result as result={"schema": ...}.')
-        _check_names(result, ResultOptions)
+        check_keywords(result, ResultOptions)
         await call(on_start, {"cli": cli, **options})
         try:
             typed = None if result.get("schema") is None else result_type(result["schema"])
@@ -244,9 +245,3 @@ class AgentRelay:
                 loop.call_soon_threadsafe(lines.put, f"relay up: {line}")
 
         return replace(target, starter=replace(target.starter, on_stderr=from_relay_up))
-
-
-def _check_names(given: Mapping[str, Any], options: type) -> None:
-    names = options.__annotations__
-    if unknown := min(given.keys() - names.keys(), default=None):
-        raise TypeError(f"There is no option {unknown!r}.{did_you_mean(unknown, names)}")

@@ -143,7 +143,9 @@ class Launches:
         if not shutil.which(cwd / name if "/" in name else name, path=path):
             if "/" in name and os.path.isfile(cwd / name):  # noqa: PTH113
                 raise UnknownCli(f"{name!r} is not executable. Mend that with `chmod +x`.")
-            offer = did_you_mean(spec.cli, {*VENDORS, *around.harnesses} - {spec.cli})
+            offer = did_you_mean(spec.cli, sorted({*VENDORS, *around.harnesses} - {spec.cli}))
+            if " " in name:
+                offer = " Name only the program, and give its arguments apart from it."
             what = "The program of the harness" if spec.cli in around.harnesses else "The CLI"
             raise UnknownCli(f"{what} {spec.cli!r} is not there: {name!r} is no executable.{offer}")
 
