@@ -145,6 +145,7 @@ class Host:
         password.write_text(env["POSTGRES_PASSWORD"])
         as_postgres = {"user": "postgres", "env": env, "cwd": "/"}
         flags = [f"--username={env['POSTGRES_USER']}", f"--pwfile={password}", "--no-sync"]
+        flags.append("--encoding=UTF8")  # The image has it from its locale.
         output_of(self._postgres / "initdb", *flags, "--auth=scram-sha-256", **as_postgres)
         create = f"CREATE DATABASE {env['POSTGRES_DB']}"
         output_of(self._postgres / "postgres", "--single", "postgres", input=create, **as_postgres)

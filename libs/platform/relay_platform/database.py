@@ -19,6 +19,13 @@ else:
 POOL_SIZE = 6
 SLOW_SECONDS = 3600
 """The timeout of a statement that goes through the whole log."""
+RELIED_ON = {
+    # Whoever has waited for a lock must see what its last holder wrote.
+    "default_transaction_isolation": "read committed",
+    # What is acknowledged must be on the disk.
+    "synchronous_commit": "on",
+}
+"""Postgres's defaults, which a server's operator may have changed."""
 FILE_PARAMETERS = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 
 
@@ -34,6 +41,7 @@ async def connect(url: str, name: str) -> Database:
         command_timeout=30,
         reset=_leave_as_is,
         server_settings={
+            **RELIED_ON,
             "application_name": f"relay-{name}",
             # A frozen process must not keep a row locked from its replicas.
             "idle_in_transaction_session_timeout": "5s",

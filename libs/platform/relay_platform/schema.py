@@ -20,6 +20,7 @@ _MIGRATION_LOCK = 7_365_290_002
 async def ensure_schema(database: Database, url: str) -> None:
     async def migrate() -> None:
         try:
+            await _require_unicode(database)
             await _migrate(database, url)
             await _require_release(database)
         except (ValueError, OSError) as error:
@@ -29,6 +30,14 @@ async def ensure_schema(database: Database, url: str) -> None:
         await persist(migrate, "checking the schema")
     except asyncpg.PostgresError as error:
         raise InvalidSettings(f"Cannot use RELAY_DATABASE_URL: {error}.") from None
+
+
+async def _require_unicode(database: Database) -> None:
+    if (encoding := await database.fetchval("SHOW server_encoding")) != "UTF8":
+        raise InvalidSettings(
+            f"The database in RELAY_DATABASE_URL has the encoding {encoding}, and Relay needs "
+            "UTF8. Make it with CREATE DATABASE relay TEMPLATE template0 ENCODING 'UTF8'."
+        )
 
 
 async def _require_release(database: Database) -> None:

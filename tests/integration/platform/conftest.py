@@ -21,6 +21,13 @@ from relay_proto.messages import new_id
 from tests.integration.platform.toys import runtime_on
 
 MIGRATED = "migrated"
+# Someone else's server need not be set up as the local stack's is.
+IGNORES_PUNCTUATION = "LOCALE_PROVIDER icu ICU_LOCALE 'en-US-u-ka-shifted'"
+OTHER_DEFAULTS = {
+    "default_transaction_isolation": "serializable",
+    "synchronous_commit": "off",
+    "timezone": "Asia/Kolkata",
+}
 
 
 def url_of(servers, name):
@@ -31,7 +38,7 @@ def url_of(servers, name):
 def servers(tmp_path_factory):
     async def migrate():
         admin = await asyncpg.connect(servers.stack.database_url)
-        await admin.execute(f"CREATE DATABASE {MIGRATED}")
+        await admin.execute(f"CREATE DATABASE {MIGRATED} TEMPLATE template0 {IGNORES_PUNCTUATION}")
         await admin.close()
         pool = await connect(url_of(servers, MIGRATED), "test")
         await ensure_schema(pool, url_of(servers, MIGRATED))
@@ -40,7 +47,7 @@ def servers(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("servers") / "home")
     with ExitStack() as running:
         # No test here crashes the host, and making and dropping a database syncs many files.
-        with patch.dict(postgres._SETTINGS, fsync="off"):
+        with patch.dict(postgres._SETTINGS, OTHER_DEFAULTS, fsync="off"):
             servers = running.enter_context(scratch_servers(home))
         asyncio.run(migrate())
         yield servers

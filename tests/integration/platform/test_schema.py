@@ -51,6 +51,16 @@ async def test_a_database_that_cannot_be_migrated_stops_the_service(new_database
         assert await pool.fetchval("SELECT to_regclass('events')") is None
 
 
+async def test_a_database_that_cannot_hold_any_text_stops_the_service(new_database):
+    url = await new_database(template="template0 ENCODING 'LATIN1'")
+    with pytest.raises(InvalidSettings, match="has the encoding LATIN1"):
+        await start_service(url)
+
+
+async def test_a_commit_is_synced_whatever_the_servers_default(database):
+    assert await column(database, "SHOW synchronous_commit") == ["on"]
+
+
 async def test_the_release_before_this_one_may_use_its_database(database):
     """Or no upgrade could roll, and none be undone."""
     assert RELEASES[-1] == __version__, "Add the new release to RELEASES."

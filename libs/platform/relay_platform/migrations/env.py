@@ -8,6 +8,8 @@ from alembic import context
 from sqlalchemy import Connection
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from relay_platform.database import RELIED_ON
+
 
 def _run(connection: Connection) -> None:
     # A service's own lock ends if it is killed, while the migration that it started goes on.
@@ -19,7 +21,8 @@ def _run(connection: Connection) -> None:
 async def _migrate() -> None:
     url = os.environ["RELAY_DATABASE_URL"]
     engine = create_async_engine(
-        "postgresql+asyncpg://", async_creator=lambda: asyncpg.connect(url)
+        "postgresql+asyncpg://",
+        async_creator=lambda: asyncpg.connect(url, server_settings=RELIED_ON),
     )
     async with engine.begin() as connection:
         await connection.run_sync(_run)
