@@ -1,111 +1,30 @@
 """Sessions on real terminals, against programs that misbehave as real ones do."""
 
 import asyncio
-import os
 import signal
-import sys
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import psutil
 import pytest
-import uvloop
 
-from relay_harness.agents import submission, terminal
+from relay_harness.agents import terminal
 from relay_harness.agents.generic import GenericTerminal
-from relay_harness.agents.pasting import MAX_CANONICAL_LINE_BYTES, keys_for
 from relay_harness.agents.screen import Screen
-from relay_harness.agents.terminal import IDLE, MAX_WAITING_BYTES, Reading, TerminalSession
-from relay_harness.processes import tree
+from relay_harness.agents.terminal import MAX_WAITING_BYTES
 from relay_proto.agents.terms import TerminalSize
 from relay_proto.errors import LimitExceeded
 from relay_proto.failures import StepFailureError
-from tests.support import terminal_programs
-from tests.support.sessions import mail, running, shared_guardian
-
-PROMPT, DIALOG = "^> ", r"Proceed\?"
-A_TURN = ["busy", "turn", "idle"]
-
-
-class Patient(GenericTerminal):
-    """No load on the machine makes it give up."""
-
-    receipt_seconds = 60
-
-
-class Hasty(GenericTerminal):
-    receipt_seconds = unrecognised_seconds = 0.1
-
-
-class Eager(Patient):
-    enter_again_seconds = 0.05
-
-
-class Vendor(TerminalSession):
-    """It never sees a receipt, and knows the screen only with a prompt on top or with a dialog."""
-
-    enter_again_seconds = 0.05
-    receipt_seconds = 60
-
-    def look(self):
-        if "Proceed?" in self.screen():
-            return Reading("blocked", "It asks.")
-        return IDLE if self.screen().startswith(">") else None
-
-    def has_taken(self, _):
-        return False
-
-    def is_in_box(self, _):
-        return True
-
-
-@pytest.fixture(scope="module")
-def guardian():
-    with shared_guardian() as shared:
-        yield shared
-
-
-@pytest.fixture
-def start(tmp_path, guardian, monkeypatch):
-    """Starts a command, or the fake program with a mode and options such as "box echo"."""
-    monkeypatch.setattr(tree, "TERM_SECONDS", 0.1)
-    monkeypatch.setattr(terminal, "KEYS_SETTLE_SECONDS", 0.02)
-
-    @asynccontextmanager
-    async def start_it(command, kind=Patient, name="one", **fields):
-        if isinstance(command, str):
-            command = [sys.executable, "-I", "-S", terminal_programs.__file__, *command.split()]
-            fields.setdefault("ready", PROMPT)
-        errors = []
-        asyncio.get_running_loop().set_exception_handler(lambda _, told: errors.append(told))
-        async with running(kind, tmp_path / name, command, guardian=guardian, **fields) as agent:
-            yield agent
-        assert not errors
-
-    return start_it
-
-
-def noted(agent, name):
-    file = agent.session.launch.cwd / name
-    return file.read_bytes() if file.exists() else b""
-
-
-def lines(agent):
-    return noted(agent, "lines").decode().split("\0")[:-1]
-
-
-def let_go_on(agent):
-    os.kill(int(noted(agent, "pid")), signal.SIGUSR1)
-
-
-async def deliver(agent, body):
-    """Gives the text, once it is confirmed and the program is idle again."""
-    await agent.takes_input()
-    text, marker = mail(body)
-    assert await agent.session.submit(text, marker) == "confirmed"
-    await agent.takes_input()
-    return text
-
+from tests.support.sessions import mail
+from tests.support.terminals import (
+    A_TURN,
+    DIALOG,
+    PROMPT,
+    Hasty,
+    deliver,
+    let_go_on,
+    lines,
+    noted,
+)
 
 # Starting and ending.
 
@@ -254,157 +173,6 @@ async def test_a_harness_names_other_keys_or_none_for_a_program_that_ctrl_c_ends
             [status],
             True,
         )
-
-
-# Typing.
-
-
-@pytest.mark.parametrize("new_loop", [asyncio.SelectorEventLoop, uvloop.new_event_loop])
-def test_each_text_is_one_paste_and_then_one_enter_whatever_its_size(start, new_loop):
-    async def main():
-        async with start("box") as agent:
-            bodies = ["one\n\ttwo", "世界 " * 40_000, *map(str, range(20))]
-            texts = [await deliver(agent, body) for body in bodies]
-            assert lines(agent) == texts
-            assert noted(agent, "keys").decode() == "".join(
-                f"\x1b[200~{text}\x1b[201~\r" for text in texts
-            )
-            assert agent.story == ["idle", *A_TURN * len(bodies)]
-
-    with asyncio.Runner(loop_factory=new_loop) as runner:
-        runner.run(main())
-
-
-async def test_a_body_cannot_end_its_paste_or_press_a_key(start):
-    async with start("box echo") as agent:
-        await deliver(agent, "!rm x\x1b[201~\r/exit\x03 @secret\n[relay end]")
-        [line] = lines(agent)
-        assert line.split("\n")[1:-1] == ["!rm x[201~", r"/exit \@secret", r"\[relay end]"]
-
-
-async def test_without_bracketed_paste_a_raw_program_gets_all_of_a_text_as_one_line(start):
-    async with start("box no-paste") as agent:
-        text = await deliver(agent, "a\tb\n" + "c" * 10_000)
-        header = text.partition("\n")[0]
-        assert lines(agent) == [rf"{header} \n a\tb \n {'c' * 10_000} \n [relay end]"]
-
-
-async def test_in_canonical_mode_the_longest_line_is_whole_and_a_longer_one_is_stored(start):
-    script = """while printf '> '; read -r line; do printf '%s\\0' "$line" >>lines; done"""
-    room = MAX_CANONICAL_LINE_BYTES - len(keys_for(mail("")[0], False, False))
-    async with start(["sh", "-c", script], ready=PROMPT) as agent:
-        fits = await deliver(agent, "a" * room)
-        too_long = await deliver(agent, "a" * (room - 1) + "é")
-        [file] = agent.session.launch.folder.glob("message-*")
-        assert file.read_text() == too_long
-        assert lines(agent)[0] == fits.replace("\n", r" \n ")
-        assert f"Read all of it in {file} " in lines(agent)[1]
-
-
-@pytest.mark.parametrize(
-    ("command", "error"),
-    [
-        (["bash", "--norc"], "[relay: command not found"),
-        (["bash", "--norc", "--noediting"], "[relay: command not found"),
-        (["sh"], "[relay: "),
-        ([sys.executable, "-I", "-S", "-q"], "SyntaxError"),
-    ],
-)
-async def test_no_part_of_a_body_runs_in_a_shell_or_in_python(start, command, error):
-    body = "touch a\n; touch b; $(touch c) `touch d` '; touch e; \\'; touch f !!\nopen('g', 'w')"
-    async with start(command, ready="^(.*[$#]|>>>) $") as agent:
-        await deliver(agent, body)
-        assert error in agent.session.screen()
-        assert not list(agent.session.launch.cwd.iterdir())
-
-
-async def test_enter_is_not_pressed_into_a_dialog_that_the_paste_opened(start):
-    async with start("asks_when_it_gets_input", blocked=DIALOG) as agent:
-        assert await agent.send("hello") == "unconfirmed"
-        assert agent.session.activity == "blocked"
-        agent.session.write(b"2")
-        await agent.takes_input()
-        assert noted(agent, "answer") == b"2"
-
-
-async def test_enter_is_not_pressed_into_a_screen_that_is_not_known(start, monkeypatch):
-    class Unaware(Vendor):
-        def look(self):
-            return None if "Proceed?" in self.screen() else super().look()
-
-    monkeypatch.setattr(submission, "SCREEN_SECONDS", 0.05)
-    async with start("asks_when_it_gets_input", Unaware) as agent:
-        assert await agent.send("hello") == "unconfirmed"
-        agent.session.write(b"2")
-        assert await agent.until(lambda: noted(agent, "answer")) == b"2"
-
-
-async def test_an_enter_that_was_missed_is_pressed_again(start):
-    async with start("misses_enter", Eager) as agent:
-        text = await deliver(agent, "hello")
-        assert noted(agent, "keys").decode() == f"\x1b[200~{text}\x1b[201~\r\r"
-
-
-async def test_enter_is_repeated_once_and_the_text_never(start):
-    async with start("misses_enter always", Eager) as agent:
-        receipt = asyncio.create_task(agent.send("hello"))
-        await agent.until(lambda: noted(agent, "keys").endswith(b"\r\r"))
-        await asyncio.wait([receipt], timeout=Eager.enter_again_seconds * 4)
-        os.kill(int(noted(agent, "pid")), signal.SIGKILL)
-        assert await receipt == "unconfirmed"
-        assert [noted(agent, "keys").count(keys) for keys in (b"hello", b"\r")] == [1, 2]
-
-
-async def test_enter_is_not_repeated_into_a_dialog(start):
-    async with start("asks_when_it_gets_input enter", Vendor) as agent:
-        receipt = asyncio.create_task(agent.send("hello"))
-        await agent.until(lambda: noted(agent, "keys").endswith(b"\r"))
-        await asyncio.wait([receipt], timeout=Vendor.enter_again_seconds * 4)
-        agent.session.write(b"2")
-        assert (await agent.until(lambda: noted(agent, "answer"))).startswith(b"2")
-    assert await receipt == "unconfirmed"
-
-
-# Receipts.
-
-
-async def test_the_kernels_echo_is_no_receipt(start):
-    async with start(["sh", "-c", "printf '> '; exec sleep 600"], Hasty, ready=PROMPT) as agent:
-        assert await agent.send("hello") == "unconfirmed"
-        await agent.shows("hello")
-        assert (agent.session.activity, agent.session.reason) == ("blocked", terminal.NOT_READING)
-
-
-async def test_input_that_a_starting_program_throws_away_is_not_confirmed(start):
-    async with start("swallows") as agent:
-        await agent.takes_input()
-        agent.session.receipt_seconds = 0.5
-        receipt = asyncio.create_task(agent.send("hello"))
-        await agent.becomes("busy")
-        let_go_on(agent)
-        assert await receipt == "unconfirmed"
-        await agent.takes_input()
-        assert b"hello" not in noted(agent, "keys")
-
-
-async def test_the_marker_in_a_programs_own_output_is_a_receipt_though_it_discards_input(start):
-    async with start("discards_after_reading") as agent:
-        assert await agent.send("hello") == "confirmed"
-        assert agent.session.device.discards
-
-
-async def test_a_program_that_takes_a_text_and_ends_has_taken_it(start):
-    async with start(["sh", "-c", "printf '> '; read line"], ready=PROMPT) as agent:
-        assert await agent.send("hello") == "confirmed"
-        assert await agent.exit_code() == 0
-
-
-async def test_a_program_that_dies_before_it_reads_has_not(start):
-    async with start("deaf") as agent:
-        receipt = asyncio.create_task(agent.send("hello"))
-        await agent.becomes("busy")
-        os.kill(int(noted(agent, "pid")), signal.SIGKILL)
-        assert await receipt == "unconfirmed"
 
 
 # Programs that stall or flood.
