@@ -1,7 +1,7 @@
 """The words that agents' commands, events and views share."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -17,10 +17,10 @@ from relay_proto.fields import (
 )
 from relay_proto.messages import Stream
 from relay_proto.model import Model
-from relay_proto.relays.terms import BuilderSeat
+from relay_proto.relays.terms import BuilderSeat, Vendor
 
 AGENT, ROSTER = "agent", "roster"
-VENDORS = ("claude", "codex", "gemini", "opencode")
+VENDORS: tuple[str, ...] = get_args(Vendor)
 DEFAULT_CHANNEL = "general"
 CTRL_C = "\x03"
 KEEPER_PREFIX = "keeper:"

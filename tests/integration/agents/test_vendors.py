@@ -1,4 +1,4 @@
-"""The built-in agent CLIs are named in three places, which must agree."""
+"""Each built-in agent CLI has a name, an entry point and sessions."""
 
 from typing import get_args
 
@@ -8,13 +8,12 @@ from relay_harness.agents.base import Session
 from relay_harness.agents.sessions import session_type
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.agents.terms import VENDORS, AgentRuntime
-from relay_proto.relays.terms import Vendor
 
 
 def test_the_vendors_are_the_providers_that_have_sessions():
     registry = ProviderRegistry()
     found = {name for name in registry.names() if getattr(registry.get(name), "sessions", None)}
-    assert found == set(VENDORS) == set(get_args(Vendor))
+    assert found == set(VENDORS)
 
 
 @pytest.mark.parametrize("runtime", get_args(AgentRuntime))

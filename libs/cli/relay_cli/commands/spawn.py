@@ -15,16 +15,18 @@ from relay_cli.flag_values import read_env, read_text_flag
 from relay_cli.flags import ChannelsFlag, JsonFlag, Repeated, Switch, TextFlag, WorkspaceFlag
 from relay_cli.terminal import err, logger, out, plain, print_json
 from relay_harness.userfiles import read_json
+from relay_proto.agents.terms import VENDORS
 from relay_proto.agents.views import AgentView
 from relay_proto.errors import InvalidRequest
 from relay_proto.flow import Billing, JsonSchema, PermissionMode
 
 LOOK_SECONDS = 1
 """A dialog does not end a wait, so the wait is cut this short to look for one."""
+_CLIS = f"{', '.join(VENDORS)}, a harness from settings.json, or any executable."
 
 
 async def spawn(
-    cli: Annotated[str, Parameter(name="CLI")],
+    cli: Annotated[str, Parameter(name="CLI", help=_CLIS)],
     /,
     *args: Annotated[str, Parameter(name="ARGS")],
     name: str | None = None,
@@ -51,8 +53,6 @@ async def spawn(
 
     Parameters
     ----------
-    cli
-        claude, codex, gemini, opencode, a harness from settings.json, or any executable.
     args
         The program's own arguments, after --.
     name

@@ -13,7 +13,13 @@ from relay_flows.schemas import same_json
 from relay_proto.content import Content
 from relay_proto.errors import InvalidRequest, did_you_mean
 from relay_proto.fields import From
-from relay_proto.flow import AskStep, BodyStep, MapStep, Step, TerminalStep, WaitStep, WorkStep
+from relay_proto.flow import (
+    BodyStep,
+    MapStep,
+    ParallelStep,
+    Step,
+    TerminalStep,
+)
 from relay_proto.runs.commands import PlanFork
 from relay_proto.runs.events import StepEnded
 from relay_proto.runs.forks import ForkPlan, Keepsake
@@ -182,7 +188,7 @@ def _is_copied(scope: str, step: Step) -> bool:
     """A copied terminal does not end the fork before its step has run. One in a body must."""
     if isinstance(step, TerminalStep):
         return not scope
-    return isinstance(step, WorkStep | AskStep | WaitStep)
+    return not isinstance(step, ParallelStep | BodyStep)  # These follow from other steps.
 
 
 def _differ(before: Step, after: Step, fields: tuple[str, ...]) -> bool:

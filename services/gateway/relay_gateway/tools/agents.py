@@ -12,7 +12,7 @@ from relay_gateway.calls import Call
 from relay_gateway.tools import results
 from relay_gateway.tools.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool
 from relay_proto.agents.requests import ResultRequest, SpawnRequest
-from relay_proto.agents.terms import AgentRuntime, Channel
+from relay_proto.agents.terms import VENDORS, AgentRuntime, Channel
 from relay_proto.agents.views import AgentSummary
 from relay_proto.fields import Label, Name, Text
 from relay_proto.flow import JsonSchema, PermissionMode
@@ -43,7 +43,7 @@ class SpawnAgent(WritingTool):
     """
 
     tool_name = "spawn_agent"
-    cli: Label = Field(description="claude, codex, gemini, opencode, or a named harness.")
+    cli: Label = Field(description=f"{', '.join(VENDORS)}, or a named harness.")
     task: str | None = None
     name: Name | None = None
     model: Label | None = None
