@@ -314,7 +314,9 @@ def path_of(location: Iterable[str | int]) -> str:
 def message_of(item: ErrorDetails, fields: Iterable[str] = ()) -> str:
     """One of Pydantic's errors, in the words of whoever wrote the input."""
     if item["type"] == "extra_forbidden":
-        return "Unknown field." + did_you_mean(str(item["loc"][-1]), fields)
+        name, known = str(item["loc"][-1]), list(fields)
+        # A name that is among them belongs at another level.
+        return "Unknown field." + ("" if name in known else did_you_mean(name, known))
     if item.get("ctx") == {"pattern": SLUG_PATTERN}:
         return "Use up to 64 of A-Z, a-z, 0-9, '_' and '-', and start with a letter or digit."
     if item["type"] in ("tuple_type", "set_type", "frozen_set_type"):

@@ -36,9 +36,9 @@ async def _soak(bench):
     async with open_arena(folder) as arena:
         load, watched = Load(arena, Random(1)), replace(bench, cli=arena.cli)
         own = await asyncio.to_thread(watched.processes)
-        await load.prepare()
         with patch.dict(os.environ, RELAY_HOME=str(arena.cli.home.path)):
             async with load.http, asyncio.TaskGroup() as clients:
+                await load.prepare()
                 for client in (load.run, *[keep_running] * RUNS_AT_ONCE):
                     clients.create_task(client())
                 began = time.monotonic()

@@ -18,6 +18,7 @@ from relay.http_clients import borrow_client, keep_clients
 from relay_proto import http, jsontext
 from relay_proto.errors import (
     CHECK_THE_STACK,
+    InvalidRequest,
     InvalidSettings,
     LimitExceeded,
     Problem,
@@ -196,7 +197,10 @@ async def connect(
 
 def json_body(body: Mapping[str, Any]) -> bytes:
     """The gateway would hang up on one that is too large, which looks like an outage."""
-    content = jsontext.dump(body).encode()
+    try:
+        content = jsontext.dump(body).encode()
+    except TypeError as error:
+        raise InvalidRequest(f"{error}. Pass a name, a text or plain data in its place.") from None
     if len(content) > limits().request_bytes:
         raise LimitExceeded(
             f"The request is over {limits().cite('request_bytes')}. "

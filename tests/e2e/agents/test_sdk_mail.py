@@ -187,10 +187,11 @@ async def test_sends_side_by_side_share_a_request_and_each_has_its_own_outcome(r
         assert kinds == [*[Message] * len(sends), UnknownRecipient, InvalidRequest]
         assert wire.requests == ["POST /v1/messages/batch"] * 2
 
-        malformed = sender.send("#general", "Lost.", mode="shout")
-        assert await outcomes(malformed, sender.send("#general", "x")) == [InvalidRequest, Message]
+        for malformed in (sender.send("#general", "Lost.", mode="shout"), sender.send(sender, "?")):
+            kinds = await outcomes(malformed, sender.send("#general", "x"))
+            assert kinds == [InvalidRequest, Message]
         texts = [message.text for message in await sender.messages(limit=200)]
-        assert sorted(texts) == sorted([*map(str, range(len(sends))), "x"])
+        assert sorted(texts) == sorted([*map(str, range(len(sends))), "x", "x"])
 
 
 async def test_a_batch_that_is_repeated_is_stored_once(relay):

@@ -92,3 +92,9 @@ def test_only_a_valid_trace_context_is_kept():
     valid, zeros = trace_context(), f"00-{'0' * 32}-{'0' * 16}-01"
     assert trace_context(valid) == valid
     assert trace_context(zeros) != zeros
+
+
+def test_a_field_at_the_wrong_level_is_not_offered_as_its_own_correction():
+    error = {"type": "extra_forbidden", "loc": ("env", "from")}
+    assert errors.message_of(error, ["from", "env"]) == "Unknown field."
+    assert errors.message_of(error, ["form"]) == "Unknown field. Did you mean 'form'?"
