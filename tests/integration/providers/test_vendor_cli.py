@@ -9,9 +9,10 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from relay_harness.providers import vendor_cli
+from relay_harness.providers import conversing, vendor_cli
 from relay_harness.providers.base import InvocationResponse
-from relay_harness.providers.vendor_cli import Command, Reader, converse, query
+from relay_harness.providers.conversing import converse, query
+from relay_harness.providers.vendor_cli import Command, Reader
 from relay_proto.failures import FailureCode, StepFailureError
 
 PRELUDE = """
@@ -65,7 +66,7 @@ chatter(300)
 
 
 async def test_a_cli_that_takes_up_work_again_is_not_lingering(context, monkeypatch):
-    monkeypatch.setattr(vendor_cli, "LINGER_SECONDS", 0.2)
+    monkeypatch.setattr(conversing, "LINGER_SECONDS", 0.2)
     script = """
 os.write(1, b'{"result": "first", "finished": true}\\n{"finished": false}\\n')
 chatter(0.6)
@@ -128,6 +129,6 @@ async def test_a_missing_cli_says_how_to_install_it(context):
 
 
 async def test_a_query_that_hangs_is_a_timeout(context, monkeypatch):
-    monkeypatch.setattr(vendor_cli, "QUERY_SECONDS", 0.1)
+    monkeypatch.setattr(conversing, "QUERY_SECONDS", 0.1)
     with pytest.raises(StepFailureError, match="gave no answer"):
         await query(stand_in("signal.pause()"), context)

@@ -3,21 +3,16 @@
 A vendor's provider builds a `Command` and a `Reader` for its events, and hands both to `converse`.
 """
 
-import asyncio
 import os
 import re
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence, Set
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar
 
-from relay_harness.processes.launcher import Child
-from relay_harness.processes.output import OnOutput
-from relay_harness.processes.start_errors import PROGRAM_MISSING
 from relay_harness.providers.base import (
     Host,
     InvocationContext,
@@ -35,12 +30,10 @@ from relay_proto.spend import Spend
 
 Event = Mapping[str, Any]
 
-LINGER_SECONDS = 5.0
 QUERY_SECONDS = 60.0
 MAX_LINE_BYTES = 16 * MIB
 """Far above any reply. Longer lines echo the result of a tool, and can be done without."""
 MAX_STDERR_LINE_BYTES = 64 * 1024
-STDERR_TAIL_BYTES = 2000
 TRACE_CHARACTERS = 200
 
 
@@ -63,7 +56,7 @@ class VendorProvider(Provider):
 
     def probe(self, host: Host) -> None:
         if not self.locate(host):
-            raise NoProvider(_not_installed(self.name, self.install))
+            raise NoProvider(not_installed(self.name, self.install))
         self.probe_login(host)
 
     def locate(self, host: Host) -> str | None:
@@ -85,7 +78,7 @@ def run_briefly(argv: Sequence[str], host: Host) -> subprocess.CompletedProcess[
         raise NoProvider(f"Cannot run `{argv[0]}`: {why}. Check it in a terminal.") from None
 
 
-def _not_installed(program: str, install: str) -> str:
+def not_installed(program: str, install: str) -> str:
     return (
         f"`{program}` is not on the PATH. Install it ({install}), "
         "or choose another provider with --provider."
@@ -204,130 +197,3 @@ def prompt_with_schema(request: InvocationRequest) -> str:
     if not request.json_schema:
         return ask
     return f"{ask} It must match this JSON Schema:\n{jsontext.dump(request.json_schema)}"
-
-
-async def converse(
-    command: Command, reader: Reader, context: InvocationContext, idle_timeout: float
-) -> InvocationResponse:
-    """Run a CLI that prints JSON lines, until it exits, lingers or falls silent."""
-    name = command.argv[0]
-    watch = _Watch(reader, context, idle_timeout)
-    async with _launch(command, context, watch.on_stdout, watch.on_stderr) as child:
-        code = await watch.wait(child)
-        if code is None and not reader.finished:
-            raise StepFailureError(
-                f"{name} printed nothing for {idle_timeout:g} s. "
-                "If its work needs longer, raise the step's `idle_timeout`.",
-                FailureCode.TIMEOUT,
-            )
-        # What a lingering CLI says on being ended must not replace the result that it gave.
-        watch.listening = code is not None
-    watch.on_stdout(b"\n")
-    stderr = watch.stderr.decode(errors="replace").strip()
-    reader.exit_code = code
-    if response := reader.conclude(stderr):
-        return response
-    raise StepFailureError(
-        f"{name} exited with code {code} and gave no result. Check that it is up to date "
-        f"({command.install}), and that it works in a terminal.\n{stderr}".strip()
-    )
-
-
-async def query(command: Command, context: InvocationContext) -> Event | None:
-    """Run a short command of a CLI, and give the JSON object that it prints, if any."""
-    output = bytearray()
-
-    def keep(chunk: bytes) -> None:
-        output.extend(chunk[: MAX_LINE_BYTES - len(output)])
-
-    async with _launch(command, context, keep, context.log) as child:
-        try:
-            await asyncio.wait_for(child.wait(), QUERY_SECONDS)
-        except TimeoutError:
-            raise StepFailureError(
-                f"{command.argv[0]} gave no answer in {QUERY_SECONDS:g} s. "
-                "Check that it works in a terminal on the spawner's host.",
-                FailureCode.TIMEOUT,
-            ) from None
-    return parse_event(bytes(output))
-
-
-@asynccontextmanager
-async def _launch(
-    command: Command, context: InvocationContext, on_stdout: OnOutput, on_stderr: OnOutput
-) -> AsyncIterator[Child]:
-    try:
-        async with context.launcher.launch(
-            command.argv,
-            cwd=context.cwd,
-            env=command.env,
-            stdin=command.stdin,
-            on_stdout=on_stdout,
-            on_stderr=on_stderr,
-        ) as child:
-            yield child
-    except StepFailureError as error:
-        if error.failure.reason != PROGRAM_MISSING:
-            raise
-        message = _not_installed(command.argv[0], command.install)
-        raise StepFailureError(message, FailureCode.NO_PROVIDER) from None
-
-
-class _Watch:
-    """Passes a CLI's output to its reader, the meter and the log, and keeps its deadline."""
-
-    def __init__(self, reader: Reader, context: InvocationContext, idle_timeout: float) -> None:
-        self._reader, self._context, self._idle_timeout = reader, context, idle_timeout
-        self._lines, self._stderr_lines = Lines(), Lines(MAX_STDERR_LINE_BYTES)
-        self._timer: asyncio.Timeout | None = None
-        self._lingering = False
-        self.listening = True
-        self.stderr = b""
-
-    async def wait(self, child: Child) -> int | None:
-        """The exit code, or None if the deadline came first."""
-        try:
-            async with asyncio.timeout(self._idle_timeout) as self._timer:
-                return await child.wait()
-        except TimeoutError:
-            return None
-        finally:
-            self._timer = None
-
-    def on_stdout(self, chunk: bytes) -> None:
-        if not self.listening:
-            return
-        trace: list[bytes] = []
-        try:
-            for line in self._lines.feed(chunk):
-                if (event := parse_event(line)) is not None:
-                    trace += (jsontext.clean(text).encode() for text in self._reader.read(event))
-                    self._lingering &= self._reader.finished
-                elif line:
-                    trace.append(line)
-        finally:
-            meter = self._context.meter
-            meter.spend = self._reader.spend
-            meter.session_id = self._reader.session_id or meter.session_id
-            if trace:
-                self._context.log(b"\n".join(trace) + b"\n")
-        self._move_deadline()
-
-    def on_stderr(self, chunk: bytes) -> None:
-        lines = self._stderr_lines.feed(chunk)
-        if noise := self._reader.stderr_noise:
-            chunk = b"".join(line + b"\n" for line in lines if not noise.match(line))
-        self.stderr = (self.stderr + chunk)[-STDERR_TAIL_BYTES:]
-        self._context.log(chunk)
-        if self.listening:
-            for line in lines:
-                self._reader.read_stderr(line.decode(errors="replace"))
-                self._context.meter.spend = self._reader.spend
-        self._move_deadline()
-
-    def _move_deadline(self) -> None:
-        """Output puts off the idle timeout, but buys a finished CLI no more time."""
-        if self._timer and not self._timer.expired() and not self._lingering:
-            self._lingering = self._reader.finished
-            seconds = LINGER_SECONDS if self._lingering else self._idle_timeout
-            self._timer.reschedule(asyncio.get_running_loop().time() + seconds)

@@ -22,13 +22,12 @@ from relay_harness.providers.claude.billing import (
 from relay_harness.providers.claude.flags import run_flags, settings_flags, turn
 from relay_harness.providers.claude.preferences import Preferences, read_preferences
 from relay_harness.providers.claude.reader import ClaudeReader
+from relay_harness.providers.conversing import converse, query
 from relay_harness.providers.environment import apply_billing
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
-    converse,
     parse_event,
-    query,
     resume_or_begin,
     run_briefly,
 )

@@ -20,10 +20,10 @@ from relay_harness.providers.codex.config import (
     setup_of,
 )
 from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader
+from relay_harness.providers.conversing import converse
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
-    converse,
     prompt_with_schema,
     resume_or_begin,
     run_briefly,

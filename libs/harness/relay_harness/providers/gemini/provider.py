@@ -15,6 +15,7 @@ from relay_harness.providers.base import (
     InvocationRequest,
     InvocationResponse,
 )
+from relay_harness.providers.conversing import converse
 from relay_harness.providers.gemini import transcript
 from relay_harness.providers.gemini.billing import (
     METERED_VARIABLES,
@@ -33,7 +34,7 @@ from relay_harness.providers.gemini.home import (
 )
 from relay_harness.providers.gemini.policy import MODES, rule_for
 from relay_harness.providers.gemini.reader import GeminiReader
-from relay_harness.providers.vendor_cli import Command, VendorProvider, converse, prompt_with_schema
+from relay_harness.providers.vendor_cli import Command, VendorProvider, prompt_with_schema
 from relay_proto.errors import NotLoggedIn
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import PromptStep

@@ -12,6 +12,7 @@ from relay_harness.providers.base import (
     InvocationRequest,
     InvocationResponse,
 )
+from relay_harness.providers.conversing import converse, query
 from relay_harness.providers.opencode.billing import (
     METERED_VARIABLES,
     OWN_VARIABLES,
@@ -28,10 +29,8 @@ from relay_harness.providers.opencode.settings import ALWAYS, step_variables
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
-    converse,
     parse_event,
     prompt_with_schema,
-    query,
     resume_or_begin,
     run_briefly,
 )
