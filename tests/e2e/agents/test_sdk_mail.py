@@ -49,6 +49,8 @@ async def test_a_message_is_followed_to_each_recipient(tmp_path):
         assert await texts() == ["Tests pass.", "Stop that."]
         assert await texts("#dev") == await texts(thread="ci") == ["Tests pass."]
         assert await texts(search="stop") == await texts(limit=1) == ["Stop that."]
+        await relay.send("#ops", "Überholt: Ж")
+        assert await texts(search="üBERHOLT: ж") == ["Überholt: Ж"]
 
 
 async def test_a_program_reads_its_own_mail_once():

@@ -12,6 +12,8 @@ from relay_proto.mail.views import MessagePage, MessageView
 _TEXT = """coalesce(m.text, (
     SELECT convert_from(string_agg(data, '' ORDER BY number), 'UTF8') FROM blob_chunks b
     WHERE (b.workspace, b.sha256) = (m.workspace, m.blob)))"""
+_ANY_LANGUAGE = 'COLLATE "und-x-icu"'
+"""In the C locale, `lower` changes only ASCII."""
 _ITS_DELIVERIES = "FROM deliveries d WHERE (d.workspace, d.message_id) = (m.workspace, m.id)"
 _DEAD = "d.state = 'failed' AND d.resent_as IS NULL"
 _UNREAD = "(d.state = 'unconfirmed' OR d.state = 'queued' AND d.reason IS NULL)"
@@ -22,7 +24,7 @@ _TESTS = {
     "ids": "m.id = ANY({0})",
     "address": "m.address = {0}",
     "thread": "{0} IN (m.thread, m.id)",
-    "search": f"strpos(lower({_TEXT}), lower({{0}})) > 0",
+    "search": f"strpos(lower(({_TEXT}) {_ANY_LANGUAGE}), lower({{0}} {_ANY_LANGUAGE})) > 0",
     "unread_by": f"{_OPEN} {_UNREAD} AND d.recipient_id = {{0}})",
     "seen_by": "(m.address ~ '^[#*]' OR m.sender_id = {0}"
     f" OR EXISTS (SELECT {_ITS_DELIVERIES} AND d.recipient_id = {{0}}))",
