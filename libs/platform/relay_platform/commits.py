@@ -66,11 +66,15 @@ async def listen_to_digest(bus: Bus, *listeners: Listener) -> None:
 
 
 def except_for(categories: Collection[str], listener: Listener) -> Listener:
-    """For a digest's listener that has heard of these already, and must not wake twice."""
+    """For a digest's listener that has heard of these already, and must not wake twice.
+
+    It is told of no rest either: by the time of a digest, the stream may have gone on.
+    """
 
     def hear(committed: Committed) -> None:
-        parts = _by_category(committed)
-        listener(_merged([part for name, part in parts.items() if name not in categories]))
+        versions = committed.versions.items()
+        others = {key: version for key, version in versions if _category(key) not in categories}
+        listener(Committed(versions=others, resting=[]))
 
     return hear
 
@@ -84,10 +88,14 @@ async def _subscribe(bus: Bus, subject: str, listeners: Collection[Listener]) ->
     await bus.nats.subscribe(subject, cb=receive)
 
 
+def _category(key: str) -> str:
+    return key.partition("/")[0]
+
+
 def _by_category(committed: Committed) -> dict[str, Committed]:
     parts = defaultdict[str, dict[str, int]](dict)
     for key, version in committed.versions.items():
-        parts[key.partition("/")[0]][key] = version
+        parts[_category(key)][key] = version
     return {
         category: Committed(versions=part, resting=[k for k in committed.resting if k in part])
         for category, part in parts.items()

@@ -37,4 +37,12 @@ def test_a_digest_leaves_out_what_was_heard_already():
 
     hear(Committed(versions={"agent/a/w": 2, "run/b/w": 5}, resting=["agent/a/w", "run/b/w"]))
 
-    assert heard == [Committed(versions={"run/b/w": 5}, resting=["run/b/w"])]
+    assert [hint.versions for hint in heard] == [{"run/b/w": 5}]
+
+
+def test_a_digest_does_not_end_the_wait_for_a_run_that_has_gone_on_since_its_pause():
+    watch, key = commits.StreamWatch(), "run/b/w"
+    with watch.signal(key) as grown, watch.signal(key, only_at_rest=True) as rested:
+        commits.except_for({"agent"}, watch.hear)(Committed(versions={key: 6}, resting=[key]))
+
+        assert (grown.is_set(), rested.is_set()) == (True, False)
