@@ -17,7 +17,7 @@ from relay_flows.define import Flow
 from relay_flows.typed import Typed
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto import jsontext
-from relay_proto.errors import Fault, NotFound
+from relay_proto.errors import Fault, NotFound, Pruned
 from relay_proto.flow import FlowSpec
 from relay_proto.runs.events import RunStarted
 from relay_proto.runs.terms import RunOptions
@@ -67,7 +67,8 @@ async def _read(client: Backend, run_id: str) -> Parent:
 async def _start_of(client: Backend, run_id: str) -> RunStarted:
     async with aclosing(client.events(run_id, follow=False)) as events:
         started = (await anext(events)).event()
-    assert isinstance(started, RunStarted)
+    if not isinstance(started, RunStarted):
+        raise Pruned(f"The run {run_id} was removed by `relay prune`. Start a new one.")
     return started
 
 

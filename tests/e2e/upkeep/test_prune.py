@@ -64,6 +64,7 @@ def test_a_prune_removes_what_has_ended_and_spares_what_lives_on(stack, relay, t
     ok(stack.http.post("/v1/runs/fork/answers", json={"answers": {"go": True}}))
     assert stack.run("fork")["status"] == "succeeded"
     assert stack.http.get("/v1/runs/fork/artifacts/a").text == "a" * 20_000
+    assert stack.json("fork", "fork", "--from", "gate", "--detach")["run_id"]
 
     stack.json("export", Path("all.gz"))
     with relay.http() as http:
