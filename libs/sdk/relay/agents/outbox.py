@@ -23,7 +23,8 @@ class _Batch:
 
     @property
     def has_room(self) -> bool:
-        return not self._has_left and len(self._bodies) < MAX_MESSAGES
+        is_of_this_loop = self._outcomes.get_loop() is asyncio.get_running_loop()
+        return is_of_this_loop and not self._has_left and len(self._bodies) < MAX_MESSAGES
 
     async def carry(self, body: Body) -> Sent | RelayError | None:
         """None if nothing was stored, and the message must go by itself."""
@@ -57,9 +58,10 @@ class Outbox:
         self._batch: _Batch | None = None
 
     async def send(self, body: Body) -> Sent:
-        if not (self._batch and self._batch.has_room):
-            self._batch = _Batch(self._caller)
-        outcome = await self._batch.carry(body)
+        batch = self._batch  # Read once, since another thread may send too.
+        if not (batch and batch.has_room):
+            batch = self._batch = _Batch(self._caller)
+        outcome = await batch.carry(body)
         if isinstance(outcome, RelayError):
             raise outcome
         return outcome or await self._caller.call(Sent, "POST", "/v1/messages", body)
