@@ -3,16 +3,17 @@
 It is only a cache. What is dropped, or lost with the process, is read from the log once more.
 """
 
-from collections import deque
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from heapq import merge
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from typing import NamedTuple
 
 from relay_proto.messages import Recorded
 
 MOST_ENTRIES = 100_000
+"""Of those that are kept, and again of those in use. So many take about 40 MB."""
 
 Paths = tuple[str, ...]
 
@@ -23,18 +24,19 @@ class Entry(NamedTuple):
     wait_key: str
 
 
-@dataclass
+@dataclass(eq=False)
 class Backlog:
     """Of one run and one type: its events up to a position, by the waits that they would fit."""
 
     shapes: frozenset[Paths]
     through: int
-    lines: dict[str, deque[Entry]] = field(default_factory=dict)
+    lines: dict[str, list[Entry]] = field(default_factory=dict)
     size: int = 1
+    is_whole: bool = True
 
     def extend(self, keyed: Mapping[str, Sequence[Recorded]], through: int) -> None:
         for key, events in keyed.items():
-            line = self.lines.setdefault(key, deque())
+            line = self.lines.setdefault(key, [])
             line += (Entry(event.position, event.key, key) for event in events)
             self.size += len(events)
         self.through = through
@@ -45,8 +47,7 @@ class Backlog:
         """Those of the first `count` events. One that fits several waits has an entry for each."""
         lines = [self.lines[key] for key in wait_keys if key in self.lines]
         for line in lines:
-            while line and line[0].event_key in used:
-                line.popleft()
+            del line[: sum(1 for _ in takewhile(lambda e: e.event_key in used, line))]
         left = (e for e in merge(*lines) if e.position > after and e.event_key not in used)
         events = groupby(left, key=lambda entry: entry.position)
         return [entry for _, entries in islice(events, count) for entry in entries]
@@ -58,17 +59,33 @@ class Backlogs:
     def __init__(self) -> None:
         self._kept: dict[tuple[int, str], Backlog] = {}
         self._size = 0
+        self._lent: set[Backlog] = set()
 
-    def take(self, since: int, event_type: str, shapes: frozenset[Paths]) -> Backlog:
-        """It is the caller's until it is put back, so one that a fault cut short is not kept."""
-        kept = self._drop((since, event_type))
+    @contextmanager
+    def borrow(self, since: int, event_type: str, shapes: frozenset[Paths]) -> Iterator[Backlog]:
+        """It is the caller's alone, and one that a fault cut short is not kept."""
+        self._lent.add(backlog := self._take((since, event_type), shapes))
+        try:
+            yield backlog
+        finally:
+            self._lent.remove(backlog)
+        if backlog.is_whole:
+            self._keep((since, event_type), backlog)
+
+    def make_room(self, backlog: Backlog) -> None:
+        """Before it grows, and once its borrower has no more use for what it holds."""
+        if sum(one.size for one in self._lent) > MOST_ENTRIES:
+            backlog.lines, backlog.size, backlog.is_whole = {}, 1, False
+
+    def _take(self, key: tuple[int, str], shapes: frozenset[Paths]) -> Backlog:
+        kept = self._drop(key)
         if kept and shapes <= kept.shapes:
             return kept
-        return Backlog(shapes | kept.shapes if kept else shapes, through=since)
+        return Backlog(shapes | kept.shapes if kept else shapes, through=key[0])
 
-    def put_back(self, since: int, event_type: str, backlog: Backlog) -> None:
-        self._drop((since, event_type))
-        self._kept[since, event_type] = backlog
+    def _keep(self, key: tuple[int, str], backlog: Backlog) -> None:
+        self._drop(key)
+        self._kept[key] = backlog
         self._size += backlog.size
         while self._size > MOST_ENTRIES:
             self._drop(next(iter(self._kept)))

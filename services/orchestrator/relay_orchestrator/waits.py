@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from relay_flows.run.state import Run
-from relay_orchestrator.backlogs import Backlogs, Entry
+from relay_orchestrator.backlogs import Backlog, Backlogs, Entry
 from relay_platform.choices import whole_cloud_event
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform
@@ -83,11 +83,15 @@ class Waits:
 
     async def _look_back(self, waits: list[Wait], before: int) -> None:
         """For waits of one run and one type: the events since the run began."""
-        stream, event_type, since = Stream.of(waits[0].stream), waits[0].type, waits[0].since
-        backlog = self._backlogs.take(since, event_type, frozenset(tuple(w.paths) for w in waits))
+        paths = frozenset(tuple(wait.paths) for wait in waits)
+        async with self._room:
+            with self._backlogs.borrow(waits[0].since, waits[0].type, paths) as backlog:
+                await self._go_through(backlog, waits, before)
+
+    async def _go_through(self, backlog: Backlog, waits: list[Wait], before: int) -> None:
+        stream, event_type, offered = Stream.of(waits[0].stream), waits[0].type, waits[0].since
         shapes = {(stream.workspace, event_type, paths) for paths in backlog.shapes}
         read = partial(self._platform.log.read_awaitable, stream.workspace, event_type)
-        offered = since
 
         def fitting(run: Run) -> list[Entry]:
             return backlog.oldest({wait.key for wait in waits}, run.heard, offered, len(waits))
@@ -95,19 +99,18 @@ class Waits:
         def unused(run: Run) -> list[Recorded]:
             return [event for event in page if event.key not in run.heard]
 
-        async with self._room:
-            while waits:
-                if entries := await self._runtime.read(stream, fitting):
-                    events: dict[str, list[Recorded]] = defaultdict(list)
-                    for entry in entries:
-                        events[entry.wait_key] += await read(entry.position - 1, entry.position + 1)
-                    waits, offered = await self._offer(waits, events), entries[-1].position
-                elif page := await read(backlog.through, before):
-                    keyed = await self._keyed(await self._runtime.read(stream, unused), shapes)
-                    backlog.extend(keyed, through=page[-1].position)
-                else:
-                    break
-        self._backlogs.put_back(since, event_type, backlog)
+        while waits:
+            if entries := await self._runtime.read(stream, fitting):
+                events: dict[str, list[Recorded]] = defaultdict(list)
+                for entry in entries:
+                    events[entry.wait_key] += await read(entry.position - 1, entry.position + 1)
+                waits, offered = await self._offer(waits, events), entries[-1].position
+            elif page := await read(backlog.through, before):
+                keyed = await self._keyed(await self._runtime.read(stream, unused), shapes)
+                self._backlogs.make_room(backlog)
+                backlog.extend(keyed, through=page[-1].position)
+            else:
+                break
 
     async def _hand_out(self, batch: Sequence[Recorded]) -> None:
         if not (kinds := {(Stream.of(event.stream).workspace, event.type) for event in batch}):

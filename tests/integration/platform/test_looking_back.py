@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from relay_flows import step
 from relay_flows.run.decider import RunDecider
+from relay_orchestrator import backlogs
 from relay_orchestrator.waits import Waits
+from relay_platform import eventlog
 from relay_platform.eventlog import read_between
 from relay_platform.runtime import Runtime
 from relay_proto.runs.terms import run_stream
@@ -15,7 +19,13 @@ from tests.support.runs import flow_of, start_run
 COUNT = 20
 
 
-async def test_each_wait_reads_only_the_event_that_it_takes(platform, database, monkeypatch):
+@pytest.mark.parametrize("has_room", [True, False])
+async def test_each_wait_gets_its_event_and_with_room_reads_no_other(
+    platform, database, monkeypatch, has_room
+):
+    if not has_room:
+        monkeypatch.setattr(backlogs, "MOST_ENTRIES", 3)
+        monkeypatch.setattr(eventlog, "PAGE", 5)
     ids = [f"other-{number}" for number in range(COUNT)]
     wait = step.wait(event="relay.run.ended", match={"subject": {"from": "item"}})
     flow = flow_of({"m": step.map(over="input", body={"w": wait}, concurrency=1)})
@@ -37,4 +47,4 @@ async def test_each_wait_reads_only_the_event_that_it_takes(platform, database, 
         after = batch[-1].position
 
     assert await runtime.read(stream, lambda run: run.status) == "succeeded"
-    assert len(rows) <= 2 * COUNT
+    assert (len(rows) <= 2 * COUNT) == has_room

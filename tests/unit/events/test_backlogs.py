@@ -1,5 +1,6 @@
 """What the orchestrator remembers of the events that a run has not used."""
 
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -15,9 +16,15 @@ def events(*positions):
 
 
 def holding(cache, since, **keyed):
-    backlog = cache.take(since, "ci", BY_REF)
-    backlog.extend(keyed, through=50)
-    cache.put_back(since, "ci", backlog)
+    with cache.borrow(since, "ci", BY_REF) as backlog:
+        backlog.extend(keyed, through=50)
+    return backlog
+
+
+def taken(cache, since, event_type="ci", shapes=BY_REF):
+    """A fault cuts its use short."""
+    with suppress(OSError), cache.borrow(since, event_type, shapes) as backlog:
+        raise OSError
     return backlog
 
 
@@ -37,10 +44,10 @@ def test_the_oldest_unused_events_come_first_each_for_all_that_it_fits(used, aft
 
 def test_the_log_is_read_again_only_for_new_paths_another_run_or_after_a_fault():
     holding(cache := Backlogs(), 1)
-    assert (cache.take(2, "ci", BY_REF).through, cache.take(1, "cd", BY_REF).through) == (2, 1)
-    assert [cache.take(1, "ci", BY_REF).through for _ in range(2)] == [50, 1]
+    assert (taken(cache, 2).through, taken(cache, 1, "cd").through) == (2, 1)
+    assert [taken(cache, 1).through for _ in range(2)] == [50, 1]
     holding(cache, 1)
-    widened = cache.take(1, "ci", BY_ID)
+    widened = taken(cache, 1, shapes=BY_ID)
     assert (widened.through, widened.shapes) == (1, BY_REF | BY_ID)
 
 
@@ -50,4 +57,16 @@ def test_past_the_limit_the_longest_unused_goes(monkeypatch, most, through):
     cache = Backlogs()
     for since in (1, 2):
         holding(cache, since, a=events(11, 12))
-    assert [cache.take(since, "ci", BY_REF).through for since in (1, 2)] == through
+    assert [taken(cache, since).through for since in (1, 2)] == through
+
+
+def test_those_in_use_share_a_limit_and_one_that_had_to_forget_is_not_kept(monkeypatch):
+    monkeypatch.setattr(backlogs, "MOST_ENTRIES", 5)
+    cache = Backlogs()
+    with cache.borrow(1, "ci", BY_REF) as first, cache.borrow(2, "ci", BY_REF) as second:
+        for backlog in (first, second):
+            backlog.extend({"a": events(11, 12)}, through=50)
+        for backlog in (second, first):
+            cache.make_room(backlog)
+        assert [len(one.oldest("a", (), 0, 9)) for one in (first, second)] == [2, 0]
+    assert [taken(cache, since).through for since in (1, 2)] == [50, 2]
