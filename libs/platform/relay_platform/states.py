@@ -16,6 +16,8 @@ from relay_proto.subjects import Committed
 
 CACHED_EVENTS = 100_000
 """A state's memory goes with its stream's length, so the cache is sized in events."""
+CACHED_AT_REST = 500
+"""Streams that have ended or paused. Most are asked about once more, and then never."""
 _ENTRY_WEIGHT = 20
 _PAGE = 2000
 
@@ -47,6 +49,7 @@ class States(Generic[StateT]):
         self._stores = stores
         self._snapshots = stores.snapshots(decider.state_type) if stores.snapshots else None
         self._entries: OrderedDict[str, Entry[StateT]] = OrderedDict()
+        self._at_rest: OrderedDict[str, None] = OrderedDict()
         self._weight = 0
 
     def entry(self, stream: Stream) -> Entry[StateT]:
@@ -54,12 +57,18 @@ class States(Generic[StateT]):
             entry = self._entries[stream.key] = Entry(stream)
             self._weigh(entry)
         self._entries.move_to_end(stream.key)
+        if stream.key in self._at_rest:
+            self._at_rest.move_to_end(stream.key)
         return entry
 
     def hear(self, committed: Committed) -> None:
         for key, version in committed.versions.items():
             if entry := self._entries.get(key):
                 entry.heard_version = max(entry.heard_version, version)
+                self._at_rest.pop(key, None)
+        self._at_rest.update((key, None) for key in committed.resting if key in self._entries)
+        while len(self._at_rest) > CACHED_AT_REST:
+            self._evict(next(iter(self._at_rest)))
 
     async def catch_up(self, entry: Entry[StateT]) -> None:
         """Load the tail of the stream: all that follows the cached state, or else a snapshot."""
@@ -130,4 +139,8 @@ class States(Generic[StateT]):
         self._weight += weight - entry.weight
         entry.weight = weight
         while self._weight > CACHED_EVENTS and len(self._entries) > 200:
-            self._weight -= self._entries.popitem(last=False)[1].weight
+            self._evict(next(iter(self._entries)))
+
+    def _evict(self, key: str) -> None:
+        self._weight -= self._entries.pop(key).weight
+        self._at_rest.pop(key, None)

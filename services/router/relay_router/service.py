@@ -20,7 +20,6 @@ from relay_proto.mail.commands import (
     SettleMail,
     TakeMail,
 )
-from relay_proto.mail.terms import MAILBOX
 from relay_router.delivery import MailboxDecider
 from relay_router.message import MessageDecider
 from relay_router.notices import Notices
@@ -37,7 +36,7 @@ async def _main(settings: ServiceSettings, platform: Platform) -> None:
     runtime = Runtime(deciders, platform.stores)
     post_office = PostOffice(runtime, platform.blobs)
     notices = Subscription(platform.database, Notices(runtime, post_office))
-    await commits.listen(bus, [MAILBOX, DirectoryDecider.category], runtime.hear)
+    await commits.listen(bus, runtime.categories, runtime.hear)
     await commits.listen_to_digest(bus, notices.hear)
     await bus.serve(SendMessage, post_office.send)
     await bus.serve(ResendLetter, post_office.resend)

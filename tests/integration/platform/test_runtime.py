@@ -4,14 +4,17 @@ import asyncio
 
 import pytest
 
+from relay_platform import states
 from relay_platform.outages import persist
 from relay_proto.errors import InvalidRequest, LimitExceeded
 from relay_proto.messages import trace_context
+from relay_proto.subjects import Committed
 from tests.integration.platform.toys import (
     A,
     Add,
     Added,
     B,
+    C,
     Noted,
     Tallies,
     add,
@@ -173,3 +176,25 @@ async def test_readers_share_a_load_but_never_one_that_began_before_they_asked(
     go_on.set()
 
     assert (await early, await late, len(loads)) == (1, [3] * 20, 2)
+
+
+async def test_only_the_streams_at_rest_that_were_last_used_stay_cached(
+    platform, runtime, monkeypatch
+):
+    monkeypatch.setattr(states, "CACHED_AT_REST", 2)
+    for stream in (A, B, C):
+        await add(runtime, stream, 1)
+    versions = {stream.key: 1 for stream in (A, B, C)}
+    runtime.hear(Committed(versions=versions, resting=[A.key, B.key]))
+    await total(runtime, A)
+    runtime.hear(Committed(versions={C.key: 1}, resting=[C.key]))
+    read_stream, loaded = platform.log.read_stream, []
+
+    async def noting(key, *args, **more):
+        loaded.append(key)
+        return await read_stream(key, *args, **more)
+
+    monkeypatch.setattr(platform.log, "read_stream", noting)
+    for stream in (A, B, C):
+        assert await runtime.read(stream, bool, fresh=False)
+    assert loaded == [B.key]
