@@ -150,7 +150,8 @@ class Load:
         batch = {"messages": [self._a_message(sender) for sender in BATCH_SENDERS]}
         results = (await self.call("POST", "/v1/messages/batch", batch))["results"]
         for sender, sent in zip(BATCH_SENDERS, results, strict=True):
-            self.told["messages"].append(sent | {"sender": sender})
+            kind = "messages" if "id" in sent else "refusals"
+            self.told[kind].append(sent | {"sender": sender})
 
     async def _hold_a_relay(self):
         relay = await self.call("POST", "/v1/relays", SETUP)

@@ -34,6 +34,7 @@ async def connect(url: str, name: str) -> Database:
     check_files(url)
     return await asyncpg.create_pool(
         url,
+        connect=_open,
         min_size=0,
         max_size=POOL_SIZE,
         max_inactive_connection_lifetime=30,
@@ -84,6 +85,14 @@ def misconfiguration(error: BaseException) -> InvalidSettings | None:
     if isinstance(error, ValueError | ssl.SSLError) and not is_cut_off:
         return InvalidSettings(f"Cannot use RELAY_DATABASE_URL: {error}.")
     return None
+
+
+async def _open(*arguments: Any, **options: Any) -> Any:
+    """On a full disk, Postgres fails to start a session with the code for a fault of its own."""
+    try:
+        return await asyncpg.connect(*arguments, **options)
+    except asyncpg.InternalServerError as error:
+        raise ConnectionError(f"Postgres cannot start a session: {error}") from error
 
 
 async def _leave_as_is(connection: Any) -> None:
