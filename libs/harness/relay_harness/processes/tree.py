@@ -11,14 +11,18 @@ import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import count
 
 import psutil
 
 MARK_VARIABLE = "RELAY_PROCESS_MARK"
 TERM_SECONDS = 2.0
 KILL_SECONDS = 5.0
-SCAN_SECONDS = 0.25
-"""How long one scan may chase a process table that keeps changing."""
+SCAN_SECONDS, SCAN_LISTINGS = 0.25, 8
+"""One scan chases a process table that keeps changing until it has used up both.
+
+On a busy host, the first listing alone can take longer.
+"""
 
 _GONE_OR_FOREIGN = (psutil.Error, ProcessLookupError, PermissionError)
 
@@ -45,7 +49,7 @@ class Tree:
 
     def _groups(self) -> set[int]:
         """The process groups with a living member. A signal to a group cannot miss a fork."""
-        sessions = self._scan()
+        sessions, seen_alive = self._scan()
         if self._sessions.isdisjoint(sessions.values()):
             return set()
         parents, groups = {}, {}
@@ -60,14 +64,19 @@ class Tree:
             if sessions.get(parent) in self._sessions and sessions[pid] not in self._sessions
         }:
             self._sessions |= strays
-        return {group for pid, group in groups.items() if sessions[pid] in self._sessions}
+        # One that has ended since the last listing may have left a child that no listing had.
+        return seen_alive | {groups[pid] for pid in groups if sessions[pid] in self._sessions}
 
-    def _scan(self) -> dict[int, int]:
-        """The session of each process that could be in a tree. Takes in those that are marked."""
+    def _scan(self) -> tuple[dict[int, int], set[int]]:
+        """The session of each process that could be in a tree, and the groups of living members.
+
+        Takes in the sessions of those that are marked.
+        """
         never = (0, os.getsid(0))  # The kernel's threads, and ourselves.
         sessions: dict[int, int] = {}
         seen: set[int] = set()
-        deadline = time.monotonic() + SCAN_SECONDS
+        groups: set[int] = set()
+        deadline, listings = time.monotonic() + SCAN_SECONDS, count(1)
         # A process may fork and exit between the listing and its turn, so list until none is new.
         while fresh := set(psutil.pids()) - seen:
             seen |= fresh
@@ -75,16 +84,17 @@ class Tree:
                 with suppress(*_GONE_OR_FOREIGN):
                     if (session := os.getsid(pid)) in never:
                         continue
-                    sessions[pid] = session
-                    if session in self._sessions:
-                        continue
-                    if (mark := _mark_of(psutil.Process(pid))) is None:
-                        seen.remove(pid)
-                    elif self._owns(mark):
-                        self._sessions.add(session)
-            if time.monotonic() > deadline:
+                    sessions[pid], process = session, psutil.Process(pid)
+                    if session not in self._sessions:
+                        if (mark := _mark_of(process)) is None:
+                            seen.remove(pid)
+                        elif self._owns(mark):
+                            self._sessions.add(session)
+                    if session in self._sessions and process.status() != psutil.STATUS_ZOMBIE:
+                        groups.add(os.getpgid(pid))
+            if next(listings) >= SCAN_LISTINGS and time.monotonic() > deadline:
                 break
-        return sessions
+        return sessions, groups
 
 
 def _mark_of(process: psutil.Process) -> str | None:
