@@ -111,8 +111,8 @@ class Rig:
 
 
 @contextmanager
-def scratch_rig(folder, replicas):
-    settings = {"RELAY_LEASE_SECONDS": str(LEASE_SECONDS), "RELAY_SPAWNER_SLOTS": str(SLOTS)}
+def scratch_rig(folder, replicas, **settings):
+    settings |= {"RELAY_LEASE_SECONDS": str(LEASE_SECONDS), "RELAY_SPAWNER_SLOTS": str(SLOTS)}
     settings["RELAY_SILENCE_SECONDS"] = "1"
     with scratch_cli(folder, WRITABLE_BY_CLAUDE, **settings) as cli:
         cli.json("up", "--replicas", replicas)

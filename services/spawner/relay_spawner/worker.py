@@ -13,7 +13,6 @@ from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.launcher import Superseded
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.execution import Execution
-from relay_harness.steps.workbench import Workbench
 from relay_platform.jetstream import WorkQueue
 from relay_platform.logs import log_under
 from relay_platform.outages import OUTAGES
@@ -167,12 +166,13 @@ class Worker:
     ) -> tuple[Assignment | None, Claimant]:
         log_under(assignment.span)
         run_agent = partial(self.agent_steps.run, workspace)
-        execution = Execution(assignment, self.guardian, self._providers, run_agent)
+        confirm = partial(self._confirm, claimant)
+        execution = Execution(assignment, self.guardian, self._providers, run_agent, confirm)
         held = self._held[_key(workspace, assignment)] = _Held(workspace, claimant, execution)
         try:
             if self._closing:
                 execution.stop("lost")
-            outcome = await execution.run(partial(self._open_bench, held))
+            outcome = await execution.run(partial(self.benches.open, workspace, assignment))
             held.running = False
             # With every slot taken, the next step queues behind those that are waiting.
             # Claimed under a lease that has lapsed, it would be lost as soon as it began.
@@ -185,12 +185,11 @@ class Worker:
         finally:
             del self._held[_key(workspace, assignment)]
 
-    async def _open_bench(self, held: _Held) -> Workbench:
-        bench = await self.benches.open(held.workspace, held.execution.assignment)
+    async def _confirm(self, claimant: Claimant) -> None:
+        """Only the lease can say so: an orchestrator's answer may be stale when it is read."""
         await self.lease.be_current()
-        if not await self._is_wanted(held):
+        if claimant is not self.lease.claimant:
             raise Superseded
-        return bench
 
     async def _is_wanted(self, held: _Held) -> bool:
         if held.claimant is self.lease.claimant:

@@ -1,9 +1,31 @@
 """A spawner that stops for longer than its lease, and then goes on as if it had not."""
 
+import os
+import signal
+
 import pytest
 
-from tests.support.faults import ONE_REPLICA, TWO_REPLICAS
-from tests.support.stacks import wait_for_end
+from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, scratch_rig
+from tests.support.packages import install
+from tests.support.stacks import eventually, wait_for_end, write_flow
+
+FREEZES_ITS_FIRST_SPAWNER = """
+import os, pathlib, signal, sys
+from relay import InvocationResponse, Provider
+
+FROZEN = pathlib.Path(__file__).with_name("frozen")
+if "spawner" in " ".join(sys.orig_argv) and not FROZEN.exists():
+    FROZEN.write_text(str(os.getpid()))
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+class Paid(Provider):
+    name = "paid"
+
+    async def invoke(self, request, context):
+        with FROZEN.with_name("calls").open("a") as calls:
+            print(context.attempt, file=calls)
+        return InvocationResponse(text="done", cost_usd=0.25)
+"""
 
 
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
@@ -44,3 +66,17 @@ def test_a_thawed_spawner_ends_the_step_of_a_run_that_was_cancelled_meanwhile(ri
     wait_for_end(children)
     run.result("cancelled")
     assert (run.starts("held"), run.starts("last")) == ([1], [])
+
+
+def test_an_attempt_that_was_replaced_while_it_made_ready_calls_no_provider(tmp_path):
+    site = tmp_path / "site"
+    install(site, "paid", {"paid": "paid:Paid"}, FREEZES_ITS_FIRST_SPAWNER)
+    flow = write_flow(tmp_path / "flow", "'ask': step.prompt(prompt='Go', provider='paid')")
+    endings = "select count(*) from events where type = 'relay.attempt.ended'"
+    with scratch_rig(tmp_path, replicas=2, PYTHONPATH=str(site)) as rig:
+        try:
+            assert rig.cli.json("run", flow)["status"] == "succeeded"
+        finally:
+            os.kill(int((site / "frozen").read_text()), signal.SIGCONT)
+        eventually(lambda: rig.cli.sql(endings) == 2)
+    assert (site / "calls").read_text().split() == ["2"]

@@ -32,6 +32,7 @@ async def run_command(step: CommandStep, job: Job) -> Products:
             check_size(kept_as, len(stdout) + len(data))
             stdout.extend(data)
 
+    await job.begin()
     async with job.launcher.launch(
         step.run, cwd=cwd, env=env, on_stdout=on_stdout, on_stderr=job.transcript.write
     ) as child:

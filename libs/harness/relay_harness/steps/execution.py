@@ -3,6 +3,7 @@
 import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Literal, assert_never
 
 from relay_harness.processes.guardian import Guardian
@@ -29,21 +30,29 @@ async def _no_agents(step: AgentStep, job: Job, meter: Meter) -> Products:
     raise NoProvider("An `agent` step needs the services. Leave out `providers` and `run_dir`.")
 
 
+async def _always_wanted() -> None:
+    pass
+
+
 class Execution:
+    """`confirm` raises `Superseded` if another attempt may have taken this one's place."""
+
     def __init__(
         self,
         assignment: Assignment,
         guardian: Guardian,
         providers: ProviderRegistry,
         run_agent: RunAgent = _no_agents,
+        confirm: Callable[[], Awaitable[None]] = _always_wanted,
     ) -> None:
         self.assignment = assignment
         self.transcript = Transcript()
         self._guardian, self._providers, self._run_agent = guardian, providers, run_agent
+        self._confirm = confirm
         self._meter = Meter()
         self._stopped_as: Literal["cancelled", "lost"] | None = None
         self._deadline: asyncio.Timeout | None = None
-        self._timeout = 0.0
+        self._timeout: float | None = None
         self._worktree: Entered | None = None
 
     def stop(self, status: Literal["cancelled", "lost"]) -> None:
@@ -77,21 +86,32 @@ class Execution:
         assert isinstance(step, WorkStep)
         launcher = Launcher(self._guardian, bench.folder, assignment.step, assignment.attempt)
         values = await bench.values(assignment)
-        if step.timeout and not self._stopped_as:
-            self._timeout = step.timeout
-            deadline.reschedule(asyncio.get_running_loop().time() + step.timeout)
+        self._timeout = step.timeout
+        begin = partial(self._begin, deadline)
         if (wanted := checkout_for(step, assignment, values)) or assignment.options.worktree:
+            await begin()
             self._worktree = await bench.worktrees.enter(assignment, wanted, launcher)
-        job = Job(assignment, bench, values, launcher, self.transcript, self._worktree)
+            self._allow(deadline, None)
+        job = Job(assignment, bench, values, launcher, self.transcript, begin, self._worktree)
         match step:
             case CommandStep():
                 return await run_command(step, job)
             case AgentStep():
+                await begin()
                 return await self._run_agent(step, job, self._meter)
             case PromptStep():
                 provider = self._providers.get(step.provider or assignment.options.provider or "")
                 return await run_prompt(step, job, provider, self._meter)
         assert_never(step)
+
+    async def _begin(self, deadline: asyncio.Timeout) -> None:
+        """The clock starts only here, so that waiting out an outage times no step out."""
+        await self._confirm()
+        self._allow(deadline, self._timeout)
+
+    def _allow(self, deadline: asyncio.Timeout, seconds: float | None) -> None:
+        if not self._stopped_as:
+            deadline.reschedule(asyncio.get_running_loop().time() + seconds if seconds else None)
 
     def _failed(self, error: Exception, cut_off: bool) -> Outcome:
         if cut_off and self._stopped_as:

@@ -1,5 +1,6 @@
 """What the executors of both kinds of step are given, and what they share."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +31,8 @@ class Job:
     values: dict[str, Any]
     launcher: Launcher
     transcript: Transcript
+    begin: Callable[[], Awaitable[None]]
+    """Awaited last before the work starts: during any earlier wait it may have been replaced."""
     worktree: Entered | None = None
 
     def cwd(self, step: WorkStep) -> Path:

@@ -71,6 +71,7 @@ async def context_for(
 async def run_prompt(step: PromptStep, job: Job, provider: Provider, meter: Meter) -> Products:
     provider.require_capabilities(job.assignment.step, step)
     request, context = await request_for(step, job), await context_for(step, job, provider, meter)
+    await job.begin()
     meter.invoked = True
     response = await provider.invoke(request, context)
     if not meter.spend:
