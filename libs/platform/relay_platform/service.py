@@ -63,7 +63,8 @@ class Platform:
         await self.bus.nats.flush()
         # What start-up made lives for good, and need not be searched for cycles again.
         gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        # Collect seldom, but reach the old generations: what a cache drops dies there.
+        gc.set_threshold(10_000, 0, 0)
         self.started = True
         log.info("ready")
         await asyncio.gather(*duties, asyncio.Future())

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Generic
 
 from relay_platform.stores import Stores
@@ -66,9 +67,7 @@ class States(Generic[StateT]):
             if entry := self._entries.get(key):
                 entry.heard_version = max(entry.heard_version, version)
                 self._at_rest.pop(key, None)
-        self._at_rest.update((key, None) for key in committed.resting if key in self._entries)
-        while len(self._at_rest) > CACHED_AT_REST:
-            self._evict(next(iter(self._at_rest)))
+        self._rest(*committed.resting)
 
     async def catch_up(self, entry: Entry[StateT]) -> None:
         """Load the tail of the stream: all that follows the cached state, or else a snapshot."""
@@ -78,6 +77,10 @@ class States(Generic[StateT]):
         await self._load(entry, until=sys.maxsize)
         entry.loaded_as_of = began
         self._grown(entry)
+        # No hint will come for a stream that was at rest before it was loaded.
+        now = datetime.now(UTC)
+        if entry.state is not None and self.decider.attention(entry.state, now).resting:
+            self._rest(entry.stream.key)
 
     async def as_it_was(self, stream: Stream, version: int) -> StateT | None:
         past = Entry[StateT](stream)
@@ -140,6 +143,11 @@ class States(Generic[StateT]):
         entry.weight = weight
         while self._weight > CACHED_EVENTS and len(self._entries) > 200:
             self._evict(next(iter(self._entries)))
+
+    def _rest(self, *keys: str) -> None:
+        self._at_rest.update((key, None) for key in keys if key in self._entries)
+        while len(self._at_rest) > CACHED_AT_REST:
+            self._evict(next(iter(self._at_rest)))
 
     def _evict(self, key: str) -> None:
         self._weight -= self._entries.pop(key).weight

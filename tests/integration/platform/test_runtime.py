@@ -15,6 +15,7 @@ from tests.integration.platform.toys import (
     Added,
     B,
     C,
+    Needed,
     Noted,
     Tallies,
     add,
@@ -198,3 +199,16 @@ async def test_only_the_streams_at_rest_that_were_last_used_stay_cached(
     for stream in (A, B, C):
         assert await runtime.read(stream, bool, fresh=False)
     assert loaded == [B.key]
+
+
+async def test_a_stream_that_had_ended_before_it_was_loaded_counts_as_at_rest(
+    platform, runtime, monkeypatch
+):
+    monkeypatch.setattr(states, "CACHED_AT_REST", 1)
+    await add(runtime, C)
+    for stream in (A, B):
+        await record(runtime, stream, Needed(closed=True))
+    reader = runtime_on(platform)
+    cached = {stream: await reader.read(stream, lambda state: state) for stream in (C, A, B)}
+    again = {s: await reader.read(s, lambda state: state, fresh=False) for s in (C, B, A)}
+    assert {stream for stream in cached if cached[stream] is again[stream]} == {B, C}
