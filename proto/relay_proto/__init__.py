@@ -1,3 +1,3 @@
 """The contracts between Relay's parts: commands, events, errors and subjects."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -15,7 +15,7 @@ from relay_proto.releases import is_newer
 from tests.integration.platform.runs import replay
 from tests.integration.platform.toys import column
 
-RELEASES = ["0.1.0"]
+RELEASES = ["0.1.0", "0.2.0"]
 """Every one so far, in order."""
 READ_ONLY = "default_transaction_read_only = on"
 """A service that tried to write would wait for this to end."""
