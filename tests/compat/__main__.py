@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from proto.generator.layout import laid_out
 from tests.compat.recording.storing import record
 from tests.compat.releases import CURRENT
+from tests.compat.surface.documented import NARROWED_PARTS, documented_names, narrowed
 from tests.compat.surface.parts import PARTS
 
 
@@ -16,7 +17,8 @@ def surface():
     for name, part in PARTS.items():
         file = CURRENT.surface_file(name)
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(f"{laid_out(part())}\n")
+        shape = narrowed(part(), documented_names()) if name in NARROWED_PARTS else part()
+        file.write_text(f"{laid_out(shape)}\n")
 
 
 def stored():

@@ -16,6 +16,8 @@ from relay_cli.main import create_app
 from relay_gateway.settings import GatewaySettings
 from relay_gateway.tools import relays, server
 from relay_gateway.tools.tool import schema_for_models
+from relay_harness.providers.conversing import converse
+from relay_harness.providers.vendor_cli import VendorProvider
 from relay_planrelay.service import PlanRelaySettings
 from relay_platform.trace_settings import TraceSettings
 from relay_proto.catalogue import event_types
@@ -35,6 +37,8 @@ OPENAPI = Path(__file__).parents[3] / "proto" / "openapi.json"
 def python():
     shapes = Shapes()
     modules = {module.__name__: shapes.of_offered(module) for module in (relay, relay.testing)}
+    for offered in (VendorProvider, converse):
+        modules[offered.__module__] = record({offered.__name__: shapes.of_offered(offered)})
     return _part(modules, shapes.definitions)
 
 
@@ -146,7 +150,7 @@ def errors():
         for code in FailureCode
     }
     constants = {
-        f"exit {name}": [f"the exit code {value}"]
+        f"exit {value}": [f"the exit code {value}"]
         for name, value in vars(exit_codes).items()
         if name.isupper() and isinstance(value, int)
     }
