@@ -132,13 +132,16 @@ async def test_a_logger_hears_of_each_thing_once(caplog):
     ]
 
 
-async def test_a_unique_prefix_finds_a_run_in_any_workspace():
-    for run_id in ("prefix-one", "prefix-two"):
-        await create_orchestrator().start(flow_of(a=step.terminal()), run_id=run_id)
+async def test_a_whole_id_finds_a_run_in_any_workspace():
+    await create_orchestrator().start(flow_of(a=step.terminal()), run_id="whole-id")
     elsewhere = create_orchestrator(workspace="elsewhere")
-    assert (await elsewhere.get("prefix-o")).run_id == "prefix-one"
-    with pytest.raises(AmbiguousId, match=r"prefix-one in .*prefix-two in"):
-        await elsewhere.get("prefix-")
+    assert (await elsewhere.get("whole-id")).run_id == "whole-id"
+
+    twin = create_orchestrator(workspace="whole-id-twin")
+    await twin.start(flow_of(a=step.terminal()), run_id="whole-id")
+    assert (await twin.get("whole-id")).workspace == "whole-id-twin"
+    with pytest.raises(AmbiguousId, match=r"whole-id in .*whole-id in"):
+        await elsewhere.get("whole-id")
 
 
 @pytest.fixture

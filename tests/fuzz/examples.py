@@ -118,6 +118,7 @@ EXAMPLES = {
     "read_attempt_output": lambda w: of_run(w, query={"step": "a", "attempt": 1, "offset": 0}),
     "get_artifact": lambda w: Request({"run_id": w.run, "name": "a.txt"}),
     "get_costs": lambda w: Request(query={"run": w.run}),
+    "list_ids": lambda w: Request(query={"kind": "run", "prefix": w.run[:4]}),
     "publish_events": lambda w: Request(
         body=EVENT | {"id": w.name(), "data": INPUT}, media_type=STRUCTURED
     ),

@@ -147,28 +147,28 @@ class Call:
         data = body.model_dump_json() if isinstance(body, Model) else body
         return Response(data, status, headers, media_type="application/json")
 
-    async def find(self, category: str, prefix: str, lister: str = "") -> Found:
-        """An id, or the start of one. A whole id in this workspace outranks all else."""
+    async def find(self, category: str, id: str, lister: str = "") -> Found:
+        """Find the stream with exactly this id.
+
+        The caller's workspace comes first. Only the stack's own token finds an id in another.
+        """
         rows = []
-        if _SLUG.fullmatch(prefix):
+        if _SLUG.fullmatch(id):
             rows = await self.platform.database.fetch(
-                "SELECT stream, version, resting FROM streams WHERE stream >= $1 AND stream < $2"
-                " AND ($4 OR split_part(stream, '/', 3) = $5)"
-                " ORDER BY stream = $3 DESC, starts_with(stream, $1 || '/') DESC LIMIT 5",
-                f"{category}/{prefix}",
-                f"{category}/{prefix}~",
-                Stream(category, prefix, self.workspace).key,
-                *(self.owns_the_stack, self.workspace),
+                "SELECT stream, version, resting FROM streams WHERE stream > $1 AND stream < $2"
+                " AND ($4 OR stream = $3) ORDER BY stream = $3 DESC LIMIT 5",
+                f"{category}/{id}/",
+                f"{category}/{id}/~",
+                Stream(category, id, self.workspace).key,
+                self.owns_the_stack,
             )
         found = [Found(Stream.of(key), version, resting) for key, version, resting in rows]
-        whole = [one for one in found if one.stream.id == prefix]
-        found = [one for one in whole if one.stream.workspace == self.workspace] or whole or found
         if not found:
             lister = lister or f"`relay {category}s --all`"
-            raise NotFound(f"There is no {category} {prefix!r}. {lister} lists them.")
-        if len(found) > 1:
-            names = ", ".join(f"{one.stream.id} in {one.stream.workspace}" for one in found)
-            raise AmbiguousId(f"{prefix!r} could be {names}. Give more of it, or its --workspace.")
+            raise NotFound(f"There is no {category} {id!r}. {lister} lists them.")
+        if len(found) > 1 and found[0].stream.workspace != self.workspace:
+            names = ", ".join(f"{id} in {one.stream.workspace}" for one in found)
+            raise AmbiguousId(f"{id!r} could be {names}. Name its --workspace.")
         return found[0]
 
     async def use_workspace(self, folder: str | None) -> tuple[str, ...]:

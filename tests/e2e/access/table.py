@@ -35,6 +35,7 @@ ROUTES = {
     "GET /v1/runs/{run_id}/output": READERS,
     "GET /v1/runs/{run_id}/artifacts/{name}": READERS,
     "GET /v1/costs": READERS,
+    "GET /v1/ids": READERS,
     "PUT /v1/blobs/{sha256}": OWNERS,
     "GET /v1/blobs/{sha256}": READERS,
     # Events

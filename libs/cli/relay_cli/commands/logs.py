@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from relay.client import Client, open_client
 from relay_cli.flags import FollowFlag, JsonFlag, RunArgument, WorkspaceFlag
+from relay_cli.ids import id_to_read
 from relay_cli.terminal import err, logger, plain, print_json, write
 from relay_flows import ids
 from relay_proto.errors import NotFound, did_you_mean
@@ -30,6 +31,7 @@ async def logs(
     step
         Only this step, or those in its body. In a body: review for all, or 'fix[2].review' for one.
     """
+    run = await id_to_read("run", run, workspace)
     async with open_client(workspace, logger) as client:
         found = await client.get(run)
         if step and not any(_is_named(id, step) for id in found.steps):

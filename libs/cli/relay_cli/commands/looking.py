@@ -11,6 +11,7 @@ from relay.client import open_client
 from relay.loading import absolute
 from relay_cli import results, terminal
 from relay_cli.flags import AllFlag, FollowFlag, JsonFlag, RunArgument, WorkspaceFlag
+from relay_cli.ids import id_to_read
 from relay_cli.terminal import logger, out, plain, print_json, seconds, table
 from relay_proto import jsontext
 from relay_proto.runs.terms import RunStatus
@@ -82,6 +83,7 @@ async def show(
     at
         As it was after this many events. `relay events` numbers them.
     """
+    run = await id_to_read("run", run, workspace)
     async with open_client(workspace, logger) as client:
         found = await client.get(run, at=at)
         if at is None:
@@ -102,6 +104,7 @@ async def events(
 ) -> None:
     """List the events of a run. With --json, they are CloudEvents."""
     listed = []
+    run = await id_to_read("run", run, workspace)
     async with open_client(workspace, logger) as client:
         async for event in client.events(run, follow=follow):
             data = jsontext.dump(event.data)
@@ -126,6 +129,7 @@ async def artifacts(
     json: JsonFlag = False,
 ) -> None:
     """Write a run's artifacts to disk, and print their paths."""
+    run = await id_to_read("run", run, workspace)
     async with open_client(workspace, logger) as client:
         into = absolute(folder) if folder else None
         found = await client.with_artifacts(await client.get(run), into)
@@ -158,6 +162,8 @@ async def cost(
     since
         Only from this date or time on, such as 2026-01-31.
     """
+    if run:
+        run = await id_to_read("run", run, workspace)
     async with open_client(workspace, logger) as client:
         report = await client.costs(
             by=by or ("step" if run else "flow"),

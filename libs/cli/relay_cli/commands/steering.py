@@ -18,6 +18,7 @@ from relay_cli.flags import (
     RunArgument,
     WorkspaceFlag,
 )
+from relay_cli.ids import id_to_change
 from relay_cli.input_flags import whole_input
 from relay_cli.terminal import err, logger
 from relay_flows.run.asking import choose_ask
@@ -37,6 +38,7 @@ async def resume(
 ) -> int:
     """Follow a live run, or restart a failed or cancelled one from its checkpoints."""
     variables = read_env(env)
+    run = await id_to_change("run", run, workspace)
     async with open_client(workspace, logger) as client:
         before = await client.get(run)
         for warning in resume_warnings(before, variables, max_budget_usd):
@@ -52,6 +54,7 @@ async def cancel(
     run: RunArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
     """Stop a run, and wait until its processes have ended. Its checkpoints are kept."""
+    run = await id_to_change("run", run, workspace)
     async with open_client(workspace, logger) as client:
         ended = await client.get(await client.cancel(run), wait=True)
         if ended.status != "cancelled":
@@ -91,6 +94,7 @@ async def fork(
     """
     variables, fields = read_env(env), None if input is None else whole_input(input)
     options = ForkOptions(flag_provider=provider, max_budget_usd=max_budget_usd, env=variables)
+    run = await id_to_change("run", run, workspace)
     async with open_client(workspace, logger) as client:
         prepared = await prepare_fork(
             client, run, step, flow, fields, options, ProviderRegistry(), is_remote()
@@ -120,6 +124,7 @@ async def answer(
         By question, as JSON or as @FILE. Without it, you are prompted.
     """
     given = None if answers is None else _read_answers(answers)
+    run = await id_to_change("run", run, workspace)
     async with open_client(workspace, logger) as client:
         before = await client.get(run)
         if given is not None:

@@ -8,6 +8,7 @@ from relay.agents.caller import open_caller, segment
 from relay.endpoints import is_remote
 from relay.home import Home
 from relay_cli.flags import JsonFlag, WorkspaceFlag
+from relay_cli.ids import id_to_change
 from relay_cli.terminal import err, logger, one_line, out, print_json, table
 from relay_proto.errors import InvalidRequest
 from relay_proto.messages import Done
@@ -77,6 +78,8 @@ async def revoke(
     """Revoke a token, at once. What it has started goes on."""
     if id.startswith(f"{TOKEN}.") and id.count(".") == 3:
         _, workspace, id, _ = id.split(".")
+    else:
+        id = await id_to_change("token", id, workspace)
     async with open_caller(workspace, logger) as caller:
         await caller.call(Done, "DELETE", f"/v1/tokens/{segment(id, TOKEN)}")
     if json:

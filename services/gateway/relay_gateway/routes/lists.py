@@ -11,6 +11,9 @@ from relay_gateway.calls import Called
 from relay_gateway.openapi import READS_OWN_WRITES
 from relay_gateway.routes.parameters import Everywhere, Limit, Position, Version
 from relay_proto.fields import Label
+from relay_proto.ids import IdKind, IdMatch, IdMatches
+from relay_proto.messages import Stream
+from relay_proto.model import Slug
 from relay_proto.runs.terms import RUN, RunStatus
 from relay_proto.runs.views import CheckpointPage, CostGrouping, CostReport, RunPage
 
@@ -43,6 +46,23 @@ async def list_checkpoints(
     stream = (await call.find(RUN, run_id)).stream
     await call.read_own_writes()
     return await listings.checkpoints(call.platform.database, stream.key, cursor, limit)
+
+
+@router.get("/ids")
+async def list_ids(call: Called, kind: IdKind, prefix: Slug) -> IdMatches:
+    """The ids that start with `prefix`. They come from the log, so no lag shows."""
+    rows = await call.platform.database.fetch(
+        "SELECT stream FROM streams WHERE stream >= $1 AND stream < $1 || '~'"
+        " AND ($3 OR split_part(stream, '/', 3) = $2)"
+        " ORDER BY starts_with(stream, $1 || '/') DESC, split_part(stream, '/', 3) = $2 DESC,"
+        " stream LIMIT 5",
+        f"{kind}/{prefix}",
+        call.workspace,
+        call.owns_the_stack,
+    )
+    streams = [Stream.of(row["stream"]) for row in rows]
+    matches = [IdMatch(id=one.id, workspace=one.workspace) for one in streams]
+    return IdMatches(workspace=call.workspace, matches=matches)
 
 
 @router.get("/costs", openapi_extra=READS_OWN_WRITES)

@@ -1,4 +1,4 @@
-"""What the owner does with Relays. `{relay_id}` may be the start of an id."""
+"""What the owner does with Relays."""
 
 from typing import Annotated
 

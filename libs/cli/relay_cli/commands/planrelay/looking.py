@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from relay.loading import absolute
 from relay.planrelay.handle import RelayHandle, is_flying
 from relay_cli import exit_codes
-from relay_cli.commands.planrelay.opening import opened, plans_in
+from relay_cli.commands.planrelay.opening import opened_to_read, plans_in
 from relay_cli.discussion import Discussion, print_standing, status_text
 from relay_cli.flags import AllFlag, JsonFlag, RelayArgument, WorkspaceFlag
 from relay_cli.terminal import (
@@ -61,7 +61,7 @@ async def show(
     id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
     """Print a Relay's discussion so far, and how it stands."""
-    relay = await opened(id, workspace)
+    relay = await opened_to_read(id, workspace)
     turns = (await relay.turns())[: relay.view.turns]
     if json:
         transcript = [turn.model_dump(mode="json") for turn in turns]
@@ -75,7 +75,7 @@ async def watch(
     id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> int:
     """Follow a Relay until it has an outcome, or its autopilot stops."""
-    return await follow(await opened(id, workspace), json, until_it_lands=False)
+    return await follow(await opened_to_read(id, workspace), json, until_it_lands=False)
 
 
 async def follow(relay: RelayHandle, json: bool, until_it_lands: bool) -> int:
@@ -120,7 +120,8 @@ async def export(
         Write it to this file.
     """
     is_json = json or format == "json"
-    text = await (await opened(id, workspace)).export("json" if is_json else "markdown", repo)
+    relay = await opened_to_read(id, workspace)
+    text = await relay.export("json" if is_json else "markdown", repo)
     if file:
         saved = plain_json(jsontext.DECODER.decode(text)) + "\n" if is_json else plain(text)
         try:

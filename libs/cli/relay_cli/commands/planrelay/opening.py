@@ -6,6 +6,7 @@ from cyclopts import Parameter
 
 from relay.planrelay.handle import RelayHandle
 from relay.planrelay.owner import PlanRelay
+from relay_cli.ids import id_to_change, id_to_read
 from relay_cli.terminal import logger
 
 TextArgument = Annotated[
@@ -18,7 +19,12 @@ def plans_in(workspace: str | None) -> PlanRelay:
 
 
 async def opened(relay_id: str, workspace: str | None) -> RelayHandle:
-    return await plans_in(workspace).get(relay_id)
+    """Open a Relay in order to change it."""
+    return await plans_in(workspace).get(await id_to_change("relay", relay_id, workspace))
+
+
+async def opened_to_read(relay_id: str, workspace: str | None) -> RelayHandle:
+    return await plans_in(workspace).get(await id_to_read("relay", relay_id, workspace))
 
 
 def agent_fields(name_and_repo: str | None, client: str | None) -> dict[str, str]:
