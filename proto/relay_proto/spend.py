@@ -36,6 +36,8 @@ class Spend(Model):
     """None is unknown, which is not zero."""
     estimated: bool = False
     """The cost comes from a price list, not from the provider."""
+    cache_1h_tokens: int = 0
+    """How many of `usage.cache_creation_tokens` are kept for an hour, which costs more."""
 
 
 UNKNOWN_SPEND = Spend(model="unknown")
@@ -69,8 +71,37 @@ def by_model(spends: Iterable[Spend]) -> list[Spend]:
     groups: dict[tuple[str, bool], list[Spend]] = {}
     for spend in spends:
         groups.setdefault((spend.model, spend.cost_usd is None), []).append(spend)
-    totals = ((model, Total.of(group)) for (model, _), group in groups.items())
-    return [
-        Spend(model=model, usage=t.usage, cost_usd=t.cost_usd, estimated=t.cost_estimated)
-        for model, t in totals
-    ]
+    return [_summed(model, group) for (model, _), group in groups.items()]
+
+
+def known_usd(spends: Iterable[Spend]) -> float:
+    """Sum the costs that are known."""
+    return fsum(spend.cost_usd or 0 for spend in spends)
+
+
+def beyond(total: Iterable[Spend], counted: Iterable[Spend]) -> list[Spend]:
+    """Subtract, model by model, what has been counted already from a later total."""
+    earlier = {(spend.model, spend.cost_usd is None): spend for spend in by_model(counted)}
+    rest = []
+    for spend in by_model(total):
+        if (part := earlier.get((spend.model, spend.cost_usd is None))) is None:
+            rest.append(spend)
+            continue
+        usage = Usage(**{kind: max(n - getattr(part.usage, kind), 0) for kind, n in spend.usage})
+        cost = None if spend.cost_usd is None else spend.cost_usd - (part.cost_usd or 0)
+        if cost or usage != Usage():
+            rest.append(
+                Spend(model=spend.model, usage=usage, cost_usd=cost, estimated=spend.estimated)
+            )
+    return rest
+
+
+def _summed(model: str, spends: list[Spend]) -> Spend:
+    total = Total.of(spends)
+    return Spend(
+        model=model,
+        usage=total.usage,
+        cost_usd=total.cost_usd,
+        estimated=total.cost_estimated,
+        cache_1h_tokens=sum(spend.cache_1h_tokens for spend in spends),
+    )

@@ -242,10 +242,34 @@ async def test_a_background_subagent_is_waited_for_and_costed(claude):
     assert response.usage.output_tokens == 20 * len(claude.model.requests)
 
 
-async def test_the_first_401_is_an_authentication_failure(claude):
-    claude.model.set_rules([{"status": 401, "headers": {"retry-after": "30"}}])
+async def test_a_401_that_lasts_is_an_authentication_failure(claude):
+    claude.model.set_rules([{"status": 401}])
     assert (await claude.fail()).code == FailureCode.AUTHENTICATION
-    assert len(claude.model.requests) == 1
+    assert len(claude.model.requests) <= 5
+
+
+@pytest.mark.parametrize("status", [401, 429])
+async def test_claude_gets_over_a_brief_refusal_within_its_attempt(claude, status):
+    claude.model.set_rules([{"status": status}])
+    attempt = asyncio.create_task(claude.ask())
+    while not (claude.model.requests or attempt.done()):
+        await asyncio.wait([attempt], timeout=0.01)
+    claude.model.set_rules([])
+    assert (await attempt).text == "ok"
+
+
+async def test_a_background_shell_is_ended_with_the_step_and_the_conversation_is_whole(claude):
+    reply = {"contains": "running in background", "text": "THE-REPLY"}
+    claude.will_call("Bash", reply, command="sleep 300", run_in_background=True)
+    assert (await claude.ask(tools=["Bash"], idle_timeout=30)).text == "THE-REPLY"
+    assert len(claude.model.requests) == 2
+    await claude.ask("again", resume_session=claude.meter.session_id)
+    assert "THE-REPLY" in claude.sent()
+
+
+async def test_a_last_reply_that_goes_over_the_budget_is_kept(claude):
+    response = await claude.ask(max_budget_usd=0.00001)
+    assert (response.text, response.cost_usd) == ("ok", ONE_CALL_USD)
 
 
 @pytest.mark.parametrize("billing", ["api", "subscription"])
@@ -275,6 +299,19 @@ async def test_a_plans_usage_limit_gives_its_reset_time(claude):
     claude.env |= SUBSCRIBED
     failure = await claude.fail()
     assert (failure.code, failure.retry_at) == (FailureCode.RATE_LIMIT, reset)
+
+
+async def test_extra_usage_is_a_rate_limit_unless_it_is_allowed(claude):
+    reset = datetime.now(UTC).replace(microsecond=0) + timedelta(hours=2)
+    limit = {"status": "rejected", "representative-claim": "five_hour", "overage-status": "allowed"}
+    limit["reset"] = str(int(reset.timestamp()))
+    headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in limit.items()}
+    claude.model.set_rules([{"headers": headers}])
+    del claude.env["ANTHROPIC_API_KEY"]
+    claude.env |= SUBSCRIBED
+    failure = await claude.fail()
+    assert (failure.code, failure.retry_at) == (FailureCode.RATE_LIMIT, reset)
+    assert (await claude.ask(allow_overage=True)).text == "ok"
 
 
 async def test_another_api_error_is_a_plain_failure_in_claudes_words(claude):

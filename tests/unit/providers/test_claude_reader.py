@@ -4,6 +4,7 @@ import pytest
 
 from relay_harness.providers.base import InvocationRequest
 from relay_harness.providers.claude.reader import ClaudeReader
+from relay_harness.providers.pricing import priced
 from relay_harness.providers.vendor_cli import UnknownSession
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Usage
@@ -156,15 +157,79 @@ def test_an_error_result_is_told_apart_by_what_would_mend_it(fields, code):
     assert failure(result(is_error=True) | fields).code == code
 
 
-def test_a_refused_login_is_not_left_to_claudes_retries_but_a_server_error_is():
-    assert failure(retry(401)).code == FailureCode.AUTHENTICATION
-    assert after(INIT).read(retry(529)) == ["Claude tries again after an error: overloaded"]
+@pytest.mark.parametrize(("status", "ms"), [(401, 500), (429, 500), (429, 5000), (529, 30_000)])
+def test_claude_is_left_to_get_over_a_brief_refusal_or_a_server_error(status, ms):
+    reader = after(INIT)
+    assert reader.read(retry(status, ms)) == ["Claude tries again after an error: overloaded"]
+    reader.read(result())
+    assert reader.conclude("").text == "done"
 
 
-@pytest.mark.parametrize(("ms", "retry_at"), [(999, None), (1000, NOW + timedelta(seconds=1))])
-def test_a_rate_limit_passes_on_the_servers_delay_but_not_claudes_own(ms, retry_at):
-    failed = failure(retry(429, ms))
-    assert (failed.code, failed.retry_at) == (FailureCode.RATE_LIMIT, retry_at)
+def test_a_refusal_that_lasts_ends_the_attempt():
+    assert failure(retry(401, 8000)).code == FailureCode.AUTHENTICATION
+    failed = failure(retry(429, 8000))
+    assert (failed.code, failed.retry_at) == (FailureCode.RATE_LIMIT, NOW + timedelta(seconds=8))
+
+
+RESET = NOW + timedelta(hours=2)
+OVERAGE = {
+    "rate_limit_info": {"status": "rejected", "resetsAt": RESET.timestamp(), "isUsingOverage": True}
+}
+
+
+def test_extra_usage_is_a_rate_limit_until_the_plan_resets():
+    failed = failure(said(), OVERAGE, result())
+    assert (failed.code, failed.retry_at) == (FailureCode.RATE_LIMIT, RESET)
+    assert "allow_overage" in failed.message
+
+
+def test_extra_usage_that_is_allowed_does_not_make_a_brief_429_wait_for_the_reset():
+    assert (
+        after(INIT, OVERAGE, retry(429), result(), allow_overage=True).conclude("").text == "done"
+    )
+
+
+def tasks(*types):
+    return system("background_tasks_changed", tasks=[{"task_type": kind} for kind in types])
+
+
+@pytest.mark.parametrize("shell", ["local_bash", "monitor_mcp"])
+@pytest.mark.parametrize("ends_first", [False, True])
+def test_a_background_shell_is_not_waited_for_and_cannot_change_the_reply(shell, ends_first):
+    reader = after(INIT, tasks(shell), *[tasks()] * ends_first, result("The reply"))
+    assert reader.finished
+    for event in [tasks(), INIT, result("The server has stopped.")]:
+        reader.read(event)
+    assert (reader.conclude("").text, reader.conclude("").cost_usd) == ("The reply", 1)
+
+
+@pytest.mark.parametrize("subagent_ends_first", [False, True])
+def test_a_subagent_beside_a_shell_is_waited_for(subagent_ends_first):
+    middle = [result("wait"), tasks("local_bash")]
+    middle = middle[::-1] if subagent_ends_first else middle
+    reader = after(INIT, tasks("local_bash", "local_agent"), *middle, INIT, result("The reply"))
+    assert (reader.closed, reader.conclude("").text) == (True, "The reply")
+
+
+def streamed(kind, **fields):
+    return {"type": "stream_event", "parent_tool_use_id": None, "event": {"type": kind, **fields}}
+
+
+def test_a_last_reply_that_goes_over_claudes_budget_is_kept():
+    stopped = result(None, is_error=True, subtype="error_max_budget_usd")
+    text = said({"type": "text", "text": "The reply"})
+    last = streamed("message_delta", delta={"stop_reason": "end_turn"})
+    assert after(INIT, text, last, stopped).conclude("").text == "The reply"
+    calls_a_tool = streamed("message_delta", delta={"stop_reason": "tool_use"})
+    assert failure(text, calls_a_tool, stopped).code == FailureCode.BUDGET
+
+
+def test_a_cache_that_is_kept_for_an_hour_is_priced_as_one():
+    kept = {"ephemeral_1h_input_tokens": 600, "ephemeral_5m_input_tokens": 400}
+    usage = {"cache_creation_input_tokens": 1000, "cache_creation": kept}
+    message = {"id": "m1", "model": "claude-haiku-4-5", "usage": usage, "content": []}
+    [spend] = after(INIT, {"type": "assistant", "message": message}, final_count("m1")).spend
+    assert priced(spend).cost_usd == pytest.approx((600 * 2 + 400 * 1.25 + 20 * 5) / 1e6)
 
 
 def test_the_reset_time_of_a_plan_comes_before_any_delay():

@@ -1,7 +1,7 @@
 import pytest
 
-from relay_harness.providers.pricing import priced
-from relay_proto.spend import Spend, Usage
+from relay_harness.providers.pricing import Price, priced, priced_by_model
+from relay_proto.spend import Spend, Usage, beyond
 
 MODEL = "claude-haiku-4-5"
 USAGE = Usage(input_tokens=1000, output_tokens=100)
@@ -30,3 +30,49 @@ def test_the_cost_of_an_unknown_model_stays_unknown(model):
 
 def test_a_known_model_with_no_token_count_is_not_free():
     assert priced(Spend(model=MODEL)).cost_usd is None
+
+
+@pytest.mark.parametrize(
+    ("model", "relative"),
+    [
+        ("claude-opus-99", "claude-opus-5-6"),
+        ("claude-opus-5-6[1m]", "claude-opus-5-6"),
+        ("us.anthropic.claude-haiku-99-v1:0", "claude-haiku-5-5"),
+        ("claude-ballad-1", "claude-opus-5-6"),
+    ],
+)
+def test_a_claude_model_that_is_newer_than_the_list_is_priced_as_its_relative(model, relative):
+    cost = priced(Spend(model=relative, usage=USAGE)).cost_usd
+    assert priced(Spend(model=model, usage=USAGE)).cost_usd == cost > 0
+
+
+@pytest.mark.parametrize(
+    ("cache", "usd"),
+    [({}, 2 + 10 + 2 + 2 * 2), ({"cache_read": 0, "cache_write": 3, "cache_write_1h": 4}, 19)],
+)
+def test_the_users_price_covers_each_kind_of_token(cache, usd):
+    million = {f"{kind}_tokens": 10**6 for kind in ("input", "output", "cache_read")}
+    usage = Usage(**million, cache_creation_tokens=2 * 10**6)
+    spend = Spend(model="ours", usage=usage, cache_1h_tokens=10**6)
+    assert priced(spend, {"ours": Price(input=2, output=10, **cache)}).cost_usd == usd
+
+
+@pytest.mark.parametrize(
+    ("given", "usd"),
+    [({}, 0.001), ({"cost_usd": 5, "estimated": True}, 0.001), ({"cost_usd": 5}, 5)],
+)
+def test_the_users_price_outranks_the_list_and_a_guess_but_not_an_exact_figure(given, usd):
+    prices = {MODEL: Price(input=1, output=0)}
+    assert priced(Spend(model=MODEL, usage=USAGE, **given), prices).cost_usd == usd
+
+
+def test_many_short_calls_are_not_priced_as_one_with_a_long_context():
+    call = Spend(model="gemini-2.5-pro", usage=Usage(input_tokens=150_000))
+    [total] = priced_by_model([call, call])
+    assert total.cost_usd == pytest.approx(2 * priced(call).cost_usd)
+
+
+def test_what_has_been_counted_is_taken_from_a_later_total():
+    first, other = Spend(model="a", usage=USAGE, cost_usd=0.25), Spend(model="b", usage=USAGE)
+    assert beyond([first, first, other], [first]) == [first, other]
+    assert beyond([first, other], [other, first]) == []

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
 from relay_harness.processes.launcher import Launcher
+from relay_harness.providers.pricing import Price
 from relay_proto.errors import NoProvider
 from relay_proto.flow import Billing, JsonSchema, PermissionMode, PromptStep
 from relay_proto.model import Model
@@ -41,6 +42,10 @@ class InvocationRequest(Model):
     json_schema: JsonSchema | None = None
     """Set when the reply must be JSON; empty if any will do. The provider tells the model."""
     max_budget_usd: float | None = None
+    prices: dict[str, Price] = {}
+    """The user's own, for a provider that estimates its cost as it goes."""
+    allow_overage: bool = False
+    """The vendor may charge by the token once a subscription's limit is reached."""
     resume_session: str | None = None
     idle_timeout: float = 900
 
@@ -59,15 +64,28 @@ class InvocationResponse(Model):
 class Meter:
     """What an attempt has spent so far.
 
-    A provider keeps it up to date as it goes, so that an attempt which fails, times out or is
-    lost is still costed. If it stays empty, the response's own usage and cost are recorded.
+    A provider keeps it up to date as it goes, so that a budget can stop the attempt in time, and
+    so that an attempt which fails, times out or is lost is still costed. If it stays empty, the
+    response's own usage and cost are recorded.
     """
 
     spend: Sequence[Spend] = ()
-    """A spend whose cost is None is priced from its tokens, and marked as estimated."""
+    """Assign it anew at each change. A spend whose cost is None is priced from its tokens."""
     session_id: str | None = None
     invoked: bool = False
     """Relay sets it. From then on, an attempt that is cut off may have spent something."""
+    replied: bool = False
+    """The model seems to have given its last reply. A spent budget lets that reply come in."""
+    cost_follows: bool = True
+    """The provider will name the cost in the end, so an unlisted model is no reason to stop."""
+    on_change: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+    """Relay sets it."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        changed = getattr(self, name) != value
+        super().__setattr__(name, value)
+        if changed and self.on_change:
+            self.on_change()
 
 
 @dataclass(frozen=True)

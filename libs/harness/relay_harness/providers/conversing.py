@@ -10,6 +10,7 @@ from relay_harness.processes.start_errors import PROGRAM_MISSING
 from relay_harness.providers.base import (
     InvocationContext,
     InvocationResponse,
+    Meter,
 )
 from relay_harness.providers.vendor_cli import (
     MAX_LINE_BYTES,
@@ -54,6 +55,13 @@ async def converse(
         f"{name} exited with code {code} and gave no result. Check that it is up to date "
         f"({command.install}), and that it works in a terminal.\n{stderr}".strip()
     )
+
+
+def update_meter(meter: Meter, reader: Reader) -> None:
+    meter.spend = reader.spend
+    meter.session_id = reader.session_id or meter.session_id
+    meter.replied = reader.replied or reader.finished
+    meter.cost_follows = reader.cost_follows
 
 
 async def query(command: Command, context: InvocationContext) -> Event | None:
@@ -129,9 +137,7 @@ class _Watch:
                 elif line:
                     trace.append(line)
         finally:
-            meter = self._context.meter
-            meter.spend = self._reader.spend
-            meter.session_id = self._reader.session_id or meter.session_id
+            update_meter(self._context.meter, self._reader)
             if trace:
                 self._context.log(b"\n".join(trace) + b"\n")
         self._move_deadline()
@@ -145,12 +151,16 @@ class _Watch:
         if self.listening:
             for line in lines:
                 self._reader.read_stderr(line.decode(errors="replace"))
-                self._context.meter.spend = self._reader.spend
+                update_meter(self._context.meter, self._reader)
         self._move_deadline()
 
     def _move_deadline(self) -> None:
         """Output puts off the idle timeout, but buys a finished CLI no more time."""
-        if self._timer and not self._timer.expired() and not self._lingering:
+        if not self._timer or self._timer.expired():
+            return
+        if self._reader.closed:
+            self._timer.reschedule(0)
+        elif not self._lingering:
             self._lingering = self._reader.finished
             seconds = LINGER_SECONDS if self._lingering else self._idle_timeout
             self._timer.reschedule(asyncio.get_running_loop().time() + seconds)

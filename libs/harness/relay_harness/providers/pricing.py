@@ -1,15 +1,87 @@
-"""Estimating a cost that the provider did not give."""
+"""Estimating a cost that the provider did not give, from the user's prices or the price list."""
 
-from relay_proto.spend import Spend, Usage
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from types import MappingProxyType
+from typing import Annotated
+
+from pydantic import Field
+
+from relay_proto.fields import Definition
+from relay_proto.spend import Spend, Usage, by_model
+
+UsdPerMillion = Annotated[float, Field(ge=0, le=1e6, strict=True)]
+
+_CLAUDE = re.compile(r"claude-([a-z]*)")
+_CLAUDES_DEFAULT_FAMILY = "opus"
+
+
+class Price(Definition):
+    """What a model costs, in US dollars for a million tokens."""
+
+    input: UsdPerMillion
+    output: UsdPerMillion
+    cache_read: UsdPerMillion | None = None
+    """By default, the price of input."""
+    cache_write: UsdPerMillion | None = None
+    """By default, the price of input."""
+    cache_write_1h: UsdPerMillion | None = None
+    """By default, the price of other writes to the cache."""
+
+    def cost_usd(self, spend: Spend) -> float:
+        usage = spend.usage
+        read = self.input if self.cache_read is None else self.cache_read
+        write = self.input if self.cache_write is None else self.cache_write
+        write_1h = write if self.cache_write_1h is None else self.cache_write_1h
+        return (
+            usage.input_tokens * self.input
+            + usage.output_tokens * self.output
+            + usage.cache_read_tokens * read
+            + (usage.cache_creation_tokens - spend.cache_1h_tokens) * write
+            + spend.cache_1h_tokens * write_1h
+        ) / 1e6
+
+
+Prices = Mapping[str, Price]
+"""By the model's name, as its provider reports it."""
+NO_PRICES: Prices = MappingProxyType({})
+
+
+class CostSettings(Definition):
+    """The user's settings on cost, on the host where a model is called."""
+
+    prices: dict[str, Price] = {}
+    allow_overage: bool = False
+    """Let a subscription go on past its limit, paying by the token."""
 
 
 def lacks_a_price(spend: Spend) -> bool:
     return spend.cost_usd is None and spend.usage != Usage()
 
 
-def priced(spend: Spend) -> Spend:
-    if not lacks_a_price(spend):
+def priced(spend: Spend, prices: Prices = NO_PRICES) -> Spend:
+    """Give a spend an estimated cost, unless it has its provider's exact one.
+
+    Pass one model call at a time: some models charge more for a call with a long context.
+    """
+    if spend.model in prices and (lacks_a_price(spend) or spend.estimated):
+        cost: float | None = prices[spend.model].cost_usd(spend)
+    elif lacks_a_price(spend):
+        cost = _listed_cost(spend)
+    else:
         return spend
+    return spend if cost is None else spend.model_copy(update={"cost_usd": cost, "estimated": True})
+
+
+def priced_by_model(calls: Iterable[Spend], prices: Prices = NO_PRICES) -> tuple[Spend, ...]:
+    """Price each model call by itself, and then sum them for each model."""
+    return tuple(by_model(priced(call, prices) for call in calls))
+
+
+@lru_cache(maxsize=4096)
+def _listed_cost(spend: Spend) -> float | None:
+    """Look the model up in the price list. A running attempt asks again at each usage report."""
     import genai_prices  # Its price list takes half a second and 15 MB to load.
 
     usage = spend.usage
@@ -17,10 +89,29 @@ def priced(spend: Spend) -> Spend:
         input_tokens=usage.input_tokens + usage.cache_read_tokens + usage.cache_creation_tokens,
         cache_read_tokens=usage.cache_read_tokens,
         cache_write_tokens=usage.cache_creation_tokens,
+        cache_write_1h_tokens=spend.cache_1h_tokens,
         output_tokens=usage.output_tokens,
     )
-    try:
-        price = genai_prices.calc_price(tokens, spend.model).total_price
-    except (LookupError, ValueError):
-        return spend
-    return spend.model_copy(update={"cost_usd": float(price), "estimated": True})
+    for model in filter(None, (spend.model, _newest_listed_relative(spend.model))):
+        try:
+            return float(genai_prices.calc_price(tokens, model).total_price)
+        except (LookupError, ValueError):
+            continue
+    return None
+
+
+def _newest_listed_relative(model: str) -> str | None:
+    """Name the newest listed Claude model of the same family, or None for any other vendor's.
+
+    Claude Code reports the true cost when a turn ends. This stands in until then, so that a model
+    which is newer than the price list can still be held to a budget.
+    """
+    from genai_prices.data_snapshot import get_snapshot
+
+    if not (named := _CLAUDE.search(model)):
+        return None
+    [anthropic] = (vendor for vendor in get_snapshot().providers if vendor.id == "anthropic")
+    for family in (named[1], _CLAUDES_DEFAULT_FAMILY):
+        if listed := [m.id for m in anthropic.models if m.id.startswith(f"claude-{family}-")]:
+            return max(listed, key=lambda id: [int(number) for number in re.findall(r"\d+", id)])
+    return None

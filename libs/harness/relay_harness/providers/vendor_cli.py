@@ -134,6 +134,12 @@ class Reader(ABC):
     spend: Sequence[Spend] = ()
     finished: bool = False
     """It has a result, and no background task is pending. More work may unset it again."""
+    closed: bool = False
+    """Its result is final, and the CLI would not exit by itself. It is ended at once."""
+    replied: bool = False
+    """The model's last call asked for no tool, so it may be the last call of all."""
+    cost_follows: bool = False
+    """The CLI names the cost later than the tokens."""
     exit_code: int | None = None
     """Set before `conclude`, unless the CLI lingered and was ended."""
     stderr_noise: re.Pattern[bytes] | None = None

@@ -16,13 +16,27 @@ from relay_harness.providers.vendor_cli import (
 )
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.spend import Total, by_model
+from relay_proto.spend import Total
 
 EDIT_TOOLS = {"Edit", "Write", "NotebookEdit"}
+SHELL_TASKS = ("local_bash", "monitor")
+"""How the types of the background tasks that may never end begin. All others are agents."""
+LONGEST_OWN_WAIT = timedelta(seconds=6)
+"""Claude is left to try a 401 or a 429 again until it would wait for longer than this.
+
+Its backoff doubles from half a second, so that is four tries. Left alone, it would go on for three
+minutes, while its step holds a slot.
+"""
 
 
 class ClaudeReader(Reader):
-    """One run can give several results: each background task that ends starts another turn."""
+    """Follows one run of Claude, which can give several results.
+
+    Each background task that ends starts another turn. A subagent is waited for, and the turn that
+    it starts has the reply. A shell, such as a dev server, is not.
+    """
+
+    cost_follows = True
 
     def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
         self._request, self._now = request, now
@@ -31,24 +45,36 @@ class ClaudeReader(Reader):
         self._model: str | None = None
         self._denied: set[str] = set()
         self._resets_at: datetime | None = None
-        self._in_turn = self._background = False
+        self._in_turn = False
+        self._subagents = 0
+        self._has_shells = False
+        self._turn_is_owed = False
+        """A subagent has ended since this turn began, so Claude may begin another to answer it."""
+        self._final_text: str | None = None
+        """The text of the model's last call, if that call ended its turn."""
         self._last_text = ""
 
     def read(self, event: Event) -> list[str]:
         trace: list[str] = []
         if self._spending.read(event):
-            self.spend = by_model(self._spending.parts)
+            self.spend = self._spending.parts
+        if self.closed:
+            return trace
         match event:
             case {"type": "system"}:
                 trace = self._read_system(event)
             case {"type": "assistant", "message": {"content": list(blocks)} as message}:
                 if message.get("model") != SYNTHETIC:  # An error, which the result repeats.
                     trace = self._trace_message(blocks, event.get("subagent_type"))
-            case {"rate_limit_info": {"status": "rejected", "resetsAt": int(at) | float(at)}}:
-                self._resets_at = datetime.fromtimestamp(at, UTC)
+            case {"type": "stream_event", "event": dict(part), "parent_tool_use_id": None}:
+                self._read_stream(part)
+            case {"rate_limit_info": dict(limit)}:
+                self._read_limit(limit)
             case {"type": "result"}:
                 self._read_result(event)
-        self.finished = self._result is not None and not (self._in_turn or self._background)
+        self.finished = self._result is not None and not (self._in_turn or self._subagents)
+        self.closed = self.finished and self._has_shells and not self._turn_is_owed
+        self.replied = self._final_text is not None and not self._subagents
         return trace
 
     def conclude(self, stderr: str) -> InvocationResponse | None:
@@ -81,29 +107,48 @@ class ClaudeReader(Reader):
         match event:
             case {"subtype": "init", "session_id": str(session), "model": str(model)}:
                 self.session_id, self._model, self._in_turn = session, model, True
+                self._turn_is_owed, self._final_text = False, None
             case {"subtype": "background_tasks_changed", "tasks": list(tasks)}:
-                self._background = bool(tasks)
+                shells = sum(str(task.get("task_type")).startswith(SHELL_TASKS) for task in tasks)
+                self._turn_is_owed |= len(tasks) - shells < self._subagents
+                self._subagents = len(tasks) - shells
+                self._has_shells |= shells > 0
             case {"subtype": "permission_denied", "tool_name": str(tool)}:
                 self._denied.add(tool)
                 return [f"denied: {tool}"]
             case {"subtype": "task_notification", "status": "failed", "summary": str(summary)}:
                 return [f"failed: {summary}"]
-            # Left alone, Claude tries these ten times, for three minutes.
-            case {"subtype": "api_retry", "error_status": 401}:
-                raise _not_authenticated("HTTP 401")
-            case {
-                "subtype": "api_retry",
-                "error_status": 429,
-                "retry_delay_ms": int(ms) | float(ms),
-            }:
-                # Under a second is Claude's own first backoff. More is the server's Retry-After.
-                told = self._now() + timedelta(milliseconds=ms) if ms >= 1000 else None
-                raise rate_limited("Claude", "HTTP 429", self._resets_at or told)
-            case {"subtype": "api_retry"}:
+            case {"subtype": "api_retry", "retry_delay_ms": int(ms) | float(ms)}:
+                self._check_retry(event.get("error_status"), timedelta(milliseconds=ms))
                 return [f"Claude tries again after an error: {event.get('error')}"]
         return []
 
+    def _check_retry(self, status: object, delay: timedelta) -> None:
+        """End the attempt if Claude is not about to get over a refused login or a rate limit."""
+        if status == 429 and self._resets_at and self._resets_at > self._now() + delay:
+            raise rate_limited("Claude", "HTTP 429", self._resets_at)
+        if status == 429 and delay > LONGEST_OWN_WAIT:
+            raise rate_limited("Claude", "HTTP 429", self._now() + delay)
+        if status == 401 and delay > LONGEST_OWN_WAIT:
+            raise _not_authenticated("HTTP 401")
+
+    def _read_stream(self, part: Event) -> None:
+        match part:
+            case {"type": "message_start"}:
+                self._final_text = None
+            case {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}:
+                self._final_text = self._last_text
+
+    def _read_limit(self, limit: Event) -> None:
+        if is_on_overage(limit) and not self._request.allow_overage:
+            raise overage_refused(limit)
+        is_blocked = limit.get("status") == "rejected" and not is_on_overage(limit)
+        self._resets_at = _reset_time(limit) if is_blocked else None
+
     def _read_result(self, result: Event) -> None:
+        if result.get("subtype") == "error_max_budget_usd" and self.replied and self._final_text:
+            # Claude withholds a reply that went over its budget, although it has been paid for.
+            result = {**result, "is_error": False, "result": self._final_text}
         self._result, self._in_turn = result, False
         self._denied |= {denial["tool_name"] for denial in result.get("permission_denials") or ()}
 
@@ -139,6 +184,29 @@ class ClaudeReader(Reader):
         if status == 429:
             return rate_limited("Claude", said, self._resets_at)
         return StepFailureError(f"Claude failed: {said}\n`relay logs` shows what it did before.")
+
+
+def is_on_overage(limit: Event) -> bool:
+    """Whether a `rate_limit_info` says that the plan's limit is reached, and tokens are charged."""
+    return limit.get("isUsingOverage") is True
+
+
+def overage_refused(limit: Event) -> StepFailureError:
+    return StepFailureError(
+        "Claude has reached its plan's limit, and would go on as extra usage, paid by the token. "
+        'Resume the run once the limit has reset, or set "allow_overage": true in your '
+        "settings.json.",
+        FailureCode.RATE_LIMIT,
+        reason="overage",
+        retry_at=_reset_time(limit),
+    )
+
+
+def _reset_time(limit: Event) -> datetime | None:
+    match limit:
+        case {"resetsAt": int(at) | float(at)}:
+            return datetime.fromtimestamp(at, UTC)
+    return None
 
 
 def error_of(result: Event) -> str:

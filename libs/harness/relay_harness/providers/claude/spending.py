@@ -45,9 +45,17 @@ class Spending:
         """A message reports its tokens several times, and each count only grows."""
         match message:
             case {"id": str(id), "model": str(model), "usage": dict(counts)} if model != SYNTHETIC:
-                old = self._unbilled[id].usage if id in self._unbilled else Usage()
-                new = {n: max(getattr(old, n), counts.get(k) or 0) for n, (k, _) in _TOKENS.items()}
-                self._unbilled[id] = Spend(model=model, usage=Usage(**new))
+                old = self._unbilled.get(id) or Spend(model=model)
+                new = {
+                    name: max(getattr(old.usage, name), counts.get(key) or 0)
+                    for name, (key, _) in _TOKENS.items()
+                }
+                kept_1h = (counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
+                self._unbilled[id] = Spend(
+                    model=model,
+                    usage=Usage(**new),
+                    cache_1h_tokens=max(old.cache_1h_tokens, kept_1h),
+                )
                 return True
         return False
 
@@ -55,4 +63,10 @@ class Spending:
 def _billed(model: str, used: Event) -> Spend:
     usage = Usage(**{name: used.get(key) or 0 for name, (_, key) in _TOKENS.items()})
     guessed = used.get("costBasis") == "unknown"
-    return Spend(model=model, usage=usage, cost_usd=used.get("costUSD"), estimated=guessed)
+    return Spend(
+        model=model,
+        usage=usage,
+        cost_usd=used.get("costUSD"),
+        estimated=guessed,
+        cache_1h_tokens=used.get("cacheCreationEphemeral1hInputTokens") or 0,
+    )

@@ -59,6 +59,7 @@ class CodexReader(Reader):
         self._request, self._now, self._zone = request, now, zone
         self._by_model: dict[str, Spend] = {}
         self._calls = 0
+        self._called_a_tool = False
         self._model: str | None = None
         self._last_text = ""
         self._error: str | None = None
@@ -137,9 +138,13 @@ class CodexReader(Reader):
             case {"event.name": "codex.conversation_starts", "model": model}:
                 self._model = self._model or model
             case {"event.kind": "response.completed", "input_token_count": _, "model": model}:
-                self._count(priced(Spend(model=model, usage=_usage(fields))))
+                self._count(priced(Spend(model=model, usage=_usage(fields)), self._request.prices))
+                self.replied = not self._called_a_tool
+            case {"event.name": "codex.api_request" | "codex.websocket_request"}:
+                self.replied = self._called_a_tool = False
             # Not as the tokens come in: a last call that goes over keeps its reply.
             case {"event.name": "codex.tool_call_received" | "codex.tool_result"}:
+                self.replied, self._called_a_tool = False, True
                 self._check_budget()
 
     def _count(self, call: Spend) -> None:

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
 from relay_harness.providers.opencode.billing import LOG_IN
-from relay_harness.providers.pricing import priced
+from relay_harness.providers.pricing import priced_by_model
 from relay_harness.providers.vendor_cli import (
     Event,
     Reader,
@@ -19,7 +19,7 @@ from relay_harness.providers.vendor_cli import (
 )
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.spend import Spend, Total, Usage, by_model
+from relay_proto.spend import Spend, Total, Usage, known_usd
 
 DENY_RULE = "The user has specified a rule which prevents"
 LOGIN_EXPIRED = re.compile(r"token refresh failed\W+40[013]", re.IGNORECASE)
@@ -142,7 +142,8 @@ class OpenCodeReader(Reader):
 
     def _count(self, part: Event, model: str) -> None:
         self._calls[part["id"]] = spend_of(part, model)
-        self.spend = by_model(self._calls.values())
+        self.spend = list(self._calls.values())
+        self.replied = part["sessionID"] == self.session_id and part["reason"] != "tool-calls"
         if part["sessionID"] == self.session_id:
             self._model, self._turns = model, self._turns + 1
         if part["reason"] == "tool-calls":
@@ -151,7 +152,7 @@ class OpenCodeReader(Reader):
     def _keep_to_budget(self) -> None:
         if (budget := self._request.max_budget_usd) is None:
             return
-        if (spent := Total.of(map(priced, self.spend)).cost_usd or 0) >= budget:
+        if (spent := known_usd(priced_by_model(self.spend, self._request.prices))) >= budget:
             raise StepFailureError(
                 f"OpenCode was stopped at the budget: it spent ${spent:g} of ${budget:g}. "
                 "Raise `max_budget_usd` to go on.",
