@@ -11,7 +11,7 @@ from relay_proto.content import Content
 from relay_proto.fields import Dollars
 from relay_proto.messages import AnswerT, Command, Done
 from relay_proto.model import Model, Slug
-from relay_proto.runs.forks import ForkPlan
+from relay_proto.runs.forks import FileUse, ForkPlan
 from relay_proto.runs.terms import (
     Assignment,
     AttemptRef,
@@ -133,6 +133,8 @@ class PlanFork(RunCommand[ForkPlan]):
     """The edited flow, with its `bundle`."""
     bundle: Content | None = None
     input: Content | None = None
+    files: dict[str, FileUse] = {}
+    """By the path of a step. Whoever asks works it out from the two bundles."""
     provider: Slug | None = None
     max_budget_usd: Dollars | None = None
 

@@ -3,7 +3,16 @@
 from relay_proto.content import Content
 from relay_proto.model import Model
 from relay_proto.runs.events import StepEnded
-from relay_proto.runs.terms import RunOptions
+from relay_proto.runs.terms import RunOptions, StepStatus
+
+
+class FileUse(Model):
+    """What the files that a step uses, in the flow's folder, mean for a fork."""
+
+    changed_file: str | None = None
+    """One of them that is not as it was in the parent's copy."""
+    reads_input: bool = False
+    """The step's command or scripts name `RELAY_INPUT_JSON`."""
 
 
 class Keepsake(Model):
@@ -12,6 +21,10 @@ class Keepsake(Model):
     endings: dict[str, StepEnded] = {}
     iterations: dict[str, int] = {}
     """How far each loop is kept. A resume may have taken it past its `max_iterations`."""
+    derived: dict[str, StepStatus] = {}
+    """How the steps ended that follow from `endings` at no cost: skips, joins, loops and maps."""
+    reruns: dict[str, str] = {}
+    """Why each step's result is not kept, as a sentence."""
 
 
 class ForkPlan(Model):

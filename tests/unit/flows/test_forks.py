@@ -73,12 +73,15 @@ def test_a_first_prompt_step_in_a_fork_must_name_its_provider():
     ("changed", "due"),
     [
         ('{"all": [1, 2], "note": "new"}', ["z"]),
-        ('{"all": [1, 3]}', ["m[0].a", "m[1].a"]),
-        ('{"all": [true, 2]}', ["m[0].a", "m[1].a"]),
+        ('{"all": [1, 3]}', ["m[1].a"]),
+        ('{"all": [true, 2]}', ["m[0].a"]),
+        ('{"all": [1, 2, 3]}', ["m[2].a"]),
+        ('{"all": [1]}', ["z"]),
     ],
 )
-def test_a_map_runs_again_if_a_new_input_changes_its_list(changed, due):
-    steps = {"m": step.map(over="input.all", body={"a": script()}), "z": script("m")}
+def test_only_the_items_that_a_new_input_changes_run_again(changed, due):
+    body = {"a": script(env={"ITEM": {"from": "item"}})}
+    steps = {"m": step.map(over="input.all", body=body), "z": script("m")}
     parent = finished(given_input({"all": [1, 2], "note": "old"}, **steps))
     fork = parent.fork("z", input=Content(text=changed))
     assert (fork.due, fork.run.started.input.text) == (due, changed)
@@ -242,6 +245,11 @@ def test_it_also_keeps_the_items_that_its_parent_had_not_come_to(start, again):
     ("edit", "due"),
     [
         ({"a": script(timeout=5)}, ["z"]),
+        ({"a": script(on_fail="continue", max_retries=2)}, ["z"]),
+        ({"a": step.script(run="false")}, ["a"]),
+        ({"a": script(env={"TARGET": "staging"})}, ["a"]),
+        ({"a": script(cwd="web")}, ["a"]),
+        ({"b": script(output=VERDICT)}, ["b"]),
         ({"a": prompt()}, ["a"]),
         ({"a": script(output=X)}, ["a"]),
         ({"a": script(on_exit={1: "continue"})}, ["a"]),
@@ -249,7 +257,7 @@ def test_it_also_keeps_the_items_that_its_parent_had_not_come_to(start, again):
         ({"new": script("a"), "b": script("new", output=VERDICT)}, ["new"]),
     ],
 )
-def test_an_edit_runs_a_step_again_only_if_its_result_may_no_longer_fit(edit, due):
+def test_an_edit_runs_a_step_again_if_it_changes_what_the_step_does(edit, due):
     steps = {**TWO, "z": script("b")}
     assert finished(given(**steps)).fork("z", steps | edit).due == due
 

@@ -1,49 +1,45 @@
-"""What a fork keeps: each result that does not depend on its step, and that still fits the flow."""
+"""What a fork keeps.
 
-from dataclasses import dataclass, field
+A result is kept only if running the step again would be the same work on the same values: the step
+is not the fork's starting point, its definition, files and edges are as they were, so is each value
+that it reads, and every step before it is kept. Any other step is given the reason why it is not.
+Handoffs need no comparing, since each comes from a step before its reader.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import Any, NamedTuple
 
 from relay_flows import ids
 from relay_flows.compiled import CompiledFlow, check_flow, read_flow
 from relay_flows.graph import Graph, Node
-from relay_flows.references import INPUT, Target, look_up
-from relay_flows.run.lifecycle import to_reopen
+from relay_flows.reads import targets_read
+from relay_flows.references import ABSENT, INPUT, ITEM, Target, item_uses, uses
+from relay_flows.run.fork_history import History
 from relay_flows.run.state import Run
 from relay_flows.schemas import same_json
-from relay_proto.content import Content
+from relay_flows.typed import Typed
+from relay_proto.content import require
 from relay_proto.errors import InvalidRequest, did_you_mean
-from relay_proto.fields import From
-from relay_proto.flow import (
-    BodyStep,
-    MapStep,
-    ParallelStep,
-    Step,
-    TerminalStep,
-)
+from relay_proto.flow import BodyStep, LoopStep, MapStep, ParallelStep, Step, TerminalStep
 from relay_proto.runs.commands import PlanFork
 from relay_proto.runs.events import StepEnded
-from relay_proto.runs.forks import ForkPlan, Keepsake
+from relay_proto.runs.forks import FileUse, ForkPlan, Keepsake
+from relay_proto.runs.terms import StepStatus
 
-_WAY_IN = ("kind", "over", "event")
-_WAY_OUT = (
-    "output",
-    "on_exit",
-    "on_fail",
-    "branches",
-    "on_all_complete",
-    "until",
-    "max_iterations",
-    "exit_code",
-)
-"""An edit of these could make the old result wrong. After any other edit, it is kept."""
+_FAILURE_FIELDS = {"on_fail", "timeout", "idle_timeout", "max_retries", "max_budget_usd"}
+"""These decide when a step fails and what follows, so editing one leaves a success standing."""
+_IGNORED_FIELDS = {"concurrency", "body", "depends_on"}
+"""The first changes no result. The others are compared step by step, and edge by edge."""
+_STARTING_POINT = "The fork starts from it."
 
 
 def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
     flow = read_flow(query.flow.data) if query.flow else run.flow
     check_flow(flow)
-    start = _starting_point(run, flow, query.step)
-    sorter = _Sorter(run, flow, query.input, start, set(to_reopen(run)))
-    sorter.is_kept_whole("")
+    history = History(run)
+    start = _starting_point(history, flow, query.step)
+    keepsake = _Planner(history, flow, start, query.files).plan(_inputs(run, flow, query))
     budget = run.started.options.max_budget_usd
     if run.budget_usd != run.flow.spec.max_budget_usd:
         budget = run.budget_usd
@@ -58,14 +54,14 @@ def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
                 "max_budget_usd": query.max_budget_usd or budget,
             }
         ),
-        keepsake=Keepsake(endings=sorter.endings, iterations=sorter.iterations),
+        keepsake=keepsake,
     )
 
 
-def _starting_point(run: Run, flow: CompiledFlow, named: str) -> str:
-    """An id (`fix[2].review`), a body (`fix[2]`), a path (`fix.review`) or a unique name."""
+def _starting_point(history: History, flow: CompiledFlow, named: str) -> str:
+    """Take an id (`fix[2].review`), a body (`fix[2]`), a path (`fix.review`) or a unique name."""
     paths = [graph.path + name for graph, name, _ in flow.graph.walk()]
-    if named in paths or (ids.path_of(named) in paths and _knows(run, named)):
+    if named in paths or (ids.path_of(named) in paths and history.knows(named)):
         return named
     match [path for path in paths if ids.name_of(path) == named]:
         case [path]:
@@ -77,126 +73,271 @@ def _starting_point(run: Run, flow: CompiledFlow, named: str) -> str:
             raise InvalidRequest(f"{named!r} could be {', '.join(several)}. Give one of those.")
 
 
-def _knows(run: Run, named: str) -> bool:
-    """Whether the run has this step or body, or is a fork that has yet to copy from it."""
-    if named in run.steps or f"{named}." in run.scopes:
-        return True
-    return any(ids.is_within(id, named) for id in run.keepsake.endings)
+class _Edit:
+    """A value in the parent and in the fork. Parts are compared once, since many steps ask."""
+
+    def __init__(self, before: Any, after: Any) -> None:
+        self.before, self.after = before, after
+        self._parts: dict[tuple[str, ...], _Edit] = {(): self}
+
+    def at(self, path: tuple[str, ...]) -> "_Edit":
+        if path not in self._parts:
+            self._parts[path] = _Edit(_part(self.before, path), _part(self.after, path))
+        return self._parts[path]
+
+    @cached_property
+    def is_change(self) -> bool:
+        if self.before is ABSENT or self.after is ABSENT:
+            return self.before is not self.after
+        return not same_json(self.before, self.after)
 
 
-@dataclass
-class _Sorter:
-    """Only what took work is copied. Skips, joins and loops then fall as they did before.
+_Edits = Mapping[str, _Edit]
+"""The input and the current item, by those names. One that cannot have changed is left out."""
 
-    A parent that is a fork may not have come to all that it keeps. That is passed on too.
+
+def _part(value: Any, path: tuple[str, ...]) -> Any:
+    try:
+        return Target(INPUT, path).find({INPUT: value})
+    except LookupError:
+        return ABSENT
+
+
+def _inputs(run: Run, flow: CompiledFlow, query: PlanFork) -> _Edits:
+    """An edited flow changes the input too, if it has a new field with a default."""
+    if not (query.input or query.flow):
+        return {}
+    given = query.input or run.started.input
+    require([given, run.started.input])
+    after = Typed(flow.spec.input).with_defaults(given.value) if flow.spec.input else given.value
+    return {INPUT: _Edit(run.started.input.value, after)}
+
+
+def _changed_value(targets: Iterable[Target], edits: _Edits) -> str | None:
+    for name, path in targets:
+        if name in edits and edits[name].at(path).is_change:
+            return f"It reads {'.'.join([name, *path])}, which has changed."
+    return None
+
+
+class _Comparison(NamedTuple):
+    """One step's definition in the two flows. It holds for every item and iteration."""
+
+    is_new: bool
+    is_rewired: bool
+    edited_fields: list[str]
+    reads: list[Target]
+    files: FileUse
+
+
+class _Planner:
+    """Goes through the fork's steps in order, and sorts each into kept or to run again.
+
+    Only what took work is copied. Skips, joins, loops and maps then fall as they did before.
     """
 
-    run: Run
-    flow: CompiledFlow
-    new_input: Content | None
-    start: str
-    reopened: set[str]
-    endings: dict[str, StepEnded] = field(default_factory=dict)
-    iterations: dict[str, int] = field(default_factory=dict)
+    def __init__(
+        self, history: History, flow: CompiledFlow, start: str, files: Mapping[str, FileUse]
+    ) -> None:
+        self._history = history
+        self._flow = flow
+        self._start = start
+        self._comparisons = _compare(history.run.flow, flow, files)
+        self._endings: dict[str, StepEnded] = {}
+        self._derived: dict[str, StepStatus] = {}
+        self._iterations: dict[str, int] = {}
+        self._reruns: dict[str, str] = {}
+        self._dropped_bodies: dict[str, str] = {}
+        """The reason for each body of which nothing is kept, by its scope."""
 
-    def is_kept_whole(self, scope: str) -> bool:
-        if scope == f"{self.start}.":
+    def plan(self, edits: _Edits) -> Keepsake:
+        self._keep_scope("", edits)
+        for id in self._history.begun():
+            scopes = (s for s in ids.outwards(ids.scope_of(id)) if s in self._dropped_bodies)
+            if (scope := next(scopes, None)) and ids.path_of(id) in self._comparisons:
+                self._reruns[id] = self._dropped_bodies[scope]
+        return Keepsake(
+            endings=self._endings,
+            iterations=self._iterations,
+            derived=self._derived,
+            reruns=self._reruns,
+        )
+
+    def _keep_scope(self, scope: str, edits: _Edits) -> bool:
+        """Keep what can be kept of the flow's own steps, or of one body. True if that is all."""
+        if scope == f"{self._start}.":
+            self._dropped_bodies[scope] = f"The fork starts from {self._start}."
             return False
-        graph, afresh = self.flow.graph_at(scope), set[str]()
+        graph, not_kept = self._flow.graph_at(scope), set[str]()
         for node in graph.order:
-            if not (afresh.isdisjoint(node.predecessors) and self._is_kept(scope, node)):
-                afresh.add(node.id)
-        return not afresh
+            id = scope + node.name
+            earlier = [graph.nodes[other].name for other in sorted(node.predecessors & not_kept)]
+            is_start = self._start in (id, ids.path_of(id))
+            if is_start:
+                reason: str | None = _STARTING_POINT
+            elif earlier:
+                reason = f"It follows {scope}{earlier[0]}."
+            else:
+                reason = self._why_not_begun_alike(id, node, edits)
+            if reason:
+                self._drop_bodies(id, 0, f"It is part of {id}, which starts again.")
+            elif not node.is_fork:
+                reason = self._why_not_ended_alike(id, node.step, edits)
+            if not reason and not node.is_fork:
+                self._keep(id, node.step)
+            elif reason:
+                not_kept.add(node.id)
+                is_news = is_start or self._comparisons[ids.path_of(id)].is_new
+                if is_news or self._history.has_begun(id):
+                    self._reruns.setdefault(id, reason)
+        return not not_kept and graph.steps.keys() == self._parent.graph_at(scope).steps.keys()
 
-    def _is_kept(self, scope: str, node: Node) -> bool:
-        id, step = scope + node.name, node.step
-        before = self.run.flow.graph_at(scope).steps.get(node.name)
-        if not before or self.start in (id, ids.path_of(id)) or _differ(before, step, _WAY_IN):
+    def _why_not_begun_alike(self, id: str, node: Node, edits: _Edits) -> str | None:
+        """Give the reason why nothing of the step can be kept, not even its branches or body."""
+        comparison = self._comparisons[ids.path_of(id)]
+        if comparison.is_new:
+            return "It is new."
+        if "kind" in comparison.edited_fields:
+            return "Its kind has changed."
+        if comparison.is_rewired:
+            return "What leads to it has changed."
+        if isinstance(node.step, MapStep) and self._history.status(id) != "skipped":
+            for name in ("over", "worktree"):
+                if name in comparison.edited_fields:
+                    return f"Its {name!r} has changed."
+            for_all_items = [use.target for use in uses(node.step) if use.field != "over"]
+            return _changed_value(for_all_items, edits)
+        return None
+
+    def _why_not_ended_alike(self, id: str, step: Step, edits: _Edits) -> str | None:
+        """Give the reason why the step's result cannot be kept. This also sorts its body."""
+        comparison, status = self._comparisons[ids.path_of(id)], self._history.status(id)
+        if status == "skipped":
+            return None
+        if isinstance(step, MapStep) and (reason := self._keep_items(id, step, edits)):
+            return reason
+        if isinstance(step, LoopStep) and (reason := self._keep_iterations(id, edits)):
+            return reason
+        for name in comparison.edited_fields:
+            if status != "succeeded" or name not in _FAILURE_FIELDS:
+                return f"Its {name!r} has changed."
+        if comparison.files.changed_file:
+            return f"It uses {comparison.files.changed_file}, which has changed."
+        if reason := _changed_value(comparison.reads, edits):
+            return reason
+        if status is None:
+            return "It failed." if self._history.has_failed(id) else "It did not finish."
+        if status != "succeeded" and self._is_handled_otherwise(id):
+            return "It failed, and what handles its failure has changed."
+        return None
+
+    def _keep_items(self, id: str, step: MapStep, edits: _Edits) -> str | None:
+        """Compare a map's items by their place in the list. Give a reason if any is not kept."""
+        over, count = Target.of(step.over.reference), self._history.body_count(id)
+        lists = edits[over.name].at(over.path) if over.name in edits else None
+        if lists:
+            count = min(count, len(lists.after)) if isinstance(lists.after, list) else 0
+        of_worktree = [use.target for use in item_uses(step)]
+        not_kept = []
+        for index in range(count):
+            scope = ids.body_scope(id, index)
+            item_edits = {name: edit for name, edit in edits.items() if name != ITEM}
+            if lists:
+                item_edits[ITEM] = lists.at((str(index),))
+            if _changed_value(of_worktree, item_edits):
+                self._dropped_bodies[scope] = "The worktree of its item has changed."
+                not_kept.append(scope)
+            elif not self._keep_scope(scope, item_edits):
+                not_kept.append(scope)
+        if lists and lists.is_change and not self._has_same_shape(id, lists):
+            return f"Its list, {step.over.reference}, has changed."
+        if not_kept:
+            return f"Its item {not_kept[0][:-1]} is not kept whole."
+        old, new = (flow.graph_at(f"{id}.").final_handoffs for flow in (self._parent, self._flow))
+        return None if set(old) == set(new) else "The handoffs of its items have changed."
+
+    def _has_same_shape(self, id: str, lists: _Edit) -> bool:
+        """Tell whether the parent's map ran exactly as many items as the new list has."""
+        if not (isinstance(lists.before, list) and isinstance(lists.after, list)):
             return False
-        if isinstance(step, MapStep) and self._has_changed(step.over):
-            return False
-        if node.is_fork:
-            return id in self.run.forks or self._may_lie_ahead(id)
-        bodies_kept = not isinstance(step, BodyStep) or self._bodies_are_kept(id, before, step)
-        if not bodies_kept or id in self.reopened or _differ(before, step, _WAY_OUT):
-            return False
-        if not (ending := self._ending(id)):
-            return self._may_lie_ahead(id)
-        # After an edit of its edges, a skipped step may run, and a failure may go uncaught.
-        if ending.status != "succeeded" and node.name in self._rewired[ids.path_of(scope)]:
-            return False
-        if ending.status != "skipped" and _is_copied(scope, step):
-            origin = ending.kept_from or self.run.started.run_id
-            self.endings[id] = ending.model_copy(update={"kept_from": origin})
-        return True
+        return len(lists.before) == len(lists.after) == self._history.body_count(id)
 
-    def _has_changed(self, source: From) -> bool:
-        """Whether it refers to a part of the input that is not as it was."""
-        if not self.new_input or Target.of(source.reference).name != INPUT:
-            return False
-        optional = source.model_copy(update={"required": False})
-        inputs = (self.run.started.input, self.new_input)
-        return not same_json(*(look_up("over", optional, {INPUT: one.value}) for one in inputs))
+    def _keep_iterations(self, id: str, edits: _Edits) -> str | None:
+        """Keep a loop's iterations up to the first that is not kept whole, and give the reason."""
+        edited_fields = self._comparisons[ids.path_of(id)].edited_fields
+        for index in range(self._history.body_count(id)):
+            if "max_iterations" not in edited_fields:
+                self._iterations[id] = index + 1
+            if not self._keep_scope(scope := ids.body_scope(id, index), edits):
+                self._drop_bodies(id, index + 1, f"It follows {scope[:-1]}.")
+                return f"Its iteration {scope[:-1]} is not kept whole."
+        return None
 
-    def _ending(self, id: str) -> StepEnded | None:
-        ending = self.run.steps[id].ending if id in self.run.steps else None
-        return ending if ending and not ending.halts else self.run.kept(id)
+    def _drop_bodies(self, id: str, first: int, reason: str) -> None:
+        for index in range(first, self._history.body_count(id)):
+            self._dropped_bodies[ids.body_scope(id, index)] = reason
 
-    def _may_lie_ahead(self, id: str) -> bool:
-        """Whether the results after an unfinished step can only be those that the parent keeps."""
-        return id not in self.run.reopened and not self._rewired[ids.path_of(ids.scope_of(id))]
+    def _keep(self, id: str, step: Step) -> None:
+        ending, status = self._history.ending(id), self._history.status(id)
+        assert status, "only a step that has ended is kept"
+        if ending and status != "skipped" and _is_copied(id, step):
+            origin = ending.kept_from or self._history.run.started.run_id
+            self._endings[id] = ending.model_copy(update={"kept_from": origin})
+        else:
+            self._derived[id] = status
 
-    def _bodies_are_kept(self, id: str, before: Step, step: BodyStep) -> bool:
-        count = self.run.expansions[id].started if id in self.run.expansions else 0
-        if not self._ending(id):
-            count = max(count, self._bodies_ahead.get(id, 0))
-        bodies = [ids.body_scope(id, index) for index in range(count)]
-        if isinstance(step, MapStep):
-            old, new = (flow.graph_at(f"{id}.") for flow in (self.run.flow, self.flow))
-            kept = [self.is_kept_whole(body) for body in bodies]
-            return all(kept) and set(old.final_handoffs) == set(new.final_handoffs)
-        for count, body in enumerate(bodies, start=1):
-            if not _differ(before, step, ("max_iterations",)):
-                self.iterations[id] = count
-            if not self.is_kept_whole(body):
-                return False
-        return True
+    def _is_handled_otherwise(self, id: str) -> bool:
+        return list(_handlers(self._parent, id)) != list(_handlers(self._flow, id))
 
-    @cached_property
-    def _bodies_ahead(self) -> dict[str, int]:
-        counts = dict(self.run.keepsake.iterations)
-        for id in self.run.keepsake.endings:
-            for owner, index in map(ids.owner_of, filter(None, ids.outwards(ids.scope_of(id)))):
-                counts[owner] = max(counts.get(owner, 0), index + 1)
-        return counts
-
-    @cached_property
-    def _rewired(self) -> dict[str, set[str]]:
-        """By the path of a body: its steps whose edges or needs are not as they were."""
-        before = {graph.path: _edges(graph) for graph in self.run.flow.graph.with_bodies()}
-        return {
-            graph.path: {
-                name
-                for name, edges in _edges(graph).items()
-                if before.get(graph.path, {}).get(name) != edges
-            }
-            for graph in self.flow.graph.with_bodies()
-        }
+    @property
+    def _parent(self) -> CompiledFlow:
+        return self._history.run.flow
 
 
-def _is_copied(scope: str, step: Step) -> bool:
+def _is_copied(id: str, step: Step) -> bool:
     """A copied terminal does not end the fork before its step has run. One in a body must."""
     if isinstance(step, TerminalStep):
-        return not scope
+        return not ids.scope_of(id)
     return not isinstance(step, ParallelStep | BodyStep)  # These follow from other steps.
 
 
-def _differ(before: Step, after: Step, fields: tuple[str, ...]) -> bool:
-    return any(vars(before).get(name) != vars(after).get(name) for name in fields)
+def _handlers(flow: CompiledFlow, id: str) -> Iterator[object]:
+    """Yield each `on_fail` that could catch a step's failure: its own, then those around it."""
+    node, scope = flow.node(id), ids.scope_of(id)
+    yield vars(node.step).get("on_fail")
+    for join in node.branch_of:
+        yield from _handlers(flow, scope + join.name)
+    if scope:
+        yield from _handlers(flow, ids.owner_of(scope)[0])
 
 
-def _edges(graph: Graph) -> dict[str, object]:
-    return {
-        name: (graph.entry(name).predecessors, graph.entry(name).routed_from, graph.needs[name])
-        for name in graph.steps
-    }
+def _compare(
+    before: CompiledFlow, after: CompiledFlow, files: Mapping[str, FileUse]
+) -> dict[str, _Comparison]:
+    """Compare each step of `after` with the step that has its path in `before`."""
+    old_graphs = {graph.path: graph for graph in before.graph.with_bodies()}
+    comparisons = {}
+    for graph, name, step in after.graph.walk():
+        file_use = files.get(graph.path + name, FileUse())
+        reads = [*targets_read(step)] if not isinstance(step, MapStep) else []
+        if file_use.reads_input:
+            reads.append(Target(INPUT))
+        old_graph = old_graphs.get(graph.path)
+        if old_graph and (old := old_graph.steps.get(name)):
+            is_rewired = _edges(old_graph, name) != _edges(graph, name)
+            comparison = _Comparison(False, is_rewired, _edited_fields(old, step), reads, file_use)
+        else:
+            comparison = _Comparison(True, True, [], reads, file_use)
+        comparisons[graph.path + name] = comparison
+    return comparisons
+
+
+def _edited_fields(before: Step, after: Step) -> list[str]:
+    """Every field counts unless it is named above, so a field that is added later is safe."""
+    names = (name for name in vars(after) if name not in _IGNORED_FIELDS)
+    return [name for name in names if vars(before).get(name) != vars(after)[name]]
+
+
+def _edges(graph: Graph, name: str) -> object:
+    entry = graph.entry(name)
+    return entry.predecessors, entry.routed_from, set(entry.step.depends_on), graph.needs[name]

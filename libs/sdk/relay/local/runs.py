@@ -14,6 +14,7 @@ from relay.local import inbox
 from relay.local.driver import POLL_SECONDS, Driver
 from relay.local.folder import WORKSPACE, RunFolder
 from relay.preparing import PreparedFork, PreparedRun
+from relay_flows.bundled_files import FlowSource, compare_files
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.unpacking import place
 from relay_proto import jsontext
@@ -24,6 +25,7 @@ from relay_proto.errors import InvalidSettings
 from relay_proto.eventing.inbound import Receipt
 from relay_proto.messages import new_id, trace_context
 from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork, ResumeRun, StartRun
+from relay_proto.runs.forks import FileUse
 from relay_proto.runs.requests import StartAnswer, Until, id_taken
 from relay_proto.runs.views import RunFacts, RunResult
 
@@ -60,6 +62,8 @@ class LocalRuns:
             provider=fork.provider,
             max_budget_usd=fork.max_budget_usd,
         )
+        if query.flow or query.input:
+            query = query.model_copy(update={"files": await _compare_files(parent, query)})
         traceparent = trace_context(os.environ.get("TRACEPARENT"))
         command = query.start(await parent.ask(query), folder.run_id, "caller", traceparent)
         return await self._begin(folder, command, env, blobs_from=parent)
@@ -172,3 +176,14 @@ class LocalRuns:
         except OSError as error:
             advice = "Mend that, or choose another run_dir."
             raise InvalidSettings(f"Cannot write in {self._run_dir}: {error}. {advice}") from None
+
+
+async def _compare_files(parent: RunFolder, query: PlanFork) -> dict[str, FileUse]:
+    async def source(flow: Content, bundle: Content | None) -> FlowSource:
+        read = parent.blobs.read
+        return FlowSource(await read(WORKSPACE, flow), bundle and await read(WORKSPACE, bundle))
+
+    started = await parent.look(lambda run: run.started)
+    before = await source(started.flow, started.bundle)
+    after = await source(query.flow, query.bundle) if query.flow else before
+    return await asyncio.to_thread(compare_files, before, after, started.options.provider)

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from relay_gateway.calls import Call, Called
 from relay_gateway.contents import json_content
 from relay_gateway.flows import env_stored_for, stored_flow, unfolded
+from relay_gateway.forks import plan_fork
 from relay_platform.outages import OUTAGES
 from relay_platform.tasks import until_set
 from relay_proto.content import Content
@@ -127,7 +128,7 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
         provider=body.provider,
         max_budget_usd=body.max_budget_usd,
     )
-    plan = await call.ask(query, workspace)
+    plan = await plan_fork(call, query, workspace)
     command = query.start(
         plan, body.id or call.derived_id("run id"), body.env_source, call.traceparent
     )

@@ -1,0 +1,27 @@
+"""Asking the orchestrator what a fork keeps."""
+
+import asyncio
+
+from relay_flows.bundled_files import FlowSource, compare_files
+from relay_gateway.calls import Call
+from relay_proto.content import Content
+from relay_proto.runs.commands import PlanFork
+from relay_proto.runs.events import RunStarted
+from relay_proto.runs.forks import ForkPlan
+from relay_proto.runs.terms import run_stream
+
+
+async def plan_fork(call: Call, query: PlanFork, workspace: str) -> ForkPlan:
+    """Compare the two flows' files here, so that no bundle holds up the orchestrator."""
+
+    async def source(flow: Content, bundle: Content | None) -> FlowSource:
+        read = call.platform.blobs.read
+        return FlowSource(await read(workspace, flow), bundle and await read(workspace, bundle))
+
+    [first] = await call.platform.log.read_stream(run_stream(workspace, query.run_id).key, 0, 1)
+    if (query.flow or query.input) and isinstance(parent := first.event(), RunStarted):
+        before = await source(parent.flow, parent.bundle)
+        after = await source(query.flow, query.bundle) if query.flow else before
+        files = await asyncio.to_thread(compare_files, before, after, parent.options.provider)
+        query = query.model_copy(update={"files": files})
+    return await call.ask(query, workspace)
