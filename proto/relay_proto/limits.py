@@ -23,6 +23,8 @@ class Limits(BaseSettings):
     """An event from outside."""
     handoff_bytes: PositiveInt = 8 * MIB
     """A handoff, or an agent's result."""
+    map_output_bytes: PositiveInt = 100 * MIB
+    """The results of all the items of a map."""
     artifact_bytes: PositiveInt = 100 * MIB
     """An artifact."""
     bundle_bytes: PositiveInt = 50 * MIB

@@ -12,7 +12,7 @@ from relay_flows.step import StepDefinition, definitions, unnamed_faults
 from relay_flows.typed import Typed
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
 from relay_proto.eventing.patterns import doubt_about
-from relay_proto.flow import ABORT, CommandStep, FallibleStep, FlowSpec, MapStep, WaitStep
+from relay_proto.flow import CommandStep, FlowSpec, MapStep, WaitStep
 
 _PLACEHOLDER = re.compile(r"\{\{ *((?:input|item|handoff)(?:\.[\w.-]+)?) *\}\}")
 _VARIABLE = re.compile(r"\$\{?(\w+)")
@@ -55,12 +55,6 @@ class Flow:
             if isinstance(step.spec, MapStep) and (step.spec.concurrency or 0) > slots:
                 message = f"Only {slots} steps run at once. Raise the flow's parallelism too."
                 yield Fault(path=f"{place}.{name}.concurrency", message=message)
-            if isinstance(step.spec, MapStep) and (uncovered := _uncovered(step.spec)):
-                message = (
-                    f"It does not cover the body: if {uncovered[0]!r} fails, the run aborts. "
-                    'To go on with the other items, give that step on_fail="continue".'
-                )
-                yield Fault(path=f"{place}.{name}.on_fail", message=message)
             for path, value in step.spec.match.items() if isinstance(step.spec, WaitStep) else ():
                 if isinstance(value, str) and value.startswith(("input.", "handoff.", "item.")):
                     message = f'It is compared as text. To look it up, write {{"from": "{value}"}}.'
@@ -76,12 +70,6 @@ class Flow:
                 )
                 yield Fault(path=f"{place}.{name}.run", message=message)
             yield from self._warnings(step.body, f"{place}.{name}.body")
-
-
-def _uncovered(step: MapStep) -> list[str]:
-    """The body's steps, if only the map has an `on_fail`, which was then likely meant for them."""
-    ways = {name: one.on_fail for name, one in step.body.items() if isinstance(one, FallibleStep)}
-    return list(ways) if step.on_fail != ABORT and set(ways.values()) == {ABORT} else []
 
 
 def _left_as_text(step: CommandStep, place: str) -> Iterator[Fault]:

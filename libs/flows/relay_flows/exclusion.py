@@ -25,6 +25,8 @@ class Exclusion:
             return self._to_run[fork_id(node.name)]
         sources = node.routed_from or node.predecessors
         ways = [self._through(self._graph.nodes[id], node) for id in sources]
+        detours = [name for name in node.step.depends_on if self._graph.rejoins(name, node)]
+        ways += [self._to_run[name] | {name: frozenset({CONTINUE})} for name in detours]
         return reduce(_either, ways) if ways else {}
 
     def _through(self, source: Node, node: Node) -> Conditions:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from graphlib import TopologicalSorter
+from operator import and_
 from typing import NamedTuple
 
 from relay_flows.references import RESERVED_NAMES, uses
@@ -52,6 +53,13 @@ def routes(step: Step) -> Iterator[tuple[str, str]]:
     if isinstance(step, FallibleStep):
         named.append(("on_fail", step.on_fail))
     return ((at, target) for at, target in named if target and target not in (CONTINUE, ABORT))
+
+
+def can_continue(step: Step) -> bool:
+    """Whether the step can end in a way that lets its dependents run."""
+    if not isinstance(step, CommandStep):
+        return True
+    return CONTINUE in (step.after_exit(0), step.on_fail, *step.on_exit.values())
 
 
 def handoff_of(step: Step) -> str | None:
@@ -146,6 +154,32 @@ class Graph:
             }
             for name, step in self.steps.items()
         }
+
+    def rejoins(self, dependency: str, node: Node) -> bool:
+        """Whether `dependency` ends a detour, so that its success runs `node` as a route would.
+
+        That is so if only another route of a step that also routes to `node` can lead to it.
+        """
+        if dependency not in node.step.depends_on or not node.routed_from:
+            return False
+        return any(self._gates[dependency] >> self._bits[id] & 1 for id in node.routed_from)
+
+    @cached_property
+    def _gates(self) -> dict[str, int]:
+        """For each node, as bits: the nodes that must have taken a route for it to run."""
+        gates: dict[str, int] = {}
+        for node in self.order:
+            if node.is_join:
+                ways = [gates[fork_id(node.name)]]
+            elif node.routed_from:
+                ways = [gates[id] | 1 << self._bits[id] for id in node.routed_from]
+            else:
+                ways = [gates[id] for id in node.predecessors if can_continue(self.steps[id])]
+            gates[node.id] = reduce(and_, ways) if ways else 0
+            for writers in self.needs[node.name].values():
+                if writers and not any(writer.levels_out for writer in writers):
+                    gates[node.id] |= reduce(and_, (gates[writer.name] for writer in writers))
+        return gates
 
     @cached_property
     def final_handoffs(self) -> list[str]:

@@ -78,6 +78,8 @@ class RunResumed(Event):
     type = "relay.run.resumed"
     reopened: tuple[str, ...]
     """Failed branches that run again, and what they skipped. Steps that halted run again too."""
+    retried: tuple[str, ...] = ()
+    """The steps that had failed and halted, for readers that do not fold the run."""
     env_source: EnvSource
     max_budget_usd: float | None = None
     """Replaces the run's budget."""
@@ -185,9 +187,15 @@ class StepEnded(Event):
     route: str | None = None
     halts: bool = False
     """It settles nothing: the run stops here, and a resume runs the step again."""
+    fails_body: bool = False
+    """Its failure fails the item or the iteration that it is in, and not the run."""
     error: Failure | None = None
+    exit_code: int | None = None
+    """Of a command that did not exit with 0, and whose `on_exit` let the run go on."""
     handoff: Content | None = None
     artifact: Content | None = None
+    absent: tuple[str, ...] = ()
+    """The handoffs that a loop does not hand on, because their last writer failed."""
     kept_from: str | None = None
     """The run that it was copied from, by a fork."""
 

@@ -21,6 +21,19 @@ class AttemptView(Total):
     error: Failure | None = None
 
 
+WaitReason = Literal["rate_limit", "retry", "parallelism", "spawner", "session", "timer"]
+
+
+class StepWait(Model):
+    """Why a step that is due has not started or ended."""
+
+    reason: WaitReason
+    message: str
+    """What it waits for, in words."""
+    since: datetime
+    until: datetime | None = None
+
+
 class StepView(Total):
     kind: str
     status: StepStatus
@@ -28,6 +41,9 @@ class StepView(Total):
     provider: str | None = None
     queued_for: str | None = None
     """The pool whose spawners may claim it now."""
+    waiting: StepWait | None = None
+    blocked_by: tuple[str, ...] = ()
+    """The failed steps because of which it was skipped."""
     route: str | None = None
     error: Failure | None = None
     history: tuple[AttemptView, ...] = ()
@@ -49,7 +65,18 @@ class OpenWait(Model):
     until: datetime | None = None
 
 
-class RunFacts(Total):
+class StepTally(Model):
+    """The steps of a run that failed or were skipped, those of items and iterations included."""
+
+    steps_failed: int = 0
+    steps_skipped: int = 0
+    failed_steps: tuple[str, ...] = ()
+    """Their ids. In a list of runs, only the first ten."""
+    skipped_steps: tuple[str, ...] = ()
+    """Their ids. In a list of runs, only the first ten."""
+
+
+class RunFacts(StepTally, Total):
     run_id: str
     workspace: str
     flow: str
@@ -95,7 +122,7 @@ class RunResult(RunFacts):
     """By name: a URL over HTTP, and a local path from the SDK and the CLI."""
 
 
-class RunSummary(Total):
+class RunSummary(StepTally, Total):
     run_id: str
     workspace: str
     flow: str

@@ -19,6 +19,8 @@ class Result(NamedTuple):
     continued: bool = False
     route: str | None = None
     value: Any = None
+    code: int | None = None  # An exit code other than 0, where that was no failure of the step.
+    fails_body: bool = False
 
 
 def split(id):
@@ -90,8 +92,29 @@ class Model:
     def latest(self, name, under):
         """The last value of a step of this name, among the ids that start with `under`."""
         ids = [id for id in self.flow if id.startswith(under) and split(id)[1] == name]
-        values = [self.results[id].value for id in ids if id in self.results]
-        return next((value for value in reversed(values) if value is not None), None)
+        for id in reversed(ids):
+            if any(self.withholds(holder, name) for holder, _ in self.around(id)):
+                return None
+            if id in self.results and self.results[id].value is not None:
+                return self.results[id].value
+        return None
+
+    def withholds(self, loop, name):
+        """Whether a loop has ended, and the last to try for the handoff did not write it."""
+        if self.flow[loop]["kind"] != "loop" or self.status_of(loop) in (None, "skipped"):
+            return False
+        tried = [
+            id
+            for id in self.flow
+            if id.startswith(f"{loop}[") and split(id)[1] == name and self._tried(id)
+        ]
+        return bool(tried) and self.results[tried[-1]].value is None
+
+    def _tried(self, id):
+        return self.status_of(id) != "skipped" or self.failed_around(id) or self.carried(id)
+
+    def status_of(self, id):
+        return self.results[id].status if id in self.results else None
 
     def writer(self, id, handoff):
         """The step of that name, or the loop that holds it, as seen from `id`."""
@@ -134,18 +157,150 @@ class Model:
             return None
         if any(p not in self.forks for p in parallels):
             return None
-        if any(self._lacks(name, h) for h in step.get("context_from", ()) if h[-1] != "?"):
+        if self.failed_around(name) and name not in self.kept:
+            return False
+        if self.lacking(name) or self.blocked(name):
             return False
         if parallels or step["routers"]:
-            routed = any(self.results[r].route == split(name)[1] for r in step["routers"])
-            return routed or any(self.forks[p] for p in parallels)
+            return bool(self.routed_by(name) or self.started_by(name) or self.detours_taken(name))
         return not step["depends_on"] or any(self.results[p].continued for p in step["depends_on"])
 
-    def _lacks(self, name, handoff):
-        writer = self.writer(name, handoff)
+    def routed_by(self, name):
+        routers = [r for r in self.flow[name]["routers"] if r in self.results]
+        return [r for r in routers if self.results[r].route == split(name)[1]]
+
+    def started_by(self, name):
+        return [p for p in self.parallels_of(name) if self.forks.get(p)]
+
+    def detours_taken(self, name):
+        step = self.flow[name]
+        done = [d for d in step["depends_on"] if self.results[d][:2] == ("succeeded", True)]
+        cuts = [("routers", r) for r in step["routers"]]
+        cuts += [("parallels", p) for p in step["parallels"]]
+        return [d for d in done if any(not self.could_run(d, cut) for cut in cuts)]
+
+    def could_run(self, name, cut):
+        """Whether any run could come to the step, if the routes of one step were cut."""
+        step = self.flow[name]
+        needed = [self.writer(name, h) for h in step.get("context_from", ()) if h[-1] != "?"]
+        if not all(self.could_run(w, cut) for w in needed if split(w)[0] == split(name)[0]):
+            return False
+        routes = [(kind, other) for kind in ("routers", "parallels") for other in step[kind]]
+        if routes:
+            return any(self.could_run(route[1], cut) for route in routes if route != cut)
+        ways = [d for d in step["depends_on"] if self._could_continue(d)]
+        return not ways or any(self.could_run(d, cut) for d in ways)
+
+    def _could_continue(self, name):
+        after_exits = [self.way_after(name, code) for code in (0, 1, 2, 3)]
+        return "continue" in (*after_exits, self.flow[name].get("on_fail"))
+
+    def lacking(self, name):
+        """The writers of the handoffs that it needs, and is skipped without."""
+        needed = [h for h in self.flow[name].get("context_from", ()) if h[-1] != "?"]
+        return [self.writer(name, h) for h in needed if self._lacks(self.writer(name, h), h)]
+
+    def _lacks(self, writer, handoff):
         if self.flow[writer]["kind"] == "loop":
             return self.latest(handoff, writer) is None
-        return self.results.get(writer) == Result("skipped")
+        in_a_body = "." in writer
+        return self.status_of(writer) == "skipped" or (in_a_body and self.limped_on(writer))
+
+    # What a failure blocks
+
+    def limped_on(self, name):
+        """Whether it continued, though a failure had cost it a handoff."""
+        result = self.results.get(name)
+        if not result or not result.continued or result.value is not None:
+            return False
+        inside = {split(id)[1] for id in self.flow if id.startswith(f"{name}[")}
+        withheld = any(self.withholds(name, h) for h in inside if h in self._hands_on(name))
+        return result.status == "failed" or bool(result.code) or withheld
+
+    def _hands_on(self, loop):
+        def names(step):
+            for name, inner in step["body"].items() if step["kind"] == "loop" else ():
+                yield from [name] * ("output" in inner)
+                yield from names(inner)
+
+        return set(names(self.flow[loop]))
+
+    def catchers(self, name):
+        """The `on_fail` of the nearest parallel steps around it that have one."""
+        ways = [(p, self.flow[p]["on_fail"]) for p in self.started_by(name)]
+        return [c for p, way in ways for c in (self.catchers(p) if way == "abort" else [way])]
+
+    def handlers(self, name):
+        """None, unless the step ended in a failure that blocks."""
+        result, scope = self.results.get(name), split(name)[0]
+        if not result or result.continued:
+            return None
+        is_failure = result.status == "failed" or (
+            result.code and self.flow[name]["kind"] == "script"
+        )
+        ways = [result.route] if result.route else self.catchers(name)
+        return [scope + way for way in ways] if is_failure and "continue" not in ways else None
+
+    def blocked(self, name):
+        return self.unlifted(name, [*self.flow[name]["depends_on"], *self.routed_by(name)])
+
+    def unlifted(self, name, sources, as_join=False):
+        failures = {failure for source in sources for failure in self.carried(source)}
+        return {failure for failure in failures if not self.lifted(failure, name, as_join)}
+
+    def carried(self, name):
+        """The failures that a settled step passes on to those after it."""
+        step, status = self.flow[name], self.status_of(name)
+        if self.handlers(name) is not None:
+            return {name}
+        if step["kind"] == "parallel" and status in ("succeeded", "skipped"):
+            from_branches = self.unlifted(name, step["branches"], as_join=True)
+            return from_branches | (set() if self.forks[name] else self._skipped_for(name))
+        return self._skipped_for(name) if status == "skipped" else set()
+
+    def _skipped_for(self, name):
+        failures = self.unlifted(name, self.before(name))
+        for parallel in self.parallels_of(name):
+            if self.forks.get(parallel) is False:
+                failures |= {f for f in self._skipped_for(parallel) if not self.lifted(f, name)}
+        return failures | set(filter(self.limped_on, self.lacking(name)))
+
+    def lifted(self, failure, name, as_join=False):
+        followed = self.came_from(name, as_join)
+        if self.limped_on(failure):
+            return failure in followed
+        for handler in self.handlers(failure) or ():
+            if self._is_or_is_in(name, handler):
+                return True
+            if self.handlers(handler) is not None:
+                if self.lifted(handler, name, as_join):
+                    return True
+            elif handler in followed and self.status_of(handler) == "succeeded":
+                return True
+        return False
+
+    def _is_or_is_in(self, name, other):
+        return name == other or any(self._is_or_is_in(p, other) for p in self.started_by(name))
+
+    def came_from(self, name, as_join):
+        """The steps that ran, from which a path of steps that ran leads to this one."""
+        found, is_parallel = set(), self.flow[name]["kind"] == "parallel"
+        earlier = list(self.flow[name]["branches"]) if as_join else []
+        if not (as_join and is_parallel and not self.forks[name]):
+            earlier += self.before(name)
+            for parallel in self.started_by(name):
+                found |= self.came_from(parallel, as_join=False)
+        for other in earlier:
+            if self.status_of(other) not in (None, "skipped"):
+                found |= {other} | self.came_from(other, as_join=True)
+        return found
+
+    def has_failed(self, scope):
+        return any(it.fails_body for id, it in self.results.items() if split(id)[0] == scope)
+
+    def failed_around(self, name):
+        """Whether its item or iteration has failed, or one that holds it."""
+        return any(self.has_failed(f"{holder}[{index}].") for holder, index in self.around(name))
 
     def is_open(self, name):
         return name not in self.results and name not in self.halted
@@ -178,8 +333,10 @@ class Model:
             return self._join(name)
         if name in self.bodies:
             return self._next_body(name)
+        if self.is_running(name):
+            return None
         if name in self.waiting:
-            return self._deadline(name)
+            return "skipped" if self.failed_around(name) else self._deadline(name)
         if (verdict := self.verdict(name)) is None:
             return None
         if self.flow[name]["kind"] == "parallel":
@@ -202,7 +359,7 @@ class Model:
         branches = self.flow[name]["branches"]
         if not all(branch in self.results for branch in branches):
             return None
-        if not self.forks[name]:
+        if not self.forks[name] or self.failed_around(name):
             return "skipped"
         return (
             "failed" if any(self.results[b].status == "failed" for b in branches) else "succeeded"
@@ -211,15 +368,22 @@ class Model:
     def _next_body(self, name):
         step, bodies = self.flow[name], self.bodies[name]
         active = sum(any(id not in self.results for id in body) for body in bodies)
+        if self.failed_around(name):
+            return None if active else "skipped"
+        failed = self.failed_bodies(name)
         if step["kind"] == "map":
             if len(bodies) < len(self.items(name)):
                 return "body" if active < (step["concurrency"] or self.slots) else None
-            return None if active else "succeeded"
-        if active:
-            return None
+            return None if active else "failed" if failed else "succeeded"
+        if active or failed:
+            return None if active else "failed"
         if (self.latest(step["until"]["from"].split(".")[1], f"{name}[") or {}).get("pass"):
             return "succeeded"
         return "body" if len(bodies) < self.allowed.get(name, step["max_iterations"]) else "failed"
+
+    def failed_bodies(self, name):
+        bodies = self.bodies.get(name, ())
+        return [body for body in bodies if self.has_failed(split(body[0])[0])]
 
     def _deadline(self, name):
         step, deadline = self.flow[name], self.waiting[name]
@@ -245,25 +409,28 @@ class Model:
         elif step["kind"] == "terminal" and what == "succeeded":
             self.results[name], self.stop = Result("succeeded"), "succeeded"
         elif what == "failed":
-            self.abort(name) if step["kind"] == "terminal" else self.fail(name)
+            self.abort(name) if step["kind"] == "terminal" else self.fail(name, value)
         else:
             self.results[name] = Result("succeeded", True, step.get("on_all_complete"), value)
 
     # Failures
 
-    def aborts(self, name):
-        around = [p for p in self.parallels_of(name) if self.forks.get(p)]
-        return self.flow[name]["on_fail"] == "abort" and all(map(self.aborts, around))
+    def is_caught(self, name):
+        return self.flow[name]["on_fail"] != "abort" or bool(self.catchers(name))
 
-    def fail(self, name):
+    def aborts(self, name):
+        return not any(map(self.is_caught, [name, *(holder for holder, _ in self.around(name))]))
+
+    def fail(self, name, value=None):
         way = self.flow[name]["on_fail"]
-        if self.flow[name]["kind"] == "loop":
+        if self.flow[name]["kind"] == "loop" and not self.failed_bodies(name):
             self.ran_out.add(name)
         if self.aborts(name):
             self.abort(name)
         else:
             route = None if way in ("continue", "abort") else way
-            self.results[name] = Result("failed", way == "continue", route)
+            fails_body = not self.is_caught(name)
+            self.results[name] = Result("failed", way == "continue", route, value, None, fails_body)
 
     def abort(self, name):
         self.halted.add(name)
@@ -295,7 +462,7 @@ class Model:
         if way not in (None, "abort") and (on_time or unreplaced):
             self.attempts[name][-1] = "succeeded"
             route = None if way == "continue" else way
-            self.results[name] = Result("succeeded", way == "continue", route, value)
+            self.results[name] = Result("succeeded", way == "continue", route, value, code or None)
         elif on_time:
             self.attempts[name][-1] = "failed"
             self.since_resume[name].append("failed")
@@ -344,7 +511,21 @@ class Model:
         again = {branch for p in doomed for branch in self._failed_branches(p)}
         while more := {n for n in self.flow.keys() - again if self._skipped_by(n, again)}:
             again |= more
+        for name in again | self.halted:
+            if self.status_of(name) != "skipped":
+                again |= set(self._cut_short(name))
         return again
+
+    def _cut_short(self, name):
+        """In a loop or a map that runs again: what failed a body, and what was skipped there."""
+        was_skipped = self.status_of(name) == "skipped"
+        for body in self.bodies.get(name, ()) if was_skipped else self.failed_bodies(name):
+            for id in body:
+                if self.status_of(id) == "skipped" or self.results.get(id, Result("")).fails_body:
+                    branches = self._failed_branches(id) if self.status_of(id) == "failed" else ()
+                    for each in (id, *branches):
+                        yield each
+                        yield from self._cut_short(each)
 
     def _failed_branches(self, name):
         for branch in self.flow[name]["branches"]:

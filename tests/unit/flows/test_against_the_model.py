@@ -102,6 +102,7 @@ class Trial:
                 own = self.model.results.items()
                 made = [it.value for id, it in own if id.startswith(f"{event.step}[{index}].")]
                 assert serials_in(result) <= serials_in(made)
+                assert result is None or not self.model.has_failed(f"{event.step}[{index}].")
 
     def compare(self):
         run, model = self.sim.run, self.model
@@ -110,7 +111,8 @@ class Trial:
         for name, result in model.results.items():
             ending = run.steps[name].ending
             value = ending.handoff and ending.handoff.value
-            assert (ending.status, ending.continued, ending.route, value) == result, name
+            found = (ending.status, ending.continued, ending.route, value)
+            assert (*found, ending.exit_code, ending.fails_body) == result, name
         assert all(run.steps[name].status == "failed" for name in model.halted)
         if not model.stop:
             assert {name for name, state in run.steps.items() if state.ending} == set(model.results)

@@ -58,9 +58,10 @@ def test_an_item_that_fails_stops_the_run_and_those_under_way_keep_their_checkpo
     run.when(resume()).then_nothing()
 
 
-def test_the_on_fail_of_a_map_is_for_its_own_failures_and_not_those_of_its_steps():
+def test_the_on_fail_of_a_map_covers_the_failures_of_its_steps():
     run = given_input([0], m=each(TWO, on_fail="continue"))
-    assert run.when(fails("m[0].a")).facts.status == "failed"
+    assert run.when(fails("m[0].a")).facts.status == "succeeded"
+    assert run.statuses == {"m": "failed", "m[0].a": "failed", "m[0].b": "skipped"}
 
 
 def test_a_cancel_ends_each_step_before_the_one_that_holds_it():

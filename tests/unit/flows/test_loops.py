@@ -146,15 +146,70 @@ def test_a_required_handoff_is_never_that_of_an_earlier_iteration():
         "work": prompt("review", context_from=["verdict"]),
     }
     run = given(fix=loop(body)).after(writes("fix[0].review", "no"), succeeds("fix[0].work"))
-    assert run.after(fails("fix[1].review")).when(claim("fix[1].work")).seen == {}
+    assert run.when(fails("fix[1].review")).statuses["fix[1].work"] == "skipped"
+    assert run.due == ["fix[2].review"]
 
 
 def test_after_the_loop_its_last_handoffs_are_visible_by_name():
     body = {**REVIEW, "edit": script("review", output=DRAFT, on_fail="continue")}
     run = given(fix=loop(body), ship=prompt("fix", context_from=["verdict", "draft"]))
     run.after(writes("fix[0].review", "no"), writes("fix[0].edit", 1))
-    run.after(writes("fix[1].review", "pass"), fails("fix[1].edit"))
-    assert run.when(claim("ship")).seen == run.handoffs == {"verdict": "pass", "draft": 1}
+    run.after(writes("fix[1].review", "pass"), writes("fix[1].edit", 2))
+    assert run.when(claim("ship")).seen == run.handoffs == {"verdict": "pass", "draft": 2}
+
+
+def _revising(edit, **after):
+    """`draft` is written before the loop, and revised in it."""
+    body = {"edit": edit, **REVIEW}
+    run = given(write=script(output=DRAFT), fix=loop(body, "write"), **after)
+    return run.after(writes("write", 0), writes("fix[0].edit", 1), writes("fix[0].review", "no"))
+
+
+@pytest.mark.parametrize(
+    ("edit", "goes_wrong"),
+    [
+        (script(output=DRAFT, on_fail="continue"), fails("fix[1].edit")),
+        (script(output=DRAFT, on_exit={3: "continue"}), succeeds("fix[1].edit", exit_code=3)),
+    ],
+)
+def test_a_value_whose_last_writer_failed_is_absent_and_no_older_one_stands_in(edit, goes_wrong):
+    run = _revising(
+        edit,
+        ship=prompt("fix", context_from=["draft"]),
+        tell=prompt("fix", context_from=["draft?", "verdict"]),
+    ).when(goes_wrong, writes("fix[1].review", "pass"))
+    assert (run.statuses["fix"], run.statuses["ship"]) == ("succeeded", "skipped")
+    assert run.when(claim("tell")).seen == run.handoffs == {"verdict": "pass"}
+    assert run.replayed() == run.restored() == run.run
+
+
+def test_a_value_is_absent_if_a_failure_skipped_its_writer_in_the_last_iteration():
+    body = {
+        "edit": script(output=DRAFT, on_fail="continue"),
+        "review": prompt("edit", context_from=["draft"], output=VERDICT),
+    }
+    run = given(fix=loop(body, max_iterations=2, on_fail="continue"))
+    run.after(writes("fix[0].edit", 1), writes("fix[0].review", "no"), fails("fix[1].edit"))
+    assert (run.statuses["fix"], run.handoffs) == ("failed", {})
+
+
+def test_a_value_lasts_if_the_last_iteration_had_no_need_of_its_writer():
+    body = {"review": script(output=VERDICT, on_exit={1: "edit"}), "edit": script(output=DRAFT)}
+    run = given(fix=loop(body)).after(writes("fix[0].review", "no", exit_code=1))
+    run.after(writes("fix[0].edit", 1), writes("fix[1].review", "pass", exit_code=0))
+    assert run.handoffs == {"verdict": "pass", "draft": 1}
+
+
+def test_an_iteration_after_a_failed_one_revises_the_newest_value_that_there_is():
+    run = _revising(prompt(context_from=["draft"], output=DRAFT, on_fail="continue"))
+    run.after(fails("fix[1].edit"), writes("fix[1].review", "no"))
+    assert run.when(claim("fix[2].edit")).seen == {"draft": 1}
+
+
+def test_a_value_from_before_the_loop_does_not_end_it_once_its_writer_has_failed():
+    body = {"review": script(output=VERDICT, on_fail="continue")}
+    run = given(first=script(output=VERDICT), fix=loop(body, "first"))
+    assert run.when(writes("first", "pass"), fails("fix[0].review")).due == ["fix[1].review"]
 
 
 def test_a_step_is_skipped_if_no_iteration_wrote_what_it_needs():

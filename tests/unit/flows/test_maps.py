@@ -23,6 +23,9 @@ from tests.support.runs import (
     queued,
     report,
     reported,
+    resume,
+    resumed,
+    run_ended,
     script,
     succeeds,
     wait,
@@ -162,10 +165,28 @@ def test_a_map_may_have_as_many_items_as_the_limit_and_no_more():
     ("limit", "code"), [(12, None), (11, "LIMIT_EXCEEDED"), (2, "LIMIT_EXCEEDED")]
 )
 def test_the_output_may_be_as_big_as_its_limit_and_no_bigger(set_limits, kind, limit, code):
-    set_limits(**{f"{kind}_bytes": limit})
+    set_limits(map_output_bytes=limit)
     run = given_input([5, 6], m=each(ONE, output={kind: "all"}))
     run.when(*(succeeds(f"m[{i}].a", handoff=Content.of('"é"'.encode())) for i in (0, 1)))
     assert (run.run.ended, run.facts.error and run.facts.error.code) == (True, code)
+
+
+def test_the_results_together_may_be_bigger_than_any_one_handoff():
+    big = "x" * (limits().handoff_bytes // 2)
+    run = given_input([5, 6, 7], m=each(ONE, output=ALL))
+    run.when(*(writes(f"m[{index}].a", big) for index in range(3)))
+    assert run.facts.status == "succeeded"
+    assert run.handoffs == {"all": [big] * 3}
+
+
+def test_past_the_limit_a_resume_under_a_higher_one_repeats_no_item(set_limits):
+    set_limits(map_output_bytes=5)
+    run = given_input([5, 6], m=each(ONE, output=ALL))
+    run.after(writes("m[0].a", "one"), writes("m[1].a", "two"))
+    assert "RELAY_MAX_MAP_OUTPUT_BYTES" in run.facts.error.message
+    set_limits()
+    run.when(resume()).then(resumed(), ended("m", "succeeded"), run_ended("succeeded"))
+    assert run.handoffs == {"all": ["one", "two"]}
 
 
 @pytest.mark.parametrize(("result", "code"), [(1, None), ("one", "HANDOFF_SCHEMA")])

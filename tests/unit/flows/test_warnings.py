@@ -32,10 +32,9 @@ def test_so_does_a_concurrency_over_the_flows_parallelism():
     ]
 
 
-def test_so_does_an_on_fail_that_is_on_a_map_and_nowhere_in_its_body():
+def test_an_on_fail_of_a_map_covers_its_body_and_so_earns_none():
     assert warnings(m=each({"a": script(on_fail="continue")}, on_fail="continue")) == []
-    [warning] = warnings(m=each({"a": script()}, on_fail="continue"))
-    assert warning.startswith("steps.m.on_fail: It does not cover the body: if 'a' fails, the run")
+    assert warnings(m=each({"a": script()}, on_fail="continue")) == []
 
 
 @pytest.mark.parametrize("operator", ["|", "&&", "||", ">", ">>", "<", ";", "2>&1"])

@@ -116,9 +116,9 @@ def _take(run: Run, id: str, now: datetime) -> list[Event]:
         case ParallelStep():
             return _join(run, id, step)
         case LoopStep():
-            return [bodies.next_of_loop(run, id, step)]
+            return bodies.next_of_loop(run, id, step)
         case MapStep():
-            return [bodies.next_of_map(run, id, step)]
+            return bodies.next_of_map(run, id, step)
         case AskStep() | WaitStep() if run.steps[id].deadline:
             return [asking.time_is_up(id, step)]
         case AskStep():

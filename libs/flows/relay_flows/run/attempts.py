@@ -109,11 +109,13 @@ def _after_exit(run: Run, name: str, outcome: Outcome) -> str | None:
 
 def _succeeded(run: Run, name: str, outcome: Outcome) -> StepEnded:
     way = _after_exit(run, name, outcome)
+    is_command = isinstance(run.work_step(name), CommandStep)
     return StepEnded(
         step=name,
         status="succeeded",
         continued=way == CONTINUE,
         route=None if way == CONTINUE else way,
+        exit_code=(outcome.exit_code or None) if is_command else None,
         handoff=outcome.handoff,
         artifact=outcome.artifact,
     )

@@ -7,11 +7,11 @@ from typing import Any
 from relay_flows import ids
 from relay_flows.references import ABSENT, INDEX, ITEM, Target, look_up, text_of
 from relay_flows.run import endings, values
-from relay_flows.run.state import Run
+from relay_flows.run.state import Run, Scope
 from relay_flows.schemas import same_json
 from relay_proto import jsontext
 from relay_proto.content import Content, require
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.failures import Failure, FailureCode, StepFailureError
 from relay_proto.fields import From
 from relay_proto.flow import LoopStep, MapStep, Worktree
 from relay_proto.limits import limits
@@ -22,42 +22,50 @@ from relay_proto.runs.terms import Checkout
 MAX_KEY_CHARACTERS = 200
 
 
-def next_of_loop(run: Run, id: str, step: LoopStep) -> Event:
+def next_of_loop(run: Run, id: str, step: LoopStep) -> list[Event]:
     if not (expansion := run.expansions.get(id)):
         # A fork that keeps an iteration which a resume gave has the others that came with it.
         helpings = ceil(run.keepsake.iterations.get(id, 1) / step.max_iterations)
-        return StepOpened(step=id, size=helpings * step.max_iterations)
+        return [StepOpened(step=id, size=helpings * step.max_iterations)]
     if not expansion.started:
-        return BodyStarted(step=id, index=0)
+        return [BodyStarted(step=id, index=0)]
+    if error := _failure_of(run, ids.body_scope(id, expansion.started - 1)):
+        return endings.fail(run, id, error)
     target = Target.of(step.until.reference)
     try:
         found = target.find(values.parsed(run, values.judged_by(run, id, target.name)))
     except LookupError:
         found = ABSENT
     if same_json(found, step.until.equals):
-        return StepEnded(step=id, status="succeeded", continued=True)
+        absent = values.absent_after(run, id)
+        return [StepEnded(step=id, status="succeeded", continued=True, absent=absent)]
     if expansion.started < expansion.size:
-        return BodyStarted(step=id, index=expansion.started)
-    advice = f" A resume gives it {step.max_iterations} more."
-    raise StepFailureError(
+        return [BodyStarted(step=id, index=expansion.started)]
+    message = (
         f"After {expansion.started} iteration{'s' * (expansion.started > 1)}, "
         f"{step.until.reference} is {_shown(found)}, and not {_shown(step.until.equals)}."
-        + advice
-        * endings.failure_aborts(run, id, step),
-        FailureCode.LOOP_EXHAUSTED,
     )
+    if endings.failure_aborts(run, id, FailureCode.LOOP_EXHAUSTED):
+        message += f" A resume gives it {step.max_iterations} more."
+    raise StepFailureError(message, FailureCode.LOOP_EXHAUSTED)
 
 
-def next_of_map(run: Run, id: str, step: MapStep) -> Event:
+def next_of_map(run: Run, id: str, step: MapStep) -> list[Event]:
     if not (expansion := run.expansions.get(id)):
-        return _open(run, id, step)
+        return [_open(run, id, step)]
     if not expansion.items or not expansion.size:
-        return _gather(run, id, step)
+        return _end_map(run, id, step)
     index, worktrees = expansion.started, expansion.worktrees
     item = _content(expansion.items.value[index])
-    return BodyStarted(
-        step=id, index=index, item=item, worktree=worktrees and worktrees.value[index]
-    )
+    worktree = worktrees and worktrees.value[index]
+    return [BodyStarted(step=id, index=index, item=item, worktree=worktree)]
+
+
+def _failure_of(run: Run, scope: str) -> Failure | None:
+    """Return the error that failed an item or an iteration."""
+    failed = run.scopes[scope].failed_by
+    ending = run.steps[failed].ending if failed else None
+    return ending.error if ending else None
 
 
 def _open(run: Run, id: str, step: MapStep) -> StepOpened:
@@ -110,34 +118,54 @@ def checkout(worktree: Worktree, seen: Mapping[str, Any], default_key: str) -> C
     return Checkout(repo=repo, key=key)
 
 
-def _gather(run: Run, id: str, step: MapStep) -> StepEnded:
-    """Each result goes in as the text that its step wrote."""
-    if not (step.output.handoff or step.output.artifact):
-        return StepEnded(step=id, status="succeeded", continued=True)
+def _end_map(run: Run, id: str, step: MapStep) -> list[Event]:
+    """End a map whose items have all ended. If some failed, it still hands on its list."""
+    has_output = step.output.handoff or step.output.artifact
+    errors = [error for scope in run.body_scopes(id) if (error := _failure_of(run, scope))]
+    if not errors:
+        if has_output:
+            return [values.succeeded_with(id, step, _gather(run, id))]
+        return [StepEnded(step=id, status="succeeded", continued=True)]
+    first = errors[0]
+    message = f"{len(errors):,} of {run.expansions[id].size:,} items failed. {first.step}: "
+    error = Failure(code=first.code, message=message + first.message, reason=first.reason)
+    # The schema describes a whole list, so one with nulls for the failed items is not checked.
+    partial = values.unchecked_output(id, step, _gather(run, id)) if has_output else None
+    return endings.fail(run, id, error, partial)
+
+
+def _gather(run: Run, id: str) -> bytes:
+    """Return the list of the items' results, each as the text that its step wrote."""
     names = run.flow.graph_at(ids.body_scope(id, 0)).final_handoffs
-    made = (run.scopes[scope].handoffs for scope in run.body_scopes(id))
-    results = [{name: handoffs[name] for name in names if name in handoffs} for handoffs in made]
-    parts = [content for result in results for content in result.values()]
-    _check_size(
-        step, sum(part.size or len(part.text or "") for part in parts)
-    )  # Before any is read.
+    results = [_final_handoffs(run.scopes[scope], names) for scope in run.body_scopes(id)]
+    parts = [content for result in results if result for content in result.values()]
+    _check_size(sum(part.size or len(part.text or "") for part in parts))  # Before any is read.
     require(parts)
     json = b"[%b]" % b", ".join(_result(result, by_name=len(names) > 1) for result in results)
-    _check_size(step, len(json))
-    return values.succeeded_with(id, step, json)
+    _check_size(len(json))
+    return json
 
 
-def _check_size(step: MapStep, size: int) -> None:
-    limit = "handoff_bytes" if step.output.handoff else "artifact_bytes"
-    if size > getattr(limits(), limit):
+def _final_handoffs(item: Scope, names: list[str]) -> dict[str, Content] | None:
+    if item.failed_by:
+        return None
+    return {name: item.handoffs[name] for name in names if name in item.handoffs}
+
+
+def _check_size(size: int) -> None:
+    if size > limits().map_output_bytes:
         raise StepFailureError(
-            f"Its items' results add up to more than {limits().cite(limit)}. "
-            "Write the data to files, and pass on their paths.",
+            f"Its items' results add up to more than {limits().cite('map_output_bytes')}. "
+            "They are all kept: raise the limit for the stack (`relay up --restart`), and a "
+            "resume goes on without running an item again.",
             FailureCode.LIMIT_EXCEEDED,
+            reason="map-output",
         )
 
 
-def _result(handoffs: Mapping[str, Content], by_name: bool) -> bytes:
+def _result(handoffs: Mapping[str, Content] | None, by_name: bool) -> bytes:
+    if handoffs is None:
+        return b"null"
     if by_name:
         pairs = (b'"%b": %b' % (name.encode(), content.data) for name, content in handoffs.items())
         return b"{%b}" % b", ".join(pairs)

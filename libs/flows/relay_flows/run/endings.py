@@ -1,40 +1,55 @@
 """How a step ends, and what its `on_fail` makes of a failure."""
 
 from relay_flows import ids
+from relay_flows.run import blocking, values
 from relay_flows.run.state import Run
-from relay_proto.failures import Failure
-from relay_proto.flow import ABORT, CONTINUE, FallibleStep, ParallelStep
+from relay_proto.failures import Failure, FailureCode
+from relay_proto.flow import ABORT, CONTINUE, FallibleStep
 from relay_proto.messages import Event
 from relay_proto.runs.events import RunStopping, StepEnded
 
+# The other items would fail in the same way, so a map or a loop does not catch these.
+_STOPS_EVERY_BODY = (FailureCode.BUDGET, FailureCode.AUTHENTICATION)
 
-def fail(run: Run, name: str, error: Failure) -> list[Event]:
-    """The step has failed for good."""
+
+def fail(run: Run, name: str, error: Failure, partial: StepEnded | None = None) -> list[Event]:
+    """End a step that has failed for good. `partial` has the output that it still hands on."""
+    error = blame(name, error)
+    if failure_aborts(run, name, error.code):
+        return abort(run, name, error)
+    way = _on_fail(run, name)
+    ending = StepEnded(
+        step=name,
+        status="failed",
+        error=error,
+        continued=way == CONTINUE,
+        route=None if way in (CONTINUE, ABORT) else way,
+        fails_body=not _is_caught_in_its_scope(run, name),
+        handoff=partial.handoff if partial else None,
+        artifact=partial.artifact if partial else None,
+        absent=values.absent_after(run, name),
+    )
+    return [ending]
+
+
+def failure_aborts(run: Run, name: str, code: FailureCode) -> bool:
+    """Whether no `on_fail` catches such a failure: not the step's, nor that of one around it."""
+    if _is_caught_in_its_scope(run, name):
+        return False
+    if code in _STOPS_EVERY_BODY:
+        return True
+    holders = (ids.owner_of(scope)[0] for scope in ids.outwards(ids.scope_of(name)) if scope)
+    return not any(_is_caught_in_its_scope(run, holder) for holder in holders)
+
+
+def _is_caught_in_its_scope(run: Run, name: str) -> bool:
+    return _on_fail(run, name) != ABORT or bool(blocking.catching_parallels(run, name))
+
+
+def _on_fail(run: Run, name: str) -> str:
     step = run.flow.step(name)
     assert isinstance(step, FallibleStep)
-    error = blame(name, error)
-    if step.on_fail == CONTINUE:
-        return [StepEnded(step=name, status="failed", error=error, continued=True)]
-    if step.on_fail != ABORT:
-        return [StepEnded(step=name, status="failed", error=error, route=step.on_fail)]
-    if _is_caught(run, name):
-        return [StepEnded(step=name, status="failed", error=error)]
-    return abort(run, name, error)
-
-
-def failure_aborts(run: Run, name: str, step: FallibleStep) -> bool:
-    return step.on_fail == ABORT and not _is_caught(run, name)
-
-
-def _is_caught(run: Run, name: str) -> bool:
-    """Whether a parallel step that it is a branch of handles its failure. A skipped one cannot."""
-    scope = ids.scope_of(name)
-    return any(
-        isinstance(join.step, ParallelStep)
-        and run.forks.get(scope + join.name)
-        and not failure_aborts(run, scope + join.name, join.step)
-        for join in run.flow.node(name).branch_of
-    )
+    return step.on_fail
 
 
 def abort(run: Run, name: str, error: Failure) -> list[Event]:

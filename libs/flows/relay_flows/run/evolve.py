@@ -97,15 +97,31 @@ def _reopen(run: Run, id: str, ending: StepEnded) -> None:
     before, spec = run.steps[id], run.flow.step(id)
     status: StepStatus = "running" if run.forks.get(id) or id in run.expansions else "pending"
     run.steps[id] = StepState(status, before.attempts, call=before.call)
-    run.scopes[ids.scope_of(id)].unended += not ending.halts
-    if isinstance(spec, LoopStep) and ending.error and id in run.expansions:
+    run.upstream.pop(id, None)
+    if id not in run.forks:
+        run.upstream.pop(fork_id(id), None)
+    if not ending.halts:
+        _reopen_in_scope(run, id)
+    ran_out = ending.error and ending.error.step == id and id in run.expansions
+    if isinstance(spec, LoopStep) and ran_out:
         run.expansions[id].size += spec.max_iterations
+
+
+def _reopen_in_scope(run: Run, id: str) -> None:
+    key = ids.scope_of(id)
+    scope = run.scopes[key]
+    if key and not scope.unended:
+        run.expansions[ids.owner_of(key)[0]].active += 1
+    scope.unended += 1
+    if scope.failed_by == id:
+        scope.failed_by = None
 
 
 def _queued(run: Run, event: StepQueued) -> None:
     _withdraw(run, event.step)
     run.queued[event.step] = event.pool
     run.steps[event.step].status = "pending"
+    run.steps[event.step].waiting_since = run.updated_at
     _number_call(run, event.step)
 
 
@@ -122,6 +138,7 @@ def _delayed(run: Run, event: StepDelayed) -> None:
     run.delayed[event.step] = event.until
     insort(run.delays, (event.until, event.step))
     run.steps[event.step].status = "waiting"
+    edges.skip_if_body_failed(run, event.step)
 
 
 def _forked(run: Run, event: StepForked) -> None:
@@ -129,7 +146,7 @@ def _forked(run: Run, event: StepForked) -> None:
     run.forks[event.step] = event.taken
     if event.taken:
         run.steps[event.step].status = "running"
-    edges.release_fork(run, event.step, event.taken)
+    edges.settle_fork(run, event.step, event.taken)
 
 
 def _opened(run: Run, event: StepOpened) -> None:
@@ -176,6 +193,7 @@ def _heard(run: Run, event: StepHeard) -> None:
 def _wait(run: Run, id: str, until: datetime | None) -> None:
     _withdraw(run, id)
     run.steps[id].status, run.steps[id].deadline = "waiting", until
+    run.steps[id].waiting_since = run.updated_at
     if until:
         insort(run.deadlines, (until, id))
 
@@ -205,6 +223,8 @@ def _store_results(run: Run, event: StepEnded) -> None:
         run.artifacts[ids.artifact_folder(key) + artifact] = event.artifact
     if isinstance(spec, LoopStep) and (iterations := list(run.body_scopes(event.step))):
         run.scopes[key].write(run.scopes[iterations[-1]].handoffs)
+    for name in event.absent:
+        run.scopes[key].handoffs.pop(name, None)
 
 
 def _attempt_started(run: Run, event: AttemptStarted) -> None:
@@ -254,8 +274,10 @@ def _ready_again(run: Run, name: str) -> None:
     """It goes first in line, unless the next event ends or delays it."""
     del run.running[name]
     run.steps[name].status = "pending"
+    run.steps[name].waiting_since = run.updated_at
     run.ready[name] = None
     run.ready.move_to_end(name, last=False)
+    edges.skip_if_body_failed(run, name)
 
 
 def _withdraw(run: Run, name: str) -> None:

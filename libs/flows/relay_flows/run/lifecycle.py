@@ -6,7 +6,7 @@ from relay_flows import ids
 from relay_flows.compiled import CompiledFlow, check_flow, read_flow
 from relay_flows.graph import Graph
 from relay_flows.run import endings
-from relay_flows.run.state import Run
+from relay_flows.run.state import Run, StepState
 from relay_flows.schemas import value_faults
 from relay_flows.typed import Typed, refused_input
 from relay_proto import jsontext
@@ -77,10 +77,15 @@ def resume(run: Run, command: ResumeRun) -> list[Event]:
         return []
     resumed = RunResumed(
         reopened=to_reopen(run),
+        retried=tuple(id for id, step in run.steps.items() if _failed_and_halted(step)),
         env_source=command.env_source,
         max_budget_usd=command.max_budget_usd,
     )
     return [resumed]
+
+
+def _failed_and_halted(step: StepState) -> bool:
+    return step.ending is not None and step.ending.halts and step.status == "failed"
 
 
 def to_reopen(run: Run) -> tuple[str, ...]:
@@ -89,16 +94,34 @@ def to_reopen(run: Run) -> tuple[str, ...]:
     for join in _aborting_joins(run):
         failed = list(_failed_branches(run, join))
         reopened += [*failed, *_skipped_after(run, ids.scope_of(join), failed)]
+    # A map or a loop that runs again would fail at once if its failed bodies stayed failed.
+    failed = [id for id in run.expansions if (end := run.steps[id].ending) and end.error]
+    for id in [id for id in failed if id in reopened or _failed_and_halted(run.steps[id])]:
+        reopened += _cut_short_in_bodies(run, id)
     return tuple(dict.fromkeys(reopened))
+
+
+def _cut_short_in_bodies(run: Run, id: str) -> Iterator[str]:
+    """The steps that failed an item or an iteration of this step, and those skipped in it."""
+    was_skipped = run.steps[id].status == "skipped"
+    for scope in run.body_scopes(id):
+        if not (run.scopes[scope].failed_by or was_skipped):
+            continue
+        for step in (scope + name for name in run.flow.graph_at(scope).steps):
+            ending = run.steps[step].ending
+            if ending and (ending.fails_body or ending.status == "skipped"):
+                for again in (step, *_failed_branches(run, step)):
+                    yield again
+                    yield from _cut_short_in_bodies(run, again)
 
 
 def _aborting_joins(run: Run) -> Iterator[str]:
     """The parallel steps whose failure would stop the run again. Any other takes its `on_fail`."""
     for id in run.forks:
-        step, ending = run.flow.step(id), run.steps[id].ending
-        assert isinstance(step, ParallelStep)
-        if ending and ending.halts and endings.failure_aborts(run, id, step):
-            yield id
+        if (ending := run.steps[id].ending) and ending.halts:
+            code = ending.error.code if ending.error else FailureCode.STEP_FAILED
+            if endings.failure_aborts(run, id, code):
+                yield id
 
 
 def _skipped_after(run: Run, scope: str, failed: Iterable[str]) -> Iterator[str]:

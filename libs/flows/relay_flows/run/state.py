@@ -58,6 +58,8 @@ class StepState:
     call: int | None = None
     """The number of the call that it is making, from when that is due until it has a result."""
     deadline: datetime | None = None
+    waiting_since: datetime | None = None
+    """When it last began to wait: for a slot, a spawner, its session's turn, or a time."""
 
     @property
     def spend(self) -> list[Spend]:
@@ -75,6 +77,8 @@ class Scope:
     """The names in `handoffs`, in order. A loop may write one of them again."""
     item: Content | None = None
     worktree: Checkout | None = None
+    failed_by: str | None = None
+    """The step whose failure failed this item or iteration. Nothing new starts in it."""
 
     def write(self, handoffs: Mapping[str, Content]) -> None:
         self.handoffs.update(handoffs)
@@ -90,6 +94,16 @@ class Expansion:
     worktrees: Content | None = None
     started: int = 0
     active: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Upstream:
+    """What a settled node tells its successors about the failures before them."""
+
+    failures: frozenset[str] = frozenset()
+    """The failed steps that block what depends on this node."""
+    followed: frozenset[str] = frozenset()
+    """The steps that can lift a block, and from which the run came to this node."""
 
 
 @dataclass
@@ -127,6 +141,8 @@ class Run:
     """For each node that still waits, how many of its predecessors are not settled."""
     enabled: set[str] = field(default_factory=set)
     """The waiting nodes that a route or a predecessor has led to."""
+    upstream: dict[str, Upstream] = field(default_factory=dict)
+    """By settled node. It is empty in a run with no failure."""
     instant: OrderedDict[str, bool] = field(default_factory=OrderedDict)
     """The nodes that need no spawner, and whether each runs or is skipped."""
     ready: OrderedDict[str, None] = field(default_factory=OrderedDict)
@@ -201,6 +217,10 @@ class Run:
         """Those of a loop or a map that have started. Any other step has none."""
         started = self.expansions[id].started if id in self.expansions else 0
         return (ids.body_scope(id, index) for index in range(started))
+
+    def failure_around(self, scope: str) -> str | None:
+        """Return the step that failed this item or iteration, or one that holds it."""
+        return next(filter(None, (self.scopes[key].failed_by for key in ids.outwards(scope))), None)
 
     def attempt(self, ref: AttemptRef) -> Attempt:
         attempts = self.steps[ref.step].attempts if ref.step in self.steps else []

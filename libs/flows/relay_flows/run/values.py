@@ -42,6 +42,8 @@ def handoff_for(run: Run, id: str, name: str, required: bool) -> Content | None:
     for writer in graph.own_writers_before(reader, name):
         if content := made_by(run, scope + writer, name):
             return content
+        if is_withheld(run, scope + writer, name):
+            return None
     if not graph.parent:
         return None
     owner, index = ids.owner_of(scope)
@@ -59,11 +61,50 @@ def made_by(run: Run, id: str, name: str) -> Content | None:
         return ending.handoff if (ending := run.steps[id].ending) else None
     if not (started := id in run.expansions and run.expansions[id].started):
         return None
+    if is_withheld(run, id, name):
+        return None
     return run.scopes[ids.body_scope(id, started - 1)].handoffs.get(name)
+
+
+def is_withheld(run: Run, id: str, name: str) -> bool:
+    """Whether the step is a loop that ended without this handoff. No older value stands in."""
+    ending = run.steps[id].ending
+    return ending is not None and name in ending.absent
+
+
+def absent_after(run: Run, id: str) -> tuple[str, ...]:
+    """Return the handoffs of a loop whose last writer failed. Any other step has none."""
+    if not isinstance(run.flow.step(id), LoopStep):
+        return ()
+    newest_first = list(run.body_scopes(id))[::-1]
+    names = run.flow.graph_at(ids.body_scope(id, 0)).writers
+    return tuple(name for name in names if _last_writer_failed(run, newest_first, name))
+
+
+def _last_writer_failed(run: Run, newest_first: list[str], name: str) -> bool:
+    for scope in newest_first:
+        writers = [scope + writer for writer in run.flow.graph_at(scope).writers[name]]
+        if any(is_withheld(run, writer, name) for writer in writers):
+            return True
+        if any(made_by(run, writer, name) for writer in writers):
+            return False
+        if any(_failed_to_write(run, writer) for writer in writers):
+            return True
+    return False
+
+
+def _failed_to_write(run: Run, writer: str) -> bool:
+    """Of a step that wrote nothing: whether it ran, or a failure kept it from running."""
+    if run.steps[writer].status == "skipped":
+        return writer in run.upstream
+    return not isinstance(run.flow.step(writer), LoopStep)
 
 
 def judged_by(run: Run, loop: str, name: str) -> dict[str, Content]:
     """What the `until` of a loop sees: never what it wrote in an outer loop's last iteration."""
+    last = ids.body_scope(loop, run.expansions[loop].started - 1)
+    if _last_writer_failed(run, [last], name):
+        return {}
     content = made_by(run, loop, name) or handoff_for(run, loop, name, required=True)
     return {name: content} if content else {}
 
@@ -91,7 +132,12 @@ def written(run: Run, id: str, after: int) -> list[tuple[str, Content]]:
     """
     scopes = [run.scopes[key] for key in ids.outwards(ids.scope_of(id))]
     start = after if len(scopes) == 1 else 0
-    return [(name, s.handoffs[name]) for s in reversed(scopes) for name in s.written[start:]]
+    return [
+        (name, scope.handoffs[name])
+        for scope in reversed(scopes)
+        for name in scope.written[start:]
+        if name in scope.handoffs
+    ]
 
 
 def succeeded_with(id: str, step: ResultStep, json: bytes) -> StepEnded:
@@ -101,6 +147,10 @@ def succeeded_with(id: str, step: ResultStep, json: bytes) -> StepEnded:
         raise StepFailureError(
             f"Its output does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA
         )
+    return unchecked_output(id, step, json)
+
+
+def unchecked_output(id: str, step: ResultStep, json: bytes) -> StepEnded:
     return StepEnded(
         step=id,
         status="succeeded",

@@ -1,11 +1,22 @@
 """A run as readers see it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from relay_flows.run.lifecycle import providers_of
 from relay_flows.run.state import Attempt, Run
+from relay_proto.failures import FailureCode
 from relay_proto.flow import AgentStep, PromptStep
-from relay_proto.runs.views import AttemptView, OpenAsk, OpenWait, RunFacts, StepView, StoredRun
+from relay_proto.runs.views import (
+    AttemptView,
+    OpenAsk,
+    OpenWait,
+    RunFacts,
+    StepTally,
+    StepView,
+    StepWait,
+    StoredRun,
+)
 from relay_proto.spend import Spend, Total
 
 
@@ -17,6 +28,7 @@ def view(run: Run, workspace: str) -> StoredRun:
     ending = run.stop if run.ended else None
     facts = RunFacts(
         **vars(Total.of(spends)),
+        **vars(tally(run)),
         run_id=run.started.run_id,
         workspace=workspace,
         flow=run.started.flow_name,
@@ -52,6 +64,48 @@ def in_order(run: Run, scope: str) -> Iterator[str]:
             yield from in_order(run, body)
 
 
+def tally(run: Run) -> StepTally:
+    """Count and name the steps that failed or were skipped."""
+    order = list(in_order(run, ""))
+    failed = tuple(id for id in order if run.steps[id].status == "failed")
+    skipped = tuple(id for id in order if run.steps[id].status == "skipped")
+    return StepTally(
+        steps_failed=len(failed),
+        steps_skipped=len(skipped),
+        failed_steps=failed,
+        skipped_steps=skipped,
+    )
+
+
+def blocked_by(run: Run, id: str) -> tuple[str, ...]:
+    """Return the failed steps because of which this one was skipped."""
+    upstream = run.upstream.get(id) if run.steps[id].status == "skipped" else None
+    return tuple(sorted(upstream.failures)) if upstream else ()
+
+
+def waiting(run: Run, id: str) -> StepWait | None:
+    """Say why a step waits, unless it is for its predecessors, an answer or an event."""
+    step = run.steps[id]
+    if run.stop or step.status not in ("pending", "waiting") or not step.waiting_since:
+        return None
+    wait = partial(StepWait, since=step.waiting_since)
+    if until := run.delayed.get(id):
+        report = step.attempts[-1].report
+        if report and report.error and report.error.code is FailureCode.RATE_LIMIT:
+            said = report.error.message.partition("\n")[0]
+            return wait(reason="rate_limit", message=f"a rate limit to end ({said})", until=until)
+        return wait(reason="retry", message="its next attempt", until=until)
+    if id in run.sleeping:
+        return wait(reason="timer", message="its timer", until=step.deadline)
+    if pool := run.queued.get(id):
+        return wait(reason="spawner", message=f"a free slot on a spawner of pool {pool!r}")
+    if id in run.ready:
+        return wait(reason="parallelism", message=f"a slot (the run's parallelism is {run.slots})")
+    if turns := run.speakers.get(run.flow.conversation(id) or ""):
+        return wait(reason="session", message=f"{turns[0]}, which has the same session")
+    return None
+
+
 def _step(run: Run, name: str) -> StepView:
     step, spec = run.steps[name], run.flow.step(name)
     provider = None
@@ -66,6 +120,8 @@ def _step(run: Run, name: str) -> StepView:
         attempts=len(step.attempts),
         provider=provider,
         queued_for=run.queued.get(name),
+        waiting=waiting(run, name),
+        blocked_by=blocked_by(run, name),
         route=step.ending.route if step.ending else None,
         error=step.ending.error if step.ending else None,
         kept_from=step.ending.kept_from if step.ending else None,
