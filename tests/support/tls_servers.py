@@ -27,16 +27,22 @@ HOST = "localhost"
 NODES = ("a", "b", "c")
 
 
-def write_certificate(path):
-    """Self-signed, so it is its own authority. Its key goes beside it."""
+def write_certificate(path, authority=None):
+    """Self-signed, unless the path of an `authority` is given. Its key goes beside it."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string(f"CN={path.stem}")
+    issuer, signing_key = name, key
+    if authority:
+        issuer = x509.load_pem_x509_certificate(authority.read_bytes()).subject
+        pem_key = authority.with_suffix(".key").read_bytes()
+        signing_key = serialization.load_pem_private_key(pem_key, None)
     certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        x509.CertificateBuilder(issuer, name, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
         .not_valid_after(now + timedelta(days=1))
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(HOST)]), critical=False)
-        .sign(key, hashes.SHA256())
+        .add_extension(x509.BasicConstraints(ca=not authority, path_length=None), critical=True)
+        .sign(signing_key, hashes.SHA256())
     )
     pem, unencrypted = serialization.Encoding.PEM, serialization.NoEncryption()
     path.write_bytes(certificate.public_bytes(pem))

@@ -6,7 +6,8 @@ import sys
 
 import asyncpg
 
-from relay_platform.database import Database, misconfiguration
+from relay_platform.database import Database, misconfiguration, require_own_sessions
+from relay_platform.database_url import DatabaseUrl
 from relay_platform.logs import log
 from relay_platform.outages import persist
 from relay_proto import __version__
@@ -20,10 +21,11 @@ _MIGRATION_LOCK = 7_365_290_002
 async def ensure_schema(database: Database, url: str) -> None:
     async def migrate() -> None:
         try:
+            await require_own_sessions(DatabaseUrl.parse(url))
             await _require_unicode(database)
             await _migrate(database, url)
             await _require_release(database)
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, asyncpg.ProtocolViolationError) as error:
             raise misconfiguration(error) or error from None
 
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypedDict
 from urllib.parse import quote, unquote_plus
 
-from relay_platform.database import FILE_PARAMETERS
+from relay_platform.database_url import FILE_PARAMETERS, SYSTEM_AUTHORITIES
 
 _FILE_IN_URL = re.compile(rf"([?&](?:{'|'.join(FILE_PARAMETERS)})=)([^&]+)")
 
@@ -30,4 +30,6 @@ def existing_servers() -> ExistingServers:
 
 
 def _anchored(parameter: re.Match[str]) -> str:
+    if parameter[2] == SYSTEM_AUTHORITIES:
+        return parameter[0]
     return parameter[1] + quote(os.fsencode(Path(unquote_plus(parameter[2])).absolute()))

@@ -14,6 +14,7 @@ from relay_cli.stack import ports, processes
 from relay_cli.stack.plan import GATEWAY, NATS, POSTGRES, SUPERVISOR, Plan, service_of
 from relay_cli.stack.state import Stack, without_credentials
 from relay_platform import database
+from relay_platform.database_url import DatabaseUrl
 from relay_platform.nats_servers import NatsServers, misconfiguration
 from relay_proto.errors import InvalidSettings, StackError
 from relay_proto.operations import StackStatus
@@ -99,10 +100,9 @@ async def _reach_service(http: httpx2.AsyncClient, url: str) -> None:
 
 
 async def _reach_postgres(url: str) -> None:
-    database.check_files(url)
     try:
-        connection = await asyncpg.connect(url)
-    except OSError as error:
+        connection = await database.open_connection(DatabaseUrl.parse(url))
+    except (OSError, asyncpg.ProtocolViolationError) as error:
         raise database.misconfiguration(error) or error from None
     await connection.close()
 

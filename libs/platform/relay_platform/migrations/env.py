@@ -3,12 +3,12 @@
 import asyncio
 import os
 
-import asyncpg
 from alembic import context
 from sqlalchemy import Connection
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from relay_platform.database import RELIED_ON
+from relay_platform.database import open_connection
+from relay_platform.database_url import DatabaseUrl
 
 
 def _run(connection: Connection) -> None:
@@ -19,10 +19,9 @@ def _run(connection: Connection) -> None:
 
 
 async def _migrate() -> None:
-    url = os.environ["RELAY_DATABASE_URL"]
+    url = DatabaseUrl.parse(os.environ["RELAY_DATABASE_URL"])
     engine = create_async_engine(
-        "postgresql+asyncpg://",
-        async_creator=lambda: asyncpg.connect(url, server_settings=RELIED_ON),
+        "postgresql+asyncpg://", async_creator=lambda: open_connection(url)
     )
     async with engine.begin() as connection:
         await connection.run_sync(_run)
