@@ -18,6 +18,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from relay_harness.processes.open_files import raise_open_file_limit
 from relay_platform import database, metrics
 from relay_platform.blobs import Blobs
 from relay_platform.bus import Bus
@@ -92,6 +93,7 @@ def run_service(
     name: str, settings: type[SettingsT], main: Callable[[SettingsT, Platform], Awaitable[None]]
 ) -> None:
     limits()
+    raise_open_file_limit()
     configured = from_environment(settings)
     configure_logging(name)
     uvloop.run(_live(name, configured, partial(main, configured)))

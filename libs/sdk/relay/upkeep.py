@@ -12,6 +12,7 @@ from typing import IO
 from relay.connection import Connection, connect
 from relay.endpoints import Target
 from relay.workspaces import choose_workspace
+from relay_harness.syncing import sync_file, sync_path
 from relay_proto import http
 from relay_proto.archives.files import Reader
 from relay_proto.archives.records import BlobHead, EventHead, Header
@@ -53,8 +54,10 @@ class Upkeep:
             open(draft := Path(scratch, "draft"), "w+b", opener=_privately) as file,
         ):
             exported = await self._connection.persist(lambda: self._download(file), following=False)
-            os.fsync(file.fileno())
+            file.flush()
+            sync_file(file.fileno())
             draft.replace(path)
+            sync_path(path.parent)
         return exported
 
     async def import_from(self, path: Path) -> ImportReport:

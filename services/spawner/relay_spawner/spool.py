@@ -4,12 +4,12 @@ A write survives the death of this process. Only after `sync` does it survive th
 """
 
 import fcntl
-import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from relay_harness.syncing import sync_path
 from relay_platform.logs import log
 from relay_proto.content import Content
 from relay_proto.errors import InvalidSettings
@@ -132,8 +132,4 @@ class Spool:
 
 def _sync(path: Path) -> None:
     with suppress(FileNotFoundError):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_path(path)

@@ -15,6 +15,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from relay.home import Home
+from relay_harness.syncing import sync_file, sync_path
 from relay_proto.errors import StackError
 from relay_proto.model import Model
 
@@ -160,13 +161,9 @@ def write_private(path: Path, content: bytes) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
         draft.write(content)
         draft.flush()
-        os.fsync(draft.fileno())
+        sync_file(draft.fileno())
     Path(draft.name).replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync_path(path.parent)
 
 
 def read(path: Path, model: type[ModelT]) -> ModelT | None:

@@ -4,6 +4,7 @@ import os
 import pwd
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -69,6 +70,9 @@ def prepare(stack: Stack) -> Program:
     # The pid in there may be a zombie's or, after a reboot, a stranger's. Either blocks a start.
     (cluster(stack) / "postmaster.pid").unlink(missing_ok=True)
     settings = {**_SETTINGS, "port": stack.ports[POSTGRES], "cluster_name": _name(stack.layout)}
+    if sys.platform == "darwin":
+        # There, every other method stops at the drive's cache.
+        settings["wal_sync_method"] = "fsync_writethrough"
     argv = [str(binary_for(stack).path), "-D", str(cluster(stack))]
     argv += [f"--{setting}={value}" for setting, value in settings.items()]
     return Program(argv, Path("/"), _ENVIRONMENT, _account())

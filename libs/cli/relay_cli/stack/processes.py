@@ -96,7 +96,7 @@ def find(layout: Layout, name: str) -> psutil.Process | None:
     if record := Record.of(layout, name):
         with suppress(psutil.Error):
             process = psutil.Process(record.pid)
-            if _birth(process) == record.birth and is_alive(process):
+            if _is_recorded(process, record) and is_alive(process):
                 return process
     return None
 
@@ -158,9 +158,16 @@ def _send(process: psutil.Process, number: signal.Signals) -> None:
         process.send_signal(number)  # psutil refuses if the pid has been reused.
 
 
+def _is_recorded(process: psutil.Process, record: Record) -> bool:
+    # Outside Linux, a stack that 0.1.0 started has the second form in its records.
+    return record.birth in (_birth(process), f"{process.create_time():.2f}")
+
+
 def _birth(process: psutil.Process) -> str:
+    """Return a value that stays the same for a process, whatever happens to the clock."""
     if not psutil.LINUX:
-        return f"{process.create_time():.2f}"
+        # On macOS, `create_time` shifts after a sleep. The hash is of the kernel's own start time.
+        return str(hash(process))
     # Linux counts from the boot, whose reported time moves whenever the clock is set.
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot}+{process.create_time() - psutil.boot_time():.2f}"

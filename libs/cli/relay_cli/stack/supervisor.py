@@ -17,6 +17,7 @@ from relay.home import Home
 from relay_cli.stack import logs, processes, programs
 from relay_cli.stack.processes import Record
 from relay_cli.stack.state import Stack
+from relay_harness.processes.open_files import raise_open_file_limit
 from relay_proto.errors import StackError
 
 TICK_SECONDS = 0.5
@@ -87,6 +88,7 @@ class Watch:
 
 
 def supervise(home: Home) -> None:
+    raise_open_file_limit()  # For Postgres and NATS, which inherit it.
     # A SimpleQueue is the one thing that a signal handler can safely wake us through.
     exits: SimpleQueue[None] = SimpleQueue()
     signal.signal(signal.SIGCHLD, lambda *_: exits.put(None))

@@ -1,6 +1,5 @@
 """Files that spawners on one host share. Each appears whole, by a rename, or not at all."""
 
-import os
 import shutil
 import tempfile
 import zipfile
@@ -8,6 +7,7 @@ from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
+from relay_harness.syncing import sync_file, sync_path
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.limits import limits
 
@@ -19,8 +19,10 @@ def place(path: Path, data: bytes, drafts: Path, sync: bool = False) -> None:
         file.write(data)
         if sync:
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
     Path(file.name).replace(path)
+    if sync:
+        sync_path(path.parent)
 
 
 def unpack(bundle: bytes | None, folder: Path) -> None:

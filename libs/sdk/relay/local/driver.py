@@ -13,6 +13,7 @@ from relay.local.folder import DECIDER, WORKSPACE, RunFolder
 from relay.local.inbox import attend_to_waits
 from relay_flows.run.state import Run
 from relay_harness.processes.guardian import Guardian
+from relay_harness.processes.open_files import raise_open_file_limit
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.execution import Execution
 from relay_harness.steps.workbench import Places, Workbench
@@ -62,6 +63,7 @@ class Driver:
 
     async def drive(self) -> None:
         """Until the run ends or pauses. If another process drives it, this does nothing."""
+        raise_open_file_limit()
         with (self._folder.path / "driver.lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

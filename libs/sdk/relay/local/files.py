@@ -2,7 +2,6 @@
 
 import asyncio
 import fcntl
-import os
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from relay_harness.steps.unpacking import place
+from relay_harness.syncing import sync_file, sync_path
 from relay_platform.stores import Append, StoredAnswer, Verdict, encode_event
 from relay_proto.content import Content
 from relay_proto.errors import BlobMissing, InvalidSettings
@@ -80,13 +80,16 @@ class FileLog:
             self._read_on(file)
             if verdict := self._verdict(append):
                 return verdict
+            is_new = self._bytes_read == 0
             file.truncate(self._bytes_read)
             file.write(line)
             file.flush()
             self._read_on(file)
             head = self._head
             fcntl.flock(file, fcntl.LOCK_UN)
-            await asyncio.to_thread(os.fsync, file.fileno())
+            await asyncio.to_thread(sync_file, file.fileno())
+        if is_new:
+            await asyncio.to_thread(sync_path, self._path.parent)
         return head
 
     async def read_stream(self, stream: str, after: int, limit: int = 1000) -> list[Recorded]:
