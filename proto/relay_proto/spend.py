@@ -42,6 +42,8 @@ class Spend(Model):
 
 UNKNOWN_SPEND = Spend(model="unknown")
 """Of an attempt that was cut off before its provider had said anything, or of a silent turn."""
+OVER_BUDGET = "over-budget"
+"""The `reason` of an attempt that Relay stopped, because a budget was overspent."""
 
 
 class Total(Model):

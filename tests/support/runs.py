@@ -257,6 +257,20 @@ def report(name, status="succeeded", attempt=None, cost=None, next_for=None, **o
     return action
 
 
+def spends(name, cost, **fields):
+    """Claims the step unless it is running, then reports what it has spent in all so far."""
+
+    def action(sim):
+        if name not in sim.run.running:
+            yield from claim(name)(sim)
+        spend = [Spend(model="model", cost_usd=cost)]
+        yield commands.ReportProgress(
+            run_id=RUN_ID, step=name, attempt=sim.attempts(name), spend=spend, **fields
+        )
+
+    return action
+
+
 def succeeds(name, status="succeeded", **outcome):
     """Claims the step unless it is running, then reports."""
 

@@ -24,6 +24,7 @@ from relay_proto.runs.terms import (
     RunStatus,
 )
 from relay_proto.runs.views import StoredRun
+from relay_proto.spend import Spend
 
 
 def _subject(name: str) -> str:
@@ -89,6 +90,14 @@ class ReportAttempt(RunCommand[Claimed], AttemptRef):
 
     def contents(self) -> Sequence[Content | None]:
         return self.outcome.contents()
+
+
+class ReportProgress(RunCommand[Done], AttemptRef):
+    """What a running attempt has spent in all so far, and the conversation that it is in."""
+
+    subject = _subject("report_progress")
+    spend: tuple[Spend, ...] = ()
+    session_id: str | None = None
 
 
 class LoseAttempts(RunCommand[Done]):
@@ -198,6 +207,8 @@ class Offer(AttemptRef):
 
 class StopAttempt(Command[Done], AttemptRef):
     subject = subjects.node("{node}", "stop")
+    over_budget: bool = False
+    """The run has overspent its budget. Otherwise it has been cancelled."""
 
 
 class OutputPiece(Model):

@@ -213,6 +213,16 @@ class AttemptStarted(Event):
     holder: str
 
 
+class AttemptProgressed(Event):
+    """What a running attempt has spent in all so far. It counts towards the budgets at once."""
+
+    type = "relay.attempt.progressed"
+    step: str
+    attempt: int
+    spend: tuple[Spend, ...] = ()
+    session_id: str | None = None
+
+
 class AttemptLost(Event):
     """Its spawner's lease ended. A report may still come."""
 
@@ -220,7 +230,7 @@ class AttemptLost(Event):
     step: str
     attempt: int
     spend: tuple[Spend, ...] = ()
-    """For a prompt step, a spend of unknown cost, which the report replaces."""
+    """What it was known to have spent, and a spend of unknown cost. The report replaces both."""
 
 
 class AttemptEnded(Event):
@@ -236,6 +246,8 @@ class AttemptEnded(Event):
     spend: tuple[Spend, ...] = ()
     session_id: str | None = None
     worktree: MadeWorktree | None = None
+    spend_when_lost: tuple[Spend, ...] = ()
+    """Of a report that came late: the part of `spend` that `AttemptLost` has told already."""
 
     def contents(self) -> Sequence[Content | None]:
         return (self.output.content,) if self.output else ()

@@ -148,6 +148,8 @@ class Assignment(AttemptRef):
     """Numbers the calls of all the steps of this name, from 0. A lost attempt's is used again."""
     correction: str | None = None
     """Why the last reply was refused."""
+    interruption: str | None = None
+    """What to tell the model of the last attempt, if that one was cut off."""
     resume_session: str | None = None
     budget_left_usd: float | None = None
 

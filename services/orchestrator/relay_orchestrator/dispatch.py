@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any
 
+from relay_flows.run import budgets
 from relay_flows.run.state import Run
 from relay_orchestrator import milestones
 from relay_platform.bus import Bus
@@ -24,6 +25,9 @@ class Dispatcher:
         milestones.note(stream, run, events)
         if run.cancelling and isinstance(command, CancelRun | Wake):
             for name in run.running:
+                await self._stop(stream, run, name)
+        elif not run.cancelling:
+            for name in budgets.steps_to_stop(run):
                 await self._stop(stream, run, name)
         if run.stop:
             return
@@ -47,5 +51,7 @@ class Dispatcher:
     async def _stop(self, stream: Stream, run: Run, name: str) -> None:
         attempt = run.steps[name].attempts[-1]
         origin = Origin(id=new_id(), workspace=stream.workspace, actor="orchestrator")
-        stop = StopAttempt(run_id=stream.id, step=name, attempt=attempt.number)
+        stop = StopAttempt(
+            run_id=stream.id, step=name, attempt=attempt.number, over_budget=not run.cancelling
+        )
         await self._bus.tell(origin, stop, attempt.node)

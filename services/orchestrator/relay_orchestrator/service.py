@@ -32,6 +32,7 @@ from relay_proto.runs.commands import (
     CancelRun,
     ClaimAttempt,
     ReportAttempt,
+    ReportProgress,
     ResumeRun,
     RunCommand,
     StartRun,
@@ -45,6 +46,7 @@ COMMANDS: list[type[RunCommand[Any]]] = [
     ResumeRun,
     AnswerStep,
     ClaimAttempt,
+    ReportProgress,
     ReportAttempt,
 ]
 

@@ -15,9 +15,11 @@ from tests.support.runs import (
     ended,
     fails,
     given,
+    lose,
     prompt,
     queued,
     reported,
+    resume,
     script,
     succeeds,
     wake,
@@ -63,12 +65,42 @@ def test_what_would_fail_the_same_way_is_not_retried(code):
 
 
 @pytest.mark.parametrize(
-    ("code", "told"), [("HANDOFF_SCHEMA", ("It broke.", "s")), ("TIMEOUT", (None, None))]
+    ("code", "told"), [("HANDOFF_SCHEMA", ("It broke.", "s")), ("STEP_FAILED", (None, None))]
 )
 def test_only_a_schema_retry_is_told_its_faults_in_the_same_conversation(code, told):
     run = given(a=prompt(max_retries=1)).after(fails("a", code, session_id="s"), wake(2))
     assignment = run.when(claim("a")).answer.assignment
     assert (assignment.correction, assignment.resume_session, assignment.call) == (*told, 1)
+
+
+@pytest.mark.parametrize(
+    ("ending", "words", "session"),
+    [
+        ([fails("a", "TIMEOUT", session_id="s")], "timed out", "s"),
+        ([fails("a", "RATE_LIMIT", session_id="s")], "rate limit", "s"),
+        ([succeeds("a", "lost", session_id="s")], "interrupted", "s"),
+        ([claim("a"), lose()], "interrupted", None),
+        (
+            [claim("a"), cancel(), succeeds("a", "cancelled", session_id="s"), resume()],
+            "interrupted",
+            "s",
+        ),
+        ([fails("a", session_id="s")], "ended with an error", None),
+        ([fails("a", "TIMEOUT", session_id="s"), wake(9), fails("a", "RATE_LIMIT")], "limit", "s"),
+    ],
+)
+def test_a_retry_is_told_what_cut_off_the_last_attempt(ending, words, session):
+    run = given(a=prompt(max_retries=1)).after(*ending, wake(9))
+    assignment = run.when(claim("a")).answer.assignment
+    assert assignment.resume_session == session
+    assert words in assignment.interruption
+
+
+def test_the_pauses_of_a_rate_limit_with_no_reset_time_double_up_to_a_minute():
+    run = given(a=prompt())
+    for seconds in (2, 4, 8, 16, 32, 60, 60):
+        assert run.after(limited("a")).attention.wake_at == run.now + timedelta(seconds=seconds)
+        run.after(wake(seconds))
 
 
 def test_a_rate_limit_waits_for_the_reset_with_no_slot_and_no_retry():
@@ -80,7 +112,7 @@ def test_a_rate_limit_waits_for_the_reset_with_no_slot_and_no_retry():
     run.after(succeeds("b"), wake(3600)).when(fails("a")).then(reported("a"), delayed("a"))
 
 
-@pytest.mark.parametrize(("reset", "seconds"), [(None, 60), (START - HOUR, 1)])
+@pytest.mark.parametrize(("reset", "seconds"), [(None, 2), (START - HOUR, 1)])
 def test_a_rate_limit_with_no_usable_reset_time_still_pauses(reset, seconds):
     run = given(a=prompt()).when(limited("a", reset))
     assert run.attention.wake_at == START + timedelta(seconds=seconds)

@@ -14,7 +14,7 @@ from tests.support import runs
 @pytest.fixture(scope="module")
 def history():
     run = runs.given(p=runs.parallel("a"), a=runs.prompt(max_retries=1, output={"handoff": "h"}))
-    run.after(runs.fails("a", cost=0.1), runs.wake(2), runs.claim("a"), runs.lose())
+    run.after(runs.fails("a", cost=0.1), runs.wake(2), runs.spends("a", 0.1), runs.lose())
     run.after(runs.cancel(), runs.resume(), runs.succeeds("a", handoff=Content.of(b'"\0\xc3\xa9"')))
     body = {"gate": runs.ask(message="{{index}}", timeout=9), "nap": runs.wait(1, "gate")}
     mapped = runs.given_input(["é" * 5000], each=runs.each(body, worktree={}))

@@ -97,6 +97,14 @@ def test_a_late_report_replaces_the_cost_of_a_lost_attempt():
     assert summed == Put("hourly_costs", ("shop", NOW), {"nano_usd": 500_000_000}, adds=True)
 
 
+def test_a_late_report_adds_to_the_hours_cost_only_what_the_loss_had_not():
+    told, whole = ((Spend(model="small", cost_usd=usd),) for usd in (0.5, 0.75))
+    lost = AttemptLost(step="a", attempt=1, spend=(*told, UNKNOWN_SPEND))
+    late = AttemptEnded(step="a", attempt=1, status="lost", spend=whole, spend_when_lost=told)
+    added = [puts(event)[-1].columns["nano_usd"] for event in (lost, late)]
+    assert added == [500_000_000, 250_000_000]
+
+
 def test_a_stop_under_way_and_a_fork_not_taken_change_nothing():
     assert puts(RunStopping(status="failed")) == puts(StepForked(step="a", taken=False)) == []
 

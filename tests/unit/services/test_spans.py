@@ -35,6 +35,7 @@ from tests.support.runs import (
     report,
     resume,
     script,
+    spends,
     succeeds,
     time_passes,
     writes,
@@ -163,6 +164,13 @@ def test_a_late_report_adds_its_cost_below_the_lost_attempt():
         "step a > invoke_agent a",
     ]
     assert costs(spans) == [("late report", 1), ("invoke_agent a", 2)]
+    assert spans[-1].attributes["relay.run.cost_usd"] == 3
+
+
+def test_a_lost_attempt_has_the_cost_that_it_had_reported_and_its_late_report_the_rest():
+    run = given(a=prompt()).after(spends("a", 0.25), lose(), claim("a", holder="next"))
+    spans = of_run(run.after(report("a", attempt=1, cost=1), report("a", cost=2)))
+    assert [cost for _, cost in costs(spans)] == [0.25, 0.75, 2]
     assert spans[-1].attributes["relay.run.cost_usd"] == 3
 
 

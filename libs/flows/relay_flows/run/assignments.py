@@ -2,22 +2,28 @@
 
 from relay_flows import ids
 from relay_flows.run import budgets, values
-from relay_flows.run.state import Run
+from relay_flows.run.state import Attempt, Run
 from relay_proto.failures import FailureCode
 from relay_proto.runs.events import AttemptStarted
 from relay_proto.runs.terms import Assignment
 
-_CONTINUES_THE_CONVERSATION = (FailureCode.HANDOFF_SCHEMA, FailureCode.RATE_LIMIT)
+_CUT_OFF_BY = {
+    FailureCode.TIMEOUT: "timed out, and was cut off",
+    FailureCode.RATE_LIMIT: "was cut off by a rate limit",
+    FailureCode.BUDGET: "was cut off by a spending limit",
+    FailureCode.AUTHENTICATION: "was cut off by a login that failed",
+}
+_INTERRUPTION = (
+    "Your last attempt at this task {what_happened}. Any changes that it made are still in place, "
+    "and may be half done. Check what has been done, keep what is right, and finish the task."
+)
 
 
 def assignment(run: Run, started: AttemptStarted) -> Assignment:
-    earlier = [a.report for a in run.steps[started.step].attempts if a.report]
-    results = [report for report in earlier if report.status in ("succeeded", "failed")]
+    earlier = run.steps[started.step].attempts[: started.attempt - 1]
+    results = [a.report for a in earlier if a.report and a.status in ("succeeded", "failed")]
     error = results[-1].error if results else None
-    resumable = earlier and (
-        earlier[-1].status == "lost" or (error and error.code in _CONTINUES_THE_CONVERSATION)
-    )
-    session = earlier[-1].session_id if resumable else None
+    session = _session_to_resume(earlier)
     if conversation := run.flow.conversation(started.step):
         session = run.sessions.get(conversation)
     scope = ids.scope_of(started.step)
@@ -38,6 +44,41 @@ def assignment(run: Run, started: AttemptStarted) -> Assignment:
         worktree=run.scopes[scope].worktree,
         call=run.steps[started.step].call or 0,
         correction=error.message if error and error.code is FailureCode.HANDOFF_SCHEMA else None,
+        interruption=_interruption(earlier[-1]) if earlier else None,
         resume_session=session,
         budget_left_usd=budgets.left_usd(run, started.step),
     )
+
+
+def _session_to_resume(earlier: list[Attempt]) -> str | None:
+    """Find the conversation to go on with. After any other failure, a new one has better odds."""
+    for attempt in reversed(earlier):
+        if not (_cut_off_by(attempt) or _failure_code(attempt) is FailureCode.HANDOFF_SCHEMA):
+            return None
+        if session := _session_of(attempt):
+            return session
+    return None
+
+
+def _interruption(last: Attempt) -> str | None:
+    """Tell the model that its last attempt may have left work half done."""
+    what_happened = _cut_off_by(last)
+    if not what_happened and _session_of(last):
+        was_refused = _failure_code(last) in (None, FailureCode.HANDOFF_SCHEMA)
+        what_happened = None if was_refused else "ended with an error"
+    return _INTERRUPTION.format(what_happened=what_happened) if what_happened else None
+
+
+def _cut_off_by(attempt: Attempt) -> str | None:
+    if attempt.status in ("lost", "cancelled"):
+        return "was interrupted"
+    code = _failure_code(attempt)
+    return _CUT_OFF_BY.get(code) if code else None
+
+
+def _failure_code(attempt: Attempt) -> FailureCode | None:
+    return attempt.report.error.code if attempt.report and attempt.report.error else None
+
+
+def _session_of(attempt: Attempt) -> str | None:
+    return (attempt.report.session_id if attempt.report else None) or attempt.session_id

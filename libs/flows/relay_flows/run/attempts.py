@@ -8,21 +8,22 @@ from relay_flows.run.state import Run
 from relay_proto.failures import Failure, FailureCode
 from relay_proto.flow import ABORT, CONTINUE, CommandStep, PaidStep
 from relay_proto.messages import Event
-from relay_proto.runs.commands import ClaimAttempt, LoseAttempts, ReportAttempt
+from relay_proto.runs.commands import ClaimAttempt, LoseAttempts, ReportAttempt, ReportProgress
 from relay_proto.runs.events import (
     AttemptEnded,
     AttemptLost,
+    AttemptProgressed,
     AttemptStarted,
     StepDelayed,
     StepEnded,
 )
 from relay_proto.runs.terms import Claimant, Outcome
-from relay_proto.spend import UNKNOWN_SPEND
+from relay_proto.spend import UNKNOWN_SPEND, known_usd
 
 MAX_LOSSES = 3
 MAX_BACKOFF_SECONDS = 60
-RATE_LIMIT_PAUSE = timedelta(seconds=60)
-"""For a vendor that names no reset time."""
+FIRST_RATE_LIMIT_PAUSE = timedelta(seconds=2)
+"""For a vendor that names no reset time. The pauses then double, up to the longest backoff."""
 
 # Another try would fail in the same way.
 _NOT_RETRIED = {
@@ -49,15 +50,26 @@ def start(run: Run, name: str, claimant: Claimant) -> list[Event]:
     return budgets.before_attempt(run, name) or [started]
 
 
+def progress(run: Run, command: ReportProgress) -> list[Event]:
+    if run.attempt(command).status != "running":
+        return []
+    progressed = AttemptProgressed(
+        step=command.step,
+        attempt=command.attempt,
+        spend=command.spend,
+        session_id=command.session_id,
+    )
+    return [progressed]
+
+
 def lose(run: Run, command: LoseAttempts) -> list[Event]:
     events: list[Event] = []
     for name, holder in run.running.items():
         if holder in command.holders:
             may_have_spent = isinstance(run.work_step(name), PaidStep)
-            spend = (UNKNOWN_SPEND,) if may_have_spent else ()
-            events.append(
-                AttemptLost(step=name, attempt=len(run.steps[name].attempts), spend=spend)
-            )
+            attempt = run.steps[name].attempts[-1]
+            spend = (*attempt.spend, UNKNOWN_SPEND) if may_have_spent else ()
+            events.append(AttemptLost(step=name, attempt=attempt.number, spend=spend))
     return events
 
 
@@ -78,6 +90,9 @@ def report(run: Run, command: ReportAttempt, now: datetime) -> list[Event]:
     wins = outcome.status == "succeeded" and run.can_still_succeed(command)
     counts = wins or attempt.status == "running"
     stopped_unasked = outcome.status == "cancelled" and not run.cancelling
+    # What a spawner had saved before it crashed may be older than what it had reported.
+    is_stale = outcome.status == "lost" and known_usd(outcome.spend) < known_usd(attempt.spend)
+    told = (spend for spend in attempt.spend if spend != UNKNOWN_SPEND)
     ended = AttemptEnded(
         step=name,
         attempt=command.attempt,
@@ -85,7 +100,8 @@ def report(run: Run, command: ReportAttempt, now: datetime) -> list[Event]:
         error=outcome.error,
         exit_code=outcome.exit_code,
         output=outcome.output,
-        spend=outcome.spend,
+        spend=attempt.spend if is_stale else outcome.spend,
+        spend_when_lost=tuple(told) if attempt.status == "lost" else (),
         session_id=outcome.session_id,
         worktree=outcome.worktree,
     )
@@ -93,10 +109,10 @@ def report(run: Run, command: ReportAttempt, now: datetime) -> list[Event]:
         return [
             ended,
             _succeeded(run, name, outcome),
-            *budgets.after_success(run, name, ended.spend),
+            *budgets.after_success(run, ended),
         ]
     if ended.status == "failed":
-        return [ended, *_failed(run, name, outcome, now)]
+        return [ended, *_failed(run, ended, outcome, now)]
     return [ended]
 
 
@@ -121,13 +137,13 @@ def _succeeded(run: Run, name: str, outcome: Outcome) -> StepEnded:
     )
 
 
-def _failed(run: Run, name: str, outcome: Outcome, now: datetime) -> list[Event]:
+def _failed(run: Run, ended: AttemptEnded, outcome: Outcome, now: datetime) -> list[Event]:
+    name = ended.step
     error = outcome.error or Failure(code=FailureCode.STEP_FAILED, message="It failed.")
     if _after_exit(run, name, outcome) == ABORT:
         return endings.abort(run, name, error)
-    answered = [spend for spend in outcome.spend if spend != UNKNOWN_SPEND]
-    if unknown := budgets.unknown_cost(run, name, answered):
-        return [endings.halt(name, error), *endings.stop(run, unknown)]
+    if (events := budgets.after_failure(run, ended, error)) is not None:
+        return events
     until = _next_try(run, name, error, now)
     if until is None or (run.stop and run.stop.status == "succeeded"):
         return endings.fail(run, name, error)
@@ -140,8 +156,10 @@ def _failed(run: Run, name: str, outcome: Outcome, now: datetime) -> list[Event]
 def _next_try(run: Run, name: str, error: Failure, now: datetime) -> datetime | None:
     step = run.steps[name]
     if error.code is FailureCode.RATE_LIMIT:
-        until = max(error.retry_at or now + RATE_LIMIT_PAUSE, now + timedelta(seconds=1))
-        waited = until - (step.rate_limited_since or now)
+        since = step.rate_limited_since or now
+        pause = min(now - since + FIRST_RATE_LIMIT_PAUSE, timedelta(seconds=MAX_BACKOFF_SECONDS))
+        until = max(error.retry_at or now + pause, now + timedelta(seconds=1))
+        waited = until - since
         return until if waited.total_seconds() <= run.started.options.max_rate_limit_wait else None
     if error.code in _NOT_RETRIED or step.failures >= run.work_step(name).retries:
         return None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from relay_flows.run import asking, attempts, lifecycle, listening
+from relay_flows.run import asking, attempts, budgets, lifecycle, listening
 from relay_flows.run.advance import advance, has_free_slot, is_behind
 from relay_flows.run.assignments import assignment
 from relay_flows.run.evolve import evolve
@@ -24,6 +24,7 @@ from relay_proto.runs.commands import (
     LoseAttempts,
     OfferEvent,
     ReportAttempt,
+    ReportProgress,
     ResumeRun,
     StartRun,
 )
@@ -47,6 +48,8 @@ class RunDecider(Decider[Run]):
         match command:
             case ReportAttempt():
                 return attempts.report(run, command, now)
+            case ReportProgress():
+                return attempts.progress(run, command)
             case ClaimAttempt():
                 return attempts.claim(run, command)
             case LoseAttempts():
@@ -89,7 +92,7 @@ class RunDecider(Decider[Run]):
         if state.ended:
             return Attention(closed=True)
         times = []
-        if state.cancelling or (state.queued and not state.stop):
+        if state.cancelling or budgets.steps_to_stop(state) or (state.queued and not state.stop):
             times.append(now + RESEND_AFTER)
         # With no slot, a delayed step's turn comes with the report that frees one.
         if not state.stop and has_free_slot(state):

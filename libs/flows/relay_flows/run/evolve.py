@@ -15,6 +15,7 @@ from relay_proto.messages import Event
 from relay_proto.runs.events import (
     AttemptEnded,
     AttemptLost,
+    AttemptProgressed,
     AttemptStarted,
     BodyStarted,
     RunEnded,
@@ -34,6 +35,7 @@ from relay_proto.runs.events import (
     StepWaiting,
 )
 from relay_proto.runs.terms import StepStatus
+from relay_proto.spend import OVER_BUDGET, Spend, known_usd
 
 
 def evolve(run: Run | None, event: Event, at: datetime) -> Run:
@@ -236,6 +238,20 @@ def _attempt_started(run: Run, event: AttemptStarted) -> None:
     step.attempts.append(Attempt(event.attempt, event.node, event.holder, run.updated_at))
 
 
+def _attempt_progressed(run: Run, event: AttemptProgressed) -> None:
+    attempt = run.steps[event.step].attempts[event.attempt - 1]
+    _count_spend(run, attempt, event.spend)
+    attempt.session_id = event.session_id
+    if event.session_id and (conversation := run.flow.conversation(event.step)):
+        run.sessions[conversation] = event.session_id
+
+
+def _count_spend(run: Run, attempt: Attempt, spend: tuple[Spend, ...]) -> None:
+    """Replace what an attempt was known to have spent, in the run's total too."""
+    run.spent_usd += known_usd(spend) - known_usd(attempt.spend)
+    attempt.spend = spend
+
+
 def _attempt_lost(run: Run, event: AttemptLost) -> None:
     step = run.steps[event.step]
     attempt = step.attempts[event.attempt - 1]
@@ -248,9 +264,9 @@ def _attempt_ended(run: Run, event: AttemptEnded) -> None:
     step = run.steps[event.step]
     attempt = step.attempts[event.attempt - 1]
     was_running = attempt.status == "running"
-    attempt.status, attempt.report, attempt.spend = event.status, event, event.spend
+    attempt.status, attempt.report = event.status, event
     attempt.ended_at = attempt.ended_at or run.updated_at
-    run.spent_usd += sum(spend.cost_usd or 0 for spend in event.spend)
+    _count_spend(run, attempt, event.spend)
     if event.worktree:
         run.worktrees[event.worktree.path] = event.worktree.branch
     if event.status in ("succeeded", "failed"):
@@ -263,7 +279,8 @@ def _attempt_ended(run: Run, event: AttemptEnded) -> None:
     if event.error and event.error.code is FailureCode.RATE_LIMIT:
         step.rate_limited_since = step.rate_limited_since or run.updated_at
     elif event.status == "failed":
-        step.failures += 1
+        if not (event.error and event.error.reason == OVER_BUDGET):
+            step.failures += 1
         step.rate_limited_since = None
     elif event.status == "lost":
         step.losses += 1
@@ -304,6 +321,7 @@ _CHANGES: dict[type[Event], Callable[[Run, Any], None]] = {
     StepForked: _forked,
     StepEnded: _step_ended,
     AttemptStarted: _attempt_started,
+    AttemptProgressed: _attempt_progressed,
     AttemptLost: _attempt_lost,
     AttemptEnded: _attempt_ended,
 }

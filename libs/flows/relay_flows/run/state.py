@@ -45,6 +45,8 @@ class Attempt:
     ended_at: datetime | None = None
     spend: tuple[Spend, ...] = ()
     report: AttemptEnded | None = None
+    session_id: str | None = None
+    """The conversation that it named while it ran."""
 
 
 @dataclass(slots=True)
@@ -119,6 +121,7 @@ class Run:
     env_source: EnvSource
     budget_usd: float | None = None
     spent_usd: float = 0.0
+    """With what the running attempts have reported so far."""
     status: RunStatus = "running"
     stop: RunStopping | None = None
     ended_at: datetime | None = None

@@ -25,7 +25,7 @@ from relay_proto.runs.events import (
     StepQueued,
     StepWaiting,
 )
-from relay_proto.spend import Spend
+from relay_proto.spend import Spend, beyond
 
 
 def project(recorded: Recorded) -> Iterator[Put]:
@@ -50,13 +50,13 @@ def project(recorded: Recorded) -> Iterator[Put]:
         case AttemptEnded() | AttemptLost():
             cost = {"spend": to_json(event.spend).decode(), "time": at}
             yield Put("costs", (stream, event.step, event.attempt), cost)
-            yield from _hourly_cost(recorded, event.spend)
+            counted = event.spend_when_lost if isinstance(event, AttemptEnded) else ()
+            yield from _hourly_cost(recorded, beyond(event.spend, counted))
         case _ if columns := _run_columns(recorded, event):
             yield Put("runs", (stream,), columns)
 
 
 def _hourly_cost(recorded: Recorded, spends: Sequence[Spend]) -> Iterator[Put]:
-    """A lost attempt's cost is unknown, so its late report is not counted twice."""
     if nano_usd := sum(round((spend.cost_usd or 0) * 1e9) for spend in spends):
         hour = recorded.time.replace(minute=0, second=0, microsecond=0)
         key = (Stream.of(recorded.stream).workspace, hour)

@@ -24,6 +24,7 @@ from relay_proto.runs.events import (
     StepAnswered,
     StepEnded,
 )
+from relay_proto.spend import UNKNOWN_SPEND, beyond, known_usd
 from relay_proto.traces import attempt_span
 
 STEP = "relay.step.id"
@@ -168,19 +169,21 @@ class RunTracker:
 
     def _end_attempt(self, recorded: Recorded, event: AttemptEnded | AttemptLost) -> Iterator[Span]:
         span = self._attempts.pop((event.step, event.attempt), None) or self._late(recorded, event)
-        if isinstance(event, AttemptLost):
-            yield span.ended(recorded.time, "lost")
-            return
         step = self._flow.step(event.step)
-        self._cost_usd += sum(spend.cost_usd or 0 for spend in event.spend)
-        span.attributes["process.exit.code"] = event.exit_code
-        span.attributes[genai.CONVERSATION] = event.session_id
-        if isinstance(step, PromptStep) and event.output:
-            span.content[genai.OUTPUT] = event.output.content
-        span.ended(recorded.time, event.status, event.error)
+        if isinstance(event, AttemptLost):
+            spends = [spend for spend in event.spend if spend != UNKNOWN_SPEND]
+            span.ended(recorded.time, "lost")
+        else:
+            counted = event.spend_when_lost
+            spends = beyond(event.spend, counted) if counted else list(event.spend)
+            span.attributes["process.exit.code"] = event.exit_code
+            span.attributes[genai.CONVERSATION] = event.session_id
+            if isinstance(step, PromptStep) and event.output:
+                span.content[genai.OUTPUT] = event.output.content
+            span.ended(recorded.time, event.status, event.error)
+        self._cost_usd += known_usd(spends)
         # The turns of an agent step's agent have its spend.
-        spends = () if isinstance(step, AgentStep) else event.spend
-        yield from genai.with_spend(span, spends, recorded)
+        yield from genai.with_spend(span, () if isinstance(step, AgentStep) else spends, recorded)
 
     def _late(self, recorded: Recorded, event: AttemptEnded | AttemptLost) -> Span:
         """The attempt's span was sent when it was lost, so what it cost goes below that."""

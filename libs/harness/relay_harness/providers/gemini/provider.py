@@ -1,7 +1,8 @@
 """One attempt: set up Gemini's home, then ask."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,8 +15,9 @@ from relay_harness.providers.base import (
     InvocationContext,
     InvocationRequest,
     InvocationResponse,
+    Meter,
 )
-from relay_harness.providers.conversing import converse
+from relay_harness.providers.conversing import converse, update_meter
 from relay_harness.providers.gemini import transcript
 from relay_harness.providers.gemini.billing import (
     METERED_VARIABLES,
@@ -40,6 +42,7 @@ from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import PromptStep
 from relay_proto.limits import MIB
 
+TRANSCRIPT_POLL_SECONDS = 0.1
 MAX_INPUT_BYTES = 8 * MIB
 """Gemini drops the rest, and goes on."""
 BLOCKING_STDOUT = "--import=data:text/javascript," + quote(
@@ -92,13 +95,31 @@ class GeminiProvider(VendorProvider):
             with setting_up():
                 await to_the_end(lambda: furnish(Path(home), user, request, settings))
             command = Command(_argv(request, earlier), _env(context.env, home), self.install, stdin)
-            try:
+            async with _counting_calls(user, reader, context.meter):
                 return await converse(command, reader, context, request.idle_timeout)
-            finally:
-                if not reader.spend:  # Gemini gives its tokens only with its result.
-                    context.meter.spend = await to_the_end(
-                        lambda: transcript.spend(user, reader.session_id)
-                    )
+
+
+@asynccontextmanager
+async def _counting_calls(user: Path, reader: GeminiReader, meter: Meter) -> AsyncIterator[None]:
+    """Keep the meter up to date from Gemini's transcript, so that a budget can stop it in time."""
+    follower = transcript.Follower(user)
+
+    async def count() -> None:
+        reader.count_calls(await to_the_end(lambda: follower.spend(reader.session_id)))
+        update_meter(meter, reader)
+
+    async def keep_counting() -> None:
+        while True:
+            await asyncio.sleep(TRANSCRIPT_POLL_SECONDS)
+            await count()
+
+    counting = asyncio.create_task(keep_counting())
+    try:
+        yield
+    finally:
+        counting.cancel()
+        await asyncio.wait([counting])
+        await count()
 
 
 def _env(given: Mapping[str, str], home: str) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Gemini's events, as a reply or a failure, a spend and a trace."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
@@ -10,7 +10,7 @@ from relay_harness.providers.gemini.policy import EDIT_TOOLS, GUARDED_TOOLS
 from relay_harness.providers.vendor_cli import Event, Reader, denied, rate_limited, tool_line
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.spend import Spend, Total, Usage
+from relay_proto.spend import Spend, Total, Usage, beyond, by_model
 
 # Gemini exits with a code of its own, or with the HTTP status, of which one byte is left.
 NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN, TOO_MANY_REQUESTS = 41, 401 % 256, 403 % 256, 429 % 256
@@ -40,6 +40,13 @@ class GeminiReader(Reader):
         self._tools: dict[str, str] = {}
         self._denied: set[str] = set()
         self._gave_up: str | None = None
+        self._calls: Sequence[Spend] = ()
+        self._totals: Sequence[Spend] = ()
+
+    def count_calls(self, calls: Sequence[Spend]) -> None:
+        """Take in the calls of Gemini's transcript. The result's totals add those that it lacks."""
+        self._calls = calls
+        self.spend = [*calls, *beyond(self._totals, calls)]
 
     def read(self, event: Event) -> list[str]:
         match event:
@@ -47,8 +54,10 @@ class GeminiReader(Reader):
                 self.session_id = session
             case {"type": "message", "role": "assistant", "content": str(text)}:
                 self._text.append(text)
+                self.replied = True
             case {"type": "tool_use", "tool_id": str(id), "tool_name": str(tool)}:
                 self._tools[id] = tool
+                self.replied = False
                 said, self._text = "".join(self._text), []
                 return [*filter(None, [said]), tool_line(tool, event.get("parameters"))]
             case {"type": "tool_result", "tool_id": str(id), "error": {"type": kind}}:
@@ -62,11 +71,12 @@ class GeminiReader(Reader):
                 return [message]
             case {"type": "result"}:
                 self._result, self.finished = event, True
-                self.spend = [
+                self._totals = [
                     Spend(model=model, usage=usage_of(n["input_tokens"], n["cached"], total))
                     for model, n in event.get("stats", {}).get("models", {}).items()
                     if (total := n["total_tokens"])
                 ]
+                self.count_calls(self._calls)
         return []
 
     def read_stderr(self, line: str) -> None:
@@ -96,7 +106,9 @@ class GeminiReader(Reader):
                 "Gemini ended without a reply, as it does when a prompt is too long for the model. "
                 "Shorten the prompt, or put its data in a file."
             )
-        busiest = max(self.spend, key=lambda spend: spend.usage.output_tokens, default=None)
+        busiest = max(
+            by_model(self.spend), key=lambda spend: spend.usage.output_tokens, default=None
+        )
         return InvocationResponse(
             text=jsontext.clean("".join(self._text)),
             usage=Total.of(self.spend).usage,

@@ -5,9 +5,10 @@ from contextlib import suppress
 from glob import escape
 from pathlib import Path
 
+from relay_harness.agents.tail import Tail
 from relay_harness.providers.gemini.reader import usage_of
 from relay_harness.providers.vendor_cli import Event, parse_event
-from relay_proto.spend import Spend, by_model
+from relay_proto.spend import Spend
 
 
 def find(user_folder: Path, session: str | None) -> Path | None:
@@ -20,24 +21,47 @@ def find(user_folder: Path, session: str | None) -> Path | None:
     return None
 
 
-def spend(user_folder: Path, session: str | None) -> list[Spend]:
-    """Of the calls that were answered in this session, without those that it took over."""
-    path = find(user_folder, session)
-    if not path:
-        return []
-    with suppress(OSError), path.open("rb") as file:
-        return spend_in(filter(None, map(parse_event, file)))
-    return []
-
-
 def spend_in(records: Iterable[Event], started: str = "") -> list[Spend]:
-    calls: dict[str, Spend] = {}  # A message is written again whenever it changes.
-    for record in records:
-        match record:
-            case {"startTime": str(at)}:
-                started = max(started, at)
-            case {"id": id, "timestamp": str(at), "model": str(model), "tokens": dict(n)}:
-                if at >= started:
-                    usage = usage_of(n["input"], n["cached"], n["total"])
-                    calls[id] = Spend(model=model, usage=usage)
-    return by_model(calls.values())
+    """List the model calls in the records, from the time `started` on."""
+    calls = Calls(started)
+    calls.read(records)
+    return calls.spend
+
+
+class Calls:
+    """The model calls that were answered in a session, without those that it took over."""
+
+    def __init__(self, started: str = "") -> None:
+        self._started = started
+        self._by_id: dict[str, Spend] = {}  # A message is written again whenever it changes.
+
+    @property
+    def spend(self) -> list[Spend]:
+        return list(self._by_id.values())
+
+    def read(self, records: Iterable[Event]) -> None:
+        for record in records:
+            match record:
+                case {"startTime": str(at)}:
+                    self._started = max(self._started, at)
+                case {"id": id, "timestamp": str(at), "model": str(model), "tokens": dict(n)}:
+                    if at >= self._started:
+                        usage = usage_of(n["input"], n["cached"], n["total"])
+                        self._by_id[id] = Spend(model=model, usage=usage)
+
+
+class Follower:
+    """Reads the calls of a running Gemini, which prints its tokens only with its result."""
+
+    def __init__(self, user_folder: Path) -> None:
+        self._user_folder = user_folder
+        self._tail: Tail | None = None
+        self._calls = Calls()
+
+    def spend(self, session: str | None) -> list[Spend]:
+        """List the session's calls so far. It blocks."""
+        if not self._tail and (path := find(self._user_folder, session)):
+            self._tail = Tail(path)
+        if self._tail:
+            self._calls.read(self._tail.read(b'"startTime"', b'"tokens"'))
+        return self._calls.spend
