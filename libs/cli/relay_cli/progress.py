@@ -43,6 +43,8 @@ def introduce(run: RunFacts) -> None:
     err.print(plain(f"Run {run.run_id}: {run.flow} {run.flow_version}"), style="bold")
     if run.forked_from:
         err.print(f"Forked from run {run.forked_from}")
+    for sentence in narration.reruns(run):
+        err.print(plain(sentence))
     for sentence in narration.billing(run):
         err.print(sentence)
 

@@ -67,6 +67,8 @@ def print_details(run: RunResult, past: bool = False) -> None:
     out.print(plain(f"Started {run.started_at.astimezone():%F %T} in {run.cwd or 'a new folder'}"))
     if run.forked_from:
         out.print(f"Forked from run {run.forked_from}")
+    for sentence in narration.reruns(run):
+        out.print(plain(sentence))
     if run.trigger:
         out.print(f"Started by the trigger {run.trigger}")
     if past:

@@ -1,6 +1,7 @@
 """A run's events as lines for people."""
 
 from datetime import datetime
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from relay_proto.messages import Event
@@ -17,6 +18,8 @@ from relay_proto.runs.events import (
 )
 from relay_proto.runs.views import RunFacts
 from relay_proto.spend import Total
+
+SHOWN_RERUNS = 20
 
 Tone = Literal["started", "succeeded", "failed", "skipped", "cancelled", "waiting"]
 
@@ -65,6 +68,15 @@ def cost(total: Total) -> str:
         return "unknown"
     amount = f"${total.cost_usd:,.{2 if total.cost_usd >= 1 or not total.cost_usd else 4}f}"
     return f"{'~' * total.cost_estimated}{amount}{'+' * total.cost_incomplete}"
+
+
+def reruns(run: RunFacts) -> list[str]:
+    """Say why a fork runs steps again."""
+    shown = islice(run.reruns.items(), SHOWN_RERUNS)
+    lines = [f"{step} runs again. {reason}" for step, reason in shown]
+    if (more := len(run.reruns) - SHOWN_RERUNS) > 0:
+        lines.append(f"So do {more:,} more. `relay show {run.run_id} --json` has them as `reruns`.")
+    return lines
 
 
 def billing(run: RunFacts) -> list[str]:

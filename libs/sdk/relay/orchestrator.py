@@ -88,9 +88,10 @@ class Orchestrator:
         input: object = None,
         **options: Unpack[ForkOptions],
     ) -> RunResult:
-        """A new run, of the edited `flow` if given, that keeps all but what needs `from_step`.
+        """A new run, of the edited `flow` if given, that runs `from_step` again.
 
-        The fields of `input` are laid over the parent's.
+        The fields of `input` are laid over the parent's. A step also runs again if what it does or
+        reads has changed, or if it follows one that runs again. The result's `reruns` says why.
         """
         async with self._open() as client:
             fork = await prepare_fork(
@@ -184,7 +185,8 @@ class Orchestrator:
         return await client.with_artifacts_if_writable(ended, self._logger)
 
     async def _narrate(self, client: Backend, run_id: str, after: int) -> None:
-        for sentence in narration.billing(await client.get(run_id)):
+        run = await client.get(run_id)
+        for sentence in (*narration.reruns(run), *narration.billing(run)):
             self._logger.info(f"{run_id}: {sentence}")
         async for event in client.events(run_id, after, until="pause"):
             if line := narration.narrate(event.event()):

@@ -90,6 +90,8 @@ class RunFacts(StepTally, Total):
     """All that its prompt steps use."""
     billing: Billing
     forked_from: str | None = None
+    reruns: dict[str, str] = {}
+    """For a fork: why each step runs again, as a sentence."""
     trigger: str | None = None
     started_at: datetime
     ended_at: datetime | None = None

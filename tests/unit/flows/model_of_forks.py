@@ -55,6 +55,15 @@ class Past:
         took_work = kind in (*WORK, "ask", "wait") or (kind == "terminal" and "." not in id)
         return took_work and not self.ends_afresh(id)
 
+    def has_failed(self, id):
+        result = self.parent.results.get(id) or self.parent.kept.get(id)
+        return bool(result) and result.status == "failed"
+
+    def is_retried(self, id):
+        """A fork from a map that has failed runs only the failures in it again."""
+        is_a_start = self.start in (id, path_of(id)) and self.step_of(id)["kind"] == "map"
+        return is_a_start and (self.has_failed(id) or id in self.parent.halted)
+
     def _starts_afresh(self, id):
         step, (scope, _) = self.step_of(id), split(id)
         begun_by, earlier = list(step["parallels"]), [*step["depends_on"], *step["routers"]]
@@ -63,11 +72,15 @@ class Past:
             begun_by.append(holder)
             if index and self.step_of(holder)["kind"] == "loop":
                 earlier += self.bodies_of(holder)[index - 1]
-        is_the_start = self.start in (id, path_of(id), scope[:-1])
+        is_the_start = self.start in (id, path_of(id)) and not self.is_retried(id)
+        is_the_start |= self.start == scope[:-1]
         return is_the_start or any(
             [*map(self.starts_afresh, begun_by), *map(self.ends_afresh, earlier)]
         )
 
     def _ends_afresh(self, id):
         parts = [*self.step_of(id)["branches"], *(p for body in self.bodies_of(id) for p in body)]
+        holders = [holder for holder, _ in self.parent.around(id)]
+        if self.is_retried(id) or (self.has_failed(id) and any(map(self.is_retried, holders))):
+            return True
         return id in self.redone or self.starts_afresh(id) or any(map(self.ends_afresh, parts))

@@ -33,13 +33,15 @@ class History:
             return None
         return self.run.keepsake.derived.get(id)
 
-    def has_failed(self, id: str) -> bool:
-        return id in self.run.steps and self.run.steps[id].status == "failed"
+    def has_error(self, id: str) -> bool:
+        """Tell whether the step itself failed, and was not just cut off by the run's end."""
+        ending = self.run.steps[id].ending if id in self.run.steps else None
+        return bool(ending and ending.error) or self.status(id) == "failed"
 
     def has_begun(self, id: str) -> bool:
         if id in self.run.steps and self.run.steps[id].status not in ("pending", "skipped"):
             return True
-        return self.status(id) not in (None, "skipped")
+        return self.status(id) not in (None, "skipped") or self.body_count(id) > 0
 
     def begun(self) -> Iterator[str]:
         return filter(self.has_begun, dict.fromkeys([*self.run.steps, *self._ahead]))

@@ -173,7 +173,7 @@ class _Planner:
             id = scope + node.name
             earlier = [graph.nodes[other].name for other in sorted(node.predecessors & not_kept)]
             is_start = self._start in (id, ids.path_of(id))
-            if is_start:
+            if is_start and not self._is_retried_map(id):
                 reason: str | None = _STARTING_POINT
             elif earlier:
                 reason = f"It follows {scope}{earlier[0]}."
@@ -183,6 +183,7 @@ class _Planner:
                 self._drop_bodies(id, 0, f"It is part of {id}, which starts again.")
             elif not node.is_fork:
                 reason = self._why_not_ended_alike(id, node.step, edits)
+                reason = _STARTING_POINT if is_start else reason
             if not reason and not node.is_fork:
                 self._keep(id, node.step)
             elif reason:
@@ -191,6 +192,11 @@ class _Planner:
                 if is_news or self._history.has_begun(id):
                     self._reruns.setdefault(id, reason)
         return not not_kept and graph.steps.keys() == self._parent.graph_at(scope).steps.keys()
+
+    def _is_retried_map(self, id: str) -> bool:
+        """A fork from a map that failed keeps the work that succeeded in it, which was paid for."""
+        is_start = self._start in (id, ids.path_of(id))
+        return is_start and isinstance(self._flow.step(id), MapStep) and self._history.has_error(id)
 
     def _why_not_begun_alike(self, id: str, node: Node, edits: _Edits) -> str | None:
         """Give the reason why nothing of the step can be kept, not even its branches or body."""
@@ -201,7 +207,7 @@ class _Planner:
             return "Its kind has changed."
         if comparison.is_rewired:
             return "What leads to it has changed."
-        if isinstance(node.step, MapStep) and self._history.status(id) != "skipped":
+        if isinstance(node.step, MapStep) and self._history.has_begun(id):
             for name in ("over", "worktree"):
                 if name in comparison.edited_fields:
                     return f"Its {name!r} has changed."
@@ -212,7 +218,7 @@ class _Planner:
     def _why_not_ended_alike(self, id: str, step: Step, edits: _Edits) -> str | None:
         """Give the reason why the step's result cannot be kept. This also sorts its body."""
         comparison, status = self._comparisons[ids.path_of(id)], self._history.status(id)
-        if status == "skipped":
+        if status == "skipped" and not self._history.has_begun(id):
             return None
         if isinstance(step, MapStep) and (reason := self._keep_items(id, step, edits)):
             return reason
@@ -226,7 +232,9 @@ class _Planner:
         if reason := _changed_value(comparison.reads, edits):
             return reason
         if status is None:
-            return "It failed." if self._history.has_failed(id) else "It did not finish."
+            return "It failed." if self._history.has_error(id) else "It did not finish."
+        if status == "failed" and any(map(self._is_retried_map, _holders(id))):
+            return "It failed."
         if status != "succeeded" and self._is_handled_otherwise(id):
             return "It failed, and what handles its failure has changed."
         return None
@@ -299,6 +307,10 @@ def _is_copied(id: str, step: Step) -> bool:
     if isinstance(step, TerminalStep):
         return not ids.scope_of(id)
     return not isinstance(step, ParallelStep | BodyStep)  # These follow from other steps.
+
+
+def _holders(id: str) -> Iterator[str]:
+    return (ids.owner_of(scope)[0] for scope in ids.outwards(ids.scope_of(id)) if scope)
 
 
 def _handlers(flow: CompiledFlow, id: str) -> Iterator[object]:

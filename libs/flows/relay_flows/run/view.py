@@ -40,6 +40,7 @@ def view(run: Run, workspace: str) -> StoredRun:
         providers=tuple(sorted(providers_of(run.flow.graph, run.started.options.provider))),
         billing=run.started.options.billing,
         forked_from=run.started.fork.parent if run.started.fork else None,
+        reruns=run.keepsake.reruns,
         trigger=next(reversed(run.started.triggers), None),
         started_at=run.started_at,
         ended_at=run.ended_at,
