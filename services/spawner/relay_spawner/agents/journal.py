@@ -33,12 +33,21 @@ class Journal:
     async def _write(self) -> None:
         while batch := self._facts[:BATCH]:
             del self._facts[:BATCH]
-            try:
-                await self._store([await _with_cost(fact) for fact in batch])
-            except AgentEnded:
-                self._given_up()
-            except Exception:
-                log.exception("what an agent did could not be stored")
+            await self._write_batch(batch)
+
+    async def _write_batch(self, batch: Sequence[Event]) -> None:
+        """Store the events in order. A batch that fails is halved until the bad one is alone."""
+        try:
+            await self._store([await _with_cost(fact) for fact in batch])
+        except AgentEnded:
+            self._given_up()
+        except Exception:
+            if len(batch) == 1:
+                log.exception("an agent's event could not be stored", type=batch[0].type)
+                return
+            middle = len(batch) // 2
+            await self._write_batch(batch[:middle])
+            await self._write_batch(batch[middle:])
 
 
 async def _with_cost(fact: Event) -> Event:
