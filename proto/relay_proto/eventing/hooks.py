@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AnyHttpUrl, Field, UrlConstraints
 
 from relay_proto.eventing.patterns import TypePattern
-from relay_proto.fields import Definition
+from relay_proto.fields import Definition, Text
 from relay_proto.messages import Event
 from relay_proto.model import Model, Slug
 
@@ -19,6 +19,8 @@ HookKind = Literal["github", "standard"]
 class HookRequest(Definition):
     name: Slug
     kind: HookKind
+    secret: Annotated[Text, Field(min_length=1, max_length=1024, repr=False)] | None = None
+    """The one that the sender issued. By default, Relay makes one."""
 
 
 class HookAdded(Event):
@@ -26,7 +28,9 @@ class HookAdded(Event):
     name: str
     kind: HookKind
     nonce: str
-    """Its secret is derived from this and the stack's key."""
+    """Its secret is derived from this and the stack's key, unless `has_senders_secret`."""
+    has_senders_secret: bool = False
+    """The sender issued the secret, which is sealed outside the log."""
 
 
 class HookRemoved(Event):

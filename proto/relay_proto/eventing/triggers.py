@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from relay_proto import subjects
 from relay_proto.content import Content
@@ -35,13 +35,18 @@ def trigger_stream(workspace: str, name: str) -> Stream:
     return named_stream(TRIGGER, name, workspace)
 
 
+def _single_spaced(cron: object) -> object:
+    """A crontab separates its fields with any run of spaces or tabs."""
+    return " ".join(cron.split()) if isinstance(cron, str) else cron
+
+
 class TriggerSpec(Definition):
     name: Name
     on: AwaitablePattern | None = None
     match: dict[EventPath, Annotated[Text, Field(max_length=MAX_VALUE_CHARACTERS)]] = Field(
         default={}, max_length=MAX_PATHS
     )
-    cron: Label | None = None
+    cron: Annotated[Label, BeforeValidator(_single_spaced)] | None = None
     tz: Label | None = None
     """By default, UTC."""
     run: Label | None = None

@@ -3,6 +3,8 @@
 import asyncio
 import hmac
 import json
+import os
+from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 
 import httpx2
@@ -160,6 +162,30 @@ def test_the_secret_of_a_standard_hook_tells_its_workspace(triggered):
     assert triggered.log(category="inbound") == []
     assert deliver(hook["secret"]).status_code == 202
     assert refs(triggered, 1) == ["in-1"]
+
+
+@pytest.mark.parametrize("prefix", ["webhook", "svix"])
+def test_a_hook_takes_the_secret_that_its_sender_issued(triggered, tmp_path, prefix):
+    secret = f"whsec_{b64encode(os.urandom(24)).decode()}"
+    (file := tmp_path / "secret").write_text(f"{secret}\r\n")
+    add = ("hook", "add", "issued", "--kind", "standard", "--secret")
+    assert "base64" in triggered.cli.refusal(*add, "not a secret!", exits=2)
+    triggered.cli.json(*add, f"@{file}", "--workspace", f"{triggered.workspace}-b")
+    hook = triggered.json(*add, f"@{file}")
+    body = '{"type": "invoice.paid", "data": {"ref": "in-2"}}'
+
+    def deliver(key):
+        now = datetime.now(UTC)
+        headers = {
+            f"{prefix}-id": "m2",
+            f"{prefix}-timestamp": str(int(now.timestamp())),
+            f"{prefix}-signature": Webhook(key).sign("m2", now, body),
+        }
+        return httpx2.post(hook["url"], content=body, headers=headers, trust_env=False).status_code
+
+    assert [deliver("whsec_d3Jvbmc="), deliver(secret)] == [401, 202]
+    assert refs(triggered, 1) == ["in-2"]
+    assert secret not in json.dumps([hook, triggered.log(), triggered.json("hook", "list")])
 
 
 def test_a_trigger_whose_path_may_lack_its_data_is_added_with_a_warning(stack):

@@ -146,6 +146,20 @@ def test_a_time_that_the_clocks_repeat_is_due_once():
     assert ticks(in_the_repeated_hour, 1) == ["01 01:30"]
 
 
+@pytest.mark.parametrize(
+    ("cron", "first"),
+    [
+        ("30\t9\t*\t*\t*", "15 09:30"),
+        (" 30  9 * * *\n", "15 09:30"),
+        ("@midnight", "16 00:00"),
+        ("@Daily", "16 00:00"),
+        ("@annually", "01 00:00"),
+    ],
+)
+def test_a_schedule_may_be_written_as_in_a_crontab(cron, first):
+    assert ticks(added("2027-01-15T00:10Z", cron=cron), 1) == [first]
+
+
 def test_an_hourly_schedule_keeps_its_pace_through_the_repeated_hour():
     trigger = added("2027-10-30T23:10Z", cron="@hourly", tz="Europe/Paris")
     assert ticks(trigger, 3) == ["31 00:00", "31 01:00", "31 02:00"]
@@ -175,6 +189,7 @@ def test_ticks_do_not_pile_up_behind_a_cap():
     [
         ({"cron": "61 * * * *"}, "Bad minute"),
         ({"cron": "daily"}, "Give minute, hour"),
+        ({"cron": "@reboot"}, "or one of @hourly"),
         ({"cron": "0 0 30 2 *"}, "Bad day-of-month"),
         ({"cron": "@daily", "tz": "Europe/Pariss"}, "Did you mean 'Europe/Paris'"),
         ({"cron": "@daily", "tz": "../../etc/passwd"}, "no time zone"),

@@ -5,6 +5,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from relay.agents.caller import open_caller, segment
+from relay_cli.flag_values import read_text_flag
 from relay_cli.flags import JsonFlag, WorkspaceFlag
 from relay_cli.terminal import err, logger, one_line, out, plain, print_json, table
 from relay_proto.eventing.hooks import HookKind, HookList, NewHook, NewWebhook, WebhookList
@@ -20,6 +21,7 @@ async def add_hook(
     /,
     *,
     kind: HookKind,
+    secret: str | None = None,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
@@ -29,11 +31,19 @@ async def add_hook(
     ----------
     kind
         How it signs: as GitHub does, or by Standard Webhooks.
+    secret
+        The secret that the sender issued: @FILE, @- for stdin, or the text itself, which other
+        users of this host can see. By default, Relay makes one.
     """
+    body = {"name": name, "kind": kind}
+    if secret is not None:
+        body["secret"] = read_text_flag(secret).strip()
     async with open_caller(workspace, logger) as caller:
-        added = await caller.call(NewHook, "POST", "/v1/hooks", {"name": name, "kind": kind})
+        added = await caller.call(NewHook, "POST", "/v1/hooks", body)
     if json:
-        print_json(added.model_dump())
+        print_json(added.model_dump(exclude={"secret"} if secret else None))
+    elif secret:
+        out.print(plain(f"URL:     {added.url}"))
     else:
         out.print(plain(f"URL:     {added.url}\nSecret:  {added.secret}"))
         err.print(_ONLY_NOW)

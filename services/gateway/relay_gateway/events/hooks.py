@@ -1,6 +1,7 @@
 """Other systems' webhooks: whether one is signed with a secret, and the event that it becomes."""
 
 import hmac
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -8,11 +9,21 @@ from urllib.parse import unquote_to_bytes
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from relay_gateway.events.parsing import json_of, structured
-from relay_proto.errors import InvalidEvent
-from relay_proto.eventing.hooks import HookAdded
+from relay_proto.errors import InvalidEvent, InvalidRequest
+from relay_proto.eventing.hooks import HookAdded, HookKind
 from relay_proto.eventing.inbound import EventReceived
 
 _GITHUB_SIGNATURE = "x-hub-signature-256"
+_STANDARD_SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3}={0,2})?")
+
+
+def check_secret(kind: HookKind, secret: str) -> None:
+    """Refuse a sender's secret with which no delivery could be verified. It is never quoted."""
+    if kind == "standard" and not _STANDARD_SECRET.fullmatch(secret):
+        raise InvalidRequest(
+            "A secret of Standard Webhooks is base64, usually after `whsec_`. Copy all of it from "
+            "the sender. If the sender shows plain text, encode that as base64."
+        )
 
 
 def signature_problem(
@@ -20,7 +31,7 @@ def signature_problem(
 ) -> str | None:
     if hook.kind == "standard":
         try:
-            Webhook(secret).verify(body, dict(headers), json_parse=False)
+            Webhook(secret).verify(body, _standard_headers(headers), json_parse=False)
         except WebhookVerificationError as error:
             return f"{error}. Sign it with the hook's secret, as Standard Webhooks describes."
         return None
@@ -65,10 +76,17 @@ def _standard(hook: HookAdded, headers: Mapping[str, str], body: bytes) -> dict[
     kind, data = _member(payload, "type"), _member(payload, "data")
     is_typed = isinstance(kind, str) and kind
     return {
-        "id": headers["webhook-id"],
+        "id": _standard_headers(headers)["webhook-id"],
         "type": kind if is_typed else f"hook.{hook.name}",
         "data": data if is_typed and data is not None else payload,
     }
+
+
+def _standard_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """The three headers of Standard Webhooks. Svix sends them as `svix-*`."""
+    prefix = "webhook" if "webhook-signature" in headers else "svix"
+    names = ("id", "timestamp", "signature")
+    return {f"webhook-{name}": headers.get(f"{prefix}-{name}", "") for name in names}
 
 
 def _member(value: Any, name: str) -> Any:

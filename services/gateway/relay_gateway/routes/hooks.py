@@ -5,7 +5,7 @@ import secrets
 from fastapi import APIRouter, Request, Response
 
 from relay_gateway.calls import Call, Called
-from relay_gateway.events.hooks import event_of, signature_problem
+from relay_gateway.events.hooks import check_secret, event_of, signature_problem
 from relay_gateway.events.parsing import check_size
 from relay_platform.registers import Register, Unregister
 from relay_proto.errors import Unauthenticated
@@ -29,14 +29,22 @@ _ANY_JSON: dict[str, object] = {"content": {"application/json": {"schema": {}}}}
 @router.post("", status_code=201, response_model=NewHook)
 async def add_hook(body: HookRequest, call: Called) -> Response:
     """Only this answer has the secret."""
+    if body.secret:
+        check_secret(body.kind, body.secret)
     await call.use_workspace(None)
     stream = named_stream(HOOK, body.name, call.workspace)
     command = Register(
-        event=HookAdded(**dict(body), nonce=secrets.token_hex(16)),
+        event=HookAdded(
+            name=body.name,
+            kind=body.kind,
+            nonce=secrets.token_hex(16),
+            has_senders_secret=bool(body.secret),
+        ),
         if_taken=f"There is a hook {body.name!r}. For a new secret, remove it and add it again.",
     )
-    hook = HookAdded.model_validate_json(await call.execute(command, stream))
-    secret = call.gateway.vault.signing_secret(stream, hook.nonce)
+    to_seal = body.secret.encode() if body.secret else None
+    hook = HookAdded.model_validate_json(await call.execute(command, stream, to_seal))
+    secret = body.secret or call.gateway.vault.signing_secret(stream, hook.nonce)
     return call.reply(NewHook(**dict(_view(call, hook)), secret=secret), 201)
 
 
@@ -61,13 +69,18 @@ async def remove_hook(name: str, call: Called) -> Response:
     openapi_extra={"security": [], "requestBody": _ANY_JSON},
 )
 async def receive_webhook(name: str, request: Request) -> Response:
-    """The signature is the only credential, and so also tells the workspace."""
+    """The signature is the only credential, and so also tells the workspace.
+
+    Each workspace whose hook of this name has the secret gets the event.
+    """
     call, headers, body = Call(request), request.headers, await request.body()
     check_size(len(body))
     problem = f"There is no hook {name!r}. `relay hook add` makes one."
+    receipts = []
     for added in await call.platform.log.last_of_open(HOOK, id=named_stream(HOOK, name, "").id):
         hook, stream = HookAdded.model_validate_json(added.data), Stream.of(added.stream)
-        secret = call.gateway.vault.signing_secret(stream, hook.nonce)
+        if not (secret := await _secret_of(call, stream, hook)):
+            continue
         if found := signature_problem(hook, secret, headers, body):
             problem = found
             continue
@@ -77,9 +90,18 @@ async def receive_webhook(name: str, request: Request) -> Response:
             actor=f"hook:{name}",
             traceparent=headers.get("traceparent"),
         )
-        receipt = await call.gateway.intake.store(origin, [event_of(hook, headers, body)])
-        return call.reply(receipt, 202)
-    raise Unauthenticated(problem)
+        receipts.append(await call.gateway.intake.store(origin, [event_of(hook, headers, body)]))
+    if not receipts:
+        raise Unauthenticated(problem)
+    return call.reply(receipts[0], 202)
+
+
+async def _secret_of(call: Call, stream: Stream, hook: HookAdded) -> str | None:
+    """The secret that verifies deliveries, or None if the hook has just been removed."""
+    if not hook.has_senders_secret:
+        return call.gateway.vault.signing_secret(stream, hook.nonce)
+    opened = await call.gateway.vault.open(stream.key)
+    return opened.decode() if opened else None
 
 
 def _view(call: Call, hook: HookAdded) -> HookView:
