@@ -14,6 +14,8 @@ class Sent(Model):
     recipients: tuple[str, ...]
     held: tuple[str, ...] = ()
     """The recipients for whom the brake holds it."""
+    failed: tuple[str, ...] = ()
+    """The recipients whose mailboxes are full. For them it is a dead letter."""
 
 
 class SentBatch(Model):

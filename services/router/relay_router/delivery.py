@@ -7,7 +7,7 @@ from typing import Any
 
 from relay_proto.agents.terms import Ending
 from relay_proto.decider import Attention, Decider
-from relay_proto.errors import NotFound
+from relay_proto.errors import LimitExceeded, NotFound
 from relay_proto.limits import limits
 from relay_proto.mail.commands import Fetched, FetchMail, ReadMail, SettleMail, TakeMail, Taken
 from relay_proto.mail.events import BrakeApplied, BrakeLifted, MailMoved, MailQueued, ReaderLeft
@@ -27,6 +27,8 @@ class Enqueue(Command[Done]):
     letter: Letter
     answers: brake.Heard | None = None
     """What the sender last heard from this recipient."""
+    overflows: bool = False
+    """The mailbox was found full, and the message goes out anyway: store it as a dead letter."""
 
 
 class Leave(Command[Done]):
@@ -83,6 +85,16 @@ def _gone(name: str, how: str) -> str:
     return f"{name} {'exited' if how == 'exited' else 'was released'} before it could take this."
 
 
+def _full(name: str) -> str:
+    return f"The mailbox of {name} is at {limits().cite('mailbox_messages')}."
+
+
+def has_room(mailbox: Mailbox, letter: Letter) -> bool:
+    """Whether the message fits. One that lifts the brake always does, or held mail would stay."""
+    lifts_the_brake = bool(mailbox.held) and is_from_a_person(letter)
+    return lifts_the_brake or len(mailbox.queued) + len(mailbox.held) < limits().mailbox_messages
+
+
 def _enqueue(mailbox: Mailbox, command: Enqueue, now: datetime) -> list[Event]:
     name, letter = command.recipient, command.letter
     count = brake.exchanges(command.answers, mailbox.person_spoke_at, now)
@@ -96,12 +108,15 @@ def _enqueue(mailbox: Mailbox, command: Enqueue, now: datetime) -> list[Event]:
     )
     if mailbox.closed_as:
         return [mail, *_moved(name, [letter.id], "failed", _gone(name, mailbox.closed_as))]
+    if command.overflows:
+        return [mail, *_moved(name, [letter.id], "failed", _full(name))]
+    if not has_room(mailbox, letter):
+        raise LimitExceeded(
+            f"{_full(name)} Nothing was sent. Send it again once {name} has taken its mail."
+        )
     events: list[Event] = [mail]
-    if mailbox.held and is_from_a_person(mail):
+    if mailbox.held and is_from_a_person(letter):
         events.insert(0, BrakeLifted(message_ids=tuple(mailbox.held)))
-    if len(mailbox.queued) + len(mailbox.held) >= limits().mailbox_messages:
-        full = f"The mailbox of {name} is at {limits().cite('mailbox_messages')}."
-        return [*events, *_moved(name, [letter.id], "failed", full)]
     if mail.held and not behind_held:
         events.append(BrakeApplied(recipient=name, sender=letter.sender.name, exchanges=count - 1))
     return events

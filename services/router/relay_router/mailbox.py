@@ -5,7 +5,7 @@ from datetime import datetime
 
 from relay_proto.mail.commands import Backlog
 from relay_proto.mail.events import BrakeLifted, MailMoved, MailQueued, ReaderLeft
-from relay_proto.mail.terms import FETCHED, RELAY
+from relay_proto.mail.terms import FETCHED, RELAY, Letter
 from relay_proto.messages import Event
 from relay_router.brake import FORGOTTEN_AFTER, Heard
 
@@ -40,8 +40,8 @@ class Mailbox:
         )
 
 
-def is_from_a_person(mail: MailQueued) -> bool:
-    return not mail.letter.sender.is_agent and mail.letter.sender != RELAY
+def is_from_a_person(letter: Letter) -> bool:
+    return not letter.sender.is_agent and letter.sender != RELAY
 
 
 def evolve(mailbox: Mailbox, event: Event, at: datetime) -> Mailbox:
@@ -52,7 +52,7 @@ def evolve(mailbox: Mailbox, event: Event, at: datetime) -> Mailbox:
             (mailbox.held if event.held else mailbox.queued)[event.letter.id] = event
             if event.letter.mode == "steer" and not (event.held or event.not_before):
                 mailbox.steering.add(event.letter.id)
-            if is_from_a_person(event):
+            if is_from_a_person(event.letter):
                 mailbox.person_spoke_at, mailbox.heard = at, {}
         case BrakeLifted():
             for id in event.message_ids:

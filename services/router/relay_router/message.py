@@ -14,6 +14,8 @@ from relay_proto.messages import Command, Event
 
 class Post(Command[Sent]):
     sent: MessageSent
+    failed: tuple[str, ...] = ()
+    """The recipients whose mailboxes are full."""
 
 
 class MessageDecider(Decider[MessageSent]):
@@ -33,7 +35,9 @@ class MessageDecider(Decider[MessageSent]):
         return event
 
     def answer(self, state: MessageSent, command: Command[Any], events: Sequence[Event]) -> Sent:
-        return Sent(id=state.letter.id, recipients=tuple(p.name for p in state.recipients))
+        assert isinstance(command, Post)
+        recipients = tuple(party.name for party in state.recipients)
+        return Sent(id=state.letter.id, recipients=recipients, failed=command.failed)
 
     def attention(self, state: MessageSent, now: datetime) -> Attention:
         return Attention(closed=True)

@@ -1,6 +1,7 @@
 """Each of the router's commands, as one append."""
 
 from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ from relay_agents.roster import Roster
 from relay_platform.runtime import Runtime
 from relay_platform.stores import Answer, BlobStore
 from relay_proto.agents.terms import roster_stream
-from relay_proto.errors import NotFound
+from relay_proto.errors import LimitExceeded, NotFound
 from relay_proto.mail.commands import (
     AddPerson,
     CreateChannel,
@@ -21,12 +22,19 @@ from relay_proto.mail.commands import (
     SetMembership,
 )
 from relay_proto.mail.events import DeadLetterRef, MembershipChanged, MessageSent
-from relay_proto.mail.terms import Letter, Party, directory_stream, mailbox_stream, message_stream
+from relay_proto.mail.terms import (
+    RELAY,
+    Letter,
+    Party,
+    directory_stream,
+    mailbox_stream,
+    message_stream,
+)
 from relay_proto.mail.views import Sent
 from relay_proto.messages import Command, Done, Origin, Stream
 from relay_router import brake
 from relay_router.addressing import AddressBook
-from relay_router.delivery import Enqueue
+from relay_router.delivery import Enqueue, has_room
 from relay_router.mailbox import Mailbox
 from relay_router.message import Post
 
@@ -107,16 +115,15 @@ class PostOffice:
         self, origin: Origin, sent: MessageSent, heard: dict[str, brake.Heard], is_new: bool = False
     ) -> Answer:
         workspace, letter = origin.workspace, sent.letter
-        also: dict[Stream, Command[Any]] = {
-            mailbox_stream(workspace, party.id): Enqueue(
-                recipient=party.name, letter=letter, answers=heard.get(party.id)
-            )
-            for party in sent.recipients
-        }
-        if is_new:
-            also[directory_stream(workspace)] = AddPerson(name=letter.sender.name)
-        stream = message_stream(workspace, letter.id)
-        answer = await self._runtime.execute(origin, Post(sent=sent), stream, also=also)
+        try:
+            answer = await self._append(origin, sent, heard, is_new, full=[])
+        except LimitExceeded:
+            # One full mailbox must not silence a channel, and a notice has no sender to refuse.
+            fits = partial(has_room, letter=letter)
+            full = [p for p in sent.recipients if not await self._ask(workspace, p.id, fits)]
+            if len(full) == len(sent.recipients) and letter.sender != RELAY:
+                raise
+            answer = await self._append(origin, sent, heard, is_new, full)
         held = [
             party.name
             for party in sent.recipients
@@ -128,6 +135,31 @@ class PostOffice:
             told = Sent.model_validate_json(answer.body).model_copy(update={"held": tuple(held)})
             return answer._replace(body=told.encode())
         return answer
+
+    async def _append(
+        self,
+        origin: Origin,
+        sent: MessageSent,
+        heard: dict[str, brake.Heard],
+        is_new: bool,
+        full: list[Party],
+    ) -> Answer:
+        """Store the message and its place in each mailbox. For the `full`, it is a dead letter."""
+        workspace, letter = origin.workspace, sent.letter
+        also: dict[Stream, Command[Any]] = {
+            mailbox_stream(workspace, party.id): Enqueue(
+                recipient=party.name,
+                letter=letter,
+                answers=heard.get(party.id),
+                overflows=party in full,
+            )
+            for party in sent.recipients
+        }
+        if is_new:
+            also[directory_stream(workspace)] = AddPerson(name=letter.sender.name)
+        post = Post(sent=sent, failed=tuple(party.name for party in full))
+        stream = message_stream(workspace, letter.id)
+        return await self._runtime.execute(origin, post, stream, also=also)
 
     async def _heard_by(self, workspace: str, sender: Party) -> dict[str, brake.Heard]:
         if not sender.is_agent:

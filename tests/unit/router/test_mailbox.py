@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from relay_proto.content import Content
+from relay_proto.errors import LimitExceeded
 from relay_proto.mail.commands import FetchMail, ReadMail, SettleMail, TakeMail
 from relay_proto.mail.events import BrakeApplied, MailMoved
 from relay_proto.mail.terms import RELAY, Letter, Party
@@ -125,11 +126,22 @@ def test_what_waits_for_an_agent_that_ends_is_a_dead_letter_and_so_is_what_comes
     assert box.leave(for_good="exited") == []
 
 
-def test_a_full_mailbox_makes_a_dead_letter_that_names_the_limit(box, set_limits):
+def test_a_full_mailbox_refuses_and_names_the_limit(box, set_limits):
     set_limits(mailbox_messages=2)
-    *_, failed = [box.post(id) for id in "abc"][-1]
-    assert box.states == {"c": "failed"}
-    assert "the limit of 2 (RELAY_MAX_MAILBOX_MESSAGES)" in failed.reason
+    box.post("a")
+    box.post("b")
+    with pytest.raises(LimitExceeded, match=r"the limit of 2 \(RELAY_MAX_MAILBOX_MESSAGES\)"):
+        box.post("c")
+    assert box.take() == ["a", "b"]
+    box.post("c")
+    assert list(box.state.queued) == ["c"]
+
+
+def test_a_person_can_lift_the_brake_of_a_mailbox_that_held_mail_has_filled(box, set_limits):
+    set_limits(mailbox_messages=1)
+    box.post("held", PEER, answering=1000)
+    box.post("go on")
+    assert box.take() == ["held", "go on"]
 
 
 def test_what_an_agent_fetched_is_not_typed_and_is_confirmed_only_by_its_word(box):

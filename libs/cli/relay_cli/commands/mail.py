@@ -17,7 +17,14 @@ from relay_cli import exit_codes
 from relay_cli.flags import AsFlag, JsonFlag, Switch, TextFlag, TimeoutFlag, WorkspaceFlag
 from relay_cli.terminal import err, logger, out, plain, print_json, table, write
 from relay_proto.agents.terms import ME
-from relay_proto.errors import Forbidden, InvalidRequest, NotFound, UnknownRecipient, did_you_mean
+from relay_proto.errors import (
+    Forbidden,
+    InvalidRequest,
+    LimitExceeded,
+    NotFound,
+    UnknownRecipient,
+    did_you_mean,
+)
 from relay_proto.limits import limits
 from relay_proto.mail.terms import Party
 from relay_proto.mail.views import Delivery, MessageView
@@ -67,11 +74,13 @@ async def send(
         deliveries = (await client.settled(sent.id, timeout)).deliveries if wait else []
     if json:
         states = {"deliveries": [delivery.model_dump() for delivery in deliveries]} if wait else {}
-        print_json({"id": sent.id, "recipients": sent.recipients, "held": sent.held, **states})
+        receipt = {"recipients": sent.recipients, "held": sent.held, "failed": sent.failed}
+        print_json({"id": sent.id, **receipt, **states})
     else:
         for delivery in deliveries:
             out.print(plain(f"{_state(delivery)}. {delivery.reason or ''}".rstrip()))
-    return 0 if all(d.state == "confirmed" for d in deliveries) else exit_codes.FAILED
+    has_failed = sent.failed or any(delivery.state != "confirmed" for delivery in deliveries)
+    return exit_codes.FAILED if has_failed else 0
 
 
 async def messages(
@@ -180,7 +189,14 @@ def _receipt(sent: Message) -> str:
     if not sent.recipients:
         return f"Message {sent.id} is stored, and has no recipient."
     held = f" The brake holds it for {', '.join(sent.held)}." if sent.held else ""
-    return f"Sent {sent.id} to {', '.join(sent.recipients)}.{held}"
+    reached = ", ".join(name for name in sent.recipients if name not in sent.failed)
+    receipt = f"Sent {sent.id} to {reached}.{held}"
+    if sent.failed:
+        receipt += (
+            f"\nNot sent to {', '.join(sent.failed)}: the mailbox is full. "
+            "Once it has room, run `relay dead-letters --resend`."
+        )
+    return receipt
 
 
 def _state(delivery: Delivery) -> str:
@@ -234,7 +250,7 @@ def _heading(message: MessageView, mailbox: str) -> Text:
 async def _resend(letter: DeadLetter) -> Message | None:
     try:
         return await letter.resend()
-    except UnknownRecipient as error:
+    except (LimitExceeded, UnknownRecipient) as error:
         logger.warning("%s was not sent again: %s", letter.message.id, error)
         return None
 

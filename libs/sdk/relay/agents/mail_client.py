@@ -20,6 +20,8 @@ class Message:
     recipients: tuple[str, ...]
     held: tuple[str, ...]
     """The recipients for whom the brake holds it."""
+    failed: tuple[str, ...]
+    """The recipients whose mailboxes are full. For them it is a dead letter."""
     _client: "MailClient" = field(repr=False, compare=False)
 
     async def wait_for_delivery(self, timeout: float | None = None) -> dict[str, DeliveryState]:
@@ -128,4 +130,4 @@ class MailClient:
         await self.caller.call(Done, "PUT" if joined else "DELETE", path)
 
     def _message(self, sent: Sent) -> Message:
-        return Message(sent.id, sent.recipients, sent.held, self)
+        return Message(sent.id, sent.recipients, sent.held, sent.failed, self)

@@ -43,6 +43,8 @@ class SendMessage(WritingTool):
             )
         elif not sent.recipients:
             note = "It is stored, but nobody else is there to get it."
+        if sent.failed:
+            note = f"It was not sent to {', '.join(sent.failed)}: the mailbox is full. {note}"
         return {"id": sent.id, "recipients": sent.recipients, "note": note}
 
 
