@@ -1,4 +1,8 @@
-"""The headers that mean something to the gateway."""
+"""The headers that mean something to the gateway, and what Relay's HTTP clients share."""
+
+LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
+UNPROXIED = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"))
+"""For a client's `mounts`. A proxy has a loopback of its own, and would see the token."""
 
 WORKSPACE = "X-Relay-Workspace"
 IDEMPOTENCY_KEY = "Idempotency-Key"

@@ -12,6 +12,8 @@ from functools import cache
 
 import httpx2
 
+from relay_proto.http import UNPROXIED
+
 _KEPT_OPEN = httpx2.Limits(keepalive_expiry=60)
 """Less than the gateway's 75 s, so that it never closes a connection as a request sets out."""
 
@@ -52,7 +54,9 @@ async def borrow_client(remote: bool) -> AsyncIterator[httpx2.AsyncClient]:
 
 def _new_client(remote: bool) -> httpx2.AsyncClient:
     """The local stack speaks plain HTTP on loopback: no proxy applies, and no certificate."""
-    return httpx2.AsyncClient(limits=_KEPT_OPEN, trust_env=remote, verify=remote or _trust_nobody())
+    return httpx2.AsyncClient(
+        limits=_KEPT_OPEN, trust_env=remote, mounts=UNPROXIED, verify=remote or _trust_nobody()
+    )
 
 
 @cache

@@ -9,6 +9,7 @@ from standardwebhooks import Webhook
 
 from relay_proto import __version__
 from relay_proto.eventing.inbound import STRUCTURED
+from relay_proto.http import UNPROXIED
 from relay_proto.limits import KIB
 
 ANSWER_SECONDS = 15
@@ -24,7 +25,7 @@ class Answer(NamedTuple):
 class Target:
     def __init__(self, url: str, secret: str) -> None:
         self._url, self._signer = url, Webhook(secret)
-        self._client = httpx2.AsyncClient(timeout=None)
+        self._client = httpx2.AsyncClient(timeout=None, mounts=UNPROXIED)
 
     async def __aenter__(self) -> Self:
         return self

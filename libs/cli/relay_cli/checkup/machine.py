@@ -28,6 +28,7 @@ from relay_cli.terminal import logger
 from relay_harness.providers.registry import GROUP
 from relay_proto import __version__
 from relay_proto.errors import Problem, RelayError, StackError
+from relay_proto.http import UNPROXIED
 from relay_proto.operations import StackStatus
 
 ANSWER_SECONDS = 30.0
@@ -70,7 +71,8 @@ def remote_stack() -> Check:
         return check("stack", "fault", error)
     shown, headers = without_credentials(url), {"Authorization": f"Bearer {token}"}
     try:
-        answer = httpx2.get(f"{url}/v1/status", headers=headers, timeout=ANSWER_SECONDS)
+        with httpx2.Client(mounts=UNPROXIED, timeout=ANSWER_SECONDS) as client:
+            answer = client.get(f"{url}/v1/status", headers=headers)
         if answer.status_code == 401:
             return check("stack", "fault", f"{shown} refuses RELAY_TOKEN. Set a valid one.")
         if answer.status_code == 403:

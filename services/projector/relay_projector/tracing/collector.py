@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import get_args
+from urllib.parse import urlsplit
 
 import requests
 from opentelemetry import trace
@@ -22,6 +23,7 @@ from relay_platform.trace_settings import TraceSettings
 from relay_projector.tracing.spans import Service, Span
 from relay_proto import __version__
 from relay_proto.errors import Unavailable
+from relay_proto.http import LOOPBACK_HOSTS
 from relay_proto.traces import TraceContext
 
 SPANS = Counter("relay_spans", "Spans that the collector took, or refused for good.", ["outcome"])
@@ -55,6 +57,8 @@ class Collector:
         # The exporter says only that it failed, and what to do next depends on the status.
         self._status: int | None = None
         session = requests.Session()
+        if urlsplit(settings.endpoint).hostname in LOOPBACK_HOSTS:
+            session.trust_env = False  # A proxy has a loopback of its own.
         session.hooks["response"].append(self._note_status)
         self._exporter = OTLPSpanExporter(session=session, timeout=settings.timeout_seconds)
 
