@@ -24,7 +24,12 @@ while printf 'ready> '; read -r line; do
 done
 """
 HARNESSES = {
-    "bot": {"command": ["sh", "-c", SCRIPT], "ready": "^ready> $", "blocked": "^Allow it\\? $"}
+    "bot": {
+        "command": ["sh", "-c", SCRIPT],
+        "ready": "^ready> $",
+        "blocked": "^Allow it\\? $",
+        "interrupt": "\x03",
+    }
 }
 SECONDS = 60
 

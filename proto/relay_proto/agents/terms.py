@@ -22,7 +22,6 @@ from relay_proto.relays.terms import BuilderSeat, Vendor
 AGENT, ROSTER = "agent", "roster"
 VENDORS: tuple[str, ...] = get_args(Vendor)
 DEFAULT_CHANNEL = "general"
-CTRL_C = "\x03"
 KEEPER_PREFIX = "keeper:"
 AGENT_ID = re.compile("[0-9a-f]{16}")
 ME = "me"
@@ -62,8 +61,8 @@ class Harness(Definition):
     """Matches the screen when it waits for input. Without it, 300 ms of quiet say so."""
     blocked: Pattern | None = None
     """Matches the screen while a dialog shows. Nothing is typed then."""
-    interrupt: Annotated[Text, Field(max_length=100)] = CTRL_C
-    """The keys that end a turn on a terminal. With none, a `steer` waits its turn."""
+    interrupt: Annotated[Text, Field(max_length=100)] | None = None
+    """The keys that end a turn. By default Ctrl-C, if the program reads that as a key."""
 
 
 class Restart(Definition):

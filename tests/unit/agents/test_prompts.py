@@ -1,8 +1,8 @@
 import pytest
 
-from relay_harness.agents.pasting import is_interactive_shell
 from relay_harness.agents.prompts import Prompts
 from relay_harness.agents.screen import Screen
+from relay_harness.agents.shells import is_interactive_shell
 from relay_proto.agents.terms import TerminalSize
 
 HEADER = "[relay message id=1]"

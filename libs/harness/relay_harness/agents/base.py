@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from relay_harness.processes.guardian import Guardian
-from relay_proto.agents.terms import CTRL_C, Activity, TerminalSize, TurnStatus
+from relay_proto.agents.terms import Activity, TerminalSize, TurnStatus
 from relay_proto.flow import Billing, PermissionMode
 from relay_proto.mail.terms import Receipt
 from relay_proto.spend import Spend
@@ -40,7 +40,7 @@ class Launch:
     """The vendor's conversation, from an earlier life."""
     ready: str | None = None
     blocked: str | None = None
-    interrupt: str = CTRL_C
+    interrupt: str | None = None
     size: TerminalSize = field(default_factory=TerminalSize)
 
 

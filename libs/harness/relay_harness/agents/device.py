@@ -28,6 +28,8 @@ class LineSettings(NamedTuple):
     """The kernel gathers whole lines, and cuts long ones."""
     echoes: bool
     enter: bytes
+    sends_signals: bool
+    """Ctrl-C is a SIGINT (`ISIG`), and not a key that the program reads."""
 
 
 class Device:
@@ -97,7 +99,12 @@ class Device:
             raise OSError(*error.args) from None
         is_canonical = bool(local_flags & termios.ICANON)
         enter = b"\n" if is_canonical and not input_flags & termios.ICRNL else b"\r"
-        return LineSettings(is_canonical, bool(local_flags & termios.ECHO), enter)
+        return LineSettings(
+            is_canonical=is_canonical,
+            echoes=bool(local_flags & termios.ECHO),
+            enter=enter,
+            sends_signals=bool(local_flags & termios.ISIG),
+        )
 
     @property
     def foreground(self) -> int:

@@ -3,6 +3,7 @@
 from relay_harness.agents.base import Launch, Observer, TurnReport
 from relay_harness.agents.envelopes import CLOSING
 from relay_harness.agents.prompts import Prompts
+from relay_harness.agents.shells import is_shell_prompt, leads_to_shell
 from relay_harness.agents.submission import Submission
 from relay_harness.agents.terminal import BUSY, IDLE, Reading, TerminalSession
 from relay_proto.agents.terms import Activity, TurnStatus
@@ -12,6 +13,7 @@ QUIET_SECONDS = 0.3
 DIALOG_SECONDS = 0.1
 """A program that is known to have dialogs gets this long to answer a paste with one."""
 MAX_REASON = 200
+CTRL_C = b"\x03"
 
 
 class GenericTerminal(TerminalSession):
@@ -21,11 +23,11 @@ class GenericTerminal(TerminalSession):
     - Any other gets one line, with `\n` and `\t` spelled out. To `python` that is a syntax error,
       because of the header. If the line is too long for a terminal in canonical mode, it names a
       file that holds the text.
-    - A shell would run each line of a paste, and whatever follows a `;`. So when an interactive
-      one is in the foreground, all after the header is quoted: `[relay: command not found`.
+    - A shell would run each line of a paste, and whatever follows a `;`. So when a shell may
+      read it, even behind `ssh`, all after the header is quoted: `[relay: command not found`.
 
-    A shell behind another program, such as `ssh`, cannot be seen, and does run what it is sent.
-    Unless its harness names other keys, an interrupt is Ctrl-C, which ends many a program.
+    An interrupt is the keys that its harness names. Otherwise it is Ctrl-C, but only while the
+    program reads that as a key: as a signal, it would end any program that does not handle it.
     """
 
     receipt_seconds = 5.0
@@ -33,7 +35,6 @@ class GenericTerminal(TerminalSession):
     def __init__(self, launch: Launch, observer: Observer) -> None:
         super().__init__(launch, observer)
         self.enter_delay = DIALOG_SECONDS if launch.blocked else 0
-        self.interrupt_keys = (launch.interrupt.encode(),) if launch.interrupt else ()
         self._prompts = Prompts(self.display, launch.ready, launch.blocked)
         self._turn: TurnStatus | None = None
         """How the turn under way is going to end."""
@@ -62,6 +63,11 @@ class GenericTerminal(TerminalSession):
         rows = ["", *self.display.text().split("\n")][row : row + 2]
         return len(rows) == 2 and column >= len(rows[1]) > 0 and "".join(rows).endswith(CLOSING)
 
+    def may_reach_a_shell(self) -> bool:
+        row, _ = self.display.cursor
+        cursors_row = "".join(self.display.text().split("\n")[row : row + 1])
+        return is_shell_prompt(cursors_row) or leads_to_shell(self.device.foreground)
+
     def line_sent(self) -> None:
         self._prompts.use_up()
 
@@ -70,6 +76,7 @@ class GenericTerminal(TerminalSession):
         return await super().submit(text, marker)
 
     async def interrupt(self) -> None:
+        self.interrupt_keys = self._keys_that_interrupt()
         if self._turn and self.interrupt_keys and not self.shows_dialog:
             self._turn = "interrupted"
         await super().interrupt()
@@ -81,3 +88,9 @@ class GenericTerminal(TerminalSession):
             status, self._turn = self._turn, None
             self.observer.turned(TurnReport(status))
         super().become(activity, reason)
+
+    def _keys_that_interrupt(self) -> list[bytes]:
+        if (keys := self.launch.interrupt) is not None:
+            return [keys.encode()] if keys else []
+        is_read_as_a_key = self.device.is_open and not self.device.settings.sends_signals
+        return [CTRL_C] if is_read_as_a_key else []

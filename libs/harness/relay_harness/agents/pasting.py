@@ -2,18 +2,13 @@
 
 import re
 import sys
-from collections.abc import Sequence
-from itertools import pairwise
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from relay_harness.agents.envelopes import CLOSING
 
 MAX_CANONICAL_LINE_BYTES = 4095 if sys.platform == "linux" else 1023
 """The kernel drops the rest of a longer line without a word."""
 LINE_BREAK = r" \n "
-
-_SHELLS = {"ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "sh", "tcsh", "zsh"}
-_OPTIONS_WITH_A_VALUE = {"-o", "+o", "-O", "+O", "--init-file", "--rcfile"}
 
 
 def keys_for(text: str, is_pasted: bool, is_quoted: bool) -> bytes:
@@ -30,16 +25,6 @@ def keys_for(text: str, is_pasted: bool, is_quoted: bool) -> bytes:
 def pointer(text: str, file: Path) -> str:
     header = text.partition("\n")[0]
     return f"{header}\nToo long to type here. Read all of it in {file}\n{CLOSING}"
-
-
-def is_interactive_shell(argv: Sequence[str]) -> bool:
-    """A shell that runs a script, or `-c`, does not take its commands from the terminal."""
-    if not argv or PurePath(argv[0]).name.removeprefix("-") not in _SHELLS:
-        return False
-    for before, word in pairwise(argv):
-        if not word.startswith(("-", "+")) and before not in _OPTIONS_WITH_A_VALUE:
-            return False
-    return True
 
 
 def _quoted(text: str) -> str:

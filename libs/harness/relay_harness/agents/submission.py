@@ -4,13 +4,9 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from hashlib import sha256
 from typing import Protocol
-
-import psutil
 
 from relay_harness.agents import pasting
 from relay_harness.agents.base import Launch
@@ -22,9 +18,6 @@ SCREEN_SECONDS = 2.0
 """How long Enter waits for a screen that is up to date, and known."""
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.001, 0.25
 """Nothing signals that a program has read its input, so that is asked, less and less often."""
-
-_process = lru_cache(maxsize=256)(psutil.Process)
-"""Making one costs as much as asking it, which always looks at whoever has the number now."""
 
 
 @dataclass
@@ -52,6 +45,7 @@ class Recipient(Protocol):
     def is_recognised(self) -> bool: ...
     def has_taken(self, submission: Submission) -> bool: ...
     def is_in_box(self, submission: Submission) -> bool: ...
+    def may_reach_a_shell(self) -> bool: ...
     def line_sent(self) -> None: ...
     def refresh(self) -> None: ...
 
@@ -101,9 +95,11 @@ class Typist:
     def _keys(self) -> bytes:
         text, is_canonical = self.submission.text, self._settings.is_canonical
         is_pasted = not is_canonical and BRACKETED_PASTE in self._to.display.modes
-        is_quoted = pasting.is_interactive_shell(_argv_of(self._device.foreground))
+        is_quoted = self._to.may_reach_a_shell()
         keys = pasting.keys_for(text, is_pasted, is_quoted)
-        if not is_canonical or len(keys) <= pasting.MAX_CANONICAL_LINE_BYTES:
+        # A shell behind `ssh` has a terminal of its own, and a cut line would lose its last quote.
+        may_be_cut = is_canonical or (is_quoted and not is_pasted)
+        if not may_be_cut or len(keys) <= pasting.MAX_CANONICAL_LINE_BYTES:
             return keys
         data = text.encode(errors="replace")
         file = self._to.launch.folder / f"message-{sha256(data).hexdigest()[:16]}.txt"
@@ -199,9 +195,3 @@ class Typist:
     def _settle(self, is_taken: bool) -> None:
         if not self.receipt.done():
             self.receipt.set_result("confirmed" if is_taken else "unconfirmed")
-
-
-def _argv_of(pid: int) -> list[str]:
-    with suppress(psutil.Error, ValueError):
-        return _process(pid).cmdline()
-    return []

@@ -13,6 +13,7 @@ from relay_harness.agents.device import Device
 from relay_harness.agents.keyboard import Keyboard
 from relay_harness.agents.process import agent_process
 from relay_harness.agents.screen import Screen
+from relay_harness.agents.shells import argv_of, is_interactive_shell
 from relay_harness.agents.submission import Submission, Typist
 from relay_proto.agents.terms import Activity, TerminalSize
 from relay_proto.errors import LimitExceeded
@@ -106,6 +107,10 @@ class TerminalSession(Session):
     def is_in_box(self, submission: Submission) -> bool:
         """Whether the text surely still waits for Enter."""
         return False
+
+    def may_reach_a_shell(self) -> bool:
+        """Whether a shell may read what is typed next, so that a text must be quoted."""
+        return is_interactive_shell(argv_of(self.device.foreground))
 
     def line_sent(self) -> None:
         """Called just before a text, or a person's line, gets its Enter."""

@@ -13,6 +13,7 @@ from relay_agents.agent import Agent
 from relay_agents.instructions import instructions
 from relay_harness.agents.base import TOKEN_VARIABLE, Launch
 from relay_harness.agents.process import life_lock
+from relay_harness.agents.proxies import no_proxy_for
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.launcher import Launcher
 from relay_harness.processes.threads import in_thread
@@ -23,7 +24,7 @@ from relay_harness.steps.repositories import without_redirects
 from relay_harness.steps.workbench import STACK_SECRETS
 from relay_harness.steps.worktrees import Worktrees, name_for
 from relay_proto.agents.spec import AgentSpec, Surroundings
-from relay_proto.agents.terms import CTRL_C, VENDORS
+from relay_proto.agents.terms import VENDORS
 from relay_proto.errors import InvalidRequest, NoProvider, UnknownCli, did_you_mean
 from relay_proto.failures import StepFailureError
 from relay_proto.messages import Stream
@@ -36,7 +37,7 @@ class Program:
     env: Mapping[str, str]
     ready: str | None = None
     blocked: str | None = None
-    interrupt: str = CTRL_C
+    interrupt: str | None = None
 
 
 class Launches:
@@ -84,6 +85,7 @@ class Launches:
             "RELAY_WORKSPACE": stream.workspace,
             "TRACEPARENT": agent.spawned.span(stream.id),
             TOKEN_VARIABLE: token,
+            **no_proxy_for(self._gateway_url, program.env),
         }
         env = without_redirects(program.env) if spec.worktree else program.env
         launch = Launch(

@@ -139,9 +139,9 @@ async def test_a_menu_that_uses_the_prompts_glyph_gets_only_a_persons_keys(start
         assert (noted(agent, "answer"), lines(agent)) == (b"2", [text])
 
 
-async def test_an_interrupt_is_ctrl_c_and_only_for_a_turn_under_way(start):
+async def test_a_harness_can_ask_for_ctrl_c_which_is_only_for_a_turn_under_way(start):
     script = "trap 'echo stopped' INT; while printf '> '; read line; do echo working; read x; done"
-    async with start(["sh", "-c", script], ready=PROMPT) as agent:
+    async with start(["sh", "-c", script], ready=PROMPT, interrupt="\x03") as agent:
         await agent.takes_input()
         await agent.session.interrupt()
         assert await agent.send("work") == "confirmed"
@@ -153,6 +153,23 @@ async def test_an_interrupt_is_ctrl_c_and_only_for_a_turn_under_way(start):
         await agent.takes_input()
         assert [turn.status for turn in agent.turns] == ["interrupted"]
         assert agent.session.screen().count("stopped") == 1
+
+
+@pytest.mark.parametrize(
+    ("mode", "got", "status"), [("isig", "[78]", "completed"), ("-isig", "[03]", "interrupted")]
+)
+async def test_ctrl_c_goes_only_to_a_program_that_reads_it_as_a_key(start, mode, got, status):
+    one_key = "$(head -c 1 | od -An -tx1 | tr -d ' ')"
+    turn = f'stty -icanon -echo {mode}; echo working; echo "[{one_key}]"'
+    script = f"while printf '> '; read line; do {turn}; done"
+    async with start(["sh", "-c", script], ready=PROMPT) as agent:
+        assert await agent.send("work") == "confirmed"
+        await agent.shows("working")
+        await agent.session.interrupt()
+        agent.session.write(b"x" if mode == "isig" else b"")
+        await agent.shows(got)
+        await agent.until(lambda: agent.turns)
+        assert [turn.status for turn in agent.turns] == [status]
 
 
 @pytest.mark.parametrize(

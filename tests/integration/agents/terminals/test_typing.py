@@ -86,6 +86,47 @@ async def test_no_part_of_a_body_runs_in_a_shell_or_in_python(start, command, er
         assert not list(agent.session.launch.cwd.iterdir())
 
 
+FORWARDS = "import pty; pty.spawn(['sh'])"
+"""As `sudo` does: the shell is a descendant, on a terminal of its own."""
+FORWARDS_OUT_OF_SIGHT = """
+import os, pty, select, tty
+ours, theirs = pty.openpty()
+if not os.fork():
+    if not os.fork():
+        os.login_tty(theirs)
+        os.execvp("sh", ["sh"])
+    os._exit(0)
+tty.setraw(0)
+while True:
+    for source in select.select([0, ours], [], [])[0]:
+        os.write(ours if source == 0 else 1, os.read(source, 65536))
+"""
+"""As `ssh` and `docker exec` do: the shell is no descendant."""
+
+
+@pytest.mark.parametrize("padding", [0, MAX_CANONICAL_LINE_BYTES])
+@pytest.mark.parametrize(
+    ("name", "program", "prompt"),
+    [
+        ("unknown", FORWARDS, "> "),
+        ("ssh", FORWARDS_OUT_OF_SIGHT, "> "),
+        ("unknown", FORWARDS_OUT_OF_SIGHT, "me@host:~$ "),
+    ],
+    ids=["descendant", "known-program", "known-prompt"],
+)
+async def test_no_part_of_a_body_runs_in_a_shell_behind_another_program(
+    start, tmp_path, name, program, prompt, padding
+):
+    (forwarder := tmp_path / name).symlink_to(os.path.realpath(sys.executable))
+    wrapper = ["sh", "-c", '"$@"; exit', "wrapper", str(forwarder), "-I", "-S", "-c", program]
+    env = {"PATH": os.environ["PATH"], "PS1": prompt}
+    async with start(wrapper, ready="^.*[$>] $", env=env) as agent:
+        for _ in range(2):
+            await deliver(agent, f"; touch a; $(touch b) '; touch c; {'x' * padding}")
+        assert not list(agent.session.launch.cwd.iterdir())
+        assert agent.session.screen().count("[relay: ") == 2
+
+
 async def test_enter_is_not_pressed_into_a_dialog_that_the_paste_opened(start):
     async with start("asks_when_it_gets_input", blocked=DIALOG) as agent:
         assert await agent.send("hello") == "unconfirmed"

@@ -1,0 +1,64 @@
+"""Whether text that is typed into a terminal may be read by a shell, which would run it.
+
+Quoting a message for a program that is no shell costs only a few quote marks, so any sign counts.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import PurePath
+
+import psutil
+
+_SHELLS = {"ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "sh", "tcsh", "zsh"}
+_OPTIONS_WITH_A_VALUE = {"-o", "+o", "-O", "+O", "--init-file", "--rcfile"}
+_FORWARDERS = {
+    *("ssh", "autossh", "mosh", "mosh-client", "et", "telnet", "tsh", "nc", "ncat", "socat"),
+    *("docker", "docker-compose", "podman", "nerdctl", "lxc", "incus", "machinectl", "multipass"),
+    *("kubectl", "oc", "fly", "flyctl", "heroku", "session-manager-plugin", "adb"),
+    *("sudo", "doas", "su", "run0", "pkexec", "tmux", "screen", "zellij", "dtach", "abduco"),
+}
+"""Programs that pass their input on to a process that Relay may be unable to see."""
+_PROMPT_ENDINGS = ("$", "#", "%")
+
+_process = lru_cache(maxsize=256)(psutil.Process)
+"""Making one costs as much as asking it, which always looks at whoever has the number now."""
+
+
+def is_interactive_shell(argv: Sequence[str]) -> bool:
+    """A shell that runs a script, or `-c`, does not take its commands from the terminal."""
+    if not argv or _program(argv) not in _SHELLS:
+        return False
+    for before, word in pairwise(argv):
+        if not word.startswith(("-", "+")) and before not in _OPTIONS_WITH_A_VALUE:
+            return False
+    return True
+
+
+def is_shell_prompt(row: str) -> bool:
+    """Whether a row of the screen ends as a shell's prompt does."""
+    return row.rstrip().endswith(_PROMPT_ENDINGS)
+
+
+def leads_to_shell(pid: int) -> bool:
+    """Whether the process, or a descendant, is an interactive shell or forwards its input."""
+    family = [pid]
+    with suppress(psutil.Error, ValueError):
+        family += [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    commands = filter(None, map(argv_of, family))
+    return any(is_interactive_shell(argv) or _program(argv) in _FORWARDERS for argv in commands)
+
+
+def argv_of(pid: int) -> list[str]:
+    """The process's arguments. Of another user's, such as `sudo`, macOS gives only the name."""
+    with suppress(psutil.Error, ValueError):
+        try:
+            return _process(pid).cmdline()
+        except psutil.AccessDenied:
+            return [_process(pid).name()]
+    return []
+
+
+def _program(argv: Sequence[str]) -> str:
+    return PurePath(argv[0]).name.removeprefix("-")
