@@ -1,9 +1,9 @@
 """Running a vendor's CLI: its output goes to a reader, under a deadline."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from relay_harness.processes.deadline import Deadline
 from relay_harness.processes.launcher import Child
 from relay_harness.processes.output import OnOutput
 from relay_harness.processes.start_errors import PROGRAM_MISSING
@@ -73,7 +73,8 @@ async def query(command: Command, context: InvocationContext) -> Event | None:
 
     async with _launch(command, context, keep, context.log) as child:
         try:
-            await asyncio.wait_for(child.wait(), QUERY_SECONDS)
+            async with Deadline(QUERY_SECONDS):
+                await child.wait()
         except TimeoutError:
             raise StepFailureError(
                 f"{command.argv[0]} gave no answer in {QUERY_SECONDS:g} s. "
@@ -110,7 +111,7 @@ class _Watch:
     def __init__(self, reader: Reader, context: InvocationContext, idle_timeout: float) -> None:
         self._reader, self._context, self._idle_timeout = reader, context, idle_timeout
         self._lines, self._stderr_lines = Lines(), Lines(MAX_STDERR_LINE_BYTES)
-        self._timer: asyncio.Timeout | None = None
+        self._timer: Deadline | None = None
         self._lingering = False
         self.listening = True
         self.stderr = b""
@@ -118,7 +119,7 @@ class _Watch:
     async def wait(self, child: Child) -> int | None:
         """The exit code, or None if the deadline came first."""
         try:
-            async with asyncio.timeout(self._idle_timeout) as self._timer:
+            async with Deadline(self._idle_timeout) as self._timer:
                 return await child.wait()
         except TimeoutError:
             return None
@@ -163,4 +164,4 @@ class _Watch:
         elif not self._lingering:
             self._lingering = self._reader.finished
             seconds = LINGER_SECONDS if self._lingering else self._idle_timeout
-            self._timer.reschedule(asyncio.get_running_loop().time() + seconds)
+            self._timer.restart(seconds)

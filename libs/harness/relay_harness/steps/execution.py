@@ -1,11 +1,11 @@
 """One attempt, from its assignment to its outcome."""
 
-import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Literal, assert_never
 
+from relay_harness.processes.deadline import Deadline
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.launcher import Launcher, Superseded
 from relay_harness.providers.base import Meter
@@ -51,15 +51,15 @@ class Execution:
         self._confirm = confirm
         self._meter = Meter()
         self._stopped_as: Literal["cancelled", "lost"] | None = None
-        self._deadline: asyncio.Timeout | None = None
+        self._deadline: Deadline | None = None
         self._timeout: float | None = None
         self._worktree: Entered | None = None
 
     def stop(self, status: Literal["cancelled", "lost"]) -> None:
         """End its processes. `run` then returns `status`, unless the work was done already."""
         self._stopped_as = self._stopped_as or status
-        if self._deadline and not self._deadline.expired():
-            self._deadline.reschedule(0)
+        if self._deadline:
+            self._deadline.restart(0)
 
     def if_lost(self) -> Outcome:
         """What to report should this process die now."""
@@ -68,7 +68,7 @@ class Execution:
     async def run(self, open_bench: Callable[[], Awaitable[Workbench]]) -> Outcome:
         if self._stopped_as:
             return Outcome(status=self._stopped_as)
-        deadline = asyncio.timeout(None)
+        deadline = Deadline()
         try:
             async with deadline as self._deadline:
                 made = await self._perform(await open_bench(), deadline)
@@ -80,7 +80,7 @@ class Execution:
             self._deadline = None
         return self._outcome("succeeded", self.transcript.kept(), **made._asdict())
 
-    async def _perform(self, bench: Workbench, deadline: asyncio.Timeout) -> Products:
+    async def _perform(self, bench: Workbench, deadline: Deadline) -> Products:
         assignment = self.assignment
         step = bench.flow.step(assignment.step)
         assert isinstance(step, WorkStep)
@@ -104,14 +104,14 @@ class Execution:
                 return await run_prompt(step, job, provider, self._meter)
         assert_never(step)
 
-    async def _begin(self, deadline: asyncio.Timeout) -> None:
+    async def _begin(self, deadline: Deadline) -> None:
         """The clock starts only here, so that waiting out an outage times no step out."""
         await self._confirm()
         self._allow(deadline, self._timeout)
 
-    def _allow(self, deadline: asyncio.Timeout, seconds: float | None) -> None:
+    def _allow(self, deadline: Deadline, seconds: float | None) -> None:
         if not self._stopped_as:
-            deadline.reschedule(asyncio.get_running_loop().time() + seconds if seconds else None)
+            deadline.restart(seconds or None)
 
     def _failed(self, error: Exception, cut_off: bool) -> Outcome:
         if cut_off and self._stopped_as:

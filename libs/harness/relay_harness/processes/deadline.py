@@ -1,0 +1,58 @@
+"""A timeout that counts only the time in which this process could run.
+
+On macOS the event loop's clock goes on while the machine sleeps, and so does that of a paused
+virtual machine. A plain timeout would then end, on waking, work that had no time to progress.
+"""
+
+import asyncio
+from types import TracebackType
+from typing import Self
+
+TICK_SECONDS = 1.0
+ASLEEP_SECONDS = 1.0
+"""A tick that comes so much too late was slept through, and does not count."""
+
+
+class Deadline:
+    """Like `asyncio.timeout`: when its time is up, the block is cancelled with `TimeoutError`."""
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self._seconds = seconds
+        self._timeout = asyncio.timeout(None)
+        self._tick: asyncio.TimerHandle | None = None
+
+    async def __aenter__(self) -> Self:
+        await self._timeout.__aenter__()
+        self.restart(self._seconds)
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.restart(None)
+        await self._timeout.__aexit__(kind, error, traceback)
+
+    def expired(self) -> bool:
+        return self._timeout.expired()
+
+    def restart(self, seconds: float | None) -> None:
+        """Allow `seconds` from now, or any time if None. An expiry cannot be taken back."""
+        if self._tick:
+            self._tick.cancel()
+            self._tick = None
+        if seconds is None or self._timeout.when() is not None:
+            return
+        if seconds <= 0:
+            self._timeout.reschedule(0)
+            return
+        loop = asyncio.get_running_loop()
+        pause = min(seconds, TICK_SECONDS)
+        self._tick = loop.call_later(pause, self._count, seconds, pause, loop.time())
+
+    def _count(self, seconds: float, pause: float, began: float) -> None:
+        passed = max(asyncio.get_running_loop().time() - began, pause)
+        slept = passed > pause + ASLEEP_SECONDS
+        self.restart(seconds if slept else seconds - passed)
