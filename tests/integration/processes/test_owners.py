@@ -199,3 +199,13 @@ async def test_a_late_sweeper_spares_the_children_of_the_next_life(tmp_path):
         finally:
             with suppress(psutil.NoSuchProcess):
                 sweeper.kill()
+
+
+async def test_a_lower_attempt_is_known_after_the_clock_has_moved(host, monkeypatch):
+    """As psutil's `create_time()` moves on macOS after a sleep, and anywhere if the time is set."""
+    async with host.launch(f"exec env -i {REPORT}"):
+        [pid] = await host.pids(1)
+        create_time = psutil.Process.create_time
+        monkeypatch.setattr(psutil.Process, "create_time", lambda one: create_time(one) + 60)
+        await host.run("true", attempt=2)
+        assert not alive(pid)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from relay_harness.agents.base import Launch
+from relay_harness.processes.guarded import GuardedProcess
 from relay_harness.processes.start_errors import (
     folder_failure,
     places_of,
@@ -18,7 +19,6 @@ from relay_harness.processes.start_errors import (
 )
 from relay_harness.processes.step_lock import StepLock
 from relay_harness.processes.threads import in_thread, to_the_end
-from relay_harness.processes.tree import MARK_VARIABLE, Tree
 
 _TAKE_TERMINAL = ("/bin/sh", "-c", ': <>"$1"; shift; exec "$@"', "relay")
 """The first terminal that a session's leader opens becomes its controlling one. A shell does that
@@ -49,55 +49,36 @@ async def agent_process(
 
     `terminal` becomes its controlling terminal, and its three standard streams.
     """
-    guardian, lock, mark = launch.guardian, life_lock(launch.folder, launch.life), ""
-    popen: subprocess.Popen[bytes] | None = None
+    process = GuardedProcess(launch.guardian, life_lock(launch.folder, launch.life), launch.cwd)
 
-    def start() -> None:
-        nonlocal mark, popen
-        mark = guardian.new_mark()
-        lock.take(mark, launch.cwd)
-        try:
-            command, marked = list(argv), {**env, MARK_VARIABLE: mark}
-            if terminal is not None:
-                _check_runnable(argv[0], launch.cwd, env)
-                command = [*_TAKE_TERMINAL, os.ttyname(terminal), *argv]
-                streams.update(stdin=terminal, stdout=terminal, stderr=terminal)
-            popen = subprocess.Popen(
-                command, cwd=lock.door, env=marked, start_new_session=True, **streams
-            )
-        except (OSError, ValueError) as error:
-            lock.check()
-            if isinstance(error, OSError) and str(error.filename) in (
-                str(launch.cwd),
-                str(lock.door),
-            ):
-                raise folder_failure(error, launch.cwd) from None
-            raise program_failure(error, argv, launch.cwd, env) from None
-        guardian.watch(popen.pid)
-        lock.note_leader(popen.pid)
-        lock.check()
-
-    def wait() -> int:
-        assert popen
-        return code if (code := popen.wait()) >= 0 else 128 - code
-
-    def end() -> None:
-        if popen and Tree(lambda found: found == mark, [popen.pid]).end():
-            popen.wait()
-            guardian.forget(popen.pid)
-            lock.release()
+    def start() -> subprocess.Popen[bytes]:
+        process.prepare()
+        if terminal is None:
+            return process.start(argv, env, **streams)
+        _check_runnable(argv, launch.cwd, env)
+        wrapper = [*_TAKE_TERMINAL, os.ttyname(terminal)]
+        return process.start(argv, env, wrapper, stdin=terminal, stdout=terminal, stderr=terminal)
 
     try:
-        await to_the_end(start)
-        assert popen
-        yield AgentProcess(popen, in_thread(wait))
+        popen = await to_the_end(start)
+        yield AgentProcess(popen, in_thread(process.wait))
     finally:
-        await to_the_end(end)
+        await to_the_end(process.end)
 
 
-def _check_runnable(program: str, cwd: Path, env: Mapping[str, str]) -> None:
-    """Raise what starting it would, since from a shell that is only an exit code."""
-    cwd.stat()
+def _check_runnable(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+    """Fail as a direct start would, since from a shell that is only an exit code."""
+    try:
+        cwd.stat()
+    except OSError as error:
+        raise folder_failure(error, cwd) from None
+    try:
+        _check_program(argv[0], cwd, env)
+    except (OSError, ValueError) as error:
+        raise program_failure(error, argv, cwd, env) from None
+
+
+def _check_program(program: str, cwd: Path, env: Mapping[str, str]) -> None:
     found = places_of(program, cwd, env)
     if not any(path.is_file() and os.access(path, os.X_OK) for path in found):
         number = errno.EACCES if found else errno.ENOENT

@@ -8,8 +8,9 @@ import threading
 from contextlib import suppress
 from typing import Self
 
+from relay_harness.processes.table import MARK_VARIABLE, ProcessTable
 from relay_harness.processes.threads import to_the_end
-from relay_harness.processes.tree import MARK_VARIABLE, Tree
+from relay_harness.processes.tree import Tree
 
 RESTART_SECONDS = 0.2
 """Keeps a sweeper that cannot start from being restarted in a tight loop."""
@@ -32,6 +33,8 @@ class Guardian:
         self._sweeper: subprocess.Popen[bytes] | None = None
         self._mutex = threading.Lock()
         self._closed = threading.Event()
+        self.table = ProcessTable()
+        """Shared by its launches, when they look for their own processes."""
 
     async def __aenter__(self) -> Self:
         await to_the_end(Tree(lambda mark: mark.startswith(self._owner)).end)

@@ -1,19 +1,18 @@
 """Runs a program for one attempt of a step, and leaves nothing of it behind."""
 
 import asyncio
-import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import IO
 
+from relay_harness.processes.guarded import GuardedProcess
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.output import OnOutput, OutputPipe
-from relay_harness.processes.start_errors import folder_failure, program_failure
 from relay_harness.processes.step_lock import StepLock, Superseded
 from relay_harness.processes.threads import in_thread, to_the_end
-from relay_harness.processes.tree import MARK_VARIABLE, Tree
 from relay_proto.failures import StepFailureError
 
 __all__ = ["Child", "Launcher", "Superseded"]
@@ -22,14 +21,16 @@ __all__ = ["Child", "Launcher", "Superseded"]
 class Child:
     def __init__(
         self,
-        process: subprocess.Popen[bytes],
+        process: GuardedProcess,
         check_lock: Callable[[], None],
         on_stdout: OnOutput,
         on_stderr: OnOutput,
     ) -> None:
-        assert process.stdout
-        assert process.stderr
-        self.pid = process.pid
+        popen = process.popen
+        assert popen
+        assert popen.stdout
+        assert popen.stderr
+        self.pid = popen.pid
         self._check_lock = check_lock
         self._error: Exception | None = None
         self._error_raised = False
@@ -37,8 +38,8 @@ class Child:
         self._exit = in_thread(process.wait)
         self._exit.add_done_callback(lambda _: self._over.set())
         self._pipes = [
-            OutputPipe(process.stdout, on_stdout, self._fail),
-            OutputPipe(process.stderr, on_stderr, self._fail),
+            OutputPipe(popen.stdout, on_stdout, self._fail),
+            OutputPipe(popen.stderr, on_stderr, self._fail),
         ]
 
     async def wait(self) -> int:
@@ -54,8 +55,7 @@ class Child:
         if self._error:
             self._error_raised = True
             raise self._error
-        code = self._exit.result()
-        return code if code >= 0 else 128 - code
+        return self._exit.result()
 
     def _fail(self, error: Exception) -> None:
         self._error = self._error or error
@@ -86,83 +86,45 @@ class Launcher:
     ) -> AsyncIterator[Child]:
         """Start `argv`. Leaving the block ends its whole tree and delivers the last output."""
         lock = StepLock(self._run_dir, self._step, self._attempt)
-        launch = _Launch(self._guardian, lock, cwd)
+        process = GuardedProcess(self._guardian, lock, cwd)
+
+        def prepare() -> None:
+            with _host_errors():
+                process.prepare()
+
+        def start() -> None:
+            with _host_errors(), _file_holding(stdin) as source:
+                process.start(argv, env, stdin=source, stdout=PIPE, stderr=PIPE, pass_fds=pass_fds)
+
         child = None
         try:
             # Two calls, so that an attempt cancelled while it evicts another starts nothing.
-            await to_the_end(launch.prepare)
-            process = await to_the_end(lambda: launch.start(argv, env, stdin, pass_fds))
+            await to_the_end(prepare)
+            await to_the_end(start)
             child = Child(process, lock.check, on_stdout, on_stderr)
             yield child
         finally:
             try:
-                await to_the_end(launch.end)
+                await to_the_end(process.end)
             finally:
                 if child:
                     child._finish()
-                launch.close_pipes()
+                _close_pipes(process)
         if child._error and not child._error_raised:
             raise child._error
 
 
-class _Launch:
-    """The blocking half of a launch. `end` undoes as much as was done."""
-
-    def __init__(self, guardian: Guardian, lock: StepLock, cwd: Path) -> None:
-        self._guardian, self._lock, self._cwd = guardian, lock, cwd
-        self._mark = ""
-        self._process: subprocess.Popen[bytes] | None = None
-
-    def prepare(self) -> None:
-        with _host_errors():
-            self._mark = self._guardian.new_mark()
-            self._lock.take(self._mark, self._cwd)
-
-    def start(
-        self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, pass_fds: Sequence[int]
-    ) -> subprocess.Popen[bytes]:
-        with _host_errors(), _file_holding(stdin) as source:
-            try:
-                self._process = subprocess.Popen(
-                    argv,
-                    cwd=self._lock.door,
-                    env={**env, MARK_VARIABLE: self._mark},
-                    stdin=source,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.PIPE,
-                    pass_fds=pass_fds,
-                    start_new_session=True,
-                )
-            except (OSError, ValueError) as error:
-                self._lock.check()
-                if isinstance(error, OSError) and str(error.filename) == str(self._lock.door):
-                    raise folder_failure(error, self._cwd) from None
-                raise program_failure(error, argv, self._cwd, env) from None
-            self._guardian.watch(self._process.pid)
-            self._lock.note_leader(self._process.pid)
-        # Between its chdir and its exec a child has no mark, and a higher attempt can miss it.
-        self._lock.check()
-        return self._process
-
-    def end(self) -> None:
-        if process := self._process:
-            if not Tree(lambda mark: mark == self._mark, [process.pid]).end():
-                return  # What cannot be killed keeps the lock, and stays guarded.
-            process.wait()
-            self._guardian.forget(process.pid)
-        self._lock.release()
-
-    def close_pipes(self) -> None:
-        if self._process:
-            for pipe in filter(None, [self._process.stdout, self._process.stderr]):
-                pipe.close()
+def _close_pipes(process: GuardedProcess) -> None:
+    if process.popen:
+        for pipe in filter(None, [process.popen.stdout, process.popen.stderr]):
+            pipe.close()
 
 
 @contextmanager
 def _file_holding(data: bytes) -> Iterator[IO[bytes] | int]:
     """Standard input as a nameless file, which unlike a pipe never waits for its reader."""
     if not data:
-        yield subprocess.DEVNULL
+        yield DEVNULL
         return
     with tempfile.TemporaryFile() as file:
         file.write(data)

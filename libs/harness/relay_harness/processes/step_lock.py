@@ -50,7 +50,7 @@ class StepLock:
         # The step is running by now, and may have removed the run's folder.
         with suppress(FileNotFoundError), self._record.open("r+") as record:
             record.seek(0, os.SEEK_END)
-            record.write(f" {pid} {_start_time(pid)}")
+            record.write(f" {pid} {_identity(pid)}")
 
     def check(self) -> None:
         if (highest := max(self._records(), default=self._attempt)) > self._attempt:
@@ -79,7 +79,7 @@ class StepLock:
         record.with_suffix(".door").unlink(missing_ok=True)
         match record.read_text().split():
             # A record can outlive a reboot, after which the number may be a stranger's.
-            case [mark, pid, started] if started == _start_time(int(pid)) != "":
+            case [mark, pid, identity] if identity == _identity(int(pid)) != "":
                 sessions = [int(pid)]
             case [mark, *_]:
                 sessions = []
@@ -92,8 +92,13 @@ class StepLock:
             )
 
 
-def _start_time(pid: int) -> str:
+def _identity(pid: int) -> str:
+    """Tell this process from any other that has had its pid. Empty if there is none.
+
+    psutil hashes the pid with the kernel's own start time. Its `create_time()` will not do, because
+    that moves when the clock is set, and on macOS after a sleep.
+    """
     try:
-        return str(psutil.Process(pid).create_time())
+        return str(hash(psutil.Process(pid)))
     except psutil.Error:
         return ""

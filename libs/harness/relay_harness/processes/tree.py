@@ -15,7 +15,16 @@ from itertools import count
 
 import psutil
 
-MARK_VARIABLE = "RELAY_PROCESS_MARK"
+from relay_harness.processes.table import (
+    GONE_OR_FOREIGN,
+    MARK_VARIABLE,
+    Listing,
+    ProcessTable,
+    all_pids,
+)
+
+__all__ = ["MARK_VARIABLE", "Tree"]
+
 TERM_SECONDS = 2.0
 KILL_SECONDS = 5.0
 SCAN_SECONDS, SCAN_LISTINGS = 0.25, 8
@@ -24,13 +33,21 @@ SCAN_SECONDS, SCAN_LISTINGS = 0.25, 8
 On a busy host, the first listing alone can take longer.
 """
 
-_GONE_OR_FOREIGN = (psutil.Error, ProcessLookupError, PermissionError)
-
 
 class Tree:
-    def __init__(self, owns: Callable[[str], bool], sessions: Iterable[int] = ()) -> None:
+    """The processes of `sessions`, those whose mark it `owns`, and all their descendants."""
+
+    def __init__(
+        self,
+        owns: Callable[[str], bool],
+        sessions: Iterable[int] = (),
+        listing: Listing = all_pids,
+        table: ProcessTable | None = None,
+    ) -> None:
         self._owns = owns
         self._sessions = set(sessions)
+        self._listing = listing
+        self._table = table or ProcessTable()
 
     def end(self) -> bool:
         """TERM, then KILL. Blocks until nothing is left, or answers False if something stays."""
@@ -45,68 +62,67 @@ class Tree:
             if not (groups := self._groups()):
                 return True
             _send(signal.SIGKILL, groups)
-        return False
+        return not self._groups()
 
     def _groups(self) -> set[int]:
         """The process groups with a living member. A signal to a group cannot miss a fork."""
-        sessions, seen_alive = self._scan()
-        if self._sessions.isdisjoint(sessions.values()):
-            return set()
-        parents, groups = {}, {}
-        for pid in sessions:
-            with suppress(*_GONE_OR_FOREIGN):
-                process = psutil.Process(pid)
-                if process.status() != psutil.STATUS_ZOMBIE:
-                    parents[pid], groups[pid] = process.ppid(), os.getpgid(pid)
-        while strays := {
-            sessions[pid]
+        with self._table.lock:
+            sessions, parents, groups = self._scan()
+        while strays := [
+            pid
             for pid, parent in parents.items()
             if sessions.get(parent) in self._sessions and sessions[pid] not in self._sessions
-        }:
-            self._sessions |= strays
-        # One that has ended since the last listing may have left a child that no listing had.
-        return seen_alive | {groups[pid] for pid in groups if sessions[pid] in self._sessions}
+        ]:
+            self._sessions.update(sessions[pid] for pid in strays)
+        for pid in parents:
+            if sessions[pid] in self._sessions:
+                groups |= _group_if_alive(pid)
+        return groups
 
-    def _scan(self) -> tuple[dict[int, int], set[int]]:
-        """The session of each process that could be in a tree, and the groups of living members.
+    def _scan(self) -> tuple[dict[int, int], dict[int, int], set[int]]:
+        """List the processes that could be in the tree, and take in the sessions of marked ones.
 
-        Takes in the sessions of those that are marked.
+        Returns the session of each process, the parent of each that was not known as a member when
+        it was listed, and the groups in which a member was seen alive. Such a member counts even if
+        it has ended since, because it may have left a child that no listing had.
         """
         never = (0, os.getsid(0))  # The kernel's threads, and ourselves.
         sessions: dict[int, int] = {}
-        seen: set[int] = set()
+        parents: dict[int, int] = {}
         groups: set[int] = set()
+        seen: set[int] = set()
         deadline, listings = time.monotonic() + SCAN_SECONDS, count(1)
         # A process may fork and exit between the listing and its turn, so list until none is new.
-        while fresh := set(psutil.pids()) - seen:
+        while fresh := set(self._listing()) - seen:
             seen |= fresh
             for pid in fresh:
-                with suppress(*_GONE_OR_FOREIGN):
+                with suppress(*GONE_OR_FOREIGN):
                     if (session := os.getsid(pid)) in never:
                         continue
-                    sessions[pid], process = session, psutil.Process(pid)
+                    sessions[pid] = session
                     if session not in self._sessions:
-                        if (mark := _mark_of(process)) is None:
+                        parents[pid], mark = self._table.origin(pid, session)
+                        if mark is None:
                             seen.remove(pid)
                         elif self._owns(mark):
                             self._sessions.add(session)
-                    if session in self._sessions and process.status() != psutil.STATUS_ZOMBIE:
-                        groups.add(os.getpgid(pid))
+                    if session in self._sessions:
+                        groups |= _group_if_alive(pid)
             if next(listings) >= SCAN_LISTINGS and time.monotonic() > deadline:
                 break
-        return sessions, groups
+        return sessions, parents, groups
 
 
-def _mark_of(process: psutil.Process) -> str | None:
-    """Empty if it has none. None in the middle of an exec, which hides arguments and variables."""
-    if environment := process.environ():
-        return environment.get(MARK_VARIABLE, "")
-    return process.environ().get(MARK_VARIABLE, "") if process.cmdline() else None
+def _group_if_alive(pid: int) -> set[int]:
+    with suppress(*GONE_OR_FOREIGN):
+        if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            return {os.getpgid(pid)}
+    return set()
 
 
 def _send(number: signal.Signals, groups: Iterable[int]) -> None:
     for group in groups:
-        with suppress(*_GONE_OR_FOREIGN):
+        with suppress(*GONE_OR_FOREIGN):
             os.killpg(group, number)
 
 
