@@ -16,7 +16,7 @@ async def test_the_middle_is_cut_and_marked(database, set_limits, monkeypatch, l
     monkeypatch.setattr(tapes, "WINDOW_BYTES", 10)
     outputs = Outputs(database)
     for life in (DATA[:50], DATA[50:length]):
-        tape = Tape("agent/a/w", outputs, bytes, await outputs.length("agent/a/w"))
+        tape = Tape("agent/a/w", outputs, [], await outputs.length("agent/a/w"))
         for number, start in enumerate(range(0, len(life), 7), start=1):
             tape.write(life[start : start + 7])
             if number % saved_every == 0:

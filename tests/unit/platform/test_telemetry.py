@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from prometheus_client import REGISTRY
 
-from relay_harness.steps.transcript import secrets_in
+from relay_harness.steps.masking import secrets_in
 from relay_platform import metrics
 from relay_platform.trace_settings import trace_settings
 from relay_proto.errors import InvalidSettings

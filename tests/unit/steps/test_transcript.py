@@ -1,9 +1,10 @@
-from relay_harness.steps.transcript import Transcript, secrets_in
+from relay_harness.steps.masking import secrets_in
+from relay_harness.steps.transcript import Transcript
 
 
 def transcript(*pieces, **env):
     made = Transcript()
-    made.secrets = secrets_in(env)
+    made.hide(secrets_in(env))
     for piece in pieces:
         made.write(piece)
     return made
@@ -35,3 +36,28 @@ def test_a_secret_is_masked_even_if_it_arrives_in_pieces():
 def test_the_last_lines_are_short_text():
     lines = transcript(b"old\n" * 10_000, b"\xff" + b"x" * 1000 + b"\n\n").last_lines(2)
     assert lines == "old\n\ufffd" + "x" * 299
+
+
+def test_no_reader_sees_the_first_part_of_a_secret_while_the_rest_is_to_come():
+    said = transcript(b"is 123456", MY_TOKEN="123456789abc")
+    assert (said.since(0), said.recent().content.data) == (b"is ", b"is ")
+    offset = said.written
+    said.write(b"789abc.")
+    assert said.since(offset) == b"************."
+
+
+def test_standard_error_may_come_between_the_parts_of_a_secret():
+    said = transcript(b"is 12345", MY_TOKEN="123456789")
+    said.write_stderr(b"[noise]")
+    said.write(b"6789.")
+    assert said.kept().content.data == b"is [noise]*********."
+
+
+def test_the_cut_leaves_no_part_of_a_secret_at_either_side(set_limits):
+    set_limits(output_bytes=6)
+    said = transcript(b"a123456789 and 123456789z", MY_TOKEN="123456789")
+    assert said.kept().content.data == b"a*****\n[... 13 bytes left out ...]\n*****z"
+
+
+def test_an_ending_that_only_looked_like_a_secret_is_kept():
+    assert transcript(b"count to 123", MY_TOKEN="123456789").kept().content.data == b"count to 123"

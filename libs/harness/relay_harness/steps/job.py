@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from relay_flows.references import text_of
 from relay_flows.replies import asks_for_text
 from relay_harness.processes.launcher import Launcher
-from relay_harness.steps.transcript import Transcript, secrets_in
+from relay_harness.steps.masking import secrets_in
+from relay_harness.steps.transcript import Transcript
 from relay_harness.steps.workbench import Workbench
 from relay_harness.steps.worktrees import Entered
 from relay_proto.content import Content
@@ -45,7 +46,7 @@ class Job:
             name: text_of(f"env.{name}", given, self.values) for name, given in step.env.items()
         }
         env = {name: text for name, text in found.items() if text is not None}
-        self.transcript.secrets = self.bench.secrets + secrets_in(env)
+        self.transcript.hide(self.bench.secrets + secrets_in(env))
         return env
 
 

@@ -10,8 +10,8 @@ from relay_flows.compiled import CompiledFlow, read_flow
 from relay_flows.prompts import printable
 from relay_flows.references import INPUT
 from relay_harness.steps.handoff_folders import HandoffFolders
+from relay_harness.steps.masking import secrets_in
 from relay_harness.steps.source import RunSource
-from relay_harness.steps.transcript import secrets_in
 from relay_harness.steps.unpacking import place, unpack
 from relay_harness.steps.worktrees import Worktrees
 from relay_proto import jsontext

@@ -9,7 +9,7 @@ from relay_agents.agent import Agent
 from relay_agents.commands import EndLife, ReportLife
 from relay_harness.agents.base import Launch, Session, TurnReport
 from relay_harness.processes.step_lock import Superseded
-from relay_harness.steps.transcript import masked, secrets_in
+from relay_harness.steps.masking import masked, secrets_in
 from relay_platform.logs import log
 from relay_platform.outages import persist
 from relay_proto.agents.events import (
@@ -52,13 +52,13 @@ class Life:
         self.stream, self.number, self.holder = stream, agent.life, agent.holder
         self._ledger = ledger
         self._works_for_another = bool(agent.spawned.parent) or agent.spawned.keeper == agent.holder
-        self._mask = partial(masked, secrets=secrets_in(launch.env))
+        self._secrets = secrets_in(launch.env)
         self._activity: tuple[Activity, str] = ("starting", "")
         self._was_ready = False
         self._turn_began = datetime.now(UTC)
         self._stopped_for: str | None = None
         self._running: asyncio.Task[int] | None = None
-        self.tape = Tape(stream.key, ledger.outputs, self._mask, output_start)
+        self.tape = Tape(stream.key, ledger.outputs, self._secrets, output_start)
         self.journal = Journal(self._store, partial(self.stop, GIVEN_UP))
         self.session = session(launch, self)
         self.courier = Courier(stream, agent, self.session, self.journal, ledger)
@@ -88,6 +88,7 @@ class Life:
             self.courier.is_asking
         ):  # A router that came back would hand mail to a life that is over.
             delivering.cancel()
+        self.tape.finish()
         await persist(self.tape.save, "saving an agent's output")
         await self.journal.stored()
         return EndLife(
@@ -163,4 +164,4 @@ class Life:
 
     def _safe(self, text: str) -> str:
         """For the log, which must hold no secret."""
-        return self._mask(clean(text).encode()).decode()
+        return masked(clean(text).encode(), self._secrets).decode(errors="replace")
