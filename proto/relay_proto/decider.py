@@ -37,7 +37,7 @@ class Attention:
 class Decider(ABC, Generic[StateT]):
     """The state is None before a stream's first event.
 
-    `decide` and `follow_up` may raise `Unread`.
+    `decide` and `follow_up` may raise `Unread` or `Deferred`.
     """
 
     category: ClassVar[str]
@@ -84,9 +84,13 @@ class Unfolding(Generic[StateT]):
             self._state = self._decider.evolve(self._state, event, self._now)
         self.events += decided
 
-    def finish(self) -> StateT:
-        """After `Unread`, it goes on from where it was."""
+    @property
+    def state(self) -> StateT:
         assert self._state is not None, "a command must start its stream, or be refused"
-        while more := self._decider.follow_up(self._state, self._command, self.events, self._now):
-            self.apply(more)
         return self._state
+
+    def finish(self) -> StateT:
+        """After `Unread` or `Deferred`, it goes on from where it was."""
+        while more := self._decider.follow_up(self.state, self._command, self.events, self._now):
+            self.apply(more)
+        return self.state

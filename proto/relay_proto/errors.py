@@ -274,6 +274,12 @@ class NobodyListens(Unavailable):
     code, status = "NOBODY_LISTENS", 503
 
 
+class StillChecking(Unavailable):
+    """A value in the request is being checked. This try did nothing, and the check goes on."""
+
+    code, status = "STILL_CHECKING", 503
+
+
 class RateLimited(Unavailable):
     """This try did nothing."""
 

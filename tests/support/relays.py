@@ -7,7 +7,7 @@ import pytest
 from relay_planning import views
 from relay_planning.decider import RelayDecider
 from relay_planning.drafting import Propose
-from relay_planrelay.examples import example_faults
+from relay_planrelay.examples import interface_faults, with_schemas
 from relay_proto.decider import Wake
 from relay_proto.errors import RelayError
 from relay_proto.relays import commands
@@ -24,6 +24,10 @@ SETUP = {
     B: {"name": "Web", "repo": "shop-web"},
 }
 MODERATED = {"moderator": {"name": "Architect"}}
+
+
+def example_faults(draft):
+    return [fault for one in with_schemas(draft) for fault in interface_faults(*one)]
 
 
 def task(id, agent=A, **more):

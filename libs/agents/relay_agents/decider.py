@@ -6,7 +6,7 @@ from typing import Any
 
 from relay_agents.agent import Agent, evolve
 from relay_agents.commands import Admit, EndLife, ReportLife, StartLife
-from relay_flows.schemas import value_faults
+from relay_flows.schemas import json_faults
 from relay_proto.agents.commands import ReleaseAgent, Spawned, SubmitResult
 from relay_proto.agents.events import (
     AgentCrashed,
@@ -117,6 +117,6 @@ def _submit_result(agent: Agent, command: SubmitResult) -> list[Event]:
         raise InvalidResult("Your final result is stored already. Send a message to add to it.")
     if schema := agent.spawned.result_schema:
         require([schema, command.data])
-        if faults := value_faults(command.data.value, schema.value, "data"):
+        if faults := json_faults(command.data.data.decode(), schema.value, "data"):
             raise InvalidResult("The result does not fit its schema. Submit it again:", faults)
     return [ResultSubmitted(data=command.data, final=command.final, metadata=command.metadata)]

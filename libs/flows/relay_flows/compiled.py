@@ -8,10 +8,17 @@ from pydantic import ValidationError
 from relay_flows import ids
 from relay_flows.checks import graph_faults
 from relay_flows.graph import Graph, Node
-from relay_flows.schemas import schema_problem
+from relay_flows.prompts import syntax_faults
+from relay_flows.schemas import schema_faults
 from relay_proto import jsontext
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
-from relay_proto.flow import FlowSpec, MapStep, PromptStep, ResultStep, Step
+from relay_proto.flow import AgentStep, AskStep, FlowSpec, MapStep, PromptStep, ResultStep, Step
+
+_TEMPLATE_FIELDS: dict[type, list[str]] = {
+    PromptStep: ["prompt"],
+    AgentStep: ["task"],
+    AskStep: ["message"],
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,18 +74,22 @@ def read_flow(data: bytes) -> CompiledFlow:
 
 @lru_cache(maxsize=32)
 def check_flow(flow: CompiledFlow) -> None:
+    """Raise `FlowDefinitionError` with the flow's faults. It may raise `Deferred` first."""
     spec = flow.spec
     faults = []
-    places = {jsontext.dump(spec.input): ("input", spec.input)}
+    schemas = {jsontext.dump(spec.input): ("input", spec.input)}
+    templates = {}
     for graph, name, step in flow.graph.walk():
+        place = f"{graph.place}.{name}"
         if isinstance(step, PromptStep) and step.prompt is None:
             message = "Send the file's text as 'prompt'."
-            faults.append(Fault(path=f"{graph.place}.{name}.prompt_file", message=message))
+            faults.append(Fault(path=f"{place}.prompt_file", message=message))
         if isinstance(step, ResultStep):
             schema = step.output.json_schema
-            places[jsontext.dump(schema)] = (f"{graph.place}.{name}.output.schema", schema)
-    for path, schema in places.values():
-        if schema and (problem := schema_problem(schema)):
-            faults.append(Fault(path=path, message=problem))
+            schemas[jsontext.dump(schema)] = (f"{place}.output.schema", schema)
+        for field in _TEMPLATE_FIELDS.get(type(step), ()):
+            templates[f"{place}.{field}"] = getattr(step, field) or ""
+    faults += schema_faults({path: schema for path, schema in schemas.values() if schema})
+    faults += syntax_faults(templates)
     if faults := faults or graph_faults(spec.steps, spec.input):
         raise FlowDefinitionError(f"The flow {spec.name!r} has faults:", faults)

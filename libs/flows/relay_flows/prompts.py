@@ -15,14 +15,17 @@ from pydantic_handlebars import (
 from relay_flows import visibility
 from relay_flows.graph import Graph
 from relay_flows.references import INPUT, RESERVED_NAMES
-from relay_flows.schemas import path_problem
+from relay_flows.schemas import SCHEMA_SECONDS, SCHEMA_SECONDS_PER_MIB, path_problem
+from relay_flows.template_syntax import tag_problems
 from relay_proto import jsontext
-from relay_proto.errors import did_you_mean
+from relay_proto.deferred import Computation, result_of
+from relay_proto.errors import Fault, did_you_mean
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import JsonSchema, PromptStep
-from relay_proto.limits import MIB
+from relay_proto.limits import KIB, MIB
 
 _HANDLEBARS = HandlebarsEnvironment(strict=True, max_output_size=64 * MIB)
+_QUICK_CHARACTERS = 16 * KIB
 
 
 class _JsonObject(dict[str, Any]):
@@ -95,13 +98,33 @@ def rendered(template: str, context: Mapping[str, Any]) -> str:
 
 
 def syntax_problem(template: str) -> str | None:
+    """Return why a template is wrong whatever its values are, or None if it is not."""
     try:
-        _names_in(template)
+        _compiled(template)
+        if not (problem := next(tag_problems(template), None)):
+            _names_in(template)
+            return None
     except (HandlebarsError, RecursionError) as error:
-        return (
-            f"{error}. Mend the template, which is Handlebars, or write \\{{{{ for literal braces."
-        )
-    return None
+        problem = f"{error}."
+    except AssertionError:  # The library asserts that each tag starts with a path.
+        problem = "A tag starts with something other than a name."
+    return f"{problem} Mend the template, which is Handlebars, or write \\{{{{ for literal braces."
+
+
+def syntax_faults(templates: Mapping[str, str]) -> list[Fault]:
+    """Return a fault, under its key, for each template with a problem. May raise `Deferred`."""
+    tagged = {path: text for path, text in templates.items() if "{{" in text}
+    size = sum(map(len, tagged.values()))
+    if size <= _QUICK_CHARACTERS:
+        return _syntax_faults(tagged)
+    seconds = SCHEMA_SECONDS + SCHEMA_SECONDS_PER_MIB * size / MIB
+    too_slow = [Fault(path="steps", message=f"Reading the templates took over {seconds:.0f} s.")]
+    return result_of(Computation(_syntax_faults, (tagged,), seconds, too_slow))
+
+
+def _syntax_faults(templates: Mapping[str, str]) -> list[Fault]:
+    problems = {path: syntax_problem(text) for path, text in templates.items()}
+    return [Fault(path=path, message=problem) for path, problem in problems.items() if problem]
 
 
 def _missing(problem: str) -> StepFailureError:

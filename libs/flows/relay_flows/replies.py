@@ -1,102 +1,218 @@
-"""Finding the handoff in what a model or a script wrote."""
+"""Finds the JSON in a model's reply or a script's stdout.
+
+The schema never chooses among the values in a reply, because a quoted sample fits it as well as
+the answer does. The choice depends only on where the values stand:
+
+1. Only the last value can be the answer. If it is broken or cut off, there is no answer.
+2. If a different value comes before it, the last value must end the reply, and either start a
+   line or follow a colon. Otherwise the reply is refused as unclear.
+"""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from dataclasses import dataclass
+from typing import Any
 
-from relay_flows.schemas import value_faults
 from relay_proto import jsontext
-from relay_proto.errors import Fault
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import JsonSchema
 
-_FENCE = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
-# Python's and JavaScript's literals open too, so that no part of one is taken for the answer.
-_OPENER = re.compile(r"""\{\s*(?:["'}]|\w+\s*:)|\[\s*[-\d"'{\[\]tfn]""")
-# Each false start can cost a pass over the reply.
-MAX_CANDIDATES = 50
+_ONE_FENCE = re.compile(r"```[^\n`]*\n(.*)\n[ \t]*```", re.DOTALL)
+# Python's and JavaScript's literals count too, so that no part of one is taken for the answer.
+_OPENER = re.compile(
+    r"""
+      (?:^[ \t]*\{)                                         # an object that starts a line
+    | \{\s*(?:\}|(?:"[^"\n]*"|'[^'\n]*'|\w+)\s*:)           # an object, by its first key
+    | (?<!["'`])\{\s*(?:"[^"\n]*"?\s*)?\Z                   # an object, cut off before that
+    | (?<![\w"'`])\[\s*(?:[-\d"'{\[\]]|true|false|null|\Z)  # a list
+    | ["'`]\[\s*[\d{\["][^)\n]                              # a list in quotes
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_BRACKET = re.compile(r"[\[{]")
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|[\[\]{}]|\n')
+_PROSE_OR_FENCE = re.compile(r"[^\W\d_]|[ \t]*```")
+_SCALAR_AT_THE_END = re.compile(r'(?:^|:)[ \t`*]*(true|false|null|-?\d[\d.eE+-]*?|".*")\.?$')
+_CLOSING_MARKS = " \t\r\n`*."
+_MORE_WAS_TO_COME = re.compile(r"(?::[*\s]*|```\w+)\Z")
+_LOOK_BACK = 80
+"""How far before a value to look for the start of its line, or a colon."""
 
 
-def json_from_stdout(text: str, schema: JsonSchema | None) -> str:
-    """A script's stdout must be JSON and nothing else, unless its schema asks for a string.
+@dataclass(frozen=True)
+class _Span:
+    """A part of a reply that is JSON, or was meant to be."""
 
-    Then it is that string, but for one last newline.
+    start: int
+    end: int
+    value: Any = None
+    error: str | None = None
+
+
+def json_in_stdout(text: str, schema: JsonSchema | None) -> str:
+    """Return a script's stdout, which must be JSON and nothing else.
+
+    If the schema asks for a string, stdout is that string, without its last newline.
     """
-    literal = jsontext.dump(re.sub(r"\r?\n\Z", "", text))
-    return _first_that_fits(
-        [literal if asks_for_text(schema) else text.strip()], schema, "Its stdout"
-    )
+    if asks_for_text(schema):
+        return jsontext.dump(re.sub(r"\r?\n\Z", "", text))
+    return _strict_json(text.strip(), "Its stdout")
 
 
-def json_from_reply(text: str, schema: JsonSchema | None) -> str:
-    """A model's JSON may sit in a code fence or in prose."""
-    return _first_that_fits(_candidates(text.strip(), schema), schema, "The reply")
+def json_in_reply(text: str, schema: JsonSchema | None, cut_off: bool = False) -> str:
+    """Return the JSON of a reply's final answer, which may sit in a code fence or in prose.
+
+    `cut_off` says that the vendor stopped the model before it had finished.
+    """
+    text = text.strip()
+    fence = _ONE_FENCE.fullmatch(text)
+    whole = fence[1].strip() if fence else text
+    if asks_for_text(schema):
+        return _string_in(text, whole, schema or {})
+    with suppress(StepFailureError):
+        return _strict_json(whole, "The reply")
+    spans = [span for span in _spans(text) if not _is_prose(text, span, schema)]
+    if not spans:
+        return _strict_json(whole, "The reply")
+    *earlier, last = spans
+    if last.error:
+        raise _not_json("The reply", last.error)
+    if cut_off or _MORE_WAS_TO_COME.search(text[-_LOOK_BACK:]):
+        raise _refusal("The reply was cut off before its answer.")
+    if any(_competes(text, span, last) for span in earlier) and not _concludes(text, last):
+        raise _refusal("The reply holds several JSON values, and it is unclear which one counts.")
+    return _strict_json(text[last.start : last.end], "The reply")
 
 
 def asks_for_text(schema: JsonSchema | None) -> bool:
     return schema is not None and schema.get("type") == "string"
 
 
-def _candidates(text: str, schema: JsonSchema | None) -> Iterator[str]:
-    fences = list(islice(_FENCE.finditer(text), MAX_CANDIDATES))
-    fenced = [fence[1].strip() for fence in fences]
-    if fences and fences[0][0] == text:
-        yield fenced.pop()
-    yield text
-    if asks_for_text(schema):
-        yield jsontext.dump(text)
-    yield from reversed(fenced)
-    yield from sorted(_embedded(text), key=len, reverse=True)
+def _string_in(text: str, whole: str, schema: JsonSchema) -> str:
+    """The reply itself is the string, unless it is a JSON string, or prose could not fit."""
+    candidates = [whole]
+    if schema.keys() & {"enum", "const", "pattern"} and (last := _scalar_at_the_end(text)):
+        candidates.append(text[last.start : last.end])
+    for candidate in candidates:
+        with suppress(ValueError):
+            if isinstance(jsontext.parse(candidate), str):
+                return _strict_json(candidate, "The reply")
+    return jsontext.dump(text)
 
 
-def _embedded(text: str) -> Iterator[str]:
-    """Outermost values only: a part of a broken or cut-off value is not the answer."""
+def _spans(text: str) -> Iterator[_Span]:
+    """Yield the outermost objects and lists, and a scalar if one ends the reply."""
     at = 0
-    for _ in range(MAX_CANDIDATES):
-        if not (opener := _OPENER.search(text, at)):
-            return
-        try:
-            _, at = jsontext.DECODER.raw_decode(text, opener.start())
-            yield text[opener.start() : at]
-        except json.JSONDecodeError as error:
-            at = _after_brackets(text, opener.start(), error.pos)
-        except (ValueError, RecursionError):
-            return
+    while opener := _OPENER.search(text, at):
+        bracket = _BRACKET.search(text, opener.start())
+        assert bracket
+        span = _read_at(text, bracket.start())
+        yield span
+        at = span.end
+    if (scalar := _scalar_at_the_end(text)) and scalar.start >= at:
+        yield scalar
 
 
-def _after_brackets(text: str, start: int, broken_at: int) -> int:
-    depth = 0
-    for bracket in re.compile(r"[\[\]{}]").finditer(text, start):
-        depth += 1 if bracket[0] in "[{" else -1
-        if depth <= 0 and bracket.end() > broken_at:
-            return bracket.end()
+def _read_at(text: str, start: int) -> _Span:
+    try:
+        value, end = jsontext.DECODER.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        return _Span(start, _end_of_broken(text, start, error.pos), error=str(error))
+    except ValueError as error:
+        return _Span(start, _end_of_broken(text, start, start), error=str(error))
+    except RecursionError:
+        return _Span(start, len(text), error=str(jsontext.too_deep()))
+    return _Span(start, end, value)
+
+
+def _end_of_broken(text: str, start: int, broken_at: int) -> int:
+    """Find where a broken value's brackets close or, if they do not, where prose takes over."""
+    depth, is_inline = 0, not _starts_a_line(text, start)
+    for token in _TOKEN.finditer(text, start):
+        if token[0] in ("[", "{"):
+            depth += 1
+        elif token[0] in ("]", "}"):
+            depth -= 1
+        if token.end() <= broken_at:
+            continue
+        if depth <= 0:
+            return token.end()
+        if token[0] == "\n":
+            goes_on = _text_before(text, token.start()).rstrip().endswith(("[", "{", ",", ":"))
+            if _PROSE_OR_FENCE.match(text, token.end()) or (is_inline and not goes_on):
+                return token.start()
     return len(text)
 
 
-def _first_that_fits(candidates: Iterable[str], schema: JsonSchema | None, source: str) -> str:
-    misfit: list[Fault] = []
-    unreadable = ""
-    for candidate in candidates:
-        try:
-            value = jsontext.parse(candidate)
-        except ValueError as error:
-            unreadable = unreadable or str(error)
-            continue
-        if faults := value_faults(value, schema, "$") if schema else []:
-            misfit = misfit or faults
-            continue
+def _scalar_at_the_end(text: str) -> _Span | None:
+    """Find a number, boolean, null or string that is the last line, or follows its colon."""
+    body = text.rstrip(_CLOSING_MARKS)
+    line_start = body.rfind("\n") + 1
+    if found := _SCALAR_AT_THE_END.search(body[line_start:]):
         with suppress(ValueError):
-            json.loads(candidate.encode())
-            return candidate  # As it was written, whenever that is strict JSON.
-        return jsontext.dump(value)
-    if misfit:
-        listed = "".join(f"\n  - {fault}" for fault in misfit)
-        raise StepFailureError(
-            f"{source} does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA
-        )
-    raise StepFailureError(
-        f'{source} is not JSON: {unreadable}. A handoff is JSON, unless it has "schema": str.',
+            value = jsontext.parse(found[1])
+            return _Span(line_start + found.start(1), line_start + found.end(1), value)
+    return None
+
+
+def _is_prose(text: str, span: _Span, schema: JsonSchema | None) -> bool:
+    """Whether a value inside a sentence is of a kind that was not asked for, as `[1]` may be."""
+    if _starts_a_line(text, span.start) and text[span.start] != "[":
+        return False
+    wanted = (schema or {}).get("type")
+    match text[span.start]:
+        case "{":
+            return False
+        case "[":
+            return wanted == "object" and not _concludes(text, span)
+        case _:
+            return not schema or wanted in ("object", "array")
+
+
+def _competes(text: str, earlier: _Span, last: _Span) -> bool:
+    """Whether an earlier span could be the answer. Code in a sentence is no rival to a block."""
+    if earlier.error:
+        return _starts_a_line(text, earlier.start) or not _starts_a_line(text, last.start)
+    return json.dumps(earlier.value, sort_keys=True) != json.dumps(last.value, sort_keys=True)
+
+
+def _concludes(text: str, span: _Span) -> bool:
+    """Whether the value ends the reply, and starts a line or follows a colon."""
+    follows_a_colon = _text_before(text, span.start).rstrip(" \t`*").endswith(":")
+    is_set_apart = follows_a_colon or _starts_a_line(text, span.start)
+    return is_set_apart and span.end >= len(text.rstrip(_CLOSING_MARKS))
+
+
+def _starts_a_line(text: str, position: int) -> bool:
+    before = _text_before(text, position).rstrip(" \t`*")
+    return not before or before.endswith("\n")
+
+
+def _text_before(text: str, position: int) -> str:
+    return text[max(0, position - _LOOK_BACK) : position]
+
+
+def _strict_json(candidate: str, source: str) -> str:
+    """Return the JSON as it was written if that is strict JSON, and otherwise written afresh."""
+    try:
+        value = jsontext.parse(candidate)
+    except ValueError as error:
+        raise _not_json(source, str(error)) from None
+    with suppress(ValueError):
+        json.loads(candidate.encode())
+        return candidate
+    return jsontext.dump(value)
+
+
+def _not_json(source: str, why: str) -> StepFailureError:
+    return StepFailureError(
+        f'{source} is not JSON: {why}. A handoff is JSON, unless it has "schema": str.',
         FailureCode.HANDOFF_SCHEMA,
     )
+
+
+def _refusal(problem: str) -> StepFailureError:
+    advice = "End the reply with the answer as one JSON value, and write nothing after it."
+    return StepFailureError(f"{problem} {advice}", FailureCode.HANDOFF_SCHEMA)

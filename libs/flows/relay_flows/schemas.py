@@ -1,26 +1,30 @@
-"""JSON Schema: checking a value against one, and a path. Nothing is ever fetched.
+"""Checks schemas, values and paths against JSON Schema, at a cost that no other run notices.
+
+A user's schema decides how long a check takes. So only a check that is sure to be quick runs in
+place. Any other is deferred to a worker process, under a limit on its CPU time.
 
 The libraries are imported where they are used, since most processes never meet a schema.
 """
 
-import json
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
-from relay_flows.cpu_limit import TooSlow, cpu_limit
 from relay_proto import jsontext
+from relay_proto.deferred import Computation, result_of
 from relay_proto.errors import Fault, did_you_mean
 from relay_proto.flow import JsonSchema
-from relay_proto.limits import MIB
+from relay_proto.limits import KIB, MIB
 
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
-    from referencing import Resource
-
-MAX_FAULTS = 20
 CHECK_SECONDS, CHECK_SECONDS_PER_MIB = 1, 10
-"""Of CPU. Meanwhile, the service that checks does nothing else."""
+"""The CPU time that checking a value may take."""
+SCHEMA_SECONDS, SCHEMA_SECONDS_PER_MIB = 5, 60
+"""The CPU time that checking a flow's schemas themselves may take."""
+_QUICK_SCHEMA_CHARACTERS, _QUICK_CHECK_CHARACTERS = 8 * KIB, 32 * KIB
+_QUICK_CHECK_WORK = 200_000
+"""Subschemas applied, times the characters of the value and the schema: a few milliseconds."""
+_SLOW_KEYWORDS = ('"pattern"', '"patternProperties"', '"uniqueItems"', '"unevaluated')
+"""Each can take long within one subschema."""
 _MORE_FIELDS = (
     "additionalProperties",
     "patternProperties",
@@ -43,88 +47,62 @@ _ANNOTATIONS = {
 
 
 def schema_problem(schema: JsonSchema) -> str | None:
-    """Why `schema` cannot be used, if it cannot."""
-    from jsonschema import SchemaError
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
+    """Return why `schema` cannot be used, or None if it can. Services use `schema_faults`."""
+    from relay_flows import validation
 
-    try:
-        jsontext.check_depth(schema)
-        json.dumps(schema, ensure_ascii=False, allow_nan=False).encode()
-        if not isinstance(schema.get("$schema", ""), str):
-            return "Not a JSON Schema: '$schema' must be a string."
-        _draft_of(schema).check_schema(schema)
-        root = DRAFT202012.create_resource(schema)
-        resolver = Registry().resolver_with_root(root)
-        for reference in _references(root):
-            if not isinstance(resolver.lookup(reference).contents, dict | bool):
-                return f"The $ref {reference!r} leads to no schema. Put one under '$defs'."
-    except SchemaError as error:
-        return f"Not a JSON Schema, at {error.json_path}: {_shortened(error.message)}."
-    except Unresolvable as error:
-        return f"The $ref {error.ref!r} is not in this schema. Put it under '$defs'."
-    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
-        return f"Not a JSON Schema: {error}."
-    return None
+    return validation.schema_problem(schema)
+
+
+def schema_faults(schemas: Mapping[str, JsonSchema]) -> list[Fault]:
+    """Return a fault, under its key, for each schema that cannot be used. May raise `Deferred`."""
+    size = len(repr(schemas))
+    if size <= _QUICK_SCHEMA_CHARACTERS:
+        return _schema_faults(schemas)
+    seconds = SCHEMA_SECONDS + SCHEMA_SECONDS_PER_MIB * size / MIB
+    message = f"Reading the schemas took over {seconds:.0f} s. Simplify them."
+    too_slow = [Fault(path=next(iter(schemas)), message=message)]
+    return result_of(Computation(_schema_faults, (dict(schemas),), seconds, too_slow))
+
+
+def _schema_faults(schemas: Mapping[str, JsonSchema]) -> list[Fault]:
+    problems = {path: schema_problem(schema) for path, schema in schemas.items()}
+    return [Fault(path=path, message=problem) for path, problem in problems.items() if problem]
 
 
 def is_a_table_of_fields(schema: JsonSchema) -> bool:
     """Like `{"topic": "string"}`, which JSON Schema would take as allowing anything."""
-    keywords = _draft_of(schema).VALIDATORS
+    from relay_flows.validation import draft_of
+
+    keywords = draft_of(schema).VALIDATORS
     return schema.keys().isdisjoint(keywords) and not schema.keys() <= _ANNOTATIONS
 
 
-def _draft_of(schema: JsonSchema) -> "type[Validator]":
-    from jsonschema.validators import Draft202012Validator, validator_for
-
-    return validator_for(schema, Draft202012Validator)
-
-
-def _references(resource: "Resource[Any]") -> Iterator[str]:
-    if isinstance(node := resource.contents, dict):
-        yield from (node[keyword] for keyword in ("$ref", "$dynamicRef") if keyword in node)
-    for child in resource.subresources():
-        yield from _references(child)
-
-
 def value_faults(value: Any, schema: JsonSchema, under: str) -> list[Fault]:
-    from referencing import Registry
-
-    validator = _draft_of(schema)(schema, registry=Registry())
-    try:
-        seconds = CHECK_SECONDS + CHECK_SECONDS_PER_MIB * len(repr(value)) / MIB
-        with cpu_limit(seconds):
-            errors = list(islice(validator.iter_errors(value), MAX_FAULTS))
-    except TooSlow:
-        advice = "A `pattern` of its schema may backtrack, or the schema nests too many choices."
-        return [Fault(path=under, message=f"Checking it took over {seconds:.0f} s. {advice}")]
-    except RecursionError:
-        return [Fault(path=under, message="Its schema refers to itself without end.")]
-    except OverflowError:
-        return [Fault(path=under, message="It holds a number that is too large to check.")]
-    except Exception as error:  # A reference can lead to a part that no check has read as a schema.
-        message = f"Its schema cannot be applied. Put what it refers to under '$defs'. {error!r}"
-        return [Fault(path=under, message=message[:300])]
-    return [
-        Fault(
-            path=jsontext.clean(".".join(map(str, (under, *error.absolute_path)))),
-            message=_shortened(error.message),
-        )
-        for error in errors
-    ]
+    """Return what `schema` refuses in `value`, with paths below `under`. May raise `Deferred`."""
+    return json_faults(jsontext.dump(value), schema, under)
 
 
-def _shortened(message: str) -> str:
-    """A message starts with the value, which may be huge, and ends with what is wrong with it."""
-    return message if len(message) <= 200 else f"{message[:80]} … {message[-115:]}"
+def json_faults(value_json: str, schema: JsonSchema, under: str) -> list[Fault]:
+    """As `value_faults`, for a value that is still JSON text."""
+    from relay_flows.validation import OutOfSteps, find_faults
+
+    schema_json = jsontext.dump(schema)
+    size = len(value_json) + len(schema_json)
+    if size <= _QUICK_CHECK_CHARACTERS and not any(word in schema_json for word in _SLOW_KEYWORDS):
+        with suppress(OutOfSteps):
+            return find_faults(value_json, schema_json, under, _QUICK_CHECK_WORK // max(size, 200))
+    seconds = CHECK_SECONDS + CHECK_SECONDS_PER_MIB * len(value_json) / MIB
+    advice = "A `pattern` of its schema may backtrack, or the schema nests too many choices."
+    too_slow = [Fault(path=under, message=f"Checking it took over {seconds:.0f} s. {advice}")]
+    return result_of(Computation(find_faults, (value_json, schema_json, under), seconds, too_slow))
 
 
 def path_problem(schema: JsonSchema, path: Sequence[str]) -> str | None:
     """Why no value of `schema` can have `path`. An open or unusual schema allows any."""
     node: Any = schema
+    base = schema
     for part in path:
-        node = _concrete(node, schema)
+        node, base = _concrete(node, base)
         if node.get("type") == "array" and part.isdecimal():
             node = node.get("items")
         elif part in (fields := node.get("properties") or {}):
@@ -138,20 +116,26 @@ def path_problem(schema: JsonSchema, path: Sequence[str]) -> str | None:
 
 def schema_at(schema: JsonSchema, path: Sequence[str]) -> JsonSchema:
     """The schema of what lies at `path`. Where that is not plain to see, one that allows all."""
-    node = _concrete(schema, schema)
+    node, base = _concrete(schema, schema)
     for part in path:
         in_a_list = node.get("type") == "array" and part.isdecimal()
-        node = _concrete(
-            node.get("items") if in_a_list else node.get("properties", {}).get(part), schema
-        )
-    return {**node, "$defs": schema.get("$defs", {})}
+        inner = node.get("items") if in_a_list else node.get("properties", {}).get(part)
+        node, base = _concrete(inner, base)
+    return {**node, "$defs": base.get("$defs", {})}
 
 
-def _concrete(node: Any, root: JsonSchema) -> JsonSchema:
+def _concrete(node: Any, base: JsonSchema) -> tuple[JsonSchema, JsonSchema]:
+    """Follow a reference into the `$defs` of `base`, the nearest schema with an `$id` or the root.
+
+    Return the schema that it leads to, and the base for the references inside that schema.
+    """
     if not isinstance(node, dict):
-        return {}
-    target = root.get("$defs", {}).get(node.get("$ref", "").removeprefix("#/$defs/"), node)
-    return target if isinstance(target, dict) else {}
+        return {}, base
+    base = node if "$id" in node else base
+    target = base.get("$defs", {}).get(node.get("$ref", "").removeprefix("#/$defs/"), node)
+    if not isinstance(target, dict):
+        return {}, base
+    return target, target if "$id" in target else base
 
 
 def same_json(one: Any, other: Any) -> bool:

@@ -10,8 +10,9 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from relay_flows.schemas import is_a_table_of_fields, schema_problem, value_faults
+from relay_flows.schemas import is_a_table_of_fields, json_faults, schema_problem
 from relay_proto import jsontext
+from relay_proto.deferred import Deferred, deferring
 from relay_proto.errors import Fault, InvalidInput, faults_of
 from relay_proto.flow import JsonSchema
 
@@ -78,8 +79,10 @@ class Typed:
             raise refused_input(faults_of(error, "input", self.fields)) from None
         except (RecursionError, TypeError, ValueError) as error:
             raise refused_input([Fault(path="input", message=f"Not JSON: {error}.")]) from None
-        if not self.adapter and (faults := value_faults(value, self.schema, "input")):
-            raise refused_input(faults)
+        # A check that may be slow is left to the run's start, which puts a limit on it.
+        with suppress(Deferred), deferring({}):
+            if not self.adapter and (faults := json_faults(text, self.schema, "input")):
+                raise refused_input(faults)
         return text
 
     @property

@@ -6,20 +6,23 @@ the cache was behind, or that the command is a repeat, so the usual command is o
 
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
-from datetime import UTC, datetime
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
 from relay_platform import metrics
+from relay_platform.deferred_work import DeferredWork, Results
 from relay_platform.logs import log
 from relay_platform.states import Entry, States
 from relay_platform.stores import Answer, Append, Change, StoredAnswer, Stores, Verdict
 from relay_proto.content import Content, Unread
 from relay_proto.decider import Decider, Unfolding, Wake
+from relay_proto.deferred import Deferred, deferring
 from relay_proto.errors import BlobMissing, IdempotencyConflict, RelayError, Unavailable
-from relay_proto.messages import Command, Event, Origin, Stream, trace_context
+from relay_proto.messages import Command, Event, Origin, Stream, new_id, trace_context
 from relay_proto.subjects import Committed
 
 ResultT = TypeVar("ResultT")
@@ -27,6 +30,9 @@ AfterCommit = Callable[[Stream, Any, Command[Any], Sequence[Event]], Awaitable[N
 """Gets the new state. It may be missed in a crash, so a wake-up must cover what it does."""
 
 MAX_CONFLICTS = 20
+FOLLOW_UP_PATIENCE_SECONDS = 0.05
+"""How long a commit waits for work that a follow-up has deferred. A quick check ends sooner."""
+LOOK_AGAIN_AFTER = timedelta(seconds=0.25)
 
 
 class _Target(NamedTuple):
@@ -41,7 +47,9 @@ class Runtime:
         deciders: Sequence[Decider[Any]],
         stores: Stores,
         after_commit: AfterCommit | None = None,
+        deferred_work: DeferredWork | None = None,
     ) -> None:
+        self._deferred_work = deferred_work or DeferredWork()
         self._states = {decider.category: States(decider, stores) for decider in deciders}
         self.categories = self._states.keys()
         self._stores, self._log, self._after_commit = stores, stores.log, after_commit
@@ -66,6 +74,13 @@ class Runtime:
         await self._stores.attach(origin.workspace, command.attachments())
         digest = origin.digest or _digest(command, streams[0])
         commands = {**dict.fromkeys(streams, command), **(also or {})}
+        results = Results(self._deferred_work, origin, streams[0].key)
+        # No lock is held while deferred work is awaited, so a stream's other commands go on.
+        return await results.supply(partial(self._execute, origin, digest, commands, results))
+
+    async def _execute(
+        self, origin: Origin, digest: str, commands: Mapping[Stream, Command[Any]], results: Results
+    ) -> Answer:
         targets = [_Target(*self._cached(stream), own) for stream, own in commands.items()]
         async with AsyncExitStack() as locks:
             for target in sorted(targets, key=lambda target: target.entry.stream):
@@ -74,10 +89,10 @@ class Runtime:
                 if entry.heard_version > entry.version:
                     await states.catch_up(entry)
             for _attempt in range(MAX_CONFLICTS):
-                if answer := await self._try(origin, digest, targets):
+                if answer := await self._try(origin, digest, targets, results):
                     return answer
                 metrics.CONFLICTS.inc()
-        raise Unavailable(f"{streams[0].key} is too busy. Send the command again.")
+        raise Unavailable(f"{results.owner} is too busy. Send the command again.")
 
     async def unless_repeated(self, origin: Origin, handling: Awaitable[Answer]) -> Answer:
         """For a handler that may refuse before it executes. A repeat gets the first answer."""
@@ -94,39 +109,68 @@ class Runtime:
         query: Callable[[Any], ResultT],
         at: int | None = None,
         fresh: bool = True,
+        origin: Origin | None = None,
     ) -> ResultT:
         """Ask a stream's state: at a version, or with all that was committed before this call.
 
-        If it need not be `fresh`, Postgres is asked only for what has been announced.
+        If it need not be `fresh`, Postgres is asked only for what has been announced. Any command
+        that the query defers is sent as from `origin`.
         """
+        origin = origin or Origin(id=new_id(), workspace=stream.workspace, actor="runtime")
+        results = Results(self._deferred_work, origin, stream.key)
+        return await results.supply(partial(self._read, stream, query, at, fresh, results))
+
+    async def _read(
+        self,
+        stream: Stream,
+        query: Callable[[Any], ResultT],
+        at: int | None,
+        fresh: bool,
+        results: Results,
+    ) -> ResultT:
         states, entry = self._cached(stream)
         if at is not None:
             past = await states.as_it_was(stream, at)
-            return await self._with_blobs(stream.workspace, partial(query, past))
+            return await self._with_blobs(results, partial(query, past))
         asked_at = time.monotonic()
         async with entry.lock:
             # Readers that wait together share one load, if it began after they had asked.
             if entry.loaded_as_of <= asked_at if fresh else entry.may_be_behind:
                 await states.catch_up(entry)
-            return await self._with_blobs(stream.workspace, partial(query, entry.state))
+            return await self._with_blobs(results, partial(query, entry.state))
 
-    async def _with_blobs(self, workspace: str, rule: Callable[[], ResultT]) -> ResultT:
+    async def _with_blobs(self, results: Results, rule: Callable[[], ResultT]) -> ResultT:
         while True:
             try:
-                return rule()
+                with deferring(results.by_key):
+                    return rule()
             except Unread as unread:
-                await self._stores.attach(workspace, unread.contents)
+                await self._stores.attach(results.origin.workspace, unread.contents)
+
+    async def _unfold(self, unfolding: Unfolding[Any], results: Results) -> bool:
+        """Add what follows from a command. Return False if slow work leaves some to a wake-up."""
+        while True:
+            try:
+                await self._with_blobs(results, unfolding.finish)
+            except Deferred as deferred:
+                with suppress(Unavailable, OSError):
+                    if await results.obtain(deferred, FOLLOW_UP_PATIENCE_SECONDS):
+                        continue
+                return False
+            return True
 
     def _cached(self, stream: Stream) -> tuple[States[Any], Entry[Any]]:
         states = self._states[stream.category]
         return states, states.entry(stream)
 
-    async def _try(self, origin: Origin, digest: str, targets: list[_Target]) -> Answer | None:
+    async def _try(
+        self, origin: Origin, digest: str, targets: list[_Target], results: Results
+    ) -> Answer | None:
         """None means that the state was behind, and is not any more."""
         now = datetime.now(UTC)
         try:
             decided = await self._with_blobs(
-                origin.workspace,
+                results,
                 lambda: [
                     s.decider.decide(entry.state, command, now) for s, entry, command in targets
                 ],
@@ -142,7 +186,7 @@ class Runtime:
         pairs = zip(targets, decided, strict=True)
         if await self._catch_up([t for t, events in pairs if t.entry.state is None and not events]):
             return None
-        result = await self._commit(origin, digest, targets, decided, now)
+        result = await self._commit(origin, digest, targets, decided, now, results)
         if isinstance(result, Answer):
             return result
         if result == "blob_missing":
@@ -159,6 +203,7 @@ class Runtime:
         targets: list[_Target],
         decided: list[list[Event]],
         now: datetime,
+        results: Results,
     ) -> Answer | Verdict:
         first = targets[0]
         traceparent = trace_context(origin.traceparent or first.entry.traceparent)
@@ -167,8 +212,11 @@ class Runtime:
             for (states, entry, command), events in zip(targets, decided, strict=True):
                 unfolding = Unfolding(states.decider, entry.state, command, now)
                 unfolding.apply(events)
-                after.append(state := await self._with_blobs(origin.workspace, unfolding.finish))
-                attention = states.decider.attention(state, now)
+                finished = await self._unfold(unfolding, results)
+                after.append(unfolding.state)
+                attention = states.decider.attention(unfolding.state, now)
+                if not finished:
+                    attention = replace(attention, wake_at=now + LOOK_AGAIN_AFTER)
                 changes.append(Change(entry.stream.key, entry.version, unfolding.events, attention))
                 await self._stores.blobs.put(origin.workspace, _new_blobs(unfolding.events))
             answer = first.states.decider.answer(after[0], first.command, changes[0].events)

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
@@ -20,7 +21,14 @@ from relay_platform.service import Platform
 from relay_platform.upkeep.imports import refuse_if_importing
 from relay_platform.vault import Vault
 from relay_proto import http
-from relay_proto.errors import AmbiguousId, Forbidden, InvalidRequest, Lagging, NotFound
+from relay_proto.errors import (
+    AmbiguousId,
+    Forbidden,
+    InvalidRequest,
+    Lagging,
+    NotFound,
+    StillChecking,
+)
 from relay_proto.messages import AnswerT, Command, Origin, Stream, new_id, trace_context
 from relay_proto.model import SLUG_PATTERN, Model
 from relay_proto.workspaces import DEFAULT_WORKSPACE, UseWorkspace, WorkspaceFolders
@@ -106,7 +114,7 @@ class Call:
         self, command: Command[AnswerT], workspace: str, secret: bytes | None = None, node: str = ""
     ) -> AnswerT:
         origin = await self._origin(workspace, secret)
-        answer, self._position = await self.platform.bus.request(origin, command, node)
+        answer, self._position = await self._request(origin, command, node)
         return answer
 
     async def execute(
@@ -133,8 +141,16 @@ class Call:
 
     async def ask(self, query: Command[AnswerT], workspace: str, node: str = "") -> AnswerT:
         origin = Origin(id=self.id, workspace=workspace, actor=self.actor)
-        answer, _ = await self.platform.bus.request(origin, query, node)
+        answer, _ = await self._request(origin, query, node)
         return answer
+
+    async def _request(
+        self, origin: Origin, command: Command[AnswerT], node: str
+    ) -> tuple[AnswerT, int]:
+        """Repeat the request while a slow check of it goes on. Each check has a limit."""
+        while True:
+            with suppress(StillChecking):
+                return await self.platform.bus.request(origin, command, node)
 
     async def send_aside(self, command: Command[AnswerT]) -> AnswerT:
         """For a command that is harmless to repeat, and is not all that the request does."""

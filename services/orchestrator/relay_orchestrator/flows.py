@@ -2,6 +2,7 @@
 
 from relay_flows.compiled import check_flow, read_flow
 from relay_flows.run.lifecycle import providers_of
+from relay_harness.processes import workers
 from relay_platform.registers import Register, RegisterDecider, Unregister
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform
@@ -30,7 +31,7 @@ class Flows:
 
     async def push(self, origin: Origin, command: PushFlow) -> Answer:
         flow = read_flow(await self._platform.blobs.read(origin.workspace, command.flow))
-        check_flow(flow)
+        await workers.evaluate(origin.id, lambda: check_flow(flow))
         providers_of(flow.graph, command.options.provider)
         pushed = FlowPushed(
             **dict(command) | {"name": command.name or flow.spec.name},

@@ -8,7 +8,7 @@ from relay_planning import drafting
 from relay_planning.autopilot import Autopilot
 from relay_planning.decider import existing
 from relay_planning.relay import Relay
-from relay_planrelay.examples import Examiner
+from relay_planrelay.examples import example_faults
 from relay_planrelay.piloting import with_all_pilots
 from relay_planrelay.plan import Account
 from relay_planrelay.shelf import Shelf
@@ -26,7 +26,7 @@ ResultT = TypeVar("ResultT")
 
 class Desk:
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._examiner = runtime, Examiner()
+        self._runtime = runtime
 
     async def to_relay(self, origin: Origin, command: commands.RelayCommand[Any]) -> Answer:
         stream = relay_stream(origin.workspace, command.relay_id)
@@ -37,13 +37,14 @@ class Desk:
         return await self._runtime.execute(origin, command, stream, plan_stream(origin.workspace))
 
     async def preflight(self, origin: Origin, query: commands.PreflightContract) -> Answer:
-        draft, faults = jsontext.parse(query.draft), await self._examiner.faults(query.draft)
+        draft = jsontext.parse(query.draft)
+        faults = await example_faults(query.relay_id, draft)
         return await self._ask(
             origin, query, lambda r: Answer.of(drafting.preflight(r, query.by.role, draft, faults))
         )
 
     async def submit_contract(self, origin: Origin, command: commands.SubmitContract) -> Answer:
-        faults = await self._examiner.faults(command.draft)
+        faults = await example_faults(command.relay_id, jsontext.parse(command.draft))
         return await self.to_relay(origin, drafting.Propose(**dict(command), example_faults=faults))
 
     async def start_autopilot(self, origin: Origin, command: StartAutopilot) -> Answer:

@@ -197,10 +197,9 @@ def test_a_schema_that_backtracks_is_a_fault_and_holds_up_no_other_relay(http, r
     [service] = handles(relay.json("status"), "planrelay")
     with ThreadPoolExecutor() as pool:
         checking = pool.submit(slow.call, A, "PUT", "contract", contract(interfaces=endless))
-        [examiner] = eventually(lambda: descendants_with("relay_planrelay.examples", service))
-        examiner.suspend()
+        eventually(lambda: descendants_with("relay_harness.processes.workers", service))
         ok(other.say(A, 1))
-        examiner.resume()
+        assert not checking.done()
         answer = checking.result()
     faults = [fault["message"] for fault in answer.json()["errors"]]
     assert (code_of(answer), len(faults)) == ((422, "CONTRACT_INVALID"), 50)

@@ -121,3 +121,40 @@ def test_a_sound_template_has_no_problems(template):
 def test_what_cannot_render_is_found_before_the_run(template, said):
     [problem] = problems(template)
     assert said in problem
+
+
+@pytest.mark.parametrize(
+    ("template", "said"),
+    [
+        ("{{0}}", "{{0}} is a constant"),
+        ('{{ "a" }}', "is a constant"),
+        ("{{~true~}}", "is a constant"),
+        ("{{#if input}}{{{null}}}{{/if}}", "is a constant"),
+        ("{{json input}}", "calls 'json', which is no helper"),
+        ("{{input plan}}", "calls 'input', which is no helper"),
+        ("{{#each plan.tasks}}{{upper this}}{{/each}}", "calls 'upper', which is no helper"),
+        ('{{#if (eq input "a")}}a{{/if}}', "calls 'eq', which is no helper"),
+        ("{{#if input}}a{{else iff plan}}b{{/if}}", "Did you mean 'if'?"),
+        ("{{lookup input key=(now)}}", "calls 'now', which is no helper"),
+        ("{{if input}}", "needs a block"),
+    ],
+)
+def test_a_constant_or_an_unknown_helper_is_a_problem_that_shows_the_escape(template, said):
+    [problem] = problems(template)
+    assert said in problem
+    assert r"\{{ for literal braces" in problem
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        r"\{{0}} \{{json input}}",
+        "{{! json input }} {{!-- {{0}} --}}",
+        "{{{{raw}}}}{{0}}{{{{/raw}}}}",
+        '{{lookup input "a (b c) }}"}} {{input.extras.[a b]}}',
+        "{{~#if input~}} a {{~else if plan~}} b {{^}} c {{~/if~}} {{{ input }}} {{& input}}",
+        '{{#each (lookup input "tasks") as | task n |}}{{task}}{{/each}}',
+    ],
+)
+def test_what_only_looks_like_a_helper_is_no_problem(template):
+    assert problems(template) == []

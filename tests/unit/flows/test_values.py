@@ -2,6 +2,7 @@
 
 import json
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 from relay_flows import schemas
 from relay_flows.references import Target
 from relay_flows.schemas import path_problem
+from relay_harness.processes import workers
 from relay_proto.errors import FlowDefinitionError, InvalidInput
 from tests.support.runs import flow_of, script
 
@@ -148,7 +150,8 @@ def test_a_schema_that_allows_more_fields_allows_any_path(more):
     assert path_problem(SCHEMA | more, ["extra"]) is None
 
 
-def test_a_pattern_that_backtracks_is_given_up(monkeypatch):
+async def test_a_pattern_that_backtracks_is_given_up(monkeypatch):
     monkeypatch.setattr(schemas, "CHECK_SECONDS", 0.1)
-    [fault] = schemas.value_faults("a" * 60 + "!", {"pattern": r"^(\w+\s?)+$"}, "data")
+    check = partial(schemas.value_faults, "a" * 60 + "!", {"pattern": r"^(\w+\s?)+$"}, "data")
+    [fault] = await workers.evaluate("a run", check)
     assert "may backtrack" in fault.message

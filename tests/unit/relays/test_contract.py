@@ -6,7 +6,7 @@ import pytest
 
 from relay_planning import drafting as rules
 from relay_planning import views
-from relay_planrelay.examples import example_faults
+from relay_planrelay import examples
 from relay_proto.relays import commands
 from tests.support.relays import (
     MODERATED,
@@ -18,6 +18,7 @@ from tests.support.relays import (
     contract,
     discussing,
     drafting,
+    example_faults,
     interface,
     refused,
     task,
@@ -83,7 +84,7 @@ def test_the_lists_default_to_empty():
         ({"$ref": "#/title", "title": "t"}, "schema", "leads to no schema"),
         ({"type": "text"}, "schema", "Not a JSON Schema"),
         ({"pattern": "("}, "schema", "Not a JSON Schema"),
-        ({"pattern": "a{99999999999999999999}"}, "schema", "Not a JSON Schema"),
+        ({"pattern": "(?i)a{99999999999999999999}"}, "schema", "Not a JSON Schema"),
         ({"$ref": "#/x", "x": {"$ref": "http://127.0.0.1:9/"}}, "example", "cannot be applied"),
         ({"$ref": "#"}, "example", "without end"),
     ],
@@ -92,8 +93,10 @@ def test_a_schema_that_cannot_be_used_is_a_fault(schema, path, said):
     assert said in faults(contract(interfaces=[interface(schema, "a")]))[f"interfaces.0.{path}"]
 
 
-def test_once_the_checks_have_had_their_time_no_more_begin():
-    [fault] = example_faults(contract(interfaces=[interface({}, 1)]), cpu_seconds=-1)
+async def test_once_the_checks_have_had_their_time_no_more_begin():
+    [fault] = await examples.example_faults(
+        "r", contract(interfaces=[interface({}, 1)]), seconds=-1
+    )
     assert (fault.path, fault.message[:18]) == ("interfaces.0.schema", "It was not checked")
 
 

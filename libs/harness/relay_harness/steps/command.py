@@ -2,9 +2,9 @@
 
 import asyncio
 
-from relay_flows.replies import json_from_stdout
 from relay_harness.processes.start_errors import likely_cause
 from relay_harness.steps.job import Job, Products, check_size, products, wants_json
+from relay_harness.steps.outputs import json_from_stdout
 from relay_harness.steps.repositories import without_redirects
 from relay_proto.failures import StepFailureError
 from relay_proto.flow import ABORT, CommandStep
@@ -41,19 +41,15 @@ async def run_command(step: CommandStep, job: Job) -> Products:
         raise BadExit(code, likely_cause(step.run, cwd, env), job.transcript.last_lines())
     if not kept_as:
         return Products(exit_code=code)
-    # Parsing and hashing megabytes must not hold up the lease's heartbeat.
-    made = await asyncio.to_thread(_products, step, bytes(stdout), code)
-    return made._replace(exit_code=code)
-
-
-def _products(step: CommandStep, stdout: bytes, code: int) -> Products:
     json_text = None
     if wants_json(step):
         try:
             text = stdout.decode("utf-8-sig", errors="replace")
-            json_text = json_from_stdout(text, step.output.json_schema)
+            json_text = await json_from_stdout(step, job, text)
         except StepFailureError:
             # A command that failed, and is routed for that, owes no handoff.
             if code == 0:
                 raise
-    return products(step, stdout, json_text)
+    # Hashing megabytes must not hold up the lease's heartbeat.
+    made = await asyncio.to_thread(products, step, bytes(stdout), json_text)
+    return made._replace(exit_code=code)

@@ -3,7 +3,7 @@
 import asyncio
 
 from relay_flows import prompts
-from relay_flows.replies import asks_for_text, json_from_reply
+from relay_flows.replies import asks_for_text
 from relay_harness.providers.base import (
     InvocationContext,
     InvocationRequest,
@@ -13,10 +13,14 @@ from relay_harness.providers.base import (
 )
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.steps.job import Job, Products, products, wants_json
+from relay_harness.steps.outputs import json_from_reply
 from relay_harness.steps.subagents import resolve_subagents
 from relay_proto import jsontext
 from relay_proto.flow import JsonSchema, PromptStep
 from relay_proto.spend import UNKNOWN_SPEND, Spend, Usage
+
+_OUT_OF_TOKENS = ("max_tokens", "length")
+"""The vendors' stop reasons for a reply that the model did not finish."""
 
 
 async def request_for(step: PromptStep, job: Job) -> InvocationRequest:
@@ -80,7 +84,10 @@ async def run_prompt(step: PromptStep, job: Job, provider: Provider, meter: Mete
         meter.spend = [Spend(model=model, usage=usage, cost_usd=response.cost_usd)]
     reply = response.text.encode(errors="replace")
     job.transcript.write(reply if reply.endswith(b"\n") else reply + b"\n")
-    json_text = json_from_reply(response.text, request.json_schema) if wants_json(step) else None
+    cut_off = response.stop_reason in _OUT_OF_TOKENS
+    json_text = (
+        await json_from_reply(step, job, response.text, cut_off) if wants_json(step) else None
+    )
     if json_text and asks_for_text(request.json_schema):
         reply = jsontext.parse(json_text).encode(errors="replace")
     return products(step, reply, json_text)

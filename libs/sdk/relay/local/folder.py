@@ -10,6 +10,7 @@ from relay.local.files import FileBlobs, FileLog
 from relay_flows.run import queries
 from relay_flows.run.decider import RunDecider, existing
 from relay_flows.run.state import Run
+from relay_platform.deferred_work import DeferredWork
 from relay_platform.runtime import Runtime
 from relay_platform.stores import Stores
 from relay_proto.errors import InvalidRequest, NotFound
@@ -35,7 +36,9 @@ class RunFolder:
         self.blobs = FileBlobs(self.path / "blobs")
         self._log_file = self.path / "events.jsonl"
         self.log = FileLog(self._log_file, self.blobs)
-        self._runtime = Runtime([DECIDER], Stores(self.log, self.blobs))
+        self._runtime = Runtime(
+            [DECIDER], Stores(self.log, self.blobs), deferred_work=DeferredWork(patience=None)
+        )
 
     @property
     def has_run(self) -> bool:

@@ -2,22 +2,23 @@
 
 import asyncio
 import time
+from functools import partial
 
 from relay_agents.decider import ended
 from relay_agents.delegation import child_spec
-from relay_flows.schemas import schema_problem
+from relay_flows.schemas import schema_faults
 from relay_gateway.agents.finding import describe, find, find_own, read, wait_for
 from relay_gateway.calls import Call
 from relay_gateway.contents import json_content, text_content
 from relay_gateway.identity import Known
 from relay_gateway.mail.actions import add_person, caller
+from relay_harness.processes import workers
 from relay_proto.agents.commands import ReleaseAgent, SpawnAgent, SubmitResult, no_such_pool
 from relay_proto.agents.requests import GuestRequest, ResultRequest, SpawnRequest
 from relay_proto.agents.spec import AgentSpec, Surroundings
 from relay_proto.agents.terms import AGENT, ME, agent_stream, keeper_holder
 from relay_proto.agents.views import AgentView, Guest
 from relay_proto.errors import (
-    Fault,
     Forbidden,
     InvalidRequest,
     InvalidResult,
@@ -47,10 +48,10 @@ async def spawn(call: Call, request: SpawnRequest) -> AgentView:
         )
         keeper = parent.state.spawned.keeper
     sender, schema = caller(call, request.sender), request.result_schema
-    if schema is not None and (problem := schema_problem(schema)):
-        raise InvalidRequest(
-            "The request has faults:", [Fault(path="result_schema", message=problem)]
-        )
+    if schema is not None:
+        check = partial(schema_faults, {"result_schema": schema})
+        if faults := await workers.evaluate(call.id, check):
+            raise InvalidRequest("The request has faults:", faults)
     command = SpawnAgent(
         agent_id=call.derived_id("agent id"),
         name=request.name,
