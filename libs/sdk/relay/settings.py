@@ -7,19 +7,21 @@ from typing import Any
 from pydantic import ValidationError
 
 from relay.home import Home
+from relay_harness.providers.pricing import CostSettings
 from relay_harness.userfiles import read_json_object
 from relay_proto.agents.terms import Harness
 from relay_proto.errors import Fault, InvalidSettings, faults_of
-from relay_proto.fields import Definition, Name, VariableName
+from relay_proto.fields import Name, VariableName
 from relay_proto.flow import Billing
 from relay_proto.model import Slug
 from relay_proto.runs.terms import RateLimitWait
 
-USERS_ONLY = ("billing", "env_allow", "harnesses")
+_OF_AGENTS = ("billing", "env_allow", "harnesses")
+USERS_ONLY = (*_OF_AGENTS, *CostSettings.model_fields)
 """A flow may come from anyone, and must not decide who pays, or what an agent runs and sees."""
 
 
-class _File(Definition):
+class _File(CostSettings):
     provider: Slug | None = None
     billing: Billing | None = None
     env_allow: tuple[VariableName, ...] | None = None
@@ -44,18 +46,28 @@ def read_settings(flow_dir: Path | None) -> Settings:
                 warnings.append(Fault(path=str(file), message=message))
             else:
                 options[name] = value
-    options.pop("harnesses", None)
+    for name in ("harnesses", *CostSettings.model_fields):
+        options.pop(name, None)
     return Settings(options, warnings)
 
 
 def read_agent_settings(home: Home) -> dict[str, Any]:
     """Fields of `SpawnRequest`."""
-    return {name: value for name, value in _read(home.settings_file).items() if name in USERS_ONLY}
+    return {name: value for name, value in _read(home.settings_file).items() if name in _OF_AGENTS}
+
+
+def read_cost_settings() -> CostSettings:
+    """Read this host's prices. They are read for each attempt, so a resume sees a new one."""
+    given = _read(Home.current().settings_file)
+    return CostSettings(
+        **{name: given[name] for name in CostSettings.model_fields if name in given}
+    )
 
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        return _File.model_validate(read_json_object(file)).model_dump(exclude_none=True)
+        settings = _File.model_validate(read_json_object(file))
     except ValidationError as error:
         faults = faults_of(error, fields=_File.model_fields)
         raise InvalidSettings(f"{file} has faults:", faults) from None
+    return settings.model_dump(include=settings.model_fields_set, exclude_none=True)

@@ -153,6 +153,10 @@ class Assignment(AttemptRef):
     resume_session: str | None = None
     budget_left_usd: float | None = None
 
+    def with_interruption(self, task: str) -> str:
+        """Add to a prompt or a task what cut off the last attempt, if anything did."""
+        return f"{task}\n\n{self.interruption}" if self.interruption else task
+
     @property
     def span(self) -> str:
         """The `traceparent` of what the attempt starts."""

@@ -9,10 +9,12 @@ from typing import Any
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
+from relay.settings import read_cost_settings
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.launcher import Superseded
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.execution import Execution
+from relay_harness.steps.metering import Accounting
 from relay_platform.jetstream import WorkQueue
 from relay_platform.logs import log_under
 from relay_platform.outages import OUTAGES
@@ -91,7 +93,10 @@ class Worker:
         chain.add_done_callback(lambda _: self._slot_freed.set())
 
     async def stop(self, origin: Origin, command: StopAttempt) -> Answer:
-        if held := self._held.get(_key(origin.workspace, command)):
+        held = self._held.get(_key(origin.workspace, command))
+        if held and command.over_budget:
+            held.execution.stop_spending()
+        elif held:
             held.execution.stop("cancelled")
         return Answer.of(Done())
 
@@ -167,7 +172,13 @@ class Worker:
         log_under(assignment.span)
         run_agent = partial(self.agent_steps.run, workspace)
         confirm = partial(self._confirm, claimant)
-        execution = Execution(assignment, self.guardian, self._providers, run_agent, confirm)
+        report = partial(
+            self.orchestrator.ask, workspace=workspace, traceparent=assignment.traceparent
+        )
+        accounting = Accounting(read_cost_settings, report)
+        execution = Execution(
+            assignment, self.guardian, self._providers, accounting, run_agent, confirm
+        )
         held = self._held[_key(workspace, assignment)] = _Held(workspace, claimant, execution)
         try:
             if self._closing:

@@ -79,6 +79,13 @@ def priced_by_model(calls: Iterable[Spend], prices: Prices = NO_PRICES) -> tuple
     return tuple(by_model(priced(call, prices) for call in calls))
 
 
+def load_price_list() -> None:
+    """Load the list ahead of time, so that the first usage report is priced without delay."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    get_snapshot()
+
+
 @lru_cache(maxsize=4096)
 def _listed_cost(spend: Spend) -> float | None:
     """Look the model up in the price list. A running attempt asks again at each usage report."""

@@ -9,10 +9,10 @@ from relay_harness.processes.deadline import Deadline
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.launcher import Launcher, Superseded
 from relay_harness.providers.base import Meter
-from relay_harness.providers.pricing import priced
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.command import BadExit, run_command
 from relay_harness.steps.job import Job, Products
+from relay_harness.steps.metering import Accounting, Metering
 from relay_harness.steps.prompt import run_prompt
 from relay_harness.steps.transcript import Transcript
 from relay_harness.steps.workbench import Workbench
@@ -42,6 +42,7 @@ class Execution:
         assignment: Assignment,
         guardian: Guardian,
         providers: ProviderRegistry,
+        accounting: Accounting,
         run_agent: RunAgent = _no_agents,
         confirm: Callable[[], Awaitable[None]] = _always_wanted,
     ) -> None:
@@ -49,7 +50,9 @@ class Execution:
         self.transcript = Transcript()
         self._guardian, self._providers, self._run_agent = guardian, providers, run_agent
         self._confirm = confirm
-        self._meter = Meter()
+        self._metering = Metering(assignment, accounting, self._fail)
+        self._meter = self._metering.meter
+        self._stopped_for: Failure | None = None
         self._stopped_as: Literal["cancelled", "lost"] | None = None
         self._deadline: Deadline | None = None
         self._timeout: float | None = None
@@ -61,6 +64,17 @@ class Execution:
         if self._deadline:
             self._deadline.restart(0)
 
+    def stop_spending(self) -> None:
+        """Fail it because its run is over budget, unless its model has given its last reply."""
+        self._metering.run_is_over_budget()
+
+    def _fail(self, failure: Failure) -> None:
+        if self._deadline and self._deadline.expired():
+            return
+        self._stopped_for = self._stopped_for or failure
+        if self._deadline:
+            self._deadline.restart(0)
+
     def if_lost(self) -> Outcome:
         """What to report should this process die now."""
         return self._outcome("lost", self.transcript.recent(), cut_off=True)
@@ -68,6 +82,8 @@ class Execution:
     async def run(self, open_bench: Callable[[], Awaitable[Workbench]]) -> Outcome:
         if self._stopped_as:
             return Outcome(status=self._stopped_as)
+        if self._stopped_for:
+            return Outcome(status="failed", error=self._stopped_for)
         deadline = Deadline()
         try:
             async with deadline as self._deadline:
@@ -97,11 +113,13 @@ class Execution:
             case CommandStep():
                 return await run_command(step, job)
             case AgentStep():
-                await begin()
-                return await self._run_agent(step, job, self._meter)
+                async with self._metering.watching():
+                    await begin()
+                    return await self._run_agent(step, job, self._meter)
             case PromptStep():
                 provider = self._providers.get(step.provider or assignment.options.provider or "")
-                return await run_prompt(step, job, provider, self._meter)
+                async with self._metering.watching() as costs:
+                    return await run_prompt(step, job, provider, self._meter, costs)
         assert_never(step)
 
     async def _begin(self, deadline: Deadline) -> None:
@@ -110,13 +128,15 @@ class Execution:
         self._allow(deadline, self._timeout)
 
     def _allow(self, deadline: Deadline, seconds: float | None) -> None:
-        if not self._stopped_as:
+        if not (self._stopped_as or self._stopped_for):
             deadline.restart(seconds or None)
 
     def _failed(self, error: Exception, cut_off: bool) -> Outcome:
         if cut_off and self._stopped_as:
             return self._outcome(self._stopped_as, self.transcript.kept(), cut_off=True)
-        if cut_off:
+        if cut_off and self._stopped_for:
+            failure = self._stopped_for
+        elif cut_off:
             message = f"It ran past its timeout of {self._timeout:g} s, and was ended."
             failure = Failure(code=FailureCode.TIMEOUT, message=message)
         else:
@@ -149,7 +169,7 @@ class Execution:
     def _outcome(
         self, status: AttemptEnding, output: KeptOutput | None, cut_off: bool = False, **more: Any
     ) -> Outcome:
-        spend = tuple(map(priced, self._meter.spend))
+        spend = self._metering.spend
         if cut_off and self._meter.invoked and not spend:
             spend = (UNKNOWN_SPEND,)
         return Outcome(

@@ -12,6 +12,7 @@ from relay_harness.providers.base import (
     Subagent,
 )
 from relay_harness.providers.environment import prompt_environment
+from relay_harness.providers.pricing import CostSettings
 from relay_harness.steps.job import Job, Products, products, wants_json
 from relay_harness.steps.outputs import json_from_reply
 from relay_harness.steps.subagents import resolve_subagents
@@ -23,9 +24,10 @@ _OUT_OF_TOKENS = ("max_tokens", "length")
 """The vendors' stop reasons for a reply that the model did not finish."""
 
 
-async def request_for(step: PromptStep, job: Job) -> InvocationRequest:
+async def request_for(step: PromptStep, job: Job, costs: CostSettings) -> InvocationRequest:
+    prompt = prompts.render(step, job.values, job.assignment.correction)
     return InvocationRequest(
-        prompt=prompts.render(step, job.values, job.assignment.correction),
+        prompt=job.assignment.with_interruption(prompt),
         system_prompt=step.system_prompt,
         model=step.model,
         tools=step.tools,
@@ -34,6 +36,8 @@ async def request_for(step: PromptStep, job: Job) -> InvocationRequest:
         agents=await _subagents(step, job),
         json_schema=_reply_schema(step),
         max_budget_usd=job.assignment.budget_left_usd,
+        prices=costs.prices,
+        allow_overage=costs.allow_overage or job.assignment.options.billing == "api",
         resume_session=job.assignment.resume_session,
         idle_timeout=step.idle_timeout,
     )
@@ -72,12 +76,16 @@ async def context_for(
     )
 
 
-async def run_prompt(step: PromptStep, job: Job, provider: Provider, meter: Meter) -> Products:
+async def run_prompt(
+    step: PromptStep, job: Job, provider: Provider, meter: Meter, costs: CostSettings
+) -> Products:
     provider.require_capabilities(job.assignment.step, step)
-    request, context = await request_for(step, job), await context_for(step, job, provider, meter)
+    request = await request_for(step, job, costs)
+    context = await context_for(step, job, provider, meter)
     await job.begin()
     meter.invoked = True
     response = await provider.invoke(request, context)
+    meter.replied = True
     if not meter.spend:
         model = response.model or step.model or UNKNOWN_SPEND.model
         usage = response.usage or Usage()

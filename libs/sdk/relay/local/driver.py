@@ -11,17 +11,26 @@ from typing import NamedTuple
 
 from relay.local.folder import DECIDER, WORKSPACE, RunFolder
 from relay.local.inbox import attend_to_waits
+from relay.settings import read_cost_settings
+from relay_flows.run import budgets
 from relay_flows.run.state import Run
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.open_files import raise_open_file_limit
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.execution import Execution
+from relay_harness.steps.metering import Accounting
 from relay_harness.steps.workbench import Places, Workbench
 from relay_platform.tasks import until_set
 from relay_proto.content import Content
 from relay_proto.decider import Wake
 from relay_proto.messages import new_id
-from relay_proto.runs.commands import ClaimAttempt, ListHandoffs, LoseAttempts, ReportAttempt
+from relay_proto.runs.commands import (
+    ClaimAttempt,
+    ListHandoffs,
+    LoseAttempts,
+    ReportAttempt,
+    ReportProgress,
+)
 from relay_proto.runs.terms import Assignment, Claimant
 
 POLL_SECONDS = 0.05
@@ -49,6 +58,8 @@ class _Needs(NamedTuple):
     rest: bool
     claims: list[ClaimAttempt]
     cancelling: bool
+    over_budget: list[str]
+    """The steps that must spend no more."""
 
 
 class Driver:
@@ -84,8 +95,11 @@ class Driver:
 
     async def _serve(self, guardian: Guardian, attempts: asyncio.TaskGroup) -> None:
         while not (needs := await self._look()).rest:
-            for execution in self._executions if needs.cancelling else ():
-                execution.stop("cancelled")
+            for execution in self._executions:
+                if needs.cancelling:
+                    execution.stop("cancelled")
+                elif execution.assignment.step in needs.over_budget:
+                    execution.stop_spending()
             for claim in needs.claims:
                 if assignment := (await self._folder.send(claim)).assignment:
                     attempts.create_task(self._attempt(assignment, guardian))
@@ -112,14 +126,22 @@ class Driver:
         ]
         attention = DECIDER.attention(run, now := datetime.now(UTC))
         wake = attention.wake_at is not None and attention.wake_at <= now
-        return _Needs(wake, attention.resting and not wake, claims, run.cancelling)
+        rest = attention.resting and not wake
+        return _Needs(wake, rest, claims, run.cancelling, budgets.steps_to_stop(run))
 
     async def _attempt(self, assignment: Assignment, guardian: Guardian) -> None:
-        self._executions.add(execution := Execution(assignment, guardian, self._providers))
+        accounting = Accounting(read_cost_settings, self._report_progress)
+        execution = Execution(assignment, guardian, self._providers, accounting)
+        self._executions.add(execution)
         outcome = await execution.run(lambda: self._open_bench(assignment))
         self._executions.remove(execution)
         attempt = assignment.model_dump(include={"run_id", "step", "attempt"})
         await self._folder.send(ReportAttempt(**attempt, outcome=outcome))
+        self._reported.set()
+
+    async def _report_progress(self, progress: ReportProgress) -> None:
+        # The attempt's end cancels this call, which must not cut a write to the log short.
+        await asyncio.shield(self._folder.send(progress))
         self._reported.set()
 
     async def _open_bench(self, assignment: Assignment) -> Workbench:

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
-from relay_harness.providers.pricing import lacks_a_price, priced
+from relay.settings import read_cost_settings
+from relay_harness.providers.pricing import lacks_a_price, priced_by_model
 from relay_platform.logs import log
 from relay_proto.agents.events import TurnEnded
-from relay_proto.errors import AgentEnded
+from relay_proto.errors import AgentEnded, InvalidSettings
 from relay_proto.messages import Event
+from relay_proto.spend import Spend
 
 BATCH = 100
 
@@ -51,9 +53,17 @@ class Journal:
 
 
 async def _with_cost(fact: Event) -> Event:
-    if not (isinstance(fact, TurnEnded) and any(map(lacks_a_price, fact.spend))):
+    if not isinstance(fact, TurnEnded):
         return fact
-    spend = fact.spend
-    return fact.model_copy(
-        update={"spend": await asyncio.to_thread(lambda: tuple(map(priced, spend)))}
-    )
+    if not any(lacks_a_price(spend) or spend.estimated for spend in fact.spend):
+        return fact
+    return fact.model_copy(update={"spend": await asyncio.to_thread(_priced, fact.spend)})
+
+
+def _priced(calls: Sequence[Spend]) -> tuple[Spend, ...]:
+    try:
+        prices = read_cost_settings().prices
+    except InvalidSettings as error:
+        log.error("a turn is priced without the user's prices", error=str(error))
+        prices = {}
+    return priced_by_model(calls, prices)

@@ -23,10 +23,10 @@ from relay_proto.agents.spec import AgentSpec, Surroundings
 from relay_proto.agents.terms import agent_stream, roster_stream
 from relay_proto.content import Content
 from relay_proto.errors import NameTaken, RelayError
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.failures import StepFailureError
 from relay_proto.flow import AgentStep
 from relay_proto.messages import Stream, new_id
-from relay_proto.spend import UNKNOWN_SPEND, Total, by_model
+from relay_proto.spend import UNKNOWN_SPEND, by_model
 from relay_spawner.agents.admissions import Admissions
 from relay_spawner.agents.ledger import Ledger
 from relay_spawner.lease import Lease
@@ -57,6 +57,7 @@ class AgentSteps:
         try:
             await asyncio.shield(spawning)
             meter.invoked = True
+            meter.cost_follows = step.cli == "claude"  # It prices a turn when the turn ends.
             agent = await self._follow(stream, job, meter)
         finally:
             with suppress(RelayError):  # If the spawn was refused, that is being raised.
@@ -95,11 +96,12 @@ class AgentSteps:
 
     async def _follow(self, stream: Stream, job: Job, meter: Meter) -> Agent:
         family: dict[str, Agent] = {}
-        told, deadline, budget = "", float("inf"), job.assignment.budget_left_usd
+        told, deadline = "", float("inf")
         while True:
             await self._refresh(stream, family)
             agent = family[stream.id]
             meter.spend = by_model(spend for one in family.values() for spend in one.spend)
+            meter.replied = bool(agent.result)
             if told != (told := _state_of(agent)):
                 job.transcript.write(told.encode())
             if agent.result:
@@ -112,16 +114,6 @@ class AgentSteps:
                 if any(one.status == "busy" for one in family.values()):
                     meter.spend = [*meter.spend, UNKNOWN_SPEND]
                 return agent
-            if (
-                budget is not None
-                and not agent.result
-                and (Total.of(meter.spend).cost_usd or 0) > budget
-            ):
-                raise StepFailureError(
-                    f"The agent has spent over the ${budget:.4g} that was left, and was released. "
-                    "To go on, resume the run with a higher --max-budget-usd.",
-                    FailureCode.BUDGET,
-                )
             await asyncio.sleep(POLL_SECONDS)
 
     async def _refresh(self, stream: Stream, family: dict[str, Agent]) -> None:
@@ -155,6 +147,7 @@ def _command(step: AgentStep, job: Job, keeper: str) -> SpawnAgent:
         pool=step.pool or options.pool,
     )
     task = step.task and prompts.with_context(step.task, step.context_from, job.values)
+    task = task and job.assignment.with_interruption(task)
     return SpawnAgent(
         agent_id=new_id(),
         name=step.name,
