@@ -1,5 +1,6 @@
 """What the scripted model has Claude Code and Codex say and do, from `setup` to two branches."""
 
+import json
 import os
 from contextlib import contextmanager
 
@@ -35,6 +36,10 @@ FIRST, SECOND = (
 PATCH = "*** Begin Patch\n*** Add File: pages.js\n+export const more = (page) => page.next;\n*** End Patch\n"  # noqa: E501
 
 
+def built(report):
+    return json.dumps({"done": True, "report": report})
+
+
 def rules(**before_the_second_turn):
     claude, codex = vendor("claude").mcp_rule, vendor("codex").mcp_rule
     first, second = (Contract(**draft).hash() for draft in (FIRST, SECOND))
@@ -49,8 +54,9 @@ def rules(**before_the_second_turn):
     rejection = {"hash": first, "accept": False, "objections": [OBJECTION]}
     return [
         {"contains": "<task>", "tool": "Write", "arguments": write},
-        {"contains": "File created", "text": "Pages have 20 orders."},
+        {"contains": "File created", "text": built("Pages have 20 orders.")},
         vendor("codex").tool_rule("<task>", "apply_patch", PATCH),
+        {"contains": "Script completed", "text": built("It follows next.")},
         *(call("Call `get_task`", "get_task", {}) for call in (claude, codex)),
         *turns,
         claude("is not mapped", "submit_contract", FIRST),

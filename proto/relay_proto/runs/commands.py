@@ -62,6 +62,8 @@ class StartRun(RunCommand[Accepted]):
 
 class CancelRun(RunCommand[Accepted]):
     subject = _subject("cancel_run")
+    reason: str | None = None
+    """Why, when it is Relay that cancels it."""
 
 
 class ResumeRun(RunCommand[Accepted]):

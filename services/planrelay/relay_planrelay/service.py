@@ -8,6 +8,7 @@ from pydantic import PositiveFloat
 from relay_agents.decider import AgentDecider
 from relay_planning.autopilot import AutopilotDecider
 from relay_planning.decider import SILENCE_SECONDS, RelayDecider
+from relay_planrelay.builds import BuildCanceller
 from relay_planrelay.desk import Desk
 from relay_planrelay.pilot import Pilots
 from relay_planrelay.plan import PlanDecider
@@ -16,6 +17,7 @@ from relay_platform import commits
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform, run_service
 from relay_platform.settings import SecretSettings
+from relay_platform.subscribers import Subscription
 from relay_platform.timers import Timers
 from relay_platform.vault import Vault
 from relay_proto.messages import Command, Event, Stream
@@ -64,6 +66,8 @@ async def _main(settings: PlanRelaySettings, platform: Platform) -> None:
     desk = Desk(runtime)
     pilots = Pilots(runtime, bus, Vault(database, settings.secret_key), platform.log)
     await commits.listen(bus, [decider.category for decider in ours], runtime.hear)
+    builds = Subscription(database, BuildCanceller(platform, runtime))
+    await commits.listen(bus, [RELAY], builds.hear)
     for command in TO_RELAY:
         await bus.serve(command, desk.to_relay)
     await bus.serve(commands.CreateRelay, desk.create)
@@ -81,4 +85,5 @@ async def _main(settings: PlanRelaySettings, platform: Platform) -> None:
     await platform.run(
         Timers(database, runtime, RELAY).run(),
         pilots.run(Timers(database, runtime, AUTOPILOT)),
+        builds.run(),
     )

@@ -16,8 +16,8 @@ async def test_a_full_mailbox_refuses_every_sender_and_silences_no_channel(relay
         await reader.join("dev")
         login = login_of("Bot").values()
         async with http_at(*login) as http, tools_at(*login) as tools:
-            batch = {"messages": [{"to": "reader", "text": "Hello."}] * 100}
-            for _ in range(Limits().mailbox_messages // 100):
+            batch = {"messages": [{"to": "reader", "text": "Hello."}] * 20}
+            for _ in range(Limits().mailbox_messages // 20):
                 if FULL in (await http.post("/v1/messages/batch", json=batch)).text:
                     break
 

@@ -59,7 +59,7 @@ class RunDecider(Decider[Run]):
             case OfferEvent():
                 return listening.hear(run, command)
             case CancelRun():
-                return lifecycle.cancel(run)
+                return lifecycle.cancel(run, command.reason)
             case ResumeRun():
                 return lifecycle.resume(run, command)
         return []

@@ -65,10 +65,11 @@ def _checked_input(flow: CompiledFlow, given: Content) -> Content:
     return given if filled == value else Content.of(jsontext.dump(filled).encode())
 
 
-def cancel(run: Run) -> list[Event]:
+def cancel(run: Run, reason: str | None) -> list[Event]:
     if run.ended or run.cancelling:
         return []
-    error = Failure(code=FailureCode.CANCELLED, message="The run was cancelled.")
+    message = f"The run was cancelled. {reason}" if reason else "The run was cancelled."
+    error = Failure(code=FailureCode.CANCELLED, message=message)
     return [RunStopping(status="cancelled", error=error)]
 
 

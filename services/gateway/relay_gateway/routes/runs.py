@@ -14,6 +14,7 @@ from relay_gateway.calls import Call, Called
 from relay_gateway.contents import json_content
 from relay_gateway.flows import env_stored_for, stored_flow, unfolded
 from relay_gateway.forks import plan_fork
+from relay_gateway.relays.builds import require_mandate
 from relay_platform.outages import OUTAGES
 from relay_platform.tasks import until_set
 from relay_proto.content import Content
@@ -106,6 +107,7 @@ async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = Non
     """Restart a failed or cancelled run from its checkpoints. Any other is left as it is."""
     body = body or ResumeRequest()
     stream = (await call.find(RUN, run_id)).stream
+    await require_mandate(call, stream)
     command = ResumeRun(
         run_id=stream.id, env_source=body.env_source, max_budget_usd=body.max_budget_usd
     )
@@ -116,7 +118,8 @@ async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = Non
 @router.post("/{run_id}/fork", status_code=201, response_model=StartAnswer)
 async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
     """Start a new run that keeps all of this one that does not depend on a step."""
-    _, parent, workspace = (await call.find(RUN, run_id)).stream
+    _, parent, workspace = stream = (await call.find(RUN, run_id)).stream
+    await require_mandate(call, stream)
     run_input = None if body.input is None else json_content(body.input, "input", InvalidInput)
     await call.platform.blobs.put(workspace, [run_input] if run_input else [])
     query = PlanFork(

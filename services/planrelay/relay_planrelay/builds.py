@@ -1,0 +1,50 @@
+"""Cancelling the runs of `relay planrelay implement` that the owner does not authorize any more."""
+
+from collections.abc import Sequence
+
+from relay_planning.building import BUILD_FLOW, Mandate
+from relay_platform.runtime import Runtime
+from relay_platform.service import Platform
+from relay_platform.subscribers import Reactor
+from relay_proto.messages import Origin, Recorded, Stream, new_id
+from relay_proto.relays import events
+from relay_proto.relays.terms import relay_stream
+from relay_proto.runs.commands import CancelRun
+from relay_proto.runs.events import RunResumed, RunStarted
+from relay_proto.runs.terms import RUN
+
+_MAY_WITHDRAW = (events.AuthorizationsSet, *events.STATUS_AFTER)
+_HEEDED = tuple(kind.type for kind in (*_MAY_WITHDRAW, RunResumed))
+_STARTS_A_BUILD = f"""type = '{RunStarted.type}' AND position('"{BUILD_FLOW}"' in data) > 0"""
+_LIVE_BUILDS = f"""
+    SELECT stream, data FROM events JOIN (
+        SELECT stream FROM streams WHERE stream > '{RUN}/' AND stream < '{RUN}/~' AND NOT closed
+        AND split_part(stream, '/', 3) = ANY($1)
+    ) AS live USING (stream) WHERE version = 1 AND {_STARTS_A_BUILD}
+"""
+
+
+class BuildCanceller(Reactor):
+    """Compares each live build with its Relay as it is now, so a repeat changes nothing.
+
+    It also looks when a run starts or is resumed, since that can race with a withdrawal.
+    """
+
+    name = "builds"
+    condition = f"type IN {_HEEDED} OR {_STARTS_A_BUILD}"
+
+    def __init__(self, platform: Platform, runtime: Runtime) -> None:
+        self._platform = platform
+        self._runtime = runtime
+
+    async def react(self, events: Sequence[Recorded]) -> None:
+        workspaces = list({Stream.of(event.stream).workspace for event in events})
+        for key, data in await self._platform.database.fetch(_LIVE_BUILDS, workspaces):
+            if mandate := Mandate.of(RunStarted.model_validate_json(data)):
+                await self._cancel_if_withdrawn(Stream.of(key), mandate)
+
+    async def _cancel_if_withdrawn(self, run: Stream, mandate: Mandate) -> None:
+        relay = relay_stream(run.workspace, mandate.relay_id)
+        if reason := await self._runtime.read(relay, mandate.why_withdrawn):
+            origin = Origin(id=new_id(), workspace=run.workspace, actor="planrelay")
+            await self._platform.bus.request(origin, CancelRun(run_id=run.id, reason=reason))
