@@ -1,6 +1,7 @@
 """Each pinned CLI in both runtimes, through every service, against the scripted model."""
 
 import asyncio
+import os
 import runpy
 from pathlib import Path
 
@@ -132,7 +133,7 @@ async def test_a_restart_brings_back_the_conversation_and_the_waiting_mail(relay
 async def test_the_example_team_plans_builds_and_reviews(relay, tmp_path, monkeypatch, capsys):
     project = new_repository(tmp_path / "project", {"app.py": "LIMIT = 1\n"})
     monkeypatch.chdir(project)
-    plan, build, review = (vendor(name).mcp_rule for name in ("claude", "codex", "gemini"))
+    plan, build, review = (vendor(name).mcp_rule for name in ("claude", "codex", "claude"))
     rules = [
         plan("Plan this change", "submit_result", {"data": {"steps": ["Raise LIMIT."]}}),
         build("1. Raise LIMIT.", "send_message", {"to": "Reviewer", "text": "READY-FOR-REVIEW"}),
@@ -140,7 +141,8 @@ async def test_the_example_team_plans_builds_and_reviews(relay, tmp_path, monkey
             "READY-FOR-REVIEW", "submit_result", {"data": {"approved": True, "notes": ["Good."]}}
         ),
     ]
-    with scripted(tmp_path, project, "claude", "codex", "gemini") as (model, _):
+    with scripted(tmp_path, project, "claude", "codex") as (model, _):
+        Path(os.environ["PATH"], "gemini").unlink()  # Few people have a login for it.
         model.set_rules(rules)
         main = runpy.run_path(EXAMPLES / "team/team.py")["main"]
         async with asyncio.timeout(2 * SECONDS):

@@ -127,3 +127,18 @@ def test_settings_are_read_with_their_comments_bom_and_crlf(tmp_path):
 def test_settings_that_cannot_be_read_are_named(tmp_path):
     (tmp_path / "settings.json").write_text("{")
     assert f"{tmp_path}/settings.json" in failure_of(read_settings, tmp_path).message
+
+
+def test_an_account_with_no_licence_is_told_the_way_out():
+    said = "Error authenticating: IneligibleTierError: This client is no longer supported"
+    failure = failure_of(after(exit_code=1).conclude, said)
+    assert failure.code == FailureCode.AUTHENTICATION
+    assert "enterprise licences" in failure.message
+
+
+def test_a_path_outside_the_workspace_is_a_denial():
+    use, result = calls("write_file", "invalid_tool_params")
+    result["error"]["message"] = 'Path not in workspace: Attempted path "/a" resolves outside'
+    failure = failure_of(after(use, result, says("Done"), SUCCESS).conclude)
+    assert failure.code == FailureCode.PERMISSION_DENIED
+    assert "`cwd`" in failure.message

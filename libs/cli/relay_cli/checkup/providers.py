@@ -1,7 +1,6 @@
 """The user's settings, who pays, and whether each provider could answer a prompt."""
 
 import os
-import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +12,7 @@ from relay_cli.checkup.check import Check, Status, check
 from relay_harness.providers.base import Host, Provider
 from relay_harness.providers.environment import apply_billing, prompt_environment
 from relay_harness.providers.registry import ProviderRegistry
-from relay_harness.providers.vendor_cli import VendorProvider, run_briefly
+from relay_harness.providers.vendor_cli import VendorProvider, version_of
 from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn, RelayError, did_you_mean
 from relay_proto.flow import Billing
 
@@ -72,8 +71,10 @@ def _provider(provider: Provider, options: dict[str, Any]) -> Check:
         if isinstance(provider, VendorProvider):
             path = provider.locate(host)
             facts = {"found": bool(path), "path": path, "version": None, "logged_in": None}
-            facts["version"] = path and _version(path, host)
+            facts["version"] = path and version_of(path, host)
+            facts["lowest_version"] = provider.lowest_version
         provider.probe(host)
+        note = provider.login_note(host) if isinstance(provider, VendorProvider) else None
     except NotLoggedIn as error:
         return check(name, unusable, f"{_where(facts)}{error}", **facts | {"logged_in": False})
     except RelayError as error:
@@ -83,17 +84,8 @@ def _provider(provider: Provider, options: dict[str, Any]) -> Check:
         return check(name, "fault", f"Its check raised {said}. Upgrade or uninstall its package.")
     if not facts:
         return check(name, "ok", "Installed.")
-    return check(
-        name, "ok", f"{_where(facts)}Its login check passes.", **facts | {"logged_in": True}
-    )
-
-
-def _version(program: str, host: Host) -> str | None:
-    ran = run_briefly([program, "--version"], host)
-    if ran.returncode:
-        raise NoProvider(f"Its `--version` exits with {ran.returncode}. Install it again.")
-    found = re.search(rb"\d+(\.\d+)+[\w.+-]*", ran.stdout)
-    return found[0].decode() if found else None
+    message = f"{_where(facts)}Its login check passes. {note or ''}".strip()
+    return check(name, "note" if note else "ok", message, **facts | {"logged_in": True})
 
 
 def _where(facts: dict[str, Any]) -> str:

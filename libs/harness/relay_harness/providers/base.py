@@ -125,6 +125,13 @@ class Provider(ABC):
     metered_variables: tuple[str, ...] = ()
     """Glob patterns for what switches it to metered billing, which it gets only under `api`."""
 
+    def cloud_variables(self, env: Mapping[str, str]) -> tuple[str, ...]:
+        """Glob patterns for the credentials of the cloud that serves the model, such as Bedrock.
+
+        They pass under `api` billing only. Without them, the cloud's default account would pay.
+        """
+        return ()
+
     def check(self, flow_dir: Path, steps: Sequence[str]) -> list[str]:
         """Warnings about the steps that it would answer, by their own names, before the run starts.
 

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any, ClassVar
 
 from relay_harness.providers.base import (
@@ -36,6 +37,9 @@ MAX_LINE_BYTES = 16 * MIB
 MAX_STDERR_LINE_BYTES = 64 * 1024
 TRACE_CHARACTERS = 200
 
+_recent_enough: set[tuple[Path, int, str]] = set()
+"""The programs that have passed the check of their version, which can take seconds."""
+
 
 @dataclass(frozen=True)
 class Command:
@@ -51,13 +55,42 @@ class VendorProvider(Provider):
 
     install: str
     """The shell command that installs the CLI."""
+    lowest_version: str | None = None
+    """An older CLI is refused, since it may ignore a flag or a setting that confines it."""
     sessions: ClassVar[Mapping[AgentRuntime, str]] = {}
     """Of a `Vendor`: the `module:Class` that drives it as an agent, imported when first needed."""
 
     def probe(self, host: Host) -> None:
-        if not self.locate(host):
-            raise NoProvider(not_installed(self.name, self.install))
+        self._probe_program(host)
         self.probe_login(host)
+
+    def require_program(self, host: Host) -> None:
+        """Fail the attempt if the CLI is missing or too old. A remote stack had no probe."""
+        try:
+            self._probe_program(host)
+        except NoProvider as error:
+            raise StepFailureError(error.message, FailureCode.NO_PROVIDER) from None
+
+    def _probe_program(self, host: Host) -> None:
+        if not (program := self.locate(host)):
+            raise NoProvider(not_installed(self.name, self.install))
+        if not self.lowest_version:
+            return
+        file = Path(program).resolve()
+        identity = (file, file.stat().st_mtime_ns, self.lowest_version)
+        if identity in _recent_enough:
+            return
+        version = version_of(program, host)
+        if version and _release(version) < _release(self.lowest_version):
+            raise NoProvider(
+                f"`{self.name}` is version {version}, and Relay needs {self.lowest_version} or "
+                f"later. Upgrade it: {self.install}"
+            )
+        _recent_enough.add(identity)
+
+    def login_note(self, host: Host) -> str | None:
+        """What `relay doctor` adds about a login that passes the probe."""
+        return None
 
     def locate(self, host: Host) -> str | None:
         return shutil.which(self.name, path=host.env.get("PATH", os.defpath))
@@ -65,6 +98,19 @@ class VendorProvider(Provider):
     @abstractmethod
     def probe_login(self, host: Host) -> None:
         """Raise `NotLoggedIn` if a call is sure to be refused, or to be billed in the wrong way."""
+
+
+def version_of(program: str, host: Host) -> str | None:
+    """The version that a CLI prints, or None if it prints no number."""
+    ran = run_briefly([program, "--version"], host)
+    if ran.returncode:
+        raise NoProvider(f"`{program} --version` exits with {ran.returncode}. Install it again.")
+    found = re.search(rb"\d+(\.\d+)+[\w.+-]*", ran.stdout)
+    return found[0].decode() if found else None
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
 def run_briefly(argv: Sequence[str], host: Host) -> subprocess.CompletedProcess[bytes]:

@@ -1,4 +1,4 @@
-"""Claude plans, Codex builds and Gemini reviews, on a branch of their own.
+"""Claude plans, Codex builds and a second Claude reviews, on a branch of their own.
 
 Run it in a git repository:  python team.py "Add a --json flag"
 """
@@ -9,7 +9,7 @@ import sys
 
 from pydantic import BaseModel
 
-from relay import AgentRelay, Models, RelayError
+from relay import AgentRelay, RelayError
 
 PLAN_SECONDS, BUILD_SECONDS = 15 * 60, 60 * 60
 
@@ -59,8 +59,7 @@ async def main(goal: str, billing: str = "subscription") -> bool:
 
         reviewer = await relay.spawn_agent(
             name="Reviewer",
-            cli="gemini",
-            model=Models.Gemini.PRO,
+            cli="claude",
             permission_mode="read-only",
             task=REVIEW.format(goal=goal),
             result={"schema": Verdict},

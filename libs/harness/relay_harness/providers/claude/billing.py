@@ -2,6 +2,11 @@
 
 from collections.abc import Mapping
 
+from relay_harness.providers.environment import (
+    AWS_CREDENTIALS,
+    AZURE_CREDENTIALS,
+    GOOGLE_CREDENTIALS,
+)
 from relay_harness.providers.vendor_cli import Event
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import Billing
@@ -32,6 +37,19 @@ METERED_DETAILS = (
     *("ANTHROPIC_GOOGLE_CLOUD_*", "ANTHROPIC_VERTEX_*", "VERTEX_REGION_*", "CLOUD_ML_REGION"),
     *("CLAUDE_CODE_SKIP_*_AUTH", "CLAUDE_CODE_GATEWAY_TOKEN*", "CLAUDE_CODE_API_BASE_URL"),
 )
+CLOUD_CREDENTIALS = {
+    **dict.fromkeys(("BEDROCK", "MANTLE", "ANTHROPIC_AWS"), AWS_CREDENTIALS),
+    **dict.fromkeys(("VERTEX", "ANTHROPIC_GOOGLE_CLOUD"), GOOGLE_CREDENTIALS),
+    "FOUNDRY": AZURE_CREDENTIALS,
+}
+
+
+def cloud_credentials(env: Mapping[str, object]) -> tuple[str, ...]:
+    """The variables that sign in to the cloud which `env` switches Claude to, if any."""
+    for cloud, credentials in CLOUD_CREDENTIALS.items():
+        if str(env.get(f"CLAUDE_CODE_USE_{cloud}")).lower() in ("1", "true", "yes", "on"):
+            return credentials
+    return ()
 
 
 def has_metered_login(env: Mapping[str, str]) -> bool:

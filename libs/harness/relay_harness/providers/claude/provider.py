@@ -1,7 +1,9 @@
 """One attempt: check who pays, then ask Claude."""
 
 import asyncio
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from pathlib import Path
 
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
@@ -15,6 +17,7 @@ from relay_harness.providers.claude.billing import (
     METERED_DETAILS,
     METERED_SWITCHES,
     OWN_VARIABLES,
+    cloud_credentials,
     has_metered_login,
     login_problem,
     require_subscription,
@@ -38,6 +41,7 @@ from relay_proto.failures import StepFailureError
 class ClaudeProvider(VendorProvider):
     name = "claude"
     install = "npm install -g @anthropic-ai/claude-code"
+    lowest_version = "2.1.358"
     sessions = {
         "pty": "relay_harness.agents.claude.terminal:ClaudeTerminal",
         "headless": "relay_harness.agents.claude.headless:ClaudeHeadless",
@@ -45,6 +49,13 @@ class ClaudeProvider(VendorProvider):
     capabilities = ALL_CAPABILITIES
     own_variables = OWN_VARIABLES
     metered_variables = METERED_SWITCHES + METERED_DETAILS
+
+    def cloud_variables(self, env: Mapping[str, str]) -> tuple[str, ...]:
+        try:
+            preferred = read_preferences(Path(), env).env
+        except StepFailureError:
+            preferred = {}  # The attempt names the broken file.
+        return cloud_credentials({**preferred, **env})
 
     def probe_login(self, host: Host) -> None:
         try:
@@ -62,6 +73,7 @@ class ClaudeProvider(VendorProvider):
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
         host = Host(context.cwd, context.env, context.billing)
+        await asyncio.to_thread(self.require_program, host)
         claude, env = await asyncio.to_thread(self._set_up, request, host)
         if context.billing != "api":
             # The `init` event names the key too, but by then the first call is on its way.

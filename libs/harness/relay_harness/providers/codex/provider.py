@@ -1,7 +1,9 @@
 """One attempt: check who pays, then ask Codex."""
 
 import asyncio
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -21,6 +23,7 @@ from relay_harness.providers.codex.config import (
 )
 from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader
 from relay_harness.providers.conversing import converse
+from relay_harness.providers.environment import AWS_CREDENTIALS
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
@@ -41,6 +44,7 @@ SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
 class CodexProvider(VendorProvider):
     name = "codex"
     install = "npm install -g @openai/codex"
+    lowest_version = "0.177.3"
     sessions = {
         "pty": "relay_harness.agents.codex.terminal:CodexTerminal",
         "headless": "relay_harness.agents.codex.headless:CodexHeadless",
@@ -56,6 +60,13 @@ class CodexProvider(VendorProvider):
         *("CODEX_API_KEY", "CODEX_OSS_*"),
         *("OPENAI_*", "AZURE_OPENAI_*", "AWS_BEARER_TOKEN_BEDROCK"),
     )
+
+    def cloud_variables(self, env: Mapping[str, str]) -> tuple[str, ...]:
+        try:
+            chosen = read_config(Host(Path(), env, "api")).get("model_provider")
+        except InvalidSettings:
+            return ()  # The probe names the broken file.
+        return AWS_CREDENTIALS if str(chosen).startswith("amazon-bedrock") else ()
 
     def probe_login(self, host: Host) -> None:
         setup = read_setup(host)

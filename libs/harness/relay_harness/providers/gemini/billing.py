@@ -6,8 +6,9 @@ from pathlib import Path
 from relay_proto.flow import Billing
 
 LOG_IN = (
-    "Run `gemini` on the spawner's host and sign in with Google; or, to pay by the token, export "
-    "GEMINI_API_KEY and pass `--billing api`."
+    "Since 2026-06-18, Gemini CLI's Google login is only for enterprise licences (Gemini Code "
+    "Assist Standard or Enterprise). With one, run `gemini` on the spawner's host and sign in with "
+    "Google. Otherwise export GEMINI_API_KEY and pass `--billing api`, which pays by the token."
 )
 GOOGLE_LOGIN, API_KEY, VERTEX = "oauth-personal", "gemini-api-key", "vertex-ai"
 

@@ -20,16 +20,21 @@ from relay_harness.providers.base import (
 from relay_harness.providers.conversing import converse, update_meter
 from relay_harness.providers.gemini import transcript
 from relay_harness.providers.gemini.billing import (
+    GOOGLE_LOGIN,
+    LOG_IN,
     METERED_VARIABLES,
     OWN_VARIABLES,
     PLACEHOLDERS,
+    choose_login,
 )
 from relay_harness.providers.gemini.home import (
     COMMAND,
     FIXED_VARIABLES,
+    SELECTED_LOGIN,
     TRUST_VARIABLE,
     UNLESS_SET,
     furnish,
+    read_settings,
     setting_up,
     signed_in,
     user_folder,
@@ -56,6 +61,7 @@ long prompt. The option removes itself, to spare the commands that Gemini runs."
 class GeminiProvider(VendorProvider):
     name = "gemini"
     install = "npm install -g @google/gemini-cli"
+    lowest_version = "0.72.0"
     sessions = {
         "pty": "relay_harness.agents.gemini.terminal:GeminiTerminal",
         "headless": "relay_harness.agents.gemini.headless:GeminiHeadless",
@@ -75,6 +81,13 @@ class GeminiProvider(VendorProvider):
             if error.failure.code == FailureCode.AUTHENTICATION:
                 raise NotLoggedIn(error.failure.message) from None
 
+    def login_note(self, host: Host) -> str | None:
+        try:
+            selected = read_settings(user_folder(host.cwd, host.env)).get(SELECTED_LOGIN)
+        except StepFailureError as error:
+            return error.failure.message
+        return LOG_IN if choose_login(selected, host.env, host.billing) == GOOGLE_LOGIN else None
+
     async def invoke(
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
@@ -85,6 +98,8 @@ class GeminiProvider(VendorProvider):
                 "Put the data in a file, and name that in the prompt.",
                 FailureCode.LIMIT_EXCEEDED,
             )
+        host = Host(context.cwd, context.env, context.billing)
+        await asyncio.to_thread(self.require_program, host)
         user = user_folder(context.cwd, context.env)
         settings = await asyncio.to_thread(signed_in, user, context.env, context.billing)
         earlier = await asyncio.to_thread(transcript.find, user, request.resume_session)

@@ -16,6 +16,10 @@ from relay_proto.spend import Spend, Total, Usage, beyond, by_model
 NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN, TOO_MANY_REQUESTS = 41, 401 % 256, 403 % 256, 429 % 256
 BAD_LOGIN = re.compile(r"\[API Error: (API key (not valid|expired)|invalid_grant)")
 """These come with HTTP 400."""
+NO_LICENCE = re.compile(r"\b(IneligibleTierError|ProjectIdRequiredError)\b")
+"""Google accepts the login, and then refuses to serve the account."""
+OUTSIDE_WORKSPACE = re.compile(r"(?:[\w ]+: )?Path not in workspace: ")
+"""Gemini reports most of these as invalid parameters."""
 WAITING = re.compile(r"^Attempt \d+ failed with status 429\.|\. Retrying after \d+ms\.\.\.$")
 """The second is for an error that names a wait, and ends a message of several lines."""
 WAIT = re.compile(
@@ -39,6 +43,8 @@ class GeminiReader(Reader):
         """Since the last tool call. The last text is the reply."""
         self._tools: dict[str, str] = {}
         self._denied: set[str] = set()
+        self._outside: set[str] = set()
+        """The tools that were refused a path outside the working directory."""
         self._gave_up: str | None = None
         self._calls: Sequence[Spend] = ()
         self._totals: Sequence[Spend] = ()
@@ -60,11 +66,15 @@ class GeminiReader(Reader):
                 self.replied = False
                 said, self._text = "".join(self._text), []
                 return [*filter(None, [said]), tool_line(tool, event.get("parameters"))]
-            case {"type": "tool_result", "tool_id": str(id), "error": {"type": kind}}:
+            case {"type": "tool_result", "tool_id": str(id), "error": {"type": kind} as error}:
                 tool = self._tools.get(id, "a tool")
                 hidden_by_a_rule = kind == "tool_not_registered" and tool in GUARDED_TOOLS
                 if kind == "policy_violation" or hidden_by_a_rule:
                     self._denied.add(tool)
+                elif kind == "path_not_in_workspace" or OUTSIDE_WORKSPACE.match(
+                    str(error.get("message"))
+                ):
+                    self._outside.add(tool)
             case {"type": "error", "message": str(message)}:
                 if event.get("severity") == "error" or message.startswith("Loop detected"):
                     self._gave_up = message
@@ -87,7 +97,8 @@ class GeminiReader(Reader):
     def conclude(self, stderr: str) -> InvocationResponse | None:
         error = (self._result or {}).get("error")
         said = str(error.get("message")) if error else stderr
-        if self.exit_code in (NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN) or BAD_LOGIN.match(said):
+        is_refused = BAD_LOGIN.match(said) or (self._result is None and NO_LICENCE.search(stderr))
+        if self.exit_code in (NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN) or is_refused:
             raise StepFailureError(
                 f"Gemini could not sign in: {said}\n{LOG_IN}", FailureCode.AUTHENTICATION
             )
@@ -101,6 +112,14 @@ class GeminiReader(Reader):
         if self._denied and not self._request.allow_denials:
             mode = self._request.permission_mode
             raise denied("Gemini", self._denied, EDIT_TOOLS, mode, "your Gemini policies")
+        if self._outside and not self._request.allow_denials:
+            raise StepFailureError(
+                f"Gemini was denied {', '.join(sorted(self._outside))} outside its working "
+                "directory, so the work was probably not done. No permission mode allows that. "
+                "Give the step a `cwd` that holds the path, or accept denials with "
+                "allow_denials=True.",
+                FailureCode.PERMISSION_DENIED,
+            )
         if not (self._text or self._tools):
             raise StepFailureError(
                 "Gemini ended without a reply, as it does when a prompt is too long for the model. "

@@ -45,6 +45,7 @@ STARTS = 4
 class OpenCodeProvider(VendorProvider):
     name = "opencode"
     install = "npm install -g opencode-ai"
+    lowest_version = "1.19.5"
     sessions = {
         "pty": "relay_harness.agents.opencode.terminal:OpenCodeTerminal",
         "headless": "relay_harness.agents.opencode.headless:OpenCodeHeadless",
@@ -66,6 +67,7 @@ class OpenCodeProvider(VendorProvider):
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
         host = Host(context.cwd, context.env, context.billing, request.model)
+        await asyncio.to_thread(self.require_program, host)
         plans = None if host.billing == "api" else await asyncio.to_thread(subscriptions, host)
         project = await asyncio.to_thread(read_project, host)
         # OpenCode trusts PWD over its real working directory.
