@@ -46,6 +46,8 @@ def _remedies(error: Failure, step: StepView) -> list[str]:
             _,
         ):
             return ["edit", "input"]
+        case FailureCode.LIMIT_EXCEEDED, "map-output":
+            return ["resume"]
         case FailureCode.LIMIT_EXCEEDED, _ if not step.attempts:
             return ["edit", "input"]
     return []

@@ -1,9 +1,11 @@
 """A run's events as lines for people."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from relay_proto.failures import Failure
 from relay_proto.messages import Event
 from relay_proto.runs.events import (
     AttemptEnded,
@@ -16,7 +18,7 @@ from relay_proto.runs.events import (
     StepListening,
     StepWaiting,
 )
-from relay_proto.runs.views import RunFacts
+from relay_proto.runs.views import RunFacts, StepTally, StepWait
 from relay_proto.spend import Total
 
 SHOWN_RERUNS = 20
@@ -39,8 +41,9 @@ def narrate(event: Event) -> Line | None:
         case AttemptLost() | AttemptEnded(status="lost"):
             return Line("waiting", event.step, f"attempt {event.attempt} was lost with its spawner")
         case AttemptEnded(status="failed", error=error) if error:
-            why = error.message.partition("\n")[0].removesuffix(" Its output ended:")
-            return Line("failed", event.step, f"attempt {event.attempt} failed: {why}")
+            return Line(
+                "failed", event.step, f"attempt {event.attempt} failed: {first_line(error)}"
+            )
         case StepDelayed() | StepWaiting():
             return Line("waiting", event.step, f"goes on at {moment(event.until)}")
         case StepAsked():
@@ -57,9 +60,36 @@ def narrate(event: Event) -> Line | None:
     return None
 
 
+def first_line(error: Failure) -> str:
+    return error.message.partition("\n")[0].removesuffix(" Its output ended:")
+
+
 def moment(time: datetime) -> str:
     local = time.astimezone()
     return f"{local:%T}" if local.date() == datetime.now().astimezone().date() else f"{local:%F %T}"
+
+
+def named(steps: Sequence[str], count: int, most: int) -> str:
+    """List at most `most` steps, and say how many of `count` are left out."""
+    shown = steps[:most]
+    more = f" and {count - len(shown):,} more" if count > len(shown) else ""
+    return ", ".join(shown) + more
+
+
+def failed_and_skipped(tally: StepTally, most: int) -> str:
+    """Count and name both in one line, as in "1 failed: tests; 2 skipped: publish, announce"."""
+    kinds = [
+        ("failed", tally.failed_steps, tally.steps_failed),
+        ("skipped", tally.skipped_steps, tally.steps_skipped),
+    ]
+    return "; ".join(
+        f"{count:,} {kind}: {named(steps, count, most)}" for kind, steps, count in kinds if count
+    )
+
+
+def waits_for(wait: StepWait) -> str:
+    until = f", until {moment(wait.until)}" if wait.until else ""
+    return f"waits for {wait.message}, since {moment(wait.since)}{until}"
 
 
 def cost(total: Total) -> str:

@@ -24,6 +24,18 @@ _ATTEMPTS_AND_TURNS = f"""(
     SELECT workspace, stream, turns.ended_at, spend, '@' || name, '@' || name, '@' || name
     FROM turns JOIN agents USING (stream) WHERE in_step IS NOT true
 ) AS spent"""
+_STEP_TALLY = """
+    SELECT
+        count(*) FILTER (WHERE status IN ('succeeded', 'skipped') AND strpos(step, '.') = 0)
+            AS steps_done,
+        count(*) FILTER (WHERE status = 'failed') AS steps_failed,
+        count(*) FILTER (WHERE status = 'skipped') AS steps_skipped,
+        coalesce((array_agg(step ORDER BY step COLLATE "C")
+            FILTER (WHERE status = 'failed'))[:10], '{}') AS failed_steps,
+        coalesce((array_agg(step ORDER BY step COLLATE "C")
+            FILTER (WHERE status = 'skipped'))[:10], '{}') AS skipped_steps
+    FROM steps WHERE steps.stream = runs.stream
+"""
 _TOKENS = ", ".join(f"sum((usage->>'{kind}')::bigint)::bigint" for kind in Usage.model_fields)
 
 
@@ -39,10 +51,8 @@ async def runs(
         {"workspace =": workspace, "status =": status, "flow =": flow, "position <": before}
     )
     rows = await database.fetch(
-        "SELECT *, (SELECT count(*) FROM steps s WHERE s.stream = runs.stream"
-        "           AND s.status IN ('succeeded', 'skipped')"
-        "           AND strpos(s.step, '.') = 0) AS steps_done"
-        f" FROM runs WHERE {tests} ORDER BY position DESC LIMIT {limit + 1}",
+        f"SELECT * FROM (SELECT * FROM runs WHERE {tests} ORDER BY position DESC LIMIT {limit + 1})"
+        f" AS runs, LATERAL ({_STEP_TALLY}) AS tally ORDER BY position DESC",
         *arguments,
     )
     page = rows[:limit]

@@ -21,6 +21,7 @@ EDIT = "relay fork r --from 'm[0].a' --flow FLOW"
         ("BUDGET", "step", "failed", 1, [LOGS, EDIT]),
         ("LIMIT_EXCEEDED", None, "failed", 0, [EDIT, INPUT]),
         ("LIMIT_EXCEEDED", None, "failed", 1, [LOGS, RESUME]),
+        ("LIMIT_EXCEEDED", "map-output", "failed", 0, [RESUME]),
         ("INVALID_VALUE", None, "failed", 0, [EDIT, INPUT]),
         ("AGENTS_RESOLUTION", "frontmatter-parse-error", "failed", 1, [LOGS, RESUME, EDIT]),
     ],

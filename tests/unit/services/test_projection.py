@@ -63,6 +63,12 @@ def test_a_resume_undoes_an_end():
     assert resumed == Put("runs", (RUN,), {"status": "running", "ended_at": None})
 
 
+def test_the_steps_that_a_resume_runs_again_stop_counting_as_failed_or_skipped():
+    _, *steps = puts(RunResumed(reopened=("a",), retried=("fix",), env_source="spawner"))
+
+    assert steps == [Put("steps", (RUN, name), {"status": "pending"}) for name in ("a", "fix")]
+
+
 @pytest.mark.parametrize(
     ("event", "columns"),
     [

@@ -18,6 +18,7 @@ from relay_proto.runs.terms import RunStatus
 from relay_proto.runs.views import CostGrouping
 
 EVENT_CHARACTERS = 160
+NAMED_STEPS = 3
 
 
 async def runs(
@@ -51,17 +52,18 @@ async def runs(
         print_json(page.model_dump(mode="json"))
         return
     where = ["WORKSPACE"] * everywhere
-    rows = table("RUN", *where, "FLOW", "STATUS", "STEPS", "COST", "STARTED", "TOOK")
+    rows = table("RUN", *where, "FLOW", "STATUS", "STEPS", "COST", "STARTED", "TOOK", "NOTES")
     for run in page.runs:
         rows.add_row(
             run.run_id,
             *[run.workspace] * everywhere,
             plain(run.flow),
-            results.status_text(run.status),
+            results.run_status_text(run),
             f"{run.steps_done}/{run.steps_total}",
             "scripted" if run.provider == "scripted" and run.cost_usd == 0 else narration.cost(run),
             f"{run.started_at.astimezone():%F %R}",
             seconds((run.ended_at - run.started_at).total_seconds()) if run.ended_at else "",
+            plain(narration.failed_and_skipped(run, NAMED_STEPS)),
         )
     out.print(rows if page.runs else "No runs here. Try --all, or start one with `relay demo`.")
     if page.next_cursor:

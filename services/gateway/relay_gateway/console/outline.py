@@ -2,21 +2,26 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import chain, islice
 from typing import NamedTuple
 
 from relay_flows import ids
 from relay_flows.graph import Node
+from relay_flows.run import view
 from relay_flows.run.state import Run
-from relay_flows.run.view import in_order
 from relay_gateway.console.drawing import graph
 from relay_gateway.console.drawing.timeline import Timeline
 from relay_gateway.console.paging import Window, window
 from relay_proto.runs.terms import StepStatus
+from relay_proto.runs.views import StepTally, StepWait
 from relay_proto.spend import Spend, Total
 
 NODES, ROWS, BODIES = 60, 50, 200
+WAITS = 5
+BRIEF = timedelta(seconds=3)
+"""Every step is queued for a moment, which is not worth a banner."""
 _MOST_TELLING: tuple[StepStatus, ...] = (
     *("running", "waiting", "failed", "cancelled"),
     *("pending", "succeeded", "skipped"),
@@ -54,6 +59,23 @@ class Outline:
         return Counter(step.status for step in self.run.steps.values())
 
     @cached_property
+    def tally(self) -> StepTally:
+        return view.tally(self.run)
+
+    @property
+    def held_up(self) -> list[tuple[str, StepWait]]:
+        """The first steps that wait on a limit or a retry, or have long waited for a slot."""
+        steps = islice(chain(self.run.delayed, self.run.queued, self.run.ready), WAITS)
+        waits = [(id, wait) for id in steps if (wait := self.waiting(id))]
+        return [(id, wait) for id, wait in waits if wait.until or self.now - wait.since > BRIEF]
+
+    def waiting(self, id: str) -> StepWait | None:
+        return view.waiting(self.run, id)
+
+    def blocked_by(self, id: str) -> tuple[str, ...]:
+        return view.blocked_by(self.run, id)
+
+    @cached_property
     def total(self) -> Total:
         return Total.of(spend for spends in self._spends.values() for spend in spends)
 
@@ -72,7 +94,9 @@ class Outline:
         return graph.draw(nodes.shown)
 
     def rows(self, start: int | None, only: StepStatus | None) -> Window[str]:
-        steps = [id for id in in_order(self.run, "") if only in (None, self.run.steps[id].status)]
+        steps = [
+            id for id in view.in_order(self.run, "") if only in (None, self.run.steps[id].status)
+        ]
         return window(steps, ROWS, self._place(steps, start))
 
     def timeline(self, rows: Window[str]) -> Timeline:

@@ -26,6 +26,7 @@ _templates.filters |= {
     "count": wording.count,
     "dollars": wording.dollars,
     "duration": wording.duration,
+    "failed_and_skipped": narration.failed_and_skipped,
     "pretty": wording.pretty,
     "size": wording.size,
 }

@@ -52,6 +52,9 @@ def project(recorded: Recorded) -> Iterator[Put]:
             yield Put("costs", (stream, event.step, event.attempt), cost)
             counted = event.spend_when_lost if isinstance(event, AttemptEnded) else ()
             yield from _hourly_cost(recorded, beyond(event.spend, counted))
+        case RunResumed():
+            yield Put("runs", (stream,), _run_columns(recorded, event))
+            yield from (step_is(step, "pending") for step in (*event.reopened, *event.retried))
         case _ if columns := _run_columns(recorded, event):
             yield Put("runs", (stream,), columns)
 
