@@ -1,9 +1,13 @@
 """One attempt, from its assignment to its outcome."""
 
+import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, assert_never
+
+from pydantic import ValidationError
 
 from relay_harness.processes.deadline import Deadline
 from relay_harness.processes.guardian import Guardian
@@ -17,11 +21,11 @@ from relay_harness.steps.prompt import run_prompt
 from relay_harness.steps.transcript import Transcript
 from relay_harness.steps.workbench import Workbench
 from relay_harness.steps.worktrees import Entered, checkout_for
-from relay_proto.errors import NoProvider, RelayError
+from relay_proto.errors import NoProvider, RelayError, faults_of
 from relay_proto.failures import Failure, FailureCode, StepFailureError
 from relay_proto.flow import AgentStep, CommandStep, PromptStep, WorkStep
 from relay_proto.runs.terms import Assignment, AttemptEnding, KeptOutput, Outcome
-from relay_proto.spend import UNKNOWN_SPEND
+from relay_proto.spend import UNKNOWN_SPEND, Spend
 
 RunAgent = Callable[[AgentStep, Job, Meter], Awaitable[Products]]
 
@@ -77,20 +81,35 @@ class Execution:
 
     def if_lost(self) -> Outcome:
         """What to report should this process die now."""
-        return self._outcome("lost", self.transcript.recent(), cut_off=True)
+        try:
+            outcome = self._outcome("lost", self.transcript.recent(), cut_off=True)
+            outcome.encode()
+        except Exception as error:
+            return self._without_the_providers_facts("lost", error)
+        return outcome
 
     async def run(self, open_bench: Callable[[], Awaitable[Workbench]]) -> Outcome:
         if self._stopped_as:
             return Outcome(status=self._stopped_as)
         if self._stopped_for:
             return Outcome(status="failed", error=self._stopped_for)
+        try:
+            outcome = await self._run(open_bench)
+            outcome.encode()  # One that cannot be stored would never be reported.
+        except Exception as error:
+            return self._without_the_providers_facts("failed", error)
+        return outcome
+
+    async def _run(self, open_bench: Callable[[], Awaitable[Workbench]]) -> Outcome:
         deadline = Deadline()
         try:
             async with deadline as self._deadline:
                 made = await self._perform(await open_bench(), deadline)
         except Superseded:
             return self._outcome("lost", self.transcript.kept(), cut_off=True)
-        except Exception as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise  # The cancellation is the caller's, and no accident of a provider's.
             return self._failed(error, cut_off=deadline.expired())
         finally:
             self._deadline = None
@@ -131,7 +150,7 @@ class Execution:
         if not (self._stopped_as or self._stopped_for):
             deadline.restart(seconds or None)
 
-    def _failed(self, error: Exception, cut_off: bool) -> Outcome:
+    def _failed(self, error: BaseException, cut_off: bool) -> Outcome:
         if cut_off and self._stopped_as:
             return self._outcome(self._stopped_as, self.transcript.kept(), cut_off=True)
         if cut_off and self._stopped_for:
@@ -150,7 +169,7 @@ class Execution:
             exit_code=error.exit_code if isinstance(error, BadExit) else None,
         )
 
-    def _failure(self, error: Exception) -> Failure:
+    def _failure(self, error: BaseException) -> Failure:
         match error:
             case StepFailureError():
                 return error.failure
@@ -179,4 +198,23 @@ class Execution:
             session_id=self._meter.session_id,
             worktree=self._worktree.made if self._worktree else None,
             **more,
+        )
+
+    def _without_the_providers_facts(self, status: AttemptEnding, error: Exception) -> Outcome:
+        """Build the outcome when a provider's own values have spoilt it. Keep a sound cost."""
+        spend: tuple[Spend, ...] = (UNKNOWN_SPEND,) if self._meter.invoked else ()
+        with suppress(Exception):
+            spend = Outcome(status=status, spend=self._metering.spend).spend or spend
+        faults = faults_of(error) if isinstance(error, ValidationError) else [error]
+        cause = self.transcript.mask(" ".join(map(str, faults)).encode(errors="replace"))
+        message = (
+            f"Its outcome cannot be built. Mend its provider. {cause.decode(errors='replace')}"
+        )
+        failed = status == "failed"
+        return Outcome(
+            status=status,
+            error=Failure(code=FailureCode.STEP_FAILED, message=message) if failed else None,
+            output=self.transcript.kept() if failed else self.transcript.recent(),
+            spend=spend,
+            worktree=self._worktree.made if self._worktree else None,
         )
