@@ -1,10 +1,11 @@
 """A schema that is slow to check, in each service that checks one."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from relay import InvalidInput, define_flow, step
+from relay import InvalidInput, create_orchestrator, define_flow, step
 from tests.support.stacks import (
     descendants_with,
     eventually,
@@ -76,3 +77,18 @@ def test_a_slow_check_of_a_maps_output_holds_up_no_run_not_even_its_own_reads(re
         assert relay.json("show", slow)["steps"]["each[0].say"]["status"] == "succeeded"
 
     assert "may backtrack" in result_of(slow).error.message
+
+
+def test_a_slow_check_of_an_event_holds_up_no_other_wait(relay):
+    def waiting_for(event, schema):
+        output = {"handoff": "heard", "schema": {"properties": {"data": schema}}}
+        return start_run(flow_of(hear=step.wait(event=event, output=output)))
+
+    hold = held_mid_check(relay, "orchestrator")
+    slow, other = waiting_for("slow.said", BACKTRACKS), waiting_for("other.said", BACKTRACKS)
+    asyncio.run(create_orchestrator().emit("slow.said", ENDLESS))
+    with hold():
+        asyncio.run(create_orchestrator().emit("other.said", "a word"))
+        eventually(lambda: result_of(other).status == "succeeded")
+
+    assert "may backtrack" in eventually(lambda: result_of(slow).error).message

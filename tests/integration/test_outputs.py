@@ -1,11 +1,13 @@
 """What becomes of a step's reply or stdout, in the caller's own process."""
 
+import asyncio
 import json
 
 import pytest
 
 from relay import InvalidInput, ProviderRegistry, create_orchestrator, define_flow, step
 from relay.testing import InvocationResponse, MockProvider
+from relay_proto.spend import Spend
 from tests.support.stacks import flow_of, sh
 
 VERDICT = {
@@ -92,3 +94,59 @@ async def test_a_maps_output_is_checked_in_a_worker():
     )
     result = await create_orchestrator(run_dir="runs").run(flow_of(each=each), [1, 2])
     assert (result.status, result.handoffs) == ("succeeded", {"words": ["Zoë", "Zoë"]})
+
+
+async def test_a_wait_checks_its_event_in_a_worker():
+    output = {"handoff": "heard", "schema": {"properties": {"data": {"pattern": r"^\p{L}+$"}}}}
+    orchestrator = create_orchestrator(run_dir="runs")
+    paused = await orchestrator.run(flow_of(hear=step.wait(event="a.said", output=output)))
+    await orchestrator.emit("a.said", long := "Zoë" * 100_000)
+    assert (await orchestrator.result(paused.run_id)).handoffs["heard"]["data"] == long
+
+
+def leaving(**facts):
+    def respond(request, context):
+        context.meter.spend = [Spend(model="mock", cost_usd=0.5)]
+        vars(context.meter).update(facts)
+        return InvocationResponse(text="Done.")
+
+    return respond
+
+
+def raising(error):
+    async def respond(request, context):
+        raise error
+
+    return respond
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise TypeError("no words")
+
+
+@pytest.mark.parametrize(
+    ("respond", "said", "cost_usd"),
+    [
+        (leaving(session_id=7), "session_id: ", 0.5),
+        (leaving(session_id="\ud800"), "cannot be built", 0.5),
+        (leaving(spend=["much"]), "cannot be built", None),
+        (raising(Unprintable()), "no words", None),
+        (raising(asyncio.CancelledError()), "CancelledError", 0),
+        (raising(SystemExit(3)), "SystemExit", 0),
+    ],
+    ids=range(6),
+)
+async def test_an_attempt_whose_outcome_cannot_be_built_fails(respond, said, cost_usd):
+    registry = ProviderRegistry()
+    registry.register(MockProvider(responses={"a": respond}))
+    orchestrator = create_orchestrator(providers=registry, run_dir="runs")
+
+    result = await orchestrator.run(flow_of(a=step.prompt(prompt="Go.")), flag_provider="mock")
+
+    assert (result.status, result.error.code, result.cost_usd) == (
+        "failed",
+        "STEP_FAILED",
+        cost_usd,
+    )
+    assert said in result.error.message

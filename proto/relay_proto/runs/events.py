@@ -174,6 +174,11 @@ class StepHeard(Event):
     step: str
     key: str
     """Stands for the event, which no other step of the run can now take."""
+    unchecked: Content | None = None
+    """The whole event, if checking it against the step's schema is slow, and comes afterwards."""
+
+    def contents(self) -> Sequence[Content | None]:
+        return (self.unchecked,)
 
 
 class StepEnded(Event):

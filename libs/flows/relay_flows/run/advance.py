@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import assert_never
 
 from relay_flows import ids
-from relay_flows.run import asking, attempts, bodies, budgets, endings, listening
+from relay_flows.run import asking, attempts, bodies, budgets, endings, listening, values
 from relay_flows.run.state import Run
 from relay_flows.run.winding_down import wind_down
 from relay_proto.failures import Failure, FailureCode, StepFailureError
@@ -36,6 +36,8 @@ def advance(run: Run, now: datetime, claimant: Claimant | None = None) -> list[E
         return []
     if run.stop:
         return wind_down(run, run.stop)
+    if run.status == "paused" and run.instant:  # First, since what is due may be deferred.
+        return [RunUnpaused()]
     due = _due(run, now, claimant)
     if run.status == "paused":
         return [RunUnpaused()] if due or not run.needs_the_outside else []
@@ -123,6 +125,8 @@ def _take(run: Run, id: str, now: datetime) -> list[Event]:
             return [asking.time_is_up(id, step)]
         case AskStep():
             return [asking.ask(run, id, step, now)]
+        case WaitStep() if id in run.unchecked_events:
+            return [values.succeeded_with(id, step, run.unchecked_events[id].data)]
         case WaitStep(event=str()):
             return [listening.listen(run, id, step, now)]
         case WaitStep():

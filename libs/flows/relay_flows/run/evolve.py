@@ -190,6 +190,15 @@ def _listening(run: Run, event: StepListening) -> None:
 
 def _heard(run: Run, event: StepHeard) -> None:
     run.heard.add(event.key)
+    if event.unchecked:
+        _stop_listening(run, event.step)
+        run.unchecked_events[event.step] = event.unchecked
+        run.instant[event.step] = True
+
+
+def _stop_listening(run: Run, id: str) -> None:
+    if (wait := run.listening.pop(id, None)) and wait.until:
+        del run.listening_until[bisect_left(run.listening_until, (wait.until, id))]
 
 
 def _wait(run: Run, id: str, until: datetime | None) -> None:
@@ -204,8 +213,9 @@ def _step_ended(run: Run, event: StepEnded) -> None:
     id, step = event.step, run.steps[event.step]
     _withdraw(run, id)
     run.asking.pop(id, None)
-    if (wait := run.listening.pop(id, None)) and wait.until:
-        del run.listening_until[bisect_left(run.listening_until, (wait.until, id))]
+    _stop_listening(run, id)
+    if event.status != "cancelled":  # After a resume, the step goes on with the event that it took.
+        run.unchecked_events.pop(id, None)
     run.sleeping.discard(id)
     if step.deadline:
         del run.deadlines[bisect_left(run.deadlines, (step.deadline, id))]

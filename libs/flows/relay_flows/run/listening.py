@@ -5,6 +5,8 @@ from datetime import datetime, timedelta
 from relay_flows.references import ABSENT, look_up
 from relay_flows.run import endings, values
 from relay_flows.run.state import Run
+from relay_proto.content import Content
+from relay_proto.deferred import Deferred
 from relay_proto.eventing.patterns import MAX_VALUE_CHARACTERS, as_text, values_fit
 from relay_proto.failures import Failure, FailureCode, StepFailureError
 from relay_proto.fields import From
@@ -35,7 +37,10 @@ def hear(run: Run, offer: OfferEvent) -> list[Event]:
     for id in offer.steps:
         wait, event = _still_open(run, id, offer), offer.event.value
         if wait and event["type"] == wait.event and values_fit(wait.match, event):
-            return [StepHeard(step=id, key=offer.key), *_end(run, id, offer)]
+            try:
+                return [StepHeard(step=id, key=offer.key), *_end(run, id, offer)]
+            except Deferred:  # Events reach all runs through one reader, which must not wait.
+                return [StepHeard(step=id, key=offer.key, unchecked=Content.of(offer.event.data))]
     return []
 
 

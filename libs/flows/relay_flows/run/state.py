@@ -165,6 +165,8 @@ class Run:
     """The nearest first."""
     heard: set[str] = field(default_factory=set)
     """The keys of the events that its steps have taken."""
+    unchecked_events: dict[str, Content] = field(default_factory=dict)
+    """By step: the event that a `wait` has taken, until it has been checked against the schema."""
     sleeping: set[str] = field(default_factory=set)
     deadlines: list[tuple[datetime, str]] = field(default_factory=list)
     """Of the steps that ask or sleep, the nearest first."""

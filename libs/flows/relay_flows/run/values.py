@@ -7,7 +7,7 @@ from relay_flows import ids
 from relay_flows.prompts import printable
 from relay_flows.references import INDEX, INPUT, ITEM, RESERVED_NAMES, uses
 from relay_flows.run.state import Run
-from relay_flows.schemas import value_faults
+from relay_flows.schemas import json_faults
 from relay_proto import jsontext
 from relay_proto.content import Content, require
 from relay_proto.failures import FailureCode, StepFailureError
@@ -142,7 +142,7 @@ def written(run: Run, id: str, after: int) -> list[tuple[str, Content]]:
 
 def succeeded_with(id: str, step: ResultStep, json: bytes) -> StepEnded:
     schema = step.output.json_schema
-    if schema and (faults := value_faults(jsontext.DECODER.decode(json.decode()), schema, "$")):
+    if schema and (faults := json_faults(json.decode(), schema, "$")):
         listed = "".join(f"\n  - {fault}" for fault in faults)
         raise StepFailureError(
             f"Its output does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA
