@@ -1,7 +1,8 @@
 """A flow as the services read it: from JSON, checked again, since any HTTP caller can send one."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
+from weakref import WeakSet
 
 from pydantic import ValidationError
 
@@ -11,8 +12,10 @@ from relay_flows.graph import Graph, Node
 from relay_flows.prompts import syntax_faults
 from relay_flows.schemas import schema_faults
 from relay_proto import jsontext
+from relay_proto.caches import cached_by_length
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
 from relay_proto.flow import AgentStep, AskStep, FlowSpec, MapStep, PromptStep, ResultStep, Step
+from relay_proto.limits import MIB
 
 _TEMPLATE_FIELDS: dict[type, list[str]] = {
     PromptStep: ["prompt"],
@@ -62,7 +65,10 @@ class CompiledFlow:
         return {session: paths[0] if paths else "" for session, paths in shared.items()}
 
 
-@lru_cache(maxsize=32)
+_checked = WeakSet[CompiledFlow]()
+
+
+@cached_by_length(8 * MIB)
 def read_flow(data: bytes) -> CompiledFlow:
     """Only parses, so that a flow which was accepted once opens under any later limits."""
     try:
@@ -72,9 +78,10 @@ def read_flow(data: bytes) -> CompiledFlow:
     return CompiledFlow(spec, Graph(spec.steps))
 
 
-@lru_cache(maxsize=32)
 def check_flow(flow: CompiledFlow) -> None:
     """Raise `FlowDefinitionError` with the flow's faults. It may raise `Deferred` first."""
+    if flow in _checked:
+        return
     spec = flow.spec
     faults = []
     schemas = {jsontext.dump(spec.input): ("input", spec.input)}
@@ -93,3 +100,4 @@ def check_flow(flow: CompiledFlow) -> None:
     faults += syntax_faults(templates)
     if faults := faults or graph_faults(spec.steps, spec.input):
         raise FlowDefinitionError(f"The flow {spec.name!r} has faults:", faults)
+    _checked.add(flow)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 from pydantic_handlebars import (
@@ -18,6 +17,7 @@ from relay_flows.references import INPUT, RESERVED_NAMES
 from relay_flows.schemas import SCHEMA_SECONDS, SCHEMA_SECONDS_PER_MIB, path_problem
 from relay_flows.template_syntax import tag_problems
 from relay_proto import jsontext
+from relay_proto.caches import cached_by_length
 from relay_proto.deferred import Computation, result_of
 from relay_proto.errors import Fault, did_you_mean
 from relay_proto.failures import FailureCode, StepFailureError
@@ -49,7 +49,7 @@ def printable(value: Any) -> Any:
     return _JsonList(map(printable, value)) if type(value) is list else value
 
 
-@lru_cache(maxsize=256)
+@cached_by_length(2 * MIB)
 def _compiled(template: str) -> Callable[[Any], str]:
     # The public `compile` copies the values into plain dicts and lists, which print as Python.
     return _HANDLEBARS._compile_fn(template)
@@ -153,12 +153,12 @@ def template_problems(
             yield f"It uses {name!r}, which is no input or handoff.{did_you_mean(name, visible)}"
 
 
-@lru_cache(maxsize=256)
+@cached_by_length(2 * MIB)
 def _names_in(template: str) -> set[str]:
     return extract_dependencies(template)
 
 
-@lru_cache(maxsize=256)
+@cached_by_length(2 * MIB)
 def _field_problems(template: str, name: str, schema_text: str) -> list[str]:
     schema = jsontext.parse(schema_text)
     context = {"type": "object", "properties": {name: schema}, "$defs": schema.get("$defs", {})}

@@ -7,6 +7,7 @@ from itertools import count
 from typing import IO
 
 from relay_platform.database import Database
+from relay_proto.caches import SizedCache
 from relay_proto.content import Content
 from relay_proto.errors import BlobMissing
 from relay_proto.limits import MIB
@@ -19,8 +20,7 @@ CACHED_SIZES = 1000
 class Blobs:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._cache: OrderedDict[tuple[str, str], bytes] = OrderedDict()
-        self._cached_bytes = 0
+        self._cache = SizedCache[tuple[str, str], bytes](CACHE_BYTES, min_entries=0)
         self._sizes: OrderedDict[tuple[str, str], int] = OrderedDict()
 
     async def put(self, workspace: str, contents: Iterable[Content]) -> None:
@@ -76,17 +76,9 @@ class Blobs:
         if content.blob is None or content.loaded:
             return content.data
         key = (workspace, content.blob)
-        if key in self._cache:
-            self._cache.move_to_end(key)
-            return self._cache[key]
-        await self.stored_size(*key)
-        data = b"".join([chunk async for chunk in self.chunks(*key)])
-        self._remember(key, data)
+        if (data := self._cache.get(key)) is None:
+            await self.stored_size(*key)
+            data = b"".join([chunk async for chunk in self.chunks(*key)])
+            if len(data) <= CACHE_BYTES // 2:
+                self._cache.put(key, data, len(data))
         return data
-
-    def _remember(self, key: tuple[str, str], data: bytes) -> None:
-        if key not in self._cache and len(data) <= CACHE_BYTES // 2:
-            self._cache[key] = data
-            self._cached_bytes += len(data)
-            while self._cached_bytes > CACHE_BYTES:
-                self._cached_bytes -= len(self._cache.popitem(last=False)[1])

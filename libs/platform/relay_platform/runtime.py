@@ -137,21 +137,26 @@ class Runtime:
             # Readers that wait together share one load, if it began after they had asked.
             if entry.loaded_as_of <= asked_at if fresh else entry.may_be_behind:
                 await states.catch_up(entry)
-            return await self._with_blobs(results, partial(query, entry.state))
+            return await self._with_blobs(results, partial(query, entry.state), entry)
 
-    async def _with_blobs(self, results: Results, rule: Callable[[], ResultT]) -> ResultT:
+    async def _with_blobs(
+        self, results: Results, rule: Callable[[], ResultT], *entries: Entry[Any]
+    ) -> ResultT:
+        """Apply a rule, and load the blobs that it asks for. They stay in the `entries`' states."""
         while True:
             try:
                 with deferring(results.by_key):
                     return rule()
             except Unread as unread:
                 await self._stores.attach(results.origin.workspace, unread.contents)
+                for entry in entries:
+                    self._states[entry.stream.category].count_blobs(entry, unread.contents)
 
-    async def _unfold(self, unfolding: Unfolding[Any], results: Results) -> bool:
+    async def _unfold(self, unfolding: Unfolding[Any], results: Results, entry: Entry[Any]) -> bool:
         """Add what follows from a command. Return False if slow work leaves some to a wake-up."""
         while True:
             try:
-                await self._with_blobs(results, unfolding.finish)
+                await self._with_blobs(results, unfolding.finish, entry)
             except Deferred as deferred:
                 with suppress(Unavailable, OSError):
                     if await results.obtain(deferred, FOLLOW_UP_PATIENCE_SECONDS):
@@ -174,6 +179,7 @@ class Runtime:
                 lambda: [
                     s.decider.decide(entry.state, command, now) for s, entry, command in targets
                 ],
+                *(target.entry for target in targets),
             )
         except RelayError:
             # A refusal appends nothing, so it must look for itself.
@@ -212,7 +218,7 @@ class Runtime:
             for (states, entry, command), events in zip(targets, decided, strict=True):
                 unfolding = Unfolding(states.decider, entry.state, command, now)
                 unfolding.apply(events)
-                finished = await self._unfold(unfolding, results)
+                finished = await self._unfold(unfolding, results, entry)
                 after.append(unfolding.state)
                 attention = states.decider.attention(unfolding.state, now)
                 if not finished:
@@ -230,7 +236,7 @@ class Runtime:
         for (states, entry, _), state, change in zip(targets, after, changes, strict=True):
             if isinstance(result, int):
                 entry.traceparent = traceparent if change.events else entry.traceparent
-                states.advance(entry, state, by=len(change.events))
+                states.advance(entry, state, change.events)
             elif change.events:
                 states.drop(entry)
         if not isinstance(result, int):

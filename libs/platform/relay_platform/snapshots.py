@@ -1,5 +1,6 @@
 """Snapshots spare a long replay. They are disposable: one of another shape is never read."""
 
+from contextlib import suppress
 from hashlib import sha256
 from typing import Generic
 
@@ -48,10 +49,10 @@ class Snapshots(Generic[StateT]):
             *(stream, version, self._shape, state),
         )
 
-    async def load(self, stream: str) -> tuple[StateT | None, int]:
+    async def load(self, stream: str) -> tuple[StateT | None, int, int]:
         query = "SELECT state, version FROM snapshots WHERE stream = $1 AND shape = $2"
         row = await self._database.fetchrow(query, stream, self._shape)
-        try:
-            return (self._adapter.validate_json(row["state"]), row["version"]) if row else (None, 0)
-        except ValidationError:
-            return None, 0
+        if row:
+            with suppress(ValidationError):
+                return self._adapter.validate_json(row["state"]), row["version"], len(row["state"])
+        return None, 0, 0

@@ -69,8 +69,8 @@ class BlobStore(Protocol):
 
 
 class SnapshotStore(Protocol):
-    async def load(self, stream: str) -> tuple[Any, int]:
-        """The state and its version, or None and 0."""
+    async def load(self, stream: str) -> tuple[Any, int, int]:
+        """The state, its version and the bytes that it was stored in; or None, 0 and 0."""
 
     def offer(self, stream: str, state: Any, version: int, last_saved: int) -> int:
         """Save it, if that is due. Gives the version that is then the last one saved."""

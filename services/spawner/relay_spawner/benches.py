@@ -4,7 +4,6 @@ import asyncio
 import json
 import shutil
 import time
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,13 +14,18 @@ from relay_platform.blobs import Blobs
 from relay_platform.database import Database
 from relay_platform.outages import persist
 from relay_platform.vault import Vault
+from relay_proto.caches import SizedCache
 from relay_proto.content import Content
+from relay_proto.limits import KIB, MIB
 from relay_proto.messages import Stream, new_id
 from relay_proto.runs.commands import ListHandoffs
 from relay_proto.runs.terms import Assignment, run_stream
 from relay_spawner.orchestrator import Orchestrator
 
-CACHED = 256
+CACHED_BYTES = 8 * MIB
+"""Of the JSON that workbenches hold, which takes several times as much once it is parsed."""
+BENCH_BYTES = 24 * KIB
+ALWAYS_CACHED = 4
 KEPT_AFTER_END_SECONDS = 3600
 
 
@@ -52,23 +56,22 @@ class Benches:
         self._runs, self._fresh = work_dir / "runs", work_dir / "folders"
         self._bundles, self._worktrees = work_dir / "bundles", work_dir / "worktrees"
         self._services = (blobs, vault, orchestrator)
-        self._open: OrderedDict[tuple[Stream, int], Workbench] = OrderedDict()
+        self._open = SizedCache[tuple[Stream, int], Workbench](CACHED_BYTES, ALWAYS_CACHED)
 
     async def open(self, workspace: str, assignment: Assignment) -> Workbench:
         stream = run_stream(workspace, assignment.run_id)
         key = (stream, assignment.epoch)
-        if key not in self._open:
+        if not (bench := self._open.get(key)):
             name = f"{workspace}.{stream.id}"
             source = _Source(stream, *self._services)
             lineage = f"{workspace}.{assignment.lineage}"
             places = Places(
                 self._runs / name, self._fresh / lineage, self._bundles, self._worktrees / lineage
             )
-            self._open.setdefault(key, await Workbench.open(assignment, source, places))
-        self._open.move_to_end(key)
-        if len(self._open) > CACHED:
-            self._open.popitem(last=False)
-        return self._open[key]
+            opened = await Workbench.open(assignment, source, places)
+            bench = self._open.get(key) or opened  # Another attempt may have been quicker.
+        self._open.put(key, bench, BENCH_BYTES + bench.size_with(assignment))
+        return bench
 
     async def tidy(self, database: Database) -> None:
         """Forget the runs that have ended, with their environments, and clear their old scratch."""
@@ -80,7 +83,7 @@ class Benches:
         )
         ended_at = {stream: at.timestamp() for stream, at in rows}
         for key in [key for key in self._open if key[0].key in ended_at]:
-            del self._open[key]
+            self._open.pop(key)
         now = time.time()
         for folder in folders:
             if now - ended_at.get(_stream_of(folder).key, now) > KEPT_AFTER_END_SECONDS:

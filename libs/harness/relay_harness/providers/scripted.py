@@ -1,7 +1,6 @@
 """Replies from `replies.json` in the flow's folder, for demos and dry runs. No model is called."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,9 @@ from relay_harness.providers.base import (
 )
 from relay_harness.userfiles import read_json_object
 from relay_proto import jsontext
+from relay_proto.caches import SizedCache
 from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.limits import MIB
 
 REPLIES_FILE = "replies.json"
 
@@ -46,7 +47,12 @@ class ScriptedProvider(Provider):
         return InvocationResponse(text=text, model=self.name, cost_usd=0)
 
 
-@lru_cache(maxsize=256)
+_cached = SizedCache[Path, dict[str, Any]](2 * MIB)
+
+
 def _replies(flow_dir: Path) -> dict[str, Any]:
     """A provider is given a copy of the folder, which never changes."""
-    return read_json_object(flow_dir / REPLIES_FILE)
+    if (replies := _cached.get(flow_dir)) is None:
+        replies = read_json_object(flow_dir / REPLIES_FILE)
+        _cached.put(flow_dir, replies, len(jsontext.dump(replies)))
+    return replies

@@ -52,15 +52,19 @@ class Workbench:
     worktrees: Worktrees
     _bundle: Content | None
     _bundle_dir: Path
+    _flow_and_input_bytes: int
 
     def __post_init__(self) -> None:
         self._handoffs = HandoffFolders(self.folder, self.source)
         self._parsed: dict[str, Any] = {}
+        self._parsed_sizes: dict[str, int] = {}
 
     @classmethod
     async def open(cls, assignment: Assignment, source: RunSource, places: Places) -> Self:
-        flow = read_flow(await source.read(assignment.flow))
-        value = _parse(await source.read(assignment.input))
+        flow_json = await source.read(assignment.flow)
+        input_json = await source.read(assignment.input)
+        flow, value = read_flow(flow_json), _parse(input_json)
+        size = len(flow_json) + len(input_json)
         env = dict(await source.caller_environment())
         if assignment.env_source == "spawner":
             env = {**os.environ, **env}
@@ -71,7 +75,14 @@ class Workbench:
         bundle = assignment.bundle
         bundle_dir = places.bundles / ((bundle and bundle.blob) or "empty")
         secrets, trees = secrets_in(env), Worktrees(places.worktrees, cwd, env)
-        return cls(source, flow, places.run, cwd, env, secrets, value, trees, bundle, bundle_dir)
+        return cls(
+            source, flow, places.run, cwd, env, secrets, value, trees, bundle, bundle_dir, size
+        )
+
+    def size_with(self, assignment: Assignment) -> int:
+        """Return how many bytes of JSON it holds parsed, once it has the assignment's values."""
+        sizes = {one.blob: one.size or 0 for one in assignment.values.values() if one.blob}
+        return self._flow_and_input_bytes + sum((self._parsed_sizes | sizes).values())
 
     async def flow_dir(self) -> Path:
         """The flow's folder, to be read only. Its time says when it was last wanted."""
@@ -110,8 +121,10 @@ class Workbench:
             return _parse(content.data)
         if content.blob not in self._parsed:
             self._parsed[content.blob] = _parse(await self.source.read(content))
+            self._parsed_sizes[content.blob] = content.size or 0
             if len(self._parsed) > PARSED_BLOBS:
-                del self._parsed[next(iter(self._parsed))]
+                oldest = next(iter(self._parsed))
+                del self._parsed[oldest], self._parsed_sizes[oldest]
         return self._parsed[content.blob]
 
     async def _unpack(self, folder: Path) -> None:

@@ -1,6 +1,5 @@
 """Following the log with a tracker for each stream, and sending the spans that end."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,8 @@ from relay_projector.tracing.relays import RelayTracker
 from relay_projector.tracing.runs import RunTracker
 from relay_projector.tracing.spans import Span, Tracker
 from relay_proto.agents.terms import AGENT
+from relay_proto.caches import SizedCache
+from relay_proto.limits import MIB
 from relay_proto.mail.terms import MAILBOX, MESSAGE
 from relay_proto.messages import Recorded, Stream
 from relay_proto.relays.terms import RELAY
@@ -22,7 +23,8 @@ from relay_proto.runs.events import RunStarted
 from relay_proto.runs.terms import RUN, cut_mark
 from relay_proto.traces import TraceContext, root_span
 
-KEPT_TRACKERS = 2000
+TRACKED_BYTES, ALWAYS_TRACKED = 32 * MIB, 16
+"""Of the events and flows that the kept trackers have read."""
 CONTENT_BYTES = 8192
 """Sent from each end of a prompt or a reply."""
 
@@ -39,6 +41,7 @@ _TRACKERS: dict[str, Callable[[Recorded, Any], Tracker]] = {
 class _Followed:
     tracker: Tracker | None = None
     version: int = 0
+    size: int = 0
 
 
 class Tracer(Reactor):
@@ -48,7 +51,7 @@ class Tracer(Reactor):
 
     def __init__(self, stores: Stores, collector: Collector, with_content: bool) -> None:
         self._stores, self._collector, self._with_content = stores, collector, with_content
-        self._followed: OrderedDict[str, _Followed] = OrderedDict()
+        self._followed = SizedCache[str, _Followed](TRACKED_BYTES, ALWAYS_TRACKED)
 
     async def react(self, events: Sequence[Recorded]) -> None:
         spans = []
@@ -65,7 +68,7 @@ class Tracer(Reactor):
 
     async def _follow(self, recorded: Recorded) -> list[Span]:
         """The tracker is out of the cache meanwhile, so a fault cannot leave it half changed."""
-        followed = self._followed.pop(recorded.stream, None)
+        followed = self._followed.pop(recorded.stream)
         if not followed or followed.version >= recorded.version:  # The batch has come again.
             followed = _Followed()
         while (missed := recorded.version - 1 - followed.version) > 0:
@@ -76,13 +79,12 @@ class Tracer(Reactor):
                 await self._take(followed, earlier)
         spans = await self._take(followed, recorded)
         if followed.tracker and not followed.tracker.is_at_rest:
-            self._followed[recorded.stream] = followed
-            if len(self._followed) > KEPT_TRACKERS:
-                self._followed.popitem(last=False)
+            self._followed.put(recorded.stream, followed, followed.size)
         return spans
 
     async def _take(self, followed: _Followed, recorded: Recorded) -> list[Span]:
         followed.version = recorded.version
+        followed.size += len(recorded.data)
         try:
             event = recorded.event()
         except ValueError:  # It is from a later release.
@@ -90,6 +92,7 @@ class Tracer(Reactor):
         if recorded.version == 1:
             stream = Stream.of(recorded.stream)
             await self._stores.attach(stream.workspace, event.attachments())
+            followed.size += sum(len(content.data) for content in event.attachments())
             followed.tracker = _TRACKERS[stream.category](recorded, event)
         return list(followed.tracker.take(recorded, event)) if followed.tracker else []
 
