@@ -52,7 +52,12 @@ def in_a_body(rng):
         holder |= {"kind": "map", "over": "input.two", "concurrency": None}
         holder["output"] = {"handoff": "m"}
     around = {"kind": "parallel", "depends_on": [], "on_fail": "abort", "branches": ["m"]}
-    return {"m": holder} | ({"p": around} if rng.random() < 0.3 else {})
+    steps = {"m": holder}
+    if holder["kind"] == "loop":
+        reads = [rng.choice(judges) + rng.choice(["", "?"])]
+        reader = {"kind": "prompt", "prompt": "Go.", "max_retries": 0, "on_fail": "abort"}
+        steps["z"] = reader | {"depends_on": ["m"], "context_from": reads}
+    return steps | ({"p": around} if rng.random() < 0.3 else {})
 
 
 def played(seed):
