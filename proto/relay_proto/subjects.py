@@ -41,8 +41,13 @@ def inbound(workspace: str) -> str:
     return f"relay.in.{workspace}"
 
 
-def work(pool: str) -> str:
-    return f"relay.work.{pool}"
+def work(queue: str) -> str:
+    return f"relay.work.{queue}"
+
+
+def queue_of(pool: str, nested: bool) -> str:
+    """Name a work queue. Runs that steps started have their own, which a full spawner reads."""
+    return f"{pool}+nested" if nested else pool
 
 
 def node(spawner: str, name: str) -> str:

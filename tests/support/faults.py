@@ -28,8 +28,8 @@ from tests.support.stacks import (
 )
 
 LEASE_SECONDS = 3
-SLOTS = 2
-"""For each spawner. So few that one run can take them all, and hold another between two steps."""
+SLOTS, SLOTS_OF_A_RUN = 3, 2
+"""For each spawner. So few that a test can take them all, and hold a run between two steps."""
 
 ONE_REPLICA, TWO_REPLICAS = (
     pytest.param(name, marks=pytest.mark.xdist_group(name))
@@ -290,20 +290,25 @@ class Runs(ExitStack):
     def inside_and_between(self):
         """Two runs for one fault to hit. `relay run` follows the first, and the SDK the second.
 
-        The first stands still inside the steps `held0`, `held1` and so on, which take every slot.
-        So the second has finished its step `first`, and its `second` is queued but not claimed.
+        The first stands still inside the steps `held0`, `held1` and so on, and further runs take
+        the slots that it must leave. So the second has finished its step `first`, and its `second`
+        is queued but not claimed.
         """
-        held = [f"held{number}" for number in range(SLOTS * self._rig.replicas)]
+        held = [f"held{number}" for number in range(SLOTS_OF_A_RUN * self._rig.replicas)]
         graph = {"first": (), **dict.fromkeys(held, ("first",)), "last": held}
-        inside = self.start(graph, gated=["first", *held])
-        between = self.start(chain("first", "second", "last"), gated=["first"], follower="sdk")
-        for run in (inside, between):
-            run.wait_inside("first")
-        inside.release("first")
-        inside.wait_until(lambda: sum(bool(inside.starts(step)) for step in held) == len(held) - 1)
-        between.release("first")
+        inside = self.start(graph, gated=held)
         for step in held:
             inside.wait_inside(step)
+        between = self.start(chain("first", "second", "last"), gated=["first"], follower="sdk")
+        between.wait_inside("first")
+        for _ in range(self._rig.replicas - 1):
+            self.start(chain("filler"), gated=["filler"]).wait_inside("filler")
+        last_filler = self.start(chain("filler"), gated=["filler"])
+        queued = "select count(*) from events where type = 'relay.step.queued'"
+        of_it = f"and stream = 'run/{last_filler.id}/default'"
+        last_filler.wait_until(lambda: self._rig.cli.sql(f"{queued} {of_it}"))
+        between.release("first")
+        last_filler.wait_inside("filler")
         between.wait_for_event("step.queued", "second")
         assert [event["step"] for event in between.events("attempt.started")] == ["first"]
         inside.held = held

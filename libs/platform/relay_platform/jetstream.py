@@ -22,6 +22,8 @@ EVENTS = api.StreamConfig(
     max_bytes=256 * MIB,
     duplicate_window=30,
 )
+OFFERED_AGAIN_SECONDS = 30
+"""A run that waits for a claim repeats its offer, and the stream drops the repeats for so long."""
 WORK = api.StreamConfig(
     name="RELAY_WORK",
     subjects=[subjects.ALL_WORK],
@@ -30,7 +32,7 @@ WORK = api.StreamConfig(
     # offers. In memory they go together, and each run's wake-up makes its offers again.
     storage=api.StorageType.MEMORY,
     max_age=600,
-    duplicate_window=30,
+    duplicate_window=OFFERED_AGAIN_SECONDS,
 )
 ACK_WAIT_SECONDS = 3
 PULL_SECONDS = 2
@@ -84,14 +86,14 @@ def _too_few_servers(bus: Bus, why: str | None) -> InvalidSettings:
 
 
 class WorkQueue:
-    """A pool's share of the work stream.
+    """One of a pool's queues in the work stream.
 
     nats-py's `fetch` holds its first message back until the batch is full or the time is up. This
     hands each one over as it comes.
     """
 
-    def __init__(self, bus: Bus, pool: str, receive: Callable[[Msg], None]) -> None:
-        self._bus, self._pool, self._receive = bus, pool, receive
+    def __init__(self, bus: Bus, name: str, receive: Callable[[Msg], None]) -> None:
+        self._bus, self._name, self._receive = bus, name, receive
         self._inbox: Subscription | None = None
         self._expected = 0
         self._pull_ended = asyncio.Event()
@@ -106,7 +108,7 @@ class WorkQueue:
         self._expected = most
         self._pull_ended.clear()
         request = b'{"batch":%d,"expires":%d}' % (most, PULL_SECONDS * 10**9)
-        next_message = f"$JS.API.CONSUMER.MSG.NEXT.{WORK.name}.{self._pool}"
+        next_message = f"$JS.API.CONSUMER.MSG.NEXT.{WORK.name}.{self._name}"
         await self._bus.nats.publish(next_message, request, reply=self._inbox.subject)
         with suppress(TimeoutError):
             async with asyncio.timeout(PULL_SECONDS + 1):
@@ -123,10 +125,10 @@ class WorkQueue:
         connection = self._bus.nats.stats["reconnects"]
         await ensure_stream(self._bus, WORK)
         consumer = api.ConsumerConfig(
-            durable_name=self._pool,
-            filter_subject=subjects.work(self._pool),
+            durable_name=self._name,
+            filter_subject=subjects.work(self._name),
             ack_wait=ACK_WAIT_SECONDS,
-            max_ack_pending=10_000,
+            max_ack_pending=1_000_000,  # Postponed offers count, and must not hold up others.
         )
         await self._bus.nats.jetstream(timeout=2).add_consumer(str(WORK.name), consumer)
         if not self._inbox:

@@ -15,6 +15,7 @@ import httpx2
 from relay.connection import OUTAGES, Connection, connect, json_body
 from relay.endpoints import Target, is_remote
 from relay.home import Home
+from relay.nesting import caller_depth
 from relay.packing import PackedFlow
 from relay.preparing import PreparedFork, PreparedRun
 from relay.workspaces import Workspace, choose_workspace
@@ -253,4 +254,5 @@ def _environment_fields(extra: Mapping[str, str] | None) -> dict[str, Any]:
     return {
         "env": {jsontext.clean(name): jsontext.clean(value) for name, value in env.items() if name},
         "env_source": "spawner" if is_remote() else "caller",
+        **({"depth": depth} if (depth := caller_depth()) else {}),
     }

@@ -16,6 +16,7 @@ from relay_proto.runs.terms import (
     Assignment,
     AttemptRef,
     Claimant,
+    Depth,
     EnvSource,
     Fork,
     KeptOutput,
@@ -51,6 +52,7 @@ class StartRun(RunCommand[Accepted]):
     input: Content
     options: RunOptions
     env_source: EnvSource
+    depth: Depth = 0
     traceparent: str
     fork: Fork | None = None
     pushed_as: str | None = None
@@ -69,6 +71,7 @@ class CancelRun(RunCommand[Accepted]):
 class ResumeRun(RunCommand[Accepted]):
     subject = _subject("resume_run")
     env_source: EnvSource
+    depth: Depth = 0
     max_budget_usd: Dollars | None = None
 
 
@@ -150,7 +153,7 @@ class PlanFork(RunCommand[ForkPlan]):
     max_budget_usd: Dollars | None = None
 
     def start(
-        self, plan: ForkPlan, run_id: str, env_source: EnvSource, traceparent: str
+        self, plan: ForkPlan, run_id: str, env_source: EnvSource, traceparent: str, depth: int
     ) -> StartRun:
         """Its keepsake is a blob that is not stored yet."""
         keepsake = Content.blob_of(plan.keepsake.encode())
@@ -161,6 +164,7 @@ class PlanFork(RunCommand[ForkPlan]):
             input=plan.input,
             options=plan.options,
             env_source=env_source,
+            depth=depth,
             traceparent=traceparent,
             fork=Fork(parent=self.run_id, step=self.step, lineage=plan.lineage, keepsake=keepsake),
         )
@@ -205,6 +209,7 @@ class Offer(AttemptRef):
 
     workspace: Slug
     traceparent: str
+    depth: Depth = 0
 
 
 class StopAttempt(Command[Done], AttemptRef):

@@ -11,6 +11,7 @@ from relay_proto.questions import Question
 from relay_proto.runs.terms import (
     AttemptEnding,
     Checkout,
+    Depth,
     Ending,
     EnvSource,
     Fork,
@@ -34,6 +35,7 @@ class RunStarted(Event):
     input: Content
     options: RunOptions
     env_source: EnvSource
+    depth: Depth = 0
     traceparent: str
     fork: Fork | None = None
     pushed_as: str | None = None
@@ -81,6 +83,7 @@ class RunResumed(Event):
     retried: tuple[str, ...] = ()
     """The steps that had failed and halted, for readers that do not fold the run."""
     env_source: EnvSource
+    depth: Depth = 0
     max_budget_usd: float | None = None
     """Replaces the run's budget."""
 

@@ -9,7 +9,7 @@ from relay_proto.fields import Definition, Dollars, Label, Text, VariableName
 from relay_proto.flow import FlowSpec
 from relay_proto.model import Sha256, Slug
 from relay_proto.runs.commands import Accepted
-from relay_proto.runs.terms import EnvSource, RunOptions
+from relay_proto.runs.terms import Depth, EnvSource, RunOptions
 from relay_proto.runs.views import RunResult
 
 Until = Literal["end", "pause"]
@@ -19,6 +19,8 @@ class WithEnvironment(Definition):
     env: dict[VariableName, Text] = {}
     """Kept encrypted, outside the log, until the run ends."""
     env_source: EnvSource = "spawner"
+    depth: Depth = 0
+    """A step that sends the request gives its RELAY_RUN_DEPTH, so that it can wait for the run."""
 
 
 class RequestedOptions(RunOptions):

@@ -45,6 +45,14 @@ class RunOptions(Model):
 EnvSource = Literal["caller", "spawner"]
 """Whose environment steps start from. What the caller sent is laid over the spawner's."""
 
+Depth = Annotated[int, Field(ge=0, le=10_000)]
+"""0 for a run that no step started or resumed, and else one more than that of the step's run.
+
+Each depth has slots of its own, so a step that waits for a run never holds a slot which it needs.
+"""
+DEPTH_VARIABLE = "RELAY_RUN_DEPTH"
+"""Tells a step the depth of any run that it starts."""
+
 
 class Fork(Model):
     """Where a run was forked from."""
@@ -133,6 +141,7 @@ class Assignment(AttemptRef):
     input: Content
     options: RunOptions
     env_source: EnvSource
+    depth: Depth = 0
     epoch: int
     """How often the run was resumed. Each resume brings its own environment."""
     traceparent: str

@@ -43,10 +43,12 @@ class Dispatcher:
             attempt=len(run.steps[name].attempts) + 1,
             workspace=stream.workspace,
             traceparent=run.started.traceparent,
+            depth=run.depth,
         )
         # JetStream drops a repeat for a while, and the claim refuses one after that.
         once = sha256(b"%d %b" % (run.epoch, offer.encode())).hexdigest()[:32]
-        await self._bus.publish(subjects.work(run.queued[name]), offer, {"Nats-Msg-Id": once})
+        queue = subjects.queue_of(run.queued[name], nested=run.depth > 0)
+        await self._bus.publish(subjects.work(queue), offer, {"Nats-Msg-Id": once})
 
     async def _stop(self, stream: Stream, run: Run, name: str) -> None:
         attempt = run.steps[name].attempts[-1]

@@ -13,6 +13,7 @@ from relay_platform.service import Platform, run_service
 from relay_platform.tasks import Tasks
 from relay_platform.trace_settings import without_otel
 from relay_platform.vault import Vault
+from relay_proto import subjects
 from relay_proto.runs.commands import ReadOutput, StopAttempt
 from relay_spawner.agents.wiring import Agents
 from relay_spawner.benches import Benches
@@ -20,6 +21,7 @@ from relay_spawner.lease import Lease
 from relay_spawner.orchestrator import Orchestrator
 from relay_spawner.reporter import Reporter
 from relay_spawner.settings import SpawnerSettings
+from relay_spawner.slots import Slots
 from relay_spawner.spool import Spool
 from relay_spawner.worker import Worker
 
@@ -52,7 +54,7 @@ async def _work(
     benches = Benches(settings.work_dir.absolute(), platform.blobs, vault, orchestrator)
     agents = Agents(settings, platform, lease, guardian)
     worker = Worker(
-        settings.spawner_slots,
+        Slots(settings.spawner_slots),
         lease,
         orchestrator,
         reporter,
@@ -74,10 +76,11 @@ async def _work(
     await bus.serve(StopAttempt, worker.stop, node)
     await bus.serve(ReadOutput, worker.output, node)
     await agents.serve()
-    queue = WorkQueue(bus, pool, worker.take)
+    queue = WorkQueue(bus, subjects.queue_of(pool, nested=False), worker.take)
+    nested = WorkQueue(bus, subjects.queue_of(pool, nested=True), worker.take)
 
     async def drain() -> None:
-        await asyncio.gather(worker.drain(queue), agents.stop_admitting())
+        await asyncio.gather(worker.drain(queue, nested), agents.stop_admitting())
         # Only now, since an attempt may need an agent that is idle, or that it has yet to spawn.
         await agents.host.finish_turns()
         await agents.host.close(CLOSING_SECONDS)
@@ -87,6 +90,7 @@ async def _work(
         await platform.run(
             *agents.duties(),
             every(0, partial(worker.pull, queue), "pulling work"),
+            every(0, partial(worker.pull_nested, nested), "pulling nested work"),
             every(1, worker.spool_progress, "spooling progress"),
             every(1, worker.drop_unwanted, "confirming claims"),
             every(60, partial(benches.tidy, platform.database), "tidying"),

@@ -21,4 +21,4 @@ class SpawnerSettings(SecretSettings):
     spawner_pool: Slug = DEFAULT_POOL
     """The pool whose steps and agents it runs. A pool's spawners share a file system."""
     spawner_slots: PositiveInt = 128
-    """How many attempts it runs at once."""
+    """How many attempts it runs at once. Runs that steps start have as many again."""

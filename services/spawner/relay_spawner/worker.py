@@ -1,6 +1,7 @@
 """Claiming attempts, running them, and stopping those that are no longer wanted."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -36,6 +37,7 @@ from relay_spawner.benches import Benches
 from relay_spawner.lease import Lease
 from relay_spawner.orchestrator import Orchestrator
 from relay_spawner.reporter import Reporter
+from relay_spawner.slots import Postponements, Slot, Slots
 from relay_spawner.spool import Entry, Spool
 
 MAX_PULL = 64
@@ -63,7 +65,7 @@ class _Held:
 
 @dataclass
 class Worker:
-    slots: int
+    slots: Slots
     lease: Lease
     orchestrator: Orchestrator
     reporter: Reporter
@@ -77,20 +79,36 @@ class Worker:
         self._held: dict[tuple[str, str, str, int], _Held] = {}
         self._chains: set[asyncio.Task[None]] = set()
         self._tasks = Tasks()
+        self._postponements = Postponements()
         self._slot_freed = asyncio.Event()
         self._draining = self._closing = False
 
     async def pull(self, queue: WorkQueue) -> None:
-        while len(self._chains) >= self.slots or self._draining:
+        """Pull as many offers of top-level runs as there are free slots for."""
+        while not self.slots.free(depth=0) or self._draining:
             self._slot_freed.clear()
             await self._slot_freed.wait()
-        await queue.pull(min(self.slots - len(self._chains), MAX_PULL))
+        await queue.pull(min(self.slots.free(depth=0), MAX_PULL))
+
+    async def pull_nested(self, queue: WorkQueue) -> None:
+        """Pull offers of runs that steps started. Any may be of a depth that has free slots."""
+        if self._draining:
+            await asyncio.Future()
+        await queue.pull(MAX_PULL)
 
     def take(self, message: Msg) -> None:
-        chain = self._tasks.start(self._work(message))
+        try:
+            offer = Offer.model_validate_json(message.data)
+        except ValidationError:
+            self._tasks.start(message.term())
+            return
+        slot = Slot(offer.depth, offer.workspace, offer.run_id)
+        if not self.slots.take(slot):
+            self._tasks.start(self._postpone(message))
+            return
+        chain = self._tasks.start(self._work(message, offer))
         self._chains.add(chain)
-        chain.add_done_callback(self._chains.discard)
-        chain.add_done_callback(lambda _: self._slot_freed.set())
+        chain.add_done_callback(partial(self._release, slot))
 
     async def stop(self, origin: Origin, command: StopAttempt) -> Answer:
         held = self._held.get(_key(origin.workspace, command))
@@ -120,10 +138,10 @@ class Worker:
             if held.running and not await self._is_wanted(held):
                 held.execution.stop("lost")
 
-    async def drain(self, queue: WorkQueue) -> None:
+    async def drain(self, *queues: WorkQueue) -> None:
         """Claim no more. Returns when the log has the outcome of every attempt."""
         self._draining = True
-        await queue.leave()
+        await asyncio.gather(*(queue.leave() for queue in queues))
         await self._tasks.finished()
 
     async def close(self, grace: float) -> bool:
@@ -135,13 +153,20 @@ class Worker:
             await asyncio.wait(self._chains, timeout=grace)
         return not self._chains
 
-    async def _work(self, message: Msg) -> None:
+    def _release(self, slot: Slot, chain: asyncio.Task[None]) -> None:
+        self._chains.discard(chain)
+        self.slots.release(slot)
+        self._slot_freed.set()
+
+    async def _postpone(self, message: Msg) -> None:
+        """Give the offer back, for another spawner or for a later time."""
+        age = time.time() - message.metadata.timestamp.timestamp()
+        delay = self._postponements.delay(age, time.monotonic())
+        with suppress(*OUTAGES):
+            await (message.nak(delay) if delay else message.term())
+
+    async def _work(self, message: Msg, offer: Offer) -> None:
         """Claim what was offered, and then each attempt that the last one's report brings."""
-        try:
-            offer = Offer.model_validate_json(message.data)
-        except ValidationError:
-            await message.term()
-            return
         if (offer.workspace, offer.run_id, offer.step, offer.attempt - 1) in self._held:
             # It replaces an attempt that is still going here, and that one may yet succeed.
             await message.nak(delay=1)
@@ -188,7 +213,9 @@ class Worker:
             # With every slot taken, the next step queues behind those that are waiting.
             # Claimed under a lease that has lapsed, it would be lost as soon as it began.
             goes_on = (
-                len(self._chains) < self.slots and self.lease.is_current and not self._draining
+                self.slots.free(assignment.depth) > 0
+                and self.lease.is_current
+                and not self._draining
             )
             claimant = self.lease.claimant
             entry = held.entry(outcome)

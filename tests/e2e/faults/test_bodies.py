@@ -31,9 +31,9 @@ def every_slot_is_free(rig):
     for earlier in Path().glob("met.*"):
         earlier.unlink()
     slots = SLOTS * rig.replicas
-    meet = f"touch met.$RELAY_STEP_ID; until [ $(ls met.* | wc -l) = {slots} ]; do sleep 0.05; done"
-    flow = flow_of(**{f"s{n}": sh(meet, timeout=60) for n in range(slots)})
-    assert result_of(start_run(flow)).status == "succeeded"
+    meet = f"touch met.$RELAY_RUN_ID; until [ $(ls met.* | wc -l) = {slots} ]; do sleep 0.05; done"
+    run_ids = [start_run(flow_of(meet=sh(meet, timeout=60))) for _ in range(slots)]
+    assert {result_of(run_id).status for run_id in run_ids} == {"succeeded"}
 
 
 def ran():

@@ -80,6 +80,7 @@ def resume(run: Run, command: ResumeRun) -> list[Event]:
         reopened=to_reopen(run),
         retried=tuple(id for id, step in run.steps.items() if _failed_and_halted(step)),
         env_source=command.env_source,
+        depth=command.depth,
         max_budget_usd=command.max_budget_usd,
     )
     return [resumed]

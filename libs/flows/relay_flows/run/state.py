@@ -119,6 +119,7 @@ class Run:
     started_at: datetime
     updated_at: datetime
     env_source: EnvSource
+    depth: int = 0
     budget_usd: float | None = None
     spent_usd: float = 0.0
     """With what the running attempts have reported so far."""

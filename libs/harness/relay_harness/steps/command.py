@@ -34,7 +34,7 @@ async def run_command(step: CommandStep, job: Job) -> Products:
 
     await job.begin()
     async with job.launcher.launch(
-        step.run, cwd=cwd, env=env, on_stdout=on_stdout, on_stderr=job.transcript.write
+        step.run, cwd=cwd, env=env, on_stdout=on_stdout, on_stderr=job.transcript.write_stderr
     ) as child:
         code = await child.wait()
     if step.after_exit(code) in (None, ABORT):

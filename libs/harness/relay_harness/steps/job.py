@@ -16,7 +16,7 @@ from relay_proto.content import Content
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import WorkStep
 from relay_proto.limits import limits
-from relay_proto.runs.terms import Assignment
+from relay_proto.runs.terms import DEPTH_VARIABLE, Assignment
 
 
 class Products(NamedTuple):
@@ -47,7 +47,7 @@ class Job:
         }
         env = {name: text for name, text in found.items() if text is not None}
         self.transcript.hide(self.bench.secrets + secrets_in(env))
-        return env
+        return env | {DEPTH_VARIABLE: str(self.assignment.depth + 1)}
 
 
 def products(step: WorkStep, raw: bytes, json_text: str | None) -> Products:

@@ -13,6 +13,7 @@ from relay.backend import Env
 from relay.local import inbox
 from relay.local.driver import POLL_SECONDS, Driver
 from relay.local.folder import WORKSPACE, RunFolder
+from relay.nesting import caller_depth
 from relay.preparing import PreparedFork, PreparedRun
 from relay_flows.bundled_files import FlowSource, compare_files
 from relay_harness.providers.registry import ProviderRegistry
@@ -47,6 +48,7 @@ class LocalRuns:
             input=Content.of(jsontext.dump(run.input).encode()),
             options=run.options,
             env_source="caller",
+            depth=caller_depth(),
             traceparent=trace_context(os.environ.get("TRACEPARENT")),
         )
         return await self._begin(folder, command, env)
@@ -65,11 +67,15 @@ class LocalRuns:
         if query.flow or query.input:
             query = query.model_copy(update={"files": await _compare_files(parent, query)})
         traceparent = trace_context(os.environ.get("TRACEPARENT"))
-        command = query.start(await parent.ask(query), folder.run_id, "caller", traceparent)
+        command = query.start(
+            await parent.ask(query), folder.run_id, "caller", traceparent, caller_depth()
+        )
         return await self._begin(folder, command, env, blobs_from=parent)
 
     async def resume(self, run_id: str, env: Env, max_budget_usd: float | None) -> str:
-        command = ResumeRun(run_id=run_id, env_source="caller", max_budget_usd=max_budget_usd)
+        command = ResumeRun(
+            run_id=run_id, env_source="caller", depth=caller_depth(), max_budget_usd=max_budget_usd
+        )
         await self._folder(run_id).send(command)
         self._env[run_id] = env or {}
         return run_id

@@ -64,6 +64,7 @@ async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Respons
         input=run_input,
         options=body.options,
         env_source=body.env_source,
+        depth=body.depth,
         traceparent=call.traceparent,
         pushed_as=pushed_as,
     )
@@ -109,7 +110,10 @@ async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = Non
     stream = (await call.find(RUN, run_id)).stream
     await require_mandate(call, stream)
     command = ResumeRun(
-        run_id=stream.id, env_source=body.env_source, max_budget_usd=body.max_budget_usd
+        run_id=stream.id,
+        env_source=body.env_source,
+        depth=body.depth,
+        max_budget_usd=body.max_budget_usd,
     )
     env = await env_stored_for(call, stream) | body.env
     return call.reply(await call.send(command, stream.workspace, _secret(env)))
@@ -133,7 +137,7 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
     )
     plan = await plan_fork(call, query, workspace)
     command = query.start(
-        plan, body.id or call.derived_id("run id"), body.env_source, call.traceparent
+        plan, body.id or call.derived_id("run id"), body.env_source, call.traceparent, body.depth
     )
     await call.platform.blobs.put(workspace, [c for c in command.attachments() if c.is_new])
     # Only the keepsake names these, so the append would not notice if a prune took them first.
