@@ -153,7 +153,7 @@ class PlanFork(RunCommand[ForkPlan]):
     max_budget_usd: Dollars | None = None
 
     def start(
-        self, plan: ForkPlan, run_id: str, env_source: EnvSource, traceparent: str, depth: int
+        self, plan: ForkPlan, run_id: str, env_source: EnvSource, traceparent: str, depth: int = 0
     ) -> StartRun:
         """Its keepsake is a blob that is not stored yet."""
         keepsake = Content.blob_of(plan.keepsake.encode())

@@ -1,4 +1,5 @@
 import pytest
+
 from relay_spawner.slots import Postponements, Slot, Slots
 
 
