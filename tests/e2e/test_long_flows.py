@@ -116,6 +116,24 @@ async def test_a_loop_that_runs_out_fails_and_a_resume_gives_it_more(orchestrato
     assert ran() == ["again[2].count"]
 
 
+async def test_no_step_sees_an_older_value_once_a_loops_last_iteration_has_failed(orchestrator):
+    edit = noted("draft", "[ ! -e edited ] && touch edited && echo 2", on_fail="continue")
+    never = {"from": "handoff.draft", "equals": 0}
+    fields = {"until": never, "max_iterations": 2, "on_fail": "continue", "depends_on": ["read"]}
+    flow = flow_of(
+        write=noted("draft"),
+        read=noted("first", 'cat "$RELAY_HANDOFFS_DIR/draft.json"', depends_on=["write"]),
+        fix=step.loop(body={"edit": edit}, **fields),
+        look=noted("files", 'ls "$RELAY_HANDOFFS_DIR" | wc -l', depends_on=["fix"]),
+        ship=sh("true", env={"DRAFT": {"from": "handoff.draft"}}, depends_on=["fix"]),
+    )
+
+    result = await orchestrator.run(flow)
+
+    assert (result.status, result.handoffs) == ("succeeded", {"first": 1, "files": 1})
+    assert (result.failed_steps, result.skipped_steps) == (("fix", "fix[1].edit"), ("ship",))
+
+
 async def test_a_wrong_answer_leaves_the_question_open_and_a_right_one_is_used_once(orchestrator):
     gate = step.ask(questions=APPROVE, message="Ship {{input.what}}?", output={"handoff": "said"})
     paused = await orchestrator.run(flow_of(gate=gate), {"what": "it"})

@@ -151,6 +151,8 @@ class Assignment(AttemptRef):
     """The handoffs that the step refers to and, in a map, `item` and `index`."""
     handoffs_written: int
     """It grows whenever what the step can see changes."""
+    absent_handoffs: tuple[str, ...] = ()
+    """Those that a loop has ended without, of which the step must see no older value."""
     worktree: Checkout | None = None
     """That of the item which the step is part of."""
     call: int

@@ -42,6 +42,7 @@ def assignment(run: Run, started: AttemptStarted) -> Assignment:
         lineage=run.lineage,
         values=values.used_by(run, started.step),
         handoffs_written=sum(len(run.scopes[key].written) for key in ids.outwards(scope)),
+        absent_handoffs=run.absent_handoffs(scope),
         worktree=run.scopes[scope].worktree,
         call=run.steps[started.step].call or 0,
         correction=error.message if error and error.code is FailureCode.HANDOFF_SCHEMA else None,

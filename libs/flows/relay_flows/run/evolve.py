@@ -237,7 +237,7 @@ def _store_results(run: Run, event: StepEnded) -> None:
     if isinstance(spec, LoopStep) and (iterations := list(run.body_scopes(event.step))):
         run.scopes[key].write(run.scopes[iterations[-1]].handoffs)
     for name in event.absent:
-        run.scopes[key].handoffs.pop(name, None)
+        run.scopes[key].withhold(name)
 
 
 def _attempt_started(run: Run, event: AttemptStarted) -> None:

@@ -77,6 +77,8 @@ class Scope:
     handoffs: dict[str, Content] = field(default_factory=dict)
     written: list[str] = field(default_factory=list)
     """The names in `handoffs`, in order. A loop may write one of them again."""
+    absent: set[str] = field(default_factory=set)
+    """The handoffs that a loop has ended without. They hide older values of the same name."""
     item: Content | None = None
     worktree: Checkout | None = None
     failed_by: str | None = None
@@ -85,6 +87,11 @@ class Scope:
     def write(self, handoffs: Mapping[str, Content]) -> None:
         self.handoffs.update(handoffs)
         self.written += handoffs
+        self.absent.difference_update(handoffs)
+
+    def withhold(self, name: str) -> None:
+        self.handoffs.pop(name, None)
+        self.absent.add(name)
 
 
 @dataclass(slots=True)
@@ -223,6 +230,13 @@ class Run:
         """Those of a loop or a map that have started. Any other step has none."""
         started = self.expansions[id].started if id in self.expansions else 0
         return (ids.body_scope(id, index) for index in range(started))
+
+    def absent_handoffs(self, scope: str) -> tuple[str, ...]:
+        """Return the handoffs that a scope does not see, though older values may exist."""
+        absent: set[str] = set()
+        for each in (self.scopes[key] for key in reversed(list(ids.outwards(scope)))):
+            absent = {name for name in absent if name not in each.handoffs} | each.absent
+        return tuple(sorted(absent))
 
     def failure_around(self, scope: str) -> str | None:
         """Return the step that failed this item or iteration, or one that holds it."""

@@ -36,6 +36,8 @@ class HandoffFolders:
                     draft.symlink_to(await self._stored(content))
                     draft.replace(folder / f"{name}.json")
                 self._listed[scope] = assignment.handoffs_written
+            for name in assignment.absent_handoffs:
+                (folder / f"{name}.json").unlink(missing_ok=True)
         return folder
 
     async def _stored(self, content: Content) -> Path:
