@@ -160,7 +160,7 @@ class _Watch:
         if not self._timer or self._timer.expired():
             return
         if self._reader.closed:
-            self._timer.reschedule(0)
+            self._timer.restart(0)
         elif not self._lingering:
             self._lingering = self._reader.finished
             seconds = LINGER_SECONDS if self._lingering else self._idle_timeout
