@@ -274,6 +274,19 @@ Step = Annotated[
 ]
 
 
+class FlowCode(Definition):
+    """What of a flow is still Python after it is compiled, and where a spawner imports it from."""
+
+    file: ArtifactName | None = None
+    """In the flow's bundle. With none, only the process that defined the flow has the code."""
+    interpreter: PathText | None = None
+    """The caller's Python, on a local stack. By default the spawner's."""
+    input: Literal["plain", "validated"] | None = None
+    """The input's type is needed for each value, or if plain only to convert or refuse one."""
+    outputs: Texts = ()
+    """The paths of the steps whose output types have validators."""
+
+
 class FlowSpec(Definition):
     name: Label
     version: Label
@@ -282,3 +295,4 @@ class FlowSpec(Definition):
     steps: dict[Name, Step] = Field(min_length=1)
     parallelism: Parallelism = DEFAULT_PARALLELISM
     max_budget_usd: Dollars | None = None
+    code: FlowCode | None = None

@@ -7,6 +7,7 @@ from typing import Any
 from relay_agents.agent import Agent, evolve
 from relay_agents.commands import Admit, EndLife, ReportLife, StartLife
 from relay_flows.schemas import json_faults
+from relay_flows.validators import output_faults
 from relay_proto.agents.commands import ReleaseAgent, Spawned, SubmitResult
 from relay_proto.agents.events import (
     AgentCrashed,
@@ -21,6 +22,7 @@ from relay_proto.agents.terms import AGENT
 from relay_proto.content import require
 from relay_proto.decider import Attention, Decider
 from relay_proto.errors import AgentEnded, IdempotencyConflict, InvalidResult, NotFound
+from relay_proto.failures import StepFailureError
 from relay_proto.messages import Command, Done, Event
 from relay_proto.model import Model
 
@@ -117,6 +119,12 @@ def _submit_result(agent: Agent, command: SubmitResult) -> list[Event]:
         raise InvalidResult("Your final result is stored already. Send a message to add to it.")
     if schema := agent.spawned.result_schema:
         require([schema, command.data])
-        if faults := json_faults(command.data.data.decode(), schema.value, "data"):
+        data = command.data.data.decode()
+        try:
+            faults = json_faults(data, schema.value, "data")
+            faults = faults or output_faults(agent.spawned.result_validators, data, "data")
+        except StepFailureError as failed:
+            raise InvalidResult(f"The result cannot be checked. {failed}") from None
+        if faults:
             raise InvalidResult("The result does not fit its schema. Submit it again:", faults)
     return [ResultSubmitted(data=command.data, final=command.final, metadata=command.metadata)]

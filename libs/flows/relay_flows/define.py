@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Never, Required, TypedDict, Unpack
 
 from pydantic import ValidationError
@@ -36,10 +37,25 @@ class Flow:
     spec: FlowSpec
     input_type: Typed
     steps: Mapping[str, StepDefinition]
+    file: Path | None = None
+    """The file that defines it, if that is known."""
+    was_loaded: bool = False
+    """Relay has imported it from that file, and so can again."""
 
     @property
     def name(self) -> str:
         return self.spec.name
+
+    def output_types(self) -> Iterator[tuple[str, Typed]]:
+        """Yield the type of each step's output, by the step's path: `each.review`."""
+        pending = [("", self.steps)]
+        while pending:
+            scope, steps = pending.pop()
+            for name, step in steps.items():
+                if step.output_type:
+                    yield scope + name, step.output_type
+                if step.body:
+                    pending.append((f"{scope}{name}.", step.body))
 
     def warnings(self) -> list[Fault]:
         return list(self._warnings(self.steps, "steps"))
@@ -47,11 +63,6 @@ class Flow:
     def _warnings(self, steps: Mapping[str, StepDefinition], place: str) -> Iterator[Fault]:
         slots = self.spec.parallelism
         for name, step in steps.items():
-            if step.output_type and step.output_type.has_validators:
-                message = (
-                    "Its validators will not run: a handoff is checked against JSON Schema only."
-                )
-                yield Fault(path=f"{place}.{name}.output.schema", message=message)
             if isinstance(step.spec, MapStep) and (step.spec.concurrency or 0) > slots:
                 message = f"Only {slots} steps run at once. Raise the flow's parallelism too."
                 yield Fault(path=f"{place}.{name}.concurrency", message=message)

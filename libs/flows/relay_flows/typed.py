@@ -10,13 +10,14 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from relay_flows import model_features
 from relay_flows.schemas import is_a_table_of_fields, json_faults, schema_problem
 from relay_proto import jsontext
 from relay_proto.deferred import Deferred, deferring
 from relay_proto.errors import Fault, InvalidInput, faults_of
 from relay_proto.flow import JsonSchema
 
-_USER_VALIDATORS = {"function-after", "function-before", "function-plain", "function-wrap"}
+MAX_REFUSALS = 20
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,25 @@ class Typed:
     @cached_property
     def has_validators(self) -> bool:
         """Whether the type checks something in Python, which JSON Schema cannot carry."""
-        pending: list[Any] = [self.adapter.core_schema] if self.adapter else []
-        while pending:
-            node = pending.pop()
-            if isinstance(node, dict):
-                if isinstance(kind := node.get("type"), str) and kind in _USER_VALIDATORS:
-                    return True
-                pending += node.values()
-            elif isinstance(node, list):
-                pending += node
-        return False
+        return bool(self.adapter and model_features.has_validators(self.adapter.core_schema))
+
+    @property
+    def has_formats(self) -> bool:
+        return bool(self.adapter and model_features.has_formats(self.adapter.core_schema))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the type accepts, unchanged, what its JSON Schema does."""
+        return not self.adapter or model_features.is_plain(self.adapter.core_schema)
+
+    def refusals(self, value_json: str) -> list[Fault]:
+        """Return what the type refuses in a step's output, with paths below `$`."""
+        assert self.adapter
+        try:
+            self.adapter.validate_json(value_json)
+        except ValidationError as error:
+            return faults_of(error, "$")[:MAX_REFUSALS]
+        return []
 
     @property
     def has_secrets(self) -> bool:
@@ -67,7 +77,7 @@ class Typed:
         """`value` as the JSON of a run's input, with its defaults filled in."""
         try:
             if self.adapter:
-                checked = self.adapter.validate_python(value)
+                checked = _validated(self.adapter, value)
                 value = self.adapter.dump_python(
                     checked, mode="json", by_alias=True, round_trip=True
                 )
@@ -95,6 +105,17 @@ class Typed:
             return value
         lacking = ((name, field) for name, field in self.fields.items() if name not in value)
         return value | {name: field["default"] for name, field in lacking if "default" in field}
+
+
+def _validated(adapter: TypeAdapter[Any], value: object) -> Any:
+    try:
+        return adapter.validate_python(value)
+    except (ValidationError, RecursionError):
+        raise
+    except Exception as error:
+        advice = "To refuse a value, raise ValueError."
+        message = f"A validator raised {type(error).__name__}: {error}. {advice}"
+        raise refused_input([Fault(path="input", message=message)]) from None
 
 
 def _plain(value: object) -> Any:

@@ -125,10 +125,11 @@ def _with_ecma_patterns(draft: type[Validator]) -> Any:
         if (steps_left := _steps_left.get()) and next(steps_left) <= 0:
             raise OutOfSteps
         evolved = library_evolve(self, **changes)
-        if type(evolved) is ours:
+        kind: Any = type(evolved)
+        if kind is ours:
             return evolved
-        fields = {f.alias: getattr(evolved, f.name) for f in attrs.fields(type(evolved)) if f.init}
-        return _with_ecma_patterns(type(evolved))(**fields)
+        fields = {f.alias: getattr(evolved, f.name) for f in attrs.fields(kind) if f.init}
+        return _with_ecma_patterns(kind)(**fields)
 
     ours.evolve = evolve
     return ours

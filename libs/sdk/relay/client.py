@@ -19,10 +19,17 @@ from relay.nesting import caller_depth
 from relay.packing import PackedFlow
 from relay.preparing import PreparedFork, PreparedRun
 from relay.workspaces import Workspace, choose_workspace
+from relay_flows.validators import NO_FOLDER
 from relay_proto import http, jsontext
 from relay_proto.cloudevents import CloudEvent
 from relay_proto.content import Content
-from relay_proto.errors import BlobMissing, InvalidRequest, NotFound, Unavailable
+from relay_proto.errors import (
+    BlobMissing,
+    FlowDefinitionError,
+    InvalidRequest,
+    NotFound,
+    Unavailable,
+)
 from relay_proto.eventing.inbound import STRUCTURED, Receipt
 from relay_proto.messages import new_id
 from relay_proto.operations import ConsoleLink, Replay, ReplayReport, StackStatus
@@ -48,6 +55,7 @@ class Client:
         body = {
             **_flow_fields(run.flow),
             **_environment_fields(env),
+            **_validated_here(run.flow),
             "input": run.input,
             "id": run_id,
             "options": run.options.model_dump(mode="json", exclude_defaults=True),
@@ -62,6 +70,7 @@ class Client:
         body = {
             **(_flow_fields(fork.flow) if fork.flow else {}),
             **_environment_fields(env),
+            **_validated_here(fork.flow),
             "from": fork.step,
             "input": fork.input,
             "provider": fork.provider,
@@ -244,7 +253,14 @@ def _path(run_id: str) -> str:
     return f"/v1/runs/{quote(run_id)}"
 
 
+def _validated_here(flow: PackedFlow | None) -> dict[str, Any]:
+    """A caller that has the flow has run the input's validators, which must not run twice."""
+    return {"input_validated": True} if flow and flow.spec.code else {}
+
+
 def _flow_fields(flow: PackedFlow) -> dict[str, Any]:
+    if (code := flow.spec.code) and code.outputs and not code.file:
+        raise FlowDefinitionError(NO_FOLDER)
     return {"flow": flow.content.blob, "bundle": flow.bundle.blob if flow.bundle else None}
 
 

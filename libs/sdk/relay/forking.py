@@ -84,10 +84,12 @@ def _prepare(
     provider, budget = given.get("flag_provider"), given.get("max_budget_usd")
     changes = {"provider": provider or parent.options.provider, "max_budget_usd": budget}
     options = checked_options(dict(parent.options) | changes)
-    spec, input_type, packed, folder = parent.spec, Typed(parent.spec.input or {}), None, None
+    spec, packed, folder = parent.spec, None, None
+    # The parent's own type has the first word on a new input, as it may convert a value.
+    input_type = Typed({} if spec.code and spec.code.input else spec.input or {})
     if flow is not None:
         flow, folder = locate(flow, given)
-        spec, input_type, packed = flow.spec, flow.input_type, pack(flow, folder)
+        spec, input_type, packed = flow.spec, flow.input_type, pack(flow, folder, remote)
     run_input = None
     if changed_input is not None:
         if isinstance(changed_input, Mapping) and isinstance(parent.input, dict):

@@ -1,4 +1,4 @@
-"""Importing a flow's folder. Only the caller ever runs a flow's Python."""
+"""Importing a flow's folder. A service never does: a spawner has a child process do it."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -16,6 +17,9 @@ from relay_proto.errors import Fault, FlowDefinitionError, InvalidSettings, did_
 from relay_proto.messages import new_id
 
 StrPath = str | os.PathLike[str]
+
+IMPORTED_FOR_A_RUN = "RELAY_IMPORTED_FOR_A_RUN"
+"""Set in the child process that imports a flow for its validators."""
 
 _importing = threading.RLock()
 """An import borrows `sys.path` and `sys.stdout`, which every thread shares."""
@@ -53,13 +57,15 @@ def load_flow(path: StrPath) -> Flow:
     except InvalidSettings:
         raise
     except FlowDefinitionError as error:
-        raise FlowDefinitionError(f"{_place(error, file)}: {error.message}", error.faults) from None
+        raise FlowDefinitionError(
+            f"{place_of(error, file)}: {error.message}", error.faults
+        ) from None
     except (Exception, SystemExit) as error:
-        fault = Fault(path=_place(error, file), message=_said(error))
+        fault = Fault(path=place_of(error, file), message=_said(error))
         raise FlowDefinitionError("The flow cannot be imported. Mend this:", [fault]) from None
     if not isinstance(flow := getattr(module, "flow", None), Flow):
         raise FlowDefinitionError(f"{file} has no flow. Write `flow = define_flow(...)` in it.")
-    return flow
+    return replace(flow, file=file, was_loaded=True)
 
 
 @contextmanager
@@ -84,7 +90,7 @@ def _said(error: BaseException) -> str:
     return f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
 
 
-def _place(error: BaseException, file: Path) -> str:
+def place_of(error: BaseException, file: Path) -> str:
     """The innermost line of the user's own code."""
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return f"{error.filename}:{error.lineno}"

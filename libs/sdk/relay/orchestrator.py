@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -14,11 +15,12 @@ from relay.client import open_client
 from relay.emitting import DEFAULT_SOURCE, cloud_event
 from relay.endpoints import is_remote
 from relay.forking import prepare_fork
-from relay.loading import StrPath, absolute
+from relay.loading import IMPORTED_FOR_A_RUN, StrPath, absolute
 from relay.preparing import ForkOptions, StartOptions, as_answers, prepare, resume_warnings
 from relay_flows.define import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.cloudevents import CloudEvent
+from relay_proto.errors import FlowDefinitionError
 from relay_proto.eventing.inbound import Receipt
 from relay_proto.runs.requests import StartAnswer
 from relay_proto.runs.views import RunResult
@@ -155,6 +157,11 @@ class Orchestrator:
         return is_remote() and not self._local
 
     def _open(self) -> AbstractAsyncContextManager[Backend]:
+        if IMPORTED_FOR_A_RUN in os.environ:  # Each run would start the next.
+            raise FlowDefinitionError(
+                "The flow's file uses an orchestrator while it is imported for its validators. "
+                'Put that under `if __name__ == "__main__":`.'
+            )
         return (
             nullcontext(self._local) if self._local else open_client(self._workspace, self._logger)
         )

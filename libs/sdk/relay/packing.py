@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from relay.bundles import bundle
+from relay.flow_code import flow_code
 from relay.home import Home
 from relay_flows.define import Flow
 from relay_flows.graph import Graph
@@ -20,19 +21,22 @@ class PackedFlow:
     spec: FlowSpec
     content: Content
     bundle: Content | None
+    definition: Flow | None = None
+    """If some of it is still Python, which a run in this process then calls directly."""
 
     @property
     def blobs(self) -> list[Content]:
         return [self.content, self.bundle] if self.bundle else [self.content]
 
 
-def pack(flow: Flow, folder: Path | None) -> PackedFlow:
+def pack(flow: Flow, folder: Path | None, remote: bool = False, pushed: bool = False) -> PackedFlow:
     inliner = _Inliner(flow.spec, folder, faults=[])
     spec = flow.spec.model_copy(update={"steps": dict(inliner.steps(Graph(flow.spec.steps)))})
     if inliner.faults:
         raise FlowDefinitionError(f"The flow {spec.name!r} has faults:", inliner.faults)
     files = Content.blob_of(bundle(folder, without=[Home.current().path])) if folder else None
-    return PackedFlow(spec, Content.blob_of(spec.encode()), files)
+    spec = spec.model_copy(update={"code": flow_code(flow, folder, files, remote, pushed)})
+    return PackedFlow(spec, Content.blob_of(spec.encode()), files, flow if spec.code else None)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -84,7 +84,7 @@ def prepare(
     flow, folder = locate(flow, given)
     refusals = Refusals()
     with refusals.collecting():
-        packed = pack(flow, folder)
+        packed = pack(flow, folder, remote)
     with refusals.collecting():
         run_input = flow.input_type.as_input({} if given_input is None else given_input)
     with refusals.collecting():
@@ -105,7 +105,7 @@ def prepare_push(
 ) -> PreparedRun:
     """With no input. Its runs get the spawner's environment, so no login is checked here."""
     flow, folder = locate(flow, given)
-    packed, settings = pack(flow, folder), read_settings(folder)
+    packed, settings = pack(flow, folder, remote, pushed=True), read_settings(folder)
     options = _options(settings.options, given, remote)
     warnings = Preflight(flow.spec, options, providers).check(folder)
     return PreparedRun(packed, None, options, [*settings.warnings, *warnings])
@@ -138,6 +138,8 @@ def locate(flow: Flow | StrPath, given: ForkOptions) -> tuple[Flow, Path | None]
     if not isinstance(flow, Flow):
         path = flow
         flow = load_flow(path)
+    elif path and not flow.file:
+        flow = replace(flow, file=flow_file(path))
     if folder := given.get("flow_dir") or (path and flow_file(path).parent):
         return flow, existing_folder(folder, "flow_dir")
     return flow, None

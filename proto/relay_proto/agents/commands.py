@@ -13,6 +13,7 @@ from relay_proto.errors import InvalidRequest
 from relay_proto.mail.terms import USER
 from relay_proto.messages import AnswerT, Command, Done
 from relay_proto.model import Model, Slug
+from relay_proto.runs.validators import Validators
 
 
 class AgentCommand(Command[AnswerT]):
@@ -34,6 +35,8 @@ class SpawnAgent(AgentCommand[Spawned]):
     guest: bool = False
     task: Content | None = None
     result_schema: Content | None = None
+    result_validators: Validators | None = None
+    """Of the output of the `agent` step that spawned it."""
     parent: Slug | None = None
     sender: str = USER
     """Whom the task is from, if there is no parent."""

@@ -8,6 +8,7 @@ from relay_proto.agents.spec import AgentSpec
 from relay_proto.agents.terms import AGENT, AgentSeat, TurnStatus
 from relay_proto.content import Content
 from relay_proto.messages import Event
+from relay_proto.runs.validators import Validators
 from relay_proto.spend import Spend
 from relay_proto.traces import root_span
 
@@ -21,6 +22,8 @@ class AgentSpawned(Event):
     """The user started it, so Relay has no process for it."""
     task: Content | None = None
     result_schema: Content | None = None
+    result_validators: Validators | None = None
+    """Of the output of the `agent` step that spawned it."""
     parent: str | None = None
     spawned_by: str
     """The name of its parent, or `user`."""

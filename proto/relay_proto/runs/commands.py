@@ -50,6 +50,8 @@ class StartRun(RunCommand[Accepted]):
     flow: Content
     bundle: Content | None = None
     input: Content
+    input_validated: bool = False
+    """The caller has put the input through the flow's Pydantic type, so no spawner need."""
     options: RunOptions
     env_source: EnvSource
     depth: Depth = 0
@@ -147,6 +149,10 @@ class PlanFork(RunCommand[ForkPlan]):
     """The edited flow, with its `bundle`."""
     bundle: Content | None = None
     input: Content | None = None
+    input_validated: bool = False
+    """The caller has put the input through the flow's Pydantic type, so no spawner need."""
+    env_source: EnvSource = "spawner"
+    """For the validators of the input."""
     files: dict[str, FileUse] = {}
     """By the path of a step. Whoever asks works it out from the two bundles."""
     provider: Slug | None = None
@@ -162,6 +168,7 @@ class PlanFork(RunCommand[ForkPlan]):
             flow=plan.flow,
             bundle=plan.bundle,
             input=plan.input,
+            input_validated=True,
             options=plan.options,
             env_source=env_source,
             depth=depth,

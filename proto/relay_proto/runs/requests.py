@@ -49,6 +49,8 @@ class StartRequest(WithEnvironment):
     bundle: Sha256 | None = None
     """A blob that holds the flow's folder as a zip file."""
     input: Any = Field(default_factory=dict)
+    input_validated: bool = False
+    """The caller has put the input through the flow's Pydantic type, so no spawner need."""
     id: Slug | None = None
     """The run's id. The same id never starts a second run in a workspace."""
     options: RequestedOptions = RequestedOptions()
@@ -67,6 +69,8 @@ class ForkRequest(ResumeRequest):
     bundle: Sha256 | None = None
     input: Any = None
     """The whole input, in place of the parent's."""
+    input_validated: bool = False
+    """The caller has put the input through the flow's Pydantic type, so no spawner need."""
     provider: Slug | None = None
     id: Slug | None = None
 

@@ -139,8 +139,11 @@ class Call:
             sealed=vault.seal(secret) if secret else None,
         )
 
-    async def ask(self, query: Command[AnswerT], workspace: str, node: str = "") -> AnswerT:
-        origin = Origin(id=self.id, workspace=workspace, actor=self.actor)
+    async def ask(
+        self, query: Command[AnswerT], workspace: str, node: str = "", secret: bytes | None = None
+    ) -> AnswerT:
+        sealed = self.gateway.vault.seal(secret) if secret else None
+        origin = Origin(id=self.id, workspace=workspace, actor=self.actor, sealed=sealed)
         answer, _ = await self._request(origin, query, node)
         return answer
 

@@ -11,12 +11,17 @@ from relay_proto.runs.forks import ForkPlan
 from relay_proto.runs.terms import run_stream
 
 
-async def plan_fork(call: Call, query: PlanFork, workspace: str) -> ForkPlan:
-    """Compare the two flows' files here, so that no bundle holds up the orchestrator."""
+async def plan_fork(call: Call, query: PlanFork, workspace: str, env: bytes | None) -> ForkPlan:
+    """Compare the two flows' files here, so that no bundle holds up the orchestrator.
+
+    `env` is the fork's environment, for the validators of its input.
+    """
 
     async def source(flow: Content, bundle: Content | None) -> FlowSource:
         read = call.platform.blobs.read
-        return FlowSource(await read(workspace, flow), bundle and await read(workspace, bundle))
+        return FlowSource(
+            await read(workspace, flow), await read(workspace, bundle) if bundle else None
+        )
 
     [first] = await call.platform.log.read_stream(run_stream(workspace, query.run_id).key, 0, 1)
     if (query.flow or query.input) and isinstance(parent := first.event(), RunStarted):
@@ -24,4 +29,4 @@ async def plan_fork(call: Call, query: PlanFork, workspace: str) -> ForkPlan:
         after = await source(query.flow, query.bundle) if query.flow else before
         files = await asyncio.to_thread(compare_files, before, after, parent.options.provider)
         query = query.model_copy(update={"files": files})
-    return await call.ask(query, workspace)
+    return await call.ask(query, workspace, secret=env)

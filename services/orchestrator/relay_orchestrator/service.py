@@ -20,6 +20,7 @@ from relay_platform.leases import Leases
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform, run_service
 from relay_platform.settings import SecretSettings
+from relay_platform.spawner_work import sent_to_spawners
 from relay_platform.stores import Answer
 from relay_platform.subscribers import Subscription
 from relay_platform.timers import Timers
@@ -70,7 +71,10 @@ async def _main(settings: SecretSettings, platform: Platform) -> None:
             firer.fire_soon(stream)
 
     runtime = Runtime(
-        [RunDecider(), TriggerDecider(), FlowDecider()], platform.stores, after_commit
+        [RunDecider(), TriggerDecider(), FlowDecider()],
+        platform.stores,
+        after_commit,
+        sent_to_spawners(bus),
     )
     firer = Firer(platform, runtime, Vault(database, settings.secret_key))
     flows, desk = Flows(platform, runtime), Desk(platform, runtime)
@@ -88,6 +92,7 @@ async def _main(settings: SecretSettings, platform: Platform) -> None:
             stream,
             lambda run: Answer.of(queries.answer(query, origin.workspace, run)),
             queries.version_wanted(query),
+            origin=origin,
         )
 
     await commits.listen(bus, runtime.categories, runtime.hear)

@@ -15,6 +15,7 @@ from relay_platform.trace_settings import without_otel
 from relay_platform.vault import Vault
 from relay_proto import subjects
 from relay_proto.runs.commands import ReadOutput, StopAttempt
+from relay_proto.runs.validators import RunValidators
 from relay_spawner.agents.wiring import Agents
 from relay_spawner.benches import Benches
 from relay_spawner.lease import Lease
@@ -23,6 +24,7 @@ from relay_spawner.reporter import Reporter
 from relay_spawner.settings import SpawnerSettings
 from relay_spawner.slots import Slots
 from relay_spawner.spool import Spool
+from relay_spawner.validators import ValidatorRunner
 from relay_spawner.worker import Worker
 
 CLOSING_SECONDS = 4
@@ -75,6 +77,8 @@ async def _work(
 
     await bus.serve(StopAttempt, worker.stop, node)
     await bus.serve(ReadOutput, worker.output, node)
+    validators = ValidatorRunner(settings.work_dir.absolute(), platform.blobs, vault, guardian)
+    await bus.serve(RunValidators, validators.run, pool)
     await agents.serve()
     queue = WorkQueue(bus, subjects.queue_of(pool, nested=False), worker.take)
     nested = WorkQueue(bus, subjects.queue_of(pool, nested=True), worker.take)

@@ -13,19 +13,12 @@ def warnings(**steps):
     return [str(fault) for fault in flow_of(steps).warnings()]
 
 
-def test_validators_of_a_handoff_earn_a_warning():
-    assert warnings(
-        plain=script(output={"handoff": "a", "schema": list[int]}),
-        checked=script(
-            output={"handoff": "b", "schema": list[Annotated[int, AfterValidator(abs)]]}
-        ),
-    ) == [
-        "steps.checked.output.schema: "
-        "Its validators will not run: a handoff is checked against JSON Schema only."
-    ]
+def test_validators_of_a_handoff_run_and_so_earn_no_warning():
+    checked = list[Annotated[int, AfterValidator(abs)]]
+    assert warnings(a=script(output={"handoff": "a", "schema": checked})) == []
 
 
-def test_so_does_a_concurrency_over_the_flows_parallelism():
+def test_a_concurrency_over_the_flows_parallelism_earns_a_warning():
     assert warnings(m=each({"a": script()}, concurrency=4)) == []
     assert warnings(m=each({"a": script()}, concurrency=5)) == [
         "steps.m.concurrency: Only 4 steps run at once. Raise the flow's parallelism too."

@@ -122,11 +122,11 @@ def _take(run: Run, id: str, now: datetime) -> list[Event]:
         case MapStep():
             return bodies.next_of_map(run, id, step)
         case AskStep() | WaitStep() if run.steps[id].deadline:
-            return [asking.time_is_up(id, step)]
+            return [asking.time_is_up(run, id, step)]
         case AskStep():
             return [asking.ask(run, id, step, now)]
         case WaitStep() if id in run.unchecked_events:
-            return [values.succeeded_with(id, step, run.unchecked_events[id].data)]
+            return [values.succeeded_with(run, id, step, run.unchecked_events[id].data)]
         case WaitStep(event=str()):
             return [listening.listen(run, id, step, now)]
         case WaitStep():

@@ -12,7 +12,6 @@ from relay_flows import prompts
 from relay_flows.references import ABSENT, look_up
 from relay_flows.run import values
 from relay_flows.run.state import Run
-from relay_flows.schemas import value_faults
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.errors import Fault, InvalidAnswer, NotAsking, did_you_mean, faults_of
@@ -38,7 +37,7 @@ def ask(run: Run, id: str, step: AskStep, now: datetime) -> Event:
         _look_up(step.questions, seen) if isinstance(step.questions, From) else step.questions
     )
     if not questions:
-        return values.succeeded_with(id, step, b"{}")
+        return values.succeeded_with(run, id, step, b"{}")
     if len(_QUESTIONS.dump_json(questions)) > MAX_QUESTIONS_BYTES:
         raise StepFailureError(
             "Its questions take over 128 KiB. Shorten them.", FailureCode.LIMIT_EXCEEDED
@@ -66,14 +65,14 @@ def wait(id: str, step: WaitStep, now: datetime) -> Event:
     return StepWaiting(step=id, until=now + timedelta(seconds=seconds))
 
 
-def time_is_up(id: str, step: AskStep | WaitStep) -> Event:
+def time_is_up(run: Run, id: str, step: AskStep | WaitStep) -> Event:
     if isinstance(step, AskStep):
         raise StepFailureError(f"Nobody answered in {step.timeout:g} s.", FailureCode.TIMEOUT)
     if step.timeout and step.timeout < (step.seconds or 0):
         raise StepFailureError(
             f"It waited past its timeout of {step.timeout:g} s.", FailureCode.TIMEOUT
         )
-    return values.succeeded_with(id, step, b"null")
+    return values.succeeded_with(run, id, step, b"null")
 
 
 def answer(run: Run, command: AnswerStep, now: datetime) -> list[Event]:
@@ -84,13 +83,18 @@ def answer(run: Run, command: AnswerStep, now: datetime) -> list[Event]:
     assert isinstance(step, AskStep)
     questions = run.asking[id].questions
     answers = {q.id: q.default if given.get(q.id) is None else given[q.id] for q in questions}
-    faults = list(_faults(questions, given))
-    if not faults and step.output.json_schema:
-        faults = value_faults(answers, step.output.json_schema, "answers")
+    json = jsontext.dump(answers).encode()
+    try:
+        faults = list(_faults(questions, given)) or values.faults_in(run, id, step, json, "answers")
+    except StepFailureError as failed:
+        message = f"The answers cannot be checked, so {id!r} is still open. {failed}"
+        raise InvalidAnswer(message) from None
     if faults:
         raise InvalidAnswer(f"The answers do not fit, so {id!r} is still open:", faults)
-    json = jsontext.dump(answers).encode()
-    return [StepAnswered(step=id, answers=Content.of(json)), values.succeeded_with(id, step, json)]
+    return [
+        StepAnswered(step=id, answers=Content.of(json)),
+        values.unchecked_output(id, step, json),
+    ]
 
 
 def _as_object(answers: Content) -> dict[str, Any]:

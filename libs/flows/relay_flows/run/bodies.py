@@ -124,7 +124,7 @@ def _end_map(run: Run, id: str, step: MapStep) -> list[Event]:
     errors = [error for scope in run.body_scopes(id) if (error := _failure_of(run, scope))]
     if not errors:
         if has_output:
-            return [values.succeeded_with(id, step, _gather(run, id))]
+            return [values.succeeded_with(run, id, step, _gather(run, id))]
         return [StepEnded(step=id, status="succeeded", continued=True)]
     first = errors[0]
     message = f"{len(errors):,} of {run.expansions[id].size:,} items failed. {first.step}: "

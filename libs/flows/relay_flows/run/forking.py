@@ -19,6 +19,7 @@ from relay_flows.run.fork_history import History
 from relay_flows.run.state import Run
 from relay_flows.schemas import same_json
 from relay_flows.typed import Typed
+from relay_flows.validators import validated_input, validators_of
 from relay_proto.content import require
 from relay_proto.errors import InvalidRequest, did_you_mean
 from relay_proto.flow import BodyStep, LoopStep, MapStep, ParallelStep, Step, TerminalStep
@@ -39,6 +40,14 @@ def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
     check_flow(flow)
     history = History(run)
     start = _starting_point(history, flow, query.step)
+    bundle = query.bundle if query.flow else run.started.bundle
+    if query.input and not query.input_validated:
+        require([query.input])
+        validators = validators_of(
+            flow.spec, None, query.run_id, bundle, run.started.options, query.env_source
+        )
+        given = validated_input(flow.spec, validators, query.input)
+        query = query.model_copy(update={"input": given})
     keepsake = _Planner(history, flow, start, query.files).plan(_inputs(run, flow, query))
     budget = run.started.options.max_budget_usd
     if run.budget_usd != run.flow.spec.max_budget_usd:
@@ -46,7 +55,7 @@ def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
     return ForkPlan(
         lineage=run.lineage,
         flow=query.flow or run.started.flow,
-        bundle=query.bundle if query.flow else run.started.bundle,
+        bundle=bundle,
         input=query.input or run.started.input,
         options=run.started.options.model_copy(
             update={

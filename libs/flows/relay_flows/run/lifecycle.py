@@ -9,6 +9,7 @@ from relay_flows.run import endings
 from relay_flows.run.state import Run, StepState
 from relay_flows.schemas import value_faults
 from relay_flows.typed import Typed, refused_input
+from relay_flows.validators import validated_input, validators_of
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.errors import Fault, NoProvider
@@ -17,6 +18,7 @@ from relay_proto.flow import ParallelStep, PromptStep
 from relay_proto.messages import Event
 from relay_proto.runs.commands import ResumeRun, StartRun
 from relay_proto.runs.events import RunResumed, RunStarted, RunStopping
+from relay_proto.runs.validators import Validators
 
 _SELECT_A_PROVIDER = (
     'Pass --provider claude, or write {"provider": "claude"} to settings.json '
@@ -28,7 +30,12 @@ _NAME_A_PROVIDER = "A fork has its parent's, which had none. Pass --provider cla
 def start(command: StartRun) -> list[Event]:
     flow = read_flow(command.flow.data)
     check_flow(flow)
-    run_input = _checked_input(flow, command.input)
+    validators = None
+    if not command.input_validated:
+        validators = validators_of(
+            flow.spec, None, command.run_id, command.bundle, command.options, command.env_source
+        )
+    run_input = _checked_input(flow, command.input, validators)
     providers_of(flow.graph, command.options.provider, in_a_fork=command.fork is not None)
     started = RunStarted(
         flow_name=flow.spec.name,
@@ -51,12 +58,14 @@ def providers_of(graph: Graph, selected: str | None, in_a_fork: bool = False) ->
     return providers
 
 
-def _checked_input(flow: CompiledFlow, given: Content) -> Content:
+def _checked_input(flow: CompiledFlow, given: Content, validators: Validators | None) -> Content:
     """With its defaults, which neither a caller over HTTP nor a fork's parent has filled in."""
     try:
         value = jsontext.parse(given.data.decode())
     except ValueError as error:
         raise refused_input([Fault(path="input", message=f"Not JSON: {error}.")]) from None
+    if (validated := validated_input(flow.spec, validators, given)) is not given:
+        given, value = validated, validated.value
     if not flow.spec.input:
         return given
     filled = Typed(flow.spec.input).with_defaults(value)

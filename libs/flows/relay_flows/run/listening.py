@@ -67,6 +67,6 @@ def _end(run: Run, id: str, offer: OfferEvent) -> list[Event]:
     step = run.flow.step(id)
     assert isinstance(step, WaitStep)
     try:
-        return [values.succeeded_with(id, step, offer.event.data)]
+        return [values.succeeded_with(run, id, step, offer.event.data)]
     except StepFailureError as failed:
         return endings.fail(run, id, failed.failure)

@@ -8,11 +8,14 @@ from relay_flows.prompts import printable
 from relay_flows.references import INDEX, INPUT, ITEM, RESERVED_NAMES, uses
 from relay_flows.run.state import Run
 from relay_flows.schemas import json_faults
+from relay_flows.validators import output_faults, validators_of
 from relay_proto import jsontext
 from relay_proto.content import Content, require
+from relay_proto.errors import Fault
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import LoopStep, ResultStep
 from relay_proto.runs.events import StepEnded
+from relay_proto.runs.validators import Validators
 
 
 def used_by(run: Run, id: str) -> dict[str, Content]:
@@ -140,9 +143,25 @@ def written(run: Run, id: str, after: int) -> list[tuple[str, Content]]:
     ]
 
 
-def succeeded_with(id: str, step: ResultStep, json: bytes) -> StepEnded:
-    schema = step.output.json_schema
-    if schema and (faults := json_faults(json.decode(), schema, "$")):
+def validators_in(run: Run, id: str | None) -> Validators | None:
+    """Name the validators of a step's output or, with no step, of the run's input."""
+    started = run.started
+    return validators_of(
+        run.flow.spec, id, started.run_id, started.bundle, started.options, run.env_source
+    )
+
+
+def faults_in(run: Run, id: str, step: ResultStep, json: bytes, under: str) -> list[Fault]:
+    """Return what the step's schema, and then its validators, refuse in an output."""
+    if (schema := step.output.json_schema) is None:
+        return []
+    text = json.decode()
+    faults = json_faults(text, schema, under) if schema else []
+    return faults or output_faults(validators_in(run, id), text, under)
+
+
+def succeeded_with(run: Run, id: str, step: ResultStep, json: bytes) -> StepEnded:
+    if faults := faults_in(run, id, step, json, "$"):
         listed = "".join(f"\n  - {fault}" for fault in faults)
         raise StepFailureError(
             f"Its output does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA

@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, assert_never
 
@@ -15,10 +16,11 @@ from relay_harness.processes.launcher import Launcher, Superseded
 from relay_harness.providers.base import Meter
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.command import BadExit, run_command
-from relay_harness.steps.job import Job, Products
+from relay_harness.steps.job import Job, Products, ValidateInProcess
 from relay_harness.steps.metering import Accounting, Metering
 from relay_harness.steps.prompt import run_prompt
 from relay_harness.steps.transcript import Transcript
+from relay_harness.steps.validators import require_validators
 from relay_harness.steps.workbench import Workbench
 from relay_harness.steps.worktrees import Entered, checkout_for
 from relay_proto.errors import NoProvider, RelayError, faults_of
@@ -49,11 +51,13 @@ class Execution:
         accounting: Accounting,
         run_agent: RunAgent = _no_agents,
         confirm: Callable[[], Awaitable[None]] = _always_wanted,
+        validate_in_process: ValidateInProcess | None = None,
     ) -> None:
         self.assignment = assignment
         self.transcript = Transcript()
         self._guardian, self._providers, self._run_agent = guardian, providers, run_agent
         self._confirm = confirm
+        self._validate_in_process = validate_in_process
         self._metering = Metering(assignment, accounting, self._fail)
         self._meter = self._metering.meter
         self._stopped_for: Failure | None = None
@@ -128,6 +132,8 @@ class Execution:
             self._worktree = await bench.worktrees.enter(assignment, wanted, launcher)
             self._allow(deadline, None)
         job = Job(assignment, bench, values, launcher, self.transcript, begin, self._worktree)
+        job = replace(job, validate_in_process=self._validate_in_process)
+        await require_validators(step, job)
         match step:
             case CommandStep():
                 return await run_command(step, job)

@@ -17,6 +17,10 @@ from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import WorkStep
 from relay_proto.limits import limits
 from relay_proto.runs.terms import DEPTH_VARIABLE, Assignment
+from relay_proto.runs.validators import RunValidators, Validated
+
+ValidateInProcess = Callable[[RunValidators], Awaitable[Validated]]
+"""Takes the place of a child process, for a run in the caller's own process."""
 
 
 class Products(NamedTuple):
@@ -35,6 +39,7 @@ class Job:
     begin: Callable[[], Awaitable[None]]
     """Awaited last before the work starts: during any earlier wait it may have been replaced."""
     worktree: Entered | None = None
+    validate_in_process: ValidateInProcess | None = None
 
     def cwd(self, step: WorkStep) -> Path:
         folder = self.worktree.cwd if self.worktree else self.bench.cwd

@@ -55,6 +55,8 @@ class Workbench:
     _flow_and_input_bytes: int
 
     def __post_init__(self) -> None:
+        self.flow_imports = False
+        """The flow's validators have been imported on this host."""
         self._handoffs = HandoffFolders(self.folder, self.source)
         self._parsed: dict[str, Any] = {}
         self._parsed_sizes: dict[str, int] = {}

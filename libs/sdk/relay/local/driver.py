@@ -131,7 +131,13 @@ class Driver:
 
     async def _attempt(self, assignment: Assignment, guardian: Guardian) -> None:
         accounting = Accounting(read_cost_settings, self._report_progress)
-        execution = Execution(assignment, guardian, self._providers, accounting)
+        execution = Execution(
+            assignment,
+            guardian,
+            self._providers,
+            accounting,
+            validate_in_process=self._folder.validators.run,
+        )
         self._executions.add(execution)
         outcome = await execution.run(lambda: self._open_bench(assignment))
         self._executions.remove(execution)

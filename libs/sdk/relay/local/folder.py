@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from relay.local.files import FileBlobs, FileLog
+from relay.local.validators import LocalValidators
 from relay_flows.run import queries
 from relay_flows.run.decider import RunDecider, existing
 from relay_flows.run.state import Run
@@ -36,8 +37,10 @@ class RunFolder:
         self.blobs = FileBlobs(self.path / "blobs")
         self._log_file = self.path / "events.jsonl"
         self.log = FileLog(self._log_file, self.blobs)
+        self.validators = LocalValidators(self.path, self.blobs.folder)
+        deferred_work = DeferredWork(self.validators.send, patience=None)
         self._runtime = Runtime(
-            [DECIDER], Stores(self.log, self.blobs), deferred_work=DeferredWork(patience=None)
+            [DECIDER], Stores(self.log, self.blobs), deferred_work=deferred_work
         )
 
     @property

@@ -46,11 +46,14 @@ class LocalRuns:
             flow=run.flow.content,
             bundle=run.flow.bundle,
             input=Content.of(jsontext.dump(run.input).encode()),
+            input_validated=True,
             options=run.options,
             env_source="caller",
             depth=caller_depth(),
             traceparent=trace_context(os.environ.get("TRACEPARENT")),
         )
+        if not folder.has_run:
+            folder.validators.use(run.flow.definition)
         return await self._begin(folder, command, env)
 
     async def fork(self, fork: PreparedFork, run_id: str | None, env: Env) -> StartAnswer:
@@ -61,6 +64,7 @@ class LocalRuns:
             flow=fork.flow.content if fork.flow else None,
             bundle=fork.flow.bundle if fork.flow else None,
             input=None if fork.input is None else Content.of(jsontext.dump(fork.input).encode()),
+            input_validated=fork.flow is not None,
             provider=fork.provider,
             max_budget_usd=fork.max_budget_usd,
         )
@@ -70,6 +74,8 @@ class LocalRuns:
         command = query.start(
             await parent.ask(query), folder.run_id, "caller", traceparent, caller_depth()
         )
+        if not folder.has_run:
+            folder.validators.use(fork.flow.definition if fork.flow else parent.validators.flow)
         return await self._begin(folder, command, env, blobs_from=parent)
 
     async def resume(self, run_id: str, env: Env, max_budget_usd: float | None) -> str:
@@ -187,7 +193,9 @@ class LocalRuns:
 async def _compare_files(parent: RunFolder, query: PlanFork) -> dict[str, FileUse]:
     async def source(flow: Content, bundle: Content | None) -> FlowSource:
         read = parent.blobs.read
-        return FlowSource(await read(WORKSPACE, flow), bundle and await read(WORKSPACE, bundle))
+        return FlowSource(
+            await read(WORKSPACE, flow), await read(WORKSPACE, bundle) if bundle else None
+        )
 
     started = await parent.look(lambda run: run.started)
     before = await source(started.flow, started.bundle)

@@ -62,6 +62,7 @@ async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Respons
         flow=flow,
         bundle=Content(blob=body.bundle) if body.bundle else None,
         input=run_input,
+        input_validated=body.input_validated,
         options=body.options,
         env_source=body.env_source,
         depth=body.depth,
@@ -132,10 +133,13 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
         flow=await stored_flow(call, workspace, body.flow, body.bundle) if body.flow else None,
         bundle=Content(blob=body.bundle) if body.bundle else None,
         input=run_input,
+        input_validated=body.input_validated,
+        env_source=body.env_source,
         provider=body.provider,
         max_budget_usd=body.max_budget_usd,
     )
-    plan = await plan_fork(call, query, workspace)
+    env = await env_stored_for(call, run_stream(workspace, parent)) | body.env
+    plan = await plan_fork(call, query, workspace, _secret(env))
     command = query.start(
         plan, body.id or call.derived_id("run id"), body.env_source, call.traceparent, body.depth
     )
@@ -143,7 +147,6 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
     # Only the keepsake names these, so the append would not notice if a prune took them first.
     if kept := {sha256 for ending in plan.keepsake.endings.values() for sha256 in ending.blobs()}:
         await call.platform.blobs.touch(workspace, kept)
-    env = await env_stored_for(call, run_stream(workspace, parent)) | body.env
     accepted = await call.send(command, workspace, _secret(env))
     warnings = await _if_taken(call, workspace, body.id)
     return call.reply(StartAnswer(**vars(accepted), warnings=tuple(warnings)).encode(), 201)

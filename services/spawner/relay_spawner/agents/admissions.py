@@ -156,4 +156,4 @@ class Admissions:
         return AgentStarted(life=life, node=claimant.node, holder=claimant.holder)
 
 
-_PASSED_ON = ("guest", "task", "result_schema", "parent", "keeper", "seat")
+_PASSED_ON = ("guest", "task", "result_schema", "result_validators", "parent", "keeper", "seat")

@@ -14,6 +14,7 @@ from relay_flows.replies import asks_for_text
 from relay_harness.processes.launcher import Superseded
 from relay_harness.providers.base import Meter
 from relay_harness.steps.job import Job, Products, products
+from relay_harness.steps.validators import validators_for
 from relay_platform.blobs import Blobs
 from relay_platform.outages import persist
 from relay_platform.vault import Vault
@@ -154,6 +155,7 @@ def _command(step: AgentStep, job: Job, keeper: str) -> SpawnAgent:
         spec=spec,
         task=Content.of(jsontext.clean(task).encode()) if task else None,
         result_schema=Content.of(jsontext.dump(step.output.json_schema or {}).encode()),
+        result_validators=validators_for(step, job),
         keeper=keeper,
     )
 

@@ -12,6 +12,7 @@ from relay_platform.leases import Leases
 from relay_platform.outages import every
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform
+from relay_platform.spawner_work import sent_to_spawners
 from relay_platform.timers import Timers
 from relay_platform.vault import Vault
 from relay_proto.agents import commands
@@ -38,6 +39,7 @@ class Agents:
             [AgentDecider(), RosterDecider(), DirectoryDecider()],
             platform.stores,
             lambda *commit: self.admissions.after_commit(*commit),
+            sent_to_spawners(platform.bus),
         )
         self._launches = launches = Launches(
             settings.work_dir.absolute(), settings.gateway_url.rstrip("/"), guardian

@@ -1,0 +1,51 @@
+"""The child process in which a spawner has a flow's own Python run.
+
+Its argument is the flow's file. It reads one request from stdin, and writes the answer as the last
+line of stdout. `relay_harness.steps.flow_process` is the other side.
+"""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from relay.loading import IMPORTED_FOR_A_RUN, load_flow, place_of
+from relay_flows.define import Flow
+from relay_flows.validators import apply
+from relay_proto import jsontext
+from relay_proto.errors import RelayError
+from relay_proto.runs.validators import RunValidators, Validated
+
+
+def validate(request: RunValidators, load: Callable[[], Flow]) -> Validated:
+    """Answer a request. Whatever goes wrong in the user's code becomes the answer's `problem`."""
+    try:
+        flow = load()
+    except RelayError as error:
+        return Validated(problem=jsontext.clean(f"Its validators cannot be loaded. {error}"))
+    try:
+        return apply(flow, request)
+    except (Exception, SystemExit) as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        place = place_of(error, flow.file or Path(last.filename))
+        advice = "To refuse a value, raise ValueError."
+        problem = f"A validator raised {type(error).__name__}: {error} ({place}). {advice}"
+        return Validated(problem=jsontext.clean(problem))
+
+
+def main(file: Path) -> None:
+    request = RunValidators.model_validate_json(sys.stdin.buffer.read())
+    with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as answers:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        sys.dont_write_bytecode = True  # Runs share the copy of the folder.
+        sys.path.insert(0, str(file.parent))  # A validator may import a neighbour when it runs.
+        os.environ[IMPORTED_FOR_A_RUN] = "1"
+        answers.write(b"\n" + validate(request, lambda: load_flow(file)).encode())
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)  # A thread that the flow has started must not keep the process alive.
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
