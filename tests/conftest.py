@@ -44,7 +44,11 @@ def set_limits(monkeypatch):
 def _shared_stack(tmp_path_factory):
     from tests.support.stacks import EXCHANGES, scratch_cli
 
-    limits = {"RELAY_MAX_EXCHANGES": str(EXCHANGES), "RELAY_MAX_FAILED_SIGN_INS": "100000"}
+    limits = {
+        "RELAY_MAX_EXCHANGES": str(EXCHANGES),
+        "RELAY_MAX_FAILED_SIGN_INS": "100000",
+        "RELAY_MAX_MAILBOX_MESSAGES": "300",
+    }
     with scratch_cli(tmp_path_factory.mktemp("shared"), **limits) as cli:
         cli.json("up")
         yield cli
