@@ -96,5 +96,5 @@ def _move_to_a_small_disk(exits, folder):
 
 
 def _stop_and_keep_logs(cli, folder):
-    cli.json("down")
+    cli.json("down", "--now")
     subprocess.run(["cp", "-r", cli.home.logs, folder], check=True)

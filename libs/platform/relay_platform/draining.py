@@ -13,15 +13,21 @@ def stopping() -> Unavailable:
 
 
 class StopSignals:
-    """SIGTERM asks for a drain. SIGINT, or a second SIGTERM, leaves no time for one."""
+    """SIGTERM asks for a drain. SIGINT, or a second SIGTERM, leaves no time for one.
+
+    SIGUSR1 asks for a drain with no time limit, for a sender that keeps the time itself.
+    """
 
     def __init__(self) -> None:
         self.asked, self.urgent = asyncio.Event(), asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
+        self.has_time_limit = True
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
             asyncio.get_running_loop().add_signal_handler(number, self._hear, number)
 
     def _hear(self, number: signal.Signals) -> None:
-        if number == signal.SIGINT or self.asked.is_set():
+        if number == signal.SIGUSR1:
+            self.has_time_limit = False
+        elif number == signal.SIGINT or self.asked.is_set():
             self.urgent.set()
         self.asked.set()
 

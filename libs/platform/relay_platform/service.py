@@ -136,7 +136,8 @@ async def _live(
             if http.done() or (platform.started and platform.bus.nats.is_closed):
                 raise RelayError(f"The {name} lost its port or its NATS client, and ends.")
         if platform.started and not (serving.done() or signals.urgent.is_set()):
-            drained = await _drain(platform, serving, signals, settings.drain_seconds)
+            seconds = settings.drain_seconds if signals.has_time_limit else None
+            drained = await _drain(platform, serving, signals, seconds)
     finally:
         asked.cancel()
         serving.cancel()
@@ -149,7 +150,7 @@ async def _live(
 
 
 async def _drain(
-    platform: Platform, serving: asyncio.Task[None], signals: StopSignals, seconds: float
+    platform: Platform, serving: asyncio.Task[None], signals: StopSignals, seconds: float | None
 ) -> bool:
     """Its duties go on meanwhile. True if it finished all that it had."""
     log.info("draining", seconds=seconds)
@@ -165,7 +166,7 @@ async def _drain(
     return True
 
 
-async def _first_of(*tasks: asyncio.Task[Any], timeout: float) -> bool:
+async def _first_of(*tasks: asyncio.Task[Any], timeout: float | None) -> bool:
     done, _ = await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
     return bool(done)
 

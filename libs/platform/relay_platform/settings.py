@@ -3,6 +3,8 @@
 from pydantic import Field, FilePath, NonNegativeFloat, PositiveFloat, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+DRAIN_SECONDS = 25
+
 
 class ServiceSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="RELAY_", frozen=True)
@@ -24,7 +26,7 @@ class ServiceSettings(BaseSettings):
     """Of the probes and the metrics, and for the gateway of all else too."""
     lease_seconds: PositiveFloat = 6
     """How long a silent spawner keeps its work. It renews its lease three times in this span."""
-    drain_seconds: NonNegativeFloat = 25
+    drain_seconds: NonNegativeFloat = DRAIN_SECONDS
     """How long a service may take, after SIGTERM, to finish what it has. A spawner takes up to 5
     more to end what is left."""
     metrics_token: SecretStr | None = Field(default=None, min_length=16)

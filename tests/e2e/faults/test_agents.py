@@ -207,7 +207,7 @@ async def test_down_ends_every_agent_and_up_brings_back_those_that_restart(rig, 
 
     rig.cli.home.endpoint_file.unlink()  # As `relay down` does first, however long it then takes.
     await asyncio.to_thread(outlast_a_lease)
-    await asyncio.to_thread(rig.cli.json, "down")
+    await asyncio.to_thread(rig.cli.json, "down", "--now")
     assert (mortal.living(), phoenix.living()) == ([], [])
     await asyncio.to_thread(rig.heal)
 

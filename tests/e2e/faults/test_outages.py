@@ -65,7 +65,7 @@ def test_a_result_that_only_a_killed_spawner_had_is_reported_from_its_spool(rig,
 
 def test_runs_go_on_after_down_and_up_and_their_followers_wait(rig, runs):
     inside, between = runs.inside_and_between()
-    rig.cli.json("down")
+    rig.cli.json("down", "--now")
     assert inside.processes() == []
     assert rig.cli.json("status", exits=69)["processes"] == {}
     inside.release()

@@ -3,6 +3,7 @@
 Each imports what it needs when it runs, so that `relay --help` loads no server library.
 """
 
+import os
 from typing import TYPE_CHECKING
 
 from relay.endpoints import is_remote
@@ -14,6 +15,7 @@ from relay_proto.errors import NotFound, did_you_mean
 
 if TYPE_CHECKING:
     from relay_cli.stack.binaries import Binary, Server
+    from relay_cli.stack.draining import Drain
     from relay_cli.stack.status import Report
 
 
@@ -37,6 +39,7 @@ def up(
     replicas: int | None = None,
     pool: Repeated = (),
     restart: Switch = False,
+    now: Switch = False,
     json: JsonFlag = False,
 ) -> None:
     """Start Postgres, nats-server and the services, and wait until they are ready.
@@ -48,25 +51,33 @@ def up(
     pool
         Also run the steps of this pool, until `relay down`. Repeat it for more.
     restart
-        Stop the stack first, even if it is busy.
+        Stop the stack first, once its running steps and turns have finished.
+    now
+        With --restart or fewer replicas, do not wait for them.
     """
     from relay_cli.stack import control
     from relay_cli.stack.status import report
 
-    stack = control.up(Home.current(), _say, replicas, restart, pool)
+    drain = _drain(now)
+    stack = control.up(Home.current(), _say, replicas, restart, pool, drain)
     if json:
-        print_json(report(stack.layout.home).model_dump())
+        cut = [work.model_dump() for work in drain.cut]
+        print_json(report(stack.layout.home).model_dump() | {"cut": cut})
     else:
         out.print(f"Relay is ready at {stack.endpoint.url}")
         if stack.plan.pools:
             out.print(f"Besides the default pool, it serves: {', '.join(stack.plan.pools)}")
 
 
-def down(*, purge: Switch = False, yes: YesFlag = False, json: JsonFlag = False) -> None:
-    """Stop the stack, and keep its data.
+def down(
+    *, now: Switch = False, purge: Switch = False, yes: YesFlag = False, json: JsonFlag = False
+) -> None:
+    """Stop the stack once its running steps and turns have finished, and keep its data.
 
     Parameters
     ----------
+    now
+        Do not wait for them. A step that is cut off runs again.
     purge
         Delete the data too: every run, artifact, worktree and credential. Settings are kept.
     """
@@ -75,9 +86,11 @@ def down(*, purge: Switch = False, yes: YesFlag = False, json: JsonFlag = False)
     home = Home.current()
     if purge:
         confirm(f"Delete every run, artifact, worktree and credential in {home.path}?", yes)
-    stopped = control.down(home, purge)
+    drain = _drain(now or purge)  # A purge would delete the results that it had waited for.
+    stopped = control.down(home, purge, drain)
     if json:
-        print_json({"stopped": stopped, "purged": purge})
+        cut = [work.model_dump() for work in drain.cut]
+        print_json({"stopped": stopped, "purged": purge, "cut": cut})
     else:
         outcome = "The stack has stopped." if stopped else "The stack was not running."
         out.print(outcome + (" Its data is deleted." if purge else ""))
@@ -144,6 +157,12 @@ def _show(report: "Report") -> None:
         counts = f"live runs: {report.live_runs}, agents: {report.live_agents}, "
         counts += f"lag: {report.lag}, parked: {report.parked}"
         out.print(f"Relay {report.version} at {report.url} ({counts})")
+
+
+def _drain(now: bool) -> "Drain":
+    from relay_cli.stack.draining import Drain
+
+    return Drain(_say, now=now, attended=os.isatty(0))
 
 
 def _say(message: str) -> None:

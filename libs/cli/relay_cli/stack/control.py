@@ -6,6 +6,7 @@ from importlib.metadata import entry_points
 
 from relay.home import Home
 from relay_cli.stack import ports, postgres, probes, processes, programs
+from relay_cli.stack.draining import Drain
 from relay_cli.stack.existing import existing_servers
 from relay_cli.stack.layout import Layout, write_private
 from relay_cli.stack.plan import (
@@ -34,6 +35,7 @@ def up(
     replicas: int | None = None,
     restart: bool = False,
     pools: Sequence[str] = (),
+    drain: Drain | None = None,
 ) -> Stack:
     """Bring the stack to where it is ready, ending no process that it can keep."""
     request = Request(
@@ -44,7 +46,7 @@ def up(
         restart=restart,
         **existing_servers(),
     )
-    layout = Layout(home)
+    layout, drain = Layout(home), drain or Drain(say)
     with layout.explaining():
         layout.create()
         with layout.locked():
@@ -57,7 +59,11 @@ def up(
                 asyncio.run(probes.check_existing_servers(decision.plan))
             if decision.restart:
                 say("Stopping the stack.")
-                _stop(layout)
+                with drain.before_stopping(layout):
+                    _stop(layout)
+            elif found.plan and found.plan.replicas > decision.plan.replicas:
+                with drain.before_stopping(layout, keep=decision.plan.names):
+                    _stop(layout, lambda running: outdated(running, decision.plan, moved=set()))
             if is_newer(decision.plan.version, than=__version__):
                 stack = _wait(Stack.of(home))
             else:
@@ -66,19 +72,22 @@ def up(
             return stack
 
 
-def down(home: Home, purge: bool = False) -> list[str]:
-    """Stop everything, and give the names of what was running."""
-    layout = Layout(home)
+def down(home: Home, purge: bool = False, drain: Drain | None = None) -> list[str]:
+    """Stop everything, and give the names of what was running. With no `drain`, do not wait."""
+    layout, drain = Layout(home), drain or Drain(lambda _: None, now=True)
     with layout.explaining():
         if not home.path.exists():
             if purge:
                 postgres.sweep(layout)
                 layout.purge()  # Root's cluster outlives a deleted home.
             return []
+        if drain.now:
+            drain.end_other_drains(layout)
         with layout.locked():
-            home.endpoint_file.unlink(missing_ok=True)
             running = list(processes.find_all(layout))
-            _stop(layout)
+            with drain.before_stopping(layout):
+                home.endpoint_file.unlink(missing_ok=True)
+                _stop(layout)
             layout.plan_file.unlink(missing_ok=True)
             if purge:
                 layout.purge()

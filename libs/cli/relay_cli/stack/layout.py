@@ -129,6 +129,24 @@ class Layout:
             os.close(descriptor)
 
     @contextmanager
+    def holding_restart(self, name: str) -> Iterator[None]:
+        """Keep the supervisor from restarting `name`. It is a lock, so it ends with its holder."""
+        with self._hold_file(name).open("a") as hold:
+            fcntl.flock(hold, fcntl.LOCK_EX)
+            yield
+
+    def is_restart_held(self, name: str) -> bool:
+        try:
+            with self._hold_file(name).open() as hold:
+                fcntl.flock(hold, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def _hold_file(self, name: str) -> Path:
+        return self.records / f"{name}.hold"
+
+    @contextmanager
     def explaining(self) -> Iterator[None]:
         """Turns a full disk or an unusable RELAY_HOME into a refusal."""
         try:

@@ -128,17 +128,17 @@ def stop(processes: Mapping[str, psutil.Process]) -> None:
             # SIGINT stops a service or Postgres at once, where SIGTERM alone waits for its work.
             # But a process that is still starting may have inherited a deaf ear for SIGINT.
             if name != POSTGRES:
-                _send(processes[name], signal.SIGTERM)
+                send(processes[name], signal.SIGTERM)
             if name != NATS:
-                _send(processes[name], signal.SIGINT)
+                send(processes[name], signal.SIGINT)
         for process in processes.values():
-            _send(process, signal.SIGCONT)  # This group may need the later ones in order to drain.
+            send(process, signal.SIGCONT)  # This group may need the later ones in order to drain.
         kill(_survivors([processes[name] for name in group]))
 
 
 def kill(processes: list[psutil.Process]) -> None:
     for process in processes:
-        _send(process, signal.SIGKILL)
+        send(process, signal.SIGKILL)
     if stuck := _survivors(processes):
         raise StackError(
             f"Process {stuck[0].pid} did not end on SIGKILL. See whether its disk still answers."
@@ -153,7 +153,7 @@ def _survivors(processes: list[psutil.Process]) -> list[psutil.Process]:
     return processes
 
 
-def _send(process: psutil.Process, number: signal.Signals) -> None:
+def send(process: psutil.Process, number: signal.Signals) -> None:
     with suppress(psutil.Error):
         process.send_signal(number)  # psutil refuses if the pid has been reused.
 

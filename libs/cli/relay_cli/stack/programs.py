@@ -78,7 +78,7 @@ def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> d
     if service_of(name) == GATEWAY:
         environment["RELAY_OWNER_TOKEN"] = stack.identity.owner_token
     if service_of(name) == SPAWNER:
-        environment["RELAY_SPAWNER_ID"] = _spawner_id(stack, name)
+        environment["RELAY_SPAWNER_ID"] = spawner_id(stack, name)
         environment["RELAY_GATEWAY_URL"] = stack.service_url(GATEWAY)
         environment["RELAY_SPAWNER_POOL"] = pool_of(name)
         environment["RELAY_SPOOL_DIR"] = str(stack.layout.spool(name))
@@ -86,7 +86,7 @@ def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> d
     return environment
 
 
-def _spawner_id(stack: Stack, name: str) -> str:
+def spawner_id(stack: Stack, name: str) -> str:
     """A slug, which has no room for the whole of a pool's name."""
     if "@" in name:
         name = f"{pool_of(name)[:32]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -55,7 +55,8 @@ class Watch:
     def tend(self) -> None:
         if self.process and self._has_ended(self.process):
             self._note_end(self.child.returncode if self.child else None)
-        if not self.process and time.monotonic() >= self.due:
+        is_due = not self.process and time.monotonic() >= self.due
+        if is_due and not self.stack.layout.is_restart_held(self.name):
             self._start()
 
     def _has_ended(self, process: psutil.Process) -> bool:
