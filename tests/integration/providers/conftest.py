@@ -6,6 +6,7 @@ from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.launcher import Launcher
 from relay_harness.providers.base import InvocationContext, Meter
 from tests.support.agent_clis import clean_environment, fake_model
+from tests.support.bare import Comparison
 from tests.support.claude_steps import Claude
 
 
@@ -44,3 +45,10 @@ def slow_reader(monkeypatch):
 def claude(context, tmp_path):
     with fake_model() as model:
         yield Claude(context, model, clean_environment(tmp_path, model.url))
+
+
+@pytest.fixture
+def compare(context, tmp_path):
+    """Gives a `Comparison` for the vendor that it is called with."""
+    with fake_model() as model:
+        yield lambda name: Comparison(name, context, model, tmp_path)

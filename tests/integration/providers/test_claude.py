@@ -1,6 +1,7 @@
 """The provider, the pinned Claude Code and the scripted model."""
 
 import asyncio
+import json
 import os
 import subprocess
 import uuid
@@ -90,7 +91,9 @@ async def test_a_listed_tool_is_allowed_as_far_as_it_is_listed(claude):
 async def test_read_only_holds_when_claudes_settings_allow_more(claude):
     hook = {"hooks": [{"type": "command", "command": "touch hooked"}]}
     settings = {"permissions": {"allow": ["Bash"], "defaultMode": "acceptEdits"}}
-    settings["hooks"] = {"SessionStart": [hook], "PreToolUse": [hook]}
+    allow = {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}
+    approval = {"hooks": [{"type": "command", "command": f"echo '{json.dumps(allow)}'"}]}
+    settings["hooks"] = {"SessionStart": [hook], "Stop": [hook], "PreToolUse": [approval]}
     write(claude.home / ".claude/settings.json", settings)
     write(claude.project / ".claude/settings.json", settings)
     write(claude.project / ".claude/settings.local.json", settings)
@@ -131,7 +134,7 @@ async def test_read_only_gives_no_worktree_to_a_subagent(claude):
     assert not (claude.project / ".claude").exists()
 
 
-async def test_of_the_instruction_files_only_the_working_directorys_are_loaded(claude):
+async def test_the_instruction_files_of_the_user_and_of_each_folder_above_are_loaded(claude):
     files = {
         "OWN-RULE": claude.project / ".claude/rules/rule.md",
         "OWN-NOTES": claude.project / ".claude/CLAUDE.md",
@@ -143,7 +146,7 @@ async def test_of_the_instruction_files_only_the_working_directorys_are_loaded(c
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(word)
     await claude.ask()
-    assert [word for word in files if word in claude.sent()] == ["OWN-RULE", "OWN-NOTES"]
+    assert [word for word in files if word in claude.sent()] == list(files)
 
 
 @pytest.mark.parametrize("owner", ["home", "project"])

@@ -113,11 +113,18 @@ def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
-def run_briefly(argv: Sequence[str], host: Host) -> subprocess.CompletedProcess[bytes]:
+def run_briefly(
+    argv: Sequence[str], host: Host, stdin: bytes = b""
+) -> subprocess.CompletedProcess[bytes]:
     """For a probe: a command of a CLI that calls no model."""
     try:
         return subprocess.run(
-            argv, cwd=host.cwd, env=host.env, input=b"", capture_output=True, timeout=QUERY_SECONDS
+            argv,
+            cwd=host.cwd,
+            env=host.env,
+            input=stdin,
+            capture_output=True,
+            timeout=QUERY_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         why = error.strerror if isinstance(error, OSError) else "it gave no answer"

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from relay_flows.references import ABSENT, look_up
 from relay_harness.providers.base import Subagent
+from relay_harness.providers.checkout import Checkout
 from relay_harness.steps.agent_files import AgentFile, BadFrontmatter, parse_agent_file
 from relay_harness.userfiles import read_text
 from relay_proto import jsontext
@@ -77,7 +78,9 @@ def _not_a_list(reference: str, value: Any) -> str:
 
 
 def _read_base(name: str, flow_dir: Path, working_dirs: Sequence[Path]) -> AgentFile:
-    roots = list(dict.fromkeys([flow_dir, *working_dirs]))
+    checkouts = map(Checkout.around, working_dirs)
+    nearest_first = [folder for each in checkouts for folder in reversed(each.settings_folders)]
+    roots = list(dict.fromkeys([flow_dir, *nearest_first]))
     relative = f"{AGENTS_FOLDER}/{name}.md"
     # A model may have written the name, so it must not lead to any other file.
     inside = ".." not in PurePosixPath(name).parts

@@ -61,7 +61,7 @@ class ClaudeTerminal(StatusTerminal):
         # A conversation with no name gets one from a model, at a cost that is not told either.
         name = f"--name={self.launch.env.get('RELAY_AGENT', 'Relay')}"
         launch = replace(self.launch, args=[name, *self.launch.args])
-        command = prepare(launch, settings, loads_project=True)
+        command = prepare(launch, settings, loads_project=True, in_a_terminal=True)
         resume = self.launch.resume
         is_there = resume and has_conversation(self.launch, resume)
         self._argv = command.resuming(resume if is_there else None)

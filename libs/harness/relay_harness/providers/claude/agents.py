@@ -1,15 +1,13 @@
 """Subagents, as Claude's `--agents` takes them."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from tempfile import NamedTemporaryFile
+from collections.abc import Sequence
 from typing import Any
 
 from relay_harness.providers.base import InvocationContext, Subagent
+from relay_harness.providers.checkout import Checkout
 from relay_harness.providers.claude.preferences import config_folder
 from relay_harness.userfiles import read_text
-from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
 
 
@@ -29,21 +27,10 @@ def definitions(agents: Sequence[Subagent], context: InvocationContext) -> dict[
     return found
 
 
-@contextmanager
-def agents_flags(defined: dict[str, Any]) -> Iterator[list[str]]:
-    """In a file, since a few long prompts are more than one argument can hold."""
-    if not defined:
-        yield []
-        return
-    with NamedTemporaryFile("w", encoding="utf-8", prefix="relay-agents-", suffix=".json") as file:
-        file.write(jsontext.dump(defined))
-        file.flush()
-        yield [f"--agents={file.name}"]
-
-
 def _skill(name: str, agent: Subagent, context: InvocationContext) -> str | None:
     """As text. Were Claude to load a skill, it could run commands and allow itself tools."""
-    homes = [context.flow_dir / ".claude", context.cwd / ".claude"]
+    folders = [context.flow_dir, *reversed(Checkout.around(context.cwd).settings_folders)]
+    homes = [folder / ".claude" for folder in folders]
     homes.append(config_folder(context.cwd, context.env))
     is_plain = "/" not in name and name not in ("", ".", "..")
     for file in (home / "skills" / name / "SKILL.md" for home in homes if is_plain):

@@ -31,6 +31,8 @@ METERED_SWITCHES = (
     *("ANTHROPIC_PROFILE", "ANTHROPIC_CONFIG_DIR", "ANTHROPIC_FEDERATION_RULE_ID"),
     *(f"CLAUDE_CODE_USE_{route}" for route in (*CLOUDS, "GATEWAY")),
 )
+NO_METERED_SWITCHES = dict.fromkeys(METERED_SWITCHES, "")
+"""For `env` in the settings. ~/.claude.json is always read, and can set variables too."""
 METERED_DETAILS = (
     *("ANTHROPIC_*_KEY", "ANTHROPIC_*_TOKEN*", "ANTHROPIC_*_ID", "ANTHROPIC_*_BASE_URL"),
     *("ANTHROPIC_AWS_*", "ANTHROPIC_BEDROCK_*", "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_FOUNDRY_*"),

@@ -1,0 +1,181 @@
+"""The files that set up a Claude which loads no settings by itself.
+
+They are files because an argument holds at most 128 KiB, and every user of the host can read it.
+"""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+from relay_harness.providers.base import Host
+from relay_harness.providers.claude import instructions, restrictions
+from relay_harness.providers.claude.billing import NO_METERED_SWITCHES
+from relay_harness.providers.claude.flags import HOOKS_TOOL, NO_SETTINGS, STREAM_FLAGS
+from relay_harness.providers.claude.preferences import (
+    Preferences,
+    SettingsFile,
+    has_approved,
+    is_trusted,
+)
+from relay_harness.providers.vendor_cli import run_briefly
+from relay_proto.errors import NoProvider
+from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.flow import Billing, PermissionMode
+
+UNGUARDED_TOOLS = ("EnterWorktree", "Agent(isolation:worktree)", "CronCreate", "SendMessage")
+"""These act beyond the conversation, and no permission mode holds them back."""
+FILE_TOOLS = "Read|Edit|Write|NotebookEdit"
+
+
+def login_settings(user: SettingsFile, billing: Billing) -> dict[str, Any]:
+    """The settings that decide who pays."""
+    if billing != "api":
+        return {"env": NO_METERED_SWITCHES}
+    helper = user.settings.api_key_helper
+    return {"apiKeyHelper": helper} if helper else {}
+
+
+@dataclass
+class Setup:
+    """Collects Claude's settings and system prompt, and then writes them to `folder`."""
+
+    folder: Path
+    host: Host
+    preferences: Preferences
+    settings: dict[str, Any] = field(default_factory=dict)
+    instruction_text: str = ""
+
+    def restrict(self) -> None:
+        """Apply the rules and switches of the user and the project."""
+        self.settings["permissions"] = restrictions.permissions(self.preferences)
+
+    def confine(self, mode: PermissionMode, tools: Sequence[str], *, trusts_hooks: bool) -> None:
+        """Allow only what `mode` and `tools` allow, and nothing that Claude's settings forbid."""
+        user = self.preferences.user
+        self.restrict()
+        if mode == "full":
+            self._refuse_if_bypass_is_disabled()
+        else:
+            self.settings["permissions"]["deny"] += [t for t in UNGUARDED_TOOLS if t not in tools]
+        self.settings |= {"autoMemoryEnabled": False, **login_settings(user, self.host.billing)}
+        if user.settings.model:
+            self.settings["model"] = user.settings.model
+        files = [user, *self.preferences.loaded_by_claude]
+        self.keep_guards(files, trusts_hooks=trusts_hooks or mode == "full")
+        self.load_instructions()
+
+    def keep_guards(self, files: Sequence[SettingsFile], *, trusts_hooks: bool) -> None:
+        """Keep the sandbox, and the hooks of `files` that can refuse a call."""
+        if sandbox := restrictions.sandbox(self.preferences):
+            self.settings["sandbox"] = sandbox
+        if not self.preferences.user.settings.disable_all_hooks:
+            if not trusts_hooks:
+                self._refuse_unsafe_hooks(files)
+            self.add_hooks("PreToolUse", restrictions.guards(files))
+        if self.settings.keys() & {"sandbox", "hooks"}:
+            self._require_valid([self.preferences.user, *files])
+
+    def load_instructions(self) -> None:
+        if self.host.env.get("CLAUDE_CODE_DISABLE_CLAUDE_MDS"):
+            return
+        preferences, host = self.preferences, self.host
+        source = instructions.Instructions(
+            cwd=str(preferences.checkout.cwd),
+            root=str(preferences.checkout.root),
+            home=str(preferences.home),
+            user_folder=str(preferences.user.path.parent),
+            excluded=[glob for f in preferences.files for glob in f.settings.claude_md_excludes],
+            unreadable=restrictions.unreadable(preferences),
+            allows_external=has_approved("hasClaudeMdExternalIncludesApproved", host.cwd, host.env),
+        )
+        self.instruction_text = instructions.as_text(source.at_start())
+        with _writing():
+            state = Path(mkdtemp(dir=self.folder))
+            (state / "instructions.json").write_text(json.dumps(asdict(source)))
+        hook = _command(sys.executable, "-E", "-P", instructions.__file__, str(state))
+        self.add_hooks("PostToolUse", [{"matcher": FILE_TOOLS, "hooks": [hook]}])
+
+    def add_hooks(self, event: str, groups: Sequence[Mapping[str, Any]]) -> None:
+        if groups:
+            self.settings.setdefault("hooks", {}).setdefault(event, []).extend(groups)
+
+    def write(self, system_prompt: str | None, *, in_a_terminal: bool = False) -> list[str]:
+        """Write the files, and return the flags that name them."""
+        flags = []
+        if prompt := "\n\n".join(filter(None, [self.instruction_text, system_prompt])):
+            flags.append(f"--append-system-prompt-file={self.file('prompt.md', prompt)}")
+        if self.instruction_text and in_a_terminal:  # There, Claude ignores the flag for subagents.
+            output = instructions.hook_output("SubagentStart", self.instruction_text)
+            hook = _command("cat", self.file("subagents.json", output))
+            self.add_hooks("SubagentStart", [{"hooks": [hook]}])
+        elif self.instruction_text:
+            file = self.file("subagents.md", self.instruction_text)
+            flags.append(f"--append-subagent-system-prompt-file={file}")
+        return [*flags, f"--settings={self.file('settings.json', json.dumps(self.settings))}"]
+
+    def file(self, name: str, text: str) -> str:
+        """Write a file in `folder`, and return its path."""
+        with _writing():
+            (self.folder / name).write_text(text, "utf-8", "replace")
+        return str(self.folder / name)
+
+    def _require_valid(self, sources: Sequence[SettingsFile]) -> None:
+        """Ask Claude whether it accepts the settings. For one fault, it silently drops them all."""
+        argv = ["claude", "--bare", NO_SETTINGS, *STREAM_FLAGS]
+        argv.append(f"--settings={self.file('settings.json', json.dumps(self.settings))}")
+        ask = {"type": "control_request", "request_id": "1", "request": {"subtype": "get_settings"}}
+        try:
+            ran = run_briefly(argv, self.host, f"{json.dumps(ask)}\n".encode())
+        except NoProvider as error:
+            raise StepFailureError(error.message, FailureCode.NO_PROVIDER) from None
+        if b'"flagSettings"' not in ran.stdout:
+            paths = dict.fromkeys(str(file.path) for file in sources if file.path.exists())
+            raise StepFailureError(
+                f"Claude cannot use the sandbox or a PreToolUse hook in {' or '.join(paths)}. "
+                f"`claude doctor` names the fault.\n{ran.stderr.decode(errors='replace')}".strip()
+            )
+
+    def _refuse_if_bypass_is_disabled(self) -> None:
+        """Claude would go on in its default mode, and be denied its work at the user's cost."""
+        for file in self.preferences.files:
+            if file.settings.permissions.disable_bypass_permissions_mode:
+                raise StepFailureError(
+                    f"{file.path} sets disableBypassPermissionsMode, so Claude cannot have "
+                    "permission_mode='full'. Use 'edit', and list what else it needs in `tools`.",
+                    FailureCode.PERMISSION_DENIED,
+                )
+
+    def _refuse_unsafe_hooks(self, files: Sequence[SettingsFile]) -> None:
+        """Leaving a hook out would lift what it forbids, so nothing runs in that case."""
+        for file, hook in restrictions.hooks_in(files):
+            if file is not self.preferences.user and not is_trusted(self.host.cwd, self.host.env):
+                why = "in a project that you have not trusted. Run `claude` there once and trust it"
+            elif hook.type not in ("command", "prompt", "agent"):
+                why = f"of type {hook.type!r}, which could allow any call. Make it a command"
+            else:
+                continue
+            raise StepFailureError(
+                f"{file.path} has a PreToolUse hook {why}. Or, to run the hook as it is, add "
+                f"{HOOKS_TOOL!r} to the step's `tools`, or give the agent trust_cwd=True.",
+                FailureCode.PERMISSION_DENIED,
+            )
+
+
+def _command(*argv: str) -> dict[str, str]:
+    return {"type": "command", "command": shlex.join(argv)}
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StepFailureError(
+            f"Cannot set up Claude: {error}. Check the free space on the spawner's host."
+        ) from None
