@@ -9,13 +9,25 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tests.bench import agents, archives, console, events, flows, long_runs, relays, soak, tracing
+from tests.bench import (
+    agents,
+    archives,
+    console,
+    events,
+    flows,
+    long_runs,
+    relays,
+    scripts,
+    soak,
+    tracing,
+)
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 
 PARTS = {
     "idle": flows.idle_memory,
     "throughput": flows.throughput,
+    "scripts": scripts.measure,
     "long-chain": flows.long_chain,
     "large-map": long_runs.large_map,
     "paused": long_runs.paused_runs,
