@@ -18,7 +18,6 @@ from relay_harness.processes.start_errors import (
     script_fault,
 )
 from relay_harness.processes.step_lock import StepLock
-from relay_harness.processes.threads import in_thread, to_the_end
 
 _TAKE_TERMINAL = ("/bin/sh", "-c", ': <>"$1"; shift; exec "$@"', "relay")
 """The first terminal that a session's leader opens becomes its controlling one. A shell does that
@@ -51,19 +50,17 @@ async def agent_process(
     """
     process = GuardedProcess(launch.guardian, life_lock(launch.folder, launch.life), launch.cwd)
 
-    def start() -> subprocess.Popen[bytes]:
-        process.prepare()
+    def start() -> None:
         if terminal is None:
-            return process.start(argv, env, **streams)
+            process.spawn(argv, env, **streams)
+            return
         _check_runnable(argv, launch.cwd, env)
         wrapper = [*_TAKE_TERMINAL, os.ttyname(terminal)]
-        return process.start(argv, env, wrapper, stdin=terminal, stdout=terminal, stderr=terminal)
+        process.spawn(argv, env, wrapper, stdin=terminal, stdout=terminal, stderr=terminal)
 
-    try:
-        popen = await to_the_end(start)
-        yield AgentProcess(popen, in_thread(process.wait))
-    finally:
-        await to_the_end(process.end)
+    async with process.running(start) as exited:
+        assert process.popen
+        yield AgentProcess(process.popen, exited)
 
 
 def _check_runnable(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:

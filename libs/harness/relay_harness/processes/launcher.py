@@ -5,15 +5,13 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, Popen
 from typing import IO
 
 from relay_harness.processes.guarded import GuardedProcess
 from relay_harness.processes.guardian import Guardian
 from relay_harness.processes.output import OnOutput, OutputPipe
 from relay_harness.processes.step_lock import StepLock, Superseded
-from relay_harness.processes.threads import in_thread, to_the_end
-from relay_proto.failures import StepFailureError
 
 __all__ = ["Child", "Launcher", "Superseded"]
 
@@ -21,13 +19,12 @@ __all__ = ["Child", "Launcher", "Superseded"]
 class Child:
     def __init__(
         self,
-        process: GuardedProcess,
+        popen: Popen[bytes],
+        exited: asyncio.Future[int],
         check_lock: Callable[[], None],
         on_stdout: OnOutput,
         on_stderr: OnOutput,
     ) -> None:
-        popen = process.popen
-        assert popen
         assert popen.stdout
         assert popen.stderr
         self.pid = popen.pid
@@ -35,7 +32,7 @@ class Child:
         self._error: Exception | None = None
         self._error_raised = False
         self._over = asyncio.Event()
-        self._exit = in_thread(process.wait)
+        self._exit = exited
         self._exit.add_done_callback(lambda _: self._over.set())
         self._pipes = [
             OutputPipe(popen.stdout, on_stdout, self._fail),
@@ -88,28 +85,20 @@ class Launcher:
         lock = StepLock(self._run_dir, self._step, self._attempt)
         process = GuardedProcess(self._guardian, lock, cwd)
 
-        def prepare() -> None:
-            with _host_errors():
-                process.prepare()
-
         def start() -> None:
-            with _host_errors(), _file_holding(stdin) as source:
-                process.start(argv, env, stdin=source, stdout=PIPE, stderr=PIPE, pass_fds=pass_fds)
+            with _file_holding(stdin) as source:
+                process.spawn(argv, env, stdin=source, stdout=PIPE, stderr=PIPE, pass_fds=pass_fds)
 
         child = None
         try:
-            # Two calls, so that an attempt cancelled while it evicts another starts nothing.
-            await to_the_end(prepare)
-            await to_the_end(start)
-            child = Child(process, lock.check, on_stdout, on_stderr)
-            yield child
+            async with process.running(start) as exited:
+                assert process.popen
+                child = Child(process.popen, exited, lock.check, on_stdout, on_stderr)
+                yield child
         finally:
-            try:
-                await to_the_end(process.end)
-            finally:
-                if child:
-                    child._finish()
-                _close_pipes(process)
+            if child:
+                child._finish()
+            _close_pipes(process)
         if child._error and not child._error_raised:
             raise child._error
 
@@ -130,14 +119,3 @@ def _file_holding(data: bytes) -> Iterator[IO[bytes] | int]:
         file.write(data)
         file.seek(0)
         yield file
-
-
-@contextmanager
-def _host_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StepFailureError(
-            f"Cannot start a process: {error}. "
-            "Check the permissions and the free space on the spawner's host, then resume the run."
-        ) from None

@@ -13,6 +13,13 @@ PROGRAM_MISSING = "program-missing"
 """The `reason` of the failure when there is no such program."""
 
 
+def host_failure(error: OSError) -> StepFailureError:
+    return StepFailureError(
+        f"Cannot start a process: {error}. "
+        "Check the permissions and the free space on the spawner's host, then resume the run."
+    )
+
+
 def folder_failure(error: OSError, cwd: Path) -> StepFailureError:
     return StepFailureError(
         f"Cannot enter the working directory {cwd}: {error.strerror}. "

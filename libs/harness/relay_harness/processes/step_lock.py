@@ -37,45 +37,52 @@ class StepLock:
     def take(self, mark: str, cwd: Path) -> None:
         """Shut out the lower attempts and end their trees, or raise `Superseded`."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._record.write_text(mark)
+        self._record.write_bytes(mark.encode())
         self.door.unlink(missing_ok=True)
         self.door.symlink_to(cwd.absolute())
-        self.check()
-        for attempt, record in self._records().items():
+        attempts = self._attempts()
+        self._check(attempts)
+        for attempt in attempts:
             if attempt < self._attempt:
-                self._evict(attempt, record)
+                self._evict(attempt)
 
     def note_leader(self, pid: int) -> None:
         """Lets a higher attempt find the processes that drop the mark."""
         # The step is running by now, and may have removed the run's folder.
-        with suppress(FileNotFoundError), self._record.open("r+") as record:
+        with suppress(FileNotFoundError), self._record.open("r+b", buffering=0) as record:
             record.seek(0, os.SEEK_END)
-            record.write(f" {pid} {_identity(pid)}")
+            record.write(f" {pid} {_identity(pid)}".encode())
 
     def check(self) -> None:
-        if (highest := max(self._records(), default=self._attempt)) > self._attempt:
-            raise Superseded(
-                f"Attempt {highest} of step {self._step!r} took over from attempt {self._attempt}."
-            )
+        self._check(self._attempts())
 
     def release(self) -> None:
         """The record stays, so that a lower attempt can never start."""
         with suppress(OSError):
             self.door.unlink(missing_ok=True)
-            self._record.write_text("")
+            os.truncate(self._record, 0)
 
     def evict(self) -> None:
         """From another spawner: end this attempt's tree, if it is on this host."""
         with suppress(FileNotFoundError):
-            self._evict(self._attempt, self._record)
+            self._evict(self._attempt)
 
-    def _records(self) -> dict[int, Path]:
+    def _check(self, attempts: list[int]) -> None:
+        if (highest := max(attempts, default=self._attempt)) > self._attempt:
+            raise Superseded(
+                f"Attempt {highest} of step {self._step!r} took over from attempt {self._attempt}."
+            )
+
+    def _attempts(self) -> list[int]:
+        """Return the attempts that have a record."""
         try:
-            return {int(p.stem): p for p in self._folder.iterdir() if p.suffix == ".tree"}
+            names = os.listdir(self._folder)  # noqa: PTH208 (a Path for each costs more than this)
         except FileNotFoundError:
-            return {}
+            return []
+        return [int(name.removesuffix(".tree")) for name in names if name.endswith(".tree")]
 
-    def _evict(self, attempt: int, record: Path) -> None:
+    def _evict(self, attempt: int) -> None:
+        record = self._folder / f"{attempt}.tree"
         record.with_suffix(".door").unlink(missing_ok=True)
         match record.read_text().split():
             # A record can outlive a reboot, after which the number may be a stranger's.

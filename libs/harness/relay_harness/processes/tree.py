@@ -49,6 +49,9 @@ class Tree:
         self._listing = listing
         self._table = table or ProcessTable()
 
+    def is_empty(self) -> bool:
+        return not self._groups()
+
     def end(self) -> bool:
         """TERM, then KILL. Blocks until nothing is left, or answers False if something stays."""
         groups = self._groups()
@@ -56,13 +59,13 @@ class Tree:
             return True
         # Only once: a handler for TERM may start commands of its own to clean up.
         _send(signal.SIGTERM, groups)
-        if any(not self._groups() for _ in _ticks(TERM_SECONDS)):
+        if any(self.is_empty() for _ in _ticks(TERM_SECONDS)):
             return True
         for _ in _ticks(KILL_SECONDS):
             if not (groups := self._groups()):
                 return True
             _send(signal.SIGKILL, groups)
-        return not self._groups()
+        return self.is_empty()
 
     def _groups(self) -> set[int]:
         """The process groups with a living member. A signal to a group cannot miss a fork."""
