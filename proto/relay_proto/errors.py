@@ -19,8 +19,8 @@ class Fault(Model):
 
     @field_validator("path", "message", mode="before")
     @classmethod
-    def _encodes(cls, text: str) -> str:
-        return text.encode(errors="backslashreplace").decode()
+    def _encodes(cls, text: object) -> object:
+        return text.encode(errors="backslashreplace").decode() if isinstance(text, str) else text
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}" if self.path else self.message

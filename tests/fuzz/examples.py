@@ -136,6 +136,9 @@ EXAMPLES = {
     "admit_guest": lambda w: Request(body={"cli": "guest", "name": w.name(), "channels": ["c"]}),
     **dict.fromkeys(("get_agent", "list_turns", "read_screen", "read_agent_output"), of_agent),
     **dict.fromkeys(("follow_terminal", "interrupt_agent"), of_agent),
+    "review_results": lambda w: of_agent(
+        w, body={"verdict": {"id": "a", "faults": [{"path": "data", "message": "No."}]}}
+    ),
     "write_keys": lambda w: of_agent(w, body={"text": "a", "base64": "YQ=="}),
     "resize_terminal": lambda w: of_agent(w, body={"rows": 30, "columns": 90}),
     "release_agent": lambda w: Request({"agent": w.new_guest()["agent"]["name"]}),

@@ -59,13 +59,13 @@ class Typed:
         """Whether the type accepts, unchanged, what its JSON Schema does."""
         return not self.adapter or model_features.is_plain(self.adapter.core_schema)
 
-    def refusals(self, value_json: str) -> list[Fault]:
-        """Return what the type refuses in a step's output, with paths below `$`."""
+    def refusals(self, value_json: str, under: str = "$") -> list[Fault]:
+        """Return what the type refuses in an output or a result, with paths below `under`."""
         assert self.adapter
         try:
             self.adapter.validate_json(value_json)
         except ValidationError as error:
-            return faults_of(error, "$")[:MAX_REFUSALS]
+            return faults_of(error, under)[:MAX_REFUSALS]
         return []
 
     @property

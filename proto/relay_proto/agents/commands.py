@@ -35,6 +35,8 @@ class SpawnAgent(AgentCommand[Spawned]):
     guest: bool = False
     task: Content | None = None
     result_schema: Content | None = None
+    reviewed: bool = False
+    """The program that spawned it judges each result before that is stored."""
     result_validators: Validators | None = None
     """Of the output of the `agent` step that spawned it."""
     parent: Slug | None = None

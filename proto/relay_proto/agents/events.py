@@ -22,6 +22,8 @@ class AgentSpawned(Event):
     """The user started it, so Relay has no process for it."""
     task: Content | None = None
     result_schema: Content | None = None
+    reviewed: bool = False
+    """The program that spawned it judges each result before that is stored."""
     result_validators: Validators | None = None
     """Of the output of the `agent` step that spawned it."""
     parent: str | None = None

@@ -21,6 +21,8 @@ class SpawnRequest(AgentSpec, Surroundings):
     sender: Name | None = None
     """Whom the task is from. By default, `user`."""
     result_schema: JsonSchema | None = None
+    reviewed: bool = False
+    """The caller judges each result before it is stored, with `POST /v1/agents/{agent}/reviews`."""
     keeper: Slug | None = None
     """A lease taken with `PUT /v1/keepers/{id}`. The agent is released when it ends."""
     project: str | None = Field(default=None, max_length=4096)

@@ -62,6 +62,7 @@ ROUTES = {
     "POST /v1/agents/me/results": OWNERS | AGENT,
     "GET /v1/agents/{agent}": READERS | AGENT,
     "DELETE /v1/agents/{agent}": OWNERS | AGENT,
+    "POST /v1/agents/{agent}/reviews": OWNERS | AGENT,
     "GET /v1/agents/{agent}/turns": READERS | AGENT,
     "GET /v1/agents/{agent}/screen": READERS | AGENT,
     "GET /v1/agents/{agent}/output": READERS | AGENT,

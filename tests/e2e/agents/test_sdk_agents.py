@@ -213,14 +213,14 @@ async def test_on_result_has_had_every_result_when_the_wait_returns():
         assert (await (await later.agent("Bot")).wait_for_result(0)).data == long.model_dump()
 
 
-async def test_a_result_that_only_a_validator_refuses_fails_the_wait(caplog):
+async def test_a_result_that_only_a_validator_refuses_goes_back_to_the_agent():
     async with team() as relay:
         bot = await ready_bot(relay, result={"schema": Verdict})
-        assert "does not go back to the agent" in caplog.text
         async with acting_as("Bot") as inside:
-            await inside.submit_result({"decision": "shrug", "notes": []})
-        with pytest.raises(InvalidResult, match=r"data\.decision"):
-            await bot.wait_for_result(SECONDS)
+            with pytest.raises(InvalidResult, match=r"data\.decision"):
+                await inside.submit_result({"decision": "shrug", "notes": []})
+            await inside.submit_result({"decision": "ok", "notes": []})
+        assert (await bot.wait_for_result(SECONDS)).data == Verdict(decision="ok", notes=[])
 
 
 async def test_inside_an_agent_it_acts_as_that_agent():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relay.agents.caller import POLL_SECONDS, Caller, poll, segment
+from relay_proto.agents.reviews import NextReview, Review, Verdict
 from relay_proto.agents.views import (
     AgentPage,
     AgentSummary,
@@ -69,6 +70,13 @@ class AgentClient:
             lambda view: view.reached or view.ended_at,
             timeout,
         )
+
+    async def next_review(self, agent_id: str, verdict: Verdict | None) -> Review | None:
+        """Give the verdict on the last result, and wait a moment for another that needs one."""
+        body = {"verdict": verdict and verdict.model_dump()}
+        return (
+            await self.caller.call(NextReview, "POST", f"{_path(agent_id)}/reviews", body)
+        ).review
 
     async def release(self, agent: str) -> AgentView:
         """Returns once its processes have ended."""

@@ -24,11 +24,6 @@ from relay_proto.errors import Forbidden, InvalidRequest
 from relay_proto.mail.terms import Mode
 from relay_proto.mail.views import ChannelView, MessageView
 
-VALIDATORS_RUN_LATE = (
-    "The result's type has validators, which JSON Schema cannot carry. A result that fails one "
-    "fails your wait, and does not go back to the agent. Prefer constraints, such as Field(ge=0)."
-)
-
 _left_open: set[asyncio.Task[None]] = set()
 """A caller may hold only an agent. Collected as garbage, its relay would release it."""
 
@@ -119,8 +114,6 @@ class AgentRelay:
         await call(on_start, {"cli": cli, **options})
         try:
             typed = None if result.get("schema") is None else result_type(result["schema"])
-            if typed and typed.has_validators:
-                LOGGER.warning(VALIDATORS_RUN_LATE)
             session, schema = await self._open(), typed.schema if typed else None
             request = spawn_request(session.caller, cli, self._defaults, options, schema=schema)
             agent = await session.spawn(request, Contract(typed, result.get("on_result")))

@@ -45,7 +45,7 @@ class Contract:
         self._final_was_told = False
 
     def read(self, agent: "Agent", submitted: SubmittedResult) -> AgentResult:
-        """The server has checked its JSON Schema. A type's own validators can run only here."""
+        """Convert the result to its type, which may refuse one that had no review."""
         data = submitted.data
         if self.typed and self.typed.adapter:
             try:

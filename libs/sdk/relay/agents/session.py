@@ -14,6 +14,7 @@ from relay.agents.handle import Agent, Contract
 from relay.agents.keeper import Keeper
 from relay.agents.listeners import Listeners
 from relay.agents.mail_client import MailClient
+from relay.agents.reviewing import review_results
 from relay_proto.agents.views import AgentView
 from relay_proto.errors import RelayError
 from relay_proto.mail.terms import USER, Party
@@ -39,9 +40,15 @@ class Session:
         is_kept = not request.get("detached")
         if is_kept and not self.caller.is_agent:  # An agent's children end with it.
             request = {**request, "keeper": await self._keeper.take()}
+        typed = contract.typed
+        if is_reviewed := bool(typed and (typed.has_validators or typed.has_formats)):
+            request = {**request, "reviewed": True}
         with self._dispatcher.looking_up():
             agent = self._dispatcher.adopt(await self.agents.spawn(request), is_new=True)
             agent.contract = contract
+        if typed and is_reviewed:
+            self._tasks = [task for task in self._tasks if not task.done()]
+            self._tasks.append(asyncio.create_task(review_results(self.agents, agent.id, typed)))
         self._kept = [one for one in self._kept if not one.view.ended_at] + [agent] * is_kept
         if contract.on_result:
             self._on_results.append(contract.on_result)

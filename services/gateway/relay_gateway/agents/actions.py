@@ -15,6 +15,7 @@ from relay_gateway.mail.actions import add_person, caller
 from relay_harness.processes import workers
 from relay_proto.agents.commands import ReleaseAgent, SpawnAgent, SubmitResult, no_such_pool
 from relay_proto.agents.requests import GuestRequest, ResultRequest, SpawnRequest
+from relay_proto.agents.reviews import NextReview, ReviewRequest, ReviewResult, TakeReview
 from relay_proto.agents.spec import AgentSpec, Surroundings
 from relay_proto.agents.terms import AGENT, ME, agent_stream, keeper_holder
 from relay_proto.agents.views import AgentView, Guest
@@ -60,6 +61,7 @@ async def spawn(call: Call, request: SpawnRequest) -> AgentView:
         result_schema=None
         if schema is None
         else json_content(schema, "result_schema", InvalidRequest),
+        reviewed=request.reviewed,
         parent=parent.stream.id if parent else None,
         sender=sender.name,
         keeper=keeper,
@@ -99,8 +101,20 @@ async def submit_result(call: Call, request: ResultRequest) -> Done:
     )
     if len(command.data.data) > limits().handoff_bytes:
         raise LimitExceeded(f"The result is over {limits().cite('handoff_bytes')}. Name a file.")
+    if me.state.spawned.reviewed and me.state.holder and not me.state.result:
+        review = ReviewResult(agent_id=me.stream.id, data=command.data.data.decode())
+        if faults := (await call.ask(review, call.workspace, node_of(me))).faults:
+            raise InvalidResult("The result does not fit its schema. Submit it again:", faults)
     await call.platform.blobs.put(call.workspace, filter(None, (command.data, command.metadata)))
     return await call.send(command, call.workspace)
+
+
+async def take_review(call: Call, name: str, request: ReviewRequest) -> NextReview:
+    agent = await find_own(call, name)
+    if call.agent and call.agent.stream == agent.stream:
+        raise Forbidden("An agent cannot judge its own result. Submit it with submit_result.")
+    command = TakeReview(agent_id=agent.stream.id, verdict=request.verdict)
+    return await call.ask(command, agent.stream.workspace, node_of(agent))
 
 
 def node_of(agent: Known) -> str:

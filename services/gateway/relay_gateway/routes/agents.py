@@ -11,6 +11,7 @@ from relay_gateway.openapi import READS_OWN_WRITES
 from relay_gateway.routes.parameters import Everywhere, Limit, Patience, Position, Version
 from relay_proto import jsontext
 from relay_proto.agents.requests import GuestRequest, ResultRequest, SpawnRequest
+from relay_proto.agents.reviews import NextReview, ReviewRequest
 from relay_proto.agents.views import AgentPage, AgentView, Awaited, Guest, KeeperLease, TurnPage
 from relay_proto.messages import Done
 from relay_proto.model import Slug
@@ -63,6 +64,12 @@ async def release_agent(agent: str, call: CalledByAnyone, wait: Patience = 0) ->
 @router.post("/agents/me/results", response_model=Done)
 async def submit_result(body: ResultRequest, call: CalledByAnyone) -> Response:
     return call.reply(await actions.submit_result(call, body))
+
+
+@router.post("/agents/{agent}/reviews")
+async def review_results(agent: str, body: ReviewRequest, call: CalledByAnyone) -> NextReview:
+    """A long poll, for an agent spawned as `reviewed`: give a verdict, and get the next result."""
+    return await actions.take_review(call, agent, body)
 
 
 @router.get("/agents/{agent}/turns", openapi_extra=READS_OWN_WRITES)

@@ -156,4 +156,13 @@ class Admissions:
         return AgentStarted(life=life, node=claimant.node, holder=claimant.holder)
 
 
-_PASSED_ON = ("guest", "task", "result_schema", "result_validators", "parent", "keeper", "seat")
+_PASSED_ON = (
+    "guest",
+    "task",
+    "result_schema",
+    "reviewed",
+    "result_validators",
+    "parent",
+    "keeper",
+    "seat",
+)

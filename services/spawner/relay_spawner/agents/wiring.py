@@ -16,6 +16,7 @@ from relay_platform.spawner_work import sent_to_spawners
 from relay_platform.timers import Timers
 from relay_platform.vault import Vault
 from relay_proto.agents import commands
+from relay_proto.agents.reviews import ReviewResult, TakeReview
 from relay_proto.agents.terms import AGENT, ROSTER
 from relay_proto.mail.terms import MAILBOX
 from relay_spawner.agents.admissions import Admissions
@@ -24,6 +25,7 @@ from relay_spawner.agents.host import Host
 from relay_spawner.agents.launches import Launches
 from relay_spawner.agents.ledger import Ledger
 from relay_spawner.agents.rescue import Rescue
+from relay_spawner.agents.reviews import Reviews
 from relay_spawner.agents.steps import AgentSteps
 from relay_spawner.lease import Lease
 from relay_spawner.settings import SpawnerSettings
@@ -62,6 +64,9 @@ class Agents:
         ]
         await bus.serve(commands.ReleaseAgent, admissions.release)
         await bus.serve(commands.SubmitResult, admissions.submit_result)
+        reviews = Reviews()
+        await bus.serve(ReviewResult, reviews.review, node)
+        await bus.serve(TakeReview, reviews.take, node)
         await bus.serve(commands.StopAgent, controls.stop, node)
         await bus.serve(commands.WriteKeys, controls.write, node)
         await bus.serve(commands.ResizeTerminal, controls.resize, node)
