@@ -9,6 +9,8 @@ ALL_WORK = "relay.work.*"
 INBOXES = "_INBOX"
 DIGEST = "relay.log.digest"
 """All that one process has committed, merged into at most twenty hints a second."""
+PRUNED = "relay.log.pruned"
+"""A hint that a prune has removed streams, for the spawners that have their folders."""
 
 
 class Committed(Model):

@@ -202,9 +202,9 @@ async def test_a_branch_that_another_run_made_is_left_alone(repo, relay, tmp_pat
 
 
 async def test_what_git_refuses_is_quoted(repo, relay):
-    git(repo, "branch", "relay")
+    hook(repo, "echo Not today. >&2; exit 1")
     run = await relay.run(flow_of(a=sh("true")), cwd=repo, worktree=True)
-    assert "'refs/heads/relay' exists" in run.error.message
+    assert "Not today." in run.error.message
 
 
 async def test_a_run_from_a_git_hook_still_commits_in_its_worktree(repo, relay):

@@ -65,6 +65,10 @@ async def listen_to_digest(bus: Bus, *listeners: Listener) -> None:
     await _subscribe(bus, subjects.DIGEST, listeners)
 
 
+async def listen_for_prunes(bus: Bus, *listeners: Listener) -> None:
+    await _subscribe(bus, subjects.PRUNED, listeners)
+
+
 def except_for(categories: Collection[str], listener: Listener) -> Listener:
     """For a digest's listener that has heard of these already, and must not wake twice.
 

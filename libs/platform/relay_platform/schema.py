@@ -14,7 +14,7 @@ from relay_proto import __version__
 from relay_proto.errors import InvalidSettings
 from relay_proto.releases import is_newer
 
-REVISION = "0008"
+REVISION = "0009"
 _MIGRATION_LOCK = 7_365_290_002
 
 

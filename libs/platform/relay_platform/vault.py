@@ -41,6 +41,26 @@ class Vault:
         query = "SELECT sealed FROM secrets WHERE stream = $1"
         return self.unseal(await self._database.fetchval(query, stream))
 
+    async def keep(self, stream: str, command_id: str, secret: bytes) -> None:
+        """Store a secret that outlasts its stream's end, before the command that it is for.
+
+        It counts only once that command has made an event, and a repeat cannot change it then.
+        """
+        await self._database.execute(
+            "INSERT INTO kept_secrets (stream, command_id, sealed) SELECT $1, $2, $3"
+            " WHERE NOT EXISTS (SELECT FROM events WHERE stream = $1 AND command_id = $2)"
+            " ON CONFLICT (stream, command_id) DO UPDATE SET sealed = $3, put_at = now()",
+            *(stream, command_id, self.seal(secret)),
+        )
+
+    async def kept(self, stream: str, *event_types: str) -> bytes | None:
+        """Open the secret that was kept for the stream's newest event of one of these types."""
+        query = (
+            "SELECT sealed FROM kept_secrets JOIN events USING (stream, command_id)"
+            " WHERE stream = $1 AND type = ANY($2) ORDER BY version DESC LIMIT 1"
+        )
+        return self.unseal(await self._database.fetchval(query, stream, event_types))
+
     def unseal(self, sealed: str | None) -> bytes | None:
         try:
             return self._fernet.decrypt(sealed) if sealed else None

@@ -267,8 +267,10 @@ def _flow_fields(flow: PackedFlow) -> dict[str, Any]:
 def _environment_fields(extra: Mapping[str, str] | None) -> dict[str, Any]:
     """A local stack gets the caller's whole environment, and a remote one only what is named."""
     env = {**({} if is_remote() else os.environ), **(extra or {})}
+    names = [jsontext.clean(name) for name in extra or () if name]
     return {
         "env": {jsontext.clean(name): jsontext.clean(value) for name, value in env.items() if name},
         "env_source": "spawner" if is_remote() else "caller",
+        **({"explicit_env": names} if names and not is_remote() else {}),
         **({"depth": depth} if (depth := caller_depth()) else {}),
     }

@@ -33,7 +33,7 @@ class Parent:
     spec: FlowSpec
     input: Any
     has_stored_env: bool
-    """Its push or its trigger may hold a login that the caller does not have."""
+    """Its push, its trigger or its own `--env` may hold a login that the caller does not have."""
 
 
 async def prepare_fork(
@@ -61,7 +61,8 @@ async def _read(client: Backend, run_id: str) -> Parent:
             first = await _start_of(client, started.fork.lineage)
     spec = read_flow(await client.read(facts, started.flow)).spec
     run_input = jsontext.parse((await client.read(facts, started.input)).decode())
-    return Parent(facts, started.options, spec, run_input, has_stored_env=bool(first.pushed_as))
+    has_stored_env = bool(first.pushed_as or facts.env_names)
+    return Parent(facts, started.options, spec, run_input, has_stored_env)
 
 
 async def _start_of(client: Backend, run_id: str) -> RunStarted:

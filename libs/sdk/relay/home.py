@@ -60,6 +60,16 @@ class Home:
             folder = folder.with_name(f"{run_id}.{workspace}")
         return folder / "artifacts"
 
+    def run_folders(self, workspace: str) -> list[tuple[str, Path]]:
+        """List the folders that `artifacts_dir` has made for a workspace, with their runs' ids."""
+        found = []
+        for folder in sorted(self.path.glob("runs/*")):
+            run_id, _, its_workspace = folder.name.partition(".")
+            with suppress(OSError):
+                if (its_workspace or (folder / ".workspace").readlink().name) == workspace:
+                    found.append((run_id, folder))
+        return found
+
     def supervised(self) -> bool:
         try:
             with self.supervisor_lock.open() as lock:

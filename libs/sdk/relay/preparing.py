@@ -16,8 +16,10 @@ from relay.refusals import Refusals
 from relay.settings import read_settings
 from relay.workspaces import current_folder
 from relay_flows.define import Flow
+from relay_flows.graph import Graph
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.repositories import Repository
+from relay_harness.steps.worktree_bases import find_base_commits
 from relay_proto import jsontext
 from relay_proto.errors import Fault, InvalidAnswer, InvalidRequest, faults_of
 from relay_proto.failures import StepFailureError
@@ -97,6 +99,7 @@ def prepare(
         if options.worktree:
             require_a_commit(Path(options.cwd or "."), given.get("env") or {})
         preflight.probe(given.get("env") or {})
+        options = _with_base_commits(options, flow, jsontext.parse(run_input), given.get("env"))
     return PreparedRun(packed, jsontext.parse(run_input), options, warnings)
 
 
@@ -161,6 +164,15 @@ def _options(from_settings: Mapping[str, Any], given: StartOptions, remote: bool
     if options.worktree and not options.cwd:
         raise InvalidRequest("A worktree needs a repository on the spawner. Name it with --cwd.")
     return options
+
+
+def _with_base_commits(
+    options: RunOptions, flow: Flow, run_input: Any, env: Mapping[str, str] | None
+) -> RunOptions:
+    """Fix the commits that worktrees start from, so that a later `git switch` changes nothing."""
+    cwd, env = Path(options.cwd or "."), {**os.environ, **(env or {})}
+    commits = find_base_commits(Graph(flow.spec.steps), run_input, options, cwd, env)
+    return options.model_copy(update={"base_commits": commits})
 
 
 def require_a_commit(cwd: Path, env: Mapping[str, str]) -> None:

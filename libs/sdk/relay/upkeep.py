@@ -3,14 +3,17 @@
 import asyncio
 import logging
 import os
+import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import IO
+from urllib.parse import quote
 
 from relay.connection import Connection, connect
 from relay.endpoints import Target
+from relay.home import Home
 from relay.workspaces import choose_workspace
 from relay_harness.syncing import sync_file, sync_path
 from relay_proto import http
@@ -19,9 +22,12 @@ from relay_proto.archives.records import BlobHead, EventHead, Header
 from relay_proto.archives.reports import EXPORT_PATH, IMPORT_PATH, MEDIA_TYPE, ImportReport
 from relay_proto.errors import (
     CHECK_THE_STACK,
+    AmbiguousId,
     InvalidArchive,
     InvalidRequest,
     LimitExceeded,
+    NotFound,
+    Pruned,
     Unavailable,
 )
 from relay_proto.limits import MIB, limits
@@ -85,6 +91,17 @@ class Upkeep:
             "POST", "/v1/prune", content=request.encode(), held=SILENT_SECONDS
         )
         return PruneReport.model_validate_json(got.content)
+
+    async def delete_pruned_artifacts(self, workspace: str) -> None:
+        """Delete this machine's copies of the artifacts of each run that the stack has pruned."""
+        for run_id, folder in Home.current().run_folders(workspace):
+            try:
+                await self._connection.request("GET", f"/v1/runs/{quote(run_id)}", params={"at": 1})
+            except Pruned:
+                with _file_errors("delete", folder):
+                    await asyncio.to_thread(shutil.rmtree, folder)
+            except (NotFound, AmbiguousId):
+                continue  # It is a run of another stack.
 
     async def _download(self, file: IO[bytes]) -> Exported:
         file.truncate(file.seek(0))

@@ -54,6 +54,7 @@ class StartRun(RunCommand[Accepted]):
     """The caller has put the input through the flow's Pydantic type, so no spawner need."""
     options: RunOptions
     env_source: EnvSource
+    env_names: tuple[str, ...] = ()
     depth: Depth = 0
     traceparent: str
     fork: Fork | None = None
@@ -73,6 +74,7 @@ class CancelRun(RunCommand[Accepted]):
 class ResumeRun(RunCommand[Accepted]):
     subject = _subject("resume_run")
     env_source: EnvSource
+    env_names: tuple[str, ...] = ()
     depth: Depth = 0
     max_budget_usd: Dollars | None = None
 
@@ -159,7 +161,13 @@ class PlanFork(RunCommand[ForkPlan]):
     max_budget_usd: Dollars | None = None
 
     def start(
-        self, plan: ForkPlan, run_id: str, env_source: EnvSource, traceparent: str, depth: int = 0
+        self,
+        plan: ForkPlan,
+        run_id: str,
+        env_source: EnvSource,
+        traceparent: str,
+        depth: int = 0,
+        env_names: tuple[str, ...] = (),
     ) -> StartRun:
         """Its keepsake is a blob that is not stored yet."""
         keepsake = Content.blob_of(plan.keepsake.encode())
@@ -171,6 +179,7 @@ class PlanFork(RunCommand[ForkPlan]):
             input_validated=True,
             options=plan.options,
             env_source=env_source,
+            env_names=env_names,
             depth=depth,
             traceparent=traceparent,
             fork=Fork(parent=self.run_id, step=self.step, lineage=plan.lineage, keepsake=keepsake),

@@ -35,6 +35,8 @@ class RunStarted(Event):
     input: Content
     options: RunOptions
     env_source: EnvSource
+    env_names: tuple[str, ...] = ()
+    """The variables that it was given by name. Their values are outside the log."""
     depth: Depth = 0
     traceparent: str
     fork: Fork | None = None
@@ -83,6 +85,7 @@ class RunResumed(Event):
     retried: tuple[str, ...] = ()
     """The steps that had failed and halted, for readers that do not fold the run."""
     env_source: EnvSource
+    env_names: tuple[str, ...] = ()
     depth: Depth = 0
     max_budget_usd: float | None = None
     """Replaces the run's budget."""

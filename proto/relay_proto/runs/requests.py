@@ -17,8 +17,17 @@ Until = Literal["end", "pause"]
 
 class WithEnvironment(Definition):
     env: dict[VariableName, Text] = {}
-    """Kept encrypted, outside the log, until the run ends."""
+    """Kept encrypted, outside the log. A resume or a fork gets the explicit ones again."""
     env_source: EnvSource = "spawner"
+    explicit_env: tuple[VariableName, ...] = ()
+    """The names in `env` that were given on purpose. With the source `spawner`, all were."""
+
+    @property
+    def explicit_values(self) -> dict[str, str]:
+        if self.env_source == "spawner":
+            return self.env
+        return {name: self.env[name] for name in self.explicit_env if name in self.env}
+
     depth: Depth = 0
     """A step that sends the request gives its RELAY_RUN_DEPTH, so that it can wait for the run."""
 

@@ -1,5 +1,6 @@
 """The nouns that the commands and events of a run share."""
 
+from collections.abc import Collection, Iterable
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -14,12 +15,16 @@ from relay_proto.spend import Spend
 from relay_proto.traces import attempt_span, root_span
 
 RUN = "run"
+MAX_BASE_COMMITS = 100
+MISSING_ENV = "missing-env"
+"""The reason of a failure that no `on_fail` catches, since every step would meet it."""
 
 Ending = Literal["succeeded", "failed", "cancelled"]
 RunStatus = Literal["running", "paused", Ending]
 StepStatus = Literal["pending", "running", "waiting", "skipped", Ending]
 AttemptEnding = Literal[Ending, "lost"]
 RateLimitWait = Annotated[float, Field(ge=0, lt=1e9)]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
 def run_stream(workspace: str, run_id: str) -> Stream:
@@ -37,6 +42,8 @@ class RunOptions(Model):
     pool: Slug = DEFAULT_POOL
     worktree: bool = False
     """The steps run in a git worktree of `cwd`, on a new branch."""
+    base_commits: dict[Text, Commit] = Field(default={}, max_length=MAX_BASE_COMMITS)
+    """What worktrees start from, by the git dir of a checkout. The spawner fixes any other's."""
     parallelism: Parallelism | None = None
     max_budget_usd: Dollars | None = None
     max_rate_limit_wait: RateLimitWait = 6 * 3600
@@ -52,6 +59,17 @@ Each depth has slots of its own, so a step that waits for a run never holds a sl
 """
 DEPTH_VARIABLE = "RELAY_RUN_DEPTH"
 """Tells a step the depth of any run that it starts."""
+
+
+def missing_variables(needed: Iterable[str], at_hand: Collection[str]) -> str | None:
+    """Say which of a run's explicit variables have lost their values, as in an import."""
+    if not (missing := [name for name in needed if name not in at_hand]):
+        return None
+    flags = " ".join(f"--env {name}=VALUE" for name in missing[:10])
+    return (
+        f"The run was given {', '.join(missing[:10])}, and no value for that is stored here. "
+        f"Resume or fork it with {flags} (in Python, `env=`)."
+    )
 
 
 class Fork(Model):
@@ -141,6 +159,8 @@ class Assignment(AttemptRef):
     input: Content
     options: RunOptions
     env_source: EnvSource
+    env_names: tuple[str, ...] = ()
+    """The variables that the run was given by name, and that no step may go without."""
     depth: Depth = 0
     epoch: int
     """How often the run was resumed. Each resume brings its own environment."""

@@ -89,6 +89,8 @@ class RunFacts(StepTally, Total):
     providers: tuple[str, ...] = ()
     """All that its prompt steps use."""
     billing: Billing
+    env_names: tuple[str, ...] = ()
+    """The variables that it was given by name, which a resume or a fork gets again."""
     forked_from: str | None = None
     reruns: dict[str, str] = {}
     """For a fork: why each step runs again, as a sentence."""

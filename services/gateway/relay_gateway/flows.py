@@ -3,15 +3,12 @@
 from pydantic_core import from_json
 
 from relay_gateway.calls import Call
-from relay_platform.pushed_flows import Pushed, find_pushed, stored_env
+from relay_platform.pushed_flows import Pushed, find_pushed
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.errors import LimitExceeded
-from relay_proto.eventing.triggers import trigger_stream
 from relay_proto.flow import FlowSpec
 from relay_proto.limits import limits
-from relay_proto.messages import Stream
-from relay_proto.runs.events import RunStarted
 from relay_proto.runs.pushed import (
     FLOW,
     FlowDetail,
@@ -19,7 +16,6 @@ from relay_proto.runs.pushed import (
     PushedFlow,
     PushFlow,
     PushRequest,
-    flow_stream,
 )
 from relay_proto.runs.requests import StartRequest
 
@@ -45,24 +41,8 @@ async def unfolded(call: Call, name: str, request: StartRequest) -> StartRequest
         "flow": flow.blob,
         "bundle": bundle and bundle.blob,
         "options": pushed.event.options_with(request.options.model_dump(exclude_unset=True)),
-        "env": await stored_env(call.gateway.vault, pushed.stream) | request.env,
     }
     return request.model_copy(update=stored)
-
-
-async def env_stored_for(call: Call, run: Stream) -> dict[str, str]:
-    """A run's own is deleted as it ends. A resume or a fork gets its push's and its trigger's."""
-    for first in await call.platform.log.read_stream(run.key, 0, 1):
-        started = first.event()
-        if not isinstance(started, RunStarted):  # It has been pruned.
-            break
-        if started.fork and started.fork.lineage != run.id:
-            return await env_stored_for(call, run._replace(id=started.fork.lineage))
-        if started.pushed_as:
-            triggers = [trigger_stream(run.workspace, name) for name in started.triggers[-1:]]
-            flow = flow_stream(run.workspace, started.pushed_as)
-            return await stored_env(call.gateway.vault, *(one.key for one in (flow, *triggers)))
-    return {}
 
 
 async def push(call: Call, request: PushRequest) -> FlowDetail:

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from relay_harness.processes.guardian import Guardian
+from relay_platform.commits import listen_for_prunes
 from relay_platform.jetstream import WORK, WorkQueue, require_stream
 from relay_platform.leases import Leases
 from relay_platform.outages import OUTAGES, every
@@ -18,6 +19,7 @@ from relay_proto.runs.commands import ReadOutput, StopAttempt
 from relay_proto.runs.validators import RunValidators
 from relay_spawner.agents.wiring import Agents
 from relay_spawner.benches import Benches
+from relay_spawner.fresh_folders import FreshFolders
 from relay_spawner.lease import Lease
 from relay_spawner.orchestrator import Orchestrator
 from relay_spawner.reporter import Reporter
@@ -80,6 +82,8 @@ async def _work(
     validators = ValidatorRunner(settings.work_dir.absolute(), platform.blobs, vault, guardian)
     await bus.serve(RunValidators, validators.run, pool)
     await agents.serve()
+    folders = FreshFolders(settings.work_dir.absolute(), platform.database)
+    await listen_for_prunes(bus, lambda _: folders.prune_announced.set())
     queue = WorkQueue(bus, subjects.queue_of(pool, nested=False), worker.take)
     nested = WorkQueue(bus, subjects.queue_of(pool, nested=True), worker.take)
 
@@ -98,6 +102,7 @@ async def _work(
             every(1, worker.spool_progress, "spooling progress"),
             every(1, worker.drop_unwanted, "confirming claims"),
             every(60, partial(benches.tidy, platform.database), "tidying"),
+            every(0, folders.tidy_and_wait, "deleting the folders of pruned runs"),
         )
     finally:
         closings = (worker.close(CLOSING_SECONDS), agents.host.close(CLOSING_SECONDS))

@@ -79,7 +79,7 @@ async def prune(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Remove the runs and agents that ended long ago, with their blobs and output.
+    """Remove the runs and agents that ended long ago, with their blobs, output and folders.
 
     Parameters
     ----------
@@ -96,6 +96,8 @@ async def prune(
             err.print(f"This will remove {_amounts(report)}.")
             confirm("Remove them for good?", yes)
             report = await upkeep.prune(PruneRequest(older_than_seconds=age, as_of=report.as_of))
+        if not dry_run and (yes or not is_empty):
+            await upkeep.delete_pruned_artifacts(report.workspace)
     if json:
         print_json(report.model_dump(mode="json") | {"dry_run": dry_run})
     elif is_empty:

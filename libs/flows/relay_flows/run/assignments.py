@@ -36,6 +36,7 @@ def assignment(run: Run, started: AttemptStarted) -> Assignment:
         input=run.started.input,
         options=run.started.options,
         env_source=run.env_source,
+        env_names=run.env_names,
         depth=run.depth,
         epoch=run.epoch,
         traceparent=run.started.traceparent,

@@ -17,7 +17,7 @@ from relay_proto.runs.events import (
     StepDelayed,
     StepEnded,
 )
-from relay_proto.runs.terms import Claimant, Outcome
+from relay_proto.runs.terms import MISSING_ENV, Claimant, Outcome
 from relay_proto.spend import UNKNOWN_SPEND, known_usd
 
 MAX_LOSSES = 3
@@ -140,7 +140,7 @@ def _succeeded(run: Run, name: str, outcome: Outcome) -> StepEnded:
 def _failed(run: Run, ended: AttemptEnded, outcome: Outcome, now: datetime) -> list[Event]:
     name = ended.step
     error = outcome.error or Failure(code=FailureCode.STEP_FAILED, message="It failed.")
-    if _after_exit(run, name, outcome) == ABORT:
+    if _after_exit(run, name, outcome) == ABORT or error.reason == MISSING_ENV:
         return endings.abort(run, name, error)
     if (events := budgets.after_failure(run, ended, error)) is not None:
         return events

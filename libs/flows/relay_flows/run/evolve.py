@@ -51,6 +51,7 @@ def evolve(run: Run | None, event: Event, at: datetime) -> Run:
 
 def _started(event: RunStarted, at: datetime) -> Run:
     run = Run(event, started_at=at, updated_at=at, env_source=event.env_source, depth=event.depth)
+    run.env_names = event.env_names
     run.budget_usd = event.options.max_budget_usd or run.flow.spec.max_budget_usd
     _open_scope(run, "", Scope())
     return run
@@ -85,6 +86,7 @@ def _resumed(run: Run, event: RunResumed) -> None:
     run.stop, run.status, run.ended_at = None, "running", None
     run.epoch += 1
     run.env_source = event.env_source
+    run.env_names = event.env_names or run.env_names
     run.depth = event.depth
     run.budget_usd = event.max_budget_usd or run.budget_usd
     reopened = set(event.reopened)

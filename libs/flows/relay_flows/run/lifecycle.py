@@ -89,6 +89,7 @@ def resume(run: Run, command: ResumeRun) -> list[Event]:
         reopened=to_reopen(run),
         retried=tuple(id for id, step in run.steps.items() if _failed_and_halted(step)),
         env_source=command.env_source,
+        env_names=command.env_names,
         depth=command.depth,
         max_budget_usd=command.max_budget_usd,
     )

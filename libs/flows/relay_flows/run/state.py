@@ -126,6 +126,7 @@ class Run:
     started_at: datetime
     updated_at: datetime
     env_source: EnvSource
+    env_names: tuple[str, ...] = ()
     depth: int = 0
     budget_usd: float | None = None
     spent_usd: float = 0.0

@@ -39,6 +39,7 @@ def view(run: Run, workspace: str) -> StoredRun:
         provider=run.started.options.provider,
         providers=tuple(sorted(providers_of(run.flow.graph, run.started.options.provider))),
         billing=run.started.options.billing,
+        env_names=run.env_names,
         forked_from=run.started.fork.parent if run.started.fork else None,
         reruns=run.keepsake.reruns,
         trigger=next(reversed(run.started.triggers), None),

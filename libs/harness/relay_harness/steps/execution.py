@@ -99,6 +99,8 @@ class Execution:
             return Outcome(status="failed", error=self._stopped_for)
         try:
             outcome = await self._run(open_bench)
+            if self._worktree:
+                outcome = outcome.model_copy(update={"worktree": await self._worktree.leave()})
             outcome.encode()  # One that cannot be stored would never be reported.
         except Exception as error:
             return self._without_the_providers_facts("failed", error)

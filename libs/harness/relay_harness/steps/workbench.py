@@ -16,7 +16,8 @@ from relay_harness.steps.unpacking import place, unpack
 from relay_harness.steps.worktrees import Worktrees
 from relay_proto import jsontext
 from relay_proto.content import Content
-from relay_proto.runs.terms import Assignment
+from relay_proto.failures import StepFailureError
+from relay_proto.runs.terms import MISSING_ENV, Assignment, missing_variables
 
 STACK_SECRETS = frozenset(
     {
@@ -68,6 +69,8 @@ class Workbench:
         flow, value = read_flow(flow_json), _parse(input_json)
         size = len(flow_json) + len(input_json)
         env = dict(await source.caller_environment())
+        if problem := missing_variables(assignment.env_names, env):
+            raise StepFailureError(problem, reason=MISSING_ENV)
         if assignment.env_source == "spawner":
             env = {**os.environ, **env}
         env = {name: value for name, value in env.items() if name not in STACK_SECRETS}
@@ -77,6 +80,7 @@ class Workbench:
         bundle = assignment.bundle
         bundle_dir = places.bundles / ((bundle and bundle.blob) or "empty")
         secrets, trees = secrets_in(env), Worktrees(places.worktrees, cwd, env)
+        await trees.fix_bases(flow.graph, value, assignment.options)
         return cls(
             source, flow, places.run, cwd, env, secrets, value, trees, bundle, bundle_dir, size
         )

@@ -48,6 +48,15 @@ _UNNAMED = f"""
     SELECT sha256 FROM blobs WHERE workspace = $1 AND put_at < $2
     EXCEPT SELECT sha256 FROM named_blobs($1, 0, $3) LIMIT {BLOBS_A_ROUND}
 """
+# Those of pruned streams, and old ones whose command made no event.
+_DELETE_KEPT_SECRETS = f"""
+    DELETE FROM kept_secrets k WHERE split_part(stream, '/', 3) = $1 AND (
+        EXISTS (SELECT FROM streams s JOIN events USING (stream, version)
+                WHERE s.stream = k.stream AND type = '{StreamPruned.type}')
+        OR put_at < $2 AND NOT EXISTS (
+            SELECT FROM events e WHERE e.stream = k.stream AND e.command_id = k.command_id)
+    )
+"""
 
 
 class Ended(NamedTuple):
@@ -105,6 +114,10 @@ class Pruner:
         return Swept(*row)
 
     async def sweep(self) -> Swept:
+        """Delete the secrets and the blobs that nothing needs any more."""
+        await self._database.execute(
+            _DELETE_KEPT_SECRETS, self._workspace, self._put_before, timeout=SLOW_SECONDS
+        )
         total = Swept()
         while True:
             head = await self._database.fetchval("SELECT coalesce(max(position), 0) FROM events")

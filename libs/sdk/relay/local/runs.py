@@ -12,6 +12,7 @@ from typing import Any
 from relay.backend import Env
 from relay.local import inbox
 from relay.local.driver import POLL_SECONDS, Driver
+from relay.local.environments import ExplicitValues
 from relay.local.folder import WORKSPACE, RunFolder
 from relay.nesting import caller_depth
 from relay.preparing import PreparedFork, PreparedRun
@@ -22,12 +23,13 @@ from relay_proto import jsontext
 from relay_proto.cloudevents import CloudEvent, encode_cloud_event
 from relay_proto.content import Content
 from relay_proto.decider import Wake
-from relay_proto.errors import InvalidSettings
+from relay_proto.errors import InvalidRequest, InvalidSettings
 from relay_proto.eventing.inbound import Receipt
 from relay_proto.messages import new_id, trace_context
 from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork, ResumeRun, StartRun
 from relay_proto.runs.forks import FileUse
 from relay_proto.runs.requests import StartAnswer, Until, id_taken
+from relay_proto.runs.terms import missing_variables
 from relay_proto.runs.views import RunFacts, RunResult
 
 
@@ -35,8 +37,7 @@ class LocalRuns:
     def __init__(self, run_dir: Path, providers: ProviderRegistry) -> None:
         self._run_dir, self._providers = run_dir, providers
         self._drivers: dict[str, asyncio.Task[None]] = {}
-        self._env: dict[str, Mapping[str, str]] = {}
-        """What callers have added to the environment. It is never written down."""
+        self._explicit = ExplicitValues(run_dir)
 
     async def start(
         self, run: PreparedRun, run_id: str | None, env: Env, wait: bool = False
@@ -49,6 +50,7 @@ class LocalRuns:
             input_validated=True,
             options=run.options,
             env_source="caller",
+            env_names=tuple(sorted(env or ())),
             depth=caller_depth(),
             traceparent=trace_context(os.environ.get("TRACEPARENT")),
         )
@@ -71,19 +73,29 @@ class LocalRuns:
         if query.flow or query.input:
             query = query.model_copy(update={"files": await _compare_files(parent, query)})
         traceparent = trace_context(os.environ.get("TRACEPARENT"))
+        plan, env = await parent.ask(query), await self._env_after(parent, env)
         command = query.start(
-            await parent.ask(query), folder.run_id, "caller", traceparent, caller_depth()
+            plan, folder.run_id, "caller", traceparent, caller_depth(), tuple(sorted(env))
         )
         if not folder.has_run:
             folder.validators.use(fork.flow.definition if fork.flow else parent.validators.flow)
         return await self._begin(folder, command, env, blobs_from=parent)
 
     async def resume(self, run_id: str, env: Env, max_budget_usd: float | None) -> str:
+        folder = self._folder(run_id)
+        values = await self._env_after(folder, env)
+        if not await folder.look(lambda run: run.ended):
+            values |= self._explicit.read(run_id)  # A live run keeps the values that it has.
+        with self._writing():
+            self._explicit.write(run_id, values)
         command = ResumeRun(
-            run_id=run_id, env_source="caller", depth=caller_depth(), max_budget_usd=max_budget_usd
+            run_id=run_id,
+            env_source="caller",
+            env_names=tuple(sorted(values)),
+            depth=caller_depth(),
+            max_budget_usd=max_budget_usd,
         )
-        await self._folder(run_id).send(command)
-        self._env[run_id] = env or {}
+        await folder.send(command)
         return run_id
 
     async def cancel(self, run_id: str) -> str:
@@ -150,6 +162,13 @@ class LocalRuns:
     def _folder(self, run_id: str) -> RunFolder:
         return RunFolder(self._run_dir, run_id).existing()
 
+    async def _env_after(self, folder: RunFolder, given: Env) -> dict[str, str]:
+        """Lay `given` over a run's explicit values, for a resume or a fork. None may be lost."""
+        env = {**self._explicit.read(folder.run_id), **(given or {})}
+        if problem := missing_variables(await folder.look(lambda run: run.env_names), env):
+            raise InvalidRequest(problem)
+        return env
+
     async def _begin(
         self, folder: RunFolder, command: StartRun, env: Env, blobs_from: RunFolder | None = None
     ) -> StartAnswer:
@@ -159,8 +178,9 @@ class LocalRuns:
             if blobs_from and not taken:
                 source, copy = blobs_from.blobs.folder, folder.blobs.folder
                 await asyncio.to_thread(shutil.copytree, source, copy, dirs_exist_ok=True)
+            kept = self._explicit.read(folder.run_id) if taken else {}
+            self._explicit.write(folder.run_id, {**(env or {}), **kept})
             accepted = await folder.send(command)
-        self._env.setdefault(folder.run_id, env or {})
         self._drive(folder.run_id)
         return StartAnswer(**vars(accepted), warnings=(id_taken(folder.run_id),) * taken)
 
@@ -171,7 +191,7 @@ class LocalRuns:
                 with self._writing():
                     task.result()
         if run_id not in self._drivers:
-            env = {**os.environ, **self._env.get(run_id, {})}
+            env = {**os.environ, **self._explicit.read(run_id)}
             driver = Driver(self._folder(run_id), self._providers, env)
             self._drivers[run_id] = asyncio.create_task(driver.drive())
         return self._drivers[run_id]

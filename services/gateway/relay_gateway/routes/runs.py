@@ -1,7 +1,6 @@
 """Starting, steering and reading one run."""
 
 import asyncio
-import json
 import time
 from contextlib import suppress
 from typing import Annotated
@@ -12,7 +11,8 @@ from pydantic_core import to_json
 
 from relay_gateway.calls import Call, Called
 from relay_gateway.contents import json_content
-from relay_gateway.flows import env_stored_for, stored_flow, unfolded
+from relay_gateway.environments import RunEnvironment
+from relay_gateway.flows import stored_flow, unfolded
 from relay_gateway.forks import plan_fork
 from relay_gateway.relays.builds import require_mandate
 from relay_platform.outages import OUTAGES
@@ -57,6 +57,7 @@ async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Respons
     flow = await stored_flow(call, call.workspace, body.flow, body.bundle)
     await call.platform.blobs.put(call.workspace, [run_input])
     folders = await call.use_workspace(body.project)
+    environment = await RunEnvironment.for_start(call, body, pushed_as)
     command = StartRun(
         run_id=body.id or call.derived_id("run id"),
         flow=flow,
@@ -65,13 +66,15 @@ async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Respons
         input_validated=body.input_validated,
         options=body.options,
         env_source=body.env_source,
+        env_names=environment.names,
         depth=body.depth,
         traceparent=call.traceparent,
         pushed_as=pushed_as,
     )
     stream = run_stream(call.workspace, command.run_id)
+    await environment.keep(call, stream)
     with call.gateway.watch.signal(stream.key, only_at_rest=True) as rested:
-        accepted = await call.send(command, call.workspace, _secret(body.env))
+        accepted = await call.send(command, call.workspace, environment.secret)
         result = b"null"
         # The run is stored, so an outage from here on must not look like a refusal.
         with suppress(*OUTAGES):
@@ -110,19 +113,21 @@ async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = Non
     body = body or ResumeRequest()
     stream = (await call.find(RUN, run_id)).stream
     await require_mandate(call, stream)
+    environment = await RunEnvironment.after(call, stream, body)
     command = ResumeRun(
         run_id=stream.id,
         env_source=body.env_source,
+        env_names=environment.names,
         depth=body.depth,
         max_budget_usd=body.max_budget_usd,
     )
-    env = await env_stored_for(call, stream) | body.env
-    return call.reply(await call.send(command, stream.workspace, _secret(env)))
+    await environment.keep(call, stream)
+    return call.reply(await call.send(command, stream.workspace, environment.secret))
 
 
 @router.post("/{run_id}/fork", status_code=201, response_model=StartAnswer)
 async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
-    """Start a new run that keeps all of this one that does not depend on a step."""
+    """Start a new run that keeps each result of this one that a step and the edits leave valid."""
     _, parent, workspace = stream = (await call.find(RUN, run_id)).stream
     await require_mandate(call, stream)
     run_input = None if body.input is None else json_content(body.input, "input", InvalidInput)
@@ -138,16 +143,18 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
         provider=body.provider,
         max_budget_usd=body.max_budget_usd,
     )
-    env = await env_stored_for(call, run_stream(workspace, parent)) | body.env
-    plan = await plan_fork(call, query, workspace, _secret(env))
+    environment = await RunEnvironment.after(call, stream, body)
+    plan = await plan_fork(call, query, workspace, environment.secret)
+    fork_id = body.id or call.derived_id("run id")
     command = query.start(
-        plan, body.id or call.derived_id("run id"), body.env_source, call.traceparent, body.depth
+        plan, fork_id, body.env_source, call.traceparent, body.depth, environment.names
     )
     await call.platform.blobs.put(workspace, [c for c in command.attachments() if c.is_new])
     # Only the keepsake names these, so the append would not notice if a prune took them first.
     if kept := {sha256 for ending in plan.keepsake.endings.values() for sha256 in ending.blobs()}:
         await call.platform.blobs.touch(workspace, kept)
-    accepted = await call.send(command, workspace, _secret(env))
+    await environment.keep(call, run_stream(workspace, fork_id))
+    accepted = await call.send(command, workspace, environment.secret)
     warnings = await _if_taken(call, workspace, body.id)
     return call.reply(StartAnswer(**vars(accepted), warnings=tuple(warnings)).encode(), 201)
 
@@ -192,7 +199,3 @@ async def _result(call: Call, stream: Stream, at: int | None = None) -> bytes:
     ]
     parts = (to_json(run.facts)[:-1], b",".join(handoffs), to_json(urls))
     return b'%b,"handoffs":{%b},"artifacts":%b}' % parts
-
-
-def _secret(env: dict[str, str]) -> bytes | None:
-    return json.dumps(env).encode() if env else None

@@ -13,7 +13,7 @@ from relay_proto.mail.terms import NOTICES
 from relay_proto.messages import Origin, Stream
 from relay_proto.pruning import MAX_AGE_SECONDS, PruneReport, PruneRequest
 from relay_proto.runs.terms import RUN
-from relay_proto.subjects import Committed
+from relay_proto.subjects import PRUNED, Committed
 
 _MUST_HAVE_SEEN = (READ_MODELS, "listeners", NOTICES, "publisher")
 """Not the tracer or a webhook: someone else's dead server must not keep the disk full."""
@@ -33,6 +33,7 @@ async def prune(call: Call, request: PruneRequest) -> PruneReport:
                 total.update(events=one.version, size=one.size)
     swept = await (pruner.would_sweep() if request.dry_run else pruner.sweep())
     if not request.dry_run:
+        await call.platform.bus.publish(PRUNED, Committed(versions={}, resting=[]))
         with suppress(Lagging):
             await call.until_projected()
     return PruneReport(

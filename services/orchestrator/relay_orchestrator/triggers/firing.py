@@ -98,6 +98,7 @@ class Firer:
             input=due.matched.payload.detached(),
             options=pushed.event.options_with(overrides),
             env_source="spawner",
+            env_names=tuple(sorted(env)),
             traceparent=str(origin.traceparent),
             pushed_as=spec.run,
             triggers=(*cause.triggers, spec.name),

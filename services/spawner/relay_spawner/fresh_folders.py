@@ -1,0 +1,77 @@
+"""Deleting the fresh working folders of the runs and agents that have been pruned."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from relay_harness.steps.leftovers import delete_folder, has_unsaved_work
+from relay_harness.steps.workbench import STACK_SECRETS
+from relay_platform.database import SLOW_SECONDS, Database
+from relay_platform.logs import log
+from relay_platform.tasks import until_set
+from relay_proto.agents.terms import AGENT
+from relay_proto.messages import Stream, new_id
+from relay_proto.pruning import StreamPruned
+from relay_proto.runs.terms import RUN
+
+CHECK_EVERY_SECONDS = 3600
+"""A prune is announced. This covers an announcement that is lost."""
+
+_PRUNED = f"""
+    SELECT stream FROM streams JOIN events USING (stream, version)
+    WHERE stream = ANY($1) AND type = '{StreamPruned.type}'
+"""
+# A folder is used by its own run or agent, by that run's forks, and by whatever was started in it.
+# The first event is matched as text, since Postgres refuses JSON that holds a NUL.
+_IN_USE = rf"""
+    SELECT DISTINCT name
+    FROM streams s JOIN events e ON (e.stream, e.version) = (s.stream, 1),
+         encode(e.data, 'escape') AS data_text,
+         unnest(ARRAY[
+             e.workspace || '.' || split_part(e.stream, '/', 2),
+             e.workspace || '.' || substring(data_text FROM '"lineage":"([\w-]+)"'),
+             substring(data_text FROM '/folders/([\w-]+\.[\w-]+)')
+         ]) AS name
+    WHERE split_part(s.stream, '/', 1) IN ('{AGENT}', '{RUN}') AND name = ANY($1)
+"""
+
+
+class FreshFolders:
+    """Each is named `<workspace>.<id>`. One with unsaved work in a git repository stays."""
+
+    def __init__(self, work_dir: Path, database: Database) -> None:
+        self._folders = work_dir / "folders"
+        self._deleting = work_dir / "deleting"
+        self._database = database
+        self.prune_announced = asyncio.Event()
+
+    async def tidy_and_wait(self) -> None:
+        await asyncio.to_thread(self._delete, await self._unused())
+        await until_set(self.prune_announced, CHECK_EVERY_SECONDS)
+
+    async def _unused(self) -> set[str]:
+        folders = await asyncio.to_thread(lambda: list(self._folders.glob("*.*")))
+        names = {}
+        for folder in folders:
+            workspace, _, id = folder.name.partition(".")
+            names |= {Stream(category, id, workspace).key: folder.name for category in (RUN, AGENT)}
+        pruned = {names[stream] for (stream,) in await self._database.fetch(_PRUNED, list(names))}
+        if not pruned:
+            return set()
+        in_use = await self._database.fetch(_IN_USE, list(pruned), timeout=SLOW_SECONDS)
+        return pruned - {name for (name,) in in_use}
+
+    def _delete(self, names: set[str]) -> None:
+        """A folder is moved first: half deleted, its repository would look like unsaved work."""
+        env = {name: value for name, value in os.environ.items() if name not in STACK_SECRETS}
+        for folder in (self._folders / name for name in names):
+            if has_unsaved_work(folder, env):
+                log.info("a pruned run's folder stays: it has unpushed work", folder=str(folder))
+                continue
+            with suppress(FileNotFoundError):  # Another spawner of this host was first.
+                self._deleting.mkdir(exist_ok=True)
+                folder.rename(self._deleting / new_id())
+        for folder in self._deleting.glob("*"):
+            with suppress(OSError):  # The next round tries again.
+                delete_folder(folder)
