@@ -4,6 +4,8 @@ from relay_proto.messages import Stream
 from relay_proto.model import Model
 
 ALL_EVENTS = "relay.evt.>"
+EVENTS_STREAM = "RELAY_EVENTS"
+"""The JetStream stream that keeps `ALL_EVENTS`."""
 ALL_INBOUND = "relay.in.*"
 ALL_WORK = "relay.work.*"
 INBOXES = "_INBOX"
