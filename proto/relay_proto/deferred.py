@@ -76,4 +76,6 @@ def result_of(work: Work) -> object:
 def _key_of(work: Work) -> str:
     if isinstance(work, Command):
         return sha256(work.encode()).hexdigest()
-    return sha256(ascii((work.function.__qualname__, work.arguments)).encode()).hexdigest()
+    parts = (part if isinstance(part, str) else repr(part) for part in work.arguments)
+    digests = [sha256(part.encode(errors="surrogatepass")).hexdigest() for part in parts]
+    return " ".join([work.function.__qualname__, *digests])

@@ -1,4 +1,4 @@
-"""A schema that is slow to check, in each service that checks one."""
+"""Bad schemas and templates, in each service that checks them."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -92,3 +92,12 @@ def test_a_slow_check_of_an_event_holds_up_no_other_wait(relay):
         eventually(lambda: result_of(other).status == "succeeded")
 
     assert "may backtrack" in eventually(lambda: result_of(slow).error).message
+
+
+def test_a_constant_in_a_template_is_refused_over_http(relay):
+    say = {"kind": "prompt", "prompt": "{{0}}", "provider": "scripted"}
+    with relay.http() as http:
+        run = http.post(
+            "/v1/runs", json={"flow": {"name": "a", "version": "1", "steps": {"a": say}}}
+        )
+    assert (run.status_code, run.json()["errors"][0]["path"]) == (422, "steps.a.prompt")

@@ -14,7 +14,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
 from relay_platform import metrics
-from relay_platform.deferred_work import DeferredWork, Results
+from relay_platform.deferred_work import KEPT_SECONDS, DeferredWork, Results
 from relay_platform.logs import log
 from relay_platform.states import Entry, States
 from relay_platform.stores import Answer, Append, Change, StoredAnswer, Stores, Verdict
@@ -32,7 +32,9 @@ AfterCommit = Callable[[Stream, Any, Command[Any], Sequence[Event]], Awaitable[N
 MAX_CONFLICTS = 20
 FOLLOW_UP_PATIENCE_SECONDS = 0.05
 """How long a commit waits for work that a follow-up has deferred. A quick check ends sooner."""
-LOOK_AGAIN_AFTER = timedelta(seconds=0.25)
+LOOK_AGAIN_SECONDS, PAUSE_PER_BUSY_SECOND = 0.25, 20
+"""The pause before a deferred follow-up is tried again. It is longer if the try itself took long,
+as with a huge value, so that the tries take little of the service's time."""
 
 
 class _Target(NamedTuple):
@@ -152,17 +154,20 @@ class Runtime:
                 for entry in entries:
                     self._states[entry.stream.category].count_blobs(entry, unread.contents)
 
-    async def _unfold(self, unfolding: Unfolding[Any], results: Results, entry: Entry[Any]) -> bool:
-        """Add what follows from a command. Return False if slow work leaves some to a wake-up."""
+    async def _unfold(self, unfolding: Unfolding[Any], results: Results) -> timedelta | None:
+        """Add what follows from a command. If slow work holds some up, return when to go on."""
         while True:
+            began = time.thread_time()
             try:
-                await self._with_blobs(results, unfolding.finish, entry)
+                await self._with_blobs(results, unfolding.finish)
             except Deferred as deferred:
+                busy = time.thread_time() - began
                 with suppress(Unavailable, OSError):
                     if await results.obtain(deferred, FOLLOW_UP_PATIENCE_SECONDS):
                         continue
-                return False
-            return True
+                pause = max(LOOK_AGAIN_SECONDS, busy * PAUSE_PER_BUSY_SECOND)
+                return timedelta(seconds=min(pause, KEPT_SECONDS / 2))
+            return None
 
     def _cached(self, stream: Stream) -> tuple[States[Any], Entry[Any]]:
         states = self._states[stream.category]
@@ -218,11 +223,11 @@ class Runtime:
             for (states, entry, command), events in zip(targets, decided, strict=True):
                 unfolding = Unfolding(states.decider, entry.state, command, now)
                 unfolding.apply(events)
-                finished = await self._unfold(unfolding, results, entry)
+                pause = await self._unfold(unfolding, results, entry)
                 after.append(unfolding.state)
                 attention = states.decider.attention(unfolding.state, now)
-                if not finished:
-                    attention = replace(attention, wake_at=now + LOOK_AGAIN_AFTER)
+                if pause:
+                    attention = replace(attention, wake_at=now + pause)
                 changes.append(Change(entry.stream.key, entry.version, unfolding.events, attention))
                 await self._stores.blobs.put(origin.workspace, _new_blobs(unfolding.events))
             answer = first.states.decider.answer(after[0], first.command, changes[0].events)

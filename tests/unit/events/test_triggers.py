@@ -194,6 +194,8 @@ def test_ticks_do_not_pile_up_behind_a_cap():
         ({"cron": "@daily", "tz": "Europe/Pariss"}, "Did you mean 'Europe/Paris'"),
         ({"cron": "@daily", "tz": "../../etc/passwd"}, "no time zone"),
         ({"send": "a", "text": "{{#if x}}"}, "Mend the template"),
+        ({"send": "a", "text": "{{0}}"}, "for literal braces"),
+        ({"send": "a", "text": "{{upper data.ref}}"}, "is no helper"),
         ({"send": "a"}, "goes with 'text'"),
         ({"on": "a", "cron": "@daily"}, "exactly one of 'on' and 'cron'"),
         ({"tz": "UTC"}, "goes with 'cron'"),

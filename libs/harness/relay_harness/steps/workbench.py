@@ -126,7 +126,9 @@ class Workbench:
         if not content.blob:
             return _parse(content.data)
         if content.blob not in self._parsed:
-            self._parsed[content.blob] = _parse(await self.source.read(content))
+            # In a thread, since megabytes of JSON would hold up every other run for a second.
+            data = await self.source.read(content)
+            self._parsed[content.blob] = await asyncio.to_thread(_parse, data)
             self._parsed_sizes[content.blob] = content.size or 0
             if len(self._parsed) > PARSED_BLOBS:
                 oldest = next(iter(self._parsed))
