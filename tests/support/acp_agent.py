@@ -5,6 +5,7 @@ Its reply is all the requests that it has had, as JSON.
 
 import json
 import sys
+from pathlib import Path
 
 OPTIONS = [
     {"optionId": kind, "kind": kind, "name": kind}
@@ -48,8 +49,15 @@ def prompt(text):
         sys.exit(3)
     if "INVALID" in text:
         raise Refusal(-32602, "Invalid params")
-    if "FAIL" in text:
+    if "FAIL" in text or Path("down").exists():
         raise Refusal(500, "The model is down")
+    if Path("limited").exists():
+        raise Refusal(429, "Out of quota")
+    if "SPEND" in text:
+        cost += 0.5
+        update("usage_update", used=1, size=9, cost={"amount": cost, "currency": "USD"})
+        say("Spent.\n")
+        receive()  # It goes no further.
     if "STALL" in text:
         say("Thinking")
         receive(), receive()  # It misses the first cancel.

@@ -42,6 +42,15 @@ class Agent:
     reminded: bool = False
     result: ResultSubmitted | None = None
     spend: list[Spend] = field(default_factory=list)
+    """Of the turns that have ended."""
+    turn_began_at: datetime | None = None
+    """Set while a turn is under way."""
+    turn_spend: tuple[Spend, ...] = ()
+    turn_error: str | None = None
+    """Why the last turn failed, until the agent is given something new."""
+    waits_for_limit: bool = False
+    limit_resets_at: datetime | None = None
+    """Of the last usage limit that it met."""
     releasing: str | None = None
     restart_at: datetime | None = None
     ended_at: datetime | None = None
@@ -57,6 +66,11 @@ class Agent:
     def is_live(self) -> bool:
         return not (self.ended_at or self.releasing)
 
+    @property
+    def spend_so_far(self) -> list[Spend]:
+        """With that of the turn under way."""
+        return [*self.spend, *self.turn_spend]
+
     def restarts_after(self, exit_code: int | None) -> bool:
         restart = self.spawned.spec.restart
         return bool(restart and self.life <= restart.max and exit_code != 0 and self.is_live)
@@ -65,6 +79,7 @@ class Agent:
 def evolve(agent: Agent | None, event: Event, at: datetime) -> Agent:
     if isinstance(event, AgentSpawned):
         agent = Agent(event, at, task_state="queued" if event.task else None)
+        agent.conversation_id = event.conversation_id
     assert agent
     agent.version += 1
     match event:
@@ -84,7 +99,26 @@ def evolve(agent: Agent | None, event: Event, at: datetime) -> Agent:
             agent.status, agent.reason, agent.screen = "blocked", event.reason, event.screen
         case _:
             _note_work(agent, event)
+    _follow_turn(agent, event, at)
     return agent
+
+
+def _follow_turn(agent: Agent, event: Event, at: datetime) -> None:
+    match event:
+        case AgentBusy():
+            agent.turn_began_at = agent.turn_began_at or at
+            agent.turn_spend = event.spend or agent.turn_spend
+            agent.turn_error, agent.waits_for_limit = None, False
+        case TurnEnded():
+            agent.turn_began_at, agent.turn_spend = None, ()
+            agent.turn_error = event.error if event.status == "failed" else None
+        case AgentIdle() | LifeEnded():
+            agent.turn_began_at, agent.turn_spend = None, ()
+        case AgentReminded():
+            agent.turn_error = None
+        case AgentBlocked(resets_at=datetime() as resets_at):
+            agent.waits_for_limit, agent.limit_resets_at = True, resets_at
+            agent.turn_error = None
 
 
 def _note_work(agent: Agent, event: Event) -> None:

@@ -17,6 +17,7 @@ from relay_proto.agents.events import (
     ReleaseRequested,
     ResultSubmitted,
     TaskMoved,
+    TurnEnded,
 )
 from relay_proto.agents.terms import AGENT
 from relay_proto.content import require
@@ -25,6 +26,7 @@ from relay_proto.errors import AgentEnded, IdempotencyConflict, InvalidResult, N
 from relay_proto.failures import StepFailureError
 from relay_proto.messages import Command, Done, Event
 from relay_proto.model import Model
+from relay_proto.spend import UNKNOWN_SPEND
 
 RESEND_AFTER = timedelta(seconds=2)
 """A stop or a restart is sent right after its commit. This covers a crash in between."""
@@ -94,6 +96,9 @@ def _end_life(agent: Agent, command: EndLife, now: datetime) -> list[Event]:
     if command.lost_with not in (None, agent.holder):
         raise IdempotencyConflict(f"{agent.name} has been kept under another lease.")
     events: list[Event] = [TaskMoved(state="unconfirmed")] if agent.task_state == "injected" else []
+    if command.lost_with and agent.turn_began_at:  # No spawner is left to report this turn.
+        spend = (*agent.turn_spend, UNKNOWN_SPEND)
+        events.append(TurnEnded(status="interrupted", spend=spend, started_at=agent.turn_began_at))
     facts = command.model_dump(include={"life", "exit_code", "reason", "screen"})
     if agent.releasing:
         return [*events, AgentReleased(**facts | {"reason": agent.releasing})]

@@ -41,3 +41,11 @@ def reminder(has_tools: bool, schema: str) -> str:
         f"You have submitted no final result. If your work is done, {how}, with data that fits "
         f"this JSON Schema: {schema}"
     )
+
+
+def limit_has_reset(unanswered: str | None) -> str:
+    """What an agent is told when its wait for a usage limit is over."""
+    text = "A usage limit stopped you, and should have reset. If you have work left, go on with it."
+    if unanswered:
+        text += f" Repeat nothing that is done. This was your last input:\n{unanswered}"
+    return text

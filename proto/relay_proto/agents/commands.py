@@ -44,6 +44,8 @@ class SpawnAgent(AgentCommand[Spawned]):
     """Whom the task is from, if there is no parent."""
     keeper: str | None = None
     seat: AgentSeat | None = None
+    conversation_id: str | None = None
+    """One of the vendor's to go on with."""
 
     def contents(self) -> Sequence[Content | None]:
         return self.task, self.result_schema

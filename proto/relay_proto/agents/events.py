@@ -32,6 +32,8 @@ class AgentSpawned(Event):
     keeper: str | None = None
     """The lease with which it ends."""
     seat: AgentSeat | None = None
+    conversation_id: str | None = None
+    """The conversation that it goes on with, from an earlier attempt of its step."""
     branch: str | None = None
     """Of its worktree."""
     nonce: str
@@ -67,7 +69,11 @@ class AgentReady(Event):
 
 
 class AgentBusy(Event):
+    """It is repeated during a turn, each time that the turn has spent more."""
+
     type = "relay.agent.busy"
+    spend: tuple[Spend, ...] = ()
+    """Of the turn so far. The turn's end has its whole spend."""
 
 
 class AgentIdle(Event):
@@ -78,6 +84,8 @@ class AgentBlocked(Event):
     type = "relay.agent.blocked"
     reason: str
     screen: str
+    resets_at: datetime | None = None
+    """When it goes on, if it waits for a usage limit."""
 
 
 class ConversationBegan(Event):

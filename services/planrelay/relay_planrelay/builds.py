@@ -13,8 +13,8 @@ from relay_proto.runs.commands import CancelRun
 from relay_proto.runs.events import RunResumed, RunStarted
 from relay_proto.runs.terms import RUN
 
-_MAY_WITHDRAW = (events.AuthorizationsSet, *events.STATUS_AFTER)
-_HEEDED = tuple(kind.type for kind in (*_MAY_WITHDRAW, RunResumed))
+_MAY_WITHDRAW = (events.AuthorizationsSet.type, *(kind.type for kind in events.STATUS_AFTER))
+_HEEDED = (*_MAY_WITHDRAW, RunResumed.type)
 _STARTS_A_BUILD = f"""type = '{RunStarted.type}' AND position('"{BUILD_FLOW}"' in data) > 0"""
 _LIVE_BUILDS = f"""
     SELECT stream, data FROM events JOIN (

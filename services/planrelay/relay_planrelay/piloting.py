@@ -152,7 +152,7 @@ def wake_text(duty: Duty | None, attempt: int) -> str:
 
 def _observed(agents: Mapping[BuilderSeat, Agent]) -> PilotsObserved:
     return PilotsObserved(
-        spend=tuple(by_model(spend for agent in agents.values() for spend in agent.spend)),
+        spend=tuple(by_model(spend for agent in agents.values() for spend in agent.spend_so_far)),
         blocked={seat: str(a.reason) for seat, a in agents.items() if a.status == "blocked"},
     )
 
@@ -199,7 +199,9 @@ def _gave_up(sight: Sight) -> AutopilotStopping | None:
         agent = sight.agents[due.seat]
         reason = f"{agent.name} was woken {MAX_WAKES} times, and gave no {due.kind}."
         return AutopilotStopping(cause="failed", reason=f"{reason} {_see(agent)}")
-    began = max(sight.relay.since, autopilot.started_at, sight.watched_since)
+    # A wait for a usage limit does not count against an agent.
+    resets = filter(None, (agent.limit_resets_at for agent in sight.agents.values()))
+    began = max(sight.relay.since, autopilot.started_at, sight.watched_since, *resets)
     seconds = autopilot.started.options.turn_seconds
     is_waiting = autopilot.state == "starting" or not sight.at_rest
     if is_waiting and (sight.now - began).total_seconds() > seconds:

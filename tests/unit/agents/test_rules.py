@@ -9,7 +9,15 @@ from relay_agents.decider import AgentDecider
 from relay_agents.roster import RosterDecider
 from relay_agents.views import has_reached
 from relay_proto.agents.commands import ReleaseAgent, SubmitResult
-from relay_proto.agents.events import AgentKept, AgentReady, AgentSpawned, AgentStarted, TaskMoved
+from relay_proto.agents.events import (
+    AgentBusy,
+    AgentKept,
+    AgentReady,
+    AgentSpawned,
+    AgentStarted,
+    TaskMoved,
+    TurnEnded,
+)
 from relay_proto.agents.spec import AgentSpec
 from relay_proto.content import Content
 from relay_proto.errors import (
@@ -20,6 +28,7 @@ from relay_proto.errors import (
     LimitExceeded,
     NameTaken,
 )
+from relay_proto.spend import Spend, Total
 from tests.support.deciders import Driven
 
 SCHEMA = Content(
@@ -63,6 +72,18 @@ def agent():
 def roster():
     yield (roster := Driven(RosterDecider()))
     assert roster.survives_storage()
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_turn_that_its_spawners_death_cuts_off_is_counted_once(agent, has_ended):
+    spend = [Spend(model="m", cost_usd=0.5)]
+    agent.do(admit(spec={"restart": {}}))
+    agent.do(report(AgentReady(), AgentBusy(), AgentBusy(spend=spend)))
+    if has_ended:
+        agent.do(report(TurnEnded(status="completed", spend=spend, started_at=agent.now)))
+    agent.do(end(lost_with="lease-1"))
+    total = Total.of(agent.state.spend_so_far)
+    assert (total.cost_usd, total.cost_incomplete) == (0.5, not has_ended)
 
 
 def test_an_agent_is_released_only_once_its_process_has_ended(agent):

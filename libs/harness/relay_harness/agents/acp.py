@@ -12,6 +12,7 @@ from acp.connection import Connection
 from relay_harness.agents.acp_turn import SIGNS_OF_WORK, AcpTurn, spend_of, title_of
 from relay_harness.agents.base import MCP_SERVER, TOKEN_VARIABLE, Launch, Observer
 from relay_harness.agents.headless import Choice, HeadlessSession
+from relay_harness.agents.usage_limits import UsageLimit
 from relay_harness.providers.vendor_cli import Event
 from relay_proto import __version__
 from relay_proto.failures import FailureCode, StepFailureError
@@ -21,6 +22,8 @@ from relay_proto.spend import Spend
 AUTH_REQUIRED = -32000
 NOT_TAKEN = (AUTH_REQUIRED, -32600, -32601, -32602)
 """The request itself was refused. Any other error comes from working on it."""
+TOO_MANY_REQUESTS = 429
+"""ACP has no code for a rate limit. Gemini passes the HTTP status on."""
 CANCEL_AGAIN_SECONDS = 1.0
 BEGINS_ANEW = "[The agent no longer has its conversation, so a new one begins.]"
 
@@ -41,6 +44,7 @@ class AcpSession(HeadlessSession):
         self._lead_in: str | None = None
         self._model = launch.model or "unknown"
         self._cost_so_far: float | None = None
+        self._cost_before_turn: float | None = None
 
     async def run(self) -> int:
         launch = self.launch
@@ -91,7 +95,7 @@ class AcpSession(HeadlessSession):
 
     async def deliver(self, text: str) -> Receipt:
         self._taken = taken = asyncio.Event()
-        self._turn = AcpTurn()
+        self._turn, self._cost_before_turn = AcpTurn(), self._cost_so_far
         texts, self._lead_in = [*filter(None, [self._lead_in]), text], None
         prompting = self.in_background(self._prompt(self._turn, texts))
         evidence = self.in_background(taken.wait())
@@ -123,6 +127,17 @@ class AcpSession(HeadlessSession):
     async def spent(self, told: Sequence[Spend]) -> Sequence[Spend]:
         """On the turn that has just ended. A vendor may know better than the protocol."""
         return told
+
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return spend_of(self._model, {}, self._cost_of_turn()) if self._turn else ()
+
+    def limit_of(self, said: str) -> UsageLimit:
+        """Read the error of a prompt that was refused with 429. A vendor may find a reset time."""
+        return UsageLimit(said)
+
+    def _cost_of_turn(self) -> float | None:
+        before, after = self._cost_before_turn, self._cost_so_far
+        return None if before is None or after is None else max(round(after - before, 10), 0)
 
     async def _request(self, method: str, **params: object) -> Event:
         return _fields(await self._connection.send_request(method, params))
@@ -179,7 +194,7 @@ class AcpSession(HeadlessSession):
         return StepFailureError(f"{said}\nCheck its `model`, its `args` and its own settings.")
 
     async def _prompt(self, turn: AcpTurn, texts: list[str]) -> None:
-        before, response = self._cost_so_far, _fields(None)
+        response = _fields(None)
         try:
             response = await self._request(
                 "session/prompt", sessionId=self.conversation, prompt=_blocks(texts)
@@ -188,12 +203,13 @@ class AcpSession(HeadlessSession):
             self.confirm()
         except RequestError as error:
             report = turn.failed(_said(error))
+            if error.code == TOO_MANY_REQUESTS:
+                self.meet_limit(self.limit_of(_said(error)))
             if error.code not in NOT_TAKEN:
                 self.confirm()
         except ConnectionError:
             return
-        after = self._cost_so_far
-        cost = None if before is None or after is None else max(round(after - before, 10), 0)
+        cost = self._cost_of_turn()
         spend = await self.spent(spend_of(self._model, response, cost, self.total_has_thoughts))
         self._turn = None
         self._show_all(turn.rest())

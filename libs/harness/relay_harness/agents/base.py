@@ -1,11 +1,13 @@
 """What a session is given, what it tells, and what can be done with it."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
+from relay_harness.agents.usage_limits import UsageLimit
 from relay_harness.processes.guardian import Guardian
 from relay_proto.agents.terms import Activity, TerminalSize, TurnStatus
 from relay_proto.flow import Billing, PermissionMode
@@ -41,6 +43,8 @@ class Launch:
     ready: str | None = None
     blocked: str | None = None
     interrupt: str | None = None
+    allow_overage: bool = False
+    """A subscription may go on past its limit, paying by the token."""
     size: TerminalSize = field(default_factory=TerminalSize)
 
 
@@ -53,6 +57,8 @@ class TurnReport:
     error: str | None = None
     spend: Sequence[Spend] = ()
     """Of this turn alone. One with no cost is priced from its tokens."""
+    limit: UsageLimit | None = None
+    """The limit that the turn has met. The agent should get no input until that resets."""
 
 
 class Observer(Protocol):
@@ -79,11 +85,31 @@ class Session(ABC):
         self.activity: Activity = "starting"
         self.reason = ""
         """Why it is blocked."""
+        self._limit: UsageLimit | None = None
+        self._stopping: asyncio.Task[None] | None = None
 
     def become(self, activity: Activity, reason: str = "") -> None:
         if (activity, reason) != (self.activity, self.reason):
             self.activity, self.reason = activity, reason
             self.observer.changed()
+
+    def spent_in_turn(self) -> Sequence[Spend]:
+        """What has been spent that no `TurnReport` has told yet, call by call if that is known."""
+        return ()
+
+    def meet_limit(self, limit: UsageLimit, *, interrupts: bool = False) -> None:
+        """Note a limit for the report of the turn under way.
+
+        `interrupts` is for a CLI that would go on past the limit, or wait for it in silence.
+        """
+        self._limit = limit
+        if interrupts:
+            self._stopping = asyncio.create_task(self.interrupt())
+
+    def tell_turn(self, turn: TurnReport) -> None:
+        """Give the observer a turn that has ended, with the limit that it met."""
+        limit, self._limit = turn.limit or self._limit, None
+        self.observer.turned(replace(turn, limit=limit))
 
     def got_tools(self) -> None:  # noqa: B027
         """The CLI has fetched the list of Relay's tools. Most wait for that by themselves."""

@@ -117,7 +117,7 @@ class HeadlessSession(Session):
             self.show(f"[{turn.status}] {turn.error or ''}".strip())
         if turn.input is None:
             turn, self._input = replace(turn, input=self._input), None
-        self.observer.turned(turn)
+        self.tell_turn(turn)
 
     def rest(self) -> None:
         """Drop the open questions. Then be idle, unless a person's line has been waiting."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 import psutil
 
@@ -21,6 +21,7 @@ _FORWARDERS = {
 }
 """Programs that pass their input on to a process that Relay may be unable to see."""
 _PROMPT_ENDINGS = ("$", "#", "%")
+_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 
 _process = lru_cache(maxsize=256)(psutil.Process)
 """Making one costs as much as asking it, which always looks at whoever has the number now."""
@@ -43,10 +44,7 @@ def is_shell_prompt(row: str) -> bool:
 
 def leads_to_shell(pid: int) -> bool:
     """Whether the process, or a descendant, is an interactive shell or forwards its input."""
-    family = [pid]
-    with suppress(psutil.Error, ValueError):
-        family += [child.pid for child in psutil.Process(pid).children(recursive=True)]
-    commands = filter(None, map(argv_of, family))
+    commands = filter(None, map(argv_of, [pid, *_descendants(pid)]))
     return any(is_interactive_shell(argv) or _program(argv) in _FORWARDERS for argv in commands)
 
 
@@ -58,6 +56,19 @@ def argv_of(pid: int) -> list[str]:
         except psutil.AccessDenied:
             return [_process(pid).name()]
     return []
+
+
+def _descendants(pid: int) -> list[int]:
+    """Linux lists each thread's children. Elsewhere, all of the host's processes are searched."""
+    found: list[int] = []
+    with suppress(OSError, psutil.Error, ValueError):
+        if not _LISTS_CHILDREN:
+            return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                for child in map(int, (thread / "children").read_text().split()):
+                    found += [child, *_descendants(child)]
+    return found
 
 
 def _program(argv: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from relay_harness.providers.base import Provider
 from relay_proto.flow import Billing
@@ -77,6 +78,14 @@ def prompt_environment(
     allowed = (*ALWAYS_PASSED, *vendors, *cloud, *env_allow)
     inherited = {name: base[name] for name in _matching(tuple(base), allowed)}
     return apply_billing({**inherited, **step_env}, provider, billing)
+
+
+def zone_of(env: Mapping[str, str]) -> ZoneInfo | None:
+    """The zone of the times that a CLI prints under `env`. None is the zone of this machine."""
+    try:
+        return ZoneInfo(env.get("TZ", "").removeprefix(":"))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return None
 
 
 def apply_billing(env: Mapping[str, str], provider: Provider, billing: Billing) -> dict[str, str]:

@@ -165,4 +165,5 @@ _PASSED_ON = (
     "parent",
     "keeper",
     "seat",
+    "conversation_id",
 )

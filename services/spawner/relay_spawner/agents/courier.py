@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from relay_agents.agent import Agent
-from relay_agents.instructions import reminder
+from relay_agents.instructions import limit_has_reset, reminder
 from relay_harness.agents.base import Session
 from relay_harness.agents.envelopes import as_one_turn, envelope
 from relay_platform.logs import log
@@ -19,9 +19,12 @@ from relay_proto.mail.terms import RELAY, Letter, Receipt
 from relay_proto.messages import Stream, new_id
 from relay_spawner.agents.journal import Journal
 from relay_spawner.agents.ledger import Ledger
+from relay_spawner.agents.limit_wait import LimitWait
 
 RETRY_SECONDS, AFTER_A_FAULT_SECONDS = 0.1, 5
 INTERRUPT_AGAIN_SECONDS = 5
+CHECK_CLOCK_SECONDS = 30
+"""A wait for a limit goes by the wall clock, which a timer lags behind after a laptop's sleep."""
 
 
 class Courier:
@@ -42,6 +45,8 @@ class Courier:
         self._woken = asyncio.Event()
         self._closed = self._is_occupied = self.is_asking = self.holds_mail = False
         self.last_input: str | None = None
+        self.limit_wait: LimitWait | None = None
+        """While this is set, the agent gets nothing but the notice that ends it."""
 
     @property
     def has_more_to_give(self) -> bool:
@@ -85,6 +90,8 @@ class Courier:
             return await self._steer(has_news)
         if not self._session.takes_input:
             return None
+        if self.limit_wait:
+            return await self._go_on_after(self.limit_wait)
         if self._task:
             return await self._give_task(self._task)
         due_at = self._backlog.due_at
@@ -106,6 +113,13 @@ class Courier:
                     self._woken.clear()
                     await self._woken.wait()
         return 0
+
+    async def _go_on_after(self, wait: LimitWait) -> float:
+        if (left := (wait.until - datetime.now(UTC)).total_seconds()) > 0:
+            return min(left, CHECK_CLOCK_SECONDS)
+        id = new_id()
+        notice = envelope("notice", id, limit_has_reset(wait.unanswered), **{"from": RELAY.name})
+        return RETRY_SECONDS if await self._type([notice], id) == "untyped" else 0
 
     async def _give_task(self, task: Content) -> float:
         text = await self._ledger.text(task, self._stream)

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from relay.settings import read_cost_settings
 from relay_harness.providers.pricing import lacks_a_price, priced_by_model
 from relay_platform.logs import log
-from relay_proto.agents.events import TurnEnded
+from relay_proto.agents.events import AgentBusy, TurnEnded
 from relay_proto.errors import AgentEnded, InvalidSettings
 from relay_proto.messages import Event
-from relay_proto.spend import Spend
+from relay_proto.spend import Spend, by_model
 
 BATCH = 100
 
@@ -53,11 +53,12 @@ class Journal:
 
 
 async def _with_cost(fact: Event) -> Event:
-    if not isinstance(fact, TurnEnded):
+    """Price a turn's calls, and sum them by model, which keeps the event small."""
+    if not (isinstance(fact, TurnEnded | AgentBusy) and fact.spend):
         return fact
-    if not any(lacks_a_price(spend) or spend.estimated for spend in fact.spend):
-        return fact
-    return fact.model_copy(update={"spend": await asyncio.to_thread(_priced, fact.spend)})
+    if any(lacks_a_price(spend) or spend.estimated for spend in fact.spend):
+        return fact.model_copy(update={"spend": await asyncio.to_thread(_priced, fact.spend)})
+    return fact.model_copy(update={"spend": tuple(by_model(fact.spend))})
 
 
 def _priced(calls: Sequence[Spend]) -> tuple[Spend, ...]:

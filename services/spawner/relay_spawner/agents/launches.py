@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from relay.settings import read_cost_settings
 from relay_agents.agent import Agent
 from relay_agents.instructions import instructions
 from relay_harness.agents.base import TOKEN_VARIABLE, Launch
@@ -104,6 +105,7 @@ class Launches:
             ready=program.ready,
             blocked=program.blocked,
             interrupt=program.interrupt,
+            allow_overage=bool(program.vendor) and read_cost_settings().allow_overage,
         )
         if not spec.skip_relay_prompt:
             mcp_url = f"{self._gateway_url}/mcp"

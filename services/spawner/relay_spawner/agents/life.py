@@ -25,16 +25,20 @@ from relay_proto.content import Content
 from relay_proto.failures import StepFailureError
 from relay_proto.jsontext import clean
 from relay_proto.messages import Event, Stream
-from relay_proto.spend import UNKNOWN_SPEND
+from relay_proto.spend import UNKNOWN_SPEND, Spend
 from relay_spawner.agents.courier import Courier
 from relay_spawner.agents.journal import Journal
 from relay_spawner.agents.ledger import Ledger
+from relay_spawner.agents.limit_wait import LimitWait, wait_for
 from relay_spawner.agents.tape import Tape
 
 LAST_RECEIPT_SECONDS = 2
 """How long the end waits for the router. Mail is unconfirmed meanwhile, which a receipt mends."""
 SCREEN_CHARACTERS, REASON_CHARACTERS = 16_000, 4000
+SPEND_SECONDS = 0.25
+"""How often the spend of a turn under way is looked at. It is stored whenever it has changed."""
 GIVEN_UP = "It was given up for lost."
+STILL_LIMITED = "It reached a usage limit before its restart."
 
 
 class Life:
@@ -62,6 +66,11 @@ class Life:
         self.journal = Journal(self._store, partial(self.stop, GIVEN_UP))
         self.session = session(launch, self)
         self.courier = Courier(stream, agent, self.session, self.journal, ledger)
+        self._is_busy = asyncio.Event()
+        self._noted_spend: tuple[Spend, ...] = ()
+        self._last_wait: LimitWait | None = None
+        if agent.waits_for_limit and agent.limit_resets_at:
+            self.courier.limit_wait = LimitWait(STILL_LIMITED, agent.limit_resets_at)
 
     @property
     def is_at_work(self) -> bool:
@@ -81,7 +90,10 @@ class Life:
     async def run(self) -> EndLife:
         """Gives what to tell the log, once all else of this life is stored."""
         delivering = self._ledger.tasks.start(self.courier.run())
+        following = self._ledger.tasks.start(self._follow_spend())
         exit_code, reason = await self._until_it_ends()
+        following.cancel()
+        self._end_cut_off_turn()
         self.courier.close()
         await asyncio.wait([delivering], timeout=LAST_RECEIPT_SECONDS)
         if (
@@ -110,28 +122,82 @@ class Life:
 
     def turned(self, turn: TurnReport) -> None:
         given, self.courier.last_input = turn.input or self.courier.last_input, None
+        self._wait_out(turn, given)
+        self._noted_spend = ()
+        error = turn.error or (turn.limit and turn.limit.said)
         ended = TurnEnded(
             status=turn.status,
             input=Content.of(self._safe(given).encode()) if given else None,
             reply=Content.of(self._safe(turn.reply).encode()) if turn.reply else None,
-            error=turn.error and self._safe(turn.error)[:REASON_CHARACTERS],
-            spend=tuple(turn.spend)[:100] or (UNKNOWN_SPEND,) * (turn.status != "failed"),
+            error=self._safe(error)[:REASON_CHARACTERS] if error else None,
+            spend=tuple(turn.spend) or (UNKNOWN_SPEND,) * (turn.status != "failed"),
             started_at=self._turn_began,
         )
         self._turn_began = datetime.now(UTC)
         self.journal.note(ended)
 
     def changed(self) -> None:
-        before, self._activity = self._activity, (self.session.activity, self.session.reason)
-        if before != self._activity:
-            self._note_activity(before[0], *self._activity)
+        activity = (self.session.activity, self.session.reason)
+        if activity[0] == "busy" and self._activity[0] != "busy":
+            if self.courier.limit_wait:  # It was told to go on, or goes on by itself.
+                self._turn_began = datetime.now(UTC)
+            self.courier.limit_wait = None
+        if (wait := self.courier.limit_wait) and activity[0] == "idle":
+            activity = ("blocked", wait.reason)
+        before, self._activity = self._activity, activity
+        if before != activity:
+            self._note_activity(before[0], *activity)
         self.courier.wake()
 
+    def _wait_out(self, turn: TurnReport, given: str | None) -> None:
+        """Begin a wait if the turn has met a limit. The agent is blocked once it is idle."""
+        unanswered = None if turn.status == "completed" else given
+        now = datetime.now(UTC)
+        # With a spend, the turn got through, so this limit is not the last one again.
+        last = None if turn.spend else self._last_wait
+        self._last_wait = wait_for(turn.limit, unanswered, last, now) if turn.limit else None
+        self.courier.limit_wait = self._last_wait
+
+    async def _follow_spend(self) -> None:
+        """Store what a turn has spent so far, for budgets, and in case this spawner dies."""
+        while await self._is_busy.wait():
+            await asyncio.sleep(SPEND_SECONDS)
+            if self._is_busy.is_set():
+                self._note_spend()
+
+    def _note_spend(self) -> None:
+        if (spend := tuple(self.session.spent_in_turn())) not in ((), self._noted_spend):
+            self._noted_spend = spend
+            self.journal.note(AgentBusy(spend=spend))
+
+    def _end_cut_off_turn(self) -> None:
+        """Count a turn that ended with the process. A call that was under way is unknown."""
+        spend = self.session.spent_in_turn()
+        if spend or (self.courier.last_input and self.session.activity != "idle"):
+            self.turned(TurnReport("interrupted", spend=[*spend, UNKNOWN_SPEND]))
+
+    def _note_blocked(self, reason: str) -> None:
+        wait = self.courier.limit_wait if self.session.activity == "idle" else None
+        if wait and not self._was_ready:
+            self._was_ready = True
+            self.journal.note(AgentReady())
+        why = self._safe(reason)[:REASON_CHARACTERS]
+        if wait:
+            why += f" (until {wait.until:%F %T} UTC)"
+        screen = self.screen()[-SCREEN_CHARACTERS:]
+        self.journal.note(
+            AgentBlocked(reason=why, screen=screen, resets_at=wait.until if wait else None)
+        )
+
     def _note_activity(self, before: Activity, now: Activity, reason: str) -> None:
+        if now == "busy":
+            self._is_busy.set()
+        else:
+            self._is_busy.clear()
         if now == "blocked":
-            screen = self.screen()[-SCREEN_CHARACTERS:]
-            why = self._safe(reason)[:REASON_CHARACTERS]
-            self.journal.note(AgentBlocked(reason=why, screen=screen))
+            if before == "busy":
+                self._note_spend()
+            self._note_blocked(reason)
         elif now != "starting":
             if not self._was_ready:
                 self.journal.note(AgentReady())

@@ -24,10 +24,10 @@ from relay_proto.agents.spec import AgentSpec, Surroundings
 from relay_proto.agents.terms import agent_stream, roster_stream
 from relay_proto.content import Content
 from relay_proto.errors import NameTaken, RelayError
-from relay_proto.failures import StepFailureError
+from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import AgentStep
 from relay_proto.messages import Stream, new_id
-from relay_proto.spend import UNKNOWN_SPEND, by_model
+from relay_proto.spend import UNKNOWN_SPEND, Spend, by_model
 from relay_spawner.agents.admissions import Admissions
 from relay_spawner.agents.ledger import Ledger
 from relay_spawner.lease import Lease
@@ -54,16 +54,21 @@ class AgentSteps:
         """The agent's keeper is this spawner's lease, so it ends with a lost attempt."""
         command = _command(step, job, keeper=self._lease.claimant.holder)
         stream = agent_stream(workspace, command.agent_id)
+        family: dict[str, Agent] = {}
         spawning = asyncio.create_task(self._spawn(workspace, command, step, job))
         try:
             await asyncio.shield(spawning)
             meter.invoked = True
             meter.cost_follows = step.cli == "claude"  # It prices a turn when the turn ends.
-            agent = await self._follow(stream, job, meter)
+            agent = await self._follow(stream, family, job, meter)
         finally:
             with suppress(RelayError):  # If the spawn was refused, that is being raised.
                 await spawning
                 await self._release(stream)
+                await self._refresh(stream, family)
+                # A helper that is still in a turn ends with its parent, and then tells no more.
+                is_cut_off = any(one.turn_began_at for one in family.values())
+                meter.spend = [*_spend_of(family), *([UNKNOWN_SPEND] if is_cut_off else [])]
         if not agent.result:
             if command.keeper != self._lease.claimant.holder:
                 raise Superseded
@@ -95,13 +100,15 @@ class AgentSteps:
                     raise
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def _follow(self, stream: Stream, job: Job, meter: Meter) -> Agent:
-        family: dict[str, Agent] = {}
+    async def _follow(
+        self, stream: Stream, family: dict[str, Agent], job: Job, meter: Meter
+    ) -> Agent:
         told, deadline = "", float("inf")
         while True:
             await self._refresh(stream, family)
             agent = family[stream.id]
-            meter.spend = by_model(spend for one in family.values() for spend in one.spend)
+            meter.spend = _spend_of(family)
+            meter.session_id = agent.conversation_id
             meter.replied = bool(agent.result)
             if told != (told := _state_of(agent)):
                 job.transcript.write(told.encode())
@@ -112,9 +119,9 @@ class AgentSteps:
                 or (agent.result and agent.status != "busy")
                 or time.monotonic() > deadline
             ):
-                if any(one.status == "busy" for one in family.values()):
-                    meter.spend = [*meter.spend, UNKNOWN_SPEND]
                 return agent
+            if not any(one.status == "busy" for one in family.values()):
+                _fail_if_stuck(agent)
             await asyncio.sleep(POLL_SECONDS)
 
     async def _refresh(self, stream: Stream, family: dict[str, Agent]) -> None:
@@ -133,6 +140,26 @@ class AgentSteps:
         await self._ledger.release(stream, "Its step has ended.")
         while not (await self._ledger.agent(stream)).ended_at:
             await asyncio.sleep(POLL_SECONDS / 5)
+
+
+def _spend_of(family: dict[str, Agent]) -> list[Spend]:
+    return by_model(spend for one in family.values() for spend in one.spend_so_far)
+
+
+def _fail_if_stuck(agent: Agent) -> None:
+    """End the attempt of an agent that cannot work on.
+
+    After a usage limit the run does the waiting: it shows why, frees the slot, stops the step's
+    timeout and outlives this spawner. The next attempt goes on with the conversation.
+    """
+    if agent.waits_for_limit and agent.status == "blocked":
+        raise StepFailureError(
+            f"{agent.name} cannot work. {agent.reason}",
+            FailureCode.RATE_LIMIT,
+            retry_at=agent.limit_resets_at,
+        )
+    if agent.turn_error and agent.reminded and agent.status == "idle":
+        raise StepFailureError(f"The agent gave no result, and its turn failed: {agent.turn_error}")
 
 
 def _command(step: AgentStep, job: Job, keeper: str) -> SpawnAgent:
@@ -157,6 +184,7 @@ def _command(step: AgentStep, job: Job, keeper: str) -> SpawnAgent:
         result_schema=Content.of(jsontext.dump(step.output.json_schema or {}).encode()),
         result_validators=validators_for(step, job),
         keeper=keeper,
+        conversation_id=job.assignment.resume_session,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relay_harness.agents.base import MCP_SERVER, TOKEN_VARIABLE, Launch
+from relay_harness.agents.proxies import no_proxy_for
 from relay_harness.providers.base import Host
 from relay_harness.providers.claude import ClaudeProvider
 from relay_harness.providers.claude.billing import NO_METERED_SWITCHES, require_subscription
@@ -37,6 +38,9 @@ def prepare(
     env = ClaudeProvider().environment(setup.preferences.user, host)
     sources = _choose_settings(setup, launch, loads_project=loads_project)
     setup.settings["env"] = setup.settings.get("env", {}) | settings.get("env", {})
+    if gateway := launch.env.get("RELAY_URL"):  # The `env` of a settings file outranks `env`.
+        files = setup.preferences.files
+        setup.settings["env"] |= no_proxy_for(gateway, env, *(file.settings.env for file in files))
     for event, groups in settings.get("hooks", {}).items():
         setup.add_hooks(event, groups)
     args, own_prompt = _split(launch)

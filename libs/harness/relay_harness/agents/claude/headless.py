@@ -2,18 +2,21 @@
 
 import asyncio
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 from relay_harness.agents.base import MCP_SERVER, Launch, Observer, TurnReport
 from relay_harness.agents.claude.command import ClaudeCommand, prepare
+from relay_harness.agents.claude.turns import ON_OVERAGE, limit_in
 from relay_harness.agents.json_lines import JsonLinesSession
 from relay_harness.providers.claude.flags import STREAM_FLAGS, user_message
 from relay_harness.providers.claude.preferences import is_trusted
-from relay_harness.providers.claude.reader import error_of, lacks_conversation, shown
+from relay_harness.providers.claude.reader import error_of, is_on_overage, lacks_conversation, shown
 from relay_harness.providers.claude.spending import SYNTHETIC, Spending
 from relay_harness.providers.vendor_cli import Event, UnknownSession
 from relay_proto import jsontext
 from relay_proto.failures import StepFailureError
+from relay_proto.spend import Spend
 
 _INITIALIZE = "initialize"
 _DENIED = {"behavior": "deny", "message": "The user said no."}
@@ -28,6 +31,7 @@ class ClaudeHeadless(JsonLinesSession):
         self._prompt_id: str | None = None
         self._spending = Spending()
         self._tells_its_state = False
+        self._limit_info: Event = {}
 
     async def run(self) -> int:
         command = await asyncio.to_thread(self._prepare)
@@ -38,9 +42,9 @@ class ClaudeHeadless(JsonLinesSession):
         except UnknownSession:
             self.show("Claude no longer has the conversation, so a new one begins.")
             return await self.run_process([*command.argv, *flags], env)
-        finally:
-            if spend := self._spending.parts:
-                self.report(TurnReport("interrupted", spend=spend))
+
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return self._spending.parts
 
     def _prepare(self) -> ClaudeCommand:
         """With no terminal Claude asks for no trust, and would run any project's hooks."""
@@ -79,8 +83,15 @@ class ClaudeHeadless(JsonLinesSession):
                 self.answer(id, self._respond(id, request))
             case {"type": "control_cancel_request", "request_id": str(id)}:
                 self.withdraw(id)
+            case {"rate_limit_info": dict(info)}:
+                self._read_limit(info)
             case {"type": "result"}:
                 self._read_result(event)
+
+    def _read_limit(self, info: Event) -> None:
+        self._limit_info = info
+        if is_on_overage(info) and not self.launch.allow_overage:
+            self.meet_limit(limit_in(info, ON_OVERAGE), interrupts=True)
 
     def _read_system(self, event: Event) -> None:
         match event:
@@ -113,6 +124,8 @@ class ClaudeHeadless(JsonLinesSession):
         if str(result.get("terminal_reason")).startswith("aborted"):
             self.report(TurnReport("interrupted", input, spend=spend))
         elif result.get("is_error"):
+            if result.get("api_error_status") == 429:
+                self.meet_limit(limit_in(self._limit_info, error_of(result)))
             self.report(TurnReport("failed", input, error=error_of(result), spend=spend))
         elif input is None or spend or result.get("result"):  # On a resume there is an empty one.
             self.report(TurnReport("completed", input, result.get("result"), spend=spend))

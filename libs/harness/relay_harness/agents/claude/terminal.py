@@ -1,23 +1,28 @@
 """Claude in a terminal: its status says what it does, and its hooks what it was told and said."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from relay_harness.agents.base import Launch, Observer
 from relay_harness.agents.boxed import STILL_SECONDS, Box
 from relay_harness.agents.claude.command import prepare
 from relay_harness.agents.claude.transcripts import Transcript, has_conversation
-from relay_harness.agents.claude.turns import HOOKS, Turns
+from relay_harness.agents.claude.turns import HOOKS, ON_OVERAGE, Turns
 from relay_harness.agents.hooks import Hooks
 from relay_harness.agents.input_box import box_at
 from relay_harness.agents.status_terminal import OVERDUE_SECONDS, StatusTerminal
 from relay_harness.agents.submission import Submission
 from relay_harness.agents.terminal import IDLE, Reading
+from relay_harness.agents.usage_limits import UsageLimit, reset_time_shown
+from relay_harness.providers.environment import zone_of
 from relay_harness.providers.vendor_cli import Event
+from relay_proto.spend import Spend
 
 FLUSH_SECONDS = 0.3
 """After a failure or an interrupt, for the transcript to be written and the box to be drawn."""
@@ -28,6 +33,8 @@ VARIABLES = {
     "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "",  # It turns off the status too.
     "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",  # Claude does not tell what those cost.
 }
+_OVERAGE_NOTICE = re.compile(r"^ +You.re now using (usage credits|extra usage).*\n─", re.MULTILINE)
+"""Just above the box. Neither a hook nor the transcript tells of it."""
 _TRUST, _DOWN = "Yes, I trust this folder", b"\x1b[B"
 _PROMPT = "❯"  # noqa: RUF001
 
@@ -43,6 +50,7 @@ class ClaudeTerminal(StatusTerminal):
         self._argv: Sequence[str] = ()
         self._env: Mapping[str, str] = {}
         self._has_worked = self._has_trusted = False
+        self._shows_overage = False
         self._trusted_at = 0.0
         self._has_tools_at: float | None = None
 
@@ -77,6 +85,8 @@ class ClaudeTerminal(StatusTerminal):
         if self.launch.trust_cwd and not self.has_been_ready and self._is_trusting():
             return Reading("starting")
         self._has_worked |= self.is_working
+        if not self.launch.allow_overage:
+            self._refuse_overage()
         reading = super().look()
         return Reading("starting") if reading == IDLE and self._lacks_tools() else reading
 
@@ -100,12 +110,15 @@ class ClaudeTerminal(StatusTerminal):
     def has_taken(self, submission: Submission) -> bool:
         return submission.marker in self._turns.last_prompt
 
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return self._turns.spend
+
     def read_log(self) -> list[Event]:
         return self._transcript.read() if self._transcript else []
 
     def take(self, entry: Event) -> None:
         for turn in self._turns.read_transcript(entry):
-            self.observer.turned(turn)
+            self.tell_turn(turn)
 
     def settle(self, rested_seconds: float) -> bool:
         if turn := self._turns.newest:
@@ -114,7 +127,7 @@ class ClaudeTerminal(StatusTerminal):
             if rested_seconds < (FLUSH_SECONDS if was_cut else OVERDUE_SECONDS):
                 return False
         for turn in self._turns.close():
-            self.observer.turned(turn)
+            self.tell_turn(turn)
         return True
 
     def _read_hook(self, hook: Event) -> None:
@@ -129,6 +142,14 @@ class ClaudeTerminal(StatusTerminal):
         self._turns.read_hook(hook)
         self.unsettle()
         self.refresh()
+
+    def _refuse_overage(self) -> None:
+        """Stop the turn when Claude says that it has begun to pay by the token."""
+        notice = _OVERAGE_NOTICE.search(self.display.text())
+        if notice and not self._shows_overage:
+            resets_at = reset_time_shown(notice[0], datetime.now(UTC), zone_of(self.launch.env))
+            self.meet_limit(UsageLimit(ON_OVERAGE, resets_at), interrupts=True)
+        self._shows_overage = bool(notice)
 
     def _lacks_tools(self) -> bool:
         """Claude takes a first prompt at once, and would work on it without Relay's tools."""

@@ -2,17 +2,19 @@
 
 import asyncio
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from relay_harness.agents.base import Launch, Observer, TurnReport
 from relay_harness.agents.codex.command import prepare
-from relay_harness.agents.codex.turns import ServerTurn
+from relay_harness.agents.codex.turns import ServerTurn, with_limit
 from relay_harness.agents.json_lines import JsonLinesSession
 from relay_harness.providers.codex.config import config_flags
 from relay_harness.providers.codex.provider import SANDBOXES
 from relay_harness.providers.vendor_cli import Event
 from relay_proto import jsontext
 from relay_proto.failures import StepFailureError
+from relay_proto.spend import Spend
 
 _NO_SUCH_THREAD = ("no rollout found", "invalid session id")
 _METHOD_NOT_FOUND = -32601
@@ -31,11 +33,10 @@ class CodexHeadless(JsonLinesSession):
         setup = await asyncio.to_thread(prepare, self.launch)
         # After `app-server`, these would replace the user's own `--config`, and not add to them.
         argv = [*self.launch.command, *self.launch.args, *config_flags(setup.settings)]
-        try:
-            return await self.run_process([*argv, "app-server"], setup.env)
-        finally:
-            if self._turn:
-                self.report(self._turn.report({"status": "interrupted"}))
+        return await self.run_process([*argv, "app-server"], setup.env)
+
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return self._turn.calls if self._turn else ()
 
     def greet(self) -> None:
         self._request("initialize", clientInfo={"name": "relay", "version": "1"})
@@ -123,7 +124,7 @@ class CodexHeadless(JsonLinesSession):
 
     def _end(self, turn: TurnReport) -> None:
         self._turn, self._must_interrupt = None, False
-        self.end_turn(turn)
+        self.end_turn(with_limit(turn, self.launch.env))
 
     async def _respond(self, id: object, method: str, params: Event) -> None:
         if (result := await self._decide(method, params)) is None:

@@ -13,6 +13,7 @@ from relay_harness.agents.base import Launch, Observer
 from relay_harness.agents.boxed import Box
 from relay_harness.agents.codex import rollout
 from relay_harness.agents.codex.command import host_of, prepare
+from relay_harness.agents.codex.turns import with_limit
 from relay_harness.agents.input_box import box_at
 from relay_harness.agents.status_terminal import OVERDUE_SECONDS, StatusTerminal
 from relay_harness.agents.submission import Submission
@@ -20,6 +21,7 @@ from relay_harness.agents.tail import Tail
 from relay_harness.providers.codex.config import codex_home, config_flags
 from relay_harness.providers.codex.provider import SANDBOXES
 from relay_harness.providers.vendor_cli import Event
+from relay_proto.spend import Spend
 
 SETTINGS = {
     "tui.terminal_title": ["thread-id"],
@@ -83,6 +85,9 @@ class CodexTerminal(StatusTerminal):
     def has_taken(self, submission: Submission) -> bool:
         return submission.marker in self._turns.last_prompt
 
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return self._turns.open.spend if self._turns.open else ()
+
     def read_log(self) -> list[Event]:
         """A person can move to another conversation."""
         thread, tail = self._thread, self._tail
@@ -95,11 +100,11 @@ class CodexTerminal(StatusTerminal):
             self._conversation = id
             self.observer.began(id)
         if turn := self._turns.read(entry):
-            self.observer.turned(turn)
+            self.tell_turn(with_limit(turn, self.launch.env))
 
     def settle(self, rested_seconds: float) -> bool:
         if rested_seconds >= OVERDUE_SECONDS and (turn := self._turns.close()):
-            self.observer.turned(turn)
+            self.tell_turn(turn)
         return not self._turns.open
 
     @property

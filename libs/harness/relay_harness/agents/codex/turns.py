@@ -1,11 +1,25 @@
 """A turn of Codex, from the notifications of its app-server."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+
 from relay_harness.agents.base import TurnReport
-from relay_harness.providers.codex.reader import usage_of
+from relay_harness.agents.usage_limits import UsageLimit
+from relay_harness.providers.codex.reader import RATE_LIMITED, reset_time, usage_of
+from relay_harness.providers.environment import zone_of
 from relay_harness.providers.vendor_cli import TRACE_CHARACTERS, Event, tool_line
 from relay_proto.spend import Spend
 
 _COUNTS = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens")
+
+
+def with_limit(turn: TurnReport, env: Mapping[str, str]) -> TurnReport:
+    """Add the limit that the turn's error tells of, if it tells of one."""
+    if not (turn.error and RATE_LIMITED.match(turn.error)):
+        return turn
+    resets_at = reset_time(turn.error, datetime.now(UTC), zone_of(env))
+    return replace(turn, limit=UsageLimit(turn.error, resets_at))
 
 
 class ServerTurn:
@@ -14,7 +28,7 @@ class ServerTurn:
         self.changes: dict[object, str] = {}
         """By item. A request to approve them names only the item."""
         self._reply: str | None = None
-        self._calls: list[Spend] = []
+        self.calls: list[Spend] = []
 
     def read(self, method: str, params: Event) -> str | None:
         """A line for the transcript, if it is worth one."""
@@ -38,11 +52,11 @@ class ServerTurn:
     def count(self, call: Event) -> None:
         """Each call stays apart, since a long context has a higher price."""
         usage = usage_of(*(call.get(name) or 0 for name in _COUNTS))
-        self._calls.append(Spend(model=self._model, usage=usage))
+        self.calls.append(Spend(model=self._model, usage=usage))
 
     def report(self, ended: Event) -> TurnReport:
         match ended:
             case {"status": "completed" | "interrupted" as status}:
-                return TurnReport(status, reply=self._reply, spend=self._calls)
+                return TurnReport(status, reply=self._reply, spend=self.calls)
         error = (ended.get("error") or {}).get("message")
-        return TurnReport("failed", reply=self._reply, error=error, spend=self._calls)
+        return TurnReport("failed", reply=self._reply, error=error, spend=self.calls)

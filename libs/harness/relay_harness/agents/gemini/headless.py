@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from uuid import uuid4
 
 from relay_harness.agents.acp import BEGINS_ANEW, AcpSession
@@ -11,10 +12,12 @@ from relay_harness.agents.gemini import trust
 from relay_harness.agents.gemini.home import Start, prepare
 from relay_harness.agents.gemini.record import find, new_messages, timestamp
 from relay_harness.agents.tail import Tail
+from relay_harness.agents.usage_limits import UsageLimit
 from relay_harness.processes.threads import to_the_end
 from relay_harness.providers.gemini import transcript
 from relay_harness.providers.gemini.billing import LOG_IN
 from relay_harness.providers.gemini.home import setting_up
+from relay_harness.providers.gemini.reader import reset_time
 from relay_harness.providers.vendor_cli import Event
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.mail.terms import Receipt
@@ -72,6 +75,12 @@ class GeminiHeadless(AcpSession):
     async def spent(self, told: Sequence[Spend]) -> Sequence[Spend]:
         """ACP tells nothing of a turn that fails or is interrupted."""
         return transcript.spend_in(self._read(), self._started) or told
+
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return transcript.spend_in(self._read(), self._started) if self._turn else ()
+
+    def limit_of(self, said: str) -> UsageLimit:
+        return UsageLimit(said, reset_time(said, datetime.now(UTC)))
 
     async def _run_with(self, start: Start, conversation: str | None, *flags: str) -> int:
         self.wishes = replace(

@@ -1,8 +1,7 @@
 """What Gemini's title, screen and record of a conversation mean."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from relay_harness.agents.base import TurnReport
 from relay_harness.agents.boxed import Box
@@ -14,6 +13,9 @@ READY, ASKING, WORKING = "◇", "✋", ("✦", "⏲")
 """How its title starts."""
 NO_REPLY = "[no response text]"
 
+_LIMIT_DIALOG = re.compile(
+    r"│ (Usage limit reached|We are currently experiencing high demand).*│[\s●]+(\d)\. Stop\b", re.S
+)
 _FIRST_ROW = re.compile(r" ?([>*!])(?: |$)(.*)")
 _PLACEHOLDER = "  Type"
 _UNESCAPED_MENTION = re.compile(r"(?<!\\)@")
@@ -51,6 +53,12 @@ def dialog(screen: str) -> str | None:
     return heading and f"It asks: {heading}"
 
 
+def key_to_stop_at_limit(screen: str) -> bytes | None:
+    """The key that chooses "Stop", if the dialog at the bottom of the screen is about a limit."""
+    found = _LIMIT_DIALOG.search(screen.rpartition("╭")[2])
+    return found[2].encode() if found else None
+
+
 @dataclass
 class Turn:
     """From the `BeforeAgent` hook until the title is ready again."""
@@ -61,10 +69,13 @@ class Turn:
     """The title has said so. It can lag behind the hook."""
     response: str | None = None
     """All its text, from the `AfterAgent` hook, which an interrupt skips."""
+    entries: list[Event] = field(default_factory=list)
+    """What Gemini has recorded of it so far."""
+    has_met_limit: bool = False
 
-    def report(self, entries: Sequence[Event]) -> TurnReport:
+    def report(self) -> TurnReport:
         last: dict[str, str] = {}
-        for entry in entries:
+        for entry in self.entries:
             match entry:
                 case {"type": str(kind), "content": str(text), "timestamp": str(at)} if text:
                     if at >= self.started:
@@ -73,5 +84,5 @@ class Turn:
         if self.response == NO_REPLY:
             error = error or last.get("info")  # Such as a prompt that is too long.
         status: TurnStatus = "failed" if error else "completed" if self.response else "interrupted"
-        spend = spend_in(entries, self.started)
+        spend = spend_in(self.entries, self.started)
         return TurnReport(status, self.input, last.get("gemini"), error, spend)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from relay_harness.agents.base import Launch, Observer
@@ -14,9 +15,13 @@ from relay_harness.agents.hooks import Hooks
 from relay_harness.agents.submission import Submission
 from relay_harness.agents.tail import Tail
 from relay_harness.agents.terminal import BUSY, Reading
+from relay_harness.agents.usage_limits import UsageLimit, reset_time_shown
 from relay_harness.processes.threads import to_the_end
+from relay_harness.providers.environment import zone_of
+from relay_harness.providers.gemini.transcript import spend_in
 from relay_harness.providers.vendor_cli import Event
 from relay_proto.mail.terms import Receipt
+from relay_proto.spend import Spend
 
 RELAUNCH = 199
 """With this exit code, Gemini asks to be started again, as after its trust dialog."""
@@ -83,6 +88,8 @@ class GeminiTerminal(BoxedTerminal):
     def look(self) -> Reading | None:
         self._follow_the_title()
         title, dialog = self.display.title, None if self.box else signals.dialog(self.screen())
+        if dialog and self._stops_at_limit(dialog):
+            return BUSY
         if title.startswith(signals.ASKING):
             return Reading("blocked", dialog or self.reason or "It asks a question.")
         if dialog:
@@ -103,6 +110,25 @@ class GeminiTerminal(BoxedTerminal):
     def has_taken(self, submission: Submission) -> bool:
         return submission.marker in self._last_prompt
 
+    def spent_in_turn(self) -> Sequence[Spend]:
+        if not (turn := self._turn):
+            return ()
+        turn.entries += new_messages(self._record)
+        return spend_in(turn.entries, turn.started)
+
+    def _stops_at_limit(self, dialog: str) -> bool:
+        """Choose "Stop" in the dialog about a limit, which would hold the turn open for ever."""
+        screen = self.screen()
+        if not (self._turn and (key := signals.key_to_stop_at_limit(screen))):
+            return False
+        if self.is_still and not self._turn.has_met_limit:
+            self._turn.has_met_limit = True
+            now, zone = datetime.now(UTC), zone_of(self.launch.env)
+            resets_at = reset_time_shown(screen.rpartition("╭")[2], now, zone)
+            self.meet_limit(UsageLimit(dialog.removeprefix("It asks: "), resets_at))
+            self.device.write(key)
+        return True
+
     def _follow_the_title(self) -> None:
         if not (turn := self._turn):
             return
@@ -116,7 +142,8 @@ class GeminiTerminal(BoxedTerminal):
     def _end(self, turn: signals.Turn | None) -> None:
         if turn and turn is self._turn:
             self._turn = None
-            self.observer.turned(turn.report(new_messages(self._record)))
+            turn.entries += new_messages(self._record)
+            self.tell_turn(turn.report())
 
     def _prepare(self) -> Start:
         hook = [{"hooks": [{"type": "command", "name": "relay", "command": self._hooks.command}]}]

@@ -35,12 +35,16 @@ function report({ type, properties: { info, part, status, sessionID, ...rest } }
     models.set(info.id, info.modelID)
   } else if (part?.type === "step-finish") {
     say("call", { part, model: models.get(part.messageID) })
+  } else if (status?.type === "retry") {
+    say("retry", { message: status.message, next: status.next })
+  } else if (type === "session.error") {
+    say("error", { sessionID, error: rest.error })
   } else if (agent.headless) {
     return // ACP tells the rest.
   } else if (part?.type === "text" && part.time?.end) {
     say("text", { sessionID: part.sessionID, messageID: part.messageID, text: part.text })
-  } else if (type === "session.status" || type === "session.error") {
-    say(status?.type ?? "error", { sessionID, error: rest.error })
+  } else if (type === "session.status") {
+    say(status.type, { sessionID })
   } else if (type === "permission.asked") {
     say("asked", { id: rest.id, what: `${rest.permission} ${rest.patterns.join(", ")}` })
   } else if (type === "question.asked") {

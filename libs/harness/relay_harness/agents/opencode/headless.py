@@ -6,6 +6,7 @@ from dataclasses import replace
 from relay_harness.agents.acp import AcpSession
 from relay_harness.agents.base import Launch, Observer
 from relay_harness.agents.opencode.setup import NOT_CONFIGURED, despite_clashes, prepare
+from relay_harness.agents.opencode.signals import heed_limit
 from relay_harness.processes.threads import to_the_end
 from relay_harness.providers.opencode.billing import LOG_IN
 from relay_harness.providers.opencode.reader import spend_of
@@ -44,8 +45,13 @@ class OpenCodeHeadless(AcpSession):
                 self._calls[part["id"]] = spend_of(part, model)
             case {"type": "refused", "permission": str(permission)}:
                 self.show(f"[A subagent was refused {permission}, since it cannot ask over ACP.]")
+            case {"type": "retry" | "error"}:
+                heed_limit(self, params)
             case _:
                 super().notified(method, params)
+
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return list(self._calls.values())
 
     async def spent(self, told: Sequence[Spend]) -> Sequence[Spend]:
         """ACP tells only the tokens of the last call, and nothing of subagents."""

@@ -1,14 +1,29 @@
 """The events of Relay's plugins, as what OpenCode is doing on its terminal."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
-from relay_harness.agents.base import TurnReport
+from relay_harness.agents.base import Session, TurnReport
 from relay_harness.agents.boxed import Box
-from relay_harness.providers.opencode.reader import message_of, spend_of
+from relay_harness.agents.usage_limits import UsageLimit
+from relay_harness.providers.opencode.reader import message_of, reset_time, spend_of
 from relay_harness.providers.vendor_cli import TRACE_CHARACTERS, Event
 from relay_proto.spend import Spend, by_model
 
 ABORTED = "MessageAbortedError"
+LONGEST_OWN_WAIT = timedelta(seconds=45)
+"""OpenCode's own backoff stays below this. A longer wait is one that the server has asked for."""
+
+
+def heed_limit(session: Session, event: Event) -> None:
+    """Tell the session of a limit that one of the plugin's events shows."""
+    now = datetime.now(UTC)
+    match event:
+        case {"type": "retry", "message": str(said), "next": int(at) | float(at)}:
+            if (resets_at := datetime.fromtimestamp(at / 1000, UTC)) > now + LONGEST_OWN_WAIT:
+                session.meet_limit(UsageLimit(said, resets_at), interrupts=True)
+        case {"type": "error", "error": {"data": {"statusCode": 429} as data} as error}:
+            session.meet_limit(UsageLimit(message_of(error), reset_time(data, now)))
 
 
 @dataclass

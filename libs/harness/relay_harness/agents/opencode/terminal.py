@@ -1,7 +1,7 @@
 """OpenCode on a terminal. Two plugins of Relay's tell what it is doing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from relay_harness.agents.base import Launch, Observer
 from relay_harness.agents.boxed import Box, BoxedTerminal
 from relay_harness.agents.hooks import Hooks
 from relay_harness.agents.opencode.setup import NOT_CONFIGURED, despite_clashes, prepare, write
-from relay_harness.agents.opencode.signals import Signals
+from relay_harness.agents.opencode.signals import Signals, heed_limit
 from relay_harness.agents.submission import Submission
 from relay_harness.agents.terminal import BUSY, Reading
 from relay_harness.processes.threads import to_the_end
@@ -17,6 +17,7 @@ from relay_harness.providers.opencode.reader import CHOOSE_A_MODEL
 from relay_harness.providers.vendor_cli import Event
 from relay_proto import jsontext
 from relay_proto.failures import StepFailureError
+from relay_proto.spend import Spend
 
 VIEW_PLUGIN = Path(__file__).with_name("view.js")
 BOTTOM_OF_THE_BOX, IN_SHELL_MODE = "╹", "exit shell mode"
@@ -68,6 +69,9 @@ class OpenCodeTerminal(BoxedTerminal):
     def has_taken(self, submission: Submission) -> bool:
         return submission.marker in self._signals.last_prompt
 
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return list(self._signals.turn.calls.values()) if self._signals.turn else ()
+
     def _prepare(self) -> dict[str, str]:
         env = prepare(self.launch, hook=self._hooks.argv, resume=self.launch.resume)
         config = jsontext.dump({"plugin": [VIEW_PLUGIN.as_uri()]})
@@ -75,8 +79,9 @@ class OpenCodeTerminal(BoxedTerminal):
 
     def _on_event(self, event: Event) -> None:
         signals, before = self._signals, self._signals.conversation
+        heed_limit(self, event)
         if turn := signals.read(event):
-            self.observer.turned(turn)
+            self.tell_turn(turn)
         if event["type"] == "unknown_model":
             model = self.launch.model
             self._failures.put_nowait(f"OpenCode has no model {model!r}. {CHOOSE_A_MODEL}")

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from relay_harness.providers.base import (
     Host,
@@ -23,7 +22,7 @@ from relay_harness.providers.codex.config import (
 )
 from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader
 from relay_harness.providers.conversing import converse
-from relay_harness.providers.environment import AWS_CREDENTIALS
+from relay_harness.providers.environment import AWS_CREDENTIALS, zone_of
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
@@ -92,7 +91,7 @@ class CodexProvider(VendorProvider):
             env = setup.env | {"RUST_LOG": LOG_FILTER}
             argv = ["codex", *_arguments(request, setup, session)]
             command = Command(argv, env, self.install, _turn(request, session))
-            reader = CodexReader(request, now=lambda: datetime.now(UTC), zone=_zone(host))
+            reader = CodexReader(request, now=lambda: datetime.now(UTC), zone=zone_of(host.env))
             return await converse(command, reader, context, request.idle_timeout)
 
         return await resume_or_begin("Codex", ask, request.resume_session, context)
@@ -108,14 +107,6 @@ class CodexProvider(VendorProvider):
             raise StepFailureError(error.message, FailureCode.NO_PROVIDER) from None
         except InvalidSettings as error:
             raise StepFailureError(error.message) from None
-
-
-def _zone(host: Host) -> ZoneInfo | None:
-    """Of the times that Codex prints. None is the zone of this machine."""
-    try:
-        return ZoneInfo(host.env.get("TZ", "").removeprefix(":"))
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        return None
 
 
 def _login_status(host: Host) -> str:

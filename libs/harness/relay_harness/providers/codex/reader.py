@@ -43,7 +43,7 @@ _UNAUTHORIZED = re.compile(
     r"unexpected status 401\b|Your (access token|authentication session) could not be refreshed"
     r"|Missing environment variable"
 )
-_RATE_LIMITED = re.compile(
+RATE_LIMITED = re.compile(
     r"(exceeded retry limit, last status:|unexpected status) 429\b|rate limit exceeded"
     r"|You.ve hit your usage limit"
 )
@@ -173,7 +173,7 @@ class CodexReader(Reader):
         if _UNAUTHORIZED.match(said):
             message = f"Codex could not sign in ({said}). {LOG_IN}"
             return StepFailureError(message, FailureCode.AUTHENTICATION)
-        if _RATE_LIMITED.match(said):
+        if RATE_LIMITED.match(said):
             return rate_limited("Codex", said, reset_time(said, self._now(), self._zone))
         return StepFailureError(f"Codex failed: {said}\n`relay logs` shows what it did before.")
 

@@ -135,8 +135,12 @@ class GeminiReader(Reader):
         )
 
     def _rate_limited(self, said: str) -> StepFailureError:
-        retry_at = None
-        if wait := WAIT.search(said):
-            parts = re.findall(r"([\d.]+)(ms|[hms])", wait[1].lower())
-            retry_at = self._now() + timedelta(seconds=sum(float(n) * SECONDS[u] for n, u in parts))
-        return rate_limited("Gemini", said, retry_at)
+        return rate_limited("Gemini", said, reset_time(said, self._now()))
+
+
+def reset_time(said: str, now: datetime) -> datetime | None:
+    """Read the wait that an error names, as in "Please retry in 1m30s"."""
+    if not (wait := WAIT.search(said)):
+        return None
+    parts = re.findall(r"([\d.]+)(ms|[hms])", wait[1].lower())
+    return now + timedelta(seconds=sum(float(number) * SECONDS[unit] for number, unit in parts))

@@ -172,22 +172,7 @@ class OpenCodeReader(Reader):
         match body:
             case {"error": {"code": "insufficient_quota"}}:
                 return StepFailureError(f"OpenCode's key has no credit left ({said}). Top it up.")
-        return rate_limited(
-            "OpenCode", said, self._reset_time(data.get("responseHeaders", {}), body)
-        )
-
-    def _reset_time(self, headers: Event, body: Event | None) -> datetime | None:
-        with suppress(ValueError, OverflowError, OSError):
-            match body, headers:
-                case {"error": {"resets_at": int(at)}}, _:
-                    return datetime.fromtimestamp(at, UTC)
-                case _, {"retry-after-ms": str(milliseconds)}:
-                    return self._now() + timedelta(milliseconds=float(milliseconds))
-                case _, {"retry-after": str(after)} if after[:1].isdigit():
-                    return self._now() + timedelta(seconds=float(after))
-                case _, {"retry-after": str(date)}:
-                    return parsedate_to_datetime(date)
-        return None
+        return rate_limited("OpenCode", said, reset_time(data, self._now()))
 
     def _denial(self) -> StepFailureError:
         names = sorted(self._denied | self._ruled_out)
@@ -212,3 +197,19 @@ def _other_failure(said: str) -> StepFailureError:
 
 def message_of(error: Event) -> str:
     return str((error.get("data") or {}).get("message") or error.get("name") or "no reason")
+
+
+def reset_time(data: Event, now: datetime) -> datetime | None:
+    """Read when a limit ends from the `data` of an error."""
+    body = parse_event(data.get("responseBody", "").encode(errors="replace"))
+    with suppress(ValueError, OverflowError, OSError):
+        match body, data.get("responseHeaders"):
+            case {"error": {"resets_at": int(at)}}, _:
+                return datetime.fromtimestamp(at, UTC)
+            case _, {"retry-after-ms": str(milliseconds)}:
+                return now + timedelta(milliseconds=float(milliseconds))
+            case _, {"retry-after": str(after)} if after[:1].isdigit():
+                return now + timedelta(seconds=float(after))
+            case _, {"retry-after": str(date)}:
+                return parsedate_to_datetime(date)
+    return None
