@@ -47,3 +47,26 @@ def test_what_steps_make_has_ordinary_modes_though_the_home_is_private(repo, sta
         modes = [(folder / name).stat().st_mode & 0o777 for name in ("new", "folder")]
         assert modes == [0o644, 0o755]
     assert stack.home.path.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_run_over_http_has_its_base_fixed_by_the_spawner(repo, stack):
+    steps = {
+        "move": {"kind": "script", "run": ["git", "commit", "--allow-empty", "-m", "Later"]},
+        "work": {"kind": "script", "run": ["true"], "worktree": {}, "depends_on": ["move"]},
+    }
+    base, env = git(repo, "rev-parse", "HEAD"), dict(os.environ)
+    body = {"flow": {"name": "n", "version": "1", "steps": steps}, "options": {"cwd": str(repo)}}
+    with stack.http() as http:
+        answer = http.post("/v1/runs?wait=50", json=body | {"env": env, "env_source": "caller"})
+    [branch] = answer.json()["result"]["worktrees"].values()
+    assert git(repo, "rev-parse", branch) == base != git(repo, "rev-parse", "HEAD")
+
+
+def test_a_purge_commits_the_work_in_a_worktree_and_frees_its_branch(repo, stack):
+    flow = define_flow(name="sample", version="1", steps={"a": sh("echo unsaved > file")})
+    run_to_end(flow, cwd=repo, worktree=True, run_id="purged")
+    purge = stack.run("down", "--purge", "--yes")
+    git(repo, "switch", "relay/purged")
+    assert (repo / "file").read_text() == "unsaved\n"
+    assert "committed on the branch relay/purged" in purge.stderr
+    assert not (stack.home.path / "stack").exists()

@@ -155,6 +155,6 @@ def test_a_purge_deletes_read_only_folders_and_follows_no_link(layout, tmp_path)
     (layout.work / "cache").chmod(0o500)
     (tmp_path / "project").mkdir(mode=0o500)
     (layout.work / "link").symlink_to(tmp_path / "project")
-    layout.purge()
+    layout.purge(print)
     assert not layout.folder.exists()
     assert (tmp_path / "project").stat().st_mode & 0o777 == 0o500

@@ -79,7 +79,8 @@ def down(
     now
         Do not wait for them. A step that is cut off runs again.
     purge
-        Delete the data too: every run, artifact, worktree and credential. Settings are kept.
+        Delete the data too: every run, artifact, worktree and credential. Settings are kept,
+        and the changes in a worktree are committed on its branch first.
     """
     from relay_cli.stack import control
 

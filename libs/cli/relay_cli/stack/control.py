@@ -79,7 +79,7 @@ def down(home: Home, purge: bool = False, drain: Drain | None = None) -> list[st
         if not home.path.exists():
             if purge:
                 postgres.sweep(layout)
-                layout.purge()  # Root's cluster outlives a deleted home.
+                layout.purge(drain.say)  # Root's cluster outlives a deleted home.
             return []
         if drain.now:
             drain.end_other_drains(layout)
@@ -90,7 +90,7 @@ def down(home: Home, purge: bool = False, drain: Drain | None = None) -> list[st
                 _stop(layout)
             layout.plan_file.unlink(missing_ok=True)
             if purge:
-                layout.purge()
+                layout.purge(drain.say)
             return running
 
 

@@ -3,10 +3,9 @@
 import fcntl
 import hashlib
 import os
-import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -157,14 +156,14 @@ class Layout:
                 "Mend that, or set RELAY_HOME to a folder that you can write to."
             ) from None
 
-    def purge(self) -> None:
+    def purge(self, say: Callable[[str], None]) -> None:
+        """Delete the stack's data, once the work in its git checkouts is saved."""
+        from relay_harness.steps import leftovers  # The supervisor should not have to load it.
+
+        for sentence in leftovers.save_work(self.work, self.home.path / "kept", os.environ):
+            say(sentence)
         for folder in filter(Path.exists, self.data):
-            # A step may have left read-only folders, which cannot be emptied.
-            for parent, names, _ in os.walk(folder):
-                for child in (Path(parent, name) for name in names):
-                    if not child.is_symlink() and not os.access(child, os.R_OK | os.W_OK | os.X_OK):
-                        child.chmod(0o700)
-            shutil.rmtree(folder)
+            leftovers.delete_folder(folder)
 
     def _check_owner(self) -> None:
         if self.folder.exists() and (owner := self.folder.stat().st_uid) != os.geteuid():
