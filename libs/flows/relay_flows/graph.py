@@ -160,7 +160,7 @@ class Graph:
 
         That is so if only another route of a step that also routes to `node` can lead to it.
         """
-        if dependency not in node.step.depends_on or not node.routed_from:
+        if not node.routed_from or dependency not in node.step.depends_on:
             return False
         return any(self._gates[dependency] >> self._bits[id] & 1 for id in node.routed_from)
 

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from relay_flows import ids
 from relay_flows.graph import Node
 from relay_flows.run.state import Run, Upstream
-from relay_proto.flow import ABORT, CONTINUE, ParallelStep, ScriptStep
+from relay_proto.flow import ABORT, CONTINUE, LoopStep, ParallelStep, ScriptStep
 
 
 def blockers(run: Run, scope: str, node: Node) -> frozenset[str]:
@@ -42,18 +42,23 @@ def record_ran(run: Run, scope: str, node: Node) -> None:
             failures = frozenset([id])
         elif node.is_join and run.steps[id].status == "succeeded":
             failures = _unhandled(run, scope, node, node.predecessors)
-        if _is_handler(run, scope, node) or continued_without_result(run, id):
+        if _is_handler(run, scope, node) or skips_its_readers(run, id):
             followed |= {id}
     if failures or followed:
         run.upstream[id] = Upstream(failures, followed)
 
 
-def continued_without_result(run: Run, id: str) -> bool:
-    """Whether a failure left the step without a handoff, and its dependents may still run."""
+def skips_its_readers(run: Run, id: str) -> bool:
+    """Whether the step continued without a handoff, so that the steps which need that are skipped.
+
+    That holds in a body, so that one item does not stop the others, and for a loop's handoffs.
+    Elsewhere such a step runs, and fails for the missing value.
+    """
     ending = run.steps[id].ending
     if not (ending and ending.continued) or ending.handoff:
         return False
-    return ending.status == "failed" or bool(ending.exit_code or ending.absent)
+    went_wrong = ending.status == "failed" or bool(ending.exit_code or ending.absent)
+    return went_wrong and (bool(ids.scope_of(id)) or isinstance(run.flow.step(id), LoopStep))
 
 
 def catching_parallels(run: Run, id: str) -> list[ParallelStep]:
@@ -129,7 +134,7 @@ def _unhandled(run: Run, scope: str, node: Node, sources: Iterable[str]) -> froz
 
 def _is_lifted(run: Run, failed: str, itself: set[str], followed: frozenset[str]) -> bool:
     """`itself` has the step in question, and the parallel steps of which it is a branch."""
-    if continued_without_result(run, failed):
+    if skips_its_readers(run, failed):
         return failed in followed
     handlers = _handlers(run, failed)
     while handlers:

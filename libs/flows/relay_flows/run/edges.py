@@ -107,7 +107,7 @@ def _record(run: Run, id: str, ran: bool) -> None:
         blocking.record_skipped(run, scope, node, [failed])
     else:
         lacking = _writers_of_missing_handoffs(run, scope, node)
-        causes = [writer for writer in lacking if blocking.continued_without_result(run, writer)]
+        causes = [writer for writer in lacking if blocking.skips_its_readers(run, writer)]
         blocking.record_skipped(run, scope, node, causes)
 
 
@@ -210,9 +210,6 @@ def _id_of(scope: str, writer: Writer) -> str:
 
 
 def _passed_over(run: Run, writer: str, handoff: str) -> bool:
-    """In a body, a failure that continues counts too, so that it does not stop the other bodies."""
     if isinstance(run.flow.step(writer), LoopStep):
         return not values.made_by(run, writer, handoff)
-    if ids.scope_of(writer) and blocking.continued_without_result(run, writer):
-        return True
-    return run.steps[writer].status == "skipped"
+    return run.steps[writer].status == "skipped" or blocking.skips_its_readers(run, writer)
