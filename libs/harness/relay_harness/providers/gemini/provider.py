@@ -110,8 +110,12 @@ class GeminiProvider(VendorProvider):
             with setting_up():
                 await to_the_end(lambda: furnish(Path(home), user, request, settings))
             command = Command(_argv(request, earlier), _env(context.env, home), self.install, stdin)
-            async with _counting_calls(user, reader, context.meter):
-                return await converse(command, reader, context, request.idle_timeout)
+            try:
+                async with _counting_calls(user, reader, context.meter):
+                    return await converse(command, reader, context, request.idle_timeout)
+            finally:
+                if reader.exit_code is None:
+                    await to_the_end(lambda: transcript.undo_abort(user, reader.session_id))
 
 
 @asynccontextmanager

@@ -21,6 +21,26 @@ def find(user_folder: Path, session: str | None) -> Path | None:
     return None
 
 
+def undo_abort(user_folder: Path, session: str | None) -> None:
+    """Restore the last turn of a Gemini that Relay has ended, so that a retry can go on from it.
+
+    On TERM, Gemini rewinds its conversation to before the prompt, although its edits stay.
+    """
+    if not (path := find(user_folder, session)):
+        return
+    with suppress(OSError), path.open("r+b") as file:
+        rewound_at: int | None = None
+        offset = 0
+        for line in file:
+            if line.startswith(b'{"$rewindTo"') and rewound_at is None:
+                rewound_at = offset
+            elif line.startswith(b'{"id"'):
+                rewound_at = None
+            offset += len(line)
+        if rewound_at is not None:
+            file.truncate(rewound_at)
+
+
 def spend_in(records: Iterable[Event], started: str = "") -> list[Spend]:
     """List the model calls in the records, from the time `started` on."""
     calls = Calls(started)
