@@ -187,7 +187,8 @@ def _over_budget(sight: Sight) -> AutopilotStopping | None:
     for part in sight.autopilot.observed.spend:
         if part.cost_usd is None and part.model != UNKNOWN_SPEND.model:
             reason = f"The model {part.model!r} has no known price, so no budget can be kept."
-            return AutopilotStopping(cause="budget", reason=f"{reason} Run it again with none.")
+            advice = 'Give its price under "prices" in your settings.json, and run it again.'
+            return AutopilotStopping(cause="budget", reason=f"{reason} {advice}")
     return None
 
 

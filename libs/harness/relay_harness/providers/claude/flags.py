@@ -20,7 +20,8 @@ def run_flags(request: InvocationRequest, session: str | None) -> list[str]:
     """Each value is joined to its flag, so that none can be taken for a flag itself."""
     optional = {
         "model": request.model,
-        "max-budget-usd": request.max_budget_usd,
+        # Claude would stop at its own idea of the price, and not at the user's.
+        "max-budget-usd": None if request.model in request.prices else request.max_budget_usd,
         "resume": session,
     }
     return [
