@@ -27,7 +27,7 @@ test: install chromium $(AGENT_CLIS)/node_modules/installed ## Run every test, o
 test-unit: .venv/installed ## Run the tests that need no server
 	$(BIN)/pytest tests/unit -q -n 2 --dist worksteal
 
-test-deploy: install .tools/installed $(AGENT_CLIS)/node_modules/installed ## Check the image, Compose and the chart
+test-deploy: install .tools/machines/installed $(AGENT_CLIS)/node_modules/installed ## Check the image, Compose, the chart and other versions
 	$(SUDO) tests/deploy/run
 
 compose-up: .env ## Build the images, and start Relay with Docker Compose
@@ -82,6 +82,10 @@ chromium:
 	$(CONDA) create -q -y -p $(CURDIR)/.tools/cluster --override-channels -c conda-forge \
 		--file tests/deploy/conda-packages.txt
 	$(CONDA) create -q -y -p $(CURDIR)/.tools/node --override-channels -c conda-forge nodejs=22
+	@touch $@
+
+.tools/machines/installed: .tools/installed tests/deploy/machines/install requirements.lock
+	CONDA=$(CONDA) tests/deploy/machines/install
 	@touch $@
 
 $(BIN)/uv:

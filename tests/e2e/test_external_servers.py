@@ -120,6 +120,14 @@ def test_a_nats_that_takes_only_small_messages_stops_a_service(servers, tmp_path
     assert "max_payload" in message
 
 
+def test_a_nats_with_too_little_storage_stops_the_projector(servers, tmp_path):
+    with nats_with(tmp_path, "jetstream { store_dir: store, max_file_store: 100MB }") as url:
+        database = {"RELAY_DATABASE_URL": servers.settings["RELAY_DATABASE_URL"]}
+        message = refusal_to_serve(servers, "projector", database | {"RELAY_NATS_URL": url})
+
+    assert "short of disk space: RELAY_EVENTS needs 256 MiB" in message
+
+
 @asynccontextmanager
 async def bus_at(servers, *nodes):
     bus = Bus(blobs=None)

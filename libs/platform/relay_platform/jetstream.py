@@ -16,7 +16,7 @@ from relay_proto.errors import InvalidSettings
 from relay_proto.limits import MIB
 
 EVENTS = api.StreamConfig(
-    name="RELAY_EVENTS",
+    name=subjects.EVENTS_STREAM,
     subjects=[subjects.ALL_EVENTS],
     max_age=24 * 3600,
     max_bytes=256 * MIB,
@@ -40,6 +40,7 @@ PULL_SECONDS = 2
 # JetStream's error codes. With none, nothing listens for its requests.
 _NO_JETSTREAM = (None, 10039, 10076)
 _TOO_FEW_SERVERS = (10005, 10023, 10074)
+_TOO_LITTLE_STORAGE = 10047
 
 
 async def ensure_stream(bus: Bus, stream: api.StreamConfig) -> api.StreamInfo:
@@ -64,6 +65,12 @@ async def require_stream(bus: Bus, stream: api.StreamConfig) -> None:
                 ) from None
             if error.err_code in _TOO_FEW_SERVERS:
                 raise _too_few_servers(bus, error.description) from None
+            if error.err_code == _TOO_LITTLE_STORAGE:
+                raise InvalidSettings(
+                    f"The server in RELAY_NATS_URL is short of disk space: {stream.name} needs "
+                    f"{(stream.max_bytes or 0) // MIB} MiB. Free some and restart that server, "
+                    "or raise its max_file_store."
+                ) from None
             raise
 
     await persist(require, f"making {stream.name}")

@@ -10,6 +10,7 @@ from relay_cli.stack.layout import Layout, read, write_private
 from relay_cli.stack.plan import NATS
 from relay_cli.stack.state import SERVER_USER, Stack
 from relay_proto import subjects
+from relay_proto.limits import MIB
 from relay_proto.model import Model
 
 
@@ -44,18 +45,28 @@ def users_of(layout: Layout) -> list[NatsUser]:
 
 
 def write_config(stack: Stack) -> None:
-    """Passwords go in a file, since every user can read a command line."""
-    ours = {"user": SERVER_USER, "password": stack.identity.nats_password}
-    users = [ours, *(user.entry() for user in users_of(stack.layout))]
+    """Write the configuration for a server that is about to start."""
     # As a flag, JetStream would be switched off by a reload. The server runs in the home.
-    store = {"store_dir": str(stack.layout.nats_store.relative_to(stack.layout.home.path))}
-    config = json.dumps({"authorization": {"users": users}, "jetstream": store}, indent=2)
-    write_private(stack.layout.nats_config, config.encode())
+    jetstream = {
+        "store_dir": str(stack.layout.nats_store.relative_to(stack.layout.home.path)),
+        # By default it is a share of the free space, which may be under the stream's own limit.
+        "max_file_store": 1024 * MIB,
+    }
+    _write_with_users(stack, {"jetstream": jetstream})
 
 
 def set_users(stack: Stack, users: list[NatsUser]) -> None:
     """Call it with the layout locked. The server drops the connections of those that are gone."""
     write_private(stack.layout.nats_users_file, _File(users=users).encode())
-    write_config(stack)
     if server := processes.find(stack.layout, NATS):
+        # A reload fails if JetStream's settings differ from those that the server started with.
+        _write_with_users(stack, json.loads(stack.layout.nats_config.read_bytes()))
         server.send_signal(signal.SIGHUP)
+
+
+def _write_with_users(stack: Stack, config: dict[str, Any]) -> None:
+    """Passwords go in a file, since every user can read a command line."""
+    ours = {"user": SERVER_USER, "password": stack.identity.nats_password}
+    users = [ours, *(user.entry() for user in users_of(stack.layout))]
+    text = json.dumps(config | {"authorization": {"users": users}}, indent=2)
+    write_private(stack.layout.nats_config, text.encode())

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 
-from relay_cli.stack import nats_users, postgres
+from relay_cli.stack import disk, nats_users, postgres
 from relay_cli.stack.binaries import NATS_SERVER
 from relay_cli.stack.plan import (
     GATEWAY,
@@ -37,10 +37,14 @@ _PYTHON = [sys.executable, "-P", "-m"]
 
 
 def initialise(stack: Stack) -> None:
-    """Do what is needed once, and refuse if a server is not installed."""
+    """Do what is needed once, and refuse if a server is not installed or has no room."""
+    disk.require_room(stack.layout.folder, disk.ROOM_TO_RUN)
     if NATS in stack.plan.servers:
         NATS_SERVER.require()
     if POSTGRES in stack.plan.servers:
+        is_new = not postgres.cluster(stack).exists()
+        needed = disk.ROOM_FOR_A_NEW_DATABASE if is_new else disk.ROOM_TO_RUN
+        disk.require_room(stack.layout.clusters, needed)
         postgres.initialise(stack)
 
 

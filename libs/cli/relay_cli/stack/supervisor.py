@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ import psutil
 
 from relay.home import Home
 from relay_cli.stack import logs, processes, programs
+from relay_cli.stack.nats_watch import watch_nats
+from relay_cli.stack.plan import NATS
 from relay_cli.stack.processes import Record
 from relay_cli.stack.state import Stack
 from relay_harness.processes.open_files import raise_open_file_limit
@@ -97,6 +100,8 @@ def supervise(home: Home) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Waits out the clients that are probing it.
         stack = Stack.of(home)
         watches = [Watch(stack, n, processes.find(stack.layout, n)) for n in stack.plan.names]
+        if NATS in stack.plan.servers:
+            threading.Thread(target=watch_nats, args=(stack, _log), daemon=True).start()
         trimmed = 0.0
         while os.fstat(lock.fileno()).st_nlink:
             for watch in watches:
