@@ -189,6 +189,8 @@ def _command(step: AgentStep, job: Job, keeper: str) -> SpawnAgent:
 
 
 def _state_of(agent: Agent) -> str:
+    if agent.status == "blocked" and agent.waits_for_limit:
+        return f"{agent.name} is blocked. {agent.reason}\n"
     if agent.status == "blocked":
         way_on = f"Answer it with `relay attach {agent.name}`."
         return f"{agent.name} is blocked. {agent.reason} {way_on}\n{agent.screen}\n"
