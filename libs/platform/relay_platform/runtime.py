@@ -154,12 +154,14 @@ class Runtime:
                 for entry in entries:
                     self._states[entry.stream.category].count_blobs(entry, unread.contents)
 
-    async def _unfold(self, unfolding: Unfolding[Any], results: Results) -> timedelta | None:
+    async def _unfold(
+        self, unfolding: Unfolding[Any], results: Results, entry: Entry[Any]
+    ) -> timedelta | None:
         """Add what follows from a command. If slow work holds some up, return when to go on."""
         while True:
             began = time.thread_time()
             try:
-                await self._with_blobs(results, unfolding.finish)
+                await self._with_blobs(results, unfolding.finish, entry)
             except Deferred as deferred:
                 busy = time.thread_time() - began
                 with suppress(Unavailable, OSError):
