@@ -53,6 +53,8 @@ def test_failed_and_skipped_steps_are_counted_and_named_everywhere(relay, http, 
         assert "2 failed: build, build[1].do\n" in printed
         assert "  build[1].do: It exited with code 1." in printed
         assert "1 skipped because of build: publish\n" in printed
+        assert "relay logs r 'build[1].do'\n" in printed
+        assert "relay fork r --from build\n" in printed
     result = result_of("r")
     assert (result.failed_steps, result.skipped_steps) == (("build", "build[1].do"), ("publish",))
     assert result.handoffs == {"built": [1, None, 1]}

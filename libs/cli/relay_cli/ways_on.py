@@ -12,6 +12,7 @@ from relay_proto.runs.views import RunFacts, StepView
 
 def ways_on(run: RunFacts) -> Iterator[str]:
     if not (error := run.error):
+        yield from _after_a_handled_failure(run)
         return
     ways = ["resume"] if run.exit_code is None else []
     if error.step:
@@ -26,6 +27,15 @@ def ways_on(run: RunFacts) -> Iterator[str]:
         "input": f"With another input:   relay fork {run.run_id} --from {quoted} --input JSON",
     }
     yield from (lines[way] for way in ways)
+
+
+def _after_a_handled_failure(run: RunFacts) -> Iterator[str]:
+    """A run that succeeded cannot be resumed, so a fork is the way to try its failure again."""
+    failed = run.failed_steps if run.status == "succeeded" else ()
+    if ran := next((name for name in failed if run.steps[name].attempts), None):
+        yield f"See its output:       relay logs {run.run_id} {shlex.quote(ran)}"
+    if failed and (error := run.steps[failed[0]].error) and error.step:
+        yield f"Try it again:         relay fork {run.run_id} --from {shlex.quote(error.step)}"
 
 
 def _remedies(error: Failure, step: StepView) -> list[str]:
