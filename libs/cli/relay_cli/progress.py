@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -17,6 +18,7 @@ from relay_proto.cloudevents import CloudEvent
 from relay_proto.runs.events import (
     AttemptEnded,
     AttemptLost,
+    AttemptProgressed,
     AttemptStarted,
     BodyStarted,
     StepEnded,
@@ -63,7 +65,6 @@ class Progress:
         self._took: dict[str, float] = {}
         self._spends: dict[str, dict[int, tuple[Spend, ...]]] = {}
         self._done: set[str] = set()
-        self._spent: list[Spend] = []
         self._spinner = Spinner("dots", style="cyan")
 
     async def follow(self, client: Client, past_a_pause: bool = False) -> None:
@@ -115,7 +116,8 @@ class Progress:
                 if began := self._running.pop(event.step, None):
                     self._took[event.step] = (recorded.time - began).total_seconds()
                 self._spends.setdefault(event.step, {})[event.attempt] = event.spend
-                self._spent += event.spend
+            case AttemptProgressed():
+                self._spends.setdefault(event.step, {})[event.attempt] = event.spend
             case StepEnded():
                 self._queued.pop(event.step, None)
                 self._bodies.pop(event.step, None)
@@ -144,7 +146,8 @@ class Progress:
         rows = [Text(f"▸ {step.ljust(self._width)}  {at}", "cyan") for step, at in under_way]
         rows += [self._waits(step, pool) for step, pool in self._unclaimed()[:SHOWN_RUNNING]]
         counts = f"{len(self._done)} of {self._total} steps done, {len(running)} running"
-        cost = narration.cost(Total.of(self._spent))
+        attempts = (spend for step in self._spends.values() for spend in step.values())
+        cost = narration.cost(Total.of(chain.from_iterable(attempts)))
         self._spinner.update(text=Text(f"{counts}, cost {cost}. Ctrl-C detaches.", "dim"))
         return Group(*rows, self._spinner)
 

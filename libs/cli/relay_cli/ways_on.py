@@ -41,7 +41,9 @@ def _after_a_handled_failure(run: RunFacts) -> Iterator[str]:
 def _remedies(error: Failure, step: StepView) -> list[str]:
     """For the failures that a plain resume may meet again."""
     match error.code, error.reason:
-        case FailureCode.BUDGET, "step" | "unknown-cost":
+        case FailureCode.BUDGET, "unknown-cost":
+            return ["resume"]
+        case FailureCode.BUDGET, "step":
             return ["resume" if step.status == "succeeded" else "edit"]
         case FailureCode.BUDGET, _:
             return ["pay"]

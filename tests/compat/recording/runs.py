@@ -7,6 +7,7 @@ from relay import create_orchestrator, define_flow, step
 from tests.compat.recording.scene import ENDED, NOWHERE, UNDER_WAY, emit
 from tests.support.relay_http import ok
 from tests.support.stacks import eventually, frozen, handles, sh
+from tests.support.stalling_claude import CALL_USD, stalling_claude
 
 WHILE_RECORDING = "BEING_RECORDED"
 """The recorded stack has this variable, and a later one does not."""
@@ -126,12 +127,30 @@ def record_ended(scene):
     ok(http.post("/v1/runs/failed-twice/resume", json={}))
     reaches(http, "failed-twice", "failed")
 
+    record_overspent(scene)
+
     start_over_http(http, WORKING, "cancelled")
     toils(http, "cancelled")
     with frozen(handles(scene.cli.json("status"), "spawner")):
         scene.wait_for("relay.attempt.lost")
     ok(http.post("/v1/runs/cancelled/cancel"))
     reaches(http, "cancelled", "cancelled")
+
+
+def record_overspent(scene):
+    """An attempt reports its spend while it runs, and is stopped when that passes the budget."""
+    spending = flow("overspent", first=step.prompt(prompt="Go."), second=step.prompt(prompt="Go."))
+    started = create_orchestrator(workspace=ENDED).start(
+        spending,
+        run_id="overspent",
+        flag_provider="claude",
+        billing="api",
+        cwd=NOWHERE,
+        max_budget_usd=1.5 * CALL_USD,
+        env=stalling_claude(scene.scratch / "bin"),
+    )
+    asyncio.run(started)
+    reaches(scene.ended, "overspent", "failed")
 
 
 def record_under_way(scene):

@@ -4,7 +4,15 @@ from types import SimpleNamespace
 from rich.console import Console
 
 from relay_cli.progress import Progress
-from relay_proto.runs.events import AttemptStarted, StepEnded, StepQueued
+from relay_proto.runs.events import (
+    AttemptEnded,
+    AttemptLost,
+    AttemptProgressed,
+    AttemptStarted,
+    StepEnded,
+    StepQueued,
+)
+from relay_proto.spend import Spend
 
 QUEUED = StepQueued(step="a", pool="gpu")
 
@@ -31,3 +39,10 @@ def test_the_footer_counts_what_runs_and_what_is_done():
     assert "0 of 1 steps done, 1 running" in running
     assert "waits" not in running
     assert "1 of 1 steps done" in footer(StepEnded(step="a", status="skipped"), seconds_ago=0)
+
+
+def test_the_footer_has_a_running_attempts_cost_and_counts_it_once():
+    told = {"step": "a", "attempt": 1, "spend": [Spend(model="m", cost_usd=0.25)]}
+    events = AttemptProgressed(**told), AttemptLost(**told), AttemptEnded(**told, status="lost")
+    for count in (1, 3):
+        assert "cost $0.25" in footer(*events[:count], seconds_ago=0)
