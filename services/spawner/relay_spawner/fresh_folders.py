@@ -52,7 +52,7 @@ class FreshFolders:
 
     async def _unused(self) -> set[str]:
         folders = await asyncio.to_thread(lambda: list(self._folders.glob("*.*")))
-        names = {}
+        names: dict[str, str] = {}
         for folder in folders:
             workspace, _, id = folder.name.partition(".")
             names |= {Stream(category, id, workspace).key: folder.name for category in (RUN, AGENT)}
