@@ -22,9 +22,9 @@ from relay_proto.runs.commands import ListHandoffs
 from relay_proto.runs.terms import Assignment, run_stream
 from relay_spawner.orchestrator import Orchestrator
 
-CACHED_BYTES = 8 * MIB
+CACHED_BYTES = 4 * MIB
 """Of the JSON that workbenches hold, which takes several times as much once it is parsed."""
-BENCH_BYTES = 24 * KIB
+BENCH_BYTES = 12 * KIB
 ALWAYS_CACHED = 4
 KEPT_AFTER_END_SECONDS = 3600
 

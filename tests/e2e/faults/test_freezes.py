@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, scratch_rig
+from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, outlast_a_lease, scratch_rig
 from tests.support.packages import install
 from tests.support.stacks import eventually, wait_for_end, write_flow
 
@@ -56,6 +56,21 @@ def test_another_spawner_ends_the_frozen_ones_attempt_before_it_starts_its_own(r
     history = run.result()["steps"]["held"]["history"]
     assert [attempt["status"] for attempt in history] == ["lost", "succeeded"]
     assert run.repeated() == {"held"}
+
+
+def test_a_sleep_of_the_whole_machine_loses_no_attempt(rig, runs):
+    run = runs.inside_a_step()
+    leases = "select array_agg(holder order by holder) from leases"
+    before = rig.cli.sql(leases)
+    # The spawners wake last, so the orchestrators first see leases that have run out.
+    spawners = rig.every("spawner")
+    with rig.frozen(*spawners), rig.frozen(*(name for name in rig.names if name not in spawners)):
+        outlast_a_lease()
+    run.wait_until(lambda: rig.cli.sql("select bool_and(expires_at > now()) from leases"))
+    run.release()
+    run.result()
+    assert (run.repeated(), run.events("attempt.lost")) == (set(), [])
+    assert rig.cli.sql(leases) == before
 
 
 def test_a_thawed_spawner_ends_the_step_of_a_run_that_was_cancelled_meanwhile(rig, runs):
