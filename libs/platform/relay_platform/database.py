@@ -21,6 +21,7 @@ else:
     Database, Connection, Session = asyncpg.Pool, PoolConnectionProxy, asyncpg.Connection
 
 POOL_SIZE = 6
+PROBE_SECONDS = 5
 SLOW_SECONDS = 3600
 """The timeout of a statement that goes through the whole log."""
 RELIED_ON = {
@@ -39,7 +40,7 @@ _POOLER_REFUSAL = re.compile(
 
 
 async def connect(url: str, name: str) -> Database:
-    """Connections open on demand, so this succeeds while Postgres is down."""
+    """Make a pool. Connections open on demand, so this succeeds while Postgres is down."""
     parsed = DatabaseUrl.parse(url)
     settings = {
         "application_name": f"relay-{name}",
@@ -53,11 +54,15 @@ async def connect(url: str, name: str) -> Database:
     async def open_for_pool(_dsn: None, **options: Any) -> Any:
         return await open_connection(parsed, settings, **options)
 
+    # A pooler may have fewer sessions than the services have connections, and queues the rest. So
+    # give each one back soon, whether it is idle or busy, and the queue keeps moving.
+    shares_sessions = await _is_behind_a_pooler(parsed)
     return await asyncpg.create_pool(
         connect=open_for_pool,
         min_size=0,
         max_size=POOL_SIZE,
-        max_inactive_connection_lifetime=30,
+        max_inactive_connection_lifetime=1 if shares_sessions else 30,
+        max_queries=100 if shares_sessions else 50_000,
         command_timeout=30,
         reset=_leave_as_is,
     )
@@ -103,6 +108,24 @@ async def require_own_sessions(url: DatabaseUrl) -> None:
             "RELAY_DATABASE_URL names a pooler in transaction mode. Use its session mode, or "
             "connect to Postgres directly."
         )
+
+
+async def _is_behind_a_pooler(url: DatabaseUrl) -> bool:
+    """A pooler makes up the process id that it gives at login. False if nothing answers."""
+    try:
+        connection = await asyncio.wait_for(
+            _log_in(url, {"statement_cache_size": 0}), PROBE_SECONDS
+        )
+    except Exception:  # The first use of the pool meets the same error, and reports it.
+        return False
+    announced = connection.get_server_pid()
+    try:
+        session = await asyncio.wait_for(_session_of(connection), PROBE_SECONDS)
+    except Exception as error:
+        return isinstance(error, TimeoutError)  # A pooler with no free session queues the query.
+    finally:
+        connection.terminate()
+    return session != announced
 
 
 async def _session_of(connection: Session) -> object:

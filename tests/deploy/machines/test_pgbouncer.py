@@ -2,6 +2,7 @@
 
 import asyncio
 import subprocess
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -9,7 +10,7 @@ from relay.home import Home
 from relay_cli.stack import ports
 from relay_cli.stack.layout import Layout
 from relay_cli.stack.servers import scratch_servers
-from relay_platform.database import connect
+from relay_platform.database import POOL_SIZE, connect
 from tests.support.load import under_load
 from tests.support.stacks import eventually, scratch_cli
 
@@ -52,6 +53,18 @@ async def test_a_stack_migrates_and_works_under_load_in_session_mode(pooler, tmp
 async def test_the_sessions_settings_reach_postgres(pooler):
     async with await connect(f"{pooler}/session", "test") as database:
         assert await database.fetchval("SHOW idle_in_transaction_session_timeout") == "5s"
+
+
+async def test_pools_take_turns_when_the_pooler_has_too_few_sessions(pooler):
+    async def query_often(database):
+        for _ in range(20):
+            assert await database.fetchval("SELECT $1::int", 1) == 1
+
+    async with AsyncExitStack() as pools:
+        # Four full pools are 24 connections, and PgBouncer gives 20.
+        for _ in range(4):
+            database = await pools.enter_async_context(await connect(f"{pooler}/session", "test"))
+            await asyncio.gather(*(query_often(database) for _ in range(POOL_SIZE)))
 
 
 @pytest.mark.parametrize(
