@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from math import fsum
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, FiniteFloat
+from pydantic import BeforeValidator, Field, FiniteFloat
 
 from relay_proto.jsontext import clean
 from relay_proto.model import Model
@@ -36,7 +36,8 @@ class Spend(Model):
     """None is unknown, which is not zero."""
     estimated: bool = False
     """The cost comes from a price list, not from the provider."""
-    cache_1h_tokens: int = 0
+    # Left out when 0, so that a replay builds the rows of older events exactly as they were stored.
+    cache_1h_tokens: int = Field(default=0, exclude_if=lambda tokens: not tokens)
     """How many of `usage.cache_creation_tokens` are kept for an hour, which costs more."""
 
 

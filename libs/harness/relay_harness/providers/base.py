@@ -78,7 +78,7 @@ class Meter:
     """The model seems to have given its last reply. A spent budget lets that reply come in."""
     cost_follows: bool = True
     """The provider will name the cost in the end, so an unlisted model is no reason to stop."""
-    on_change: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+    on_change: Callable[[], object] | None = field(default=None, repr=False, compare=False)
     """Relay sets it."""
 
     def __setattr__(self, name: str, value: object) -> None:
