@@ -24,6 +24,7 @@ from tests.support.stacks import (
     sh,
     start_run,
     until,
+    write_flow,
 )
 
 pytestmark = pytest.mark.xdist_group("stopping")
@@ -93,10 +94,10 @@ def cut_by(process):
     return json.loads(printed)["cut"]
 
 
-def test_on_a_terminal_down_names_a_step_and_waits_while_it_uses_the_stack(cli):
-    run_id = start_held_run(
-        then=f"RELAY_HOME={shlex.quote(str(cli.home.path))} {shlex.join(RELAY)} runs"
-    )
+def test_on_a_terminal_down_names_a_step_and_waits_for_it_and_for_the_run_that_it_starts(cli):
+    write_flow(Path("inner"), "'a': step.script(run=['true'])")
+    relay = shlex.join(["env", f"RELAY_HOME={cli.home.path}", *RELAY])
+    run_id = start_held_run(then=f"{relay} run inner")
     with on_a_terminal(cli, "down") as down:
         read_until(down, f"step build of run {run_id}, in shop")
         Path("go").touch()

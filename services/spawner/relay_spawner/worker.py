@@ -37,7 +37,7 @@ from relay_spawner.benches import Benches
 from relay_spawner.lease import Lease
 from relay_spawner.orchestrator import Orchestrator
 from relay_spawner.reporter import Reporter
-from relay_spawner.slots import Postponements, Slot, Slots
+from relay_spawner.slots import SHORTEST_DELAY_SECONDS, Postponements, Slot, Slots
 from relay_spawner.spool import Entry, Spool
 
 MAX_PULL = 64
@@ -81,7 +81,7 @@ class Worker:
         self._tasks = Tasks()
         self._postponements = Postponements()
         self._slot_freed = asyncio.Event()
-        self._draining = self._closing = False
+        self._draining = self._drained = self._closing = False
 
     async def pull(self, queue: WorkQueue) -> None:
         """Pull as many offers of top-level runs as there are free slots for."""
@@ -92,7 +92,7 @@ class Worker:
 
     async def pull_nested(self, queue: WorkQueue) -> None:
         """Pull offers of runs that steps started. Any may be of a depth that has free slots."""
-        if self._draining:
+        if self._drained or self._closing:
             await asyncio.Future()
         await queue.pull(MAX_PULL)
 
@@ -138,10 +138,14 @@ class Worker:
             if held.running and not await self._is_wanted(held):
                 held.execution.stop("lost")
 
-    async def drain(self, *queues: WorkQueue) -> None:
-        """Claim no more. Returns when the log has the outcome of every attempt."""
+    async def drain(self, queue: WorkQueue, nested: WorkQueue) -> None:
+        """Take no new work. Return when the log has the outcome of every attempt."""
         self._draining = True
-        await asyncio.gather(*(queue.leave() for queue in queues))
+        await queue.leave()
+        while self._chains:
+            await asyncio.wait(self._chains)
+        self._drained = True
+        await nested.leave()
         await self._tasks.finished()
 
     async def close(self, grace: float) -> bool:
@@ -152,6 +156,13 @@ class Worker:
         if self._chains:
             await asyncio.wait(self._chains, timeout=grace)
         return not self._chains
+
+    def _may_claim(self, depth: int) -> bool:
+        """In a drain, claim only the steps of runs that a running step may be waiting for."""
+        if not self._draining:
+            return True
+        depths = (held.execution.assignment.depth for held in self._held.values() if held.running)
+        return not self._closing and any(other < depth for other in depths)
 
     def _release(self, slot: Slot, chain: asyncio.Task[None]) -> None:
         self._chains.discard(chain)
@@ -172,9 +183,10 @@ class Worker:
             await message.nak(delay=1)
             return
         await self.lease.be_current()
-        if self._draining:
+        if not self._may_claim(offer.depth):
             with suppress(*OUTAGES):
-                await message.nak()
+                # Nested offers are still pulled here, and would come straight back.
+                await message.nak(SHORTEST_DELAY_SECONDS if offer.depth else None)
             return
         claimant = self.lease.claimant
         assignment = await self._claim(offer, claimant)
@@ -215,7 +227,7 @@ class Worker:
             goes_on = (
                 self.slots.free(assignment.depth) > 0
                 and self.lease.is_current
-                and not self._draining
+                and self._may_claim(assignment.depth)
             )
             claimant = self.lease.claimant
             entry = held.entry(outcome)
