@@ -51,7 +51,7 @@ async def connect(url: str, name: str) -> Database:
         "jit": "off",
     }
 
-    async def open_for_pool(_dsn: None, **options: Any) -> Any:
+    async def open_for_pool(*_dsn: Any, **options: Any) -> Any:
         return await open_connection(parsed, settings, **options)
 
     # A pooler may have fewer sessions than the services have connections, and queues the rest. So
@@ -138,7 +138,7 @@ async def _log_in(url: DatabaseUrl, options: Mapping[str, Any]) -> Session:
         if url.binds_channel:
             return await _log_in_bound(url, options)
         context = url.tls_context() if url.trusts_system else None
-        return await asyncpg.connect(url.dsn, ssl=context, **options)
+        return await _connect(url, context, options)
     except asyncpg.InternalServerError as error:
         # On a full disk, Postgres fails to start a session with the code for a fault of its own.
         raise ConnectionError(f"Postgres cannot start a session: {error}") from error
@@ -150,12 +150,20 @@ async def _log_in_bound(url: DatabaseUrl, options: Mapping[str, Any]) -> Session
 
     context = url.tls_context(pinned=await proven_certificate(url))
     try:
-        return await asyncpg.connect(url.dsn, ssl=context, **options)
+        return await _connect(url, context, options)
     except ssl.SSLCertVerificationError as error:
         if error.verify_code in _EXPIRED_OR_NOT_YET_VALID:
             raise
         # After a renewal or a failover, the next try proves the new certificate.
         raise ConnectionError("Postgres changed its certificate during the login.") from error
+
+
+async def _connect(
+    url: DatabaseUrl, context: ssl.SSLContext | None, options: Mapping[str, Any]
+) -> Session:
+    """With no `context`, asyncpg builds one from the URL."""
+    connection: Session = await asyncpg.connect(url.dsn, ssl=context, **options)
+    return connection
 
 
 def misconfiguration(error: BaseException) -> InvalidSettings | None:
