@@ -4,10 +4,12 @@ import asyncio
 import json
 import os
 import signal
+import sys
 
 import pytest
 
 from relay import AgentRelay
+from tests.support import acp_agent
 from tests.support.bots import SECONDS, soon
 from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, outlast_a_lease
 from tests.support.stacks import kill
@@ -133,6 +135,21 @@ async def test_the_agents_of_a_killed_spawner_exit_or_come_back_with_their_mail(
     await phoenix.agent.wait_for_idle(SECONDS)
     assert phoenix.noted("got") == [held[phoenix], *ids(kept)]
     assert (phoenix.living(), phoenix.noted("overlapped")) == ([2], [])
+
+
+@pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
+async def test_a_turn_that_a_killed_spawner_cuts_off_is_counted(rig, team):
+    args = ["-I", acp_agent.__file__, "{}"]
+    agent = await team.spawn_agent(cli=sys.executable, args=args, runtime="headless", task="SPEND")
+    busy = f"stream like 'agent/{(await agent.refresh()).id}/%' and type = 'relay.agent.busy'"
+    stored = f"select count(*) from events where {busy} and position('cost_usd' in data) > 0"
+    await soon(lambda: asyncio.to_thread(rig.cli.sql, stored))
+
+    rig.kill(*rig.every("spawner"))
+
+    await agent.wait_for_exit(SECONDS)
+    view = await agent.refresh()
+    assert (view.cost_usd, view.cost_incomplete) == (0.5, True)
 
 
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
