@@ -4,8 +4,9 @@ The schema never chooses among the values in a reply, because a quoted sample fi
 the answer does. The choice depends only on where the values stand:
 
 1. Only the last value can be the answer. If it is broken or cut off, there is no answer.
-2. If a different value comes before it, the last value must end the reply, and either start a
-   line or follow a colon. Otherwise the reply is refused as unclear.
+2. It must end the reply, or be set apart: start a line, or follow a colon. A value in the middle
+   of a sentence may be a quotation, so the reply is refused as unclear.
+3. If a different value comes before it, it must both end the reply and be set apart.
 """
 
 import json
@@ -83,6 +84,8 @@ def json_in_reply(text: str, schema: JsonSchema | None, cut_off: bool = False) -
         raise _refusal("The reply was cut off before its answer.")
     if any(_competes(text, span, last) for span in earlier) and not _concludes(text, last):
         raise _refusal("The reply holds several JSON values, and it is unclear which one counts.")
+    if not (_is_set_apart(text, last) or _ends_the_reply(text, last)):
+        raise _refusal("The reply has JSON inside a sentence, so it is unclear if that counts.")
     return _strict_json(text[last.start : last.end], "The reply")
 
 
@@ -179,10 +182,17 @@ def _competes(text: str, earlier: _Span, last: _Span) -> bool:
 
 
 def _concludes(text: str, span: _Span) -> bool:
-    """Whether the value ends the reply, and starts a line or follows a colon."""
+    return _is_set_apart(text, span) and _ends_the_reply(text, span)
+
+
+def _is_set_apart(text: str, span: _Span) -> bool:
+    """Whether the value starts a line or follows a colon."""
     follows_a_colon = _text_before(text, span.start).rstrip(" \t`*").endswith(":")
-    is_set_apart = follows_a_colon or _starts_a_line(text, span.start)
-    return is_set_apart and span.end >= len(text.rstrip(_CLOSING_MARKS))
+    return follows_a_colon or _starts_a_line(text, span.start)
+
+
+def _ends_the_reply(text: str, span: _Span) -> bool:
+    return span.end >= len(text.rstrip(_CLOSING_MARKS))
 
 
 def _starts_a_line(text: str, position: int) -> bool:

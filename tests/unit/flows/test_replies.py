@@ -26,7 +26,8 @@ def refusal(read, text, schema=None):
         "\n%s\n",
         "```json\n%s\n```",
         "Here:\r\n```\r\n%s\r\n```\r\nDone.",
-        "The answer is %s, I think.",
+        "The answer is %s.",
+        "Here it is: %s I hope that helps.",
         "As [1] says, {name} is [the plan](x): %s",
         'First:\n```json\n{"a": 0}\n```\nNo, better:\n```json\n%s\n```',
         "```json\n%s",
@@ -56,7 +57,7 @@ PASS, FAIL = '{"verdict": "pass"}', '{"verdict": "fail"}'
         f"It passes {{retries: 3}} on.\n```json\n{FAIL}\n```\nThat is all.",
         f"```js\nif (a) {{\n  b: 1\n```\n{FAIL}",
         f"{FAIL}\n- [ ] mend it, as [1] says\nConfidence: 0.9",
-        f"It is {FAIL}, and I repeat {FAIL} here.",
+        f"It is {FAIL}, and I repeat {FAIL}.",
         'Use {"a": 1}.\n' * 500 + FAIL,
     ],
     ids=range(12),
@@ -77,8 +78,10 @@ def test_the_final_answer_counts(reply):
         f'Answer: {{"verdict": fail}}. The sample was {PASS}.',
         f"[\n{FAIL}\n{FAIL}\n{PASS}",
         f"Answer: {{'all': [\n  {PASS}",
+        f"I would answer {PASS} if the tests ran, but they do not.",
+        f"The format is {PASS}. Having read the diff, my verdict is",
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_sample_or_a_part_is_not_taken_for_the_answer(reply):
     assert refusal(json_in_reply, reply, NEEDS_A).startswith("The reply")
