@@ -10,7 +10,7 @@ APT = $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get
 # The tests start Relay hundreds of times, and each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-unit test-deploy compose-up lint format contracts compat bench chaos lock chromium
+.PHONY: help install demo test test-full test-unit test-deploy compose-up lint format contracts compat bench chaos lock chromium
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
@@ -21,8 +21,11 @@ install: .venv/installed ## Make .venv from the lock file, and install Postgres 
 demo: install ## Run a flow on this repository
 	@$(BIN)/relay demo --yes
 
-test: install chromium $(AGENT_CLIS)/node_modules/installed ## Run every test, on real servers
-	$(BIN)/pytest -n 3 --dist loadgroup
+test: install ## Test every feature, on real servers
+	$(BIN)/pytest -n 3 --dist loadgroup -m "not full"
+
+test-full: test chromium $(AGENT_CLIS)/node_modules/installed ## Add the agent CLIs, the browser, and faults with two replicas
+	$(BIN)/pytest -n 3 --dist loadgroup -m full
 
 test-unit: .venv/installed ## Run the tests that need no server
 	$(BIN)/pytest tests/unit -q -n 2 --dist worksteal

@@ -6,6 +6,21 @@ pytest.register_assert_rewrite("tests.support")
 
 collect_ignore = ["deploy"]
 """They need root and tools of their own, which `make test-deploy` sees to."""
+FULL_FIXTURES = {"browser", "stage_for"}
+"""A test that uses one of these drives Chromium or a pinned CLI, and needs no mark of its own."""
+
+
+def pytest_configure(config):
+    from tests.support import tiers
+
+    tiers.leaves_out_full = config.option.markexpr == "not full"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if FULL_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("full")
 
 
 @pytest.fixture(autouse=True)

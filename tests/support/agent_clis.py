@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from tests.support.fake_model import FakeModel, Json
+from tests.support.tiers import require_full
 
 PINNED = Path(__file__).parents[1] / "agent_clis"
 AGENT_PROGRAMS = {
@@ -72,10 +73,11 @@ def fake_model(rules: Sequence[Json] = ()) -> Iterator[RunningModel]:
 
 
 def pinned(name: str) -> Path:
-    """`make test` installs them again whenever their lock file changes."""
+    """`make test-full` installs them again whenever their lock file changes."""
+    require_full("a pinned agent CLI")
     for program in sorted(PINNED.glob(f"node_modules/{AGENT_PROGRAMS[name]}")):
         return program
-    pytest.fail(f"The pinned {name} is not installed: run make test", pytrace=False)
+    pytest.fail(f"The pinned {name} is not installed: run make test-full", pytrace=False)
 
 
 def write_launcher(path: Path, argv: Sequence[object], **variables: str) -> None:

@@ -9,6 +9,7 @@ import httpx2
 from playwright.sync_api import sync_playwright
 
 from tests.support.relay_http import ok
+from tests.support.tiers import require_full
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;</textarea></pre><i>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -16,8 +17,9 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 @contextmanager
 def chromium():
+    require_full("Chromium")
     program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "The console's tests need `chromium` on PATH. `make test` installs it."
+    assert program, "The console's tests need `chromium` on PATH. `make test-full` installs it."
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
 

@@ -31,9 +31,9 @@ LEASE_SECONDS = 3
 SLOTS, SLOTS_OF_A_RUN = 3, 2
 """For each spawner. So few that a test can take them all, and hold a run between two steps."""
 
-ONE_REPLICA, TWO_REPLICAS = (
-    pytest.param(name, marks=pytest.mark.xdist_group(name))
-    for name in ("one_replica", "two_replicas")
+ONE_REPLICA = pytest.param("one_replica", marks=pytest.mark.xdist_group("one_replica"))
+TWO_REPLICAS = pytest.param(
+    "two_replicas", marks=[pytest.mark.xdist_group("two_replicas"), pytest.mark.full]
 )
 
 STEP = [sys.executable, "-I", "-S", str(Path(__file__).with_name("ledger_step.py"))]
