@@ -8,7 +8,7 @@ import pytest
 from tests.chaos import checker
 from tests.chaos.trial import trial
 
-pytestmark = [pytest.mark.xdist_group("chaos"), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.full, pytest.mark.xdist_group("chaos"), pytest.mark.timeout(600)]
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,8 @@ import pytest
 from tests.support.agent_clis import clean_environment, fake_model
 from tests.support.stacks import CleanCli, write_flow
 
+pytestmark = pytest.mark.full
+
 ONE_CALL_USD = 0.0008
 ASK = "'a': step.prompt(prompt='COUNT', output={'handoff': 'count', 'schema': Count})"
 COUNT = "class Count(BaseModel):\n    n: int"

@@ -52,7 +52,13 @@ def env(page, cli, tmp_path, tmp_path_factory, monkeypatch):
     cli.home.settings_file.unlink()
 
 
-@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
+EXAMPLES = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.full] if page == WALK_THROUGH else [])
+    for page in filter(has_examples, PAGES)
+]
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
 def test_the_examples_work(page, env, tmp_path, tmp_path_factory):
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     if page.name != "README.md":  # That one runs the installed command.

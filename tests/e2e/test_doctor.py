@@ -12,6 +12,7 @@ from tests.support.agent_clis import (
     DUMMY_KEY,
     PINNED,
     clean_environment,
+    environment_without_clis,
     fake_model,
 )
 from tests.support.packages import install, install_outside_provider
@@ -57,11 +58,13 @@ def equipped(tmp_path):
 
 
 @pytest.fixture
-def cli(equipped):
-    equipped.remove(*AGENT_PROGRAMS)
-    return equipped
+def cli(tmp_path):
+    with fake_model() as model:
+        yield CleanCli(Home(tmp_path / "relay"), environment_without_clis(tmp_path, model.url))
+        assert model.requests == []
 
 
+@pytest.mark.full
 def test_it_shows_each_clis_version_and_login_and_starts_nothing(equipped):
     checks = equipped.doctor()
     assert checks["python"]["facts"]["path"] == sys.executable
@@ -79,6 +82,7 @@ def test_it_shows_each_clis_version_and_login_and_starts_nothing(equipped):
     assert DUMMY_KEY not in json.dumps(checks)
 
 
+@pytest.mark.full
 def test_only_the_chosen_provider_must_be_there_and_logged_in(equipped):
     equipped.remove("claude", "gemini", "opencode")
     equipped.set('\ufeff{"provider": "codex"}\r\n')

@@ -8,6 +8,8 @@ import pytest
 from tests.support.agent_clis import AGENT_PROGRAMS, clean_environment, fake_model
 from tests.support.stacks import CleanCli, write_flow
 
+pytestmark = pytest.mark.full
+
 PREAMBLE = "MODEL = {model!r}\nclass Count(BaseModel):\n    n: int"
 STEPS = """
     'count': step.prompt(

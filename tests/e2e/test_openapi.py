@@ -64,6 +64,7 @@ def test_free_json_in_a_flow_is_refused_if_it_could_not_be_stored(http, place):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.full
 def test_fuzzing_finds_no_server_error_and_no_departure_from_the_documents():
     """In a process of its own, since Schemathesis patches Hypothesis for all who share one."""
     result = subprocess.run(

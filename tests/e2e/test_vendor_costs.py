@@ -8,7 +8,7 @@ from relay import AgentRelay, FailureCode, create_orchestrator, define_flow, ste
 from tests.support.agent_clis import AGENT_PROGRAMS
 from tests.support.real_agents import scripted, vendor
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.full, pytest.mark.timeout(400)]
 SECONDS = 150
 STALLS = {"contains": "STALL", "delay": 600}
 

@@ -88,11 +88,24 @@ def write_launcher(path: Path, argv: Sequence[object], **variables: str) -> None
 
 
 def clean_environment(scratch: Path, model_url: str) -> dict[str, str]:
+    """A whole environment under `scratch`, in which the only agent CLIs are the pinned ones."""
+    env = environment_without_clis(scratch, model_url)
+    programs, home = Path(env["PATH"]), Path(env["HOME"])
+    write_launcher(programs / "opencode", [pinned("opencode")], **BRIEF_BUN)
+    write_launcher(programs / "node", [shutil.which("node"), *BRIEF_NODE])
+    for name in AGENT_PROGRAMS.keys() - {"opencode"}:
+        (programs / name).symlink_to(pinned(name))
+    (home / OPENCODE_CATALOGUE).parent.mkdir(parents=True)
+    (home / OPENCODE_CATALOGUE).write_text("{}")
+    return env
+
+
+def environment_without_clis(scratch: Path, model_url: str) -> dict[str, str]:
     """A whole environment, with its HOME, TMPDIR and PATH under `scratch`.
 
-    The PATH holds the system's programs, but no agent CLI except the pinned ones. The proxy is the
-    scripted model, which refuses to tunnel: a CLI that is not given the base URL, as under
-    subscription billing, still reaches only loopback.
+    The PATH holds the system's programs, but no agent CLI. The proxy is the scripted model, which
+    refuses to tunnel: a CLI that is not given the base URL, as under subscription billing, still
+    reaches only loopback.
     """
     home, temporary, programs = (scratch / name for name in ("home", "tmp", "bin"))
     for folder in (home, temporary, programs):
@@ -102,13 +115,8 @@ def clean_environment(scratch: Path, model_url: str) -> dict[str, str]:
         for folder in os.defpath.split(os.pathsep)
         for program in Path(folder).iterdir()
     }
-    write_launcher(programs / "node", [shutil.which("node"), *BRIEF_NODE])
-    write_launcher(programs / "opencode", [pinned("opencode")], **BRIEF_BUN)
-    for name, program in (system | {name: pinned(name) for name in AGENT_PROGRAMS}).items():
-        if name not in ("node", "opencode"):
-            (programs / name).symlink_to(program)
-    (home / OPENCODE_CATALOGUE).parent.mkdir(parents=True)
-    (home / OPENCODE_CATALOGUE).write_text("{}")
+    for name in system.keys() - {"node", *AGENT_PROGRAMS}:
+        (programs / name).symlink_to(system[name])
     return {
         "HOME": str(home),
         "TMPDIR": str(temporary),

@@ -14,7 +14,7 @@ from tests.support.stacks import flow_of
 
 SECONDS = 150
 LIMIT_SECONDS = 10
-pytestmark = [pytest.mark.timeout(400), pytest.mark.usefixtures("relay")]
+pytestmark = [pytest.mark.full, pytest.mark.timeout(400), pytest.mark.usefixtures("relay")]
 
 
 @pytest.fixture

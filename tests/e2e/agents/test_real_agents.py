@@ -16,7 +16,7 @@ from tests.support.real_agents import processes_of, scripted, vendor
 from tests.support.repositories import new_repository
 
 SECONDS = 150
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.full, pytest.mark.timeout(400)]
 
 
 class Verdict(BaseModel):

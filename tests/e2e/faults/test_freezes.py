@@ -83,6 +83,7 @@ def test_a_thawed_spawner_ends_the_step_of_a_run_that_was_cancelled_meanwhile(ri
     assert (run.starts("held"), run.starts("last")) == ([1], [])
 
 
+@pytest.mark.full
 def test_an_attempt_that_was_replaced_while_it_made_ready_calls_no_provider(tmp_path):
     site = tmp_path / "site"
     install(site, "paid", {"paid": "paid:Paid"}, FREEZES_ITS_FIRST_SPAWNER)

@@ -19,6 +19,8 @@ from tests.support.claude_steps import (
     write,
 )
 
+pytestmark = pytest.mark.full
+
 
 async def test_a_reply_comes_with_its_tokens_cost_and_session(claude, log, slow_reader):
     reply = "Héllo." * 50_000

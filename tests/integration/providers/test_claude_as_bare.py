@@ -8,7 +8,7 @@ import pytest
 from relay_proto.failures import StepFailureError
 from tests.support.bare import PLACES
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.full, pytest.mark.timeout(400)]
 
 TOOLS = ("Bash(cat *)", "Write")
 BARE = ("--print", "--permission-mode=acceptEdits", *(f"--allowedTools={tool}" for tool in TOOLS))

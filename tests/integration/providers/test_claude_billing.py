@@ -8,6 +8,8 @@ from relay_proto.errors import NoProvider, NotLoggedIn
 from relay_proto.failures import FailureCode
 from tests.support.claude_steps import PERSONAL_PLAN, SUBSCRIBED, write
 
+pytestmark = pytest.mark.full
+
 
 @pytest.mark.parametrize("subscribed", [False, True])
 async def test_no_key_from_the_caller_the_step_or_settings_is_used_under_subscription(

@@ -11,6 +11,8 @@ from relay import FailureCode, create_orchestrator, define_flow, step
 from tests.support.agent_clis import clean_environment, fake_model
 from tests.support.vendors import claude as vendor
 
+pytestmark = pytest.mark.full
+
 REVIEWER = {"name": "reviewer", "description": "ITS-PURPOSE", "system_prompt": "ITS-VOICE"}
 
 

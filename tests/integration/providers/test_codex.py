@@ -21,6 +21,8 @@ from tests.support.agent_clis import DUMMY_KEY, clean_environment, fake_model
 from tests.support.stacks import descendants_with
 from tests.support.vendors.codex import point_at
 
+pytestmark = pytest.mark.full
+
 ONE_CALL = Usage(input_tokens=100, output_tokens=20)
 PATCH = "*** Begin Patch\n*** Add File: made\n+text\n*** End Patch"
 ACTIONS = {

@@ -19,6 +19,8 @@ from relay_proto.spend import Spend, Usage
 from tests.support.agent_clis import DUMMY_KEY, clean_environment, fake_model, pinned
 from tests.support.vendors.gemini import MODEL, point_at
 
+pytestmark = pytest.mark.full
+
 ONE_CALL = Usage(input_tokens=100, output_tokens=20)
 
 
