@@ -285,6 +285,8 @@ class FlowCode(Definition):
     """The input's type is needed for each value, or if plain only to convert or refuse one."""
     outputs: Texts = ()
     """The paths of the steps whose output types have validators."""
+    digests: dict[Text, Text] = {}
+    """By the same paths, a digest of those validators, which tells a fork if they were edited."""
 
 
 class FlowSpec(Definition):

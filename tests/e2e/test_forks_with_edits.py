@@ -40,3 +40,35 @@ async def test_an_in_process_fork_compares_the_scripts_too(tmp_path):
     fork = await relay.fork("r", "last", flow=flow, input={"n": 2})
     assert fork.handoffs == {"a": {"n": 2}, "b": 2}
     assert set(fork.reruns) == {"read", "tool", "last"}
+
+
+MODEL = """
+from pydantic import field_validator
+BANNED = {{{banned}, 8, 9}}
+def is_banned(n):
+    return any(n == one for one in BANNED)
+class Count(BaseModel):
+    n: int
+    @field_validator("n")
+    @classmethod
+    def is_allowed(cls, n):
+        if is_banned(n):
+            raise ValueError("Banned.")
+        return n
+"""
+COUNTS = """
+    'count': step.script(run=['echo', '{"n": 1}'], output={'handoff': 'c', 'schema': Count}),
+    'last': step.script(run='true', depends_on=['count']),
+"""
+
+
+async def test_a_result_is_not_kept_past_a_validator_that_has_been_edited(tmp_path):
+    def flow(name, banned, comment=""):
+        return write_flow(tmp_path / name, COUNTS, preamble=comment + MODEL.format(banned=banned))
+
+    relay = create_orchestrator(run_dir=tmp_path / "runs")
+    await relay.run(flow("first", 2), run_id="r", cwd=tmp_path)
+    moved = await relay.fork("r", "last", flow=flow("moved", 2, "# A new line.\n"))
+    assert moved.steps["count"].kept_from == "r"
+    stricter = await relay.fork("r", "last", flow=flow("stricter", 1))
+    assert (stricter.error.step, stricter.reruns["count"]) == ("count", "Its 'output' has changed.")

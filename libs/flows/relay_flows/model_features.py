@@ -29,6 +29,17 @@ def has_validators(core: Mapping[str, Any]) -> bool:
     )
 
 
+def validators_in(core: Mapping[str, Any]) -> Iterator[object]:
+    """Yield each Python function that validating calls."""
+    for node in _schemas_in(core):
+        if node["type"] in _FUNCTIONS:
+            yield node["function"]["function"]
+        if hook := node.get("post_init"):
+            yield getattr(node["cls"], hook if isinstance(hook, str) else "__post_init__")
+        if node.get("custom_init"):
+            yield node["cls"].__init__
+
+
 def has_formats(core: Mapping[str, Any]) -> bool:
     """Whether it parses text, such as a date, that JSON Schema takes as any string."""
     return any(node["type"] in _FORMATS for node in _schemas_in(core))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from relay_flows.define import Flow
+from relay_flows.validator_digests import validators_digest
 from relay_proto.content import Content
 from relay_proto.flow import FlowCode
 
@@ -34,7 +35,14 @@ def flow_code(
     if not (outputs or given):
         return None
     interpreter = None if remote else sys.executable
-    return FlowCode(file=file, interpreter=interpreter, input=given, outputs=outputs)
+    digests = {
+        path: validators_digest(typed)
+        for path, typed in flow.output_types()
+        if typed.has_validators
+    }
+    return FlowCode(
+        file=file, interpreter=interpreter, input=given, outputs=outputs, digests=digests
+    )
 
 
 def _bundled_file(flow: Flow, folder: Path | None, bundle: Content | None) -> str | None:

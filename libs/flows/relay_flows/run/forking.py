@@ -346,7 +346,10 @@ def _compare(
         old_graph = old_graphs.get(graph.path)
         if old_graph and (old := old_graph.steps.get(name)):
             is_rewired = _edges(old_graph, name) != _edges(graph, name)
-            comparison = _Comparison(False, is_rewired, _edited_fields(old, step), reads, file_use)
+            edited = _edited_fields(old, step)
+            if _validators(before, graph.path + name) != _validators(after, graph.path + name):
+                edited.append("output")
+            comparison = _Comparison(False, is_rewired, edited, reads, file_use)
         else:
             comparison = _Comparison(True, True, [], reads, file_use)
         comparisons[graph.path + name] = comparison
@@ -357,6 +360,10 @@ def _edited_fields(before: Step, after: Step) -> list[str]:
     """Every field counts unless it is named above, so a field that is added later is safe."""
     names = (name for name in vars(after) if name not in _IGNORED_FIELDS)
     return [name for name in names if vars(before).get(name) != vars(after)[name]]
+
+
+def _validators(flow: CompiledFlow, path: str) -> str | None:
+    return flow.spec.code.digests.get(path) if flow.spec.code else None
 
 
 def _edges(graph: Graph, name: str) -> object:
