@@ -7,6 +7,7 @@ from relay.testing import InvocationResponse, MockProvider
 from relay_harness.providers.base import Subagent
 from relay_harness.steps.subagents import resolve_subagents
 from relay_proto.flow import AgentDefinition
+from tests.support.repositories import git, new_repository
 
 BASE = """\
 ---
@@ -216,3 +217,13 @@ async def test_a_step_is_skipped_with_the_writer_of_its_agents(tmp_path):
     flow = define_flow(name="team", version="1", steps=steps)
     run = await create_orchestrator(run_dir=tmp_path).run(flow, flag_provider="scripted")
     assert (run.status, run.steps["work"].status) == ("succeeded", "skipped")
+
+
+@pytest.mark.parametrize("place", ["repo/web", "worktree/web"])
+def test_an_agent_file_is_found_at_the_repositorys_root(tmp_path, place):
+    repo = new_repository(tmp_path / "repo", {"web/a": ""})
+    git(repo, "worktree", "add", tmp_path / "worktree")
+    Team(tmp_path).write("repo")
+    definitions = [AgentDefinition(**EXTENDS)]
+    found = resolve_subagents(definitions, {}, tmp_path / "flow", [tmp_path / place])
+    assert found == (INHERITED,)

@@ -18,6 +18,8 @@ from tests.support.sessions import running
 from tests.support.stories import write
 
 PLACES = ("root", "subfolder", "worktree")
+FOLDERS = {"codex": "my repo (1)"}
+"""Codex alone cannot apply a permission profile in a folder with brackets in its name."""
 _MARK = re.compile(r"MARK-([a-z][\w-]*)")
 
 
@@ -27,7 +29,7 @@ class Comparison:
     def __init__(self, name, context, model, scratch):
         self.name, self.context, self.model, self.scratch = name, context, model, scratch
         self.vendor = import_module(f"tests.support.vendors.{name}")
-        self.root = self.checkout = self.cwd = scratch / "code/my [repo] (1)"
+        self.root = self.checkout = self.cwd = scratch / "code" / FOLDERS.get(name, "my [repo] (1)")
         self.env = clean_environment(scratch, model.url)
         self.env |= self.vendor.agent_setup(self.env, model.url, self.root)["env"]
         self.home = Path(self.env["HOME"])

@@ -1,10 +1,16 @@
 """Files that people write. A BOM or CRLF changes nothing."""
 
+import json
+import re
 from pathlib import Path
 from typing import Any
 
 from relay_proto import jsontext
 from relay_proto.errors import InvalidSettings
+
+_STRING = r'("(?:\\.|[^"\\])*")'
+_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
 
 
 def read_text(path: Path) -> str:
@@ -27,6 +33,12 @@ def read_json(path: Path) -> Any:
     except ValueError as error:
         advice = "Write plain JSON, with no comments or trailing commas."
         raise ValueError(f"{path} is not JSON: {error}. {advice}") from None
+
+
+def parse_jsonc(text: str) -> Any:
+    """Parse JSON with comments and trailing commas, as some CLIs' settings are. Blank is `{}`."""
+    plain = _TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text))
+    return json.loads(plain.strip() or "{}")
 
 
 def read_json_object(path: Path) -> dict[str, Any]:

@@ -164,7 +164,7 @@ async def test_edit_writes_in_the_project_and_runs_only_the_commands_that_are_li
 
 
 async def test_full_runs_anything_but_what_the_users_deny_rules_forbid(opencode):
-    opencode.configure(permission={"bash": {"*": "deny", "ls *": "allow", "rm *": "deny"}})
+    opencode.configure(permission={"bash": {"*": "deny", "touch *": "allow", "echo *": "allow"}})
     opencode.model.set_rules([bash("GO", "touch made; echo NEXT"), bash("NEXT", "rm made")])
     failure = await opencode.fail(permission_mode="full")
     assert failure.code == FailureCode.PERMISSION_DENIED

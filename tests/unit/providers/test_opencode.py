@@ -7,7 +7,7 @@ from relay_harness.providers.base import Host, InvocationRequest
 from relay_harness.providers.opencode.billing import subscriptions
 from relay_harness.providers.opencode.project import read_project
 from relay_harness.providers.opencode.reader import DatabaseClash, OpenCodeReader
-from relay_harness.providers.opencode.settings import permissions, step_variables
+from relay_harness.providers.opencode.settings import permissions, step_settings
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.spend import Usage
 
@@ -162,9 +162,10 @@ def test_a_step_can_accept_a_projects_plugins(host, setting):
     write(host.cwd / ".opencode/plugin/a.js", "")
     project = read_project(host)
     with pytest.raises(StepFailureError, match="add 'plugins'"):
-        step_variables(InvocationRequest(prompt="p"), project, None)
-    variables = step_variables(InvocationRequest(prompt="p", **setting), project, None)
-    assert "RELAY_OPENCODE_STEP" in variables
+        step_settings(InvocationRequest(prompt="p"), project, None)
+    assert (
+        step_settings(InvocationRequest(prompt="p", **setting), project, None)["agent"] == "relay"
+    )
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"openai": 1}', '{"openai": {"type": "api"}}'])

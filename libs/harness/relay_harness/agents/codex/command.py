@@ -9,8 +9,8 @@ from typing import Any
 from relay_harness.agents.base import MCP_SERVER, TOKEN_VARIABLE, Launch
 from relay_harness.providers.base import Host
 from relay_harness.providers.codex import CodexProvider
-from relay_harness.providers.codex.config import Setup, setup_of
-from relay_harness.providers.codex.provider import NO_EXTENSIONS
+from relay_harness.providers.codex.config import Configs, Setup, setup_of
+from relay_harness.providers.codex.confinement import OWN_PATH, confined
 
 OPENAI_URL = "https://api.openai.com/v1"
 KEY_PROVIDER, KEY_VARIABLE = "openai-key", "CODEX_API_KEY"
@@ -27,24 +27,19 @@ def host_of(launch: Launch) -> Host:
 
 def setup_for(launch: Launch, config: Mapping[str, Any]) -> Setup:
     billing = _billing(launch, config)
-    settings, servers = dict(billing.settings), {}
+    configs = Configs.read(host_of(launch), config, trust_cwd=launch.trust_cwd)
+    settings: dict[str, Any] = {**billing.settings, **OWN_PATH}
     if launch.model:
         settings["model"] = launch.model
     if launch.instructions:
-        both = [config.get("developer_instructions"), launch.instructions]
-        settings["developer_instructions"] = "\n\n".join(str(text) for text in both if text)
+        settings["developer_instructions"] = configs.developer_instructions(launch.instructions)
     if launch.trust_cwd:
-        settings["projects"] = {str(launch.cwd.resolve()): {"trust_level": "trusted"}}
+        settings["projects"] = configs.trust
     if launch.permission_mode:
-        settings |= {
-            "approval_policy": "never",
-            "features": NO_EXTENSIONS,
-            "sandbox_workspace_write": {"network_access": False, "writable_roots": []},
-        }
-        servers = {name: {"enabled": False} for name in config.get("mcp_servers") or ()}
+        settings |= confined(configs, launch.permission_mode)
     if launch.mcp_url:
-        servers[MCP_SERVER] = _relay_server(launch.mcp_url)
-    return Setup(settings | ({"mcp_servers": servers} if servers else {}), billing.env)
+        settings.setdefault("mcp_servers", {})[MCP_SERVER] = _relay_server(launch.mcp_url)
+    return Setup(settings, billing.env)
 
 
 def _relay_server(url: str) -> dict[str, Any]:

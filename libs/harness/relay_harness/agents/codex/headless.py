@@ -10,7 +10,6 @@ from relay_harness.agents.codex.command import prepare
 from relay_harness.agents.codex.turns import ServerTurn, with_limit
 from relay_harness.agents.json_lines import JsonLinesSession
 from relay_harness.providers.codex.config import config_flags
-from relay_harness.providers.codex.provider import SANDBOXES
 from relay_harness.providers.vendor_cli import Event
 from relay_proto import jsontext
 from relay_proto.failures import StepFailureError
@@ -25,12 +24,14 @@ class CodexHeadless(JsonLinesSession):
         super().__init__(launch, observer)
         self._numbers = itertools.count()
         self._thread = self._model = ""
+        self._profile: str | None = None
         self._turn: ServerTurn | None = None
         self._totals: dict[str, object] = {}
         self._must_interrupt = False
 
     async def run(self) -> int:
         setup = await asyncio.to_thread(prepare, self.launch)
+        self._profile = setup.settings.get("default_permissions")
         # After `app-server`, these would replace the user's own `--config`, and not add to them.
         argv = [*self.launch.command, *self.launch.args, *config_flags(setup.settings)]
         return await self.run_process([*argv, "app-server"], setup.env)
@@ -39,7 +40,11 @@ class CodexHeadless(JsonLinesSession):
         return self._turn.calls if self._turn else ()
 
     def greet(self) -> None:
-        self._request("initialize", clientInfo={"name": "relay", "version": "1"})
+        self._request(
+            "initialize",
+            clientInfo={"name": "relay", "version": "1"},
+            capabilities={"experimentalApi": True},  # For a thread's `permissions`.
+        )
 
     def prompt(self, text: str) -> None:
         self._request("turn/start", threadId=self._thread, input=[{"type": "text", "text": text}])
@@ -66,10 +71,9 @@ class CodexHeadless(JsonLinesSession):
 
     def _open_thread(self, resume: str | None) -> None:
         """Given a `cwd` and a sandbox that can write, Codex saves that folder as trusted."""
-        mode = self.launch.permission_mode
         params = {"model": self.launch.model}
-        if mode:  # A resumed thread would keep its own policy, whatever the settings say.
-            params |= {"sandbox": SANDBOXES[mode], "approvalPolicy": "never"}
+        if self._profile:  # A resumed thread would keep its own policy, whatever the settings say.
+            params |= {"permissions": self._profile, "approvalPolicy": "never"}
         if resume:
             self._request("thread/resume", threadId=resume, excludeTurns=True, **params)
         else:

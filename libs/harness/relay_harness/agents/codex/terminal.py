@@ -19,7 +19,6 @@ from relay_harness.agents.status_terminal import OVERDUE_SECONDS, StatusTerminal
 from relay_harness.agents.submission import Submission
 from relay_harness.agents.tail import Tail
 from relay_harness.providers.codex.config import codex_home, config_flags
-from relay_harness.providers.codex.provider import SANDBOXES
 from relay_harness.providers.vendor_cli import Event
 from relay_proto.spend import Spend
 
@@ -62,7 +61,7 @@ class CodexTerminal(StatusTerminal):
         argv = [*launch.command, "--no-daemon", *launch.args]
         argv += config_flags(SETTINGS | setup.settings)
         if launch.permission_mode:
-            argv += [f"--sandbox={SANDBOXES[launch.permission_mode]}", "--ask-for-approval=never"]
+            argv.append("--ask-for-approval=never")
         if launch.resume and (file := rollout.find(self._home, launch.resume)):
             self._tail = Tail(file, from_end=True)
             argv += ["resume", launch.resume]

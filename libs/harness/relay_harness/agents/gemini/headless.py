@@ -14,8 +14,10 @@ from relay_harness.agents.gemini.record import find, new_messages, timestamp
 from relay_harness.agents.tail import Tail
 from relay_harness.agents.usage_limits import UsageLimit
 from relay_harness.processes.threads import to_the_end
+from relay_harness.providers.base import Host
 from relay_harness.providers.gemini import transcript
 from relay_harness.providers.gemini.billing import LOG_IN
+from relay_harness.providers.gemini.confinement import guards
 from relay_harness.providers.gemini.home import setting_up
 from relay_harness.providers.gemini.reader import reset_time
 from relay_harness.providers.vendor_cli import Event
@@ -41,6 +43,13 @@ class GeminiHeadless(AcpSession):
         launch = self.launch
         if not await asyncio.to_thread(trust.is_trusted, launch):
             await self._ask_for_trust()
+        host = Host(launch.cwd, launch.env, launch.billing)
+        if await asyncio.to_thread(guards, host, trust_cwd=True):
+            raise StepFailureError(
+                "Gemini's settings have a BeforeTool hook, and a headless Gemini runs none, so it "
+                "could do what the hook forbids. Give the agent runtime='pty'.",
+                FailureCode.PERMISSION_DENIED,
+            )
         start = await to_the_end(lambda: prepare(launch, True, {}))
         if await asyncio.to_thread(find, launch, launch.resume):
             with suppress(_NotLoaded):

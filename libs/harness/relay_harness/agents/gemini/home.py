@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 from relay_harness.agents.base import MCP_SERVER, TOKEN_VARIABLE, Launch
 from relay_harness.agents.gemini import trust
-from relay_harness.providers.base import InvocationRequest
+from relay_harness.providers.base import Host, InvocationRequest
 from relay_harness.providers.gemini.billing import GOOGLE_LOGIN, PLACEHOLDERS
+from relay_harness.providers.gemini.confinement import TRUST_LIST_VARIABLE, confine
 from relay_harness.providers.gemini.home import (
     FIXED_VARIABLES,
     OVERAGE,
     SELECTED_LOGIN,
     TRUST_VARIABLE,
     UNLESS_SET,
-    furnish,
     literally,
     overlay,
     read,
@@ -54,7 +54,8 @@ def prepare(launch: Launch, is_trusted: bool, more_settings: Mapping[str, Any]) 
             step = InvocationRequest(
                 prompt="", system_prompt=launch.instructions, permission_mode=mode
             )
-            furnish(home, user, step, kept | ours)
+            host = Host(launch.cwd, launch.env, launch.billing)
+            confine(home, host, step, kept | ours, trust_cwd=is_trusted, is_an_agent=True)
         else:
             ours |= {SELECTED_LOGIN: kept[SELECTED_LOGIN], "general.enableAutoUpdate": False}
             if launch.billing != "api":
@@ -119,7 +120,7 @@ def _argv(launch: Launch, is_trusted: bool) -> list[str]:
 
 
 def _env(launch: Launch, home: Path, is_trusted: bool) -> dict[str, str]:
-    ours = {"GEMINI_CLI_HOME": str(home), trust.LIST_VARIABLE: str(trust.answers(launch))}
+    ours = {"GEMINI_CLI_HOME": str(home), TRUST_LIST_VARIABLE: str(trust.answers(launch))}
     # Blank, it lets Gemini ask, and no `.env` file can answer.
     ours[TRUST_VARIABLE] = "" if not is_trusted else "false" if launch.permission_mode else "true"
     unless_set = PLACEHOLDERS | (UNLESS_SET if launch.permission_mode else {})

@@ -13,6 +13,7 @@ from relay_harness.providers.base import (
     InvocationResponse,
 )
 from relay_harness.providers.codex.config import (
+    Configs,
     Setup,
     codex_home,
     config_flags,
@@ -20,9 +21,12 @@ from relay_harness.providers.codex.config import (
     read_setup,
     setup_of,
 )
-from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader
+from relay_harness.providers.codex.confinement import for_a_step, shell_environment
+from relay_harness.providers.codex.false_alarms import are_false_alarms
+from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader, SuspectedDenial
 from relay_harness.providers.conversing import converse
 from relay_harness.providers.environment import AWS_CREDENTIALS, zone_of
+from relay_harness.providers.toml_values import toml
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
@@ -33,9 +37,8 @@ from relay_harness.providers.vendor_cli import (
 from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn
 from relay_proto.failures import FailureCode, StepFailureError
 
-SANDBOXES = {"read-only": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
-NO_EXTENSIONS = {"plugins": False, "apps": False, "hooks": False}
-"""For `features`. No sandbox holds these."""
+MAX_INSTRUCTIONS_BYTES = 100_000
+"""One argument holds at most 128 KiB. Longer instructions go in the message."""
 SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
 """As `codex login status` names them. The tokens are those of a ChatGPT workspace."""
 
@@ -85,14 +88,27 @@ class CodexProvider(VendorProvider):
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
         host = Host(context.cwd, context.env, context.billing, request.model)
-        setup = setup_of(await asyncio.to_thread(self.checked_config, host), host)
+        config = await asyncio.to_thread(self.checked_config, host)
+        setup, configs = setup_of(config, host), await asyncio.to_thread(Configs.read, host, config)
+        instructions = configs.developer_instructions(request.system_prompt)
+        is_long = len(toml(instructions).encode(errors="replace")) > MAX_INSTRUCTIONS_BYTES
+        in_a_flag, in_the_message = ("", instructions) if is_long else (instructions, "")
 
         async def ask(session: str | None) -> InvocationResponse:
             env = setup.env | {"RUST_LOG": LOG_FILTER}
-            argv = ["codex", *_arguments(request, setup, session)]
-            command = Command(argv, env, self.install, _turn(request, session))
+            argv = ["codex", *_arguments(request, setup, configs, in_a_flag, session)]
+            # A resumed conversation keeps its first instructions, so the step's go in its message.
+            lead_in = request.system_prompt if session else in_the_message
+            message = "\n\n".join(filter(None, [lead_in, prompt_with_schema(request)]))
+            command = Command(argv, env, self.install, message.encode(errors="replace"))
             reader = CodexReader(request, now=lambda: datetime.now(UTC), zone=zone_of(host.env))
-            return await converse(command, reader, context, request.idle_timeout)
+            try:
+                return await converse(command, reader, context, request.idle_timeout)
+            except SuspectedDenial as denial:
+                home, thread = codex_home(host), str(reader.session_id)
+                if await asyncio.to_thread(are_false_alarms, home, thread, denial.commands):
+                    return denial.response
+                raise
 
         return await resume_or_begin("Codex", ask, request.resume_session, context)
 
@@ -128,32 +144,24 @@ def _require_subscription(host: Host) -> None:
     raise NotLoggedIn(f"{why} Billing is 'subscription', so API keys are withheld. {LOG_IN}")
 
 
-def _arguments(request: InvocationRequest, setup: Setup, session: str | None) -> list[str]:
+def _arguments(
+    request: InvocationRequest,
+    setup: Setup,
+    configs: Configs,
+    instructions: str,
+    session: str | None,
+) -> list[str]:
     """Each value is joined to its flag, so that none can be taken for a flag itself."""
+    settings = setup.settings | for_a_step(configs, request.permission_mode)
     # The commands that Codex runs get the step's own RUST_LOG, and not the one that Relay reads.
     own_log = {name: value for name, value in setup.env.items() if name == "RUST_LOG"}
-    settings = setup.settings | {
-        "approval_policy": "never",
-        "features": NO_EXTENSIONS,
-        "shell_environment_policy": {"exclude": ["RUST_LOG"], "set": own_log},
-    }
-    if request.system_prompt:
-        settings["developer_instructions"] = request.system_prompt
+    settings["shell_environment_policy"] = shell_environment(configs, "RUST_LOG", own_log)
+    if instructions:
+        settings["developer_instructions"] = instructions
     return [
         *("exec", "--json", "--color=never", "--skip-git-repo-check", "--ignore-user-config"),
-        # A rule that allows a command runs it outside the sandbox.
-        *([] if request.permission_mode == "full" else ["--ignore-rules"]),
-        f"--sandbox={SANDBOXES[request.permission_mode]}",
         *([f"--model={request.model}"] if request.model else []),
         *config_flags(settings),
         *(["resume", "--", session] if session else []),
         "-",
     ]
-
-
-def _turn(request: InvocationRequest, session: str | None) -> bytes:
-    """A resumed conversation keeps its first instructions, so the step's own go in its message."""
-    prompt = prompt_with_schema(request)
-    if session and request.system_prompt:
-        prompt = f"{request.system_prompt}\n\n{prompt}"
-    return prompt.encode(errors="replace")

@@ -35,8 +35,9 @@ LOG_FILTER = f"error,{TELEMETRY}=info,{RETRIES}=warn,{SANDBOX}=warn"
 
 _LOG_LINE = re.compile(r"\d\S+Z +[A-Z]+ (?:\S+: )??(codex_[\w:.]+): (.*)")
 _FIELD = re.compile(r'([\w.]+)=(?:"((?:[^"\\]|\\.)*)"|(\S*))')
-_BLOCKED = ("read_only_file_system", "operation_not_permitted")
-"""Codex also suspects its sandbox when a command fails and merely prints the word."""
+_RULED_OUT = re.compile(
+    r"error=(.*\bRejected\(.*(rejected: |required by policy)|.* blocked by PreToolUse hook)"
+)
 
 # Anchored, since the rest of an error can quote the prompt.
 _UNAUTHORIZED = re.compile(
@@ -48,6 +49,16 @@ RATE_LIMITED = re.compile(
     r"|You.ve hit your usage limit"
 )
 _RESET = re.compile(r"[Tt]ry again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+:\d\d [AP]M)")
+
+
+class SuspectedDenial(StepFailureError):
+    """A denial, unless the output of the `commands` shows otherwise. Then `response` stands."""
+
+    def __init__(
+        self, denial: StepFailureError, commands: int, response: InvocationResponse
+    ) -> None:
+        super().__init__(denial.failure.message, denial.failure.code)
+        self.commands, self.response = commands, response
 
 
 class CodexReader(Reader):
@@ -64,6 +75,9 @@ class CodexReader(Reader):
         self._last_text = ""
         self._error: str | None = None
         self._denied: set[str] = set()
+        self._ruled_out = False
+        self._not_permitted = 0
+        """How many commands have failed and printed "Operation not permitted"."""
 
     def read(self, event: Event) -> list[str]:
         match event:
@@ -96,8 +110,13 @@ class CodexReader(Reader):
         fields = {name: quoted or bare for name, quoted, bare in _FIELD.findall(text)}
         if source == TELEMETRY:
             self._read_telemetry(fields)
-        elif source == SANDBOX and fields.get("reason") in _BLOCKED:
+        # For other reasons, Codex suspects its sandbox when a command merely prints a word.
+        elif source == SANDBOX and fields.get("reason") == "read_only_file_system":
             self._denied.add("a command")
+        elif source == SANDBOX and fields.get("reason") == "operation_not_permitted":
+            self._not_permitted += 1
+        elif source == TOOLS and _RULED_OUT.match(text):
+            self._ruled_out = True
         elif source == TOOLS and text.startswith("error=patch rejected"):
             self._denied.add("a change to a file")
         elif source == TOOLS and text.startswith("error=approval policy is Never"):
@@ -117,16 +136,20 @@ class CodexReader(Reader):
             return None
         if self._error is not None:
             raise self._failure(self._error)
-        if self._denied and not self._request.allow_denials:
+        if (self._denied or self._ruled_out) and not self._request.allow_denials:
             raise self._denial()
         total = Total.of(self.spend)
-        return InvocationResponse(
+        response = InvocationResponse(
             text=jsontext.clean(self._last_text),
             usage=total.usage,
             cost_usd=total.cost_usd if self.spend else None,
             num_turns=self._calls,
             model=self._model,
         )
+        if self._not_permitted and not self._request.allow_denials:
+            self._denied.add("a command")
+            raise SuspectedDenial(self._denial(), self._not_permitted, response)
+        return response
 
     def _hold(self, text: str) -> list[str]:
         """Text is held back until something follows it, since the last text is the reply."""
@@ -178,6 +201,13 @@ class CodexReader(Reader):
         return StepFailureError(f"Codex failed: {said}\n`relay logs` shows what it did before.")
 
     def _denial(self) -> StepFailureError:
+        if self._ruled_out:
+            return StepFailureError(
+                "One of Codex's own rules or hooks refused a call, so the work was probably not "
+                "done. They hold in every mode, and `relay logs` names the call. Change the rule, "
+                "or accept denials with allow_denials=True.",
+                FailureCode.PERMISSION_DENIED,
+            )
         wider = "permission_mode='full'"
         if self._request.permission_mode == "read-only":
             wider = "permission_mode='edit' (or 'full', for the network and other folders)"

@@ -7,7 +7,6 @@ and conversations, and keeps a few of the user's settings.
 
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +14,8 @@ from typing import Any
 
 from relay_harness.providers.base import InvocationRequest
 from relay_harness.providers.gemini.billing import choose_login, why_not_logged_in
-from relay_harness.providers.gemini.policy import policy, withheld
+from relay_harness.providers.gemini.policy import withheld
+from relay_harness.userfiles import parse_jsonc
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import Billing
 
@@ -25,10 +25,10 @@ SELECTED_LOGIN = "security.auth.selectedType"
 OVERAGE = "billing.overageStrategy"
 LINKED = ("oauth_creds.json", "google_accounts.json", "gemini-credentials.json", "installation_id")
 KEPT_SETTINGS = (
-    *("model", "modelConfigs", "context.fileName", "context.fileFiltering", "privacy", "telemetry"),
-    *("general.sessionRetention", "billing.vertexAi", "tools.exclude"),
-    *("security.disableYoloMode", "security.auth.enforcedType"),
-    "security.environmentVariableRedaction",
+    *("model", "modelConfigs", "privacy", "telemetry", "general.sessionRetention"),
+    *("billing.vertexAi", "security.auth.enforcedType", "security.environmentVariableRedaction"),
+    *("context.fileFiltering", "context.importFormat", "context.memoryBoundaryMarkers"),
+    *("tools.sandboxAllowedPaths", "tools.sandboxNetworkAccess"),
 )
 FIXED_SETTINGS = {
     "general.plan.enabled": False,  # The model may enter plan mode, and leaves it with every right.
@@ -55,7 +55,7 @@ def user_folder(cwd: Path, env: Mapping[str, str]) -> Path:
 
 
 def read_json(path: Path) -> Any:
-    return read(path, lambda text: json.loads(_without_comments(text) or "{}"))
+    return read(path, parse_jsonc)
 
 
 def setting(tree: Any, dotted_name: str) -> Any:
@@ -91,25 +91,24 @@ def setting_up() -> Iterator[None]:
         ) from None
 
 
-def furnish(home: Path, user: Path, request: InvocationRequest, settings: dict[str, Any]) -> None:
-    users_rules = [
-        rule
-        for path in sorted(user.glob("policies/*.toml"))
-        for rule in read(path, lambda text: [dict(r) for r in tomllib.loads(text).get("rule", ())])
-    ]
+def furnish(
+    home: Path, user: Path, request: InvocationRequest, settings: dict[str, Any], policy: str
+) -> None:
     files = {
         "settings.json": json.dumps(overlay({}, settings | FIXED_SETTINGS)),
-        "policies/relay.toml": policy(request, users_rules),
+        "policies/relay.toml": policy,
         # A message that began with the command would be left out of a resumed conversation.
         f"commands/{COMMAND}.toml": 'prompt = "The user\'s message follows."',
-        "GEMINI.md": _instructions(request),
+        "GEMINI.md": f"{read(user / 'GEMINI.md', str)}\n\n{_instructions(request)}",
     }
     folder = home / ".gemini"
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8", "replace")
     (user / "tmp").mkdir(parents=True, exist_ok=True)
-    for name in (*LINKED, ".env", "tmp"):
+    # Instructions under other names, and those that the user's own import.
+    notes = [path.name for path in user.glob("*.md") if path.name not in files]
+    for name in (*LINKED, ".env", "tmp", *notes):
         if (user / name).exists():
             (folder / name).symlink_to(user / name)
 
@@ -144,10 +143,6 @@ def overlay(tree: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]
             node = node[parent]
         node[leaf] = value
     return tree
-
-
-def _without_comments(text: str) -> str:
-    return re.sub(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', r"\1", text, flags=re.S).strip()
 
 
 def read(path: Path, parse: Callable[[str], Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from relay_harness.providers.base import InvocationRequest
@@ -30,8 +30,9 @@ ALIASES = {
 }
 """Claude's names, so that one flow runs on both."""
 
-# Within the user's tier, the highest priority wins.
-WITHHELD, ON_OFFER, LISTED, USERS_DENIAL = 1, 2, 3, 999
+# Within the user's tier, the highest priority wins. What `tools.core` allows has 250.
+WITHHELD, ON_OFFER, LISTED = 901, 902, 903
+USERS_QUESTION, RELAYS_SERVER, USERS_DENIAL = 997, 998, 999
 
 
 def rule_for(tool: str) -> Rule | None:
@@ -66,10 +67,24 @@ def withheld(request: InvocationRequest) -> list[str]:
     return [t for t in GUARDED_TOOLS if t not in by_mode and {"toolName": t} not in rules]
 
 
-def policy(request: InvocationRequest, users_rules: Iterable[Rule]) -> str:
-    """A policy file. Of the user's own rules, only the denials are kept."""
+def may_run_commands(request: InvocationRequest) -> bool:
+    return request.permission_mode == "full" or any(r["toolName"] == SHELL for r in listed(request))
+
+
+def policy(
+    request: InvocationRequest,
+    users_rules: Iterable[Rule],
+    *,
+    core: Sequence[str] | None = None,
+    is_an_agent: bool = False,
+) -> str:
+    """A policy file. Of the user's own rules, those that deny or ask are kept.
+
+    `core` is the setting `tools.core`. Under a mode nobody is asked, so a question is a denial.
+    """
     allow, deny = {"decision": "allow"}, {"decision": "deny"}
-    rules: list[Rule] = [{**rule, **allow, "priority": LISTED} for rule in listed(request)]
+    allowed = [narrowed for rule in listed(request) for narrowed in _within(core, rule)]
+    rules: list[Rule] = [{**rule, **allow, "priority": LISTED} for rule in allowed]
     for tool in withheld(request):
         rules.append({"toolName": tool, **deny, "priority": WITHHELD})
         # Gemini hides a tool that is always denied, and the step would then succeed with its work
@@ -77,10 +92,30 @@ def policy(request: InvocationRequest, users_rules: Iterable[Rule]) -> str:
         rules.append({"toolName": tool, "argsPattern": "^$", **allow, "priority": ON_OFFER})
     if request.permission_mode != "full":  # What a subagent is denied does not show in the events.
         rules.append({"toolName": SUBAGENT_TOOL, **deny, "priority": WITHHELD})
-    rules += [
-        {**rule, "priority": USERS_DENIAL} for rule in users_rules if rule.get("decision") == "deny"
-    ]
+    if is_an_agent:  # Relay's server is its only one.
+        rules.append({"toolName": "*", "mcpName": "*", **allow, "priority": RELAYS_SERVER})
+    for rule in users_rules:
+        if rule.get("decision") == "deny":
+            rules.append({**rule, "priority": USERS_DENIAL})
+        elif rule.get("decision") == "ask_user":
+            rules.append({**rule, **deny, "priority": USERS_QUESTION})
     return "\n".join(line for rule in rules for line in ("[[rule]]", *_pairs(rule)))
+
+
+def _within(core: Sequence[str] | None, rule: Rule) -> list[Rule]:
+    """Limit a listed shell command to those that `tools.core` names."""
+    if core is None or rule["toolName"] != SHELL:
+        return [rule]
+    entries = [re.fullmatch(rf"(?:{SHELL}|ShellTool)(?:\((.*)\))?", entry) for entry in core]
+    prefixes = [entry[1] for entry in entries if entry]
+    command = rule.get("commandPrefix") or re.sub(r"\\(.)", r"\1", rule.get("commandRegex", ""))
+    if any(prefix is None or _begins(command.removesuffix('"'), prefix) for prefix in prefixes):
+        return [rule]
+    return [{**rule, "commandPrefix": p} for p in prefixes if not command or _begins(p, command)]
+
+
+def _begins(command: str, prefix: str) -> bool:
+    return f"{command} ".startswith(f"{prefix} ")
 
 
 def _pairs(table: Rule) -> list[str]:

@@ -27,13 +27,13 @@ from relay_harness.providers.gemini.billing import (
     PLACEHOLDERS,
     choose_login,
 )
+from relay_harness.providers.gemini.confinement import confine
 from relay_harness.providers.gemini.home import (
     COMMAND,
     FIXED_VARIABLES,
     SELECTED_LOGIN,
     TRUST_VARIABLE,
     UNLESS_SET,
-    furnish,
     read_settings,
     setting_up,
     signed_in,
@@ -108,7 +108,7 @@ class GeminiProvider(VendorProvider):
         reader = GeminiReader(request, now=lambda: datetime.now(UTC))
         with TemporaryDirectory(prefix="relay-gemini-", ignore_cleanup_errors=True) as home:
             with setting_up():
-                await to_the_end(lambda: furnish(Path(home), user, request, settings))
+                await to_the_end(lambda: confine(Path(home), host, request, settings))
             command = Command(_argv(request, earlier), _env(context.env, home), self.install, stdin)
             try:
                 async with _counting_calls(user, reader, context.meter):

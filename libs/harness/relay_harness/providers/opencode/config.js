@@ -1,22 +1,7 @@
 // Relay's billing and permission modes, put over the user's config.
 
-// A catch-all with exceptions is a default, and the step's mode takes its place.
-function denyRules(permission = {}) {
-  const rules = Object.entries(permission).map(([name, rule]) => {
-    const all = Object.entries(typeof rule === "string" ? { "*": rule } : rule)
-    const denied = all.filter(([, action]) => action === "deny")
-    const kept = denied.filter(([pattern]) => pattern !== "*" || denied.length === all.length)
-    return [name, Object.fromEntries(kept)]
-  })
-  return Object.fromEntries(rules.filter(([name]) => name !== "*"))
-}
-
-// Some permissions take no patterns, and the terminal interface refuses a config that gives any.
-function plain(permission) {
-  const rules = Object.entries(permission).filter(([, rule]) => Object.keys(rule).length)
-  const short = (rule) => (Object.keys(rule).join() === "*" ? rule["*"] : rule)
-  return Object.fromEntries(rules.map(([name, rule]) => [name, short(rule)]))
-}
+import { isAbsolute } from "node:path"
+import { asConfig, intersect, rulesOf } from "./permissions.js"
 
 export function keepToPlans(config, subscriptions) {
   if (!subscriptions) return
@@ -26,17 +11,33 @@ export function keepToPlans(config, subscriptions) {
 }
 
 export function restrict(config, step) {
-  config.instructions = [...(config.instructions ?? []), ...step.instructions]
+  const configs = [{ ...config, tools: {} }, ...step.project_configs] // OpenCode has read `tools`.
+  const named = configs.flatMap(({ instructions = [] }) => instructions)
+  config.instructions = [...step.instructions, ...named.flatMap((name) => find(name, step.folders))]
   config.experimental = { ...config.experimental, continue_loop_on_deny: step.allow_denials }
-  // An agent's own rules come after the common ones, and the last match wins.
-  const agent = { permission: plain(denyRules(config.permission)) }
-  Object.assign(config, step.config, { permission: plain(step.config.permission) })
-  // Last, since OpenCode goes on after an error here, but not without its default agent.
-  config.agent = {
-    [step.agent]: { ...agent, mode: "primary" },
-    general: agent,
-    explore: agent,
+
+  // Each config can only take away, so a project cannot lift a rule of the user's.
+  const primary = configs.find((each) => each.default_agent && each.default_agent !== step.agent)
+  const permissionFor = (agent) => {
+    const layers = configs.map((each) => [...rulesOf(each), ...rulesOf(each.agent?.[agent])])
+    const narrow = (rules, theirs) => intersect(rules, theirs, step.instead_of_asking)
+    return asConfig(layers.reduce(narrow, rulesOf(step.config)))
+  }
+  const agents = {
+    [step.agent]: { permission: permissionFor(primary?.default_agent ?? "build"), mode: "primary" },
+    general: { permission: permissionFor("general") },
+    explore: { permission: permissionFor("explore") },
     build: { disable: true },
     plan: { disable: true },
   }
+  Object.assign(config, step.config, { permission: asConfig(rulesOf(step.config)) })
+  // Last, since OpenCode goes on after an error here, but not without its default agent.
+  config.agent = agents
+}
+
+// Told to ignore the project's config, OpenCode no longer looks for instructions in the project.
+function find(name, folders) {
+  if (isAbsolute(name) || /^(~\/|https?:\/\/)/.test(name)) return [name]
+  const options = { absolute: true, dot: true }
+  return [name, ...folders.flatMap((cwd) => [...new Bun.Glob(name).scanSync({ cwd, ...options })])]
 }

@@ -1,10 +1,10 @@
 // Loaded by OpenCode for one attempt. It puts the step's settings over the user's, and prints what
 // `opencode run` keeps to itself: models, subagents, denials, retries and signs of life.
 
-import { writeSync } from "node:fs"
+import { readFileSync, writeSync } from "node:fs"
 import { keepToPlans, restrict } from "./config.js"
 
-const step = JSON.parse(process.env.RELAY_OPENCODE_STEP)
+const step = JSON.parse(readFileSync(process.env.RELAY_OPENCODE_STEP, "utf8"))
 delete process.env.npm_config_fetch_retries // It was for OpenCode's start, not for its tools.
 const SIGN_OF_LIFE_MS = 500
 

@@ -3,36 +3,78 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
 
 from relay_harness.providers.base import Host
+from relay_harness.providers.checkout import Checkout
+from relay_harness.userfiles import parse_jsonc
+from relay_proto.failures import StepFailureError
+from relay_proto.model import Model
 
 CONFIGS = ("opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc")
+_NO_CLAUDE_MD = ("OPENCODE_DISABLE_CLAUDE_CODE", "OPENCODE_DISABLE_CLAUDE_CODE_PROMPT")
 _PLUGIN_KEY = re.compile(r'"plugins?"(?!\s*:\s*\[\s*\])')
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 
 @dataclass(frozen=True)
 class Project:
+    folders: list[Path]
+    """From the working directory up to the repository's root."""
     instructions: list[Path]
     """OpenCode drops these when told to ignore the project's config."""
+    configs: list[Path]
+    """In a worktree, also those of the main checkout, which may be untracked."""
     plugins: list[Path]
     """OpenCode runs these even when told to ignore the project's config, and with `--pure`."""
 
 
 def read_project(host: Host) -> Project:
-    folders = _up_to_the_repository(host.cwd.resolve())
+    checkout = Checkout.around(host.cwd)
+    folders = checkout.folders[::-1]
+    if not (checkout.root / ".git").exists():
+        folders += checkout.cwd.parents
     home = Path(host.env.get("HOME") or Path.home()).resolve()
     plugins = [file for folder in folders if folder != home for file in _plugins_in(folder)]
-    return Project([folder / "AGENTS.md" for folder in reversed(folders)], plugins)
+    with_main = dict.fromkeys([*folders, *checkout.settings_folders])
+    configs = [folder / name for folder in with_main for name in CONFIGS]
+    return Project(folders, _instructions(folders, host), [*filter(Path.is_file, configs)], plugins)
 
 
-def _up_to_the_repository(cwd: Path) -> list[Path]:
-    folders = []
-    for folder in (cwd, *cwd.parents):
-        folders.append(folder)
-        if (folder / ".git").exists():
-            break
-    return folders
+def kept_of(config: Path) -> dict[str, Any]:
+    """The keys of a project's config that can restrict or instruct, for `config.js`."""
+    try:
+        whole = parse_jsonc(config.read_text("utf-8-sig"))
+        return _Kept.model_validate(whole).model_dump(exclude_none=True)
+    except (OSError, ValueError) as error:
+        why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise StepFailureError(
+            f"Cannot read the permissions in {config}: {why}. Mend that file."
+        ) from None
+
+
+class _Agent(Model):
+    permission: str | dict[str, str | dict[str, str]] | None = None
+    tools: dict[str, bool] | None = None
+
+
+class _Kept(_Agent):
+    agent: dict[str, _Agent] | None = None
+    default_agent: str | None = None
+    instructions: list[str] | None = None
+
+
+def _instructions(folders: list[Path], host: Host) -> list[Path]:
+    """As in OpenCode, the files of the first name that any of the folders has."""
+    names = ["AGENTS.md", "CLAUDE.md", "CONTEXT.md"]
+    if any(host.env.get(switch, "").lower() in ("1", "true") for switch in _NO_CLAUDE_MD):
+        names.remove("CLAUDE.md")
+    for name in names:
+        if found := [folder / name for folder in reversed(folders) if (folder / name).is_file()]:
+            return found
+    return []
 
 
 def _plugins_in(folder: Path) -> list[Path]:

@@ -1,10 +1,12 @@
 """One attempt: check who pays and what would run, then ask OpenCode."""
 
 import asyncio
+import json
 from dataclasses import replace
 from datetime import UTC, datetime
 from tempfile import NamedTemporaryFile
 
+from relay_harness.processes.threads import to_the_end
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
     Host,
@@ -25,7 +27,7 @@ from relay_harness.providers.opencode.reader import (
     OpenCodeReader,
     SessionElsewhere,
 )
-from relay_harness.providers.opencode.settings import ALWAYS, step_variables
+from relay_harness.providers.opencode.settings import ALWAYS, step_settings, step_variables
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
@@ -70,9 +72,17 @@ class OpenCodeProvider(VendorProvider):
         await asyncio.to_thread(self.require_program, host)
         plans = None if host.billing == "api" else await asyncio.to_thread(subscriptions, host)
         project = await asyncio.to_thread(read_project, host)
+        settings = await asyncio.to_thread(step_settings, request, project, plans)
+        with NamedTemporaryFile("w", encoding="utf-8", prefix="relay-opencode-") as file:
+            await to_the_end(lambda: print(json.dumps(settings), file=file, flush=True))
+            return await self._ask(request, context, file.name)
+
+    async def _ask(
+        self, request: InvocationRequest, context: InvocationContext, settings_file: str
+    ) -> InvocationResponse:
         # OpenCode trusts PWD over its real working directory.
         env = {**context.env, **ALWAYS, "PWD": str(context.cwd)}
-        step_env = {**env, **step_variables(request, project, plans)}
+        step_env = {**env, **step_variables(settings_file)}
         prompt = prompt_with_schema(request).encode(errors="replace")
 
         async def ask(session: str | None, starts: int = STARTS) -> InvocationResponse:

@@ -185,7 +185,8 @@ class OpenCodeReader(Reader):
         )
         return StepFailureError(
             f"OpenCode was denied {', '.join(names)}, so the work was probably not done. "
-            f"{way_out}, or accept denials with allow_denials=True.",
+            f"{way_out}, or accept denials with allow_denials=True. "
+            "What OpenCode's config asks about is denied in every mode.",
             FailureCode.PERMISSION_DENIED,
         )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from relay_harness.providers.base import InvocationRequest
-from relay_harness.providers.opencode.project import Project
+from relay_harness.providers.opencode.project import Project, kept_of
 from relay_proto import jsontext
 from relay_proto.failures import FailureCode, StepFailureError
 
@@ -66,14 +66,17 @@ def restrictions(
         "agent": AGENT,
         "config": config,
         "instructions": [str(file) for file in project.instructions],
+        "folders": [str(folder) for folder in project.folders],
+        "project_configs": [kept_of(config) for config in project.configs],
+        "instead_of_asking": unsafe,
         "allow_denials": request.allow_denials,
     }
 
 
-def step_variables(
+def step_settings(
     request: InvocationRequest, project: Project, subscriptions: Sequence[str] | None
-) -> dict[str, str]:
-    """The step has a variable of its own, since OpenCode expands `{file:…}` in its config."""
+) -> dict[str, Any]:
+    """What `plugin.js` is told. It is not in OpenCode's config, which expands `{file:…}`."""
     if request.permission_mode != "full" and project.plugins and "plugins" not in request.tools:
         raise StepFailureError(
             f"OpenCode would run the project's plugins ({project.plugins[0]}), which no "
@@ -81,11 +84,15 @@ def step_variables(
             "or set permission_mode='full'.",
             FailureCode.PERMISSION_DENIED,
         )
-    step = restrictions(request, project)
-    step |= {"subscriptions": subscriptions, "system_prompt": request.system_prompt}
+    own = {"subscriptions": subscriptions, "system_prompt": request.system_prompt}
+    return restrictions(request, project) | own
+
+
+def step_variables(settings_file: str) -> dict[str, str]:
+    """`step_settings` are in a file, since a variable holds at most 128 KiB."""
     # Only the plugin defines this agent, so without the plugin no model is called.
     start = {"plugin": [PLUGIN.as_uri()], "default_agent": AGENT}
     return {
-        "RELAY_OPENCODE_STEP": jsontext.dump(step),
+        "RELAY_OPENCODE_STEP": settings_file,
         "OPENCODE_CONFIG_CONTENT": jsontext.dump(start),
     }
