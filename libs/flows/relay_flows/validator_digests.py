@@ -40,11 +40,16 @@ def _parts(value: object, seen: set[int]) -> Iterator[object]:
     elif inspect.ismethod(value):
         yield from _parts(value.__func__, seen)
     elif isinstance(value, FunctionType):
-        yield from _parts(value.__code__, seen)
-        for name in _names_in(value.__code__):
-            named = value.__globals__.get(name)
-            if not isinstance(named, FunctionType) or named.__globals__ is value.__globals__:
-                yield from _parts(named, seen)
+        yield from _function_parts(value, seen)
+
+
+def _function_parts(function: FunctionType, seen: set[int]) -> Iterator[object]:
+    """Yield what describes a function, and the globals that it names but for imported functions."""
+    yield from _parts(function.__code__, seen)
+    for name in _names_in(function.__code__):
+        named = function.__globals__.get(name)
+        if not isinstance(named, FunctionType) or named.__globals__ is function.__globals__:
+            yield from _parts(named, seen)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -8,7 +8,7 @@ import pytest
 from tests.support.bare import PLACES
 from tests.support.vendors.codex import tool_rule
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
 BARE = ("exec", "--config=approval_policy='never'", "-")
 TOLD = {"open", "user", "root", "fallback", "developer"}

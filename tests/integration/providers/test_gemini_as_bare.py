@@ -8,7 +8,7 @@ from relay_proto.failures import StepFailureError
 from tests.support.bare import PLACES
 from tests.support.vendors.gemini import MODEL
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
 SECRETS = ("denied", "asked", "hooked", "guarded", "excluded", "confirmed")
 TOLD = {"open", "user", "root", "named", "web"}

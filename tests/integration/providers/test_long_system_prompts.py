@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.agent_clis import AGENT_PROGRAMS
 
+pytestmark = pytest.mark.full
+
 LONG = f"MARK-first {'é word ' * 30_000} MARK-last"
 
 

@@ -23,6 +23,8 @@ from relay_proto.spend import Spend, Total, Usage
 from tests.support.agent_clis import OPENCODE_CATALOGUE, clean_environment, fake_model
 from tests.support.vendors.opencode import point_at
 
+pytestmark = pytest.mark.full
+
 ONE_CALL = Usage(input_tokens=100, output_tokens=20)
 ONE_CALL_USD = 0.0006
 PLAN = {"type": "oauth", "access": "dummy", "refresh": "dummy", "expires": 4_000_000_000_000}

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.bare import PLACES
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
 SECRETS = ("user-deny", "user-ask", "project-deny", "project-ask", "agents", "unlisted")
 TOLD = {"open", "listed", "root", "named", "users-named"}

@@ -1,10 +1,11 @@
-"""Worktrees with git-crypt, and in a reftable repository. They need it and git 2.45 on the PATH."""
+"""Worktrees with git-crypt, and in a reftable repository, which needs git 2.45 or later."""
 
-import shutil
+import os
 
 import pytest
 
 from relay import create_orchestrator
+from tests.deploy.tools import TOOLS
 from tests.support.repositories import git, new_repository
 from tests.support.stacks import flow_of, sh
 
@@ -12,14 +13,8 @@ COMMIT = "git add -A && git commit -qm Work"
 
 
 @pytest.fixture
-def git_tools():
-    assert shutil.which("git-crypt"), "Install git-crypt."
-    version = tuple(map(int, git(".", "version").split()[2].split(".")[:2]))
-    assert version >= (2, 45), "Put git 2.45 or later first on the PATH."
-
-
-@pytest.fixture
-def relay(git_tools, tmp_path):
+def relay(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(TOOLS / "machines/git-2/bin"), prepend=os.pathsep)
     return create_orchestrator(run_dir=tmp_path / "runs")
 
 
