@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 
+from relay_harness.providers.opencode import OpenCodeProvider
 from tests.compat.recording.scene import NOWHERE, done
 from tests.support import acp_agent
 from tests.support.relay_http import Hosted, ok
@@ -50,7 +51,9 @@ def _on_autopilot(scene, relay):
     configured = {"jsonrpc": "2.0", "method": "_relay/event", "params": {"type": "configured"}}
     (programs := scene.scratch / "programs").mkdir()
     (programs / "opencode").write_text(
-        f"#!/bin/sh\necho {shlex.quote(json.dumps(configured))}\n"
+        "#!/bin/sh\n"
+        f'[ "$1" = --version ] && echo {OpenCodeProvider.lowest_version} && exit\n'
+        f"echo {shlex.quote(json.dumps(configured))}\n"
         f"exec {shlex.join([sys.executable, '-P', acp_agent.__file__, '{}'])}\n"
     )
     (programs / "opencode").chmod(0o755)
