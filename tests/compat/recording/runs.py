@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+from unittest.mock import patch
 
 from relay import create_orchestrator, define_flow, step
 from tests.compat.recording.scene import ENDED, NOWHERE, UNDER_WAY, emit
@@ -147,9 +149,10 @@ def record_overspent(scene):
         billing="api",
         cwd=NOWHERE,
         max_budget_usd=1.5 * CALL_USD,
-        env=stalling_claude(scene.scratch / "bin"),
     )
-    asyncio.run(started)
+    # Values given as `env` would be kept after the run, and these name a folder of this machine.
+    with patch.dict(os.environ, stalling_claude(scene.scratch / "bin")):
+        asyncio.run(started)
     reaches(scene.ended, "overspent", "failed")
 
 
