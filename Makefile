@@ -24,7 +24,7 @@ demo: install ## Run a flow on this repository
 test: install ## Test every feature, on real servers
 	$(BIN)/pytest -n 3 --dist loadgroup -m "not full"
 
-test-full: test chromium $(AGENT_CLIS)/node_modules/installed ## Add the agent CLIs, the browser, and faults with two replicas
+test-full: test chromium $(AGENT_CLIS)/node_modules/installed ## Add the agent CLIs, the browser, and the slower faults
 	$(BIN)/pytest -n 3 --dist loadgroup -m full
 
 test-unit: .venv/installed ## Run the tests that need no server

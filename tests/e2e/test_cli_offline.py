@@ -62,7 +62,7 @@ def test_bad_usage_is_exit_2_and_points_to_help(cli):
 def test_validate_warns_of_what_would_surprise(cli, flow):
     checked = cli.json("validate", flow)
     assert (checked["valid"], checked["steps"]) == (True, ["a"])
-    assert [w["path"] for w in checked["warnings"]] == ["steps.a.output.schema", "provider"]
+    assert [w["path"] for w in checked["warnings"]] == ["provider"], "Validators run, so need none"
 
 
 def test_validate_names_each_fault_and_its_place(cli, tmp_path):

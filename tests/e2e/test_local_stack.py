@@ -122,6 +122,7 @@ def test_postgres_is_restarted_though_a_backend_outlives_it(cli, status):
         assert not is_alive(orphan)
 
 
+@pytest.mark.full
 def test_servers_stay_down_while_the_supervisor_is_frozen_and_then_return(cli, status):
     with frozen(handles(status, "supervisor", "orchestrator")):
         kill(handles(status, "postgres", "nats"))
@@ -167,6 +168,7 @@ def test_an_older_relay_leaves_the_stack_and_a_newer_one_restarts_it(cli, status
     assert (cli.home.endpoint().version, upgraded["url"]) == (__version__, status["url"])
 
 
+@pytest.mark.full
 def test_after_everything_is_killed_several_ups_at_once_bring_back_one_stack(cli, status):
     cli.sql("create table survivor as select 42")
     endpoint = cli.home.endpoint()
@@ -182,6 +184,7 @@ def test_after_everything_is_killed_several_ups_at_once_bring_back_one_stack(cli
     assert cli.sql("select * from survivor") == 42
 
 
+@pytest.mark.full
 def test_down_needs_no_supervisor_and_the_gateway_then_avoids_a_stranger(cli, status):
     cli.sql("create table kept as select 7")
     everything, port = handles(status), Stack.of(cli.home).ports["gateway"]

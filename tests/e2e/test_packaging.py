@@ -126,6 +126,7 @@ def test_all_that_the_wheel_imports_is_declared(wheel):
     assert imported - sys.stdlib_module_names - ours - covered == set()
 
 
+@pytest.mark.full
 def test_an_sdist_and_a_git_url_give_the_files_of_the_wheel(wheel, tmp_path):
     sdist, shipped = build(ROOT, "sdist", tmp_path / "sdist"), files_in(wheel)
     assert files_in(build(sdist, "wheel", tmp_path / "wheel")) == shipped
@@ -141,6 +142,7 @@ def test_an_sdist_and_a_git_url_give_the_files_of_the_wheel(wheel, tmp_path):
     assert [Path(name).name for name in differing] == ["RECORD"]
 
 
+@pytest.mark.full
 def test_the_demo_runs_on_a_migrated_database_and_shows_in_the_console(installed, tmp_path):
     run = installed.json("demo", "--yes", cwd=tmp_path)
     assert run["status"] == "succeeded"

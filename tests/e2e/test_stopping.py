@@ -120,6 +120,7 @@ def test_elsewhere_a_restart_waits_for_the_drain_time_and_names_what_it_cuts(cli
     assert attempts_of(run_id) == 2
 
 
+@pytest.mark.full
 def test_fewer_replicas_wait_only_for_the_spawner_that_goes(cli):
     stays = start_held_run()
     before = cli.json("up", "--replicas", "2")
@@ -165,6 +166,7 @@ def test_ctrl_c_ends_the_wait_for_an_agents_turn(cli):
         assert [work["agent"] for work in cut_by(down)] == ["Ada"]
 
 
+@pytest.mark.full
 def test_now_does_not_wait_even_behind_a_command_that_does(cli):
     run_id = start_held_run()
     with on_a_terminal(cli, "down") as waiting:
@@ -173,6 +175,7 @@ def test_now_does_not_wait_even_behind_a_command_that_does(cli):
         assert waiting.wait() == 0
 
 
+@pytest.mark.full
 def test_every_process_outgrows_a_limit_of_256_open_files(stack):
     def as_on_macos():
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 4096))

@@ -128,6 +128,7 @@ def log_of(cli, service):
     return [json.loads(line) for line in text.splitlines()]
 
 
+@pytest.mark.full
 def test_a_run_is_one_trace_through_a_pause_kills_a_resume_and_a_replay(cli, sink, tmp_path):
     trace, flow, rig = new_trace(), write_flow(tmp_path / "flow", STEPS), Rig(cli, replicas=1)
     caller = {"cwd": tmp_path, "DEPLOY_KEY": "a-deploy-secret"}

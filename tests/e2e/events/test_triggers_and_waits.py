@@ -50,7 +50,7 @@ def test_a_trigger_fires_on_later_events_that_match_and_records_why_it_could_not
     assert (run["handoffs"]["ref"], run["trigger"]) == ("ok-own", "review")
     _, wrong_type, missing = stack.trigger(failed=2)["recent"]
     assert "no data.ref" in missing["error"]
-    assert "input.ref: 5 is not of type 'string'" in wrong_type["error"]
+    assert "input.ref: Input should be a valid string" in wrong_type["error"]
     assert "failed: The event has no data.ref" in stack.cli.run("trigger", "list", "review").stdout
     stack.json("trigger", "remove", "review")
     assert stack.json("trigger", "list") == {"triggers": []}

@@ -85,6 +85,7 @@ class Burst:
                 self._under_way.set()
 
 
+@pytest.mark.full
 async def test_mail_arrives_once_and_in_order_and_releases_count_whatever_is_killed(rig, team):
     readers = [await Witness.spawn(team, name) for name in ("Ada", "Ben", "Cy")]
     burst = Burst(team, ["#general", "Ada", "Ben", "*"])
@@ -152,6 +153,7 @@ async def test_a_turn_that_a_killed_spawner_cuts_off_is_counted(rig, team):
     assert (view.cost_usd, view.cost_incomplete) == (0.5, True)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
 async def test_mail_that_was_asked_for_while_the_router_was_away_goes_to_the_next_life(rig, team):
     witness = await Witness.spawn(team, "Phoenix", restart=RESTART)
@@ -175,6 +177,7 @@ async def test_mail_that_was_asked_for_while_the_router_was_away_goes_to_the_nex
     assert witness.noted("got") == [message.id]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
 async def test_a_thawed_spawner_keeps_the_agents_that_nobody_gave_up(rig, team):
     witness = await Witness.spawn(team, "Sleeper", restart=RESTART)
@@ -216,6 +219,7 @@ async def test_another_spawner_ends_the_frozen_ones_agents_before_it_gives_them_
     assert (await states_of(lost), mortal.noted("got")) == ({"failed"}, [])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
 async def test_down_ends_every_agent_and_up_brings_back_those_that_restart(rig, team):
     mortal = await Witness.spawn(team, "Mortal")

@@ -87,6 +87,7 @@ def a_crash_inside_a_loop_goes_on_in_the_same_iteration(rig):
     assert steps == Counter([*(f"again[{n}].{name}" for n in range(3) for name in body), *held])
 
 
+@pytest.mark.full
 def test_crashes_in_a_map_and_a_loop_cost_a_paused_run_no_answer_and_use_none_twice(rig):
     """A restart of everything is dear, so each serves both a busy run and the paused one."""
     body = {

@@ -86,6 +86,7 @@ def test_a_spawner_finishes_its_step_and_leaves_all_new_work_to_the_other(rig, r
     assert (run.repeated(), run.spawner_of("last") == name) == (set(), False)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda s: s.name)
 def test_another_signal_ends_a_drain(rig, runs, number):
@@ -147,6 +148,7 @@ async def nobody_takes_events(rig):
     return False
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
 def test_a_gateway_finishes_an_upload_and_turns_all_else_away(rig):
     event = b'{"specversion": "1.0", "id": "slow", "source": "test", "type": "upload"}'

@@ -25,6 +25,7 @@ def runs_in(stack):
     )
 
 
+@pytest.mark.full
 def test_each_event_starts_one_run_whatever_is_repeated_killed_or_replayed(rig, stack, tmp_path):
     def until_stored(body):
         def post():

@@ -28,6 +28,7 @@ class Paid(Provider):
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
 @pytest.mark.parametrize("ends", ["while frozen", "after the thaw"])
 def test_a_lost_attempt_that_nobody_replaced_still_counts(rig, runs, ends):

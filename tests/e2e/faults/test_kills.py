@@ -6,6 +6,7 @@ from tests.support.faults import TWO_REPLICAS, chain
 from tests.support.stacks import wait_for_end
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "victim", ["gateway", "orchestrator", "projector", "postgres", "nats", "supervisor"]
 )
@@ -43,6 +44,7 @@ def test_after_everything_is_killed_the_followers_bring_the_stack_back(rig, runs
     assert (inside.repeated(), between.repeated()) == (set(inside.held), set())
 
 
+@pytest.mark.full
 def test_a_follower_notices_a_crash_that_spares_its_gateway(rig, runs):
     run = runs.inside_a_step()
     run.wait_until(lambda: "held" in (run.folder / "stderr").read_text())  # Its stream is open.
@@ -52,6 +54,7 @@ def test_a_follower_notices_a_crash_that_spares_its_gateway(rig, runs):
     assert run.repeated() == set()
 
 
+@pytest.mark.full
 def test_a_follower_outlasts_a_second_crash_while_it_restarts_the_stack(rig, runs):
     run = runs.inside_a_step()
     rig.kill("supervisor", "gateway")

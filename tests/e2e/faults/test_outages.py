@@ -13,6 +13,7 @@ from tests.support.faults import ONE_REPLICA, is_calling, outlast_a_lease
 from tests.support.stacks import eventually, wait_for_end
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("fault", "server"), [("without", "postgres"), ("without", "nats"), ("frozen", "postgres")]
 )
@@ -63,6 +64,7 @@ def test_a_result_that_only_a_killed_spawner_had_is_reported_from_its_spool(rig,
     assert run.repeated() == set()
 
 
+@pytest.mark.full
 def test_runs_go_on_after_down_and_up_and_their_followers_wait(rig, runs):
     inside, between = runs.inside_and_between()
     rig.cli.json("down", "--now")

@@ -227,7 +227,7 @@ def test_a_contract_past_a_limit_is_refused_and_a_preflight_stores_nothing(http,
 
 def test_the_list_is_paged_and_filtered(http):
     ids = [Hosted(http, title=f"No. {number}").id for number in range(3)]
-    ok(http.post(f"/v1/relays/{ids[1][:8]}/cancel"))
+    ok(http.post(f"/v1/relays/{ids[1]}/cancel"))
     page = ok(http.get("/v1/relays", params={"limit": 2}, headers=LATEST))
     rest = listed(http, cursor=page["next_cursor"])
     assert [row["id"] for row in page["relays"] + rest] == ids[::-1]

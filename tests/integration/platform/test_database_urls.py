@@ -98,6 +98,7 @@ async def test_settings_in_the_url_reach_the_session_but_cannot_weaken_a_commit(
         await start_service(f"{hosted.url}?misspelt=1")
 
 
+@pytest.mark.full
 async def test_channel_binding_refuses_a_proxy_that_ends_tls(hosted):
     async def forward(reader, writer):
         upstream = await asyncio.open_connection(HOST, urlsplit(hosted.url).port)
