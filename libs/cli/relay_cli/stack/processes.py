@@ -12,6 +12,7 @@ import psutil
 
 from relay_cli.stack.layout import Layout, read, write_private
 from relay_cli.stack.plan import NATS, POSTGRES, stop_order
+from relay_harness.processes.stamps import remove_stamp
 from relay_proto.errors import StackError
 from relay_proto.model import Model
 
@@ -36,7 +37,7 @@ class Program:
     """Whom to run as, if not ourselves."""
 
     def open(self, stdin: int, stdout: int) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
+        process = subprocess.Popen(
             self.argv,
             cwd=self.cwd,
             env=self.env,
@@ -49,6 +50,8 @@ class Program:
             group=self.account.gid if self.account else None,
             extra_groups=[] if self.account else None,
         )
+        remove_stamp(process.pid)  # A stack outlives a step that has started it.
+        return process
 
 
 class Record(Model):

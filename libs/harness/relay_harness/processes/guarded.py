@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from relay_harness.processes.guardian import Guardian
+from relay_harness.processes.stamps import stamp_for
 from relay_harness.processes.start_errors import folder_failure, host_failure, program_failure
 from relay_harness.processes.step_lock import StepLock
 from relay_harness.processes.table import MARK_VARIABLE, pids_from_now_on
@@ -77,7 +78,9 @@ class GuardedProcess:
             raise program_failure(error, argv, self._cwd, env) from None
         pid, own_mark = self.popen.pid, self._mark
         self._tree = Tree(lambda mark: mark == own_mark, [pid], listing, self._guardian.table)
-        self._guardian.watch(pid)
+        stamp = stamp_for(own_mark)
+        self._tree.stamp(pid, stamp)
+        self._guardian.watch(pid, stamp)
         self._lock.note_leader(pid)
         # Between its chdir and its exec a child has no mark, and a higher attempt can miss it.
         self._lock.check()

@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 from typing import Self
 
+from relay_harness.processes.stamps import remove_stamp
 from relay_harness.processes.table import MARK_VARIABLE, ProcessTable
 from relay_harness.processes.threads import to_the_end
 from relay_harness.processes.tree import Tree
@@ -29,7 +30,8 @@ class Guardian:
     def __init__(self, owner: str) -> None:
         self._owner = f"{owner}."
         self._life = f"{owner}.{secrets.token_hex(6)}."
-        self._sessions: set[int] = set()
+        self._stamps: dict[int, int] = {}
+        """By session, for each launch that is under way."""
         self._sweeper: subprocess.Popen[bytes] | None = None
         self._mutex = threading.Lock()
         self._closed = threading.Event()
@@ -51,17 +53,17 @@ class Guardian:
             self._keep_a_sweeper()
         return self._life + secrets.token_hex(6)
 
-    def watch(self, session: int) -> None:
-        """Also guard the members of `session` that drop the mark."""
+    def watch(self, session: int, stamp: int) -> None:
+        """Also guard the processes that drop the mark, but are in `session` or have `stamp`."""
         with self._mutex:
-            self._sessions.add(session)
-            self._tell(session)
+            self._stamps[session] = stamp
+            self._tell(session, stamp)
 
     def forget(self, session: int) -> None:
         """The session has ended, and its number may go to a stranger."""
         with self._mutex:
-            self._sessions.discard(session)
-            self._tell(-session)
+            self._stamps.pop(session, None)
+            self._tell(session)
 
     def _keep_a_sweeper(self) -> None:
         if self._sweeper and self._sweeper.returncode is None:
@@ -75,9 +77,10 @@ class Guardian:
             env={name: value for name, value in os.environ.items() if name != MARK_VARIABLE},
             start_new_session=True,  # A signal to the spawner's group must not take it along.
         )
+        remove_stamp(self._sweeper.pid)
         threading.Thread(target=self._replace, args=[self._sweeper], daemon=True).start()
-        for session in self._sessions:
-            self._tell(session)
+        for session, stamp in self._stamps.items():
+            self._tell(session, stamp)
 
     def _replace(self, sweeper: subprocess.Popen[bytes]) -> None:
         sweeper.wait()
@@ -87,10 +90,10 @@ class Guardian:
                     self._keep_a_sweeper()
                 return
 
-    def _tell(self, number: int) -> None:
+    def _tell(self, *numbers: int) -> None:
         if self._sweeper and self._sweeper.stdin:
             with suppress(BrokenPipeError):  # It died. Its replacement is told everything.
-                self._sweeper.stdin.write(b"%d\n" % number)
+                self._sweeper.stdin.write(" ".join(map(str, numbers)).encode() + b"\n")
 
     def _hang_up(self) -> None:
         sweeper, self._sweeper = self._sweeper, None

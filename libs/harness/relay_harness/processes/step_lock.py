@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from relay_harness.processes.stamps import stamp_for
 from relay_harness.processes.tree import Tree
 from relay_proto.failures import StepFailureError
 
@@ -92,7 +93,7 @@ class StepLock:
                 sessions = []
             case _:
                 return
-        if not Tree(lambda other: other == mark, sessions).end():
+        if not Tree(lambda other: other == mark, sessions, stamps=[stamp_for(mark)]).end():
             raise StepFailureError(
                 f"Attempt {attempt} of this step left a process that cannot be killed. "
                 "End it yourself, then resume the run."

@@ -1,7 +1,7 @@
 """The guardian's child: when its standard input closes, it ends what one life of a spawner started.
 
-Its argument is the prefix of that life's marks. Each line of input adds a session, or, if the
-number is negative, takes one away.
+Its argument is the prefix of that life's marks. A line of input with a session and a stamp adds a
+launch, and one with only the session takes it away.
 """
 
 import sys
@@ -10,13 +10,14 @@ from relay_harness.processes.tree import Tree
 
 
 def main(life: str) -> None:
-    sessions: set[int] = set()
-    for number in map(int, sys.stdin):
-        if number > 0:
-            sessions.add(number)
-        else:
-            sessions.discard(-number)
-    Tree(lambda mark: mark.startswith(life), sessions).end()
+    stamps: dict[int, int] = {}
+    for line in sys.stdin:
+        match [int(word) for word in line.split()]:
+            case [session, stamp]:
+                stamps[session] = stamp
+            case [session]:
+                stamps.pop(session, None)
+    Tree(lambda mark: mark.startswith(life), stamps.keys(), stamps=stamps.values()).end()
 
 
 if __name__ == "__main__":

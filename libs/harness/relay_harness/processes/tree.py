@@ -2,8 +2,8 @@
 
 A launch begins a session of its own, and a process can leave a session only for a new one. So a
 tree is a set of whole sessions: the first, those of the processes that carry the launch's mark in
-their environment, and those of their children. A process escapes only if it leaves the session,
-drops the mark and loses its parent.
+their environment or its stamp in their limits, and those of their children. A process escapes only
+if it leaves the session, loses its parent, and has neither the mark nor the stamp.
 """
 
 import os
@@ -15,6 +15,7 @@ from itertools import count
 
 import psutil
 
+from relay_harness.processes.stamps import put_stamp, stamp_of
 from relay_harness.processes.table import (
     GONE_OR_FOREIGN,
     MARK_VARIABLE,
@@ -35,7 +36,7 @@ On a busy host, the first listing alone can take longer.
 
 
 class Tree:
-    """The processes of `sessions`, those whose mark it `owns`, and all their descendants."""
+    """The processes of `sessions`, those with its mark or `stamps`, and all their descendants."""
 
     def __init__(
         self,
@@ -43,11 +44,24 @@ class Tree:
         sessions: Iterable[int] = (),
         listing: Listing = all_pids,
         table: ProcessTable | None = None,
+        stamps: Iterable[int] = (),
     ) -> None:
+        self._stamps = set(stamps)
         self._owns = owns
         self._sessions = set(sessions)
         self._listing = listing
         self._table = table or ProcessTable()
+
+    def stamp(self, leader: int, stamp: int) -> None:
+        """Stamp a leader that has just started, and whatever it has started meanwhile."""
+        self._stamps.add(stamp)
+        if not put_stamp(leader, stamp) or set(self._listing()) <= {leader}:
+            return
+        for _ in range(SCAN_LISTINGS):
+            members, _groups = self._members_and_groups()
+            newly_stamped = [pid for pid in members if put_stamp(pid, stamp)]
+            if not newly_stamped:
+                return
 
     def is_empty(self) -> bool:
         return not self._groups()
@@ -69,6 +83,9 @@ class Tree:
 
     def _groups(self) -> set[int]:
         """The process groups with a living member. A signal to a group cannot miss a fork."""
+        return self._members_and_groups()[1]
+
+    def _members_and_groups(self) -> tuple[list[int], set[int]]:
         with self._table.lock:
             sessions, parents, groups = self._scan()
         while strays := [
@@ -80,7 +97,7 @@ class Tree:
         for pid in parents:
             if sessions[pid] in self._sessions:
                 groups |= _group_if_alive(pid)
-        return groups
+        return [pid for pid, session in sessions.items() if session in self._sessions], groups
 
     def _scan(self) -> tuple[dict[int, int], dict[int, int], set[int]]:
         """List the processes that could be in the tree, and take in the sessions of marked ones.
@@ -103,6 +120,8 @@ class Tree:
                     if (session := os.getsid(pid)) in never:
                         continue
                     sessions[pid] = session
+                    if self._stamps and stamp_of(pid) in self._stamps:
+                        self._sessions.add(session)
                     if session not in self._sessions:
                         parents[pid], mark = self._table.origin(pid, session)
                         if mark is None:
