@@ -1,7 +1,10 @@
 """What `--env` gives a run lasts through its resumes and forks."""
 
 import pytest
+from pydantic import SecretStr
 
+from relay_cli.stack.state import Stack
+from relay_platform.vault import Vault
 from tests.support.relay_http import ok
 from tests.support.stacks import write_flow
 
@@ -77,3 +80,41 @@ def test_an_imported_run_does_not_go_on_without_its_values(relay, tmp_path):
     assert "--env TARGET=VALUE" in relay.refusal("resume", "r", exits=2, TARGET="other", **copy)
     resumed = relay.json("resume", "r", "--env", "TARGET=again", **copy)
     assert resumed["steps"]["check"]["status"] == "succeeded"
+
+
+def test_a_resume_or_a_fork_with_no_shell_keeps_the_environment_that_the_run_had(
+    relay, flow, tmp_path
+):
+    """The console sends these requests."""
+    failed = relay.json("run", flow, "--id", "r", exits=1, TARGET="first", OTHER="first")
+    relay.json("resume", "r", exits=1, TARGET="staging")
+    (tmp_path / "ready").touch()
+    headers = {"X-Relay-Workspace": failed["workspace"]}
+    with relay.http() as http:
+        ok(http.post("/v1/runs/r/resume", headers=headers))
+        assert told(http.get("/v1/runs/r?wait=50", headers=headers).json()) == ["staging", ""]
+        fork = {"from": "tell", "id": "f", "env": {"OTHER": "given"}}
+        ok(http.post("/v1/runs/r/fork", json=fork, headers=headers))
+        assert told(http.get("/v1/runs/f?wait=50", headers=headers).json()) == ["staging", "given"]
+
+
+@pytest.mark.parametrize("name", ["SHOP_TOKEN", "SHOP_URL"])
+def test_the_shells_credentials_are_not_kept_and_the_run_does_not_go_on_without_them(
+    relay, flow, tmp_path, name
+):
+    secret = "https://shop:hunter22@localhost" if name == "SHOP_URL" else "hunter22"
+    failed = relay.json("run", flow, "--id", "r", exits=1, TARGET="staging", **{name: secret})
+    sealed = relay.sql(
+        f"SELECT sealed FROM kept_secrets WHERE stream LIKE '%/{failed['workspace']}'"
+    )
+    kept = Vault(None, SecretStr(Stack.of(relay.home).identity.secret_key)).unseal(sealed)
+    assert b"staging" in kept
+    assert b"hunter22" not in kept
+    (tmp_path / "ready").touch()
+    headers = {"X-Relay-Workspace": failed["workspace"]}
+    with relay.http() as http:
+        refused = http.post("/v1/runs/r/resume", headers=headers)
+        assert refused.is_client_error
+        assert f"The run had {name} from its caller's shell" in refused.text
+        ok(http.post("/v1/runs/r/resume", json={"env": {name: "new"}}, headers=headers))
+        assert told(http.get("/v1/runs/r?wait=50", headers=headers).json()) == ["staging", ""]

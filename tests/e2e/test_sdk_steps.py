@@ -97,7 +97,7 @@ def test_no_step_gets_the_stacks_secrets(relay, monkeypatch, source):
     assert [secret for secret in secrets if secret in seen] == []
 
 
-def test_the_callers_environment_is_sealed_and_is_deleted_at_the_end(relay, monkeypatch):
+def test_the_callers_secrets_are_sealed_and_are_deleted_at_the_end(relay, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", secret := os.urandom(12).hex())
     run_id = start_run(flow_of(a=sh(f"echo $MY_TOKEN; {until('go')}; exit 1")))
     sealed = f"SELECT sealed FROM secrets WHERE stream LIKE 'run/{run_id}/%'"

@@ -1,16 +1,24 @@
 """The environment of a run, through its resumes and forks.
 
-The whole environment is deleted when the run ends. The values that were given by name are kept
-until it is pruned, and only their names are in the log. A later layer wins: the caller's own
-environment, the push's, the trigger's, the values that were kept, and those in this request.
+The values that were given by name are kept until the run is pruned, and only their names are in the
+log. A later layer wins: the caller's own environment, the push's, the trigger's, the values that
+were kept, and those in this request.
+
+A request that brings no caller's environment, as the console's, gets that of the run's last caller.
+So that is kept too, but for its credentials, which are deleted when the run ends.
 """
 
+import os
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 from relay_gateway.calls import Call
+from relay_harness.steps.masking import is_credential
+from relay_harness.steps.workbench import STACK_SECRETS
 from relay_platform.pushed_flows import stored_env
+from relay_platform.vault import Vault
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest, InvalidSettings
 from relay_proto.eventing.triggers import trigger_stream
@@ -20,13 +28,49 @@ from relay_proto.runs.commands import GetRun
 from relay_proto.runs.events import RunResumed, RunStarted
 from relay_proto.runs.pushed import flow_stream
 from relay_proto.runs.requests import WithEnvironment
-from relay_proto.runs.terms import missing_variables
+from relay_proto.runs.terms import EnvSource, missing_variables
+
+
+class _CallersEnvironment(Model):
+    variables: dict[str, str] = {}
+    credentials: dict[str, str] = {}
+    """A digest of each, by its name."""
+
+    @classmethod
+    def of(cls, env: Mapping[str, str], vault: Vault) -> Self:
+        variables, credentials = {}, {}
+        for name in env.keys() - STACK_SECRETS:
+            if is_credential(name, env[name]):
+                credentials[name] = _digest(env[name], vault)
+            else:
+                variables[name] = env[name]
+        return cls(variables=variables, credentials=credentials)
+
+    def restored(self, given: Collection[str], vault: Vault) -> dict[str, str]:
+        """Add each credential that the stack was started with too. Refuse if another is needed."""
+        same = {
+            name: os.environ[name]
+            for name, digest in self.credentials.items()
+            if name in os.environ and _digest(os.environ[name], vault) == digest
+        }
+        if lost := sorted(self.credentials.keys() - same.keys() - set(given)):
+            raise InvalidRequest(
+                f"The run had {', '.join(lost[:10])} from its caller's shell, and such secrets are "
+                "deleted when a run ends. Use `relay resume` or `relay fork` in that shell."
+            )
+        return self.variables | same
+
+
+def _digest(value: str, vault: Vault) -> str:
+    return vault.derive("credential", os.fsencode(value)).hex()
 
 
 class _Kept(Model):
     values: dict[str, str] = {}
     stored_in: tuple[str, ...] = ()
     """The streams of its push and its trigger. Each resume reads their newest values."""
+    callers: _CallersEnvironment | None = None
+    """None if the steps get the spawner's."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +95,21 @@ class RunEnvironment:
 
     @classmethod
     async def _over(cls, call: Call, earlier: _Kept, request: WithEnvironment) -> Self:
-        kept = _Kept(values=earlier.values | request.explicit_values, stored_in=earlier.stored_in)
-        stored = await stored_env(call.gateway.vault, *kept.stored_in)
-        return cls(request.env, stored | kept.values, kept)
+        vault = call.gateway.vault
+        values = earlier.values | request.explicit_values
+        explicit = await stored_env(vault, *earlier.stored_in) | values
+        if request.env_source == "caller":
+            ambient = request.env
+            callers: _CallersEnvironment | None = _CallersEnvironment.of(ambient, vault)
+        else:
+            callers = earlier.callers
+            ambient = callers.restored(explicit, vault) if callers else {}
+        kept = _Kept(values=values, stored_in=earlier.stored_in, callers=callers)
+        return cls(ambient, explicit, kept)
+
+    @property
+    def source(self) -> EnvSource:
+        return "spawner" if self._kept.callers is None else "caller"
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -66,7 +122,7 @@ class RunEnvironment:
         return jsontext.dump(values).encode() if values else None
 
     async def keep(self, call: Call, run: Stream) -> None:
-        """Store the explicit values. They count once this call has started or resumed the run."""
+        """Store it for later calls. It counts once this call has started or resumed the run."""
         if self._kept != _Kept():
             await call.gateway.vault.keep(run.key, call.id, self._kept.encode())
 

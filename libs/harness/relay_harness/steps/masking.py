@@ -10,6 +10,12 @@ from io import BytesIO
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|^OTEL_.*HEADERS", re.IGNORECASE)
 _SHORTEST_SECRET = 8
+_URL_WITH_A_LOGIN = re.compile(r"://[^/\s]+@")
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Tell whether a variable looks like a secret, or like a URL that holds one."""
+    return bool(secrets_in({name: value}) or _URL_WITH_A_LOGIN.search(value))
 
 
 def secrets_in(env: Mapping[str, str]) -> list[bytes]:

@@ -65,7 +65,7 @@ async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Respons
         input=run_input,
         input_validated=body.input_validated,
         options=body.options,
-        env_source=body.env_source,
+        env_source=environment.source,
         env_names=environment.names,
         depth=body.depth,
         traceparent=call.traceparent,
@@ -116,7 +116,7 @@ async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = Non
     environment = await RunEnvironment.after(call, stream, body)
     command = ResumeRun(
         run_id=stream.id,
-        env_source=body.env_source,
+        env_source=environment.source,
         env_names=environment.names,
         depth=body.depth,
         max_budget_usd=body.max_budget_usd,
@@ -132,6 +132,7 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
     await require_mandate(call, stream)
     run_input = None if body.input is None else json_content(body.input, "input", InvalidInput)
     await call.platform.blobs.put(workspace, [run_input] if run_input else [])
+    environment = await RunEnvironment.after(call, stream, body)
     query = PlanFork(
         run_id=parent,
         step=body.step,
@@ -139,15 +140,14 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
         bundle=Content(blob=body.bundle) if body.bundle else None,
         input=run_input,
         input_validated=body.input_validated,
-        env_source=body.env_source,
+        env_source=environment.source,
         provider=body.provider,
         max_budget_usd=body.max_budget_usd,
     )
-    environment = await RunEnvironment.after(call, stream, body)
     plan = await plan_fork(call, query, workspace, environment.secret)
     fork_id = body.id or call.derived_id("run id")
     command = query.start(
-        plan, fork_id, body.env_source, call.traceparent, body.depth, environment.names
+        plan, fork_id, environment.source, call.traceparent, body.depth, environment.names
     )
     await call.platform.blobs.put(workspace, [c for c in command.attachments() if c.is_new])
     # Only the keepsake names these, so the append would not notice if a prune took them first.
