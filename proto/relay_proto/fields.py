@@ -17,10 +17,18 @@ from pydantic import (
     Field,
     JsonValue,
     Tag,
+    ValidationInfo,
 )
 
 from relay_proto.jsontext import check_depth
 from relay_proto.model import SLUG_PATTERN, Model
+
+STORED = "stored"
+"""The context for validating a stored flow, which must open whatever a newer rule refuses."""
+_SHELL_OPERATOR = re.compile(r"^[|<&]$|&&|\|\||;$|^[12&]?>(?!=)")
+"""In the unquoted part of a word. `a>=1` and `a|b` are common arguments, and do not count."""
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_WORD_WITH_ITS_QUOTES = re.compile(r"""(?:[^\s'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*")+""", re.DOTALL)
 
 
 def matching(pattern: str, advice: str) -> AfterValidator:
@@ -55,7 +63,19 @@ def _not_one_string(value: object) -> object:
     return value
 
 
-def _words(command: object) -> object:
+def _refuse_shell_operators(command: str) -> None:
+    """As an argument, `&&` would let a step succeed without running what follows it."""
+    for word in _WORD_WITH_ITS_QUOTES.findall(command):
+        if _SHELL_OPERATOR.search(_QUOTED.sub("_", word)):
+            raise ValueError(
+                f"There is no shell, so {word!r} would be passed on as an argument. "
+                'To get one, write run=["sh", "-c", "..."]. If it is an argument, quote it.'
+            )
+
+
+def _words(command: object, info: ValidationInfo) -> object:
+    if isinstance(command, str) and info.context != STORED:
+        _refuse_shell_operators(command)
     if isinstance(command, PathLike):
         return [command]
     if isinstance(command, set | frozenset):

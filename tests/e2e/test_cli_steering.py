@@ -160,10 +160,12 @@ def test_a_reader_that_leaves_early_is_not_told_of_a_success(relay, tmp_path):
         assert command.wait() == 141
 
 
-def test_a_field_that_is_named_like_a_flag_of_relays_is_warned_of(relay, tmp_path):
+def test_a_field_that_is_named_like_a_flag_of_relays_must_be_in_the_input(relay, tmp_path):
     schema = {"type": "object", "properties": {"id": {}, "word": {"type": "string"}}}
     steps = """'a': step.script(run=['sh', '-c', 'cat "$RELAY_INPUT_JSON"'])"""
     flow = write_flow(tmp_path / "flow", steps, fields=f"input={schema}")
 
-    assert "--id is Relay's own" in relay.run("run", flow, "--id", "x", "--word", "-h").stderr
-    assert relay.run("logs", "x").stdout == '{"word": "-h"}\n'
+    flags = ("run", flow, "--id", "x", "--word", "-h")
+    assert "--id is Relay's own" in relay.refusal(*flags, exits=2)
+    relay.run(*flags, "--input", '{"id": 7}')
+    assert relay.run("logs", "x").stdout == '{"id": 7, "word": "-h"}\n'

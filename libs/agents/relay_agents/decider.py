@@ -126,8 +126,9 @@ def _submit_result(agent: Agent, command: SubmitResult) -> list[Event]:
         require([schema, command.data])
         data = command.data.data.decode()
         try:
-            faults = json_faults(data, schema.value, "data")
-            faults = faults or output_faults(agent.spawned.result_validators, data, "data")
+            validators = agent.spawned.result_validators
+            faults = json_faults(data, schema.value, "data", formats=not validators)
+            faults = faults or output_faults(validators, data, "data")
         except StepFailureError as failed:
             raise InvalidResult(f"The result cannot be checked. {failed}") from None
         if faults:

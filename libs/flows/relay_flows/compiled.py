@@ -14,6 +14,7 @@ from relay_flows.schemas import schema_faults
 from relay_proto import jsontext
 from relay_proto.caches import cached_by_length
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
+from relay_proto.fields import STORED
 from relay_proto.flow import AgentStep, AskStep, FlowSpec, MapStep, PromptStep, ResultStep, Step
 from relay_proto.limits import MIB
 
@@ -72,7 +73,7 @@ _checked = WeakSet[CompiledFlow]()
 def read_flow(data: bytes) -> CompiledFlow:
     """Only parses, so that a flow which was accepted once opens under any later limits."""
     try:
-        spec = FlowSpec.model_validate_json(data)
+        spec = FlowSpec.model_validate_json(data, context=STORED)
     except ValidationError as error:
         raise FlowDefinitionError("The flow has faults:", faults_of(error)) from None
     return CompiledFlow(spec, Graph(spec.steps))

@@ -72,15 +72,15 @@ class Flow:
                     yield Fault(path=f"{place}.{name}.match.{path}", message=message)
                 if doubt := doubt_about(path):
                     yield Fault(path=f"{place}.{name}.match.{path}", message=doubt)
-            if isinstance(step.spec, CommandStep):
-                yield from _left_as_text(step.spec, f"{place}.{name}")
-            if step.shell_operator:
-                message = (
-                    f"There is no shell, so {step.shell_operator!r} is passed on as an argument. "
-                    'To get one, write run=["sh", "-c", "..."]. If it is an argument, quote it.'
-                )
-                yield Fault(path=f"{place}.{name}.run", message=message)
             yield from self._warnings(step.body, f"{place}.{name}.body")
+
+
+def _command_faults(steps: Mapping[str, StepDefinition], place: str) -> Iterator[Fault]:
+    """Refuse a command that would run, and could succeed, without doing what it says."""
+    for name, step in steps.items():
+        if isinstance(step.spec, CommandStep):
+            yield from _left_as_text(step.spec, f"{place}.{name}")
+        yield from _command_faults(step.body, f"{place}.{name}.body")
 
 
 def _left_as_text(step: CommandStep, place: str) -> Iterator[Fault]:
@@ -91,7 +91,8 @@ def _left_as_text(step: CommandStep, place: str) -> Iterator[Fault]:
         if found := _PLACEHOLDER.search(text):
             message = (
                 f"Only prompts are templates, so {found[0]} stays as it is. "
-                f'Pass the value as env={{"NAME": {{"from": "{found[1]}"}}}}.'
+                f'Pass the value as env={{"NAME": {{"from": "{found[1]}"}}}}. '
+                "If the braces are meant for the program, put that text in a file."
             )
             yield Fault(path=f"{place}.{field}", message=message)
     if any(_INLINE_PROGRAM.fullmatch(word) for word in step.run):
@@ -126,6 +127,7 @@ def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:
         steps = definitions(given["steps"], "steps", faults)
         given["steps"] = {name: step.spec for name, step in steps.items()}
         faults += graph_faults({str(n): s.spec for n, s in steps.items()}, input_type.schema)
+        faults += _command_faults(steps, "steps")
     try:
         spec = FlowSpec.model_validate(given)
     except ValidationError as error:

@@ -82,19 +82,28 @@ def value_faults(value: Any, schema: JsonSchema, under: str) -> list[Fault]:
     return json_faults(jsontext.dump(value), schema, under)
 
 
-def json_faults(value_json: str, schema: JsonSchema, under: str) -> list[Fault]:
-    """As `value_faults`, for a value that is still JSON text."""
+def json_faults(
+    value_json: str, schema: JsonSchema, under: str, formats: bool = False
+) -> list[Fault]:
+    """As `value_faults`, for a value that is still JSON text.
+
+    Set `formats` to check dates and their like, if no Pydantic type will see the value afterwards.
+    """
     from relay_flows.validation import OutOfSteps, find_faults
 
     schema_json = jsontext.dump(schema)
     size = len(value_json) + len(schema_json)
     if size <= _QUICK_CHECK_CHARACTERS and not any(word in schema_json for word in _SLOW_KEYWORDS):
         with suppress(OutOfSteps):
-            return find_faults(value_json, schema_json, under, _QUICK_CHECK_WORK // max(size, 200))
+            return find_faults(
+                value_json, schema_json, under, formats, _QUICK_CHECK_WORK // max(size, 200)
+            )
     seconds = CHECK_SECONDS + CHECK_SECONDS_PER_MIB * len(value_json) / MIB
     advice = "A `pattern` of its schema may backtrack, or the schema nests too many choices."
     too_slow = [Fault(path=under, message=f"Checking it took over {seconds:.0f} s. {advice}")]
-    return result_of(Computation(find_faults, (value_json, schema_json, under), seconds, too_slow))
+    return result_of(
+        Computation(find_faults, (value_json, schema_json, under, formats), seconds, too_slow)
+    )
 
 
 def path_problem(schema: JsonSchema, path: Sequence[str]) -> str | None:

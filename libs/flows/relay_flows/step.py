@@ -1,6 +1,5 @@
 """The constructors of steps. Each raises `FlowDefinitionError` at once, with every fault."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -33,8 +32,6 @@ _INNER_FIELDS = [
     for part in (flow.Output, From, flow.Until, flow.Worktree, flow.AgentDefinition, Question)
     for name, field in part.model_fields.items()
 ]
-_SHELL_OPERATORS = {"|", "&&", "||", ">", ">>", "<", ";", "2>&1"}
-_WORD_WITH_ITS_QUOTES = re.compile(r"""(?:[^\s'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*")+""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -42,8 +39,6 @@ class StepDefinition:
     spec: flow.Step
     output_type: Typed | None = None
     body: Mapping[str, "StepDefinition"] = field(default_factory=dict)
-    shell_operator: str | None = None
-    """The first that stands unquoted in a `run` that was given as a string."""
 
 
 ReferenceFields = Mapping[str, str | bool]
@@ -272,9 +267,4 @@ def _define(
         faults += faults_of(error, fields=[*kind.model_fields, *_INNER_FIELDS])
     if faults:
         raise FlowDefinitionError(f"step.{kind.model_fields['kind'].default} has faults:", faults)
-    return StepDefinition(spec, output_type, body, _shell_operator(fields.get("run")))
-
-
-def _shell_operator(run: object) -> str | None:
-    words = _WORD_WITH_ITS_QUOTES.findall(run) if isinstance(run, str) else []
-    return next((word for word in words if word in _SHELL_OPERATORS), None)
+    return StepDefinition(spec, output_type, body)

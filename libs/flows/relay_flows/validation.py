@@ -9,15 +9,18 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from datetime import date, datetime, time, timedelta
+from functools import cache, lru_cache, partial
 from itertools import count, islice
 from typing import Any
+from uuid import UUID
 
 import attrs
 import regress
 from jsonschema import FormatChecker, SchemaError, ValidationError
 from jsonschema.protocols import Validator
 from jsonschema.validators import Draft202012Validator, extend, validator_for
+from pydantic import AnyUrl, TypeAdapter
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
@@ -30,6 +33,14 @@ MAX_FAULTS = 20
 
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_FORMATS: dict[str, type] = {
+    "date": date,
+    "date-time": datetime,
+    "time": time,
+    "duration": timedelta,
+    "uri": AnyUrl,
+    **dict.fromkeys(["uuid", *(f"uuid{version}" for version in range(1, 9))], UUID),
+}
 _steps_left: ContextVar[Iterator[int] | None] = ContextVar("steps_left", default=None)
 
 
@@ -74,11 +85,13 @@ def _references(resource: Resource[Any], resolver: Any) -> Iterator[tuple[str, A
 
 
 def find_faults(
-    value_json: str, schema_json: str, under: str, max_steps: int | None = None
+    value_json: str, schema_json: str, under: str, formats: bool, max_steps: int | None = None
 ) -> list[Fault]:
     """Return what the schema refuses in the value, with paths that start with `under`."""
     schema = jsontext.DECODER.decode(schema_json)
-    validator = _with_ecma_patterns(draft_of(schema))(schema, registry=Registry())
+    validator = _with_ecma_patterns(draft_of(schema))(
+        schema, registry=Registry(), format_checker=_format_checker() if formats else None
+    )
     token = _steps_left.set(None if max_steps is None else count(max_steps, -1))
     try:
         found = validator.iter_errors(jsontext.DECODER.decode(value_json))
@@ -101,6 +114,21 @@ def find_faults(
         )
         for error in errors
     ]
+
+
+@cache
+def _format_checker() -> FormatChecker:
+    """Check formats with Pydantic's parsers, so that a schema accepts what its type would."""
+
+    def parses(adapter: TypeAdapter[Any], value: object) -> bool:
+        if isinstance(value, str):
+            adapter.validate_python(value)
+        return True
+
+    checker = FormatChecker(formats=())
+    for name, kind in _FORMATS.items():
+        checker.checks(name, raises=ValueError)(partial(parses, TypeAdapter(kind)))
+    return checker
 
 
 def _shortened(message: str) -> str:

@@ -1,16 +1,27 @@
-"""What is allowed in a flow, but is unlikely to do what was meant."""
+"""What is unlikely to do what was meant: a warning, or a fault if it could give a wrong result."""
 
+import json
+import re
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator
+from pydantic import AfterValidator, ValidationError
 
 from relay_flows import step
+from relay_flows.compiled import read_flow
+from relay_proto.errors import FlowDefinitionError
+from relay_proto.runs.requests import StartRequest
 from tests.support.runs import each, flow_of, script
 
 
 def warnings(**steps):
     return [str(fault) for fault in flow_of(steps).warnings()]
+
+
+def faults(**steps):
+    with pytest.raises(FlowDefinitionError) as refusal:
+        flow_of(steps)
+    return [str(fault) for fault in refusal.value.faults]
 
 
 def test_validators_of_a_handoff_run_and_so_earn_no_warning():
@@ -30,12 +41,18 @@ def test_an_on_fail_of_a_map_covers_its_body_and_so_earns_none():
     assert warnings(m=each({"a": script()}, on_fail="continue")) == []
 
 
-@pytest.mark.parametrize("operator", ["|", "&&", "||", ">", ">>", "<", ";", "2>&1"])
-def test_so_does_a_shell_operator_in_a_command_that_is_a_string(operator):
-    assert warnings(a=step.script(run=f"""echo "it's" {operator} b | c""")) == [
-        f"steps.a.run: There is no shell, so {operator!r} is passed on as an argument. "
-        'To get one, write run=["sh", "-c", "..."]. If it is an argument, quote it.'
-    ]
+@pytest.mark.parametrize(
+    "operator", ["|", "&&", "||", ">", ">>", "<", ";", "2>&1", "&", "a;", "a&&b", ">log", "2>log"]
+)
+def test_a_shell_operator_in_a_command_that_is_a_string_is_refused(operator):
+    command = f"""echo "it's" {operator} b | c"""
+    said = f"There is no shell, so {operator!r} would be passed on as an argument."
+    with pytest.raises(FlowDefinitionError, match=re.escape(said)):
+        step.script(run=command)
+    flow = {"name": "a", "version": "1", "steps": {"a": {"kind": "script", "run": command}}}
+    with pytest.raises(ValidationError, match=re.escape(said)):
+        StartRequest.model_validate({"flow": flow})
+    assert operator in read_flow(json.dumps(flow).encode()).spec.steps["a"].run
 
 
 @pytest.mark.parametrize(
@@ -53,10 +70,10 @@ def test_an_operator_that_is_quoted_or_in_a_list_is_meant_as_an_argument(run):
     assert warnings(a=step.script(run=run)) == []
 
 
-def test_a_warning_names_its_place_in_a_body():
-    inner = each({"a": step.branch(run="a || b", on_exit={0: "continue"})})
-    [warning] = warnings(outer=each({"inner": inner}))
-    assert warning.startswith("steps.outer.body.inner.body.a.run: ")
+def test_a_fault_names_its_place_in_a_body():
+    inner = each({"a": step.branch(run="a $RELAY_RUN_ID", on_exit={0: "continue"})})
+    [fault] = faults(outer=each({"inner": inner}))
+    assert fault.startswith("steps.outer.body.inner.body.a.run: ")
 
 
 @pytest.mark.parametrize(
@@ -68,9 +85,9 @@ def test_a_warning_names_its_place_in_a_body():
         ({"run": ["${RELAY_FLOW_DIR}/a.sh"]}, "run: There is no shell, so $RELAY_FLOW_DIR is not"),
     ],
 )
-def test_a_placeholder_that_nothing_will_fill_earns_a_warning(fields, start):
-    [warning] = warnings(a=step.script(**fields))
-    assert warning.startswith(f"steps.a.{start}")
+def test_a_placeholder_that_nothing_will_fill_is_refused(fields, start):
+    [fault] = faults(a=step.script(**fields))
+    assert fault.startswith(f"steps.a.{start}")
 
 
 @pytest.mark.parametrize(

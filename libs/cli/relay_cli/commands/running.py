@@ -90,9 +90,10 @@ async def run(
         parallelism=parallelism,
         max_budget_usd=max_budget_usd,
     )
-    for warning in (*loaded.warnings(), *_shadowed_fields(loaded)):
+    for warning in loaded.warnings():
         logger.warning("%s", warning)
     run_input = read_input(input, fields, loaded.input_type)
+    _refuse_ambiguous_flags(loaded, run_input)
     prepared = prepare(loaded, run_input, options, ProviderRegistry(), is_remote())
     async with open_client(workspace, logger) as client:
         accepted = await client.start(prepared, id, options["env"])
@@ -104,13 +105,15 @@ def _is_own_flag(field: str) -> bool:
     return field.replace("-", "_") in (run.__kwdefaults__ or ())
 
 
-def _shadowed_fields(flow: Flow) -> list[str]:
-    typed = {word.partition("=")[0] for word in sys.argv}
-    return [
-        f"{flag_of(field)} is Relay's own flag. Give the flow's field {field!r} in --input."
-        for field in flow.input_type.fields
-        if _is_own_flag(field) and flag_of(field) in typed - {"--input"}
-    ]
+def _refuse_ambiguous_flags(flow: Flow, run_input: object) -> None:
+    """Refuse a flag of Relay's that may be meant for a field, which would then get its default."""
+    typed = {word.partition("=")[0] for word in sys.argv} - {"--input"}
+    given = run_input if isinstance(run_input, dict) else {}
+    for field in flow.input_type.fields:
+        if _is_own_flag(field) and flag_of(field) in typed and field not in given:
+            raise InvalidRequest(
+                f"{flag_of(field)} is Relay's own flag. Give the flow's field {field!r} in --input."
+            )
 
 
 def _print_help(flow: Flow | None) -> None:

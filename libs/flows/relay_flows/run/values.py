@@ -156,8 +156,9 @@ def faults_in(run: Run, id: str, step: ResultStep, json: bytes, under: str) -> l
     if (schema := step.output.json_schema) is None:
         return []
     text = json.decode()
-    faults = json_faults(text, schema, under) if schema else []
-    return faults or output_faults(validators_in(run, id), text, under)
+    validators = validators_in(run, id)
+    faults = json_faults(text, schema, under, formats=not validators) if schema else []
+    return faults or output_faults(validators, text, under)
 
 
 def succeeded_with(run: Run, id: str, step: ResultStep, json: bytes) -> StepEnded:

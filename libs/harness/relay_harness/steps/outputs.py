@@ -7,7 +7,7 @@ from relay_flows.replies import json_in_reply, json_in_stdout
 from relay_flows.schemas import CHECK_SECONDS, CHECK_SECONDS_PER_MIB, json_faults
 from relay_harness.processes import workers
 from relay_harness.steps.job import Job
-from relay_harness.steps.validators import validator_faults
+from relay_harness.steps.validators import validator_faults, validators_for
 from relay_proto.deferred import Computation
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import JsonSchema, WorkStep
@@ -39,7 +39,8 @@ async def _checked_json(
         raise StepFailureError(message, FailureCode.HANDOFF_SCHEMA)
     faults = []
     if schema:
-        faults = await workers.evaluate(run_id, partial(json_faults, json_text, schema, "$"))
+        check = partial(json_faults, json_text, schema, "$", formats=not validators_for(step, job))
+        faults = await workers.evaluate(run_id, check)
     if faults := faults or await validator_faults(step, job, json_text):
         listed = "".join(f"\n  - {fault}" for fault in faults)
         message = f"{source} does not fit the schema:{listed}"
