@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from relay_projector.webhook_client import Target
 
 LONGEST_PAUSE_SECONDS, GATHER_SECONDS, POLL_SECONDS = 300, 0.05, 5
-GIVE_UP_AFTER, FEWEST_TRIES = timedelta(hours=24), 3
-_REFUSES_THE_EVENT = (400, 413, 415, 422)
+FEWEST_TRIES = 3
+_REFUSES_THE_EVENT = (413, 422)
+"""Not 400 or 415: a receiver with a wrong secret or a wrong parser says that of every event."""
 
 _HOLD = f"""
 WITH open AS (
@@ -51,16 +52,13 @@ WHERE (stream, holder) = ($1, $2) RETURNING true
 """
 
 
-def verdict(
-    status: int | None, tries: int, age: timedelta
-) -> Literal["delivered", "again", "dropped", "disabled"]:
-    """`status` is None when no answer came. `age` is that of the event."""
+def verdict(status: int | None, tries: int) -> Literal["delivered", "again", "dropped", "disabled"]:
+    """Decide what follows a try. `status` is None when no answer came."""
     if status and 200 <= status < 300:
         return "delivered"
     if status == 410:
         return "disabled"
-    is_hopeless = status in _REFUSES_THE_EVENT or age > GIVE_UP_AFTER
-    return "dropped" if is_hopeless and tries >= FEWEST_TRIES else "again"
+    return "dropped" if status in _REFUSES_THE_EVENT and tries >= FEWEST_TRIES else "again"
 
 
 def pause_after(tries: int, asked_for: float = 0) -> float:
@@ -134,8 +132,10 @@ class Webhooks:
         body, tries = (await whole_cloud_event(self._platform.stores, event)).data, 0
         while True:
             status, said, retry_after = await target.post(f"msg_{stream.id}_{event.position}", body)
-            outcome = verdict(status, tries := tries + 1, datetime.now(UTC) - event.time)
+            outcome = verdict(status, tries := tries + 1)
             error = None if outcome == "delivered" else said
+            if outcome == "dropped":
+                error = f"{said} The event at position {event.position} was dropped."
             if (
                 not await self._note(stream, event.position, outcome, error)
                 or outcome == "disabled"

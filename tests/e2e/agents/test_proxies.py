@@ -4,8 +4,10 @@ import sys
 
 import pytest
 
+from relay_projector.webhook_client import Target
 from tests.support.agent_clis import fake_model
 from tests.support.bots import SECONDS, team
+from tests.support.events import receiver
 
 CALLS_THE_GATEWAY = """
 import json, os, urllib.request
@@ -43,3 +45,13 @@ def test_relays_own_clients_reach_loopback_directly(relay, proxy, command):
     login = {"RELAY_URL": endpoint.url, "RELAY_TOKEN": endpoint.token}
     ran = relay.run(command, **login, **through(proxy))
     assert (proxy.fetches, ran.returncode) == ([], 0)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_a_webhook_on_loopback_is_reached_directly(proxy, monkeypatch, host):
+    for name, value in through(proxy).items():
+        monkeypatch.setenv(name, value)
+    with receiver() as hook:
+        async with Target(hook.url.replace("127.0.0.1", host), "whsec_c2VjcmV0") as target:
+            answer = await target.post("msg_1", b"{}")
+    assert (answer.status, len(hook.got), proxy.requests) == (204, 1, [])

@@ -16,6 +16,7 @@ from relay_proto.messages import Stream, new_id, trace_context
 from relay_proto.runs.terms import KeptOutput, run_stream
 from relay_proto.traces import TraceContext
 from tests.integration.platform.toys import WORKSPACE, appending, column, insert_event
+from tests.support.events import receiver
 from tests.support.otlp import named, otlp_sink, outline
 from tests.support.runs import given, prompt, succeeds
 
@@ -65,6 +66,15 @@ async def test_replicas_that_take_turns_send_each_span_once(platform, follower, 
         await run.append(1)
         await replicas[turn % 2].catch_up()
     assert outline(sink.spans()) == WHOLE
+
+
+async def test_a_collector_on_loopback_is_reached_past_a_proxy(platform, follower, sink):
+    with receiver(lambda _: 200) as proxy:
+        url = proxy.url.removesuffix("/in")
+        subscription = await follower(HTTP_PROXY=url, http_proxy=url, NO_PROXY="", no_proxy="")
+        await Run(platform).append()
+        await subscription.catch_up()
+    assert (proxy.got, outline(sink.spans())) == ([], WHOLE)
 
 
 async def test_spans_wait_in_the_log_while_the_collector_turns_them_away(platform, follower, sink):

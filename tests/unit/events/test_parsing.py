@@ -1,7 +1,7 @@
 """Requests as events, and events as they leave again."""
 
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import count
 from urllib.parse import urlencode
 
@@ -161,20 +161,18 @@ def test_github_may_send_json_or_a_form():
 
 
 @pytest.mark.parametrize(
-    ("status", "tries", "hours", "outcome"),
+    ("status", "tries", "outcome"),
     [
-        (204, 1, 0, "delivered"),
-        (301, 9, 0, "again"),
-        (410, 1, 0, "disabled"),
-        (401, 99, 23, "again"),
-        (None, 2, 25, "again"),
-        (None, 3, 25, "dropped"),
-        (413, 2, 0, "again"),
-        (413, 3, 0, "dropped"),
+        (204, 1, "delivered"),
+        (410, 1, "disabled"),
+        *((status, 10**6, "again") for status in (None, 301, 400, 401, 415, 503)),
+        (413, 2, "again"),
+        (413, 3, "dropped"),
+        (422, 3, "dropped"),
     ],
 )
-def test_a_webhook_is_tried_for_a_day_unless_it_refuses_the_event(status, tries, hours, outcome):
-    assert verdict(status, tries, timedelta(hours=hours)) == outcome
+def test_a_webhook_is_tried_until_it_takes_the_event_or_refuses_it(status, tries, outcome):
+    assert verdict(status, tries) == outcome
 
 
 def test_the_pauses_between_tries_grow_to_five_minutes():
