@@ -18,7 +18,7 @@ from relay_platform.commits import StreamWatch
 from relay_platform.logs import log_under
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform
-from relay_platform.upkeep.imports import refuse_if_importing
+from relay_platform.upkeep.imports import ImportCheck
 from relay_platform.vault import Vault
 from relay_proto import http
 from relay_proto.errors import (
@@ -48,6 +48,7 @@ class Gateway:
     watch: StreamWatch
     keepers: Keepers
     intake: Intake
+    imports: ImportCheck
     tokens: Tokens
     public_url: str | None = None
     folders: dict[str, tuple[float, tuple[str, ...]]] = field(default_factory=dict)
@@ -100,6 +101,11 @@ class Call:
                 f"This token opens only the workspace {self.member.stream.workspace!r}. "
                 "Name no other in --workspace or RELAY_WORKSPACE."
             )
+
+    async def require_whole_workspace(self) -> None:
+        """Refuse while the workspace is partly imported. It has no live agent meanwhile."""
+        if not self.agent:
+            await self.gateway.imports.require_whole(self.workspace)
 
     def scope(self, everywhere: bool) -> str | None:
         """The workspace of a list, or None for all. Only the stack's owner sees past its own."""
@@ -188,6 +194,8 @@ class Call:
         if len(found) > 1 and found[0].stream.workspace != self.workspace:
             names = ", ".join(f"{id} in {one.stream.workspace}" for one in found)
             raise AmbiguousId(f"{id!r} could be {names}. Name its --workspace.")
+        if found[0].stream.workspace != self.workspace:
+            await self.gateway.imports.require_whole(found[0].stream.workspace)
         return found[0]
 
     async def use_workspace(self, folder: str | None) -> tuple[str, ...]:
@@ -207,14 +215,10 @@ class Call:
         return folders
 
     async def read_own_writes(self) -> None:
-        """Wait, briefly, until the read models have what the caller has been told of.
-
-        A list of a workspace that is partly imported would pass for the whole, so it is refused.
-        """
+        """Wait, briefly, until the read models have what the caller has been told of."""
         wanted = self.request.headers.get(http.POSITION, "0")
         if wanted != http.LATEST and not re.fullmatch(http.POSITION_PATTERN, wanted):
             raise InvalidRequest(f"{http.POSITION} must be a position, or {http.LATEST!r}.")
-        await refuse_if_importing(self.platform.database, self.workspace)
         await self.until_projected(None if wanted == http.LATEST else int(wanted))
 
     async def until_projected(
@@ -255,10 +259,12 @@ def refusal_of(call: Call) -> Forbidden:
     return Forbidden(f"A {call.role}'s token cannot do this. Ask an owner of the workspace.")
 
 
-def _opened_by(may: Callable[[Call], object]) -> Any:
+def _opened_by(may: Callable[[Call], object], needs_whole: bool = False) -> Any:
     async def admit(request: Request) -> Call:  # A coroutine, or FastAPI would use a thread.
         if not may(call := Call(request)):
             raise refusal_of(call)
+        if needs_whole:
+            await call.require_whole_workspace()
         return call
 
     return Depends(admit)
@@ -269,9 +275,13 @@ def _owns_or_looks(call: Call) -> bool:
 
 
 # A route is closed to all whom its kind of call does not name.
-Called = Annotated[Call, _opened_by(_owns_or_looks)]
-CalledByAnyone = Annotated[Call, _opened_by(lambda call: call.agent or _owns_or_looks(call))]
-CalledInRelay = Annotated[Call, _opened_by(lambda call: call.seat or _owns_or_looks(call))]
+Called = Annotated[Call, _opened_by(_owns_or_looks, needs_whole=True)]
+CalledByAnyone = Annotated[
+    Call, _opened_by(lambda call: call.agent or _owns_or_looks(call), needs_whole=True)
+]
+CalledInRelay = Annotated[
+    Call, _opened_by(lambda call: call.seat or _owns_or_looks(call), needs_whole=True)
+]
 CalledByViewer = Annotated[Call, _opened_by(lambda call: call.role in ("owner", "viewer"))]
 CalledByPublisher = Annotated[Call, _opened_by(lambda call: call.role in ("owner", "publisher"))]
 CalledByOwner = Annotated[Call, _opened_by(lambda call: call.is_owner)]

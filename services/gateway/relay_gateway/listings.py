@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from relay_platform.database import Database
+from relay_platform.upkeep.imports import BEING_IMPORTED
 from relay_proto.messages import Stream
 from relay_proto.runs.views import (
     Checkpoint,
@@ -119,9 +120,12 @@ async def workspaces(database: Database) -> list[str]:
 
 
 def where(filters: dict[str, Any]) -> tuple[str, list[Any]]:
+    """Build a condition from the filters that have a value. It leaves out unfinished imports."""
     given = {test: value for test, value in filters.items() if value is not None}
     tests = [f"{test} ${number}" for number, test in enumerate(given, start=1)]
-    return " AND ".join(tests) or "true", list(given.values())
+    if "workspace =" not in given:
+        tests.append(f"workspace NOT IN ({BEING_IMPORTED})")
+    return " AND ".join(tests), list(given.values())
 
 
 async def _spends(

@@ -57,6 +57,7 @@ from relay_platform.leases import Leases
 from relay_platform.outages import OUTAGES
 from relay_platform.runtime import Runtime
 from relay_platform.service import Platform, refusal, run_service
+from relay_platform.upkeep.imports import ImportCheck
 from relay_platform.vault import Vault
 from relay_proto.errors import (
     Fault,
@@ -87,13 +88,16 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
     await commits.listen(platform.bus, awaited, runtime.hear, watch.hear)
     await commits.listen(platform.bus, [RUN], watch.hear, only_at_rest=True)
     await commits.listen_to_digest(platform.bus, commits.except_for(awaited, watch.hear))
-    inbound = InboundSubject(platform.bus, intake := Intake(platform))
+    imports = ImportCheck(platform.database)
+    inbound = InboundSubject(platform.bus, intake := Intake(platform, imports))
     await inbound.listen()
     platform.on_drain += [keepers.stand_down, watch.close, inbound.drain]
     app = create_app()
     known = Tokens(settings.owner_token, vault, runtime, platform.log)
     url = str(settings.public_url) if settings.public_url else None
-    app.state.gateway = Gateway(platform, vault, runtime, watch, keepers, intake, known, url)
+    app.state.gateway = Gateway(
+        platform, vault, runtime, watch, keepers, intake, imports, known, url
+    )
     app.state.passes = Passes(platform.database, vault, settings.owner_token)
     platform.app = Guard(app, settings, known)
     platform.gauges = partial(stack_gauges, platform.database)

@@ -183,17 +183,39 @@ def test_a_bad_file_or_a_used_workspace_is_refused_whole(stack, copy, relay):
 
 
 def test_a_part_of_an_import_never_passes_for_the_whole(stack, copy, relay):
-    stack.publish(event())
+    run_id = f"part-{os.urandom(4).hex()}"
+    start(stack, run_id, say=sh("true"))
     stack.json("export", "all.gz")
     copy.json("import", "all.gz")
     relay.sql(f"update imports set finished = false where workspace = '{copy.workspace}'")
+    lists = ("runs", "agents", "messages", "relays", "costs", "flows", "triggers")
+    paths = [*lists, f"runs/{run_id}", f"runs/{run_id}/events", "events?follow=false"]
+
+    def listed_everywhere():
+        latest = {"Relay-Position": "latest"}
+        runs = ok(stack.http.get("/v1/runs", params={"all": True}, headers=latest))["runs"]
+        return copy.workspace in {run["workspace"] for run in runs}
 
     with signed_in(copy.http) as console:
-        for listed in ("runs", "agents", "messages", "relays", "costs"):
-            assert code_of(copy.http.get(f"/v1/{listed}")) == (409, "IMPORT_UNFINISHED")
-        assert "An import has not finished" in console.get("runs").text
-        assert stack.http.get("/v1/runs").is_success
+        answers = [copy.http.get(f"/v1/{path}") for path in paths]
+        answers += [copy.post(event()), copy.http.post(f"/v1/runs/{run_id}/resume")]
+        assert {code_of(answer) for answer in answers} == {(409, "IMPORT_UNFINISHED")}
+        for page in ("runs", f"runs/{run_id}"):
+            shown = console.get(page)
+            assert (shown.status_code, "has not finished" in shown.text) == (409, True)
+        assert not listed_everywhere()
+        assert copy.http.get("/v1/tokens").is_success
 
         relay.sql(f"update imports set finished = true where workspace = '{copy.workspace}'")
-        assert copy.http.get("/v1/runs").is_success
-        assert "An import has not finished" not in console.get("runs").text
+        assert all(copy.http.get(f"/v1/{path}").is_success for path in paths)
+        assert console.get("runs").is_success
+        assert listed_everywhere()
+
+
+def test_a_part_of_an_import_is_not_found_from_another_workspace(stack, relay):
+    start(stack, run_id := f"part-{os.urandom(4).hex()}", say=sh("true"))
+    relay.sql(f"insert into imports values ('{stack.workspace}', 'checksum', 'request')")
+    elsewhere = {"X-Relay-Workspace": f"{stack.workspace}-b"}
+    answer = stack.http.get(f"/v1/runs/{run_id}", headers=elsewhere)
+    relay.sql(f"delete from imports where workspace = '{stack.workspace}'")
+    assert code_of(answer) == (409, "IMPORT_UNFINISHED")

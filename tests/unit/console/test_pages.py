@@ -35,6 +35,6 @@ def test_a_relay_on_autopilot_shows_its_cost_and_leads_to_its_agents():
     )
     rest = {"workspaces": [], "invitations": {}, "revision": None, "turns": window([], 1, 0)}
 
-    page = render("relay.html", visit=visit, relay=relay, importing=False, **rest).body.decode()
+    page = render("relay.html", visit=visit, relay=relay, **rest).body.decode()
 
     assert all(text in page for text in ("running · $1.50", "agents/backend-1", "Stop autopilot"))

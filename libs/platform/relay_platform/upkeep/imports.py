@@ -4,6 +4,7 @@ The streams come first, at their last versions. So an append to one conflicts un
 events are there, and none has a wake-up or a lease, so nothing moves by itself.
 """
 
+import asyncio
 from typing import Any
 
 import asyncpg
@@ -17,6 +18,8 @@ from relay_proto.messages import trace_context
 
 BATCH_ROWS, BATCH_BYTES = 1000, 2 * MIB
 """A batch holds the log's lock for some tens of milliseconds."""
+
+BEING_IMPORTED = "SELECT workspace FROM imports WHERE NOT finished"
 
 _IMPORT_ROWS = f"SELECT import_rows({', '.join(f'${n}' for n in range(1, 16))})"
 _BEGIN = """
@@ -96,14 +99,24 @@ class Import:
         )
 
 
-async def is_importing(database: Database, workspace: str) -> bool:
-    query = "SELECT NOT finished FROM imports WHERE workspace = $1"
-    return bool(await database.fetchval(query, workspace))
-
-
 async def refuse_if_importing(database: Database, workspace: str) -> None:
-    if await is_importing(database, workspace):
+    if await database.fetchval("SELECT NOT finished FROM imports WHERE workspace = $1", workspace):
         raise _unfinished(workspace)
+
+
+class ImportCheck:
+    """`refuse_if_importing` for every request. Checks that overlap share one query."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._query: asyncio.Future[list[asyncpg.Record]] | None = None
+
+    async def require_whole(self, workspace: str) -> None:
+        """Refuse a workspace that is partly imported, since a part would pass for the whole."""
+        if not self._query or self._query.done():
+            self._query = asyncio.ensure_future(self._database.fetch(BEING_IMPORTED))
+        if any(name == workspace for (name,) in await asyncio.shield(self._query)):
+            await refuse_if_importing(self._database, workspace)  # It may have just finished.
 
 
 def _not_empty(workspace: str) -> NotEmpty:

@@ -31,6 +31,7 @@ class Page:
 
     async def _answer(self, request: Request) -> Response:
         visit = Visit(request, await posted_form(request) if request.method == "POST" else None)
+        await visit.require_whole_workspace()
         visit.seen = await visit.projected()
         if visit.posted:
             try:

@@ -17,7 +17,6 @@ from relay_gateway.console.forms import Form, checked
 from relay_gateway.console.paths import ROOT
 from relay_gateway.console.rendering import render
 from relay_gateway.listings import workspaces
-from relay_platform.upkeep.imports import is_importing
 from relay_proto.errors import Forbidden, NotFound, RelayError
 from relay_proto.messages import Stream, new_id
 from relay_proto.model import SLUG_PATTERN
@@ -73,10 +72,7 @@ class Visit(Call):
     async def show(self, template: str, **context: Any) -> Response:
         names = await workspaces(self.platform.database) if self.owns_the_stack else []
         status = self.refusal.status if self.refusal else 200
-        importing = await is_importing(self.platform.database, self.workspace)
-        return render(
-            template, status, visit=self, workspaces=names, importing=importing, **context
-        )
+        return render(template, status, visit=self, workspaces=names, **context)
 
 
 async def posted_form(request: Request) -> QueryParams:

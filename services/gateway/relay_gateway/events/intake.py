@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from relay_platform.service import Platform
 from relay_platform.stores import Append, Change, Verdict
+from relay_platform.upkeep.imports import ImportCheck
 from relay_proto.decider import Attention
 from relay_proto.errors import Unavailable
 from relay_proto.eventing.inbound import EventReceived, Receipt
@@ -13,12 +14,14 @@ from relay_proto.messages import Origin, trace_context
 
 
 class Intake:
-    def __init__(self, platform: Platform) -> None:
+    def __init__(self, platform: Platform, imports: ImportCheck) -> None:
         self._platform = platform
+        self._imports = imports
         self._under_way: dict[str, asyncio.Future[int | Verdict]] = {}
 
     async def store(self, origin: Origin, events: Sequence[EventReceived]) -> Receipt:
         """In their order. After an outage some may be stored, and the sender repeats them all."""
+        await self._imports.require_whole(origin.workspace)  # Its waits would miss the events.
         await self._platform.blobs.put(origin.workspace, (e.data for e in events if e.data))
         now, appends, ours = datetime.now(UTC), [], []
         for event in events:

@@ -77,7 +77,9 @@ async def _call_tool(context: Context, params: types.CallToolRequestParams) -> t
 
 
 async def _run(request: Request, params: types.CallToolRequestParams) -> Mapping[str, object]:
-    tools = _tools_of(Call(request))
+    call = Call(request)
+    await call.require_whole_workspace()
+    tools = _tools_of(call)
     if not (kind := tools.get(params.name)):
         raise NotFound(f"There is no tool {params.name!r}.{did_you_mean(params.name, tools)}")
     try:
