@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from relay_cli.commands.planrelay.joining import ClientFile
+from relay_proto.errors import InvalidRequest
 from tests.support.relays import refused
+from tests.support.repositories import git, new_repository
 
 ACCESS = SimpleNamespace(mcp_url="http://127.0.0.1:9/mcp", token="t")
 
@@ -36,3 +38,16 @@ def test_each_spelling_of_a_table_of_servers_is_kept(tmp_path, monkeypatch, text
     saved = tomllib.loads(file.read_text())
     assert saved["mcp_servers"].pop("planrelay")["http_headers"] == {"Authorization": "Bearer t"}
     assert saved == tomllib.loads(text)
+
+
+@pytest.mark.parametrize("client", ["claude", "codex"])
+@pytest.mark.parametrize("folder", [".", "web [*]"])
+def test_git_never_picks_up_a_seats_token(tmp_path, monkeypatch, client, folder):
+    repo = new_repository(tmp_path, {"web [*]/app.js": ""})
+    monkeypatch.chdir(repo / folder)
+    assert (file := ClientFile(client, replace=False)).add(ACCESS)
+    assert git(repo, "status", "--porcelain") == ""
+
+    git(file.path.parent, "add", "--force", file.path.name)
+    with pytest.raises(InvalidRequest, match="Git tracks"):
+        ClientFile(client, replace=True)

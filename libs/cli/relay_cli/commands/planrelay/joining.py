@@ -1,5 +1,7 @@
 """`relay planrelay join`."""
 
+import re
+import subprocess
 from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -57,8 +59,9 @@ async def join(
         known = client_named(access.client)
         err.print(f"Add this to {project_file(known) if known else 'its MCP settings'}:")
         write(access.mcp_config)
+        err.print("It holds the seat's token: do not commit it.")
     err.print(
-        "It holds the seat's token: do not commit it. Restart the client, and tell the agent: "
+        "Restart the client, and tell the agent: "
         "Call get_task on planrelay, and do what next_action says until the Relay has an outcome."
     )
 
@@ -81,6 +84,11 @@ class ClientFile:
                 "seat in its own repository, or add --replace to give up the one that is there. "
                 "Your code is not spent."
             )
+        if _git(self.path.resolve(), "ls-files"):
+            raise InvalidRequest(
+                f"Git tracks {self.path}, so the seat's token would be committed. Leave --install "
+                "out, and add what is printed to the client's own settings. Your code is not spent."
+            )
 
     def add(self, access: SeatAccess) -> bool:
         key, entry = entry_of(self._client, access.mcp_url, access.token)
@@ -93,6 +101,7 @@ class ClientFile:
         draft = target.with_name(f".{target.name}.relay")
         try:
             target.parent.mkdir(exist_ok=True)
+            _hide_from_git(target)
             draft.touch(mode=0o600)
             draft.write_text(text, encoding="utf-8")
             draft.replace(target)
@@ -100,6 +109,28 @@ class ClientFile:
             logger.warning("Cannot write %s: %s.", self.path, error.strerror)
             return False
         return True
+
+
+def _git(file: Path, *words: str) -> str:
+    """Run git on the file, in its folder. Return nothing outside a repository, or without git."""
+    command = ["git", *words, file.name]
+    try:
+        ran = subprocess.run(command, cwd=file.parent, capture_output=True, text=True)
+    except OSError:
+        return ""
+    return "" if ran.returncode else ran.stdout
+
+
+def _hide_from_git(file: Path) -> None:
+    """Exclude the file in this clone, so that `git add --all` cannot commit the token."""
+    found = _git(file, "rev-parse", "--git-path", "info/exclude", "--show-prefix", "--")
+    if not found or _git(file, "check-ignore"):
+        return
+    exclude, prefix, *_ = found.split("\n")
+    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", f"/{prefix}{file.name}")
+    (excludes := file.parent / exclude).parent.mkdir(exist_ok=True)
+    with excludes.open("a", encoding="utf-8") as lines:
+        lines.write(f"\n{pattern}\n")
 
 
 def _toml_with(settings: dict[str, Any], key: str, entry: dict[str, Any]) -> str:
