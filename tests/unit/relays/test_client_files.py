@@ -45,7 +45,8 @@ def test_each_spelling_of_a_table_of_servers_is_kept(tmp_path, monkeypatch, text
 def test_git_never_picks_up_a_seats_token(tmp_path, monkeypatch, client, folder):
     repo = new_repository(tmp_path, {"web [*]/app.js": ""})
     monkeypatch.chdir(repo / folder)
-    assert (file := ClientFile(client, replace=False)).add(ACCESS)
+    file = ClientFile(client, replace=False)
+    assert file.add(ACCESS)
     assert git(repo, "status", "--porcelain") == ""
 
     git(file.path.parent, "add", "--force", file.path.name)
