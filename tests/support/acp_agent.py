@@ -51,6 +51,10 @@ def prompt(text):
         raise Refusal(-32602, "Invalid params")
     if "FAIL" in text or Path("down").exists():
         raise Refusal(500, "The model is down")
+    if "THEN A LIMIT" in text and Path("until limited").exists():
+        say("Working.\n")
+        Path("until limited").read_text()  # A pipe, which the test closes.
+        raise Refusal(429, "Out of quota")
     if Path("limited").exists():
         raise Refusal(429, "Out of quota")
     if "SPEND" in text:

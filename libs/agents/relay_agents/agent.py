@@ -22,6 +22,7 @@ from relay_proto.agents.events import (
     TurnEnded,
 )
 from relay_proto.agents.terms import AgentStatus
+from relay_proto.content import Content
 from relay_proto.messages import Event
 from relay_proto.spend import Spend, by_model
 
@@ -48,6 +49,8 @@ class Agent:
     turn_spend: tuple[Spend, ...] = ()
     turn_error: str | None = None
     """Why the last turn failed, until the agent is given something new."""
+    unanswered: Content | None = None
+    """The input of the last turn, if that failed."""
     waits_for_limit: bool = False
     limit_resets_at: datetime | None = None
     """Of the last usage limit that it met."""
@@ -112,6 +115,7 @@ def _follow_turn(agent: Agent, event: Event, at: datetime) -> None:
         case TurnEnded():
             agent.turn_began_at, agent.turn_spend = None, ()
             agent.turn_error = event.error if event.status == "failed" else None
+            agent.unanswered = event.input if event.status == "failed" else None
         case AgentIdle() | LifeEnded():
             agent.turn_began_at, agent.turn_spend = None, ()
         case AgentReminded():

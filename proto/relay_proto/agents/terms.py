@@ -24,6 +24,8 @@ VENDORS: tuple[str, ...] = get_args(Vendor)
 DEFAULT_CHANNEL = "general"
 KEEPER_PREFIX = "keeper:"
 AGENT_ID = re.compile("[0-9a-f]{16}")
+STEP_WAITS_FOR_LIMIT = "Its step waits for a usage limit to reset, and then gets its messages."
+"""The reason of a release. Senders are told, so that they do not send their messages again."""
 ME = "me"
 """In a route, the agent whose token it is."""
 

@@ -26,6 +26,18 @@ class ResendLetter(Command[Sent]):
     letter: DeadLetterRef
 
 
+class ForwardMail(Command[Done]):
+    """Send what a step's earlier agent did not get to the agent of the step's next attempt."""
+
+    subject = subjects.command("router", "forward")
+    timeout_seconds = 30
+    earlier_id: Slug
+    earlier_life: int
+    recipient: Party
+    unanswered: tuple[str, ...] = ()
+    """Messages of a turn that a usage limit cut off. Some CLIs drop them from the conversation."""
+
+
 class MailboxCommand(Command[AnswerT]):
     party_id: Slug
 

@@ -34,6 +34,8 @@ class Enqueue(Command[Done]):
 class Leave(Command[Done]):
     life: int
     for_good: Ending | None
+    note: str = ""
+    """Added to the reason of each dead letter."""
 
 
 class MailboxDecider(Decider[Mailbox]):
@@ -181,8 +183,7 @@ def _leave(mailbox: Mailbox, command: Leave) -> list[Event]:
     events: list[Event] = [ReaderLeft(life=command.life, for_good=for_good)]
     events += _moved(name, mailbox.injected, "unconfirmed", CUT_OFF)
     undelivered = [*mailbox.queued, *mailbox.held] if for_good else []
+    reason = f"{_gone(name, str(for_good))} {command.note}".rstrip()
     for start in range(0, len(undelivered), 1000):  # Each event must stay small.
-        events += _moved(
-            name, undelivered[start : start + 1000], "failed", _gone(name, str(for_good))
-        )
+        events += _moved(name, undelivered[start : start + 1000], "failed", reason)
     return events

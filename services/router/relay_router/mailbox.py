@@ -25,6 +25,8 @@ class Mailbox:
     life: int = 0
     """The earliest life of its agent that may still take mail."""
     closed_as: str | None = None
+    undelivered: list[str] = field(default_factory=list)
+    """The messages that failed because its agent has ended, in order."""
     heard: dict[str, Heard] = field(default_factory=dict)
     """By the id of the agent that sent it."""
     person_spoke_at: datetime | None = None
@@ -71,6 +73,8 @@ def evolve(mailbox: Mailbox, event: Event, at: datetime) -> Mailbox:
 
 def _move_on(mailbox: Mailbox, event: MailMoved, at: datetime) -> None:
     mailbox.life = event.life or mailbox.life
+    if event.state == "failed" and mailbox.closed_as:
+        mailbox.undelivered += event.message_ids
     mailbox.heard = {id: h for id, h in mailbox.heard.items() if at - h.at <= FORGOTTEN_AFTER}
     for id in event.message_ids:
         mailbox.injected.pop(id, None)

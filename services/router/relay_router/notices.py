@@ -6,7 +6,7 @@ from contextlib import suppress
 from relay_platform.runtime import Runtime
 from relay_platform.subscribers import Reactor
 from relay_proto.agents.events import AgentCrashed, AgentExited, AgentReleased, LifeEnded
-from relay_proto.agents.terms import Ending
+from relay_proto.agents.terms import STEP_WAITS_FOR_LIMIT, Ending
 from relay_proto.content import Content
 from relay_proto.errors import IdempotencyConflict, UnknownRecipient
 from relay_proto.mail.commands import SendMessage
@@ -34,7 +34,8 @@ class Notices(Reactor):
             match event := recorded.event():
                 case LifeEnded():
                     _, agent_id, workspace = Stream.of(recorded.stream)
-                    leave = Leave(life=event.life, for_good=_FOR_GOOD.get(event.type))
+                    note = event.reason if event.reason == STEP_WAITS_FOR_LIMIT else ""
+                    leave = Leave(life=event.life, for_good=_FOR_GOOD.get(event.type), note=note)
                     mailbox = mailbox_stream(workspace, agent_id)
                     await self._runtime.execute(self._origin(recorded, agent_id), leave, mailbox)
                 case MailMoved(state="failed"):

@@ -1,6 +1,7 @@
 """Each of the router's commands, as one append."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -10,10 +11,11 @@ from relay_agents.roster import Roster
 from relay_platform.runtime import Runtime
 from relay_platform.stores import Answer, BlobStore
 from relay_proto.agents.terms import roster_stream
-from relay_proto.errors import LimitExceeded, NotFound
+from relay_proto.errors import IdempotencyConflict, LimitExceeded, NotFound
 from relay_proto.mail.commands import (
     AddPerson,
     CreateChannel,
+    ForwardMail,
     ListChannels,
     MailboxCommand,
     PeekMail,
@@ -31,10 +33,10 @@ from relay_proto.mail.terms import (
     message_stream,
 )
 from relay_proto.mail.views import Sent
-from relay_proto.messages import Command, Done, Origin, Stream
+from relay_proto.messages import Command, Done, Origin, Stream, new_id
 from relay_router import brake
 from relay_router.addressing import AddressBook
-from relay_router.delivery import Enqueue, has_room
+from relay_router.delivery import Enqueue, Leave, has_room
 from relay_router.mailbox import Mailbox
 from relay_router.message import Post
 
@@ -52,6 +54,19 @@ class PostOffice:
 
     async def resend(self, origin: Origin, command: ResendLetter) -> Answer:
         return await self._runtime.unless_repeated(origin, self._resend(origin, command.letter))
+
+    async def forward(self, origin: Origin, command: ForwardMail) -> Answer:
+        """Send the messages again, in order. A repeat passes over those that it has sent."""
+        workspace, earlier = origin.workspace, command.earlier_id
+        # The notice of that agent's end may not have closed its mailbox yet.
+        leave = Leave(life=command.earlier_life, for_good="released")
+        await self._runtime.execute(_with_new_id(origin), leave, mailbox_stream(workspace, earlier))
+        undelivered = await self._ask(workspace, earlier, lambda mailbox: [*mailbox.undelivered])
+        for id in [*command.unanswered, *undelivered]:
+            dead = DeadLetterRef(message_id=id, recipient_id=earlier)
+            with suppress(IdempotencyConflict):
+                await self._resend(_with_new_id(origin), dead, command.recipient)
+        return Answer.of(Done())
 
     async def message(self, workspace: str, message_id: str) -> MessageSent:
         sent = await self._runtime.read(message_stream(workspace, message_id), lambda sent: sent)
@@ -102,12 +117,14 @@ class PostOffice:
         sent = MessageSent(letter=letter, recipients=tuple(recipients))
         return await self._post(origin, sent, await self._heard_by(workspace, sender), is_new)
 
-    async def _resend(self, origin: Origin, dead: DeadLetterRef) -> Answer:
-        """To whoever has the name now. The new id comes from the old, so it goes only once."""
+    async def _resend(
+        self, origin: Origin, dead: DeadLetterRef, recipient: Party | None = None
+    ) -> Answer:
+        """By default to whoever has the name now. The new id comes from the old: it goes once."""
         first = await self.message(origin.workspace, dead.message_id)
         name = next(party.name for party in first.recipients if party.id == dead.recipient_id)
         letter = first.letter.model_copy(update={"id": sha256(dead.encode()).hexdigest()[:16]})
-        recipient = (await self._book(origin.workspace)).party(name)
+        recipient = recipient or (await self._book(origin.workspace)).party(name)
         sent = MessageSent(letter=letter, recipients=(recipient,), resends=dead)
         return await self._post(origin, sent, {})
 
@@ -176,3 +193,9 @@ class PostOffice:
             directory_stream(workspace), lambda d: d or Directory()
         )
         return AddressBook(roster, directory)
+
+
+def _with_new_id(origin: Origin) -> Origin:
+    """For one of several commands that a request causes."""
+    id = new_id()
+    return origin.model_copy(update={"id": id, "digest": id})

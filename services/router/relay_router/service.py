@@ -11,6 +11,7 @@ from relay_proto.mail.commands import (
     AddPerson,
     CreateChannel,
     FetchMail,
+    ForwardMail,
     ListChannels,
     PeekMail,
     ReadMail,
@@ -40,6 +41,7 @@ async def _main(settings: ServiceSettings, platform: Platform) -> None:
     await commits.listen_to_digest(bus, notices.hear)
     await bus.serve(SendMessage, post_office.send)
     await bus.serve(ResendLetter, post_office.resend)
+    await bus.serve(ForwardMail, post_office.forward)
     await bus.serve(PeekMail, post_office.peek)
     await bus.serve(TakeMail, post_office.to_mailbox)
     await bus.serve(SettleMail, post_office.to_mailbox)

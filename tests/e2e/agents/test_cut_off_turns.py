@@ -1,5 +1,7 @@
 """Turns that a crash, a budget, an error or a limit cuts off. The agent is a small ACP program."""
 
+import os
+import re
 import sys
 from pathlib import Path
 
@@ -57,6 +59,35 @@ async def test_an_agent_step_at_a_limit_waits_with_the_reason_and_the_time():
     [attempt] = work.history
     assert (attempt.error.code, "Out of quota" in attempt.error.message) == ("RATE_LIMIT", True)
     assert attempt.error.retry_at > attempt.ended_at
+
+
+async def test_an_agent_steps_messages_outlast_a_limit(relay):
+    os.mkfifo(pipe := Path("until limited"))
+    work = step.agent(**ACP, name="Worker", task="Go.")
+    async with AgentRelay() as sdk:
+        handle = await create_orchestrator().start(flow_of(work=work))
+        [first] = await soon(sdk.agents)
+        await first.wait_for_idle(SECONDS)
+        await first.send("Cut off, THEN A LIMIT.")
+        await shows(first, "Working.")
+        await first.send("Still queued.")
+        pipe.write_text("")
+        pipe.unlink()
+        await first.wait_for_exit(SECONDS)
+        [notice] = await sdk.inbox(SECONDS)
+        assert "and then gets its messages" in notice.text
+        await handle.cancel()  # With a resume, which spares the minute until the next attempt.
+        relay.json("resume", handle.run_id, "--detach")
+
+        async def inputs():
+            live = [agent for agent in await sdk.agents() if agent.id != first.id]
+            given = "".join(turn.input for turn in await live[0].turns()) if live else ""
+            return "Still queued." in given and given
+
+        given = await soon(inputs)
+        await handle.cancel()
+        assert re.findall("Cut off|Still queued", given) == ["Cut off", "Still queued"]
+        assert await sdk.dead_letters() == []
 
 
 async def test_an_agent_at_a_limit_is_blocked_and_its_mail_waits_until_it_goes_on():

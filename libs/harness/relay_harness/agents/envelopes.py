@@ -29,5 +29,10 @@ def envelope(kind: str, id: str, body: str, **fields: str | None) -> str:
     return f"{HEADER} {kind} id={id}{named}]\n{defuse(body)}"
 
 
+def message_ids(turn: str) -> list[str]:
+    """Find the ids of the messages in a turn's input. No body has a line that starts as theirs."""
+    return re.findall(rf"^{re.escape(HEADER)} message id=(\w+)", turn, re.MULTILINE)
+
+
 def as_one_turn(envelopes: list[str]) -> str:
     return "\n".join([*envelopes, CLOSING])

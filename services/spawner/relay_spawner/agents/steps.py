@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from hashlib import sha256
 
 from relay.home import Home
 from relay.settings import read_agent_settings
@@ -11,6 +12,7 @@ from relay_agents.decider import ended
 from relay_agents.roster import Roster
 from relay_flows import prompts
 from relay_flows.replies import asks_for_text
+from relay_harness.agents.envelopes import message_ids
 from relay_harness.processes.launcher import Superseded
 from relay_harness.providers.base import Meter
 from relay_harness.steps.job import Job, Products, products
@@ -21,12 +23,14 @@ from relay_platform.vault import Vault
 from relay_proto import jsontext
 from relay_proto.agents.commands import SpawnAgent
 from relay_proto.agents.spec import AgentSpec, Surroundings
-from relay_proto.agents.terms import agent_stream, roster_stream
+from relay_proto.agents.terms import STEP_WAITS_FOR_LIMIT, agent_stream, roster_stream
 from relay_proto.content import Content
-from relay_proto.errors import NameTaken, RelayError
+from relay_proto.errors import NameTaken, Pruned, RelayError
 from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.flow import AgentStep
-from relay_proto.messages import Stream, new_id
+from relay_proto.mail.commands import ForwardMail
+from relay_proto.mail.terms import Party
+from relay_proto.messages import Stream
 from relay_proto.spend import UNKNOWN_SPEND, Spend, by_model
 from relay_spawner.agents.admissions import Admissions
 from relay_spawner.agents.ledger import Ledger
@@ -52,12 +56,13 @@ class AgentSteps:
 
     async def run(self, workspace: str, step: AgentStep, job: Job, meter: Meter) -> Products:
         """The agent's keeper is this spawner's lease, so it ends with a lost attempt."""
-        command = _command(step, job, keeper=self._lease.claimant.holder)
+        command = _command(workspace, step, job, keeper=self._lease.claimant.holder)
         stream = agent_stream(workspace, command.agent_id)
         family: dict[str, Agent] = {}
         spawning = asyncio.create_task(self._spawn(workspace, command, step, job))
         try:
             await asyncio.shield(spawning)
+            self._ledger.tasks.start(self._forward_mail(stream, job))
             meter.invoked = True
             meter.cost_follows = step.cli == "claude"  # It prices a turn when the turn ends.
             agent = await self._follow(stream, family, job, meter)
@@ -100,6 +105,29 @@ class AgentSteps:
                     raise
                 await asyncio.sleep(POLL_SECONDS)
 
+    async def _forward_mail(self, stream: Stream, job: Job) -> None:
+        """Give the agent the messages that the agent of the step's last attempt did not get."""
+        for attempt in range(job.assignment.attempt - 1, 0, -1):
+            earlier_id = _agent_id(stream.workspace, job, attempt)
+            try:
+                earlier = await self._ledger.find(agent_stream(stream.workspace, earlier_id))
+            except Pruned:
+                return
+            if earlier:
+                break
+        else:
+            return
+        unanswered = earlier.unanswered if earlier.waits_for_limit else None
+        cut_off_turn = await self._ledger.text(unanswered, stream) if unanswered else ""
+        name = (await self._ledger.agent(stream)).name
+        forward = ForwardMail(
+            earlier_id=earlier_id,
+            earlier_life=earlier.life,
+            recipient=Party(id=stream.id, name=name, is_agent=True),
+            unanswered=tuple(message_ids(cut_off_turn)),
+        )
+        await self._ledger.ask(forward, stream)
+
     async def _follow(
         self, stream: Stream, family: dict[str, Agent], job: Job, meter: Meter
     ) -> Agent:
@@ -137,9 +165,19 @@ class AgentSteps:
                 family[id] = await self._ledger.agent(agent_stream(stream.workspace, id))
 
     async def _release(self, stream: Stream) -> None:
-        await self._ledger.release(stream, "Its step has ended.")
+        agent = await self._ledger.agent(stream)
+        goes_on = agent.waits_for_limit and not agent.result
+        await self._ledger.release(
+            stream, STEP_WAITS_FOR_LIMIT if goes_on else "Its step has ended."
+        )
         while not (await self._ledger.agent(stream)).ended_at:
             await asyncio.sleep(POLL_SECONDS / 5)
+
+
+def _agent_id(workspace: str, job: Job, attempt: int) -> str:
+    """Derive the id of an attempt's agent, so that the next attempt can find it."""
+    key = f"{workspace}/{job.assignment.run_id}/{job.assignment.step}/{attempt}"
+    return sha256(key.encode()).hexdigest()[:16]
 
 
 def _spend_of(family: dict[str, Agent]) -> list[Spend]:
@@ -162,7 +200,7 @@ def _fail_if_stuck(agent: Agent) -> None:
         raise StepFailureError(f"The agent gave no result, and its turn failed: {agent.turn_error}")
 
 
-def _command(step: AgentStep, job: Job, keeper: str) -> SpawnAgent:
+def _command(workspace: str, step: AgentStep, job: Job, keeper: str) -> SpawnAgent:
     options = job.assignment.options
     if step.billing == "api" and options.billing != "api":
         raise StepFailureError(
@@ -177,7 +215,7 @@ def _command(step: AgentStep, job: Job, keeper: str) -> SpawnAgent:
     task = step.task and prompts.with_context(step.task, step.context_from, job.values)
     task = task and job.assignment.with_interruption(task)
     return SpawnAgent(
-        agent_id=new_id(),
+        agent_id=_agent_id(workspace, job, job.assignment.attempt),
         name=step.name,
         spec=spec,
         task=Content.of(jsontext.clean(task).encode()) if task else None,
