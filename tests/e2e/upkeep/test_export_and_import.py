@@ -142,6 +142,20 @@ def test_what_was_running_stands_still_until_it_is_told(stack, copy):
     assert (Path("resumed").read_text(), Path("cancelled").read_text()) == ("x\nx\n", "x\n")
 
 
+def test_what_waited_for_an_agent_is_a_dead_letter_that_can_be_sent_again(stack, copy):
+    guest = {"cli": "guest", "name": "Guest"}
+    ok(stack.http.post("/v1/agents/guests", json=guest))
+    ok(stack.http.post("/v1/messages", json={"to": "Guest", "text": "Still to do."}))
+    carry(stack, copy)
+    [message] = messages(copy)
+    assert [delivery["state"] for delivery in message["deliveries"]] == ["failed"]
+
+    ok(copy.http.post("/v1/agents/guests", json=guest))
+    copy.json("dead-letters", "--resend")
+    again = messages(copy)[-1]
+    assert (again["text"], again["deliveries"][0]["state"]) == ("Still to do.", "queued")
+
+
 def test_readers_that_hang_up_leave_room_for_the_next_export(stack):
     stack.publish([event(data=os.urandom(500_000).hex()) for _ in range(4)])
     for _ in range(3):

@@ -1,17 +1,21 @@
 """What was going on at the time of an export, and cannot go on after an import.
 
-No process travels. So an import adds the events that end agents and autopilots and switch off
-schedules, with the same mark as the rest. It also frees unended runs of what was the old stack's.
+No process travels. So an import adds the events that end agents and autopilots, settle the
+agents' messages and switch off schedules, with the same mark as the rest. It also frees unended
+runs of what was the old stack's.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from pydantic_core import from_json, to_json
 
 from relay_proto.agents.events import AgentReleased, AgentStarted, NameFreed, NameGiven
-from relay_proto.agents.terms import AGENT, ROSTER
+from relay_proto.agents.terms import AGENT, AGENT_ID, ROSTER
 from relay_proto.archives.records import EventHead, Header, Record, StreamHead
 from relay_proto.eventing.triggers import TRIGGER, TriggerAdded, TriggerScheduled
+from relay_proto.mail.events import MailMoved, MailQueued, ReaderLeft
+from relay_proto.mail.terms import MAILBOX, UNSETTLED, DeliveryState
 from relay_proto.messages import Event, trace_context
 from relay_proto.relays.autopilot import AUTOPILOT, AutopilotStopped, AutopilotStopping
 from relay_proto.runs.events import AttemptStarted, RunResumed, RunStarted
@@ -25,6 +29,40 @@ _REPLACED = {
     RunResumed.type: {"env_source": "spawner"},
 }
 _REASON = "Its workspace was imported, and no process travels."
+_IDS_AN_EVENT = 1000
+
+
+@dataclass
+class _AgentsMailbox:
+    recipient: str = ""
+    unsettled: dict[str, DeliveryState] = field(default_factory=dict)
+
+    def note(self, event: Event | None) -> None:
+        match event:
+            case MailQueued():
+                self.recipient = event.recipient
+                self.unsettled[event.letter.id] = "queued"
+            case MailMoved() if event.state in UNSETTLED:
+                self.unsettled |= dict.fromkeys(event.message_ids, event.state)
+            case MailMoved():
+                for id in event.message_ids:
+                    self.unsettled.pop(id, None)
+
+    def endings(self) -> list[Event]:
+        """Make dead letters of what is queued. What was being typed is unconfirmed."""
+        if not self.unsettled:
+            return []
+        return [
+            ReaderLeft(life=0, for_good="released"),
+            *self._moved("injected", "unconfirmed"),
+            *self._moved("queued", "failed"),
+        ]
+
+    def _moved(self, before: DeliveryState, after: DeliveryState) -> Iterator[MailMoved]:
+        ids = tuple(id for id, state in self.unsettled.items() if state == before)
+        for start in range(0, len(ids), _IDS_AN_EVENT):
+            some = ids[start : start + _IDS_AN_EVENT]
+            yield MailMoved(recipient=self.recipient, message_ids=some, state=after, reason=_REASON)
 
 
 class LooseEnds:
@@ -34,6 +72,7 @@ class LooseEnds:
         self._header = header
         self._open: dict[str, StreamHead] = {}
         self._lives: dict[str, int] = {}
+        self._mailboxes: dict[str, _AgentsMailbox] = {}
         self._named: dict[str, None] = {}
         self._unended_runs: set[str] = set()
         self.under_way: set[str] = set()
@@ -47,12 +86,17 @@ class LooseEnds:
     def note(self, record: Record, event: Event | None) -> None:
         head = record.head
         if isinstance(head, StreamHead):
-            category = head.stream.partition("/")[0]
+            category, _, id = head.stream.partition("/")
             if category == RUN and not head.closed:
                 self._unended_runs.add(head.stream)
                 self.under_way.update([head.stream] * (not head.resting))
             elif category in (AGENT, ROSTER, AUTOPILOT, TRIGGER) and not head.closed:
                 self._open[head.stream] = head
+            elif category == MAILBOX and AGENT_ID.fullmatch(id) and not head.closed:
+                self._open[head.stream] = head
+                self._mailboxes[head.stream] = _AgentsMailbox()
+        elif isinstance(head, EventHead) and head.stream in self._mailboxes:
+            self._mailboxes[head.stream].note(event)
         elif isinstance(head, EventHead) and head.stream in self._open:
             self._note_event(head.stream, event)
 
@@ -86,6 +130,8 @@ class LooseEnds:
         category = stream.partition("/")[0]
         if category == AGENT:
             return [AgentReleased(life=self._lives.get(stream, 0), reason=_REASON)]
+        if category == MAILBOX:
+            return self._mailboxes[stream].endings()
         if category == ROSTER:
             return [NameFreed(agent_id=agent_id) for agent_id in self._named]
         if category == AUTOPILOT:
@@ -94,8 +140,8 @@ class LooseEnds:
 
     def _after_endings(self, head: StreamHead) -> StreamHead:
         version = head.version + len(self._endings(head.stream))
-        ends = head.stream.startswith((f"{AGENT}/", f"{AUTOPILOT}/"))
-        closing = {"closed": True, "resting": True} if ends else {}
+        ends = head.stream.startswith((f"{AGENT}/", f"{AUTOPILOT}/", f"{MAILBOX}/"))
+        closing = {"closed": True, "resting": True} if ends and version > head.version else {}
         return head.model_copy(update={"version": version, **closing})
 
     def _added(self, stream: str, version: int, event: Event) -> Record:
