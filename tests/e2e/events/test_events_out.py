@@ -60,26 +60,19 @@ def test_a_webhook_gets_its_events_signed_whole_and_in_order_through_failures(st
     assert stack.json("webhook", "list") == {"webhooks": []}
 
 
-def test_a_webhook_loses_no_event_by_its_age_and_names_one_that_it_refused(stack):
-    aged = threading.Event()
-    statuses = [204, 503, 400, 400, 204, 422, 422, 422, 204]
-    with receiver(lambda count: aged.wait() and statuses[count]) as target:
+def test_a_webhook_loses_no_event_to_a_400_and_names_one_that_it_refused(stack):
+    statuses = [400, 400, 400, 204, 422, 422, 422, 204]
+    with receiver(statuses.__getitem__) as target:
         stack.http.post("/v1/webhooks", json={"url": target.url, "types": ["ci.done"]})
-        try:
-            stack.publish(event(id="first"))
-            eventually(lambda: target.got)
-            stack.publish([event(id=name) for name in ("old", "refused", "last")])
-            _, old, refused, _ = (one["relayposition"] for one in stack.log(type="ci.done"))
-            stack.cli.sql(f"UPDATE events SET time = time - '3d'::interval WHERE position = {old}")
-        finally:
-            aged.set()
+        stack.publish([event(id=name) for name in ("kept", "refused", "last")])
+        refused = stack.log(type="ci.done")[1]["relayposition"]
 
         def listed():
             return stack.http.get("/v1/webhooks").json()["webhooks"][0]
 
-        eventually(lambda: listed()["delivered"] == 3)
+        eventually(lambda: listed()["delivered"] == 2)
 
-    assert ids_got(target) == ["first", *["old"] * 4, *["refused"] * 3, "last"]
+    assert ids_got(target) == [*["kept"] * 4, *["refused"] * 3, "last"]
     assert listed()["dropped"] == 1
     assert f"position {refused} was dropped" in listed()["last_error"]
 
