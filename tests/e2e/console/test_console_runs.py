@@ -44,7 +44,7 @@ def test_a_pushed_flow_is_started_answered_replayed_and_forked(page, http, relay
     page.get_by_label("Tries").fill("6")
     page.get_by_label("high").check()
     page.get_by_role("button", name="Start").click()
-    expect(page.get_by_label("Tries")).to_have_accessible_description(re.compile("maximum of 5"))
+    expect(page.get_by_label("Tries")).to_have_accessible_description(re.compile("or equal to 5"))
     page.get_by_label("Tries").fill("5")
     page.get_by_role("button", name="Start").click()
 
