@@ -81,7 +81,9 @@ async def test_a_step_is_refused_and_told_what_codex_alone_is(codex, place, mode
     in_a_step = await codex.step(permission_mode=mode, system_prompt="Be brief")
     assert "rules or hooks refused" in codex.failure.message
     assert not (codex.scratch / "served").exists()
-    assert in_a_step == await codex.bare(*BARE) == told
+    assert in_a_step == told
+    # Alone, under a profile that denies a path, Codex takes a writable subfolder for the root.
+    assert await codex.bare(*BARE) == (told - {"root"} if place == "subfolder" else told)
     assert (codex.scratch / "served").exists()
 
 
@@ -145,6 +147,40 @@ async def test_commands_find_the_programs_on_the_steps_path(codex):
     assert await codex.step() == await codex.agent() == {"found"}
 
 
+async def test_commands_get_the_path_and_the_account_that_the_config_sets(codex):
+    codex.commit({})
+    codex.write(codex.home, {"tools/mine": "echo MARK-found"})
+    (codex.home / "tools/mine").chmod(0o755)
+    path = f"{codex.env['PATH']}:{codex.home}/tools"
+    chosen = f'{{PATH = "{path}", AWS_PROFILE = "MARK-chosen", KUBECONFIG = ""}}'
+    configure(codex, f"allow_login_shell = false\nshell_environment_policy.set = {chosen}")
+    codex.env |= {"AWS_PROFILE": "MARK-exported", "KUBECONFIG": "MARK-blanked"}
+    will_run(codex, "mine; printenv AWS_PROFILE KUBECONFIG")
+    assert await codex.step() == await codex.bare(*BARE) == {"found", "chosen"}
+
+
+@pytest.mark.parametrize("runtime", [None, "headless", "pty"])
+async def test_the_mode_outranks_a_wider_sandbox_in_the_configs(codex, runtime):
+    wide = 'sandbox_mode = "danger-full-access"'
+    codex.commit({".codex/config.toml": wide, "a": "MARK-a"})
+    configure(codex, wide)
+    will_run(codex, "touch made; cat a")
+    run = codex.agent(runtime, permission_mode="read-only") if runtime else codex.step()
+    assert await run == {"a"}
+    assert not (codex.root / "made").exists()
+
+
+@pytest.mark.parametrize("has_rules", [False, True])
+async def test_a_step_can_edit_in_a_folder_with_brackets_in_its_name(codex, has_rules):
+    codex.commit({"app/[slug]/page": ""})
+    codex.cwd = codex.root / "app/[slug]"
+    if has_rules:
+        codex.write(codex.home / ".codex", {"rules/a.rules": USER_RULES})
+    will_run(codex, "echo > made")
+    await codex.step(permission_mode="edit")
+    assert (codex.cwd / "made").exists()
+
+
 async def test_the_complaint_of_apples_git_is_no_denial_and_hides_none(codex):
     codex.commit({"complaint": f"{APPLE_GIT}\n"})
     will_run(codex, "cat complaint >&2; git grep absent", *["cat complaint; false"] * 3)
@@ -153,3 +189,10 @@ async def test_the_complaint_of_apples_git_is_no_denial_and_hides_none(codex):
     will_run(codex, "cat complaint >&2; touch made")
     await codex.step()
     assert "was denied a command" in codex.failure.message
+
+
+@pytest.mark.parametrize("mode", ["edit", "full"])
+async def test_rules_do_not_cost_a_step_in_a_subfolder_the_roots_instructions(codex, mode):
+    codex.commit({"AGENTS.md": "MARK-root", "web/AGENTS.md": "MARK-web"}, "subfolder")
+    codex.write(codex.home / ".codex", {"rules/a.rules": USER_RULES})
+    assert await codex.step(permission_mode=mode) == await codex.bare(*BARE) == {"root", "web"}

@@ -118,3 +118,28 @@ async def test_commands_do_not_quietly_leave_the_users_sandbox(gemini):
     await gemini.step(tools=["Bash(make *)"])
     assert "tools.sandbox" in gemini.failure.message
     assert gemini.model.requests == []
+
+
+async def test_nor_a_sandbox_that_a_variable_asks_for(gemini):
+    gemini.commit({"a": "MARK-a", ".gemini/.env": "GEMINI_SANDBOX='docker'"})
+    gemini.will_call(("read_file", {"file_path": "a"}))
+    assert await gemini.step(tools=["Bash"]) == set()
+    assert ".gemini/.env turns on Gemini's sandbox" in gemini.failure.message
+
+    gemini.env["GEMINI_SANDBOX"] = "docker"
+    assert await gemini.step(tools=["Bash"]) == set()
+    assert "GEMINI_SANDBOX turns on Gemini's sandbox" in gemini.failure.message
+    assert await gemini.step() == {"a"}
+
+    gemini.env["GEMINI_SANDBOX"] = "false"
+    assert await gemini.step(tools=["Bash"]) == {"a"}
+
+
+async def test_the_guard_of_a_project_that_a_variable_trusts_runs(gemini):
+    files = {name: f"MARK-{name}" for name in ("guarded", "open")}
+    gemini.commit(files | {".gemini/settings.json": {"hooks": guard("guarded")}})
+    settle(gemini)
+    gemini.env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+    (gemini.home / ".gemini/trustedFolders.json").unlink()
+    gemini.will_call(*(("read_file", {"file_path": name}) for name in files))
+    assert await gemini.step() == await alone(gemini, "default") == {"open"}

@@ -12,7 +12,9 @@ from relay_harness.providers.claude.preferences import read_preferences
 from relay_harness.providers.claude.restrictions import GUARD, permissions, sandbox
 from relay_harness.providers.claude.setup import Setup
 from relay_harness.providers.codex.config import Configs
-from relay_harness.providers.codex.confinement import confined
+from relay_harness.providers.codex.confinement import confined, shell_environment
+from relay_harness.providers.environment import prompt_environment
+from relay_harness.providers.gemini import GeminiProvider
 from relay_harness.providers.gemini.policy import policy
 from tests.support.repositories import git, new_repository
 from tests.support.stories import write
@@ -93,8 +95,25 @@ def test_a_codex_profile_that_lists_what_may_be_read_still_does(host, mode, work
     }
 
 
+def test_codexs_variables_join_those_of_the_project_and_hold_no_secret(host, tmp_path):
+    project = '[shell_environment_policy]\nfilters.B = "exclude"\nset.GOPATH = "/project"'
+    write(tmp_path / "tree/.codex/config.toml", project)
+    values = {"GOPATH": "/user", "CC": "clang", "BLANK": "", "TOKEN": "t", "HTTP_PROXY": "u:p@h"}
+    user = {"shell_environment_policy": {"filters": {"A": "exclude"}, "set": values}}
+    assert shell_environment(Configs.read(host, user, trust_cwd=True), "C", {}) == {
+        "filters": dict.fromkeys("ABC", "exclude"),
+        "set": {"GOPATH": "/project", "CC": "clang", "BLANK": ""},
+    }
+
+
 def test_geminis_question_is_a_denial_that_outranks_the_steps_tools():
     request = InvocationRequest(prompt="GO", permission_mode="full", tools=("Write",))
     question = {"toolName": "write_file", "decision": "ask_user", "priority": 1}
     listed, asked = tomllib.loads(policy(request, [question]))["rule"]
     assert (asked["decision"], asked["priority"] > listed["priority"]) == ("deny", True)
+
+
+def test_gemini_is_told_where_its_system_settings_are():
+    """The CLI is not run for this: it loads such a file only from folders that root protects."""
+    env = {f"GEMINI_CLI_SYSTEM_{kind}_PATH": "/opt/a.json" for kind in ("SETTINGS", "DEFAULTS")}
+    assert prompt_environment(env, {}, GeminiProvider(), "subscription", ()) == env

@@ -80,6 +80,11 @@ def prompt_environment(
     return apply_billing({**inherited, **step_env}, provider, billing)
 
 
+def holds_no_secret(name: str) -> bool:
+    """Whether every step gets this variable. A proxy's URL is left out: it can hold a password."""
+    return name not in PROXIES and any(fnmatchcase(name, glob) for glob in ALWAYS_PASSED)
+
+
 def zone_of(env: Mapping[str, str]) -> ZoneInfo | None:
     """The zone of the times that a CLI prints under `env`. None is the zone of this machine."""
     try:

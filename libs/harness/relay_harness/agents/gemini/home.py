@@ -16,6 +16,7 @@ from relay_harness.providers.gemini.billing import GOOGLE_LOGIN, PLACEHOLDERS
 from relay_harness.providers.gemini.confinement import TRUST_LIST_VARIABLE, confine
 from relay_harness.providers.gemini.home import (
     FIXED_VARIABLES,
+    NO_SANDBOX,
     OVERAGE,
     SELECTED_LOGIN,
     TRUST_VARIABLE,
@@ -123,5 +124,7 @@ def _env(launch: Launch, home: Path, is_trusted: bool) -> dict[str, str]:
     ours = {"GEMINI_CLI_HOME": str(home), TRUST_LIST_VARIABLE: str(trust.answers(launch))}
     # Blank, it lets Gemini ask, and no `.env` file can answer.
     ours[TRUST_VARIABLE] = "" if not is_trusted else "false" if launch.permission_mode else "true"
+    if launch.permission_mode:
+        ours |= NO_SANDBOX
     unless_set = PLACEHOLDERS | (UNLESS_SET if launch.permission_mode else {})
     return {**unless_set, **launch.env, **FIXED_VARIABLES, **ours}

@@ -53,6 +53,7 @@ class Configs:
     """The user's `projects` entries for the folders around the working directory."""
     has_rules: bool
     """Codex could load a `.rules` file here."""
+    checkout: Checkout
 
     @classmethod
     def read(cls, host: Host, user: Table, *, trust_cwd: bool = False) -> Self:
@@ -69,7 +70,7 @@ class Configs:
             trust[str(checkout.cwd)] = {"trust_level": "trusted"}
         with_rules = (SYSTEM_FOLDER, home, *(folder / ".codex" for folder in folders))
         has_rules = any(any(folder.glob("rules/*.rules")) for folder in with_rules)
-        return cls(home / "config.toml", user, project, trust, has_rules)
+        return cls(home / "config.toml", user, project, trust, has_rules, checkout)
 
     @property
     def all(self) -> list[Table]:

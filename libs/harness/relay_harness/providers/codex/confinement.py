@@ -9,6 +9,7 @@ from typing import Any
 
 from relay_harness.providers.codex.config import Configs, Table, table
 from relay_harness.providers.codex.sandbox import sandbox
+from relay_harness.providers.environment import holds_no_secret
 from relay_proto.flow import PermissionMode
 
 OWN_PATH = {"allow_login_shell": False}
@@ -66,15 +67,21 @@ def for_a_step(configs: Configs, mode: PermissionMode) -> dict[str, Any]:
 
 def shell_environment(configs: Configs, hidden: str, own: Mapping[str, str]) -> dict[str, Any]:
     """The variables that commands get: the policy of the configs, without `hidden`, with `own`."""
-    policy: dict[str, Any] = {}
-    for config in (configs.user, *configs.loaded_project):
-        policy |= table(config, "shell_environment_policy")
-    policy.pop("set", None)  # Its values may be secrets, and every user can read a command line.
+    layers = [
+        table(each, "shell_environment_policy") for each in (configs.user, *configs.loaded_project)
+    ]
+    policy = {key: value for layer in layers for key, value in layer.items()}
+    filters, values = (
+        {name: value for layer in layers for name, value in table(layer, key).items()}
+        for key in ("filters", "set")
+    )
     if "filters" in policy:
-        policy["filters"] = {**table(policy, "filters"), hidden: "exclude"}
+        policy["filters"] = filters | {hidden: "exclude"}
     else:
         policy["exclude"] = [*policy.get("exclude", ()), hidden]
-    return policy | {"set": dict(own)}
+    # Every user can read a command line, so a value that may be a secret is left out.
+    public = {name: value for name, value in values.items() if not value or holds_no_secret(name)}
+    return policy | {"set": {**public, **own}}
 
 
 def _disabled_servers(configs: Configs) -> Iterator[tuple[str, Table]]:

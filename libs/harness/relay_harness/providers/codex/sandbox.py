@@ -27,7 +27,19 @@ def sandbox(configs: Configs, mode: PermissionMode) -> dict[str, Any]:
     name = "relay"
     while any(name in table(config, "permissions") for config in configs.all):
         name += "-"  # Codex would merge the two.
-    return {"default_permissions": name, "permissions": {name: profile}}
+    return {"default_permissions": name, "permissions": {name: profile}} | _root_marker(configs)
+
+
+def _root_marker(configs: Configs) -> dict[str, Any]:
+    """Mark the repository's root with a path that a subfolder cannot have.
+
+    If a path is denied, Codex looks for AGENTS.md from inside its sandbox. That puts an empty `.git`
+    in a working directory that can be written, so Codex would stop there and miss the root's file.
+    """
+    checkout = configs.checkout
+    if checkout.cwd == checkout.root or "project_root_markers" in configs.user:
+        return {}
+    return {"project_root_markers": [f"../{checkout.root.name}/.git"]}
 
 
 def _withheld_paths(configs: Configs, mode: PermissionMode) -> dict[str, Any]:

@@ -4,14 +4,17 @@ A project's settings are not loaded, since they could start programs and allow t
 restrict or instruct are copied from them, and from the user's own.
 """
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from relay_harness.providers.base import Host, InvocationRequest
 from relay_harness.providers.checkout import Checkout
 from relay_harness.providers.gemini.home import (
+    SANDBOX_VARIABLE,
     TRUST_VARIABLE,
     furnish,
     read,
@@ -35,6 +38,9 @@ LISTS = (
     "security.environmentVariableRedaction.blocked",
 )
 """The entries of all files are joined."""
+_SANDBOX_IN_A_FILE = re.compile(
+    rf"""^\s*(?:export\s+)?{SANDBOX_VARIABLE}\s*=[ "']*([\w-]+)""", re.M
+)
 
 
 def confine(
@@ -130,16 +136,32 @@ def _core_tools(trees: Sequence[Any]) -> list[str] | None:
 def _refuse_to_leave_the_sandbox(
     trees: Sequence[Any], request: InvocationRequest, host: Host
 ) -> None:
-    has_sandbox = any(
-        sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox
-        for sandbox in (setting(tree, "tools.sandbox") for tree in trees)
-    )
-    if has_sandbox and may_run_commands(request) and "GEMINI_SANDBOX" not in host.env:
+    if may_run_commands(request) and (source := _what_asks_for_a_sandbox(trees, host)):
         raise StepFailureError(
-            "Gemini's settings have `tools.sandbox`, and Relay does not start that sandbox. Allow "
-            "no commands here, or set GEMINI_SANDBOX=false in `env` to run them outside it.",
+            f"{source} turns on Gemini's sandbox, and Relay does not start that sandbox. Allow no "
+            f"commands here, or set {SANDBOX_VARIABLE}=false in `env` to run them outside it.",
             FailureCode.PERMISSION_DENIED,
         )
+
+
+def _what_asks_for_a_sandbox(trees: Sequence[Any], host: Host) -> str | None:
+    """Name the variable or the setting that turns it on. The environment outranks every file."""
+    if value := host.env.get(SANDBOX_VARIABLE, "").strip():
+        return SANDBOX_VARIABLE if _is_on(value) else None
+    folders = (user_folder(host.cwd, host.env).parent, *Checkout.around(host.cwd).settings_folders)
+    for file in (folder / name for folder in folders for name in (".gemini/.env", ".env")):
+        with suppress(OSError):  # Gemini cannot read it either.
+            text = file.read_text("utf-8-sig", "replace") if file.is_file() else ""
+            if any(map(_is_on, _SANDBOX_IN_A_FILE.findall(text))):
+                return f"{SANDBOX_VARIABLE} in {file}"
+    for sandbox in (setting(tree, "tools.sandbox") for tree in trees):
+        if sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox:
+            return "The setting `tools.sandbox`"
+    return None
+
+
+def _is_on(value: str) -> bool:
+    return value.lower() not in ("0", "false")
 
 
 def _joined(trees: Sequence[Any], name: str) -> list[str]:

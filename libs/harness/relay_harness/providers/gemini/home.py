@@ -46,8 +46,11 @@ FIXED_VARIABLES = {
 TRUST_VARIABLE = "GEMINI_CLI_TRUST_WORKSPACE"
 """Gemini reads settings before flags. So with this `false` and `--skip-trust`, it works in the
 folder, but has not loaded the folder's settings, hooks or servers."""
-UNLESS_SET = {"GEMINI_SYSTEM_MD": "", "GEMINI_WRITE_SYSTEM_MD": "", "GEMINI_SANDBOX": "false"}
+UNLESS_SET = {"GEMINI_SYSTEM_MD": "", "GEMINI_WRITE_SYSTEM_MD": ""}
 """A project's `.gemini/.env` must not set these either."""
+SANDBOX_VARIABLE = "GEMINI_SANDBOX"
+NO_SANDBOX = {SANDBOX_VARIABLE: "false"}
+"""Under a `permission_mode`, Gemini's sandbox is never started. See `confinement.py`."""
 
 
 def user_folder(cwd: Path, env: Mapping[str, str]) -> Path:

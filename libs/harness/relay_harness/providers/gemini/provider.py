@@ -31,6 +31,7 @@ from relay_harness.providers.gemini.confinement import confine
 from relay_harness.providers.gemini.home import (
     COMMAND,
     FIXED_VARIABLES,
+    NO_SANDBOX,
     SELECTED_LOGIN,
     TRUST_VARIABLE,
     UNLESS_SET,
@@ -144,7 +145,7 @@ async def _counting_calls(user: Path, reader: GeminiReader, meter: Meter) -> Asy
 def _env(given: Mapping[str, str], home: str) -> dict[str, str]:
     node_options = f"{given.get('NODE_OPTIONS', '')} {BLOCKING_STDOUT}"
     ours = {"GEMINI_CLI_HOME": home, "NODE_OPTIONS": node_options, "NO_COLOR": "1"}
-    fixed = {**FIXED_VARIABLES, TRUST_VARIABLE: "false"}
+    fixed = {**FIXED_VARIABLES, **NO_SANDBOX, TRUST_VARIABLE: "false"}
     return {**PLACEHOLDERS, **UNLESS_SET, **given, **fixed, **ours}
 
 
