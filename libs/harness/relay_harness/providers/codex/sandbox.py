@@ -33,8 +33,8 @@ def sandbox(configs: Configs, mode: PermissionMode) -> dict[str, Any]:
 def _root_marker(configs: Configs) -> dict[str, Any]:
     """Mark the repository's root with a path that a subfolder cannot have.
 
-    If a path is denied, Codex looks for AGENTS.md from inside its sandbox. That puts an empty `.git`
-    in a working directory that can be written, so Codex would stop there and miss the root's file.
+    If a path is denied, Codex looks for AGENTS.md from inside its sandbox. That puts an empty
+    `.git` in a writable working directory, so Codex would stop there and miss the root's file.
     """
     checkout = configs.checkout
     if checkout.cwd == checkout.root or "project_root_markers" in configs.user:
