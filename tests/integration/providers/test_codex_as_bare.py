@@ -162,7 +162,7 @@ async def test_commands_get_the_path_and_the_account_that_the_config_sets(codex)
 @pytest.mark.parametrize("runtime", [None, "headless", "pty"])
 async def test_the_mode_outranks_a_wider_sandbox_in_the_configs(codex, runtime):
     wide = 'sandbox_mode = "danger-full-access"'
-    codex.commit({".codex/config.toml": wide, "a": "MARK-a"})
+    codex.commit({".codex/config.toml": wide, "a": "MARK-a\n"})
     configure(codex, wide)
     will_run(codex, "touch made; cat a")
     run = codex.agent(runtime, permission_mode="read-only") if runtime else codex.step()

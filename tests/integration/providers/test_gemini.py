@@ -191,7 +191,7 @@ async def test_read_only_denies_an_edit_whatever_the_settings_allow(gemini):
     assert "['write_file'] to `tools`, or set permission_mode='edit'" in failure.message
     assert gemini.made() == set()
     assert not {"enter_plan_mode", "invoke_agent"} & {*gemini.model.requests[0]["tools"]}
-    assert gemini.meter.spend == [Spend(model=MODEL, usage=ONE_CALL + ONE_CALL)]
+    assert gemini.meter.spend == [Spend(model=MODEL, usage=ONE_CALL)] * 2
 
 
 async def test_edit_allows_changes_and_only_the_commands_that_are_listed(gemini, log):
