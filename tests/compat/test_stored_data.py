@@ -138,6 +138,9 @@ def test_a_paused_run_in_an_export_goes_on(release, upgraded):
     upgraded.json("import", release.stored / f"{UNDER_WAY}.relay.gz", "--workspace", "moved")
     with in_workspace(upgraded, "moved") as http:
         ok(http.post("/v1/runs/asking/answers", json={"answers": {"colour": "teal"}}))
+        if ok(http.get("/v1/runs/asking"))["env_names"]:  # An export holds no secret.
+            assert reaches(http, "asking", "failed")["error"]["reason"] == "missing-env"
+            ok(http.post("/v1/runs/asking/resume", json={"env": {"GREETING": "Given again."}}))
         assert ANSWERED.items() <= reaches(http, "asking", "succeeded")["handoffs"].items()
 
 

@@ -29,9 +29,10 @@ class Namespace:
     def helm(self, *args, run=output_of, **options):
         return run("helm", "--namespace", self.name, *args, env=self.env, **options)
 
-    def chart(self, verb, values=None, run=output_of):
+    def chart(self, verb, values=None, run=output_of, dry_run="server"):
         values = {"image": {"repository": "registry.example.com/relay"}, **(values or {})}
-        return self.helm(verb, RELEASE, CHART, "--values=-", input=json.dumps(values), run=run)
+        flags = ["--values=-", f"--dry-run={dry_run}"] if verb == "template" else ["--values=-"]
+        return self.helm(verb, RELEASE, CHART, *flags, input=json.dumps(values), run=run)
 
     def admit(self, manifests, run=output_of):
         """Pod Security only warns of a workload whose pods it will refuse."""

@@ -76,6 +76,13 @@ def test_the_chart_has_the_releases_version_and_passes_lint(namespace):
     namespace.helm("lint", "--strict", CHART, "--set=image.repository=example.com/relay")
 
 
+def test_with_no_cluster_to_ask_the_chart_generates_no_secrets(namespace):
+    refused = namespace.chart("template", dry_run="client", run=attempt)
+    assert (refused.returncode, "Set existingSecret" in refused.stderr) == (1, True)
+    rendered = namespace.chart("template", {"existingSecret": "ours"}, dry_run="client")
+    assert "Secret" not in {one["kind"] for one in yaml.safe_load_all(rendered) if one}
+
+
 def test_the_namespace_refuses_what_is_not_restricted(namespace):
     manifests = namespace.chart("template").replace("runAsNonRoot: true", "runAsNonRoot: false")
     ran = namespace.admit(manifests, run=attempt)

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-from unittest.mock import patch
 
 from relay import create_orchestrator, define_flow, step
 from tests.compat.recording.scene import ENDED, NOWHERE, UNDER_WAY, emit
@@ -15,6 +13,8 @@ WHILE_RECORDING = "BEING_RECORDED"
 """The recorded stack has this variable, and a later one does not."""
 REPLIES = {"plan": [["parser", "docs"]], "review": [{"ok": False}, {"ok": True}], "write": "Done."}
 QUESTION = {"id": "colour", "label": "Which colour?"}
+STAND_INS = "bin"
+"""The folder, in the scratch folder, that comes first on the stack's PATH."""
 LARGE = 70_000
 """A handoff of this many characters is kept as a blob."""
 
@@ -149,11 +149,12 @@ def record_overspent(scene):
         billing="api",
         cwd=NOWHERE,
         max_budget_usd=1.5 * CALL_USD,
+        env={"ANTHROPIC_API_KEY": "dummy"},
     )
-    # Values given as `env` would be kept after the run, and these name a folder of this machine.
-    with patch.dict(os.environ, stalling_claude(scene.scratch / "bin")):
-        asyncio.run(started)
-    reaches(scene.ended, "overspent", "failed")
+    stalling_claude(scene.scratch / STAND_INS)
+    asyncio.run(started)
+    stopped = reaches(scene.ended, "overspent", "failed")["steps"]["first"]["error"]
+    assert stopped["code"] == "BUDGET", stopped
 
 
 def record_under_way(scene):

@@ -55,7 +55,7 @@ def record(scratch):
     give_identity(cli.home, IDENTITY.encode())
     (stored := scratch / "stored").mkdir()
     try:
-        cli.json("up", PATH=os.environ["PATH"])
+        cli.json("up", PATH=f"{scratch / runs.STAND_INS}{os.pathsep}{os.environ['PATH']}")
         endpoint = cli.home.endpoint()
         # The SDK seals its caller's environment into the database.
         caller = {"RELAY_URL": endpoint.url, "RELAY_TOKEN": endpoint.token, "RELAY_HOME": "/none"}

@@ -7,6 +7,10 @@ changes it: the volumes outlive those too, and are of no use without it.
 {{- if lookup "v1" "ServiceAccount" .Release.Namespace (include "relay.name" (list . "pods")) }}
 {{- fail (printf "The Secret %s is gone, and a new one would not open the data. Restore it, or set existingSecret." $name) }}
 {{- end }}
+{{- /* With a cluster, even an empty list is an object. With none, every lookup is empty. */}}
+{{- if not (lookup "v1" "Secret" .Release.Namespace "") }}
+{{- fail "Rendered with no cluster, as by Argo CD or `helm template`, the chart would replace its secrets each time, and new ones would not open the data. Set existingSecret, or pass --dry-run=server." }}
+{{- end }}
 {{- $postgres := randAlphaNum 48 }}
 {{- $nats := randAlphaNum 48 }}
 apiVersion: v1
