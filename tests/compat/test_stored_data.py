@@ -18,7 +18,7 @@ from relay_proto.messages import INBOUND, decode_event
 from tests.compat.recording.runs import LARGE, reaches
 from tests.compat.recording.scene import ENDED, UNDER_WAY, emit, give_identity, in_workspace
 from tests.compat.recording.storing import postgres_tool, read
-from tests.compat.releases import RELEASES
+from tests.compat.releases import CURRENT, RELEASES
 from tests.support.relay_http import Hosted, code_of, ok
 from tests.support.relays import A, B
 from tests.support.stacks import eventually, scratch_cli
@@ -73,7 +73,11 @@ def restored(release, server, name):
         server.sql(f"drop database {name} with (force)")
 
 
-@pytest.fixture(scope="module", params=RELEASES, ids=str)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(r, marks=[pytest.mark.full] if r == CURRENT else []) for r in RELEASES],
+    ids=str,
+)
 def release(request):
     return request.param
 

@@ -22,6 +22,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*?)(?: +# (?:exits with (\d+))?.*)?\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 WALK_THROUGH = ROOT / "docs" / "planrelay-walkthrough.md"
+FIRST_READ = {"README.md", "flows.md", "testing.md", "adding.md"}
+"""The pages whose examples run in `make test`. The others run in `make test-full`."""
 FIGURES = r"\d+\.\d+s|\$\d+\.\d+|\b[0-9a-f]{8,}\b"
 """Times, costs, and ids that are generated."""
 CARRIED = "URL|ID|CODE|TOKEN"
@@ -53,7 +55,7 @@ def env(page, cli, tmp_path, tmp_path_factory, monkeypatch):
 
 
 EXAMPLES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.full] if page == WALK_THROUGH else [])
+    pytest.param(page, id=page.name, marks=[] if page.name in FIRST_READ else [pytest.mark.full])
     for page in filter(has_examples, PAGES)
 ]
 

@@ -26,7 +26,7 @@ from tests.support.tls_servers import (
 )
 
 # The tests share the servers, and the last one kills nodes.
-pytestmark = pytest.mark.xdist_group("external_servers")
+pytestmark = [pytest.mark.xdist_group("external_servers"), pytest.mark.full]
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +80,6 @@ def refusal_to_serve(servers, service, settings):
         return cli.run("serve", service, cwd=servers.folder, **own, **settings).stderr
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     ("variable", "old", "new", "cause"),
     [
@@ -161,7 +160,6 @@ async def test_the_tracers_own_connection_has_tls_too(relay, collector, tmp_path
     await soon(collector.spans)
 
 
-@pytest.mark.full
 async def test_the_loss_of_the_work_streams_leader_fails_no_run(servers, relay, tmp_path):
     before = await asyncio.to_thread(relay.json, "up")
     async with bus_at(servers) as bus:

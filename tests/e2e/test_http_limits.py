@@ -45,6 +45,7 @@ def http(small_stack, _private_home, monkeypatch, tmp_path):
         yield client
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("kind", ["handoff", "artifact"])
 def test_an_output_may_be_as_big_as_its_limit_and_no_bigger(kind):
     def write(size):

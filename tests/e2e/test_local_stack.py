@@ -145,6 +145,7 @@ def test_a_new_supervisor_adopts_what_runs_and_restarts_it_later(cli, status):
     cli.recovered(adopted, "nats")
 
 
+@pytest.mark.full
 def test_replicas_come_and_go_beside_the_first_ones(cli, status):
     doubled = cli.json("up", "--replicas", "2")
     assert doubled["processes"]["orchestrator-2"]["ready"]
@@ -156,6 +157,7 @@ def test_replicas_come_and_go_beside_the_first_ones(cli, status):
     assert pids(single) | {"supervisor": None} == pids(status) | {"supervisor": None}
 
 
+@pytest.mark.full
 def test_an_older_relay_leaves_the_stack_and_a_newer_one_restarts_it(cli, status):
     pretend_version(cli, "999.0.0")
     try:
@@ -201,6 +203,7 @@ def test_down_needs_no_supervisor_and_the_gateway_then_avoids_a_stranger(cli, st
     assert cli.sql("select * from kept") == 7
 
 
+@pytest.mark.full
 def test_a_bad_setting_fails_up_with_the_log_and_a_purge_keeps_only_settings(fresh):
     message = fresh.refusal("up", RELAY_MAX_REQUEST_BYTES="plenty")
     assert "cannot start" in message

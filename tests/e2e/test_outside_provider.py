@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.support.packages import install_outside_provider
 from tests.support.stacks import pids, scratch_cli, write_flow
 
 
+@pytest.mark.full
 def test_a_provider_that_is_installed_beside_a_running_stack_runs_a_flow(tmp_path):
     (site := tmp_path / "site").mkdir()
     flow = write_flow(

@@ -263,6 +263,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.full
 async def test_an_agent_outlasts_a_blocked_event_loop_but_not_its_program(relay):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", BLOCKS_ITS_LOOP], **pipes) as program:

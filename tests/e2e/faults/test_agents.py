@@ -138,6 +138,7 @@ async def test_the_agents_of_a_killed_spawner_exit_or_come_back_with_their_mail(
     assert (phoenix.living(), phoenix.noted("overlapped")) == ([2], [])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
 async def test_a_turn_that_a_killed_spawner_cuts_off_is_counted(rig, team):
     args = ["-I", acp_agent.__file__, "{}"]

@@ -67,6 +67,7 @@ def test_a_follower_outlasts_a_second_crash_while_it_restarts_the_stack(rig, run
     assert run.repeated() == set()
 
 
+@pytest.mark.full
 def test_kills_in_a_chain_of_quick_steps_repeat_none_that_had_finished(rig, runs):
     """Nothing stands still here, so a kill may fall in a claim, a launch or a report."""
     victims = ["orchestrator", "nats", "spawner", "postgres"]

@@ -34,6 +34,7 @@ def test_a_budget_stops_the_steps_of_every_spawner(rig, cli, tmp_path):
     assert len(nodes) == rig.replicas
 
 
+@pytest.mark.full
 def test_an_attempt_is_counted_while_its_spawner_stays_dead(rig, cli, tmp_path):
     flow = write_flow(tmp_path / "flow", "'a': step.prompt(prompt='Go.', timeout=60)")
     options = ["--max-budget-usd", 1.5 * CALL_USD, "--detach"]

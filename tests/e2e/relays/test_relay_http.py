@@ -7,6 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
+import pytest
+
 from tests.support.relay_http import Hosted, code_of, ok
 from tests.support.relays import MODERATED, MODERATOR, OWNER, SETUP, A, B, contract, interface
 from tests.support.stacks import descendants_with, eventually, handles
@@ -191,6 +193,7 @@ def test_an_agent_gets_to_agreed_on_its_instructions_and_next_action_alone(http)
     assert [(row["status"], row["turns"]) for row in listed(http)] == [("agreed", 4)]
 
 
+@pytest.mark.full
 def test_a_schema_that_backtracks_is_a_fault_and_holds_up_no_other_relay(http, relay):
     slow, other = Hosted(http).join().converge(), Hosted(http).join()
     endless = [interface({"pattern": "^(a+)+$"}, "a" * 60 + "!", f"I{n}") for n in range(50)]
