@@ -42,10 +42,10 @@ lint: .venv/installed ## Check style, types, the direction of imports, and the f
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m proto.generator --check
+	$(BIN)/python -m tools.contracts --check
 
 contracts: .venv/installed ## Write the files in proto/, and docs/configuration.md, again
-	$(BIN)/python -m proto.generator
+	$(BIN)/python -m tools.contracts
 
 compat: install ## Record this version's surface and stored data again. PARTS=surface records one
 	$(BIN)/python -m tests.compat $(PARTS)

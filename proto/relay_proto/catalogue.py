@@ -4,7 +4,7 @@ from importlib import import_module
 from pkgutil import walk_packages
 
 import relay_proto
-from relay_proto.messages import Event
+from relay_proto.streams import Event
 
 
 def event_types() -> dict[str, type[Event]]:

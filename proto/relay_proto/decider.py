@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any, ClassVar, Generic, TypeVar
 
 from relay_proto.content import Content
-from relay_proto.messages import Command, Done, Event
 from relay_proto.model import Model
+from relay_proto.streams import Command, Done, Event
 
 StateT = TypeVar("StateT")
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Generic, TypeVar, cast, overload
 
-from relay_proto.messages import AnswerT, Command
+from relay_proto.streams import AnswerT, Command
 
 ResultT = TypeVar("ResultT")
 

@@ -1,7 +1,7 @@
 """Every NATS subject. Only slugs go into one."""
 
-from relay_proto.messages import Stream
 from relay_proto.model import Model
+from relay_proto.streams import Stream
 
 ALL_EVENTS = "relay.evt.>"
 EVENTS_STREAM = "RELAY_EVENTS"

@@ -9,18 +9,8 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tests.bench import (
-    agents,
-    archives,
-    console,
-    events,
-    flows,
-    long_runs,
-    relays,
-    scripts,
-    soak,
-    tracing,
-)
+from tests.bench import agents, archives, console, events, flows, long_runs, scripts, soak, tracing
+from tests.bench import planrelay as relays
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 

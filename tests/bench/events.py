@@ -9,7 +9,7 @@ import nats
 import uvloop
 
 from relay_cli.stack.state import Stack
-from relay_proto.eventing.inbound import BATCH, STRUCTURED
+from relay_proto.events.inbound import BATCH, STRUCTURED
 from tests.bench.sockets import Socket
 from tests.support.events import Publisher, event
 from tests.support.stacks import eventually

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from relay.home import Home
 from relay_cli.stack.layout import Layout
-from relay_cli.stack.servers import Servers, scratch_servers
 from relay_cli.stack.state import Stack
 from tests.chaos import programs
 from tests.chaos.proxy import Proxy
 from tests.support.packages import install
+from tests.support.scratch_servers import Servers, scratch_servers
 from tests.support.stacks import Cli
 
 LEASE_SECONDS = 3

@@ -10,7 +10,7 @@ import httpx2
 
 from tests.chaos import programs
 from tests.chaos.checker import is_excusable
-from tests.support.relays import SETUP, A, B, contract
+from tests.support.planrelay import SETUP, A, B, contract
 
 PATIENCE_SECONDS = 60
 AGENTS, SENDERS, BATCH_SENDERS = ("Ada", "Bo", "Cy"), ("one", "two"), ("three", "four")

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from proto.generator.layout import laid_out
 from tests.compat.recording.storing import record
 from tests.compat.releases import CURRENT
 from tests.compat.surface.documented import NARROWED_PARTS, documented_names, narrowed
 from tests.compat.surface.parts import PARTS
+from tools.contracts.layout import laid_out
 
 
 def surface():

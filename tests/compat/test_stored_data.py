@@ -11,16 +11,16 @@ from standardwebhooks import Webhook
 
 from relay import create_orchestrator
 from relay_cli.stack.state import Stack
-from relay_platform.schema import REVISION
+from relay_platform.migrations.schema import REVISION
 from relay_proto.catalogue import event_types
-from relay_proto.eventing.inbound import EventReceived
-from relay_proto.messages import INBOUND, decode_event
+from relay_proto.events.inbound import EventReceived
+from relay_proto.streams import INBOUND, decode_event
 from tests.compat.recording.runs import LARGE, reaches
 from tests.compat.recording.scene import ENDED, UNDER_WAY, emit, give_identity, in_workspace
 from tests.compat.recording.storing import postgres_tool, read
 from tests.compat.releases import CURRENT, RELEASES
+from tests.support.planrelay import A, B
 from tests.support.relay_http import Hosted, code_of, ok
-from tests.support.relays import A, B
 from tests.support.stacks import eventually, scratch_cli
 
 pytestmark = pytest.mark.xdist_group("stored")

@@ -19,7 +19,7 @@ from unittest.mock import patch
 import httpx2
 
 from relay_cli.stack.binaries import NATS_SERVER, POSTGRES_SERVER
-from relay_harness.steps.workbench import STACK_SECRETS
+from relay_harness.steps.attempts.run_context import STACK_SECRETS
 from relay_proto.limits import Limits, from_environment
 from tests.deploy.tools import ROOT, attempt, output_of
 from tests.support.agent_clis import clean_environment

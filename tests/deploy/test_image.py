@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from relay_cli.stack.state import Stack
-from relay_platform.schema import REVISION
+from relay_platform.migrations.schema import REVISION
 from relay_proto import __version__
 from tests.deploy.tools import ROOT, SERVICES, TOOLS, attempt, output_of
 from tests.support.stacks import descendants_with, write_flow

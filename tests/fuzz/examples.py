@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from relay_proto.eventing.inbound import STRUCTURED
+from relay_proto.events.inbound import STRUCTURED
 from tests.fuzz.pins import UNSERVED_POOL
 from tests.fuzz.world import FLOW, QUESTION, QUIET_PROGRAM, READING_PROGRAM
+from tests.support.planrelay import MODERATED, MODERATOR, SETUP, A, B, contract
 from tests.support.relay_http import ok
-from tests.support.relays import MODERATED, MODERATOR, SETUP, A, B, contract
 
 NO_BODY = object()
 

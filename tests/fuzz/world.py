@@ -8,8 +8,8 @@ from itertools import count
 
 from standardwebhooks import Webhook
 
+from tests.support.planrelay import MODERATED, A, contract
 from tests.support.relay_http import Hosted, ok
-from tests.support.relays import MODERATED, A, contract
 from tests.support.stacks import eventually
 
 WORKSPACE = "fuzz"

@@ -7,11 +7,11 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from relay_harness.agents.sessions import session_type
 from relay_harness.providers.base import InvocationRequest, Meter
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.providers.registry import ProviderRegistry
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_harness.sessions.registry import session_type
+from relay_proto.runs.failures import FailureCode, StepFailureError
 from tests.support.agent_clis import clean_environment
 from tests.support.repositories import git, new_repository
 from tests.support.sessions import running

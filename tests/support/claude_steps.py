@@ -9,7 +9,7 @@ import pytest
 from relay_harness.providers.base import Host, InvocationRequest, Meter
 from relay_harness.providers.claude import ClaudeProvider
 from relay_harness.providers.environment import prompt_environment
-from relay_proto.failures import StepFailureError
+from relay_proto.runs.failures import StepFailureError
 from relay_proto.spend import Usage
 
 ONE_CALL = Usage(input_tokens=100, output_tokens=20)

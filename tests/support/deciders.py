@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from pydantic import TypeAdapter
 
 from relay_proto.decider import Unfolding
-from relay_proto.messages import decode_event
+from relay_proto.streams import decode_event
 
 
 class Driven:

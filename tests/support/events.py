@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from relay_proto.eventing.inbound import BATCH, STRUCTURED
+from relay_proto.events.inbound import BATCH, STRUCTURED
 from tests.support.stacks import eventually, write_flow
 
 ECHO = """'echo': step.script(

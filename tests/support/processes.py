@@ -11,8 +11,8 @@ import psutil
 import pytest
 import uvloop
 
-from relay_harness.processes.guardian import Guardian
-from relay_harness.processes.launcher import Launcher
+from relay_host.processes.guardian import Guardian
+from relay_host.processes.launcher import Launcher
 
 ENV = {"PATH": os.defpath}
 STEP = "waves[3]/../gate ✓"
@@ -42,7 +42,7 @@ def sweepers(parent):
     found = []
     for child in psutil.Process(parent).children():
         with suppress(psutil.Error):
-            if "relay_harness.processes.sweeper" in child.cmdline():
+            if "relay_host.processes.sweeper" in child.cmdline():
                 found.append(child)
     return found
 

@@ -1,6 +1,6 @@
 """A Relay on a real stack, over HTTP."""
 
-from tests.support.relays import OWNER, SETUP, A, B, contract
+from tests.support.planrelay import OWNER, SETUP, A, B, contract
 
 
 def ok(answer):

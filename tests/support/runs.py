@@ -11,19 +11,19 @@ from functools import cache
 
 from pydantic import TypeAdapter
 
+from relay_domain.runs import queries
+from relay_domain.runs.decide import RunDecider
+from relay_domain.runs.state import Run
+from relay_domain.runs.view import view
 from relay_flows import step
-from relay_flows.define import define_flow
-from relay_flows.run import queries
-from relay_flows.run.decider import RunDecider
-from relay_flows.run.state import Run
-from relay_flows.run.view import view
+from relay_flows.definition import define_flow
 from relay_proto.content import Content, Unread
 from relay_proto.decider import Unfolding, Wake
-from relay_proto.failures import Failure, FailureCode
-from relay_proto.messages import decode_event
 from relay_proto.runs import commands, events
-from relay_proto.runs.terms import Claimant, Outcome, RunOptions
+from relay_proto.runs.failures import Failure, FailureCode
+from relay_proto.runs.values import Claimant, Outcome, RunOptions
 from relay_proto.spend import Spend
+from relay_proto.streams import decode_event
 
 RUN_ID = "run-1"
 START = datetime(2030, 1, 1, tzinfo=UTC)

@@ -4,9 +4,9 @@ import json
 import os
 from contextlib import contextmanager
 
-from relay_proto.relays.contract import Contract
+from relay_proto.planrelay.contract import Contract
+from tests.support.planrelay import A, B, contract, interface, task
 from tests.support.real_agents import scripted, vendor
-from tests.support.relays import A, B, contract, interface, task
 
 TURNS = [
     {

@@ -5,9 +5,9 @@ import os
 import uuid
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
-from relay_harness.agents.base import Launch
-from relay_harness.agents.envelopes import as_one_turn, envelope
-from relay_harness.processes.guardian import Guardian
+from relay_harness.sessions.base import Launch
+from relay_harness.sessions.envelopes import as_one_turn, envelope
+from relay_host.processes.guardian import Guardian
 
 PATIENCE_SECONDS = 60
 

@@ -12,7 +12,7 @@ from types import ModuleType
 
 import psutil
 
-from relay_harness.agents.sessions import session_type
+from relay_harness.sessions.registry import session_type
 from relay_proto.spend import Total
 from tests.support.agent_clis import RunningModel
 from tests.support.sessions import running

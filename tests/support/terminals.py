@@ -3,8 +3,8 @@
 import os
 import signal
 
-from relay_harness.agents.generic import GenericTerminal
-from relay_harness.agents.terminal import IDLE, Reading, TerminalSession
+from relay_harness.sessions.pty.base import IDLE, Reading, TerminalSession
+from relay_harness.sessions.pty.generic import GenericTerminal
 from tests.support.sessions import mail
 
 PROMPT, DIALOG = "^> ", r"Proceed\?"

@@ -19,7 +19,7 @@ from relay.home import Home
 from relay_cli.stack import ports, postgres
 from relay_cli.stack.binaries import NATS_SERVER
 from relay_cli.stack.layout import Layout
-from relay_cli.stack.servers import scratch_servers
+from tests.support.scratch_servers import scratch_servers
 from tests.support.stacks import eventually
 
 HOST = "localhost"

@@ -9,9 +9,9 @@ from relay_proto.errors import (
     Unauthenticated,
     Unavailable,
 )
-from relay_proto.failures import FailureCode
-from relay_proto.relays.terms import OUTCOMES
-from relay_proto.relays.views import RelayView
+from relay_proto.planrelay.values import OUTCOMES
+from relay_proto.planrelay.views import RelayView
+from relay_proto.runs.failures import FailureCode
 from relay_proto.runs.views import RunFacts
 
 FAILED, USAGE, AUTHENTICATION, NO_PROVIDER, UNREACHABLE, PAUSED = 1, 2, 3, 6, 69, 75

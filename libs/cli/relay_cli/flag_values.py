@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from relay.loading import absolute
-from relay_harness.userfiles import read_json, read_text
+from relay.runs.loader import absolute
+from relay_host.files import read_json, read_text
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from relay.agents.caller import open_caller
+from relay.caller import open_caller
 from relay_cli.terminal import logger
 from relay_proto.errors import AmbiguousId, Forbidden, NotFound
 from relay_proto.ids import IdKind, IdMatch, IdMatches

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from relay_flows.graph import Graph, Node, routes
 from relay_proto import jsontext
-from relay_proto.flow import LoopStep, MapStep, ParallelStep
+from relay_proto.runs.flow import LoopStep, MapStep, ParallelStep
 
 _SHAPES = {
     "prompt": "({})",

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from select import select
 
-from relay_harness.agents.escapes import Tokenizer
-from relay_proto.agents.terms import TerminalSize
+from relay_host.terminal.escapes import Tokenizer
+from relay_proto.agents.values import TerminalSize
 
 STDIN, STDOUT = 0, 1
 DETACH_KEY = "Ctrl-]"

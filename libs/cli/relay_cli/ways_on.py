@@ -6,7 +6,7 @@ A resume runs the run's own copy of the flow, on the same values, so it cannot m
 import shlex
 from collections.abc import Iterator
 
-from relay_proto.failures import Failure, FailureCode
+from relay_proto.runs.failures import Failure, FailureCode
 from relay_proto.runs.views import RunFacts, StepView
 
 

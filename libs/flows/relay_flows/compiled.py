@@ -7,16 +7,24 @@ from weakref import WeakSet
 from pydantic import ValidationError
 
 from relay_flows import ids
-from relay_flows.checks import graph_faults
 from relay_flows.graph import Graph, Node
+from relay_flows.graph_checks import graph_faults
 from relay_flows.prompts import syntax_faults
-from relay_flows.schemas import schema_faults
+from relay_flows.schemas.json_schema import schema_faults
 from relay_proto import jsontext
 from relay_proto.caches import cached_by_length
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
 from relay_proto.fields import STORED
-from relay_proto.flow import AgentStep, AskStep, FlowSpec, MapStep, PromptStep, ResultStep, Step
 from relay_proto.limits import MIB
+from relay_proto.runs.flow import (
+    AgentStep,
+    AskStep,
+    FlowSpec,
+    MapStep,
+    PromptStep,
+    ResultStep,
+    Step,
+)
 
 _TEMPLATE_FIELDS: dict[type, list[str]] = {
     PromptStep: ["prompt"],

@@ -3,7 +3,7 @@
 from functools import reduce
 
 from relay_flows.graph import Graph, Node, fork_id, routes
-from relay_proto.flow import CONTINUE, ParallelStep
+from relay_proto.runs.flow import CONTINUE, ParallelStep
 
 Conditions = dict[str, frozenset[str]]
 """For each step that chooses a way, the choices that it must have made one of."""

@@ -8,7 +8,7 @@ from operator import and_
 from typing import NamedTuple
 
 from relay_flows.references import RESERVED_NAMES, uses
-from relay_proto.flow import (
+from relay_proto.runs.flow import (
     ABORT,
     CONTINUE,
     BodyStep,

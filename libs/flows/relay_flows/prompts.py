@@ -14,15 +14,15 @@ from pydantic_handlebars import (
 from relay_flows import visibility
 from relay_flows.graph import Graph
 from relay_flows.references import INPUT, RESERVED_NAMES
-from relay_flows.schemas import SCHEMA_SECONDS, SCHEMA_SECONDS_PER_MIB, path_problem
+from relay_flows.schemas.json_schema import SCHEMA_SECONDS, SCHEMA_SECONDS_PER_MIB, path_problem
 from relay_flows.template_syntax import tag_problems
 from relay_proto import jsontext
 from relay_proto.caches import cached_by_length
 from relay_proto.deferred import Computation, result_of
 from relay_proto.errors import Fault, did_you_mean
-from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.flow import JsonSchema, PromptStep
 from relay_proto.limits import KIB, MIB
+from relay_proto.runs.failures import FailureCode, StepFailureError
+from relay_proto.runs.flow import JsonSchema, PromptStep
 
 _HANDLEBARS = HandlebarsEnvironment(strict=True, max_output_size=64 * MIB)
 _QUICK_CHARACTERS = 16 * KIB

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from relay_flows.references import INPUT, ITEM, Target, uses
-from relay_proto.flow import AgentStep, AskStep, LoopStep, PromptStep, Step
+from relay_proto.runs.flow import AgentStep, AskStep, LoopStep, PromptStep, Step
 
 _TAG = re.compile(r"\{\{+~?\s*(.*?)(?:\}\}|\Z)", re.DOTALL)
 _WORD = re.compile(r"""[^\s()=|~&#^"']+""")

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from relay_proto import jsontext
 from relay_proto.errors import did_you_mean
-from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.fields import From
-from relay_proto.flow import MapStep, Step, Worktree
+from relay_proto.runs.failures import FailureCode, StepFailureError
+from relay_proto.runs.flow import MapStep, Step, Worktree
 
 INPUT, ITEM, INDEX = "input", "item", "index"
 RESERVED_NAMES = (INPUT, ITEM, INDEX)

@@ -8,12 +8,12 @@ from typing import Any, Never, Required, TypedDict, Unpack
 
 from pydantic import ValidationError
 
-from relay_flows.typed import Typed
-from relay_proto import flow
-from relay_proto.agents.terms import AgentRuntime
+from relay_flows.schemas.value_type import Typed
+from relay_proto.agents.values import AgentRuntime
 from relay_proto.errors import Fault, FlowDefinitionError, faults_of
 from relay_proto.fields import From
-from relay_proto.questions import Question
+from relay_proto.runs import flow
+from relay_proto.runs.step_options import Question
 
 __all__ = [
     "agent",

@@ -14,7 +14,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from relay_flows.model_features import validators_in
-from relay_flows.typed import Typed
+from relay_flows.schemas.value_type import Typed
 
 
 def validators_digest(typed: Typed) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from relay_flows.graph import Graph
 from relay_flows.references import INDEX, INPUT, ITEM, Target
-from relay_flows.schemas import schema_at
-from relay_proto.flow import JsonSchema, LoopStep, MapStep, ResultStep
+from relay_flows.schemas.json_schema import schema_at
+from relay_proto.runs.flow import JsonSchema, LoopStep, MapStep, ResultStep
 
 
 def known_handoffs(graph: Graph) -> list[str]:

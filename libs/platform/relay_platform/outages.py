@@ -7,7 +7,7 @@ from typing import NoReturn, TypeVar
 import asyncpg
 import nats.errors
 
-from relay_platform.logs import log
+from relay_platform.logging import log
 from relay_proto.errors import Unavailable
 
 ResultT = TypeVar("ResultT")

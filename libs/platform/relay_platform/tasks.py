@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from relay_platform.logs import log
+from relay_platform.logging import log
 
 ResultT = TypeVar("ResultT")
 

@@ -13,8 +13,8 @@ import httpx2
 from pydantic import PositiveFloat, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from relay.endpoints import Target
 from relay.http_clients import borrow_client, keep_clients
+from relay.stack import Target
 from relay_proto import http, jsontext
 from relay_proto.errors import (
     CHECK_THE_STACK,
@@ -26,7 +26,7 @@ from relay_proto.errors import (
     Unavailable,
 )
 from relay_proto.limits import from_environment, limits
-from relay_proto.messages import new_id
+from relay_proto.streams import new_id
 from relay_proto.traces import TraceContext
 
 ResultT = TypeVar("ResultT")

@@ -1,7 +1,7 @@
 """The child process in which a spawner has a flow's own Python run.
 
 Its argument is the flow's file. It reads one request from stdin, and writes the answer as the last
-line of stdout. `relay_harness.steps.flow_process` is the other side.
+line of stdout. `relay_harness.steps.attempts.flow_process` is the other side.
 """
 
 import os
@@ -10,9 +10,9 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from relay.loading import IMPORTED_FOR_A_RUN, load_flow, place_of
-from relay_flows.define import Flow
-from relay_flows.validators import apply
+from relay.runs.loader import IMPORTED_FOR_A_RUN, load_flow, place_of
+from relay_flows.definition import Flow
+from relay_flows.schemas.validators import apply
 from relay_proto import jsontext
 from relay_proto.errors import RelayError
 from relay_proto.runs.validators import RunValidators, Validated

@@ -1,9 +1,9 @@
 """The names that `relay` offers for flows, and its errors."""
 
-from relay.loading import load_flow
-from relay.orchestrator import Orchestrator, RunHandle, create_orchestrator
+from relay.runs.loader import load_flow
+from relay.runs.orchestrator import Orchestrator, RunHandle, create_orchestrator
 from relay_flows import step
-from relay_flows.define import Flow, define_flow
+from relay_flows.definition import Flow, define_flow
 from relay_harness.providers.base import (
     InvocationContext,
     InvocationRequest,
@@ -12,7 +12,6 @@ from relay_harness.providers.base import (
 )
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto import __version__
-from relay_proto.cloudevents import CloudEvent
 from relay_proto.errors import (
     AgentEnded,
     FlowDefinitionError,
@@ -35,8 +34,9 @@ from relay_proto.errors import (
     UnknownCli,
     UnknownRecipient,
 )
-from relay_proto.failures import AgentsResolutionError, FailureCode, StepFailureError
-from relay_proto.flow import AgentDefinition
+from relay_proto.events.cloudevents import CloudEvent
+from relay_proto.runs.failures import AgentsResolutionError, FailureCode, StepFailureError
+from relay_proto.runs.flow import AgentDefinition
 from relay_proto.runs.views import RunResult
 from relay_proto.spend import Usage
 

@@ -8,13 +8,13 @@ from pydantic import ValidationError
 
 from relay.home import Home
 from relay_harness.providers.pricing import CostSettings
-from relay_harness.userfiles import read_json_object
-from relay_proto.agents.terms import Harness
+from relay_host.files import read_json_object
+from relay_proto.agents.values import Harness
 from relay_proto.errors import Fault, InvalidSettings, faults_of
 from relay_proto.fields import Name, VariableName
-from relay_proto.flow import Billing
 from relay_proto.model import Slug
-from relay_proto.runs.terms import RateLimitWait
+from relay_proto.runs.flow import Billing
+from relay_proto.runs.values import RateLimitWait
 
 _OF_AGENTS = ("billing", "env_allow", "harnesses")
 USERS_ONLY = (*_OF_AGENTS, *CostSettings.model_fields)

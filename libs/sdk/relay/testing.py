@@ -12,7 +12,7 @@ from relay_harness.providers.base import (
     Provider,
 )
 from relay_proto.errors import did_you_mean
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.runs.failures import FailureCode, StepFailureError
 
 __all__ = ["InvocationContext", "InvocationRequest", "InvocationResponse", "MockProvider"]
 

@@ -6,14 +6,14 @@ from pydantic import ConfigDict
 
 from relay_proto import subjects
 from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.terms import AgentSeat, TerminalSize
+from relay_proto.agents.values import AgentSeat, TerminalSize
 from relay_proto.agents.views import ScreenView, TerminalPiece
 from relay_proto.content import Content
 from relay_proto.errors import InvalidRequest
-from relay_proto.mail.terms import USER
-from relay_proto.messages import AnswerT, Command, Done
+from relay_proto.messages.values import USER
 from relay_proto.model import Model, Slug
 from relay_proto.runs.validators import Validators
+from relay_proto.streams import AnswerT, Command, Done
 
 
 class AgentCommand(Command[AnswerT]):

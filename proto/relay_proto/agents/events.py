@@ -5,11 +5,11 @@ from datetime import datetime
 from typing import Literal
 
 from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.terms import AGENT, AgentSeat, TurnStatus
+from relay_proto.agents.values import AGENT, AgentSeat, TurnStatus
 from relay_proto.content import Content
-from relay_proto.messages import Event
 from relay_proto.runs.validators import Validators
 from relay_proto.spend import Spend
+from relay_proto.streams import Event
 from relay_proto.traces import root_span
 
 

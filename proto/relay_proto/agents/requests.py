@@ -5,10 +5,10 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from relay_proto.agents.spec import AgentSpec, Surroundings
-from relay_proto.agents.terms import DEFAULT_CHANNEL, Channel
+from relay_proto.agents.values import DEFAULT_CHANNEL, Channel
 from relay_proto.fields import Definition, Label, Name
-from relay_proto.flow import JsonSchema
 from relay_proto.model import Slug
+from relay_proto.runs.flow import JsonSchema
 
 
 class SpawnRequest(AgentSpec, Surroundings):

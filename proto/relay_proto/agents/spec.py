@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from relay_proto.agents.terms import (
+from relay_proto.agents.values import (
     DEFAULT_CHANNEL,
     AgentRuntime,
     AgentWorktree,
@@ -11,8 +11,8 @@ from relay_proto.agents.terms import (
     Restart,
 )
 from relay_proto.fields import Definition, Label, Name, PathText, Pool, Text, Texts, VariableName
-from relay_proto.flow import DEFAULT_POOL, Billing, PermissionMode
 from relay_proto.model import Model
+from relay_proto.runs.flow import DEFAULT_POOL, Billing, PermissionMode
 
 
 class AgentSpec(Definition):

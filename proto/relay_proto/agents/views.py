@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from relay_proto.agents.terms import AgentStatus, TerminalSize, TurnStatus
+from relay_proto.agents.values import AgentStatus, TerminalSize, TurnStatus
 from relay_proto.model import Model
 from relay_proto.spend import Total
 

@@ -9,10 +9,9 @@ from pydantic import ConfigDict, PositiveInt
 from relay_proto import subjects
 from relay_proto.content import Content
 from relay_proto.fields import Dollars
-from relay_proto.messages import AnswerT, Command, Done
 from relay_proto.model import Model, Slug
 from relay_proto.runs.forks import FileUse, ForkPlan
-from relay_proto.runs.terms import (
+from relay_proto.runs.values import (
     Assignment,
     AttemptRef,
     Claimant,
@@ -26,6 +25,7 @@ from relay_proto.runs.terms import (
 )
 from relay_proto.runs.views import StoredRun
 from relay_proto.spend import Spend
+from relay_proto.streams import AnswerT, Command, Done
 
 
 def _subject(name: str) -> str:

@@ -5,10 +5,9 @@ from datetime import datetime
 from typing import Literal
 
 from relay_proto.content import Content
-from relay_proto.failures import Failure
-from relay_proto.messages import Event
-from relay_proto.questions import Question
-from relay_proto.runs.terms import (
+from relay_proto.runs.failures import Failure
+from relay_proto.runs.step_options import Question
+from relay_proto.runs.values import (
     AttemptEnding,
     Checkout,
     Depth,
@@ -20,6 +19,7 @@ from relay_proto.runs.terms import (
     RunOptions,
 )
 from relay_proto.spend import Spend
+from relay_proto.streams import Event
 
 
 class RunStarted(Event):

@@ -3,7 +3,7 @@
 from relay_proto.content import Content
 from relay_proto.model import Model
 from relay_proto.runs.events import StepEnded
-from relay_proto.runs.terms import RunOptions, StepStatus
+from relay_proto.runs.values import RunOptions, StepStatus
 
 
 class FileUse(Model):

@@ -10,11 +10,11 @@ from relay_proto import subjects
 from relay_proto.content import Content
 from relay_proto.errors import NotFound
 from relay_proto.fields import Definition, Dollars, Label, Parallelism, Text, VariableName
-from relay_proto.flow import Billing, JsonSchema
-from relay_proto.messages import Command, Done, Event, Stream, named_stream
 from relay_proto.model import Model, Sha256, Slug
+from relay_proto.runs.flow import Billing, JsonSchema
 from relay_proto.runs.requests import GivenFlow, RequestedOptions
-from relay_proto.runs.terms import RunOptions
+from relay_proto.runs.values import RunOptions
+from relay_proto.streams import Command, Done, Event, Stream, named_stream
 
 FLOW = "flow"
 

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Discriminator, Field, Tag
 
 from relay_proto.fields import Definition, Dollars, Label, Text, VariableName
-from relay_proto.flow import FlowSpec
 from relay_proto.model import Sha256, Slug
 from relay_proto.runs.commands import Accepted
-from relay_proto.runs.terms import Depth, EnvSource, RunOptions
+from relay_proto.runs.flow import FlowSpec
+from relay_proto.runs.values import Depth, EnvSource, RunOptions
 from relay_proto.runs.views import RunResult
 
 Until = Literal["end", "pause"]

@@ -3,10 +3,10 @@
 from relay_proto import subjects
 from relay_proto.content import Content
 from relay_proto.errors import Fault
-from relay_proto.flow import FlowCode
-from relay_proto.messages import Command
 from relay_proto.model import Model, Slug
-from relay_proto.runs.terms import EnvSource
+from relay_proto.runs.flow import FlowCode
+from relay_proto.runs.values import EnvSource
+from relay_proto.streams import Command
 
 VALIDATOR_SECONDS = 60
 """How long importing a flow and validating one value may take."""

@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import Any, Literal
 
 from relay_proto.content import Content
-from relay_proto.failures import Failure
-from relay_proto.flow import Billing
 from relay_proto.model import Model
-from relay_proto.questions import Question
-from relay_proto.runs.terms import AttemptEnding, RunStatus, StepStatus
+from relay_proto.runs.failures import Failure
+from relay_proto.runs.flow import Billing
+from relay_proto.runs.step_options import Question
+from relay_proto.runs.values import AttemptEnding, RunStatus, StepStatus
 from relay_proto.spend import Total
 
 

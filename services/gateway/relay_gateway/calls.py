@@ -10,16 +10,16 @@ from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, Request, Response
 
+from relay_domain.workspaces.workspace import WorkspaceDecider
+from relay_gateway.agents.client_leases import Keepers
 from relay_gateway.events.intake import Intake
-from relay_gateway.identity import Identity, Known, Member, Seated, Tokens
-from relay_gateway.keepers import Keepers
-from relay_gateway.workspaces import WorkspaceDecider
-from relay_platform.commits import StreamWatch
-from relay_platform.logs import log_under
-from relay_platform.runtime import Runtime
-from relay_platform.service import Platform
-from relay_platform.upkeep.imports import ImportCheck
-from relay_platform.vault import Vault
+from relay_gateway.principals import Identity, Known, Member, Seated, Tokens
+from relay_platform.bus.commits import StreamWatch
+from relay_platform.log.runtime import Runtime
+from relay_platform.logging import log_under
+from relay_platform.postgres.vault import Vault
+from relay_platform.service.process import Platform
+from relay_platform.workspaces.imports import ImportCheck
 from relay_proto import http
 from relay_proto.errors import (
     AmbiguousId,
@@ -29,9 +29,9 @@ from relay_proto.errors import (
     NotFound,
     StillChecking,
 )
-from relay_proto.messages import AnswerT, Command, Origin, Stream, new_id, trace_context
 from relay_proto.model import SLUG_PATTERN, Model
-from relay_proto.workspaces import DEFAULT_WORKSPACE, UseWorkspace, WorkspaceFolders
+from relay_proto.streams import AnswerT, Command, Origin, Stream, new_id, trace_context
+from relay_proto.workspaces.events import DEFAULT_WORKSPACE, UseWorkspace, WorkspaceFolders
 
 READ_MODELS = "read_models"
 LAG_PATIENCE_SECONDS = 2

@@ -8,13 +8,13 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from relay_gateway.console.paths import SIGN_IN, is_console
-from relay_gateway.identity import Identity, Tokens
+from relay_gateway.principals import Identity, Tokens
 from relay_gateway.rates import Rates
 from relay_gateway.revocation import UntilRevoked
 from relay_gateway.settings import GatewaySettings
-from relay_platform.bus import as_refusal
+from relay_platform.bus.client import as_refusal
 from relay_platform.outages import OUTAGES
-from relay_platform.service import refusal
+from relay_platform.service.process import refusal
 from relay_proto.errors import (
     Forbidden,
     LimitExceeded,

@@ -7,7 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from relay_proto import __version__, http
 from relay_proto.errors import Problem
-from relay_proto.eventing.inbound import StructuredEvent
+from relay_proto.events.inbound import StructuredEvent
 from relay_proto.json_schemas import Schema, finish, finish_definitions
 from relay_proto.model import SLUG_PATTERN, Model
 

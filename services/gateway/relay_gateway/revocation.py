@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from relay_gateway.identity import Member, Tokens
+from relay_gateway.principals import Member, Tokens
 from relay_platform.outages import OUTAGES
-from relay_platform.service import refusal
+from relay_platform.service.process import refusal
 from relay_proto.errors import Unauthenticated
 
 CHECK_EVERY_SECONDS = 1

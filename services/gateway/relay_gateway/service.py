@@ -12,53 +12,51 @@ from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from relay_agents.decider import AgentDecider
-from relay_agents.roster import RosterDecider
+from relay_domain.agents.decide import AgentDecider
+from relay_domain.agents.roster import RosterDecider
+from relay_domain.events.hooks import HookDecider, TokenDecider, WebhookDecider
+from relay_domain.planrelay.autopilot import AutopilotDecider
+from relay_domain.planrelay.decide import RelayDecider
+from relay_domain.workspaces.workspace import WorkspaceDecider
+from relay_gateway import metrics_routes as metrics
+from relay_gateway import operations_routes as operations
+from relay_gateway.agents import routes as agents
+from relay_gateway.agents import terminal_routes as terminals
+from relay_gateway.agents.client_leases import Keepers
 from relay_gateway.calls import Gateway
+from relay_gateway.console import link_routes as console
 from relay_gateway.console.endpoint import console_routes
 from relay_gateway.console.passes import Passes
+from relay_gateway.events import hook_routes as hooks
+from relay_gateway.events import routes as events
+from relay_gateway.events import webhook_routes as webhooks
 from relay_gateway.events.intake import Intake
 from relay_gateway.events.subscription import InboundSubject
-from relay_gateway.gauges import stack_gauges
 from relay_gateway.guard import Guard
-from relay_gateway.identity import Tokens
-from relay_gateway.keepers import Keepers
+from relay_gateway.mcp.endpoint import McpEndpoint
+from relay_gateway.messages import routes as messages
 from relay_gateway.openapi import DescribedApp
-from relay_gateway.registers import HookDecider, TokenDecider, WebhookDecider
-from relay_gateway.routes import (
-    agents,
-    blobs,
-    console,
-    events,
-    flows,
-    hooks,
-    lists,
-    messages,
-    metrics,
-    operations,
-    plans,
-    relays,
-    run_parts,
-    runs,
-    seats,
-    terminals,
-    tokens,
-    upkeep,
-    webhooks,
-)
+from relay_gateway.operations import stack_gauges
+from relay_gateway.planrelay import owner_routes as relays
+from relay_gateway.planrelay import plan_routes as plans
+from relay_gateway.planrelay import routes as seats
+from relay_gateway.principals import Tokens
+from relay_gateway.runs import flow_routes as flows
+from relay_gateway.runs import list_routes as lists
+from relay_gateway.runs import outputs as run_parts
+from relay_gateway.runs import routes as runs
 from relay_gateway.settings import GatewaySettings
-from relay_gateway.tools.endpoint import McpEndpoint
-from relay_gateway.workspaces import WorkspaceDecider
-from relay_planning.autopilot import AutopilotDecider
-from relay_planning.decider import RelayDecider
-from relay_platform import commits
-from relay_platform.bus import as_refusal
-from relay_platform.leases import Leases
+from relay_gateway.workspaces import actions as tokens
+from relay_gateway.workspaces import blob_routes as blobs
+from relay_gateway.workspaces import routes as upkeep
+from relay_platform.bus import commits
+from relay_platform.bus.client import as_refusal
+from relay_platform.log.runtime import Runtime
 from relay_platform.outages import OUTAGES
-from relay_platform.runtime import Runtime
-from relay_platform.service import Platform, refusal, run_service
-from relay_platform.upkeep.imports import ImportCheck
-from relay_platform.vault import Vault
+from relay_platform.postgres.leases import Leases
+from relay_platform.postgres.vault import Vault
+from relay_platform.service.process import Platform, refusal, run_service
+from relay_platform.workspaces.imports import ImportCheck
 from relay_proto.errors import (
     Fault,
     InvalidRequest,
@@ -68,8 +66,8 @@ from relay_proto.errors import (
     message_of,
     path_of,
 )
-from relay_proto.mail.terms import MAILBOX
-from relay_proto.runs.terms import RUN
+from relay_proto.messages.values import MAILBOX
+from relay_proto.runs.values import RUN
 
 
 def serve() -> None:

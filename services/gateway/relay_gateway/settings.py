@@ -2,7 +2,7 @@
 
 from pydantic import AnyHttpUrl, Field, SecretStr
 
-from relay_platform.settings import SecretSettings
+from relay_platform.service.settings import SecretSettings
 
 
 class GatewaySettings(SecretSettings):

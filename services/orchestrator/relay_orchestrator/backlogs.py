@@ -10,7 +10,7 @@ from heapq import merge
 from itertools import groupby, islice, takewhile
 from typing import NamedTuple
 
-from relay_proto.messages import Recorded
+from relay_proto.streams import Recorded
 
 MOST_ENTRIES = 100_000
 """Of those that are kept, and again of those in use. So many take about 40 MB."""

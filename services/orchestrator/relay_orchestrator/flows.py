@@ -1,13 +1,12 @@
 """Pushed flows."""
 
+from relay_domain.registers import Register, RegisterDecider, Unregister
+from relay_domain.runs.decide.lifecycle import providers_of
 from relay_flows.compiled import check_flow, read_flow
-from relay_flows.run.lifecycle import providers_of
-from relay_harness.processes import workers
-from relay_platform.registers import Register, RegisterDecider, Unregister
-from relay_platform.runtime import Runtime
-from relay_platform.service import Platform
-from relay_platform.stores import Answer
-from relay_proto.messages import Origin
+from relay_host.processes import workers
+from relay_platform.log.runtime import Runtime
+from relay_platform.log.stores import Answer
+from relay_platform.service.process import Platform
 from relay_proto.runs.pushed import (
     FLOW,
     FlowPushed,
@@ -17,6 +16,7 @@ from relay_proto.runs.pushed import (
     flow_stream,
     not_pushed,
 )
+from relay_proto.streams import Origin
 
 MAX_DESCRIPTION_CHARACTERS = 2000
 

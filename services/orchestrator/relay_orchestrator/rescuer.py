@@ -5,14 +5,14 @@ from typing import NoReturn
 
 from prometheus_client import Counter
 
-from relay_platform.bus import Bus
-from relay_platform.leases import Leases, Vigil
-from relay_platform.logs import log
+from relay_platform.bus.client import Bus
+from relay_platform.log.runtime import Runtime
+from relay_platform.logging import log
 from relay_platform.outages import OUTAGES, every
-from relay_platform.runtime import Runtime
-from relay_proto.messages import Origin, Stream, new_id
+from relay_platform.postgres.leases import Leases, Vigil
 from relay_proto.runs.commands import LoseAttempts
-from relay_proto.runs.terms import RUN
+from relay_proto.runs.values import RUN
+from relay_proto.streams import Origin, Stream, new_id
 
 LEASES_LOST = Counter("relay_leases_lost", "Leases of spawners that have expired.")
 

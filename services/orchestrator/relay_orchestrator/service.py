@@ -4,30 +4,29 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from relay_flows.run import queries
-from relay_flows.run.decider import RunDecider
-from relay_orchestrator.dispatch import Dispatcher
+from relay_domain.events.decide import TriggerDecider
+from relay_domain.runs import queries
+from relay_domain.runs.decide import RunDecider
+from relay_orchestrator.dispatcher import Dispatcher
+from relay_orchestrator.firing import Firer
 from relay_orchestrator.flows import FlowDecider, Flows
-from relay_orchestrator.listeners import Listeners, Timeouts
+from relay_orchestrator.handlers import Desk
+from relay_orchestrator.matching import Matcher
 from relay_orchestrator.rescuer import Rescuer
-from relay_orchestrator.triggers.decider import TriggerDecider
-from relay_orchestrator.triggers.desk import Desk
-from relay_orchestrator.triggers.firing import Firer
-from relay_orchestrator.triggers.matching import Matcher
+from relay_orchestrator.subscriber import Listeners, Timeouts
 from relay_orchestrator.waits import Waits
-from relay_platform import commits
-from relay_platform.leases import Leases
-from relay_platform.runtime import Runtime
-from relay_platform.service import Platform, run_service
-from relay_platform.settings import SecretSettings
-from relay_platform.spawner_work import sent_to_spawners
-from relay_platform.stores import Answer
-from relay_platform.subscribers import Subscription
-from relay_platform.timers import Timers
-from relay_platform.vault import Vault
+from relay_platform.bus import commits
+from relay_platform.log.runtime import Runtime
+from relay_platform.log.stores import Answer
+from relay_platform.log.subscribers import Subscription
+from relay_platform.log.timers import Timers
+from relay_platform.postgres.leases import Leases
+from relay_platform.postgres.vault import Vault
+from relay_platform.service.process import Platform, run_service
+from relay_platform.service.settings import SecretSettings
+from relay_platform.service.spawner_work import sent_to_spawners
 from relay_proto.decider import Wake
-from relay_proto.eventing.triggers import TRIGGER, AddTrigger, ListTriggers, RemoveTrigger
-from relay_proto.messages import Command, Event, Origin, Stream
+from relay_proto.events.triggers import TRIGGER, AddTrigger, ListTriggers, RemoveTrigger
 from relay_proto.runs.commands import (
     AnswerStep,
     CancelRun,
@@ -39,7 +38,8 @@ from relay_proto.runs.commands import (
     StartRun,
 )
 from relay_proto.runs.pushed import PushFlow, RemoveFlow
-from relay_proto.runs.terms import RUN, run_stream
+from relay_proto.runs.values import RUN, run_stream
+from relay_proto.streams import Command, Event, Origin, Stream
 
 COMMANDS: list[type[RunCommand[Any]]] = [
     StartRun,

@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from relay_flows.run.state import Run
+from relay_domain.runs.state import Run
 from relay_orchestrator.backlogs import Backlog, Backlogs, Entry
-from relay_platform.choices import whole_cloud_event
-from relay_platform.runtime import Runtime
-from relay_platform.service import Platform
-from relay_proto.eventing.patterns import as_text, is_awaitable, value_at
-from relay_proto.messages import Origin, Recorded, Stream, new_id
+from relay_platform.log.choices import whole_cloud_event
+from relay_platform.log.runtime import Runtime
+from relay_platform.service.process import Platform
+from relay_proto.events.patterns import as_text, is_awaitable, value_at
 from relay_proto.runs.commands import Heard, OfferEvent
 from relay_proto.runs.events import RunEnded, StepListening
+from relay_proto.streams import Origin, Recorded, Stream, new_id
 
 RUNS_AT_ONCE, OFFERED_AT_ONCE = 100, 10
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from relay_planning.building import BUILD_FLOW, Mandate
-from relay_platform.runtime import Runtime
-from relay_platform.service import Platform
-from relay_platform.subscribers import Reactor
-from relay_proto.messages import Origin, Recorded, Stream, new_id
-from relay_proto.relays import events
-from relay_proto.relays.terms import relay_stream
+from relay_domain.planrelay.build_flow import BUILD_FLOW, Mandate
+from relay_platform.log.runtime import Runtime
+from relay_platform.log.subscribers import Reactor
+from relay_platform.service.process import Platform
+from relay_proto.planrelay import events
+from relay_proto.planrelay.values import relay_stream
 from relay_proto.runs.commands import CancelRun
 from relay_proto.runs.events import RunResumed, RunStarted
-from relay_proto.runs.terms import RUN
+from relay_proto.runs.values import RUN
+from relay_proto.streams import Origin, Recorded, Stream, new_id
 
 _MAY_WITHDRAW = (events.AuthorizationsSet.type, *(kind.type for kind in events.STATUS_AFTER))
 _HEEDED = (*_MAY_WITHDRAW, RunResumed.type)

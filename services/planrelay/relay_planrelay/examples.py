@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from relay_flows.schemas import schema_faults, value_faults
-from relay_harness.processes import workers
-from relay_planning.validator import items
+from relay_domain.planrelay.contract_checks import items
+from relay_flows.schemas.json_schema import schema_faults, value_faults
+from relay_host.processes import workers
 from relay_proto.errors import Fault
 
 ALL_CHECKS_SECONDS = 10

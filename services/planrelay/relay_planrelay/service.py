@@ -5,25 +5,25 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
-from relay_agents.decider import AgentDecider
-from relay_planning.autopilot import AutopilotDecider
-from relay_planning.decider import SILENCE_SECONDS, RelayDecider
+from relay_domain.agents.decide import AgentDecider
+from relay_domain.planrelay.autopilot import AutopilotDecider
+from relay_domain.planrelay.decide import SILENCE_SECONDS, RelayDecider
+from relay_domain.planrelay.plan import PlanDecider
+from relay_domain.planrelay.template_store import ShelfDecider
+from relay_planrelay.autopilot import Pilots
 from relay_planrelay.builds import BuildCanceller
-from relay_planrelay.desk import Desk
-from relay_planrelay.pilot import Pilots
-from relay_planrelay.plan import PlanDecider
-from relay_planrelay.shelf import ShelfDecider
-from relay_platform import commits
-from relay_platform.runtime import Runtime
-from relay_platform.service import Platform, run_service
-from relay_platform.settings import SecretSettings
-from relay_platform.subscribers import Subscription
-from relay_platform.timers import Timers
-from relay_platform.vault import Vault
-from relay_proto.messages import Command, Event, Stream
-from relay_proto.relays import commands, plans
-from relay_proto.relays.autopilot import AUTOPILOT, StartAutopilot, StopAutopilot
-from relay_proto.relays.terms import RELAY
+from relay_planrelay.handlers import Desk
+from relay_platform.bus import commits
+from relay_platform.log.runtime import Runtime
+from relay_platform.log.subscribers import Subscription
+from relay_platform.log.timers import Timers
+from relay_platform.postgres.vault import Vault
+from relay_platform.service.process import Platform, run_service
+from relay_platform.service.settings import SecretSettings
+from relay_proto.planrelay import commands, plans
+from relay_proto.planrelay.autopilot import AUTOPILOT, StartAutopilot, StopAutopilot
+from relay_proto.planrelay.values import RELAY
+from relay_proto.streams import Command, Event, Stream
 
 TO_RELAY: list[type[commands.RelayCommand[Any]]] = [
     commands.InviteSeat,

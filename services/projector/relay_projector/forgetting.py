@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from relay_platform.database import Connection
+from relay_platform.postgres.database import Connection
 
 _BY_STREAM = ("runs", "steps", "checkpoints", "agents", "turns")
 

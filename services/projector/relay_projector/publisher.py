@@ -6,13 +6,13 @@ from typing import Any
 
 import nats.errors
 
-from relay_platform.bus import Bus
-from relay_platform.jetstream import EVENTS, ensure_stream
-from relay_platform.subscribers import Reactor
+from relay_platform.bus.client import Bus
+from relay_platform.bus.jetstream import EVENTS, ensure_stream
+from relay_platform.log.subscribers import Reactor
 from relay_proto import subjects
-from relay_proto.cloudevents import encode_cloud_event
 from relay_proto.errors import Unavailable
-from relay_proto.messages import Recorded, Stream
+from relay_proto.events.cloudevents import encode_cloud_event
+from relay_proto.streams import Recorded, Stream
 
 
 class Publisher(Reactor):

@@ -7,14 +7,14 @@ from typing import Any
 import asyncpg
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
-from relay_platform.database import Connection
-from relay_platform.subscribers import Subscriber
+from relay_platform.log.subscribers import Subscriber
+from relay_platform.postgres.database import Connection
 from relay_projector.forgetting import forget
 from relay_projector.projections import project
 from relay_projector.tables import TABLES
 from relay_proto.errors import Unavailable
-from relay_proto.messages import Recorded
-from relay_proto.pruning import StreamPruned
+from relay_proto.streams import Recorded
+from relay_proto.workspaces.pruning import StreamPruned
 
 DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
 

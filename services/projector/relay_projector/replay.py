@@ -7,16 +7,16 @@ import asyncpg
 from sqlalchemy import MetaData
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from relay_platform.database import SLOW_SECONDS, Connection, Database
-from relay_platform.eventlog import read_between
-from relay_platform.stores import Answer
-from relay_platform.subscribers import BATCH, handle_or_park
+from relay_platform.log.event_log import read_between
+from relay_platform.log.stores import Answer
+from relay_platform.log.subscribers import BATCH, handle_or_park
+from relay_platform.postgres.database import SLOW_SECONDS, Connection, Database
 from relay_projector.forgetting import forget
 from relay_projector.read_models import DIALECT, ReadModels
 from relay_projector.tables import TABLES
-from relay_proto.messages import Origin
-from relay_proto.operations import Difference, Replay, ReplayReport
-from relay_proto.pruning import StreamPruned
+from relay_proto.stack import Difference, Replay, ReplayReport
+from relay_proto.streams import Origin
+from relay_proto.workspaces.pruning import StreamPruned
 
 SHADOW = "relay_replay"
 PATIENCE_SECONDS = 2

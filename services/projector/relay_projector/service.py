@@ -1,18 +1,18 @@
 """The projector's process."""
 
-from relay_platform import commits
-from relay_platform.jetstream import EVENTS, require_stream
+from relay_platform.bus import commits
+from relay_platform.bus.jetstream import EVENTS, require_stream
+from relay_platform.log.subscribers import Subscription
 from relay_platform.outages import every
-from relay_platform.service import Platform, run_service
-from relay_platform.settings import SecretSettings
-from relay_platform.subscribers import Subscription
-from relay_platform.vault import Vault
+from relay_platform.postgres.vault import Vault
+from relay_platform.service.process import Platform, run_service
+from relay_platform.service.settings import SecretSettings
 from relay_projector import tracing
 from relay_projector.publisher import Publisher
 from relay_projector.read_models import ReadModels
 from relay_projector.replay import Replays
 from relay_projector.webhooks import Webhooks
-from relay_proto.operations import Replay
+from relay_proto.stack import Replay
 
 
 def serve() -> None:

@@ -8,7 +8,7 @@ import httpx2
 from standardwebhooks import Webhook
 
 from relay_proto import __version__
-from relay_proto.eventing.inbound import STRUCTURED
+from relay_proto.events.inbound import STRUCTURED
 from relay_proto.http import UNPROXIED
 from relay_proto.limits import KIB
 

@@ -9,14 +9,14 @@ from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Literal, NoReturn
 
-from relay_platform.choices import Choice, whole_cloud_event
-from relay_platform.commits import StreamWatch
+from relay_platform.bus.commits import StreamWatch
+from relay_platform.log.choices import Choice, whole_cloud_event
 from relay_platform.outages import OUTAGES, every
-from relay_platform.service import Platform
+from relay_platform.postgres.vault import Vault
+from relay_platform.service.process import Platform
 from relay_platform.tasks import Tasks, until_set
-from relay_platform.vault import Vault
-from relay_proto.eventing.hooks import WEBHOOK, WebhookAdded
-from relay_proto.messages import Recorded, Stream, new_id
+from relay_proto.events.hooks import WEBHOOK, WebhookAdded
+from relay_proto.streams import Recorded, Stream, new_id
 from relay_proto.subjects import Committed
 
 if TYPE_CHECKING:

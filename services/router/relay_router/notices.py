@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from relay_platform.runtime import Runtime
-from relay_platform.subscribers import Reactor
+from relay_domain.messages.decide import Leave
+from relay_platform.log.runtime import Runtime
+from relay_platform.log.subscribers import Reactor
 from relay_proto.agents.events import AgentCrashed, AgentExited, AgentReleased, LifeEnded
-from relay_proto.agents.terms import STEP_WAITS_FOR_LIMIT, Ending
+from relay_proto.agents.values import STEP_WAITS_FOR_LIMIT, Ending
 from relay_proto.content import Content
 from relay_proto.errors import IdempotencyConflict, UnknownRecipient
-from relay_proto.mail.commands import SendMessage
-from relay_proto.mail.events import BrakeApplied, MailMoved
-from relay_proto.mail.terms import NOTICES, RELAY, USER, Party, mailbox_stream
-from relay_proto.messages import Origin, Recorded, Stream
-from relay_router.delivery import Leave
-from relay_router.post_office import PostOffice
+from relay_proto.messages.commands import SendMessage
+from relay_proto.messages.events import BrakeApplied, MailMoved
+from relay_proto.messages.values import NOTICES, RELAY, USER, Party, mailbox_stream
+from relay_proto.streams import Origin, Recorded, Stream
+from relay_router.handlers import PostOffice
 
 NAMED_IDS = 10
 _FOR_GOOD: dict[str, Ending] = {AgentExited.type: "exited", AgentReleased.type: "released"}

@@ -1,13 +1,15 @@
 """The router's process."""
 
-from relay_agents.directory import DirectoryDecider
-from relay_agents.roster import RosterDecider
-from relay_platform import commits
-from relay_platform.runtime import Runtime
-from relay_platform.service import Platform, run_service
-from relay_platform.settings import ServiceSettings
-from relay_platform.subscribers import Subscription
-from relay_proto.mail.commands import (
+from relay_domain.agents.roster import RosterDecider
+from relay_domain.messages.decide import MailboxDecider
+from relay_domain.messages.directory import DirectoryDecider
+from relay_domain.messages.message import MessageDecider
+from relay_platform.bus import commits
+from relay_platform.log.runtime import Runtime
+from relay_platform.log.subscribers import Subscription
+from relay_platform.service.process import Platform, run_service
+from relay_platform.service.settings import ServiceSettings
+from relay_proto.messages.commands import (
     AddPerson,
     CreateChannel,
     FetchMail,
@@ -21,10 +23,8 @@ from relay_proto.mail.commands import (
     SettleMail,
     TakeMail,
 )
-from relay_router.delivery import MailboxDecider
-from relay_router.message import MessageDecider
+from relay_router.handlers import PostOffice
 from relay_router.notices import Notices
-from relay_router.post_office import PostOffice
 
 
 def serve() -> None:

@@ -5,15 +5,15 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from relay_harness.steps.leftovers import delete_folder, has_unsaved_work
-from relay_harness.steps.workbench import STACK_SECRETS
-from relay_platform.database import SLOW_SECONDS, Database
-from relay_platform.logs import log
+from relay_harness.steps.attempts.run_context import STACK_SECRETS
+from relay_host.git.cleanup import delete_folder, has_unsaved_work
+from relay_platform.logging import log
+from relay_platform.postgres.database import SLOW_SECONDS, Database
 from relay_platform.tasks import until_set
-from relay_proto.agents.terms import AGENT
-from relay_proto.messages import Stream, new_id
-from relay_proto.pruning import StreamPruned
-from relay_proto.runs.terms import RUN
+from relay_proto.agents.values import AGENT
+from relay_proto.runs.values import RUN
+from relay_proto.streams import Stream, new_id
+from relay_proto.workspaces.pruning import StreamPruned
 
 CHECK_EVERY_SECONDS = 3600
 """A prune is announced. This covers an announcement that is lost."""

@@ -4,11 +4,11 @@ import asyncio
 import time
 from typing import NoReturn
 
-from relay_platform.leases import Leases
-from relay_platform.logs import log
+from relay_platform.logging import log
 from relay_platform.outages import every, persist
-from relay_proto.messages import new_id
-from relay_proto.runs.terms import Claimant
+from relay_platform.postgres.leases import Leases
+from relay_proto.runs.values import Claimant
+from relay_proto.streams import new_id
 
 
 class Lease:

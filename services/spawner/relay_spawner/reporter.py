@@ -3,15 +3,15 @@
 import asyncio
 from typing import NoReturn
 
-from relay_platform.blobs import Blobs
-from relay_platform.logs import log
+from relay_platform.log.blobs import Blobs
+from relay_platform.logging import log
 from relay_platform.outages import every, persist
 from relay_proto.errors import InvalidRequest, LimitExceeded, NotFound, RelayError
-from relay_proto.failures import Failure, FailureCode
 from relay_proto.runs.commands import ReportAttempt
-from relay_proto.runs.terms import Assignment, Claimant, Outcome
-from relay_spawner.orchestrator import Orchestrator
-from relay_spawner.spool import Entry, Spool
+from relay_proto.runs.failures import Failure, FailureCode
+from relay_proto.runs.values import Assignment, Claimant, Outcome
+from relay_spawner.runs.orchestrator import Orchestrator
+from relay_spawner.runs.spool import Entry, Spool
 
 SYNC_AFTER_SECONDS = 0.25
 """A report that is acknowledged sooner is on Postgres's disk, and never needs to be on this one."""

@@ -5,29 +5,29 @@ import os
 from contextlib import closing, suppress
 from functools import partial
 
-from relay_harness.processes.guardian import Guardian
-from relay_platform.commits import listen_for_prunes
-from relay_platform.jetstream import WORK, WorkQueue, require_stream
-from relay_platform.leases import Leases
+from relay_host.processes.guardian import Guardian
+from relay_platform.bus.commits import listen_for_prunes
+from relay_platform.bus.jetstream import WORK, WorkQueue, require_stream
 from relay_platform.outages import OUTAGES, every
-from relay_platform.service import Platform, run_service
+from relay_platform.postgres.leases import Leases
+from relay_platform.postgres.vault import Vault
+from relay_platform.service.process import Platform, run_service
+from relay_platform.service.trace_settings import without_otel
 from relay_platform.tasks import Tasks
-from relay_platform.trace_settings import without_otel
-from relay_platform.vault import Vault
 from relay_proto import subjects
 from relay_proto.runs.commands import ReadOutput, StopAttempt
 from relay_proto.runs.validators import RunValidators
-from relay_spawner.agents.wiring import Agents
-from relay_spawner.benches import Benches
+from relay_spawner.agents.service import Agents
 from relay_spawner.fresh_folders import FreshFolders
 from relay_spawner.lease import Lease
-from relay_spawner.orchestrator import Orchestrator
 from relay_spawner.reporter import Reporter
+from relay_spawner.runs.contexts import Benches
+from relay_spawner.runs.orchestrator import Orchestrator
+from relay_spawner.runs.slots import Slots
+from relay_spawner.runs.spool import Spool
+from relay_spawner.runs.validators import ValidatorRunner
+from relay_spawner.runs.worker import Worker
 from relay_spawner.settings import SpawnerSettings
-from relay_spawner.slots import Slots
-from relay_spawner.spool import Spool
-from relay_spawner.validators import ValidatorRunner
-from relay_spawner.worker import Worker
 
 CLOSING_SECONDS = 4
 """Two for a child to obey TERM, and the rest to report."""

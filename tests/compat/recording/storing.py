@@ -8,11 +8,12 @@ import shutil
 import subprocess
 from unittest.mock import patch
 
-from proto.generator.layout import laid_out
 from relay.home import Home
 from relay_cli.stack.binaries import POSTGRES_SERVER
 from relay_cli.stack.state import Stack
-from tests.compat.recording import agents, eventing, relays, runs, tokens
+from tests.compat.recording import agents, runs, tokens
+from tests.compat.recording import events as eventing
+from tests.compat.recording import planrelay as relays
 from tests.compat.recording.scene import (
     ENDED,
     IDENTITY,
@@ -24,6 +25,7 @@ from tests.compat.recording.scene import (
 from tests.compat.recording.traces import refuse_traces
 from tests.support.relay_http import ok
 from tests.support.stacks import CleanCli
+from tools.contracts.layout import laid_out
 
 STORIES = (runs, agents, eventing, relays, tokens)
 LISTS = {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from relay_platform.vault import Vault
+from relay_platform.postgres.vault import Vault
 from tests.compat.recording.scene import IDENTITY
 
 HEXADECIMAL, SEALED = re.compile(rb"\\\\x([0-9a-f]+)"), re.compile(rb"gAAAAA[\w=-]+")

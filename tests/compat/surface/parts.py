@@ -13,18 +13,19 @@ from relay import settings
 from relay.connection import CallerSettings
 from relay_cli import exit_codes
 from relay_cli.main import create_app
+from relay_gateway.mcp import server
+from relay_gateway.mcp.tool import schema_for_models
+from relay_gateway.planrelay import tools as relays
 from relay_gateway.settings import GatewaySettings
-from relay_gateway.tools import relays, server
-from relay_gateway.tools.tool import schema_for_models
 from relay_harness.providers.conversing import converse
 from relay_harness.providers.vendor_cli import VendorProvider
 from relay_planrelay.service import PlanRelaySettings
-from relay_platform.trace_settings import TraceSettings
+from relay_platform.service.trace_settings import TraceSettings
 from relay_proto.catalogue import event_types
-from relay_proto.cloudevents import CloudEvent
 from relay_proto.errors import RelayError
-from relay_proto.failures import FailureCode
+from relay_proto.events.cloudevents import CloudEvent
 from relay_proto.limits import Limits
+from relay_proto.runs.failures import FailureCode
 from relay_spawner.settings import SpawnerSettings
 from tests.compat.surface.annotations import Shapes
 from tests.compat.surface.schemas import record, shape_of, shapes_of

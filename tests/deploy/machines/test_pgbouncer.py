@@ -9,9 +9,9 @@ import pytest
 from relay.home import Home
 from relay_cli.stack import ports
 from relay_cli.stack.layout import Layout
-from relay_cli.stack.servers import scratch_servers
-from relay_platform.database import POOL_SIZE, connect
+from relay_platform.postgres.database import POOL_SIZE, connect
 from tests.support.load import under_load
+from tests.support.scratch_servers import scratch_servers
 from tests.support.stacks import eventually, scratch_cli
 
 

@@ -10,8 +10,8 @@ from select import select
 
 import pytest
 
-from relay_harness.agents.screen import BRACKETED_PASTE, Screen
-from relay_proto.agents.terms import TerminalSize
+from relay_host.terminal.screen import BRACKETED_PASTE, Screen
+from relay_proto.agents.values import TerminalSize
 from tests.support.bots import SECONDS, ready_bot, shows, soon, team
 from tests.support.stacks import RELAY, eventually
 

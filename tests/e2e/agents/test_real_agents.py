@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from relay import AgentRelay
-from relay_cli.commands.new import EXAMPLES
+from relay_cli.commands.runs.new import EXAMPLES
 from tests.support.agent_clis import AGENT_PROGRAMS
 from tests.support.bots import soon
 from tests.support.real_agents import processes_of, scripted, vendor

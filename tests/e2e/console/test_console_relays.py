@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.console import MARKUP
+from tests.support.planrelay import MODERATOR, OWNER, SETUP, A, B, contract, interface, task
 from tests.support.relay_http import Hosted, ok
-from tests.support.relays import MODERATOR, OWNER, SETUP, A, B, contract, interface, task
 
 pytestmark = pytest.mark.xdist_group("console")
 

@@ -1,8 +1,8 @@
 """A page renders whatever state it meets, and is small however large that is."""
 
 from tests.support.console import MARKUP, script, start
+from tests.support.planrelay import A, B, contract
 from tests.support.relay_http import Hosted, ok
-from tests.support.relays import A, B, contract
 
 MOST_BYTES = 200_000
 

@@ -19,7 +19,7 @@ from cloudevents.core.bindings.http import (
 from cloudevents.core.v1.event import CloudEvent
 from standardwebhooks import Webhook
 
-from relay_proto.eventing.inbound import BATCH, STRUCTURED
+from relay_proto.events.inbound import BATCH, STRUCTURED
 from tests.support.events import event
 from tests.support.stacks import eventually
 

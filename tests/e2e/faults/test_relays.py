@@ -10,9 +10,9 @@ import pytest
 
 from relay_cli.stack.state import Stack
 from tests.support.faults import TWO_REPLICAS
+from tests.support.planrelay import OWNER, SETUP, A, B
 from tests.support.real_agents import processes_of
 from tests.support.relay_http import Hosted, code_of, ok
-from tests.support.relays import OWNER, SETUP, A, B
 from tests.support.repositories import git, new_repository
 from tests.support.scripted_relay import TURNS, scripted_relay
 from tests.support.stacks import CleanCli, eventually

@@ -11,14 +11,14 @@ from structlog.testing import capture_logs
 
 from relay.home import Home
 from relay_cli.stack import postgres
-from relay_cli.stack.servers import scratch_servers
-from relay_platform.database import connect
-from relay_platform.jetstream import EVENTS, WORK
-from relay_platform.nats_servers import NatsServers
-from relay_platform.schema import ensure_schema
-from relay_platform.service import Platform
-from relay_proto.messages import new_id
+from relay_platform.bus.jetstream import EVENTS, WORK
+from relay_platform.bus.servers import NatsServers
+from relay_platform.migrations.schema import ensure_schema
+from relay_platform.postgres.database import connect
+from relay_platform.service.process import Platform
+from relay_proto.streams import new_id
 from tests.integration.platform.toys import runtime_on
+from tests.support.scratch_servers import scratch_servers
 
 MIGRATED = "migrated"
 # Someone else's server need not be set up as the local stack's is.

@@ -2,7 +2,6 @@
 
 from relay_projector.replay import Replays
 from relay_proto.content import Content
-from relay_proto.operations import Replay, ReplayReport
 from relay_proto.runs.events import (
     AttemptEnded,
     AttemptStarted,
@@ -11,8 +10,9 @@ from relay_proto.runs.events import (
     StepEnded,
     StepQueued,
 )
-from relay_proto.runs.terms import RunOptions, run_stream
+from relay_proto.runs.values import RunOptions, run_stream
 from relay_proto.spend import Spend
+from relay_proto.stack import Replay, ReplayReport
 from tests.integration.platform.toys import WORKSPACE, appending, eventually, origin
 
 

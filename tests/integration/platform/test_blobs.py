@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from relay_platform.blobs import CHUNK_BYTES
+from relay_platform.log.blobs import CHUNK_BYTES
 from relay_proto.content import Content
 from relay_proto.errors import BlobMissing
 from tests.integration.platform.toys import WORKSPACE, A, Noted, column, record

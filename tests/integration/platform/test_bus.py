@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from relay_platform.bus import MAX_BODY_BYTES, Bus
-from relay_platform.nats_servers import NatsServers
-from relay_platform.stores import Answer
+from relay_platform.bus.client import MAX_BODY_BYTES, Bus
+from relay_platform.bus.servers import NatsServers
+from relay_platform.log.stores import Answer
 from relay_proto.errors import (
     Fault,
     InvalidInput,
@@ -18,8 +18,8 @@ from relay_proto.errors import (
     Unavailable,
 )
 from relay_proto.limits import KIB, MIB
-from relay_proto.messages import Command, trace_context
 from relay_proto.model import Model
+from relay_proto.streams import Command, trace_context
 from tests.integration.platform.toys import eventually, origin
 
 

@@ -6,9 +6,9 @@ import tracemalloc
 
 import pytest
 
-from relay_platform import states
+from relay_platform.log import state_cache as states
 from relay_proto.content import Content
-from relay_proto.messages import Stream
+from relay_proto.streams import Stream
 from relay_proto.subjects import Committed
 from tests.integration.platform.toys import (
     WORKSPACE,

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from relay_platform import commits
+from relay_platform.bus import commits
 from relay_proto.subjects import Committed
 from tests.integration.platform.toys import A, Added, B, Needed, eventually, record
 

@@ -7,8 +7,8 @@ from pydantic import SecretStr
 
 from relay_gateway.console import passes
 from relay_gateway.console.passes import Passes
-from relay_platform.subscribers import Subscription
-from relay_platform.vault import Vault
+from relay_platform.log.subscribers import Subscription
+from relay_platform.postgres.vault import Vault
 from relay_projector.read_models import ReadModels
 from tests.integration.platform.runs import log_run, replay
 from tests.integration.platform.toys import column

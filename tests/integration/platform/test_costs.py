@@ -5,14 +5,14 @@ from importlib import import_module
 
 import pytest
 
-from relay_gateway import listings
-from relay_platform.subscribers import Subscription
+from relay_gateway.runs import queries as listings
+from relay_platform.log.subscribers import Subscription
 from relay_projector.read_models import ReadModels
 from relay_proto.agents.events import AgentSpawned, TurnEnded
 from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.terms import agent_stream, keeper_holder
+from relay_proto.agents.values import agent_stream, keeper_holder
 from relay_proto.content import Content
-from relay_proto.runs.terms import run_stream
+from relay_proto.runs.values import run_stream
 from relay_proto.spend import Spend
 from tests.integration.platform.runs import log_run, replay
 from tests.integration.platform.toys import WORKSPACE, appending

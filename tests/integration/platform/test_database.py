@@ -5,8 +5,8 @@ import struct
 
 import pytest
 
-from relay_platform.database import connect
 from relay_platform.outages import OUTAGES
+from relay_platform.postgres.database import connect
 
 ON_A_FULL_DISK = b"SFATAL\0VFATAL\0CXX000\0Mcould not write init file\0\0"
 """What Postgres 15 answers to a new connection, when it has yet to cache its catalogue."""

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
-from relay_platform.database import connect
-from relay_platform.schema import ensure_schema
+from relay_platform.migrations.schema import ensure_schema
+from relay_platform.postgres.database import connect
 from relay_proto.errors import InvalidSettings
 from tests.support.tls_servers import HOST, tls_postgres, write_certificate
 
@@ -120,7 +120,7 @@ async def test_the_connection_in_use_trusts_only_the_proven_certificate(hosted, 
     async def another(url):
         return ssl.PEM_cert_to_DER_cert(hosted.stranger.read_text())
 
-    monkeypatch.setattr("relay_platform.channel_binding.proven_certificate", another)
+    monkeypatch.setattr("relay_platform.postgres.channel_binding.proven_certificate", another)
     async with await connect(f"{hosted.url}?{BOUND}", "test") as database:
         with pytest.raises(ConnectionError, match="changed its certificate"):
             await database.fetchval("SELECT 1")

@@ -6,11 +6,11 @@ import json
 import asyncpg
 import pytest
 
-from relay_platform import commits
-from relay_platform.eventlog import read_between
-from relay_platform.stores import MAX_EVENT_BYTES
+from relay_platform.bus import commits
+from relay_platform.log.event_log import read_between
+from relay_platform.log.stores import MAX_EVENT_BYTES
 from relay_proto.errors import LimitExceeded, Unavailable
-from relay_proto.messages import Event, Stream
+from relay_proto.streams import Event, Stream
 from tests.integration.platform.toys import (
     WORKSPACE,
     A,

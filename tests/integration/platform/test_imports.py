@@ -2,11 +2,11 @@
 
 import pytest
 
-from relay_platform.upkeep.exports import snapshot
-from relay_platform.upkeep.imports import Import, refuse_if_importing
+from relay_platform.workspaces.backup import snapshot
+from relay_platform.workspaces.imports import Import, refuse_if_importing
 from relay_proto.content import Content
 from relay_proto.errors import ImportUnfinished, NotEmpty, Unavailable
-from relay_proto.messages import Stream
+from relay_proto.streams import Stream
 from tests.integration.platform.runs import log_run
 from tests.integration.platform.toys import WORKSPACE, Noted, appending, column
 

@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 
 from relay_orchestrator.rescuer import Rescuer
-from relay_platform.leases import Leases
 from relay_platform.outages import every
+from relay_platform.postgres.leases import Leases
 from relay_proto.runs.commands import LoseAttempts
-from relay_proto.runs.terms import RUN
+from relay_proto.runs.values import RUN
 from tests.integration.platform.toys import (
     A,
     B,

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from relay.local.files import FileBlobs, FileLog
-from relay_platform.runtime import Runtime
-from relay_platform.stores import MAX_EVENT_BYTES, Change, Stores
+from relay.runs.local.file_log import FileBlobs, FileLog
+from relay_platform.log.runtime import Runtime
+from relay_platform.log.stores import MAX_EVENT_BYTES, Change, Stores
 from relay_proto.content import Content
 from relay_proto.errors import BlobMissing, IdempotencyConflict, LimitExceeded
 from tests.integration.platform.toys import (

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
+from relay_domain.runs.decide import RunDecider
 from relay_flows import step
-from relay_flows.run.decider import RunDecider
 from relay_orchestrator import backlogs
 from relay_orchestrator.waits import Waits
-from relay_platform import eventlog
-from relay_platform.eventlog import read_between
-from relay_platform.runtime import Runtime
-from relay_proto.runs.terms import run_stream
+from relay_platform.log import event_log as eventlog
+from relay_platform.log.event_log import read_between
+from relay_platform.log.runtime import Runtime
+from relay_proto.runs.values import run_stream
 from tests.integration.platform.runs import log_run
 from tests.integration.platform.toys import WORKSPACE, origin
 from tests.support.runs import flow_of, start_run

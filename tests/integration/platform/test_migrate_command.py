@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from relay.home import Home
-from relay_platform.schema import REVISION
+from relay_platform.migrations.schema import REVISION
 from tests.integration.platform.conftest import url_of
 from tests.support.stacks import Cli, fetch
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from relay_platform.outputs import Outputs
-from relay_spawner.agents import tape as tapes
-from relay_spawner.agents.tape import Tape
+from relay_platform.postgres.outputs import Outputs
+from relay_spawner.agents import output as tapes
+from relay_spawner.agents.output import Tape
 
 DATA = bytes(range(256)) * 2
 

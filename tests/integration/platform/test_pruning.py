@@ -5,15 +5,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from relay_platform.subscribers import Subscription
-from relay_platform.upkeep.pruning import Pruner
+from relay_platform.log.subscribers import Subscription
+from relay_platform.workspaces.prune import Pruner
 from relay_projector.read_models import ReadModels
 from relay_proto.content import Content
 from relay_proto.errors import BlobMissing, Pruned
-from relay_proto.messages import Stream
 from relay_proto.runs.events import RunResumed, RunStarted, StepEnded
 from relay_proto.runs.forks import Keepsake
-from relay_proto.runs.terms import Fork, run_stream
+from relay_proto.runs.values import Fork, run_stream
+from relay_proto.streams import Stream
 from tests.integration.platform.runs import log_run, replay
 from tests.integration.platform.toys import (
     WORKSPACE,

@@ -2,14 +2,14 @@
 
 import pytest
 
-from relay_platform.jetstream import EVENTS
+from relay_platform.bus.jetstream import EVENTS
+from relay_platform.log.subscribers import Subscription
 from relay_platform.outages import persist
-from relay_platform.subscribers import Subscription
 from relay_projector.publisher import Publisher
 from relay_proto import subjects
-from relay_proto.cloudevents import CloudEvent
 from relay_proto.errors import Unavailable
-from relay_proto.messages import trace_context
+from relay_proto.events.cloudevents import CloudEvent
+from relay_proto.streams import trace_context
 from tests.integration.platform.toys import A, B, Noted, add, column, eventually, record
 
 

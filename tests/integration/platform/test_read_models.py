@@ -5,12 +5,12 @@ import json
 
 import pytest
 
-from relay_platform import subscribers
+from relay_platform.log import subscribers
+from relay_platform.log.subscribers import Subscription
 from relay_platform.outages import every
-from relay_platform.subscribers import Subscription
 from relay_projector.read_models import ReadModels
 from relay_proto.errors import Unavailable
-from relay_proto.operations import Difference, ReplayReport
+from relay_proto.stack import Difference, ReplayReport
 from tests.integration.platform.runs import log_run, replay
 from tests.integration.platform.toys import A, column, insert_event
 

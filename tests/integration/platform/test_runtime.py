@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from relay_platform import states
+from relay_platform.log import state_cache as states
 from relay_platform.outages import persist
 from relay_proto.errors import InvalidRequest, LimitExceeded
-from relay_proto.messages import trace_context
+from relay_proto.streams import trace_context
 from relay_proto.subjects import Committed
 from tests.integration.platform.toys import (
     A,

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from relay_platform.database import connect
-from relay_platform.schema import REVISION, ensure_schema
+from relay_platform.migrations.schema import REVISION, ensure_schema
+from relay_platform.postgres.database import connect
 from relay_projector.tables import TABLES
 from relay_proto import __version__
 from relay_proto.errors import InvalidSettings

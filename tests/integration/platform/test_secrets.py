@@ -3,7 +3,7 @@
 import pytest
 from pydantic import SecretStr
 
-from relay_platform.vault import Vault
+from relay_platform.postgres.vault import Vault
 from relay_proto.errors import InvalidRequest, InvalidSettings
 from tests.integration.platform.toys import A, Add, Added, B, Needed, column, origin, record
 

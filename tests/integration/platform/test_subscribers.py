@@ -5,8 +5,9 @@ import asyncio
 import asyncpg
 import pytest
 
-from relay_platform import commits, subscribers
-from relay_platform.subscribers import BATCH, Reactor, Subscriber, Subscription
+from relay_platform.bus import commits
+from relay_platform.log import subscribers
+from relay_platform.log.subscribers import BATCH, Reactor, Subscriber, Subscription
 from relay_proto.errors import Unavailable
 from tests.integration.platform.toys import A, B, add, column, eventually, insert_event
 

@@ -3,7 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from relay_platform.timers import Timers
+from relay_platform.log.timers import Timers
 from relay_proto.decider import Wake
 from tests.integration.platform.toys import (
     A,

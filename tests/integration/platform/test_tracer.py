@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from relay_platform.settings import ServiceSettings
-from relay_platform.subscribers import OutsideSubscription
-from relay_platform.trace_settings import trace_settings
+from relay_platform.log.subscribers import OutsideSubscription
+from relay_platform.service.settings import ServiceSettings
+from relay_platform.service.trace_settings import trace_settings
 from relay_projector import tracing
 from relay_projector.tracing.collector import Collector
 from relay_projector.tracing.tracer import CONTENT_BYTES, Tracer
 from relay_proto.content import Content
 from relay_proto.errors import Unavailable
-from relay_proto.messages import Stream, new_id, trace_context
-from relay_proto.runs.terms import KeptOutput, run_stream
+from relay_proto.runs.values import KeptOutput, run_stream
+from relay_proto.streams import Stream, new_id, trace_context
 from relay_proto.traces import TraceContext
 from tests.integration.platform.toys import WORKSPACE, appending, column, insert_event
 from tests.support.events import receiver

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from relay_platform import jetstream
-from relay_platform.jetstream import WORK, WorkQueue, ensure_stream, require_stream
+from relay_platform.bus import jetstream
+from relay_platform.bus.jetstream import WORK, WorkQueue, ensure_stream, require_stream
 from relay_platform.outages import OUTAGES, every
 from relay_proto import subjects
 from relay_proto.errors import InvalidSettings

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from relay_platform.runtime import Runtime
-from relay_platform.stores import Append, Change
+from relay_platform.log.runtime import Runtime
+from relay_platform.log.stores import Append, Change
 from relay_proto.content import Content
 from relay_proto.decider import Attention, Decider, Wake
 from relay_proto.errors import InvalidRequest
-from relay_proto.messages import Command, Event, Origin, Stream, new_id, trace_context
 from relay_proto.model import Model
+from relay_proto.streams import Command, Event, Origin, Stream, new_id, trace_context
 
 WORKSPACE = "shop"
 A, B, C = (Stream("tally", name, WORKSPACE) for name in "abc")

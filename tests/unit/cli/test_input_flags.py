@@ -5,8 +5,8 @@ import pytest
 from pydantic import BaseModel
 
 from relay import InvalidInput
-from relay_cli.input_flags import read_input
-from relay_flows.typed import Typed
+from relay_cli.commands.runs.input_flags import read_input
+from relay_flows.schemas.value_type import Typed
 
 
 class Owner(BaseModel):

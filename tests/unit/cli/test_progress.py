@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from rich.console import Console
 
-from relay_cli.progress import Progress
+from relay_cli.commands.runs.progress import Progress
 from relay_proto.runs.events import (
     AttemptEnded,
     AttemptLost,

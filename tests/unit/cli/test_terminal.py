@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from relay.narration import cost
+from relay.runs.narration import cost
 from relay_cli.terminal import plain, print_json, seconds
 from relay_proto.spend import UNKNOWN_SPEND, Spend, Total
 

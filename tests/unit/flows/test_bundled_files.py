@@ -5,8 +5,8 @@ from io import BytesIO
 
 import pytest
 
+from relay_domain.runs.fork_files import FlowSource, compare_files
 from relay_flows import step
-from relay_flows.bundled_files import FlowSource, compare_files
 from relay_proto.errors import InvalidRequest
 from relay_proto.runs.forks import FileUse
 from tests.support.runs import flow_of, prompt

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
-from relay_flows.typed import Typed
+from relay_flows.schemas.value_type import Typed
 
 Checked = Annotated[int, AfterValidator(abs)]
 

@@ -3,7 +3,7 @@ from pydantic import BaseModel
 
 from relay_flows.graph import Graph
 from relay_flows.prompts import render, template_problems
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.runs.failures import FailureCode, StepFailureError
 from tests.support.runs import prompt, script
 
 INPUT = {"text": '<a href="x"> & {{input.on}}', "on": True, "rows": [{"é": None}, "z"]}

@@ -2,7 +2,7 @@
 
 from relay_flows.references import Target, Use, uses
 from relay_proto.fields import TextOrFrom, Texts
-from relay_proto.flow import WorkStep
+from relay_proto.runs.flow import WorkStep
 
 
 class NewStep(WorkStep):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from relay_flows.replies import json_in_reply, json_in_stdout
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_domain.runs.replies import json_in_reply, json_in_stdout
+from relay_proto.runs.failures import FailureCode, StepFailureError
 
 VALUE = '{ "b":1.50,\n "a": ["é", "\\u00e9", "}", 12345678901234567890] }'
 NEEDS_A = {"type": "object", "required": ["a"]}

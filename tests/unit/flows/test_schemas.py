@@ -1,6 +1,6 @@
 import pytest
 
-from relay_flows.schemas import path_problem, schema_problem, value_faults
+from relay_flows.schemas.json_schema import path_problem, schema_problem, value_faults
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 

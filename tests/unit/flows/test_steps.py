@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from relay_flows import step
 from relay_flows.compiled import read_flow
-from relay_flows.define import FlowFields, define_flow
+from relay_flows.definition import FlowFields, define_flow
 from relay_proto.errors import FlowDefinitionError
 from tests.support.runs import UNTIL, branch, parallel, prompt, script
 

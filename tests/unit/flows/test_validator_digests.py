@@ -2,7 +2,7 @@
 
 import pytest
 
-from relay.loading import load_flow
+from relay.runs.loader import load_flow
 from relay_flows.validator_digests import validators_digest
 
 FLOW = """

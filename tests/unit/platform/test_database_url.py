@@ -1,6 +1,6 @@
 import pytest
 
-from relay_platform.database_url import DatabaseUrl
+from relay_platform.postgres.url import DatabaseUrl
 from relay_proto.errors import InvalidSettings
 
 BASE = "postgresql://relay:secret@db.example.com/relay"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from relay_platform.nats_servers import NatsServers
+from relay_platform.bus.servers import NatsServers
 from relay_proto.errors import InvalidSettings
 
 ME = {"user": "me", "password": "p@s,s"}

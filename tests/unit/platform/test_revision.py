@@ -5,7 +5,7 @@ from pathlib import Path
 from alembic.script import ScriptDirectory
 
 from relay_platform import migrations
-from relay_platform.schema import REVISION
+from relay_platform.migrations.schema import REVISION
 
 
 def test_the_revision_is_alembics_head():

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 from prometheus_client import REGISTRY
 
-from relay_harness.steps.masking import secrets_in
+from relay_harness.steps.attempts.secrets import secrets_in
 from relay_platform import metrics
-from relay_platform.trace_settings import trace_settings
+from relay_platform.service.trace_settings import trace_settings
 from relay_proto.errors import InvalidSettings
 from relay_proto.spend import Spend, Usage
 
 LOGGING = """
 import logging, warnings
-from relay_platform.logs import configure_logging, log, log_under
+from relay_platform.logging import configure_logging, log, log_under
 configure_logging("router")
 log_under("00-" + "a" * 32 + "-" + "b" * 16 + "-01")
 log.info("ours")

@@ -5,11 +5,11 @@ from pydantic import ValidationError
 
 from relay_proto import errors
 from relay_proto.content import INLINE_BYTES, Content
-from relay_proto.failures import MAX_MESSAGE_CHARACTERS, Failure
 from relay_proto.limits import Limits, from_environment
-from relay_proto.messages import trace_context
-from relay_proto.runs.terms import KeptOutput, cut_mark
+from relay_proto.runs.failures import MAX_MESSAGE_CHARACTERS, Failure
+from relay_proto.runs.values import KeptOutput, cut_mark
 from relay_proto.spend import Spend, Total
+from relay_proto.streams import trace_context
 
 
 @pytest.mark.parametrize(

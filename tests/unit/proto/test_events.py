@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from relay_proto.cloudevents import CloudEvent, encode_cloud_event
 from relay_proto.content import Content
-from relay_proto.messages import Event, Recorded, Stream, decode_event
+from relay_proto.events.cloudevents import CloudEvent, encode_cloud_event
 from relay_proto.runs import commands, events
+from relay_proto.streams import Event, Recorded, Stream, decode_event
 from tests.support import runs
 
 

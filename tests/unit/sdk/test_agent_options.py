@@ -3,13 +3,13 @@ import json
 import pytest
 
 from relay import AgentRelay, InvalidRequest, InvalidSettings, Models
-from relay.agents.caller import Caller
-from relay.agents.spawning import spawn_request
+from relay.agents.options import spawn_request
 from relay.agents.stack_logs import Tail
-from relay.endpoints import Target
+from relay.caller import Caller
 from relay.home import Home
 from relay.settings import read_settings
-from relay.workspaces import Workspace
+from relay.stack import Target
+from relay.workspaces.selection import Workspace
 from relay_proto.errors import StackError
 
 SETTINGS = {"billing": "api", "provider": "codex", "harnesses": {"a": {"command": "run a"}}}

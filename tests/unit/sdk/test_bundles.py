@@ -5,7 +5,7 @@ from io import BytesIO
 import pytest
 
 from relay import FlowDefinitionError, LimitExceeded
-from relay.bundles import bundle
+from relay.runs.bundles import bundle
 
 
 def write(folder, files):

@@ -10,7 +10,7 @@ from relay import (
     define_flow,
     step,
 )
-from relay.preparing import prepare
+from relay.runs.preparation import prepare
 from relay_harness.providers.registry import ProviderRegistry
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from relay import InvalidRequest
 from relay.home import Home
-from relay.workspaces import choose_workspace, slug
+from relay.workspaces.selection import choose_workspace, slug
 
 
 def test_a_subfolder_and_a_worktree_share_the_repositorys_workspace(tmp_path, monkeypatch):

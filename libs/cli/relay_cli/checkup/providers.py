@@ -14,7 +14,7 @@ from relay_harness.providers.environment import apply_billing, prompt_environmen
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.providers.vendor_cli import VendorProvider, version_of
 from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn, RelayError, did_you_mean
-from relay_proto.flow import Billing
+from relay_proto.runs.flow import Billing
 
 
 def settings(installed: list[str] | None) -> tuple[Check, dict[str, Any]]:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import entry_points
 
 from relay.home import Home
-from relay_cli.stack import ports, postgres, probes, processes, programs
-from relay_cli.stack.draining import Drain
+from relay_cli.stack import health as probes
+from relay_cli.stack import ports, postgres, processes, programs
+from relay_cli.stack.drain import Drain
 from relay_cli.stack.existing import existing_servers
 from relay_cli.stack.layout import Layout, write_private
 from relay_cli.stack.plan import (
@@ -21,7 +22,7 @@ from relay_cli.stack.plan import (
 )
 from relay_cli.stack.startup import wait_until_ready
 from relay_cli.stack.state import Identity, Ports, Stack
-from relay_platform.trace_settings import trace_settings
+from relay_platform.service.trace_settings import trace_settings
 from relay_proto import __version__
 from relay_proto.errors import InvalidSettings, StackError
 from relay_proto.releases import is_newer

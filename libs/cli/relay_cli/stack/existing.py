@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypedDict
 from urllib.parse import quote, unquote_plus
 
-from relay_platform.database_url import FILE_PARAMETERS, SYSTEM_AUTHORITIES
+from relay_platform.postgres.url import FILE_PARAMETERS, SYSTEM_AUTHORITIES
 
 _FILE_IN_URL = re.compile(rf"([?&](?:{'|'.join(FILE_PARAMETERS)})=)([^&]+)")
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from relay.home import Home
-from relay_harness.syncing import sync_file, sync_path
+from relay_host.syncing import sync_file, sync_path
 from relay_proto.errors import StackError
 from relay_proto.model import Model
 
@@ -158,7 +158,9 @@ class Layout:
 
     def purge(self, say: Callable[[str], None]) -> None:
         """Delete the stack's data, once the work in its git checkouts is saved."""
-        from relay_harness.steps import leftovers  # The supervisor should not have to load it.
+        from relay_host.git import (
+            cleanup as leftovers,  # The supervisor should not have to load it.
+        )
 
         for sentence in leftovers.save_work(self.work, self.home.path / "kept", os.environ):
             say(sentence)

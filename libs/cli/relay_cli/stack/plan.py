@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from relay_proto.errors import InvalidRequest, StackError
-from relay_proto.flow import DEFAULT_POOL
 from relay_proto.model import SLUG_PATTERN, Model
 from relay_proto.releases import is_newer
+from relay_proto.runs.flow import DEFAULT_POOL
 
 SUPERVISOR, POSTGRES, NATS = "supervisor", "postgres", "nats"
 GATEWAY, PROJECTOR, SPAWNER = "gateway", "projector", "spawner"

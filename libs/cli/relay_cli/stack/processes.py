@@ -12,7 +12,7 @@ import psutil
 
 from relay_cli.stack.layout import Layout, read, write_private
 from relay_cli.stack.plan import NATS, POSTGRES, stop_order
-from relay_harness.processes.stamps import remove_stamp
+from relay_host.processes.stamps import remove_stamp
 from relay_proto.errors import StackError
 from relay_proto.model import Model
 

@@ -19,7 +19,7 @@ from relay_cli.stack.plan import (
 )
 from relay_cli.stack.processes import Program
 from relay_cli.stack.state import LOOPBACK, Stack
-from relay_platform.trace_settings import without_otel
+from relay_platform.service.trace_settings import without_otel
 
 _NOT_INHERITED = {
     # These describe whoever ran `relay up`, which may be a step of a run.

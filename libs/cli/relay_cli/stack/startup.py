@@ -3,7 +3,8 @@
 import asyncio
 import time
 
-from relay_cli.stack import logs, probes, processes
+from relay_cli.stack import health as probes
+from relay_cli.stack import logs, processes
 from relay_cli.stack.plan import SUPERVISOR
 from relay_cli.stack.processes import Record
 from relay_cli.stack.state import Stack

@@ -3,7 +3,8 @@
 import asyncio
 
 from relay.home import Home
-from relay_cli.stack import probes, processes
+from relay_cli.stack import health as probes
+from relay_cli.stack import processes
 from relay_cli.stack.layout import Layout
 from relay_cli.stack.plan import GATEWAY, SERVERS, SUPERVISOR
 from relay_cli.stack.state import Stack, without_credentials

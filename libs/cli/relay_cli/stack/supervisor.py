@@ -20,7 +20,7 @@ from relay_cli.stack.nats_watch import watch_nats
 from relay_cli.stack.plan import NATS
 from relay_cli.stack.processes import Record
 from relay_cli.stack.state import Stack
-from relay_harness.processes.open_files import raise_open_file_limit
+from relay_host.processes.open_files import raise_open_file_limit
 from relay_proto.errors import StackError
 
 TICK_SECONDS = 0.5

@@ -7,17 +7,17 @@ from typing import Any
 
 import asyncpg
 
-from relay_cli.stack.probes import PROBE_SECONDS
+from relay_cli.stack.health import PROBE_SECONDS
 from relay_cli.stack.programs import spawner_id
 from relay_cli.stack.state import Stack
-from relay_platform import database
-from relay_platform.database_url import DatabaseUrl
 from relay_platform.outages import OUTAGES
+from relay_platform.postgres import database
+from relay_platform.postgres.url import DatabaseUrl
 from relay_proto.agents import events as agents
 from relay_proto.errors import InvalidSettings
-from relay_proto.messages import Stream
 from relay_proto.model import Model
 from relay_proto.runs import events as runs
+from relay_proto.streams import Stream
 
 _BEGINS = (runs.AttemptStarted.type, agents.AgentBusy.type, agents.AgentBlocked.type)
 _ENDS = (

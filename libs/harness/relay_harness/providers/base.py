@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-from relay_harness.processes.launcher import Launcher
 from relay_harness.providers.pricing import Price
+from relay_host.processes.launcher import Launcher
 from relay_proto.errors import NoProvider
-from relay_proto.flow import Billing, JsonSchema, PermissionMode, PromptStep
 from relay_proto.model import Model
+from relay_proto.runs.flow import Billing, JsonSchema, PermissionMode, PromptStep
 from relay_proto.spend import Spend, Usage
 
 Capability = Literal["agents", "session", "system_prompt", "tools", "edit", "full"]

@@ -3,10 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from relay_harness.processes.deadline import Deadline
-from relay_harness.processes.launcher import Child
-from relay_harness.processes.output import OnOutput
-from relay_harness.processes.start_errors import PROGRAM_MISSING
 from relay_harness.providers.base import (
     InvocationContext,
     InvocationResponse,
@@ -23,8 +19,12 @@ from relay_harness.providers.vendor_cli import (
     not_installed,
     parse_event,
 )
+from relay_host.processes.deadline import Deadline
+from relay_host.processes.launcher import Child
+from relay_host.processes.output import OnOutput
+from relay_host.processes.start_errors import PROGRAM_MISSING
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.runs.failures import FailureCode, StepFailureError
 
 LINGER_SECONDS = 5.0
 STDERR_TAIL_BYTES = 2000

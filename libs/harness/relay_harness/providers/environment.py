@@ -6,7 +6,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from relay_harness.providers.base import Provider
-from relay_proto.flow import Billing
+from relay_proto.runs.flow import Billing
 
 BASICS = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_*", "TZ", "TMPDIR", "SHELL", "TERM", "XDG_*"),

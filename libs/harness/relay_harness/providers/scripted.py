@@ -12,11 +12,11 @@ from relay_harness.providers.base import (
     InvocationResponse,
     Provider,
 )
-from relay_harness.userfiles import read_json_object
+from relay_host.files import read_json_object
 from relay_proto import jsontext
 from relay_proto.caches import SizedCache
-from relay_proto.failures import FailureCode, StepFailureError
 from relay_proto.limits import MIB
+from relay_proto.runs.failures import FailureCode, StepFailureError
 
 REPLIES_FILE = "replies.json"
 

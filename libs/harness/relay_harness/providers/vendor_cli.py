@@ -22,11 +22,11 @@ from relay_harness.providers.base import (
     Provider,
 )
 from relay_proto import jsontext
-from relay_proto.agents.terms import AgentRuntime
+from relay_proto.agents.values import AgentRuntime
 from relay_proto.errors import NoProvider
-from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.flow import PermissionMode
 from relay_proto.limits import MIB
+from relay_proto.runs.failures import FailureCode, StepFailureError
+from relay_proto.runs.flow import PermissionMode
 from relay_proto.spend import Spend
 
 Event = Mapping[str, Any]

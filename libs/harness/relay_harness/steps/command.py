@@ -2,12 +2,12 @@
 
 import asyncio
 
-from relay_harness.processes.start_errors import likely_cause
-from relay_harness.steps.job import Job, Products, check_size, products, wants_json
-from relay_harness.steps.outputs import json_from_stdout
-from relay_harness.steps.repositories import without_redirects
-from relay_proto.failures import StepFailureError
-from relay_proto.flow import ABORT, CommandStep
+from relay_harness.steps.attempts.context import Job, Products, check_size, products, wants_json
+from relay_harness.steps.attempts.outputs import json_from_stdout
+from relay_host.git.repository import without_redirects
+from relay_host.processes.start_errors import likely_cause
+from relay_proto.runs.failures import StepFailureError
+from relay_proto.runs.flow import ABORT, CommandStep
 
 
 class BadExit(StepFailureError):

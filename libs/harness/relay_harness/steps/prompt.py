@@ -2,8 +2,8 @@
 
 import asyncio
 
+from relay_domain.runs.replies import asks_for_text
 from relay_flows import prompts
-from relay_flows.replies import asks_for_text
 from relay_harness.providers.base import (
     InvocationContext,
     InvocationRequest,
@@ -13,11 +13,11 @@ from relay_harness.providers.base import (
 )
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.providers.pricing import CostSettings
-from relay_harness.steps.job import Job, Products, products, wants_json
-from relay_harness.steps.outputs import json_from_reply
-from relay_harness.steps.subagents import resolve_subagents
+from relay_harness.steps.attempts.context import Job, Products, products, wants_json
+from relay_harness.steps.attempts.outputs import json_from_reply
+from relay_harness.steps.attempts.subagents import resolve_subagents
 from relay_proto import jsontext
-from relay_proto.flow import JsonSchema, PromptStep
+from relay_proto.runs.flow import JsonSchema, PromptStep
 from relay_proto.spend import UNKNOWN_SPEND, Spend, Usage
 
 _OUT_OF_TOKENS = ("max_tokens", "length")

@@ -4,9 +4,9 @@ import asyncio
 import os
 import sys
 
-from relay_platform import database
-from relay_platform.logs import configure_logging
-from relay_platform.schema import ensure_schema
+from relay_platform.logging import configure_logging
+from relay_platform.migrations.schema import ensure_schema
+from relay_platform.postgres import database
 from relay_proto.errors import RelayError
 
 

@@ -7,8 +7,8 @@ from alembic import context
 from sqlalchemy import Connection
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from relay_platform.database import open_connection
-from relay_platform.database_url import DatabaseUrl
+from relay_platform.postgres.database import open_connection
+from relay_platform.postgres.url import DatabaseUrl
 
 
 def _run(connection: Connection) -> None:

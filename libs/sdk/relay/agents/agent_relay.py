@@ -11,18 +11,18 @@ from pydantic_core import to_jsonable_python
 
 from relay.agents import stack_logs
 from relay.agents.callbacks import LOGGER, Callback, Subscriber, call, finish
-from relay.agents.caller import open_caller, poll
+from relay.agents.group import Session, open_session
 from relay.agents.handle import Agent, Contract
 from relay.agents.listeners import MESSAGE, Listeners, listener_name
-from relay.agents.mail_client import PAGE, DeadLetter, Message
-from relay.agents.session import Session, open_session
-from relay.agents.spawning import SpawnOptions, result_type, spawn_request
-from relay.endpoints import Starter, Target
-from relay.keywords import check_keywords
-from relay.loading import StrPath, absolute
+from relay.agents.options import SpawnOptions, result_type, spawn_request
+from relay.arguments import check_keywords
+from relay.caller import open_caller, poll
+from relay.messages.client import PAGE, DeadLetter, Message
+from relay.runs.loader import StrPath, absolute
+from relay.stack import Starter, Target
 from relay_proto.errors import Forbidden, InvalidRequest
-from relay_proto.mail.terms import Mode
-from relay_proto.mail.views import ChannelView, MessageView
+from relay_proto.messages.values import Mode
+from relay_proto.messages.views import ChannelView, MessageView
 
 _left_open: set[asyncio.Task[None]] = set()
 """A caller may hold only an agent. Collected as garbage, its relay would release it."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from relay.agents import freshness
-from relay.agents.agent_client import AgentClient
+from relay.agents.client import AgentClient
 from relay.agents.handle import Agent
 from relay.agents.listeners import (
     BY_EVENT_TYPE,
@@ -18,16 +18,16 @@ from relay.agents.listeners import (
     DeliveryEvent,
     Listeners,
 )
-from relay.agents.mail_client import MailClient
+from relay.messages.client import MailClient
 from relay_proto import jsontext
 from relay_proto.agents.events import AgentExited, AgentReleased, ResultSubmitted
-from relay_proto.agents.terms import AGENT
+from relay_proto.agents.values import AGENT
 from relay_proto.agents.views import AgentView, SubmittedResult
-from relay_proto.cloudevents import CloudEvent
 from relay_proto.content import Content
-from relay_proto.mail.events import MailMoved, MailQueued, MessageSent
-from relay_proto.mail.views import Delivery, MessageView
-from relay_proto.messages import Event
+from relay_proto.events.cloudevents import CloudEvent
+from relay_proto.messages.events import MailMoved, MailQueued, MessageSent
+from relay_proto.messages.views import Delivery, MessageView
+from relay_proto.streams import Event
 
 CATCH_UP_SECONDS = 5
 """How long an answer waits for the feed, which may be reconnecting, to get as far."""

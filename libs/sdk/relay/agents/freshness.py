@@ -15,8 +15,8 @@ from relay_proto.agents.events import (
     TurnEnded,
 )
 from relay_proto.agents.views import AgentView
-from relay_proto.messages import Event
 from relay_proto.spend import Total
+from relay_proto.streams import Event
 
 
 def newer(known: AgentView, answer: AgentView) -> AgentView:

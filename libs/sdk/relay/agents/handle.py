@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from relay.agents import freshness
-from relay.agents.agent_client import AgentClient, require_reached
 from relay.agents.callbacks import LOGGER, Callback, Subscriber
-from relay.agents.caller import GRACE_SECONDS
-from relay.agents.mail_client import MailClient, Message
+from relay.agents.client import AgentClient, require_reached
+from relay.caller import GRACE_SECONDS
+from relay.messages.client import MailClient, Message
 from relay_proto import jsontext
-from relay_proto.agents.terms import AgentStatus
+from relay_proto.agents.values import AgentStatus
 from relay_proto.agents.views import AgentView, Awaited, SubmittedResult, Turn
 from relay_proto.errors import InvalidResult, faults_of
-from relay_proto.mail.terms import Mode
+from relay_proto.messages.values import Mode
 from relay_proto.spend import Usage
 
 if TYPE_CHECKING:
-    from relay_flows.typed import Typed
+    from relay_flows.schemas.value_type import Typed
 
 
 @dataclass(frozen=True)

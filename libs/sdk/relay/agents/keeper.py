@@ -3,10 +3,10 @@
 import asyncio
 import threading
 
-from relay.agents.agent_client import AgentClient
 from relay.agents.callbacks import LOGGER
+from relay.agents.client import AgentClient
 from relay_proto.errors import RelayError
-from relay_proto.messages import new_id
+from relay_proto.streams import new_id
 
 RENEWALS_PER_LEASE = 3
 RETRY_SECONDS = 0.5

@@ -16,7 +16,7 @@ from relay_proto.agents.events import (
     AgentSpawned,
 )
 from relay_proto.errors import InvalidRequest, did_you_mean
-from relay_proto.mail.terms import DeliveryState
+from relay_proto.messages.values import DeliveryState
 
 BY_EVENT_TYPE = {
     AgentSpawned.type: "agent_spawned",

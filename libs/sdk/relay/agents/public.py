@@ -3,8 +3,8 @@
 from relay.agents.agent_relay import AgentRelay
 from relay.agents.handle import Agent, AgentResult
 from relay.agents.listeners import AgentEvent, DeliveryEvent
-from relay.agents.mail_client import DeadLetter, Message
 from relay.agents.models import Models
+from relay.messages.client import DeadLetter, Message
 
 __all__ = [
     "Agent",

@@ -3,12 +3,12 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from relay.agents.agent_client import AgentClient
+from relay.agents.client import AgentClient
 from relay_proto.agents.reviews import Review, Verdict
 from relay_proto.errors import Fault, RelayError, Unavailable
 
 if TYPE_CHECKING:
-    from relay_flows.typed import Typed
+    from relay_flows.schemas.value_type import Typed
 
 RETRY_SECONDS = 0.5
 

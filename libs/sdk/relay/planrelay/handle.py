@@ -6,19 +6,19 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from relay.agents.caller import POLL_SECONDS, segment
-from relay.agents.spawning import surroundings
-from relay.orchestrator import Orchestrator, RunHandle
+from relay.agents.options import surroundings
+from relay.caller import POLL_SECONDS, segment
 from relay.planrelay.line import Line, relay_path
 from relay.planrelay.pilots import GivenPilot, pilots_of
-from relay.preparing import require_a_commit
-from relay_planning.building import compile_build, require_authorized
+from relay.runs.orchestrator import Orchestrator, RunHandle
+from relay.runs.preparation import require_a_commit
+from relay_domain.planrelay.build_flow import compile_build, require_authorized
 from relay_proto.errors import RelayError
-from relay_proto.flow import Billing
-from relay_proto.relays import views
-from relay_proto.relays.autopilot import AutopilotRequest, Pilot
-from relay_proto.relays.terms import OUTCOMES, SeatName
-from relay_proto.relays.views import Invitation, RelayTurn, RelayView
+from relay_proto.planrelay import views
+from relay_proto.planrelay.autopilot import AutopilotRequest, Pilot
+from relay_proto.planrelay.values import OUTCOMES, SeatName
+from relay_proto.planrelay.views import Invitation, RelayTurn, RelayView
+from relay_proto.runs.flow import Billing
 
 
 class RelayUpdate(NamedTuple):

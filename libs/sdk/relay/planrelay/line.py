@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from relay.agents.caller import Caller, ModelT, open_caller, segment
-from relay.endpoints import Target
+from relay.caller import Caller, ModelT, open_caller, segment
+from relay.stack import Target
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 
-from relay.endpoints import Target
-from relay.orchestrator import LOGGER
 from relay.planrelay.handle import RelayHandle
 from relay.planrelay.line import Line, given, relay_path
 from relay.planrelay.seat import Seat
+from relay.runs.orchestrator import LOGGER
+from relay.stack import Target
 from relay_proto.errors import InvalidRequest, NotFound, PlanRequired, Unauthenticated, did_you_mean
-from relay_proto.messages import Done
-from relay_proto.relays import plans
-from relay_proto.relays.setup import Builder, Topic
-from relay_proto.relays.terms import BUILDERS, BuilderSeat, RelayStatus
-from relay_proto.relays.views import CreatedRelay, RelayPage, RelaySummary, RelayView
+from relay_proto.planrelay import plans
+from relay_proto.planrelay.setup import Builder, Topic
+from relay_proto.planrelay.values import BUILDERS, BuilderSeat, RelayStatus
+from relay_proto.planrelay.views import CreatedRelay, RelayPage, RelaySummary, RelayView
+from relay_proto.streams import Done
 
 Agent = Mapping[str, str] | Builder
 _ELSEWHERE = "If the invitation is from another stack, give its address with --url."

@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from relay.loading import absolute
-from relay.preparing import existing_folder
+from relay.runs.loader import absolute
+from relay.runs.preparation import existing_folder
 from relay_proto.errors import InvalidRequest, faults_of
-from relay_proto.relays.autopilot import Pilot
-from relay_proto.relays.terms import BUILDERS, BuilderSeat
+from relay_proto.planrelay.autopilot import Pilot
+from relay_proto.planrelay.values import BUILDERS, BuilderSeat
 
 GivenPilot = str | Mapping[str, Any] | None
 """`CLI:FOLDER`, `CLI/MODEL:FOLDER`, or `cli`, `cwd` and `model`."""

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from relay.agents.caller import ModelT, segment
+from relay.caller import ModelT, segment
 from relay.planrelay.line import Line, plain, relay_path
-from relay_proto.relays import views
-from relay_proto.relays.contract import Contract
+from relay_proto.planrelay import views
+from relay_proto.planrelay.contract import Contract
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,20 @@ import asyncio
 import time
 from functools import partial
 
-from relay_agents.decider import ended
-from relay_agents.delegation import child_spec
-from relay_flows.schemas import schema_faults
-from relay_gateway.agents.finding import describe, find, find_own, read, wait_for
+from relay_domain.agents.decide import ended
+from relay_domain.agents.delegation import child_spec
+from relay_flows.schemas.json_schema import schema_faults
+from relay_gateway.agents.queries import describe, find, find_own, read, wait_for
 from relay_gateway.calls import Call
 from relay_gateway.contents import json_content, text_content
-from relay_gateway.identity import Known
-from relay_gateway.mail.actions import add_person, caller
-from relay_harness.processes import workers
+from relay_gateway.messages.actions import add_person, caller
+from relay_gateway.principals import Known
+from relay_host.processes import workers
 from relay_proto.agents.commands import ReleaseAgent, SpawnAgent, SubmitResult, no_such_pool
 from relay_proto.agents.requests import GuestRequest, ResultRequest, SpawnRequest
 from relay_proto.agents.reviews import NextReview, ReviewRequest, ReviewResult, TakeReview
 from relay_proto.agents.spec import AgentSpec, Surroundings
-from relay_proto.agents.terms import AGENT, ME, agent_stream, keeper_holder
+from relay_proto.agents.values import AGENT, ME, agent_stream, keeper_holder
 from relay_proto.agents.views import AgentView, Guest
 from relay_proto.errors import (
     Forbidden,
@@ -26,10 +26,10 @@ from relay_proto.errors import (
     LimitExceeded,
     NobodyListens,
 )
-from relay_proto.flow import DEFAULT_POOL
 from relay_proto.limits import limits
-from relay_proto.mail.terms import USER
-from relay_proto.messages import Done
+from relay_proto.messages.values import USER
+from relay_proto.runs.flow import DEFAULT_POOL
+from relay_proto.streams import Done
 
 POOL_PATIENCE_SECONDS, POOL_POLL_SECONDS = 3, 0.25
 """A spawner that has lost NATS is back by then."""

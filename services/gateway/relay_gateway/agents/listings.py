@@ -2,13 +2,13 @@
 
 from pydantic import TypeAdapter
 
-from relay_gateway.listings import where
-from relay_platform.blobs import Blobs
-from relay_platform.database import Database
+from relay_gateway.runs.queries import where
+from relay_platform.log.blobs import Blobs
+from relay_platform.postgres.database import Database
 from relay_proto.agents.views import AgentPage, AgentSummary, Turn, TurnPage
 from relay_proto.content import Content
-from relay_proto.messages import Stream
 from relay_proto.spend import Spend, Total
+from relay_proto.streams import Stream
 
 _SPENDS = TypeAdapter(list[Spend])
 

@@ -9,9 +9,10 @@ from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
-from relay_gateway.console import changes, downloads, sessions
+from relay_gateway.console import changes, sessions
 from relay_gateway.console.pages import (
     agents,
+    downloads,
     events,
     messages,
     new_relay,
@@ -22,7 +23,7 @@ from relay_gateway.console.pages import (
 )
 from relay_gateway.console.paths import ROOT, SIGN_IN, SIGN_OUT, STATIC
 from relay_gateway.console.rendering import error_page
-from relay_platform.bus import as_refusal
+from relay_platform.bus.client import as_refusal
 from relay_proto.errors import NotFound
 
 HEADERS = {

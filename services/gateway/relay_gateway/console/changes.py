@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 
 from relay_gateway.console.page import Page
 from relay_gateway.console.visit import Visit
-from relay_gateway.routes.parameters import Patience
+from relay_gateway.parameters import Patience
 from relay_platform.tasks import until_set
 from relay_proto.errors import Lagging
 from relay_proto.fields import Text

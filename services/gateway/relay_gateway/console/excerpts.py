@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from relay_gateway.calls import Call
-from relay_gateway.console.wording import pretty
+from relay_gateway.console.formatting import pretty
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.limits import KIB

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from starlette.datastructures import QueryParams
 
-from relay_flows.schemas import schema_at
+from relay_flows.schemas.json_schema import schema_at
 from relay_gateway.console.forms import MEND, with_lf
 from relay_proto import jsontext
 from relay_proto.errors import Fault, InvalidRequest
-from relay_proto.flow import JsonSchema
-from relay_proto.questions import Question, QuestionKind
+from relay_proto.runs.flow import JsonSchema
+from relay_proto.runs.step_options import Question, QuestionKind
 
 Kind = Literal[QuestionKind, "json"]
 YES_OR_NO = {"Yes": True, "No": False}

@@ -11,7 +11,7 @@ from starlette.routing import Route
 from relay_gateway.calls import refusal_of
 from relay_gateway.console.paths import ROOT
 from relay_gateway.console.visit import Visit, posted_form
-from relay_platform.bus import as_refusal
+from relay_platform.bus.client import as_refusal
 from relay_platform.outages import OUTAGES
 from relay_proto.errors import InvalidRequest, RelayError
 

@@ -6,10 +6,10 @@ from typing import Literal
 
 from pydantic import SecretStr
 
-from relay_platform.database import Database
-from relay_platform.vault import Vault
-from relay_proto.messages import Stream
-from relay_proto.tokens import TOKEN
+from relay_platform.postgres.database import Database
+from relay_platform.postgres.vault import Vault
+from relay_proto.streams import Stream
+from relay_proto.workspaces.tokens import TOKEN
 
 Kind = Literal["link", "session"]
 LIFETIMES: dict[Kind, timedelta] = {"link": timedelta(minutes=5), "session": timedelta(days=7)}

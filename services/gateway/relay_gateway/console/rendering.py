@@ -6,8 +6,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from relay import narration
-from relay_gateway.console import paths, wording
+from relay.runs import narration
+from relay_gateway.console import formatting as wording
+from relay_gateway.console import paths
 from relay_proto.errors import RelayError
 
 _HEADINGS = {401: "Sign in", 403: "Refused", 404: "Not found", 503: "Relay is not answering"}

@@ -2,11 +2,11 @@
 
 from functools import cache
 
-from relay_flows.run.decider import RunDecider, existing
-from relay_flows.run.state import Run
-from relay_platform.runtime import Runtime
-from relay_platform.service import Platform
-from relay_proto.messages import Stream
+from relay_domain.runs.decide import RunDecider, existing
+from relay_domain.runs.state import Run
+from relay_platform.log.runtime import Runtime
+from relay_platform.service.process import Platform
+from relay_proto.streams import Stream
 
 
 class RunStates:

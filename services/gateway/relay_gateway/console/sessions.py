@@ -11,7 +11,7 @@ from relay_gateway.console.paths import ROOT
 from relay_gateway.console.rendering import render
 from relay_gateway.console.visit import posted_form
 from relay_proto.errors import Unauthenticated
-from relay_proto.workspaces import DEFAULT_WORKSPACE
+from relay_proto.workspaces.events import DEFAULT_WORKSPACE
 
 
 async def admit(request: Request) -> None:

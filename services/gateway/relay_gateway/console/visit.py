@@ -16,10 +16,10 @@ from relay_gateway.calls import Call
 from relay_gateway.console.forms import Form, checked
 from relay_gateway.console.paths import ROOT
 from relay_gateway.console.rendering import render
-from relay_gateway.listings import workspaces
+from relay_gateway.runs.queries import workspaces
 from relay_proto.errors import Forbidden, NotFound, RelayError
-from relay_proto.messages import Stream, new_id
 from relay_proto.model import SLUG_PATTERN
+from relay_proto.streams import Stream, new_id
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 

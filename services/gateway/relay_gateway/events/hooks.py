@@ -10,8 +10,8 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from relay_gateway.events.parsing import json_of, structured
 from relay_proto.errors import InvalidEvent, InvalidRequest
-from relay_proto.eventing.hooks import HookAdded, HookKind
-from relay_proto.eventing.inbound import EventReceived
+from relay_proto.events.hooks import HookAdded, HookKind
+from relay_proto.events.inbound import EventReceived
 
 _GITHUB_SIGNATURE = "x-hub-signature-256"
 _STANDARD_SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3}={0,2})?")

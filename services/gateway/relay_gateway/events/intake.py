@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from relay_platform.service import Platform
-from relay_platform.stores import Append, Change, Verdict
-from relay_platform.upkeep.imports import ImportCheck
+from relay_platform.log.stores import Append, Change, Verdict
+from relay_platform.service.process import Platform
+from relay_platform.workspaces.imports import ImportCheck
 from relay_proto.decider import Attention
 from relay_proto.errors import Unavailable
-from relay_proto.eventing.inbound import EventReceived, Receipt
-from relay_proto.messages import Origin, trace_context
+from relay_proto.events.inbound import EventReceived, Receipt
+from relay_proto.streams import Origin, trace_context
 
 
 class Intake:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from relay_proto import jsontext
 from relay_proto.errors import Fault, InvalidEvent, LimitExceeded, UnsupportedFormat, faults_of
-from relay_proto.eventing.inbound import (
+from relay_proto.events.inbound import (
     BATCH,
     MAX_BATCH,
     STRUCTURED,

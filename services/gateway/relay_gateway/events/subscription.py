@@ -8,15 +8,15 @@ from nats.aio.msg import Msg
 
 from relay_gateway.events.intake import Intake
 from relay_gateway.events.parsing import events_in
-from relay_platform.bus import Bus, as_refusal
-from relay_platform.logs import log
+from relay_platform.bus.client import Bus, as_refusal
+from relay_platform.logging import log
 from relay_platform.outages import OUTAGES, persist
 from relay_platform.tasks import Tasks
 from relay_proto import subjects
 from relay_proto.errors import InvalidRequest
 from relay_proto.limits import MIB
-from relay_proto.messages import Origin, new_id
 from relay_proto.model import SLUG_PATTERN, Model
+from relay_proto.streams import Origin, new_id
 
 AT_ONCE, BUFFER_BYTES = 256, 32 * MIB
 """Past both, NATS's client drops what comes, and its sender gets no reply."""

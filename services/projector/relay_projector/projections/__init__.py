@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 
-from relay_projector.projections import agents, mail, relays, runs
+from relay_projector.projections import agents, runs
+from relay_projector.projections import messages as mail
+from relay_projector.projections import planrelay as relays
 from relay_projector.projections.rows import Put
-from relay_proto.agents.terms import AGENT
-from relay_proto.mail.terms import MAILBOX, MESSAGE
-from relay_proto.messages import Recorded, Stream
-from relay_proto.relays.terms import RELAY
-from relay_proto.runs.terms import RUN
+from relay_proto.agents.values import AGENT
+from relay_proto.messages.values import MAILBOX, MESSAGE
+from relay_proto.planrelay.values import RELAY
+from relay_proto.runs.values import RUN
+from relay_proto.streams import Recorded, Stream
 
 _BY_CATEGORY = {
     RUN: runs.project,

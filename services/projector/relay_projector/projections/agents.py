@@ -17,8 +17,8 @@ from relay_proto.agents.events import (
     AgentSpawned,
     TurnEnded,
 )
-from relay_proto.agents.terms import KEEPER_PREFIX
-from relay_proto.messages import Event, Recorded, Stream
+from relay_proto.agents.values import KEEPER_PREFIX
+from relay_proto.streams import Event, Recorded, Stream
 
 _STATUS_AFTER: dict[type[Event], str] = {
     AgentSpawned: "starting",

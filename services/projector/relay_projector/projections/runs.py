@@ -6,7 +6,6 @@ from typing import Any
 from pydantic_core import to_json
 
 from relay_projector.projections.rows import Put
-from relay_proto.messages import Event, Recorded, Stream
 from relay_proto.runs.events import (
     AttemptEnded,
     AttemptLost,
@@ -26,6 +25,7 @@ from relay_proto.runs.events import (
     StepWaiting,
 )
 from relay_proto.spend import Spend, beyond
+from relay_proto.streams import Event, Recorded, Stream
 
 
 def project(recorded: Recorded) -> Iterator[Put]:

@@ -3,13 +3,13 @@
 from collections.abc import Coroutine
 from typing import Any
 
-from relay_platform import database
-from relay_platform.logs import log
+from relay_platform.log.subscribers import OutsideSubscription, unsubscribe
+from relay_platform.logging import log
 from relay_platform.outages import persist
-from relay_platform.service import Platform
-from relay_platform.settings import ServiceSettings
-from relay_platform.subscribers import OutsideSubscription, unsubscribe
-from relay_platform.trace_settings import trace_settings
+from relay_platform.postgres import database
+from relay_platform.service.process import Platform
+from relay_platform.service.settings import ServiceSettings
+from relay_platform.service.trace_settings import trace_settings
 from relay_proto.errors import InvalidSettings
 
 TRACES = "traces"

@@ -20,7 +20,7 @@ from relay_proto.agents.events import (
     ResultSubmitted,
     TurnEnded,
 )
-from relay_proto.messages import Event, Recorded, Stream
+from relay_proto.streams import Event, Recorded, Stream
 
 
 class AgentTracker:

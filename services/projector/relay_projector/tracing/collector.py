@@ -17,9 +17,9 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from prometheus_client import Counter
 
-from relay_harness.processes.threads import in_thread
-from relay_platform.logs import log
-from relay_platform.trace_settings import TraceSettings
+from relay_host.processes.threads import in_thread
+from relay_platform.logging import log
+from relay_platform.service.trace_settings import TraceSettings
 from relay_projector.tracing.spans import Service, Span
 from relay_proto import __version__
 from relay_proto.errors import Unavailable

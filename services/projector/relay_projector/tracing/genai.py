@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pydantic_core import to_json
 
 from relay_projector.tracing.spans import Attributes, Span
-from relay_proto.messages import Recorded
 from relay_proto.spend import UNKNOWN_SPEND, Spend, by_model
+from relay_proto.streams import Recorded
 
 INPUT, OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 INSTRUCTIONS = "gen_ai.system_instructions"

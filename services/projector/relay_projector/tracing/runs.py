@@ -8,8 +8,6 @@ from relay_flows import ids
 from relay_flows.compiled import read_flow
 from relay_projector.tracing import genai
 from relay_projector.tracing.spans import Attributes, Span
-from relay_proto.flow import AgentStep, PromptStep
-from relay_proto.messages import Event, Recorded, Stream
 from relay_proto.runs.events import (
     AttemptEnded,
     AttemptLost,
@@ -24,7 +22,9 @@ from relay_proto.runs.events import (
     StepAnswered,
     StepEnded,
 )
+from relay_proto.runs.flow import AgentStep, PromptStep
 from relay_proto.spend import UNKNOWN_SPEND, beyond, known_usd
+from relay_proto.streams import Event, Recorded, Stream
 from relay_proto.traces import attempt_span
 
 STEP = "relay.step.id"

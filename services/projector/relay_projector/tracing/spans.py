@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Literal, Protocol, Self
 
 from relay_proto.content import Content
-from relay_proto.failures import Failure
-from relay_proto.messages import Event, Recorded, Stream
+from relay_proto.runs.failures import Failure
+from relay_proto.streams import Event, Recorded, Stream
 from relay_proto.traces import TraceContext, root_span
 
 Service = Literal["gateway", "orchestrator", "planrelay", "router", "spawner"]

@@ -4,23 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from relay_platform.stores import Stores
-from relay_platform.subscribers import BATCH, Reactor
+from relay_platform.log.stores import Stores
+from relay_platform.log.subscribers import BATCH, Reactor
 from relay_projector.tracing import TRACES, genai
 from relay_projector.tracing.agents import AgentTracker
 from relay_projector.tracing.collector import Collector
-from relay_projector.tracing.mail import MailTracker
-from relay_projector.tracing.relays import RelayTracker
+from relay_projector.tracing.messages import MailTracker
+from relay_projector.tracing.planrelay import RelayTracker
 from relay_projector.tracing.runs import RunTracker
 from relay_projector.tracing.spans import Span, Tracker
-from relay_proto.agents.terms import AGENT
+from relay_proto.agents.values import AGENT
 from relay_proto.caches import SizedCache
 from relay_proto.limits import MIB
-from relay_proto.mail.terms import MAILBOX, MESSAGE
-from relay_proto.messages import Recorded, Stream
-from relay_proto.relays.terms import RELAY
+from relay_proto.messages.values import MAILBOX, MESSAGE
+from relay_proto.planrelay.values import RELAY
 from relay_proto.runs.events import RunStarted
-from relay_proto.runs.terms import RUN, cut_mark
+from relay_proto.runs.values import RUN, cut_mark
+from relay_proto.streams import Recorded, Stream
 from relay_proto.traces import TraceContext, root_span
 
 TRACKED_BYTES, ALWAYS_TRACKED = 32 * MIB, 16

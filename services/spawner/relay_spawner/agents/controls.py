@@ -3,7 +3,7 @@
 from collections import deque
 from contextlib import suppress
 
-from relay_platform.stores import Answer
+from relay_platform.log.stores import Answer
 from relay_platform.tasks import until_set
 from relay_proto.agents.commands import (
     AgentCommand,
@@ -16,12 +16,12 @@ from relay_proto.agents.commands import (
     StopAgent,
     WriteKeys,
 )
-from relay_proto.agents.terms import agent_stream
+from relay_proto.agents.values import agent_stream
 from relay_proto.agents.views import ScreenView, TerminalPiece
 from relay_proto.errors import Unavailable
-from relay_proto.messages import AnswerT, Done, Origin
+from relay_proto.streams import AnswerT, Done, Origin
 from relay_spawner.agents.host import Host
-from relay_spawner.agents.life import Life
+from relay_spawner.agents.incarnation import Life
 
 PATIENCE_SECONDS = 1.5
 """Under the bus's timeout."""

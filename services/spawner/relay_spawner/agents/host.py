@@ -2,23 +2,23 @@
 
 import asyncio
 
-from relay_agents.agent import Agent
-from relay_agents.commands import EndLife, ReportLife
-from relay_harness.agents.sessions import session_type
-from relay_platform.eventlog import EventLog
-from relay_platform.logs import log
+from relay_domain.agents.commands import EndLife, ReportLife
+from relay_domain.agents.state import Agent
+from relay_harness.sessions.registry import session_type
+from relay_platform.log.event_log import EventLog
+from relay_platform.logging import log
 from relay_platform.outages import persist
-from relay_platform.vault import Vault
+from relay_platform.postgres.vault import Vault
 from relay_proto.agents.events import AgentKept
 from relay_proto.agents.spec import Surroundings
-from relay_proto.agents.terms import AGENT
+from relay_proto.agents.values import AGENT
 from relay_proto.errors import AgentEnded, RelayError
-from relay_proto.mail.terms import mailbox_stream
-from relay_proto.messages import Stream
+from relay_proto.messages.values import mailbox_stream
+from relay_proto.streams import Stream
 from relay_proto.subjects import Committed
-from relay_spawner.agents.launches import Launches
-from relay_spawner.agents.ledger import Ledger
-from relay_spawner.agents.life import GIVEN_UP, Life
+from relay_spawner.agents.incarnation import GIVEN_UP, Life
+from relay_spawner.agents.launcher import Launches
+from relay_spawner.agents.store import Ledger
 from relay_spawner.lease import Lease
 
 STOPPING = "Its spawner was stopped."

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from relay.settings import read_cost_settings
 from relay_harness.providers.pricing import lacks_a_price, priced_by_model
-from relay_platform.logs import log
+from relay_platform.logging import log
 from relay_proto.agents.events import AgentBusy, TurnEnded
 from relay_proto.errors import AgentEnded, InvalidSettings
-from relay_proto.messages import Event
 from relay_proto.spend import Spend, by_model
+from relay_proto.streams import Event
 
 BATCH = 100
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from relay_harness.agents.usage_limits import UsageLimit
+from relay_harness.sessions.usage_limits import UsageLimit
 
 FIRST_PAUSE, LONGEST_PAUSE = timedelta(minutes=1), timedelta(minutes=30)
 """For a vendor that names no reset time. The pause doubles each time that the limit still holds."""

@@ -2,15 +2,15 @@
 
 import asyncio
 
-from relay_agents.commands import EndLife
-from relay_harness.agents.screen import Screen
-from relay_platform.leases import Leases
-from relay_proto.agents.terms import AGENT, TerminalSize
+from relay_domain.agents.commands import EndLife
+from relay_host.terminal.screen import Screen
+from relay_platform.postgres.leases import Leases
+from relay_proto.agents.values import AGENT, TerminalSize
 from relay_proto.jsontext import clean
-from relay_proto.messages import Stream
+from relay_proto.streams import Stream
 from relay_spawner.agents.host import Host
-from relay_spawner.agents.launches import Launches
-from relay_spawner.agents.ledger import Ledger
+from relay_spawner.agents.launcher import Launches
+from relay_spawner.agents.store import Ledger
 
 LAST_BYTES = 16 * 1024
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from relay_platform.stores import Answer
+from relay_platform.log.stores import Answer
 from relay_platform.tasks import until_set
 from relay_proto.agents.reviews import (
     REVIEW_SECONDS,
@@ -15,7 +15,7 @@ from relay_proto.agents.reviews import (
     TakeReview,
     Verdict,
 )
-from relay_proto.messages import Origin, new_id
+from relay_proto.streams import Origin, new_id
 
 POLL_SECONDS = 1.5
 """Under the bus's timeout."""

@@ -7,33 +7,33 @@ from hashlib import sha256
 
 from relay.home import Home
 from relay.settings import read_agent_settings
-from relay_agents.agent import Agent
-from relay_agents.decider import ended
-from relay_agents.roster import Roster
+from relay_domain.agents.decide import ended
+from relay_domain.agents.roster import Roster
+from relay_domain.agents.state import Agent
+from relay_domain.runs.replies import asks_for_text
 from relay_flows import prompts
-from relay_flows.replies import asks_for_text
-from relay_harness.agents.envelopes import message_ids
-from relay_harness.processes.launcher import Superseded
 from relay_harness.providers.base import Meter
-from relay_harness.steps.job import Job, Products, products
-from relay_harness.steps.validators import validators_for
-from relay_platform.blobs import Blobs
+from relay_harness.sessions.envelopes import message_ids
+from relay_harness.steps.attempts.context import Job, Products, products
+from relay_harness.steps.attempts.validators import validators_for
+from relay_host.processes.launcher import Superseded
+from relay_platform.log.blobs import Blobs
 from relay_platform.outages import persist
-from relay_platform.vault import Vault
+from relay_platform.postgres.vault import Vault
 from relay_proto import jsontext
 from relay_proto.agents.commands import SpawnAgent
 from relay_proto.agents.spec import AgentSpec, Surroundings
-from relay_proto.agents.terms import STEP_WAITS_FOR_LIMIT, agent_stream, roster_stream
+from relay_proto.agents.values import STEP_WAITS_FOR_LIMIT, agent_stream, roster_stream
 from relay_proto.content import Content
 from relay_proto.errors import NameTaken, Pruned, RelayError
-from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.flow import AgentStep
-from relay_proto.mail.commands import ForwardMail
-from relay_proto.mail.terms import Party
-from relay_proto.messages import Stream
+from relay_proto.messages.commands import ForwardMail
+from relay_proto.messages.values import Party
+from relay_proto.runs.failures import FailureCode, StepFailureError
+from relay_proto.runs.flow import AgentStep
 from relay_proto.spend import UNKNOWN_SPEND, Spend, by_model
-from relay_spawner.agents.admissions import Admissions
-from relay_spawner.agents.ledger import Ledger
+from relay_proto.streams import Stream
+from relay_spawner.agents.handlers import Admissions
+from relay_spawner.agents.store import Ledger
 from relay_spawner.lease import Lease
 
 POLL_SECONDS = 0.1

@@ -2,7 +2,12 @@
 
 from cyclopts import App, Group
 
-from relay_cli.commands.planrelay import building, creating, joining, looking, saving, steering
+from relay_cli.commands.planrelay import autopilot as building
+from relay_cli.commands.planrelay import control as steering
+from relay_cli.commands.planrelay import create as creating
+from relay_cli.commands.planrelay import join as joining
+from relay_cli.commands.planrelay import queries as looking
+from relay_cli.commands.planrelay import saving
 
 planrelay = App(
     name="planrelay",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from relay_cli.commands.planrelay.opening import agent_fields, plans_in
+from relay_cli.commands.planrelay.arguments import agent_fields, plans_in
 from relay_cli.flags import JsonFlag, WorkspaceFlag
 from relay_cli.terminal import one_line, out, plain, print_json, table
 

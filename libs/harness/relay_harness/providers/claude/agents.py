@@ -6,9 +6,9 @@ from typing import Any
 
 from relay_harness.providers.base import InvocationContext, Subagent
 from relay_harness.providers.checkout import Checkout
-from relay_harness.providers.claude.preferences import config_folder
-from relay_harness.userfiles import read_text
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_harness.providers.claude.settings import config_folder
+from relay_host.files import read_text
+from relay_proto.runs.failures import FailureCode, StepFailureError
 
 
 def definitions(agents: Sequence[Subagent], context: InvocationContext) -> dict[str, Any]:

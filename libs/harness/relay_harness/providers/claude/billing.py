@@ -8,8 +8,8 @@ from relay_harness.providers.environment import (
     GOOGLE_CREDENTIALS,
 )
 from relay_harness.providers.vendor_cli import Event
-from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.flow import Billing
+from relay_proto.runs.failures import FailureCode, StepFailureError
+from relay_proto.runs.flow import Billing
 
 LOG_IN = (
     "Run `claude auth login` on the spawner's host; or, to pay by the token, set "

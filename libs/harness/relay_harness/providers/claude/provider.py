@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from relay_harness.processes.threads import to_the_end
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
     Host,
@@ -25,12 +24,12 @@ from relay_harness.providers.claude.billing import (
     require_subscription,
 )
 from relay_harness.providers.claude.flags import HOOKS_TOOL, NO_SETTINGS, run_flags, turn
-from relay_harness.providers.claude.preferences import (
+from relay_harness.providers.claude.reader import ClaudeReader
+from relay_harness.providers.claude.settings import (
     SettingsFile,
     read_preferences,
     read_user_settings,
 )
-from relay_harness.providers.claude.reader import ClaudeReader
 from relay_harness.providers.claude.setup import Setup, login_settings
 from relay_harness.providers.conversing import converse, query
 from relay_harness.providers.environment import apply_billing
@@ -41,9 +40,10 @@ from relay_harness.providers.vendor_cli import (
     resume_or_begin,
     run_briefly,
 )
+from relay_host.processes.threads import to_the_end
 from relay_proto import jsontext
 from relay_proto.errors import NotLoggedIn
-from relay_proto.failures import StepFailureError
+from relay_proto.runs.failures import StepFailureError
 
 
 class ClaudeProvider(VendorProvider):
@@ -51,8 +51,8 @@ class ClaudeProvider(VendorProvider):
     install = "npm install -g @anthropic-ai/claude-code"
     lowest_version = "2.1.358"
     sessions = {
-        "pty": "relay_harness.agents.claude.terminal:ClaudeTerminal",
-        "headless": "relay_harness.agents.claude.headless:ClaudeHeadless",
+        "pty": "relay_harness.providers.claude.terminal:ClaudeTerminal",
+        "headless": "relay_harness.providers.claude.headless:ClaudeHeadless",
     }
     capabilities = ALL_CAPABILITIES
     own_variables = OWN_VARIABLES

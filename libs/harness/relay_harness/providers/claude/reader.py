@@ -15,7 +15,7 @@ from relay_harness.providers.vendor_cli import (
     tool_line,
 )
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Total
 
 EDIT_TOOLS = {"Edit", "Write", "NotebookEdit"}

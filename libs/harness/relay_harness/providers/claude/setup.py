@@ -14,10 +14,11 @@ from tempfile import mkdtemp
 from typing import Any
 
 from relay_harness.providers.base import Host
-from relay_harness.providers.claude import instructions, restrictions
+from relay_harness.providers.claude import instructions
+from relay_harness.providers.claude import permissions as restrictions
 from relay_harness.providers.claude.billing import NO_METERED_SWITCHES
 from relay_harness.providers.claude.flags import HOOKS_TOOL, NO_SETTINGS, STREAM_FLAGS
-from relay_harness.providers.claude.preferences import (
+from relay_harness.providers.claude.settings import (
     Preferences,
     SettingsFile,
     has_approved,
@@ -25,8 +26,8 @@ from relay_harness.providers.claude.preferences import (
 )
 from relay_harness.providers.vendor_cli import run_briefly
 from relay_proto.errors import NoProvider
-from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.flow import Billing, PermissionMode
+from relay_proto.runs.failures import FailureCode, StepFailureError
+from relay_proto.runs.flow import Billing, PermissionMode
 
 UNGUARDED_TOOLS = ("EnterWorktree", "Agent(isolation:worktree)", "CronCreate", "SendMessage")
 """These act beyond the conversation, and no permission mode holds them back."""

@@ -12,7 +12,10 @@ from relay_harness.providers.base import (
     InvocationRequest,
     InvocationResponse,
 )
-from relay_harness.providers.codex.config import (
+from relay_harness.providers.codex.false_alarms import are_false_alarms
+from relay_harness.providers.codex.permissions import for_a_step, shell_environment
+from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader, SuspectedDenial
+from relay_harness.providers.codex.settings import (
     Configs,
     Setup,
     codex_home,
@@ -21,9 +24,6 @@ from relay_harness.providers.codex.config import (
     read_setup,
     setup_of,
 )
-from relay_harness.providers.codex.confinement import for_a_step, shell_environment
-from relay_harness.providers.codex.false_alarms import are_false_alarms
-from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader, SuspectedDenial
 from relay_harness.providers.conversing import converse
 from relay_harness.providers.environment import AWS_CREDENTIALS, zone_of
 from relay_harness.providers.toml_values import toml
@@ -35,7 +35,7 @@ from relay_harness.providers.vendor_cli import (
     run_briefly,
 )
 from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.runs.failures import FailureCode, StepFailureError
 
 MAX_INSTRUCTIONS_BYTES = 100_000
 """One argument holds at most 128 KiB. Longer instructions go in the message."""
@@ -48,8 +48,8 @@ class CodexProvider(VendorProvider):
     install = "npm install -g @openai/codex"
     lowest_version = "0.177.3"
     sessions = {
-        "pty": "relay_harness.agents.codex.terminal:CodexTerminal",
-        "headless": "relay_harness.agents.codex.headless:CodexHeadless",
+        "pty": "relay_harness.providers.codex.terminal:CodexTerminal",
+        "headless": "relay_harness.providers.codex.headless:CodexHeadless",
     }
     capabilities = frozenset({"session", "system_prompt", "edit", "full"})
     own_variables = (

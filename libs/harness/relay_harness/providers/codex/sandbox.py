@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from relay_harness.providers.codex.config import Configs, Table, table
-from relay_proto.flow import PermissionMode
+from relay_harness.providers.codex.settings import Configs, Table, table
+from relay_proto.runs.flow import PermissionMode
 
 PROFILES = {"read-only": ":read-only", "edit": ":workspace", "full": ":danger-full-access"}
 NEVER_UNSANDBOXED = {"/nonexistent/relay": "deny"}

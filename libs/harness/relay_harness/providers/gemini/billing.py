@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from relay_proto.flow import Billing
+from relay_proto.runs.flow import Billing
 
 LOG_IN = (
     "Since 2026-06-18, Gemini CLI's Google login is only for enterprise licences (Gemini Code "

@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
-from relay_harness.processes.threads import to_the_end
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
     Host,
@@ -27,8 +26,9 @@ from relay_harness.providers.gemini.billing import (
     PLACEHOLDERS,
     choose_login,
 )
-from relay_harness.providers.gemini.confinement import confine
-from relay_harness.providers.gemini.home import (
+from relay_harness.providers.gemini.permissions import MODES, rule_for
+from relay_harness.providers.gemini.reader import GeminiReader
+from relay_harness.providers.gemini.settings import (
     COMMAND,
     FIXED_VARIABLES,
     NO_SANDBOX,
@@ -40,13 +40,13 @@ from relay_harness.providers.gemini.home import (
     signed_in,
     user_folder,
 )
-from relay_harness.providers.gemini.policy import MODES, rule_for
-from relay_harness.providers.gemini.reader import GeminiReader
+from relay_harness.providers.gemini.setup import confine
 from relay_harness.providers.vendor_cli import Command, VendorProvider, prompt_with_schema
+from relay_host.processes.threads import to_the_end
 from relay_proto.errors import NotLoggedIn
-from relay_proto.failures import FailureCode, StepFailureError
-from relay_proto.flow import PromptStep
 from relay_proto.limits import MIB
+from relay_proto.runs.failures import FailureCode, StepFailureError
+from relay_proto.runs.flow import PromptStep
 
 TRANSCRIPT_POLL_SECONDS = 0.1
 MAX_INPUT_BYTES = 8 * MIB
@@ -64,8 +64,8 @@ class GeminiProvider(VendorProvider):
     install = "npm install -g @google/gemini-cli"
     lowest_version = "0.72.0"
     sessions = {
-        "pty": "relay_harness.agents.gemini.terminal:GeminiTerminal",
-        "headless": "relay_harness.agents.gemini.headless:GeminiHeadless",
+        "pty": "relay_harness.providers.gemini.terminal:GeminiTerminal",
+        "headless": "relay_harness.providers.gemini.headless:GeminiHeadless",
     }
     capabilities = ALL_CAPABILITIES - {"agents"}
     own_variables = OWN_VARIABLES

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
 from relay_harness.providers.gemini.billing import LOG_IN
-from relay_harness.providers.gemini.policy import EDIT_TOOLS, GUARDED_TOOLS
+from relay_harness.providers.gemini.permissions import EDIT_TOOLS, GUARDED_TOOLS
 from relay_harness.providers.vendor_cli import Event, Reader, denied, rate_limited, tool_line
 from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Total, Usage, beyond, by_model
 
 # Gemini exits with a code of its own, or with the HTTP status, of which one byte is left.

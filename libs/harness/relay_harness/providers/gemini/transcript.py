@@ -5,9 +5,9 @@ from contextlib import suppress
 from glob import escape
 from pathlib import Path
 
-from relay_harness.agents.tail import Tail
 from relay_harness.providers.gemini.reader import usage_of
 from relay_harness.providers.vendor_cli import Event, parse_event
+from relay_harness.sessions.pty.tail import Tail
 from relay_proto.spend import Spend
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from relay_harness.providers.base import Host
 from relay_harness.providers.vendor_cli import parse_event
-from relay_proto.failures import FailureCode, StepFailureError
+from relay_proto.runs.failures import FailureCode, StepFailureError
 
 LOG_IN = (
     "Run `opencode auth login` on the spawner's host; or, to use an API key or a local model, "

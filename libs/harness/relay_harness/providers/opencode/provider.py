@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from tempfile import NamedTemporaryFile
 
-from relay_harness.processes.threads import to_the_end
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
     Host,
@@ -20,14 +19,14 @@ from relay_harness.providers.opencode.billing import (
     OWN_VARIABLES,
     subscriptions,
 )
-from relay_harness.providers.opencode.project import read_project
+from relay_harness.providers.opencode.permissions import ALWAYS, step_settings, step_variables
 from relay_harness.providers.opencode.reader import (
     CHOOSE_A_MODEL,
     DatabaseClash,
     OpenCodeReader,
     SessionElsewhere,
 )
-from relay_harness.providers.opencode.settings import ALWAYS, step_settings, step_variables
+from relay_harness.providers.opencode.settings import read_project
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
@@ -36,9 +35,10 @@ from relay_harness.providers.vendor_cli import (
     resume_or_begin,
     run_briefly,
 )
+from relay_host.processes.threads import to_the_end
 from relay_proto import jsontext
 from relay_proto.errors import NotLoggedIn
-from relay_proto.failures import StepFailureError
+from relay_proto.runs.failures import StepFailureError
 
 STARTS = 4
 """One wins each clash over the database, so a second start is nearly always enough."""
@@ -49,8 +49,8 @@ class OpenCodeProvider(VendorProvider):
     install = "npm install -g opencode-ai"
     lowest_version = "1.19.5"
     sessions = {
-        "pty": "relay_harness.agents.opencode.terminal:OpenCodeTerminal",
-        "headless": "relay_harness.agents.opencode.headless:OpenCodeHeadless",
+        "pty": "relay_harness.providers.opencode.terminal:OpenCodeTerminal",
+        "headless": "relay_harness.providers.opencode.headless:OpenCodeHeadless",
     }
     capabilities = ALL_CAPABILITIES - {"agents"}
     own_variables = OWN_VARIABLES

@@ -1,98 +1,94 @@
-"""A request, as the variables that set up OpenCode and `plugin.js`."""
+"""What OpenCode would load from the working directory and the folders above it."""
 
 import re
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from relay_harness.providers.base import InvocationRequest
-from relay_harness.providers.opencode.project import Project, kept_of
-from relay_proto import jsontext
-from relay_proto.failures import FailureCode, StepFailureError
+from pydantic import ValidationError
 
-PLUGIN = Path(__file__).with_name("plugin.js")
-AGENT = "relay"
-NO_PROJECT_CONFIG = "OPENCODE_DISABLE_PROJECT_CONFIG"
-ALWAYS = {
-    NO_PROJECT_CONFIG: "1",
-    "OPENCODE_DISABLE_AUTOUPDATE": "1",
-    # OpenCode installs a package before it loads any plugin. Offline, that would take a minute.
-    "npm_config_fetch_retries": "0",
-}
+from relay_harness.providers.base import Host
+from relay_harness.providers.checkout import Checkout
+from relay_host.files import parse_jsonc
+from relay_proto.model import Model
+from relay_proto.runs.failures import StepFailureError
 
-GUARDED = ("edit", "bash", "webfetch", "websearch", "external_directory", "doom_loop")
-"""`opencode run` refuses what it would have to ask about. Unlike `deny`, that leaves a trace."""
-ALIASES = {"write": "edit", "apply_patch": "edit"}
-_TOOL = re.compile(r"(.*?)(?:\((.*)\))?", re.DOTALL)
+CONFIGS = ("opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc")
+_NO_CLAUDE_MD = ("OPENCODE_DISABLE_CLAUDE_CODE", "OPENCODE_DISABLE_CLAUDE_CODE_PROMPT")
+_PLUGIN_KEY = re.compile(r'"plugins?"(?!\s*:\s*\[\s*\])')
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 
-def permissions(request: InvocationRequest, unsafe: str = "ask") -> dict[str, dict[str, str]]:
-    """By permission, then by pattern. The last match wins, so the order matters.
-
-    `unsafe` is the action for what the mode does not allow.
-    """
-    if request.permission_mode == "full":
-        return {"*": {"*": "allow"}}
-    rules = {"*": {"*": "deny"}}  # Hides the tools of plugins, which need not ask.
-    rules |= {name: {"*": "allow"} for name in ("glob", "grep", "list", "todowrite", "task")}
-    rules |= {name: {"*": unsafe} for name in GUARDED}
-    rules["read"] = {"*": "allow", "*.env": unsafe, "*.env.*": unsafe, "*.env.example": "allow"}
-    if request.permission_mode == "edit":
-        # Git runs what is written there: hooks, and commands in its config.
-        rules["edit"] = {"*": "allow", ".git": unsafe, ".git/*": unsafe, "*/.git/*": unsafe}
-    for tool in request.tools:
-        parts = _TOOL.fullmatch(tool)
-        assert parts
-        name, pattern = parts[1], parts[2] or "*"
-        known = ALIASES.get(name.lower(), name.lower())
-        patterns = rules.setdefault(known if known in rules else name, {})
-        patterns.pop(pattern, None)
-        patterns[pattern] = "allow"
-    return rules
+@dataclass(frozen=True)
+class Project:
+    folders: list[Path]
+    """From the working directory up to the repository's root."""
+    instructions: list[Path]
+    """OpenCode drops these when told to ignore the project's config."""
+    configs: list[Path]
+    """In a worktree, also those of the main checkout, which may be untracked."""
+    plugins: list[Path]
+    """OpenCode runs these even when told to ignore the project's config, and with `--pure`."""
 
 
-def restrictions(
-    request: InvocationRequest, project: Project, unsafe: str = "ask"
-) -> dict[str, Any]:
-    """For `restrict` in `config.js`."""
-    config: dict[str, Any] = {
-        "permission": permissions(request, unsafe),
-        "snapshot": False,
-        "mcp": {},
-    }
-    if request.permission_mode != "full":
-        config |= {"formatter": False, "lsp": False}  # They run the project's programs.
-    return {
-        "agent": AGENT,
-        "config": config,
-        "instructions": [str(file) for file in project.instructions],
-        "folders": [str(folder) for folder in project.folders],
-        "project_configs": [kept_of(config) for config in project.configs],
-        "instead_of_asking": unsafe,
-        "allow_denials": request.allow_denials,
-    }
+def read_project(host: Host) -> Project:
+    checkout = Checkout.around(host.cwd)
+    folders = checkout.folders[::-1]
+    if not (checkout.root / ".git").exists():
+        folders += checkout.cwd.parents
+    home = Path(host.env.get("HOME") or Path.home()).resolve()
+    plugins = [file for folder in folders if folder != home for file in _plugins_in(folder)]
+    with_main = dict.fromkeys([*folders, *checkout.settings_folders])
+    configs = [folder / name for folder in with_main for name in CONFIGS]
+    return Project(folders, _instructions(folders, host), [*filter(Path.is_file, configs)], plugins)
 
 
-def step_settings(
-    request: InvocationRequest, project: Project, subscriptions: Sequence[str] | None
-) -> dict[str, Any]:
-    """What `plugin.js` is told. It is not in OpenCode's config, which expands `{file:…}`."""
-    if request.permission_mode != "full" and project.plugins and "plugins" not in request.tools:
+def kept_of(config: Path) -> dict[str, Any]:
+    """The keys of a project's config that can restrict or instruct, for `config.js`."""
+    try:
+        whole = parse_jsonc(config.read_text("utf-8-sig"))
+        return _Kept.model_validate(whole).model_dump(exclude_none=True)
+    except (OSError, ValueError) as error:
+        why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise StepFailureError(
-            f"OpenCode would run the project's plugins ({project.plugins[0]}), which no "
-            "permission holds back. If you trust them, add 'plugins' to the step's `tools`, "
-            "or set permission_mode='full'.",
-            FailureCode.PERMISSION_DENIED,
-        )
-    own = {"subscriptions": subscriptions, "system_prompt": request.system_prompt}
-    return restrictions(request, project) | own
+            f"Cannot read the permissions in {config}: {why}. Mend that file."
+        ) from None
 
 
-def step_variables(settings_file: str) -> dict[str, str]:
-    """`step_settings` are in a file, since a variable holds at most 128 KiB."""
-    # Only the plugin defines this agent, so without the plugin no model is called.
-    start = {"plugin": [PLUGIN.as_uri()], "default_agent": AGENT}
-    return {
-        "RELAY_OPENCODE_STEP": settings_file,
-        "OPENCODE_CONFIG_CONTENT": jsontext.dump(start),
-    }
+class _Agent(Model):
+    permission: str | dict[str, str | dict[str, str]] | None = None
+    tools: dict[str, bool] | None = None
+
+
+class _Kept(_Agent):
+    agent: dict[str, _Agent] | None = None
+    default_agent: str | None = None
+    instructions: list[str] | None = None
+
+
+def _instructions(folders: list[Path], host: Host) -> list[Path]:
+    """As in OpenCode, the files of the first name that any of the folders has."""
+    names = ["AGENTS.md", "CLAUDE.md", "CONTEXT.md"]
+    if any(host.env.get(switch, "").lower() in ("1", "true") for switch in _NO_CLAUDE_MD):
+        names.remove("CLAUDE.md")
+    for name in names:
+        if found := [folder / name for folder in reversed(folders) if (folder / name).is_file()]:
+            return found
+    return []
+
+
+def _plugins_in(folder: Path) -> list[Path]:
+    scripts = [
+        script
+        for name in ("plugin", "plugins")
+        for script in sorted((folder / ".opencode" / name).glob("*.[jt]s"))
+    ]
+    return scripts + [folder / name for name in CONFIGS if _names_a_plugin(folder / name)]
+
+
+def _names_a_plugin(config: Path) -> bool:
+    try:
+        text = config.read_text("utf-8", errors="replace")
+    except OSError:
+        return False  # OpenCode cannot read it either.
+    return bool(_PLUGIN_KEY.search(_ESCAPE.sub(lambda code: chr(int(code[1], 16)), text)))

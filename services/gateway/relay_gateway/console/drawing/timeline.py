@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from relay_flows.run.state import Attempt
+from relay_domain.runs.state import Attempt
 
 THINNEST = 0.6
 

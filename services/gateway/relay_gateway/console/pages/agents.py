@@ -7,18 +7,18 @@ from pydantic import NonNegativeInt
 from starlette.responses import Response
 
 from relay_gateway.agents import actions, listings
-from relay_gateway.agents.finding import describe, find, read
+from relay_gateway.agents import terminal_routes as terminals
+from relay_gateway.agents.queries import describe, find, read
 from relay_gateway.console.forms import checked, with_lf
 from relay_gateway.console.page import Page
 from relay_gateway.console.pages.messages import send
 from relay_gateway.console.paging import window
 from relay_gateway.console.visit import Visit
-from relay_gateway.mail.actions import select
-from relay_gateway.mail.listings import Selection
-from relay_gateway.routes import terminals
-from relay_gateway.routes.parameters import Position
+from relay_gateway.messages.actions import select
+from relay_gateway.messages.queries import Selection
+from relay_gateway.parameters import Position
 from relay_proto.agents.requests import KeysRequest
-from relay_proto.agents.terms import agent_stream
+from relay_proto.agents.values import agent_stream
 from relay_proto.agents.views import AgentSummary
 from relay_proto.errors import AgentEnded, Unavailable
 from relay_proto.model import Model

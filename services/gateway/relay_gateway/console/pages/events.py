@@ -6,23 +6,23 @@ from pydantic import Field
 from starlette.responses import Response
 
 from relay_gateway.console.excerpts import Excerpt
+from relay_gateway.console.formatting import pretty
 from relay_gateway.console.page import Page
 from relay_gateway.console.visit import Visit
-from relay_gateway.console.wording import pretty
-from relay_gateway.events import reading
-from relay_gateway.routes.flows import list_triggers
-from relay_platform.choices import Choice
+from relay_gateway.events import actions as reading
+from relay_gateway.runs.flow_routes import list_triggers
+from relay_platform.log.choices import Choice
 from relay_proto import jsontext
-from relay_proto.agents.terms import AGENT
-from relay_proto.cloudevents import encode_cloud_event
-from relay_proto.eventing.inbound import EventReceived
-from relay_proto.eventing.triggers import TRIGGER
+from relay_proto.agents.values import AGENT
+from relay_proto.events.cloudevents import encode_cloud_event
+from relay_proto.events.inbound import EventReceived
+from relay_proto.events.triggers import TRIGGER
 from relay_proto.fields import Text
-from relay_proto.mail.terms import MESSAGE
-from relay_proto.messages import INBOUND, Recorded, Stream
+from relay_proto.messages.values import MESSAGE
 from relay_proto.model import Model, Slug
-from relay_proto.relays.terms import RELAY
-from relay_proto.runs.terms import RUN
+from relay_proto.planrelay.values import RELAY
+from relay_proto.runs.values import RUN
+from relay_proto.streams import INBOUND, Recorded, Stream
 
 ROWS = 50
 CATEGORIES = {

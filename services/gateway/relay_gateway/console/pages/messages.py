@@ -5,13 +5,13 @@ from starlette.responses import Response
 from relay_gateway.console.forms import checked, filled, with_lf
 from relay_gateway.console.page import Page
 from relay_gateway.console.visit import Visit
-from relay_gateway.mail import actions
-from relay_gateway.mail.listings import Selection
-from relay_gateway.routes.messages import list_channels, resend_dead_letter
+from relay_gateway.messages import actions
+from relay_gateway.messages.queries import Selection
+from relay_gateway.messages.routes import list_channels, resend_dead_letter
 from relay_proto.errors import Fault, InvalidRequest, LimitExceeded, UnknownRecipient
 from relay_proto.fields import Label
-from relay_proto.mail.requests import ResendRequest, SendRequest
-from relay_proto.mail.terms import Thread
+from relay_proto.messages.requests import ResendRequest, SendRequest
+from relay_proto.messages.values import Thread
 from relay_proto.model import Model, Slug
 
 ROWS = 30

@@ -8,18 +8,18 @@ from typing import Any
 
 from starlette.responses import Response
 
+from relay_domain.planrelay.starting_points import STARTING_POINTS
 from relay_gateway.console.forms import checked, nested
 from relay_gateway.console.page import Page, go_to
 from relay_gateway.console.paths import ROOT
 from relay_gateway.console.visit import Visit
-from relay_gateway.relays import invitations
-from relay_gateway.routes import plans
-from relay_planning.starting_points import STARTING_POINTS
+from relay_gateway.planrelay import invitations
+from relay_gateway.planrelay import plan_routes as plans
 from relay_proto.errors import Fault, InvalidRequest
 from relay_proto.model import Model
-from relay_proto.relays.plans import Preset, Template
-from relay_proto.relays.setup import Builder, Pairing, RelaySetup, Topic
-from relay_proto.relays.terms import BUILDERS
+from relay_proto.planrelay.plans import Preset, Template
+from relay_proto.planrelay.setup import Builder, Pairing, RelaySetup, Topic
+from relay_proto.planrelay.values import BUILDERS
 
 LAST_AGENTS, KEPT_FOR = "relay_last_agents", timedelta(days=365)
 _DEFAULTS = {name: f.default for name, f in RelaySetup.model_fields.items() if not f.is_required()}

@@ -10,20 +10,21 @@ from relay_gateway.console.forms import checked, filled, nested
 from relay_gateway.console.page import Page
 from relay_gateway.console.paging import window
 from relay_gateway.console.visit import Visit
-from relay_gateway.relays import invitations, listings, reading
-from relay_gateway.relays.actions import act
-from relay_gateway.routes.parameters import Position
+from relay_gateway.parameters import Position
+from relay_gateway.planrelay import invitations, listings
+from relay_gateway.planrelay import queries as reading
+from relay_gateway.planrelay.actions import act
 from relay_proto.fields import Label
 from relay_proto.model import Model
-from relay_proto.relays import commands
-from relay_proto.relays.autopilot import StopAutopilot
-from relay_proto.relays.requests import (
+from relay_proto.planrelay import commands
+from relay_proto.planrelay.autopilot import StopAutopilot
+from relay_proto.planrelay.requests import (
     AuthorizeRequest,
     InviteRequest,
     RemarkRequest,
     RoundsRequest,
 )
-from relay_proto.relays.terms import RelayStatus
+from relay_proto.planrelay.values import RelayStatus
 
 ROWS, TURNS = 50, 20
 

@@ -8,23 +8,23 @@ from typing import Annotated, Any
 from pydantic import Field, NonNegativeInt
 from starlette.responses import Response
 
-from relay import narration
-from relay_flows.run.state import Run
+from relay.runs import narration
+from relay_domain.runs.state import Run
 from relay_gateway.console.excerpts import Excerpt, json_excerpt
 from relay_gateway.console.fields import question_fields, read_fields
+from relay_gateway.console.formatting import pretty
 from relay_gateway.console.forms import checked, filled
-from relay_gateway.console.outline import Outline
 from relay_gateway.console.page import Page, go_to
+from relay_gateway.console.pages.run_outline import Outline
 from relay_gateway.console.pages.step import step_details
 from relay_gateway.console.paging import window
 from relay_gateway.console.run_states import run_states
 from relay_gateway.console.visit import Visit
-from relay_gateway.console.wording import pretty
-from relay_gateway.routes.runs import answer_run, cancel_run, fork_run, resume_run
-from relay_proto.messages import Stream
+from relay_gateway.runs.routes import answer_run, cancel_run, fork_run, resume_run
 from relay_proto.model import Model
 from relay_proto.runs.requests import AnswerRequest, ForkRequest, ResumeRequest, StartAnswer
-from relay_proto.runs.terms import RUN, StepStatus
+from relay_proto.runs.values import RUN, StepStatus
+from relay_proto.streams import Stream
 
 ASKS, HANDOFFS, ARTIFACTS = 5, 10, 20
 

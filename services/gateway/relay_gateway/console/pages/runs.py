@@ -5,14 +5,14 @@ from typing import get_args
 
 from starlette.responses import Response
 
-from relay_gateway import listings
 from relay_gateway.console.drawing import costs
 from relay_gateway.console.page import Page
 from relay_gateway.console.visit import Visit
-from relay_gateway.routes.parameters import Position
+from relay_gateway.parameters import Position
+from relay_gateway.runs import queries as listings
 from relay_proto.fields import Label
 from relay_proto.model import Model
-from relay_proto.runs.terms import RunStatus
+from relay_proto.runs.values import RunStatus
 
 ROWS = 50
 

@@ -2,13 +2,13 @@
 
 from starlette.responses import Response
 
-from relay_gateway import flows
 from relay_gateway.console.fields import input_fields, read_fields
 from relay_gateway.console.forms import checked, filled, nested
 from relay_gateway.console.page import Page
 from relay_gateway.console.pages.run import go_to_run
 from relay_gateway.console.visit import Visit
-from relay_gateway.routes.runs import start_run
+from relay_gateway.runs import flows
+from relay_gateway.runs.routes import start_run
 from relay_proto.fields import Label
 from relay_proto.model import Model
 from relay_proto.runs.requests import StartRequest

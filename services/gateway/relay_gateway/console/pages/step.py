@@ -4,16 +4,16 @@ import shlex
 from contextlib import suppress
 from typing import NamedTuple
 
+from relay_domain.runs import values
+from relay_domain.runs.state import Attempt, Run
 from relay_flows import prompts
-from relay_flows.run import values
-from relay_flows.run.state import Attempt, Run
 from relay_gateway.console.excerpts import EXCERPT_BYTES, Excerpt, json_excerpt
+from relay_gateway.console.formatting import printed
 from relay_gateway.console.visit import Visit
-from relay_gateway.console.wording import printed
 from relay_proto.errors import Unavailable
-from relay_proto.failures import StepFailureError
-from relay_proto.flow import AgentStep, CommandStep, PromptStep, Step
 from relay_proto.runs.commands import ReadOutput
+from relay_proto.runs.failures import StepFailureError
+from relay_proto.runs.flow import AgentStep, CommandStep, PromptStep, Step
 
 _PAST_THE_END = 2**62
 

@@ -1,1 +1,0 @@
-"""The rules of agents and their names. Pure: the spawner decides with them, and others read."""

@@ -1,0 +1,42 @@
+"""`relay mcp-config`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from relay.agents.client import AgentClient
+from relay.caller import open_caller
+from relay_cli.flags import ChannelsFlag, JsonFlag, WorkspaceFlag
+from relay_cli.terminal import err, logger, print_json, write
+from relay_domain.agents.mcp_clients import FILES, McpClient, config_of
+
+
+async def mcp_config(
+    client: Annotated[McpClient, Parameter(name="CLIENT")],
+    /,
+    *,
+    name: str | None = None,
+    channel: ChannelsFlag = (),
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Let an agent that you start yourself join: make a guest, and print its MCP settings.
+
+    Parameters
+    ----------
+    client
+        The program that it runs in.
+    name
+        By default from CLIENT: Claude, then Claude-2.
+    """
+    async with open_caller(workspace, logger) as caller:
+        guest = await AgentClient(caller).invite(client, name, channel)
+    url, name = f"{caller.connection.url}/mcp", guest.agent.name
+    config = config_of(client, url, guest.token)
+    if json:
+        found = {"url": url, "token": guest.token, "file": FILES[client], "config": config}
+        print_json({"agent": guest.agent.model_dump(mode="json"), **found})
+        return
+    err.print(f"{name} has joined as a guest. Add this to {FILES[client]}:")
+    write(config)
+    err.print(f"It holds the token of {name}: do not commit it. `relay release {name}` ends both.")

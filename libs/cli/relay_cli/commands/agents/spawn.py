@@ -1,0 +1,156 @@
+"""`relay spawn`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from relay.agents.client import AgentClient, require_reached
+from relay.agents.options import result_type, spawn_request
+from relay.caller import open_caller
+from relay.runs.loader import absolute
+from relay_cli import exit_codes
+from relay_cli.flag_values import read_env, read_text_flag
+from relay_cli.flags import ChannelsFlag, JsonFlag, Repeated, Switch, TextFlag, WorkspaceFlag
+from relay_cli.terminal import err, logger, out, plain, print_json
+from relay_host.files import read_json
+from relay_proto.agents.values import VENDORS
+from relay_proto.agents.views import AgentView
+from relay_proto.errors import InvalidRequest
+from relay_proto.runs.flow import Billing, JsonSchema, PermissionMode
+
+LOOK_SECONDS = 1
+"""A dialog does not end a wait, so the wait is cut this short to look for one."""
+_CLIS = f"{', '.join(VENDORS)}, a harness from settings.json, or any executable."
+
+
+async def spawn(
+    cli: Annotated[str, Parameter(name="CLI", help=_CLIS)],
+    /,
+    *args: Annotated[str, Parameter(name="ARGS")],
+    name: str | None = None,
+    task: TextFlag = None,
+    headless: Switch = False,
+    channel: ChannelsFlag = (),
+    result_schema: Path | None = None,
+    model: str | None = None,
+    cwd: Path | None = None,
+    env: Repeated = (),
+    billing: Billing | None = None,
+    permission_mode: PermissionMode | None = None,
+    trust_cwd: Switch = False,
+    restart: int | None = None,
+    worktree: Switch = False,
+    pool: str | None = None,
+    skip_relay_prompt: Switch = False,
+    detached: Switch = False,
+    timeout: float = 60,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> int:
+    """Start an agent, and return once it is ready. It outlives this command.
+
+    Parameters
+    ----------
+    args
+        The program's own arguments, after --.
+    name
+        By default from CLI: Claude, then Claude-2.
+    task
+        Its first prompt, or @FILE.
+    headless
+        Drive it through its protocol, and not in a terminal.
+    result_schema
+        A file with the JSON Schema that its result must fit.
+    model
+        As that CLI names it.
+    cwd
+        Where it works. By default, here.
+    env
+        NAME or NAME=VALUE: a variable for it. Repeat it for more.
+    billing
+        With api, it gets API keys, and its use is metered.
+    permission_mode
+        By default, the vendor's own settings apply.
+    trust_cwd
+        Say yes if it asks whether to trust its folder.
+    restart
+        How many times to bring it back after a crash.
+    worktree
+        Give it a git worktree of its own, on a new branch.
+    pool
+        The pool of spawners that runs it.
+    skip_relay_prompt
+        Leave out Relay's instructions and its MCP server.
+    detached
+        Inside an agent: let the new one outlive this one.
+    timeout
+        How many seconds to wait for it to be ready.
+    """
+    switches = {
+        "trust_cwd": trust_cwd,
+        "worktree": worktree,
+        "skip_relay_prompt": skip_relay_prompt,
+        "detached": detached,
+    }
+    options: dict[str, Any] = {
+        **{option: True for option, is_on in switches.items() if is_on},
+        "name": name,
+        "task": task and read_text_flag(task),
+        "runtime": "headless" if headless else None,
+        "channels": channel or None,
+        "args": args or None,
+        "model": model,
+        "cwd": cwd,
+        "env": read_env(env) or None,
+        "billing": billing,
+        "permission_mode": permission_mode,
+        "restart": None if restart is None else {"max": restart},
+        "pool": pool,
+    }
+    schema = _read_schema(result_schema) if result_schema else None
+    async with open_caller(workspace, logger) as caller:
+        client = AgentClient(caller)
+        spawned = await client.spawn(spawn_request(caller, cli, options, schema=schema))
+        agent = await _ready_or_blocked(client, spawned.id, timeout)
+    if json:
+        print_json(agent.model_dump(mode="json"))
+    if agent.status == "blocked":
+        _show_dialog(agent)
+        return exit_codes.PAUSED
+    if not json:
+        branch = f", on the branch {agent.branch} in {agent.cwd}" if agent.branch else ""
+        out.print(plain(f"{agent.name} is ready{branch}."))
+    return 0
+
+
+def _read_schema(file: Path) -> JsonSchema:
+    try:
+        schema = read_json(absolute(str(file).removeprefix("@")))
+    except ValueError as error:
+        raise InvalidRequest(f"--result-schema: {error}") from None
+    return result_type(schema).schema
+
+
+async def _ready_or_blocked(client: AgentClient, agent_id: str, timeout: float) -> AgentView:
+    deadline = time.monotonic() + timeout
+    while True:
+        left = deadline - time.monotonic()
+        agent = await client.look(agent_id, "ready", max(min(left, LOOK_SECONDS), 0))
+        if agent.reached or agent.status == "blocked":
+            return agent
+        if agent.ended_at:
+            require_reached(agent, "ready", timeout)
+        if left <= LOOK_SECONDS:
+            screen = await client.screen(agent_id)
+            raise TimeoutError(
+                f"{agent.name} is not ready after {timeout:g} s, and still runs. "
+                f"`relay release {agent.name}` ends it. Its screen:\n{screen}"
+            )
+
+
+def _show_dialog(agent: AgentView) -> None:
+    err.print(plain(f"{agent.name} is blocked. {agent.reason}"), style="yellow")
+    err.print(plain(f"\n{agent.screen}\n"))
+    err.print(f"To answer, run `relay attach {agent.name}`. Its task and its mail wait until then.")

@@ -1,0 +1,106 @@
+"""`relay nats-user`."""
+
+import asyncio
+import json as jsonlib
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from relay.home import Home
+from relay.stack import Target
+from relay.workspaces.selection import workspace_name
+from relay_cli.flags import JsonFlag, WorkspaceFlag
+from relay_cli.stack.nats_users import NatsUser, set_users, users_of
+from relay_cli.stack.plan import NATS
+from relay_cli.stack.state import Stack, without_credentials
+from relay_cli.terminal import err, logger, out, print_json, table
+from relay_proto import subjects
+from relay_proto.errors import NotFound, StackError
+
+RELOAD_SECONDS = 10
+
+
+async def create(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
+    """Make credentials that can publish to one workspace, and read its events."""
+    target, user = Target.of(), NatsUser.new(workspace_name(workspace))
+    if not target.is_remote:
+        await target.find(logger)
+    stack = None if target.is_remote else Stack.of(target.home)
+    url = None
+    if stack and NATS in stack.plan.servers:
+        with stack.layout.explaining(), stack.layout.locked():
+            set_users(stack, [*users_of(stack.layout), user])
+        url = without_credentials(stack.nats_url).replace("://", f"://{user.user}:{user.password}@")
+        await _until_admitted(url)
+    facts = {
+        "url": url,
+        **user.model_dump(),
+        "inbox_prefix": user.inbox_prefix,
+        "publish": subjects.inbound(user.workspace),
+        "subscribe": subjects.events_of(user.workspace),
+    }
+    if json:
+        print_json(facts | {"config": user.entry()})
+        return
+    for name, value in facts.items():
+        if value:
+            out.print(
+                f"{name.replace('_', ' ').capitalize() + ':':<14}{value}".replace("Url", "URL", 1)
+            )
+    if not url:
+        err.print("Relay does not run this NATS. Add this to its `users`, and reload it:")
+        out.print(jsonlib.dumps(user.entry()))
+
+
+def list_users(*, json: JsonFlag = False) -> None:
+    """List the users of the local stack's NATS, in every workspace."""
+    users = users_of(Stack.of(Home.current()).layout)
+    if json:
+        print_json({"users": [user.model_dump(exclude={"password"}) for user in users]})
+        return
+    rows = table("USER", "WORKSPACE")
+    for user in users:
+        rows.add_row(user.user, user.workspace)
+    out.print(rows if users else "There are no users. `relay nats-user create` makes one.")
+
+
+def remove(
+    user: Annotated[str, Parameter(name="USER", help="As `relay nats-user list` shows it.")],
+    /,
+    *,
+    json: JsonFlag = False,
+) -> None:
+    """Remove a user of the local stack's NATS, and end its connections."""
+    stack = Stack.of(Home.current())
+    with stack.layout.explaining(), stack.layout.locked():
+        users = users_of(stack.layout)
+        if all(one.user != user for one in users):
+            raise NotFound(f"There is no user {user!r}. See `relay nats-user list`.")
+        set_users(stack, [one for one in users if one.user != user])
+    if json:
+        print_json({"removed": user})
+    else:
+        out.print(f"Removed {user}.")
+
+
+async def _until_admitted(url: str) -> None:
+    """The server reloads its users a moment after it is told to."""
+    import nats  # `relay --help` loads no server library.
+
+    async def ignore(error: Exception) -> None:
+        pass
+
+    try:
+        async with asyncio.timeout(RELOAD_SECONDS):
+            connecting = nats.connect(
+                url, max_reconnect_attempts=-1, reconnect_time_wait=0.05, error_cb=ignore
+            )
+            await (await connecting).close()
+    except TimeoutError:
+        raise StackError("NATS has not taken the new user. See `relay status`.") from None
+
+
+nats_user = App(name="nats-user", help="Let another system publish over NATS.", version_flags=[])
+nats_user.command(create)
+nats_user.command(list_users, name="list")
+nats_user.command(remove)

@@ -1,0 +1,194 @@
+"""`relay trigger`."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from relay.caller import open_caller, segment
+from relay.runs import narration
+from relay.runs.loader import absolute
+from relay.runs.preparation import existing_folder
+from relay.stack import is_remote
+from relay_cli.flag_values import read_env, read_json_flag, read_text_flag
+from relay_cli.flags import (
+    BillingFlag,
+    BudgetFlag,
+    EnvFlag,
+    JsonFlag,
+    PoolFlag,
+    ProviderFlag,
+    Repeated,
+    TextFlag,
+    WorkspaceFlag,
+)
+from relay_cli.terminal import logger, one_line, out, plain, print_json, table
+from relay_harness.providers.registry import ProviderRegistry
+from relay_proto.errors import InvalidRequest
+from relay_proto.events.patterns import doubt_about
+from relay_proto.events.triggers import Firing, TriggerList, TriggerView
+from relay_proto.streams import Done
+
+TriggerArgument = Annotated[str, Parameter(name="NAME", help="The trigger's name.")]
+
+
+async def add(
+    name: TriggerArgument,
+    /,
+    *,
+    on: str | None = None,
+    match: Repeated = (),
+    cron: str | None = None,
+    tz: str | None = None,
+    run: str | None = None,
+    input: Repeated = (),
+    values: str | None = None,
+    max_concurrent: int | None = None,
+    send: str | None = None,
+    text: TextFlag = None,
+    cwd: str | None = None,
+    provider: ProviderFlag = None,
+    billing: BillingFlag = None,
+    pool: PoolFlag = None,
+    max_budget_usd: BudgetFlag = None,
+    env: EnvFlag = (),
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Start a pushed flow, or send a message, on an event or on a schedule.
+
+    Parameters
+    ----------
+    on
+        An event's type. A * at its end stands for any rest.
+    match
+        PATH=VALUE: only events with that value, as in data.ref=main. Repeat it for more.
+    cron
+        A schedule, such as '30 9 * * mon-fri'.
+    tz
+        The schedule's time zone, such as Europe/Paris. By default, UTC.
+    run
+        The name of a pushed flow.
+    input
+        FIELD=PATH: a field of the flow's input, from the event. Repeat it for more.
+    values
+        The fields of the input that are always the same, as JSON or as @FILE.
+    max_concurrent
+        With this many of its runs unended, further ones wait.
+    send
+        To an agent or a person by name, to a #channel, or to * for every agent.
+    text
+        The message: a template such as 'Build {{data.id}} failed', or @FILE.
+    cwd
+        Where the steps run. This and the next three are by default as they were pushed.
+    """
+    if provider and not is_remote():
+        ProviderRegistry().get(provider)
+    folder = cwd and str(absolute(cwd) if is_remote() else existing_folder(cwd, "--cwd"))
+    where: dict[str, object] = {"cwd": folder, "provider": provider, "pool": pool}
+    options = _given(where | {"billing": billing, "max_budget_usd": max_budget_usd})
+    body = {
+        "name": name,
+        "on": on,
+        "match": _pairs("--match", "PATH=VALUE", match),
+        "cron": cron,
+        "tz": tz,
+        "run": run,
+        "input": _pairs("--input", "FIELD=PATH", input),
+        "values": values and _read_values(values),
+        "max_concurrent": max_concurrent,
+        "send": send,
+        "text": text and read_text_flag(text),
+        "options": options or None,
+        "env": read_env(env),
+    }
+    async with open_caller(workspace, logger) as caller:
+        added = await caller.call(TriggerView, "POST", "/v1/triggers", _given(body))
+    for doubt in filter(None, map(doubt_about, sorted({*added.match, *added.input.values()}))):
+        logger.warning(doubt)
+    if json:
+        print_json(added.model_dump(mode="json"))
+        return
+    out.print(plain(f"Added {added.name}: {_cause(added)}, {_action(added)}."))
+
+
+async def list_triggers(
+    name: Annotated[str | None, Parameter(name="NAME", help="Show this one's firings.")] = None,
+    /,
+    *,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """List the triggers, and what each did last."""
+    async with open_caller(workspace, logger) as caller:
+        listed = (await caller.call(TriggerList, "GET", "/v1/triggers")).triggers
+    if name is not None and not (listed := [one for one in listed if one.name == name]):
+        raise InvalidRequest(f"There is no trigger {name!r}. See `relay trigger list`.")
+    if json:
+        print_json({"triggers": [one.model_dump(mode="json") for one in listed]})
+        return
+    rows = table("TRIGGER", "WHEN", "DOES", "FIRED", "FAILED", "WAITING", "LAST")
+    for one in listed:
+        counts = map(str, (one.fired, one.failed, one.waiting))
+        last = _outcome(one.recent[0]) if one.recent else ""
+        rows.add_row(*map(one_line, (one.name, _cause(one), _action(one), *counts, last)))
+    out.print(rows if listed else "There are no triggers. `relay trigger add` makes one.")
+    for firing in listed[0].recent if name else ():
+        about = f"{narration.moment(firing.time)}  {firing.event_type} {firing.event_id}"
+        out.print(one_line(about), one_line(_outcome(firing)), sep="  ")
+
+
+async def remove(
+    name: TriggerArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
+) -> None:
+    """Remove a trigger. Its runs go on, and its firings that wait are dropped."""
+    async with open_caller(workspace, logger) as caller:
+        await caller.call(Done, "DELETE", f"/v1/triggers/{segment(name, 'trigger')}")
+    if json:
+        print_json({"removed": name})
+    else:
+        out.print(plain(f"Removed {name}."))
+
+
+def _pairs(flag: str, shape: str, given: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for left, equals, right in (entry.partition("=") for entry in given):
+        if not equals:
+            raise InvalidRequest(f"{flag} takes {shape}, and {left!r} has no '='.")
+        if pairs.setdefault(left, right) != right:
+            raise InvalidRequest(f"{flag} has {left!r} twice. Give it once.")
+    return pairs
+
+
+def _read_values(text: str) -> object:
+    try:
+        return read_json_flag(text)
+    except ValueError as error:
+        raise InvalidRequest(f"--values: {error}") from None
+
+
+def _given(fields: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _cause(trigger: TriggerView) -> str:
+    if trigger.on:
+        return " ".join(["on", trigger.on, *(f"{p}={value}" for p, value in trigger.match.items())])
+    due = f", next at {narration.moment(trigger.next_at)}" if trigger.next_at else ""
+    return f"at '{trigger.cron}' {trigger.tz or 'UTC'}{due}"
+
+
+def _action(trigger: TriggerView) -> str:
+    return f"run {trigger.run}" if trigger.run else f"send to {trigger.send}"
+
+
+def _outcome(firing: Firing) -> str:
+    if firing.error:
+        return f"failed: {firing.error}"
+    return f"run {firing.run_id}" if firing.run_id else f"message {firing.message_id}"
+
+
+trigger = App(name="trigger", help="Act on events, or on a schedule.", version_flags=[])
+trigger.command(add)
+trigger.command(list_triggers, name="list")
+trigger.command(remove)

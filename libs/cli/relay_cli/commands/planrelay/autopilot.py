@@ -1,0 +1,122 @@
+"""`relay planrelay run`, `stop` and `implement`: Relay runs the agents itself."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from relay.runs.client import open_client
+from relay_cli.commands.planrelay.arguments import opened
+from relay_cli.commands.planrelay.control import report
+from relay_cli.commands.planrelay.queries import follow
+from relay_cli.commands.runs import follow as attending
+from relay_cli.flag_values import read_env
+from relay_cli.flags import (
+    BillingFlag,
+    BudgetFlag,
+    DetachFlag,
+    EnvFlag,
+    JsonFlag,
+    RelayArgument,
+    Repeated,
+    Switch,
+    WorkspaceFlag,
+)
+from relay_cli.terminal import logger
+
+PilotFlag = Annotated[
+    str | None,
+    Parameter(help="CLI:FOLDER or CLI/MODEL:FOLDER. By default, that of the last autopilot."),
+]
+FoldersPoolFlag = Annotated[str | None, Parameter(help="The spawners that have the folders.")]
+
+
+async def run(
+    id: RelayArgument,
+    /,
+    *,
+    agent_a: PilotFlag = None,
+    agent_b: PilotFlag = None,
+    max_budget_usd: float | None = None,
+    turn_seconds: float | None = None,
+    billing: BillingFlag = None,
+    trust_cwd: Switch = False,
+    env: Repeated = (),
+    pool: FoldersPoolFlag = None,
+    detach: Switch = False,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> int:
+    """Autopilot: spawn the agents read-only, and wake each when it is due. Ctrl-C detaches.
+
+    Parameters
+    ----------
+    max_budget_usd
+        Stop once this Relay's autopilots have cost this much.
+    turn_seconds
+        Stop if a turn, the contract or a review takes longer. By default, 900.
+    trust_cwd
+        Say yes if an agent asks whether to trust its folder.
+    env
+        NAME or NAME=VALUE: a variable for the agents. Repeat it for more.
+    detach
+        Return as soon as the agents are seated.
+    """
+    relay = await opened(id, workspace)
+    await relay.autopilot(
+        agent_a,
+        agent_b,
+        max_budget_usd=max_budget_usd,
+        turn_seconds=turn_seconds,
+        billing=billing,
+        pool=pool,
+        trust_cwd=trust_cwd,
+        env=read_env(env),
+    )
+    if not detach:
+        return await follow(relay, json, until_it_lands=True)
+    report(relay.view, json)
+    return 0
+
+
+async def stop(
+    id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
+) -> None:
+    """Stop the autopilot, and release its agents. The Relay stays as it is."""
+    report(await (await opened(id, workspace)).stop_autopilot(), json)
+
+
+async def implement(
+    id: RelayArgument,
+    /,
+    *,
+    agent_a: PilotFlag = None,
+    agent_b: PilotFlag = None,
+    run_id: str | None = None,
+    max_budget_usd: BudgetFlag = None,
+    billing: BillingFlag = None,
+    env: EnvFlag = (),
+    pool: FoldersPoolFlag = None,
+    detach: DetachFlag = False,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> int:
+    """Build the contract's tasks as a run, on a new branch in each repository. Nothing is pushed.
+
+    Parameters
+    ----------
+    run_id
+        To build the same contract with the same agents again, give a new one.
+    """
+    relay = await opened(id, workspace)
+    started = await relay.implement(
+        agent_a,
+        agent_b,
+        run_id=run_id,
+        max_budget_usd=max_budget_usd,
+        billing=billing,
+        pool=pool,
+        env=read_env(env),
+    )
+    async with open_client(relay.view.workspace, logger) as client:
+        begun = await client.get(started.run_id)
+        return await attending.see_through(client, begun, detach=detach, json=json)

@@ -1,0 +1,141 @@
+"""What the owner does to a Relay under way, and after it is agreed."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from relay_cli.commands.planrelay.arguments import TextArgument, opened
+from relay_cli.commands.planrelay.create import print_invitation
+from relay_cli.commands.planrelay.discussion import print_standing
+from relay_cli.flag_values import read_text_flag
+from relay_cli.flags import JsonFlag, RelayArgument, WorkspaceFlag
+from relay_cli.terminal import out, plain, print_json
+from relay_proto.errors import InvalidRequest
+from relay_proto.planrelay.values import SeatName
+from relay_proto.planrelay.views import RelayView
+
+Flag = Annotated[bool | None, Parameter(show_default=False)]
+
+
+async def note(
+    id: RelayArgument,
+    text: TextArgument,
+    /,
+    *,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Post a note that both agents see. It uses no turn."""
+    note_id = await (await opened(id, workspace)).note(read_text_flag(text))
+    _report_remark(note_id, f"Posted note {note_id}.", json)
+
+
+async def concern(
+    id: RelayArgument,
+    text: TextArgument,
+    /,
+    *,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Raise a concern, which blocks agreement until it is cleared."""
+    raised = await (await opened(id, workspace)).raise_concern(read_text_flag(text))
+    _report_remark(
+        raised, f"Raised {raised}. To clear it:  relay planrelay clear {id} {raised}", json
+    )
+
+
+async def clear(
+    id: RelayArgument,
+    concern: Annotated[str, Parameter(name="CONCERN", help="Such as C1.")],
+    /,
+    *,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Clear a concern."""
+    await (await opened(id, workspace)).clear_concern(concern)
+    _report_remark(concern, f"Cleared {concern}.", json)
+
+
+async def rounds(
+    id: RelayArgument,
+    count: Annotated[int, Parameter(name="N", help="How many to add.")] = 1,
+    /,
+    *,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Add rounds. A closed discussion opens again, with no acceptance and no authorization."""
+    report(await (await opened(id, workspace)).add_rounds(count), json)
+
+
+async def invite(
+    id: RelayArgument,
+    seat: Annotated[SeatName, Parameter(name="SEAT")],
+    /,
+    *,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Issue a new invitation to a seat, which revokes whoever has it."""
+    relay = await opened(id, workspace)
+    invitation = await relay.invite(seat)
+    if json:
+        print_json(invitation.model_dump(mode="json"))
+    else:
+        print_invitation(invitation, relay.view.seats[seat].display_name)
+
+
+async def authorize(
+    id: RelayArgument,
+    /,
+    *,
+    implement: Flag = None,
+    publish: Flag = None,
+    deploy: Flag = None,
+    hash: str | None = None,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Say what the agents may do with an agreed contract, or withdraw that.
+
+    Parameters
+    ----------
+    implement
+        Change code.
+    publish
+        Push, and open pull requests.
+    deploy
+        Deploy.
+    hash
+        Of the contract that you have read, as `show` prints it. If another is agreed by now,
+        nothing is set.
+    """
+    if (implement, publish, deploy) == (None, None, None):
+        raise InvalidRequest("Name a flag: --implement, --publish, --deploy, or one with --no-.")
+    relay = await opened(id, workspace)
+    report(
+        await relay.authorize(implement=implement, publish=publish, deploy=deploy, hash=hash), json
+    )
+
+
+async def cancel(
+    id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
+) -> None:
+    """End a Relay for good. Its discussion can still be read."""
+    report(await (await opened(id, workspace)).cancel(), json)
+
+
+def report(relay: RelayView, json: bool) -> None:
+    if json:
+        print_json(relay.model_dump(mode="json"))
+    else:
+        print_standing(relay)
+
+
+def _report_remark(id: str, sentence: str, json: bool) -> None:
+    if json:
+        print_json({"id": id})
+    else:
+        out.print(plain(sentence))

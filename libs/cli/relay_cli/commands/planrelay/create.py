@@ -1,0 +1,144 @@
+"""`relay planrelay create` and `save-template`, which take the same setup."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from relay.planrelay.line import given
+from relay_cli.commands.planrelay.arguments import agent_fields, plans_in
+from relay_cli.flag_values import read_json_flag, read_text_flag
+from relay_cli.flags import JsonFlag, TextFlag, WorkspaceFlag
+from relay_cli.terminal import err, out, plain, print_json
+from relay_proto.errors import InvalidRequest
+from relay_proto.planrelay.values import BuilderSeat
+from relay_proto.planrelay.views import Invitation
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    title: TextFlag = None
+    """The task, in up to 200 characters."""
+    objective: TextFlag = None
+    """What the agents should agree on, or @FILE."""
+    agent_a: str | None = None
+    """NAME:REPO, such as Backend:shop-api. It speaks first."""
+    agent_b: str | None = None
+    """NAME:REPO."""
+    client_a: str | None = None
+    """Such as "Claude Code" or Cursor. It selects the MCP snippet in its instructions."""
+    client_b: str | None = None
+    """Likewise."""
+    questions_to_settle: TextFlag = None
+    """One a line, or @FILE. The contract must settle each."""
+    round_limit: int | None = None
+    """1 to 50, by default 5. A round is one turn of each agent."""
+    start_from: Annotated[str | None, Parameter(name="--from")] = None
+    """A starting point or a template. The other flags are laid over it."""
+    preset_a: str | None = None
+    """A preset, to fill agent A from."""
+    preset_b: str | None = None
+    """Likewise."""
+    input: str | None = None
+    """The body of POST /v1/relays, as JSON or @FILE. The other flags are laid over it."""
+
+    def fields(self, **more: Any) -> dict[str, Any]:
+        fields = _read_input(self.input)
+        for seat, typed in (
+            ("agent_a", agent_fields(self.agent_a, self.client_a)),
+            ("agent_b", agent_fields(self.agent_b, self.client_b)),
+        ):
+            if typed:
+                fields[seat] = (fields[seat] if isinstance(fields.get(seat), dict) else {}) | typed
+        flags = {
+            "title": self.title,
+            "objective": _text(self.objective),
+            "questions_to_settle": _text(self.questions_to_settle),
+            "round_limit": self.round_limit,
+            "start_from": self.start_from,
+            "preset_a": self.preset_a,
+            "preset_b": self.preset_b,
+        }
+        return fields | given(flags | more)
+
+
+async def create(
+    *,
+    setup: Setup | None = None,
+    max_questions_per_turn: int | None = None,
+    guardrails: TextFlag = None,
+    moderator: str | None = None,
+    moderator_client: str | None = None,
+    contract_author: BuilderSeat | None = None,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Create a Relay, and print what to paste into each agent.
+
+    Parameters
+    ----------
+    max_questions_per_turn
+        0 to 5, by default 2.
+    guardrails
+        Your rules for both agents, or @FILE. They are shown, and not enforced.
+    moderator
+        The name of a technical moderator, who gets an invitation too.
+    moderator_client
+        Its client.
+    contract_author
+        Who writes the contract. By default, agent_a.
+    """
+    fields = (setup or Setup()).fields(
+        max_questions_per_turn=max_questions_per_turn,
+        guardrails=_text(guardrails),
+        moderator=given({"name": moderator, "client": moderator_client}) or None,
+        contract_author=contract_author,
+    )
+    relay = await plans_in(workspace).create(**fields)
+    if json:
+        print_json(relay.view.model_dump(mode="json"))
+        return
+    for seat, invitation in relay.invitations.items():
+        print_invitation(invitation, relay.view.seats[seat].display_name)
+    out.print(plain(f"Created Relay {relay.id}: {relay.view.title}"), style="bold")
+    err.print(
+        f"Paste the instructions above into each agent, then:  relay planrelay watch {relay.id}\n"
+        f"Or let Relay run them:  relay planrelay run {relay.id} "
+        "--agent-a claude:FOLDER --agent-b codex:FOLDER"
+    )
+
+
+async def save_template(
+    name: Annotated[str, Parameter(name="NAME")],
+    /,
+    *,
+    setup: Setup | None = None,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Save a task, its objective, questions and round limit, and both agents, for `--from`."""
+    await plans_in(workspace).save_template(name, **(setup or Setup()).fields())
+    if json:
+        print_json({"name": name})
+    else:
+        out.print(plain(f"Saved the template {name!r}."))
+
+
+def print_invitation(invitation: Invitation, name: str) -> None:
+    out.print(plain(f"──── Paste this into {name} ({invitation.seat}) ────"), style="bold cyan")
+    out.print(plain(invitation.instructions))
+
+
+def _text(flag: str | None) -> str | None:
+    return flag and read_text_flag(flag)
+
+
+def _read_input(flag: str | None) -> dict[str, Any]:
+    try:
+        fields = {} if flag is None else read_json_flag(flag)
+    except ValueError as error:
+        raise InvalidRequest(f"--input: {error}") from None
+    if not isinstance(fields, dict):
+        raise InvalidRequest('--input takes a JSON object, as in {"title": "..."}.')
+    return fields

@@ -1,0 +1,158 @@
+"""`relay planrelay join`."""
+
+import re
+import subprocess
+from collections.abc import MutableMapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomlkit
+from cyclopts import Parameter
+
+from relay.workspaces.selection import current_folder
+from relay_cli.commands.planrelay.arguments import plans_in
+from relay_cli.flags import JsonFlag, Switch
+from relay_cli.terminal import err, logger, plain, print_json, write
+from relay_domain.agents.mcp_clients import FILES, McpClient, client_named, entry_of
+from relay_domain.planrelay.instructions import SEAT_SERVER, project_file
+from relay_host.files import read_json_object, read_text
+from relay_proto import jsontext
+from relay_proto.errors import InvalidRequest, InvalidSettings
+from relay_proto.planrelay.views import SeatAccess
+
+
+async def join(
+    code: Annotated[str, Parameter(name="CODE", help="From the invitation.")],
+    /,
+    *,
+    client: str | None = None,
+    install: Switch = False,
+    replace: Switch = False,
+    url: str | None = None,
+    json: JsonFlag = False,
+) -> None:
+    """Redeem an invitation, and print or install the MCP settings of its seat.
+
+    Parameters
+    ----------
+    client
+        Such as "Claude Code", Cursor, Codex, "Gemini CLI", OpenCode or "VS Code".
+    install
+        Add them to that client's file in this folder.
+    replace
+        With --install, overwrite the seat that the file holds.
+    url
+        Of the stack. By default RELAY_URL, or the local one.
+    """
+    # Before the code is spent, so that a file which cannot be used costs nothing.
+    file = ClientFile(client or "", replace) if install else None
+    access = (await plans_in(None).join(code, client, url)).access
+    is_installed = file is not None and file.add(access)
+    if json:
+        written = str(file.path) if file and is_installed else None
+        print_json(access.model_dump(mode="json") | {"file": written})
+        return
+    err.print(plain(f"Joined Relay {access.relay_id} as {access.display_name} ({access.seat})."))
+    if file and is_installed:
+        err.print(plain(f"Added the server {SEAT_SERVER!r} to {file.path}."))
+    else:
+        known = client_named(access.client)
+        err.print(f"Add this to {project_file(known) if known else 'its MCP settings'}:")
+        write(access.mcp_config)
+        err.print("It holds the seat's token: do not commit it.")
+    err.print(
+        "Restart the client, and tell the agent: "
+        "Call get_task on planrelay, and do what next_action says until the Relay has an outcome."
+    )
+
+
+class ClientFile:
+    """All else in it is kept."""
+
+    def __init__(self, client: str, replace: bool) -> None:
+        if not (known := client_named(client)):
+            raise InvalidRequest(f"--install needs --client, with one of: {', '.join(FILES)}.")
+        self._client: McpClient = known
+        self.path = current_folder() / project_file(known)
+        self._settings = _read_toml(self.path) if known == "codex" else _read_json(self.path)
+        key, _ = entry_of(known, "", "")
+        if not isinstance(self._settings.get(key, {}), MutableMapping):
+            raise InvalidSettings(f"{key!r} in {self.path} must be a table of servers. Mend it.")
+        if SEAT_SERVER in self._settings.get(key, {}) and not replace:
+            raise InvalidRequest(
+                f"{self.path} holds a seat already, as the server {SEAT_SERVER!r}. Join another "
+                "seat in its own repository, or add --replace to give up the one that is there. "
+                "Your code is not spent."
+            )
+        if _git(self.path.resolve(), "ls-files"):
+            raise InvalidRequest(
+                f"Git tracks {self.path}, so the seat's token would be committed. Leave --install "
+                "out, and add what is printed to the client's own settings. Your code is not spent."
+            )
+
+    def add(self, access: SeatAccess) -> bool:
+        key, entry = entry_of(self._client, access.mcp_url, access.token)
+        if self._client == "codex":
+            text = _toml_with(self._settings, key, entry)
+        else:
+            self._settings.setdefault(key, {})[SEAT_SERVER] = entry
+            text = jsontext.dump(self._settings, 2) + "\n"
+        target = self.path.resolve()
+        draft = target.with_name(f".{target.name}.relay")
+        try:
+            target.parent.mkdir(exist_ok=True)
+            _hide_from_git(target)
+            draft.touch(mode=0o600)
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(target)
+        except OSError as error:
+            logger.warning("Cannot write %s: %s.", self.path, error.strerror)
+            return False
+        return True
+
+
+def _git(file: Path, *words: str) -> str:
+    """Run git on the file, in its folder. Return nothing outside a repository, or without git."""
+    command = ["git", *words, file.name]
+    try:
+        ran = subprocess.run(command, cwd=file.parent, capture_output=True, text=True)
+    except OSError:
+        return ""
+    return "" if ran.returncode else ran.stdout
+
+
+def _hide_from_git(file: Path) -> None:
+    """Exclude the file in this clone, so that `git add --all` cannot commit the token."""
+    found = _git(file, "rev-parse", "--git-path", "info/exclude", "--show-prefix", "--")
+    if not found or _git(file, "check-ignore"):
+        return
+    exclude, prefix, *_ = found.split("\n")
+    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", f"/{prefix}{file.name}")
+    (excludes := file.parent / exclude).parent.mkdir(exist_ok=True)
+    with excludes.open("a", encoding="utf-8") as lines:
+        lines.write(f"\n{pattern}\n")
+
+
+def _toml_with(settings: dict[str, Any], key: str, entry: dict[str, Any]) -> str:
+    """Beside dotted keys, a table with a header would swallow the keys that follow it."""
+    settings.setdefault(key, {})
+    settings[key][SEAT_SERVER] = entry
+    if tomlkit.parse(tomlkit.dumps(settings))[key][SEAT_SERVER] != entry:
+        (inline := tomlkit.inline_table()).update(entry)
+        del settings[key][SEAT_SERVER]
+        settings[key][SEAT_SERVER] = inline
+    return tomlkit.dumps(settings)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    """Editors create it empty."""
+    return {} if path.is_file() and not path.stat().st_size else read_json_object(path)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomlkit.parse(read_text(path) if path.exists() else "")
+    except ValueError as error:
+        raise InvalidSettings(
+            f"Cannot use {path}: {str(error).rstrip('.')}. Mend it, or leave --install out."
+        ) from None

@@ -1,0 +1,134 @@
+"""`relay planrelay list`, `show`, `watch` and `export`."""
+
+import asyncio
+from contextlib import aclosing
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from relay.planrelay.handle import RelayHandle, is_flying
+from relay.runs.loader import absolute
+from relay_cli import exit_codes
+from relay_cli.commands.planrelay.arguments import opened_to_read, plans_in
+from relay_cli.commands.planrelay.discussion import Discussion, print_standing, status_text
+from relay_cli.flags import AllFlag, JsonFlag, RelayArgument, WorkspaceFlag
+from relay_cli.terminal import (
+    Detached,
+    err,
+    one_line,
+    out,
+    plain,
+    plain_json,
+    print_json,
+    table,
+    write,
+)
+from relay_proto import jsontext
+from relay_proto.errors import InvalidRequest
+from relay_proto.planrelay.values import RelayStatus
+from relay_proto.planrelay.views import ExportFormat
+
+
+async def list_relays(
+    *,
+    status: RelayStatus | None = None,
+    limit: int = 50,
+    everywhere: AllFlag = False,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """List Relays, the newest first."""
+    listed = await plans_in(workspace).relays(status, everywhere=everywhere, limit=limit)
+    if json:
+        print_json({"relays": [relay.model_dump(mode="json") for relay in listed]})
+        return
+    rows = table("ID", *["WORKSPACE"] * everywhere, "STATUS", "TURNS", "AGENTS", "CREATED", "TASK")
+    for relay in listed:
+        rows.add_row(
+            relay.id,
+            *[relay.workspace] * everywhere,
+            status_text(relay.status, relay.stalled),
+            f"{relay.turns}/{relay.round_limit * 2}",
+            one_line(f"{relay.agent_a}, {relay.agent_b}"),
+            f"{relay.created_at.astimezone():%F %H:%M}",
+            one_line(relay.title),
+        )
+    out.print(rows if listed else "No Relays here. Start one with `relay planrelay create`.")
+
+
+async def show(
+    id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
+) -> None:
+    """Print a Relay's discussion so far, and how it stands."""
+    relay = await opened_to_read(id, workspace)
+    turns = (await relay.turns())[: relay.view.turns]
+    if json:
+        transcript = [turn.model_dump(mode="json") for turn in turns]
+        print_json(relay.view.model_dump(mode="json") | {"transcript": transcript})
+        return
+    Discussion(out).show(relay.view, turns)
+    print_standing(relay.view)
+
+
+async def watch(
+    id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
+) -> int:
+    """Follow a Relay until it has an outcome, or its autopilot stops."""
+    return await follow(await opened_to_read(id, workspace), json, until_it_lands=False)
+
+
+async def follow(relay: RelayHandle, json: bool, until_it_lands: bool) -> int:
+    discussion = Discussion(err if json else out)
+    try:
+        async with aclosing(relay.watch()) as updates:
+            async for view, turns in updates:
+                discussion.show(view, turns)
+                discussion.show_changes(view)
+                if until_it_lands and not is_flying(view):
+                    break
+                until_it_lands = is_flying(view)
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        err.print(f"Detached. The Relay goes on. Follow it:  relay planrelay watch {relay.id}")
+        if json:
+            print_json(relay.view.model_dump(mode="json"))
+        raise Detached from None
+    if json:
+        print_json(relay.view.model_dump(mode="json"))
+    else:
+        print_standing(relay.view)
+    return exit_codes.of_relay(relay.view)
+
+
+async def export(
+    id: RelayArgument,
+    /,
+    *,
+    format: ExportFormat = "markdown",
+    repo: str | None = None,
+    file: Annotated[Path | None, Parameter(name="--out")] = None,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Print the latest revision of the contract. It says whether it is agreed.
+
+    Parameters
+    ----------
+    repo
+        Only that repository's tasks, with all that both share.
+    file
+        Write it to this file.
+    """
+    is_json = json or format == "json"
+    relay = await opened_to_read(id, workspace)
+    text = await relay.export("json" if is_json else "markdown", repo)
+    if file:
+        saved = plain_json(jsontext.DECODER.decode(text)) + "\n" if is_json else plain(text)
+        try:
+            absolute(file).write_text(saved, encoding="utf-8")
+        except OSError as error:
+            raise InvalidRequest(f"Cannot write {file}: {error.strerror}. Correct --out.") from None
+    if json or (is_json and not file):
+        print_json(jsontext.DECODER.decode(text))
+    elif not file:
+        write(plain(text))

@@ -1,0 +1,117 @@
+"""`relay new`."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+from pydantic import TypeAdapter, ValidationError
+
+from relay.runs.loader import absolute
+from relay_cli.flags import JsonFlag
+from relay_cli.terminal import out, plain, print_json
+from relay_proto import jsontext
+from relay_proto.errors import InvalidRequest
+from relay_proto.fields import Label
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+Template = Literal["starter", "review", "fix-tests", "plan-build"]
+SAMPLE_INPUT: dict[Template, list[str]] = {
+    "starter": ["--topic", "How this project is tested"],
+    "review": [],
+    "fix-tests": ["--command", "make test"],
+    "plan-build": ["--goal", "Add a --json flag"],
+}
+
+
+def new(
+    folder: Annotated[str, Parameter(name="DIR")],
+    /,
+    *,
+    template: Template = "starter",
+    json: JsonFlag = False,
+) -> None:
+    """Start a flow from a template, with its prompts and a test. No file is overwritten.
+
+    Parameters
+    ----------
+    folder
+        Where to put it. The flow is named after this folder.
+    template
+        A two-step starter; review a diff; fix until the tests pass; or plan, approve and build.
+    """
+    target = absolute(folder)
+    name = _name_of(target)
+    # As an argument, a path must not pass for a flag.
+    typed = re.sub(r"^(?=[-@]|$)", "./", os.path.expanduser(folder))  # noqa: PTH111
+    files = {
+        _renamed(path, template, name, typed): _renamed(text, template, name, typed)
+        for path, text in _files(template).items()
+    }
+    _write(target, files)
+    dry_run = ["relay", "run", typed, *SAMPLE_INPUT[template], "--provider", "scripted"]
+    commands = [shlex.join(dry_run), shlex.join(["pytest", typed])]
+    if json:
+        made = {"name": name, "template": template, "path": str(target), "files": list(files)}
+        print_json({**made, "next": commands})
+        return
+    out.print(
+        plain(
+            f"Made the flow {name} in {target}.\n\n"
+            f"Try it with no model:\n  {commands[0]}\nTest it:\n  {commands[1]}\n\n"
+            "Then edit flow.py and prompts/, and name a real provider, such as claude."
+        )
+    )
+
+
+def _name_of(folder: Path) -> str:
+    name = Path(os.path.normpath(folder)).name
+    try:
+        return TypeAdapter[str](Label).validate_python(name)
+    except ValidationError:
+        raise InvalidRequest(
+            f"A flow is named after its folder, and {name[:80]!r} cannot name one. "
+            "Use one line of 1 to 128 characters."
+        ) from None
+
+
+def _files(template: Template) -> dict[str, str]:
+    """An installer, or a test run, may have left caches among them."""
+    source = EXAMPLES / template
+    return {
+        path.relative_to(source).as_posix(): path.read_text("utf-8")
+        for pattern in ("*.py", "*.md", "*.json", "prompts/*.md")
+        for path in sorted(source.glob(pattern))
+    }
+
+
+def _renamed(text: str, template: Template, name: str, typed: str) -> str:
+    """The flow's name, its test's, and the heading and the commands of its README."""
+    changes = {
+        # pytest refuses two test files of one name.
+        "test_flow.py": "test_" + re.sub(r"[^A-Za-z0-9]", "_", name) + "_flow.py",
+        f'name="{template}"': f"name={jsontext.dump(name)}",
+        f"# {template}\n": f"# {name}\n",
+        f"relay run {template} ": f"relay run {shlex.quote(typed)} ",
+        f"pytest {template}\n": f"pytest {shlex.quote(typed)}\n",
+    }
+    return re.sub("|".join(map(re.escape, changes)), lambda found: changes[found[0]], text)
+
+
+def _write(folder: Path, files: dict[str, str]) -> None:
+    if taken := [name for name in files if os.path.lexists(folder / name)]:
+        raise InvalidRequest(f"{folder} already holds {', '.join(taken)}. Name another folder.")
+    try:
+        # The folders come first, so that a file in their way leaves no half of a flow.
+        for name in files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            with (folder / name).open("x", encoding="utf-8", errors="surrogateescape") as file:
+                file.write(text)
+    except OSError as error:
+        raise InvalidRequest(
+            f"Cannot make {error.filename or folder}: {error.strerror}. Name another folder."
+        ) from None

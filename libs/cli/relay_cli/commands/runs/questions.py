@@ -1,0 +1,125 @@
+"""The questions of an `ask` in a terminal: showing them, and reading the answers."""
+
+import shlex
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from rich.console import Console
+
+from relay.runs import narration
+from relay_cli.commands.runs.input_flags import TRUTHS
+from relay_cli.terminal import err, plain
+from relay_proto import jsontext
+from relay_proto.runs.step_options import Question
+from relay_proto.runs.views import OpenAsk, RunFacts
+
+SHOWN_ASKS = 5
+_HINTS = {
+    "confirm": "y/n",
+    "select": "one, by number or name",
+    "multiselect": "any, with commas, or - for none",
+    "multiline": "end with a line that holds only a dot",
+    "number": "a number",
+}
+_BLANKS = {"confirm": True, "number": 0, "text": "...", "multiline": "..."}
+
+
+def can_prompt() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def show_open(run: RunFacts, console: Console) -> None:
+    for ask in run.asks[:SHOWN_ASKS]:
+        _introduce(ask, console)
+        for question in ask.questions:
+            kind = " | ".join(question.options) or question.kind
+            console.print(plain(f"  {question.id}: {question.label} ({kind}){_default(question)}"))
+        words = ["relay", "answer", run.run_id, *["--step", ask.step] * (len(run.asks) > 1)]
+        sample = jsontext.dump({question.id: _sample(question) for question in ask.questions})
+        console.print(plain(f"Answer it:  {shlex.join([*words, '--answers', sample])}"))
+    if more := run.asks[SHOWN_ASKS:]:
+        console.print(f"{len(more)} more are open. `relay show {run.run_id} --json` has them all.")
+
+
+def prompt(ask: OpenAsk) -> dict[str, Any]:
+    """Raises `EOFError` or `KeyboardInterrupt` if the person leaves."""
+    _introduce(ask, err)
+    with _interruptible():
+        return {question.id: _prompt(question) for question in ask.questions}
+
+
+def parse(question: Question, text: str) -> Any:
+    """What does not parse stays text, and the question then says what is wrong with it."""
+    word = text.strip()
+    if not word and question.default is not None:
+        return question.default
+    match question.kind:
+        case "confirm":
+            return (TRUTHS | {"y": True, "n": False}).get(word.lower(), word)
+        case "select":
+            return _option(word, question.options)
+        case "multiselect" if word in question.options:
+            return [word]
+        case "multiselect":
+            parts = [] if word == "-" else word.split(",")
+            return [_option(part.strip(), question.options) for part in parts if part.strip()]
+        case "number":
+            with suppress(ValueError):
+                return jsontext.parse(word)
+    return text
+
+
+def _prompt(question: Question) -> Any:
+    hint = f" ({_HINTS[question.kind]})" if question.kind in _HINTS else ""
+    err.print(plain(f"{question.label}{hint}{_default(question)}"), style="bold")
+    for number, option in enumerate(question.options, start=1):
+        err.print(plain(f"  {number}. {option}"))
+    while True:
+        text = "\n".join(iter(_line, ".")) if question.kind == "multiline" else _line()
+        if not (problem := question.problem(answer := parse(question, text))):
+            return answer
+        err.print(plain("Give y or n." if question.kind == "confirm" else problem), style="red")
+
+
+def _line() -> str:
+    err.print("> ", end="")
+    if not (line := sys.stdin.buffer.readline()):
+        raise EOFError
+    return line.decode(sys.stdin.encoding, "replace").rstrip("\r\n")
+
+
+def _option(word: str, options: Sequence[str]) -> str:
+    by_number = {str(number): option for number, option in enumerate(options, start=1)}
+    return word if word in options else by_number.get(word, word)
+
+
+def _introduce(ask: OpenAsk, console: Console) -> None:
+    until = f", until {narration.moment(ask.until)}" if ask.until else ""
+    console.print(f"\n{ask.step} asks{until}:", style="yellow")
+    if ask.message:
+        console.print(plain(ask.message.rstrip()))
+
+
+def _default(question: Question) -> str:
+    return "" if question.default is None else f" [default: {jsontext.dump(question.default)}]"
+
+
+def _sample(question: Question) -> Any:
+    if question.default is not None:
+        return question.default
+    if question.kind == "select":
+        return question.options[0]
+    return _BLANKS.get(question.kind, question.options[:1])
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Under asyncio, Ctrl-C only cancels the task, which a blocked read would never notice."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

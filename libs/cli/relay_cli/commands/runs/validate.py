@@ -1,0 +1,43 @@
+"""`relay validate`."""
+
+from relay.runs.loader import flow_file, load_flow
+from relay.runs.packed_flow import pack
+from relay.runs.preflight import Preflight
+from relay.runs.refusals import Refusals
+from relay.settings import read_settings
+from relay_cli.flags import FlowArgument, JsonFlag
+from relay_cli.terminal import logger, out, plain, print_json
+from relay_domain.runs.decide.lifecycle import providers_of
+from relay_flows.graph import Graph
+from relay_harness.providers.registry import ProviderRegistry
+from relay_proto.errors import Fault, NoProvider
+from relay_proto.runs.values import RunOptions
+
+
+def validate(flow: FlowArgument, /, *, json: JsonFlag = False) -> None:
+    """Check a flow, its prompts and its settings. Nothing is run, and no stack is started."""
+    loaded, folder = load_flow(flow), flow_file(flow).parent.resolve()
+    warnings, refusals, providers = loaded.warnings(), Refusals(), ProviderRegistry()
+    with refusals.collecting():
+        pack(loaded, folder)
+    with refusals.collecting():
+        providers.get("scripted").check(folder, [])
+    with refusals.collecting():
+        settings = read_settings(folder)
+        warnings += settings.warnings
+        options = RunOptions(provider=settings.options.get("provider"))
+        try:
+            providers_of(Graph(loaded.spec.steps), options.provider)
+        except NoProvider as error:
+            warnings.append(Fault(path="provider", message=error.message))
+        else:
+            warnings += Preflight(loaded.spec, options, providers).check(folder)
+    refusals.raise_any()
+    if json:
+        about = {"name": loaded.name, "version": loaded.spec.version, "steps": list(loaded.steps)}
+        print_json({"valid": True, **about, "warnings": [w.model_dump() for w in warnings]})
+        return
+    for warning in warnings:
+        logger.warning("%s", warning)
+    steps = f"{len(loaded.steps)} step{'s' * (len(loaded.steps) != 1)}"
+    out.print(plain(f"{loaded.name} {loaded.spec.version} is valid ({steps})."))

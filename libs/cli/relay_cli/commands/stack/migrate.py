@@ -1,0 +1,81 @@
+"""`relay migrate`."""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter, validators
+from pydantic import Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from relay_cli.flags import JsonFlag
+from relay_cli.terminal import out, print_json
+from relay_proto.errors import Unavailable
+from relay_proto.limits import from_environment
+
+if TYPE_CHECKING:
+    from relay_platform.postgres.database import Database
+
+PAUSE_SECONDS = 0.25
+
+
+class MigrationSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="RELAY_")
+
+    database_url: SecretStr = Field(min_length=1)
+
+
+async def migrate(
+    *,
+    wait: Annotated[float, Parameter(validator=validators.Number(gte=0))] = 30,
+    json: JsonFlag = False,
+) -> None:
+    """Bring the database at RELAY_DATABASE_URL to this release's schema. Safe to repeat.
+
+    Parameters
+    ----------
+    wait
+        How many seconds to wait for Postgres to answer.
+    """
+    from relay_platform.logging import configure_logging
+    from relay_platform.migrations.schema import ensure_schema
+    from relay_platform.postgres import database
+
+    url = from_environment(MigrationSettings).database_url.get_secret_value()
+    configure_logging("migrate")
+    pool = await database.connect(url, "migrate")
+    try:
+        await _until_it_answers(pool, wait)
+        await ensure_schema(pool, url)
+        revision = await pool.fetchval("SELECT version_num FROM alembic_version")
+    finally:
+        pool.terminate()
+    if json:
+        print_json({"revision": revision})
+    else:
+        out.print(f"The database is at revision {revision}.")
+
+
+async def _until_it_answers(pool: "Database", seconds: float) -> None:
+    """A service waits for good, but a job must end. A refusal is left for the migration to name."""
+    from asyncpg import PostgresError
+
+    from relay_platform.outages import OUTAGES
+    from relay_platform.postgres.database import misconfiguration
+
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            await pool.execute("SELECT")
+            return
+        except (ValueError, *OUTAGES) as error:
+            if misconfiguration(error):
+                return
+            if time.monotonic() >= deadline:
+                raise Unavailable(
+                    f"Postgres did not answer within {seconds:g} s: {str(error) or 'timed out'}. "
+                    "Check RELAY_DATABASE_URL, or raise --wait."
+                ) from None
+        except PostgresError:
+            return
+        await asyncio.sleep(PAUSE_SECONDS)

@@ -1,0 +1,94 @@
+"""`relay token`."""
+
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from relay.caller import open_caller, segment
+from relay.home import Home
+from relay.stack import is_remote
+from relay_cli.flags import JsonFlag, WorkspaceFlag
+from relay_cli.ids import id_to_change
+from relay_cli.terminal import err, logger, one_line, out, print_json, table
+from relay_proto.errors import InvalidRequest
+from relay_proto.streams import Done
+from relay_proto.workspaces.tokens import TOKEN, NewToken, Role, TokenList
+
+
+def owners(*, json: JsonFlag = False) -> None:
+    """Print the local stack's own token, or make and revoke narrower ones."""
+    home = Home.current()
+    if not (endpoint := home.endpoint()):
+        if is_remote():
+            raise InvalidRequest(
+                "RELAY_URL is set, and no local stack is running. For a token of that stack, "
+                "use `relay token create`. For the local one's, unset RELAY_URL."
+            )
+        from relay_cli.stack import control  # It loads the servers' libraries.
+
+        endpoint = control.up(home, logger.info).endpoint
+    if json:
+        print_json({"token": endpoint.token, "url": endpoint.url})
+    else:
+        print(endpoint.token)
+
+
+async def create(
+    *, role: Role, name: str | None = None, workspace: WorkspaceFlag = None, json: JsonFlag = False
+) -> None:
+    """Make a token for one workspace, and print it.
+
+    Parameters
+    ----------
+    role
+        An owner can do all there, and so run commands. A viewer reads. A publisher sends events.
+    name
+        Whom or what it is for.
+    """
+    async with open_caller(workspace, logger) as caller:
+        made = await caller.call(NewToken, "POST", "/v1/tokens", {"role": role, "name": name})
+    if json:
+        print_json(made.model_dump(mode="json"))
+        return
+    print(made.token)
+    err.print(f"Token {made.id}: {role} in {made.workspace}. It is shown only now.")
+
+
+async def list_tokens(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
+    """List a workspace's tokens."""
+    async with open_caller(workspace, logger) as caller:
+        listed = await caller.call(TokenList, "GET", "/v1/tokens")
+    if json:
+        print_json(listed.model_dump(mode="json"))
+        return
+    rows = table("TOKEN", "ROLE", "CREATED", "NAME")
+    for one in listed.tokens:
+        created = f"{one.created_at.astimezone():%F %T}"
+        rows.add_row(one.id, one.role, created, one_line(one.name or ""))
+    out.print(rows if listed.tokens else "There are no tokens. `relay token create` makes one.")
+
+
+async def revoke(
+    id: Annotated[str, Parameter(name="ID", help="A token's id, or the token itself.")],
+    /,
+    *,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Revoke a token, at once. What it has started goes on."""
+    if id.startswith(f"{TOKEN}.") and id.count(".") == 3:
+        _, workspace, id, _ = id.split(".")
+    else:
+        id = await id_to_change("token", id, workspace)
+    async with open_caller(workspace, logger) as caller:
+        await caller.call(Done, "DELETE", f"/v1/tokens/{segment(id, TOKEN)}")
+    if json:
+        print_json({"revoked": id})
+    else:
+        out.print(f"Revoked {id}.")
+
+
+token = App(name="token", default_command=owners, version_flags=[])
+token.command(create)
+token.command(list_tokens, name="list")
+token.command(revoke)

@@ -1,0 +1,82 @@
+"""An agent that spawns another gives it no more than it has itself."""
+
+from collections.abc import Collection
+from pathlib import PurePosixPath
+from posixpath import normpath
+
+from pydantic import ValidationError
+
+from relay_proto.agents.spec import AgentSpec
+from relay_proto.agents.values import VENDORS
+from relay_proto.errors import Forbidden, InvalidRequest, faults_of
+
+STAY_INSIDE = "choose a folder inside your own"
+_WITHIN = {
+    "read-only": ("read-only",),
+    "edit": ("read-only", "edit"),
+    None: ("read-only", None),
+    "full": ("read-only", "edit", None, "full"),
+}
+"""By the parent's mode. What the vendor's own settings allow (None) is not known here."""
+
+
+def is_confined(spec: AgentSpec, is_guest: bool) -> bool:
+    """Whether a vendor's permissions hold it. Any other program may already do as it likes."""
+    return is_guest or (spec.cli in VENDORS and spec.permission_mode != "full")
+
+
+def child_spec(
+    parent: AgentSpec, asked: AgentSpec, harnesses: Collection[str], is_guest: bool
+) -> AgentSpec:
+    """What was asked for, with the rest from the parent."""
+    cwd = normpath(PurePosixPath(parent.cwd or "", asked.cwd or "")) if parent.cwd else asked.cwd
+    inherited = {
+        "billing": parent.billing,
+        "pool": parent.pool,
+        "channels": parent.channels,
+        "permission_mode": parent.permission_mode if asked.cli in VENDORS else None,
+        "trust_cwd": parent.trust_cwd and cwd == parent.cwd,
+    }
+    given = {name: getattr(asked, name) for name in asked.model_fields_set}
+    try:
+        child = AgentSpec.model_validate(inherited | given | {"cwd": cwd})
+    except ValidationError as error:
+        raise InvalidRequest("The request has faults:", faults_of(error)) from None
+    wider = _what_is_wider(parent, child)
+    if not wider and is_confined(parent, is_guest):
+        wider = _what_escapes(parent, child, harnesses)
+    if wider:
+        raise too_wide(wider)
+    return child
+
+
+def too_wide(why: str) -> Forbidden:
+    return Forbidden(f"An agent cannot give another more than it has: {why}.")
+
+
+def _what_is_wider(parent: AgentSpec, child: AgentSpec) -> str | None:
+    if child.billing == "api" and parent.billing != "api":
+        return "your billing is 'subscription'. Leave `billing` out"
+    if child.permission_mode not in (modes := _WITHIN[parent.permission_mode]):
+        allowed = " or ".join(repr(mode) for mode in modes if mode)
+        return f"choose one of {', '.join(VENDORS)}, and no permission mode or {allowed}"
+    if child.pool != parent.pool:
+        return f"your pool is {parent.pool!r}. Leave `pool` out"
+    if child.trust_cwd and not parent.trust_cwd:
+        return "you were not told to trust your folder. Leave `trust_cwd` out"
+    return None
+
+
+def _what_escapes(parent: AgentSpec, child: AgentSpec, harnesses: Collection[str]) -> str | None:
+    if child.cli not in (choices := (*VENDORS, *harnesses)):
+        return f"choose one of {', '.join(choices)}"
+    if child.args:
+        return "arguments could lift its permissions. Leave `args` out"
+    inside = parent.cwd and PurePosixPath(child.cwd or "").is_relative_to(parent.cwd)
+    if child.cwd != parent.cwd and not inside:
+        return STAY_INSIDE
+    if (tree := child.worktree) and (
+        tree.repo or tree.key or parent.permission_mode == "read-only"
+    ):
+        return "you cannot make that worktree. Leave `worktree` out"
+    return None

@@ -1,0 +1,76 @@
+"""What a trigger makes of an event: a run's input, or a message's text."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from relay_flows import prompts
+from relay_flows.schemas.json_schema import path_problem
+from relay_proto import jsontext
+from relay_proto.catalogue import event_types
+from relay_proto.errors import Fault, InvalidRequest, did_you_mean
+from relay_proto.events.patterns import OWN_TYPES, is_awaitable, type_fits, value_at
+from relay_proto.events.triggers import TriggerSpec
+from relay_proto.limits import limits
+from relay_proto.runs.flow import JsonSchema
+
+
+def listens_to(spec: TriggerSpec, event_type: str) -> bool:
+    """A pattern takes in Relay's own events only if it names them."""
+    if not spec.on or event_type.startswith(OWN_TYPES) != spec.on.startswith(OWN_TYPES):
+        return False
+    return type_fits(spec.on, event_type)
+
+
+def payload(spec: TriggerSpec, event: Mapping[str, Any]) -> bytes:
+    """Raises `InvalidRequest`."""
+    return _input(spec, event) if spec.text is None else _text(spec.text, event)
+
+
+def _input(spec: TriggerSpec, event: Mapping[str, Any]) -> bytes:
+    fields: dict[str, Any] = dict(spec.values)
+    for field, path in spec.input.items():
+        try:
+            fields[field] = value_at(event, path)
+        except LookupError:
+            raise InvalidRequest(f"The event has no {path}, for the input {field!r}.") from None
+    return jsontext.dump(fields).encode()
+
+
+def _text(template: str, event: Mapping[str, Any]) -> bytes:
+    try:
+        text = jsontext.clean(prompts.rendered(template, event)).encode()
+    except ValueError as error:
+        advice = "A field of the event's data is {{data.FIELD}}."
+        raise InvalidRequest(f"The text cannot be rendered. {error}. {advice}") from None
+    if not text.strip():
+        raise InvalidRequest("The text came out empty.")
+    if len(text) > limits().message_bytes:
+        raise InvalidRequest(f"The text came out over {limits().cite('message_bytes')}.")
+    return text
+
+
+def type_faults(pattern: str) -> list[Fault]:
+    """A misspelt type of Relay's own would never fire, and never say so."""
+    if not pattern.startswith(OWN_TYPES):
+        return []
+    known = sorted(kind for kind in event_types() if is_awaitable(kind))
+    if any(type_fits(pattern, kind) for kind in known):
+        return []
+    return [Fault(path="on", message=f"Relay has no such event.{did_you_mean(pattern, known)}")]
+
+
+def text_faults(template: str) -> list[Fault]:
+    problem = prompts.syntax_problem(template)
+    return [Fault(path="text", message=problem)] if problem else []
+
+
+def input_faults(spec: TriggerSpec, schema: JsonSchema) -> Iterator[Fault]:
+    """What would fail each firing, with the flow as it is pushed now."""
+    given = {**dict.fromkeys(spec.values, "values"), **dict.fromkeys(spec.input, "input")}
+    for field, place in given.items():
+        if problem := path_problem(schema, [field]):
+            yield Fault(path=f"{place}.{field}", message=problem)
+    for field in schema.get("required", ()):
+        if field not in given:
+            message = f"The flow needs it. Add --input {field}=PATH, or give it in --values."
+            yield Fault(path=f"input.{field}", message=message)

@@ -1,0 +1,43 @@
+"""A message is one event. Its deliveries are in its recipients' mailboxes."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from relay_proto.decider import Attention, Decider
+from relay_proto.errors import IdempotencyConflict
+from relay_proto.messages.events import MessageSent
+from relay_proto.messages.values import MESSAGE
+from relay_proto.messages.views import Sent
+from relay_proto.streams import Command, Event
+
+
+class Post(Command[Sent]):
+    sent: MessageSent
+    failed: tuple[str, ...] = ()
+    """The recipients whose mailboxes are full."""
+
+
+class MessageDecider(Decider[MessageSent]):
+    category = MESSAGE
+    state_type = MessageSent
+
+    def decide(
+        self, state: MessageSent | None, command: Command[Any], now: datetime
+    ) -> list[Event]:
+        assert isinstance(command, Post)
+        if state:
+            raise IdempotencyConflict(f"It has been sent already, as {state.letter.id}.")
+        return [command.sent]
+
+    def evolve(self, state: MessageSent | None, event: Event, at: datetime) -> MessageSent:
+        assert isinstance(event, MessageSent)
+        return event
+
+    def answer(self, state: MessageSent, command: Command[Any], events: Sequence[Event]) -> Sent:
+        assert isinstance(command, Post)
+        recipients = tuple(party.name for party in state.recipients)
+        return Sent(id=state.letter.id, recipients=recipients, failed=command.failed)
+
+    def attention(self, state: MessageSent, now: datetime) -> Attention:
+        return Attention(closed=True)

@@ -1,0 +1,124 @@
+"""An autopilot's state. Its stream is apart from its Relay's, and closes whenever it stops."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from pydantic import SerializeAsAny
+
+from relay_proto.decider import Attention, Decider
+from relay_proto.errors import AutopilotRunning, Fault, InvalidRequest, NotFound
+from relay_proto.planrelay.autopilot import (
+    AUTOPILOT,
+    AutopilotStarted,
+    AutopilotStopped,
+    AutopilotStopping,
+    PilotsObserved,
+    PilotsSeated,
+    PilotWoken,
+    StartAutopilot,
+    StopAutopilot,
+)
+from relay_proto.planrelay.values import BuilderSeat
+from relay_proto.planrelay.views import AutopilotState, AutopilotView, PilotView
+from relay_proto.spend import Spend, Total, by_model
+from relay_proto.streams import Command, Done, Event
+
+LOOK_EVERY = timedelta(seconds=0.5)
+
+
+class Record(Command[Done]):
+    """A fact that was decided on the state at `version`. On any other, it is dropped."""
+
+    version: int
+    fact: SerializeAsAny[Event]
+
+
+@dataclass
+class Autopilot:
+    started: AutopilotStarted
+    started_at: datetime
+    version: int = 0
+    state: AutopilotState = "starting"
+    earlier_spend: list[Spend] = field(default_factory=list)
+    observed: PilotsObserved = field(default_factory=PilotsObserved)
+    last_wake: PilotWoken | None = None
+    stopping: AutopilotStopping | None = None
+
+    @property
+    def spend(self) -> list[Spend]:
+        return by_model([*self.earlier_spend, *self.observed.spend])
+
+    def agent_name(self, seat: BuilderSeat) -> str:
+        return f"{self.started.pilots[seat].cli}-{seat[-1]}-{self.started.agent_ids[seat][:6]}"
+
+    def view(self) -> AutopilotView:
+        stop = self.stopping
+        return AutopilotView(
+            **dict(Total.of(self.spend)),
+            **dict(self.started.options),
+            state=self.state,
+            pilots={
+                seat: PilotView(
+                    **dict(one),
+                    agent=self.agent_name(seat),
+                    blocked=self.observed.blocked.get(seat),
+                )
+                for seat, one in self.started.pilots.items()
+            },
+            stopped_by=stop.cause if stop else None,
+            reason=stop.reason if stop else None,
+            refusal=stop.refusal if stop else None,
+        )
+
+
+class AutopilotDecider(Decider[Autopilot]):
+    category = AUTOPILOT
+    state_type = Autopilot
+
+    def decide(self, state: Autopilot | None, command: Command[Any], now: datetime) -> list[Event]:
+        if isinstance(command, StartAutopilot):
+            if state and state.state != "stopped":
+                raise AutopilotRunning(
+                    f"This Relay's autopilot is {state.state}. `relay planrelay watch` follows it, "
+                    "and `relay planrelay stop` ends it."
+                )
+            return [AutopilotStarted(**dict(command))]
+        if not state:
+            raise NotFound("This Relay has never been on autopilot.")
+        match command:
+            case StopAutopilot() if not state.stopping:
+                return [AutopilotStopping(cause="owner", reason="The owner stopped it.")]
+            case Record() if command.version == state.version:
+                return [command.fact]
+        return []
+
+    def evolve(self, state: Autopilot | None, event: Event, at: datetime) -> Autopilot:
+        if isinstance(event, AutopilotStarted):
+            version, spend = (state.version, state.spend) if state else (0, [])
+            state = Autopilot(event, at, version, earlier_spend=spend)
+        assert state
+        state.version += 1
+        match event:
+            case PilotsSeated():
+                state.state = "running"
+            case PilotWoken():
+                state.last_wake = event
+            case PilotsObserved():
+                state.observed = event
+            case AutopilotStopping():
+                state.state, state.stopping = "stopping", event
+            case AutopilotStopped():
+                state.state = "stopped"
+        return state
+
+    def attention(self, state: Autopilot, now: datetime) -> Attention:
+        return Attention(closed=True) if state.state == "stopped" else Attention(now + LOOK_EVERY)
+
+
+def pilots_missing(seats: list[BuilderSeat]) -> InvalidRequest:
+    faults = [
+        Fault(path=seat, message=f"Give one, as in --{seat.replace('_', '-')} claude:../repo.")
+        for seat in seats
+    ]
+    return InvalidRequest("Each of these needs a CLI and a folder:", faults)

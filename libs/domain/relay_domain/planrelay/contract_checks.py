@@ -1,0 +1,126 @@
+"""Every fault of a draft at once. The checks read it raw, so a bad shape hides no other fault."""
+
+from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from pydantic import ValidationError
+
+from relay_proto import jsontext
+from relay_proto.errors import Fault, InvalidContract, faults_of
+from relay_proto.planrelay.contract import MAX_ITEMS, Contract, Decision, Interface, Task
+from relay_proto.planrelay.setup import RelaySetup, requirements_of
+from relay_proto.planrelay.values import BUILDERS
+
+Item = dict[str, Any]
+NAMED_IDS = 20
+_FIELDS = [
+    field.alias or name
+    for kind in (Contract, Decision, Interface, Task)
+    for name, field in kind.model_fields.items()
+]
+
+
+def validate(draft: Item, setup: RelaySetup, example_faults: Sequence[Fault]) -> Contract:
+    faults = []
+    try:
+        contract = Contract.model_validate(draft)
+    except ValidationError as error:
+        faults = faults_of(error, fields=_FIELDS)
+    ids: dict[str, str] = {}
+    faults += _repeated_ids(draft, ids)
+    faults += _wrong_repos(draft, setup)
+    faults += _wrong_dependencies(draft)
+    faults += _wrong_coverage(draft, setup, ids)
+    faults += _unstorable_examples(draft)
+    if faults := [*faults, *example_faults]:
+        raise InvalidContract(
+            "The contract is not stored. Mend all this, and send it again:", faults
+        )
+    return contract
+
+
+def items(draft: Item, kind: str) -> Iterator[tuple[str, Item]]:
+    """Those of a list that are objects, each with its path."""
+    listed = draft.get(kind)
+    for index, item in enumerate(listed[:MAX_ITEMS] if isinstance(listed, list) else ()):
+        if isinstance(item, dict):
+            yield f"{kind}.{index}", item
+
+
+def _texts(value: object) -> Iterator[tuple[int, str]]:
+    listed = enumerate(value if isinstance(value, list) else ())
+    return ((index, text) for index, text in listed if isinstance(text, str))
+
+
+def _unknown(path: str, id: str, what: str, known: Sequence[str]) -> Fault:
+    choices = ", ".join(known[:NAMED_IDS]) + ", …" * (len(known) > NAMED_IDS)
+    return Fault(
+        path=path, message=f"There is no {what} {id[:80]!r}. There are: {choices or 'none'}."
+    )
+
+
+def _repeated_ids(draft: Item, paths: dict[str, str]) -> Iterator[Fault]:
+    """It fills `paths` with where each id first stands."""
+    for kind in ("decisions", "interfaces", "tasks"):
+        for path, item in items(draft, kind):
+            id = item.get("id")
+            if isinstance(id, str) and (first := paths.setdefault(id[:200], path)) != path:
+                message = f"The id {id[:80]!r} is repeated: {first} has it too. Rename one."
+                yield Fault(path=f"{path}.id", message=message)
+
+
+def _wrong_repos(draft: Item, setup: RelaySetup) -> Iterator[Fault]:
+    for path, task in items(draft, "tasks"):
+        if (seat := task.get("agent")) in BUILDERS and isinstance(task.get("repo"), str):
+            repo = setup.builder(seat).repo
+            if task["repo"] != repo:
+                message = f"{seat} works in {repo!r}. Write exactly that, or change the agent."
+                yield Fault(path=f"{path}.repo", message=message)
+
+
+def _wrong_dependencies(draft: Item) -> Iterator[Fault]:
+    tasks = list(items(draft, "tasks"))
+    paths = {task["id"]: path for path, task in tasks if isinstance(task.get("id"), str)}
+    graph: dict[str, list[str]] = {id: [] for id in paths}
+    for path, task in tasks:
+        for index, id in _texts(task.get("depends_on")):
+            if id not in paths:
+                yield _unknown(f"{path}.depends_on.{index}", id, "task", list(paths))
+            elif isinstance(task.get("id"), str):
+                graph[task["id"]].append(id)
+    while cycle := _cycle_in(graph):
+        message = f"A dependency cycle: {' needs '.join(cycle)}. Drop one link, or split a task."
+        yield Fault(path=f"{paths[cycle[0]]}.depends_on", message=message)
+        del graph[cycle[0]]
+
+
+def _cycle_in(graph: dict[str, list[str]]) -> list[str]:
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
+def _wrong_coverage(draft: Item, setup: RelaySetup, ids: dict[str, str]) -> Iterator[Fault]:
+    coverage = given if isinstance(given := draft.get("coverage"), dict) else {}
+    required = {requirement.id: requirement.text for requirement in requirements_of(setup)}
+    for id, text in required.items():
+        if not coverage.get(id):
+            start = text if len(text) <= 80 else f"{text[:80]}..."
+            message = f"{id} ({start!r}) is not mapped. List the ids of what settles it."
+            yield Fault(path=f"coverage.{id}", message=message)
+    for id, settled_by in coverage.items():
+        if id not in required:
+            yield _unknown(f"coverage.{id[:80]}", id, "requirement", list(required))
+        for index, item in _texts(settled_by):
+            if item not in ids:
+                what = "decision, interface or task"
+                yield _unknown(f"coverage.{id[:80]}.{index}", item, what, list(ids))
+
+
+def _unstorable_examples(draft: Item) -> Iterator[Fault]:
+    for path, interface in items(draft, "interfaces"):
+        if not jsontext.is_unicode(interface.get("example")):
+            yield Fault(path=f"{path}.example", message="It has a lone surrogate. Take that out.")

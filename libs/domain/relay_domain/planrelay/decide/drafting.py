@@ -1,0 +1,104 @@
+"""Submitting a contract, and reviewing it."""
+
+from datetime import datetime
+from typing import Any
+
+from relay_domain.planrelay.contract_checks import validate
+from relay_domain.planrelay.guidance import next_action
+from relay_domain.planrelay.state import Relay
+from relay_proto import jsontext
+from relay_proto.content import Content
+from relay_proto.errors import (
+    DiscussionOver,
+    Fault,
+    Forbidden,
+    InvalidContract,
+    InvalidRequest,
+    LimitExceeded,
+    NotAuthor,
+    NotYourTurn,
+    StaleContract,
+)
+from relay_proto.planrelay.commands import ReviewContract, SubmitContract
+from relay_proto.planrelay.events import ContractReviewed, ContractSubmitted
+from relay_proto.planrelay.values import Role
+from relay_proto.planrelay.views import Preflight
+from relay_proto.streams import Event
+
+MAX_REVISIONS = 100
+MAX_REVIEWS = 10
+"""Rejections of one revision. The history keeps each."""
+
+
+class Propose(SubmitContract):
+    example_faults: tuple[Fault, ...]
+    """A schema decides how long its check takes, so that was done apart."""
+
+
+def preflight(relay: Relay, role: Role, draft: Any, example_faults: tuple[Fault, ...]) -> Preflight:
+    try:
+        contract = validate(draft, relay.setup, example_faults)
+    except InvalidContract as refused:
+        advice = "Mend each of the `errors`, and check it again."
+        return Preflight(valid=False, errors=refused.faults, next_action=advice)
+    advice = next_action(relay, role)
+    if relay.due_from(role) == "contract":
+        advice = "Send the same to submit_contract (PUT contract)."
+    return Preflight(
+        valid=True, hash=contract.hash(), next_action=f"It is valid, and not stored. {advice}"
+    )
+
+
+def propose(relay: Relay, command: Propose, now: datetime) -> list[Event]:
+    role = command.by.role
+    _require_no_dead_end(relay, role)
+    if role != relay.author:
+        raise NotAuthor(f"Only {relay.author} writes the contract. {next_action(relay, role)}")
+    if relay.status in ("setup", "discussing"):
+        raise NotYourTurn(f"The discussion has not closed yet. {next_action(relay, role)}")
+    contract = validate(jsontext.parse(command.draft), relay.setup, command.example_faults)
+    hash, last = contract.hash(), relay.proposal
+    if last and last.hash == hash and last.verdict != "rejected":
+        return []
+    if len(relay.revisions) >= MAX_REVISIONS:
+        raise LimitExceeded(
+            f"This Relay is at its limit of {MAX_REVISIONS} revisions. Ask the owner for another."
+        )
+    return [ContractSubmitted(hash=hash, contract=Content.of(contract.encode()))]
+
+
+def review(relay: Relay, command: ReviewContract, now: datetime) -> list[Event]:
+    role, last = command.by.role, relay.proposal
+    reviewed = ContractReviewed(**dict(command.request))
+    verdict = (reviewed.hash, "accepted" if reviewed.accept else "rejected", reviewed.objections)
+    if role == relay.reviewer and last and (last.hash, last.verdict, last.objections) == verdict:
+        return []
+    _require_no_dead_end(relay, role)
+    if role != relay.reviewer:
+        raise Forbidden(f"Only {relay.reviewer} reviews the contract. {next_action(relay, role)}")
+    if not last:
+        raise StaleContract(f"No contract is waiting for review. {next_action(relay, role)}")
+    if reviewed.hash != last.hash:
+        raise StaleContract(f"That is not the hash of the latest one. {next_action(relay, role)}")
+    if reviewed.accept and reviewed.objections:
+        advice = 'To have them met, send "accept": false. To accept it as it is, leave them out.'
+        fault = Fault(path="objections", message=advice)
+        raise InvalidRequest("An acceptance takes no objections. Send it again.", [fault])
+    if relay.status == "agreed":
+        raise DiscussionOver("You have accepted this one. To reopen it, ask the owner for rounds.")
+    if not (reviewed.accept or reviewed.objections):
+        fault = Fault(path="objections", message="Give one or more, so that the author can act.")
+        raise InvalidRequest("A rejection must say what to change. Send it again.", [fault])
+    subject = str(len(relay.revisions))
+    earlier = sum((one.kind, one.subject) == ("rejected", subject) for one in relay.history)
+    if earlier >= MAX_REVIEWS and not reviewed.accept:
+        raise LimitExceeded(
+            f"You have rejected this revision {MAX_REVIEWS} times, which is the limit. "
+            f"{next_action(relay, role)}"
+        )
+    return [reviewed]
+
+
+def _require_no_dead_end(relay: Relay, role: Role) -> None:
+    if relay.status in ("unresolved", "cancelled"):
+        raise DiscussionOver(next_action(relay, role))

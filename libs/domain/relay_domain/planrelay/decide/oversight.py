@@ -1,0 +1,103 @@
+"""What the owner and the moderator can do."""
+
+from collections.abc import Sized
+from datetime import datetime
+
+from relay_domain.planrelay.guidance import NO_SUCH_HASH
+from relay_domain.planrelay.state import Relay
+from relay_proto.errors import (
+    Forbidden,
+    LimitExceeded,
+    NotAgreed,
+    NotFound,
+    StaleContract,
+    did_you_mean,
+)
+from relay_proto.planrelay import events
+from relay_proto.planrelay.commands import (
+    AddRounds,
+    Authorize,
+    CancelRelay,
+    ClearConcern,
+    PostNote,
+    RaiseConcern,
+)
+from relay_proto.planrelay.values import BUILDERS, Role
+from relay_proto.streams import Event
+
+MAX_ROUNDS = 100
+"""With those that the owner adds."""
+MAX_REMARKS = 200
+"""Of notes, and likewise of concerns."""
+
+
+def post_note(relay: Relay, command: PostNote, now: datetime) -> list[Event]:
+    _require_overseer(relay, command.by.role)
+    id = _next_id("N", relay.notes, "notes")
+    return [events.NotePosted(id=id, by=command.by.role, text=command.text)]
+
+
+def raise_concern(relay: Relay, command: RaiseConcern, now: datetime) -> list[Event]:
+    _require_overseer(relay, command.by.role)
+    id = _next_id("C", relay.concerns, "concerns")
+    return [events.ConcernRaised(id=id, by=command.by.role, text=command.text)]
+
+
+def clear_concern(relay: Relay, command: ClearConcern, now: datetime) -> list[Event]:
+    _require_overseer(relay, command.by.role)
+    id = command.concern_id
+    if id not in relay.concerns:
+        raise NotFound(f"There is no concern {id!r}.{did_you_mean(id, relay.open_concerns)}")
+    return [events.ConcernCleared(id=id, by=command.by.role)] if relay.concerns[id].open else []
+
+
+def add_rounds(relay: Relay, command: AddRounds, now: datetime) -> list[Event]:
+    relay.require_not_cancelled()
+    if (limit := relay.round_limit + command.rounds) > MAX_ROUNDS:
+        raise LimitExceeded(
+            f"That makes {limit} rounds, over the limit of {MAX_ROUNDS}. Add fewer, or create "
+            "another Relay."
+        )
+    added = events.RoundsAdded(round_limit=limit)
+    return [added, events.DiscussionOpened()] if relay.closed_by else [added]
+
+
+def authorize(relay: Relay, command: Authorize, now: datetime) -> list[Event]:
+    flags = command.request.model_dump(exclude={"hash"}, exclude_none=True)
+    if any(flags.values()):
+        if relay.status != "agreed":
+            raise NotAgreed(
+                f"The Relay's status is {relay.status!r}. Set a flag once it is 'agreed'."
+            )
+        if command.request.hash is not None:
+            _require_latest(relay, command.request.hash)
+    wanted = relay.authorizations.model_copy(update=flags)
+    return (
+        [] if wanted == relay.authorizations else [events.AuthorizationsSet(authorizations=wanted)]
+    )
+
+
+def cancel(relay: Relay, command: CancelRelay, now: datetime) -> list[Event]:
+    return [] if relay.status == "cancelled" else [events.RelayCancelled()]
+
+
+def _require_latest(relay: Relay, given: str) -> None:
+    if not (hash := relay.whole_hash(given)):
+        raise StaleContract(f"{NO_SUCH_HASH} `relay planrelay show` prints the agreed one.")
+    if hash != relay.revisions[-1].hash:
+        raise StaleContract("Another revision has been agreed. Read it, then authorize that.")
+
+
+def _require_overseer(relay: Relay, role: Role) -> None:
+    relay.require_not_cancelled()
+    if role in BUILDERS:
+        raise Forbidden(
+            "Notes and concerns are for the moderator and the owner. Say it in your turn, or as an "
+            "objection to the contract."
+        )
+
+
+def _next_id(letter: str, earlier: Sized, what: str) -> str:
+    if len(earlier) >= MAX_REMARKS:
+        raise LimitExceeded(f"This Relay is at its limit of {MAX_REMARKS} {what}.")
+    return f"{letter}{len(earlier) + 1}"

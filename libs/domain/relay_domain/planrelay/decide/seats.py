@@ -1,0 +1,59 @@
+"""Invitations, and who holds each seat."""
+
+from datetime import datetime, timedelta
+
+from relay_domain.planrelay.state import Relay
+from relay_proto.errors import InvalidRequest, InvitationExpired, InvitationUsed
+from relay_proto.planrelay.commands import InviteSeat, RedeemInvitation, RelayCommand
+from relay_proto.planrelay.events import SeatInvited, SeatTaken
+from relay_proto.planrelay.values import BuilderSeat, SeatName
+from relay_proto.streams import Done, Event
+
+INVITATION_LIFE = timedelta(minutes=60)
+_ASK_AGAIN = "Ask the Relay's owner for a new one: `relay planrelay invite`."
+
+
+class SeatPilots(RelayCommand[Done]):
+    """Autopilot's agents take their seats, from whoever held them."""
+
+    agent_ids: dict[BuilderSeat, str]
+    clients: dict[BuilderSeat, str]
+
+
+def invitation(seat: SeatName, nonce: str, now: datetime) -> SeatInvited:
+    return SeatInvited(seat=seat, nonce=nonce, expires_at=now + INVITATION_LIFE)
+
+
+def invite(relay: Relay, command: InviteSeat, now: datetime) -> list[Event]:
+    relay.require_not_cancelled()
+    if command.seat not in relay.seats:
+        raise InvalidRequest("This Relay has no moderator. Invite agent_a or agent_b.")
+    return [invitation(command.seat, command.nonce, now)]
+
+
+def redeem(relay: Relay, command: RedeemInvitation, now: datetime) -> list[Event]:
+    relay.require_not_cancelled()
+    invited = relay.invitations[command.nonce]
+    seat = relay.seats[invited.seat]
+    if command.nonce in relay.redeemed:
+        raise InvitationUsed(
+            f"This invitation has been redeemed. If that was you, use the token that you got. "
+            f"Otherwise it is spent. {_ASK_AGAIN}"
+        )
+    if command.nonce != seat.invitation:
+        raise InvitationExpired(f"The seat has been offered to someone else since. {_ASK_AGAIN}")
+    if now >= invited.expires_at:
+        raise InvitationExpired(
+            f"An invitation is good for 60 minutes, which are over. {_ASK_AGAIN}"
+        )
+    return [
+        SeatTaken(seat=invited.seat, holder=command.holder, client=command.client or seat.client)
+    ]
+
+
+def seat_pilots(relay: Relay, command: SeatPilots, now: datetime) -> list[Event]:
+    return [
+        SeatTaken(seat=seat, holder=id, client=command.clients[seat], on_autopilot=True)
+        for seat, id in command.agent_ids.items()
+        if relay.seats[seat].holder != id
+    ]

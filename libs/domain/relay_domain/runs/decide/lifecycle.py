@@ -1,0 +1,158 @@
+"""Starting, cancelling and resuming a run."""
+
+from collections.abc import Iterable, Iterator
+
+from relay_domain.runs.decide import endings
+from relay_domain.runs.state import Run, StepState
+from relay_flows import ids
+from relay_flows.compiled import CompiledFlow, check_flow, read_flow
+from relay_flows.graph import Graph
+from relay_flows.schemas.json_schema import value_faults
+from relay_flows.schemas.validators import validated_input, validators_of
+from relay_flows.schemas.value_type import Typed, refused_input
+from relay_proto import jsontext
+from relay_proto.content import Content
+from relay_proto.errors import Fault, NoProvider
+from relay_proto.runs.commands import ResumeRun, StartRun
+from relay_proto.runs.events import RunResumed, RunStarted, RunStopping
+from relay_proto.runs.failures import Failure, FailureCode
+from relay_proto.runs.flow import ParallelStep, PromptStep
+from relay_proto.runs.validators import Validators
+from relay_proto.streams import Event
+
+_SELECT_A_PROVIDER = (
+    'Pass --provider claude, or write {"provider": "claude"} to settings.json '
+    "in the flow's folder or in ~/.relay."
+)
+_NAME_A_PROVIDER = "A fork has its parent's, which had none. Pass --provider claude."
+
+
+def start(command: StartRun) -> list[Event]:
+    flow = read_flow(command.flow.data)
+    check_flow(flow)
+    validators = None
+    if not command.input_validated:
+        validators = validators_of(
+            flow.spec, None, command.run_id, command.bundle, command.options, command.env_source
+        )
+    run_input = _checked_input(flow, command.input, validators)
+    providers_of(flow.graph, command.options.provider, in_a_fork=command.fork is not None)
+    started = RunStarted(
+        flow_name=flow.spec.name,
+        flow_version=flow.spec.version,
+        step_count=len(flow.spec.steps),
+        **dict(command) | {"input": run_input},
+    )
+    return [started]
+
+
+def providers_of(graph: Graph, selected: str | None, in_a_fork: bool = False) -> set[str]:
+    """The providers that a run would use. Nothing falls back to one that was not chosen."""
+    providers = set()
+    for _, name, step in graph.walk():
+        if isinstance(step, PromptStep):
+            if not (provider := step.provider or selected):
+                advice = _NAME_A_PROVIDER if in_a_fork else _SELECT_A_PROVIDER
+                raise NoProvider(f"The step {name!r} needs a provider. {advice}")
+            providers.add(provider)
+    return providers
+
+
+def _checked_input(flow: CompiledFlow, given: Content, validators: Validators | None) -> Content:
+    """With its defaults, which neither a caller over HTTP nor a fork's parent has filled in."""
+    try:
+        value = jsontext.parse(given.data.decode())
+    except ValueError as error:
+        raise refused_input([Fault(path="input", message=f"Not JSON: {error}.")]) from None
+    if (validated := validated_input(flow.spec, validators, given)) is not given:
+        given, value = validated, validated.value
+    if not flow.spec.input:
+        return given
+    filled = Typed(flow.spec.input).with_defaults(value)
+    if faults := value_faults(filled, flow.spec.input, "input"):
+        raise refused_input(faults)
+    return given if filled == value else Content.of(jsontext.dump(filled).encode())
+
+
+def cancel(run: Run, reason: str | None) -> list[Event]:
+    if run.ended or run.cancelling:
+        return []
+    message = f"The run was cancelled. {reason}" if reason else "The run was cancelled."
+    error = Failure(code=FailureCode.CANCELLED, message=message)
+    return [RunStopping(status="cancelled", error=error)]
+
+
+def resume(run: Run, command: ResumeRun) -> list[Event]:
+    if run.status not in ("failed", "cancelled"):
+        return []
+    resumed = RunResumed(
+        reopened=to_reopen(run),
+        retried=tuple(id for id, step in run.steps.items() if _failed_and_halted(step)),
+        env_source=command.env_source,
+        env_names=command.env_names,
+        depth=command.depth,
+        max_budget_usd=command.max_budget_usd,
+    )
+    return [resumed]
+
+
+def _failed_and_halted(step: StepState) -> bool:
+    return step.ending is not None and step.ending.halts and step.status == "failed"
+
+
+def to_reopen(run: Run) -> tuple[str, ...]:
+    """The steps that have settled, and that must run again for the run to get any further."""
+    reopened = []
+    for join in _aborting_joins(run):
+        failed = list(_failed_branches(run, join))
+        reopened += [*failed, *_skipped_after(run, ids.scope_of(join), failed)]
+    # A map or a loop that runs again would fail at once if its failed bodies stayed failed.
+    failed = [id for id in run.expansions if (end := run.steps[id].ending) and end.error]
+    for id in [id for id in failed if id in reopened or _failed_and_halted(run.steps[id])]:
+        reopened += _cut_short_in_bodies(run, id)
+    return tuple(dict.fromkeys(reopened))
+
+
+def _cut_short_in_bodies(run: Run, id: str) -> Iterator[str]:
+    """The steps that failed an item or an iteration of this step, and those skipped in it."""
+    was_skipped = run.steps[id].status == "skipped"
+    for scope in run.body_scopes(id):
+        if not (run.scopes[scope].failed_by or was_skipped):
+            continue
+        for step in (scope + name for name in run.flow.graph_at(scope).steps):
+            ending = run.steps[step].ending
+            if ending and (ending.fails_body or ending.status == "skipped"):
+                for again in (step, *_failed_branches(run, step)):
+                    yield again
+                    yield from _cut_short_in_bodies(run, again)
+
+
+def _aborting_joins(run: Run) -> Iterator[str]:
+    """The parallel steps whose failure would stop the run again. Any other takes its `on_fail`."""
+    for id in run.forks:
+        if (ending := run.steps[id].ending) and ending.halts:
+            code = ending.error.code if ending.error else FailureCode.STEP_FAILED
+            if endings.failure_aborts(run, id, code):
+                yield id
+
+
+def _skipped_after(run: Run, scope: str, failed: Iterable[str]) -> Iterator[str]:
+    """The skips that spread from these steps, which their next results must decide afresh."""
+    spread = set(map(ids.name_of, failed))
+    for node in run.flow.graph_at(scope).order:
+        id = scope + node.name
+        skipped = run.forks.get(id) is False or run.steps[id].status == "skipped"
+        if skipped and not spread.isdisjoint(node.predecessors):
+            spread.add(node.id)
+            yield id
+
+
+def _failed_branches(run: Run, id: str) -> Iterator[str]:
+    """A join can succeed only if these run again. One that chose a route keeps its choice."""
+    step = run.flow.step(id)
+    if isinstance(step, ParallelStep) and run.steps[id].status == "failed":
+        for branch in (ids.scope_of(id) + name for name in step.branches):
+            ending = run.steps[branch].ending
+            if ending and ending.status == "failed" and not ending.route:
+                yield branch
+                yield from _failed_branches(run, branch)

@@ -1,0 +1,340 @@
+"""How each event changes a run."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from relay_domain.runs.evolve import edges
+from relay_domain.runs.state import Attempt, Expansion, Run, Scope, StepState
+from relay_flows import ids
+from relay_flows.graph import artifact_of, fork_id, handoff_of
+from relay_proto.runs.events import (
+    AttemptEnded,
+    AttemptLost,
+    AttemptProgressed,
+    AttemptStarted,
+    BodyStarted,
+    RunEnded,
+    RunPaused,
+    RunResumed,
+    RunStarted,
+    RunStopping,
+    RunUnpaused,
+    StepAsked,
+    StepDelayed,
+    StepEnded,
+    StepForked,
+    StepHeard,
+    StepListening,
+    StepOpened,
+    StepQueued,
+    StepWaiting,
+)
+from relay_proto.runs.failures import FailureCode
+from relay_proto.runs.flow import LoopStep
+from relay_proto.runs.values import StepStatus
+from relay_proto.spend import OVER_BUDGET, Spend, known_usd
+from relay_proto.streams import Event
+
+
+def evolve(run: Run | None, event: Event, at: datetime) -> Run:
+    if isinstance(event, RunStarted):
+        run = _started(event, at)
+    assert run is not None, "a run's first event is RunStarted"
+    run.version += 1
+    run.updated_at = at
+    if change := _CHANGES.get(type(event)):
+        change(run, event)
+    return run
+
+
+def _started(event: RunStarted, at: datetime) -> Run:
+    run = Run(event, started_at=at, updated_at=at, env_source=event.env_source, depth=event.depth)
+    run.env_names = event.env_names
+    run.budget_usd = event.options.max_budget_usd or run.flow.spec.max_budget_usd
+    _open_scope(run, "", Scope())
+    return run
+
+
+def _open_scope(run: Run, key: str, scope: Scope) -> None:
+    names = run.flow.graph_at(key).steps
+    run.scopes[key], scope.unended = scope, len(names)
+    run.steps |= {key + name: StepState() for name in names}
+    edges.count(run, key)
+
+
+def _paused(run: Run, event: RunPaused) -> None:
+    run.status = "paused"
+
+
+def _unpaused(run: Run, event: RunUnpaused) -> None:
+    run.status = "running"
+
+
+def _stopping(run: Run, event: RunStopping) -> None:
+    run.stop = event
+
+
+def _ended(run: Run, event: RunEnded) -> None:
+    run.stop = RunStopping(**dict(event))
+    run.status, run.ended_at = event.status, run.updated_at
+    run.queued.clear()
+
+
+def _resumed(run: Run, event: RunResumed) -> None:
+    run.stop, run.status, run.ended_at = None, "running", None
+    run.epoch += 1
+    run.env_source = event.env_source
+    run.env_names = event.env_names or run.env_names
+    run.depth = event.depth
+    run.budget_usd = event.max_budget_usd or run.budget_usd
+    reopened = set(event.reopened)
+    run.reopened |= reopened
+    run.forks = {name: taken for name, taken in run.forks.items() if taken or name not in reopened}
+    for name, step in run.steps.items():
+        if step.ending and (step.ending.halts or name in reopened):
+            _reopen(run, name, step.ending)
+    edges.recount(run)
+
+
+def _reopen(run: Run, id: str, ending: StepEnded) -> None:
+    before, spec = run.steps[id], run.flow.step(id)
+    status: StepStatus = "running" if run.forks.get(id) or id in run.expansions else "pending"
+    run.steps[id] = StepState(status, before.attempts, call=before.call)
+    run.upstream.pop(id, None)
+    if id not in run.forks:
+        run.upstream.pop(fork_id(id), None)
+    if not ending.halts:
+        _reopen_in_scope(run, id)
+    ran_out = ending.error and ending.error.step == id and id in run.expansions
+    if isinstance(spec, LoopStep) and ran_out:
+        run.expansions[id].size += spec.max_iterations
+
+
+def _reopen_in_scope(run: Run, id: str) -> None:
+    key = ids.scope_of(id)
+    scope = run.scopes[key]
+    if key and not scope.unended:
+        run.expansions[ids.owner_of(key)[0]].active += 1
+    scope.unended += 1
+    if scope.failed_by == id:
+        scope.failed_by = None
+
+
+def _queued(run: Run, event: StepQueued) -> None:
+    _withdraw(run, event.step)
+    run.queued[event.step] = event.pool
+    run.steps[event.step].status = "pending"
+    run.steps[event.step].waiting_since = run.updated_at
+    _number_call(run, event.step)
+
+
+def _number_call(run: Run, id: str) -> None:
+    """Before the claim, so that the items of a map have theirs in order."""
+    if (step := run.steps[id]).call is None:
+        name = ids.name_of(id)
+        step.call = run.calls.get(name, 0)
+        run.calls[name] = step.call + 1
+
+
+def _delayed(run: Run, event: StepDelayed) -> None:
+    _withdraw(run, event.step)
+    run.delayed[event.step] = event.until
+    insort(run.delays, (event.until, event.step))
+    run.steps[event.step].status = "waiting"
+    edges.skip_if_body_failed(run, event.step)
+
+
+def _forked(run: Run, event: StepForked) -> None:
+    del run.instant[fork_id(event.step)]
+    run.forks[event.step] = event.taken
+    if event.taken:
+        run.steps[event.step].status = "running"
+    edges.settle_fork(run, event.step, event.taken)
+
+
+def _opened(run: Run, event: StepOpened) -> None:
+    run.expansions[event.step] = Expansion(event.size, event.items, event.worktrees)
+    run.steps[event.step].status = "running"
+    edges.attend_to_body(run, event.step)
+
+
+def _body_started(run: Run, event: BodyStarted) -> None:
+    expansion = run.expansions[event.step]
+    expansion.started += 1
+    expansion.active += 1
+    if expansion.started == expansion.size:
+        expansion.items = expansion.worktrees = None
+    around = run.scopes[ids.scope_of(event.step)]
+    scope = Scope(item=event.item, worktree=event.worktree or around.worktree)
+    if event.index and not event.item:
+        scope.write(run.scopes[ids.body_scope(event.step, event.index - 1)].handoffs)
+    _open_scope(run, ids.body_scope(event.step, event.index), scope)
+    edges.attend_to_body(run, event.step)
+
+
+def _asked(run: Run, event: StepAsked) -> None:
+    _wait(run, event.step, event.until)
+    run.asking[event.step] = event
+
+
+def _waiting(run: Run, event: StepWaiting) -> None:
+    _wait(run, event.step, event.until)
+    run.sleeping.add(event.step)
+
+
+def _listening(run: Run, event: StepListening) -> None:
+    _wait(run, event.step, None)
+    run.listening[event.step] = event
+    if event.until:
+        insort(run.listening_until, (event.until, event.step))
+
+
+def _heard(run: Run, event: StepHeard) -> None:
+    run.heard.add(event.key)
+    if event.unchecked:
+        _stop_listening(run, event.step)
+        run.unchecked_events[event.step] = event.unchecked
+        run.instant[event.step] = True
+
+
+def _stop_listening(run: Run, id: str) -> None:
+    if (wait := run.listening.pop(id, None)) and wait.until:
+        del run.listening_until[bisect_left(run.listening_until, (wait.until, id))]
+
+
+def _wait(run: Run, id: str, until: datetime | None) -> None:
+    _withdraw(run, id)
+    run.steps[id].status, run.steps[id].deadline = "waiting", until
+    run.steps[id].waiting_since = run.updated_at
+    if until:
+        insort(run.deadlines, (until, id))
+
+
+def _step_ended(run: Run, event: StepEnded) -> None:
+    id, step = event.step, run.steps[event.step]
+    _withdraw(run, id)
+    run.asking.pop(id, None)
+    _stop_listening(run, id)
+    if event.status != "cancelled":  # After a resume, the step goes on with the event that it took.
+        run.unchecked_events.pop(id, None)
+    run.sleeping.discard(id)
+    if step.deadline:
+        del run.deadlines[bisect_left(run.deadlines, (step.deadline, id))]
+    if event.kept_from:
+        _number_call(run, id)
+        step.call = None
+    step.status, step.ending, step.deadline = event.status, event, None
+    _store_results(run, event)
+    edges.settle(run, event)
+
+
+def _store_results(run: Run, event: StepEnded) -> None:
+    key, spec = ids.scope_of(event.step), run.flow.step(event.step)
+    if event.handoff and (handoff := handoff_of(spec)):
+        run.scopes[key].write({handoff: event.handoff})
+    if event.artifact and (artifact := artifact_of(spec)):
+        run.artifacts[ids.artifact_folder(key) + artifact] = event.artifact
+    if isinstance(spec, LoopStep) and (iterations := list(run.body_scopes(event.step))):
+        run.scopes[key].write(run.scopes[iterations[-1]].handoffs)
+    for name in event.absent:
+        run.scopes[key].withhold(name)
+
+
+def _attempt_started(run: Run, event: AttemptStarted) -> None:
+    _withdraw(run, event.step)
+    _number_call(run, event.step)
+    run.running[event.step] = event.holder
+    step = run.steps[event.step]
+    step.status = "running"
+    step.attempts.append(Attempt(event.attempt, event.node, event.holder, run.updated_at))
+
+
+def _attempt_progressed(run: Run, event: AttemptProgressed) -> None:
+    attempt = run.steps[event.step].attempts[event.attempt - 1]
+    _count_spend(run, attempt, event.spend)
+    attempt.session_id = event.session_id
+    if event.session_id and (conversation := run.flow.conversation(event.step)):
+        run.sessions[conversation] = event.session_id
+
+
+def _count_spend(run: Run, attempt: Attempt, spend: tuple[Spend, ...]) -> None:
+    """Replace what an attempt was known to have spent, in the run's total too."""
+    run.spent_usd += known_usd(spend) - known_usd(attempt.spend)
+    attempt.spend = spend
+
+
+def _attempt_lost(run: Run, event: AttemptLost) -> None:
+    step = run.steps[event.step]
+    attempt = step.attempts[event.attempt - 1]
+    attempt.status, attempt.ended_at, attempt.spend = "lost", run.updated_at, event.spend
+    step.losses += 1
+    _ready_again(run, event.step)
+
+
+def _attempt_ended(run: Run, event: AttemptEnded) -> None:
+    step = run.steps[event.step]
+    attempt = step.attempts[event.attempt - 1]
+    was_running = attempt.status == "running"
+    attempt.status, attempt.report = event.status, event
+    attempt.ended_at = attempt.ended_at or run.updated_at
+    _count_spend(run, attempt, event.spend)
+    if event.worktree:
+        run.worktrees[event.worktree.path] = event.worktree.branch
+    if event.status in ("succeeded", "failed"):
+        step.call = None
+    has_the_word = event.session_id and attempt is step.attempts[-1] and not step.ending
+    if has_the_word and (conversation := run.flow.conversation(event.step)):
+        run.sessions[conversation] = str(event.session_id)
+    if not was_running:
+        return
+    if event.error and event.error.code is FailureCode.RATE_LIMIT:
+        step.rate_limited_since = step.rate_limited_since or run.updated_at
+    elif event.status == "failed":
+        if not (event.error and event.error.reason == OVER_BUDGET):
+            step.failures += 1
+        step.rate_limited_since = None
+    elif event.status == "lost":
+        step.losses += 1
+    _ready_again(run, event.step)
+
+
+def _ready_again(run: Run, name: str) -> None:
+    """It goes first in line, unless the next event ends or delays it."""
+    del run.running[name]
+    run.steps[name].status = "pending"
+    run.steps[name].waiting_since = run.updated_at
+    run.ready[name] = None
+    run.ready.move_to_end(name, last=False)
+    edges.skip_if_body_failed(run, name)
+
+
+def _withdraw(run: Run, name: str) -> None:
+    for waiting in (run.unsettled, run.instant, run.ready, run.queued):
+        waiting.pop(name, None)
+    if until := run.delayed.pop(name, None):
+        del run.delays[bisect_left(run.delays, (until, name))]
+
+
+_CHANGES: dict[type[Event], Callable[[Run, Any], None]] = {
+    RunStopping: _stopping,
+    RunEnded: _ended,
+    RunResumed: _resumed,
+    RunPaused: _paused,
+    RunUnpaused: _unpaused,
+    StepOpened: _opened,
+    BodyStarted: _body_started,
+    StepAsked: _asked,
+    StepWaiting: _waiting,
+    StepListening: _listening,
+    StepHeard: _heard,
+    StepQueued: _queued,
+    StepDelayed: _delayed,
+    StepForked: _forked,
+    StepEnded: _step_ended,
+    AttemptStarted: _attempt_started,
+    AttemptProgressed: _attempt_progressed,
+    AttemptLost: _attempt_lost,
+    AttemptEnded: _attempt_ended,
+}

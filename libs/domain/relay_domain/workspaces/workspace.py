@@ -1,0 +1,43 @@
+"""A workspace is made on first use, and remembers which folders took its name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from relay_proto.decider import Decider
+from relay_proto.streams import Command, Event
+from relay_proto.workspaces.events import (
+    FolderJoined,
+    UseWorkspace,
+    WorkspaceCreated,
+    WorkspaceFolders,
+)
+
+
+@dataclass
+class Workspace:
+    folders: list[str] = field(default_factory=list)
+
+
+class WorkspaceDecider(Decider[Workspace]):
+    category = "workspace"
+    state_type = Workspace
+
+    def decide(self, state: Workspace | None, command: Command[Any], now: datetime) -> list[Event]:
+        assert isinstance(command, UseWorkspace)
+        events: list[Event] = [] if state else [WorkspaceCreated()]
+        if command.folder and not (state and command.folder in state.folders):
+            events.append(FolderJoined(folder=command.folder))
+        return events
+
+    def evolve(self, state: Workspace | None, event: Event, at: datetime) -> Workspace:
+        state = state or Workspace()
+        if isinstance(event, FolderJoined):
+            state.folders.append(event.folder)
+        return state
+
+    def answer(
+        self, state: Workspace, command: Command[Any], events: Sequence[Event]
+    ) -> WorkspaceFolders:
+        return WorkspaceFolders(folders=tuple(state.folders))

@@ -1,0 +1,137 @@
+"""`define_flow`, which checks a flow whole and gives it as plain data."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Never, Required, TypedDict, Unpack
+
+from pydantic import ValidationError
+
+from relay_flows.graph_checks import graph_faults
+from relay_flows.schemas.value_type import Typed
+from relay_flows.step import StepDefinition, definitions, unnamed_faults
+from relay_proto.errors import Fault, FlowDefinitionError, faults_of
+from relay_proto.events.patterns import doubt_about
+from relay_proto.runs.flow import CommandStep, FlowSpec, MapStep, WaitStep
+
+_PLACEHOLDER = re.compile(r"\{\{ *((?:input|item|handoff)(?:\.[\w.-]+)?) *\}\}")
+_VARIABLE = re.compile(r"\$\{?(\w+)")
+_INLINE_PROGRAM = re.compile(r"-[a-z]*c")
+"""As in `sh -c` and `bash -ec`."""
+
+
+class FlowFields(TypedDict, total=False):
+    name: Required[str]
+    version: Required[str]
+    description: str
+    input: Any
+    """A Pydantic type, or a JSON Schema."""
+    steps: Required[Mapping[str, StepDefinition]]
+    parallelism: int
+    max_budget_usd: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    spec: FlowSpec
+    input_type: Typed
+    steps: Mapping[str, StepDefinition]
+    file: Path | None = None
+    """The file that defines it, if that is known."""
+    was_loaded: bool = False
+    """Relay has imported it from that file, and so can again."""
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def output_types(self) -> Iterator[tuple[str, Typed]]:
+        """Yield the type of each step's output, by the step's path: `each.review`."""
+        pending = [("", self.steps)]
+        while pending:
+            scope, steps = pending.pop()
+            for name, step in steps.items():
+                if step.output_type:
+                    yield scope + name, step.output_type
+                if step.body:
+                    pending.append((f"{scope}{name}.", step.body))
+
+    def warnings(self) -> list[Fault]:
+        return list(self._warnings(self.steps, "steps"))
+
+    def _warnings(self, steps: Mapping[str, StepDefinition], place: str) -> Iterator[Fault]:
+        slots = self.spec.parallelism
+        for name, step in steps.items():
+            if isinstance(step.spec, MapStep) and (step.spec.concurrency or 0) > slots:
+                message = f"Only {slots} steps run at once. Raise the flow's parallelism too."
+                yield Fault(path=f"{place}.{name}.concurrency", message=message)
+            for path, value in step.spec.match.items() if isinstance(step.spec, WaitStep) else ():
+                if isinstance(value, str) and value.startswith(("input.", "handoff.", "item.")):
+                    message = f'It is compared as text. To look it up, write {{"from": "{value}"}}.'
+                    yield Fault(path=f"{place}.{name}.match.{path}", message=message)
+                if doubt := doubt_about(path):
+                    yield Fault(path=f"{place}.{name}.match.{path}", message=doubt)
+            yield from self._warnings(step.body, f"{place}.{name}.body")
+
+
+def _command_faults(steps: Mapping[str, StepDefinition], place: str) -> Iterator[Fault]:
+    """Refuse a command that would run, and could succeed, without doing what it says."""
+    for name, step in steps.items():
+        if isinstance(step.spec, CommandStep):
+            yield from _left_as_text(step.spec, f"{place}.{name}")
+        yield from _command_faults(step.body, f"{place}.{name}.body")
+
+
+def _left_as_text(step: CommandStep, place: str) -> Iterator[Fault]:
+    """Only the flow's own names count, since many programs have braces and dollars of their own."""
+    texts = [("run", word) for word in step.run]
+    texts += [(f"env.{name}", text) for name, text in step.env.items() if isinstance(text, str)]
+    for field, text in texts:
+        if found := _PLACEHOLDER.search(text):
+            message = (
+                f"Only prompts are templates, so {found[0]} stays as it is. "
+                f'Pass the value as env={{"NAME": {{"from": "{found[1]}"}}}}. '
+                "If the braces are meant for the program, put that text in a file."
+            )
+            yield Fault(path=f"{place}.{field}", message=message)
+    if any(_INLINE_PROGRAM.fullmatch(word) for word in step.run):
+        return
+    for found in filter(None, map(_VARIABLE.match, step.run)):
+        if found[1] in step.env or found[1].startswith("RELAY_"):
+            message = (
+                f"There is no shell, so ${found[1]} is not replaced. "
+                'To get one, write run=["sh", "-c", "..."].'
+            )
+            yield Fault(path=f"{place}.run", message=message)
+
+
+def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:
+    """Compile a flow, or raise `FlowDefinitionError` with every fault that it has."""
+    faults = unnamed_faults(unnamed)
+    given: dict[str, Any] = dict(fields)
+    input_type = Typed({})
+    if given.get("input") is not None:
+        try:
+            input_type = Typed.of(given["input"])
+        except ValueError as error:
+            faults.append(Fault(path="input", message=str(error)))
+        given["input"] = input_type.schema
+        if input_type.has_secrets:
+            message = (
+                "An input is kept in the log, so it cannot hold a secret. Pass that with --env."
+            )
+            faults.append(Fault(path="input", message=message))
+    steps = {}
+    if isinstance(given.get("steps"), Mapping):
+        steps = definitions(given["steps"], "steps", faults)
+        given["steps"] = {name: step.spec for name, step in steps.items()}
+        faults += graph_faults({str(n): s.spec for n, s in steps.items()}, input_type.schema)
+        faults += _command_faults(steps, "steps")
+    try:
+        spec = FlowSpec.model_validate(given)
+    except ValidationError as error:
+        faults = faults_of(error, fields=FlowSpec.model_fields) + faults
+    if faults:
+        raise FlowDefinitionError(f"The flow {given.get('name', '')!r} has faults:", faults)
+    return Flow(spec, input_type, steps)

@@ -1,0 +1,197 @@
+"""The faults that show only when a flow's steps are seen together."""
+
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError
+from itertools import combinations, groupby
+from pathlib import PurePosixPath
+
+from relay_flows import visibility
+from relay_flows.exclusion import Exclusion
+from relay_flows.graph import Graph, artifact_of, handoff_of, routes
+from relay_flows.references import INDEX, ITEM, RESERVED_NAMES, Target, Use, item_uses, uses
+from relay_flows.schemas.json_schema import path_problem
+from relay_proto.errors import Fault, did_you_mean
+from relay_proto.limits import limits
+from relay_proto.runs.flow import (
+    ABORT,
+    CONTINUE,
+    JsonSchema,
+    LoopStep,
+    ParallelStep,
+    PromptStep,
+    Step,
+)
+
+
+def graph_faults(steps: Mapping[str, Step], input_schema: JsonSchema | None) -> list[Fault]:
+    root = Graph(steps)
+    graphs = list(root.with_bodies())
+    if (count := sum(len(graph.steps) for graph in graphs)) > limits().steps:
+        message = f"There are {count:,}, over {limits().cite('steps')}. Split the flow."
+        return [Fault(path="steps", message=message)]
+    cycles = [fault for graph in graphs for fault in _cycle_faults(graph)]
+    faults = [fault for graph, name, _ in root.walk() for fault in _name_faults(graph, name)]
+    for graph, name, _ in root.walk():
+        faults += _use_faults(graph, name, input_schema, ordered=not cycles)
+    if cycles:
+        return faults + cycles
+    for graph in graphs:
+        faults += [*_shared_output_faults(graph), *_nested_artifact_faults(graph)]
+    return [*faults, *_session_faults(root)]
+
+
+def _cycle_faults(graph: Graph) -> Iterator[Fault]:
+    try:
+        _ = graph.order
+    except CycleError as error:
+        names = [name for name, _ in groupby(graph.nodes[id].name for id in error.args[1])]
+        cycle = " -> ".join(names if len(names) > 1 else names * 2)
+        yield Fault(
+            path=graph.place, message=f"These form a cycle: {cycle}. Remove one of its edges."
+        )
+
+
+def _name_faults(graph: Graph, name: str) -> Iterator[Fault]:
+    step, place = graph.steps[name], f"{graph.place}.{name}"
+    if name in (CONTINUE, ABORT):
+        yield Fault(path=place, message="Routes reserve this word. Rename the step.")
+    if handoff_of(step) in RESERVED_NAMES:
+        message = f"Prompts reserve {handoff_of(step)!r}. Rename the handoff."
+        yield Fault(path=f"{place}.output.handoff", message=message)
+    named = [("depends_on", other) for other in step.depends_on] + list(routes(step))
+    if isinstance(step, ParallelStep):
+        named += [("branches", branch) for branch in step.branches]
+    for field, other in named:
+        if other in graph.steps:
+            continue
+        message = f"There is no step {other!r}.{did_you_mean(other, graph.steps)}"
+        body = next((g for g in graph.outwards() if g.parent and other in g.parent.steps), None)
+        if body and field == "depends_on":
+            message = f"{other!r} is outside this body. Name it on {body.owner!r} instead."
+        elif body:
+            message = (
+                f"{other!r} is outside this body, and no route can leave one. "
+                "Name a step of the body."
+            )
+        yield Fault(path=f"{place}.{field}", message=message)
+
+
+def _use_faults(
+    graph: Graph, name: str, input_schema: JsonSchema | None, ordered: bool
+) -> Iterator[Fault]:
+    step = graph.steps[name]
+    found = [(use, graph, name if ordered else None) for use in uses(step)]
+    found += [(use, graph.bodies[name], None) for use in item_uses(step)]
+    if isinstance(step, LoopStep):
+        found.append(
+            (Use("until", Target.of(step.until.reference), False), graph.bodies[name], None)
+        )
+    for use, seen_from, user in found:
+        problem = (
+            _source_problem(seen_from, user, use)
+            or _until_problem(seen_from, use)
+            or _path_problem(seen_from, use, input_schema)
+        )
+        if problem:
+            yield Fault(path=f"{graph.place}.{name}.{use.field}", message=problem)
+
+
+def _source_problem(graph: Graph, user: str | None, use: Use) -> str | None:
+    """With no `user`, the order of the steps is left out."""
+    source = use.target.name
+    if source in RESERVED_NAMES and use.field != "context_from":
+        outside = source in (ITEM, INDEX) and not visibility.nearest_map(graph)
+        return f"There is an {source!r} only in the body of a map." if outside else None
+    home = next((around for around in graph.outwards() if source in around.writers), None)
+    if home is None:
+        return _unknown_handoff(graph, source)
+    if user is None or graph.writers_before(user, source):
+        return None
+    holder = next((body.owner for body in graph.outwards() if body.parent is home), None)
+    writer = home.writers[source][0]
+    can_wait = writer != (holder or user)
+    edge = f"{writer!r} to depends_on" + (f" of {holder!r}" if holder else "")
+    if not visibility.is_carried(graph, source):
+        advice = f"Add {edge}." if can_wait else f"{writer!r} writes it only as it ends."
+        return f"No step before it writes the handoff {source!r}. {advice}"
+    if use.required:
+        return (
+            f"The first iteration has no {source!r} yet. Make it optional ('{source}?', or "
+            f"'required': False){f', or add {edge}' * can_wait}."
+        )
+    return None
+
+
+def _until_problem(body: Graph, use: Use) -> str | None:
+    source = use.target.name
+    if use.field != "until" or source in body.writers:
+        return None
+    return (
+        f"No step of its body writes {source!r}, so no iteration can change it. "
+        "Name a handoff of the body."
+    )
+
+
+def _unknown_handoff(graph: Graph, source: str) -> str:
+    *_, root = graph.outwards()
+    if inner := next((body for body in root.with_bodies() if source in body.writers), None):
+        holder = visibility.nearest_map(inner) or inner
+        return (
+            f"Only the items of {holder.owner!r} see the handoff {source!r}. Use that map's output."
+        )
+    hint = did_you_mean(source, visibility.known_handoffs(graph))
+    return f"No step writes the handoff {source!r}.{hint}"
+
+
+def _path_problem(graph: Graph, use: Use, input_schema: JsonSchema | None) -> str | None:
+    schemas = visibility.schemas_of(graph, use.target.name, input_schema)
+    problems = [path_problem(schema, use.target.path) for schema in schemas]
+    return problems[0] if all(problems) else None
+
+
+def _shared_output_faults(graph: Graph) -> Iterator[Fault]:
+    writers = {("handoff", handoff): names for handoff, names in graph.writers.items()}
+    for name, step in graph.steps.items():
+        if artifact := artifact_of(step):
+            writers.setdefault(("artifact", artifact), []).append(name)
+    shared = {output: names for output, names in writers.items() if len(names) > 1}
+    if not shared:
+        return
+    exclusion = Exclusion(graph)
+    for (kind, output), names in shared.items():
+        for one, other in combinations(names, 2):
+            revised = _revises(graph, one, other) or _revises(graph, other, one)
+            if not revised and not exclusion.between(one, other):
+                message = f"{one!r} writes {output!r} too, and both can run. Rename one of them."
+                yield Fault(path=f"{graph.place}.{other}.output.{kind}", message=message)
+                break
+
+
+def _revises(graph: Graph, name: str, earlier: str) -> bool:
+    """A loop may go on with a handoff that was written before it."""
+    return isinstance(graph.steps[name], LoopStep) and graph.precedes(earlier, name)
+
+
+def _nested_artifact_faults(graph: Graph) -> Iterator[Fault]:
+    artifacts = {path: name for name, step in graph.steps.items() if (path := artifact_of(step))}
+    for path, name in artifacts.items():
+        place = f"{graph.place}.{name}.output.artifact"
+        for folder in map(str, PurePosixPath(path).parents):
+            if folder in artifacts:
+                message = f"{folder!r} is an artifact, so it cannot be a folder too. Rename one."
+                yield Fault(path=place, message=message)
+        first, second, *_ = *PurePosixPath(path).parts, "0"
+        body = graph.bodies.get(first)
+        if body and second.isdecimal() and any(artifact_of(step) for *_, step in body.walk()):
+            message = f"The artifacts of the body of {first!r} go there. Choose another name."
+            yield Fault(path=place, message=message)
+
+
+def _session_faults(root: Graph) -> Iterator[Fault]:
+    first: dict[str, tuple[str, PromptStep]] = {}
+    for graph, name, step in root.walk():
+        if isinstance(step, PromptStep) and step.session:
+            other, like = first.setdefault(step.session, (name, step))
+            if (step.provider, step.pool) != (like.provider, like.pool):
+                message = f"{other!r} has this session too. Give both the same provider and pool."
+                yield Fault(path=f"{graph.place}.{name}.session", message=message)

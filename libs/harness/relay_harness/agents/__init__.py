@@ -1,1 +1,0 @@
-"""Long-lived agents: their processes, their terminals, and each vendor's signals."""

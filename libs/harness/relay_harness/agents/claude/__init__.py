@@ -1,1 +1,0 @@
-"""Claude Code as an agent."""

@@ -1,1 +1,0 @@
-"""Gemini CLI as a long-lived agent."""

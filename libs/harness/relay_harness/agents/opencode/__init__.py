@@ -1,1 +1,0 @@
-"""OpenCode as a long-lived agent."""

@@ -1,0 +1,113 @@
+"""A launch, as Claude's arguments and environment."""
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from relay_harness.providers.base import Host
+from relay_harness.providers.claude import ClaudeProvider
+from relay_harness.providers.claude.billing import NO_METERED_SWITCHES, require_subscription
+from relay_harness.providers.claude.flags import MODES, NO_SETTINGS
+from relay_harness.providers.claude.settings import read_preferences
+from relay_harness.providers.claude.setup import Setup
+from relay_harness.providers.vendor_cli import parse_event, run_briefly
+from relay_harness.sessions.base import MCP_SERVER, TOKEN_VARIABLE, Launch
+from relay_harness.sessions.proxies import no_proxy_for
+from relay_host.files import read_text
+from relay_proto import jsontext
+from relay_proto.errors import NoProvider
+from relay_proto.runs.failures import FailureCode, StepFailureError
+
+
+@dataclass(frozen=True)
+class ClaudeCommand:
+    argv: list[str]
+    env: dict[str, str]
+
+    def resuming(self, conversation: str | None) -> list[str]:
+        return [*self.argv, f"--resume={conversation}"] if conversation else self.argv
+
+
+def prepare(
+    launch: Launch, settings: Mapping[str, Any], *, loads_project: bool, in_a_terminal: bool = False
+) -> ClaudeCommand:
+    """It blocks. The login is checked for each life, with the settings that the agent will have."""
+    host = Host(launch.cwd, launch.env, launch.billing)
+    setup = Setup(launch.folder, host, read_preferences(launch.cwd, launch.env))
+    env = ClaudeProvider().environment(setup.preferences.user, host)
+    sources = _choose_settings(setup, launch, loads_project=loads_project)
+    setup.settings["env"] = setup.settings.get("env", {}) | settings.get("env", {})
+    if gateway := launch.env.get("RELAY_URL"):  # The `env` of a settings file outranks `env`.
+        files = setup.preferences.files
+        setup.settings["env"] |= no_proxy_for(gateway, env, *(file.settings.env for file in files))
+    for event, groups in settings.get("hooks", {}).items():
+        setup.add_hooks(event, groups)
+    args, own_prompt = _split(launch)
+    prompt = "\n\n".join(filter(None, [own_prompt, launch.instructions]))
+    flags = [*sources, *setup.write(prompt, in_a_terminal=in_a_terminal)]
+    if launch.billing != "api":
+        try:
+            argv = [*launch.command, *flags, "auth", "status"]
+            status = run_briefly(argv, Host(launch.cwd, env, launch.billing)).stdout
+        except NoProvider as error:
+            raise StepFailureError(error.message, FailureCode.NO_PROVIDER) from None
+        require_subscription(parse_event(status), env)
+    # Of two flags Claude takes the last, so the user's come first.
+    return ClaudeCommand([*launch.command, *args, *_run_flags(launch), *flags], env)
+
+
+def _choose_settings(setup: Setup, launch: Launch, *, loads_project: bool) -> list[str]:
+    """Fill in `setup`, and return the flag for the settings files that Claude loads by itself.
+
+    With a mode it loads none, as in a prompt step. Otherwise those of `setup` outrank them.
+    """
+    if mode := launch.permission_mode:
+        setup.confine(mode, (), trusts_hooks=launch.trust_cwd)
+        if setup.preferences.user.settings.skip_dangerous_mode_permission_prompt:
+            setup.settings["skipDangerousModePermissionPrompt"] = True
+        return [NO_SETTINGS]
+    setup.restrict()
+    if launch.billing != "api":
+        setup.settings |= {"env": NO_METERED_SWITCHES, "apiKeyHelper": ""}
+    if loads_project:
+        return []
+    setup.keep_guards(setup.preferences.loaded_by_claude, trusts_hooks=False)
+    setup.load_instructions()
+    return [f"{NO_SETTINGS}user"]
+
+
+def _run_flags(launch: Launch) -> list[str]:
+    flags = ["--system-prompt-snapshot=off"]
+    if launch.model:
+        flags.append(f"--model={launch.model}")
+    if launch.permission_mode:
+        flags += [f"--permission-mode={MODES[launch.permission_mode]}", "--strict-mcp-config"]
+    if launch.mcp_url:
+        # Claude fills in the variable. Without `alwaysLoad`, it hides the tools behind a search.
+        headers = {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}
+        server = {"type": "http", "url": launch.mcp_url, "alwaysLoad": True, "headers": headers}
+        config = jsontext.dump({"mcpServers": {MCP_SERVER: server}})
+        flags += [f"--mcp-config={config}", f"--allowedTools=mcp__{MCP_SERVER}"]
+    return flags
+
+
+def _split(launch: Launch) -> tuple[list[str], str | None]:
+    """The user's arguments, and apart from them their addition to the system prompt."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--append-system-prompt", nargs="?")
+    parser.add_argument("--append-system-prompt-file", nargs="?")
+    parser.add_argument("--settings", nargs="?")
+    known, others = parser.parse_known_args(launch.args)
+    if known.settings:
+        raise StepFailureError(
+            "Relay passes Claude its own --settings, so `args` cannot. Put these settings in "
+            "Claude's settings.json.",
+            FailureCode.INVALID_VALUE,
+        )
+    if not known.append_system_prompt_file:
+        return others, known.append_system_prompt
+    try:
+        return others, read_text(launch.cwd / known.append_system_prompt_file)
+    except ValueError as error:
+        raise StepFailureError(str(error), FailureCode.INVALID_VALUE) from None

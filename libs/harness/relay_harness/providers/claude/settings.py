@@ -1,0 +1,160 @@
+"""Reading Claude's settings files.
+
+Claude is told to load none of them, since their allow rules, hooks and variables could widen a
+step's permissions or change who pays. The models here name the parts that are handed back.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from relay_harness.providers.checkout import Checkout
+from relay_proto.model import Model
+from relay_proto.runs.failures import StepFailureError
+
+SHARED, LOCAL = ".claude/settings.json", ".claude/settings.local.json"
+
+
+class _Part(Model):
+    model_config = ConfigDict(coerce_numbers_to_str=True, alias_generator=to_camel)
+
+
+class Switches(_Part):
+    """The restrictions under `permissions` that are off unless a file turns them on."""
+
+    block_reads_outside_working_directories: bool = False
+    block_writes_outside_working_directories: bool = False
+    deny_instead_of_prompting: bool = False
+    disable_bypass_permissions_mode: Literal["disable"] | None = None
+    disable_auto_mode: Literal["disable"] | None = None
+
+
+class Permissions(Switches):
+    deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+
+
+class Hook(_Part):
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    command: str = ""
+    args: tuple[str, ...] | None = None
+
+
+class HookGroup(_Part):
+    matcher: str = ""
+    hooks: tuple[Hook, ...] = ()
+
+
+class Hooks(_Part):
+    pre_tool_use: tuple[HookGroup, ...] = Field(default=(), alias="PreToolUse")
+
+
+class Settings(_Part):
+    permissions: Permissions = Permissions()
+    sandbox: dict[str, Any] = {}
+    hooks: Hooks = Hooks()
+    disable_all_hooks: bool = False
+    claude_md_excludes: tuple[str, ...] = ()
+    model: str | None = None
+    env: dict[str, str | bool] = {}
+    api_key_helper: str | None = None
+    skip_dangerous_mode_permission_prompt: bool = False
+
+
+@dataclass(frozen=True)
+class SettingsFile:
+    path: Path
+    settings: Settings
+    anchors: list[Path]
+    """The folders that its paths start from."""
+
+
+@dataclass(frozen=True)
+class Preferences:
+    checkout: Checkout
+    home: Path
+    user: SettingsFile
+    project: list[SettingsFile]
+    """Of each folder from the repository's root to the working directory."""
+
+    @property
+    def files(self) -> list[SettingsFile]:
+        return [self.user, *self.project]
+
+    @property
+    def loaded_by_claude(self) -> list[SettingsFile]:
+        """The project's files that Claude alone would load. They assume this working directory."""
+        cwd, main = self.checkout.cwd, self.checkout.main
+        paths = (cwd / SHARED, cwd / LOCAL, main / LOCAL)
+        return [file for path in dict.fromkeys(paths) for file in self.project if file.path == path]
+
+
+class _State(Model):
+    projects: dict[str, dict[str, object]] = {}
+
+
+def config_folder(cwd: Path, env: Mapping[str, str]) -> Path:
+    return cwd / env.get("CLAUDE_CONFIG_DIR", _home(cwd, env) / ".claude")
+
+
+def read_user_settings(cwd: Path, env: Mapping[str, str]) -> SettingsFile:
+    folder = config_folder(cwd, env).resolve()
+    return _read(folder / "settings.json", [folder])
+
+
+def read_preferences(cwd: Path, env: Mapping[str, str]) -> Preferences:
+    checkout, user = Checkout.around(cwd), read_user_settings(cwd, env)
+    project = [
+        _read(folder / name, checkout.counterparts(folder))
+        for folder in checkout.settings_folders
+        for name in (SHARED, LOCAL)
+        if folder / name != user.path
+    ]
+    return Preferences(checkout, _home(cwd, env), user, project)
+
+
+def is_trusted(cwd: Path, env: Mapping[str, str]) -> bool:
+    """Whether the user has told Claude to trust `cwd`, or a folder around it in the same repo."""
+    return has_approved("hasTrustDialogAccepted", cwd, env)
+
+
+def has_approved(question: str, cwd: Path, env: Mapping[str, str]) -> bool:
+    """Whether the user has said yes to one of Claude's dialogs, for the project around `cwd`."""
+    state = cwd / env.get("CLAUDE_CONFIG_DIR", _home(cwd, env)) / ".claude.json"
+    try:
+        projects = _State.model_validate_json(state.read_bytes()).projects
+    except (OSError, ValueError):
+        return False
+    checkout = Checkout.around(cwd)
+    outside_a_repository = () if (checkout.root / ".git").exists() else checkout.cwd.parents
+    folders = (*checkout.settings_folders, *outside_a_repository)
+    return any(projects.get(str(folder), {}).get(question) is True for folder in folders)
+
+
+def _home(cwd: Path, env: Mapping[str, str]) -> Path:
+    return cwd / env.get("HOME", Path.home())
+
+
+def _read(path: Path, anchors: list[Path]) -> SettingsFile:
+    try:
+        settings = Settings.model_validate_json(path.read_text("utf-8-sig").strip() or "{}")
+    except (FileNotFoundError, NotADirectoryError):
+        settings = Settings()
+    except (OSError, ValueError) as error:
+        raise StepFailureError(
+            f"Cannot read the restrictions in {path}: {_why(error)}. Mend that file."
+        ) from None
+    return SettingsFile(path, settings, anchors)
+
+
+def _why(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()

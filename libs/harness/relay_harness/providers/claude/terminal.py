@@ -1,0 +1,178 @@
+"""Claude in a terminal: its status says what it does, and its hooks what it was told and said."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from relay_harness.providers.claude.agent import prepare
+from relay_harness.providers.claude.transcript import Transcript, has_conversation
+from relay_harness.providers.claude.turns import HOOKS, ON_OVERAGE, Turns
+from relay_harness.providers.environment import zone_of
+from relay_harness.providers.vendor_cli import Event
+from relay_harness.sessions.base import Launch, Observer
+from relay_harness.sessions.pty.base import IDLE, Reading
+from relay_harness.sessions.pty.box_finder import box_at
+from relay_harness.sessions.pty.cli_events import Hooks
+from relay_harness.sessions.pty.input_box import STILL_SECONDS, Box
+from relay_harness.sessions.pty.status import OVERDUE_SECONDS, StatusTerminal
+from relay_harness.sessions.pty.submission import Submission
+from relay_harness.sessions.usage_limits import UsageLimit, reset_time_shown
+from relay_proto.spend import Spend
+
+FLUSH_SECONDS = 0.3
+"""After a failure or an interrupt, for the transcript to be written and the box to be drawn."""
+TRUST_SECONDS = 30.0
+TOOLS_SECONDS, TOOLS_SETTLE_SECONDS = 30.0, 0.2
+"""How long Claude tries to reach a server, and how long it gets to take in the answer."""
+VARIABLES = {
+    "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "",  # It turns off the status too.
+    "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",  # Claude does not tell what those cost.
+}
+_OVERAGE_NOTICE = re.compile(r"^ +You.re now using (usage credits|extra usage).*\n─", re.MULTILINE)
+"""Just above the box. Neither a hook nor the transcript tells of it."""
+_TRUST, _DOWN = "Yes, I trust this folder", b"\x1b[B"
+_PROMPT = "❯"  # noqa: RUF001
+
+
+class ClaudeTerminal(StatusTerminal):
+    vendor = "Claude"
+
+    def __init__(self, launch: Launch, observer: Observer) -> None:
+        super().__init__(launch, observer)
+        self._hooks, self._turns = Hooks(launch.folder, self._read_hook), Turns()
+        self._transcript: Transcript | None = None
+        self._conversation: str | None = None
+        self._argv: Sequence[str] = ()
+        self._env: Mapping[str, str] = {}
+        self._has_worked = self._has_trusted = False
+        self._shows_overage = False
+        self._trusted_at = 0.0
+        self._has_tools_at: float | None = None
+
+    @asynccontextmanager
+    async def prepared(self) -> AsyncIterator[None]:
+        await asyncio.to_thread(self._prepare)
+        try:
+            with self._hooks:
+                yield
+        finally:
+            self.wind_up()
+
+    def _prepare(self) -> None:
+        hook = [{"hooks": [{"type": "command", "command": self._hooks.command}]}]
+        settings = {"hooks": dict.fromkeys(HOOKS, hook), "env": VARIABLES}
+        # A conversation with no name gets one from a model, at a cost that is not told either.
+        name = f"--name={self.launch.env.get('RELAY_AGENT', 'Relay')}"
+        launch = replace(self.launch, args=[name, *self.launch.args])
+        command = prepare(launch, settings, loads_project=True, in_a_terminal=True)
+        resume = self.launch.resume
+        is_there = resume and has_conversation(self.launch, resume)
+        self._argv = command.resuming(resume if is_there else None)
+        self._env = command.env | VARIABLES
+
+    def argv(self) -> Sequence[str]:
+        return self._argv
+
+    def environment(self) -> Mapping[str, str]:
+        return self._env
+
+    def look(self) -> Reading | None:
+        if self.launch.trust_cwd and not self.has_been_ready and self._is_trusting():
+            return Reading("starting")
+        self._has_worked |= self.is_working
+        if not self.launch.allow_overage:
+            self._refuse_overage()
+        reading = super().look()
+        return Reading("starting") if reading == IDLE and self._lacks_tools() else reading
+
+    def got_tools(self) -> None:
+        self._has_tools_at = time.monotonic() + TOOLS_SETTLE_SECONDS
+        self.refresh()
+
+    @property
+    def box(self) -> Box | None:
+        """Earlier prompts look the same, but for the rule above."""
+        rows = self.rows
+        box = box_at(rows, self.display.cursor, (_PROMPT,))
+        return box.content if box and rows[box.row - 1].startswith("─") else None
+
+    @property
+    def is_working(self) -> bool:
+        """It also reports work while a background shell runs, which may be a server."""
+        only_waits = self._turns.has_stopped and self.display.statuses.own.message
+        return super().is_working and not only_waits
+
+    def has_taken(self, submission: Submission) -> bool:
+        return submission.marker in self._turns.last_prompt
+
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return self._turns.spend
+
+    def read_log(self) -> list[Event]:
+        return self._transcript.read() if self._transcript else []
+
+    def take(self, entry: Event) -> None:
+        for turn in self._turns.read_transcript(entry):
+            self.tell_turn(turn)
+
+    def settle(self, rested_seconds: float) -> bool:
+        if turn := self._turns.newest:
+            # The hook of a prompt can come before the status says that work has begun.
+            was_cut = turn.status == "failed" or (turn.status == "interrupted" and self._has_worked)
+            if rested_seconds < (FLUSH_SECONDS if was_cut else OVERDUE_SECONDS):
+                return False
+        for turn in self._turns.close():
+            self.tell_turn(turn)
+        return True
+
+    def _read_hook(self, hook: Event) -> None:
+        if "agent_id" in hook:
+            return
+        match hook:
+            case {"session_id": str(id), "transcript_path": str(path)} if id != self._conversation:
+                self._conversation, self._transcript = id, Transcript(Path(path))
+                self.observer.began(id)
+        if hook.get("hook_event_name") == "UserPromptSubmit":
+            self._has_worked = False
+        self._turns.read_hook(hook)
+        self.unsettle()
+        self.refresh()
+
+    def _refuse_overage(self) -> None:
+        """Stop the turn when Claude says that it has begun to pay by the token."""
+        notice = _OVERAGE_NOTICE.search(self.display.text())
+        if notice and not self._shows_overage:
+            resets_at = reset_time_shown(notice[0], datetime.now(UTC), zone_of(self.launch.env))
+            self.meet_limit(UsageLimit(ON_OVERAGE, resets_at), interrupts=True)
+        self._shows_overage = bool(notice)
+
+    def _lacks_tools(self) -> bool:
+        """Claude takes a first prompt at once, and would work on it without Relay's tools."""
+        if self.has_been_ready or not self.launch.mcp_url:
+            return False
+        self._has_tools_at = self._has_tools_at or time.monotonic() + TOOLS_SECONDS
+        return not self.has_passed(self._has_tools_at)
+
+    def _is_trusting(self) -> bool:
+        """Claude drops keys that come too soon. Once it has heeded Down, it will heed Enter.
+
+        Enter is pressed once: a second would answer the next dialog.
+        """
+        screen = self.display.text()
+        if _TRUST not in screen:
+            return False
+        self._trusted_at = self._trusted_at or time.monotonic()
+        if f"{_PROMPT} {_TRUST}" in screen:
+            if not self._has_trusted:
+                self.device.write(b"\r")
+            self._has_trusted = True
+        elif self.device.is_all_read and self.is_still:
+            self.device.write(_DOWN)
+            self.stirred_at = time.monotonic()
+        self.has_passed(time.monotonic() + STILL_SECONDS)
+        return not self.has_passed(self._trusted_at + TRUST_SECONDS)

@@ -1,0 +1,170 @@
+"""Codex over the JSON-RPC of its app-server."""
+
+import asyncio
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from relay_harness.providers.codex.agent import prepare
+from relay_harness.providers.codex.settings import config_flags
+from relay_harness.providers.codex.turns import ServerTurn, with_limit
+from relay_harness.providers.vendor_cli import Event
+from relay_harness.sessions.base import Launch, Observer, TurnReport
+from relay_harness.sessions.headless.json_lines import JsonLinesSession
+from relay_proto import jsontext
+from relay_proto.runs.failures import StepFailureError
+from relay_proto.spend import Spend
+
+_NO_SUCH_THREAD = ("no rollout found", "invalid session id")
+_METHOD_NOT_FOUND = -32601
+
+
+class CodexHeadless(JsonLinesSession):
+    def __init__(self, launch: Launch, observer: Observer) -> None:
+        super().__init__(launch, observer)
+        self._numbers = itertools.count()
+        self._thread = self._model = ""
+        self._profile: str | None = None
+        self._turn: ServerTurn | None = None
+        self._totals: dict[str, object] = {}
+        self._must_interrupt = False
+
+    async def run(self) -> int:
+        setup = await asyncio.to_thread(prepare, self.launch)
+        self._profile = setup.settings.get("default_permissions")
+        # After `app-server`, these would replace the user's own `--config`, and not add to them.
+        argv = [*self.launch.command, *self.launch.args, *config_flags(setup.settings)]
+        return await self.run_process([*argv, "app-server"], setup.env)
+
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return self._turn.calls if self._turn else ()
+
+    def greet(self) -> None:
+        self._request(
+            "initialize",
+            clientInfo={"name": "relay", "version": "1"},
+            capabilities={"experimentalApi": True},  # For a thread's `permissions`.
+        )
+
+    def prompt(self, text: str) -> None:
+        self._request("turn/start", threadId=self._thread, input=[{"type": "text", "text": text}])
+
+    async def interrupt(self) -> None:
+        if self._turn:
+            self._interrupt(self._turn)
+        elif self.activity == "busy":
+            self._must_interrupt = True  # Codex refuses until the turn has started.
+
+    def read(self, event: Event) -> None:
+        match event:
+            case {"method": str(method), "id": id, "params": dict(params)}:
+                self.answer(id, self._respond(id, method, params))
+            case {"method": str(method), "params": dict(params)}:
+                self._read_notification(method, params)
+            case {"id": str(id), "result": dict(result)}:
+                self._read_result(id.partition("#")[0], result)
+            case {"id": str(id), "error": {"message": str(message)}}:
+                self._read_error(id.partition("#")[0], message)
+
+    def _request(self, method: str, **params: Any) -> None:
+        self.send({"id": f"{method}#{next(self._numbers)}", "method": method, "params": params})
+
+    def _open_thread(self, resume: str | None) -> None:
+        """Given a `cwd` and a sandbox that can write, Codex saves that folder as trusted."""
+        params = {"model": self.launch.model}
+        if self._profile:  # A resumed thread would keep its own policy, whatever the settings say.
+            params |= {"permissions": self._profile, "approvalPolicy": "never"}
+        if resume:
+            self._request("thread/resume", threadId=resume, excludeTurns=True, **params)
+        else:
+            self._request("thread/start", **params)
+
+    def _interrupt(self, turn: ServerTurn) -> None:
+        self._request("turn/interrupt", threadId=self._thread, turnId=turn.id)
+
+    def _read_result(self, method: str, result: Event) -> None:
+        match method, result:
+            case "initialize", _:
+                self.send({"method": "initialized"})
+                self._open_thread(self.launch.resume)
+            case "thread/start" | "thread/resume", {"thread": {"id": str(id)}, "model": str(model)}:
+                self._thread, self._model = id, model
+                self.observer.began(id)
+                self.become("idle")
+            case "turn/start", _:
+                self.settle("confirmed")
+
+    def _read_error(self, method: str, message: str) -> None:
+        if method == "thread/resume" and message.startswith(_NO_SUCH_THREAD):
+            self.show("Codex no longer has the conversation, so a new one begins.")
+            self._open_thread(None)
+        elif method == "turn/start":
+            # Not `untyped`: the same text would be sent, and refused, for ever.
+            self._end(TurnReport("failed", error=message))
+        elif method != "turn/interrupt":
+            raise StepFailureError(f"Codex would not start: {message}")
+
+    def _read_notification(self, method: str, params: Event) -> None:
+        """Those of a subagent have a thread of its own. Only its tokens count."""
+        is_ours = params.get("threadId") == self._thread
+        match method, params:
+            case "serverRequest/resolved", {"requestId": id}:
+                self.withdraw(id)
+            case "thread/tokenUsage/updated", {"threadId": str(id), "tokenUsage": dict(usage)}:
+                # The last call is told again with each other piece of news, and on a resume.
+                if self._turn and self._totals.get(id) != usage.get("total"):
+                    self._turn.count(usage.get("last") or {})
+                self._totals[id] = usage.get("total")
+            case "turn/started", {"turn": {"id": str(id)}} if is_ours:
+                self._turn = ServerTurn(id, self._model)
+                self.become("busy")
+                if self._must_interrupt:
+                    self._interrupt(self._turn)
+            case "turn/completed", {"turn": dict(ended)} if is_ours and self._turn:
+                self._end(self._turn.report(ended))
+            case _ if is_ours and self._turn:
+                if line := self._turn.read(method, params):
+                    self.show(line)
+
+    def _end(self, turn: TurnReport) -> None:
+        self._turn, self._must_interrupt = None, False
+        self.end_turn(with_limit(turn, self.launch.env))
+
+    async def _respond(self, id: object, method: str, params: Event) -> None:
+        if (result := await self._decide(method, params)) is None:
+            error = {"code": _METHOD_NOT_FOUND, "message": "Relay does not support this request."}
+            self.send({"id": id, "error": error})
+        else:
+            self.send({"id": id, "result": result})
+
+    async def _decide(self, method: str, params: Event) -> Event | None:
+        async def allows(what: str, details: object) -> bool:
+            shown = details if isinstance(details, str) else jsontext.dump(details)
+            lines = [f"Codex asks to {what}.", params.get("reason"), shown]
+            return await self.ask("\n".join(filter(None, lines))) == 0
+
+        match method:
+            case "item/commandExecution/requestApproval":
+                command = params.get("command") or params.get("networkApprovalContext")
+                return {"decision": _verdict(await allows("run a command", command))}
+            case "item/fileChange/requestApproval":
+                changes = self._turn and self._turn.changes.get(params.get("itemId"))
+                return {"decision": _verdict(await allows("change files", changes or ""))}
+            case "item/permissions/requestApproval":
+                wanted = params.get("permissions")
+                return {"permissions": wanted if await allows("do more", wanted) else {}}
+            case "mcpServer/elicitation/request":
+                allowed = await allows(f"use {params.get('serverName')}", params.get("message"))
+                return {"action": _verdict(allowed), "content": {} if allowed else None}
+            case "item/tool/requestUserInput":
+                return {"answers": {q["id"]: await self._pick(q) for q in params["questions"]}}
+        return None
+
+    async def _pick(self, question: Event) -> Event:
+        labels = [str(option.get("label")) for option in question.get("options") or ()]
+        label = await self.choose(f"Codex asks: {question.get('question')}", labels)
+        return {"answers": [label] if label else []}
+
+
+def _verdict(allowed: bool) -> str:
+    return "accept" if allowed else "decline"

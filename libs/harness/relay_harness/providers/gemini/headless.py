@@ -1,0 +1,127 @@
+"""Gemini CLI over ACP."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from uuid import uuid4
+
+from relay_harness.providers.base import Host
+from relay_harness.providers.gemini import transcript, trust
+from relay_harness.providers.gemini.agent import Start, prepare
+from relay_harness.providers.gemini.billing import LOG_IN
+from relay_harness.providers.gemini.reader import reset_time
+from relay_harness.providers.gemini.record import find, new_messages, timestamp
+from relay_harness.providers.gemini.settings import setting_up
+from relay_harness.providers.gemini.setup import guards
+from relay_harness.providers.vendor_cli import Event
+from relay_harness.sessions.headless.acp import BEGINS_ANEW, AcpSession
+from relay_harness.sessions.pty.tail import Tail
+from relay_harness.sessions.usage_limits import UsageLimit
+from relay_host.processes.threads import to_the_end
+from relay_proto.messages.values import Receipt
+from relay_proto.runs.failures import FailureCode, StepFailureError
+from relay_proto.spend import Spend
+
+POLL_SECONDS = 0.1
+
+
+class _NotLoaded(StepFailureError):
+    pass
+
+
+class GeminiHeadless(AcpSession):
+    log_in = LOG_IN
+    total_has_thoughts = False
+    _record: Tail | None = None
+    _entries: list[Event]
+    _started: str
+
+    async def run(self) -> int:
+        launch = self.launch
+        if not await asyncio.to_thread(trust.is_trusted, launch):
+            await self._ask_for_trust()
+        host = Host(launch.cwd, launch.env, launch.billing)
+        if await asyncio.to_thread(guards, host, trust_cwd=True):
+            raise StepFailureError(
+                "Gemini's settings have a BeforeTool hook, and a headless Gemini runs none, so it "
+                "could do what the hook forbids. Give the agent runtime='pty'.",
+                FailureCode.PERMISSION_DENIED,
+            )
+        start = await to_the_end(lambda: prepare(launch, True, {}))
+        if await asyncio.to_thread(find, launch, launch.resume):
+            with suppress(_NotLoaded):
+                return await self._run_with(start, launch.resume)
+        if launch.resume:
+            self.show(BEGINS_ANEW)
+        conversation = str(uuid4())
+        return await self._run_with(start, conversation, f"--session-id={conversation}")
+
+    async def begin(self, setup: Event) -> Event:
+        """`session/new` would read the settings again, by then with those of the project.
+
+        So Gemini begins the conversation as it starts, and is only ever asked to load one.
+        """
+        raise _NotLoaded(
+            "Gemini could not load its conversation. Check that it works in a terminal."
+        )
+
+    async def open_conversation(self) -> None:
+        await super().open_conversation()
+        if path := await asyncio.to_thread(find, self.launch, self.conversation):
+            self._record = Tail(path, from_end=True)
+
+    async def deliver(self, text: str) -> Receipt:
+        self._entries, self._started = [], timestamp()
+        watching = self.in_background(self._confirm_once_recorded())
+        try:
+            return await super().deliver(text)
+        finally:
+            watching.cancel()
+
+    async def spent(self, told: Sequence[Spend]) -> Sequence[Spend]:
+        """ACP tells nothing of a turn that fails or is interrupted."""
+        return transcript.spend_in(self._read(), self._started) or told
+
+    def spent_in_turn(self) -> Sequence[Spend]:
+        return transcript.spend_in(self._read(), self._started) if self._turn else ()
+
+    def limit_of(self, said: str) -> UsageLimit:
+        return UsageLimit(said, reset_time(said, datetime.now(UTC)))
+
+    async def _run_with(self, start: Start, conversation: str | None, *flags: str) -> int:
+        self.wishes = replace(
+            self.launch,
+            resume=conversation,
+            mcp_url=None,
+            instructions=None,
+            model=None,
+            permission_mode=None,
+        )
+        return await self.run_process([*start.argv, *flags, "--acp"], start.env)
+
+    async def _ask_for_trust(self) -> None:
+        cwd = self.launch.cwd
+        question = f"Gemini works only in a folder that you trust. Do you trust {cwd}?"
+        if await self.ask(question) != 0:
+            raise StepFailureError(
+                f"{cwd} was not trusted, so Gemini was not started. Choose another `cwd`.",
+                FailureCode.PERMISSION_DENIED,
+            )
+        self.become("starting")
+        with setting_up():
+            trust.remember_trust(self.launch)
+
+    async def _confirm_once_recorded(self) -> None:
+        """Gemini sends nothing until the model answers, but it records the prompt at once."""
+        while not any(
+            entry.get("type") == "user" and entry.get("timestamp", "") >= self._started
+            for entry in self._read()
+        ):
+            await asyncio.sleep(POLL_SECONDS)
+        self.confirm()
+
+    def _read(self) -> list[Event]:
+        self._entries += new_messages(self._record)
+        return self._entries

@@ -1,0 +1,71 @@
+"""A process's pipes, as asyncio streams."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from subprocess import Popen
+from typing import IO, NamedTuple, cast
+
+from relay_harness.providers.vendor_cli import MAX_LINE_BYTES, MAX_STDERR_LINE_BYTES, Lines
+from relay_host.processes.output import OutputPipe
+
+
+class Pipes(NamedTuple):
+    stdout: asyncio.StreamReader
+    stdin: asyncio.StreamWriter
+    drain: Callable[[], None]
+    """Take in what has been written, and end `stdout`. A child may hold the pipe open for ever."""
+
+
+class _ClosedOnce:
+    """Takes over a pipe, for a transport.
+
+    uvloop closes a pipe's descriptor and then its file. In between, another thread may have been
+    given the same number, and a plain file would close that thread's.
+    """
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            self._descriptor = os.dup(pipe.fileno())
+        self._identity = os.fstat(self._descriptor)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def close(self) -> None:
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(self._descriptor), self._identity):
+                os.close(self._descriptor)
+
+
+@asynccontextmanager
+async def open_pipes(popen: Popen[bytes], on_stderr: Callable[[str], None]) -> AsyncIterator[Pipes]:
+    stdin, stdout, stderr = cast(list[IO[bytes]], [popen.stdin, popen.stdout, popen.stderr])
+    loop = asyncio.get_running_loop()
+    reader, lines = asyncio.StreamReader(MAX_LINE_BYTES), Lines(MAX_STDERR_LINE_BYTES)
+
+    def read_stderr(chunk: bytes) -> None:
+        for line in filter(None, lines.feed(chunk)):
+            on_stderr(line.decode(errors="replace"))
+
+    def drain() -> None:
+        for output in outputs:
+            output.finish()
+        read_stderr(b"\n")
+        reader.feed_eof()
+
+    with stdin, stdout, stderr:
+        transport, protocol = await loop.connect_write_pipe(
+            asyncio.streams.FlowControlMixin, _ClosedOnce(stdin)
+        )
+        outputs = [
+            OutputPipe(stdout, reader.feed_data, reader.set_exception),
+            OutputPipe(stderr, read_stderr, reader.set_exception),
+        ]
+        try:
+            yield Pipes(reader, asyncio.StreamWriter(transport, protocol, None, loop), drain)
+        finally:
+            drain()
+            if not transport.is_closing() or transport.get_write_buffer_size():
+                transport.abort()

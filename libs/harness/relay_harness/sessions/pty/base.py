@@ -1,0 +1,301 @@
+"""A session on a pseudo-terminal. A subclass says what to run, and how to read its signals."""
+
+import asyncio
+import time
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any, NamedTuple
+
+from relay_harness.sessions.base import Launch, Observer, Session
+from relay_harness.sessions.launch import agent_process
+from relay_harness.sessions.pty.alarm import Alarm
+from relay_harness.sessions.pty.submission import Submission, Typist
+from relay_host.terminal.keyboard import Keyboard
+from relay_host.terminal.pty import Device
+from relay_host.terminal.screen import Screen
+from relay_host.terminal.shells import argv_of, is_interactive_shell
+from relay_proto.agents.values import Activity, TerminalSize
+from relay_proto.errors import LimitExceeded
+from relay_proto.messages.values import Receipt
+from relay_proto.runs.failures import StepFailureError
+
+MAX_WAITING_BYTES = 1024 * 1024
+KEYS_SETTLE_SECONDS = 0.3
+"""After a person's key, the program has this long to show what it did, such as open a menu."""
+KEY_GAP_SECONDS = 0.1
+"""Between the keys of an interrupt, or Esc and the next would read as one."""
+UNRECOGNISED = "Its screen shows neither a prompt nor a dialog that Relay knows."
+NOT_READING = "It does not read its terminal."
+
+_OF_ANOTHER_TERMINAL = {"COLUMNS", "LINES", "STY", "TERM_PROGRAM", "TERMCAP", "TMUX", "TMUX_PANE"}
+
+
+class Reading(NamedTuple):
+    activity: Activity
+    reason: str = ""
+    """For `blocked`: what the dialog asks."""
+
+
+IDLE, BUSY = Reading("idle"), Reading("busy")
+
+
+class TerminalSession(Session):
+    """Override `look` and `has_taken`, and as needed the rest of the first two groups below.
+
+    Do not call `become`. When a hook or another signal changes what `look` or `has_taken` would
+    say, tell the observer of any turn that ended, then call `refresh`.
+    """
+
+    enter_delay = 0.0
+    """Seconds from the program's reading of a paste to Enter."""
+    enter_again_seconds = 1.5
+    """With no receipt by then, Enter is pressed once more if the text `is_in_box`."""
+    receipt_seconds = 10.0
+    unrecognised_seconds = 30.0
+    """How long `look` may recognise nothing before the session is `blocked`."""
+    interrupt_keys: Sequence[bytes] = (b"\x1b",)
+
+    def __init__(self, launch: Launch, observer: Observer) -> None:
+        super().__init__(launch, observer)
+        self.display = Screen(launch.size)
+        self.device = Device(launch.size, self._show)
+        self.keyboard = Keyboard()
+        self.stirred_at = time.monotonic()
+        """When the program last printed, or took input."""
+        self.has_been_ready = self.shows_dialog = False
+        self._typist: Typist | None = None
+        self._held_keys = bytearray()
+        self._is_running = self._keys_are_settling = False
+        self._keys_settle_at = 0.0
+        self._unrecognised_at: float | None = None
+        self._alarm = Alarm(self.refresh)
+        self._told = (False, False)
+
+    # What to run.
+
+    @asynccontextmanager
+    async def prepared(self) -> AsyncIterator[None]:
+        """Entered first, and left once the tree has ended: for files, `Hooks` and the like."""
+        yield
+
+    def argv(self) -> Sequence[str]:
+        return [*self.launch.command, *self.launch.args]
+
+    def environment(self) -> Mapping[str, str]:
+        return self.launch.env
+
+    async def accompany(self) -> None:
+        """Runs beside the process, and is cancelled at its end. What it raises ends `run`."""
+
+    # How to read it.
+
+    @abstractmethod
+    def look(self) -> Reading | None:
+        """What it is doing, from `display` and other signals. Asked after all output: be quick.
+
+        `blocked` is a dialog, into which nothing is typed. None is a screen that is not known: the
+        activity stays, no text or Enter is typed, and if that lasts the session is `blocked`. So
+        a box that holds a paste must be known. While there is a `submission`, idle counts as
+        busy. Once that `has_taken`, say busy until the turn has ended.
+        """
+
+    @abstractmethod
+    def has_taken(self, submission: Submission) -> bool:
+        """Whether there is evidence that it took the text. Asked only after Enter."""
+
+    def is_in_box(self, submission: Submission) -> bool:
+        """Whether the text surely still waits for Enter."""
+        return False
+
+    def may_reach_a_shell(self) -> bool:
+        """Whether a shell may read what is typed next, so that a text must be quoted."""
+        return is_interactive_shell(argv_of(self.device.foreground))
+
+    def line_sent(self) -> None:
+        """Called just before a text, or a person's line, gets its Enter."""
+
+    def hear(self, output: bytes) -> None:
+        """Raw output, for what may scroll away before `look` is asked."""
+
+    # For subclasses to use.
+
+    @property
+    def submission(self) -> Submission | None:
+        """The text on its way, until it is taken or given up."""
+        return self._typist.submission if self._typist else None
+
+    @property
+    def is_recognised(self) -> bool:
+        return self._unrecognised_at is None
+
+    def refresh(self) -> None:
+        """Ask `look` and `has_taken` again."""
+        if not self._is_running:
+            return
+        self._follow_the_typist()
+        self._keys_are_settling = not self.has_passed(self._keys_settle_at)
+        reading = self._judge(self.look())
+        if self.reason == UNRECOGNISED and reading == IDLE:
+            self.keyboard.line = ""  # Those keys answered whatever it was.
+        self.has_been_ready |= reading == IDLE
+        self._alarm.set()
+        told, self._told = self._told, (self.is_recognised, self.is_being_typed_in)
+        if reading != (self.activity, self.reason):
+            self.become(*reading)
+        elif told != self._told:
+            self.observer.changed()
+
+    def has_passed(self, moment: float) -> bool:
+        """For `look`, by `time.monotonic`. If it has not, `look` is asked again when it has."""
+        return self._alarm.has_passed(moment)
+
+    # The session.
+
+    async def run(self) -> int:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self.device)
+            except OSError as error:
+                raise StepFailureError(
+                    f"Cannot open a terminal: {error.strerror}. Release some agents, or raise "
+                    "the host's limits on open files and pseudo-terminals."
+                ) from None
+            stack.callback(self._stop)
+            async with self.prepared():
+                try:
+                    return await self._run_process()
+                finally:
+                    await self.device.drain()
+
+    async def submit(self, text: str, marker: str) -> Receipt:
+        if self._is_running:
+            self.device.read()  # A dialog may be on its way to the screen.
+        if not self.takes_input:
+            return "untyped"
+        try:
+            self._typist = typist = Typist(self, text, marker)
+        except OSError:
+            return "untyped"
+        self.become("busy")
+        return await asyncio.shield(typist.receipt)
+
+    async def interrupt(self) -> None:
+        if self.activity == "idle" or self.shows_dialog or not self.has_been_ready:
+            return
+        for index, key in enumerate(self.interrupt_keys):
+            if index:
+                await asyncio.sleep(KEY_GAP_SECONDS)
+            self.device.write(key)
+
+    def write(self, keys: bytes) -> None:
+        waiting = len(self.device.unwritten) + len(self._held_keys) + len(keys)
+        if waiting > MAX_WAITING_BYTES:
+            raise LimitExceeded(
+                f"{waiting:,} bytes would be waiting for the agent to read them, and the limit is "
+                f"{MAX_WAITING_BYTES:,}. Send fewer keys, or wait until it reads its terminal."
+            )
+        if self._held_keys or (self._typist and self._typist.holds_keys):
+            self._held_keys += keys
+        else:
+            self._press(keys)
+        self.refresh()
+
+    def resize(self, size: TerminalSize) -> None:
+        self.display.resize(size)
+        self.device.resize(size)
+        self.refresh()
+
+    @property
+    def size(self) -> TerminalSize:
+        return self.display.size
+
+    @property
+    def is_being_typed_in(self) -> bool:
+        return bool(self.keyboard.line) or self._keys_are_settling
+
+    @property
+    def takes_input(self) -> bool:
+        return self._is_running and self.is_recognised and super().takes_input
+
+    def screen(self) -> str:
+        return self.display.text()
+
+    def snapshot(self) -> bytes:
+        return self.display.snapshot()
+
+    async def _run_process(self) -> int:
+        env = {k: v for k, v in self.environment().items() if k not in _OF_ANOTHER_TERMINAL}
+        env["TERM"] = "xterm-256color"
+        end = self.device.program_end
+        async with agent_process(self.launch, self.argv(), env, terminal=end) as process:
+            self._is_running, self.stirred_at = True, time.monotonic()
+            companion = asyncio.create_task(self.accompany())
+            try:
+                self.refresh()
+                ends: list[asyncio.Future[Any]] = [process.exited, companion]
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+                if companion.done():
+                    companion.result()
+                return await asyncio.shield(process.exited)
+            finally:
+                self._is_running = False
+                companion.cancel()
+                await asyncio.wait([companion])
+
+    def _stop(self) -> None:
+        self._alarm.cancel()
+        if self._typist:
+            self._typist.stop()
+
+    def _show(self, data: bytes) -> None:
+        if data:
+            self.stirred_at = time.monotonic()
+            answers = self.display.feed(data)
+            if answers and len(self.device.unwritten) < MAX_WAITING_BYTES:
+                self.device.write(answers)
+            if self._typist:
+                self._typist.hear(data)
+            self.hear(data)
+            self.observer.printed(data)
+        self.refresh()
+
+    def _press(self, keys: bytes) -> None:
+        line = self.keyboard.line
+        pressed = self.keyboard.press(keys)
+        if self.shows_dialog:
+            self.keyboard.line = line  # The dialog gets them.
+        elif pressed.sent_a_line:
+            self.line_sent()
+        if pressed.by_a_person:
+            self._keys_settle_at = time.monotonic() + KEYS_SETTLE_SECONDS
+        self.device.write(pressed.keys)
+
+    def _follow_the_typist(self) -> None:
+        if not (typist := self._typist):
+            return
+        typist.wake()
+        if self._held_keys and not typist.holds_keys:
+            self._press(bytes(self._held_keys))
+            self._held_keys.clear()
+        if typist.is_over:
+            self._typist, self.stirred_at = None, time.monotonic()
+
+    def _judge(self, reading: Reading | None) -> Reading:
+        self.shows_dialog = reading is not None and reading.activity == "blocked"
+        if reading:
+            self._unrecognised_at = None
+        elif self._unrecognised_at is None:
+            self._unrecognised_at = time.monotonic()
+        if self._typist and self._typist.is_stuck and not self.shows_dialog:
+            return Reading("blocked", NOT_READING)
+        since = self._unrecognised_at
+        if since is not None and self.has_passed(since + self.unrecognised_seconds):
+            return Reading("blocked", UNRECOGNISED)
+        if reading == IDLE and self.submission:
+            return BUSY
+        # Output that is still waiting may take the prompt away again.
+        is_too_early = reading == IDLE and self.activity != "idle" and self.device.has_output
+        if reading is None or is_too_early:
+            return Reading(self.activity, self.reason)
+        return reading

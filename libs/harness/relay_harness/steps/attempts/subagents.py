@@ -1,0 +1,116 @@
+"""A prompt step's `agents`, put together before any provider is called."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import ValidationError
+
+from relay_flows.references import ABSENT, look_up
+from relay_harness.providers.base import Subagent
+from relay_harness.providers.checkout import Checkout
+from relay_harness.steps.attempts.agent_files import AgentFile, BadFrontmatter, parse_agent_file
+from relay_host.files import read_text
+from relay_proto import jsontext
+from relay_proto.errors import Fault, did_you_mean, faults_of
+from relay_proto.fields import From
+from relay_proto.runs.failures import AgentsResolutionError, StepFailureError
+from relay_proto.runs.flow import AgentDefinition
+
+AGENTS_FOLDER = ".claude/agents"
+
+
+def resolve_subagents(
+    given: Sequence[AgentDefinition] | From,
+    values: Mapping[str, Any],
+    flow_dir: Path,
+    working_dirs: Sequence[Path],
+) -> tuple[Subagent, ...]:
+    definitions = _looked_up(given, values) if isinstance(given, From) else given
+    counts = Counter(definition.name for definition in definitions)
+    if repeated := [repr(name) for name, count in counts.items() if count > 1]:
+        message = f"More than one agent is called {', '.join(repeated)}. Give each its own name."
+        raise AgentsResolutionError("duplicate-name", message)
+    bases = {
+        name: _read_base(name, flow_dir, working_dirs)
+        for name in dict.fromkeys(definition.extends for definition in definitions)
+        if name
+    }
+    return tuple(_merged(one, bases.get(one.extends or "", AgentFile())) for one in definitions)
+
+
+def _looked_up(source: From, values: Mapping[str, Any]) -> list[AgentDefinition]:
+    try:
+        value = look_up("agents", source, values)
+    except StepFailureError as missing:
+        advice = "If the step can do without, set 'required': False."
+        raise AgentsResolutionError("handoff-missing", f"{missing} {advice}") from None
+    # An optional field of a schema comes as null.
+    if value is ABSENT or (value is None and not source.required):
+        return []
+    if not isinstance(value, list):
+        raise AgentsResolutionError("handoff-shape-invalid", _not_a_list(source.reference, value))
+    definitions, faults = [], []
+    for index, item in enumerate(value):
+        place = f"{source.reference}.{index}"
+        if not isinstance(item, dict):
+            faults.append(Fault(path=place, message='Give an object, as in {"name": "reviewer"}.'))
+            continue
+        try:
+            fields = {key: field for key, field in item.items() if field is not None}
+            definitions.append(AgentDefinition.model_validate(fields))
+        except ValidationError as error:
+            faults += faults_of(error, under=place, fields=AgentDefinition.model_fields)
+    if faults:
+        message = "\n  - ".join(["These agent definitions have faults:", *map(str, faults)])
+        raise AgentsResolutionError("handoff-shape-invalid", message)
+    return definitions
+
+
+def _not_a_list(reference: str, value: Any) -> str:
+    fields = value.items() if isinstance(value, dict) else ()
+    lists = [f"{reference}.{key}" for key, field in fields if isinstance(field, list)]
+    advice = f"Did you mean {' or '.join(lists)}?" if lists else 'Give [{"name": "reviewer"}, …].'
+    shown = jsontext.dump(value)[:80]
+    return f"{reference} must be a list of agent definitions, and is {shown}. {advice}"
+
+
+def _read_base(name: str, flow_dir: Path, working_dirs: Sequence[Path]) -> AgentFile:
+    checkouts = map(Checkout.around, working_dirs)
+    nearest_first = [folder for each in checkouts for folder in reversed(each.settings_folders)]
+    roots = list(dict.fromkeys([flow_dir, *nearest_first]))
+    relative = f"{AGENTS_FOLDER}/{name}.md"
+    # A model may have written the name, so it must not lead to any other file.
+    inside = ".." not in PurePosixPath(name).parts
+    root = next((r for r in roots if inside and os.path.isfile(r / relative)), None)  # noqa: PTH113
+    if root is None:
+        raise AgentsResolutionError("extends-not-found", _not_found(name, roots))
+    path = root / relative
+    # The flow's folder is a copy, which is not the one to mend.
+    shown = f"{relative} in the flow's folder" if root == flow_dir else str(path)
+    try:
+        return parse_agent_file(read_text(path))
+    except BadFrontmatter as error:
+        message = f"Cannot read {shown}, {error}"
+    except ValueError as error:
+        message = str(error).replace(str(path), shown)
+    raise AgentsResolutionError("frontmatter-parse-error", message)
+
+
+def _not_found(name: str, roots: Sequence[Path]) -> str:
+    folders = [root / AGENTS_FOLDER for root in roots]
+    known = {str(p.relative_to(f).with_suffix("")) for f in folders for p in f.rglob("*.md")}
+    places = " or in ".join(["the flow's folder", *map(str, roots[1:])])
+    advice = did_you_mean(name, sorted(known - {name})) or " Add it, or leave out `extends`."
+    return f"`extends` names {name!r}, but {AGENTS_FOLDER}/{name}.md is not in {places}.{advice}"
+
+
+def _merged(own: AgentDefinition, base: AgentFile) -> Subagent:
+    fields = base._asdict() | own.model_dump(exclude_none=True)
+    if own.tools is not None:
+        fields["disallowed_tools"] = ()
+    if own.skills_merge == "append":
+        fields["skills"] = tuple(dict.fromkeys((*base.skills, *fields["skills"])))
+    return Subagent.model_validate(fields)

@@ -1,0 +1,251 @@
+"""pyte's screen, with what it lacks for today's programs, and with its slow parts replaced."""
+
+import copy
+from collections import defaultdict
+from itertools import repeat
+from typing import Any
+
+import pyte
+from pyte import charsets, modes
+from pyte.screens import Char, Margins, StaticDefaultDict, wcwidth
+
+from relay_host.terminal.cells import BLANK, cell
+
+MAX_CELL_LENGTH = 8
+"""A character and its combining marks."""
+
+
+class Row(StaticDefaultDict[int, Char]):
+    """The right half of a wide character is a cell with no text."""
+
+    text: str | None = ""
+    """As last rendered. It moves with the row, so scrolling renders nothing again."""
+    drawn = 0
+    """A bit for each column that was drawn on since `Screen.mark`."""
+
+    def __init__(self, default: Char = BLANK) -> None:
+        self.default = default
+
+    def cells(self) -> list[Char]:
+        return list(map(self.__getitem__, range(max(self, default=-1) + 1)))
+
+    def drop_halves(self) -> None:
+        """Blank what is left of each wide character that was cut in two."""
+        for x in sorted(self):
+            lacks_its_left = not self[x].data and not self._is_wide(x - 1)
+            if lacks_its_left or (self._is_wide(x) and self[x + 1].data):
+                self[x] = BLANK
+
+    def _is_wide(self, x: int) -> bool:
+        return bool(self[x].data) and wcwidth(self[x].data[0]) == 2
+
+
+class Grid(pyte.Screen):
+    default_char = BLANK
+    buffer: dict[int, Row]  # type: ignore[assignment]
+    behind: dict[int, Row] | None
+    """The main screen, while the alternate one shows."""
+
+    def reset(self) -> None:
+        self.buffer, self.behind = defaultdict(Row), None
+        self.savepoints.clear()
+        super().reset()
+        self.cursor.attrs = BLANK
+
+    def row_texts(self) -> list[str]:
+        self._forget_dirty_texts()
+        texts = []
+        for y in range(self.lines):
+            row = self.buffer[y]
+            if row.text is None:
+                row.text = "".join([char.data for char in row.cells()]).rstrip(" ")
+            texts.append(row.text)
+        return texts
+
+    def draw(self, data: str) -> None:
+        if self.g0_charset is charsets.VT100_MAP:
+            data = data.translate(self.g0_charset)
+        cursor, pen = self.cursor, self.cursor.attrs
+        texts = data if data.isascii() else self._cell_texts(data)
+        cells = list(map(cell, texts, repeat(pen.fg), repeat(pen.bg)))
+        start = 0
+        while start < len(cells):
+            end = min(len(cells), start + self.columns - cursor.x)
+            if end < len(cells) and not cells[end].data:
+                end -= 1  # A wide character is not split.
+            if end > start:
+                self._put(cells[start:end])
+                start = end
+            elif modes.DECAWM in self.mode:
+                self.next_line()
+            else:
+                start = len(cells) - (1 if cells[-1].data else 2)
+                cursor.x = self.columns - (len(cells) - start)
+
+    def next_line(self) -> None:
+        self.carriage_return()
+        self.index()
+
+    def index(self) -> None:
+        if self.cursor.y == self._region.bottom:
+            self.scroll_up()
+        else:
+            self.cursor_down()
+
+    def reverse_index(self) -> None:
+        if self.cursor.y == self._region.top:
+            self.scroll_down()
+        else:
+            self.cursor_up()
+
+    def scroll_up(self, count: int = 1) -> None:
+        self._scroll(self._region.top, count or 1)
+
+    def scroll_down(self, count: int = 1) -> None:
+        self._scroll(self._region.top, -(count or 1))
+
+    def insert_lines(self, count: int | None = None) -> None:
+        self._scroll(self.cursor.y, -(count or 1))
+        self.carriage_return()
+
+    def delete_lines(self, count: int | None = None) -> None:
+        self._scroll(self.cursor.y, count or 1)
+        self.carriage_return()
+
+    def insert_characters(self, count: int | None = None) -> None:
+        super().insert_characters(count)
+        self.buffer[self.cursor.y].pop(self.columns, None)  # pyte keeps one beyond the edge.
+        self.buffer[self.cursor.y].drop_halves()
+
+    def delete_characters(self, count: int | None = None) -> None:
+        super().delete_characters(count)
+        self.buffer[self.cursor.y].drop_halves()
+
+    def repeat_character(self, count: int = 1) -> None:
+        last = self.buffer[self.cursor.y][self.cursor.x - 1]
+        self.draw(last.data * min(count or 1, self.columns))
+
+    def erase_characters(self, count: int | None = None) -> None:
+        self._erase(self.cursor.x, self.cursor.x + (count or 1))
+
+    def erase_in_line(self, how: int = 0, private: bool = False) -> None:
+        self._erase(0 if how else self.cursor.x, self.cursor.x + 1 if how == 1 else self.columns)
+
+    def erase_in_display(self, how: int = 0, *args: Any, **kwargs: Any) -> None:
+        if how > 2:  # The scrollback, of which there is none.
+            return
+        self.erase_in_line(how)
+        blank = cell(" ", "", self.cursor.attrs.bg)
+        for y in range(0 if how else self.cursor.y + 1, self.cursor.y if how == 1 else self.lines):
+            self.buffer[y] = Row(blank)
+
+    def cursor_to_line(self, line: int | None = None) -> None:
+        self.cursor_position(line, self.cursor.x + 1)  # pyte's own fails in origin mode.
+
+    def save_cursor(self) -> None:
+        self.savepoints.clear()  # A terminal has one, where pyte has a stack without end.
+        super().save_cursor()
+
+    def restore_cursor(self) -> None:
+        kept = [saved._replace(cursor=copy.copy(saved.cursor)) for saved in self.savepoints]
+        margins, self.margins = self.margins, None  # pyte would move it into the margins.
+        super().restore_cursor()
+        self.savepoints, self.margins = kept, margins
+
+    def use_alternate(self, wanted: bool) -> None:
+        self._forget_dirty_texts()
+        if wanted and self.behind is None:
+            self.behind, self.buffer = self.buffer, defaultdict(Row)
+        elif not wanted and self.behind is not None:
+            self.buffer = self.behind
+            self.behind = None
+
+    def resize(self, lines: int | None = None, columns: int | None = None) -> None:
+        """Rows go from the top only as far as the cursor needs. Nothing is wrapped anew."""
+        lines, columns = lines or self.lines, columns or self.columns
+        if (lines, columns) == (self.lines, self.columns):
+            return
+        self.margins = None
+        if (excess := self.cursor.y + 1 - lines) > 0:
+            self.scroll_up(excess)
+        for rows in (self.buffer, self.behind or {}):
+            for y in range(lines, self.lines):
+                rows.pop(y, None)
+            for row in rows.values():
+                row.text = None
+                if not row[columns].data:
+                    row[columns - 1] = BLANK
+                for x in range(columns, self.columns):
+                    row.pop(x, None)
+        self.tabstops = set(range(8, columns, 8))
+        self.lines, self.columns = lines, columns
+        self.ensure_hbounds()
+        self.ensure_vbounds()
+
+    @property
+    def _region(self) -> Margins:
+        return self.margins or Margins(0, self.lines - 1)
+
+    def _cell_texts(self, data: str) -> list[str]:
+        texts: list[str] = []
+        for character in data:
+            if (width := wcwidth(character)) > 0:
+                texts += [character, ""][:width]
+            elif width == 0 and texts:
+                last = -1 if texts[-1] else -2
+                texts[last] = (texts[last] + character)[:MAX_CELL_LENGTH]
+            elif width == 0 and self.cursor.x:
+                self._combine(character)
+        return texts
+
+    def _combine(self, mark: str) -> None:
+        row, x = self.buffer[self.cursor.y], self.cursor.x - 1
+        if x and not row[x].data:
+            x -= 1
+        row[x] = row[x]._replace(data=(row[x].data + mark)[:MAX_CELL_LENGTH])
+        row.text = None
+
+    def _put(self, cells: list[Char]) -> None:
+        if modes.IRM in self.mode:
+            self.insert_characters(len(cells))
+        x = self.cursor.x
+        row = self._row_to_change(x, x + len(cells))
+        row.update(enumerate(cells, x))
+        row.drawn |= ((1 << len(cells)) - 1) << x
+        self.cursor.x += len(cells)
+
+    def _erase(self, start: int, end: int) -> None:
+        end, blank = min(end, self.columns), cell(" ", "", self.cursor.attrs.bg)
+        row = self._row_to_change(start, end)
+        if blank == row.default:
+            for x in row.keys() & range(start, end) if row else ():
+                del row[x]
+        else:
+            row.update(zip(range(start, end), repeat(blank)))
+
+    def _row_to_change(self, start: int, end: int) -> Row:
+        """The cursor's row, less any wide character that those columns would cut in two."""
+        row = self.buffer[self.cursor.y]
+        row.text = None
+        if start and not row[start].data:
+            row[start - 1] = BLANK
+        if not row[end].data:
+            row[end] = BLANK
+        return row
+
+    def _scroll(self, top: int, count: int) -> None:
+        """Move the rows from `top` to the bottom margin up, or down if `count` is negative."""
+        region = self._region
+        if not region.top <= top <= region.bottom:
+            return
+        self._forget_dirty_texts()
+        places = range(top, region.bottom + 1)
+        rows = list(map(self.buffer.__getitem__, places))
+        new = [Row() for _ in places[: abs(count)]]
+        moved = rows[count:] + new if count > 0 else new + rows[:count]
+        self.buffer.update(zip(places, moved, strict=True))
+
+    def _forget_dirty_texts(self) -> None:
+        """pyte notes the rows that it changes by their number, which holds until they move."""
+        while self.dirty:
+            self.buffer[self.dirty.pop()].text = None

@@ -1,0 +1,239 @@
+"""NATS: requests with replies, and messages that may be lost.
+
+A frame is a line of JSON, its head, and then its body. A body too big for the bus goes as a blob.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+from pydantic import ValidationError
+
+from relay_platform.bus.servers import NatsServers, misconfiguration
+from relay_platform.log.blobs import Blobs
+from relay_platform.log.stores import Answer
+from relay_platform.logging import log, log_under
+from relay_platform.outages import OUTAGES
+from relay_platform.tasks import Tasks
+from relay_proto.content import Content
+from relay_proto.errors import (
+    CHECK_THE_STACK,
+    Fault,
+    InvalidRequest,
+    InvalidSettings,
+    LimitExceeded,
+    NobodyListens,
+    RelayError,
+    Unavailable,
+    faults_of,
+)
+from relay_proto.limits import KIB
+from relay_proto.model import Model
+from relay_proto.streams import AnswerT, Command, FrameHead, Origin
+
+CommandT = TypeVar("CommandT", bound=Command[Any])
+
+# The server's limit is 1 MiB, and a client that passes it is closed for good.
+MAX_FRAME_BYTES = 1000 * KIB
+MAX_BODY_BYTES = 512 * KIB
+SMALLEST_CLUSTER = 3
+"""The fewest servers among which a stream outlasts the loss of one."""
+
+
+class _Client(Client):
+    async def flush(self, timeout: int = 10) -> None:
+        """nats-py's ping overtakes what it has buffered, so only a second one proves it sent."""
+        await super().flush(timeout)
+        await super().flush(timeout)
+
+
+class Bus:
+    def __init__(self, blobs: Blobs) -> None:
+        self.nats: Client = _Client()
+        self.replicas = 1
+        """How many servers should keep each stream."""
+        self._blobs = blobs
+        self._tasks = Tasks()
+        self._served: list[Subscription] = []
+        self._last_error = ""
+        self._misconfigured = asyncio.Future[InvalidSettings]()
+
+    async def connect(self, servers: NatsServers, name: str, replicas: int | None = None) -> None:
+        """Waits for a server for as long as it takes, unless a setting is wrong."""
+        self.replicas = replicas or (
+            SMALLEST_CLUSTER if len(servers.addresses) >= SMALLEST_CLUSTER else 1
+        )
+        connecting = asyncio.create_task(
+            self.nats.connect(
+                **servers.options,
+                name=f"relay-{name}",
+                max_reconnect_attempts=-1,
+                reconnect_time_wait=0.25,  # type: ignore[arg-type]
+                ping_interval=5,
+                max_outstanding_pings=3,
+                error_cb=self._on_error,
+            )
+        )
+        outcomes: list[asyncio.Future[Any]] = [connecting, self._misconfigured]
+        await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+        if connecting.cancel():
+            raise self._misconfigured.result()
+        if connecting.exception():
+            raise InvalidSettings("Cannot use RELAY_NATS_URL. Check its address and credentials.")
+
+    async def leave(self, *subscriptions: Subscription) -> None:
+        """Get no more through them. What the server had sent by then is still handed over."""
+
+        async def leave_one(subscription: Subscription) -> None:
+            with suppress(*OUTAGES):
+                if self.nats.is_connected:
+                    await subscription.drain()  # type: ignore[no-untyped-call]
+                else:
+                    await subscription.unsubscribe()
+
+        await asyncio.gather(*map(leave_one, subscriptions))
+
+    async def answered(self) -> None:
+        """Returns when the requests that have come so far are."""
+        await self._tasks.finished()
+
+    async def drain(self) -> None:
+        """Leave all that is served. Returns once the server has the last answer."""
+        await self.leave(*self._served)
+        await self.answered()
+        if self.nats.is_connected:
+            with suppress(*OUTAGES):
+                await self.nats.flush()
+
+    async def publish(
+        self, subject: str, message: Model, headers: dict[str, str] | None = None
+    ) -> None:
+        """At most once. Whatever is sent this way has a timer or a poll behind it."""
+        if self.nats.is_connected:
+            with suppress(*OUTAGES):
+                await self.nats.publish(subject, message.encode(), headers=headers)
+
+    async def tell(self, origin: Origin, command: Command[Any], node: str) -> None:
+        """Send a command to one spawner, at most once, and wait for no answer."""
+        with suppress(*OUTAGES):
+            frame = await self._frame(FrameHead(origin=origin), command.encode(), origin.workspace)
+            await self.nats.publish(command.subject.format(node=node), frame)
+
+    async def request(
+        self, origin: Origin, command: Command[AnswerT], node: str = ""
+    ) -> tuple[AnswerT, int]:
+        """One try. Gives the answer, and a position in the log at or after the command's events."""
+        subject = command.subject.format(node=node)
+        if not self.nats.is_connected:
+            raise Unavailable("NATS is not reachable.")
+        frame = await self._frame(FrameHead(origin=origin), command.encode(), origin.workspace)
+        try:
+            reply = await self.nats.request(subject, frame, timeout=command.timeout_seconds)
+        except nats.errors.NoRespondersError:
+            raise NobodyListens(f"Nothing listens on {subject}. {CHECK_THE_STACK}") from None
+        except nats.errors.Error:
+            raise Unavailable(f"Nothing answered on {subject}. {CHECK_THE_STACK}") from None
+        head, body = _split(reply.data)
+        if head.problem:
+            raise RelayError.of(head.problem)
+        body = await self._whole(head, body, origin.workspace)
+        return command.answer_type().model_validate_json(body), head.position
+
+    async def serve(
+        self,
+        kind: type[CommandT],
+        handler: Callable[[Origin, CommandT], Awaitable[Answer]],
+        node: str = "",
+    ) -> Subscription:
+        """Answer `kind`, each request in a task of its own. One replica gets each."""
+
+        async def receive(message: Msg) -> None:
+            self._tasks.start(self._answer(message, kind, handler))
+
+        subscription = await self.nats.subscribe(kind.subject.format(node=node), "relay", receive)
+        self._served.append(subscription)
+        return subscription
+
+    async def _answer(
+        self,
+        message: Msg,
+        kind: type[CommandT],
+        handler: Callable[[Origin, CommandT], Awaitable[Answer]],
+    ) -> None:
+        try:
+            origin, command = await self._read(message, kind)
+            log_under(origin.traceparent)
+            body, position = await handler(origin, command)
+            frame = await self._frame(FrameHead(position=position), body, origin.workspace)
+        except Exception as error:
+            frame = _refusing(as_refusal(error))
+        if message.reply:
+            with suppress(*OUTAGES):
+                await self.nats.publish(message.reply, frame)
+
+    async def _read(self, message: Msg, kind: type[CommandT]) -> tuple[Origin, CommandT]:
+        try:
+            head, body = _split(message.data)
+            if head.origin is None:
+                raise InvalidRequest("The head of a command needs an origin.")
+            body = await self._whole(head, body, head.origin.workspace)
+            return head.origin, kind.model_validate_json(body)
+        except ValidationError as error:
+            raise InvalidRequest(f"Not a {kind.__name__}:", faults_of(error)) from None
+
+    async def _frame(self, head: FrameHead, body: bytes, workspace: str) -> bytes:
+        line = head.encode()
+        if len(line) > MAX_FRAME_BYTES:
+            # It cannot go as a blob, which would keep its secret after its stream has closed.
+            raise LimitExceeded(
+                f"The request's environment takes {len(line):,} bytes once it is encrypted, "
+                "over the limit of 1,000 KiB. Pass large values as input."
+            )
+        if len(body) <= min(MAX_BODY_BYTES, MAX_FRAME_BYTES - len(line)):
+            return b"%b\n%b" % (line, body)
+        content = Content.blob_of(body)
+        await self._blobs.put(workspace, [content])
+        return head.model_copy(update={"blob": content.blob}).encode() + b"\n"
+
+    async def _whole(self, head: FrameHead, body: bytes, workspace: str) -> bytes:
+        return await self._blobs.read(workspace, Content(blob=head.blob)) if head.blob else body
+
+    async def _on_error(self, error: Exception) -> None:
+        if (wrong := misconfiguration(error)) and not self._misconfigured.done():
+            self._misconfigured.set_result(wrong)
+        if repr(error) != self._last_error:
+            self._last_error = repr(error)
+            log.warning("trouble with NATS", error=self._last_error)
+
+
+def _split(frame: bytes) -> tuple[FrameHead, bytes]:
+    head, _, body = frame.partition(b"\n")
+    return FrameHead.model_validate_json(head), body
+
+
+def _refusing(error: RelayError) -> bytes:
+    """One too big for the bus would look like an outage, and its request would come for ever."""
+    problem = error.problem()
+    line = FrameHead(problem=problem).encode()
+    if len(line) > MAX_FRAME_BYTES:
+        faults = tuple(
+            Fault(path=f.path[:500], message=f.message[:500]) for f in error.faults[:100]
+        )
+        shorter = {"detail": problem.detail[:4000], "errors": faults}
+        line = FrameHead(problem=problem.model_copy(update=shorter)).encode()
+    return line + b"\n"
+
+
+def as_refusal(error: Exception) -> RelayError:
+    """What a caller is told of an exception. A bug is logged here, and only named there."""
+    if isinstance(error, RelayError):
+        return error
+    if isinstance(error, OUTAGES):
+        return Unavailable(f"A server did not answer ({type(error).__name__}). Try again.")
+    log.error("a request failed", exc_info=error)
+    return RelayError(f"Relay hit a fault of its own ({type(error).__name__}). See its logs.")

@@ -1,0 +1,58 @@
+"""Snapshots spare a long replay. They are disposable: one of another shape is never read."""
+
+from contextlib import suppress
+from hashlib import sha256
+from typing import Generic
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from relay_platform.logging import log
+from relay_platform.outages import persist
+from relay_platform.postgres.database import Database
+from relay_platform.tasks import Tasks
+from relay_proto import __version__
+from relay_proto.decider import StateT
+
+MIN_EVENTS_BETWEEN = 500
+
+
+def is_due(version: int, last_saved: int) -> bool:
+    """A state grows with its stream, so the gaps grow too, and the cost per event stays level."""
+    return version - last_saved >= max(MIN_EVENTS_BETWEEN, last_saved // 4)
+
+
+class Snapshots(Generic[StateT]):
+    def __init__(self, database: Database, state_type: type[StateT]) -> None:
+        self._database = database
+        self._adapter = TypeAdapter(state_type)
+        self._shape = sha256(to_json([__version__, self._adapter.json_schema()])).hexdigest()
+        self._tasks = Tasks()
+
+    def offer(self, stream: str, state: StateT, version: int, last_saved: int) -> int:
+        if not is_due(version, last_saved):
+            return last_saved
+        try:
+            data = self._adapter.dump_json(state, by_alias=True, exclude_defaults=True)
+        except ValueError:
+            log.exception("a state cannot be saved as a snapshot", stream=stream)
+        else:
+            self._tasks.start(
+                persist(lambda: self._save(stream, version, data), "saving a snapshot")
+            )
+        return version
+
+    async def _save(self, stream: str, version: int, state: bytes) -> None:
+        await self._database.execute(
+            "INSERT INTO snapshots VALUES ($1, $2, $3, $4) ON CONFLICT (stream)"
+            " DO UPDATE SET version = $2, shape = $3, state = $4",
+            *(stream, version, self._shape, state),
+        )
+
+    async def load(self, stream: str) -> tuple[StateT | None, int, int]:
+        query = "SELECT state, version FROM snapshots WHERE stream = $1 AND shape = $2"
+        row = await self._database.fetchrow(query, stream, self._shape)
+        if row:
+            with suppress(ValidationError):
+                return self._adapter.validate_json(row["state"]), row["version"], len(row["state"])
+        return None, 0, 0

@@ -1,0 +1,97 @@
+"""The heartbeat table. A spawner has one lease for all its work, timed by Postgres's clock."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from relay_platform.postgres.database import Database
+from relay_proto.agents.values import KEEPER_PREFIX
+
+ABANDONED_AFTER = timedelta(minutes=10)
+"""When any gateway may end a keeper's lease, since the one that renewed it may be gone for good."""
+
+
+@dataclass
+class Vigil:
+    """Whether this process has been awake and connected for a whole lease.
+
+    Until it has, a late heartbeat may be the fault of an outage, or of a laptop's sleep.
+    """
+
+    lease_seconds: float
+    since: float = 0
+    last: float = float("-inf")
+
+    def keep(self, now: float) -> bool:
+        """Note that its servers answer at `now`. A gap of a third of a lease starts it anew."""
+        if not 0 <= now - self.last <= self.lease_seconds / 3:
+            self.since = now
+        self.last = now
+        return now - self.since >= self.lease_seconds
+
+
+class Leases:
+    def __init__(self, database: Database, seconds: float) -> None:
+        self._database = database
+        self.seconds = seconds
+
+    async def take(self, holder: str, node: str) -> None:
+        await self._database.execute(
+            "INSERT INTO leases VALUES ($1, $2, now() + $3) ON CONFLICT DO NOTHING",
+            *(holder, node, timedelta(seconds=self.seconds)),
+        )
+
+    async def renew(self, node: str) -> set[str]:
+        """Renews those of the node's earlier lives too, until it has reported for them."""
+        rows = await self._database.fetch(
+            "UPDATE leases SET expires_at = now() + $2 WHERE node = $1 RETURNING holder",
+            *(node, timedelta(seconds=self.seconds)),
+            timeout=self.seconds,
+        )
+        return {row["holder"] for row in rows}
+
+    async def give_up(self, node: str, but: str = "") -> None:
+        await self._database.execute(
+            "DELETE FROM leases WHERE node = $1 AND holder <> $2", node, but
+        )
+
+    async def now(self) -> datetime:
+        now: datetime = await self._database.fetchval("SELECT now()")
+        return now
+
+    async def expire(self, as_of: datetime) -> list[str]:
+        """An ended lease is gone for good: its holder cannot renew it."""
+        rows = await self._database.fetch(
+            "DELETE FROM leases WHERE expires_at < $1 AND NOT starts_with(holder, $2)"
+            " RETURNING holder",
+            *(as_of, KEEPER_PREFIX),
+        )
+        return [row["holder"] for row in rows]
+
+    async def keep(self, holder: str, gateway: str) -> None:
+        """Take or renew the lease of a program whose agents end with it."""
+        await self._database.execute(
+            "INSERT INTO leases VALUES ($1, $2, now() + $3)"
+            " ON CONFLICT (holder) DO UPDATE SET node = $2, expires_at = excluded.expires_at",
+            *(holder, gateway, timedelta(seconds=self.seconds)),
+        )
+
+    async def end(self, holder: str) -> None:
+        await self._database.execute("DELETE FROM leases WHERE holder = $1", holder)
+
+    async def expire_keepers(self, gateway: str, as_of: datetime) -> None:
+        """Only the gateway that a program talks to knows that it was there to be reached."""
+        await self._database.execute(
+            "DELETE FROM leases WHERE starts_with(holder, $1)"
+            " AND expires_at < CASE node WHEN $2 THEN $3::timestamptz ELSE $4 END",
+            *(KEEPER_PREFIX, gateway, as_of, as_of - ABANDONED_AFTER),
+        )
+
+    async def orphaned(self, category: str) -> dict[str, frozenset[str]]:
+        """The streams that have work under leases that have ended, with those leases."""
+        rows = await self._database.fetch(
+            "SELECT stream, array_agg(holder) FROM streams, unnest(holders) AS holder"
+            " WHERE NOT resting AND starts_with(stream, $1)"
+            " AND holder NOT IN (SELECT holder FROM leases) GROUP BY stream",
+            f"{category}/",
+        )
+        return {stream: frozenset(holders) for stream, holders in rows}

@@ -1,0 +1,132 @@
+"""Storing an export's rows in short batches, each with the count of those stored so far.
+
+The streams come first, at their last versions. So an append to one conflicts until all of its
+events are there, and none has a wake-up or a lease, so nothing moves by itself.
+"""
+
+import asyncio
+from typing import Any
+
+import asyncpg
+
+from relay_platform.postgres.database import SLOW_SECONDS, Database
+from relay_platform.workspaces.backup import STAYS_BEHIND
+from relay_proto.errors import ImportUnfinished, NotEmpty, Unavailable
+from relay_proto.limits import MIB
+from relay_proto.streams import trace_context
+from relay_proto.workspaces.records import EventHead, StreamHead
+
+BATCH_ROWS, BATCH_BYTES = 1000, 2 * MIB
+"""A batch holds the log's lock for some tens of milliseconds."""
+
+BEING_IMPORTED = "SELECT workspace FROM imports WHERE NOT finished"
+
+_IMPORT_ROWS = f"SELECT import_rows({', '.join(f'${n}' for n in range(1, 16))})"
+_BEGIN = """
+    INSERT INTO imports SELECT $1, $2, $3 WHERE NOT EXISTS (
+        SELECT FROM streams
+        WHERE split_part(stream, '/', 3) = $1 AND split_part(stream, '/', 1) <> ALL ($4)
+    )
+    ON CONFLICT (workspace) DO UPDATE SET checksum = $2, request = $3, stored = 0, finished = false
+    WHERE imports.finished
+"""
+_GIVE_UP = """
+    WITH unclaimed AS (
+        DELETE FROM streams s WHERE split_part(stream, '/', 3) = $1
+        AND NOT EXISTS (SELECT FROM events e WHERE e.stream = s.stream)
+    )
+    DELETE FROM imports WHERE workspace = $1
+"""
+
+
+class Import:
+    """Given the same rows again after a crash, it passes over those that are stored."""
+
+    def __init__(self, database: Database, workspace: str, request: str, stored: int) -> None:
+        self._database, self._workspace, self._request = database, workspace, request
+        self._stored = self._to_pass = stored
+        self._streams: list[tuple[Any, ...]] = []
+        self._events: list[tuple[Any, ...]] = []
+        self._bytes = 0
+
+    @staticmethod
+    async def begin(database: Database, workspace: str, checksum: str, request: str) -> "Import":
+        """Or go on with it. Once it has finished, only a repeat of its request is let through."""
+        await database.execute(
+            _BEGIN, workspace, checksum, request, STAYS_BEHIND, timeout=SLOW_SECONDS
+        )
+        row = await database.fetchrow("SELECT * FROM imports WHERE workspace = $1", workspace)
+        if not row or (row["finished"] and row["request"] != request):
+            raise _not_empty(workspace)
+        if row["checksum"] != checksum:
+            raise _not_empty(workspace) if row["finished"] else _unfinished(workspace)
+        return Import(database, workspace, request, row["stored"])
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._streams) + len(self._events) >= BATCH_ROWS or self._bytes >= BATCH_BYTES
+
+    def add(self, key: str, head: StreamHead | EventHead, data: bytes) -> None:
+        if self._to_pass:
+            self._to_pass -= 1
+        elif isinstance(head, StreamHead):
+            self._streams.append((key, head.version, head.closed, head.resting))
+        else:
+            what = (key, head.version, head.type, head.schema_version, head.time)
+            self._events.append((*what, head.command_id, head.actor, head.traceparent, data))
+            self._bytes += len(data)
+
+    async def flush(self) -> int:
+        """Gives the head of the log."""
+        tables = ((self._streams, 4), (self._events, 9))
+        columns = [[row[n] for row in rows] for rows, width in tables for n in range(width)]
+        try:
+            head: int | None = await self._database.fetchval(
+                _IMPORT_ROWS, self._workspace, self._stored, *columns
+            )
+        except asyncpg.UniqueViolationError:  # Someone has started one of its streams meanwhile.
+            await self._database.execute(_GIVE_UP, self._workspace, timeout=SLOW_SECONDS)
+            raise _not_empty(self._workspace) from None
+        if head is None:
+            raise Unavailable("Another request is importing this file. Try again.")
+        self._stored += len(self._streams) + len(self._events)
+        self._streams, self._events, self._bytes = [], [], 0
+        return head
+
+    async def finish(self) -> None:
+        await self._database.execute(
+            "SELECT finish_import($1, $2, $3)", self._workspace, self._request, trace_context()
+        )
+
+
+async def refuse_if_importing(database: Database, workspace: str) -> None:
+    if await database.fetchval("SELECT NOT finished FROM imports WHERE workspace = $1", workspace):
+        raise _unfinished(workspace)
+
+
+class ImportCheck:
+    """`refuse_if_importing` for every request. Checks that overlap share one query."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._query: asyncio.Future[list[asyncpg.Record]] | None = None
+
+    async def require_whole(self, workspace: str) -> None:
+        """Refuse a workspace that is partly imported, since a part would pass for the whole."""
+        if not self._query or self._query.done():
+            self._query = asyncio.ensure_future(self._database.fetch(BEING_IMPORTED))
+        if any(name == workspace for (name,) in await asyncio.shield(self._query)):
+            await refuse_if_importing(self._database, workspace)  # It may have just finished.
+
+
+def _not_empty(workspace: str) -> NotEmpty:
+    return NotEmpty(
+        f"The workspace {workspace!r} is not empty. Import into another, with --workspace."
+    )
+
+
+def _unfinished(workspace: str) -> ImportUnfinished:
+    return ImportUnfinished(
+        f"An import into {workspace!r} has not finished. If it was cut off, run it again, "
+        "with the same file."
+    )

@@ -1,0 +1,145 @@
+"""Deleting ended streams and unnamed blobs. The migration's functions settle the races."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import asyncpg
+
+from relay_platform.postgres.database import SLOW_SECONDS, Database
+from relay_proto.agents.values import AGENT
+from relay_proto.runs.values import RUN
+from relay_proto.streams import Origin, trace_context
+from relay_proto.workspaces.pruning import StreamPruned
+
+BLOB_GRACE = timedelta(days=1)
+"""A blob is put before the event that names it, so a young one may be about to be named."""
+STREAMS_AT_ONCE, BLOBS_AT_ONCE, BLOBS_A_ROUND = 200, 100, 100_000
+
+_ENDED = f"""
+    SELECT stream, version, position FROM streams JOIN events USING (stream, version)
+    WHERE split_part(stream, '/', 1) IN ('{AGENT}', '{RUN}') AND split_part(stream, '/', 3) = $1
+      AND closed AND time < $2 AND type <> '{StreamPruned.type}'
+"""
+# It has no test but the key's. With one, Postgres sorts all that is left for each page.
+_NEXT_KEYS = f"""
+    SELECT stream FROM streams WHERE stream > $1 AND stream < $2
+    ORDER BY stream LIMIT {STREAMS_AT_ONCE}
+"""
+_ENDED_AMONG = f"""
+    SELECT stream, version, position,
+           (SELECT sum(length(data)) FROM events e WHERE e.stream = ended.stream)
+           + (SELECT coalesce(sum(length(data)), 0) FROM outputs o WHERE o.stream = ended.stream)
+    FROM ({_ENDED} AND stream = ANY ($3)) AS ended ORDER BY stream
+"""
+# Lookups and not joins: Postgres takes each side for one row, and would compare every pair.
+_WOULD_BE_UNNAMED = f"""
+    SELECT count(*), coalesce(sum(
+        (SELECT size FROM blobs b WHERE (b.workspace, b.sha256) = ($1, unnamed.sha256))
+    ), 0)::bigint FROM (
+        SELECT sha256 FROM blobs WHERE workspace = $1 AND put_at < $3
+        EXCEPT
+        SELECT sha256 FROM named_blobs($1, 0, (SELECT max(position) FROM events)) AS named
+        WHERE (SELECT true FROM ({_ENDED} AND stream = named.stream) AS ended) IS NULL
+    ) AS unnamed
+"""
+_UNNAMED = f"""
+    SELECT sha256 FROM blobs WHERE workspace = $1 AND put_at < $2
+    EXCEPT SELECT sha256 FROM named_blobs($1, 0, $3) LIMIT {BLOBS_A_ROUND}
+"""
+# Those of pruned streams, and old ones whose command made no event.
+_DELETE_KEPT_SECRETS = f"""
+    DELETE FROM kept_secrets k WHERE split_part(stream, '/', 3) = $1 AND (
+        EXISTS (SELECT FROM streams s JOIN events USING (stream, version)
+                WHERE s.stream = k.stream AND type = '{StreamPruned.type}')
+        OR put_at < $2 AND NOT EXISTS (
+            SELECT FROM events e WHERE e.stream = k.stream AND e.command_id = k.command_id)
+    )
+"""
+
+
+class Ended(NamedTuple):
+    stream: str
+    version: int
+    position: int
+    """Of its last event."""
+    size: int
+
+
+class Swept(NamedTuple):
+    blobs: int = 0
+    size: int = 0
+
+
+class Pruner:
+    """Of one workspace's runs and agents whose last event came over `age` before `as_of`."""
+
+    def __init__(self, database: Database, workspace: str, as_of: datetime, age: timedelta) -> None:
+        self._database, self._workspace = database, workspace
+        self._ended_before, self._put_before = as_of - age, as_of - BLOB_GRACE
+
+    async def ended(self, after: str) -> list[Ended]:
+        """The next few, in the order of their keys."""
+        fetch = self._database.fetch
+        for category in (AGENT, RUN):
+            after = max(after, f"{category}/")
+            while keys := [key for (key,) in await fetch(_NEXT_KEYS, after, f"{category}/~")]:
+                if rows := await fetch(
+                    _ENDED_AMONG, self._workspace, self._ended_before, keys, timeout=SLOW_SECONDS
+                ):
+                    return [Ended(*row) for row in rows]
+                after = keys[-1]
+        return []
+
+    async def remove(self, streams: Sequence[Ended], origin: Origin) -> int | None:
+        """All of them, giving the last tombstone's position; or none, if one has grown since."""
+        with suppress(asyncpg.SerializationError):
+            head: int = await self._database.fetchval(
+                "SELECT prune_streams($1, $2, $3, $4, $5)",
+                *([one.stream for one in streams], [one.version for one in streams]),
+                *(origin.id, origin.actor, trace_context(origin.traceparent)),
+                timeout=SLOW_SECONDS,
+            )
+            return head
+        return None
+
+    async def would_sweep(self) -> Swept:
+        """Once the ended streams were removed."""
+        [row] = await self._database.fetch(
+            _WOULD_BE_UNNAMED,
+            *(self._workspace, self._ended_before, self._put_before),
+            timeout=SLOW_SECONDS,
+        )
+        return Swept(*row)
+
+    async def sweep(self) -> Swept:
+        """Delete the secrets and the blobs that nothing needs any more."""
+        await self._database.execute(
+            _DELETE_KEPT_SECRETS, self._workspace, self._put_before, timeout=SLOW_SECONDS
+        )
+        total = Swept()
+        while True:
+            head = await self._database.fetchval("SELECT coalesce(max(position), 0) FROM events")
+            rows = await self._database.fetch(
+                _UNNAMED, self._workspace, self._put_before, head, timeout=SLOW_SECONDS
+            )
+            for some in _in_batches([sha256 for (sha256,) in rows]):
+                swept = await self.sweep_among(some, unnamed_until=head)
+                total = Swept(total.blobs + swept.blobs, total.size + swept.size)
+            if len(rows) < BLOBS_A_ROUND:
+                return total
+
+    async def sweep_among(self, candidates: Sequence[str], unnamed_until: int) -> Swept:
+        while True:
+            with suppress(asyncpg.SerializationError):  # The next try spares what was just named.
+                [(swept, size)] = await self._database.fetch(
+                    "SELECT * FROM sweep_blobs($1, $2, $3, $4)",
+                    *(self._workspace, candidates, self._put_before, unnamed_until),
+                    timeout=SLOW_SECONDS,
+                )
+                return Swept(len(swept), size)
+
+
+def _in_batches(hashes: list[str]) -> Iterator[list[str]]:
+    return (hashes[at : at + BLOBS_AT_ONCE] for at in range(0, len(hashes), BLOBS_AT_ONCE))

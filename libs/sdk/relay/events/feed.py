@@ -1,0 +1,84 @@
+"""A workspace's events of agents and their mail: each once and in order, across any outage."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import httpx2
+
+from relay.agents.callbacks import LOGGER
+from relay.connection import OUTAGES, Connection
+from relay_proto import http
+from relay_proto.agents.values import AGENT
+from relay_proto.errors import RelayError, Unavailable
+from relay_proto.events.cloudevents import CloudEvent
+from relay_proto.messages.values import MAILBOX, MESSAGE
+
+SILENCE_SECONDS = 30
+"""The gateway sends a comment more often than this."""
+RETRY_SECONDS = 0.5
+
+
+class Feed:
+    def __init__(self, connection: Connection, take: Callable[[CloudEvent], Awaitable[None]]):
+        """If `take` meets an outage, it is given the same event again."""
+        self._connection, self._take = connection, take
+        self._position: str | None = None
+        self._opened = asyncio.Event()
+
+    async def start(self) -> "asyncio.Task[None]":
+        """Returns once its place in the log is fixed, so that nothing later can be missed."""
+        task = asyncio.create_task(self._follow())
+        opened = asyncio.create_task(self._opened.wait())
+        try:
+            await asyncio.wait([task, opened], return_when=asyncio.FIRST_COMPLETED)
+        except BaseException:
+            task.cancel()
+            raise
+        finally:
+            opened.cancel()
+        if task.done():
+            task.result()
+        return task
+
+    async def _follow(self) -> None:
+        await self._connection.persist(self._read_until_opened, following=False)
+        while True:
+            try:
+                await self._connection.persist(self._read, following=True)
+            except RelayError as error:
+                if error.status < 500:
+                    LOGGER.error("Listeners get no more events: %s", error)
+                    return
+                await asyncio.sleep(RETRY_SECONDS)  # Such as from `relay down` to `relay up`.
+
+    async def _read_until_opened(self) -> None:
+        try:
+            await self._read()
+        except OUTAGES:
+            if not self._opened.is_set():
+                raise
+
+    async def _read(self) -> None:
+        async with self._connection.stream(
+            "GET",
+            "/v1/events",
+            params={"category": [AGENT, MESSAGE, MAILBOX]},
+            headers={"Last-Event-ID": self._position} if self._position else None,
+            held=SILENCE_SECONDS,
+        ) as response:
+            self._position = self._position or response.headers[http.POSITION]
+            self._opened.set()
+            async for frame in httpx2.EventSource(response):
+                if frame.data:
+                    event = CloudEvent.model_validate_json(frame.data)
+                    await self._hand_over(event)
+                    self._position = event.id
+        raise Unavailable("The stream of events was cut off.")
+
+    async def _hand_over(self, event: CloudEvent) -> None:
+        try:
+            await self._take(event)
+        except OUTAGES:
+            raise
+        except (RelayError, ValueError) as error:
+            LOGGER.warning("Listeners miss event %s, a %s: %s", event.id, event.type, error)

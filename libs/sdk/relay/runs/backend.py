@@ -1,0 +1,45 @@
+"""Where runs live: on the services, or in this process."""
+
+import logging
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any, Protocol
+
+from relay.runs.preparation import PreparedFork, PreparedRun
+from relay_proto.content import Content
+from relay_proto.events.cloudevents import CloudEvent
+from relay_proto.events.inbound import Receipt
+from relay_proto.runs.requests import StartAnswer, Until
+from relay_proto.runs.views import RunFacts, RunResult
+
+Env = Mapping[str, str] | None
+
+
+class Backend(Protocol):
+    async def start(
+        self, run: PreparedRun, run_id: str | None, env: Env, wait: bool = False
+    ) -> StartAnswer:
+        """With `wait`, a run that is quick may come back with its result."""
+
+    async def fork(self, fork: PreparedFork, run_id: str | None, env: Env) -> StartAnswer: ...
+
+    async def resume(self, run_id: str, env: Env, max_budget_usd: float | None) -> str: ...
+
+    async def cancel(self, run_id: str) -> str: ...
+
+    async def answer(self, run_id: str, step: str | None, answers: Mapping[str, Any]) -> None: ...
+
+    async def emit(self, event: dict[str, Any]) -> Receipt: ...
+
+    async def get(self, run_id: str, wait: bool = False, at: int | None = None) -> RunResult:
+        """The run now, at a version, or once it has ended or paused."""
+
+    async def read(self, run: RunFacts, content: Content) -> bytes:
+        """The bytes of what one of its events names."""
+
+    async def with_artifacts_if_writable(self, run: RunResult, logger: logging.Logger) -> RunResult:
+        """With its artifacts on disk. A full disk must not cost the caller the result."""
+
+    def events(
+        self, run_id: str, after: int = 0, follow: bool = True, until: Until = "end"
+    ) -> AsyncGenerator[CloudEvent, None]:
+        """Each event once, and in order, whatever crashes in between."""

@@ -1,0 +1,100 @@
+"""Importing a flow's folder. A service never does: a spawner has a child process do it."""
+
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from relay.workspaces.selection import current_folder
+from relay_flows import step
+from relay_flows.definition import Flow
+from relay_proto.errors import Fault, FlowDefinitionError, InvalidSettings, did_you_mean
+from relay_proto.streams import new_id
+
+StrPath = str | os.PathLike[str]
+
+IMPORTED_FOR_A_RUN = "RELAY_IMPORTED_FOR_A_RUN"
+"""Set in the child process that imports a flow for its validators."""
+
+_importing = threading.RLock()
+"""An import borrows `sys.path` and `sys.stdout`, which every thread shares."""
+
+
+def absolute(path: StrPath) -> Path:
+    """A path as someone typed it. The `~` of an unknown user stays text, as in a shell."""
+    typed = Path(os.path.expanduser(path))  # noqa: PTH111
+    return typed if typed.is_absolute() else current_folder() / typed
+
+
+def flow_file(path: StrPath) -> Path:
+    """The file that defines the flow at `path`, which is that file or its folder."""
+    given = absolute(path)
+    return given if os.path.isfile(given) or given.suffix == ".py" else given / "flow.py"  # noqa: PTH113
+
+
+def load_flow(path: StrPath) -> Flow:
+    """The module-level `flow` of a flow's folder. Whatever is wrong is a `FlowDefinitionError`."""
+    file = flow_file(path)
+    try:
+        source = file.read_bytes()
+    except OSError as error:
+        raise FlowDefinitionError(
+            f"Cannot read {file}: {error.strerror}. Name a folder that holds a flow.py."
+        ) from None
+    if b"\0" in source:
+        raise FlowDefinitionError(f"{file} holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
+    # Pydantic resolves a model's annotations through its module, so the module stays imported.
+    module = ModuleType(f"relay_flow_{new_id()}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
+    try:
+        with _importing, _neighbours_importable(file.parent), redirect_stdout(sys.stderr):
+            exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    except InvalidSettings:
+        raise
+    except FlowDefinitionError as error:
+        raise FlowDefinitionError(
+            f"{place_of(error, file)}: {error.message}", error.faults
+        ) from None
+    except (Exception, SystemExit) as error:
+        fault = Fault(path=place_of(error, file), message=_said(error))
+        raise FlowDefinitionError("The flow cannot be imported. Mend this:", [fault]) from None
+    if not isinstance(flow := getattr(module, "flow", None), Flow):
+        raise FlowDefinitionError(f"{file} has no flow. Write `flow = define_flow(...)` in it.")
+    return replace(flow, file=file, was_loaded=True)
+
+
+@contextmanager
+def _neighbours_importable(folder: Path) -> Iterator[None]:
+    """They are forgotten afterwards, since another flow's may have the same names."""
+    before = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        for name in sys.modules.keys() - before:
+            top = folder / name.partition(".")[0]
+            file = Path(getattr(sys.modules[name], "__file__", None) or "/")
+            if file == top.with_suffix(".py") or file.is_relative_to(top):
+                del sys.modules[name]
+
+
+def _said(error: BaseException) -> str:
+    if isinstance(error, AttributeError) and error.obj is step and error.name:
+        return f"There is no step.{error.name}.{did_you_mean(error.name, step.__all__)}"
+    return f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
+
+
+def place_of(error: BaseException, file: Path) -> str:
+    """The innermost line of the user's own code."""
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        return f"{error.filename}:{error.lineno}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if Path(frame.filename).parent == file.parent:
+            return f"{frame.filename}:{frame.lineno}"
+    return str(file)

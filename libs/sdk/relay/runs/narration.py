@@ -1,0 +1,125 @@
+"""A run's events as lines for people."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from relay_proto.runs.events import (
+    AttemptEnded,
+    AttemptLost,
+    AttemptStarted,
+    RunResumed,
+    StepAsked,
+    StepDelayed,
+    StepEnded,
+    StepListening,
+    StepWaiting,
+)
+from relay_proto.runs.failures import Failure
+from relay_proto.runs.views import RunFacts, StepTally, StepWait
+from relay_proto.spend import Total
+from relay_proto.streams import Event
+
+SHOWN_RERUNS = 20
+
+Tone = Literal["started", "succeeded", "failed", "skipped", "cancelled", "waiting"]
+
+
+class Line(NamedTuple):
+    tone: Tone
+    step: str
+    text: str
+
+
+def narrate(event: Event) -> Line | None:
+    """None for the bookkeeping between what people care about."""
+    match event:
+        case AttemptStarted():
+            again = f" attempt {event.attempt}" if event.attempt > 1 else ""
+            return Line("started", event.step, f"started{again}")
+        case AttemptLost() | AttemptEnded(status="lost"):
+            return Line("waiting", event.step, f"attempt {event.attempt} was lost with its spawner")
+        case AttemptEnded(status="failed", error=error) if error:
+            return Line(
+                "failed", event.step, f"attempt {event.attempt} failed: {first_line(error)}"
+            )
+        case StepDelayed() | StepWaiting():
+            return Line("waiting", event.step, f"goes on at {moment(event.until)}")
+        case StepAsked():
+            return Line("waiting", event.step, "waits for an answer")
+        case StepListening():
+            return Line("waiting", event.step, f"waits for the event {event.event}")
+        case StepEnded(kept_from=str(parent)):
+            return Line("skipped", event.step, f"is kept from run {parent}")
+        case StepEnded():
+            route = f", on to {event.route}" if event.route else ""
+            return Line(event.status, event.step, f"{event.status}{route}")
+        case RunResumed():
+            return Line("started", "", "resumed")
+    return None
+
+
+def first_line(error: Failure) -> str:
+    return error.message.partition("\n")[0].removesuffix(" Its output ended:")
+
+
+def moment(time: datetime) -> str:
+    local = time.astimezone()
+    return f"{local:%T}" if local.date() == datetime.now().astimezone().date() else f"{local:%F %T}"
+
+
+def named(steps: Sequence[str], count: int, most: int) -> str:
+    """List at most `most` steps, and say how many of `count` are left out."""
+    shown = steps[:most]
+    more = f" and {count - len(shown):,} more" if count > len(shown) else ""
+    return ", ".join(shown) + more
+
+
+def failed_and_skipped(tally: StepTally, most: int) -> str:
+    """Count and name both in one line, as in "1 failed: tests; 2 skipped: publish, announce"."""
+    kinds = [
+        ("failed", tally.failed_steps, tally.steps_failed),
+        ("skipped", tally.skipped_steps, tally.steps_skipped),
+    ]
+    return "; ".join(
+        f"{count:,} {kind}: {named(steps, count, most)}" for kind, steps, count in kinds if count
+    )
+
+
+def waits_for(wait: StepWait) -> str:
+    until = f", until {moment(wait.until)}" if wait.until else ""
+    return f"waits for {wait.message}, since {moment(wait.since)}{until}"
+
+
+def cost(total: Total) -> str:
+    """An unknown cost never reads as zero."""
+    if total.cost_usd is None:
+        return "unknown"
+    amount = f"${total.cost_usd:,.{2 if total.cost_usd >= 1 or not total.cost_usd else 4}f}"
+    return f"{'~' * total.cost_estimated}{amount}{'+' * total.cost_incomplete}"
+
+
+def reruns(run: RunFacts) -> list[str]:
+    """Say why a fork runs steps again."""
+    shown = islice(run.reruns.items(), SHOWN_RERUNS)
+    lines = [f"{step} runs again. {reason}" for step, reason in shown]
+    if (more := len(run.reruns) - SHOWN_RERUNS) > 0:
+        lines.append(f"So do {more:,} more. `relay show {run.run_id} --json` has them as `reruns`.")
+    return lines
+
+
+def billing(run: RunFacts) -> list[str]:
+    """Who answers the run's prompts, and who pays."""
+    providers = list(run.providers)
+    lines = []
+    if "scripted" in providers:
+        providers.remove("scripted")
+        lines.append("Model replies are scripted, from replies.json. They cost nothing.")
+    if providers:
+        terms = {
+            "subscription": "subscription (API keys are withheld)",
+            "api": "api (metered: API keys are passed on)",
+        }
+        lines.append(f"Provider: {', '.join(providers)}. Billing: {terms[run.billing]}.")
+    return lines

@@ -1,0 +1,86 @@
+"""What happens to messages, mailboxes and channels."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from relay_proto.agents.values import Ending
+from relay_proto.content import Content
+from relay_proto.messages.values import DeliveryState, Letter, Party
+from relay_proto.model import Model
+from relay_proto.streams import Event
+
+
+class DeadLetterRef(Model):
+    message_id: str
+    recipient_id: str
+
+
+class MessageSent(Event):
+    type = "relay.message.sent"
+    letter: Letter
+    recipients: tuple[Party, ...]
+    resends: DeadLetterRef | None = None
+
+    def contents(self) -> Sequence[Content | None]:
+        return (self.letter.text,)
+
+
+class MailQueued(Event):
+    type = "relay.mailbox.queued"
+    recipient: str
+    letter: Letter
+    exchanges: int = 0
+    """How many messages in a row its sender and recipient have answered each other with."""
+    not_before: datetime | None = None
+    held: bool = False
+
+    def contents(self) -> Sequence[Content | None]:
+        return (self.letter.text,)
+
+
+class MailMoved(Event):
+    type = "relay.mailbox.moved"
+    recipient: str
+    message_ids: tuple[str, ...]
+    state: DeliveryState
+    reason: str | None = None
+    life: int | None = None
+    """Of the agent, when they are injected."""
+
+
+class BrakeApplied(Event):
+    type = "relay.mailbox.brake_applied"
+    recipient: str
+    sender: str
+    exchanges: int
+
+
+class BrakeLifted(Event):
+    type = "relay.mailbox.brake_lifted"
+    message_ids: tuple[str, ...]
+    """Those that were held."""
+
+
+class ReaderLeft(Event):
+    """A life of the mailbox's agent has ended."""
+
+    type = "relay.mailbox.reader_left"
+    life: int
+    for_good: Ending | None = None
+
+
+class PersonAdded(Event):
+    type = "relay.directory.person_added"
+    name: str
+
+
+class ChannelCreated(Event):
+    type = "relay.directory.channel_created"
+    channel: str
+
+
+class MembershipChanged(Event):
+    type = "relay.directory.membership_changed"
+    channel: str
+    member: Party
+    joined: bool

@@ -1,0 +1,195 @@
+"""The nouns that the commands and events of a run share."""
+
+from collections.abc import Collection, Iterable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from relay_proto.content import Content
+from relay_proto.fields import Dollars, Parallelism, Text, VariableName
+from relay_proto.model import Model, Slug
+from relay_proto.runs.failures import Failure
+from relay_proto.runs.flow import DEFAULT_POOL, Billing
+from relay_proto.spend import Spend
+from relay_proto.streams import Stream
+from relay_proto.traces import attempt_span, root_span
+
+RUN = "run"
+MAX_BASE_COMMITS = 100
+MISSING_ENV = "missing-env"
+"""The reason of a failure that no `on_fail` catches, since every step would meet it."""
+
+Ending = Literal["succeeded", "failed", "cancelled"]
+RunStatus = Literal["running", "paused", Ending]
+StepStatus = Literal["pending", "running", "waiting", "skipped", Ending]
+AttemptEnding = Literal[Ending, "lost"]
+RateLimitWait = Annotated[float, Field(ge=0, lt=1e9)]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+
+
+def run_stream(workspace: str, run_id: str) -> Stream:
+    return Stream(RUN, run_id, workspace)
+
+
+class RunOptions(Model):
+    """How a run runs. They hold for its whole life, resumes included."""
+
+    cwd: Annotated[Text, Field(max_length=4096)] | None = None
+    """With none, the steps run in a fresh folder."""
+    provider: Slug | None = None
+    billing: Billing = "subscription"
+    env_allow: tuple[VariableName, ...] = ()
+    pool: Slug = DEFAULT_POOL
+    worktree: bool = False
+    """The steps run in a git worktree of `cwd`, on a new branch."""
+    base_commits: dict[Text, Commit] = Field(default={}, max_length=MAX_BASE_COMMITS)
+    """What worktrees start from, by the git dir of a checkout. The spawner fixes any other's."""
+    parallelism: Parallelism | None = None
+    max_budget_usd: Dollars | None = None
+    max_rate_limit_wait: RateLimitWait = 6 * 3600
+
+
+EnvSource = Literal["caller", "spawner"]
+"""Whose environment steps start from. What the caller sent is laid over the spawner's."""
+
+Depth = Annotated[int, Field(ge=0, le=10_000)]
+"""0 for a run that no step started or resumed, and else one more than that of the step's run.
+
+Each depth has slots of its own, so a step that waits for a run never holds a slot which it needs.
+"""
+DEPTH_VARIABLE = "RELAY_RUN_DEPTH"
+"""Tells a step the depth of any run that it starts."""
+
+
+def missing_variables(needed: Iterable[str], at_hand: Collection[str]) -> str | None:
+    """Say which of a run's explicit variables have lost their values, as in an import."""
+    if not (missing := [name for name in needed if name not in at_hand]):
+        return None
+    flags = " ".join(f"--env {name}=VALUE" for name in missing[:10])
+    return (
+        f"The run was given {', '.join(missing[:10])}, and no value for that is stored here. "
+        f"Resume or fork it with {flags} (in Python, `env=`)."
+    )
+
+
+class Fork(Model):
+    """Where a run was forked from."""
+
+    parent: Slug
+    step: str
+    lineage: Slug
+    """The first of its ancestors, whose fresh folder and worktrees it goes on with."""
+    keepsake: Content
+
+
+class Checkout(Model):
+    """A step's or an item's `worktree`, with its references looked up."""
+
+    repo: str | None = None
+    key: str
+
+
+class MadeWorktree(Model):
+    branch: str
+    path: str
+
+
+class AttemptRef(Model):
+    run_id: Slug
+    step: str
+    attempt: int
+
+
+class Claimant(Model):
+    """A spawner, under its present lease."""
+
+    node: Slug
+    holder: str
+    pool: Slug
+
+
+class KeptOutput(Model):
+    """What an attempt printed: all of it, or both ends with the cut marked."""
+
+    content: Content
+    written: int
+    """How many bytes it printed in all."""
+    cut: int = 0
+    tail: int = 0
+    """If there is a cut, how many bytes at the end of `content` come after it."""
+
+    def since(self, offset: int, data: bytes) -> bytes:
+        """The part of its `data` for a reader who has had the first `offset` printed bytes."""
+        head = len(data) - self.tail - len(cut_mark(self.cut)) if self.cut else len(data)
+        if offset <= head:
+            return data[offset:]
+        unread = max(0, self.written - offset)
+        if unread <= self.tail:
+            return data[len(data) - unread :]
+        return cut_mark(unread - self.tail) + data[len(data) - self.tail :]
+
+
+def cut_mark(left_out: int) -> bytes:
+    return f"\n[... {left_out:,} bytes left out ...]\n".encode()
+
+
+class Outcome(Model):
+    """How an attempt went, as its spawner saw it."""
+
+    status: AttemptEnding
+    error: Failure | None = None
+    exit_code: int | None = None
+    handoff: Content | None = None
+    artifact: Content | None = None
+    output: KeptOutput | None = None
+    spend: tuple[Spend, ...] = ()
+    session_id: str | None = None
+    """The vendor's conversation, which a later attempt may resume."""
+    worktree: MadeWorktree | None = None
+
+    def contents(self) -> tuple[Content | None, ...]:
+        return self.handoff, self.artifact, self.output.content if self.output else None
+
+
+class Assignment(AttemptRef):
+    """All that a spawner needs to run an attempt."""
+
+    flow: Content
+    bundle: Content | None = None
+    input: Content
+    options: RunOptions
+    env_source: EnvSource
+    env_names: tuple[str, ...] = ()
+    """The variables that the run was given by name, and that no step may go without."""
+    depth: Depth = 0
+    epoch: int
+    """How often the run was resumed. Each resume brings its own environment."""
+    traceparent: str
+    lineage: Slug
+    """The run's id or, for a fork, that of its first ancestor."""
+    values: dict[str, Content]
+    """The handoffs that the step refers to and, in a map, `item` and `index`."""
+    handoffs_written: int
+    """It grows whenever what the step can see changes."""
+    absent_handoffs: tuple[str, ...] = ()
+    """Those that a loop has ended without, of which the step must see no older value."""
+    worktree: Checkout | None = None
+    """That of the item which the step is part of."""
+    call: int
+    """Numbers the calls of all the steps of this name, from 0. A lost attempt's is used again."""
+    correction: str | None = None
+    """Why the last reply was refused."""
+    interruption: str | None = None
+    """What to tell the model of the last attempt, if that one was cut off."""
+    resume_session: str | None = None
+    budget_left_usd: float | None = None
+
+    def with_interruption(self, task: str) -> str:
+        """Add to a prompt or a task what cut off the last attempt, if anything did."""
+        return f"{task}\n\n{self.interruption}" if self.interruption else task
+
+    @property
+    def span(self) -> str:
+        """The `traceparent` of what the attempt starts."""
+        run = root_span(self.traceparent, RUN, self.run_id)
+        return attempt_span(run, self.step, self.attempt).traceparent

@@ -1,0 +1,41 @@
+"""What the orchestrator counts and logs of each commit."""
+
+from collections.abc import Sequence
+
+from prometheus_client import Counter
+
+from relay_domain.runs.state import Run
+from relay_platform.logging import log
+from relay_platform.metrics import count_spend
+from relay_proto.runs.events import AttemptEnded, AttemptLost, RunEnded, RunStarted
+from relay_proto.runs.flow import AgentStep
+from relay_proto.streams import Event, Stream
+from relay_proto.traces import TraceContext, attempt_span, root_span
+
+RUNS = Counter("relay_runs", "Runs that have ended.", ["status"])
+ATTEMPTS = Counter("relay_attempts", "Attempts that spawners have reported.", ["status"])
+
+
+def note(stream: Stream, run: Run, events: Sequence[Event]) -> None:
+    def span() -> TraceContext:
+        return root_span(run.started.traceparent, stream.category, stream.id)
+
+    def say(what: str, under: TraceContext, **facts: object) -> None:
+        log.info(what, stream=stream.key, traceparent=under.traceparent, **facts)
+
+    for event in events:
+        match event:
+            case RunStarted():
+                say("a run started", span(), flow=event.flow_name)
+            case RunEnded():
+                RUNS.labels(event.status).inc()
+                say("a run ended", span(), status=event.status)
+            case AttemptLost(step=step):
+                say("an attempt was lost", attempt_span(span(), step, event.attempt), step=step)
+            case AttemptEnded(step=step):
+                ATTEMPTS.labels(event.status).inc()
+                if not isinstance(run.flow.step(step), AgentStep):  # Its turns have been counted.
+                    count_spend(event.spend)
+                if event.error:
+                    attempt = attempt_span(span(), step, event.attempt)
+                    say("an attempt failed", attempt, step=step, code=event.error.code)

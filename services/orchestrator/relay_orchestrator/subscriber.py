@@ -1,0 +1,57 @@
+"""The orchestrator's one reader of the log, for all that events set going."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from relay_orchestrator.matching import Matcher
+from relay_orchestrator.waits import Waits
+from relay_platform.log.runtime import Runtime
+from relay_platform.log.subscribers import Reactor, Subscription
+from relay_platform.outages import every
+from relay_proto.events.patterns import BOOKKEEPING
+from relay_proto.runs.commands import CloseWaits
+from relay_proto.runs.events import StepListening
+from relay_proto.streams import Origin, Recorded, Stream, new_id
+
+
+class Listeners(Reactor):
+    name = "listeners"
+    condition = f"type = '{StepListening.type}' OR type !~ '{BOOKKEEPING}'"
+
+    def __init__(self, waits: Waits, matcher: Matcher) -> None:
+        self._waits, self._matcher = waits, matcher
+
+    async def remember(self, imported: Sequence[Recorded]) -> None:
+        await self._waits.keep_table(imported)
+
+    async def react(self, events: Sequence[Recorded]) -> None:
+        await self._waits.follow(events)
+        await self._matcher.follow(events, self.effect_id)
+
+
+class Timeouts:
+    """Times waits out, once the events that came before their deadlines have been offered."""
+
+    def __init__(self, listeners: Subscription, runtime: Runtime) -> None:
+        self._listeners, self._runtime = listeners, runtime
+        self._overdue: set[Stream] = set()
+        self._wanted = asyncio.Event()
+
+    def close_soon(self, run: Stream) -> None:
+        self._overdue.add(run)
+        self._wanted.set()
+
+    async def run(self) -> NoReturn:
+        await every(0, self._close, "timing out waits")
+
+    async def _close(self) -> None:
+        """After a fault, each run's next wake-up names it again."""
+        await self._wanted.wait()
+        self._wanted.clear()
+        runs, self._overdue, as_of = self._overdue, set(), datetime.now(UTC)
+        await self._listeners.catch_up()
+        for run in runs:
+            origin = Origin(id=new_id(), workspace=run.workspace, actor="orchestrator")
+            await self._runtime.execute(origin, CloseWaits(run_id=run.id, as_of=as_of), run)

@@ -1,0 +1,185 @@
+"""From what was asked for to what this host runs."""
+
+import asyncio
+import os
+import shutil
+import sysconfig
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from relay.settings import read_cost_settings
+from relay_domain.agents.instructions import instructions
+from relay_domain.agents.state import Agent
+from relay_harness.providers.base import Host
+from relay_harness.providers.environment import apply_billing, prompt_environment
+from relay_harness.providers.registry import ProviderRegistry
+from relay_harness.sessions.base import TOKEN_VARIABLE, Launch
+from relay_harness.sessions.launch import life_lock
+from relay_harness.sessions.proxies import no_proxy_for
+from relay_harness.steps.attempts.run_context import STACK_SECRETS
+from relay_harness.steps.attempts.worktrees import Worktrees, name_for
+from relay_host.git.repository import without_redirects
+from relay_host.processes.guardian import Guardian
+from relay_host.processes.launcher import Launcher
+from relay_host.processes.threads import in_thread
+from relay_proto.agents.spec import AgentSpec, Surroundings
+from relay_proto.agents.values import VENDORS
+from relay_proto.errors import InvalidRequest, NoProvider, UnknownCli, did_you_mean
+from relay_proto.runs.failures import StepFailureError
+from relay_proto.streams import Stream
+
+
+@dataclass(frozen=True)
+class Program:
+    vendor: str | None
+    command: Sequence[str]
+    env: Mapping[str, str]
+    ready: str | None = None
+    blocked: str | None = None
+    interrupt: str | None = None
+
+
+class Launches:
+    def __init__(self, work_dir: Path, gateway_url: str, guardian: Guardian) -> None:
+        self._work_dir, self._gateway_url, self._guardian = work_dir, gateway_url, guardian
+        self._providers = ProviderRegistry()
+
+    async def check(self, spec: AgentSpec, around: Surroundings) -> AgentSpec:
+        """Refuse what cannot start here, having made nothing. Gives it with its runtime settled."""
+        await asyncio.to_thread(self._check, spec, around)
+        harness = around.harnesses.get(spec.cli)
+        runtime = spec.runtime or (harness.runtime if harness else "pty")
+        return spec.model_copy(update={"runtime": runtime})
+
+    async def make_cwd(
+        self, stream: Stream, spec: AgentSpec, around: Surroundings
+    ) -> tuple[str, str | None]:
+        """The folder that it works in, and the branch if that is a worktree. Both outlast it."""
+        cwd = Path(spec.cwd or self._work_dir / "folders" / _name(stream))
+        if not spec.worktree:
+            cwd.mkdir(parents=True, exist_ok=True)
+            return str(cwd), None
+        trees = Worktrees(self._work_dir / "worktrees" / stream.workspace, cwd, _inherited(around))
+        launcher = Launcher(self._guardian, self._folder(stream), "worktree", 1)
+        try:
+            name = name_for("agent", spec.worktree.key or stream.id)
+            entered = await trees.enter_named(name, spec.worktree.repo, launcher)
+        except StepFailureError as error:
+            await self.clear(stream)
+            raise InvalidRequest(error.failure.message) from None
+        return str(entered.cwd), entered.made.branch
+
+    def prepare(
+        self, stream: Stream, agent: Agent, around: Surroundings, token: str
+    ) -> tuple[str | None, Launch]:
+        """The vendor, if it is one, and the next life."""
+        spec = agent.spawned.spec
+        program = self._program(spec, around)
+        (folder := self._folder(stream)).mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = [program.env.get("PATH", os.defpath), sysconfig.get_path("scripts")]
+        ours = {
+            "PATH": os.pathsep.join(path),
+            "RELAY_URL": self._gateway_url,
+            "RELAY_AGENT": agent.name,
+            "RELAY_WORKSPACE": stream.workspace,
+            "TRACEPARENT": agent.spawned.span(stream.id),
+            TOKEN_VARIABLE: token,
+            **no_proxy_for(self._gateway_url, program.env),
+        }
+        env = without_redirects(program.env) if spec.worktree else program.env
+        launch = Launch(
+            command=program.command,
+            cwd=Path(spec.cwd or "."),
+            env={**env, **ours},
+            folder=folder,
+            guardian=self._guardian,
+            life=agent.life,
+            args=spec.args,
+            model=spec.model,
+            billing=spec.billing,
+            permission_mode=spec.permission_mode,
+            trust_cwd=spec.trust_cwd,
+            resume=agent.conversation_id,
+            ready=program.ready,
+            blocked=program.blocked,
+            interrupt=program.interrupt,
+            allow_overage=bool(program.vendor) and read_cost_settings().allow_overage,
+        )
+        if not spec.skip_relay_prompt:
+            mcp_url = f"{self._gateway_url}/mcp"
+            launch = replace(launch, mcp_url=mcp_url, instructions=instructions(agent.spawned))
+        return program.vendor, launch
+
+    async def evict(self, stream: Stream, life: int) -> None:
+        """End what another spawner of this host has left running of that life."""
+        with suppress(StepFailureError):  # What cannot be killed keeps the next life from starting.
+            await in_thread(life_lock(self._folder(stream), life).evict)
+
+    async def clear(self, stream: Stream) -> None:
+        await asyncio.to_thread(shutil.rmtree, self._folder(stream), ignore_errors=True)
+
+    def _folder(self, stream: Stream) -> Path:
+        return self._work_dir / "agents" / _name(stream)
+
+    def _check(self, spec: AgentSpec, around: Surroundings) -> None:
+        cwd = Path(spec.cwd or self._work_dir)
+        if spec.cwd and not (cwd.is_absolute() and os.path.isdir(cwd)):  # noqa: PTH112
+            raise InvalidRequest(_no_such_folder(cwd))
+        if spec.worktree and not (spec.cwd or spec.worktree.repo):
+            raise InvalidRequest("A worktree needs a repository on the spawner. Name it as `cwd`.")
+        program = self._program(spec, around)
+        if program.vendor:
+            try:
+                host = Host(cwd, program.env, spec.billing, spec.model)
+                self._providers.get(program.vendor).probe(host)
+            except NoProvider as missing:
+                raise UnknownCli(missing.message.partition(", or choose")[0]) from None
+            return
+        if spec.permission_mode:
+            raise InvalidRequest(
+                f"Relay cannot set the permissions of {spec.cli!r}, only those of "
+                f"{', '.join(VENDORS)}. Leave `permission_mode` out."
+            )
+        name = program.command[0]
+        path = program.env.get("PATH", os.defpath)
+        if not shutil.which(cwd / name if "/" in name else name, path=path):
+            if "/" in name and os.path.isfile(cwd / name):  # noqa: PTH113
+                raise UnknownCli(f"{name!r} is not executable. Mend that with `chmod +x`.")
+            offer = did_you_mean(spec.cli, sorted({*VENDORS, *around.harnesses} - {spec.cli}))
+            if " " in name:
+                offer = " Name only the program, and give its arguments apart from it."
+            what = "The program of the harness" if spec.cli in around.harnesses else "The CLI"
+            raise UnknownCli(f"{what} {spec.cli!r} is not there: {name!r} is no executable.{offer}")
+
+    def _program(self, spec: AgentSpec, around: Surroundings) -> Program:
+        base, harness = _inherited(around), around.harnesses.get(spec.cli)
+        if spec.cli in VENDORS:
+            vendor = self._providers.get(spec.cli)
+            env = prompt_environment(base, around.env, vendor, spec.billing, around.env_allow)
+            return Program(spec.cli, [spec.cli], env)
+        command = harness.command if harness else (spec.cli,)
+        env = {**base, **(harness.env if harness else {}), **around.env}
+        if (name := Path(command[0]).name) in VENDORS:  # Under any name, it must not be metered.
+            env = apply_billing(env, self._providers.get(name), spec.billing)
+        if not harness:
+            return Program(None, command, env)
+        return Program(None, command, env, harness.ready, harness.blocked, harness.interrupt)
+
+
+def _inherited(around: Surroundings) -> dict[str, str]:
+    env = os.environ if around.base_env is None else around.base_env
+    return {name: value for name, value in env.items() if name not in STACK_SECRETS}
+
+
+def _name(stream: Stream) -> str:
+    return f"{stream.workspace}.{stream.id}"
+
+
+def _no_such_folder(cwd: Path) -> str:
+    siblings: list[str] = []
+    with suppress(OSError):
+        siblings = [path.name for path in cwd.parent.iterdir() if path.is_dir()]
+    offer = did_you_mean(cwd.name, siblings) if cwd.is_absolute() else ""
+    return f"The spawner has no folder {str(cwd)!r}. Give the absolute path of one.{offer}"

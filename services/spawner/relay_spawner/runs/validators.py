@@ -1,0 +1,85 @@
+"""Runs validators for the rules in the services: on inputs, answers, results, events and maps."""
+
+import asyncio
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from relay_harness.steps.attempts.flow_process import FlowProcess
+from relay_harness.steps.attempts.run_context import STACK_SECRETS
+from relay_harness.steps.attempts.secrets import secrets_in
+from relay_harness.steps.attempts.transcript import Transcript
+from relay_harness.steps.attempts.unpacking import unpack
+from relay_harness.steps.attempts.validators import validate_in_child
+from relay_host.processes.guardian import Guardian
+from relay_host.processes.launcher import Launcher
+from relay_platform.log.blobs import Blobs
+from relay_platform.log.stores import Answer
+from relay_platform.postgres.vault import Vault
+from relay_proto.errors import Fault
+from relay_proto.runs.validators import RunValidators, Validated, Validators
+from relay_proto.runs.values import run_stream
+from relay_proto.streams import Origin
+
+AT_ONCE_PER_FLOW = 4
+"""Each flow has its own turns, so one flow's slow validators make no other wait."""
+
+
+class ValidatorRunner:
+    def __init__(self, work_dir: Path, blobs: Blobs, vault: Vault, guardian: Guardian) -> None:
+        self._bundles = work_dir / "bundles"
+        self._blobs = blobs
+        self._vault = vault
+        self._guardian = guardian
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    async def run(self, origin: Origin, request: RunValidators) -> Answer:
+        bundle = request.validators.bundle
+        flow = f"{origin.workspace}/{bundle and bundle.blob}"
+        async with self._turns.setdefault(flow, asyncio.Semaphore(AT_ONCE_PER_FLOW)):
+            # Among the bundles, where tidying finds one that a killed spawner has left.
+            self._bundles.mkdir(parents=True, exist_ok=True)
+            scratch = Path(tempfile.mkdtemp(dir=self._bundles, prefix="validators."))
+            try:
+                return Answer.of(await self._run_in(scratch, origin, request))
+            finally:
+                await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+
+    async def _run_in(self, scratch: Path, origin: Origin, request: RunValidators) -> Validated:
+        validators, transcript = request.validators, Transcript()
+        env = await self._environment(origin, validators)
+        transcript.hide(secrets_in(env))
+        if validators.bundle:
+            bundle = await self._blobs.read(origin.workspace, validators.bundle)
+            await asyncio.to_thread(unpack, bundle, scratch / "flow")
+        process = FlowProcess(
+            code=validators.code,
+            flow_dir=scratch / "flow",
+            launcher=Launcher(self._guardian, scratch, "validators", attempt=1),
+            cwd=Path(validators.cwd or scratch),
+            env=env,
+            transcript=transcript,
+        )
+        return _masked(await validate_in_child(process, request), transcript)
+
+    async def _environment(self, origin: Origin, validators: Validators) -> dict[str, str]:
+        """A run that is starting has no stored environment yet, so its request carries one."""
+        run = run_stream(origin.workspace, validators.run_id)
+        given = self._vault.unseal(origin.sealed) or await self._vault.open(run.key)
+        inherited = os.environ if validators.env_source == "spawner" else {}
+        env = {**inherited, **json.loads(given or "{}")}
+        return {name: value for name, value in env.items() if name not in STACK_SECRETS}
+
+
+def _masked(validated: Validated, transcript: Transcript) -> Validated:
+    """The messages go to the caller, and may go into the log."""
+
+    def mask(text: str) -> str:
+        return transcript.mask(text.encode()).decode(errors="replace")
+
+    faults = (Fault(path=fault.path, message=mask(fault.message)) for fault in validated.faults)
+    problem = validated.problem and mask(validated.problem)
+    return Validated(faults=tuple(faults), input=validated.input, problem=problem)

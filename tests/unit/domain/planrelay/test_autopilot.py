@@ -1,0 +1,212 @@
+"""What an autopilot does next."""
+
+import pytest
+
+from relay_domain.agents.state import Agent
+from relay_domain.planrelay.autopilot import AutopilotDecider, Record
+from relay_domain.planrelay.autopilot_actions import (
+    Release,
+    Sight,
+    Spawn,
+    Standing,
+    next_move,
+    with_all_pilots,
+)
+from relay_domain.planrelay.decide.seats import SeatPilots
+from relay_proto.agents.events import AgentSpawned
+from relay_proto.agents.spec import AgentSpec
+from relay_proto.planrelay import commands
+from relay_proto.planrelay.autopilot import (
+    AutopilotOptions,
+    AutopilotStopped,
+    Pilot,
+    PilotsObserved,
+    PilotsSeated,
+    PilotWoken,
+    StartAutopilot,
+    StopAutopilot,
+)
+from relay_proto.spend import UNKNOWN_SPEND, Spend
+from tests.support.deciders import Driven
+from tests.support.planrelay import A, B, Table, agreed, refused
+
+PILOT = Pilot(cli="claude", cwd="/repo")
+
+
+def start(*seats, **options):
+    pilots, ids = dict.fromkeys(seats, PILOT), {A: "a", B: "b"}
+    return StartAutopilot(
+        relay_id="r", pilots=pilots, agent_ids=ids, options=AutopilotOptions(**options)
+    )
+
+
+class Flight:
+    def __init__(self, **options):
+        self.table, self.autopilot = Table(), Driven(AutopilotDecider())
+        self.agents, self.has_mail, self.watched_since = {}, False, self.table.now
+        self.autopilot.do(start(A, B, **options))
+
+    def move(self):
+        """Makes the next one, and any observation before it."""
+        table, state = self.table, self.autopilot.state
+        standing = Standing.of(table.state)
+        move = next_move(
+            Sight(state, standing, self.agents, self.has_mail, table.now, self.watched_since)
+        )
+        if isinstance(move, Spawn):
+            spawned = AgentSpawned(name=move.seat, spec=AgentSpec(cli="x"), spawned_by="", nonce="")
+            self.agents[move.seat] = Agent(spawned, table.now, status="idle")
+        elif isinstance(move, Release):
+            self.agents[move.seat].ended_at = table.now
+        elif move:
+            if isinstance(move, PilotsSeated):
+                table.holders |= state.started.agent_ids
+                table.send(SeatPilots, agent_ids=state.started.agent_ids, clients={A: "", B: ""})
+            self.autopilot.do(Record(version=state.version, fact=move))
+        return self.move() if isinstance(move, PilotsObserved) else move
+
+    def stop(self):
+        stopping = self.move()
+        assert [self.move() for _ in range(4)][-2:] in ([AutopilotStopped(), None], [None, None])
+        assert self.autopilot.attention.closed
+        assert all(agent.ended_at for agent in self.agents.values())
+        return stopping.cause, stopping.reason
+
+
+def under_way(**options):
+    flight = Flight(**options)
+    assert [flight.move() for _ in range(3)] == [Spawn(A), Spawn(B), PilotsSeated()]
+    return flight
+
+
+def woken(move):
+    assert isinstance(move, PilotWoken)
+    return move.seat, move.attempt
+
+
+def test_whoever_is_due_is_woken_once_no_agent_is_busy_and_no_mail_waits():
+    flight = under_way()
+    assert woken(flight.move()) == (A, 1)
+    flight.has_mail = True
+    assert flight.move() is None
+    flight.has_mail, flight.agents[A].status = False, "busy"
+    flight.table.say(A)
+    assert flight.move() is None
+    flight.agents[A].status = "idle"
+    assert woken(flight.move()) == (B, 1)
+    assert flight.autopilot.survives_storage()
+
+
+def test_an_agent_that_does_nothing_is_woken_three_times_and_no_more():
+    flight = under_way()
+    assert [woken(flight.move()) for _ in range(3)] == [(A, 1), (A, 2), (A, 3)]
+    cause, reason = flight.stop()
+    assert (cause, "`relay screen agent_a`" in reason) == ("failed", True)
+
+
+def test_it_waits_for_the_last_turns_cost_and_then_releases_both():
+    flight = under_way()
+    table = flight.table
+    table.say(converged=True)
+    table.say(converged=True)
+    table.propose()
+    flight.agents[B].status = "busy"
+    table.review()
+    assert flight.move() is None
+    flight.agents[B].status, flight.agents[B].spend = "idle", [Spend(model="m", cost_usd=0.5)]
+    assert flight.stop() == ("finished", "The Relay is agreed.")
+    assert flight.autopilot.state.view().cost_usd == 0.5
+
+
+def test_it_stops_at_its_budget_which_counts_the_earlier_autopilots_too():
+    flight = under_way(max_budget_usd=1)
+    flight.agents[A].spend = [Spend(model="m", cost_usd=0.99), UNKNOWN_SPEND]
+    assert woken(flight.move()) == (A, 1)
+    flight.agents[B].spend = [Spend(model="m", cost_usd=0.01)]
+    assert flight.stop()[0] == "budget"
+    flight.agents = {}
+    flight.autopilot.do(start(A, B, max_budget_usd=1))
+    assert flight.stop()[0] == "budget"
+    assert flight.agents == {}
+
+
+def test_a_budget_cannot_be_kept_for_a_model_with_no_price():
+    flight = under_way(max_budget_usd=1)
+    flight.agents[A].spend = [Spend(model="home-made")]
+    assert "'home-made' has no known price" in flight.stop()[1]
+
+
+@pytest.mark.parametrize("status", ["busy", "blocked", "starting"])
+def test_it_stops_when_a_turn_passes_its_deadline_but_an_outage_does_not_count(status):
+    flight = under_way(turn_seconds=60)
+    flight.agents[A].status = status
+    flight.table.wait(3600)
+    flight.watched_since = flight.table.now
+    flight.table.wait(60)
+    assert flight.move() is None
+    flight.table.wait(1)
+    cause, reason = flight.stop()
+    assert (cause, f"agent_a was {status}" in reason) == ("deadline", True)
+
+
+def test_it_waits_for_a_concern_with_no_deadline():
+    flight = under_way(turn_seconds=60)
+    table = flight.table
+    table.send(commands.RaiseConcern, text="Wait.")
+    table.say(converged=True)
+    table.say(converged=True)
+    table.propose()
+    table.review()
+    table.wait(3600)
+    assert flight.move() is None
+
+
+@pytest.mark.parametrize(
+    ("happens", "cause"),
+    [
+        (lambda flight: flight.table.send(commands.CancelRelay), "finished"),
+        (lambda flight: flight.table.send(commands.InviteSeat, seat=B, nonce="n"), "owner"),
+        (lambda flight: setattr(flight.agents[B], "ended_at", flight.table.now), "failed"),
+    ],
+)
+def test_it_stops_in_the_middle_of_a_turn_if_it_cannot_go_on(happens, cause):
+    flight = under_way()
+    flight.agents[A].status = "busy"
+    happens(flight)
+    assert flight.stop()[0] == cause
+
+
+def test_there_is_one_at_a_time_and_a_fact_from_an_older_state_is_dropped():
+    autopilot = under_way().autopilot
+    refused("AUTOPILOT_RUNNING", autopilot.do, start(A, B))
+    version = autopilot.state.version
+    assert len(autopilot.do(StopAutopilot(relay_id="r"))) == 1
+    assert autopilot.do(StopAutopilot(relay_id="r")) == []
+    assert autopilot.do(Record(version=version, fact=PilotsSeated())) == []
+
+
+def test_a_seat_that_is_left_out_keeps_its_last_pilot_or_whoever_joined_by_hand():
+    table, last = Table(), under_way().autopilot.state
+    [fault] = refused("INVALID_REQUEST", with_all_pilots, start(A), table.state, None).faults
+    assert fault.path == B
+    assert with_all_pilots(start(), table.state, last).pilots == {A: PILOT, B: PILOT}
+    table.join(B)
+    assert with_all_pilots(start(), table.state, last).agent_ids == {A: "a"}
+    refused("DISCUSSION_CLOSED", with_all_pilots, start(A, B), agreed().state, None)
+
+
+def test_the_author_is_woken_once_for_each_concern_about_its_accepted_contract():
+    flight = under_way(turn_seconds=60)
+    table = flight.table
+    table.say(converged=True)
+    table.say(converged=True)
+    table.propose()
+    table.send(commands.RaiseConcern, text="Wait.")
+    table.review()
+    assert (woken(flight.move()), flight.move()) == ((A, 1), None)
+    table.wait(3600)
+    table.send(commands.RaiseConcern, text="And this.")
+    assert woken(flight.move()) == (A, 1)
+    flight.agents[A].status = "busy"
+    assert flight.move() is None
+    assert [concern.id for concern in table.task(A).concerns] == ["C1", "C2"]

@@ -1,0 +1,169 @@
+"""The AsyncAPI document: every NATS subject, and the two ways in which events leave over HTTP."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from relay_proto import __version__, subjects
+from relay_proto.errors import Problem
+from relay_proto.events.inbound import BATCH, MAX_BATCH, STRUCTURED, Receipt, StructuredEvent
+from relay_proto.json_schemas import Schema
+from relay_proto.model import Model
+from relay_proto.runs.commands import Offer
+from relay_proto.streams import Stream
+from tools.contracts import catalog, json_schema
+
+_DESCRIPTION = """\
+Outside programs need only `events`, `inbound`, `sse` and `webhook`. On the other channels Relay's \
+services talk among themselves. Each action is Relay's own.
+
+A command or an answer is a frame: a line of JSON, the `FrameHead` of schema.json, and then the \
+body, which is the payload given here."""
+_SERVERS = {
+    "nats": {"host": "{host}", "protocol": "nats", "description": "`relay status` has its URL."},
+    "gateway": {"host": "{host}", "protocol": "http", "description": "`relay status` has its URL."},
+    "receiver": {"host": "{host}", "protocol": "https", "description": "A webhook's target."},
+}
+_PARAMETERS = {
+    "workspace": "The workspace's name.",
+    "category": "The kind of stream, such as `run`, `agent` or `inbound`.",
+    "id": "The stream's id, such as a run's.",
+    "change": "`rested` if one of the streams has ended or paused, or else `grew`.",
+    "pool": "A pool of spawners.",
+    "node": "A spawner's id.",
+}
+
+
+@dataclass
+class Channel:
+    """Its messages and answers are given by name."""
+
+    address: str | None
+    action: Literal["send", "receive"]
+    description: str | None
+    messages: dict[str, Schema]
+    answers: dict[str, Schema] = field(default_factory=dict)
+    server: str = "nats"
+
+
+def document() -> Schema:
+    channels = dict([*_event_channels(), *_hint_channels(), *_command_channels()])
+    answers = {name: one for channel in channels.values() for name, one in channel.answers.items()}
+    replies = Channel(None, "send", "The reply subject of a request.", answers)
+    everything = channels | {"replies": replies}
+    return {
+        "asyncapi": "3.0.0",
+        "info": {"title": "Relay", "version": __version__, "description": _DESCRIPTION},
+        "defaultContentType": "application/json",
+        "servers": {name: one | {"variables": {"host": {}}} for name, one in _SERVERS.items()},
+        "channels": {name: _channel(channel) for name, channel in everything.items()},
+        "operations": {name: _operation(name, channel) for name, channel in channels.items()},
+        "components": {
+            "parameters": {name: {"description": text} for name, text in _PARAMETERS.items()},
+            "messages": {n: one for c in everything.values() for n, one in c.messages.items()},
+        },
+    }
+
+
+def _event_channels() -> Iterator[tuple[str, Channel]]:
+    names = [*(event.type for event in catalog.events()), json_schema.INBOUND_EVENT]
+    events = {name: {"contentType": STRUCTURED, "payload": _schema(name)} for name in names}
+    any_event = {"Event": {"contentType": STRUCTURED, "payload": {"$ref": json_schema.FILE}}}
+    one = _schema(StructuredEvent.__name__)
+    published: dict[str, Schema] = {
+        "StructuredEvent": {"contentType": STRUCTURED, "payload": one},
+        "EventBatch": {
+            "contentType": BATCH,
+            "payload": {"type": "array", "items": one, "maxItems": MAX_BATCH},
+        },
+        "BinaryEvent": {"summary": "The data alone, with the attributes in `ce-` headers."},
+    }
+    yield from {
+        "events": Channel(
+            subjects.events(Stream("{category}", "{id}", "{workspace}")),
+            "send",
+            "Every event of the log, in order and at least once, through JetStream.",
+            events,
+        ),
+        "inbound": Channel(
+            subjects.inbound("{workspace}"),
+            "receive",
+            "CloudEvents from outside. Only the reply to a request says that one is stored.",
+            published,
+            _messages(Receipt, Problem),
+        ),
+        "sse": Channel(
+            "/v1/events",
+            "send",
+            "Server-sent events. Each `id` is a position, from which `Last-Event-ID` resumes.",
+            any_event,
+            server="gateway",
+        ),
+        "webhook": Channel(
+            None,
+            "send",
+            "A POST of each chosen event, signed as Standard Webhooks describes, with retries.",
+            any_event,
+            server="receiver",
+        ),
+    }.items()
+
+
+def _hint_channels() -> Iterator[tuple[str, Channel]]:
+    for name, subject, model in (
+        ("work", subjects.work("{pool}"), Offer),
+        ("committed", subjects.committed("{category}", "{change}"), subjects.Committed),
+        ("digest", subjects.DIGEST, subjects.Committed),
+    ):
+        yield name, Channel(subject, "send", _docstring(model), _messages(model))
+
+
+def _command_channels() -> Iterator[tuple[str, Channel]]:
+    for command in catalog.commands():
+        # At the end of a subject, what takes the node's place is a pool.
+        subject = re.sub(r"\{node\}$", "{pool}", command.subject)
+        framed, answer = _framed(command), _framed(command.answer_type())
+        yield command.__name__, Channel(subject, "receive", _docstring(command), framed, answer)
+
+
+def _channel(channel: Channel) -> Schema:
+    described: Schema = {"address": channel.address}
+    if channel.description:
+        described["description"] = channel.description
+    if names := re.findall(r"\{(\w+)\}", channel.address or ""):
+        described["parameters"] = {name: _here("components/parameters", name) for name in names}
+    return described | {
+        "servers": [_here("servers", channel.server)],
+        "messages": {name: _here("components/messages", name) for name in channel.messages},
+    }
+
+
+def _operation(name: str, channel: Channel) -> Schema:
+    described: Schema = {"action": channel.action, "channel": _here("channels", name)}
+    if channel.answers:
+        answers = [_here("channels/replies/messages", answer) for answer in channel.answers]
+        described["reply"] = {"channel": _here("channels", "replies"), "messages": answers}
+    return described
+
+
+def _messages(*models: type[Model]) -> dict[str, Schema]:
+    return {model.__name__: {"payload": _schema(model.__name__)} for model in models}
+
+
+def _framed(model: type[Model]) -> dict[str, Schema]:
+    name = model.__name__
+    return {name: {"contentType": "application/x-ndjson", "payload": _schema(name)}}
+
+
+def _docstring(model: type[Model]) -> str | None:
+    return model.__doc__ and inspect.cleandoc(model.__doc__)
+
+
+def _schema(name: str) -> Schema:
+    return {"$ref": f"{json_schema.FILE}#/$defs/{name}"}
+
+
+def _here(section: str, name: str) -> Schema:
+    return {"$ref": f"#/{section}/{name}"}

@@ -1,0 +1,66 @@
+"""The page of settings, from the classes that read them."""
+
+from collections.abc import Iterator
+
+from pydantic.fields import FieldInfo
+from pydantic_settings import BaseSettings
+
+from relay.connection import CallerSettings
+from relay_gateway.settings import GatewaySettings
+from relay_planrelay.service import PlanRelaySettings
+from relay_platform.service.settings import SecretSettings, ServiceSettings
+from relay_proto.json_schemas import attribute_docstrings
+from relay_proto.limits import KIB, MIB, Limits
+from relay_spawner.settings import SpawnerSettings
+
+FILE = "../docs/configuration.md"
+
+_INTRODUCTION = """\
+# Configuration
+
+<!-- `make contracts` writes this page from the settings' classes. -->
+
+Services read their environment. A missing or wrong value stops one at its start, and is named. No
+secret has a default. `relay up` makes up the required ones for [the local stack](local-stack.md),
+and passes on the rest. [Tracing](tracing.md) takes the standard `OTEL_*` variables.
+"""
+_CALLERS = """\
+| `RELAY_URL`, `RELAY_TOKEN` | | Use that stack, instead of the local one. |
+| `RELAY_WORKSPACE` | | The [workspace](running.md#workspaces). |
+| `RELAY_HOME` | ~/.relay | The local stack, artifacts, and [settings](running.md#settings). |"""
+_SECTIONS: dict[type[BaseSettings], str] = {
+    ServiceSettings: "Every service",
+    SecretSettings: "Every service but the router",
+    GatewaySettings: "The gateway",
+    SpawnerSettings: "A spawner",
+    PlanRelaySettings: "The planrelay service",
+    Limits: "Limits\n\nPast a limit, Relay refuses and names it. Set these for callers too.",
+    CallerSettings: "The CLI and the SDK",
+}
+
+
+def page() -> str:
+    lines = [_INTRODUCTION]
+    for settings, title in _SECTIONS.items():
+        lines += [f"## {title}\n", "| Variable | Default | Meaning |", "|---|---|---|"]
+        lines += [_CALLERS] if settings is CallerSettings else []
+        lines += [*_rows(settings), ""]
+    return "\n".join(lines)
+
+
+def _rows(settings: type[BaseSettings]) -> Iterator[str]:
+    """Its own, and not those of its base. One with no docstring stops the page from being made."""
+    docstrings = attribute_docstrings(settings.__module__)[settings.__name__]
+    for name in settings.__annotations__:
+        variable = f"{settings.model_config['env_prefix']}{name.upper()}"
+        meaning = " ".join(docstrings[name].split())
+        yield f"| `{variable}` | {_default(name, settings.model_fields[name])} | {meaning} |"
+
+
+def _default(name: str, field: FieldInfo) -> str:
+    value = field.default
+    if field.is_required():
+        return "Required"
+    if name.endswith("_bytes"):
+        return f"{value // KIB} KiB" if value % MIB else f"{value // MIB} MiB"
+    return f"{value:,g}" if isinstance(value, int | float) else str(value or "")
