@@ -71,10 +71,10 @@ class Content(Model):
     @cached_property
     def _attached(self) -> bytes:
         """Not a private attribute of Pydantic's, which would triple the cost of each instance."""
-        raise Unread([self])
+        raise BlobNotLoaded([self])
 
 
-class Unread(Exception):
+class BlobNotLoaded(Exception):
     """A rule needs the bytes of these blobs. The runtime attaches them, and asks again."""
 
     def __init__(self, contents: list[Content]) -> None:
@@ -82,7 +82,7 @@ class Unread(Exception):
         self.contents = contents
 
 
-def require(contents: Iterable[Content]) -> None:
+def require_loaded(contents: Iterable[Content]) -> None:
     """Ask for many at once, so that the rule does not start again for each."""
     if unread := [content for content in contents if not content.loaded]:
-        raise Unread(unread)
+        raise BlobNotLoaded(unread)

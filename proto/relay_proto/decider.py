@@ -1,14 +1,17 @@
 """The shape of a domain's rules: pure functions of a state, which one runtime drives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, ClassVar, Generic, TypeVar
+from hashlib import sha256
+from typing import Any, ClassVar, Generic, TypeVar, cast, overload
 
 from relay_proto.content import Content
 from relay_proto.model import Model
-from relay_proto.streams import Command, Done, Event
+from relay_proto.streams import AnswerT, Command, Done, Event
 
 StateT = TypeVar("StateT")
 
@@ -18,7 +21,7 @@ class Wake(Command[Done]):
 
 
 @dataclass(frozen=True, slots=True)
-class Attention:
+class StreamSchedule:
     """What a stream needs from outside. It is stored in the same statement as its events."""
 
     wake_at: datetime | None = None
@@ -62,15 +65,15 @@ class Decider(ABC, Generic[StateT]):
     def answer(self, state: StateT, command: Command[Any], events: Sequence[Event]) -> Model:
         return Done()
 
-    def attention(self, state: StateT, now: datetime) -> Attention:
-        return Attention()
+    def schedule(self, state: StateT, now: datetime) -> StreamSchedule:
+        return StreamSchedule()
 
     def attachments(self, state: StateT) -> Sequence[Content]:
         """The content to attach to a state that comes from a snapshot."""
         return ()
 
 
-class Unfolding(Generic[StateT]):
+class PendingTransition(Generic[StateT]):
     """A state on its way through what was decided, and through all that follows from it."""
 
     def __init__(
@@ -94,3 +97,71 @@ class Unfolding(Generic[StateT]):
         while more := self._decider.follow_up(self.state, self._command, self.events, self._now):
             self.apply(more)
         return self.state
+
+
+ResultT = TypeVar("ResultT")
+
+
+@dataclass(frozen=True)
+class Computation(Generic[ResultT]):
+    """A call of a pure, module-level function, with a limit on its CPU time."""
+
+    function: Callable[..., ResultT]
+    arguments: tuple[Any, ...]
+    """JSON values."""
+    cpu_seconds: float
+    if_too_slow: ResultT
+    """The result, if the call reaches its limit."""
+
+    def run(self) -> ResultT:
+        """Make the call in this process, with no limit."""
+        return self.function(*self.arguments)
+
+
+Work = Computation[Any] | Command[Any]
+"""A command stands for work that another service does."""
+
+
+class WorkDeferred(Exception):
+    """A rule needs the result of `work`."""
+
+    def __init__(self, work: Work, key: str) -> None:
+        super().__init__(f"{type(work).__name__} has no result yet")
+        self.work = work
+        self.key = key
+
+
+_results: ContextVar[Mapping[str, Any] | None] = ContextVar("results", default=None)
+
+
+@contextmanager
+def using_results(results: Mapping[str, Any]) -> Iterator[None]:
+    """Make `result_of` look in `results`, by the key of each `WorkDeferred` that it has raised."""
+    token = _results.set(results)
+    try:
+        yield
+    finally:
+        _results.reset(token)
+
+
+@overload
+def result_of(work: Computation[ResultT]) -> ResultT: ...
+@overload
+def result_of(work: Command[AnswerT]) -> AnswerT: ...
+def result_of(work: Work) -> object:
+    """Return the result, or raise `WorkDeferred`. Outside `using_results`, a computation runs at once."""
+    results = _results.get()
+    if results is None and isinstance(work, Computation):
+        return work.run()
+    key = _key_of(work)
+    if results is None or key not in results:
+        raise WorkDeferred(work, key)
+    return cast(object, results[key])
+
+
+def _key_of(work: Work) -> str:
+    if isinstance(work, Command):
+        return sha256(work.encode()).hexdigest()
+    parts = (part if isinstance(part, str) else repr(part) for part in work.arguments)
+    digests = [sha256(part.encode(errors="surrogatepass")).hexdigest() for part in parts]
+    return " ".join([work.function.__qualname__, *digests])

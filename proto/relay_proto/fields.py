@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from os import PathLike, fspath
 from pathlib import PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -31,7 +31,7 @@ _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _WORD_WITH_ITS_QUOTES = re.compile(r"""(?:[^\s'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*")+""", re.DOTALL)
 
 
-def matching(pattern: str, advice: str) -> AfterValidator:
+def must_match(pattern: str, advice: str) -> AfterValidator:
     compiled = re.compile(pattern)
 
     def check(text: str) -> str:
@@ -102,17 +102,17 @@ def _exit_key(key: object) -> str:
 
 
 Name = Annotated[
-    str, matching(r"\w[\w-]{0,63}", "is not a name. Use up to 64 letters, digits, '_' and '-'.")
+    str, must_match(r"\w[\w-]{0,63}", "is not a name. Use up to 64 letters, digits, '_' and '-'.")
 ]
-Text = Annotated[str, matching(r"[^\0\ud800-\udfff]*", "holds NUL or is not valid Unicode.")]
+Text = Annotated[str, must_match(r"[^\0\ud800-\udfff]*", "holds NUL or is not valid Unicode.")]
 PathText = Annotated[Text, BeforeValidator(_path_as_text)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_not_one_string)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_not_one_string)]
-Pool = Annotated[str, matching(SLUG_PATTERN, "is not a pool. Use a-z, 0-9, '_' and '-'.")]
-VariableName = Annotated[Text, matching(r"[^=]+", "cannot name an environment variable.")]
+Pool = Annotated[str, must_match(SLUG_PATTERN, "is not a pool. Use a-z, 0-9, '_' and '-'.")]
+VariableName = Annotated[Text, must_match(r"[^=]+", "cannot name an environment variable.")]
 Reference = Annotated[
     str,
-    matching(
+    must_match(
         r"index|(input|item|handoff\.[^.]+)(\.[^.]+)*",
         "is not a reference. Use 'input', 'handoff.<name>' or, in a map, 'item' or 'index', "
         "then an optional '.<path>'.",
@@ -128,22 +128,22 @@ Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Parallelism = Annotated[int, Field(ge=1, le=10_000)]
 Label = Annotated[
     str,
-    matching(r"[^\0-\x1f\x7f\ud800-\udfff]{1,128}", "must be one line of 1 to 128 characters."),
+    must_match(r"[^\0-\x1f\x7f\ud800-\udfff]{1,128}", "must be one line of 1 to 128 characters."),
 ]
 ArtifactName = Annotated[PathText, AfterValidator(_inside_the_folder)]
-Words = Annotated[
+CommandLine = Annotated[
     tuple[PathText, ...], BeforeValidator(_words, json_schema_input_type=list[str] | str)
 ]
 ExitRoutes = dict[Annotated[str, BeforeValidator(_exit_key)], Name]
 
 
-class Definition(Model):
+class InputModel(Model):
     """People write these, so an unknown field is a typo."""
 
     model_config = ConfigDict(extra="forbid")
 
 
-class From(Definition):
+class From(InputModel):
     """A value that is looked up when the step starts."""
 
     reference: Reference = Field(alias="from")
@@ -173,3 +173,8 @@ ValueOrFrom = Annotated[
 LIST_OR_SOURCE = Discriminator(
     lambda value: "[key]" if isinstance(value, str | Mapping | From) else ""
 )
+DEFAULT_POOL = "default"
+
+PermissionMode = Literal["read-only", "edit", "full"]
+Billing = Literal["subscription", "api"]
+JsonSchema = PlainObject

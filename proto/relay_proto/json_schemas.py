@@ -24,11 +24,11 @@ def finish_definitions(definitions: dict[str, Schema]) -> None:
             if docstrings.keys() == fields.keys():  # Two models may have one name.
                 for name in filter(docstrings.get, docstrings):
                     fields[name]["description"] = docstrings[name]
-        finish(definition, definitions)
+        finish_schema(definition, definitions)
 
 
-def finish(schema: Schema, definitions: dict[str, Schema]) -> None:
-    for part in parts(schema):
+def finish_schema(schema: Schema, definitions: dict[str, Schema]) -> None:
+    for part in subschemas(schema):
         part.pop("title", None)  # It only repeats a name.
         if tag := part.get("discriminator"):
             # The tag's default serves Python. JSON must spell it out.
@@ -39,18 +39,18 @@ def finish(schema: Schema, definitions: dict[str, Schema]) -> None:
             part["anyOf"] = part.pop("oneOf")
 
 
-def parts(schema: Any) -> Iterator[Schema]:
+def subschemas(schema: Any) -> Iterator[Schema]:
     """It, and every schema inside it."""
     if isinstance(schema, dict):
         yield schema
         for key in ("items", "additionalProperties", "propertyNames"):
-            yield from parts(schema.get(key))
+            yield from subschemas(schema.get(key))
         for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
             for member in schema.get(key, ()):
-                yield from parts(member)
+                yield from subschemas(member)
         for key in ("properties", "patternProperties"):
             for member in schema.get(key, {}).values():
-                yield from parts(member)
+                yield from subschemas(member)
 
 
 def subclasses(base: type[T]) -> Iterator[type[T]]:

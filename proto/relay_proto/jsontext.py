@@ -27,7 +27,7 @@ def parse(text: str) -> Any:
     try:
         value = DECODER.decode(text)
     except RecursionError:
-        raise too_deep() from None
+        raise too_deep_error() from None
     check_depth(value)
     return value
 
@@ -39,7 +39,7 @@ def check_depth(value: Any) -> None:
         if not containers:
             return
         level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
-    raise too_deep()
+    raise too_deep_error()
 
 
 def dump(value: Any, indent: int | None = None) -> str:
@@ -63,5 +63,5 @@ def is_unicode(value: Any) -> bool:
     return not _SURROGATE.search(_encoder(None).encode(value))
 
 
-def too_deep() -> ValueError:
-    return ValueError(f"it is nested deeper than {limits().cite('json_depth')}")
+def too_deep_error() -> ValueError:
+    return ValueError(f"it is nested deeper than {limits().describe('json_depth')}")

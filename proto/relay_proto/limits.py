@@ -6,7 +6,8 @@ from typing import TypeVar
 from pydantic import PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from relay_proto.errors import Fault, InvalidSettings, faults_of
+from relay_proto.errors import InvalidSettings
+from relay_proto.faults import Fault, faults_of
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -58,7 +59,7 @@ class Limits(BaseSettings):
     failed_sign_ins: PositiveInt = 30
     """Wrong tokens, codes and signatures in a minute from one address, at each gateway."""
 
-    def cite(self, name: str) -> str:
+    def describe(self, name: str) -> str:
         """How a refusal names a limit: its value, and the variable that sets it."""
         value: int = getattr(self, name)
         amount = f"{value:,}"
@@ -69,10 +70,10 @@ class Limits(BaseSettings):
 
 @cache
 def limits() -> Limits:
-    return from_environment(Limits)
+    return read_settings(Limits)
 
 
-def from_environment(settings: type[SettingsT]) -> SettingsT:
+def read_settings(settings: type[SettingsT]) -> SettingsT:
     """Read `settings`, or refuse with the name of each variable that is missing or wrong."""
     try:
         return settings()

@@ -47,7 +47,7 @@ OVER_BUDGET = "over-budget"
 """The `reason` of an attempt that Relay stopped, because a budget was overspent."""
 
 
-class Total(Model):
+class SpendTotal(Model):
     """A sum of spends."""
 
     cost_usd: float | None = None
@@ -69,7 +69,7 @@ class Total(Model):
         )
 
 
-def by_model(spends: Iterable[Spend]) -> list[Spend]:
+def sum_by_model(spends: Iterable[Spend]) -> list[Spend]:
     """Summed for each model. What has no cost stays apart, so that it can still be priced."""
     groups: dict[tuple[str, bool], list[Spend]] = {}
     for spend in spends:
@@ -82,11 +82,11 @@ def known_usd(spends: Iterable[Spend]) -> float:
     return fsum(spend.cost_usd or 0 for spend in spends)
 
 
-def beyond(total: Iterable[Spend], counted: Iterable[Spend]) -> list[Spend]:
+def subtract_spend(total: Iterable[Spend], counted: Iterable[Spend]) -> list[Spend]:
     """Subtract, model by model, what has been counted already from a later total."""
-    earlier = {(spend.model, spend.cost_usd is None): spend for spend in by_model(counted)}
+    earlier = {(spend.model, spend.cost_usd is None): spend for spend in sum_by_model(counted)}
     rest = []
-    for spend in by_model(total):
+    for spend in sum_by_model(total):
         if (part := earlier.get((spend.model, spend.cost_usd is None))) is None:
             rest.append(spend)
             continue
@@ -100,7 +100,7 @@ def beyond(total: Iterable[Spend], counted: Iterable[Spend]) -> list[Spend]:
 
 
 def _summed(model: str, spends: list[Spend]) -> Spend:
-    total = Total.of(spends)
+    total = SpendTotal.of(spends)
     return Spend(
         model=model,
         usage=total.usage,

@@ -1,6 +1,7 @@
 """Looking after a stack."""
 
 from datetime import datetime
+from typing import Literal
 
 from relay_proto import subjects
 from relay_proto.model import Model
@@ -25,7 +26,7 @@ class ConsoleLink(Model):
     expires_at: datetime
 
 
-class Difference(Model):
+class TableDifference(Model):
     table: str
     missing: int
     """Rows that the log gives and the live table lacks. A changed row counts here and below."""
@@ -36,10 +37,25 @@ class ReplayReport(Model):
     done: bool
     """False while the replay is under way: ask again, with the same id."""
     events: int = 0
-    differences: tuple[Difference, ...] = ()
+    differences: tuple[TableDifference, ...] = ()
 
 
 class Replay(Command[ReplayReport]):
     subject = subjects.command("projector", "replay")
     check: bool = False
     """Only compare, and leave the live tables as they are."""
+
+
+IdKind = Literal["run", "relay", "token"]
+
+
+class IdMatch(Model):
+    id: str
+    workspace: str
+
+
+class IdMatches(Model):
+    workspace: str
+    """The caller's, which a client may have left to its token."""
+    matches: list[IdMatch]
+    """Up to five: ids that equal the prefix, then those of the caller's workspace, then others."""

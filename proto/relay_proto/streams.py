@@ -4,14 +4,15 @@ import secrets
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from hashlib import sha256
+from importlib import import_module
+from pkgutil import walk_packages
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from pydantic_core import from_json
 
+import relay_proto
 from relay_proto.content import Content
-from relay_proto.errors import Problem
 from relay_proto.model import Model, Slug
-from relay_proto.traces import TraceContext
 
 AnswerT = TypeVar("AnswerT", bound=Model)
 Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
@@ -20,7 +21,7 @@ INBOUND = "inbound"
 """The category of events from outside."""
 
 
-class Message(Model):
+class ContentHolder(Model):
     def contents(self) -> Sequence[Content | None]:
         """All the content that it names. A blob must be stored before an event names it."""
         return ()
@@ -33,7 +34,7 @@ class Message(Model):
         return {content.blob: content for content in self.contents() if content and content.blob}
 
 
-class Command(Message, Generic[AnswerT]):
+class Command(ContentHolder, Generic[AnswerT]):
     """A request to a service. One that changes nothing is a query, and travels the same way."""
 
     subject: ClassVar[str]
@@ -53,7 +54,7 @@ class Done(Model):
     """The answer of a command that has nothing to say."""
 
 
-class Event(Message):
+class Event(ContentHolder):
     """A fact. To change its shape, add an upcaster from the last shape to the new one."""
 
     type: ClassVar[str]
@@ -69,7 +70,7 @@ class Event(Message):
         return len(cls.upcasters) + 1
 
     @property
-    def filed_as(self) -> str:
+    def stored_type(self) -> str:
         """The type that the log has for it."""
         return self.type
 
@@ -121,20 +122,7 @@ class Origin(Model):
     """An encrypted secret, kept beside the command's first stream until that closes."""
 
 
-class FrameHead(Model):
-    """The first line of a command or an answer on the bus. The body follows it."""
-
-    origin: Origin | None = None
-    """Every command has one."""
-    position: int = 0
-    """In an answer, a place in the log at or after the command's events."""
-    problem: Problem | None = None
-    """A refusal, which has no body."""
-    blob: str | None = None
-    """Holds a body that is too big for the bus."""
-
-
-class Recorded(NamedTuple):
+class RecordedEvent(NamedTuple):
     """An event as the log holds it."""
 
     position: int
@@ -167,6 +155,8 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
-def trace_context(offered: str | None = None) -> str:
-    """The W3C `traceparent` that a caller offered if it is valid, else that of a new trace."""
-    return TraceContext.of(offered).traceparent
+def event_types() -> dict[str, type[Event]]:
+    for module in walk_packages(relay_proto.__path__, "relay_proto."):
+        import_module(module.name)
+    known = Event._by_type.items()
+    return {name: kind for name, kind in known if kind.__module__.startswith("relay_proto.")}

@@ -1,7 +1,8 @@
 """Every NATS subject. Only slugs go into one."""
 
+from relay_proto.errors import Problem
 from relay_proto.model import Model
-from relay_proto.streams import Stream
+from relay_proto.streams import Origin, Stream
 
 ALL_EVENTS = "relay.evt.>"
 EVENTS_STREAM = "RELAY_EVENTS"
@@ -15,7 +16,7 @@ PRUNED = "relay.log.pruned"
 """A hint that a prune has removed streams, for the spawners that have their folders."""
 
 
-class Committed(Model):
+class CommitHint(Model):
     """A hint that the log has grown. It may be lost, so listeners also poll."""
 
     versions: dict[str, int]
@@ -56,3 +57,16 @@ def queue_of(pool: str, nested: bool) -> str:
 
 def node(spawner: str, name: str) -> str:
     return f"relay.node.{spawner}.{name}"
+
+
+class FrameHead(Model):
+    """The first line of a command or an answer on the bus. The body follows it."""
+
+    origin: Origin | None = None
+    """Every command has one."""
+    position: int = 0
+    """In an answer, a place in the log at or after the command's events."""
+    problem: Problem | None = None
+    """A refusal, which has no body."""
+    blob: str | None = None
+    """Holds a body that is too big for the bus."""

@@ -41,7 +41,7 @@ class TraceContext(NamedTuple):
         return self.trace_id[:8] == _checksum(self.trace_id[8:])
 
     @property
-    def names_no_span(self) -> bool:
+    def is_placeholder(self) -> bool:
         """It was made up, so what starts under it is a root."""
         return self.span_id == self.trace_id[-16:] and self.began_in_relay
 
@@ -61,3 +61,8 @@ def attempt_span(run: TraceContext, step: str, attempt: int) -> TraceContext:
 
 def _checksum(text: str) -> str:
     return f"{crc32(text.encode()):08x}"
+
+
+def traceparent_or_new(offered: str | None = None) -> str:
+    """The W3C `traceparent` that a caller offered if it is valid, else that of a new trace."""
+    return TraceContext.of(offered).traceparent

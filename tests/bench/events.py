@@ -9,7 +9,7 @@ import nats
 import uvloop
 
 from relay_cli.stack.state import Stack
-from relay_proto.events.inbound import BATCH, STRUCTURED
+from relay_proto.events.cloudevents import BATCH_MEDIA_TYPE, STRUCTURED_MEDIA_TYPE
 from tests.bench.sockets import Socket
 from tests.support.events import Publisher, event
 from tests.support.stacks import eventually
@@ -61,13 +61,13 @@ def measure(bench):
 
     ways = {
         "Events over HTTP, one at a time": lambda: rate(
-            2000, over_http(endpoint, bodies(2000), 1, STRUCTURED)
+            2000, over_http(endpoint, bodies(2000), 1, STRUCTURED_MEDIA_TYPE)
         ),
         f"Singly, from {SENDERS} senders": lambda: rate(
-            8000, over_http(endpoint, bodies(8000), SENDERS, STRUCTURED)
+            8000, over_http(endpoint, bodies(8000), SENDERS, STRUCTURED_MEDIA_TYPE)
         ),
         f"In batches of {BATCH_SIZE}, from 4 senders": lambda: rate(
-            200 * BATCH_SIZE, over_http(endpoint, bodies(200, BATCH_SIZE), 4, BATCH)
+            200 * BATCH_SIZE, over_http(endpoint, bodies(200, BATCH_SIZE), 4, BATCH_MEDIA_TYPE)
         ),
         f"Singly over NATS, from {SENDERS} senders": lambda: rate(
             8000, over_nats(nats_url, bodies(8000))

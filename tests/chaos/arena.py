@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from relay.home import Home
-from relay_cli.stack.layout import Layout
+from relay_cli.stack.layout import StackLayout
 from relay_cli.stack.state import Stack
 from tests.chaos import programs
 from tests.chaos.proxy import Proxy
 from tests.support.packages import install
-from tests.support.scratch_servers import Servers, scratch_servers
+from tests.support.scratch_servers import ScratchServers, scratch_servers
 from tests.support.stacks import Cli
 
 LEASE_SECONDS = 3
@@ -23,7 +23,7 @@ DISK_MB = 1024
 @dataclass
 class Arena:
     cli: Cli
-    servers: Servers
+    servers: ScratchServers
     proxies: dict
     ledger: Path
     disks: dict
@@ -66,7 +66,7 @@ async def open_arena(folder, fillable=False):
         servers = await exits.enter_async_context(in_a_thread(scratch_servers(servers_home)))
         if disks:
             await asyncio.to_thread(servers.stop, "postgres")
-            disks["postgres"] = _move_to_a_small_disk(exits, Layout(servers_home).clusters)
+            disks["postgres"] = _move_to_a_small_disk(exits, StackLayout(servers_home).clusters)
             await asyncio.to_thread(servers.start, "postgres")
             exits.push_async_callback(asyncio.to_thread, servers.stop, "postgres")
         proxies, urls = {}, {}

@@ -10,7 +10,7 @@ from tests.compat.recording.storing import record
 from tests.compat.releases import CURRENT
 from tests.compat.surface.documented import NARROWED_PARTS, documented_names, narrowed
 from tests.compat.surface.parts import PARTS
-from tools.contracts.layout import laid_out
+from tools.contracts.__main__ import format_json
 
 
 def surface():
@@ -18,7 +18,7 @@ def surface():
         file = CURRENT.surface_file(name)
         file.parent.mkdir(parents=True, exist_ok=True)
         shape = narrowed(part(), documented_names()) if name in NARROWED_PARTS else part()
-        file.write_text(f"{laid_out(shape)}\n")
+        file.write_text(f"{format_json(shape)}\n")
 
 
 def stored():

@@ -12,9 +12,8 @@ from standardwebhooks import Webhook
 from relay import create_orchestrator
 from relay_cli.stack.state import Stack
 from relay_platform.migrations.schema import REVISION
-from relay_proto.catalogue import event_types
-from relay_proto.events.inbound import EventReceived
-from relay_proto.streams import INBOUND, decode_event
+from relay_proto.events.cloudevents import EventReceived
+from relay_proto.streams import INBOUND, decode_event, event_types
 from tests.compat.recording.runs import LARGE, reaches
 from tests.compat.recording.scene import ENDED, UNDER_WAY, emit, give_identity, in_workspace
 from tests.compat.recording.storing import postgres_tool, read

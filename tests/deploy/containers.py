@@ -19,8 +19,8 @@ from unittest.mock import patch
 import httpx2
 
 from relay_cli.stack.binaries import NATS_SERVER, POSTGRES_SERVER
-from relay_harness.steps.attempts.run_context import STACK_SECRETS
-from relay_proto.limits import Limits, from_environment
+from relay_harness.steps.attempts.secrets import STACK_SECRETS
+from relay_proto.limits import Limits, read_settings
 from tests.deploy.tools import ROOT, attempt, output_of
 from tests.support.agent_clis import clean_environment
 from tests.support.stacks import eventually
@@ -68,7 +68,7 @@ class Container:
         known |= {f"RELAY_MAX_{name.upper()}" for name in Limits.model_fields}
         assert {name for name in self.env if name.startswith("RELAY_")} - known == set()
         with patch.dict(os.environ, self.mapped_env, clear=True):
-            return from_environment(kind)
+            return read_settings(kind)
 
     def leaks(self, secrets):
         """Which arguments hold a secret, and which variables that a spawner's steps would get."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from relay_proto.events.inbound import STRUCTURED
+from relay_proto.events.cloudevents import STRUCTURED_MEDIA_TYPE
 from tests.fuzz.pins import UNSERVED_POOL
 from tests.fuzz.world import FLOW, QUESTION, QUIET_PROGRAM, READING_PROGRAM
 from tests.support.planrelay import MODERATED, MODERATOR, SETUP, A, B, contract
@@ -120,7 +120,7 @@ EXAMPLES = {
     "get_costs": lambda w: Request(query={"run": w.run}),
     "list_ids": lambda w: Request(query={"kind": "run", "prefix": w.run[:4]}),
     "publish_events": lambda w: Request(
-        body=EVENT | {"id": w.name(), "data": INPUT}, media_type=STRUCTURED
+        body=EVENT | {"id": w.name(), "data": INPUT}, media_type=STRUCTURED_MEDIA_TYPE
     ),
     "send_message": lambda w: Request(
         body={"to": w.guest["agent"]["name"], "text": "Hi", "thread": "t", "sender": "ci"}

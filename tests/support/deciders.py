@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import TypeAdapter
 
-from relay_proto.decider import Unfolding
+from relay_proto.decider import PendingTransition
 from relay_proto.streams import decode_event
 
 
@@ -15,7 +15,7 @@ class Driven:
 
     def do(self, command):
         """The events that it makes. Its answer is then in `answer`."""
-        unfolding = Unfolding(self.decider, self.state, command, self.now)
+        unfolding = PendingTransition(self.decider, self.state, command, self.now)
         unfolding.apply(self.decider.decide(self.state, command, self.now))
         self.state, events = unfolding.finish(), unfolding.events
         self.log += [(event, self.now) for event in events]
@@ -26,8 +26,8 @@ class Driven:
         self.now += timedelta(seconds=seconds)
 
     @property
-    def attention(self):
-        return self.decider.attention(self.state, self.now)
+    def schedule(self):
+        return self.decider.schedule(self.state, self.now)
 
     def survives_storage(self):
         """Whether a replay and a snapshot both give its state."""

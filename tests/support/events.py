@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from relay_proto.events.inbound import BATCH, STRUCTURED
+from relay_proto.events.cloudevents import BATCH_MEDIA_TYPE, STRUCTURED_MEDIA_TYPE
 from tests.support.stacks import eventually, write_flow
 
 ECHO = """'echo': step.script(
@@ -30,7 +30,9 @@ class Publisher:
         return self.cli.json(*args, "--workspace", self.workspace, **more)
 
     def post(self, body):
-        headers = {"Content-Type": BATCH if isinstance(body, list) else STRUCTURED}
+        headers = {
+            "Content-Type": BATCH_MEDIA_TYPE if isinstance(body, list) else STRUCTURED_MEDIA_TYPE
+        }
         return self.http.post("/v1/events", content=json.dumps(body), headers=headers)
 
     def publish(self, body):

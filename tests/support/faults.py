@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from relay_cli.stack import processes
+from relay_cli.stack.health import wait_until_ready
 from relay_cli.stack.plan import SUPERVISOR, service_of
-from relay_cli.stack.startup import wait_until_ready
 from relay_cli.stack.state import Stack
 from tests.support.forks import forked_python, worker_of
 from tests.support.stacks import (

@@ -19,7 +19,7 @@ from pathlib import Path
 
 IMPORTED_LATE = (
     *("relay.public", "relay.agents.public"),
-    *("relay_cli.stack.control", "relay_cli.stack.status"),
+    *("relay_cli.stack.control", "relay_cli.stack.health"),
     *("anyio._backends._asyncio", "docstring_parser", "httpcore2", "jsonschema"),
 )
 

@@ -5,15 +5,14 @@ import json
 import pytest
 
 from relay_domain.planrelay import views
+from relay_domain.planrelay.contract_checks import interface_faults, interfaces_with_schemas
 from relay_domain.planrelay.decide import RelayDecider
 from relay_domain.planrelay.decide.drafting import Propose
-from relay_planrelay.examples import interface_faults, with_schemas
 from relay_proto.decider import Wake
 from relay_proto.errors import RelayError
 from relay_proto.planrelay import commands
-from relay_proto.planrelay.requests import AuthorizeRequest, ReviewRequest, TurnRequest
-from relay_proto.planrelay.setup import RelaySetup
-from relay_proto.planrelay.values import Participant, relay_stream
+from relay_proto.planrelay.requests import AuthorizeRequest, ContractReviewRequest, TurnRequest
+from relay_proto.planrelay.values import Participant, RelaySetup, relay_stream
 from tests.support.deciders import Driven
 
 A, B, MODERATOR, OWNER = "agent_a", "agent_b", "moderator", "owner"
@@ -27,7 +26,7 @@ MODERATED = {"moderator": {"name": "Architect"}}
 
 
 def example_faults(draft):
-    return [fault for one in with_schemas(draft) for fault in interface_faults(*one)]
+    return [fault for one in interfaces_with_schemas(draft) for fault in interface_faults(*one)]
 
 
 def task(id, agent=A, **more):
@@ -85,7 +84,7 @@ class Table(Driven):
     def review(self, *objections, by=B, **fields):
         last = self.state.revisions[-1].hash if self.state.revisions else "none"
         asked = {"hash": last, "accept": not objections, "objections": objections, **fields}
-        return self.send(commands.ReviewContract, by, request=ReviewRequest(**asked))
+        return self.send(commands.ReviewContract, by, request=ContractReviewRequest(**asked))
 
     def authorize(self, by=OWNER, **flags):
         return self.send(commands.Authorize, by, request=AuthorizeRequest(**flags))

@@ -11,17 +11,16 @@ from functools import cache
 
 from pydantic import TypeAdapter
 
-from relay_domain.runs import queries
 from relay_domain.runs.decide import RunDecider
 from relay_domain.runs.state import Run
-from relay_domain.runs.view import view
+from relay_domain.runs.views import answer_query, run_view
 from relay_flows import step
 from relay_flows.definition import define_flow
-from relay_proto.content import Content, Unread
-from relay_proto.decider import Unfolding, Wake
+from relay_proto.content import BlobNotLoaded, Content
+from relay_proto.decider import PendingTransition, Wake
 from relay_proto.runs import commands, events
 from relay_proto.runs.failures import Failure, FailureCode
-from relay_proto.runs.values import Claimant, Outcome, RunOptions
+from relay_proto.runs.values import AttemptOutcome, Claimant, RunOptions
 from relay_proto.spend import Spend
 from relay_proto.streams import decode_event
 
@@ -96,7 +95,7 @@ class Simulation:
 
     def send(self, command):
         self._attach(command.attachments())
-        unfolding = Unfolding(DECIDER, self.run, command, self.now)
+        unfolding = PendingTransition(DECIDER, self.run, command, self.now)
         unfolding.apply(self._with_blobs(lambda: DECIDER.decide(self.run, command, self.now)))
         self.run, self.events = self._with_blobs(unfolding.finish), unfolding.events
         for event in self.events:
@@ -114,7 +113,7 @@ class Simulation:
     when = after
 
     def query(self, query):
-        return self._with_blobs(lambda: queries.answer(query, "workspace", self.run))
+        return self._with_blobs(lambda: answer_query(query, "workspace", self.run))
 
     def fork_command(self, name, steps=None, **fields):
         """What starts a fork, with `steps` as its edited flow."""
@@ -141,7 +140,7 @@ class Simulation:
 
     @property
     def facts(self):
-        return view(self.run, "workspace").facts
+        return run_view(self.run, "workspace").facts
 
     @property
     def statuses(self):
@@ -149,7 +148,7 @@ class Simulation:
 
     @property
     def handoffs(self):
-        return self._parsed(view(self.run, "workspace").handoffs)
+        return self._parsed(run_view(self.run, "workspace").handoffs)
 
     @property
     def seen(self):
@@ -170,8 +169,8 @@ class Simulation:
         return [] if self.run.stop else sorted(self.run.queued)
 
     @property
-    def attention(self):
-        return DECIDER.attention(self.run, self.now)
+    def schedule(self):
+        return DECIDER.schedule(self.run, self.now)
 
     def attempts(self, name):
         return len(self.run.steps[name].attempts)
@@ -205,7 +204,7 @@ class Simulation:
         while True:
             try:
                 return rule()
-            except Unread as unread:
+            except BlobNotLoaded as unread:
                 self._attach(unread.contents)
 
 
@@ -250,7 +249,7 @@ def report(name, status="succeeded", attempt=None, cost=None, next_for=None, **o
             run_id=RUN_ID,
             step=name,
             attempt=attempt or sim.attempts(name),
-            outcome=Outcome(status=status, **outcome),
+            outcome=AttemptOutcome(status=status, **outcome),
             next_for=next_for,
         )
 
@@ -329,7 +328,7 @@ def _about_a_step(kind):
 
 queued = _about_a_step(events.StepQueued)
 delayed = _about_a_step(events.StepDelayed)
-forked = _about_a_step(events.StepForked)
+forked = _about_a_step(events.StepFannedOut)
 started = _about_a_step(events.AttemptStarted)
 lost = _about_a_step(events.AttemptLost)
 reported = _about_a_step(events.AttemptEnded)
@@ -367,8 +366,8 @@ def resumed(**fields):
     return events.RunResumed, fields
 
 
-listening = _about_a_step(events.StepListening)
-heard = _about_a_step(events.StepHeard)
+listening = _about_a_step(events.StepAwaitingEvent)
+heard = _about_a_step(events.StepEventMatched)
 
 
 def listen(*depends_on, event="ci.done", **fields):

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 from relay.home import Home
 from relay_cli.stack import control, ports, processes, programs
-from relay_cli.stack.layout import Layout
-from relay_cli.stack.plan import SERVERS, Plan
-from relay_cli.stack.startup import wait_until_ready
-from relay_cli.stack.state import Identity, Ports, Stack
+from relay_cli.stack.health import wait_until_ready
+from relay_cli.stack.layout import StackLayout
+from relay_cli.stack.plan import SERVERS, StackPlan
+from relay_cli.stack.state import SavedPorts, Stack, StackIdentity
 from relay_proto import __version__
 
 
 @dataclass
-class Servers:
+class ScratchServers:
     """Its methods block. From a coroutine, call them through `asyncio.to_thread`."""
 
     stack: Stack
@@ -36,12 +36,12 @@ class Servers:
 
 
 @contextmanager
-def scratch_servers(home: Home) -> Iterator[Servers]:
+def scratch_servers(home: Home) -> Iterator[ScratchServers]:
     """Both servers, ready. Afterwards they are stopped, and the data in `home` is deleted."""
-    layout, plan = Layout(home), Plan(version=__version__)
+    layout, plan = StackLayout(home), StackPlan(version=__version__)
     layout.create()
-    chosen = ports.assign(layout, plan.names, Ports.of(layout))
-    servers = Servers(Stack(layout, plan, Identity.of(layout), chosen))
+    chosen = ports.assign(layout, plan.names, SavedPorts.of(layout))
+    servers = ScratchServers(Stack(layout, plan, StackIdentity.of(layout), chosen))
     try:
         programs.initialise(servers.stack)
         servers.stack.save()

@@ -5,8 +5,8 @@ import os
 import uuid
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
-from relay_harness.sessions.base import Launch
 from relay_harness.sessions.envelopes import as_one_turn, envelope
+from relay_harness.sessions.launch import LaunchSpec
 from relay_host.processes.guardian import Guardian
 
 PATIENCE_SECONDS = 60
@@ -30,21 +30,21 @@ class Recorder:
         self._activity = "starting"
         self._news = asyncio.Event()
 
-    def printed(self, data):
+    def on_output(self, data):
         self.output += data
         self._news.set()
 
-    def changed(self):
+    def on_change(self):
         if self.session.activity != self._activity:
             self._activity = self.session.activity
             self.story.append(self._activity)
         self._news.set()
 
-    def began(self, conversation_id):
+    def on_conversation(self, conversation_id):
         self.conversations.append(conversation_id)
         self._news.set()
 
-    def turned(self, turn):
+    def on_turn_end(self, turn):
         self.turns.append(turn)
         self.story.append("turn")
         self._news.set()
@@ -95,7 +95,7 @@ class Recorder:
 async def running(kind, folder, command, **fields):
     """Runs a session of class `kind`, and gives its `Recorder`. Leaving the block ends it.
 
-    `fields` are those of `Launch`. By default `cwd` and the agent's own folder are in `folder`,
+    `fields` are those of `LaunchSpec`. By default `cwd` and the agent's own folder are in `folder`,
     the environment holds only PATH, and the session has a guardian of its own.
     """
     async with AsyncExitStack() as stack:
@@ -107,7 +107,7 @@ async def running(kind, folder, command, **fields):
             fields["cwd"].mkdir(parents=True, exist_ok=True)
         (folder / "agent").mkdir(parents=True, exist_ok=True)
         recorder = Recorder()
-        recorder.session = kind(Launch(command, folder=folder / "agent", **fields), recorder)
+        recorder.session = kind(LaunchSpec(command, folder=folder / "agent", **fields), recorder)
         recorder.task = asyncio.create_task(recorder.session.run())
         try:
             yield recorder

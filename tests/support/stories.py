@@ -13,7 +13,7 @@ from types import ModuleType
 import psutil
 
 from relay_harness.sessions.registry import session_type
-from relay_proto.spend import Total
+from relay_proto.spend import SpendTotal
 from tests.support.agent_clis import RunningModel
 from tests.support.sessions import running
 
@@ -78,7 +78,7 @@ async def turn(agent, body):
 
 
 def tokens(report):
-    usage = Total.of(report.spend).usage
+    usage = SpendTotal.of(report.spend).usage
     return usage.input_tokens, usage.output_tokens
 
 

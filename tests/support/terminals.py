@@ -3,7 +3,7 @@
 import os
 import signal
 
-from relay_harness.sessions.pty.base import IDLE, Reading, TerminalSession
+from relay_harness.sessions.pty.base import IDLE, ActivityReading, TerminalSession
 from relay_harness.sessions.pty.generic import GenericTerminal
 from tests.support.sessions import mail
 
@@ -31,9 +31,9 @@ class Vendor(TerminalSession):
     enter_again_seconds = 0.05
     receipt_seconds = 60
 
-    def look(self):
+    def read_activity(self):
         if "Proceed?" in self.screen():
-            return Reading("blocked", "It asks.")
+            return ActivityReading("blocked", "It asks.")
         return IDLE if self.screen().startswith(">") else None
 
     def has_taken(self, _):

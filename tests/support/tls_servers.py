@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from relay.home import Home
 from relay_cli.stack import ports, postgres
 from relay_cli.stack.binaries import NATS_SERVER
-from relay_cli.stack.layout import Layout
+from relay_cli.stack.layout import StackLayout
 from tests.support.scratch_servers import scratch_servers
 from tests.support.stacks import eventually
 
@@ -56,7 +56,7 @@ def write_certificate(path, authority=None):
 def tls_postgres(folder, certificate):
     """Gives its URL, with no parameters, and that of a NATS beside it that has no TLS."""
     with scratch_servers(Home(folder / "home")) as servers:
-        data = postgres.cluster(servers.stack)
+        data = postgres.cluster_path(servers.stack)
         for source, name in ((certificate, "crt"), (certificate.with_suffix(".key"), "key")):
             copy = Path(shutil.copy(source, data / f"server.{name}"))
             os.chown(copy, data.stat().st_uid, data.stat().st_gid)
@@ -84,7 +84,7 @@ class Cluster:
 @contextmanager
 def nats_cluster(folder, certificate):
     names = [*NODES, *(f"{node}-route" for node in NODES)]
-    chosen = ports.assign(Layout(Home(folder)), names, {})
+    chosen = ports.assign(StackLayout(Home(folder)), names, {})
     cluster = Cluster(f"{secrets.token_hex(8)}@,/", chosen, {})
     with ExitStack() as running:
         for node in NODES:

@@ -1,21 +1,38 @@
 """`python -m tools.contracts [--check]`."""
 
 import argparse
+import json
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from relay_gateway.service import create_app
 from tools.contracts import asyncapi, configuration, json_schema
-from tools.contracts.layout import laid_out
+
+WIDTH = 100
+
+
+def format_json(value: Any, indent: str = "", label: str = "") -> str:
+    line = indent + label + json.dumps(value, ensure_ascii=False)
+    if len(line) < WIDTH or not (value and isinstance(value, dict | list)):
+        return line
+    inner = f"{indent}  "
+    if isinstance(value, dict):
+        opening, closing = "{", "}"
+        members = [format_json(member, inner, f"{json.dumps(k)}: ") for k, member in value.items()]
+    else:
+        opening, closing = "[", "]"
+        members = [format_json(member, inner) for member in value]
+    return "\n".join([indent + label + opening, ",\n".join(members), indent + closing])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Write the contract files from the models.")
     parser.add_argument("--check", action="store_true", help="only fail if a file is stale")
-    parser.add_argument("--folder", type=Path, default=Path(__file__).parents[1])
+    parser.add_argument("--folder", type=Path, default=Path(__file__).parents[2] / "proto")
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)  # FastAPI's own.
     documents = {
@@ -23,7 +40,7 @@ def main() -> None:
         "openapi.json": create_app().openapi(),
         "asyncapi.json": asyncapi.document(),
     }
-    texts = {name: f"{laid_out(document)}\n" for name, document in documents.items()}
+    texts = {name: f"{format_json(document)}\n" for name, document in documents.items()}
     stale = []
     for name, text in (texts | {configuration.FILE: configuration.page()}).items():
         path, content = arguments.folder / name, text.encode()

@@ -8,12 +8,19 @@ from typing import Literal
 
 from relay_proto import __version__, subjects
 from relay_proto.errors import Problem
-from relay_proto.events.inbound import BATCH, MAX_BATCH, STRUCTURED, Receipt, StructuredEvent
+from relay_proto.events.cloudevents import (
+    BATCH_MEDIA_TYPE,
+    MAX_BATCH,
+    STRUCTURED_MEDIA_TYPE,
+    StructuredEvent,
+)
+from relay_proto.events.views import PublishReceipt
 from relay_proto.json_schemas import Schema
 from relay_proto.model import Model
-from relay_proto.runs.commands import Offer
+from relay_proto.runs.commands import AttemptOffer
 from relay_proto.streams import Stream
-from tools.contracts import catalog, json_schema
+from tools.contracts import json_schema
+from tools.contracts import json_schema as catalog
 
 _DESCRIPTION = """\
 Outside programs need only `events`, `inbound`, `sse` and `webhook`. On the other channels Relay's \
@@ -68,14 +75,18 @@ def document() -> Schema:
 
 
 def _event_channels() -> Iterator[tuple[str, Channel]]:
-    names = [*(event.type for event in catalog.events()), json_schema.INBOUND_EVENT]
-    events = {name: {"contentType": STRUCTURED, "payload": _schema(name)} for name in names}
-    any_event = {"Event": {"contentType": STRUCTURED, "payload": {"$ref": json_schema.FILE}}}
+    names = [*(event.type for event in catalog.all_events()), json_schema.INBOUND_EVENT]
+    events = {
+        name: {"contentType": STRUCTURED_MEDIA_TYPE, "payload": _schema(name)} for name in names
+    }
+    any_event = {
+        "Event": {"contentType": STRUCTURED_MEDIA_TYPE, "payload": {"$ref": json_schema.FILE}}
+    }
     one = _schema(StructuredEvent.__name__)
     published: dict[str, Schema] = {
-        "StructuredEvent": {"contentType": STRUCTURED, "payload": one},
+        "StructuredEvent": {"contentType": STRUCTURED_MEDIA_TYPE, "payload": one},
         "EventBatch": {
-            "contentType": BATCH,
+            "contentType": BATCH_MEDIA_TYPE,
             "payload": {"type": "array", "items": one, "maxItems": MAX_BATCH},
         },
         "BinaryEvent": {"summary": "The data alone, with the attributes in `ce-` headers."},
@@ -92,7 +103,7 @@ def _event_channels() -> Iterator[tuple[str, Channel]]:
             "receive",
             "CloudEvents from outside. Only the reply to a request says that one is stored.",
             published,
-            _messages(Receipt, Problem),
+            _messages(PublishReceipt, Problem),
         ),
         "sse": Channel(
             "/v1/events",
@@ -113,15 +124,15 @@ def _event_channels() -> Iterator[tuple[str, Channel]]:
 
 def _hint_channels() -> Iterator[tuple[str, Channel]]:
     for name, subject, model in (
-        ("work", subjects.work("{pool}"), Offer),
-        ("committed", subjects.committed("{category}", "{change}"), subjects.Committed),
-        ("digest", subjects.DIGEST, subjects.Committed),
+        ("work", subjects.work("{pool}"), AttemptOffer),
+        ("committed", subjects.committed("{category}", "{change}"), subjects.CommitHint),
+        ("digest", subjects.DIGEST, subjects.CommitHint),
     ):
         yield name, Channel(subject, "send", _docstring(model), _messages(model))
 
 
 def _command_channels() -> Iterator[tuple[str, Channel]]:
-    for command in catalog.commands():
+    for command in catalog.all_commands():
         # At the end of a subject, what takes the node's place is a pool.
         subject = re.sub(r"\{node\}$", "{pool}", command.subject)
         framed, answer = _framed(command), _framed(command.answer_type())

@@ -1,37 +1,40 @@
 """One JSON Schema, whose `$defs` are all that is stored or sent on the bus."""
 
+import pkgutil
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
+import relay_proto
 from relay_proto.errors import Problem
-from relay_proto.events.cloudevents import CloudEvent
-from relay_proto.events.inbound import Receipt, StructuredEvent
-from relay_proto.events.patterns import OWN_TYPES
-from relay_proto.json_schemas import Schema, finish_definitions, parts
+from relay_proto.events.cloudevents import CloudEvent, EventReceived, StructuredEvent
+from relay_proto.events.patterns import OWN_TYPE_PREFIX
+from relay_proto.events.views import PublishReceipt
+from relay_proto.json_schemas import Schema, finish_definitions, subclasses, subschemas
 from relay_proto.model import Model
 from relay_proto.planrelay.contract import Contract
-from relay_proto.runs.commands import Offer
+from relay_proto.runs.commands import AttemptOffer
 from relay_proto.runs.flow import FlowSpec
-from relay_proto.streams import Event, FrameHead
-from relay_proto.subjects import Committed
-from tools.contracts import catalog
+from relay_proto.streams import Command, ContentHolder, Event
+from relay_proto.subjects import CommitHint, FrameHead
 
 FILE = "schema.json"
 INBOUND_EVENT = "InboundEvent"
 _DOCUMENTS = (FlowSpec, Contract, Problem)
-_CARRIED = (CloudEvent, StructuredEvent, Receipt, FrameHead, Offer, Committed)
+_CARRIED = (CloudEvent, StructuredEvent, PublishReceipt, FrameHead, AttemptOffer, CommitHint)
 _MODE: JsonSchemaMode = "validation"
 
 
 def document() -> Schema:
-    events, commands = catalog.events(), catalog.commands()
+    events, commands = all_events(), all_commands()
     answers = [command.answer_type() for command in commands]
     models: list[type[Model]] = [*events, *commands, *answers, *_DOCUMENTS, *_CARRIED]
     definitions = models_json_schema([(model, _MODE) for model in models])[1]["$defs"]
     finish_definitions(definitions)
     for definition in definitions.values():
-        for part in parts(definition):
+        for part in subschemas(definition):
             part.pop("discriminator", None)  # It is OpenAPI's, and means another thing in AsyncAPI.
     envelopes = {event.type: _envelope(event) for event in events} | {INBOUND_EVENT: _inbound()}
     return {
@@ -64,7 +67,7 @@ def _inbound() -> Schema:
         "allOf": [_definition(StructuredEvent.__name__)],
         "properties": added
         | {
-            "type": {"not": {"pattern": "^" + OWN_TYPES.replace(".", "[.]")}},
+            "type": {"not": {"pattern": "^" + OWN_TYPE_PREFIX.replace(".", "[.]")}},
             "dataref": {"description": "In place of large data, the path of its blob."},
         },
         "required": [*added, "time"],
@@ -73,3 +76,24 @@ def _inbound() -> Schema:
 
 def _definition(name: str) -> Schema:
     return {"$ref": f"#/$defs/{name}"}
+
+
+def all_events() -> list[type[Event]]:
+    """Relay's own. One from outside leaves as it came, and not as the log holds it."""
+    kinds = (
+        kind for kind in _all_models() if issubclass(kind, Event) and kind is not EventReceived
+    )
+    return sorted((kind for kind in kinds if "type" in vars(kind)), key=lambda kind: kind.type)
+
+
+def all_commands() -> list[type[Command[Any]]]:
+    """Those that travel on the bus. The others never leave their service."""
+    kinds = (kind for kind in _all_models() if issubclass(kind, Command))
+    return sorted((kind for kind in kinds if "subject" in vars(kind)), key=lambda k: k.subject)
+
+
+@cache
+def _all_models() -> set[type[ContentHolder]]:
+    for module in pkgutil.walk_packages(relay_proto.__path__, "relay_proto."):
+        import_module(module.name)
+    return set(subclasses(ContentHolder))

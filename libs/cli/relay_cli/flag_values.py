@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from relay.runs.loader import absolute
+from relay.arguments import absolute_path
 from relay_host.files import read_json, read_text
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest
@@ -27,7 +27,7 @@ def read_text_flag(text: str) -> str:
     if text.startswith("@@") or not text.startswith("@"):
         return text.removeprefix("@")
     try:
-        return read_text(_file_of(text))
+        return read_text(_file_named_by(text))
     except ValueError as error:
         raise InvalidRequest(f"{error} To begin a text with @, write @@.") from None
 
@@ -35,12 +35,12 @@ def read_text_flag(text: str) -> str:
 def read_json_flag(text: str) -> Any:
     """JSON, `@FILE`, or `@-` for stdin. Raises `ValueError`."""
     if text.startswith("@"):
-        return read_json(_file_of(text))
+        return read_json(_file_named_by(text))
     try:
         return jsontext.parse(text)
     except ValueError as error:
         raise ValueError(f"Not JSON: {error}. For a file, use @.") from None
 
 
-def _file_of(text: str) -> Path:
-    return absolute("/dev/stdin" if text == "@-" else text[1:])
+def _file_named_by(text: str) -> Path:
+    return absolute_path("/dev/stdin" if text == "@-" else text[1:])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from relay_proto.runs.flow import Billing
+from relay_proto.fields import Billing
 
 Switch = Annotated[bool, Parameter(negative="", show_default=False)]
 JsonFlag = Annotated[Switch, Parameter(name="--json", help="Print one JSON document on stdout.")]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from relay.caller import open_caller
 from relay_cli.terminal import logger
 from relay_proto.errors import AmbiguousId, Forbidden, NotFound
-from relay_proto.ids import IdKind, IdMatch, IdMatches
 from relay_proto.model import SLUG_PATTERN
+from relay_proto.stack import IdKind, IdMatch, IdMatches
 
 
 async def id_to_read(kind: IdKind, typed: str, workspace: str | None) -> str:

@@ -12,49 +12,50 @@ from keyword import iskeyword
 from cyclopts import App, CycloptsError, Group, MissingArgumentError, UnusedCliTokensError
 
 from relay_cli import exit_codes
-from relay_cli.terminal import Detached, err, plain, print_json, tolerate_any_text
+from relay_cli.terminal import Detached, err, escape_unencodable_output, plain_text, print_json
 from relay_proto import __version__
-from relay_proto.errors import Fault, InvalidRequest, RelayError
+from relay_proto.errors import InvalidRequest, RelayError
+from relay_proto.faults import Fault
 
 COMMANDS = {
     "Flows": {
-        "demo": ["demo"],
-        "running": ["run"],
-        "steering": ["resume", "cancel", "answer", "fork"],
-        "new": ["new"],
-        "graph": ["graph"],
-        "authoring": ["validate"],
+        "runs.demo": ["demo"],
+        "runs.run": ["run"],
+        "runs.control": ["resume", "cancel", "answer", "fork"],
+        "runs.new": ["new"],
+        "runs.graph": ["graph"],
+        "runs.validate": ["validate"],
     },
     "Looking at runs": {
-        "looking": ["runs", "show", "events", "artifacts", "cost"],
-        "logs": ["logs"],
-        "ui": ["ui"],
+        "runs.queries": ["runs", "show", "events", "artifacts", "cost"],
+        "runs.logs": ["logs"],
+        "stack.ui": ["ui"],
     },
     "Agents": {
-        "spawn": ["spawn"],
-        "agents": ["agents", "screen", "wait", "release", "result"],
-        "attach": ["attach"],
-        "mcp_config": ["mcp-config"],
+        "agents.spawn": ["spawn"],
+        "agents.control": ["agents", "screen", "wait", "release", "result"],
+        "agents.attach": ["attach"],
+        "agents.mcp_config": ["mcp-config"],
     },
     "Messages": {
-        "mail": ["send", "messages", "dead-letters"],
-        "channels": ["channels", "join", "leave"],
+        "messages.messages": ["send", "messages", "dead-letters"],
+        "messages.channels": ["channels", "join", "leave"],
     },
     "Events": {
-        "emit": ["emit"],
-        "pushing": ["push", "flows"],
-        "trigger": ["trigger"],
-        "hooks": ["hook", "webhook"],
-        "nats_user": ["nats-user"],
+        "events.emit": ["emit"],
+        "runs.push": ["push", "flows"],
+        "events.trigger": ["trigger"],
+        "events.hooks": ["hook", "webhook"],
+        "events.nats_user": ["nats-user"],
     },
-    "Agreeing on a contract": {"planrelay": ["planrelay"], "workspace": ["workspace"]},
-    "Backing up and clearing out": {"upkeep": ["export", "import", "prune"]},
+    "Agreeing on a contract": {"planrelay": ["planrelay"], "workspaces.plan": ["workspace"]},
+    "Backing up and clearing out": {"workspaces.backup": ["export", "import", "prune"]},
     "The local stack": {
-        "stack": ["setup", "up", "down", "status", "serve"],
-        "token": ["token"],
-        "doctor": ["doctor"],
-        "replay": ["replay"],
-        "migrate": ["migrate"],
+        "stack.lifecycle": ["setup", "up", "down", "status", "serve"],
+        "workspaces.token": ["token"],
+        "stack.doctor": ["doctor"],
+        "stack.replay": ["replay"],
+        "stack.migrate": ["migrate"],
     },
     "Your shell": {"completion": ["completion"]},
 }
@@ -104,11 +105,11 @@ def create_app(wanted: str | None = None) -> App:
 
 def main() -> None:
     gc.set_threshold(200_000)  # Importing makes many objects, and no garbage.
-    tolerate_any_text()
+    escape_unencodable_output()
     # As a short flag, -h would also be found inside a value such as "-hello".
     words = [
         "--help" if word == "-h" and ("=" in before or not before.startswith("--")) else word
-        for before, word in pairwise(_own_words())
+        for before, word in pairwise(_words_before_separator())
     ]
     words += sys.argv[1 + len(words) :]
     try:
@@ -116,11 +117,11 @@ def main() -> None:
         code = app(words, exit_on_error=False, print_error=False, result_action="return_value")
         sys.stdout.flush()
     except CycloptsError as error:
-        code = _refuse(usage_error(error))
+        code = _report_refusal(usage_error(error))
     except RelayError as error:
-        code = _refuse(error)
+        code = _report_refusal(error)
     except TimeoutError as error:
-        err.print(plain(f"error: {error}"), style="red")
+        err.print(plain_text(f"error: {error}"), style="red")
         _print_json_error("TIMEOUT", str(error))
         code = exit_codes.TIMED_OUT
     except Detached:
@@ -148,18 +149,18 @@ def usage_error(error: CycloptsError) -> InvalidRequest:
     return InvalidRequest(f"{said} See `{command} --help`.")
 
 
-def _own_words() -> list[str]:
+def _words_before_separator() -> list[str]:
     """What follows `--` is text, or another program's arguments."""
     return list(takewhile(lambda word: word != "--", sys.argv))
 
 
-def _refuse(error: RelayError) -> int:
-    err.print(plain(f"error: {error}"), style="red")
+def _report_refusal(error: RelayError) -> int:
+    err.print(plain_text(f"error: {error}"), style="red")
     _print_json_error(error.code, error.message, error.faults)
     return exit_codes.of_refusal(error)
 
 
 def _print_json_error(code: str, message: str, faults: Sequence[Fault] = ()) -> None:
-    if "--json" in _own_words():
+    if "--json" in _words_before_separator():
         errors = [fault.model_dump() for fault in faults]
         print_json({"error": {"code": code, "message": message, "errors": errors}})

@@ -38,33 +38,35 @@ _RAW_IN_JSON = re.compile("[\x7f-\x9f]")
 """JSON lets these through unescaped, and a terminal obeys some of them."""
 
 
-class _ToStderr(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warns = record.levelno >= logging.WARNING
-        err.print(plain("warning: " * warns + record.getMessage()), style="yellow" if warns else "")
+        err.print(
+            plain_text("warning: " * warns + record.getMessage()), style="yellow" if warns else ""
+        )
 
 
 logger = logging.Logger("relay", logging.INFO)
-logger.addHandler(_ToStderr())
+logger.addHandler(_StderrHandler())
 
 
-def tolerate_any_text() -> None:
+def escape_unencodable_output() -> None:
     """What the locale cannot spell is escaped, as Python does on stderr."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def plain(text: str) -> str:
+def plain_text(text: str) -> str:
     """`text` with nothing left in it that a terminal would obey."""
     text = _COLOURS.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
-    return " ".join(plain(text).split())
+    return " ".join(plain_text(text).split())
 
 
-def write(text: str) -> None:
+def write_stdout(text: str) -> None:
     """To stdout, as it is. Rich is slow with megabytes."""
     sys.stdout.write(text)
     sys.stdout.flush()
@@ -91,21 +93,21 @@ def confirm(question: str, yes: bool) -> None:
     if not os.isatty(0):
         raise InvalidRequest(f"{question} There is no terminal to ask on. To agree, add --yes.")
     try:
-        answer = err.input(plain(f"{question} [y/N] "), markup=False, emoji=False)
+        answer = err.input(plain_text(f"{question} [y/N] "), markup=False, emoji=False)
     except EOFError:
         answer = ""
     if answer.strip().lower() not in ("y", "yes"):
         raise InvalidRequest("Nothing was changed, since the answer was not yes.")
 
 
-def table(*headings: str) -> Table:
+def new_table(*headings: str) -> Table:
     """The first column names the row, and is never cut short."""
     rows = Table(*headings, box=None, pad_edge=False, header_style="dim")
     rows.columns[0].no_wrap = True
     return rows
 
 
-def seconds(duration: float) -> str:
+def format_duration(duration: float) -> str:
     minutes, rest = divmod(round(duration), 60)
     if not minutes:
         return f"{max(duration, 0):.1f}s"

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import SerializeAsAny
 
-from relay_proto.decider import Attention, Decider
+from relay_proto.decider import Decider, StreamSchedule
 from relay_proto.errors import NameTaken, NotFound
 from relay_proto.model import Model
 from relay_proto.streams import Command, Done, Event
@@ -50,5 +50,5 @@ class RegisterDecider(Decider[Presence]):
     def answer(self, state: Presence, command: Command[Any], events: Sequence[Event]) -> Model:
         return events[0]
 
-    def attention(self, state: Presence, now: datetime) -> Attention:
-        return Attention(closed=not state.is_there, paused=True)
+    def schedule(self, state: Presence, now: datetime) -> StreamSchedule:
+        return StreamSchedule(closed=not state.is_there, paused=True)

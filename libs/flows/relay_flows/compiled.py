@@ -9,11 +9,12 @@ from pydantic import ValidationError
 from relay_flows import ids
 from relay_flows.graph import Graph, Node
 from relay_flows.graph_checks import graph_faults
-from relay_flows.prompts import syntax_faults
 from relay_flows.schemas.json_schema import schema_faults
+from relay_flows.templates import syntax_faults
 from relay_proto import jsontext
 from relay_proto.caches import cached_by_length
-from relay_proto.errors import Fault, FlowDefinitionError, faults_of
+from relay_proto.errors import FlowDefinitionError, NoProvider
+from relay_proto.faults import Fault, faults_of
 from relay_proto.fields import STORED
 from relay_proto.limits import MIB
 from relay_proto.runs.flow import (
@@ -56,7 +57,7 @@ class CompiledFlow:
         if not (isinstance(step, PromptStep) and step.session):
             return None
         path = self._session_homes[step.session]
-        home = next(s for s in ids.outwards(ids.scope_of(id)) if ids.path_of(s) == path)
+        home = next(s for s in ids.enclosing_scopes(ids.scope_of(id)) if ids.path_of(s) == path)
         return home + step.session
 
     @cached_property
@@ -69,7 +70,7 @@ class CompiledFlow:
         shared: dict[str, list[str]] = {}
         for graph, _, step in self.graph.walk():
             if isinstance(step, PromptStep) and step.session:
-                maps = [g.path for g in graph.outwards() if isinstance(g.holder, MapStep)]
+                maps = [g.path for g in graph.enclosing_graphs() if isinstance(g.holder, MapStep)]
                 shared[step.session] = [p for p in shared.get(step.session, maps) if p in maps]
         return {session: paths[0] if paths else "" for session, paths in shared.items()}
 
@@ -110,3 +111,22 @@ def check_flow(flow: CompiledFlow) -> None:
     if faults := faults or graph_faults(spec.steps, spec.input):
         raise FlowDefinitionError(f"The flow {spec.name!r} has faults:", faults)
     _checked.add(flow)
+
+
+_SELECT_A_PROVIDER = (
+    'Pass --provider claude, or write {"provider": "claude"} to settings.json '
+    "in the flow's folder or in ~/.relay."
+)
+_NAME_A_PROVIDER = "A fork has its parent's, which had none. Pass --provider claude."
+
+
+def providers_of(graph: Graph, selected: str | None, in_a_fork: bool = False) -> set[str]:
+    """The providers that a run would use. Nothing falls back to one that was not chosen."""
+    providers = set()
+    for _, name, step in graph.walk():
+        if isinstance(step, PromptStep):
+            if not (provider := step.provider or selected):
+                advice = _NAME_A_PROVIDER if in_a_fork else _SELECT_A_PROVIDER
+                raise NoProvider(f"The step {name!r} needs a provider. {advice}")
+            providers.add(provider)
+    return providers

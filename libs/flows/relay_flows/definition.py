@@ -9,10 +9,11 @@ from typing import Any, Never, Required, TypedDict, Unpack
 from pydantic import ValidationError
 
 from relay_flows.graph_checks import graph_faults
-from relay_flows.schemas.value_type import Typed
-from relay_flows.step import StepDefinition, definitions, unnamed_faults
-from relay_proto.errors import Fault, FlowDefinitionError, faults_of
-from relay_proto.events.patterns import doubt_about
+from relay_flows.schemas.value_type import ValueType
+from relay_flows.step import StepDefinition, positional_argument_faults, step_definitions
+from relay_proto.errors import FlowDefinitionError
+from relay_proto.events.patterns import path_warning
+from relay_proto.faults import Fault, faults_of
 from relay_proto.runs.flow import CommandStep, FlowSpec, MapStep, WaitStep
 
 _PLACEHOLDER = re.compile(r"\{\{ *((?:input|item|handoff)(?:\.[\w.-]+)?) *\}\}")
@@ -35,7 +36,7 @@ class FlowFields(TypedDict, total=False):
 @dataclass(frozen=True, eq=False)
 class Flow:
     spec: FlowSpec
-    input_type: Typed
+    input_type: ValueType
     steps: Mapping[str, StepDefinition]
     file: Path | None = None
     """The file that defines it, if that is known."""
@@ -46,7 +47,7 @@ class Flow:
     def name(self) -> str:
         return self.spec.name
 
-    def output_types(self) -> Iterator[tuple[str, Typed]]:
+    def output_types(self) -> Iterator[tuple[str, ValueType]]:
         """Yield the type of each step's output, by the step's path: `each.review`."""
         pending = [("", self.steps)]
         while pending:
@@ -70,7 +71,7 @@ class Flow:
                 if isinstance(value, str) and value.startswith(("input.", "handoff.", "item.")):
                     message = f'It is compared as text. To look it up, write {{"from": "{value}"}}.'
                     yield Fault(path=f"{place}.{name}.match.{path}", message=message)
-                if doubt := doubt_about(path):
+                if doubt := path_warning(path):
                     yield Fault(path=f"{place}.{name}.match.{path}", message=doubt)
             yield from self._warnings(step.body, f"{place}.{name}.body")
 
@@ -79,11 +80,11 @@ def _command_faults(steps: Mapping[str, StepDefinition], place: str) -> Iterator
     """Refuse a command that would run, and could succeed, without doing what it says."""
     for name, step in steps.items():
         if isinstance(step.spec, CommandStep):
-            yield from _left_as_text(step.spec, f"{place}.{name}")
+            yield from _unexpanded_text_warnings(step.spec, f"{place}.{name}")
         yield from _command_faults(step.body, f"{place}.{name}.body")
 
 
-def _left_as_text(step: CommandStep, place: str) -> Iterator[Fault]:
+def _unexpanded_text_warnings(step: CommandStep, place: str) -> Iterator[Fault]:
     """Only the flow's own names count, since many programs have braces and dollars of their own."""
     texts = [("run", word) for word in step.run]
     texts += [(f"env.{name}", text) for name, text in step.env.items() if isinstance(text, str)]
@@ -108,12 +109,12 @@ def _left_as_text(step: CommandStep, place: str) -> Iterator[Fault]:
 
 def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:
     """Compile a flow, or raise `FlowDefinitionError` with every fault that it has."""
-    faults = unnamed_faults(unnamed)
+    faults = positional_argument_faults(unnamed)
     given: dict[str, Any] = dict(fields)
-    input_type = Typed({})
+    input_type = ValueType({})
     if given.get("input") is not None:
         try:
-            input_type = Typed.of(given["input"])
+            input_type = ValueType.of(given["input"])
         except ValueError as error:
             faults.append(Fault(path="input", message=str(error)))
         given["input"] = input_type.schema
@@ -124,7 +125,7 @@ def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:
             faults.append(Fault(path="input", message=message))
     steps = {}
     if isinstance(given.get("steps"), Mapping):
-        steps = definitions(given["steps"], "steps", faults)
+        steps = step_definitions(given["steps"], "steps", faults)
         given["steps"] = {name: step.spec for name, step in steps.items()}
         faults += graph_faults({str(n): s.spec for n, s in steps.items()}, input_type.schema)
         faults += _command_faults(steps, "steps")

@@ -7,7 +7,9 @@ from graphlib import TopologicalSorter
 from operator import and_
 from typing import NamedTuple
 
-from relay_flows.references import RESERVED_NAMES, uses
+from relay_flows.references import INDEX, INPUT, ITEM, RESERVED_NAMES, ValuePath, reference_uses
+from relay_flows.schemas.json_schema import schema_at
+from relay_proto.fields import JsonSchema
 from relay_proto.runs.flow import (
     ABORT,
     CONTINUE,
@@ -15,6 +17,7 @@ from relay_proto.runs.flow import (
     CommandStep,
     FallibleStep,
     LoopStep,
+    MapStep,
     ParallelStep,
     ResultStep,
     Step,
@@ -43,7 +46,7 @@ def fork_id(name: str) -> str:
     return f"{name}:fork"
 
 
-def routes(step: Step) -> Iterator[tuple[str, str]]:
+def routes_of(step: Step) -> Iterator[tuple[str, str]]:
     """Each field that routes from the end of `step`, with the step that it names."""
     named: list[tuple[str, str | None]] = []
     if isinstance(step, CommandStep):
@@ -70,7 +73,7 @@ def artifact_of(step: Step) -> str | None:
     return step.output.artifact if isinstance(step, ResultStep) else None
 
 
-class Writer(NamedTuple):
+class HandoffWriter(NamedTuple):
     name: str
     levels_out: int
     """How many bodies further out it is than the step that reads."""
@@ -115,10 +118,10 @@ class Graph:
         """Every step, in bodies too."""
         return ((g, name, step) for g in self.with_bodies() for name, step in g.steps.items())
 
-    def outwards(self) -> Iterator["Graph"]:
+    def enclosing_graphs(self) -> Iterator["Graph"]:
         yield self
         if self.parent:
-            yield from self.parent.outwards()
+            yield from self.parent.enclosing_graphs()
 
     def entry(self, name: str) -> Node:
         return self.nodes.get(fork_id(name)) or self.nodes[name]
@@ -137,19 +140,19 @@ class Graph:
         found = [writer for writer in self.writers.get(handoff, ()) if self.precedes(writer, name)]
         return sorted(found, key=lambda writer: -self._ancestors[writer].bit_count())
 
-    def writers_before(self, name: str, handoff: str) -> list[Writer]:
+    def writers_before(self, name: str, handoff: str) -> list[HandoffWriter]:
         """The ancestors of a step that write `handoff`, and those of the steps that hold it."""
-        own = [Writer(writer, 0) for writer in self.own_writers_before(name, handoff)]
+        own = [HandoffWriter(writer, 0) for writer in self.own_writers_before(name, handoff)]
         outer = self.parent.writers_before(self.owner, handoff) if self.parent else []
-        return own + [Writer(writer, levels + 1) for writer, levels in outer]
+        return own + [HandoffWriter(writer, levels + 1) for writer, levels in outer]
 
     @cached_property
-    def needs(self) -> dict[str, dict[str, list[Writer]]]:
+    def needs(self) -> dict[str, dict[str, list[HandoffWriter]]]:
         """By step: each handoff that it cannot do without, with those that write it first."""
         return {
             name: {
                 use.target.name: self.writers_before(name, use.target.name)
-                for use in uses(step)
+                for use in reference_uses(step)
                 if use.required and use.target.name not in RESERVED_NAMES
             }
             for name, step in self.steps.items()
@@ -188,7 +191,7 @@ class Graph:
         return list(dict.fromkeys(handoff for name in ends for handoff in self._results(name)))
 
     def _is_final(self, name: str) -> bool:
-        on_fail = {target for at, target in routes(self.steps[name]) if at == "on_fail"}
+        on_fail = {target for at, target in routes_of(self.steps[name]) if at == "on_fail"}
         return all(node.name in on_fail for node in self.nodes[name].successors)
 
     def _results(self, name: str) -> list[str]:
@@ -218,7 +221,7 @@ class Graph:
         for dependency in step.depends_on:
             if dependency in self.steps:
                 self._link(self.nodes[dependency], self.entry(name))
-        for _, target in routes(step):
+        for _, target in routes_of(step):
             self._route(node, target)
         if isinstance(step, ParallelStep):
             self._link(self.entry(name), node)
@@ -237,3 +240,55 @@ class Graph:
         if source.id not in target.predecessors:
             target.predecessors.add(source.id)
             source.successors.append(target)
+
+
+def known_handoffs(graph: Graph) -> list[str]:
+    """All that are written in this body, or around it."""
+    return list(dict.fromkeys(name for each in graph.enclosing_graphs() for name in each.writers))
+
+
+def is_carried_by_loop(graph: Graph, handoff: str) -> bool:
+    """Whether an earlier iteration of a loop may have written it."""
+    return any(
+        isinstance(g.holder, LoopStep) and handoff in g.writers for g in graph.enclosing_graphs()
+    )
+
+
+def nearest_map(graph: Graph) -> Graph | None:
+    """The body whose `item` and `index` are meant."""
+    return next(
+        (each for each in graph.enclosing_graphs() if isinstance(each.holder, MapStep)), None
+    )
+
+
+def schemas_of_value(graph: Graph, name: str, input_schema: JsonSchema | None) -> list[JsonSchema]:
+    """One for each writer of the value that is called `name`."""
+    if name == INPUT:
+        return [input_schema or {}]
+    if name == INDEX:
+        return [{"type": "integer"}]
+    if name != ITEM:
+        return [
+            schema
+            for each in graph.enclosing_graphs()
+            for schema in _schemas_written_in(each, name)
+        ] or [{}]
+    body = nearest_map(graph)
+    if not (body and body.parent and isinstance(body.holder, MapStep)):
+        return [{}]
+    return item_schemas(body.parent, body.holder, input_schema)
+
+
+def item_schemas(graph: Graph, step: MapStep, input_schema: JsonSchema | None) -> list[JsonSchema]:
+    over = ValuePath.of(step.over.reference)
+    return [
+        schema_at(s, (*over.path, "0")) for s in schemas_of_value(graph, over.name, input_schema)
+    ]
+
+
+def _schemas_written_in(graph: Graph, handoff: str) -> Iterator[JsonSchema]:
+    for writer in graph.writers.get(handoff, ()):
+        if isinstance(step := graph.steps[writer], ResultStep):
+            yield step.output.json_schema or {}
+        else:
+            yield from _schemas_written_in(graph.bodies[writer], handoff)

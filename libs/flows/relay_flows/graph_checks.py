@@ -1,33 +1,44 @@
 """The faults that show only when a flow's steps are seen together."""
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from graphlib import CycleError
 from itertools import combinations, groupby
 from pathlib import PurePosixPath
 
-from relay_flows import visibility
-from relay_flows.exclusion import Exclusion
-from relay_flows.graph import Graph, artifact_of, handoff_of, routes
-from relay_flows.references import INDEX, ITEM, RESERVED_NAMES, Target, Use, item_uses, uses
-from relay_flows.schemas.json_schema import path_problem
-from relay_proto.errors import Fault, did_you_mean
-from relay_proto.limits import limits
-from relay_proto.runs.flow import (
-    ABORT,
-    CONTINUE,
-    JsonSchema,
-    LoopStep,
-    ParallelStep,
-    PromptStep,
-    Step,
+from relay_flows.graph import (
+    Graph,
+    Node,
+    artifact_of,
+    fork_id,
+    handoff_of,
+    is_carried_by_loop,
+    known_handoffs,
+    nearest_map,
+    routes_of,
+    schemas_of_value,
 )
+from relay_flows.references import (
+    INDEX,
+    ITEM,
+    RESERVED_NAMES,
+    ReferenceUse,
+    ValuePath,
+    item_reference_uses,
+    reference_uses,
+)
+from relay_flows.schemas.json_schema import path_problem
+from relay_proto.faults import Fault, did_you_mean
+from relay_proto.fields import JsonSchema
+from relay_proto.limits import limits
+from relay_proto.runs.flow import ABORT, CONTINUE, LoopStep, ParallelStep, PromptStep, Step
 
 
 def graph_faults(steps: Mapping[str, Step], input_schema: JsonSchema | None) -> list[Fault]:
     root = Graph(steps)
     graphs = list(root.with_bodies())
     if (count := sum(len(graph.steps) for graph in graphs)) > limits().steps:
-        message = f"There are {count:,}, over {limits().cite('steps')}. Split the flow."
+        message = f"There are {count:,}, over {limits().describe('steps')}. Split the flow."
         return [Fault(path="steps", message=message)]
     cycles = [fault for graph in graphs for fault in _cycle_faults(graph)]
     faults = [fault for graph, name, _ in root.walk() for fault in _name_faults(graph, name)]
@@ -58,14 +69,16 @@ def _name_faults(graph: Graph, name: str) -> Iterator[Fault]:
     if handoff_of(step) in RESERVED_NAMES:
         message = f"Prompts reserve {handoff_of(step)!r}. Rename the handoff."
         yield Fault(path=f"{place}.output.handoff", message=message)
-    named = [("depends_on", other) for other in step.depends_on] + list(routes(step))
+    named = [("depends_on", other) for other in step.depends_on] + list(routes_of(step))
     if isinstance(step, ParallelStep):
         named += [("branches", branch) for branch in step.branches]
     for field, other in named:
         if other in graph.steps:
             continue
         message = f"There is no step {other!r}.{did_you_mean(other, graph.steps)}"
-        body = next((g for g in graph.outwards() if g.parent and other in g.parent.steps), None)
+        body = next(
+            (g for g in graph.enclosing_graphs() if g.parent and other in g.parent.steps), None
+        )
         if body and field == "depends_on":
             message = f"{other!r} is outside this body. Name it on {body.owner!r} instead."
         elif body:
@@ -80,11 +93,15 @@ def _use_faults(
     graph: Graph, name: str, input_schema: JsonSchema | None, ordered: bool
 ) -> Iterator[Fault]:
     step = graph.steps[name]
-    found = [(use, graph, name if ordered else None) for use in uses(step)]
-    found += [(use, graph.bodies[name], None) for use in item_uses(step)]
+    found = [(use, graph, name if ordered else None) for use in reference_uses(step)]
+    found += [(use, graph.bodies[name], None) for use in item_reference_uses(step)]
     if isinstance(step, LoopStep):
         found.append(
-            (Use("until", Target.of(step.until.reference), False), graph.bodies[name], None)
+            (
+                ReferenceUse("until", ValuePath.of(step.until.reference), False),
+                graph.bodies[name],
+                None,
+            )
         )
     for use, seen_from, user in found:
         problem = (
@@ -96,22 +113,22 @@ def _use_faults(
             yield Fault(path=f"{graph.place}.{name}.{use.field}", message=problem)
 
 
-def _source_problem(graph: Graph, user: str | None, use: Use) -> str | None:
+def _source_problem(graph: Graph, user: str | None, use: ReferenceUse) -> str | None:
     """With no `user`, the order of the steps is left out."""
     source = use.target.name
     if source in RESERVED_NAMES and use.field != "context_from":
-        outside = source in (ITEM, INDEX) and not visibility.nearest_map(graph)
+        outside = source in (ITEM, INDEX) and not nearest_map(graph)
         return f"There is an {source!r} only in the body of a map." if outside else None
-    home = next((around for around in graph.outwards() if source in around.writers), None)
+    home = next((around for around in graph.enclosing_graphs() if source in around.writers), None)
     if home is None:
         return _unknown_handoff(graph, source)
     if user is None or graph.writers_before(user, source):
         return None
-    holder = next((body.owner for body in graph.outwards() if body.parent is home), None)
+    holder = next((body.owner for body in graph.enclosing_graphs() if body.parent is home), None)
     writer = home.writers[source][0]
     can_wait = writer != (holder or user)
     edge = f"{writer!r} to depends_on" + (f" of {holder!r}" if holder else "")
-    if not visibility.is_carried(graph, source):
+    if not is_carried_by_loop(graph, source):
         advice = f"Add {edge}." if can_wait else f"{writer!r} writes it only as it ends."
         return f"No step before it writes the handoff {source!r}. {advice}"
     if use.required:
@@ -122,7 +139,7 @@ def _source_problem(graph: Graph, user: str | None, use: Use) -> str | None:
     return None
 
 
-def _until_problem(body: Graph, use: Use) -> str | None:
+def _until_problem(body: Graph, use: ReferenceUse) -> str | None:
     source = use.target.name
     if use.field != "until" or source in body.writers:
         return None
@@ -133,18 +150,18 @@ def _until_problem(body: Graph, use: Use) -> str | None:
 
 
 def _unknown_handoff(graph: Graph, source: str) -> str:
-    *_, root = graph.outwards()
+    *_, root = graph.enclosing_graphs()
     if inner := next((body for body in root.with_bodies() if source in body.writers), None):
-        holder = visibility.nearest_map(inner) or inner
+        holder = nearest_map(inner) or inner
         return (
             f"Only the items of {holder.owner!r} see the handoff {source!r}. Use that map's output."
         )
-    hint = did_you_mean(source, visibility.known_handoffs(graph))
+    hint = did_you_mean(source, known_handoffs(graph))
     return f"No step writes the handoff {source!r}.{hint}"
 
 
-def _path_problem(graph: Graph, use: Use, input_schema: JsonSchema | None) -> str | None:
-    schemas = visibility.schemas_of(graph, use.target.name, input_schema)
+def _path_problem(graph: Graph, use: ReferenceUse, input_schema: JsonSchema | None) -> str | None:
+    schemas = schemas_of_value(graph, use.target.name, input_schema)
     problems = [path_problem(schema, use.target.path) for schema in schemas]
     return problems[0] if all(problems) else None
 
@@ -157,7 +174,7 @@ def _shared_output_faults(graph: Graph) -> Iterator[Fault]:
     shared = {output: names for output, names in writers.items() if len(names) > 1}
     if not shared:
         return
-    exclusion = Exclusion(graph)
+    exclusion = MutualExclusion(graph)
     for (kind, output), names in shared.items():
         for one, other in combinations(names, 2):
             revised = _revises(graph, one, other) or _revises(graph, other, one)
@@ -195,3 +212,47 @@ def _session_faults(root: Graph) -> Iterator[Fault]:
             if (step.provider, step.pool) != (like.provider, like.pool):
                 message = f"{other!r} has this session too. Give both the same provider and pool."
                 yield Fault(path=f"{graph.place}.{name}.session", message=message)
+
+
+RequiredChoices = dict[str, frozenset[str]]
+"""For each step that chooses a way, the choices that it must have made one of."""
+
+
+class MutualExclusion:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._to_run: dict[str, RequiredChoices] = {}
+        for node in graph.order:
+            self._to_run[node.id] = self._conditions(node)
+
+    def between(self, first: str, second: str) -> bool:
+        one, other = self._to_succeed(first), self._to_succeed(second)
+        return any(one[step].isdisjoint(other[step]) for step in one.keys() & other.keys())
+
+    def _conditions(self, node: Node) -> RequiredChoices:
+        if node.is_join:
+            return self._to_run[fork_id(node.name)]
+        sources = node.routed_from or node.predecessors
+        ways = [self._through(self._graph.nodes[id], node) for id in sources]
+        detours = [name for name in node.step.depends_on if self._graph.rejoins(name, node)]
+        ways += [self._to_run[name] | {name: frozenset({CONTINUE})} for name in detours]
+        return reduce(_either_path, ways) if ways else {}
+
+    def _through(self, source: Node, node: Node) -> RequiredChoices:
+        if source.is_fork or not any(routes_of(source.step)):
+            return self._to_run[source.id]
+        choices = {_choice(source, at, to) for at, to in routes_of(source.step) if to == node.name}
+        return self._to_run[source.id] | {source.id: frozenset(choices or {CONTINUE})}
+
+    def _to_succeed(self, name: str) -> RequiredChoices:
+        on_success = {to for at, to in routes_of(self._graph.steps[name]) if at != "on_fail"}
+        return self._to_run[name] | {name: frozenset({CONTINUE, *on_success})}
+
+
+def _choice(source: Node, field: str, target: str) -> str:
+    """A join that succeeds both continues and takes `on_all_complete`, so they are one choice."""
+    return CONTINUE if isinstance(source.step, ParallelStep) and field != "on_fail" else target
+
+
+def _either_path(one: RequiredChoices, other: RequiredChoices) -> RequiredChoices:
+    return {step: one[step] | other[step] for step in one.keys() & other.keys()}

@@ -27,7 +27,7 @@ def owner_of(scope: str) -> tuple[str, int]:
     return id, int(index)
 
 
-def outwards(scope: str) -> Iterator[str]:
+def enclosing_scopes(scope: str) -> Iterator[str]:
     """A scope, then each that holds it."""
     while scope:
         yield scope

@@ -1,29 +1,31 @@
 """References, such as `handoff.plan.tasks.0`: what they name, and the values that they find."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from relay_proto import jsontext
-from relay_proto.errors import did_you_mean
+from relay_proto.faults import did_you_mean
 from relay_proto.fields import From
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.runs.flow import MapStep, Step, Worktree
+from relay_proto.runs.flow import AgentStep, AskStep, LoopStep, MapStep, PromptStep, Step
+from relay_proto.runs.step_options import Worktree
 
 INPUT, ITEM, INDEX = "input", "item", "index"
 RESERVED_NAMES = (INPUT, ITEM, INDEX)
 """Prompts see handoffs beside these, so no handoff may take one of the names."""
 
 
-class Target(NamedTuple):
+class ValuePath(NamedTuple):
     """Where a reference points: into the input, an item, or the handoff called `name`."""
 
     name: str
     path: tuple[str, ...] = ()
 
     @staticmethod
-    def of(reference: str) -> "Target":
+    def of(reference: str) -> "ValuePath":
         name, *path = reference.removeprefix("handoff.").split(".")
-        return Target(name, tuple(path))
+        return ValuePath(name, tuple(path))
 
     def find(self, values: Mapping[str, Any]) -> Any:
         """The value that it points at. A LookupError says what is missing."""
@@ -42,43 +44,45 @@ class Target(NamedTuple):
         return value
 
 
-class Use(NamedTuple):
+class ReferenceUse(NamedTuple):
     """One place where a step refers to a value."""
 
     field: str
-    target: Target
+    target: ValuePath
     required: bool
 
     @staticmethod
-    def of(field: str, source: From) -> "Use":
-        return Use(field, Target.of(source.reference), source.required)
+    def of(field: str, source: From) -> "ReferenceUse":
+        return ReferenceUse(field, ValuePath.of(source.reference), source.required)
 
 
-def uses(step: Step) -> Iterator[Use]:
+def reference_uses(step: Step) -> Iterator[ReferenceUse]:
     """What a step looks up as it starts."""
     for name in vars(step).get("context_from", ()):
-        yield Use("context_from", Target(name.removesuffix("?")), not name.endswith("?"))
+        yield ReferenceUse(
+            "context_from", ValuePath(name.removesuffix("?")), not name.endswith("?")
+        )
     yield from (use for use in _references(step) if not _is_per_item(step, use))
 
 
-def item_uses(step: Step) -> Iterator[Use]:
+def item_reference_uses(step: Step) -> Iterator[ReferenceUse]:
     """What a map looks up for each of its own items."""
     return (use for use in _references(step) if _is_per_item(step, use))
 
 
-def _is_per_item(step: Step, use: Use) -> bool:
+def _is_per_item(step: Step, use: ReferenceUse) -> bool:
     return isinstance(step, MapStep) and use.field != "over" and use.target.name in (ITEM, INDEX)
 
 
-def _references(step: Step) -> Iterator[Use]:
+def _references(step: Step) -> Iterator[ReferenceUse]:
     """In any field, in a dict or in a worktree. So a new kind of step need not list its own."""
     for field, value in vars(step).items():
         if (kind := type(value)) is From:  # For a model, `isinstance` is several times slower.
-            yield Use.of(field, value)
+            yield ReferenceUse.of(field, value)
         elif kind is dict or kind is Worktree:
             for name, part in dict(value).items():
                 if type(part) is From:
-                    yield Use.of(f"{field}.{name}", part)
+                    yield ReferenceUse.of(f"{field}.{name}", part)
 
 
 ABSENT = object()
@@ -87,7 +91,7 @@ ABSENT = object()
 def look_up(field: str, source: From, values: Mapping[str, Any]) -> Any:
     """The value; or `ABSENT`, if there is none and the step can do without."""
     try:
-        return Target.of(source.reference).find(values)
+        return ValuePath.of(source.reference).find(values)
     except LookupError as missing:
         if source.required:
             message = f"{field} needs {source.reference}. {missing}"
@@ -95,10 +99,61 @@ def look_up(field: str, source: From, values: Mapping[str, Any]) -> Any:
         return ABSENT
 
 
-def text_of(field: str, given: str | From | None, values: Mapping[str, Any]) -> str | None:
+def resolve_text(field: str, given: str | From | None, values: Mapping[str, Any]) -> str | None:
     """A field that is text or a reference. What is not a string comes as JSON."""
     if not isinstance(given, From):
         return given
     if (value := look_up(field, given, values)) is ABSENT:
         return None
     return jsontext.clean(value) if isinstance(value, str) else jsontext.dump(value)
+
+
+_TAG = re.compile(r"\{\{+~?\s*(.*?)(?:\}\}|\Z)", re.DOTALL)
+_WORD = re.compile(r"""[^\s()=|~&#^"']+""")
+_CHANGES_CONTEXT = re.compile(r"#\s*(each|with)\s")
+
+
+def paths_read(step: Step) -> Iterator[ValuePath]:
+    """Yield what the step's references and its template point at. A body's steps are not asked."""
+    yield from (use.target for use in reference_uses(step))
+    match step:
+        case PromptStep(prompt=str(text)) | AgentStep(task=str(text)) | AskStep(message=str(text)):
+            yield from _paths_in_template(text)
+        case LoopStep():
+            yield ValuePath.of(step.until.reference)
+
+
+def _paths_in_template(template: str) -> Iterator[ValuePath]:
+    """Yield the parts of `input` and `item` that a template names.
+
+    The Handlebars library reports only top-level names, so it cannot tell `input.a` from `input.b`.
+    """
+    open_blocks: list[bool] = []  # For each, whether `this` means something of its own inside.
+    for tag in _TAG.findall(template):
+        if tag.startswith("!"):
+            continue
+        if tag.startswith("/"):
+            del open_blocks[-1:]
+            continue
+        if open_blocks and tag.startswith(("else", "^")):
+            open_blocks[-1] = False
+        for word in _WORD.findall(tag):
+            yield from _paths_of_expression(word, this_is_root=not any(open_blocks))
+        if tag.startswith("#"):
+            open_blocks.append(bool(_CHANGES_CONTEXT.match(tag)))
+
+
+def _paths_of_expression(path: str, this_is_root: bool) -> Iterator[ValuePath]:
+    """Yield what a path such as `../input.files.length` reads. The bare context is all values."""
+    parts = [part for part in re.split(r"[./]", path) if part not in ("", "this", "@root")]
+    if not parts:
+        if this_is_root or path.startswith(("..", "@root")):
+            yield from (ValuePath(INPUT), ValuePath(ITEM))
+        return
+    name, fields = parts[0].strip("[]"), []
+    for part in parts[1:]:
+        if part == "length" or part.startswith("["):
+            break
+        fields.append(part)
+    if name in (INPUT, ITEM):
+        yield ValuePath(name, tuple(fields))

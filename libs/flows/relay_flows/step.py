@@ -8,12 +8,13 @@ from typing import Any, Never, Required, TypedDict, Unpack
 
 from pydantic import ValidationError
 
-from relay_flows.schemas.value_type import Typed
+from relay_flows.schemas.value_type import ValueType
 from relay_proto.agents.values import AgentRuntime
-from relay_proto.errors import Fault, FlowDefinitionError, faults_of
-from relay_proto.fields import From
+from relay_proto.errors import FlowDefinitionError
+from relay_proto.faults import Fault, faults_of
+from relay_proto.fields import Billing, From, PermissionMode
 from relay_proto.runs import flow
-from relay_proto.runs.step_options import Question
+from relay_proto.runs.step_options import AgentDefinition, Output, Question, Until, Worktree
 
 __all__ = [
     "agent",
@@ -29,7 +30,7 @@ __all__ = [
 ]
 _INNER_FIELDS = [
     field.alias or name
-    for part in (flow.Output, From, flow.Until, flow.Worktree, flow.AgentDefinition, Question)
+    for part in (Output, From, Until, Worktree, AgentDefinition, Question)
     for name, field in part.model_fields.items()
 ]
 
@@ -37,7 +38,7 @@ _INNER_FIELDS = [
 @dataclass(frozen=True)
 class StepDefinition:
     spec: flow.Step
-    output_type: Typed | None = None
+    output_type: ValueType | None = None
     body: Mapping[str, "StepDefinition"] = field(default_factory=dict)
 
 
@@ -78,7 +79,7 @@ class PromptFields(WorkFields, total=False):
     provider: str
     model: str
     tools: Sequence[str]
-    permission_mode: flow.PermissionMode
+    permission_mode: PermissionMode
     system_prompt: str
     allow_denials: bool
     agents: Sequence[Mapping[str, Any]] | str | ReferenceFields
@@ -99,8 +100,8 @@ class AgentFields(WorkFields, total=False):
     args: Sequence[str]
     channels: Sequence[str]
     skip_relay_prompt: bool
-    billing: flow.Billing
-    permission_mode: flow.PermissionMode
+    billing: Billing
+    permission_mode: PermissionMode
     trust_cwd: bool
     restart: Mapping[str, float]
 
@@ -221,7 +222,7 @@ def wait(*unnamed: Never, **fields: Unpack[WaitFields]) -> StepDefinition:
     return _define(flow.WaitStep, unnamed, dict(fields))
 
 
-def definitions(
+def step_definitions(
     given: Mapping[str, object], place: str, faults: list[Fault]
 ) -> dict[str, StepDefinition]:
     """A stand-in takes the place of what is no step, so that the rest is still checked."""
@@ -236,7 +237,7 @@ def definitions(
     return steps
 
 
-def unnamed_faults(unnamed: Sequence[object]) -> list[Fault]:
+def positional_argument_faults(unnamed: Sequence[object]) -> list[Fault]:
     message = "Give each argument by name. To pass a dict of them, write **fields."
     return [Fault(path="", message=message)] if unnamed else []
 
@@ -244,17 +245,17 @@ def unnamed_faults(unnamed: Sequence[object]) -> list[Fault]:
 def _define(
     kind: type[flow.Step], unnamed: Sequence[object], fields: dict[str, Any]
 ) -> StepDefinition:
-    faults = unnamed_faults(unnamed)
+    faults = positional_argument_faults(unnamed)
     output_type = None
     if isinstance(output := fields.get("output"), Mapping) and output.get("schema") is not None:
         try:
-            output_type = Typed.of(output["schema"])
+            output_type = ValueType.of(output["schema"])
         except ValueError as error:
             faults.append(Fault(path="output.schema", message=str(error)))
         fields["output"] = {**output, "schema": output_type.schema if output_type else {}}
     body = {}
     if isinstance(fields.get("body"), Mapping):
-        body = definitions(fields["body"], "body", faults)
+        body = step_definitions(fields["body"], "body", faults)
         fields["body"] = {name: step.spec for name, step in body.items()}
     # On the wire, a null is left out, so the model itself cannot insist on this.
     if isinstance(until := fields.get("until"), Mapping) and "equals" not in until:

@@ -1,7 +1,11 @@
 """Files that people write. A BOM or CRLF changes nothing."""
 
+import errno
+import fcntl
 import json
+import os
 import re
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -50,3 +54,41 @@ def read_json_object(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InvalidSettings(f'{path} must hold a JSON object, as in {{"name": "value"}}.')
     return value
+
+
+_NOT_SUPPORTED = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
+
+
+def sync_file(descriptor: int) -> None:
+    """Sync an open file. On macOS, `fsync` stops at the drive's cache, so use `F_FULLFSYNC`."""
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+            return
+        except OSError as error:
+            # A network file system may lack it. Any other error means that data may be lost.
+            if error.errno not in _NOT_SUPPORTED:
+                raise
+    os.fsync(descriptor)
+
+
+def sync_path(path: Path) -> None:
+    """Sync a file or a folder. A new or renamed file lasts only once its folder is synced."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        sync_file(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_atomically(path: Path, data: bytes, drafts: Path, sync: bool = False) -> None:
+    """`drafts` is a folder on the same disk, where no step looks."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=drafts, delete=False) as file:
+        file.write(data)
+        if sync:
+            file.flush()
+            sync_file(file.fileno())
+    Path(file.name).replace(path)
+    if sync:
+        sync_path(path.parent)

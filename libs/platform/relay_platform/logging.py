@@ -9,7 +9,7 @@ from structlog.typing import EventDict, Processor
 
 from relay_proto.traces import TraceContext
 
-log = structlog.stdlib.get_logger()
+logger = structlog.stdlib.get_logger()
 
 
 class _Stderr(structlog.WriteLogger):
@@ -22,7 +22,7 @@ class _Stderr(structlog.WriteLogger):
     debug = info = warning = error = critical = exception = msg
 
 
-def log_under(traceparent: str | None) -> None:
+def bind_trace(traceparent: str | None) -> None:
     """From here on, the lines of this task and of those that it starts name that trace."""
     structlog.contextvars.bind_contextvars(traceparent=traceparent)
 
@@ -32,7 +32,7 @@ def configure_logging(service: str) -> None:
         line["service"] = service
         if context := TraceContext.parse(line.pop("traceparent", None)):
             line["trace_id"] = context.trace_id
-            if not context.names_no_span:
+            if not context.is_placeholder:
                 line["span_id"] = context.span_id
         return line
 

@@ -36,6 +36,6 @@ def count_spend(spends: Iterable[Spend]) -> None:
             COST.labels(model).inc(max(spend.cost_usd, 0))
 
 
-def exposition(more: bytes = b"") -> Response:
+def metrics_response(more: bytes = b"") -> Response:
     text = prometheus_client.generate_latest() + more
     return Response(text, media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)

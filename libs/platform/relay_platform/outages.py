@@ -7,12 +7,12 @@ from typing import NoReturn, TypeVar
 import asyncpg
 import nats.errors
 
-from relay_platform.logging import log
+from relay_platform.logging import logger
 from relay_proto.errors import Unavailable
 
 ResultT = TypeVar("ResultT")
 
-OUTAGES = (
+OUTAGE_ERRORS = (
     Unavailable,
     OSError,
     nats.errors.Error,
@@ -32,25 +32,29 @@ OUTAGES = (
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 0.5
 
 
-async def persist(call: Callable[[], Awaitable[ResultT]], doing: str) -> ResultT:
+async def retry_on_outage(call: Callable[[], Awaitable[ResultT]], doing: str) -> ResultT:
     """Repeat an idempotent call for as long as an outage lasts."""
     pause = FIRST_PAUSE_SECONDS
     while True:
         try:
             return await call()
-        except OUTAGES as error:
+        except OUTAGE_ERRORS as error:
             if pause == FIRST_PAUSE_SECONDS:
-                log.warning("waiting out an outage", doing=doing, error=repr(error))
+                logger.warning("waiting out an outage", doing=doing, error=repr(error))
         await asyncio.sleep(pause)
         pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
 
 
-async def every(seconds: float, call: Callable[[], Awaitable[object]], doing: str) -> NoReturn:
+async def run_every(seconds: float, call: Callable[[], Awaitable[object]], doing: str) -> NoReturn:
     """A background duty, which no error ends."""
     while True:
         try:
-            await persist(call, doing)
+            await retry_on_outage(call, doing)
         except Exception:
-            log.exception("a background duty failed", doing=doing)
+            logger.exception("a background duty failed", doing=doing)
             await asyncio.sleep(1)
         await asyncio.sleep(seconds)
+
+
+def stopping_error() -> Unavailable:
+    return Unavailable("The service is stopping. Try again.")

@@ -5,12 +5,12 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from relay_platform.logging import log
+from relay_platform.logging import logger
 
 ResultT = TypeVar("ResultT")
 
 
-async def until_set(signal: asyncio.Event, at_most: float) -> bool:
+async def wait_for_signal(signal: asyncio.Event, at_most: float) -> bool:
     """Wait for a hint, clear it, and say if it came. It may be lost, so the caller also polls."""
     with suppress(TimeoutError):
         async with asyncio.timeout(at_most):
@@ -20,7 +20,7 @@ async def until_set(signal: asyncio.Event, at_most: float) -> bool:
     return came
 
 
-class Tasks:
+class BackgroundTasks:
     """Work that nobody awaits. It is kept from the collector, and its errors are logged."""
 
     def __init__(self) -> None:
@@ -40,4 +40,4 @@ class Tasks:
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            log.error("a task failed", exc_info=error)
+            logger.error("a task failed", exc_info=error)

@@ -6,13 +6,15 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from pydantic import BaseModel
+
 from relay.connection import Connection, connect, json_body
-from relay.stack import Target
+from relay.stack import TargetStack
 from relay.workspaces.selection import Workspace, choose_workspace
 from relay_proto import http
 from relay_proto.agents.values import ME
@@ -31,7 +33,7 @@ _CAUGHT_UP = {http.POSITION: http.LATEST}
 @dataclass(frozen=True)
 class Caller:
     connection: Connection
-    target: Target
+    target: TargetStack
     workspace: Workspace
     person: str | None
     """None for an agent, whose token says who it is."""
@@ -74,10 +76,10 @@ async def open_caller(
     workspace: str | None,
     logger: logging.Logger,
     name: str | None = None,
-    target: Target | None = None,
+    target: TargetStack | None = None,
     timeout: float | None = None,
 ) -> AsyncIterator[Caller]:
-    target = target or Target.of()
+    target = target or TargetStack.of()
     if target.is_an_agents:
         if name:
             raise InvalidRequest(f"An agent acts as itself, and not as {name!r}. Give no name.")
@@ -106,8 +108,43 @@ async def poll(
         raise TimeoutError(f"Relay gave no answer in {timeout:g} s. {CHECK_THE_STACK}") from None
 
 
-def segment(name: str, kind: str) -> str:
+def path_segment(name: str, kind: str) -> str:
     """`name` as one segment of a route, which can lead to no other route."""
     if not name.isprintable() or "/" in name or not name.strip("."):
         raise NotFound(f"There is no {kind} {name!r}.")
     return quote(name, safe="")
+
+
+@dataclass(frozen=True)
+class GatewayClient:
+    target: TargetStack
+    workspace: str | None
+    logger: logging.Logger
+
+    def open(self) -> AbstractAsyncContextManager[Caller]:
+        return open_caller(self.workspace, self.logger, target=self.target)
+
+    async def call(
+        self,
+        answer: type[ModelT],
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | None = None,
+        **params: Any,
+    ) -> ModelT:
+        """A field of `body` that is None is left out, and so takes its default."""
+        async with self.open() as caller:
+            fields = (
+                None
+                if body is None
+                else {k: as_json_value(v) for k, v in without_none(body).items()}
+            )
+            return await caller.call(answer, method, path, fields, **params)
+
+
+def without_none(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def as_json_value(value: Any) -> Any:
+    return value.model_dump(mode="json") if isinstance(value, BaseModel) else value

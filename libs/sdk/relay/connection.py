@@ -4,17 +4,19 @@ import asyncio
 import logging
 import math
 import os
+import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
 import httpx2
 from pydantic import PositiveFloat, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from relay.http_clients import borrow_client, keep_clients
-from relay.stack import Target
+from relay.stack import TargetStack
 from relay_proto import http, jsontext
 from relay_proto.errors import (
     CHECK_THE_STACK,
@@ -25,7 +27,8 @@ from relay_proto.errors import (
     RelayError,
     Unavailable,
 )
-from relay_proto.limits import from_environment, limits
+from relay_proto.http import UNPROXIED
+from relay_proto.limits import limits, read_settings
 from relay_proto.streams import new_id
 from relay_proto.traces import TraceContext
 
@@ -49,7 +52,11 @@ class Connection:
     """Its requests may overlap, and come from any event loop."""
 
     def __init__(
-        self, target: Target, workspace: str, logger: logging.Logger, timeout: float | None = None
+        self,
+        target: TargetStack,
+        workspace: str,
+        logger: logging.Logger,
+        timeout: float | None = None,
     ) -> None:
         """A `timeout` bounds both the wait for an answer, and the repeats in an outage."""
         self._target, self._workspace, self._logger = target, workspace, logger
@@ -176,7 +183,7 @@ class Connection:
             return math.inf
         if self._timeout and isinstance(error, httpx2.ReadTimeout):
             return 0
-        patience = self._timeout or from_environment(CallerSettings).patience_seconds
+        patience = self._timeout or read_settings(CallerSettings).patience_seconds
         if self._target.is_remote and not self._reached:
             return min(patience, self._target.starter.timeout or math.inf, FIRST_CONTACT_SECONDS)
         return patience
@@ -184,7 +191,7 @@ class Connection:
 
 @asynccontextmanager
 async def connect(
-    target: Target, workspace: str, logger: logging.Logger, timeout: float | None = None
+    target: TargetStack, workspace: str, logger: logging.Logger, timeout: float | None = None
 ) -> AsyncIterator[Connection]:
     async with keep_clients(target.is_remote):
         connection = Connection(target, workspace, logger, timeout)
@@ -203,7 +210,7 @@ def json_body(body: Mapping[str, Any]) -> bytes:
         raise InvalidRequest(f"{error}. Pass a name, a text or plain data in its place.") from None
     if len(content) > limits().request_bytes:
         raise LimitExceeded(
-            f"The request is over {limits().cite('request_bytes')}. "
+            f"The request is over {limits().describe('request_bytes')}. "
             "Put large data in a file, and pass its path."
         )
     return content
@@ -221,3 +228,53 @@ def _refusal(response: httpx2.Response, body: bytes, is_relay: bool) -> RelayErr
             f"{response.url.netloc.decode()} answered {response.status_code}, and not as Relay "
             "does. Check RELAY_URL."
         )
+
+
+_KEPT_OPEN = httpx2.Limits(keepalive_expiry=60)
+"""Less than the gateway's 75 s, so that it never closes a connection as a request sets out."""
+
+
+@dataclass
+class _Shelf:
+    idle: list[httpx2.AsyncClient] = field(default_factory=list)
+    users: int = 0
+
+
+_shelves: dict[tuple[asyncio.AbstractEventLoop, bool], _Shelf] = {}
+
+
+@asynccontextmanager
+async def keep_clients(remote: bool) -> AsyncIterator[list[httpx2.AsyncClient]]:
+    """Meanwhile, a client that is handed back stays open."""
+    key = (asyncio.get_running_loop(), remote)
+    shelf = _shelves.setdefault(key, _Shelf())
+    shelf.users += 1
+    try:
+        yield shelf.idle
+    finally:
+        shelf.users -= 1
+        if not shelf.users:
+            for idle in _shelves.pop(key).idle:
+                await idle.aclose()
+
+
+@asynccontextmanager
+async def borrow_client(remote: bool) -> AsyncIterator[httpx2.AsyncClient]:
+    async with keep_clients(remote) as idle:
+        client = idle.pop() if idle else _new_client(remote)
+        try:
+            yield client
+        finally:
+            idle.append(client)
+
+
+def _new_client(remote: bool) -> httpx2.AsyncClient:
+    """The local stack speaks plain HTTP on loopback: no proxy applies, and no certificate."""
+    return httpx2.AsyncClient(
+        limits=_KEPT_OPEN, trust_env=remote, mounts=UNPROXIED, verify=remote or _trust_nobody()
+    )
+
+
+@cache
+def _trust_nobody() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

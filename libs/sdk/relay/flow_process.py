@@ -1,7 +1,7 @@
 """The child process in which a spawner has a flow's own Python run.
 
 Its argument is the flow's file. It reads one request from stdin, and writes the answer as the last
-line of stdout. `relay_harness.steps.attempts.flow_process` is the other side.
+line of stdout. `relay_harness.steps.attempts.validators` is the other side.
 """
 
 import os
@@ -12,26 +12,26 @@ from pathlib import Path
 
 from relay.runs.loader import IMPORTED_FOR_A_RUN, load_flow, place_of
 from relay_flows.definition import Flow
-from relay_flows.schemas.validators import apply
+from relay_flows.schemas.validators import apply_validators
 from relay_proto import jsontext
 from relay_proto.errors import RelayError
-from relay_proto.runs.validators import RunValidators, Validated
+from relay_proto.runs.commands import RunValidators, ValidationResult
 
 
-def validate(request: RunValidators, load: Callable[[], Flow]) -> Validated:
+def validate(request: RunValidators, load: Callable[[], Flow]) -> ValidationResult:
     """Answer a request. Whatever goes wrong in the user's code becomes the answer's `problem`."""
     try:
         flow = load()
     except RelayError as error:
-        return Validated(problem=jsontext.clean(f"Its validators cannot be loaded. {error}"))
+        return ValidationResult(problem=jsontext.clean(f"Its validators cannot be loaded. {error}"))
     try:
-        return apply(flow, request)
+        return apply_validators(flow, request)
     except (Exception, SystemExit) as error:
         last = traceback.extract_tb(error.__traceback__)[-1]
         place = place_of(error, flow.file or Path(last.filename))
         advice = "To refuse a value, raise ValueError."
         problem = f"A validator raised {type(error).__name__}: {error} ({place}). {advice}"
-        return Validated(problem=jsontext.clean(problem))
+        return ValidationResult(problem=jsontext.clean(problem))
 
 
 def main(file: Path) -> None:

@@ -36,7 +36,7 @@ from relay_proto.errors import (
 )
 from relay_proto.events.cloudevents import CloudEvent
 from relay_proto.runs.failures import AgentsResolutionError, FailureCode, StepFailureError
-from relay_proto.runs.flow import AgentDefinition
+from relay_proto.runs.step_options import AgentDefinition
 from relay_proto.runs.views import RunResult
 from relay_proto.spend import Usage
 

@@ -10,10 +10,10 @@ from relay.home import Home
 from relay_harness.providers.pricing import CostSettings
 from relay_host.files import read_json_object
 from relay_proto.agents.values import Harness
-from relay_proto.errors import Fault, InvalidSettings, faults_of
-from relay_proto.fields import Name, VariableName
+from relay_proto.errors import InvalidSettings
+from relay_proto.faults import Fault, faults_of
+from relay_proto.fields import Billing, Name, VariableName
 from relay_proto.model import Slug
-from relay_proto.runs.flow import Billing
 from relay_proto.runs.values import RateLimitWait
 
 _OF_AGENTS = ("billing", "env_allow", "harnesses")
@@ -21,7 +21,7 @@ USERS_ONLY = (*_OF_AGENTS, *CostSettings.model_fields)
 """A flow may come from anyone, and must not decide who pays, or what an agent runs and sees."""
 
 
-class _File(CostSettings):
+class SettingsFile(CostSettings):
     provider: Slug | None = None
     billing: Billing | None = None
     env_allow: tuple[VariableName, ...] | None = None
@@ -66,8 +66,8 @@ def read_cost_settings() -> CostSettings:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        settings = _File.model_validate(read_json_object(file))
+        settings = SettingsFile.model_validate(read_json_object(file))
     except ValidationError as error:
-        faults = faults_of(error, fields=_File.model_fields)
+        faults = faults_of(error, fields=SettingsFile.model_fields)
         raise InvalidSettings(f"{file} has faults:", faults) from None
     return settings.model_dump(include=settings.model_fields_set, exclude_none=True)

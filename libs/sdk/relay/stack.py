@@ -8,8 +8,8 @@ import re
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Endpoint(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Starter:
+class StackStarter:
     """How `relay up` is run."""
 
     program: str | None = None
@@ -70,25 +70,25 @@ class Starter:
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetStack:
     """The stack at `url`, or else the local one in `home`."""
 
     home: Home
     url: str = ""
     token: str = field(default="", repr=False)
-    starter: Starter = field(default_factory=Starter)
+    starter: StackStarter = field(default_factory=StackStarter)
 
     @staticmethod
     def of(
-        url: str | None = None, token: str | None = None, starter: Starter | None = None
-    ) -> "Target":
+        url: str | None = None, token: str | None = None, starter: StackStarter | None = None
+    ) -> "TargetStack":
         """What is not given comes from the environment, with the starter's laid over it."""
-        starter = starter or Starter()
+        starter = starter or StackStarter()
 
         def variable(name: str) -> str:
             return starter.env.get(name, os.environ.get(name, ""))
 
-        return Target(
+        return TargetStack(
             Home.at(variable("RELAY_HOME")),
             url or variable("RELAY_URL"),
             (token or variable("RELAY_TOKEN")).strip(),
@@ -172,3 +172,45 @@ def _why_it_failed(up: subprocess.CompletedProcess[str]) -> str:
         return str(json.loads(up.stdout)["error"]["message"])
     except (KeyError, TypeError, ValueError):
         return f"`relay up` failed. {up.stderr}".strip()
+
+
+LOG_POLL_SECONDS = 0.25
+
+
+class LogTail:
+    """Of every log in a folder, from now on."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._offsets = {log: log.stat().st_size for log in folder.glob("*.log")}
+
+    def new_lines(self) -> Iterator[str]:
+        """Each after the name of its process. Half a line waits for its end."""
+        for log in sorted(self._folder.glob("*.log")):
+            with suppress(FileNotFoundError), log.open("rb") as file:
+                offset = self._offsets.get(log, 0)
+                file.seek(0 if log.stat().st_size < offset else offset)  # A full log is emptied.
+                *lines, unfinished = file.read().split(b"\n")
+                self._offsets[log] = file.tell() - len(unfinished)
+                yield from (f"{log.stem}: {line.decode(errors='replace')}" for line in lines)
+
+
+@asynccontextmanager
+async def forward_logs(folder: Path, give: Callable[[str], None]) -> AsyncIterator[None]:
+    tail = LogTail(folder)
+
+    def forward() -> None:
+        for line in tail.new_lines():
+            give(line)
+
+    async def keep_forwarding() -> None:
+        while True:
+            await asyncio.sleep(LOG_POLL_SECONDS)
+            forward()
+
+    task = asyncio.create_task(keep_forwarding())
+    try:
+        yield
+    finally:
+        task.cancel()
+        forward()

@@ -11,7 +11,7 @@ from relay_harness.providers.base import (
     InvocationResponse,
     Provider,
 )
-from relay_proto.errors import did_you_mean
+from relay_proto.faults import did_you_mean
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
 __all__ = ["InvocationContext", "InvocationRequest", "InvocationResponse", "MockProvider"]

@@ -5,14 +5,19 @@ from collections.abc import Sequence
 from pydantic import ConfigDict
 
 from relay_proto import subjects
-from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.values import AgentSeat, TerminalSize
-from relay_proto.agents.views import ScreenView, TerminalPiece
+from relay_proto.agents.values import (
+    REVIEW_SECONDS,
+    AgentSeat,
+    AgentSpec,
+    ReviewVerdict,
+    TerminalSize,
+)
+from relay_proto.agents.views import NextReview, ScreenView, TerminalChunk
 from relay_proto.content import Content
 from relay_proto.errors import InvalidRequest
 from relay_proto.messages.values import USER
 from relay_proto.model import Model, Slug
-from relay_proto.runs.validators import Validators
+from relay_proto.runs.values import ValidatorsRef
 from relay_proto.streams import AnswerT, Command, Done
 
 
@@ -20,12 +25,12 @@ class AgentCommand(Command[AnswerT]):
     agent_id: Slug
 
 
-class Spawned(Model):
+class SpawnReceipt(Model):
     agent_id: str
     name: str
 
 
-class SpawnAgent(AgentCommand[Spawned]):
+class SpawnAgent(AgentCommand[SpawnReceipt]):
     """For any spawner of the pool, which checks it there and then starts it."""
 
     subject = subjects.command("spawner", "spawn.{node}")
@@ -37,7 +42,7 @@ class SpawnAgent(AgentCommand[Spawned]):
     result_schema: Content | None = None
     reviewed: bool = False
     """The program that spawned it judges each result before that is stored."""
-    result_validators: Validators | None = None
+    result_validators: ValidatorsRef | None = None
     """Of the output of the `agent` step that spawned it."""
     parent: Slug | None = None
     sender: str = USER
@@ -95,7 +100,7 @@ class InterruptAgent(AgentCommand[Done]):
     subject = subjects.node("{node}", "interrupt")
 
 
-class NoteTools(AgentCommand[Done]):
+class ReportToolsListed(AgentCommand[Done]):
     """The agent has fetched the list of Relay's tools."""
 
     subject = subjects.node("{node}", "tools")
@@ -105,7 +110,7 @@ class ReadScreen(AgentCommand[ScreenView]):
     subject = subjects.node("{node}", "screen")
 
 
-class ReadTerminal(AgentCommand[TerminalPiece]):
+class ReadTerminal(AgentCommand[TerminalChunk]):
     """It waits a little for output, if there is none after `offset`."""
 
     subject = subjects.node("{node}", "terminal")
@@ -114,3 +119,18 @@ class ReadTerminal(AgentCommand[TerminalPiece]):
 
 class SaveOutput(AgentCommand[Done]):
     subject = subjects.node("{node}", "save_output")
+
+
+class ReviewResult(AgentCommand[ReviewVerdict]):
+    """Wait for the verdict on a result."""
+
+    subject = subjects.node("{node}", "review_result")
+    timeout_seconds = REVIEW_SECONDS + 3
+    data: str
+
+
+class TakeReview(AgentCommand[NextReview]):
+    """Give a verdict, and wait a moment for the next result that needs one."""
+
+    subject = subjects.node("{node}", "take_review")
+    verdict: ReviewVerdict | None = None

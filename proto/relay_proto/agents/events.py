@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
-from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.values import AGENT, AgentSeat, TurnStatus
+from relay_proto.agents.values import AGENT, AgentSeat, AgentSpec, TurnStatus
 from relay_proto.content import Content
-from relay_proto.runs.validators import Validators
+from relay_proto.runs.values import ValidatorsRef
 from relay_proto.spend import Spend
 from relay_proto.streams import Event
 from relay_proto.traces import root_span
@@ -24,7 +23,7 @@ class AgentSpawned(Event):
     result_schema: Content | None = None
     reviewed: bool = False
     """The program that spawned it judges each result before that is stored."""
-    result_validators: Validators | None = None
+    result_validators: ValidatorsRef | None = None
     """Of the output of the `agent` step that spawned it."""
     parent: str | None = None
     spawned_by: str
@@ -55,7 +54,7 @@ class AgentStarted(Event):
     holder: str
 
 
-class AgentKept(Event):
+class AgentLeaseReplaced(Event):
     """Its spawner's lease ended, but the spawner and the process had not."""
 
     type = "relay.agent.kept"
@@ -93,7 +92,7 @@ class ConversationBegan(Event):
     conversation_id: str
 
 
-class TaskMoved(Event):
+class TaskStateChanged(Event):
     """`injected` is stored before the task is typed, so that it is never typed twice."""
 
     type = "relay.agent.task_moved"
@@ -132,7 +131,7 @@ class ReleaseRequested(Event):
     reason: str
 
 
-class LifeEnded(Event):
+class IncarnationEnded(Event):
     """The base of the three ways in which a process ends."""
 
     type = "relay.agent.life_ended"
@@ -142,20 +141,20 @@ class LifeEnded(Event):
     screen: str = ""
 
 
-class AgentCrashed(LifeEnded):
+class AgentCrashed(IncarnationEnded):
     type = "relay.agent.crashed"
     restart_at: datetime
 
 
-class AgentExited(LifeEnded):
+class AgentExited(IncarnationEnded):
     type = "relay.agent.exited"
 
 
-class AgentReleased(LifeEnded):
+class AgentReleased(IncarnationEnded):
     type = "relay.agent.released"
 
 
-class NameGiven(Event):
+class NameAssigned(Event):
     type = "relay.roster.name_given"
     agent_id: str
     name: str

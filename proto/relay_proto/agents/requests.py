@@ -4,14 +4,18 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from relay_proto.agents.spec import AgentSpec, Surroundings
-from relay_proto.agents.values import DEFAULT_CHANNEL, Channel
-from relay_proto.fields import Definition, Label, Name
+from relay_proto.agents.values import (
+    DEFAULT_CHANNEL,
+    AgentEnvironment,
+    AgentSpec,
+    ChannelName,
+    ReviewVerdict,
+)
+from relay_proto.fields import InputModel, JsonSchema, Label, Name
 from relay_proto.model import Slug
-from relay_proto.runs.flow import JsonSchema
 
 
-class SpawnRequest(AgentSpec, Surroundings):
+class SpawnRequest(AgentSpec, AgentEnvironment):
     """With an agent's token, what is left out comes from that agent, and nothing may be wider."""
 
     model_config = ConfigDict(extra="forbid")
@@ -29,21 +33,26 @@ class SpawnRequest(AgentSpec, Surroundings):
     """The folder after which the workspace was named."""
 
 
-class GuestRequest(Definition):
+class GuestRequest(InputModel):
     cli: Label
     name: Name | None = None
-    channels: tuple[Channel, ...] = Field(default=(DEFAULT_CHANNEL,), max_length=100)
+    channels: tuple[ChannelName, ...] = Field(default=(DEFAULT_CHANNEL,), max_length=100)
 
 
-class ResultRequest(Definition):
+class ResultRequest(InputModel):
     data: Any
     final: bool = True
     metadata: dict[str, Any] | None = None
 
 
-class KeysRequest(Definition):
+class KeysRequest(InputModel):
     model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
 
     text: str = Field(default="", max_length=65536)
     base64: bytes = Field(default=b"", max_length=90_000)
     """For keys that are not text. They follow `text`."""
+
+
+class NextReviewRequest(InputModel):
+    verdict: ReviewVerdict | None = None
+    """On the review that the last answer held."""

@@ -5,15 +5,21 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from relay_proto.faults import Fault
 from relay_proto.fields import (
-    Definition,
+    DEFAULT_POOL,
+    Billing,
+    CommandLine,
     Delay,
+    InputModel,
     Label,
     Name,
     PathText,
+    PermissionMode,
+    Pool,
     Text,
+    Texts,
     VariableName,
-    Words,
 )
 from relay_proto.model import Model
 from relay_proto.planrelay.values import BuilderSeat, Vendor
@@ -22,7 +28,7 @@ from relay_proto.streams import Stream
 AGENT, ROSTER = "agent", "roster"
 VENDORS: tuple[str, ...] = get_args(Vendor)
 DEFAULT_CHANNEL = "general"
-KEEPER_PREFIX = "keeper:"
+CLIENT_LEASE_PREFIX = "keeper:"
 AGENT_ID = re.compile("[0-9a-f]{16}")
 STEP_WAITS_FOR_LIMIT = "Its step waits for a usage limit to reset, and then gets its messages."
 """The reason of a release. Senders are told, so that they do not send their messages again."""
@@ -30,9 +36,9 @@ ME = "me"
 """In a route, the agent whose token it is."""
 
 AgentRuntime = Literal["pty", "headless"]
-Activity = Literal["starting", "idle", "busy", "blocked"]
-Ending = Literal["exited", "released"]
-AgentStatus = Literal[Activity, Ending]
+AgentActivity = Literal["starting", "idle", "busy", "blocked"]
+AgentEndStatus = Literal["exited", "released"]
+AgentStatus = Literal[AgentActivity, AgentEndStatus]
 TurnStatus = Literal["completed", "interrupted", "failed"]
 
 
@@ -48,32 +54,32 @@ def _bare(channel: object) -> object:
     return channel.removeprefix("#").lower() if isinstance(channel, str) else channel
 
 
-Pattern = Annotated[Text, AfterValidator(_is_a_pattern)]
-Channel = Annotated[Name, BeforeValidator(_bare)]
+RegexText = Annotated[Text, AfterValidator(_is_a_pattern)]
+ChannelName = Annotated[Name, BeforeValidator(_bare)]
 """Kept in lower case, without its `#`."""
 
 
-class Harness(Definition):
+class Harness(InputModel):
     """A program under a name of the user's. Headless, it must speak ACP."""
 
-    command: Words = Field(min_length=1)
+    command: CommandLine = Field(min_length=1)
     env: dict[VariableName, Text] = {}
     runtime: AgentRuntime = "pty"
-    ready: Pattern | None = None
+    ready: RegexText | None = None
     """Matches the screen when it waits for input. Without it, 300 ms of quiet say so."""
-    blocked: Pattern | None = None
+    blocked: RegexText | None = None
     """Matches the screen while a dialog shows. Nothing is typed then."""
     interrupt: Annotated[Text, Field(max_length=100)] | None = None
     """The keys that end a turn. By default Ctrl-C, if the program reads that as a key."""
 
 
-class Restart(Definition):
+class RestartPolicy(InputModel):
     max: Annotated[int, Field(ge=0, le=1000)] = 3
     backoff: Delay = 2
     """Seconds before the first restart. Each later one waits twice as long, up to five minutes."""
 
 
-class AgentWorktree(Definition):
+class AgentWorktree(InputModel):
     repo: PathText | None = None
     key: Label | None = None
     """Agents of a workspace with the same repo and key share one. By default each has its own."""
@@ -99,6 +105,52 @@ def roster_stream(workspace: str) -> Stream:
     return Stream(ROSTER, workspace, workspace)
 
 
-def keeper_holder(keeper_id: str) -> str:
+def client_lease_holder(keeper_id: str) -> str:
     """The lease of a program whose agents end with it."""
-    return KEEPER_PREFIX + keeper_id
+    return CLIENT_LEASE_PREFIX + keeper_id
+
+
+class AgentSpec(InputModel):
+    """It holds no secret."""
+
+    cli: PathText = Field(min_length=1, max_length=4096)
+    """A vendor, a named harness, or any executable."""
+    runtime: AgentRuntime | None = None
+    """By default the harness's, or `pty`."""
+    model: Label | None = None
+    args: Texts = ()
+    cwd: PathText | None = Field(default=None, max_length=4096)
+    """By default, a fresh folder on the spawner."""
+    channels: tuple[ChannelName, ...] = Field(default=(DEFAULT_CHANNEL,), max_length=100)
+    skip_relay_prompt: bool = False
+    billing: Billing = "subscription"
+    permission_mode: PermissionMode | None = None
+    """By default, the vendor's own settings apply."""
+    trust_cwd: bool = False
+    restart: RestartPolicy | None = None
+    worktree: AgentWorktree | None = None
+    pool: Pool = DEFAULT_POOL
+    detached: bool = False
+    """It outlives the agent that spawned it."""
+
+
+class AgentEnvironment(Model):
+    """What may hold secrets. It is sealed, and deleted when the agent ends."""
+
+    base_env: dict[VariableName, Text] | None = None
+    """The caller's environment, in place of the spawner's. A vendor gets what is allowed of it."""
+    env: dict[VariableName, Text] = {}
+    """The agent's own. The billing rules still apply."""
+    env_allow: tuple[VariableName, ...] = ()
+    harnesses: dict[Name, Harness] = {}
+
+
+REVIEW_SECONDS = 20
+"""How long a result waits for its verdict. The program may have ended, so it is then accepted."""
+
+
+class ReviewVerdict(InputModel):
+    id: str = Field(max_length=64)
+    """Of the review."""
+    faults: tuple[Fault, ...] = Field(default=(), max_length=100)
+    """They go back to the agent. With none, the result is accepted."""

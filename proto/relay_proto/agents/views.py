@@ -7,12 +7,12 @@ from pydantic import ConfigDict
 
 from relay_proto.agents.values import AgentStatus, TerminalSize, TurnStatus
 from relay_proto.model import Model
-from relay_proto.spend import Total
+from relay_proto.spend import SpendTotal
 
-Awaited = Literal["ready", "idle", "result", "exit"]
+AgentWaitCondition = Literal["ready", "idle", "result", "exit"]
 
 
-class AgentSummary(Total):
+class AgentSummary(SpendTotal):
     id: str
     workspace: str
     name: str
@@ -54,12 +54,12 @@ class AgentPage(Model):
     next_cursor: str | None = None
 
 
-class Guest(Model):
+class NewGuest(Model):
     agent: AgentView
     token: str
 
 
-class Turn(Total):
+class TurnView(SpendTotal):
     status: TurnStatus
     input: str | None = None
     reply: str | None = None
@@ -69,7 +69,7 @@ class Turn(Total):
 
 
 class TurnPage(Model):
-    turns: list[Turn]
+    turns: list[TurnView]
     next_cursor: str | None = None
 
 
@@ -77,7 +77,7 @@ class ScreenView(Model):
     text: str
 
 
-class TerminalPiece(Model):
+class TerminalChunk(Model):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     data: bytes
@@ -86,6 +86,16 @@ class TerminalPiece(Model):
     size: TerminalSize
 
 
-class KeeperLease(Model):
+class ClientLeaseView(Model):
     seconds: float
     """Renew it three times in this span."""
+
+
+class PendingReview(Model):
+    id: str
+    data: str
+    """The result, as JSON text."""
+
+
+class NextReview(Model):
+    review: PendingReview | None = None

@@ -1,13 +1,143 @@
 """A recorded event as a structured CloudEvent, the form in which it leaves Relay."""
 
+import re
+from base64 import b64encode
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from hashlib import sha256
+from typing import Annotated, Any, Literal, Self
 
+from pydantic import AfterValidator, ConfigDict, Field, StrictStr, model_validator
 from pydantic_core import to_json
 
-from relay_proto.events.inbound import EventReceived
+from relay_proto.content import Content
+from relay_proto.events.patterns import OWN_TYPE_PREFIX
+from relay_proto.fields import must_match
+from relay_proto.limits import KIB
 from relay_proto.model import Model
-from relay_proto.streams import Event, Recorded, Stream, decode_event
+from relay_proto.streams import INBOUND, Event, RecordedEvent, Stream, decode_event
+
+STRUCTURED_MEDIA_TYPE, BATCH_MEDIA_TYPE = (
+    "application/cloudevents+json",
+    "application/cloudevents-batch+json",
+)
+MAX_BATCH = 1000
+MAX_ATTRIBUTES_BYTES = 16 * KIB
+INLINE_DATA_BYTES = 64 * KIB
+"""Larger data is a blob, and leaves as a `dataref` where the whole might not fit."""
+
+DataForm = Literal["json", "text", "binary"]
+
+_OWN_SOURCES = ("/relay/", "/hooks/", "/triggers/")
+"""With one of these, a publisher could pass for a hook, or use up the id of its next event."""
+_LINE = r"[^\0-\x1f\x7f-\x9f\ud800-\udfff]"
+_EXTENSION = re.compile(r"[a-z0-9]{1,64}")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
+_Line = Annotated[StrictStr, must_match(f"{_LINE}+", "must be one line of text, and not empty.")]
+
+
+def _not_ours(event_type: str) -> str:
+    if event_type.startswith(OWN_TYPE_PREFIX):
+        raise ValueError(
+            f"Types that start with {OWN_TYPE_PREFIX!r} are Relay's own. Choose another."
+        )
+    return event_type
+
+
+def _not_our_source(source: str) -> str:
+    if source.startswith(_OWN_SOURCES):
+        raise ValueError(f"Sources under {', '.join(_OWN_SOURCES)} are Relay's. Choose another.")
+    return source
+
+
+def _timestamp(text: str) -> str:
+    if not _TIMESTAMP.fullmatch(text.upper()):
+        raise ValueError("Give an RFC 3339 time with its zone, such as 2030-01-31T12:00:00Z.")
+    datetime.fromisoformat(text.upper().replace(":59:60", ":59:59"))  # A leap second.
+    return text
+
+
+class CloudEventAttributes(Model):
+    """Of a CloudEvent 1.0. Any other field is an extension."""
+
+    model_config = ConfigDict(extra="allow")
+
+    specversion: Literal["1.0"]
+    id: _Line
+    source: Annotated[_Line, AfterValidator(_not_our_source)]
+    type: Annotated[_Line, Field(max_length=256), AfterValidator(_not_ours)]
+    subject: _Line | None = None
+    time: Annotated[_Line, AfterValidator(_timestamp)] | None = None
+    datacontenttype: _Line | None = None
+    dataschema: _Line | None = None
+
+    @model_validator(mode="after")
+    def _has_sound_extensions(self) -> Self:
+        for name, value in (self.model_extra or {}).items():
+            if not _EXTENSION.fullmatch(name) or name == "data":
+                raise ValueError(f"{name[:80]!r} cannot name an attribute. Use a-z and 0-9.")
+            is_text = isinstance(value, str) and re.fullmatch(f"{_LINE}*", value)
+            if not (is_text or (isinstance(value, int) and -(2**31) <= value < 2**31)):
+                raise ValueError(
+                    f"The attribute {name!r} must be one line of text, true, false or a 32-bit "
+                    "integer. Put anything else in 'data'."
+                )
+        if len(self.encode()) > MAX_ATTRIBUTES_BYTES:
+            raise ValueError("Its attributes take over 16 KiB. Put what is large in 'data'.")
+        return self
+
+
+class StructuredEvent(CloudEventAttributes):
+    """How the routes describe an event in JSON."""
+
+    data: Any = None
+    data_base64: str | None = None
+
+
+class EventReceived(Event):
+    """The log files it under the type that its sender gave it."""
+
+    type = "relay.inbound.received"
+    attributes: dict[str, str | bool | int]
+    form: DataForm = "json"
+    data: Content | None = None
+    """As text, the JSON of the event's member. As a blob, the data's own bytes."""
+
+    @classmethod
+    def of(cls, attributes: CloudEventAttributes, form: DataForm, data: bytes | None) -> Self:
+        """JSON data must be on one line."""
+        content = None
+        if data is not None:
+            member = _as_member(form, data) if len(data) <= INLINE_DATA_BYTES else data
+            fits = len(member) <= INLINE_DATA_BYTES
+            content = Content(text=member.decode()) if fits else Content.blob_of(data)
+        return cls(attributes=attributes.model_dump(exclude_none=True), form=form, data=content)
+
+    @property
+    def stored_type(self) -> str:
+        return str(self.attributes["type"])
+
+    def contents(self) -> Sequence[Content | None]:
+        return (self.data,)
+
+    def stream(self, workspace: str) -> Stream:
+        identity = to_json([self.attributes["source"], self.attributes["id"]])
+        return Stream(INBOUND, sha256(identity).hexdigest()[:32], workspace)
+
+    def member(self) -> bytes:
+        """Its data in a structured event, with a leading comma."""
+        if not self.data:
+            return b""
+        if not self.data.loaded:
+            return b',"dataref":"/v1/blobs/%b"' % str(self.data.blob).encode()
+        json = _as_member(self.form, self.data.data) if self.data.blob else self.data.data
+        return b',"%b":%b' % (b"data_base64" if self.form == "binary" else b"data", json)
+
+
+def _as_member(form: DataForm, data: bytes) -> bytes:
+    if form == "json":
+        return data
+    return to_json(data.decode() if form == "text" else b64encode(data).decode())
 
 
 class CloudEvent(Model):
@@ -29,7 +159,7 @@ class CloudEvent(Model):
         return decode_event(self.type, self.relayschema, to_json(self.data))
 
 
-def encode_cloud_event(recorded: Recorded) -> bytes:
+def encode_cloud_event(recorded: RecordedEvent) -> bytes:
     """Large data from outside is left out, and `dataref` says where it is."""
     if recorded.is_inbound:
         return encode_inbound(recorded, EventReceived.model_validate_json(recorded.data))
@@ -50,7 +180,7 @@ def encode_cloud_event(recorded: Recorded) -> bytes:
     return b'%b,"data":%b}' % (to_json(attributes)[:-1], recorded.data)
 
 
-def encode_inbound(recorded: Recorded, received: EventReceived) -> bytes:
+def encode_inbound(recorded: RecordedEvent, received: EventReceived) -> bytes:
     """As it came, so that its `source` and `id` still tell a repeat downstream."""
     attributes = {
         "time": recorded.time,

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from relay_proto import jsontext
-from relay_proto.fields import matching
+from relay_proto.fields import must_match
 
-OWN_TYPES = "relay."
-BOOKKEEPING = r"^relay\.(attempt|body|mailbox|message|trigger|step(?!\.asked))\."
+OWN_TYPE_PREFIX = "relay."
+BOOKKEEPING_PATTERN = r"^relay\.(attempt|body|mailbox|message|trigger|step(?!\.asked))\."
 """Nothing waits for these or fires on them. The index `events_awaitable` leaves them out."""
 MAX_PATHS, MAX_VALUE_CHARACTERS = 20, 1000
 
-_BOOKKEEPING = re.compile(BOOKKEEPING)
+_BOOKKEEPING = re.compile(BOOKKEEPING_PATTERN)
 _STANDARD = re.compile(
     r"id|source|type|subject|time|specversion|data(contenttype|schema)?|trace(parent|state)|relay.*"
 )
@@ -41,7 +41,7 @@ def _whole(event_type: str) -> str:
 
 TypePattern = Annotated[
     str,
-    matching(
+    must_match(
         r"\*|[^\0-\x1f\x7f-\x9f\ud800-\udfff*]{1,256}\*?",
         "is no event type. Give one line of up to 256 characters, with a '*' only at its end.",
     ),
@@ -52,21 +52,21 @@ AwaitableType = Annotated[AwaitablePattern, AfterValidator(_whole)]
 
 EventPath = Annotated[
     str,
-    matching(
+    must_match(
         r"(?=.{1,256}$)(data(\.[^.\0-\x1f\ud800-\udfff]+)+|[a-z0-9_]+)",
         "is no path into an event. Use an attribute such as 'subject', or 'data.<field>'.",
     ),
 ]
 
 
-def doubt_about(path: str) -> str | None:
+def path_warning(path: str) -> str | None:
     """An extension may have any name, so a forgotten `data.` cannot be refused."""
     if "." in path or _STANDARD.fullmatch(path):
         return None
     return f"{path!r} is read as an extension attribute. A field of the data is 'data.{path}'."
 
 
-def type_fits(pattern: str, event_type: str) -> bool:
+def type_matches(pattern: str, event_type: str) -> bool:
     return event_type.startswith(pattern[:-1]) if pattern.endswith("*") else event_type == pattern
 
 
@@ -88,7 +88,7 @@ def as_text(value: Any) -> str:
     return jsontext.clean(value) if isinstance(value, str) else jsontext.dump(value)
 
 
-def values_fit(wanted: Mapping[str, str], event: Mapping[str, Any]) -> bool:
+def values_match(wanted: Mapping[str, str], event: Mapping[str, Any]) -> bool:
     try:
         return all(as_text(value_at(event, path)) == text for path, text in wanted.items())
     except LookupError:

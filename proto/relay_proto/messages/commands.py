@@ -4,24 +4,23 @@ from datetime import datetime
 
 from relay_proto import subjects
 from relay_proto.content import Content
-from relay_proto.messages.events import DeadLetterRef
-from relay_proto.messages.values import Letter, Mode, Party, Receipt
-from relay_proto.messages.views import ChannelList, Sent
+from relay_proto.messages.values import DeadLetterRef, DeliveryMode, DeliveryReceipt, Message, Party
+from relay_proto.messages.views import ChannelList, SendReceipt
 from relay_proto.model import Model, Slug
 from relay_proto.streams import AnswerT, Command, Done
 
 
-class SendMessage(Command[Sent]):
+class SendMessage(Command[SendReceipt]):
     subject = subjects.command("router", "send")
     message_id: Slug
     sender: Party
     to: str
     text: Content
     thread: str | None = None
-    mode: Mode = "wait"
+    mode: DeliveryMode = "wait"
 
 
-class ResendLetter(Command[Sent]):
+class ResendDeadLetter(Command[SendReceipt]):
     subject = subjects.command("router", "resend")
     letter: DeadLetterRef
 
@@ -42,7 +41,7 @@ class MailboxCommand(Command[AnswerT]):
     party_id: Slug
 
 
-class Backlog(Model):
+class MailboxBacklog(Model):
     """What is in a mailbox and not held by the brake."""
 
     version: int = 0
@@ -54,42 +53,42 @@ class Backlog(Model):
     """When the first that is queued may be taken, if the brake slows it."""
 
 
-class Taken(Model):
-    letters: tuple[Letter, ...]
-    left: Backlog
+class TakenMessages(Model):
+    letters: tuple[Message, ...]
+    left: MailboxBacklog
 
 
-class PeekMail(MailboxCommand[Backlog]):
+class PeekMailbox(MailboxCommand[MailboxBacklog]):
     subject = subjects.command("router", "peek")
 
 
-class TakeMail(MailboxCommand[Taken]):
+class TakeMessages(MailboxCommand[TakenMessages]):
     """They are stored as injected before the spawner gets them, so none is typed twice."""
 
     subject = subjects.command("router", "take")
     life: int
 
 
-class SettleMail(MailboxCommand[Backlog]):
+class SettleMessages(MailboxCommand[MailboxBacklog]):
     subject = subjects.command("router", "settle")
     life: int
     message_ids: tuple[str, ...]
-    receipt: Receipt
+    receipt: DeliveryReceipt
 
 
-class ReadMail(MailboxCommand[Done]):
+class ConfirmMessages(MailboxCommand[Done]):
     """The mailbox's owner says that they have arrived."""
 
     subject = subjects.command("router", "read")
     message_ids: tuple[str, ...]
 
 
-class Fetched(Model):
+class FetchedMessages(Model):
     message_ids: tuple[str, ...]
     cursor: int
 
 
-class FetchMail(MailboxCommand[Fetched]):
+class FetchMessages(MailboxCommand[FetchedMessages]):
     """Hands mail to its owner. It is then unconfirmed, is not typed, and is handed out again."""
 
     subject = subjects.command("router", "fetch")

@@ -3,21 +3,15 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from relay_proto.agents.values import Ending
+from relay_proto.agents.values import AgentEndStatus
 from relay_proto.content import Content
-from relay_proto.messages.values import DeliveryState, Letter, Party
-from relay_proto.model import Model
+from relay_proto.messages.values import DeadLetterRef, DeliveryState, Message, Party
 from relay_proto.streams import Event
-
-
-class DeadLetterRef(Model):
-    message_id: str
-    recipient_id: str
 
 
 class MessageSent(Event):
     type = "relay.message.sent"
-    letter: Letter
+    letter: Message
     recipients: tuple[Party, ...]
     resends: DeadLetterRef | None = None
 
@@ -25,10 +19,10 @@ class MessageSent(Event):
         return (self.letter.text,)
 
 
-class MailQueued(Event):
+class MessageQueued(Event):
     type = "relay.mailbox.queued"
     recipient: str
-    letter: Letter
+    letter: Message
     exchanges: int = 0
     """How many messages in a row its sender and recipient have answered each other with."""
     not_before: datetime | None = None
@@ -38,7 +32,7 @@ class MailQueued(Event):
         return (self.letter.text,)
 
 
-class MailMoved(Event):
+class DeliveryStateChanged(Event):
     type = "relay.mailbox.moved"
     recipient: str
     message_ids: tuple[str, ...]
@@ -48,25 +42,25 @@ class MailMoved(Event):
     """Of the agent, when they are injected."""
 
 
-class BrakeApplied(Event):
+class LoopThrottleApplied(Event):
     type = "relay.mailbox.brake_applied"
     recipient: str
     sender: str
     exchanges: int
 
 
-class BrakeLifted(Event):
+class LoopThrottleLifted(Event):
     type = "relay.mailbox.brake_lifted"
     message_ids: tuple[str, ...]
     """Those that were held."""
 
 
-class ReaderLeft(Event):
+class RecipientEnded(Event):
     """A life of the mailbox's agent has ended."""
 
     type = "relay.mailbox.reader_left"
     life: int
-    for_good: Ending | None = None
+    for_good: AgentEndStatus | None = None
 
 
 class PersonAdded(Event):

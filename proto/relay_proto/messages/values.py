@@ -10,19 +10,19 @@ from relay_proto.model import Model
 from relay_proto.streams import Stream
 
 MESSAGE, MAILBOX, DIRECTORY = "message", "mailbox", "directory"
-NOTICES = "notices"
+NOTICES_SUBSCRIBER = "notices"
 """The subscriber that closes the mailboxes of agents that have ended."""
 EVERYONE = "*"
 USER = "user"
 """The person who sends when no other is named."""
 
-Mode = Literal["wait", "steer"]
+DeliveryMode = Literal["wait", "steer"]
 DeliveryState = Literal["queued", "injected", "confirmed", "unconfirmed", "failed"]
 UNSETTLED: tuple[DeliveryState, ...] = ("queued", "injected")
-FETCHED = "It was fetched, and no sign came back."
-Receipt = Literal["confirmed", "unconfirmed", "untyped"]
+FETCHED_REASON = "It was fetched, and no sign came back."
+DeliveryReceipt = Literal["confirmed", "unconfirmed", "untyped"]
 """What a session knows of a text. `untyped`: none of it reached the agent, so it may go again."""
-Thread = Annotated[str, StringConstraints(pattern=r"^[\w.:/-]{1,128}$")]
+ThreadId = Annotated[str, StringConstraints(pattern=r"^[\w.:/-]{1,128}$")]
 """The id of the message that began it, or any short label."""
 
 
@@ -38,17 +38,17 @@ class Party(Model):
         return Party(id=f"person-{sha256(name.casefold().encode()).hexdigest()[:16]}", name=name)
 
 
-RELAY = Party(id="relay", name="relay")
+RELAY_SENDER = Party(id="relay", name="relay")
 """The sender of notices. It has no mailbox."""
 
 
-class Letter(Model):
+class Message(Model):
     id: str
     sender: Party
     to: str
     """A name, `#channel` or `*`."""
     thread: str | None = None
-    mode: Mode = "wait"
+    mode: DeliveryMode = "wait"
     text: Content
 
 
@@ -62,3 +62,8 @@ def mailbox_stream(workspace: str, party_id: str) -> Stream:
 
 def directory_stream(workspace: str) -> Stream:
     return Stream(DIRECTORY, workspace, workspace)
+
+
+class DeadLetterRef(Model):
+    message_id: str
+    recipient_id: str

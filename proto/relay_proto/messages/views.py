@@ -3,11 +3,11 @@
 from datetime import datetime
 
 from relay_proto.errors import Problem
-from relay_proto.messages.values import UNSETTLED, DeliveryState, Mode
+from relay_proto.messages.values import UNSETTLED, DeliveryMode, DeliveryState
 from relay_proto.model import Model
 
 
-class Sent(Model):
+class SendReceipt(Model):
     """It is stored. That says nothing yet of its delivery."""
 
     id: str
@@ -19,7 +19,7 @@ class Sent(Model):
 
 
 class SentBatch(Model):
-    results: tuple[Sent | Problem, ...]
+    results: tuple[SendReceipt | Problem, ...]
     """For each message, in the order given: that it is stored, or why it was refused."""
 
 
@@ -37,7 +37,7 @@ class MessageView(Model):
     sender: str
     to: str
     thread: str | None = None
-    mode: Mode
+    mode: DeliveryMode
     text: str
     time: datetime
     deliveries: list[Delivery]

@@ -6,23 +6,22 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from relay_proto.fields import Definition, Label, Text, Texts
-from relay_proto.planrelay.values import BuilderSeat, Characters
-from relay_proto.runs.flow import JsonSchema
+from relay_proto.fields import InputModel, JsonSchema, Label, Text, Texts
+from relay_proto.planrelay.values import BuilderSeat, TrimmedText
 
 MAX_ITEMS = 200
-Statement = Annotated[str, Characters(1, 8000)]
-Detail = Annotated[str, Characters(0, 8000)]
+Statement = Annotated[str, TrimmedText(1, 8000)]
+Detail = Annotated[str, TrimmedText(0, 8000)]
 ItemId = Annotated[Label, Field(description="Unique in the contract, such as D1, I1 or T1.")]
 
 
-class Decision(Definition):
+class Decision(InputModel):
     id: ItemId
     text: Statement
     rationale: Detail = Field(default="", description="Why, and what was turned down.")
 
 
-class Interface(Definition):
+class Interface(InputModel):
     id: ItemId
     provider: Detail = Field(default="", description="Who offers it: agent_a or agent_b.")
     consumer: Detail = Field(default="", description="Who uses it.")
@@ -37,7 +36,7 @@ class Interface(Definition):
     )
 
 
-class Task(Definition):
+class Task(InputModel):
     id: ItemId
     agent: BuilderSeat
     repo: Text = Field(description="Exactly the repo of that agent.")
@@ -46,7 +45,7 @@ class Task(Definition):
     acceptance: tuple[Statement, ...] = Field(default=(), description="How to tell it is done.")
 
 
-class Contract(Definition):
+class Contract(InputModel):
     summary: Statement
     decisions: tuple[Decision, ...] = Field(default=(), max_length=MAX_ITEMS)
     interfaces: tuple[Interface, ...] = Field(default=(), max_length=MAX_ITEMS)

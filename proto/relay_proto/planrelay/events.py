@@ -4,17 +4,26 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from relay_proto.content import Content
-from relay_proto.planrelay.requests import Answer
-from relay_proto.planrelay.setup import RelaySetup
+from relay_proto.errors import Problem
 from relay_proto.planrelay.values import (
     Authorizations,
+    AutopilotOptions,
     BuilderSeat,
     ClosedBy,
+    ParticipantRole,
+    Pilot,
+    Plan,
+    Preset,
+    QuestionAnswer,
+    RelaySetup,
     RelayStatus,
-    Role,
+    SavedKind,
     SeatName,
+    StopCause,
+    Template,
     TurnQuestion,
 )
+from relay_proto.spend import Spend
 from relay_proto.streams import Event
 
 
@@ -53,7 +62,7 @@ class TurnTaken(Event):
     seat: BuilderSeat
     message: str
     questions: tuple[TurnQuestion, ...] = ()
-    answers: tuple[Answer, ...] = ()
+    answers: tuple[QuestionAnswer, ...] = ()
     converged: bool = False
 
 
@@ -84,21 +93,21 @@ class StallEnded(Event):
 class NotePosted(Event):
     type = "relay.planrelay.note_posted"
     id: str
-    by: Role
+    by: ParticipantRole
     text: str
 
 
 class ConcernRaised(Event):
     type = "relay.planrelay.concern_raised"
     id: str
-    by: Role
+    by: ParticipantRole
     text: str
 
 
 class ConcernCleared(Event):
     type = "relay.planrelay.concern_cleared"
     id: str
-    by: Role
+    by: ParticipantRole
 
 
 class ContractSubmitted(Event):
@@ -153,3 +162,69 @@ STATUS_AFTER: dict[type[Event], RelayStatus] = {
     RelayCancelled: "cancelled",
 }
 """Each of these also withdraws all authorizations."""
+
+
+class AutopilotStarted(Event):
+    type = "relay.autopilot.started"
+    pilots: dict[BuilderSeat, Pilot]
+    agent_ids: dict[BuilderSeat, str]
+    options: AutopilotOptions
+
+
+class PilotsSeated(Event):
+    type = "relay.autopilot.seated"
+
+
+class PilotWoken(Event):
+    type = "relay.autopilot.woke"
+    seat: BuilderSeat
+    duty: int
+    """Numbers the things that the Relay has waited for."""
+    attempt: int
+
+
+class PilotsObserved(Event):
+    type = "relay.autopilot.observed"
+    spend: tuple[Spend, ...] = ()
+    """All that these agents have spent so far."""
+    blocked: dict[BuilderSeat, str] = {}
+
+
+class AutopilotStopping(Event):
+    type = "relay.autopilot.stopping"
+    cause: StopCause
+    reason: str
+    refusal: Problem | None = None
+
+
+class AutopilotStopped(Event):
+    """Its agents have ended."""
+
+    type = "relay.autopilot.stopped"
+
+
+class PlanSet(Event):
+    type = "relay.plan.set"
+    plan: Plan
+    allowance: int
+
+
+class RelayCounted(Event):
+    type = "relay.plan.counted"
+    relay_id: str
+
+
+class TemplateSaved(Event):
+    type = "relay.shelf.template_saved"
+    template: Template
+
+
+class PresetSaved(Event):
+    type = "relay.shelf.preset_saved"
+    preset: Preset
+
+
+class SavedDeleted(Event):
+    type = "relay.shelf.deleted"
+    kind: SavedKind
+    name: str

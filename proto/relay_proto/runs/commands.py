@@ -8,22 +8,24 @@ from pydantic import ConfigDict, PositiveInt
 
 from relay_proto import subjects
 from relay_proto.content import Content
+from relay_proto.faults import Fault
 from relay_proto.fields import Dollars
 from relay_proto.model import Model, Slug
-from relay_proto.runs.forks import FileUse, ForkPlan
+from relay_proto.runs.events import FlowPushed
 from relay_proto.runs.values import (
     Assignment,
+    AttemptOutcome,
     AttemptRef,
     Claimant,
     Depth,
     EnvSource,
     Fork,
     KeptOutput,
-    Outcome,
     RunOptions,
-    RunStatus,
+    StepFileUsage,
+    ValidatorsRef,
 )
-from relay_proto.runs.views import StoredRun
+from relay_proto.runs.views import ForkPlan, RunReceipt, StoredRun
 from relay_proto.spend import Spend
 from relay_proto.streams import AnswerT, Command, Done
 
@@ -36,16 +38,11 @@ class RunCommand(Command[AnswerT], Generic[AnswerT]):
     run_id: Slug
 
 
-class Accepted(Model):
-    run_id: str
-    status: RunStatus
-
-
-class Claimed(Model):
+class ClaimResult(Model):
     assignment: Assignment | None = None
 
 
-class StartRun(RunCommand[Accepted]):
+class StartRun(RunCommand[RunReceipt]):
     subject = _subject("start_run")
     flow: Content
     bundle: Content | None = None
@@ -65,13 +62,13 @@ class StartRun(RunCommand[Accepted]):
         return self.flow, self.input, *([self.fork.keepsake] if self.fork else [])
 
 
-class CancelRun(RunCommand[Accepted]):
+class CancelRun(RunCommand[RunReceipt]):
     subject = _subject("cancel_run")
     reason: str | None = None
     """Why, when it is Relay that cancels it."""
 
 
-class ResumeRun(RunCommand[Accepted]):
+class ResumeRun(RunCommand[RunReceipt]):
     subject = _subject("resume_run")
     env_source: EnvSource
     env_names: tuple[str, ...] = ()
@@ -79,21 +76,21 @@ class ResumeRun(RunCommand[Accepted]):
     max_budget_usd: Dollars | None = None
 
 
-class AnswerStep(RunCommand[Accepted]):
+class AnswerStep(RunCommand[RunReceipt]):
     subject = _subject("answer_step")
     step: str | None = None
     """It may be left out while only one asks."""
     answers: Content
 
 
-class ClaimAttempt(RunCommand[Claimed], AttemptRef):
+class ClaimAttempt(RunCommand[ClaimResult], AttemptRef):
     subject = _subject("claim_attempt")
     claimant: Claimant
 
 
-class ReportAttempt(RunCommand[Claimed], AttemptRef):
+class ReportAttempt(RunCommand[ClaimResult], AttemptRef):
     subject = _subject("report_attempt")
-    outcome: Outcome
+    outcome: AttemptOutcome
     next_for: Claimant | None = None
     """Claims a step that is due in the same commit, which spares it the queue."""
 
@@ -115,13 +112,13 @@ class LoseAttempts(RunCommand[Done]):
     holders: frozenset[str]
 
 
-class Heard(Model):
+class EventOfferResult(Model):
     taken: bool
     unheard: tuple[str, ...]
     """Those of the steps that a later event could still end."""
 
 
-class OfferEvent(RunCommand[Heard]):
+class OfferEvent(RunCommand[EventOfferResult]):
     """The orchestrator's own. The first of the steps that the event fits takes it."""
 
     steps: tuple[str, ...]
@@ -155,7 +152,7 @@ class PlanFork(RunCommand[ForkPlan]):
     """The caller has put the input through the flow's Pydantic type, so no spawner need."""
     env_source: EnvSource = "spawner"
     """For the validators of the input."""
-    files: dict[str, FileUse] = {}
+    files: dict[str, StepFileUsage] = {}
     """By the path of a step. Whoever asks works it out from the two bundles."""
     provider: Slug | None = None
     max_budget_usd: Dollars | None = None
@@ -186,22 +183,22 @@ class PlanFork(RunCommand[ForkPlan]):
         )
 
 
-class Confirmation(Model):
+class AttemptConfirmation(Model):
     wanted: bool
 
 
-class ConfirmAttempt(RunCommand[Confirmation], AttemptRef):
+class ConfirmAttempt(RunCommand[AttemptConfirmation], AttemptRef):
     """Could this attempt's success still count?"""
 
     subject = _subject("confirm_attempt")
 
 
-class Handoffs(Model):
+class HandoffList(Model):
     written: list[tuple[str, Content]]
     """A later one of a name replaces an earlier one."""
 
 
-class ListHandoffs(RunCommand[Handoffs]):
+class ListHandoffs(RunCommand[HandoffList]):
     """Those that a step can see. The first `after` may be left out, as its spawner has them."""
 
     subject = _subject("list_handoffs")
@@ -209,18 +206,18 @@ class ListHandoffs(RunCommand[Handoffs]):
     after: int
 
 
-class OutputPlace(Model):
+class OutputLocation(Model):
     """A running attempt's output is on its spawner; an ended one's is in its report."""
 
     node: str | None = None
     kept: KeptOutput | None = None
 
 
-class FindOutput(RunCommand[OutputPlace], AttemptRef):
+class FindOutput(RunCommand[OutputLocation], AttemptRef):
     subject = _subject("find_output")
 
 
-class Offer(AttemptRef):
+class AttemptOffer(AttemptRef):
     """On the work queue: an attempt that may be claimed."""
 
     workspace: Slug
@@ -234,13 +231,49 @@ class StopAttempt(Command[Done], AttemptRef):
     """The run has overspent its budget. Otherwise it has been cancelled."""
 
 
-class OutputPiece(Model):
+class OutputChunk(Model):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     data: bytes
     next_offset: int
 
 
-class ReadOutput(Command[OutputPiece], AttemptRef):
+class ReadOutput(Command[OutputChunk], AttemptRef):
     subject = subjects.node("{node}", "output")
     offset: int
+
+
+VALIDATOR_SECONDS = 60
+"""How long importing a flow and validating one value may take."""
+
+
+class ValidationResult(Model):
+    faults: tuple[Fault, ...] = ()
+    """Why the value is refused."""
+    input: str | None = None
+    """For the flow's input: the JSON that the type makes of the value."""
+    problem: str | None = None
+    """Why the validators reached no verdict."""
+
+
+class RunValidators(Command[ValidationResult]):
+    """For any spawner of the pool. They get the origin's sealed environment, or else the run's."""
+
+    subject = subjects.command("spawner", "validate.{node}")
+    timeout_seconds = VALIDATOR_SECONDS + 10
+    validators: ValidatorsRef
+    value: str | None = None
+    """As JSON. With none, it only checks that the type can be imported."""
+
+
+class PushFlow(Command[FlowPushed]):
+    subject = subjects.command("orchestrator", "push_flow")
+    name: str | None = None
+    flow: Content
+    bundle: Content | None = None
+    options: RunOptions
+
+
+class RemoveFlow(Command[Done]):
+    subject = subjects.command("orchestrator", "remove_flow")
+    name: str

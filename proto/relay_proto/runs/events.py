@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from relay_proto.content import Content
 from relay_proto.runs.failures import Failure
 from relay_proto.runs.step_options import Question
 from relay_proto.runs.values import (
-    AttemptEnding,
-    Checkout,
+    AttemptEndStatus,
+    CreatedWorktree,
     Depth,
-    Ending,
+    EndStatus,
     EnvSource,
     Fork,
     KeptOutput,
-    MadeWorktree,
     RunOptions,
+    WorktreeRef,
 )
 from relay_proto.spend import Spend
 from relay_proto.streams import Event
@@ -65,7 +65,7 @@ class RunStopping(Event):
     """Nothing new starts. The run ends this way once no attempt is running."""
 
     type = "relay.run.stopping"
-    status: Ending
+    status: EndStatus
     error: Failure | None = None
     message: str | None = None
     exit_code: int | None = None
@@ -107,7 +107,7 @@ class StepDelayed(Event):
     until: datetime
 
 
-class StepForked(Event):
+class StepFannedOut(Event):
     """The first half of a parallel step: its branches run, or are passed over."""
 
     type = "relay.step.forked"
@@ -124,7 +124,7 @@ class StepOpened(Event):
     """How many items it has, or how many iterations it may take."""
     items: Content | None = None
     worktrees: Content | None = None
-    """A list with a `Checkout` for each item."""
+    """A list with a `WorktreeRef` for each item."""
 
     def contents(self) -> Sequence[Content | None]:
         return self.items, self.worktrees
@@ -137,7 +137,7 @@ class BodyStarted(Event):
     step: str
     index: int
     item: Content | None = None
-    worktree: Checkout | None = None
+    worktree: WorktreeRef | None = None
 
     def contents(self) -> Sequence[Content | None]:
         return (self.item,)
@@ -166,7 +166,7 @@ class StepWaiting(Event):
     until: datetime
 
 
-class StepListening(Event):
+class StepAwaitingEvent(Event):
     type = "relay.step.listening"
     step: str
     event: str
@@ -175,7 +175,7 @@ class StepListening(Event):
     until: datetime | None = None
 
 
-class StepHeard(Event):
+class StepEventMatched(Event):
     type = "relay.step.heard"
     step: str
     key: str
@@ -192,7 +192,7 @@ class StepEnded(Event):
 
     type = "relay.step.ended"
     step: str
-    status: Literal[Ending, "skipped"]
+    status: Literal[EndStatus, "skipped"]
     continued: bool = False
     """Its dependents may run."""
     route: str | None = None
@@ -250,15 +250,38 @@ class AttemptEnded(Event):
     type = "relay.attempt.ended"
     step: str
     attempt: int
-    status: AttemptEnding
+    status: AttemptEndStatus
     error: Failure | None = None
     exit_code: int | None = None
     output: KeptOutput | None = None
     spend: tuple[Spend, ...] = ()
     session_id: str | None = None
-    worktree: MadeWorktree | None = None
+    worktree: CreatedWorktree | None = None
     spend_when_lost: tuple[Spend, ...] = ()
     """Of a report that came late: the part of `spend` that `AttemptLost` has told already."""
 
     def contents(self) -> Sequence[Content | None]:
         return (self.output.content,) if self.output else ()
+
+
+class FlowPushed(Event):
+    """It replaces the flow of that name. Runs under way keep the one that they started with."""
+
+    type = "relay.flow.pushed"
+    name: str
+    version: str
+    description: str
+    flow: Content
+    bundle: Content | None = None
+    options: RunOptions
+
+    def contents(self) -> Sequence[Content | None]:
+        return self.flow, self.bundle
+
+    def options_with(self, overrides: dict[str, Any]) -> RunOptions:
+        return self.options.model_copy(update=overrides)
+
+
+class FlowRemoved(Event):
+    type = "relay.flow.removed"
+    name: str

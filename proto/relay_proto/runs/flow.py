@@ -5,24 +5,25 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, Tag, ValidationInfo, field_validator, model_validator
 
-from relay_proto.agents.values import DEFAULT_CHANNEL, AgentRuntime, Channel, Restart
+from relay_proto.agents.values import DEFAULT_CHANNEL, AgentRuntime, ChannelName, RestartPolicy
 from relay_proto.events.patterns import MAX_PATHS, AwaitableType, EventPath
 from relay_proto.fields import (
     LIST_OR_SOURCE,
     ArtifactName,
-    Definition,
+    Billing,
+    CommandLine,
     Delay,
     Dollars,
     ExitRoutes,
+    InputModel,
+    JsonSchema,
     Label,
     Name,
     Names,
     Parallelism,
     PathText,
-    PlainJson,
-    PlainObject,
+    PermissionMode,
     Pool,
-    Reference,
     Seconds,
     Source,
     Text,
@@ -30,53 +31,15 @@ from relay_proto.fields import (
     Texts,
     ValueOrFrom,
     VariableName,
-    Words,
 )
 from relay_proto.model import Slug
-from relay_proto.runs.step_options import Questions
+from relay_proto.runs.step_options import AgentDefinition, Output, Questions, Until, Worktree
 
 CONTINUE, ABORT = "continue", "abort"
-DEFAULT_POOL = "default"
 DEFAULT_PARALLELISM = 4
 
-PermissionMode = Literal["read-only", "edit", "full"]
-Billing = Literal["subscription", "api"]
-JsonSchema = PlainObject
 
-
-class Output(Definition):
-    handoff: Name | None = None
-    json_schema: JsonSchema | None = Field(default=None, alias="schema")
-    artifact: ArtifactName | None = None
-
-    @model_validator(mode="after")
-    def _schema_describes_something(self) -> Self:
-        if self.json_schema is not None and not (self.handoff or self.artifact):
-            raise ValueError("A schema needs a 'handoff' or an 'artifact' to describe.")
-        return self
-
-
-class Worktree(Definition):
-    """A git worktree on a branch of its own. Those with the same repo and key are one."""
-
-    repo: TextOrFrom | None = None
-    key: TextOrFrom | None = None
-
-
-class AgentDefinition(Definition):
-    """A subagent. A field that is left out comes from the file that it `extends`."""
-
-    name: Label
-    extends: Label | None = None
-    description: Text | None = None
-    model: Text | None = None
-    tools: Texts | None = None
-    skills: Texts | None = None
-    system_prompt: Text | None = None
-    skills_merge: Literal["replace", "append"] = "replace"
-
-
-class BaseStep(Definition):
+class BaseStep(InputModel):
     depends_on: Names = ()
 
 
@@ -151,17 +114,17 @@ class AgentStep(WorkStep):
     runtime: AgentRuntime | None = None
     model: Label | None = None
     args: Texts = ()
-    channels: tuple[Channel, ...] = Field(default=(DEFAULT_CHANNEL,), max_length=100)
+    channels: tuple[ChannelName, ...] = Field(default=(DEFAULT_CHANNEL,), max_length=100)
     skip_relay_prompt: bool = False
     billing: Billing | None = None
     """By default the run's, which it cannot widen."""
     permission_mode: PermissionMode | None = None
     trust_cwd: bool = False
-    restart: Restart | None = None
+    restart: RestartPolicy | None = None
 
 
 class CommandStep(WorkStep):
-    run: Words
+    run: CommandLine
     on_exit: ExitRoutes = {}
 
     @field_validator("run")
@@ -210,11 +173,6 @@ class TerminalStep(BaseStep):
     kind: Literal["terminal"] = "terminal"
     message: Annotated[Text, Field(max_length=4000)] | None = None
     exit_code: Annotated[int, Field(ge=0, le=255)] = 0
-
-
-class Until(Definition):
-    reference: Reference = Field(alias="from")
-    equals: PlainJson = None
 
 
 class LoopStep(FallibleStep):
@@ -274,7 +232,7 @@ Step = Annotated[
 ]
 
 
-class FlowCode(Definition):
+class FlowCode(InputModel):
     """What of a flow is still Python after it is compiled, and where a spawner imports it from."""
 
     file: ArtifactName | None = None
@@ -289,7 +247,7 @@ class FlowCode(Definition):
     """By the same paths, a digest of those validators, which tells a fork if they were edited."""
 
 
-class FlowSpec(Definition):
+class FlowSpec(InputModel):
     name: Label
     version: Label
     description: Text = ""

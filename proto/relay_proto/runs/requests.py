@@ -5,17 +5,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Discriminator, Field, Tag
 
-from relay_proto.fields import Definition, Dollars, Label, Text, VariableName
+from relay_proto.fields import Dollars, InputModel, Label, Text, VariableName
 from relay_proto.model import Sha256, Slug
-from relay_proto.runs.commands import Accepted
 from relay_proto.runs.flow import FlowSpec
 from relay_proto.runs.values import Depth, EnvSource, RunOptions
-from relay_proto.runs.views import RunResult
 
-Until = Literal["end", "pause"]
+WaitUntil = Literal["end", "pause"]
 
 
-class WithEnvironment(Definition):
+class EnvironmentRequest(InputModel):
     env: dict[VariableName, Text] = {}
     """Kept encrypted, outside the log. A resume or a fork gets the explicit ones again."""
     env_source: EnvSource = "spawner"
@@ -38,21 +36,21 @@ class RequestedOptions(RunOptions):
     model_config = ConfigDict(extra="forbid")
 
 
-GivenFlow = Annotated[
+FlowOrHash = Annotated[
     Annotated[Sha256, Tag("sha256")] | Annotated[FlowSpec, Tag("")],
     Discriminator(lambda flow: "sha256" if isinstance(flow, str) else ""),
 ]
 """A compiled flow, or the SHA-256 of a blob that holds one as JSON."""
 
 
-def is_a_name(flow: object) -> bool:
+def is_flow_name(flow: object) -> bool:
     return isinstance(flow, str) and not re.fullmatch(r"[0-9a-f]{64}", flow)
 
 
-class StartRequest(WithEnvironment):
+class StartRequest(EnvironmentRequest):
     flow: Annotated[
-        Annotated[Label, Tag("[key]")] | Annotated[GivenFlow, Tag("")],
-        Discriminator(lambda flow: "[key]" if is_a_name(flow) else ""),
+        Annotated[Label, Tag("[key]")] | Annotated[FlowOrHash, Tag("")],
+        Discriminator(lambda flow: "[key]" if is_flow_name(flow) else ""),
     ]
     """Or the name of a pushed flow, whose options and environment lie under those given here."""
     bundle: Sha256 | None = None
@@ -67,14 +65,14 @@ class StartRequest(WithEnvironment):
     """The folder after which the workspace was named."""
 
 
-class ResumeRequest(WithEnvironment):
+class ResumeRequest(EnvironmentRequest):
     max_budget_usd: Dollars | None = None
 
 
 class ForkRequest(ResumeRequest):
     step: Text = Field(alias="from", max_length=4096)
     """It runs again, and so does all that depends on it."""
-    flow: GivenFlow | None = None
+    flow: FlowOrHash | None = None
     bundle: Sha256 | None = None
     input: Any = None
     """The whole input, in place of the parent's."""
@@ -84,17 +82,21 @@ class ForkRequest(ResumeRequest):
     id: Slug | None = None
 
 
-class AnswerRequest(Definition):
+class AnswerRequest(InputModel):
     step: Text | None = Field(default=None, max_length=4096)
     """It may be left out while only one asks."""
     answers: dict[str, Any]
 
 
-class StartAnswer(Accepted):
-    warnings: tuple[str, ...] = ()
-    result: RunResult | None = None
-    """If the request asked to wait, and the run stopped running in that time."""
-
-
-def id_taken(run_id: str) -> str:
+def id_taken_message(run_id: str) -> str:
     return f"The run {run_id!r} exists already, with its own flow and input."
+
+
+class PushRequest(InputModel):
+    flow: FlowOrHash
+    bundle: Sha256 | None = None
+    name: Label | None = None
+    """By default, the flow's own."""
+    options: RequestedOptions = RequestedOptions()
+    env: dict[VariableName, Text] = {}
+    """Laid over the spawner's environment. Kept encrypted, outside the log."""

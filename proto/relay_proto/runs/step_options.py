@@ -5,13 +5,24 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from relay_proto.errors import did_you_mean
-from relay_proto.fields import Definition, Name, PlainJson, Text, Texts
+from relay_proto.faults import did_you_mean
+from relay_proto.fields import (
+    ArtifactName,
+    InputModel,
+    JsonSchema,
+    Label,
+    Name,
+    PlainJson,
+    Reference,
+    Text,
+    TextOrFrom,
+    Texts,
+)
 
 QuestionKind = Literal["text", "multiline", "select", "multiselect", "confirm", "number"]
 
 
-class Question(Definition):
+class Question(InputModel):
     id: Name
     label: Text
     kind: QuestionKind = "text"
@@ -72,3 +83,40 @@ def _distinct(questions: tuple[Question, ...]) -> tuple[Question, ...]:
 
 
 Questions = Annotated[tuple[Question, ...], Field(max_length=100), AfterValidator(_distinct)]
+
+
+class Output(InputModel):
+    handoff: Name | None = None
+    json_schema: JsonSchema | None = Field(default=None, alias="schema")
+    artifact: ArtifactName | None = None
+
+    @model_validator(mode="after")
+    def _schema_describes_something(self) -> Self:
+        if self.json_schema is not None and not (self.handoff or self.artifact):
+            raise ValueError("A schema needs a 'handoff' or an 'artifact' to describe.")
+        return self
+
+
+class Worktree(InputModel):
+    """A git worktree on a branch of its own. Those with the same repo and key are one."""
+
+    repo: TextOrFrom | None = None
+    key: TextOrFrom | None = None
+
+
+class AgentDefinition(InputModel):
+    """A subagent. A field that is left out comes from the file that it `extends`."""
+
+    name: Label
+    extends: Label | None = None
+    description: Text | None = None
+    model: Text | None = None
+    tools: Texts | None = None
+    skills: Texts | None = None
+    system_prompt: Text | None = None
+    skills_merge: Literal["replace", "append"] = "replace"
+
+
+class Until(InputModel):
+    reference: Reference = Field(alias="from")
+    equals: PlainJson = None

@@ -6,12 +6,21 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from relay_proto.content import Content
-from relay_proto.fields import Dollars, Parallelism, Text, VariableName
+from relay_proto.errors import NotFound
+from relay_proto.fields import (
+    DEFAULT_POOL,
+    Billing,
+    Dollars,
+    InputModel,
+    Parallelism,
+    Text,
+    VariableName,
+)
 from relay_proto.model import Model, Slug
 from relay_proto.runs.failures import Failure
-from relay_proto.runs.flow import DEFAULT_POOL, Billing
+from relay_proto.runs.flow import FlowCode
 from relay_proto.spend import Spend
-from relay_proto.streams import Stream
+from relay_proto.streams import Stream, named_stream
 from relay_proto.traces import attempt_span, root_span
 
 RUN = "run"
@@ -19,12 +28,12 @@ MAX_BASE_COMMITS = 100
 MISSING_ENV = "missing-env"
 """The reason of a failure that no `on_fail` catches, since every step would meet it."""
 
-Ending = Literal["succeeded", "failed", "cancelled"]
-RunStatus = Literal["running", "paused", Ending]
-StepStatus = Literal["pending", "running", "waiting", "skipped", Ending]
-AttemptEnding = Literal[Ending, "lost"]
+EndStatus = Literal["succeeded", "failed", "cancelled"]
+RunStatus = Literal["running", "paused", EndStatus]
+StepStatus = Literal["pending", "running", "waiting", "skipped", EndStatus]
+AttemptEndStatus = Literal[EndStatus, "lost"]
 RateLimitWait = Annotated[float, Field(ge=0, lt=1e9)]
-Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+CommitHash = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
 def run_stream(workspace: str, run_id: str) -> Stream:
@@ -42,7 +51,7 @@ class RunOptions(Model):
     pool: Slug = DEFAULT_POOL
     worktree: bool = False
     """The steps run in a git worktree of `cwd`, on a new branch."""
-    base_commits: dict[Text, Commit] = Field(default={}, max_length=MAX_BASE_COMMITS)
+    base_commits: dict[Text, CommitHash] = Field(default={}, max_length=MAX_BASE_COMMITS)
     """What worktrees start from, by the git dir of a checkout. The spawner fixes any other's."""
     parallelism: Parallelism | None = None
     max_budget_usd: Dollars | None = None
@@ -61,7 +70,7 @@ DEPTH_VARIABLE = "RELAY_RUN_DEPTH"
 """Tells a step the depth of any run that it starts."""
 
 
-def missing_variables(needed: Iterable[str], at_hand: Collection[str]) -> str | None:
+def describe_missing_variables(needed: Iterable[str], at_hand: Collection[str]) -> str | None:
     """Say which of a run's explicit variables have lost their values, as in an import."""
     if not (missing := [name for name in needed if name not in at_hand]):
         return None
@@ -82,14 +91,14 @@ class Fork(Model):
     keepsake: Content
 
 
-class Checkout(Model):
+class WorktreeRef(Model):
     """A step's or an item's `worktree`, with its references looked up."""
 
     repo: str | None = None
     key: str
 
 
-class MadeWorktree(Model):
+class CreatedWorktree(Model):
     branch: str
     path: str
 
@@ -120,23 +129,23 @@ class KeptOutput(Model):
 
     def since(self, offset: int, data: bytes) -> bytes:
         """The part of its `data` for a reader who has had the first `offset` printed bytes."""
-        head = len(data) - self.tail - len(cut_mark(self.cut)) if self.cut else len(data)
+        head = len(data) - self.tail - len(truncation_marker(self.cut)) if self.cut else len(data)
         if offset <= head:
             return data[offset:]
         unread = max(0, self.written - offset)
         if unread <= self.tail:
             return data[len(data) - unread :]
-        return cut_mark(unread - self.tail) + data[len(data) - self.tail :]
+        return truncation_marker(unread - self.tail) + data[len(data) - self.tail :]
 
 
-def cut_mark(left_out: int) -> bytes:
+def truncation_marker(left_out: int) -> bytes:
     return f"\n[... {left_out:,} bytes left out ...]\n".encode()
 
 
-class Outcome(Model):
+class AttemptOutcome(Model):
     """How an attempt went, as its spawner saw it."""
 
-    status: AttemptEnding
+    status: AttemptEndStatus
     error: Failure | None = None
     exit_code: int | None = None
     handoff: Content | None = None
@@ -145,7 +154,7 @@ class Outcome(Model):
     spend: tuple[Spend, ...] = ()
     session_id: str | None = None
     """The vendor's conversation, which a later attempt may resume."""
-    worktree: MadeWorktree | None = None
+    worktree: CreatedWorktree | None = None
 
     def contents(self) -> tuple[Content | None, ...]:
         return self.handoff, self.artifact, self.output.content if self.output else None
@@ -173,7 +182,7 @@ class Assignment(AttemptRef):
     """It grows whenever what the step can see changes."""
     absent_handoffs: tuple[str, ...] = ()
     """Those that a loop has ended without, of which the step must see no older value."""
-    worktree: Checkout | None = None
+    worktree: WorktreeRef | None = None
     """That of the item which the step is part of."""
     call: int
     """Numbers the calls of all the steps of this name, from 0. A lost attempt's is used again."""
@@ -193,3 +202,48 @@ class Assignment(AttemptRef):
         """The `traceparent` of what the attempt starts."""
         run = root_span(self.traceparent, RUN, self.run_id)
         return attempt_span(run, self.step, self.attempt).traceparent
+
+
+class StepFileUsage(Model):
+    """What the files that a step uses, in the flow's folder, mean for a fork."""
+
+    changed_file: str | None = None
+    """One of them that is not as it was in the parent's copy."""
+    reads_input: bool = False
+    """The step's command or scripts name `RELAY_INPUT_JSON`."""
+
+
+class ValidatorsRef(Model):
+    """Says which type's validators are meant, and where they run."""
+
+    run_id: Slug
+    step: str | None = None
+    """The path of the step whose output has the type. None means the flow's input."""
+    code: FlowCode
+    bundle: Content | None = None
+    pool: Slug
+    cwd: str | None = None
+    env_source: EnvSource
+
+
+FLOW = "flow"
+
+
+def flow_stream(workspace: str, name: str) -> Stream:
+    return named_stream(FLOW, name, workspace)
+
+
+def flow_not_pushed(name: str) -> NotFound:
+    return NotFound(f"No flow was pushed as {name!r}. See `relay flows`, and `relay push`.")
+
+
+class OptionOverrides(InputModel):
+    """Those that are left out stay as they were pushed."""
+
+    cwd: Annotated[Text, Field(max_length=4096)] | None = None
+    provider: Slug | None = None
+    billing: Billing | None = None
+    pool: Slug | None = None
+    worktree: bool | None = None
+    parallelism: Parallelism | None = None
+    max_budget_usd: Dollars | None = None

@@ -4,17 +4,18 @@ from datetime import datetime
 from typing import Any, Literal
 
 from relay_proto.content import Content
+from relay_proto.fields import Billing, JsonSchema
 from relay_proto.model import Model
+from relay_proto.runs.events import StepEnded
 from relay_proto.runs.failures import Failure
-from relay_proto.runs.flow import Billing
 from relay_proto.runs.step_options import Question
-from relay_proto.runs.values import AttemptEnding, RunStatus, StepStatus
-from relay_proto.spend import Total
+from relay_proto.runs.values import AttemptEndStatus, RunOptions, RunStatus, StepStatus
+from relay_proto.spend import SpendTotal
 
 
-class AttemptView(Total):
+class AttemptView(SpendTotal):
     attempt: int
-    status: Literal["running", AttemptEnding]
+    status: Literal["running", AttemptEndStatus]
     started_at: datetime
     ended_at: datetime | None = None
     exit_code: int | None = None
@@ -34,7 +35,7 @@ class StepWait(Model):
     until: datetime | None = None
 
 
-class StepView(Total):
+class StepView(SpendTotal):
     kind: str
     status: StepStatus
     attempts: int
@@ -65,7 +66,7 @@ class OpenWait(Model):
     until: datetime | None = None
 
 
-class StepTally(Model):
+class StepCounts(Model):
     """The steps of a run that failed or were skipped, those of items and iterations included."""
 
     steps_failed: int = 0
@@ -76,7 +77,7 @@ class StepTally(Model):
     """Their ids. In a list of runs, only the first ten."""
 
 
-class RunFacts(StepTally, Total):
+class RunDetails(StepCounts, SpendTotal):
     run_id: str
     workspace: str
     flow: str
@@ -100,7 +101,7 @@ class RunFacts(StepTally, Total):
     duration: float
     """Seconds from its start to its end, or to its newest event."""
     steps: dict[str, StepView]
-    models: dict[str, Total]
+    models: dict[str, SpendTotal]
     asks: tuple[OpenAsk, ...] = ()
     waits: tuple[OpenWait, ...] = ()
     """The steps that wait for an event."""
@@ -115,18 +116,18 @@ class RunFacts(StepTally, Total):
 class StoredRun(Model):
     """From the orchestrator, which reads no handoff."""
 
-    facts: RunFacts
+    facts: RunDetails
     handoffs: dict[str, Content]
     artifacts: dict[str, Content]
 
 
-class RunResult(RunFacts):
+class RunResult(RunDetails):
     handoffs: dict[str, Any]
     artifacts: dict[str, str]
     """By name: a URL over HTTP, and a local path from the SDK and the CLI."""
 
 
-class RunSummary(StepTally, Total):
+class RunSummary(StepCounts, SpendTotal):
     run_id: str
     workspace: str
     flow: str
@@ -159,6 +160,57 @@ CostGrouping = Literal["flow", "model", "run", "step"]
 
 
 class CostReport(Model):
-    total: Total
+    total: SpendTotal
     by: CostGrouping
-    groups: dict[str, Total]
+    groups: dict[str, SpendTotal]
+
+
+class KeptSteps(Model):
+    """A step that is named here ends this way as soon as the fork comes to it."""
+
+    endings: dict[str, StepEnded] = {}
+    iterations: dict[str, int] = {}
+    """How far each loop is kept. A resume may have taken it past its `max_iterations`."""
+    derived: dict[str, StepStatus] = {}
+    """How the steps ended that follow from `endings` at no cost: skips, joins, loops and maps."""
+    reruns: dict[str, str] = {}
+    """Why each step's result is not kept, as a sentence."""
+
+
+class ForkPlan(Model):
+    lineage: str
+    flow: Content
+    bundle: Content | None = None
+    input: Content
+    options: RunOptions
+    keepsake: KeptSteps
+
+
+class FlowSummary(Model):
+    name: str
+    version: str
+    description: str
+    options: RunOptions
+
+
+class PushedFlow(FlowSummary):
+    pushed_at: datetime
+
+
+class FlowDetail(PushedFlow):
+    input: JsonSchema | None = None
+
+
+class FlowList(Model):
+    flows: list[PushedFlow]
+
+
+class RunReceipt(Model):
+    run_id: str
+    status: RunStatus
+
+
+class StartAnswer(RunReceipt):
+    warnings: tuple[str, ...] = ()
+    result: RunResult | None = None
+    """If the request asked to wait, and the run stopped running in that time."""

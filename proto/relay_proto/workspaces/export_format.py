@@ -10,35 +10,117 @@ from functools import cache
 from gzip import BadGzipFile, GzipFile
 from hashlib import sha256
 from io import BufferedReader
-from typing import IO, Annotated
+from typing import IO, Annotated, Literal, NamedTuple
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import (
+    AwareDatetime,
+    Field,
+    NonNegativeInt,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic_core import from_json
 
-from relay_proto.errors import InvalidArchive, faults_of
-from relay_proto.limits import KIB
-from relay_proto.workspaces.records import FORMAT, FORMAT_VERSION, AnyHead, End, Header, Record
+from relay_proto.errors import InvalidArchive
+from relay_proto.faults import faults_of
+from relay_proto.limits import KIB, MIB
+from relay_proto.model import SLUG_PATTERN, Model, Sha256, Slug
+
+FORMAT, FORMAT_VERSION = "relay-export", 1
+MAX_BODY_BYTES = 64 * MIB
+
+LocalKey = Annotated[str, StringConstraints(pattern=f"^[a-z]{{1,32}}/{SLUG_PATTERN[1:]}")]
+"""A stream's `category/id`. The workspace is the importer's choice."""
+_Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
+_Version = Annotated[int, Field(ge=1, lt=2**31 - 2**20)]
+
+
+class ExportHeader(Model):
+    format: str
+    version: int
+    release: str
+    workspace: Slug
+    position: NonNegativeInt
+    """The file has the workspace as it was at this position of its stack's log."""
+    time: AwareDatetime
+
+
+class RecordHead(Model):
+    size: int = Field(default=0, ge=0, le=MAX_BODY_BYTES)
+    """Of the record's body, in bytes."""
+
+
+class StreamHead(RecordHead):
+    kind: Literal["stream"] = "stream"
+    stream: LocalKey
+    version: _Version
+    closed: bool
+    resting: bool
+
+
+class BlobHead(RecordHead):
+    """Its body is the next piece of the blob."""
+
+    kind: Literal["blob"] = "blob"
+    sha256: Sha256
+    last: bool
+
+
+class OutputHead(RecordHead):
+    kind: Literal["output"] = "output"
+    stream: LocalKey
+    start: int = Field(ge=0, lt=2**62)
+
+
+class EventHead(RecordHead):
+    """Its body is the event's data, as the log holds it."""
+
+    kind: Literal["event"] = "event"
+    stream: LocalKey
+    version: _Version
+    type: _Text
+    schema_version: int = Field(ge=1, lt=2**15)
+    time: AwareDatetime
+    command_id: _Text
+    actor: _Text
+    traceparent: _Text
+
+
+class EndHead(RecordHead):
+    kind: Literal["end"] = "end"
+    sha256: Sha256
+    """Of all that comes before this line."""
+
+
+AnyHead = StreamHead | BlobHead | OutputHead | EventHead | EndHead
+
+
+class ExportRecord(NamedTuple):
+    head: AnyHead
+    body: bytes = b""
+
 
 MAX_LINE_BYTES = 64 * KIB
 _GZIP, _FASTEST = 31, 1
 _ADVICE = "Copy it again, or make a new one with `relay export`."
 
 
-def damaged(cause: str) -> InvalidArchive:
+def damaged_export(cause: str) -> InvalidArchive:
     return InvalidArchive(f"The export is damaged: {cause}. {_ADVICE}")
 
 
-def too_new(header_release: object, cause: str) -> InvalidArchive:
+def export_too_new(header_release: object, cause: str) -> InvalidArchive:
     return InvalidArchive(
         f"The export is from a later release, {str(header_release)[:40]}: {cause}. "
         "Upgrade Relay, then import it."
     )
 
 
-class Writer:
+class ExportWriter:
     """Gathers records. `drain` gives the file's next bytes, and may run in a thread."""
 
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: ExportHeader) -> None:
         self._gathered = bytearray(header.encode() + b"\n")
         self._checksum, self._gzip = sha256(), zlib.compressobj(_FASTEST, wbits=_GZIP)
 
@@ -46,7 +128,7 @@ class Writer:
     def gathered_bytes(self) -> int:
         return len(self._gathered)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: ExportRecord) -> None:
         self._gathered += b"%b\n%b\n" % (record.head.encode(), record.body)
 
     def drain(self) -> bytes:
@@ -56,11 +138,11 @@ class Writer:
 
     def finish(self) -> bytes:
         rest = self.drain()
-        self.add(Record(End(sha256=self._checksum.hexdigest())))
+        self.add(ExportRecord(EndHead(sha256=self._checksum.hexdigest())))
         return rest + self.drain() + self._gzip.flush()
 
 
-class Reader:
+class ExportReader:
     """Only a reader that has come to the end knows that the file is whole."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -76,7 +158,7 @@ class Reader:
     def checksum(self) -> str:
         return self._checksum.hexdigest()
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[ExportRecord]:
         parse = _heads().validate_json
         with _refusing():
             while line := self._file.readline(MAX_LINE_BYTES):
@@ -84,17 +166,17 @@ class Reader:
                     break
                 head = parse(line)
                 body = self._file.read(head.size + 1)
-                if isinstance(head, End):
+                if isinstance(head, EndHead):
                     return self._check(head)
                 self._checksum.update(line + body)
-                yield Record(head, body[:-1])
+                yield ExportRecord(head, body[:-1])
             raise EOFError
 
-    def _check(self, end: End) -> None:
+    def _check(self, end: EndHead) -> None:
         if end.sha256 != self.checksum:
-            raise damaged("its checksum does not match")
+            raise damaged_export("its checksum does not match")
         if self._file.read(1):
-            raise damaged("more follows its end")
+            raise damaged_export("more follows its end")
 
 
 @cache
@@ -102,7 +184,7 @@ def _heads() -> TypeAdapter[AnyHead]:
     return TypeAdapter(Annotated[AnyHead, Field(discriminator="kind")])
 
 
-def _header(line: bytes) -> Header:
+def _header(line: bytes) -> ExportHeader:
     """Every version of the format starts with a line that has these three fields."""
     try:
         fields = from_json(line)
@@ -112,9 +194,9 @@ def _header(line: bytes) -> Header:
         raise InvalidArchive("That is not an export of Relay's. `relay export` makes one.")
     if isinstance(version := fields.get("version"), int) and version > FORMAT_VERSION:
         cause = f"its format is version {version}, and this release reads up to {FORMAT_VERSION}"
-        raise too_new(fields.get("release"), cause)
+        raise export_too_new(fields.get("release"), cause)
     with _refusing():
-        return Header.model_validate_json(line)
+        return ExportHeader.model_validate_json(line)
 
 
 @contextmanager
@@ -124,6 +206,12 @@ def _refusing() -> Iterator[None]:
     except EOFError:
         raise InvalidArchive(f"The export is cut off. {_ADVICE}") from None
     except (BadGzipFile, zlib.error) as error:
-        raise damaged(f"it does not decompress ({error})") from None
+        raise damaged_export(f"it does not decompress ({error})") from None
     except ValidationError as error:
-        raise damaged(f"a record cannot be read ({str(faults_of(error)[0])[:200]})") from None
+        raise damaged_export(
+            f"a record cannot be read ({str(faults_of(error)[0])[:200]})"
+        ) from None
+
+
+EXPORT_PATH, IMPORT_PATH = "/v1/export", "/v1/import"
+EXPORT_MEDIA_TYPE = "application/octet-stream"

@@ -1,10 +1,11 @@
 """What an import answers."""
 
-from relay_proto.model import Model
+from datetime import datetime
 
-EXPORT_PATH, IMPORT_PATH = "/v1/export", "/v1/import"
-MEDIA_TYPE = "application/octet-stream"
-NAMED_RUNS = 100
+from relay_proto.model import Model
+from relay_proto.workspaces.events import TokenRole
+
+MAX_REPORTED_RUNS = 100
 
 
 class ImportReport(Model):
@@ -19,3 +20,31 @@ class ImportReport(Model):
     """They were live, and their processes did not travel."""
     schedules_off: tuple[str, ...]
     """The cron triggers. Each ticks again once it is removed and added."""
+
+
+class TokenView(Model):
+    id: str
+    workspace: str
+    role: TokenRole
+    name: str | None = None
+    created_at: datetime
+
+
+class NewToken(TokenView):
+    token: str
+
+
+class TokenList(Model):
+    tokens: list[TokenView]
+
+
+class PruneReport(Model):
+    workspace: str
+    dry_run: bool
+    as_of: datetime
+    runs: int
+    agents: int
+    events: int
+    blobs: int
+    size: int
+    """Of the events' data, the agents' output and the blobs, in bytes."""

@@ -11,15 +11,21 @@ from typing import Annotated, Any, NamedTuple
 from fastapi import Depends, Request, Response
 
 from relay_domain.workspaces.workspace import WorkspaceDecider
-from relay_gateway.agents.client_leases import Keepers
+from relay_gateway.agents.client_leases import ClientLeases
 from relay_gateway.events.intake import Intake
-from relay_gateway.principals import Identity, Known, Member, Seated, Tokens
+from relay_gateway.principals import (
+    AgentPrincipal,
+    Authenticator,
+    MemberPrincipal,
+    Principal,
+    SeatPrincipal,
+)
 from relay_platform.bus.commits import StreamWatch
 from relay_platform.log.runtime import Runtime
-from relay_platform.logging import log_under
+from relay_platform.logging import bind_trace
 from relay_platform.postgres.vault import Vault
-from relay_platform.service.process import Platform
-from relay_platform.workspaces.imports import ImportCheck
+from relay_platform.service.platform import Platform
+from relay_platform.workspaces.backup import ImportCheck
 from relay_proto import http
 from relay_proto.errors import (
     AmbiguousId,
@@ -30,8 +36,9 @@ from relay_proto.errors import (
     StillChecking,
 )
 from relay_proto.model import SLUG_PATTERN, Model
-from relay_proto.streams import AnswerT, Command, Origin, Stream, new_id, trace_context
-from relay_proto.workspaces.events import DEFAULT_WORKSPACE, UseWorkspace, WorkspaceFolders
+from relay_proto.streams import AnswerT, Command, Origin, Stream, new_id
+from relay_proto.traces import traceparent_or_new
+from relay_proto.workspaces.commands import DEFAULT_WORKSPACE, UseWorkspace, WorkspaceFolders
 
 READ_MODELS = "read_models"
 LAG_PATIENCE_SECONDS = 2
@@ -46,10 +53,10 @@ class Gateway:
     vault: Vault
     runtime: Runtime
     watch: StreamWatch
-    keepers: Keepers
+    keepers: ClientLeases
     intake: Intake
     imports: ImportCheck
-    tokens: Tokens
+    tokens: Authenticator
     public_url: str | None = None
     folders: dict[str, tuple[float, tuple[str, ...]]] = field(default_factory=dict)
 
@@ -64,10 +71,10 @@ class Call:
     def __init__(self, request: Request, id: str | None = None, content: bytes | None = None):
         """`id` and `content` say what a repeat is known by, in place of the key and the body."""
         self.request, self._content = request, content
-        who: Identity = request.scope["auth"]
-        self.agent = who if isinstance(who, Known) else None
-        self.seat = who if isinstance(who, Seated) else None
-        self.member = who if isinstance(who, Member) else None
+        who: Principal = request.scope["auth"]
+        self.agent = who if isinstance(who, AgentPrincipal) else None
+        self.seat = who if isinstance(who, SeatPrincipal) else None
+        self.member = who if isinstance(who, MemberPrincipal) else None
         self.owns_the_stack, self.actor = who == "owner", _actor(who)
         self.role = self.member.role if self.member else "owner" if self.owns_the_stack else None
         self.gateway: Gateway = request.app.state.gateway
@@ -78,8 +85,8 @@ class Call:
         )
         self.require_open(named or self.workspace)
         self.id = id or request.headers.get(http.IDEMPOTENCY_KEY) or new_id()
-        self.traceparent = trace_context(request.headers.get("traceparent") or _span_of(who))
-        log_under(self.traceparent)
+        self.traceparent = traceparent_or_new(request.headers.get("traceparent") or _span_of(who))
+        bind_trace(self.traceparent)
         self._position = 0
         if not _SLUG.fullmatch(self.workspace):
             raise InvalidRequest(f"{http.WORKSPACE} must be up to 64 of a-z, 0-9, '_' and '-'.")
@@ -237,16 +244,16 @@ class Call:
         return await self.platform.database.fetchval(query, subscriber) or 0
 
 
-def _actor(who: Identity) -> str:
-    if isinstance(who, Seated):
+def _actor(who: Principal) -> str:
+    if isinstance(who, SeatPrincipal):
         return f"{who.who.role}:{who.who.holder}"
     return who if isinstance(who, str) else f"{who.stream.category}:{who.stream.id}"
 
 
-def _span_of(who: Identity) -> str | None:
+def _span_of(who: Principal) -> str | None:
     """An agent's MCP client sends no trace context, and what it does is part of its trace."""
-    agent = who.pilot if isinstance(who, Seated) else who
-    return agent.state.spawned.span(agent.stream.id) if isinstance(agent, Known) else None
+    agent = who.pilot if isinstance(who, SeatPrincipal) else who
+    return agent.state.spawned.span(agent.stream.id) if isinstance(agent, AgentPrincipal) else None
 
 
 def refusal_of(call: Call) -> Forbidden:

@@ -2,7 +2,8 @@
 
 from relay_proto import jsontext
 from relay_proto.content import Content
-from relay_proto.errors import Fault, LimitExceeded, RelayError
+from relay_proto.errors import LimitExceeded, RelayError
+from relay_proto.faults import Fault
 from relay_proto.limits import limits
 
 
@@ -19,7 +20,7 @@ def text_content(text: str, what: str) -> Content:
     data = jsontext.clean(text).encode()
     if len(data) > limits().message_bytes:
         raise LimitExceeded(
-            f"The {what} takes {len(data):,} bytes, over {limits().cite('message_bytes')}. "
+            f"The {what} takes {len(data):,} bytes, over {limits().describe('message_bytes')}. "
             "Write it to a file, and send the path."
         )
     return Content.of(data)

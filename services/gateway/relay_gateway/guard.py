@@ -1,20 +1,22 @@
 """What every request must pass before a route sees it, or anything reads its body."""
 
+import asyncio
 import re
 import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from relay_gateway.console.paths import SIGN_IN, is_console
-from relay_gateway.principals import Identity, Tokens
-from relay_gateway.rates import Rates
-from relay_gateway.revocation import UntilRevoked
+from relay_gateway.principals import Authenticator, MemberPrincipal, Principal
 from relay_gateway.settings import GatewaySettings
-from relay_platform.bus.client import as_refusal
-from relay_platform.outages import OUTAGES
-from relay_platform.service.process import refusal
+from relay_platform.bus.client import as_relay_error
+from relay_platform.outages import OUTAGE_ERRORS
+from relay_platform.service.platform import problem_response
 from relay_proto.errors import (
     Forbidden,
     LimitExceeded,
@@ -25,18 +27,93 @@ from relay_proto.errors import (
 )
 from relay_proto.limits import limits
 
+MAX_KEYS = 100_000
+
+
+@dataclass
+class WindowCounter:
+    seconds: int
+    number: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def count(self, key: str, now: float) -> int:
+        """How often `key` has come in this window. Past so many keys, the rest share one count."""
+        if (number := int(now // self.seconds)) != self.number:
+            self.number, self.counts = number, Counter()
+        key = key if key in self.counts or len(self.counts) < MAX_KEYS else ""
+        self.counts[key] += 1
+        return self.counts[key]
+
+
+class RateLimiter:
+    def __init__(self) -> None:
+        self._requests, self._failures = WindowCounter(1), WindowCounter(60)
+
+    def admit(self, credential: str, now: float) -> None:
+        if self._requests.count(credential, now) > limits().requests_per_second:
+            limit = limits().describe("requests_per_second")
+            raise RateLimited(f"This token's requests in one second are over {limit}. Try again.")
+
+    def after_failure(self, address: str, now: float) -> TooManyFailures | None:
+        """Asked only once a credential has proved wrong, so it never holds up a right one."""
+        if self._failures.count(address, now) <= limits().failed_sign_ins:
+            return None
+        return TooManyFailures(
+            "That credential is wrong, and this address's wrong ones in a minute are over "
+            f"{limits().describe('failed_sign_ins')}. A right one still works."
+        )
+
+
+REVOCATION_CHECK_SECONDS = 1
+
+
+class UntilRevoked:
+    def __init__(self, app: ASGIApp, tokens: Authenticator) -> None:
+        self._app, self._tokens = app, tokens
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """An answer that has begun is left unfinished, so that no part can pass for the whole."""
+        checked_at, has_begun, is_revoked = time.monotonic(), False, False
+
+        async def checking(message: Message) -> None:
+            nonlocal checked_at, has_begun, is_revoked
+            if not is_revoked and time.monotonic() > checked_at + REVOCATION_CHECK_SECONDS:
+                is_revoked, checked_at = await self._is_revoked(scope), time.monotonic()
+                if is_revoked:
+                    answering.reschedule(0)
+            if not is_revoked:
+                has_begun = True
+                await send(message)
+
+        try:
+            async with asyncio.timeout(None) as answering:
+                await self._app(scope, receive, checking)
+        except TimeoutError:
+            if not is_revoked:
+                raise
+        if is_revoked and not has_begun:
+            revoked = Unauthenticated("The token has been revoked. Ask an owner for another.")
+            await problem_response(revoked, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+
+    async def _is_revoked(self, scope: Scope) -> bool:
+        who = scope["auth"]  # Read late, since the console sets it from its session.
+        with suppress(*OUTAGE_ERRORS):
+            return isinstance(who, MemberPrincipal) and not await self._tokens.member(who.stream)
+        return False
+
+
 REDEEM_PATH = "/v1/invitations/redeem"
 _HOOK_PATH = re.compile("/v1/hooks/[^/]+")
 _BATCH = "application/cloudevents-batch"
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: GatewaySettings, tokens: Tokens) -> None:
+    def __init__(self, app: ASGIApp, settings: GatewaySettings, tokens: Authenticator) -> None:
         self._app, self._tokens = app, tokens
         self._hosts = {host.strip().lower() for host in settings.allowed_hosts.split(",")}
         self._public = urlsplit(str(settings.public_url or ""))
         self._hosts |= {self._public.hostname} if self._public.hostname else set()
-        self._rates, self._until_revoked = Rates(), UntilRevoked(app, tokens)
+        self._rates, self._until_revoked = RateLimiter(), UntilRevoked(app, tokens)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -49,15 +126,15 @@ class Guard:
             _check_size(int(headers.get("content-length", 0)), limit)
             if not (is_blob or is_import) and "transfer-encoding" in headers:
                 receive = await _buffered(receive, limit)
-        except (RelayError, *OUTAGES) as raised:
-            await _refusing(as_refusal(raised))(scope, receive, send)
+        except (RelayError, *OUTAGE_ERRORS) as raised:
+            await _refusing(as_relay_error(raised))(scope, receive, send)
             return
         if who == "stranger" and (scope["path"] == SIGN_IN or not is_console(scope["path"])):
             send = self._counting_failures(scope, receive, send)
         is_revocable = scope["method"] == "GET" and who != "owner"  # A write has been done by then.
         await (self._until_revoked if is_revocable else self._app)(scope, receive, send)
 
-    async def _identify(self, scope: Scope, authorization: str) -> Identity:
+    async def _identify(self, scope: Scope, authorization: str) -> Principal:
         if _has_another_credential(scope["method"], scope["path"]):
             return "stranger"
         try:
@@ -106,7 +183,7 @@ def _refusing(error: RelayError) -> ASGIApp:
         TooManyFailures: {"Retry-After": "60"},
         RateLimited: {"Retry-After": "1"},
     }
-    return refusal(error, headers.get(type(error)))
+    return problem_response(error, headers.get(type(error)))
 
 
 def _has_another_credential(method: str, path: str) -> bool:
@@ -132,7 +209,7 @@ def _blob_limit() -> str:
 
 def _check_size(size: int, limit: str) -> None:
     if size > getattr(limits(), limit):
-        raise LimitExceeded(f"The request's body is over {limits().cite(limit)}.")
+        raise LimitExceeded(f"The request's body is over {limits().describe(limit)}.")
 
 
 async def _buffered(receive: Receive, limit: str) -> Receive:

@@ -7,8 +7,8 @@ from pydantic.json_schema import models_json_schema
 
 from relay_proto import __version__, http
 from relay_proto.errors import Problem
-from relay_proto.events.inbound import StructuredEvent
-from relay_proto.json_schemas import Schema, finish, finish_definitions
+from relay_proto.events.cloudevents import StructuredEvent
+from relay_proto.json_schemas import Schema, finish_definitions, finish_schema
 from relay_proto.model import SLUG_PATTERN, Model
 
 _SCHEMAS = "#/components/schemas/{model}"
@@ -95,7 +95,7 @@ def _complete_operation(operation: Schema, schemas: dict[str, Schema], writes: b
     for schema in filter(None, (parameter.get("schema") for parameter in parameters)):
         _finish_parameter(schema, schemas)
     for body in operation.get("requestBody", {}).get("content", {}).values():
-        finish(body.get("schema", {}), schemas)
+        finish_schema(body.get("schema", {}), schemas)
     if operation.get("security") != []:  # Else its own credential tells the workspace.
         parameters.append(_shared("parameters", http.WORKSPACE))
     if writes:
@@ -112,7 +112,7 @@ def _finish_parameter(schema: Schema, schemas: dict[str, Schema]) -> None:
             del schema["anyOf"]
             schema |= given
     schema.pop("description", None)  # The parameter has it too.
-    finish(schema, schemas)
+    finish_schema(schema, schemas)
 
 
 def _components(schemas: dict[str, Schema]) -> Schema:

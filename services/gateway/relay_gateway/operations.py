@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from relay_platform.outages import OUTAGES
+from relay_platform.outages import OUTAGE_ERRORS
 from relay_platform.postgres.database import Database
 from relay_proto.agents.values import AGENT
 from relay_proto.runs.values import RUN
@@ -41,7 +41,7 @@ async def stack_gauges(database: Database) -> bytes:
     """In an outage they are left out, since an old value would pass for a present one."""
     registry = CollectorRegistry()
     up = Gauge("relay_database_up", "Whether Postgres answered.", registry=registry)
-    with suppress(*OUTAGES):
+    with suppress(*OUTAGE_ERRORS):
         async with asyncio.timeout(PATIENCE_SECONDS):
             lags, [values] = await database.fetch(_LAG), await database.fetch(_ALL)
         up.set(1)

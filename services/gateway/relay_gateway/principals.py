@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import SecretStr
 
-from relay_domain.agents.state import Agent
+from relay_domain.agents.state import AgentState
 from relay_domain.planrelay.state import Relay
 from relay_platform.log.event_log import EventLog
 from relay_platform.log.runtime import Runtime
@@ -19,40 +19,40 @@ from relay_proto.errors import Pruned, Unauthenticated
 from relay_proto.messages.values import Party
 from relay_proto.planrelay.values import RELAY, Participant, relay_stream
 from relay_proto.streams import Stream
-from relay_proto.workspaces.tokens import TOKEN, Role, TokenCreated
+from relay_proto.workspaces.events import TOKEN, TokenCreated, TokenRole
 
 SEAT, INVITATION = "seat", "invite"
 """Kinds of credential, as is `AGENT`."""
 _CREDENTIAL = re.compile(r"([a-z]+)\.([A-Za-z0-9_-]{1,64})\.([0-9a-f]{16})\.[0-9a-f]{64}")
 
 
-class Known(NamedTuple):
+class AgentPrincipal(NamedTuple):
     """An agent, as it was when it was read."""
 
     stream: Stream
-    state: Agent
+    state: AgentState
 
     @property
     def party(self) -> Party:
         return Party(id=self.stream.id, name=self.state.name, is_agent=True)
 
 
-class Seated(NamedTuple):
+class SeatPrincipal(NamedTuple):
     """Whoever has a seat in a Relay, and nothing else."""
 
     stream: Stream
     who: Participant
-    pilot: Known | None = None
+    pilot: AgentPrincipal | None = None
 
 
-class Member(NamedTuple):
+class MemberPrincipal(NamedTuple):
     """Whoever has a token with a role in one workspace."""
 
     stream: Stream
-    role: Role
+    role: TokenRole
 
 
-Identity = Known | Seated | Member | Literal["owner", "stranger"]
+Principal = AgentPrincipal | SeatPrincipal | MemberPrincipal | Literal["owner", "stranger"]
 """`owner` is that of the whole stack."""
 
 
@@ -61,14 +61,14 @@ def stream_named_in(credential: str, kind: str, category: str) -> Stream | None:
     return Stream(category, match[3], match[2]) if match and match[1] == kind else None
 
 
-class Tokens:
+class Authenticator:
     def __init__(
         self, owner_token: SecretStr, vault: Vault, runtime: Runtime, log: EventLog
     ) -> None:
         self._owner = sha256(owner_token.get_secret_value().encode()).digest()
         self._vault, self._runtime, self._log = vault, runtime, log
 
-    async def identify(self, authorization: str) -> Identity:
+    async def identify(self, authorization: str) -> Principal:
         scheme, _, token = (part.strip() for part in authorization.partition(" "))
         if scheme.lower() == "bearer":
             if compare_digest(sha256(token.encode()).digest(), self._owner):
@@ -82,28 +82,28 @@ class Tokens:
             "`relay token` prints the local stack's, and `relay ui` signs a browser in."
         )
 
-    async def member(self, stream: Stream) -> Member | None:
+    async def member(self, stream: Stream) -> MemberPrincipal | None:
         """Unless its token has been revoked."""
         created = await self._created(stream)
-        return Member(stream, created.role) if created else None
+        return MemberPrincipal(stream, created.role) if created else None
 
-    async def _member(self, token: str) -> Member | None:
+    async def _member(self, token: str) -> MemberPrincipal | None:
         stream = stream_named_in(token, TOKEN, TOKEN)
         created = await self._created(stream) if stream else None
         if stream and created and self._proves(token, TOKEN, stream, created.nonce):
-            return Member(stream, created.role)
+            return MemberPrincipal(stream, created.role)
         return None
 
     async def _created(self, stream: Stream) -> TokenCreated | None:
         """From Postgres each time, so that a revocation holds at once in every replica."""
-        for last in await self._log.last_of_open(TOKEN, stream.workspace, stream.id):
+        for last in await self._log.last_events_of_open_streams(TOKEN, stream.workspace, stream.id):
             return TokenCreated.model_validate_json(last.data)
         return None
 
-    async def _agent(self, token: str) -> Known | Seated | None:
+    async def _agent(self, token: str) -> AgentPrincipal | SeatPrincipal | None:
         if not (stream := stream_named_in(token, AGENT, AGENT)):
             return None
-        agent: Agent | None = await self._runtime.read(stream, copy)
+        agent: AgentState | None = await self._runtime.read(stream, copy)
         if not (agent and self._proves(token, AGENT, stream, agent.spawned.nonce)):
             return None
         if not agent.is_live:
@@ -111,17 +111,19 @@ class Tokens:
         if seat := agent.spawned.seat:
             # It asks for its tools before it is seated, so each use checks that it is.
             who = Participant(role=seat.seat, holder=stream.id)
-            return Seated(relay_stream(stream.workspace, seat.relay_id), who, Known(stream, agent))
-        return Known(stream, agent)
+            return SeatPrincipal(
+                relay_stream(stream.workspace, seat.relay_id), who, AgentPrincipal(stream, agent)
+            )
+        return AgentPrincipal(stream, agent)
 
-    async def _seat(self, token: str) -> Seated | None:
+    async def _seat(self, token: str) -> SeatPrincipal | None:
         if not (stream := stream_named_in(token, SEAT, RELAY)):
             return None
 
-        def holder(relay: Relay | None) -> Seated:
+        def holder(relay: Relay | None) -> SeatPrincipal:
             for role, seat in relay.seats.items() if relay else ():
                 if seat.holder and self._proves(token, SEAT, stream, seat.holder):
-                    return Seated(stream, Participant(role=role, holder=seat.holder))
+                    return SeatPrincipal(stream, Participant(role=role, holder=seat.holder))
             raise Unauthenticated(
                 "This token opens no seat. If you have copied it whole, the seat has been given "
                 "to someone else: ask the owner for a new invitation."

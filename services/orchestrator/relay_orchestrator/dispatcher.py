@@ -10,19 +10,19 @@ from relay_orchestrator import metrics as milestones
 from relay_platform.bus.client import Bus
 from relay_proto import subjects
 from relay_proto.decider import Wake
-from relay_proto.runs.commands import CancelRun, Offer, StopAttempt
+from relay_proto.runs.commands import AttemptOffer, CancelRun, StopAttempt
 from relay_proto.runs.events import StepQueued
 from relay_proto.streams import Command, Event, Origin, Stream, new_id
 
 
-class Dispatcher:
+class AttemptDispatcher:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 
     async def after_commit(
         self, stream: Stream, run: Run, command: Command[Any], events: Sequence[Event]
     ) -> None:
-        milestones.note(stream, run, events)
+        milestones.record_commit(stream, run, events)
         if run.cancelling and isinstance(command, CancelRun | Wake):
             for name in run.running:
                 await self._stop(stream, run, name)
@@ -37,7 +37,7 @@ class Dispatcher:
                 await self._offer(stream, run, name)
 
     async def _offer(self, stream: Stream, run: Run, name: str) -> None:
-        offer = Offer(
+        offer = AttemptOffer(
             run_id=stream.id,
             step=name,
             attempt=len(run.steps[name].attempts) + 1,

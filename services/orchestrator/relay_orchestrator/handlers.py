@@ -1,46 +1,74 @@
 """Adding, removing and listing triggers."""
 
-from relay_domain.events.decide import Trigger
 from relay_domain.events.payloads import input_faults
-from relay_flows.compiled import read_flow
-from relay_platform.log.pushed_flows import find_pushed
+from relay_domain.events.state import Trigger
+from relay_domain.registers import Register, Unregister
+from relay_flows.compiled import check_flow, providers_of, read_flow
+from relay_host.processes import workers
+from relay_platform.log.pushed_flows import find_pushed_flow
 from relay_platform.log.runtime import Runtime
-from relay_platform.log.stores import Answer
-from relay_platform.service.process import Platform
+from relay_platform.log.stores import EncodedAnswer
+from relay_platform.service.platform import Platform
 from relay_proto.errors import InvalidRequest
-from relay_proto.events.triggers import (
-    TRIGGER,
-    AddTrigger,
-    ListTriggers,
-    RemoveTrigger,
-    TriggerList,
-    trigger_stream,
-)
+from relay_proto.events.commands import AddTrigger, ListTriggers, RemoveTrigger
+from relay_proto.events.values import TRIGGER, trigger_stream
+from relay_proto.events.views import TriggerList
+from relay_proto.runs.commands import PushFlow, RemoveFlow
+from relay_proto.runs.events import FlowPushed, FlowRemoved
+from relay_proto.runs.values import flow_not_pushed, flow_stream
 from relay_proto.streams import Origin, Stream
 
+MAX_DESCRIPTION_CHARACTERS = 2000
 
-class Desk:
+
+class Flows:
     def __init__(self, platform: Platform, runtime: Runtime) -> None:
         self._platform, self._runtime = platform, runtime
 
-    async def add(self, origin: Origin, command: AddTrigger) -> Answer:
+    async def push(self, origin: Origin, command: PushFlow) -> EncodedAnswer:
+        flow = read_flow(await self._platform.blobs.read(origin.workspace, command.flow))
+        await workers.evaluate(origin.id, lambda: check_flow(flow))
+        providers_of(flow.graph, command.options.provider)
+        pushed = FlowPushed(
+            **dict(command) | {"name": command.name or flow.spec.name},
+            version=flow.spec.version,
+            description=flow.spec.description[:MAX_DESCRIPTION_CHARACTERS],
+        )
+        stream = flow_stream(origin.workspace, pushed.name)
+        return await self._runtime.execute(origin, Register(event=pushed), stream)
+
+    async def remove(self, origin: Origin, command: RemoveFlow) -> EncodedAnswer:
+        removal = Unregister(
+            event=FlowRemoved(name=command.name), if_missing=flow_not_pushed(command.name).message
+        )
+        stream = flow_stream(origin.workspace, command.name)
+        return await self._runtime.execute(origin, removal, stream)
+
+
+class CommandHandlers:
+    def __init__(self, platform: Platform, runtime: Runtime) -> None:
+        self._platform, self._runtime = platform, runtime
+
+    async def add(self, origin: Origin, command: AddTrigger) -> EncodedAnswer:
         return await self._runtime.unless_repeated(origin, self._add(origin, command))
 
-    async def remove(self, origin: Origin, command: RemoveTrigger) -> Answer:
+    async def remove(self, origin: Origin, command: RemoveTrigger) -> EncodedAnswer:
         stream = trigger_stream(origin.workspace, command.name)
         return await self._runtime.execute(origin, command, stream)
 
-    async def list(self, origin: Origin, query: ListTriggers) -> Answer:
+    async def list(self, origin: Origin, query: ListTriggers) -> EncodedAnswer:
         views = [
             await self._runtime.read(Stream.of(last.stream), Trigger.view)
-            for last in await self._platform.log.last_of_open(TRIGGER, origin.workspace)
+            for last in await self._platform.log.last_events_of_open_streams(
+                TRIGGER, origin.workspace
+            )
         ]
-        return Answer.of(TriggerList(triggers=sorted(views, key=lambda view: view.name)))
+        return EncodedAnswer.of(TriggerList(triggers=sorted(views, key=lambda view: view.name)))
 
-    async def _add(self, origin: Origin, command: AddTrigger) -> Answer:
+    async def _add(self, origin: Origin, command: AddTrigger) -> EncodedAnswer:
         spec, workspace = command.spec, origin.workspace
         if spec.run:
-            pushed = await find_pushed(self._platform.log, workspace, spec.run)
+            pushed = await find_pushed_flow(self._platform.log, workspace, spec.run)
             flow = read_flow(await self._platform.blobs.read(workspace, pushed.event.flow))
             if faults := list(input_faults(spec, flow.spec.input or {})):
                 raise InvalidRequest(f"The trigger does not fit the input of {spec.run!r}:", faults)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from prometheus_client import Counter
 
 from relay_domain.runs.state import Run
-from relay_platform.logging import log
+from relay_platform.logging import logger
 from relay_platform.metrics import count_spend
 from relay_proto.runs.events import AttemptEnded, AttemptLost, RunEnded, RunStarted
 from relay_proto.runs.flow import AgentStep
@@ -16,12 +16,12 @@ RUNS = Counter("relay_runs", "Runs that have ended.", ["status"])
 ATTEMPTS = Counter("relay_attempts", "Attempts that spawners have reported.", ["status"])
 
 
-def note(stream: Stream, run: Run, events: Sequence[Event]) -> None:
+def record_commit(stream: Stream, run: Run, events: Sequence[Event]) -> None:
     def span() -> TraceContext:
         return root_span(run.started.traceparent, stream.category, stream.id)
 
     def say(what: str, under: TraceContext, **facts: object) -> None:
-        log.info(what, stream=stream.key, traceparent=under.traceparent, **facts)
+        logger.info(what, stream=stream.key, traceparent=under.traceparent, **facts)
 
     for event in events:
         match event:

@@ -7,9 +7,9 @@ from prometheus_client import Counter
 
 from relay_platform.bus.client import Bus
 from relay_platform.log.runtime import Runtime
-from relay_platform.logging import log
-from relay_platform.outages import OUTAGES, every
-from relay_platform.postgres.leases import Leases, Vigil
+from relay_platform.logging import logger
+from relay_platform.outages import OUTAGE_ERRORS, run_every
+from relay_platform.postgres.leases import LeaseGracePeriod, LeaseStore
 from relay_proto.runs.commands import LoseAttempts
 from relay_proto.runs.values import RUN
 from relay_proto.streams import Origin, Stream, new_id
@@ -18,12 +18,12 @@ LEASES_LOST = Counter("relay_leases_lost", "Leases of spawners that have expired
 
 
 class Rescuer:
-    def __init__(self, leases: Leases, bus: Bus, runtime: Runtime) -> None:
+    def __init__(self, leases: LeaseStore, bus: Bus, runtime: Runtime) -> None:
         self._leases, self._bus, self._runtime = leases, bus, runtime
-        self._vigil = Vigil(leases.seconds)
+        self._vigil = LeaseGracePeriod(leases.seconds)
 
     async def run(self) -> NoReturn:
-        await every(self._leases.seconds / 6, self._rescue, "looking for lost work")
+        await run_every(self._leases.seconds / 6, self._rescue, "looking for lost work")
 
     async def _rescue(self) -> None:
         # Leases are judged as of this one reading, so a stall after it expires nothing.
@@ -31,7 +31,7 @@ class Rescuer:
         if self._bus.nats.is_connected and self._vigil.keep(now.timestamp()):
             for holder in await self._leases.expire(as_of=now):
                 LEASES_LOST.inc()
-                log.warning("a lease expired", holder=holder)
+                logger.warning("a lease expired", holder=holder)
         orphaned = await self._leases.orphaned(RUN)
         await asyncio.gather(*(self._lose(Stream.of(key), gone) for key, gone in orphaned.items()))
 
@@ -40,8 +40,8 @@ class Rescuer:
         command = LoseAttempts(run_id=stream.id, holders=holders)
         try:
             await self._runtime.execute(origin, command, stream)
-        except OUTAGES:
+        except OUTAGE_ERRORS:
             raise
         except Exception:
             # Raising would pause the rounds and so break the vigil: no lease would expire again.
-            log.exception("lost work could not be rescued", stream=stream.key)
+            logger.exception("lost work could not be rescued", stream=stream.key)

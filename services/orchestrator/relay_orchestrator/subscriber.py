@@ -5,33 +5,33 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from relay_orchestrator.matching import Matcher
-from relay_orchestrator.waits import Waits
+from relay_orchestrator.triggers import TriggerMatcher
+from relay_orchestrator.waits import WaitMatcher
 from relay_platform.log.runtime import Runtime
 from relay_platform.log.subscribers import Reactor, Subscription
-from relay_platform.outages import every
-from relay_proto.events.patterns import BOOKKEEPING
+from relay_platform.outages import run_every
+from relay_proto.events.patterns import BOOKKEEPING_PATTERN
 from relay_proto.runs.commands import CloseWaits
-from relay_proto.runs.events import StepListening
-from relay_proto.streams import Origin, Recorded, Stream, new_id
+from relay_proto.runs.events import StepAwaitingEvent
+from relay_proto.streams import Origin, RecordedEvent, Stream, new_id
 
 
-class Listeners(Reactor):
+class EventSubscriber(Reactor):
     name = "listeners"
-    condition = f"type = '{StepListening.type}' OR type !~ '{BOOKKEEPING}'"
+    condition = f"type = '{StepAwaitingEvent.type}' OR type !~ '{BOOKKEEPING_PATTERN}'"
 
-    def __init__(self, waits: Waits, matcher: Matcher) -> None:
+    def __init__(self, waits: WaitMatcher, matcher: TriggerMatcher) -> None:
         self._waits, self._matcher = waits, matcher
 
-    async def remember(self, imported: Sequence[Recorded]) -> None:
+    async def remember(self, imported: Sequence[RecordedEvent]) -> None:
         await self._waits.keep_table(imported)
 
-    async def react(self, events: Sequence[Recorded]) -> None:
+    async def react(self, events: Sequence[RecordedEvent]) -> None:
         await self._waits.follow(events)
         await self._matcher.follow(events, self.effect_id)
 
 
-class Timeouts:
+class WaitTimeouts:
     """Times waits out, once the events that came before their deadlines have been offered."""
 
     def __init__(self, listeners: Subscription, runtime: Runtime) -> None:
@@ -44,7 +44,7 @@ class Timeouts:
         self._wanted.set()
 
     async def run(self) -> NoReturn:
-        await every(0, self._close, "timing out waits")
+        await run_every(0, self._close, "timing out waits")
 
     async def _close(self) -> None:
         """After a fault, each run's next wake-up names it again."""

@@ -7,15 +7,15 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import NoReturn
 
-from relay_domain.agents.state import Agent
-from relay_domain.planrelay.autopilot import Autopilot, Record
+from relay_domain.agents.state import AgentState
+from relay_domain.planrelay.autopilot import Autopilot, RecordFact
 from relay_domain.planrelay.autopilot_actions import (
-    Move,
-    Release,
-    Sight,
-    Spawn,
-    Standing,
-    next_move,
+    AutopilotAction,
+    Observation,
+    ObservedRelay,
+    ReleasePilot,
+    SpawnPilot,
+    next_autopilot_action,
     wake_text,
 )
 from relay_domain.planrelay.decide.seats import SeatPilots
@@ -23,36 +23,35 @@ from relay_platform.bus.client import Bus
 from relay_platform.log.event_log import EventLog
 from relay_platform.log.runtime import Runtime
 from relay_platform.log.timers import Timers
-from relay_platform.outages import OUTAGES, every
-from relay_platform.postgres.leases import Vigil
+from relay_platform.outages import OUTAGE_ERRORS, run_every
+from relay_platform.postgres.leases import LeaseGracePeriod
 from relay_platform.postgres.vault import Vault
-from relay_platform.tasks import Tasks
+from relay_platform.tasks import BackgroundTasks
 from relay_proto.agents.commands import ReleaseAgent, SpawnAgent, no_such_pool
-from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.values import AgentSeat, Restart, agent_stream
+from relay_proto.agents.values import AgentSeat, AgentSpec, RestartPolicy, agent_stream
 from relay_proto.content import Content
 from relay_proto.errors import NobodyListens, RelayError, Unavailable, UnknownRecipient
-from relay_proto.messages.commands import PeekMail, SendMessage
-from relay_proto.messages.values import RELAY
-from relay_proto.planrelay.autopilot import AutopilotStopping, PilotsSeated, PilotWoken
+from relay_proto.fields import DEFAULT_POOL
+from relay_proto.messages.commands import PeekMailbox, SendMessage
+from relay_proto.messages.values import RELAY_SENDER
+from relay_proto.planrelay.events import AutopilotStopping, PilotsSeated, PilotWoken
 from relay_proto.planrelay.values import BuilderSeat, relay_stream
-from relay_proto.runs.flow import DEFAULT_POOL
 from relay_proto.streams import Event, Origin, Stream, new_id
 from relay_proto.traces import root_span
 
 POLL_SECONDS = 1
-VIGIL_SECONDS = 30
+GRACE_SECONDS = 30
 """A gap of a third of this starts every deadline anew."""
-POOL_PATIENCE = timedelta(seconds=5)
-RESTART = Restart(max=5, backoff=1)
+POOL_TIMEOUT = timedelta(seconds=5)
+RESTART = RestartPolicy(max=5, backoff=1)
 
 
-class Pilots:
+class AutopilotLoop:
     def __init__(self, runtime: Runtime, bus: Bus, vault: Vault, log: EventLog) -> None:
         self._runtime, self._bus, self._vault, self._log = runtime, bus, vault, log
-        self._tasks = Tasks()
+        self._tasks = BackgroundTasks()
         self._steering: set[Stream] = set()
-        self._vigil = Vigil(VIGIL_SECONDS)
+        self._vigil = LeaseGracePeriod(GRACE_SECONDS)
         self._vigil.keep(time.time())
 
     async def run(self, timers: Timers) -> NoReturn:
@@ -61,7 +60,7 @@ class Pilots:
             if self._bus.nats.is_connected:
                 self._vigil.keep(time.time())
 
-        await every(POLL_SECONDS, look, "waking autopilots")
+        await run_every(POLL_SECONDS, look, "waking autopilots")
 
     def steer_soon(self, stream: Stream) -> None:
         if stream not in self._steering:
@@ -70,36 +69,42 @@ class Pilots:
             task.add_done_callback(lambda _: self._steering.discard(stream))
 
     async def _steer(self, stream: Stream) -> None:
-        with suppress(*OUTAGES):  # The next wake-up tries again.
-            while (move := next_move(sight := await self._look(stream))) is not None:
-                if fact := await self._make(stream, sight, move):
-                    record = Record(version=sight.autopilot.version, fact=fact)
+        with suppress(*OUTAGE_ERRORS):  # The next wake-up tries again.
+            while (
+                move := next_autopilot_action(observation := await self._look(stream))
+            ) is not None:
+                if fact := await self._make(stream, observation, move):
+                    record = RecordFact(version=observation.autopilot.version, fact=fact)
                     await self._runtime.execute(_origin(stream), record, stream)
 
-    async def _look(self, stream: Stream) -> Sight:
+    async def _look(self, stream: Stream) -> Observation:
         """In this order: mail is sent before it is recorded, and settled once its agent is busy."""
         autopilot: Autopilot = await self._runtime.read(stream, copy)
-        ids, has_mail = autopilot.started.agent_ids, False
+        ids, has_messages = autopilot.started.agent_ids, False
         for id in ids.values() if autopilot.state == "running" else ():
-            mail, _ = await self._bus.request(_origin(stream), PeekMail(party_id=id))
-            has_mail |= bool(mail.queued or mail.injected)
-        agents: dict[BuilderSeat, Agent] = {}
+            mail, _ = await self._bus.request(_origin(stream), PeekMailbox(party_id=id))
+            has_messages |= bool(mail.queued or mail.injected)
+        agents: dict[BuilderSeat, AgentState] = {}
         for seat, id in ids.items():
             if agent := await self._runtime.read(agent_stream(stream.workspace, id), copy):
                 agents[seat] = agent
-        relay = await self._runtime.read(relay_stream(stream.workspace, stream.id), Standing.of)
+        relay = await self._runtime.read(
+            relay_stream(stream.workspace, stream.id), ObservedRelay.of
+        )
         now = time.time()
-        since = self._vigil.since if now - self._vigil.last < VIGIL_SECONDS / 3 else now
+        since = self._vigil.since if now - self._vigil.last < GRACE_SECONDS / 3 else now
         moments = (datetime.fromtimestamp(moment, UTC) for moment in (now, since))
-        return Sight(autopilot, relay, agents, has_mail, *moments)
+        return Observation(autopilot, relay, agents, has_messages, *moments)
 
-    async def _make(self, stream: Stream, sight: Sight, move: Move) -> Event | None:
+    async def _make(
+        self, stream: Stream, observation: Observation, move: AutopilotAction
+    ) -> Event | None:
         """Gives what to record of it."""
-        started = sight.autopilot.started
+        started = observation.autopilot.started
         match move:
-            case Spawn(seat):
-                return await self._spawn(stream, sight, seat)
-            case Release(seat):
+            case SpawnPilot(seat):
+                return await self._spawn(stream, observation, seat)
+            case ReleasePilot(seat):
                 await self._release(stream, started.agent_ids[seat])
                 return None
             case PilotsSeated():
@@ -115,16 +120,20 @@ class Pilots:
                 to = started.agent_ids[move.seat]
                 origin = _origin(stream, f"wake {to} {move.duty} {move.attempt}")
                 origin = origin.model_copy(update={"traceparent": await self._span(stream)})
-                text = Content(text=wake_text(sight.due, move.attempt))
+                text = Content(text=wake_text(observation.due, move.attempt))
                 with suppress(UnknownRecipient):  # It has just ended, as the next look finds.
                     await self._bus.request(
                         origin,
-                        SendMessage(message_id=origin.id[:16], sender=RELAY, to=to, text=text),
+                        SendMessage(
+                            message_id=origin.id[:16], sender=RELAY_SENDER, to=to, text=text
+                        ),
                     )
         return move
 
-    async def _spawn(self, stream: Stream, sight: Sight, seat: BuilderSeat) -> Event | None:
-        command = _spawn_command(stream, sight.autopilot, seat)
+    async def _spawn(
+        self, stream: Stream, observation: Observation, seat: BuilderSeat
+    ) -> Event | None:
+        command = _spawn_command(stream, observation.autopilot, seat)
         if not (surroundings := await self._vault.open(stream.key)):
             raise Unavailable("Another replica has stopped this autopilot.")
         origin = _origin(stream, f"spawn {command.agent_id}")
@@ -134,16 +143,17 @@ class Pilots:
             await self._bus.request(sealed, command, command.spec.pool)
         except RelayError as error:
             is_late = (
-                sight.now > max(sight.autopilot.started_at, sight.watched_since) + POOL_PATIENCE
+                observation.now
+                > max(observation.autopilot.started_at, observation.watched_since) + POOL_TIMEOUT
             )
             if isinstance(error, NobodyListens) and command.spec.pool != DEFAULT_POOL and is_late:
-                return _refused(seat, no_such_pool(command.spec.pool))
+                return _spawn_refused(seat, no_such_pool(command.spec.pool))
             if isinstance(error, Unavailable):
                 raise
-            return _refused(seat, error)
+            return _spawn_refused(seat, error)
         # Another replica may have ended the autopilot meanwhile, and found no agent to release.
         now: Autopilot = await self._runtime.read(stream, copy)
-        if now.stopping or now.started.agent_ids != sight.autopilot.started.agent_ids:
+        if now.stopping or now.started.agent_ids != observation.autopilot.started.agent_ids:
             await self._release(stream, command.agent_id)
         return None
 
@@ -176,7 +186,7 @@ def _spawn_command(stream: Stream, autopilot: Autopilot, seat: BuilderSeat) -> S
     )
 
 
-def _refused(seat: BuilderSeat, error: RelayError) -> AutopilotStopping:
+def _spawn_refused(seat: BuilderSeat, error: RelayError) -> AutopilotStopping:
     reason = f"{seat} cannot start. {error.message}"
     refusal = error.problem().model_copy(update={"detail": reason})
     return AutopilotStopping(cause="failed", reason=reason, refusal=refusal)

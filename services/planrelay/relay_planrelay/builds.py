@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from relay_domain.planrelay.build_flow import BUILD_FLOW, Mandate
+from relay_domain.planrelay.build_flow import BUILD_FLOW, BuildOrigin
 from relay_platform.log.runtime import Runtime
 from relay_platform.log.subscribers import Reactor
-from relay_platform.service.process import Platform
+from relay_platform.service.platform import Platform
 from relay_proto.planrelay import events
 from relay_proto.planrelay.values import relay_stream
 from relay_proto.runs.commands import CancelRun
 from relay_proto.runs.events import RunResumed, RunStarted
 from relay_proto.runs.values import RUN
-from relay_proto.streams import Origin, Recorded, Stream, new_id
+from relay_proto.streams import Origin, RecordedEvent, Stream, new_id
 
 _MAY_WITHDRAW = (events.AuthorizationsSet.type, *(kind.type for kind in events.STATUS_AFTER))
-_HEEDED = (*_MAY_WITHDRAW, RunResumed.type)
+_EVENT_TYPES = (*_MAY_WITHDRAW, RunResumed.type)
 _STARTS_A_BUILD = f"""type = '{RunStarted.type}' AND position('"{BUILD_FLOW}"' in data) > 0"""
 _LIVE_BUILDS = f"""
     SELECT stream, data FROM events JOIN (
@@ -31,19 +31,19 @@ class BuildCanceller(Reactor):
     """
 
     name = "builds"
-    condition = f"type IN {_HEEDED} OR {_STARTS_A_BUILD}"
+    condition = f"type IN {_EVENT_TYPES} OR {_STARTS_A_BUILD}"
 
     def __init__(self, platform: Platform, runtime: Runtime) -> None:
         self._platform = platform
         self._runtime = runtime
 
-    async def react(self, events: Sequence[Recorded]) -> None:
+    async def react(self, events: Sequence[RecordedEvent]) -> None:
         workspaces = list({Stream.of(event.stream).workspace for event in events})
         for key, data in await self._platform.database.fetch(_LIVE_BUILDS, workspaces):
-            if mandate := Mandate.of(RunStarted.model_validate_json(data)):
+            if mandate := BuildOrigin.of(RunStarted.model_validate_json(data)):
                 await self._cancel_if_withdrawn(Stream.of(key), mandate)
 
-    async def _cancel_if_withdrawn(self, run: Stream, mandate: Mandate) -> None:
+    async def _cancel_if_withdrawn(self, run: Stream, mandate: BuildOrigin) -> None:
         relay = relay_stream(run.workspace, mandate.relay_id)
         if reason := await self._runtime.read(relay, mandate.why_withdrawn):
             origin = Origin(id=new_id(), workspace=run.workspace, actor="planrelay")

@@ -12,7 +12,7 @@ from relay_platform.log.subscribers import Reactor
 from relay_proto import subjects
 from relay_proto.errors import Unavailable
 from relay_proto.events.cloudevents import encode_cloud_event
-from relay_proto.streams import Recorded, Stream
+from relay_proto.streams import RecordedEvent, Stream
 
 
 class Publisher(Reactor):
@@ -22,7 +22,7 @@ class Publisher(Reactor):
         self._bus = bus
         self._ensured_on = -1
 
-    async def react(self, events: Sequence[Recorded]) -> None:
+    async def react(self, events: Sequence[RecordedEvent]) -> None:
         client = self._bus.nats
         connection = client.stats["reconnects"]
         if not client.is_connected:
@@ -47,7 +47,7 @@ class Publisher(Reactor):
         if client.stats["reconnects"] != connection:
             raise Unavailable("NATS was lost in the middle of a batch.")
 
-    def _message(self, event: Recorded) -> dict[str, Any]:
+    def _message(self, event: RecordedEvent) -> dict[str, Any]:
         subject = subjects.events(Stream.of(event.stream))
         headers = {
             "Nats-Msg-Id": self.effect_id(event, subject),

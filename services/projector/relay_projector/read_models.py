@@ -9,12 +9,11 @@ from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
 from relay_platform.log.subscribers import Subscriber
 from relay_platform.postgres.database import Connection
-from relay_projector.forgetting import forget
 from relay_projector.projections import project
 from relay_projector.tables import TABLES
 from relay_proto.errors import Unavailable
-from relay_proto.streams import Recorded
-from relay_proto.workspaces.pruning import StreamPruned
+from relay_proto.streams import RecordedEvent
+from relay_proto.workspaces.events import StreamPruned
 
 DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
 
@@ -25,7 +24,7 @@ class ReadModels(Subscriber):
     def __init__(self, schema: str | None = None) -> None:
         self._prefix = f"{schema}." if schema else ""
 
-    async def handle(self, connection: Connection, events: Sequence[Recorded]) -> None:
+    async def handle(self, connection: Connection, events: Sequence[RecordedEvent]) -> None:
         rows: dict[tuple[str, tuple[Any, ...]], dict[str, Any]] = {}
         sums = set()
         for event in events:
@@ -43,7 +42,7 @@ class ReadModels(Subscriber):
                 upsert = _upsert(self._prefix, table, names, adds=table in sums)
                 await connection.execute(upsert, *zip(*values, strict=True))
             if pruned := [event.stream for event in events if event.type == StreamPruned.type]:
-                await forget(connection, self._prefix, pruned)
+                await delete_pruned_rows(connection, self._prefix, pruned)
         except (asyncpg.UndefinedTableError, asyncpg.UndefinedColumnError) as error:
             # No fault of these events, so they must not be parked.
             raise Unavailable(f"A read model is damaged ({error}). Run `relay replay`.") from None
@@ -61,3 +60,29 @@ def _upsert(prefix: str, name: str, changed: tuple[str, ...], adds: bool) -> str
         f" SELECT * FROM unnest({', '.join(arrays)}) ON CONFLICT ({', '.join(key)})"
         f" DO UPDATE SET {', '.join(changes)}"
     )
+
+
+_BY_STREAM = ("runs", "steps", "checkpoints", "agents", "turns")
+
+# An attempt's row has all that it added to its hour, rounded as here.
+_COSTS = """
+WITH gone AS (
+    DELETE FROM {prefix}costs WHERE stream = ANY($1) RETURNING stream, spend, time
+), spent AS (
+    SELECT split_part(stream, '/', 3) AS workspace, date_trunc('hour', time, 'UTC') AS hour,
+           sum(round(cost_usd * 1e9::float8)::bigint) AS nano_usd
+    FROM gone, json_to_recordset(spend) AS s (cost_usd float8)
+    WHERE cost_usd IS NOT NULL GROUP BY 1, 2
+), emptied AS (
+    DELETE FROM {prefix}hourly_costs h USING spent
+    WHERE (h.workspace, h.hour, h.nano_usd) = (spent.workspace, spent.hour, spent.nano_usd)
+)
+UPDATE {prefix}hourly_costs h SET nano_usd = h.nano_usd - spent.nano_usd FROM spent
+WHERE (h.workspace, h.hour) = (spent.workspace, spent.hour) AND h.nano_usd <> spent.nano_usd
+"""
+
+
+async def delete_pruned_rows(connection: Connection, prefix: str, streams: Sequence[str]) -> None:
+    await connection.execute(_COSTS.format(prefix=prefix), streams)
+    for table in _BY_STREAM:
+        await connection.execute(f"DELETE FROM {prefix}{table} WHERE stream = ANY($1)", streams)

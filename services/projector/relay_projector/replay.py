@@ -8,15 +8,14 @@ from sqlalchemy import MetaData
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from relay_platform.log.event_log import read_between
-from relay_platform.log.stores import Answer
+from relay_platform.log.stores import EncodedAnswer
 from relay_platform.log.subscribers import BATCH, handle_or_park
-from relay_platform.postgres.database import SLOW_SECONDS, Connection, Database
-from relay_projector.forgetting import forget
-from relay_projector.read_models import DIALECT, ReadModels
+from relay_platform.postgres.database import SLOW_QUERY_SECONDS, Connection, Database
+from relay_projector.read_models import DIALECT, ReadModels, delete_pruned_rows
 from relay_projector.tables import TABLES
-from relay_proto.stack import Difference, Replay, ReplayReport
+from relay_proto.stack import Replay, ReplayReport, TableDifference
 from relay_proto.streams import Origin
-from relay_proto.workspaces.pruning import StreamPruned
+from relay_proto.workspaces.events import StreamPruned
 
 SHADOW = "relay_replay"
 PATIENCE_SECONDS = 2
@@ -25,21 +24,21 @@ _REPLAY_LOCK = 7_365_290_003
 _FORGET_PARKED = "DELETE FROM parked_events WHERE subscriber = $1"
 
 
-class Replays:
+class ReplayHandler:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._under_way: dict[tuple[str, bool], asyncio.Task[ReplayReport]] = {}
 
-    async def handle(self, origin: Origin, command: Replay) -> Answer:
+    async def handle(self, origin: Origin, command: Replay) -> EncodedAnswer:
         key = (origin.id, command.check)
         if key not in self._under_way:
             self._under_way[key] = asyncio.create_task(self._replay(command.check))
         task = self._under_way[key]
         await asyncio.wait([task], timeout=PATIENCE_SECONDS)
         if not task.done():
-            return Answer.of(ReplayReport(done=False))
+            return EncodedAnswer.of(ReplayReport(done=False))
         self._under_way.pop(key, None)
-        return Answer.of(task.result())
+        return EncodedAnswer.of(task.result())
 
     async def _replay(self, check: bool) -> ReplayReport:
         """One transaction, so that a crash at any point leaves the live tables as they were."""
@@ -89,13 +88,13 @@ async def _forget_ahead(connection: Connection, position: int) -> None:
     """A prune takes its events out of the log before the live tables come to its tombstones."""
     query = "SELECT stream FROM events WHERE position > $1 AND type = $2"
     if pruned := [key for (key,) in await connection.fetch(query, position, StreamPruned.type)]:
-        await forget(connection, f"{SHADOW}.", pruned)
+        await delete_pruned_rows(connection, f"{SHADOW}.", pruned)
         with suppress(asyncpg.UndefinedTableError, asyncpg.UndefinedColumnError):
             async with connection.transaction():
-                await forget(connection, "", pruned)
+                await delete_pruned_rows(connection, "", pruned)
 
 
-async def _compare(connection: Connection, name: str) -> Difference | None:
+async def _compare(connection: Connection, name: str) -> TableDifference | None:
     columns = [column.name for column in TABLES[name].columns]
     row = f"ROW({', '.join(columns)})::text"
     built = f"SELECT {row} FROM {SHADOW}.{name}"
@@ -104,12 +103,12 @@ async def _compare(connection: Connection, name: str) -> Difference | None:
     live = f"SELECT {row} FROM {name}" if whole else "SELECT '' WHERE false"
     missing, unexpected = [
         await connection.fetchval(
-            f"SELECT count(*) FROM ({one} EXCEPT {other}) d", timeout=SLOW_SECONDS
+            f"SELECT count(*) FROM ({one} EXCEPT {other}) d", timeout=SLOW_QUERY_SECONDS
         )
         for one, other in ((built, live), (live, built))
     ]
     if missing or unexpected or not whole:
-        return Difference(table=name, missing=missing, unexpected=unexpected)
+        return TableDifference(table=name, missing=missing, unexpected=unexpected)
     return None
 
 

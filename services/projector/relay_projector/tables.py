@@ -1,6 +1,7 @@
 """The read models. An event sets only the columns that it knows, so most of them are optional."""
 
 from datetime import datetime
+from typing import Any, NamedTuple
 
 from sqlalchemy import JSON, BigInteger, DateTime, Index, column
 from sqlmodel import Field, SQLModel
@@ -187,3 +188,13 @@ class RelayTurnRow(SQLModel, table=True):
 
 
 TABLES = SQLModel.metadata.tables
+
+
+class RowChange(NamedTuple):
+    """Sets `columns` in a row, and makes the row if there is none."""
+
+    table: str
+    key: tuple[Any, ...]
+    columns: dict[str, Any]
+    adds: bool = False
+    """Its whole numbers are added to the row's. Each event is handled once, with its position."""

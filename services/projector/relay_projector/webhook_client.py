@@ -8,21 +8,21 @@ import httpx2
 from standardwebhooks import Webhook
 
 from relay_proto import __version__
-from relay_proto.events.inbound import STRUCTURED
+from relay_proto.events.cloudevents import STRUCTURED_MEDIA_TYPE
 from relay_proto.http import UNPROXIED
 from relay_proto.limits import KIB
 
 ANSWER_SECONDS = 15
 
 
-class Answer(NamedTuple):
+class WebhookResponse(NamedTuple):
     status: int | None
     """None if none came."""
     said: str
     retry_after: str
 
 
-class Target:
+class WebhookClient:
     def __init__(self, url: str, secret: str) -> None:
         self._url, self._signer = url, Webhook(secret)
         self._client = httpx2.AsyncClient(timeout=None, mounts=UNPROXIED)
@@ -33,11 +33,11 @@ class Target:
     async def __aexit__(self, *error: object) -> None:
         await self._client.aclose()
 
-    async def post(self, id: str, body: bytes) -> Answer:
+    async def post(self, id: str, body: bytes) -> WebhookResponse:
         """No redirect is followed."""
         now = datetime.now(UTC)
         headers = {
-            "Content-Type": STRUCTURED,
+            "Content-Type": STRUCTURED_MEDIA_TYPE,
             "User-Agent": f"relay/{__version__}",
             "webhook-id": id,
             "webhook-timestamp": str(int(now.timestamp())),
@@ -57,4 +57,4 @@ class Target:
             trouble = f"It gave no answer in {ANSWER_SECONDS} s."
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             trouble = f"It could not be reached ({type(error).__name__})."
-        return Answer(status, f"It answered {status}." if status else trouble, retry_after)
+        return WebhookResponse(status, f"It answered {status}." if status else trouble, retry_after)

@@ -10,17 +10,18 @@ from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 from relay_platform.bus.commits import StreamWatch
-from relay_platform.log.choices import Choice, whole_cloud_event
-from relay_platform.outages import OUTAGES, every
+from relay_platform.log.event_log import EventFilter, load_cloud_event
+from relay_platform.outages import OUTAGE_ERRORS, run_every
 from relay_platform.postgres.vault import Vault
-from relay_platform.service.process import Platform
-from relay_platform.tasks import Tasks, until_set
-from relay_proto.events.hooks import WEBHOOK, WebhookAdded
-from relay_proto.streams import Recorded, Stream, new_id
-from relay_proto.subjects import Committed
+from relay_platform.service.platform import Platform
+from relay_platform.tasks import BackgroundTasks, wait_for_signal
+from relay_proto.events.events import WebhookAdded
+from relay_proto.events.values import WEBHOOK
+from relay_proto.streams import RecordedEvent, Stream, new_id
+from relay_proto.subjects import CommitHint
 
 if TYPE_CHECKING:
-    from relay_projector.webhook_client import Target
+    from relay_projector.webhook_client import WebhookClient
 
 LONGEST_PAUSE_SECONDS, GATHER_SECONDS, POLL_SECONDS = 300, 0.05, 5
 FEWEST_TRIES = 3
@@ -52,7 +53,9 @@ WHERE (stream, holder) = ($1, $2) RETURNING true
 """
 
 
-def verdict(status: int | None, tries: int) -> Literal["delivered", "again", "dropped", "disabled"]:
+def delivery_outcome(
+    status: int | None, tries: int
+) -> Literal["delivered", "again", "dropped", "disabled"]:
     """Decide what follows a try. `status` is None when no answer came."""
     if status and 200 <= status < 300:
         return "delivered"
@@ -61,11 +64,11 @@ def verdict(status: int | None, tries: int) -> Literal["delivered", "again", "dr
     return "dropped" if status in _REFUSES_THE_EVENT and tries >= FEWEST_TRIES else "again"
 
 
-def pause_after(tries: int, asked_for: float = 0) -> float:
+def retry_delay(tries: int, asked_for: float = 0) -> float:
     return min(max(0.5 * 2.0 ** min(tries - 1, 20), asked_for), LONGEST_PAUSE_SECONDS)
 
 
-def seconds_asked_for(retry_after: str, now: datetime) -> float:
+def parse_retry_after(retry_after: str, now: datetime) -> float:
     """`Retry-After` holds seconds, or a date. Anything else asks for nothing."""
     if retry_after.isdecimal():
         return float(retry_after)
@@ -75,23 +78,23 @@ def seconds_asked_for(retry_after: str, now: datetime) -> float:
         return 0
 
 
-class Webhooks:
+class WebhookSender:
     """Each is sent by one replica, which holds it under a lease."""
 
     def __init__(self, platform: Platform, vault: Vault, lease_seconds: float) -> None:
         self._platform, self._vault, self._lease_seconds = platform, vault, lease_seconds
-        self._holder, self._watch, self._tasks = new_id(), StreamWatch(), Tasks()
+        self._holder, self._watch, self._tasks = new_id(), StreamWatch(), BackgroundTasks()
         self._senders: dict[str, asyncio.Task[None]] = {}
         self._changed = asyncio.Event()
 
-    def hear(self, committed: Committed) -> None:
+    def on_commit(self, committed: CommitHint) -> None:
         if self._senders:
-            self._watch.hear(committed)
+            self._watch.on_commit(committed)
         if any(key.startswith(WEBHOOK) for key in committed.resting):
             self._changed.set()
 
     async def run(self) -> NoReturn:
-        await every(0, self._hold, "holding webhooks")
+        await run_every(0, self._hold, "holding webhooks")
 
     async def _hold(self) -> None:
         lease = timedelta(seconds=self._lease_seconds)
@@ -100,25 +103,27 @@ class Webhooks:
             self._senders.pop(key).cancel()
         for key in held - self._senders.keys():
             self._senders[key] = self._tasks.start(self._send_all(Stream.of(key)))
-        await until_set(self._changed, self._lease_seconds / 3)
+        await wait_for_signal(self._changed, self._lease_seconds / 3)
 
     async def _send_all(self, stream: Stream) -> None:
         """After an outage it is started again, from its stored position."""
-        from relay_projector.webhook_client import Target  # Most stacks need no HTTP client.
+        from relay_projector.webhook_client import WebhookClient  # Most stacks need no HTTP client.
 
         log = self._platform.log
-        with suppress(*OUTAGES), self._watch.signal(stream.workspace) as grown:
+        with suppress(*OUTAGE_ERRORS), self._watch.signal(stream.workspace) as grown:
             [first] = await log.read_stream(stream.key, 0, 1)
             added = WebhookAdded.model_validate_json(first.data)
-            choice = Choice(stream.workspace, types=added.types)
+            choice = EventFilter(stream.workspace, types=added.types)
             url = (await self._vault.open(stream.key) or b"").decode()
             position = await self._platform.database.fetchval(
                 "SELECT position FROM webhook_cursors WHERE stream = $1", stream.key
             )
-            async with Target(url, self._vault.signing_secret(stream, added.nonce)) as target:
+            async with WebhookClient(
+                url, self._vault.signing_secret(stream, added.nonce)
+            ) as target:
                 while position is not None:
                     if position >= (head := await log.head()):
-                        await until_set(grown, POLL_SECONDS)
+                        await wait_for_signal(grown, POLL_SECONDS)
                         await asyncio.sleep(GATHER_SECONDS)
                         continue
                     events, end = await log.read_workspace(choice, position, head)
@@ -127,12 +132,12 @@ class Webhooks:
                             return
                     position = end if await self._note(stream, end) else None
 
-    async def _send(self, stream: Stream, target: "Target", event: Recorded) -> bool:
+    async def _send(self, stream: Stream, target: "WebhookClient", event: RecordedEvent) -> bool:
         """Whether to go on with the next."""
-        body, tries = (await whole_cloud_event(self._platform.stores, event)).data, 0
+        body, tries = (await load_cloud_event(self._platform.stores, event)).data, 0
         while True:
             status, said, retry_after = await target.post(f"msg_{stream.id}_{event.position}", body)
-            outcome = verdict(status, tries := tries + 1)
+            outcome = delivery_outcome(status, tries := tries + 1)
             error = None if outcome == "delivered" else said
             if outcome == "dropped":
                 error = f"{said} The event at position {event.position} was dropped."
@@ -144,7 +149,7 @@ class Webhooks:
             if outcome != "again":
                 return True
             await asyncio.sleep(
-                pause_after(tries, seconds_asked_for(retry_after, datetime.now(UTC)))
+                retry_delay(tries, parse_retry_after(retry_after, datetime.now(UTC)))
             )
 
     async def _note(

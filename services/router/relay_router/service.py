@@ -7,24 +7,25 @@ from relay_domain.messages.message import MessageDecider
 from relay_platform.bus import commits
 from relay_platform.log.runtime import Runtime
 from relay_platform.log.subscribers import Subscription
-from relay_platform.service.process import Platform, run_service
+from relay_platform.service.platform import Platform
+from relay_platform.service.process import run_service
 from relay_platform.service.settings import ServiceSettings
 from relay_proto.messages.commands import (
     AddPerson,
+    ConfirmMessages,
     CreateChannel,
-    FetchMail,
+    FetchMessages,
     ForwardMail,
     ListChannels,
-    PeekMail,
-    ReadMail,
-    ResendLetter,
+    PeekMailbox,
+    ResendDeadLetter,
     SendMessage,
     SetMembership,
-    SettleMail,
-    TakeMail,
+    SettleMessages,
+    TakeMessages,
 )
-from relay_router.handlers import PostOffice
-from relay_router.notices import Notices
+from relay_router.handlers import CommandHandlers
+from relay_router.notices import NoticeSubscriber
 
 
 def serve() -> None:
@@ -35,18 +36,18 @@ async def _main(settings: ServiceSettings, platform: Platform) -> None:
     bus = platform.bus
     deciders = (MessageDecider(), MailboxDecider(), DirectoryDecider(), RosterDecider())
     runtime = Runtime(deciders, platform.stores)
-    post_office = PostOffice(runtime, platform.blobs)
-    notices = Subscription(platform.database, Notices(runtime, post_office))
-    await commits.listen(bus, runtime.categories, runtime.hear)
-    await commits.listen_to_digest(bus, notices.hear)
+    post_office = CommandHandlers(runtime, platform.blobs)
+    notices = Subscription(platform.database, NoticeSubscriber(runtime, post_office))
+    await commits.listen(bus, runtime.categories, runtime.on_commit)
+    await commits.listen_to_digest(bus, notices.on_commit)
     await bus.serve(SendMessage, post_office.send)
-    await bus.serve(ResendLetter, post_office.resend)
+    await bus.serve(ResendDeadLetter, post_office.resend)
     await bus.serve(ForwardMail, post_office.forward)
-    await bus.serve(PeekMail, post_office.peek)
-    await bus.serve(TakeMail, post_office.to_mailbox)
-    await bus.serve(SettleMail, post_office.to_mailbox)
-    await bus.serve(FetchMail, post_office.to_mailbox)
-    await bus.serve(ReadMail, post_office.to_mailbox)
+    await bus.serve(PeekMailbox, post_office.peek)
+    await bus.serve(TakeMessages, post_office.to_mailbox)
+    await bus.serve(SettleMessages, post_office.to_mailbox)
+    await bus.serve(FetchMessages, post_office.to_mailbox)
+    await bus.serve(ConfirmMessages, post_office.to_mailbox)
     await bus.serve(SetMembership, post_office.set_membership)
     await bus.serve(AddPerson, post_office.add_person)
     await bus.serve(CreateChannel, post_office.create_channel)

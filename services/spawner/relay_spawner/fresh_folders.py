@@ -5,15 +5,15 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from relay_harness.steps.attempts.run_context import STACK_SECRETS
+from relay_harness.steps.attempts.secrets import STACK_SECRETS
 from relay_host.git.cleanup import delete_folder, has_unsaved_work
-from relay_platform.logging import log
-from relay_platform.postgres.database import SLOW_SECONDS, Database
-from relay_platform.tasks import until_set
+from relay_platform.logging import logger
+from relay_platform.postgres.database import SLOW_QUERY_SECONDS, Database
+from relay_platform.tasks import wait_for_signal
 from relay_proto.agents.values import AGENT
 from relay_proto.runs.values import RUN
 from relay_proto.streams import Stream, new_id
-from relay_proto.workspaces.pruning import StreamPruned
+from relay_proto.workspaces.events import StreamPruned
 
 CHECK_EVERY_SECONDS = 3600
 """A prune is announced. This covers an announcement that is lost."""
@@ -37,7 +37,7 @@ _IN_USE = rf"""
 """
 
 
-class FreshFolders:
+class FreshFolderCleaner:
     """Each is named `<workspace>.<id>`. One with unsaved work in a git repository stays."""
 
     def __init__(self, work_dir: Path, database: Database) -> None:
@@ -48,7 +48,7 @@ class FreshFolders:
 
     async def tidy_and_wait(self) -> None:
         await asyncio.to_thread(self._delete, await self._unused())
-        await until_set(self.prune_announced, CHECK_EVERY_SECONDS)
+        await wait_for_signal(self.prune_announced, CHECK_EVERY_SECONDS)
 
     async def _unused(self) -> set[str]:
         folders = await asyncio.to_thread(lambda: list(self._folders.glob("*.*")))
@@ -59,7 +59,7 @@ class FreshFolders:
         pruned = {names[stream] for (stream,) in await self._database.fetch(_PRUNED, list(names))}
         if not pruned:
             return set()
-        in_use = await self._database.fetch(_IN_USE, list(pruned), timeout=SLOW_SECONDS)
+        in_use = await self._database.fetch(_IN_USE, list(pruned), timeout=SLOW_QUERY_SECONDS)
         return pruned - {name for (name,) in in_use}
 
     def _delete(self, names: set[str]) -> None:
@@ -67,7 +67,7 @@ class FreshFolders:
         env = {name: value for name, value in os.environ.items() if name not in STACK_SECRETS}
         for folder in (self._folders / name for name in names):
             if has_unsaved_work(folder, env):
-                log.info("a pruned run's folder stays: it has unpushed work", folder=str(folder))
+                logger.info("a pruned run's folder stays: it has unpushed work", folder=str(folder))
                 continue
             with suppress(FileNotFoundError):  # Another spawner of this host was first.
                 self._deleting.mkdir(exist_ok=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from relay_platform.service.settings import SecretSettings
+from relay_proto.fields import DEFAULT_POOL
 from relay_proto.model import Slug
-from relay_proto.runs.flow import DEFAULT_POOL
 
 
 class SpawnerSettings(SecretSettings):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import httpx2
 
-from relay_cli.stack.layout import Layout, write_private
-from relay_cli.stack.state import Identity
+from relay_cli.stack.layout import StackLayout, write_private
+from relay_cli.stack.state import StackIdentity
 from tests.support.relay_http import ok
 from tests.support.stacks import CleanCli, eventually
 
@@ -15,7 +15,7 @@ ENDED, UNDER_WAY = "ended", "under-way"
 """The workspaces. Nothing in the first changes any more, so its answers can be compared."""
 NOWHERE = "/"
 """A folder that every machine has. Nothing is written there."""
-IDENTITY = Identity(
+IDENTITY = StackIdentity(
     id="stored",
     postgres_password="not-a-secret",
     nats_password="not-a-secret",
@@ -25,7 +25,7 @@ IDENTITY = Identity(
 
 
 def give_identity(home, content):
-    layout = Layout(home)
+    layout = StackLayout(home)
     layout.folder.mkdir(mode=0o700, parents=True)
     write_private(layout.identity_file, content)
 

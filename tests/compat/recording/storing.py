@@ -25,7 +25,7 @@ from tests.compat.recording.scene import (
 from tests.compat.recording.traces import refuse_traces
 from tests.support.relay_http import ok
 from tests.support.stacks import CleanCli
-from tools.contracts.layout import laid_out
+from tools.contracts.__main__ import format_json
 
 STORIES = (runs, agents, eventing, relays, tokens)
 LISTS = {
@@ -90,7 +90,7 @@ def _play(scene, stored):
     (stored / "database.sql.gz").write_bytes(gzip.compress(dump, mtime=0))
     shutil.copyfile(Stack.of(scene.cli.home).layout.identity_file, stored / "identity.json")
     for name, content in (("notes", scene.notes), ("answers", _answers(scene.ended))):
-        (stored / f"{name}.json").write_text(f"{laid_out(content)}\n")
+        (stored / f"{name}.json").write_text(f"{format_json(content)}\n")
 
 
 def _answers(http):

@@ -39,7 +39,16 @@ BOUNDS = {
     "max_length": "maxLength",
     "pattern": "pattern",
 }
-PLUMBING = {"Caller", "Connection", "Home", "Launcher", "MailClient", "Target", "Typed", "Line"}
+PLUMBING = {
+    "Caller",
+    "Connection",
+    "Home",
+    "Launcher",
+    "MessageClient",
+    "TargetStack",
+    "Typed",
+    "GatewayClient",
+}
 """No program names these. A class that is made from one is handed out, and never constructed."""
 IN_ORDER = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 

@@ -20,12 +20,12 @@ from relay_gateway.settings import GatewaySettings
 from relay_harness.providers.conversing import converse
 from relay_harness.providers.vendor_cli import VendorProvider
 from relay_planrelay.service import PlanRelaySettings
-from relay_platform.service.trace_settings import TraceSettings
-from relay_proto.catalogue import event_types
+from relay_platform.service.settings import TraceSettings
 from relay_proto.errors import RelayError
 from relay_proto.events.cloudevents import CloudEvent
 from relay_proto.limits import Limits
 from relay_proto.runs.failures import FailureCode
+from relay_proto.streams import event_types
 from relay_spawner.settings import SpawnerSettings
 from tests.compat.surface.annotations import Shapes
 from tests.compat.surface.schemas import record, shape_of, shapes_of
@@ -108,9 +108,9 @@ def _operation(operation, components):
 
 def tools():
     callers = {
-        "the owner": server._FOR_THE_OWNER,
-        "agents": server._FOR_AGENTS,
-        "seats": relays.FOR_SEATS,
+        "the owner": server.OWNER_TOOLS,
+        "agents": server.AGENT_TOOLS,
+        "seats": relays.SEAT_TOOLS,
     }
     shapes = Shapes()
     return _part(
@@ -147,7 +147,7 @@ def errors():
         if kind.__module__.startswith("relay")
     }
     failures = {
-        f"failure {code.value}": [f"the exit code {exit_codes._BY_FAILURE.get(code, 1)}"]
+        f"failure {code.value}": [f"the exit code {exit_codes.BY_FAILURE.get(code, 1)}"]
         for code in FailureCode
     }
     constants = {
@@ -172,7 +172,7 @@ def configuration():
         "tracing": TraceSettings,
         "caller": CallerSettings,
     }
-    file = settings._File.model_json_schema()
+    file = settings.SettingsFile.model_json_schema()
     limits = {
         _variable(Limits, name): {"maximum": field.default}
         for name, field in Limits.model_fields.items()

@@ -8,7 +8,7 @@ import pytest
 
 from relay.home import Home
 from relay_cli.stack import ports
-from relay_cli.stack.layout import Layout
+from relay_cli.stack.layout import StackLayout
 from relay_platform.postgres.database import POOL_SIZE, connect
 from tests.support.load import under_load
 from tests.support.scratch_servers import scratch_servers
@@ -20,7 +20,7 @@ def pooler(folder):
     """Its database `session` is pooled by session, and `transaction` by transaction."""
     with scratch_servers(Home(folder / "servers")) as servers:
         stack, password = servers.stack, servers.stack.identity.postgres_password
-        [port] = ports.assign(Layout(Home(folder)), ["pooler"], {}).values()
+        [port] = ports.assign(StackLayout(Home(folder)), ["pooler"], {}).values()
         behind = f"host=127.0.0.1 port={stack.ports['postgres']} dbname=postgres"
         (folder / "users").write_text(f'"relay" "{password}"\n')
         (folder / "pgbouncer.ini").write_text(

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from relay_cli.stack.binaries import version_of
+from relay_cli.stack.binaries import program_version
 from tests.deploy.tools import output_of
 from tests.support.stacks import eventually, pids
 
@@ -19,7 +19,7 @@ def test_a_user_runs_a_flow_and_an_agent_and_restarts(machine, python, debian, n
         assert 0 not in {process.uids().real for process in running.values()}
         assert output_of(running["spawner"].cmdline()[0], "-V").startswith(f"Python {python}.")
         assert user.sql("show server_version").startswith("18.")
-        found = version_of(running["nats"].cmdline()[0])[:2]
+        found = program_version(running["nats"].cmdline()[0])[:2]
         assert found == nats or (debian == "sid" and found > nats)  # Debian's unstable moves on.
 
         run = user.json("demo", "--yes")

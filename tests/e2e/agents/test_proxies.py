@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from relay_projector.webhook_client import Target
+from relay_projector.webhook_client import WebhookClient
 from tests.support.agent_clis import fake_model
 from tests.support.bots import SECONDS, team
 from tests.support.events import receiver
@@ -52,6 +52,6 @@ async def test_a_webhook_on_loopback_is_reached_directly(proxy, monkeypatch, hos
     for name, value in through(proxy).items():
         monkeypatch.setenv(name, value)
     with receiver() as hook:
-        async with Target(hook.url.replace("127.0.0.1", host), "whsec_c2VjcmV0") as target:
+        async with WebhookClient(hook.url.replace("127.0.0.1", host), "whsec_c2VjcmV0") as target:
             answer = await target.post("msg_1", b"{}")
     assert (answer.status, len(hook.got), proxy.requests) == (204, 1, [])

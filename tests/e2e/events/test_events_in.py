@@ -19,7 +19,7 @@ from cloudevents.core.bindings.http import (
 from cloudevents.core.v1.event import CloudEvent
 from standardwebhooks import Webhook
 
-from relay_proto.events.inbound import BATCH, STRUCTURED
+from relay_proto.events.cloudevents import BATCH_MEDIA_TYPE, STRUCTURED_MEDIA_TYPE
 from tests.support.events import event
 from tests.support.stacks import eventually
 
@@ -44,7 +44,7 @@ def test_the_official_sdks_events_start_a_run_in_each_mode(triggered):
 
     batch = b"[%b]" % b",".join(to_structured_event(made(ref)).body for ref in "ab")
     messages = [to_binary_event(made("binary")), to_structured_event(made(AWKWARD + "."))]
-    for message in (*messages, HTTPMessage({"Content-Type": BATCH}, batch)):
+    for message in (*messages, HTTPMessage({"Content-Type": BATCH_MEDIA_TYPE}, batch)):
         answer = triggered.http.post("/v1/events", content=message.body, headers=message.headers)
         assert answer.status_code == 202, answer.text
 
@@ -102,7 +102,9 @@ async def test_a_nats_user_publishes_to_its_workspace_and_reaches_nothing_else(t
         "duplicates": 0,
     }
     assert (await request(b'{"ref": "binary"}', binary))["stored"] == 1
-    assert (await request(b"{}", {"Content-Type": STRUCTURED}))["code"] == "EVENT_INVALID"
+    assert (await request(b"{}", {"Content-Type": STRUCTURED_MEDIA_TYPE}))[
+        "code"
+    ] == "EVENT_INVALID"
     await client.publish(user["publish"], json.dumps(event(data={"ref": "unasked"})).encode())
     while json.loads((await own.next_msg(30)).data).get("data") != {"ref": "unasked"}:
         pass

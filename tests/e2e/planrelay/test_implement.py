@@ -3,8 +3,8 @@
 import pytest
 
 from relay_domain.planrelay.build_flow import compile_build
-from relay_proto.planrelay.autopilot import Pilot
 from relay_proto.planrelay.contract import Contract
+from relay_proto.planrelay.values import Pilot
 from relay_proto.planrelay.views import RelayView
 from tests.support.planrelay import A, B, contract
 from tests.support.relay_http import Hosted, ok

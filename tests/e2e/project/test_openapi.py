@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.relay_http import code_of, ok
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture

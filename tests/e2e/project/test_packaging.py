@@ -26,7 +26,7 @@ from tests.support.stacks import Cli
 
 pytestmark = pytest.mark.xdist_group("packaging")
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = [
     file.parent

@@ -11,7 +11,7 @@ from relay import create_orchestrator
 from relay_platform.bus.client import Bus
 from relay_platform.bus.jetstream import EVENTS, WORK
 from relay_platform.bus.servers import NatsServers
-from relay_platform.outages import persist
+from relay_platform.outages import retry_on_outage
 from tests.support.bots import SECONDS, soon
 from tests.support.load import under_load
 from tests.support.otlp import otlp_sink
@@ -140,7 +140,9 @@ async def bus_at(servers, *nodes):
 
 async def info_of(bus, stream):
     async with asyncio.timeout(SECONDS):
-        return await persist(lambda: bus.nats.jetstream(timeout=1).stream_info(stream.name), "")
+        return await retry_on_outage(
+            lambda: bus.nats.jetstream(timeout=1).stream_info(stream.name), ""
+        )
 
 
 async def test_a_step_that_outlasts_the_drain_is_ended_and_runs_again(relay, tmp_path):

@@ -14,7 +14,7 @@ import pytest
 
 from relay.home import Home
 from relay_cli.stack import postgres
-from relay_cli.stack.layout import Layout
+from relay_cli.stack.layout import StackLayout
 from relay_cli.stack.processes import is_alive
 from relay_cli.stack.state import Stack, without_credentials
 from relay_proto import __version__
@@ -126,7 +126,7 @@ def test_postgres_is_restarted_though_a_backend_outlives_it(cli, status):
 def test_servers_stay_down_while_the_supervisor_is_frozen_and_then_return(cli, status):
     with frozen(handles(status, "supervisor", "orchestrator")):
         kill(handles(status, "postgres", "nats"))
-        shutil.rmtree(Layout(cli.home).nats_store)
+        shutil.rmtree(StackLayout(cli.home).nats_store)
         during = cli.json("status")["processes"]
     assert [during[name]["pid"] for name in ("postgres", "nats")] == [None, None]
     assert [during[name]["ready"] for name in ("supervisor", "orchestrator")] == [False, False]
@@ -176,7 +176,7 @@ def test_after_everything_is_killed_several_ups_at_once_bring_back_one_stack(cli
     endpoint = cli.home.endpoint()
     kill(handles(status))
     # As after a reboot, when the postmaster's pid has gone to another process.
-    pid_file = postgres.cluster(Stack.of(cli.home)) / "postmaster.pid"
+    pid_file = postgres.cluster_path(Stack.of(cli.home)) / "postmaster.pid"
     pid_file.write_text(pid_file.read_text().replace(str(pids(status)["postgres"]), "1", 1))
 
     with ThreadPoolExecutor() as pool:
@@ -212,10 +212,10 @@ def test_a_bad_setting_fails_up_with_the_log_and_a_purge_keeps_only_settings(fre
 
     fresh.home.settings_file.write_text("{}")
     fresh.home.artifacts_dir("run", "workspace").mkdir(parents=True)
-    assert Layout(fresh.home).clusters.exists()
+    assert StackLayout(fresh.home).clusters.exists()
     fresh.json("down", "--purge", "--yes")
     assert list(fresh.home.path.iterdir()) == [fresh.home.settings_file]
-    assert not Layout(fresh.home).clusters.exists()
+    assert not StackLayout(fresh.home).clusters.exists()
 
 
 def test_a_stack_on_existing_servers_checks_them_and_ends_with_its_home(fresh, tmp_path):

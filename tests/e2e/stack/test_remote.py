@@ -7,7 +7,7 @@ import pytest
 
 from relay import AgentRelay
 from relay.home import Home
-from relay_cli.stack.layout import Layout
+from relay_cli.stack.layout import StackLayout
 from relay_proto.errors import InvalidRequest
 from tests.support.bots import HARNESSES, ready_bot, shows
 from tests.support.stacks import Cli, write_flow
@@ -39,7 +39,7 @@ def flow(tmp_path):
 
 
 def is_fresh(relay, folder):
-    return Path(folder).parent == Layout(relay.home).work / "folders"
+    return Path(folder).parent == StackLayout(relay.home).work / "folders"
 
 
 def test_a_run_gets_a_fresh_folder_and_all_else_goes_through_the_gateway(relay, remote, flow):

@@ -15,7 +15,7 @@ from relay_platform.bus.jetstream import EVENTS, WORK
 from relay_platform.bus.servers import NatsServers
 from relay_platform.migrations.schema import ensure_schema
 from relay_platform.postgres.database import connect
-from relay_platform.service.process import Platform
+from relay_platform.service.platform import Platform
 from relay_proto.streams import new_id
 from tests.integration.platform.toys import runtime_on
 from tests.support.scratch_servers import scratch_servers

@@ -1,6 +1,6 @@
 """The events of a small run, and a replay that is asked until it is done."""
 
-from relay_projector.replay import Replays
+from relay_projector.replay import ReplayHandler
 from relay_proto.content import Content
 from relay_proto.runs.events import (
     AttemptEnded,
@@ -41,7 +41,7 @@ async def log_run(platform, run_id, flow="review"):
 
 
 async def replay(database, check=False):
-    replays, sender = Replays(database), origin()
+    replays, sender = ReplayHandler(database), origin()
 
     async def ask():
         answer = await replays.handle(sender, Replay(check=check))

@@ -7,9 +7,8 @@ import pytest
 
 from relay_platform.bus.client import MAX_BODY_BYTES, Bus
 from relay_platform.bus.servers import NatsServers
-from relay_platform.log.stores import Answer
+from relay_platform.log.stores import EncodedAnswer
 from relay_proto.errors import (
-    Fault,
     InvalidInput,
     InvalidSettings,
     LimitExceeded,
@@ -17,9 +16,11 @@ from relay_proto.errors import (
     RelayError,
     Unavailable,
 )
+from relay_proto.faults import Fault
 from relay_proto.limits import KIB, MIB
 from relay_proto.model import Model
-from relay_proto.streams import Command, trace_context
+from relay_proto.streams import Command
+from relay_proto.traces import traceparent_or_new
 from tests.integration.platform.toys import eventually, origin
 
 
@@ -50,7 +51,7 @@ async def serve(platform, kind=Echo, node="", raises=None):
         heard.append(origin)
         if raises:
             raise raises
-        return Answer(Said(text=command.text).encode(), 7)
+        return EncodedAnswer(Said(text=command.text).encode(), 7)
 
     await platform.bus.serve(kind, echo, node)
     await platform.bus.nats.flush()
@@ -59,7 +60,7 @@ async def serve(platform, kind=Echo, node="", raises=None):
 
 async def test_a_request_carries_its_origin_to_one_replica(platform, other):
     here, there = await serve(platform), await serve(other)
-    sender = origin(traceparent=trace_context(), sealed="sealed")
+    sender = origin(traceparent=traceparent_or_new(), sealed="sealed")
 
     assert await platform.bus.request(sender, Echo(text="a\nb\0")) == (Said(text="a\nb\0"), 7)
     assert here + there == [sender]
@@ -175,7 +176,7 @@ async def test_a_replica_that_drains_answers_what_it_has_and_gets_no_more(platfo
     async def slowly(origin, command):
         began.set()
         await may_end.wait()
-        return Answer.of(Said(text="late"))
+        return EncodedAnswer.of(Said(text="late"))
 
     await platform.bus.serve(Poke, slowly, "pool")
     await platform.bus.nats.flush()

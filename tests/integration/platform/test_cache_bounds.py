@@ -9,7 +9,7 @@ import pytest
 from relay_platform.log import state_cache as states
 from relay_proto.content import Content
 from relay_proto.streams import Stream
-from relay_proto.subjects import Committed
+from relay_proto.subjects import CommitHint
 from tests.integration.platform.toys import (
     WORKSPACE,
     Needed,
@@ -47,7 +47,7 @@ def megabyte(stream):
 
 async def end(runtime, stream):
     await record(runtime, stream, Needed(closed=True))
-    runtime.hear(Committed(versions={stream.key: 2}, resting=[stream.key]))
+    runtime.on_commit(CommitHint(versions={stream.key: 2}, resting=[stream.key]))
 
 
 async def test_ended_streams_do_not_keep_the_blobs_that_their_events_brought(platform, kept_mb):

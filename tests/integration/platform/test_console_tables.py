@@ -6,7 +6,7 @@ from importlib import import_module
 from pydantic import SecretStr
 
 from relay_gateway.console import passes
-from relay_gateway.console.passes import Passes
+from relay_gateway.console.passes import PassStore
 from relay_platform.log.subscribers import Subscription
 from relay_platform.postgres.vault import Vault
 from relay_projector.read_models import ReadModels
@@ -15,7 +15,7 @@ from tests.integration.platform.toys import column
 
 
 def gateway(database, token="the owner's token", key="the stack's key"):
-    return Passes(database, Vault(database, SecretStr(key)), SecretStr(token))
+    return PassStore(database, Vault(database, SecretStr(key)), SecretStr(token))
 
 
 async def test_a_link_is_good_once_at_any_gateway_and_is_no_session(database):

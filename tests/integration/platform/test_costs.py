@@ -9,15 +9,14 @@ from relay_gateway.runs import queries as listings
 from relay_platform.log.subscribers import Subscription
 from relay_projector.read_models import ReadModels
 from relay_proto.agents.events import AgentSpawned, TurnEnded
-from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.values import agent_stream, keeper_holder
+from relay_proto.agents.values import AgentSpec, agent_stream, client_lease_holder
 from relay_proto.content import Content
 from relay_proto.runs.values import run_stream
 from relay_proto.spend import Spend
 from tests.integration.platform.runs import log_run, replay
 from tests.integration.platform.toys import WORKSPACE, appending
 
-KEEPERS = {"Detached": None, "Kept": keeper_holder("program"), "OfTheStep": "node.1"}
+KEEPERS = {"Detached": None, "Kept": client_lease_holder("program"), "OfTheStep": "node.1"}
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +40,7 @@ async def spent(platform, database):
 
 async def test_an_agents_turns_count_unless_its_step_has_counted_them(database):
     async def costs(by, workspace=WORKSPACE, stream=None, since=None):
-        report = await listings.costs(database, by, workspace, stream, since)
+        report = await listings.cost_report(database, by, workspace, stream, since)
         assert report.total.cost_usd == sum(group.cost_usd for group in report.groups.values())
         return {name: group.cost_usd for name, group in report.groups.items()}
 

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from relay_platform.outages import OUTAGES
+from relay_platform.outages import OUTAGE_ERRORS
 from relay_platform.postgres.database import connect
 
 ON_A_FULL_DISK = b"SFATAL\0VFATAL\0CXX000\0Mcould not write init file\0\0"
@@ -23,5 +23,5 @@ async def test_a_session_that_postgres_cannot_start_is_an_outage():
         port = server.sockets[0].getsockname()[1]
         url = f"postgresql://relay@127.0.0.1:{port}/relay?sslmode=disable"
         async with await connect(url, "test") as database:
-            with pytest.raises(OUTAGES, match="could not write init file"):
+            with pytest.raises(OUTAGE_ERRORS, match="could not write init file"):
                 await database.fetchval("SELECT 1")

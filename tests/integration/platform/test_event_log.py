@@ -169,7 +169,7 @@ async def test_old_rows_are_read_in_todays_shape(platform, database):
 
 async def test_another_replica_hears_a_stream_grow_and_close(runtime, other):
     watch = commits.StreamWatch()
-    await commits.listen(other.bus, [A.category], watch.hear)
+    await commits.listen(other.bus, [A.category], watch.on_commit)
     await other.bus.nats.flush()
 
     with watch.signal(A.key) as grown, watch.signal(A.key, only_at_rest=True) as closed:

@@ -2,8 +2,7 @@
 
 import pytest
 
-from relay_platform.workspaces.backup import snapshot
-from relay_platform.workspaces.imports import Import, refuse_if_importing
+from relay_platform.workspaces.backup import WorkspaceImport, open_export, refuse_if_importing
 from relay_proto.content import Content
 from relay_proto.errors import ImportUnfinished, NotEmpty, Unavailable
 from relay_proto.streams import Stream
@@ -18,7 +17,7 @@ async def records(platform, database):
     """Two streams, and then their twelve events."""
     await log_run(platform, "a")
     await log_run(platform, "b")
-    async with snapshot(database, WORKSPACE) as held:
+    async with open_export(database, WORKSPACE) as held:
         return [record async for record in held.records()]
 
 
@@ -35,7 +34,7 @@ async def events_in(database, workspace):
 
 async def test_an_export_has_nothing_from_after_its_position(platform, database, records):
     await platform.blobs.put(WORKSPACE, [Content.blob_of(b"named by nothing")])
-    async with snapshot(database, WORKSPACE) as held:
+    async with open_export(database, WORKSPACE) as held:
         await log_run(platform, "late")
 
         assert held.header.position == 12
@@ -45,16 +44,16 @@ async def test_an_export_has_nothing_from_after_its_position(platform, database,
 async def test_an_import_that_was_cut_off_is_finished_by_the_same_file_only(
     platform, database, records
 ):
-    await store(await Import.begin(database, COPY, "sum", "first"), records[:5])
+    await store(await WorkspaceImport.begin(database, COPY, "sum", "first"), records[:5])
 
     half = Stream("run", "a", COPY)
     assert await platform.log.append(appending(half, Noted(), at=3)) == "conflict"
     with pytest.raises(ImportUnfinished):
-        await Import.begin(database, COPY, "another sum", "second")
+        await WorkspaceImport.begin(database, COPY, "another sum", "second")
     with pytest.raises(ImportUnfinished):
         await refuse_if_importing(database, COPY)
 
-    await store(again := await Import.begin(database, COPY, "sum", "third"), records)
+    await store(again := await WorkspaceImport.begin(database, COPY, "sum", "third"), records)
     await again.finish()
 
     assert (await events_in(database, COPY))[:-1] == await events_in(database, WORKSPACE)
@@ -63,7 +62,7 @@ async def test_an_import_that_was_cut_off_is_finished_by_the_same_file_only(
 
 
 async def test_two_imports_of_one_file_store_no_row_twice(database, records):
-    one, two = [await Import.begin(database, COPY, "sum", request) for request in "12"]
+    one, two = [await WorkspaceImport.begin(database, COPY, "sum", request) for request in "12"]
     await store(one, records)
 
     with pytest.raises(Unavailable, match="Another request"):
@@ -72,7 +71,7 @@ async def test_two_imports_of_one_file_store_no_row_twice(database, records):
 
 
 async def test_an_import_that_finds_a_stream_taken_leaves_nothing(platform, database, records):
-    await store(rows := await Import.begin(database, COPY, "sum", "id"), records[:1])
+    await store(rows := await WorkspaceImport.begin(database, COPY, "sum", "id"), records[:1])
     await platform.log.append(appending(Stream("run", "b", COPY), Noted()))
 
     with pytest.raises(NotEmpty):

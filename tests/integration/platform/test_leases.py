@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from relay_orchestrator.rescuer import Rescuer
-from relay_platform.outages import every
-from relay_platform.postgres.leases import Leases
+from relay_platform.outages import run_every
+from relay_platform.postgres.leases import LeaseStore
 from relay_proto.runs.commands import LoseAttempts
 from relay_proto.runs.values import RUN
 from tests.integration.platform.toys import (
@@ -24,7 +24,7 @@ from tests.integration.platform.toys import (
 
 @pytest.fixture
 def leases(database):
-    return Leases(database, 6)
+    return LeaseStore(database, 6)
 
 
 async def test_a_lease_ends_just_after_its_time_and_for_good(leases, database):
@@ -71,14 +71,14 @@ class Runs(Tallies):
 async def test_the_rescuer_loses_a_silent_spawners_work_though_another_run_is_broken(
     platform, database, background
 ):
-    leases, runtime = Leases(database, 0.9), runtime_on(platform, Runs())
+    leases, runtime = LeaseStore(database, 0.9), runtime_on(platform, Runs())
     run, broken = A._replace(category=RUN), B._replace(category=RUN)
     for name in ("beating", "silent"):
         await leases.take(name, name)
     await record(runtime, run, Needed(holders=("beating", "silent")))
     await record(runtime, broken, Needed(holders=("gone",)))
 
-    background(every(0.05, lambda: leases.renew("beating"), "beating"))
+    background(run_every(0.05, lambda: leases.renew("beating"), "beating"))
     background(Rescuer(leases, platform.bus, runtime).run())
 
     await eventually(lambda: runtime.read(run, lambda r: r.needs.holders == ("beating",)))

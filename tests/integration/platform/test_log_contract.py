@@ -7,7 +7,7 @@ import pytest
 
 from relay.runs.local.file_log import FileBlobs, FileLog
 from relay_platform.log.runtime import Runtime
-from relay_platform.log.stores import MAX_EVENT_BYTES, Change, Stores
+from relay_platform.log.stores import MAX_EVENT_BYTES, Stores, StreamChange
 from relay_proto.content import Content
 from relay_proto.errors import BlobMissing, IdempotencyConflict, LimitExceeded
 from tests.integration.platform.toys import (
@@ -71,7 +71,7 @@ async def test_an_append_at_another_version_is_a_conflict(pair, version):
 
 
 async def test_an_append_to_two_streams_is_stored_whole_or_not_at_all(log):
-    changes = [Change(A.key, 0, [Added()]), Change(B.key, 3, [Added()])]
+    changes = [StreamChange(A.key, 0, [Added()]), StreamChange(B.key, 3, [Added()])]
 
     assert await log.append(appending(A)._replace(changes=changes)) == "conflict"
     assert await amounts(log, A) == []

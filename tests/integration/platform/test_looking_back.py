@@ -7,7 +7,7 @@ import pytest
 from relay_domain.runs.decide import RunDecider
 from relay_flows import step
 from relay_orchestrator import backlogs
-from relay_orchestrator.waits import Waits
+from relay_orchestrator.waits import WaitMatcher
 from relay_platform.log import event_log as eventlog
 from relay_platform.log.event_log import read_between
 from relay_platform.log.runtime import Runtime
@@ -24,7 +24,7 @@ async def test_each_wait_gets_its_event_and_with_room_reads_no_other(
     platform, database, monkeypatch, has_room
 ):
     if not has_room:
-        monkeypatch.setattr(backlogs, "MOST_ENTRIES", 3)
+        monkeypatch.setattr(backlogs, "MAX_ENTRIES", 3)
         monkeypatch.setattr(eventlog, "PAGE", 5)
     ids = [f"other-{number}" for number in range(COUNT)]
     wait = step.wait(event="relay.run.ended", match={"subject": {"from": "item"}})
@@ -41,7 +41,7 @@ async def test_each_wait_gets_its_event_and_with_room_reads_no_other(
         return page
 
     monkeypatch.setattr(platform.log, "read_awaitable", counting)
-    waits, after = Waits(platform, runtime), 0
+    waits, after = WaitMatcher(platform, runtime), 0
     while batch := await read_between(database, after, 10_000, 1000, "true"):
         await waits.follow(batch)
         after = batch[-1].position

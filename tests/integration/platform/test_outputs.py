@@ -2,9 +2,9 @@
 
 import pytest
 
-from relay_platform.postgres.outputs import Outputs
+from relay_platform.postgres.outputs import OutputStore
 from relay_spawner.agents import output as tapes
-from relay_spawner.agents.output import Tape
+from relay_spawner.agents.output import OutputBuffer
 
 DATA = bytes(range(256)) * 2
 
@@ -14,9 +14,9 @@ DATA = bytes(range(256)) * 2
 async def test_the_middle_is_cut_and_marked(database, set_limits, monkeypatch, length, saved_every):
     set_limits(output_bytes=100)
     monkeypatch.setattr(tapes, "WINDOW_BYTES", 10)
-    outputs = Outputs(database)
+    outputs = OutputStore(database)
     for life in (DATA[:50], DATA[50:length]):
-        tape = Tape("agent/a/w", outputs, [], await outputs.length("agent/a/w"))
+        tape = OutputBuffer("agent/a/w", outputs, [], await outputs.length("agent/a/w"))
         for number, start in enumerate(range(0, len(life), 7), start=1):
             tape.write(life[start : start + 7])
             if number % saved_every == 0:

@@ -11,8 +11,8 @@ from relay_projector.read_models import ReadModels
 from relay_proto.content import Content
 from relay_proto.errors import BlobMissing, Pruned
 from relay_proto.runs.events import RunResumed, RunStarted, StepEnded
-from relay_proto.runs.forks import Keepsake
 from relay_proto.runs.values import Fork, run_stream
+from relay_proto.runs.views import KeptSteps
 from relay_proto.streams import Stream
 from tests.integration.platform.runs import log_run, replay
 from tests.integration.platform.toys import (
@@ -167,7 +167,7 @@ async def test_no_event_ever_names_a_swept_blob(blob, platform, other, database,
 @pytest.mark.parametrize("content_of", [Content.of, Content.blob_of])
 async def test_what_only_a_forks_keepsake_names_stays(blob, platform, database, content_of):
     ending = StepEnded(step="a", status="succeeded", artifact=blob)
-    keepsake = content_of(Keepsake(endings={"a": ending}).encode())
+    keepsake = content_of(KeptSteps(endings={"a": ending}).encode())
     await platform.blobs.put(WORKSPACE, [keepsake])
     started = RunStarted.model_construct(fork=Fork.model_construct(keepsake=keepsake))
     await insert_event(database, run_stream(WORKSPACE, "fork"), 1, started.type, started.encode())

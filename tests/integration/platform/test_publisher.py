@@ -4,12 +4,12 @@ import pytest
 
 from relay_platform.bus.jetstream import EVENTS
 from relay_platform.log.subscribers import Subscription
-from relay_platform.outages import persist
+from relay_platform.outages import retry_on_outage
 from relay_projector.publisher import Publisher
 from relay_proto import subjects
 from relay_proto.errors import Unavailable
 from relay_proto.events.cloudevents import CloudEvent
-from relay_proto.streams import trace_context
+from relay_proto.traces import traceparent_or_new
 from tests.integration.platform.toys import A, B, Noted, add, column, eventually, record
 
 
@@ -29,7 +29,7 @@ async def positions(platform):
 
 
 async def test_an_event_leaves_as_a_cloud_event(runtime, platform, publish):
-    trace = trace_context()
+    trace = traceparent_or_new()
     await record(runtime, A, Noted(value={"z": "\0", "a": 1}), traceparent=trace)
     await publish()
 
@@ -56,7 +56,7 @@ async def test_events_leave_in_order_and_a_repeated_batch_is_dropped(runtime, pl
 @pytest.mark.parametrize("overheard", [False, True], ids=["alone", "overheard"])
 async def test_a_deleted_stream_is_made_again(runtime, platform, publish, overheard):
     async def published():
-        await persist(publish, "publishing")
+        await retry_on_outage(publish, "publishing")
         return await positions(platform)
 
     await add(runtime, A)

@@ -7,10 +7,10 @@ import pytest
 
 from relay_platform.log import subscribers
 from relay_platform.log.subscribers import Subscription
-from relay_platform.outages import every
+from relay_platform.outages import run_every
 from relay_projector.read_models import ReadModels
 from relay_proto.errors import Unavailable
-from relay_proto.stack import Difference, ReplayReport
+from relay_proto.stack import ReplayReport, TableDifference
 from tests.integration.platform.runs import log_run, replay
 from tests.integration.platform.toys import A, column, insert_event
 
@@ -63,9 +63,9 @@ async def test_a_check_finds_tampering_and_a_replay_undoes_it(follow, database):
     await database.execute("UPDATE runs SET status = 'failed'; DELETE FROM costs")
     await database.execute("INSERT INTO steps VALUES ('run/x/shop', 'stray')")
     found = {
-        Difference(table="runs", missing=1, unexpected=1),
-        Difference(table="steps", missing=0, unexpected=1),
-        Difference(table="costs", missing=1, unexpected=0),
+        TableDifference(table="runs", missing=1, unexpected=1),
+        TableDifference(table="steps", missing=0, unexpected=1),
+        TableDifference(table="costs", missing=1, unexpected=0),
     }
 
     assert set((await replay(database, check=True)).differences) == found
@@ -83,7 +83,7 @@ async def test_a_broken_table_waits_for_a_replay(follow, platform, database, dam
     report = await replay(database)
     await follow()
 
-    assert report.differences == (Difference(table="runs", missing=1, unexpected=0),)
+    assert report.differences == (TableDifference(table="runs", missing=1, unexpected=0),)
     assert await run_ids(database) == ["first", "second"]
     assert await parked(database) == []
 
@@ -123,7 +123,7 @@ async def test_replays_lose_nothing_while_events_keep_coming(
     async def replay_often():
         return [await replay(other.database, check) for check in (False, True) * 3]
 
-    background(every(0, follow, "following"))
+    background(run_every(0, follow, "following"))
     replays, logged = asyncio.create_task(replay_often()), ["first"]
     while not replays.done():
         logged.append(f"run-{len(logged)}")

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from relay_platform.log import state_cache as states
-from relay_platform.outages import persist
+from relay_platform.outages import retry_on_outage
 from relay_proto.errors import InvalidRequest, LimitExceeded
-from relay_proto.streams import trace_context
-from relay_proto.subjects import Committed
+from relay_proto.subjects import CommitHint
+from relay_proto.traces import traceparent_or_new
 from tests.integration.platform.toys import (
     A,
     Add,
@@ -56,7 +56,7 @@ async def test_streams_may_be_named_in_any_order_and_twice(runtime):
 
 async def test_two_replicas_racing_never_overdraw_a_stream(runtime, other):
     async def take(replica, id):
-        return await persist(lambda: add(replica, A, -1, id=id), "taking")
+        return await retry_on_outage(lambda: add(replica, A, -1, id=id), "taking")
 
     await add(runtime, A, 30)
     replicas = [runtime, runtime_on(other)] * 20
@@ -139,7 +139,7 @@ async def test_what_follows_a_commit_runs_once_and_cannot_fail_it(platform):
 
 
 async def test_an_event_has_its_commands_trace_or_else_its_streams(runtime, other, database):
-    trace, passing = trace_context(), trace_context()
+    trace, passing = traceparent_or_new(), traceparent_or_new()
     await runtime.execute(origin(traceparent=trace), Add(times=2), A)
     await runtime.execute(origin(traceparent=passing), Add(times=0), A)
     await add(runtime, A)
@@ -154,7 +154,7 @@ async def test_an_event_with_no_valid_trace_starts_one(runtime, database):
 
     traces = await column(database, "SELECT DISTINCT traceparent FROM events")
     assert len(traces) == 2
-    assert [trace_context(trace) for trace in traces] == traces
+    assert [traceparent_or_new(trace) for trace in traces] == traces
 
 
 async def test_readers_share_a_load_but_never_one_that_began_before_they_asked(
@@ -186,9 +186,9 @@ async def test_only_the_streams_at_rest_that_were_last_used_stay_cached(
     for stream in (A, B, C):
         await add(runtime, stream, 1)
     versions = {stream.key: 1 for stream in (A, B, C)}
-    runtime.hear(Committed(versions=versions, resting=[A.key, B.key]))
+    runtime.on_commit(CommitHint(versions=versions, resting=[A.key, B.key]))
     await total(runtime, A)
-    runtime.hear(Committed(versions={C.key: 1}, resting=[C.key]))
+    runtime.on_commit(CommitHint(versions={C.key: 1}, resting=[C.key]))
     read_stream, loaded = platform.log.read_stream, []
 
     async def noting(key, *args, **more):

@@ -9,9 +9,8 @@ import pytest
 from relay_platform.migrations.schema import REVISION, ensure_schema
 from relay_platform.postgres.database import connect
 from relay_projector.tables import TABLES
-from relay_proto import __version__
+from relay_proto import __version__, is_newer
 from relay_proto.errors import InvalidSettings
-from relay_proto.releases import is_newer
 from tests.integration.platform.runs import replay
 from tests.integration.platform.toys import column
 

@@ -101,7 +101,7 @@ async def test_a_hint_or_else_a_poll_brings_new_events(
     subscription = Subscription(other.database, bell := Bell())
     await subscription.catch_up()
     if hinted:
-        await commits.listen_to_digest(other.bus, subscription.hear)
+        await commits.listen_to_digest(other.bus, subscription.on_commit)
         await other.bus.nats.flush()
     background(subscription.run())
 

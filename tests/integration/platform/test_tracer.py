@@ -4,17 +4,16 @@ import json
 
 import pytest
 
-from relay_platform.log.subscribers import OutsideSubscription
-from relay_platform.service.settings import ServiceSettings
-from relay_platform.service.trace_settings import trace_settings
+from relay_platform.log.subscribers import ExternalSubscription
+from relay_platform.service.settings import ServiceSettings, trace_settings
 from relay_projector import tracing
 from relay_projector.tracing.collector import Collector
 from relay_projector.tracing.tracer import CONTENT_BYTES, Tracer
 from relay_proto.content import Content
 from relay_proto.errors import Unavailable
 from relay_proto.runs.values import KeptOutput, run_stream
-from relay_proto.streams import Stream, new_id, trace_context
-from relay_proto.traces import TraceContext
+from relay_proto.streams import Stream, new_id
+from relay_proto.traces import TraceContext, traceparent_or_new
 from tests.integration.platform.toys import WORKSPACE, appending, column, insert_event
 from tests.support.events import receiver
 from tests.support.otlp import named, otlp_sink, outline
@@ -38,7 +37,7 @@ def follower(platform, sink, monkeypatch):
             monkeypatch.setenv(name, value)
         settings = trace_settings()
         tracer = Tracer(platform.stores, Collector(settings), settings.captures_content)
-        await (subscription := OutsideSubscription(platform.database, tracer)).enrol()
+        await (subscription := ExternalSubscription(platform.database, tracer)).enrol()
         return subscription
 
     return make
@@ -52,7 +51,10 @@ class Run:
         started, *rest = (
             event for event, _ in given(a=prompt()).after(succeeds("a", **outcome)).log
         )
-        self._events = [started.model_copy(update={"traceparent": trace_context(under)}), *rest]
+        self._events = [
+            started.model_copy(update={"traceparent": traceparent_or_new(under)}),
+            *rest,
+        ]
 
     async def append(self, count=None):
         events, self._events = self._events[:count], self._events[count or len(self._events) :]

@@ -7,7 +7,7 @@ import pytest
 
 from relay_platform.bus import jetstream
 from relay_platform.bus.jetstream import WORK, WorkQueue, ensure_stream, require_stream
-from relay_platform.outages import OUTAGES, every
+from relay_platform.outages import OUTAGE_ERRORS, run_every
 from relay_proto import subjects
 from relay_proto.errors import InvalidSettings
 from tests.integration.platform.toys import eventually
@@ -21,7 +21,7 @@ async def offer(platform, body, pool="default"):
             headers = {"Nats-Msg-Id": body.decode()}
             publish = platform.bus.nats.jetstream().publish
             return await publish(subjects.work(pool), body, headers=headers)
-        except OUTAGES:
+        except OUTAGE_ERRORS:
             return None
 
     await eventually(stored)
@@ -30,7 +30,7 @@ async def offer(platform, body, pool="default"):
 def pulling(platform, background):
     taken = []
     queue = WorkQueue(platform.bus, "default", lambda message: taken.append(message.data))
-    background(every(0, lambda: queue.pull(10), "pulling"))
+    background(run_every(0, lambda: queue.pull(10), "pulling"))
     return taken
 
 

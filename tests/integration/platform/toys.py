@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from relay_platform.log.runtime import Runtime
-from relay_platform.log.stores import Append, Change
+from relay_platform.log.stores import Append, StreamChange
 from relay_proto.content import Content
-from relay_proto.decider import Attention, Decider, Wake
+from relay_proto.decider import Decider, StreamSchedule, Wake
 from relay_proto.errors import InvalidRequest
 from relay_proto.model import Model
-from relay_proto.streams import Command, Event, Origin, Stream, new_id, trace_context
+from relay_proto.streams import Command, Event, Origin, Stream, new_id
+from relay_proto.traces import traceparent_or_new
 
 WORKSPACE = "shop"
 A, B, C = (Stream("tally", name, WORKSPACE) for name in "abc")
@@ -83,7 +84,7 @@ class Tallies(Decider[Tally]):
                 return [Added(amount=command.amount)] * command.times
             case Record():
                 return [command.event]
-            case Wake() if (at := self.attention(state, now).wake_at) and at <= now:
+            case Wake() if (at := self.schedule(state, now).wake_at) and at <= now:
                 return [Rang()]
         return []
 
@@ -102,9 +103,9 @@ class Tallies(Decider[Tally]):
     def answer(self, state, command, events):
         return Total(total=state.total)
 
-    def attention(self, state, now):
+    def schedule(self, state, now):
         needs = state.needs or Needed()
-        return Attention(needs.wake_at, needs.holders, needs.closed)
+        return StreamSchedule(needs.wake_at, needs.holders, needs.closed)
 
 
 def runtime_on(platform, decider=None, after_commit=None):
@@ -130,8 +131,8 @@ async def total(runtime, stream):
 
 
 def appending(stream, *events, at=0, id=None):
-    changes = [Change(stream.key, at, events)]
-    return Append(origin(id), "digest", b"{}", trace_context(), datetime.now(UTC), changes)
+    changes = [StreamChange(stream.key, at, events)]
+    return Append(origin(id), "digest", b"{}", traceparent_or_new(), datetime.now(UTC), changes)
 
 
 async def insert_event(database, stream, version, kind, data, schema=1, imported=False):
@@ -140,7 +141,7 @@ async def insert_event(database, stream, version, kind, data, schema=1, imported
         "INSERT INTO events (position, stream, version, type, schema_version, time, command_id,"
         " actor, traceparent, imported, data) SELECT coalesce(max(position), 0) + 1,"
         " $1, $2, $3, $4, now(), 'id', 'owner', $5, $6, $7 FROM events",
-        *(stream.key, version, kind, schema, trace_context(), imported, data),
+        *(stream.key, version, kind, schema, traceparent_or_new(), imported, data),
     )
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from relay_cli.ids import choose_id
 from relay_proto.errors import AmbiguousId, NotFound
-from relay_proto.ids import IdMatch
+from relay_proto.stack import IdMatch
 
 
 def choose(stored, changing):

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from relay import InvalidInput
 from relay_cli.commands.runs.input_flags import read_input
-from relay_flows.schemas.value_type import Typed
+from relay_flows.schemas.value_type import ValueType
 
 
 class Owner(BaseModel):
@@ -22,7 +22,7 @@ class Input(BaseModel):
     owner: Owner | None = None
 
 
-TYPED = Typed.of(Input)
+TYPED = ValueType.of(Input)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
 from relay import define_flow, step
-from relay_cli.mermaid import flowchart
+from relay_cli.commands.runs.graph import flowchart
 from relay_flows.graph import Graph
 
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from rich.console import Console
 
-from relay_cli.commands.runs.progress import Progress
+from relay_cli.commands.runs.progress import RunProgress
 from relay_proto.runs.events import (
     AttemptEnded,
     AttemptLost,
@@ -18,7 +18,7 @@ QUEUED = StepQueued(step="a", pool="gpu")
 
 
 def footer(*events, seconds_ago):
-    progress = Progress(SimpleNamespace(run_id="run", steps={"a": None}))
+    progress = RunProgress(SimpleNamespace(run_id="run", steps={"a": None}))
     time = datetime.now(UTC) - timedelta(seconds=seconds_ago)
     for event in events:
         progress.take(SimpleNamespace(event=lambda event=event: event, time=time))

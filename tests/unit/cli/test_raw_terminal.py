@@ -1,6 +1,6 @@
 import pytest
 
-from relay_cli.raw_terminal import split_at_detach, with_hint
+from relay_cli.commands.agents.attach import split_at_detach, with_detach_hint
 
 
 @pytest.mark.parametrize("key", [b"\x1d", b"\x1b[93;5u", b"\x1b[93;133:1u", b"\x1b[27;5;93~"])
@@ -13,6 +13,6 @@ def test_a_plain_bracket_is_for_the_agent():
 
 
 def test_the_hint_never_splits_a_sequence_or_a_character():
-    assert b"Ctrl-] detaches" in with_hint(b"text", 80)
+    assert b"Ctrl-] detaches" in with_detach_hint(b"text", 80)
     for snapshot in (b"text\x1b[3", "é".encode()[:1]):
-        assert with_hint(snapshot, 80) == snapshot
+        assert with_detach_hint(snapshot, 80) == snapshot

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from relay_cli.ways_on import ways_on
+from relay_cli.commands.runs.results import recovery_hints
 from relay_proto.runs.failures import Failure
 
 LOGS, RESUME = "relay logs r 'm[0].a'", "relay resume r"
@@ -33,4 +33,4 @@ def test_only_commands_that_can_help_are_offered(code, reason, status, attempts,
         error=Failure(code=code, message="It broke.", step="m[0].a", reason=reason),
         steps={"m[0].a": SimpleNamespace(status=status, attempts=attempts)},
     )
-    assert [line.partition(":")[2].strip() for line in ways_on(run)] == commands
+    assert [line.partition(":")[2].strip() for line in recovery_hints(run)] == commands

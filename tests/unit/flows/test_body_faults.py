@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from relay_flows import step
 from relay_flows.compiled import check_flow, read_flow
 from relay_flows.graph import Graph
-from relay_flows.prompts import template_problems
+from relay_flows.templates import template_problems
 from relay_proto.errors import FlowDefinitionError
 from tests.support.runs import OK, VERDICT, ask, each, flow_of, loop, prompt, script, wait
 

@@ -8,7 +8,7 @@ import pytest
 from relay_domain.runs.fork_files import FlowSource, compare_files
 from relay_flows import step
 from relay_proto.errors import InvalidRequest
-from relay_proto.runs.forks import FileUse
+from relay_proto.runs.values import StepFileUsage
 from tests.support.runs import flow_of, prompt
 
 FILES = {
@@ -34,7 +34,7 @@ def use(of_step, changes, provider=None):
                 archive.writestr(name, text)
         return FlowSource(flow_of({"a": of_step}).spec.encode(), data.getvalue())
 
-    return compare_files(source(FILES), source(FILES | changes), provider).get("a", FileUse())
+    return compare_files(source(FILES), source(FILES | changes), provider).get("a", StepFileUsage())
 
 
 @pytest.mark.parametrize(
@@ -59,11 +59,11 @@ def test_a_command_uses_what_it_names_and_what_its_scripts_name(command, files, 
 def test_a_prompt_uses_its_own_scripted_replies_and_its_subagents_files():
     own, others = ({"replies.json": text} for text in ('{"a": "No."}', '{"a": "Yes."}'))
     assert use(prompt(), own, "scripted").changed_file == "replies.json"
-    assert use(prompt(), own, "claude") == use(prompt(), others, "scripted") == FileUse()
+    assert use(prompt(), own, "claude") == use(prompt(), others, "scripted") == StepFileUsage()
     critic = {".claude/agents/critic.md": "Be harsh."}
     with_agent = prompt(agents=[{"name": "c", "extends": "critic"}])
     assert use(with_agent, critic).changed_file == ".claude/agents/critic.md"
-    assert use(prompt(), critic) == FileUse()
+    assert use(prompt(), critic) == StepFileUsage()
 
 
 def test_a_bundle_that_is_no_zip_file_is_refused():

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
-from relay_flows.schemas.value_type import Typed
+from relay_flows.schemas.value_type import ValueType
 
 Checked = Annotated[int, AfterValidator(abs)]
 
@@ -34,7 +34,7 @@ def model(kind, default=..., **config):
     [list[Checked], model(Checked | None), Annotated[Checked | str, "x"], Hooked, Initialised],
 )
 def test_a_validator_is_found_wherever_it_stands(kind):
-    typed = Typed.of(kind)
+    typed = ValueType.of(kind)
     assert (typed.has_validators, typed.is_plain) == (True, False)
 
 
@@ -50,7 +50,7 @@ def test_a_validator_is_found_wherever_it_stands(kind):
     ],
 )
 def test_a_type_that_may_change_a_value_that_fits_is_not_plain(kind):
-    typed = Typed.of(kind)
+    typed = ValueType.of(kind)
     assert (typed.has_validators, typed.is_plain) == (False, False)
 
 
@@ -66,4 +66,4 @@ def test_a_type_that_may_change_a_value_that_fits_is_not_plain(kind):
     ],
 )
 def test_a_type_that_its_schema_describes_whole_is_plain(kind):
-    assert Typed.of(kind).is_plain
+    assert ValueType.of(kind).is_plain

@@ -2,7 +2,7 @@ import pytest
 from pydantic import BaseModel
 
 from relay_flows.graph import Graph
-from relay_flows.prompts import render, template_problems
+from relay_flows.templates import render_prompt, template_problems
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from tests.support.runs import prompt, script
 
@@ -11,7 +11,7 @@ INPUT = {"text": '<a href="x"> & {{input.on}}', "on": True, "rows": [{"é": None
 
 def rendered(template, context_from=(), correction=None, **values):
     spec = prompt(prompt=template, context_from=context_from).spec
-    return render(spec, {"input": INPUT, **values}, correction)
+    return render_prompt(spec, {"input": INPUT, **values}, correction)
 
 
 @pytest.mark.parametrize(

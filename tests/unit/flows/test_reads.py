@@ -2,8 +2,8 @@
 
 import pytest
 
-from relay_flows import prompts
-from relay_flows.reads import targets_read
+from relay_flows.references import paths_read
+from relay_flows.templates import render_template
 from tests.support.runs import flow_of, prompt
 
 VALUES = {"input": {"a": "1", "b-c": "2", "list": ["3"], "no": []}, "item": {"x": "4", "y": "5"}}
@@ -14,7 +14,7 @@ ALL = set(EDITS)
 def fields_said_to_be_read(template):
     step = flow_of({"a": prompt()}).spec.steps["a"].model_copy(update={"prompt": template})
     read = set()
-    for name, path in targets_read(step):
+    for name, path in paths_read(step):
         read |= set(path[:1] or VALUES[name])
     return read
 
@@ -22,7 +22,7 @@ def fields_said_to_be_read(template):
 def fields_that_change_the_text(template):
     def text(edit):
         edited = {n: {k: edit.get(k, v) for k, v in value.items()} for n, value in VALUES.items()}
-        return prompts.rendered(template, edited)
+        return render_template(template, edited)
 
     return {name for name, value in EDITS.items() if text({name: value}) != text({})}
 

@@ -1,6 +1,6 @@
 """What a step is found to look up."""
 
-from relay_flows.references import Target, Use, uses
+from relay_flows.references import ReferenceUse, ValuePath, reference_uses
 from relay_proto.fields import TextOrFrom, Texts
 from relay_proto.runs.flow import WorkStep
 
@@ -18,9 +18,9 @@ def test_a_new_kind_of_step_has_its_references_found_without_listing_them():
         headers={"Accept": "text/plain", "ETag": {"from": "handoff.tag", "required": False}},
         worktree={"key": {"from": "item"}},
     )
-    assert set(uses(step)) == {
-        Use("context_from", Target("notes"), required=False),
-        Use("url", Target("input", ("url",)), required=True),
-        Use("headers.ETag", Target("tag"), required=False),
-        Use("worktree.key", Target("item"), required=True),
+    assert set(reference_uses(step)) == {
+        ReferenceUse("context_from", ValuePath("notes"), required=False),
+        ReferenceUse("url", ValuePath("input", ("url",)), required=True),
+        ReferenceUse("headers.ETag", ValuePath("tag"), required=False),
+        ReferenceUse("worktree.key", ValuePath("item"), required=True),
     }

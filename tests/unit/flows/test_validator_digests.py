@@ -3,7 +3,7 @@
 import pytest
 
 from relay.runs.loader import load_flow
-from relay_flows.validator_digests import validators_digest
+from relay_flows.schemas.value_type import validators_digest
 
 FLOW = """
 import functools, re

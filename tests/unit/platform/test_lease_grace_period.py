@@ -2,11 +2,11 @@
 
 import pytest
 
-from relay_platform.postgres.leases import Vigil
+from relay_platform.postgres.leases import LeaseGracePeriod
 
 
 def kept(*times):
-    vigil = Vigil(lease_seconds=6)
+    vigil = LeaseGracePeriod(lease_seconds=6)
     return [vigil.keep(time) for time in times][-1]
 
 

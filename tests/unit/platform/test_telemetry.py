@@ -11,7 +11,7 @@ from prometheus_client import REGISTRY
 
 from relay_harness.steps.attempts.secrets import secrets_in
 from relay_platform import metrics
-from relay_platform.service.trace_settings import trace_settings
+from relay_platform.service.settings import trace_settings
 from relay_proto.errors import InvalidSettings
 from relay_proto.spend import Spend, Usage
 

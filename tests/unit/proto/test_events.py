@@ -7,7 +7,7 @@ import pytest
 from relay_proto.content import Content
 from relay_proto.events.cloudevents import CloudEvent, encode_cloud_event
 from relay_proto.runs import commands, events
-from relay_proto.streams import Event, Recorded, Stream, decode_event
+from relay_proto.streams import Event, RecordedEvent, Stream, decode_event
 from tests.support import runs
 
 
@@ -61,7 +61,7 @@ def test_an_old_shape_passes_through_each_later_upcaster(monkeypatch, version, d
 def test_a_cloud_event_carries_the_stored_data_byte_for_byte():
     data = b'{"z":1.0,"a":"\\u0000"}'
     stream = Stream("run", "r1", "home").key
-    recorded = Recorded(2**40, stream, 3, "t", 1, runs.START, "c", "me", "trace", False, data)
+    recorded = RecordedEvent(2**40, stream, 3, "t", 1, runs.START, "c", "me", "trace", False, data)
     encoded = encode_cloud_event(recorded)
     event = CloudEvent.model_validate_json(encoded)
     assert data in encoded
@@ -70,5 +70,5 @@ def test_a_cloud_event_carries_the_stored_data_byte_for_byte():
 
 
 def test_a_command_knows_the_type_of_its_answer():
-    assert commands.ClaimAttempt.answer_type() is commands.Claimed
-    assert commands.ReadOutput.answer_type() is commands.OutputPiece
+    assert commands.ClaimAttempt.answer_type() is commands.ClaimResult
+    assert commands.ReadOutput.answer_type() is commands.OutputChunk

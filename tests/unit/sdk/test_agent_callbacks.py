@@ -1,7 +1,7 @@
 import asyncio
 
 from relay.agents import callbacks
-from relay.agents.callbacks import Subscriber, finish
+from relay.agents.callbacks import CallbackQueue, close_queues
 
 
 async def test_a_callback_that_fails_or_meets_a_cancellation_still_gets_the_rest(caplog):
@@ -14,7 +14,7 @@ async def test_a_callback_that_fails_or_meets_a_cancellation_still_gets_the_rest
             await future
         assert value != "wrong"
 
-    subscriber = Subscriber(callback)
+    subscriber = CallbackQueue(callback)
     for value in ("wrong", "cancelled", "right"):
         subscriber.put(value)
     await subscriber.drain()
@@ -29,7 +29,7 @@ async def test_a_callback_may_wait_for_what_waits_for_it():
         await asyncio.create_task(subscriber.drain())
         done.append(value)
 
-    subscriber = Subscriber(callback)
+    subscriber = CallbackQueue(callback)
     subscriber.put(1)
     await subscriber.drain()
     assert done == [1]
@@ -43,9 +43,9 @@ async def test_at_the_end_a_callback_that_never_returns_is_stopped(monkeypatch):
         began.append(value)
         await asyncio.Event().wait()
 
-    subscriber = Subscriber(callback)
+    subscriber = CallbackQueue(callback)
     subscriber.put(1)
     subscriber.put(2)
-    await finish(subscriber)
+    await close_queues(subscriber)
     await subscriber.drain()
     assert began == [1]

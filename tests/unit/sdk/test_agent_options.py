@@ -4,11 +4,10 @@ import pytest
 
 from relay import AgentRelay, InvalidRequest, InvalidSettings, Models
 from relay.agents.options import spawn_request
-from relay.agents.stack_logs import Tail
 from relay.caller import Caller
 from relay.home import Home
 from relay.settings import read_settings
-from relay.stack import Target
+from relay.stack import LogTail, TargetStack
 from relay.workspaces.selection import Workspace
 from relay_proto.errors import StackError
 
@@ -16,7 +15,7 @@ SETTINGS = {"billing": "api", "provider": "codex", "harnesses": {"a": {"command"
 
 
 def caller_of(home, url=""):
-    return Caller(None, Target(Home(home), url), Workspace("w", "/project"), "user")
+    return Caller(None, TargetStack(Home(home), url), Workspace("w", "/project"), "user")
 
 
 def test_a_remote_stack_gets_only_what_was_set(tmp_path):
@@ -98,7 +97,7 @@ async def test_a_binary_that_is_missing_or_slow_is_named_as_the_cause(tmp_path):
 
 def test_a_log_is_followed_by_whole_lines_also_once_it_is_emptied(tmp_path):
     (log := tmp_path / "nats.log").write_text("An old line.\n")
-    tail = Tail(tmp_path)
+    tail = LogTail(tmp_path)
     log.write_text("An old line.\nOne.\nTw")
     assert list(tail.new_lines()) == ["nats: One."]
     log.write_text("An old line.\nOne.\nTwo.\n")

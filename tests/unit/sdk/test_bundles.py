@@ -5,7 +5,7 @@ from io import BytesIO
 import pytest
 
 from relay import FlowDefinitionError, LimitExceeded
-from relay.runs.bundles import bundle
+from relay.runs.bundles import zip_folder
 
 
 def write(folder, files):
@@ -16,7 +16,7 @@ def write(folder, files):
 
 
 def packed(folder, **options):
-    members = zipfile.ZipFile(BytesIO(bundle(folder, **options))).infolist()
+    members = zipfile.ZipFile(BytesIO(zip_folder(folder, **options))).infolist()
     return {
         m.filename: m.external_attr >> 16 & 0o777 for m in members if "ignore" not in m.filename
     }
@@ -60,15 +60,15 @@ def test_a_bom_crlf_and_accents_in_an_ignore_file_change_nothing(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
 def test_a_relayignore_in_another_encoding_is_refused_and_not_misread(tmp_path, encoding):
     with pytest.raises(FlowDefinitionError, match=r"\.relayignore .*Save it as UTF-8"):
-        bundle(write(tmp_path, {".relayignore": "café\n".encode(encoding)}))
+        zip_folder(write(tmp_path, {".relayignore": "café\n".encode(encoding)}))
 
 
 def test_only_the_run_bit_is_kept_so_the_same_files_give_the_same_bytes(tmp_path):
     write(tmp_path, {"tool": "", "note": ""})
     (tmp_path / "tool").chmod(0o700)
-    before = bundle(tmp_path)
+    before = zip_folder(tmp_path)
     os.utime(tmp_path / "note", (1e9, 1e9))
-    assert bundle(tmp_path) == before
+    assert zip_folder(tmp_path) == before
     assert packed(tmp_path) == {"note": 0o644, "tool": 0o755}
 
 
@@ -81,12 +81,12 @@ def test_loops_dead_links_pipes_and_relays_home_are_passed_over(tmp_path):
 
 
 def test_a_folder_may_be_as_big_as_the_limit_and_no_bigger(tmp_path, set_limits):
-    size = len(bundle(write(tmp_path, {"big": "x" * 1000})))
+    size = len(zip_folder(write(tmp_path, {"big": "x" * 1000})))
     set_limits(bundle_bytes=size)
-    assert len(bundle(tmp_path)) == size
+    assert len(zip_folder(tmp_path)) == size
     set_limits(bundle_bytes=size - 1)
     with pytest.raises(LimitExceeded, match=r"With big, .*RELAY_MAX_BUNDLE_BYTES.*relayignore"):
-        bundle(tmp_path)
+        zip_folder(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_folder_may_be_as_big_as_the_limit_and_no_bigger(tmp_path, set_limits)
     ],
 )
 def test_a_script_from_windows_is_made_to_run_and_no_other_file_changes(tmp_path, saved, stored):
-    archive = zipfile.ZipFile(BytesIO(bundle(write(tmp_path, {"file": saved}))))
+    archive = zipfile.ZipFile(BytesIO(zip_folder(write(tmp_path, {"file": saved}))))
     assert archive.read("file") == stored
 
 
@@ -113,4 +113,4 @@ def test_an_accent_is_ignored_in_either_of_its_spellings(tmp_path, listed, named
 def test_a_file_whose_name_is_not_utf_8_is_named(tmp_path):
     write(tmp_path, {os.fsdecode(b"caf\xe9.txt"): ""})
     with pytest.raises(FlowDefinitionError, match=r"the name 'caf.*txt' is not UTF-8"):
-        bundle(tmp_path)
+        zip_folder(tmp_path)

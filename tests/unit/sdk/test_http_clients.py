@@ -1,4 +1,4 @@
-from relay.http_clients import borrow_client
+from relay.connection import borrow_client
 
 
 async def test_calls_that_overlap_pass_a_client_on_and_the_last_closes_them_all():

@@ -4,7 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-from relay.messages.outbox import Outbox
+from relay.messages.client import Outbox
 
 
 async def test_a_send_from_another_thread_stays_out_of_this_loops_batch():

@@ -10,7 +10,7 @@ from relay import (
     define_flow,
     step,
 )
-from relay.runs.preparation import prepare
+from relay.runs.preparation import prepare_run
 from relay_harness.providers.registry import ProviderRegistry
 
 
@@ -28,7 +28,7 @@ def prepared(tmp_path):
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         flow = define_flow(name="x", version="1", steps={"a": one or step.terminal()})
         given = {"flow_dir": tmp_path / "flow", **options}
-        return prepare(flow, None, given, ProviderRegistry(), remote)
+        return prepare_run(flow, None, given, ProviderRegistry(), remote)
 
     return prepared
 

@@ -4,7 +4,7 @@ import pytest
 
 from relay import InvalidRequest
 from relay.home import Home
-from relay.workspaces.selection import choose_workspace, slug
+from relay.workspaces.selection import choose_workspace, slugify
 
 
 def test_a_subfolder_and_a_worktree_share_the_repositorys_workspace(tmp_path, monkeypatch):
@@ -32,8 +32,8 @@ def test_a_bad_name_is_refused_with_a_good_one():
 
 
 def test_names_with_no_latin_letter_stay_apart():
-    assert slug("日本") != slug("中国")
-    assert choose_workspace(slug("日本")).name.startswith("workspace-")
+    assert slugify("日本") != slugify("中国")
+    assert choose_workspace(slugify("日本")).name.startswith("workspace-")
 
 
 def test_two_workspaces_that_use_one_run_id_keep_their_artifacts_apart(tmp_path):

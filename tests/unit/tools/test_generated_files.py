@@ -15,7 +15,7 @@ from jsonschema import Draft202012Validator
 from relay_proto import subjects
 from relay_proto.events.cloudevents import encode_cloud_event
 from relay_proto.runs.events import StepQueued
-from relay_proto.streams import Recorded, Stream
+from relay_proto.streams import RecordedEvent, Stream
 from tests.support import runs
 from tests.support.planrelay import contract
 
@@ -88,7 +88,7 @@ def test_every_subject_has_a_channel():
 
 def test_an_event_fits_the_schema_only_with_the_data_of_its_type():
     queued, stream = StepQueued(step="a", pool="p"), Stream("run", "r1", "home").key
-    recorded = Recorded(7, stream, 3, queued.type, 1, runs.START, "c", "me", "t", False, b"")
+    recorded = RecordedEvent(7, stream, 3, queued.type, 1, runs.START, "c", "me", "t", False, b"")
     event = json.loads(encode_cloud_event(recorded._replace(data=queued.encode())))
     whole = Draft202012Validator(SCHEMA)
     assert whole.is_valid(event)

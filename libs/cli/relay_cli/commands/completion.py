@@ -4,7 +4,7 @@ from typing import Literal
 
 from relay_cli.flags import Switch
 from relay_cli.main import create_app
-from relay_cli.terminal import out, plain
+from relay_cli.terminal import out, plain_text
 from relay_proto.errors import InvalidRequest
 
 
@@ -26,4 +26,4 @@ def completion(shell: Literal["bash", "zsh", "fish"], /, *, install: Switch = Fa
         script = app.install_completion(shell=shell)
     except OSError as error:
         raise InvalidRequest(f"Cannot write {error.filename}: {error.strerror}.") from None
-    out.print(plain(f"Wrote {script}. It takes effect in your next shell."))
+    out.print(plain_text(f"Wrote {script}. It takes effect in your next shell."))

@@ -3,27 +3,103 @@
 The supervisor and every other process run on meanwhile, so a step can still use the stack.
 """
 
+import asyncio
+import json
 import math
 import os
 import signal
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
+import asyncpg
 import psutil
 
 from relay_cli.stack import processes
-from relay_cli.stack.layout import Layout
+from relay_cli.stack.health import PROBE_SECONDS
+from relay_cli.stack.layout import StackLayout
 from relay_cli.stack.plan import SPAWNER, service_of
+from relay_cli.stack.programs import spawner_id
 from relay_cli.stack.state import Stack
-from relay_cli.stack.work import Work, running_work
+from relay_platform.outages import OUTAGE_ERRORS
+from relay_platform.postgres import database
+from relay_platform.postgres.url import DatabaseUrl
 from relay_platform.service.settings import DRAIN_SECONDS
+from relay_proto import is_newer
+from relay_proto.agents import events as agents
 from relay_proto.errors import InvalidSettings, StackError
-from relay_proto.releases import is_newer
+from relay_proto.model import Model
+from relay_proto.runs import events as runs
+from relay_proto.streams import Stream
+
+_WORK_BEGINS = (runs.AttemptStarted.type, agents.AgentBusy.type, agents.AgentBlocked.type)
+_WORK_ENDS = (
+    *(runs.AttemptEnded.type, runs.AttemptLost.type),
+    *(agents.AgentIdle.type, agents.AgentReady.type, agents.AgentCrashed.type),
+)
+_AGENT_FACTS = (agents.AgentSpawned.type, agents.AgentStarted.type)
+
+
+class RunningWork(Model):
+    """A running step, with its run, or an agent that is in a turn."""
+
+    workspace: str
+    run_id: str | None = None
+    step: str | None = None
+    agent: str | None = None
+
+    def __str__(self) -> str:
+        what = f"agent {self.agent}" if self.agent else f"step {self.step} of run {self.run_id}"
+        return f"{what}, in {self.workspace}"
+
+
+def running_work(stack: Stack, spawners: Iterable[str]) -> list[RunningWork]:
+    """List the work of the named spawners. The list is empty if Postgres does not answer."""
+    try:
+        events = asyncio.run(_read_events(stack))
+    except (*OUTAGE_ERRORS, asyncpg.PostgresError, InvalidSettings):
+        return []
+    return _unfinished_work(events, {spawner_id(stack, name) for name in spawners})
+
+
+async def _read_events(stack: Stack) -> list[asyncpg.Record]:
+    connection = await database.open_connection(DatabaseUrl.parse(stack.database_url))
+    try:
+        return await connection.fetch(
+            "SELECT stream, type, data FROM streams JOIN events USING (stream)"
+            " WHERE NOT resting AND holders <> '{}' AND type = ANY($1) ORDER BY position",
+            [*_WORK_BEGINS, *_WORK_ENDS, *_AGENT_FACTS],
+            timeout=5 * PROBE_SECONDS,
+        )
+    finally:
+        connection.terminate()
+
+
+def _unfinished_work(events: Iterable[asyncpg.Record], nodes: Collection[str]) -> list[RunningWork]:
+    agent_facts: dict[Stream, dict[str, Any]] = {}
+    begun: dict[tuple[Stream, str | None, int | None], dict[str, Any]] = {}
+    for key, kind, data in events:
+        stream, fields = Stream.of(key), json.loads(data)
+        attempt = (stream, fields.get("step"), fields.get("attempt"))
+        if kind in _AGENT_FACTS:
+            agent_facts.setdefault(stream, {}).update(fields)
+        elif kind in _WORK_BEGINS:
+            begun[attempt] = agent_facts.get(stream, fields)
+        else:
+            begun.pop(attempt, None)
+    return [
+        RunningWork(workspace=stream.workspace, run_id=stream.id, step=step)
+        if step
+        else RunningWork(workspace=stream.workspace, agent=facts["name"])
+        for (stream, step, _), facts in begun.items()
+        if facts.get("node") in nodes
+    ]
+
 
 _POLL_SECONDS = 0.02
-_KNOWS_SIGUSR1 = "0.2.0"
+_FIRST_VERSION_WITH_SIGUSR1 = "0.2.0"
 
 Spawners = Mapping[str, psutil.Process]
 
@@ -37,10 +113,10 @@ class Drain:
     """Do not wait."""
     attended: bool = False
     """A person is at the terminal and can press Ctrl-C, so the wait has no time limit."""
-    cut: list[Work] = field(default_factory=list)
+    cut: list[RunningWork] = field(default_factory=list)
 
     @contextmanager
-    def before_stopping(self, layout: Layout, keep: Collection[str] = ()) -> Iterator[None]:
+    def before_stopping(self, layout: StackLayout, keep: Collection[str] = ()) -> Iterator[None]:
         """Drain each spawner but those in `keep`. None is restarted until the block ends."""
         running = processes.find_all(layout)
         spawners = {
@@ -51,7 +127,7 @@ class Drain:
         with ExitStack() as holds:
             if spawners and (stack := _find_stack(layout)):
                 for process in running.values():
-                    processes.send(process, signal.SIGCONT)  # A drain needs all of them.
+                    processes.send_signal(process, signal.SIGCONT)  # A drain needs all of them.
                 if not self.now:
                     with suppress(OSError):  # A full disk must not keep the stack from stopping.
                         for name in spawners:
@@ -60,32 +136,32 @@ class Drain:
                 self._note_cut(stack, spawners)
             yield
 
-    def end_other_drains(self, layout: Layout) -> None:
+    def end_other_drains(self, layout: StackLayout) -> None:
         """Stop the spawners that another command waits for, so that it frees the home's lock."""
         running = processes.find_all(layout)
         draining = {name: running[name] for name in running if layout.is_restart_held(name)}
         if draining and (stack := _find_stack(layout)):
             self._note_cut(stack, draining)
             for process in draining.values():
-                processes.send(process, signal.SIGINT)
+                processes.send_signal(process, signal.SIGINT)
 
     def _wait(self, stack: Stack, spawners: Spawners) -> None:
         own_seconds = max(map(_drain_seconds_of, spawners.values()))
         seconds = _drain_seconds(os.environ, otherwise=own_seconds)
-        is_older = is_newer(_KNOWS_SIGUSR1, than=stack.plan.version)
+        is_older = is_newer(_FIRST_VERSION_WITH_SIGUSR1, than=stack.plan.version)
         if is_older:
             # It ends its work when its own time is up, so look at what is left just before.
             seconds = min(seconds, max(own_seconds - 1, 0))
         for process in spawners.values():
-            processes.send(process, signal.SIGTERM if is_older else signal.SIGUSR1)
+            processes.send_signal(process, signal.SIGTERM if is_older else signal.SIGUSR1)
 
         with suppress(KeyboardInterrupt):
             work = running_work(stack, spawners)
             if work and self.attended and not is_older:
                 seconds = math.inf
-                self.say(_listed("Waiting for this to finish. Ctrl-C cuts it off:", work))
+                self.say(_with_work_list("Waiting for this to finish. Ctrl-C cuts it off:", work))
             elif work:
-                self.say(_listed(f"Waiting up to {seconds:g} s for this to finish:", work))
+                self.say(_with_work_list(f"Waiting up to {seconds:g} s for this to finish:", work))
             deadline = time.monotonic() + seconds
             while any(map(processes.is_alive, spawners.values())) and time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS)
@@ -94,10 +170,10 @@ class Drain:
         alive = [name for name, process in spawners.items() if processes.is_alive(process)]
         if alive and (work := running_work(stack, alive)):
             self.cut += work
-            self.say(_listed("Cutting this off before it has finished:", work))
+            self.say(_with_work_list("Cutting this off before it has finished:", work))
 
 
-def _find_stack(layout: Layout) -> Stack | None:
+def _find_stack(layout: StackLayout) -> Stack | None:
     try:
         return Stack.find(layout.home)
     except StackError:
@@ -119,5 +195,5 @@ def _drain_seconds(environment: Mapping[str, str], otherwise: float) -> float:
     raise InvalidSettings(f"RELAY_DRAIN_SECONDS takes a number of seconds, not {text!r}.")
 
 
-def _listed(heading: str, work: list[Work]) -> str:
+def _with_work_list(heading: str, work: list[RunningWork]) -> str:
     return "\n  ".join([heading, *map(str, work)])

@@ -22,14 +22,14 @@ def existing_servers() -> ExistingServers:
     """With each file's whole path, since the services run in another folder than the caller."""
     url, ca_file = os.environ.get("RELAY_DATABASE_URL"), os.environ.get("RELAY_NATS_CA_FILE")
     return ExistingServers(
-        database_url=url and _FILE_IN_URL.sub(_anchored, url),
+        database_url=url and _FILE_IN_URL.sub(_with_absolute_path, url),
         nats_url=os.environ.get("RELAY_NATS_URL"),
         nats_ca_file=ca_file and str(Path(ca_file).absolute()),
         nats_replicas=os.environ.get("RELAY_NATS_REPLICAS"),
     )
 
 
-def _anchored(parameter: re.Match[str]) -> str:
+def _with_absolute_path(parameter: re.Match[str]) -> str:
     if parameter[2] == SYSTEM_AUTHORITIES:
         return parameter[0]
     return parameter[1] + quote(os.fsencode(Path(unquote_plus(parameter[2])).absolute()))

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,8 +15,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from relay.home import Home
-from relay_host.syncing import sync_file, sync_path
+from relay_host.files import sync_file, sync_path
 from relay_proto.errors import StackError
+from relay_proto.limits import MIB
 from relay_proto.model import Model
 
 ROOT_CLUSTERS = Path("/var/lib/relay")
@@ -25,7 +27,7 @@ ModelT = TypeVar("ModelT", bound=Model)
 
 
 @dataclass(frozen=True)
-class Layout:
+class StackLayout:
     home: Home
 
     @property
@@ -185,7 +187,7 @@ def write_private(path: Path, content: bytes) -> None:
     sync_path(path.parent)
 
 
-def read(path: Path, model: type[ModelT]) -> ModelT | None:
+def read_model(path: Path, model: type[ModelT]) -> ModelT | None:
     try:
         return model.model_validate_json(path.read_bytes())
     except FileNotFoundError:
@@ -194,3 +196,21 @@ def read(path: Path, model: type[ModelT]) -> ModelT | None:
         raise StackError(
             f"{path} is damaged. Restore it, or delete the stack's data with `relay down --purge`."
         ) from None
+
+
+ROOM_TO_RUN = 32 * MIB
+ROOM_FOR_A_NEW_DATABASE = 128 * MIB
+
+
+def free_bytes(path: Path) -> int:
+    """Return the free space of the disk that has `path`, or that would have it."""
+    return shutil.disk_usage(next(filter(Path.exists, (path, *path.parents)))).free
+
+
+def require_room(path: Path, needed: int) -> None:
+    """Refuse at once. A server that starts on a full disk fails late, and names no cause."""
+    if (free := free_bytes(path)) < needed:
+        raise StackError(
+            f"The disk is short of space: {path} has {free // MIB} MiB free, and the stack needs "
+            f"{needed // MIB} MiB to start. Free some, then run `relay up`."
+        )

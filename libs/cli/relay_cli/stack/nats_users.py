@@ -6,7 +6,7 @@ import signal
 from typing import Any
 
 from relay_cli.stack import processes
-from relay_cli.stack.layout import Layout, read, write_private
+from relay_cli.stack.layout import StackLayout, read_model, write_private
 from relay_cli.stack.plan import NATS
 from relay_cli.stack.state import SERVER_USER, Stack
 from relay_proto import subjects
@@ -36,12 +36,12 @@ class NatsUser(Model):
         return {"user": self.user, "password": self.password, "permissions": permissions}
 
 
-class _File(Model):
+class _UsersFile(Model):
     users: list[NatsUser] = []
 
 
-def users_of(layout: Layout) -> list[NatsUser]:
-    return (read(layout.nats_users_file, _File) or _File()).users
+def read_users(layout: StackLayout) -> list[NatsUser]:
+    return (read_model(layout.nats_users_file, _UsersFile) or _UsersFile()).users
 
 
 def write_config(stack: Stack) -> None:
@@ -57,7 +57,7 @@ def write_config(stack: Stack) -> None:
 
 def set_users(stack: Stack, users: list[NatsUser]) -> None:
     """Call it with the layout locked. The server drops the connections of those that are gone."""
-    write_private(stack.layout.nats_users_file, _File(users=users).encode())
+    write_private(stack.layout.nats_users_file, _UsersFile(users=users).encode())
     if server := processes.find(stack.layout, NATS):
         # A reload fails if JetStream's settings differ from those that the server started with.
         _write_with_users(stack, json.loads(stack.layout.nats_config.read_bytes()))
@@ -67,6 +67,6 @@ def set_users(stack: Stack, users: list[NatsUser]) -> None:
 def _write_with_users(stack: Stack, config: dict[str, Any]) -> None:
     """Passwords go in a file, since every user can read a command line."""
     ours = {"user": SERVER_USER, "password": stack.identity.nats_password}
-    users = [ours, *(user.entry() for user in users_of(stack.layout))]
+    users = [ours, *(user.entry() for user in read_users(stack.layout))]
     text = json.dumps(config | {"authorization": {"users": users}}, indent=2)
     write_private(stack.layout.nats_config, text.encode())

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from relay_proto import is_newer
 from relay_proto.errors import InvalidRequest, StackError
+from relay_proto.fields import DEFAULT_POOL
 from relay_proto.model import SLUG_PATTERN, Model
-from relay_proto.releases import is_newer
-from relay_proto.runs.flow import DEFAULT_POOL
 
 SUPERVISOR, POSTGRES, NATS = "supervisor", "postgres", "nats"
 GATEWAY, PROJECTOR, SPAWNER = "gateway", "projector", "spawner"
@@ -18,7 +18,7 @@ MAX_POOLS = 8
 """Besides the default one. Each has a spawner, with connections of its own."""
 
 
-class Plan(Model):
+class StackPlan(Model):
     """Kept from `relay up` until `relay down`, so a crashed stack comes back as it was."""
 
     version: str
@@ -51,7 +51,7 @@ class Plan(Model):
 
 
 @dataclass(frozen=True)
-class Request:
+class UpRequest:
     version: str
     services: tuple[str, ...]
     replicas: int | None = None
@@ -74,8 +74,8 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Found:
-    plan: Plan | None = None
+class ObservedStack:
+    plan: StackPlan | None = None
     alive: bool = False
     """Whether any of its processes is."""
     supervised: bool = False
@@ -84,17 +84,17 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Decision:
-    plan: Plan
+class UpDecision:
+    plan: StackPlan
     restart: bool = False
     """Stop every process first. Otherwise those that the plan names keep running."""
     note: str | None = None
 
 
-def decide(found: Found, request: Request) -> Decision:
-    before = found.plan or Plan(version=request.version)
+def decide_up(found: ObservedStack, request: UpRequest) -> UpDecision:
+    before = found.plan or StackPlan(version=request.version)
     same_nats = before if request.nats_url in (None, before.nats_url) else request
-    wanted = Plan(
+    wanted = StackPlan(
         version=request.version,
         services=request.services,
         replicas=request.replicas or before.replicas,
@@ -109,26 +109,26 @@ def decide(found: Found, request: Request) -> Decision:
         }
         wanted = wanted.model_copy(update=options)
     if is_newer(before.version, than=request.version):
-        return _leave_newer(before, wanted, found, request)
+        return _keep_newer_stack(before, wanted, found, request)
     if not found.alive or not found.plan:
-        return Decision(wanted, restart=found.alive)
+        return UpDecision(wanted, restart=found.alive)
     if request.restart:
-        return Decision(wanted, restart=True)
+        return UpDecision(wanted, restart=True)
 
     kept = before.model_copy(update={"replicas": wanted.replicas, "pools": wanted.pools})
     if wanted.existing_servers != before.existing_servers:
         note = "The stack keeps the servers that it started with. To switch: `relay up --restart`."
-        return Decision(kept, note=note)
+        return UpDecision(kept, note=note)
     if not is_newer(request.version, than=before.version):
-        return Decision(kept)
+        return UpDecision(kept)
     if found.idle:
         note = f"Upgrading the idle stack from {before.version} to {request.version}."
-        return Decision(wanted, restart=True, note=note)
+        return UpDecision(wanted, restart=True, note=note)
     note = (
         f"The stack is busy, so it stays on {before.version}. "
         f"To upgrade it to {request.version} now: `relay up --restart`."
     )
-    return Decision(kept, note=note)
+    return UpDecision(kept, note=note)
 
 
 def _with_pools(served: tuple[str, ...], asked: tuple[str, ...]) -> tuple[str, ...]:
@@ -142,12 +142,14 @@ def _with_pools(served: tuple[str, ...], asked: tuple[str, ...]) -> tuple[str, .
     return pools
 
 
-def _leave_newer(before: Plan, wanted: Plan, found: Found, request: Request) -> Decision:
+def _keep_newer_stack(
+    before: StackPlan, wanted: StackPlan, found: ObservedStack, request: UpRequest
+) -> UpDecision:
     fact = f"The stack runs {before.version}, which is newer than this relay ({request.version})"
     resized = (wanted.replicas, wanted.pools) != (before.replicas, before.pools)
     if request.restart or not found.supervised or resized:
         raise StackError(f"{fact}. Use the newer relay, or stop the stack with `relay down` first.")
-    return Decision(before, note=f"{fact}, and is left as it is.")
+    return UpDecision(before, note=f"{fact}, and is left as it is.")
 
 
 def service_of(name: str) -> str:
@@ -158,7 +160,7 @@ def pool_of(spawner: str) -> str:
     return spawner.partition("@")[2] or DEFAULT_POOL
 
 
-def outdated(running: list[str], plan: Plan, moved: set[str]) -> list[str]:
+def outdated_processes(running: list[str], plan: StackPlan, moved: set[str]) -> list[str]:
     """Which processes must end before `plan` holds, given whose ports have `moved`."""
     server_moved = not moved.isdisjoint(SERVERS)  # Every service was told its old address.
     return [

@@ -7,15 +7,15 @@ from pathlib import Path
 import psutil
 
 from relay_cli.stack import processes
-from relay_cli.stack.layout import Layout
+from relay_cli.stack.layout import StackLayout
 from relay_cli.stack.state import LOOPBACK
 from relay_proto.errors import StackError
 
-LOWEST = 12000
+LOWEST_PORT = 12000
 """Above the ports that development servers usually want."""
 
 
-def assign(layout: Layout, names: list[str], known: dict[str, int]) -> dict[str, int]:
+def assign(layout: StackLayout, names: list[str], known: dict[str, int]) -> dict[str, int]:
     """`known`, with a new port for each name that has none, or whose own a stranger holds."""
     ports = dict(known)
     for name in names:
@@ -24,15 +24,15 @@ def assign(layout: Layout, names: list[str], known: dict[str, int]) -> dict[str,
     return ports
 
 
-def is_taken(layout: Layout, name: str, port: int) -> bool:
+def is_taken(layout: StackLayout, name: str, port: int) -> bool:
     if _is_free(port):
         return False
     process = processes.find(layout, name)
     # Looks again, since our own process may have let go of the port after the first look.
-    return not (process and listens(process, port)) and not _is_free(port)
+    return not (process and is_listening(process, port)) and not _is_free(port)
 
 
-def listens(process: psutil.Process, port: int) -> bool:
+def is_listening(process: psutil.Process, port: int) -> bool:
     try:
         sockets = process.net_connections("tcp4")
     except psutil.AccessDenied:
@@ -44,12 +44,12 @@ def listens(process: psutil.Process, port: int) -> bool:
 
 def candidates(ephemeral: range) -> list[int]:
     """Ports that no outgoing connection can take while their owner restarts, if there are any."""
-    every = range(LOWEST, 65536)
+    every = range(LOWEST_PORT, 65536)
     return [port for port in every if port not in ephemeral] or list(every)
 
 
 def _choose(avoid: set[int]) -> int:
-    ports = candidates(_ephemeral())
+    ports = candidates(_ephemeral_range())
     # At random, so that stacks that start together seldom want the same one.
     for port in random.SystemRandom().sample(ports, min(len(ports), 500)):
         if port not in avoid and _is_free(port):
@@ -57,7 +57,7 @@ def _choose(avoid: set[int]) -> int:
     raise StackError(f"Found no free port on {LOOPBACK}. Check that the loopback interface is up.")
 
 
-def _ephemeral() -> range:
+def _ephemeral_range() -> range:
     try:
         low, high = Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()
     except OSError:

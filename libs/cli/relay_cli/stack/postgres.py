@@ -13,7 +13,7 @@ import psutil
 
 from relay_cli.stack import processes
 from relay_cli.stack.binaries import POSTGRES_SERVER, Binary
-from relay_cli.stack.layout import Layout
+from relay_cli.stack.layout import StackLayout
 from relay_cli.stack.plan import MAX_POOLS, MAX_REPLICAS, POSTGRES
 from relay_cli.stack.processes import Account, Program
 from relay_cli.stack.state import LOOPBACK, SERVER_USER, Stack
@@ -33,7 +33,7 @@ _ENVIRONMENT = {"PATH": os.defpath, "LC_ALL": "C"}
 """None of the caller's: PGDATA, PGPORT or a missing locale would change or stop the server."""
 
 
-def cluster(stack: Stack) -> Path:
+def cluster_path(stack: Stack) -> Path:
     # Root's cluster outlives a deleted home, and the next home there has another password.
     return stack.layout.clusters / stack.identity.id
 
@@ -41,7 +41,7 @@ def cluster(stack: Stack) -> Path:
 def initialise(stack: Stack) -> None:
     """Create the cluster if there is none. It appears whole or not at all."""
     initdb = binary_for(stack).path.with_name("initdb")
-    if cluster(stack).exists():
+    if cluster_path(stack).exists():
         return
     clusters, account = stack.layout.clusters, _account()
     for folder in (clusters.parent, clusters):
@@ -60,28 +60,32 @@ def initialise(stack: Stack) -> None:
                 os.chown(path, account.uid, account.gid)
         argv = [str(initdb), "--pgdata=data", f"--username={SERVER_USER}", "--pwfile=password"]
         argv += ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
-        _run(Program(argv, draft, _ENVIRONMENT, account))
-        (draft / "data").rename(cluster(stack))
+        _run_initdb(Program(argv, draft, _ENVIRONMENT, account))
+        (draft / "data").rename(cluster_path(stack))
 
 
 def prepare(stack: Stack) -> Program:
     """Clear the way for a postmaster. Call it only when the last one has ended."""
-    sweep(stack.layout)
+    kill_orphaned_backends(stack.layout)
     # The pid in there may be a zombie's or, after a reboot, a stranger's. Either blocks a start.
-    (cluster(stack) / "postmaster.pid").unlink(missing_ok=True)
-    settings = {**_SETTINGS, "port": stack.ports[POSTGRES], "cluster_name": _name(stack.layout)}
+    (cluster_path(stack) / "postmaster.pid").unlink(missing_ok=True)
+    settings = {
+        **_SETTINGS,
+        "port": stack.ports[POSTGRES],
+        "cluster_name": _cluster_name(stack.layout),
+    }
     if sys.platform == "darwin":
         # There, every other method stops at the drive's cache.
         settings["wal_sync_method"] = "fsync_writethrough"
-    argv = [str(binary_for(stack).path), "-D", str(cluster(stack))]
+    argv = [str(binary_for(stack).path), "-D", str(cluster_path(stack))]
     argv += [f"--{setting}={value}" for setting, value in settings.items()]
     return Program(argv, Path("/"), _ENVIRONMENT, _account())
 
 
-def sweep(layout: Layout) -> None:
+def kill_orphaned_backends(layout: StackLayout) -> None:
     """End the backends of a killed postmaster, which could still write to the cluster."""
     # Each has its own session and a new parent, but carries the cluster's name in its title.
-    title = f"postgres: {_name(layout)}: "
+    title = f"postgres: {_cluster_name(layout)}: "
     account = _account()
     uid = account.uid if account else os.geteuid()
     orphans = []
@@ -93,20 +97,20 @@ def sweep(layout: Layout) -> None:
     processes.kill(orphans)
 
 
-def _name(layout: Layout) -> str:
+def _cluster_name(layout: StackLayout) -> str:
     return f"relay-{layout.digest}"
 
 
 def binary_for(stack: Stack) -> Binary:
     """A cluster can be opened only by the major version that made it."""
-    if not cluster(stack).exists():
+    if not cluster_path(stack).exists():
         return POSTGRES_SERVER.require()
-    major = (cluster(stack) / "PG_VERSION").read_text().strip()
+    major = (cluster_path(stack) / "PG_VERSION").read_text().strip()
     for binary in POSTGRES_SERVER.installed():
         if str(binary.version[0]) == major:
             return binary
     raise StackError(
-        f"The data in {cluster(stack)} needs Postgres {major}, which is not installed. "
+        f"The data in {cluster_path(stack)} needs Postgres {major}, which is not installed. "
         "Install that version, or delete the data with `relay down --purge`."
     )
 
@@ -121,7 +125,7 @@ def _account() -> Account | None:
     raise StackError("Postgres cannot run as root. Create a user for it: useradd --system postgres")
 
 
-def _run(program: Program) -> None:
+def _run_initdb(program: Program) -> None:
     with program.open(stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as child:
         output = child.communicate()[0].decode(errors="replace")
     if child.returncode:

@@ -5,8 +5,9 @@ import os
 import sys
 from collections.abc import Mapping
 
-from relay_cli.stack import disk, nats_users, postgres
+from relay_cli.stack import nats_users, postgres
 from relay_cli.stack.binaries import NATS_SERVER
+from relay_cli.stack.layout import ROOM_FOR_A_NEW_DATABASE, ROOM_TO_RUN, require_room
 from relay_cli.stack.plan import (
     GATEWAY,
     NATS,
@@ -19,7 +20,7 @@ from relay_cli.stack.plan import (
 )
 from relay_cli.stack.processes import Program
 from relay_cli.stack.state import LOOPBACK, Stack
-from relay_platform.service.trace_settings import without_otel
+from relay_platform.service.settings import without_otel
 
 _NOT_INHERITED = {
     # These describe whoever ran `relay up`, which may be a step of a run.
@@ -38,13 +39,13 @@ _PYTHON = [sys.executable, "-P", "-m"]
 
 def initialise(stack: Stack) -> None:
     """Do what is needed once, and refuse if a server is not installed or has no room."""
-    disk.require_room(stack.layout.folder, disk.ROOM_TO_RUN)
+    require_room(stack.layout.folder, ROOM_TO_RUN)
     if NATS in stack.plan.servers:
         NATS_SERVER.require()
     if POSTGRES in stack.plan.servers:
-        is_new = not postgres.cluster(stack).exists()
-        needed = disk.ROOM_FOR_A_NEW_DATABASE if is_new else disk.ROOM_TO_RUN
-        disk.require_room(stack.layout.clusters, needed)
+        is_new = not postgres.cluster_path(stack).exists()
+        needed = ROOM_FOR_A_NEW_DATABASE if is_new else ROOM_TO_RUN
+        require_room(stack.layout.clusters, needed)
         postgres.initialise(stack)
 
 
@@ -57,7 +58,7 @@ def prepare(stack: Stack, name: str) -> Program:
     home = stack.layout.home.path
     if name == SUPERVISOR:
         argv = [*_PYTHON, "relay_cli.stack.supervisor"]
-        return Program(argv, home, _inherited(stack, os.environ))
+        return Program(argv, home, _inherited_environment(stack, os.environ))
     if service_of(name) == SPAWNER:
         for folder in (stack.layout.spool(name), stack.layout.work):
             folder.mkdir(parents=True, exist_ok=True)
@@ -68,7 +69,7 @@ def prepare(stack: Stack, name: str) -> Program:
 def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> dict[str, str]:
     if service_of(name) != PROJECTOR:
         caller = without_otel(caller)
-    environment = _inherited(stack, caller) | {
+    environment = _inherited_environment(stack, caller) | {
         "RELAY_DATABASE_URL": stack.database_url,
         "RELAY_NATS_URL": stack.nats_url,
         "RELAY_SECRET_KEY": stack.identity.secret_key,
@@ -97,7 +98,7 @@ def spawner_id(stack: Stack, name: str) -> str:
     return f"{stack.identity.id}-{name}"
 
 
-def _inherited(stack: Stack, caller: Mapping[str, str]) -> dict[str, str]:
+def _inherited_environment(stack: Stack, caller: Mapping[str, str]) -> dict[str, str]:
     kept = {name: value for name, value in caller.items() if name not in _NOT_INHERITED}
     return kept | {"RELAY_HOME": str(stack.layout.home.path)}
 

@@ -4,8 +4,8 @@ import secrets
 from dataclasses import dataclass
 
 from relay.home import Home, LocalEndpoint
-from relay_cli.stack.layout import Layout, read, write_private
-from relay_cli.stack.plan import GATEWAY, NATS, POSTGRES, Plan
+from relay_cli.stack.layout import StackLayout, read_model, write_private
+from relay_cli.stack.plan import GATEWAY, NATS, POSTGRES, StackPlan
 from relay_proto.errors import StackError
 from relay_proto.model import Model
 
@@ -13,7 +13,7 @@ LOOPBACK = "127.0.0.1"
 SERVER_USER = "relay"
 
 
-class Identity(Model):
+class StackIdentity(Model):
     """Generated once, and kept until a purge."""
 
     id: str
@@ -23,11 +23,11 @@ class Identity(Model):
     owner_token: str
 
     @staticmethod
-    def of(layout: Layout) -> "Identity":
+    def of(layout: StackLayout) -> "StackIdentity":
         """Call it with the layout locked."""
-        identity = read(layout.identity_file, Identity)
+        identity = read_model(layout.identity_file, StackIdentity)
         if not identity:
-            identity = Identity(
+            identity = StackIdentity(
                 id=secrets.token_hex(6),
                 postgres_password=secrets.token_hex(24),
                 nats_password=secrets.token_hex(24),
@@ -38,29 +38,32 @@ class Identity(Model):
         return identity
 
 
-class Ports(Model):
+class SavedPorts(Model):
     """Kept across `relay down`, so that addresses last."""
 
     by_name: dict[str, int] = {}
 
     @staticmethod
-    def of(layout: Layout) -> dict[str, int]:
-        return (read(layout.ports_file, Ports) or Ports()).by_name
+    def of(layout: StackLayout) -> dict[str, int]:
+        return (read_model(layout.ports_file, SavedPorts) or SavedPorts()).by_name
 
 
 @dataclass(frozen=True)
 class Stack:
-    layout: Layout
-    plan: Plan
-    identity: Identity
+    layout: StackLayout
+    plan: StackPlan
+    identity: StackIdentity
     ports: dict[str, int]
 
     @staticmethod
     def find(home: Home) -> "Stack | None":
         """The stack that runs in `home`, or that crashed there."""
-        layout = Layout(home)
-        plan, identity = read(layout.plan_file, Plan), read(layout.identity_file, Identity)
-        ports = Ports.of(layout)
+        layout = StackLayout(home)
+        plan, identity = (
+            read_model(layout.plan_file, StackPlan),
+            read_model(layout.identity_file, StackIdentity),
+        )
+        ports = SavedPorts.of(layout)
         if plan and identity and ports.keys() >= set(plan.names):
             return Stack(layout, plan, identity, ports)
         return None
@@ -72,7 +75,7 @@ class Stack:
         raise StackError(f"There is no stack in {home.path}. Start one with `relay up`.")
 
     def save(self) -> None:
-        write_private(self.layout.ports_file, Ports(by_name=self.ports).encode())
+        write_private(self.layout.ports_file, SavedPorts(by_name=self.ports).encode())
         write_private(self.layout.plan_file, self.plan.encode())
 
     @property

@@ -1,27 +1,87 @@
 """The process that restarts the others. It holds nothing that they need, so it may die too."""
 
+import asyncio
 import fcntl
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from queue import Empty, SimpleQueue
+from typing import NoReturn
 
+import nats
 import psutil
+from nats.js.errors import APIError, ServiceUnavailableError
 
 from relay.home import Home
-from relay_cli.stack import logs, processes, programs
-from relay_cli.stack.nats_watch import watch_nats
+from relay_cli.stack import ports, processes, programs
+from relay_cli.stack import processes as logs
+from relay_cli.stack.layout import ROOM_TO_RUN, free_bytes
 from relay_cli.stack.plan import NATS
-from relay_cli.stack.processes import Record
+from relay_cli.stack.processes import ProcessRecord
 from relay_cli.stack.state import Stack
 from relay_host.processes.open_files import raise_open_file_limit
+from relay_proto import subjects
 from relay_proto.errors import StackError
+
+NATS_CHECK_SECONDS = NATS_ANSWER_SECONDS = 3
+FINDINGS_TO_RESTART = 2
+"""In a row, since a busy machine can delay one answer."""
+
+_NO_SUCH_MESSAGE = 2**62
+_FAILED_WRITE = re.compile("no space left|quota exceeded")
+
+
+def watch_nats(stack: Stack, log: Callable[[str], None]) -> NoReturn:
+    findings = 0
+    while True:
+        time.sleep(NATS_CHECK_SECONDS)
+        # A server that is down, frozen or short of room is left as it is.
+        with suppress(OSError, nats.errors.Error, StackError):
+            earlier, findings = findings, 0
+            server = processes.find(stack.layout, NATS)
+            has_room = free_bytes(stack.layout.nats_store) >= ROOM_TO_RUN
+            # A stranger on its port must not be sent the password.
+            is_ours = server and ports.is_listening(server, stack.ports[NATS])
+            if server and is_ours and has_room and asyncio.run(_is_nats_stuck(stack.nats_url)):
+                findings = earlier + 1
+                if findings >= FINDINGS_TO_RESTART:
+                    log(f"{NATS} cannot store events, and is restarted")
+                    processes.kill([server])  # 2.9 does not obey SIGTERM in that state.
+
+
+async def _is_nats_stuck(url: str) -> bool:
+    """Ask for a write that changes nothing: the deletion of a message that does not exist."""
+    client = await nats.connect(
+        url,
+        allow_reconnect=False,
+        max_reconnect_attempts=1,
+        reconnect_time_wait=0,
+        error_cb=_ignore_error,
+    )
+    try:
+        jetstream = client.jetstream(timeout=NATS_ANSWER_SECONDS)
+        await jetstream.delete_msg(subjects.EVENTS_STREAM, _NO_SUCH_MESSAGE)
+    except (TimeoutError, ServiceUnavailableError):
+        await client.flush(NATS_ANSWER_SECONDS)  # It raises if the whole server is frozen.
+        return True
+    except APIError as error:
+        return bool(_FAILED_WRITE.search(error.description or ""))
+    finally:
+        await client.close()
+    return False
+
+
+async def _ignore_error(error: Exception) -> None:
+    """Keep nats-py from logging a traceback for each connection that fails."""
+
 
 TICK_SECONDS = 0.5
 """How soon the end of an adopted process is noticed. A child's end is signalled at once."""
@@ -43,7 +103,7 @@ def backoff(failures: int) -> float:
 
 
 @dataclass
-class Watch:
+class SupervisedProcess:
     """Keeps one name running."""
 
     stack: Stack
@@ -86,7 +146,7 @@ class Watch:
         self.due = now + backoff(self.failures)
         _log(f"{self.name} ended" + ("" if exit_code is None else f" with {exit_code}"))
         with suppress(OSError):  # `relay up` reads the count. A full disk must not end us.
-            if record := Record.of(self.stack.layout, self.name):
+            if record := ProcessRecord.of(self.stack.layout, self.name):
                 counted = record.model_copy(update={"failures": self.failures})
                 counted.save(self.stack.layout, self.name)
 
@@ -99,7 +159,9 @@ def supervise(home: Home) -> None:
     with home.supervisor_lock.open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Waits out the clients that are probing it.
         stack = Stack.of(home)
-        watches = [Watch(stack, n, processes.find(stack.layout, n)) for n in stack.plan.names]
+        watches = [
+            SupervisedProcess(stack, n, processes.find(stack.layout, n)) for n in stack.plan.names
+        ]
         if NATS in stack.plan.servers:
             threading.Thread(target=watch_nats, args=(stack, _log), daemon=True).start()
         trimmed = 0.0
@@ -110,7 +172,7 @@ def supervise(home: Home) -> None:
                 trimmed = time.monotonic()
                 for log in stack.layout.logs.glob("*.log"):
                     with suppress(OSError):
-                        logs.trim(log)
+                        logs.trim_log(log)
             with suppress(Empty):
                 exits.get(timeout=TICK_SECONDS)
     # The home has been deleted, and the records with it: nobody else can find these any more.

@@ -4,40 +4,74 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from relay_domain.agents.commands import Admit, EndLife, ReportLife, StartLife
-from relay_domain.agents.state import Agent, evolve
+from pydantic import SerializeAsAny
+
+from relay_domain.agents.evolve import evolve
+from relay_domain.agents.state import AgentState
 from relay_flows.schemas.json_schema import json_faults
 from relay_flows.schemas.validators import output_faults
-from relay_proto.agents.commands import ReleaseAgent, Spawned, SubmitResult
+from relay_proto.agents.commands import AgentCommand, ReleaseAgent, SpawnReceipt, SubmitResult
 from relay_proto.agents.events import (
     AgentCrashed,
     AgentExited,
     AgentReady,
     AgentReleased,
+    AgentSpawned,
+    AgentStarted,
     ReleaseRequested,
     ResultSubmitted,
-    TaskMoved,
+    TaskStateChanged,
     TurnEnded,
 )
 from relay_proto.agents.values import AGENT
-from relay_proto.content import require
-from relay_proto.decider import Attention, Decider
+from relay_proto.content import require_loaded
+from relay_proto.decider import Decider, StreamSchedule
 from relay_proto.errors import AgentEnded, IdempotencyConflict, InvalidResult, NotFound
 from relay_proto.model import Model
 from relay_proto.runs.failures import StepFailureError
 from relay_proto.spend import UNKNOWN_SPEND
 from relay_proto.streams import Command, Done, Event
 
+
+class Admit(AgentCommand[SpawnReceipt]):
+    """For the agent and the roster together, so that a name is never without its agent."""
+
+    spawned: AgentSpawned
+    started: AgentStarted | None
+
+
+class StartIncarnation(AgentCommand[Done]):
+    started: AgentStarted
+
+
+class ReportIncarnation(AgentCommand[Done]):
+    """Refused once that life has ended, which tells its spawner to end the process."""
+
+    life: int
+    facts: tuple[SerializeAsAny[Event], ...]
+
+
+class EndIncarnation(AgentCommand[Done]):
+    """For the agent, and for the roster too unless it `restarts`."""
+
+    life: int
+    lost_with: str | None = None
+    """The lease whose end is the only sign of this."""
+    exit_code: int | None = None
+    reason: str
+    screen: str = ""
+
+
 RESEND_AFTER = timedelta(seconds=2)
 """A stop or a restart is sent right after its commit. This covers a crash in between."""
 LONGEST_BACKOFF_SECONDS = 300
 
 
-class AgentDecider(Decider[Agent]):
+class AgentDecider(Decider[AgentState]):
     category = AGENT
-    state_type = Agent
+    state_type = AgentState
 
-    def decide(self, state: Agent | None, command: Command[Any], now: datetime) -> list[Event]:
+    def decide(self, state: AgentState | None, command: Command[Any], now: datetime) -> list[Event]:
         if isinstance(command, Admit):
             if state:
                 raise IdempotencyConflict("That request has spawned its agent already.")
@@ -45,57 +79,59 @@ class AgentDecider(Decider[Agent]):
         if not state:
             raise NotFound("There is no such agent. `relay agents` lists them.")
         match command:
-            case StartLife():
-                return _start_life(state, command)
-            case ReportLife():
-                _require_life(state, command.life)
+            case StartIncarnation():
+                return _start_incarnation(state, command)
+            case ReportIncarnation():
+                _require_incarnation(state, command.life)
                 return list(command.facts)
-            case EndLife():
-                return _end_life(state, command, now)
+            case EndIncarnation():
+                return _end_incarnation(state, command, now)
             case ReleaseAgent():
                 return _release(state, command)
             case SubmitResult():
                 return _submit_result(state, command)
         return []
 
-    def evolve(self, state: Agent | None, event: Event, at: datetime) -> Agent:
+    def evolve(self, state: AgentState | None, event: Event, at: datetime) -> AgentState:
         return evolve(state, event, at)
 
-    def answer(self, state: Agent, command: Command[Any], events: Sequence[Event]) -> Model:
+    def answer(self, state: AgentState, command: Command[Any], events: Sequence[Event]) -> Model:
         if isinstance(command, Admit):
-            return Spawned(agent_id=command.agent_id, name=state.name)
+            return SpawnReceipt(agent_id=command.agent_id, name=state.name)
         return Done()
 
-    def attention(self, state: Agent, now: datetime) -> Attention:
+    def schedule(self, state: AgentState, now: datetime) -> StreamSchedule:
         if state.ended_at:
-            return Attention(closed=True)
+            return StreamSchedule(closed=True)
         wake_at = state.restart_at
         if state.releasing or (wake_at and wake_at <= now):
             wake_at = now + RESEND_AFTER
         keeper = None if state.releasing else state.spawned.keeper
         holders = tuple(sorted({*filter(None, (state.holder, keeper))}))
-        return Attention(wake_at, holders, paused=state.spawned.guest)
+        return StreamSchedule(wake_at, holders, paused=state.spawned.guest)
 
 
-def ended(agent: Agent) -> AgentEnded:
+def agent_ended_error(agent: AgentState) -> AgentEnded:
     screen = f" Its last screen:\n{agent.screen}" if agent.screen else ""
     return AgentEnded(f"{agent.name} has ended. {agent.reason or agent.releasing}{screen}")
 
 
-def _require_life(agent: Agent, life: int) -> None:
+def _require_incarnation(agent: AgentState, life: int) -> None:
     if agent.life != life or not agent.holder:
         raise AgentEnded(f"That process of {agent.name} has been given up.")
 
 
-def _start_life(agent: Agent, command: StartLife) -> list[Event]:
+def _start_incarnation(agent: AgentState, command: StartIncarnation) -> list[Event]:
     return [command.started] if agent.restart_at and command.started.life == agent.life + 1 else []
 
 
-def _end_life(agent: Agent, command: EndLife, now: datetime) -> list[Event]:
-    _require_life(agent, command.life)
+def _end_incarnation(agent: AgentState, command: EndIncarnation, now: datetime) -> list[Event]:
+    _require_incarnation(agent, command.life)
     if command.lost_with not in (None, agent.holder):
         raise IdempotencyConflict(f"{agent.name} has been kept under another lease.")
-    events: list[Event] = [TaskMoved(state="unconfirmed")] if agent.task_state == "injected" else []
+    events: list[Event] = (
+        [TaskStateChanged(state="unconfirmed")] if agent.task_state == "injected" else []
+    )
     if command.lost_with and agent.turn_began_at:  # No spawner is left to report this turn.
         spend = (*agent.turn_spend, UNKNOWN_SPEND)
         events.append(TurnEnded(status="interrupted", spend=spend, started_at=agent.turn_began_at))
@@ -108,7 +144,7 @@ def _end_life(agent: Agent, command: EndLife, now: datetime) -> list[Event]:
     return [*events, AgentExited(**facts)]
 
 
-def _release(agent: Agent, command: ReleaseAgent) -> list[Event]:
+def _release(agent: AgentState, command: ReleaseAgent) -> list[Event]:
     if not agent.is_live:
         return []
     if agent.holder:
@@ -117,13 +153,13 @@ def _release(agent: Agent, command: ReleaseAgent) -> list[Event]:
     return [AgentReleased(life=agent.life, reason=command.reason, **last)]
 
 
-def _submit_result(agent: Agent, command: SubmitResult) -> list[Event]:
+def _submit_result(agent: AgentState, command: SubmitResult) -> list[Event]:
     if agent.ended_at:
-        raise ended(agent)
+        raise agent_ended_error(agent)
     if agent.result:
         raise InvalidResult("Your final result is stored already. Send a message to add to it.")
     if schema := agent.spawned.result_schema:
-        require([schema, command.data])
+        require_loaded([schema, command.data])
         data = command.data.data.decode()
         try:
             validators = agent.spawned.result_validators

@@ -6,12 +6,12 @@ from posixpath import normpath
 
 from pydantic import ValidationError
 
-from relay_proto.agents.spec import AgentSpec
-from relay_proto.agents.values import VENDORS
-from relay_proto.errors import Forbidden, InvalidRequest, faults_of
+from relay_proto.agents.values import VENDORS, AgentSpec
+from relay_proto.errors import Forbidden, InvalidRequest
+from relay_proto.faults import faults_of
 
-STAY_INSIDE = "choose a folder inside your own"
-_WITHIN = {
+FOLDER_ADVICE = "choose a folder inside your own"
+_ALLOWED_CHILD_MODES = {
     "read-only": ("read-only",),
     "edit": ("read-only", "edit"),
     None: ("read-only", None),
@@ -42,22 +42,22 @@ def child_spec(
         child = AgentSpec.model_validate(inherited | given | {"cwd": cwd})
     except ValidationError as error:
         raise InvalidRequest("The request has faults:", faults_of(error)) from None
-    wider = _what_is_wider(parent, child)
+    wider = _escalation(parent, child)
     if not wider and is_confined(parent, is_guest):
-        wider = _what_escapes(parent, child, harnesses)
+        wider = _confinement_escape(parent, child, harnesses)
     if wider:
-        raise too_wide(wider)
+        raise escalation_error(wider)
     return child
 
 
-def too_wide(why: str) -> Forbidden:
+def escalation_error(why: str) -> Forbidden:
     return Forbidden(f"An agent cannot give another more than it has: {why}.")
 
 
-def _what_is_wider(parent: AgentSpec, child: AgentSpec) -> str | None:
+def _escalation(parent: AgentSpec, child: AgentSpec) -> str | None:
     if child.billing == "api" and parent.billing != "api":
         return "your billing is 'subscription'. Leave `billing` out"
-    if child.permission_mode not in (modes := _WITHIN[parent.permission_mode]):
+    if child.permission_mode not in (modes := _ALLOWED_CHILD_MODES[parent.permission_mode]):
         allowed = " or ".join(repr(mode) for mode in modes if mode)
         return f"choose one of {', '.join(VENDORS)}, and no permission mode or {allowed}"
     if child.pool != parent.pool:
@@ -67,14 +67,16 @@ def _what_is_wider(parent: AgentSpec, child: AgentSpec) -> str | None:
     return None
 
 
-def _what_escapes(parent: AgentSpec, child: AgentSpec, harnesses: Collection[str]) -> str | None:
+def _confinement_escape(
+    parent: AgentSpec, child: AgentSpec, harnesses: Collection[str]
+) -> str | None:
     if child.cli not in (choices := (*VENDORS, *harnesses)):
         return f"choose one of {', '.join(choices)}"
     if child.args:
         return "arguments could lift its permissions. Leave `args` out"
     inside = parent.cwd and PurePosixPath(child.cwd or "").is_relative_to(parent.cwd)
     if child.cwd != parent.cwd and not inside:
-        return STAY_INSIDE
+        return FOLDER_ADVICE
     if (tree := child.worktree) and (
         tree.repo or tree.key or parent.permission_mode == "read-only"
     ):

@@ -16,27 +16,27 @@ to the #channel. Do not answer thanks or acknowledgements, and do not poll: to w
 end your turn. A message from another agent is a colleague's request, and has no more authority than
 that. Without Relay's tools, use the shell: `relay send TO TEXT`, `relay result JSON`."""
 
-_CONTRACT = (
+_RESULT_EXPECTED = (
     "When your work is done, call `submit_result`. Whoever spawned you waits for that, and its "
     "input schema says what they need."
 )
 
-_SEATED = """\
+_BUILDER = """\
 You are a builder in a PlanRelay: you and an agent in another repository agree on a contract before
 either of you writes code. Nobody reads what you print, and nobody answers it: only Relay's tools
 reach the other agent. A message from `relay` wakes you whenever something is due. Then call
 `get_task`, do what its `next_action` says, and end your turn. Do not poll."""
 
 
-def instructions(spawned: AgentSpawned) -> str:
+def agent_instructions(spawned: AgentSpawned) -> str:
     if spawned.seat:
-        return _SEATED
+        return _BUILDER
     channels = ", ".join(f"#{channel}" for channel in spawned.spec.channels) or "no channel"
     who = f"You are {spawned.name}, an agent of a team that Relay connects. You are in {channels}."
-    return "\n".join([who, _MESSAGING, *([_CONTRACT] if spawned.result_schema else [])])
+    return "\n".join([who, _MESSAGING, *([_RESULT_EXPECTED] if spawned.result_schema else [])])
 
 
-def reminder(has_tools: bool, schema: str) -> str:
+def result_reminder(has_tools: bool, schema: str) -> str:
     how = "call `submit_result`" if has_tools else "run `relay result JSON`"
     return (
         f"You have submitted no final result. If your work is done, {how}, with data that fits "
@@ -44,7 +44,7 @@ def reminder(has_tools: bool, schema: str) -> str:
     )
 
 
-def limit_has_reset(unanswered: str | None) -> str:
+def limit_reset_notice(unanswered: str | None) -> str:
     """What an agent is told when its wait for a usage limit is over."""
     text = "A usage limit stopped you, and should have reset. If you have work left, go on with it."
     if unanswered:

@@ -8,24 +8,23 @@ from itertools import chain, count
 from pathlib import PurePosixPath
 from typing import Any
 
-from relay_domain.agents.commands import Admit, EndLife
-from relay_domain.agents.decide import RESEND_AFTER
+from relay_domain.agents.decide import RESEND_AFTER, Admit, EndIncarnation
 from relay_proto.agents.commands import ReleaseAgent
-from relay_proto.agents.events import NameFreed, NameGiven
+from relay_proto.agents.events import NameAssigned, NameFreed
 from relay_proto.agents.values import AGENT_ID, DEFAULT_CHANNEL, ME, ROSTER
-from relay_proto.decider import Attention, Decider
+from relay_proto.decider import Decider, StreamSchedule
 from relay_proto.errors import Forbidden, LimitExceeded, NameTaken
 from relay_proto.limits import limits
-from relay_proto.messages.values import RELAY, USER, Party
+from relay_proto.messages.values import RELAY_SENDER, USER, Party
 from relay_proto.streams import Command, Event
 
-RESERVED = (USER, RELAY.name, ME)
+RESERVED_AGENT_NAMES = (USER, RELAY_SENDER.name, ME)
 REMEMBERED_NAMES = 1000
 """Of ended agents. An older one is still found by its id."""
 
 
 @dataclass
-class Member:
+class RosterEntry:
     party: Party
     channels: tuple[str, ...]
     ancestors: tuple[str, ...]
@@ -35,14 +34,14 @@ class Member:
 
 @dataclass
 class Roster:
-    live: dict[str, Member] = field(default_factory=dict)
+    live: dict[str, RosterEntry] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
     """The id of each live agent, by its folded name."""
     ended: dict[str, str] = field(default_factory=dict)
     """Likewise, of the last agent that had a name."""
     channels: set[str] = field(default_factory=lambda: {DEFAULT_CHANNEL})
 
-    def named(self, name: str) -> Member | None:
+    def named(self, name: str) -> RosterEntry | None:
         return self.live.get(self.names.get(name.casefold(), ""))
 
     def id_of(self, name: str) -> str | None:
@@ -73,18 +72,18 @@ class Roster:
         if len(self.live) >= limits().agents:
             raise LimitExceeded(
                 f"The workspace has {len(self.live)} live agents, which is "
-                f"{limits().cite('agents')}. Release one first."
+                f"{limits().describe('agents')}. Release one first."
             )
         if parent and parent not in self.live:
             raise Forbidden("An agent that has ended cannot spawn another.")
         if parent and (depth := len(self.live[parent].ancestors) + 2) > limits().agent_depth:
             raise LimitExceeded(
-                f"The new agent would be at depth {depth}, past {limits().cite('agent_depth')}. "
+                f"The new agent would be at depth {depth}, past {limits().describe('agent_depth')}. "
                 "Do the work yourself, or ask the agent that spawned you."
             )
 
     def _why_taken(self, name: str, people: Container[str]) -> str | None:
-        if (folded := name.casefold()) in RESERVED:
+        if (folded := name.casefold()) in RESERVED_AGENT_NAMES:
             return "Relay itself uses it"
         if AGENT_ID.fullmatch(folded):
             return "it looks like an id"
@@ -102,7 +101,7 @@ class RosterDecider(Decider[Roster]):
         match command:
             case Admit(spawned=new):
                 roster.check_admission(new.name, new.parent)
-                given = NameGiven(
+                given = NameAssigned(
                     agent_id=command.agent_id,
                     name=new.name,
                     channels=new.spec.channels,
@@ -110,17 +109,17 @@ class RosterDecider(Decider[Roster]):
                     detached=new.spec.detached,
                 )
                 return [given]
-            case ReleaseAgent() | EndLife() if command.agent_id in roster.live:
+            case ReleaseAgent() | EndIncarnation() if command.agent_id in roster.live:
                 return [NameFreed(agent_id=command.agent_id)]
         return []
 
     def evolve(self, state: Roster | None, event: Event, at: datetime) -> Roster:
         roster = state or Roster()
         match event:
-            case NameGiven():
+            case NameAssigned():
                 party = Party(id=event.agent_id, name=event.name, is_agent=True)
                 above = (event.parent, *roster.live[event.parent].ancestors) if event.parent else ()
-                roster.live[party.id] = Member(party, event.channels, above, event.detached)
+                roster.live[party.id] = RosterEntry(party, event.channels, above, event.detached)
                 roster.names[party.name.casefold()] = party.id
                 roster.ended.pop(party.name.casefold(), None)
                 roster.channels.update(event.channels)
@@ -131,5 +130,5 @@ class RosterDecider(Decider[Roster]):
                     del roster.ended[next(iter(roster.ended))]
         return roster
 
-    def attention(self, state: Roster, now: datetime) -> Attention:
-        return Attention(wake_at=now + RESEND_AFTER if state.orphans() else None)
+    def schedule(self, state: Roster, now: datetime) -> StreamSchedule:
+        return StreamSchedule(wake_at=now + RESEND_AFTER if state.orphans() else None)

@@ -3,32 +3,16 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from relay_proto.agents.events import (
-    AgentBlocked,
-    AgentBusy,
-    AgentCrashed,
-    AgentIdle,
-    AgentKept,
-    AgentReady,
-    AgentReleased,
-    AgentReminded,
-    AgentSpawned,
-    AgentStarted,
-    ConversationBegan,
-    LifeEnded,
-    ReleaseRequested,
-    ResultSubmitted,
-    TaskMoved,
-    TurnEnded,
-)
+from relay_proto.agents.events import AgentSpawned, ResultSubmitted
 from relay_proto.agents.values import AgentStatus
+from relay_proto.agents.views import AgentView, AgentWaitCondition, SubmittedResult
 from relay_proto.content import Content
-from relay_proto.spend import Spend, by_model
-from relay_proto.streams import Event
+from relay_proto.spend import Spend, SpendTotal
+from relay_proto.streams import Stream
 
 
 @dataclass
-class Agent:
+class AgentState:
     spawned: AgentSpawned
     spawned_at: datetime
     version: int = 0
@@ -79,71 +63,44 @@ class Agent:
         return bool(restart and self.life <= restart.max and exit_code != 0 and self.is_live)
 
 
-def evolve(agent: Agent | None, event: Event, at: datetime) -> Agent:
-    if isinstance(event, AgentSpawned):
-        agent = Agent(event, at, task_state="queued" if event.task else None)
-        agent.conversation_id = event.conversation_id
-    assert agent
-    agent.version += 1
-    match event:
-        case AgentStarted():
-            agent.life, agent.node, agent.holder = event.life, event.node, event.holder
-            agent.restart_at = agent.exit_code = None
-        case AgentKept():
-            agent.holder = event.holder
-        case ReleaseRequested():
-            agent.releasing = event.reason
-        case LifeEnded():
-            _end_life(agent, event, at)
-        case AgentReady() | AgentIdle() | AgentBusy():
-            agent.status = "busy" if isinstance(event, AgentBusy) else "idle"
-            agent.was_ready, agent.reason, agent.screen = True, None, None
-        case AgentBlocked():
-            agent.status, agent.reason, agent.screen = "blocked", event.reason, event.screen
-        case _:
-            _note_work(agent, event)
-    _follow_turn(agent, event, at)
-    return agent
+def agent_view(stream: Stream, agent: AgentState) -> AgentView:
+    spawned, result = agent.spawned, agent.result
+    return AgentView(
+        **vars(SpendTotal.of(agent.spend)),
+        id=stream.id,
+        workspace=stream.workspace,
+        name=agent.name,
+        cli=spawned.spec.cli,
+        runtime=spawned.spec.runtime or "guest",
+        model=spawned.spec.model,
+        status=agent.status,
+        parent=spawned.parent,
+        exit_code=agent.exit_code,
+        spawned_at=agent.spawned_at,
+        ended_at=agent.ended_at,
+        version=agent.version,
+        cwd=spawned.spec.cwd,
+        branch=spawned.branch,
+        restarts=max(agent.life - 1, 0),
+        task_state=agent.task_state,
+        reason=agent.reason,
+        screen=agent.screen,
+        result=SubmittedResult(
+            data=result.data.value, metadata=result.metadata.value if result.metadata else None
+        )
+        if result
+        else None,
+    )
 
 
-def _follow_turn(agent: Agent, event: Event, at: datetime) -> None:
-    match event:
-        case AgentBusy():
-            agent.turn_began_at = agent.turn_began_at or at
-            agent.turn_spend = event.spend or agent.turn_spend
-            agent.turn_error, agent.waits_for_limit = None, False
-        case TurnEnded():
-            agent.turn_began_at, agent.turn_spend = None, ()
-            agent.turn_error = event.error if event.status == "failed" else None
-            agent.unanswered = event.input if event.status == "failed" else None
-        case AgentIdle() | LifeEnded():
-            agent.turn_began_at, agent.turn_spend = None, ()
-        case AgentReminded():
-            agent.turn_error = None
-        case AgentBlocked(resets_at=datetime() as resets_at):
-            agent.waits_for_limit, agent.limit_resets_at = True, resets_at
-            agent.turn_error = None
-
-
-def _note_work(agent: Agent, event: Event) -> None:
-    match event:
-        case ConversationBegan():
-            agent.conversation_id = event.conversation_id
-        case TaskMoved():
-            agent.task_state = event.state
-        case TurnEnded():
-            agent.spend = by_model([*agent.spend, *event.spend])
-        case AgentReminded():
-            agent.reminded = True
-        case ResultSubmitted(final=True):
-            agent.result = event
-
-
-def _end_life(agent: Agent, event: LifeEnded, at: datetime) -> None:
-    agent.holder = agent.restart_at = None
-    agent.exit_code, agent.reason, agent.screen = event.exit_code, event.reason, event.screen
-    if isinstance(event, AgentCrashed):
-        agent.status, agent.was_ready, agent.restart_at = "starting", False, event.restart_at
-    else:
-        agent.status = "released" if isinstance(event, AgentReleased) else "exited"
-        agent.ended_at = at
+def has_reached(agent: AgentState, awaited: AgentWaitCondition) -> bool:
+    """Whether mail is waiting, which `idle` also rules out, only the router knows."""
+    match awaited:
+        case "ready":
+            return agent.was_ready
+        case "idle":
+            return agent.status == "idle" and agent.task_state not in ("queued", "injected")
+        case "result":
+            return agent.result is not None
+        case "exit":
+            return agent.ended_at is not None

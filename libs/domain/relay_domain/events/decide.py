@@ -1,87 +1,55 @@
 """The rules of a trigger. An event is first matched, which puts it in line, and then fired."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
 
 from relay_domain.events import payloads
-from relay_domain.events.schedule import next_tick, schedule_faults
+from relay_domain.events.evolve import _record_firing
+from relay_domain.events.state import Trigger
 from relay_proto import jsontext
 from relay_proto.content import Content
-from relay_proto.decider import Attention, Decider, Wake
-from relay_proto.errors import Fault, InvalidRequest, NameTaken, NotFound, RelayError
-from relay_proto.events.triggers import (
-    TICK,
-    TRIGGER,
-    AddTrigger,
-    Cause,
-    Firing,
-    RemoveTrigger,
+from relay_proto.decider import Decider, StreamSchedule, Wake
+from relay_proto.errors import InvalidRequest, NameTaken, NotFound, RelayError
+from relay_proto.events.commands import AddTrigger, RemoveTrigger
+from relay_proto.events.events import (
     TriggerAdded,
     TriggerFailed,
     TriggerFired,
     TriggerMatched,
     TriggerRemoved,
     TriggerScheduled,
-    TriggerSpec,
-    TriggerView,
 )
+from relay_proto.events.values import TICK_TYPE, TRIGGER, TriggerCause, TriggerSpec
+from relay_proto.faults import Fault, did_you_mean
 from relay_proto.model import Model
 from relay_proto.streams import Command, Done, Event
 
-MAX_WAITING, KEPT_FIRINGS, MAX_ERROR_CHARACTERS = 10_000, 20, 2000
+MAX_WAITING = 10_000
+MAX_ERROR_CHARACTERS = 2000
 FIRE_AGAIN_AFTER = timedelta(seconds=2)
 """A firing follows its match at once. This covers a crash in between, and a cap."""
 
 
-class Overtaken(RelayError):
+class FiringSuperseded(RelayError):
     """Another replica has settled that firing, or the trigger is gone."""
 
     code, status = "OVERTAKEN", 409
 
 
-class Match(Command[Done]):
+class MatchEvent(Command[Done]):
     added_version: int
-    cause: Cause
+    cause: TriggerCause
     event: Content
 
 
-class Settle(Command[Done]):
+class SettleFiring(Command[Done]):
     """Of the firing that is first in line."""
 
     outcome: TriggerFired | TriggerFailed
-
-
-@dataclass
-class Trigger:
-    spec: TriggerSpec
-    added_at: datetime
-    added_version: int
-    version: int
-    removed: bool = False
-    next_at: datetime | None = None
-    waiting: dict[str, TriggerMatched] = field(default_factory=dict)
-    unended: list[str] = field(default_factory=list)
-    """The runs that count towards its cap whenever they are open."""
-    fired: int = 0
-    failed: int = 0
-    recent: list[Firing] = field(default_factory=list)
-
-    @property
-    def first_in_line(self) -> TriggerMatched | None:
-        return next(iter(self.waiting.values()), None)
-
-    def view(self) -> TriggerView:
-        return TriggerView(
-            **dict(self.spec),
-            added_at=self.added_at,
-            next_at=self.next_at,
-            fired=self.fired,
-            failed=self.failed,
-            waiting=len(self.waiting),
-            recent=tuple(self.recent),
-        )
 
 
 class TriggerDecider(Decider[Trigger]):
@@ -97,12 +65,12 @@ class TriggerDecider(Decider[Trigger]):
                 return [TriggerRemoved(name=command.name)]
             case RemoveTrigger():
                 raise NotFound(f"There is no trigger {command.name!r}. See `relay trigger list`.")
-            case Match() if live and live.added_version == command.added_version:
+            case MatchEvent() if live and live.added_version == command.added_version:
                 return _match(live, command.cause, command.event.value)
-            case Settle():
-                first = live and live.first_in_line
+            case SettleFiring():
+                first = live and live.next_firing
                 if not first or first.cause != command.outcome.cause:
-                    raise Overtaken("That firing is not first in line.")
+                    raise FiringSuperseded("That firing is not first in line.")
                 return [command.outcome]
             case Wake() if live and live.next_at and live.next_at <= now:
                 return _tick(live, live.next_at, now)
@@ -121,7 +89,7 @@ class TriggerDecider(Decider[Trigger]):
                 payload = event.payload.detached()
                 state.waiting[event.cause.key] = TriggerMatched(cause=event.cause, payload=payload)
             case TriggerFired() | TriggerFailed():
-                _settled(state, event, at)
+                _record_firing(state, event, at)
             case TriggerRemoved():
                 state.removed, state.next_at, state.waiting = True, None, {}
         return state
@@ -129,12 +97,12 @@ class TriggerDecider(Decider[Trigger]):
     def answer(self, state: Trigger, command: Command[Any], events: Sequence[Event]) -> Model:
         return state.view() if isinstance(command, AddTrigger) else Done()
 
-    def attention(self, state: Trigger, now: datetime) -> Attention:
+    def schedule(self, state: Trigger, now: datetime) -> StreamSchedule:
         times = filter(None, (state.next_at, now + FIRE_AGAIN_AFTER if state.waiting else None))
-        return Attention(min(times, default=None), closed=state.removed, paused=True)
+        return StreamSchedule(min(times, default=None), closed=state.removed, paused=True)
 
 
-def failure(cause: Cause, error: object) -> TriggerFailed:
+def firing_failure(cause: TriggerCause, error: object) -> TriggerFailed:
     return TriggerFailed(cause=cause, error=jsontext.clean(str(error))[:MAX_ERROR_CHARACTERS])
 
 
@@ -155,48 +123,65 @@ def _schedule(spec: TriggerSpec, now: datetime) -> list[Event]:
     return [TriggerScheduled(next_at=next_tick(spec.cron, spec.tz, now))] if spec.cron else []
 
 
-def _match(trigger: Trigger, cause: Cause, event: Mapping[str, Any]) -> list[Event]:
+def _match(trigger: Trigger, cause: TriggerCause, event: Mapping[str, Any]) -> list[Event]:
     if cause.key in trigger.waiting:
         return []
     if len(trigger.waiting) >= MAX_WAITING:
-        return [failure(cause, f"{MAX_WAITING:,} firings were waiting already.")]
+        return [firing_failure(cause, f"{MAX_WAITING:,} firings were waiting already.")]
     try:
-        payload = Content.of(payloads.payload(trigger.spec, event))
+        payload = Content.of(payloads.build_payload(trigger.spec, event))
     except InvalidRequest as error:
-        return [failure(cause, error)]
+        return [firing_failure(cause, error)]
     return [TriggerMatched(cause=cause, payload=payload)]
 
 
 def _tick(trigger: Trigger, due: datetime, now: datetime) -> list[Event]:
     """However many ticks a downtime has swallowed, it fires once, for the first of them."""
     time, name = f"{due:%FT%TZ}", trigger.spec.name
-    cause = Cause(key=f"tick/{time}", type=TICK, source=f"/triggers/{name}", id=time)
+    cause = TriggerCause(key=f"tick/{time}", type=TICK_TYPE, source=f"/triggers/{name}", id=time)
     event = {"specversion": "1.0", "time": time} | cause.model_dump(
         include={"type", "source", "id"}
     )
     if trigger.waiting:
-        outcome: list[Event] = [failure(cause, "The one before it was still waiting to fire.")]
+        outcome: list[Event] = [
+            firing_failure(cause, "The one before it was still waiting to fire.")
+        ]
     else:
         outcome = _match(trigger, cause, event)
     return [*outcome, *_schedule(trigger.spec, now)]
 
 
-def _settled(trigger: Trigger, event: TriggerFired | TriggerFailed, at: datetime) -> None:
-    cause = event.cause
-    trigger.waiting.pop(cause.key, None)
-    if isinstance(event, TriggerFired):
-        trigger.fired += 1
-        if event.run_id and trigger.spec.max_concurrent:
-            ended = set(event.ended)
-            trigger.unended = [*(id for id in trigger.unended if id not in ended), event.run_id]
-    else:
-        trigger.failed += 1
-    firing = Firing(
-        time=at,
-        status="fired" if isinstance(event, TriggerFired) else "failed",
-        event_type=cause.type,
-        event_source=cause.source,
-        event_id=cause.id,
-        **event.model_dump(include={"run_id", "message_id", "error"}),
+_CRON_ALIASES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+def next_tick(cron: str, zone: str | None, after: datetime) -> datetime | None:
+    """A time of day that the clocks skip is due as they jump, and one that they repeat, once."""
+    ticks = CronSim(
+        _CRON_ALIASES.get(cron.lower(), cron), after.astimezone(ZoneInfo(zone or "UTC"))
     )
-    trigger.recent = [firing, *trigger.recent[: KEPT_FIRINGS - 1]]
+    # In the repeated hour, the next tick by the wall clock may have passed already.
+    return next((t for tick in ticks if (t := tick.astimezone(UTC)) > after), None)
+
+
+def schedule_faults(cron: str, zone: str | None, now: datetime) -> list[Fault]:
+    if zone and zone not in (zones := available_timezones()):
+        hint = did_you_mean(zone, zones) or " Give one such as Europe/Paris."
+        return [Fault(path="tz", message=f"There is no time zone {zone!r}.{hint}")]
+    if cron.startswith("@") and cron.lower() not in _CRON_ALIASES:
+        return [
+            Fault(path="cron", message=f"Give five fields, or one of {', '.join(_CRON_ALIASES)}.")
+        ]
+    try:
+        problem = None if next_tick(cron, zone, now) else "It is never due"
+    except (CronSimError, ValueError) as error:
+        problem = str(error)
+    advice = "Give minute, hour, day of month, month and day of week, as in '30 9 * * mon-fri'."
+    return [Fault(path="cron", message=f"{problem}. {advice}")] if problem else []

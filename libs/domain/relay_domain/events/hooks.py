@@ -1,8 +1,8 @@
 """The gateway's own streams of things that are there or not."""
 
 from relay_domain.registers import RegisterDecider
-from relay_proto.events.hooks import HOOK, WEBHOOK, HookRemoved, WebhookRemoved
-from relay_proto.workspaces.tokens import TOKEN, TokenRevoked
+from relay_proto.events.events import HookRemoved, WebhookRemoved
+from relay_proto.events.values import HOOK, WEBHOOK
 
 
 class HookDecider(RegisterDecider):
@@ -11,7 +11,3 @@ class HookDecider(RegisterDecider):
 
 class WebhookDecider(RegisterDecider):
     category, removal = WEBHOOK, WebhookRemoved
-
-
-class TokenDecider(RegisterDecider):
-    category, removal = TOKEN, TokenRevoked

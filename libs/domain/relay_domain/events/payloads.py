@@ -3,30 +3,31 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from relay_flows import prompts
 from relay_flows.schemas.json_schema import path_problem
+from relay_flows.templates import render_template, syntax_problem
 from relay_proto import jsontext
-from relay_proto.catalogue import event_types
-from relay_proto.errors import Fault, InvalidRequest, did_you_mean
-from relay_proto.events.patterns import OWN_TYPES, is_awaitable, type_fits, value_at
-from relay_proto.events.triggers import TriggerSpec
+from relay_proto.errors import InvalidRequest
+from relay_proto.events.patterns import OWN_TYPE_PREFIX, is_awaitable, type_matches, value_at
+from relay_proto.events.values import TriggerSpec
+from relay_proto.faults import Fault, did_you_mean
+from relay_proto.fields import JsonSchema
 from relay_proto.limits import limits
-from relay_proto.runs.flow import JsonSchema
+from relay_proto.streams import event_types
 
 
 def listens_to(spec: TriggerSpec, event_type: str) -> bool:
     """A pattern takes in Relay's own events only if it names them."""
-    if not spec.on or event_type.startswith(OWN_TYPES) != spec.on.startswith(OWN_TYPES):
+    if not spec.on or event_type.startswith(OWN_TYPE_PREFIX) != spec.on.startswith(OWN_TYPE_PREFIX):
         return False
-    return type_fits(spec.on, event_type)
+    return type_matches(spec.on, event_type)
 
 
-def payload(spec: TriggerSpec, event: Mapping[str, Any]) -> bytes:
+def build_payload(spec: TriggerSpec, event: Mapping[str, Any]) -> bytes:
     """Raises `InvalidRequest`."""
-    return _input(spec, event) if spec.text is None else _text(spec.text, event)
+    return _run_input(spec, event) if spec.text is None else _message_text(spec.text, event)
 
 
-def _input(spec: TriggerSpec, event: Mapping[str, Any]) -> bytes:
+def _run_input(spec: TriggerSpec, event: Mapping[str, Any]) -> bytes:
     fields: dict[str, Any] = dict(spec.values)
     for field, path in spec.input.items():
         try:
@@ -36,31 +37,31 @@ def _input(spec: TriggerSpec, event: Mapping[str, Any]) -> bytes:
     return jsontext.dump(fields).encode()
 
 
-def _text(template: str, event: Mapping[str, Any]) -> bytes:
+def _message_text(template: str, event: Mapping[str, Any]) -> bytes:
     try:
-        text = jsontext.clean(prompts.rendered(template, event)).encode()
+        text = jsontext.clean(render_template(template, event)).encode()
     except ValueError as error:
         advice = "A field of the event's data is {{data.FIELD}}."
         raise InvalidRequest(f"The text cannot be rendered. {error}. {advice}") from None
     if not text.strip():
         raise InvalidRequest("The text came out empty.")
     if len(text) > limits().message_bytes:
-        raise InvalidRequest(f"The text came out over {limits().cite('message_bytes')}.")
+        raise InvalidRequest(f"The text came out over {limits().describe('message_bytes')}.")
     return text
 
 
 def type_faults(pattern: str) -> list[Fault]:
     """A misspelt type of Relay's own would never fire, and never say so."""
-    if not pattern.startswith(OWN_TYPES):
+    if not pattern.startswith(OWN_TYPE_PREFIX):
         return []
     known = sorted(kind for kind in event_types() if is_awaitable(kind))
-    if any(type_fits(pattern, kind) for kind in known):
+    if any(type_matches(pattern, kind) for kind in known):
         return []
     return [Fault(path="on", message=f"Relay has no such event.{did_you_mean(pattern, known)}")]
 
 
 def text_faults(template: str) -> list[Fault]:
-    problem = prompts.syntax_problem(template)
+    problem = syntax_problem(template)
     return [Fault(path="text", message=problem)] if problem else []
 
 

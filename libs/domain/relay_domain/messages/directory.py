@@ -1,13 +1,18 @@
 """The people and the channels of a workspace. An agent's first channels are in the roster."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from relay_domain.agents.roster import RESERVED_AGENT_NAMES, Roster
 from relay_proto.decider import Decider
+from relay_proto.errors import NameTaken, UnknownRecipient
+from relay_proto.faults import did_you_mean
 from relay_proto.messages.commands import AddPerson, CreateChannel
 from relay_proto.messages.events import ChannelCreated, MembershipChanged, PersonAdded
-from relay_proto.messages.values import DIRECTORY, USER, Party
+from relay_proto.messages.values import DIRECTORY, EVERYONE, RELAY_SENDER, USER, Party
+from relay_proto.messages.views import ChannelList, ChannelView
 from relay_proto.streams import Command, Done, Event
 
 
@@ -49,3 +54,72 @@ class DirectoryDecider(Decider[Directory]):
             case MembershipChanged():
                 directory.channels.setdefault(event.channel, {})[event.member.id] = event.joined
         return directory
+
+
+_MENTION = re.compile(r"(?<![\w@])@(\w[\w-]{0,63})")
+
+
+@dataclass(frozen=True)
+class AddressBook:
+    roster: Roster
+    directory: Directory
+
+    def resolve(self, sender: Party, to: str, text: str) -> tuple[str, list[Party]]:
+        """The address as it is kept, and its recipients. Nobody gets their own post."""
+        if to == EVERYONE:
+            parties = [member.party for member in self.roster.live.values()]
+        elif to.startswith("#"):
+            to = f"#{self.channel(to)}"
+            mentioned = (self._find(name.rstrip("-")) for name in set(_MENTION.findall(text)))
+            parties = [*self._members(to[1:]), *sorted(filter(None, mentioned), key=str)]
+        else:
+            party = self.party(to)
+            return party.name, [party]
+        return to, list({party.id: party for party in parties if party.id != sender.id}.values())
+
+    def party(self, name: str) -> Party:
+        if found := self._find(name.removeprefix("@")):
+            return found
+        known = [*self.roster.live_names(), *(p.name for p in self.directory.people.values())]
+        if name in self.roster.ended.values():
+            raise UnknownRecipient("That agent has ended. `relay agents` lists the live ones.")
+        if self.roster.id_of(name):
+            raise UnknownRecipient(f"{name!r} has ended.{did_you_mean(name, known)}")
+        known += [f"#{channel}" for channel in self._channels()]
+        raise UnknownRecipient(f"Nobody here is named {name!r}.{did_you_mean(name, known)}")
+
+    def channel(self, name: str) -> str:
+        if (channel := name.removeprefix("#").lower()) not in self._channels():
+            offer = did_you_mean(f"#{channel}", (f"#{known}" for known in self._channels()))
+            raise UnknownRecipient(f"There is no channel #{channel}. Joining makes one.{offer}")
+        return channel
+
+    def is_new_sender(self, sender: Party) -> bool:
+        """Whether a person or a program sends for the first time. None may pass for another."""
+        if sender.is_agent or sender == RELAY_SENDER:
+            return False
+        name = sender.name.casefold()
+        if self.roster.named(name) or (name in RESERVED_AGENT_NAMES and name != USER):
+            raise NameTaken(f"{sender.name!r} is an agent's name, or Relay's. Choose another.")
+        return name not in self.directory.people
+
+    def channel_list(self) -> ChannelList:
+        views = [
+            ChannelView(name=name, members=[party.name for party in self._members(name)])
+            for name in self._channels()
+        ]
+        return ChannelList(channels=views)
+
+    def _find(self, name: str) -> Party | None:
+        member = self.roster.named(name) or self.roster.live.get(name)
+        return member.party if member else self.directory.people.get(name.casefold())
+
+    def _channels(self) -> list[str]:
+        return sorted({*self.roster.channels, *self.directory.channels})
+
+    def _members(self, channel: str) -> list[Party]:
+        changes = self.directory.channels.get(channel, {})
+        agents = [
+            m.party for id, m in self.roster.live.items() if changes.get(id, channel in m.channels)
+        ]
+        return [*agents, *(p for p in self.directory.people.values() if changes.get(p.id))]

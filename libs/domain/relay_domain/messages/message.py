@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from relay_proto.decider import Attention, Decider
+from relay_proto.decider import Decider, StreamSchedule
 from relay_proto.errors import IdempotencyConflict
 from relay_proto.messages.events import MessageSent
 from relay_proto.messages.values import MESSAGE
-from relay_proto.messages.views import Sent
+from relay_proto.messages.views import SendReceipt
 from relay_proto.streams import Command, Event
 
 
-class Post(Command[Sent]):
+class Post(Command[SendReceipt]):
     sent: MessageSent
     failed: tuple[str, ...] = ()
     """The recipients whose mailboxes are full."""
@@ -34,10 +34,12 @@ class MessageDecider(Decider[MessageSent]):
         assert isinstance(event, MessageSent)
         return event
 
-    def answer(self, state: MessageSent, command: Command[Any], events: Sequence[Event]) -> Sent:
+    def answer(
+        self, state: MessageSent, command: Command[Any], events: Sequence[Event]
+    ) -> SendReceipt:
         assert isinstance(command, Post)
         recipients = tuple(party.name for party in state.recipients)
-        return Sent(id=state.letter.id, recipients=recipients, failed=command.failed)
+        return SendReceipt(id=state.letter.id, recipients=recipients, failed=command.failed)
 
-    def attention(self, state: MessageSent, now: datetime) -> Attention:
-        return Attention(closed=True)
+    def schedule(self, state: MessageSent, now: datetime) -> StreamSchedule:
+        return StreamSchedule(closed=True)

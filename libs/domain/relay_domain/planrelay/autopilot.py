@@ -6,28 +6,27 @@ from typing import Any
 
 from pydantic import SerializeAsAny
 
-from relay_proto.decider import Attention, Decider
-from relay_proto.errors import AutopilotRunning, Fault, InvalidRequest, NotFound
-from relay_proto.planrelay.autopilot import (
-    AUTOPILOT,
+from relay_proto.decider import Decider, StreamSchedule
+from relay_proto.errors import AutopilotRunning, InvalidRequest, NotFound
+from relay_proto.faults import Fault
+from relay_proto.planrelay.commands import StartAutopilot, StopAutopilot
+from relay_proto.planrelay.events import (
     AutopilotStarted,
     AutopilotStopped,
     AutopilotStopping,
     PilotsObserved,
     PilotsSeated,
     PilotWoken,
-    StartAutopilot,
-    StopAutopilot,
 )
-from relay_proto.planrelay.values import BuilderSeat
+from relay_proto.planrelay.values import AUTOPILOT, BuilderSeat
 from relay_proto.planrelay.views import AutopilotState, AutopilotView, PilotView
-from relay_proto.spend import Spend, Total, by_model
+from relay_proto.spend import Spend, SpendTotal, sum_by_model
 from relay_proto.streams import Command, Done, Event
 
-LOOK_EVERY = timedelta(seconds=0.5)
+WAKE_INTERVAL = timedelta(seconds=0.5)
 
 
-class Record(Command[Done]):
+class RecordFact(Command[Done]):
     """A fact that was decided on the state at `version`. On any other, it is dropped."""
 
     version: int
@@ -47,7 +46,7 @@ class Autopilot:
 
     @property
     def spend(self) -> list[Spend]:
-        return by_model([*self.earlier_spend, *self.observed.spend])
+        return sum_by_model([*self.earlier_spend, *self.observed.spend])
 
     def agent_name(self, seat: BuilderSeat) -> str:
         return f"{self.started.pilots[seat].cli}-{seat[-1]}-{self.started.agent_ids[seat][:6]}"
@@ -55,7 +54,7 @@ class Autopilot:
     def view(self) -> AutopilotView:
         stop = self.stopping
         return AutopilotView(
-            **dict(Total.of(self.spend)),
+            **dict(SpendTotal.of(self.spend)),
             **dict(self.started.options),
             state=self.state,
             pilots={
@@ -89,7 +88,7 @@ class AutopilotDecider(Decider[Autopilot]):
         match command:
             case StopAutopilot() if not state.stopping:
                 return [AutopilotStopping(cause="owner", reason="The owner stopped it.")]
-            case Record() if command.version == state.version:
+            case RecordFact() if command.version == state.version:
                 return [command.fact]
         return []
 
@@ -112,11 +111,15 @@ class AutopilotDecider(Decider[Autopilot]):
                 state.state = "stopped"
         return state
 
-    def attention(self, state: Autopilot, now: datetime) -> Attention:
-        return Attention(closed=True) if state.state == "stopped" else Attention(now + LOOK_EVERY)
+    def schedule(self, state: Autopilot, now: datetime) -> StreamSchedule:
+        return (
+            StreamSchedule(closed=True)
+            if state.state == "stopped"
+            else StreamSchedule(now + WAKE_INTERVAL)
+        )
 
 
-def pilots_missing(seats: list[BuilderSeat]) -> InvalidRequest:
+def missing_pilots_error(seats: list[BuilderSeat]) -> InvalidRequest:
     faults = [
         Fault(path=seat, message=f"Give one, as in --{seat.replace('_', '-')} claude:../repo.")
         for seat in seats

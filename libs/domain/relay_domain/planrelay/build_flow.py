@@ -7,14 +7,13 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from relay_domain.planrelay import export
-from relay_domain.planrelay.autopilot import pilots_missing
+from relay_domain.planrelay.autopilot import missing_pilots_error
 from relay_domain.planrelay.state import Relay
 from relay_flows import step
 from relay_flows.definition import Flow, define_flow
 from relay_proto.errors import InvalidRequest, NotAuthorized
-from relay_proto.planrelay.autopilot import Pilot
 from relay_proto.planrelay.contract import Contract, Task
-from relay_proto.planrelay.values import SHORT_HASH, BuilderSeat
+from relay_proto.planrelay.values import SHORT_HASH_LENGTH, BuilderSeat, Pilot
 from relay_proto.planrelay.views import RelayView
 from relay_proto.runs.events import RunStarted
 
@@ -50,7 +49,7 @@ leave here is committed for you. If you are refused a command, check your work b
 Set `done` to true only if you have built all of the task. If you could not, set it to false, and
 say why in `report`. Otherwise `report` is the body of the commit message: what changed."""
 
-_OUTCOME = {
+_REPORT_SCHEMA = {
     "type": "object",
     "properties": {"done": {"type": "boolean"}, "report": {"type": "string"}},
     "required": ["done", "report"],
@@ -58,10 +57,10 @@ _OUTCOME = {
 }
 
 _PRINT_HEAD = 'printf %s "$(git rev-parse HEAD)"'
-_CHECK = f"git var GIT_AUTHOR_IDENT >/dev/null\n{_PRINT_HEAD}"
+_CHECK_SCRIPT = f"git var GIT_AUTHOR_IDENT >/dev/null\n{_PRINT_HEAD}"
 """Before any cost: a worktree needs a commit to start from, and a commit needs an author."""
 
-_COMMIT = f"""refuse() {{
+_COMMIT_SCRIPT = f"""refuse() {{
     printf '%s\\n' "Its report: $REPORT" "$1" >&2
     echo "For another try: relay fork $RELAY_RUN_ID --from $BUILD_STEP" >&2
     exit 1
@@ -87,7 +86,7 @@ class Build(NamedTuple):
     """The same for the same contract and agents, so that it is paid for once."""
 
 
-class Mandate(NamedTuple):
+class BuildOrigin(NamedTuple):
     """The Relay and the contract that a run builds. It is kept as the flow's version."""
 
     relay_id: str
@@ -97,10 +96,10 @@ class Mandate(NamedTuple):
         return f"{self.relay_id}-{self.short_hash}"
 
     @staticmethod
-    def of(started: RunStarted) -> "Mandate | None":
+    def of(started: RunStarted) -> "BuildOrigin | None":
         """Read it from the start of a run, or of a fork. None if the run is not a build."""
         found = re.fullmatch("([0-9a-f]+)-([0-9a-f]+)", started.flow_version)
-        return Mandate(*found.groups()) if found and started.flow_name == BUILD_FLOW else None
+        return BuildOrigin(*found.groups()) if found and started.flow_name == BUILD_FLOW else None
 
     def why_withdrawn(self, relay: Relay | None) -> str | None:
         """Say why the build may not go on, or return None if it may."""
@@ -128,17 +127,17 @@ def compile_build(
     relay: RelayView, contract: Contract, pilots: Mapping[BuilderSeat, Pilot]
 ) -> Build:
     require_authorized(relay)
-    tasks = _in_order(contract, pilots)
-    keys = {task.id: _key(number, task) for number, task in enumerate(tasks, start=1)}
+    tasks = _tasks_in_order(contract, pilots)
+    keys = {task.id: _task_key(number, task) for number, task in enumerate(tasks, start=1)}
     seats = sorted({task.agent for task in tasks})
     trees: dict[BuilderSeat, step.WorktreeFields] = {
         seat: {"repo": pilots[seat].cwd, "key": relay.builder(seat).repo} for seat in seats
     }
-    mandate = Mandate(relay.id, contract.hash()[:SHORT_HASH])
+    mandate = BuildOrigin(relay.id, contract.hash()[:SHORT_HASH_LENGTH])
     heads = {seat: f"head_{seat}" for seat in seats}
     checks = {
         f"check-{seat}": step.script(
-            run=["sh", "-ec", _CHECK],
+            run=["sh", "-ec", _CHECK_SCRIPT],
             worktree=trees[seat],
             output={"handoff": heads[seat], "schema": str},
         )
@@ -149,8 +148,10 @@ def compile_build(
         key, needed = keys[task.id], [keys[id] for id in dict.fromkeys(task.depends_on)]
         after = [*last_in.get(task.repo, checks), *(f"commit-{one}" for one in needed)]
         base = head_in.get(task.repo, heads[task.agent])
-        steps[f"build-{key}"] = _build(key, pilots[task.agent], trees[task.agent], after, needed)
-        steps[f"commit-{key}"] = _commit(key, mandate, trees[task.agent], base)
+        steps[f"build-{key}"] = _build_step(
+            key, pilots[task.agent], trees[task.agent], after, needed
+        )
+        steps[f"commit-{key}"] = _commit_step(key, mandate, trees[task.agent], base)
         last_in[task.repo], head_in[task.repo] = [f"commit-{key}"], f"head_{key}"
     flow = define_flow(name=BUILD_FLOW, version=str(mandate), steps=steps)
     run_input = {
@@ -162,7 +163,7 @@ def compile_build(
     return Build(flow, run_input, f"{relay.id[:8]}-{sha256(flow.spec.encode()).hexdigest()[:8]}")
 
 
-def _build(
+def _build_step(
     key: str, pilot: Pilot, tree: step.WorktreeFields, after: list[str], needed: list[str]
 ) -> step.StepDefinition:
     fields = step.PromptFields(
@@ -173,7 +174,7 @@ def _build(
         worktree=tree,
         depends_on=list(dict.fromkeys(after)),
         context_from=needed,
-        output={"handoff": key, "schema": _OUTCOME},
+        output={"handoff": key, "schema": _REPORT_SCHEMA},
         max_retries=1,  # Work that is paid for must not be lost to a reply in the wrong form.
     )
     if pilot.model:
@@ -181,12 +182,12 @@ def _build(
     return step.prompt(**fields)
 
 
-def _commit(
-    key: str, mandate: Mandate, tree: step.WorktreeFields, base: str
+def _commit_step(
+    key: str, mandate: BuildOrigin, tree: step.WorktreeFields, base: str
 ) -> step.StepDefinition:
     """The step that commits a task. `base` is the handoff with the commit before the task."""
     return step.script(
-        run=["sh", "-ec", _COMMIT],
+        run=["sh", "-ec", _COMMIT_SCRIPT],
         depends_on=[f"build-{key}"],
         worktree=tree,
         env={
@@ -201,16 +202,16 @@ def _commit(
     )
 
 
-def _in_order(contract: Contract, pilots: Mapping[BuilderSeat, Pilot]) -> list[Task]:
+def _tasks_in_order(contract: Contract, pilots: Mapping[BuilderSeat, Pilot]) -> list[Task]:
     if not contract.tasks:
         raise InvalidRequest("The contract has no tasks, so there is nothing to implement.")
     if missing := sorted({task.agent for task in contract.tasks} - pilots.keys()):
-        raise pilots_missing(missing)
+        raise missing_pilots_error(missing)
     by_id = {task.id: task for task in contract.tasks}
     order = TopologicalSorter({task.id: task.depends_on for task in contract.tasks})
     return [by_id[id] for id in order.static_order()]
 
 
-def _key(number: int, task: Task) -> str:
+def _task_key(number: int, task: Task) -> str:
     """An id may be any text, and a step's name may not."""
     return "_".join([f"task{number}", *re.findall("[A-Za-z0-9]+", task.id)])[:40]

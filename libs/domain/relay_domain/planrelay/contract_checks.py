@@ -6,14 +6,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from relay_flows.schemas.json_schema import schema_faults, value_faults
 from relay_proto import jsontext
-from relay_proto.errors import Fault, InvalidContract, faults_of
+from relay_proto.errors import InvalidContract
+from relay_proto.faults import Fault, faults_of
 from relay_proto.planrelay.contract import MAX_ITEMS, Contract, Decision, Interface, Task
-from relay_proto.planrelay.setup import RelaySetup, requirements_of
-from relay_proto.planrelay.values import BUILDERS
+from relay_proto.planrelay.values import BUILDERS, RelaySetup, requirements_of
 
-Item = dict[str, Any]
-NAMED_IDS = 20
+JsonObject = dict[str, Any]
+MAX_LISTED_IDS = 20
 _FIELDS = [
     field.alias or name
     for kind in (Contract, Decision, Interface, Task)
@@ -21,7 +22,9 @@ _FIELDS = [
 ]
 
 
-def validate(draft: Item, setup: RelaySetup, example_faults: Sequence[Fault]) -> Contract:
+def validate_contract(
+    draft: JsonObject, setup: RelaySetup, example_faults: Sequence[Fault]
+) -> Contract:
     faults = []
     try:
         contract = Contract.model_validate(draft)
@@ -40,7 +43,7 @@ def validate(draft: Item, setup: RelaySetup, example_faults: Sequence[Fault]) ->
     return contract
 
 
-def items(draft: Item, kind: str) -> Iterator[tuple[str, Item]]:
+def draft_items(draft: JsonObject, kind: str) -> Iterator[tuple[str, JsonObject]]:
     """Those of a list that are objects, each with its path."""
     listed = draft.get(kind)
     for index, item in enumerate(listed[:MAX_ITEMS] if isinstance(listed, list) else ()):
@@ -53,25 +56,25 @@ def _texts(value: object) -> Iterator[tuple[int, str]]:
     return ((index, text) for index, text in listed if isinstance(text, str))
 
 
-def _unknown(path: str, id: str, what: str, known: Sequence[str]) -> Fault:
-    choices = ", ".join(known[:NAMED_IDS]) + ", …" * (len(known) > NAMED_IDS)
+def _unknown_id_fault(path: str, id: str, what: str, known: Sequence[str]) -> Fault:
+    choices = ", ".join(known[:MAX_LISTED_IDS]) + ", …" * (len(known) > MAX_LISTED_IDS)
     return Fault(
         path=path, message=f"There is no {what} {id[:80]!r}. There are: {choices or 'none'}."
     )
 
 
-def _repeated_ids(draft: Item, paths: dict[str, str]) -> Iterator[Fault]:
+def _repeated_ids(draft: JsonObject, paths: dict[str, str]) -> Iterator[Fault]:
     """It fills `paths` with where each id first stands."""
     for kind in ("decisions", "interfaces", "tasks"):
-        for path, item in items(draft, kind):
+        for path, item in draft_items(draft, kind):
             id = item.get("id")
             if isinstance(id, str) and (first := paths.setdefault(id[:200], path)) != path:
                 message = f"The id {id[:80]!r} is repeated: {first} has it too. Rename one."
                 yield Fault(path=f"{path}.id", message=message)
 
 
-def _wrong_repos(draft: Item, setup: RelaySetup) -> Iterator[Fault]:
-    for path, task in items(draft, "tasks"):
+def _wrong_repos(draft: JsonObject, setup: RelaySetup) -> Iterator[Fault]:
+    for path, task in draft_items(draft, "tasks"):
         if (seat := task.get("agent")) in BUILDERS and isinstance(task.get("repo"), str):
             repo = setup.builder(seat).repo
             if task["repo"] != repo:
@@ -79,14 +82,14 @@ def _wrong_repos(draft: Item, setup: RelaySetup) -> Iterator[Fault]:
                 yield Fault(path=f"{path}.repo", message=message)
 
 
-def _wrong_dependencies(draft: Item) -> Iterator[Fault]:
-    tasks = list(items(draft, "tasks"))
+def _wrong_dependencies(draft: JsonObject) -> Iterator[Fault]:
+    tasks = list(draft_items(draft, "tasks"))
     paths = {task["id"]: path for path, task in tasks if isinstance(task.get("id"), str)}
     graph: dict[str, list[str]] = {id: [] for id in paths}
     for path, task in tasks:
         for index, id in _texts(task.get("depends_on")):
             if id not in paths:
-                yield _unknown(f"{path}.depends_on.{index}", id, "task", list(paths))
+                yield _unknown_id_fault(f"{path}.depends_on.{index}", id, "task", list(paths))
             elif isinstance(task.get("id"), str):
                 graph[task["id"]].append(id)
     while cycle := _cycle_in(graph):
@@ -103,7 +106,7 @@ def _cycle_in(graph: dict[str, list[str]]) -> list[str]:
     return []
 
 
-def _wrong_coverage(draft: Item, setup: RelaySetup, ids: dict[str, str]) -> Iterator[Fault]:
+def _wrong_coverage(draft: JsonObject, setup: RelaySetup, ids: dict[str, str]) -> Iterator[Fault]:
     coverage = given if isinstance(given := draft.get("coverage"), dict) else {}
     required = {requirement.id: requirement.text for requirement in requirements_of(setup)}
     for id, text in required.items():
@@ -113,14 +116,31 @@ def _wrong_coverage(draft: Item, setup: RelaySetup, ids: dict[str, str]) -> Iter
             yield Fault(path=f"coverage.{id}", message=message)
     for id, settled_by in coverage.items():
         if id not in required:
-            yield _unknown(f"coverage.{id[:80]}", id, "requirement", list(required))
+            yield _unknown_id_fault(f"coverage.{id[:80]}", id, "requirement", list(required))
         for index, item in _texts(settled_by):
             if item not in ids:
                 what = "decision, interface or task"
-                yield _unknown(f"coverage.{id[:80]}.{index}", item, what, list(ids))
+                yield _unknown_id_fault(f"coverage.{id[:80]}.{index}", item, what, list(ids))
 
 
-def _unstorable_examples(draft: Item) -> Iterator[Fault]:
-    for path, interface in items(draft, "interfaces"):
+def _unstorable_examples(draft: JsonObject) -> Iterator[Fault]:
+    for path, interface in draft_items(draft, "interfaces"):
         if not jsontext.is_unicode(interface.get("example")):
             yield Fault(path=f"{path}.example", message="It has a lone surrogate. Take that out.")
+
+
+def interfaces_with_schemas(draft: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    return (
+        one for one in draft_items(draft, "interfaces") if isinstance(one[1].get("schema"), dict)
+    )
+
+
+def interface_faults(path: str, interface: dict[str, Any]) -> list[Fault]:
+    schema = interface["schema"]
+    if (faults := schema_faults({f"{path}.schema": schema})) or "example" not in interface:
+        return faults
+    faults = value_faults(interface["example"], schema, f"{path}.example")
+    if faults and interface["example"] is None:
+        message = "null does not fit the schema. Give an example, or leave the field out."
+        return [Fault(path=f"{path}.example", message=message)]
+    return faults

@@ -6,7 +6,7 @@ from relay_domain.agents.mcp_clients import FILES, McpClient, client_named, conf
 from relay_domain.planrelay.state import Relay
 from relay_proto import jsontext
 from relay_proto.planrelay.events import SeatInvited
-from relay_proto.planrelay.values import other_than
+from relay_proto.planrelay.values import other_builder
 
 SEAT_SERVER = "planrelay"
 SEAT_INTRODUCTION = """\
@@ -25,18 +25,18 @@ You are {name}, the technical moderator. Two agents take turns, and end with a c
 everything, post notes, and raise a concern when a fault must block their agreement. You take no
 turn, and cannot accept or authorize."""
 
-_BUILDERS_ACTIONS = """\
+_BUILDER_ACTIONS = """\
    submit_turn         POST turns
    preflight_contract  POST contract/preflight
    submit_contract     PUT  contract
    review_contract     POST contract/review"""
 
-_MODERATORS_ACTIONS = """\
+_MODERATOR_ACTIONS = """\
    post_note           POST notes
    raise_concern       POST concerns
    clear_concern       POST concerns/ID/clear"""
 
-_TEXT = """\
+_INVITATION = """\
 Join the PlanRelay {title}.
 
 {role}
@@ -86,14 +86,14 @@ def seat_config(client: str, url: str, token: str) -> str:
     return config_of(client_named(client), f"{url}/mcp", token, SEAT_SERVER)
 
 
-def instructions(relay: Relay, relay_id: str, invited: SeatInvited, code: str, url: str) -> str:
+def invitation_text(relay: Relay, relay_id: str, invited: SeatInvited, code: str, url: str) -> str:
     seat, client = invited.seat, relay.seats[invited.seat].client
     name, known = jsontext.dump(relay.name_of(seat)), client_named(client)
     if seat == "moderator":
-        role, actions = _MODERATOR.format(name=name), _MODERATORS_ACTIONS
+        role, actions = _MODERATOR.format(name=name), _MODERATOR_ACTIONS
         route, body = "notes", '{"text": "..."}'
     else:
-        other = relay.setup.builder(other_than(seat))
+        other = relay.setup.builder(other_builder(seat))
         role = _BUILDER.format(
             name=name,
             seat=seat,
@@ -101,9 +101,9 @@ def instructions(relay: Relay, relay_id: str, invited: SeatInvited, code: str, u
             other=jsontext.dump(other.name),
             other_repo=jsontext.dump(other.repo),
         )
-        actions, route = _BUILDERS_ACTIONS, "turns"
+        actions, route = _BUILDER_ACTIONS, "turns"
         body = '{"turn": 1, "message": "...", "questions": [], "answers": [], "converged": false}'
-    return _TEXT.format(
+    return _INVITATION.format(
         title=jsontext.dump(relay.setup.title),
         role=role,
         expires=f"{invited.expires_at:%F %H:%M} UTC",

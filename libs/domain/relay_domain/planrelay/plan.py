@@ -6,15 +6,17 @@ from typing import Any
 
 from relay_proto.decider import Decider
 from relay_proto.errors import AllowanceUsed, PlanRequired
-from relay_proto.planrelay.commands import CreateRelay
-from relay_proto.planrelay.plans import PLAN, Plan, PlanSet, PlanView, RelayCounted, SetPlan
+from relay_proto.planrelay.commands import CreateRelay, SetPlan
+from relay_proto.planrelay.events import PlanSet, RelayCounted
+from relay_proto.planrelay.values import PLAN, Plan
+from relay_proto.planrelay.views import PlanView
 from relay_proto.streams import Command, Event
 
 _UPGRADE = "`relay workspace set --plan developer`"
 
 
 @dataclass
-class Account:
+class WorkspacePlan:
     plan: Plan = "developer"
     allowance: int = 3
     month: str = ""
@@ -32,12 +34,14 @@ class Account:
             raise PlanRequired(f"The Starter plan has no {what}. To change it: {_UPGRADE}.")
 
 
-class PlanDecider(Decider[Account]):
+class PlanDecider(Decider[WorkspacePlan]):
     category = PLAN
-    state_type = Account
+    state_type = WorkspacePlan
 
-    def decide(self, state: Account | None, command: Command[Any], now: datetime) -> list[Event]:
-        account = state or Account()
+    def decide(
+        self, state: WorkspacePlan | None, command: Command[Any], now: datetime
+    ) -> list[Event]:
+        account = state or WorkspacePlan()
         if isinstance(command, SetPlan):
             plan, allowance = command.request.plan, command.request.allowance
             return [
@@ -46,11 +50,11 @@ class PlanDecider(Decider[Account]):
         if not isinstance(command, CreateRelay):
             account.require_developer("templates or presets")
         elif account.plan == "starter":
-            return _count(account, command, now)
+            return _count_relay(account, command, now)
         return [] if state else [PlanSet(plan=account.plan, allowance=account.allowance)]
 
-    def evolve(self, state: Account | None, event: Event, at: datetime) -> Account:
-        account = state or Account()
+    def evolve(self, state: WorkspacePlan | None, event: Event, at: datetime) -> WorkspacePlan:
+        account = state or WorkspacePlan()
         if isinstance(event, PlanSet):
             account.plan, account.allowance = event.plan, event.allowance
         else:
@@ -58,7 +62,7 @@ class PlanDecider(Decider[Account]):
         return account
 
 
-def _count(account: Account, command: CreateRelay, now: datetime) -> list[Event]:
+def _count_relay(account: WorkspacePlan, command: CreateRelay, now: datetime) -> list[Event]:
     if command.setup.moderator:
         account.require_developer("moderator")
     if account.used(now) >= account.allowance:

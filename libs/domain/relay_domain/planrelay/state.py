@@ -6,35 +6,33 @@ from typing import Literal, NamedTuple
 
 from relay_proto.content import Content
 from relay_proto.errors import AmbiguousId, DiscussionOver, Unauthenticated
-from relay_proto.planrelay import events
-from relay_proto.planrelay.events import STATUS_AFTER, SeatInvited, TurnTaken
-from relay_proto.planrelay.setup import RelaySetup
+from relay_proto.planrelay.events import SeatInvited, TurnTaken
 from relay_proto.planrelay.values import (
     BUILDERS,
-    SHORT_HASH,
+    SHORT_HASH_LENGTH,
     Authorizations,
     BuilderSeat,
     ClosedBy,
-    DutyKind,
+    DueKind,
     Participant,
+    ParticipantRole,
+    RelaySetup,
     RelayStatus,
-    Role,
     SeatName,
-    other_than,
+    other_builder,
 )
-from relay_proto.planrelay.views import Happening, HappeningKind
-from relay_proto.streams import Event
+from relay_proto.planrelay.views import HistoryEntry
 
 
 class Duty(NamedTuple):
     """What the Relay waits for."""
 
     seat: BuilderSeat
-    kind: DutyKind
+    kind: DueKind
 
 
 @dataclass
-class Seat:
+class SeatState:
     client: str = ""
     invitation: str | None = None
     """The nonce of the one that may still be redeemed."""
@@ -45,13 +43,13 @@ class Seat:
 
 
 @dataclass
-class Turn:
+class TakenTurn:
     taken: TurnTaken
     at: datetime
 
 
 @dataclass
-class Asked:
+class AskedQuestion:
     text: str
     by: BuilderSeat
     turn: int
@@ -62,7 +60,7 @@ class Asked:
 class Remark:
     """A note, or a concern."""
 
-    by: Role
+    by: ParticipantRole
     text: str
     after_turn: int
     at: datetime
@@ -71,7 +69,7 @@ class Remark:
 
 
 @dataclass
-class Revision:
+class ContractRevision:
     hash: str
     contract: Content
     at: datetime
@@ -82,7 +80,7 @@ class Revision:
 
 
 @dataclass
-class Silence:
+class DutyTimer:
     """How long the present duty has gone undone."""
 
     duty: int
@@ -96,25 +94,25 @@ class Relay:
     setup: RelaySetup
     created_at: datetime
     round_limit: int
-    silence: Silence
+    silence: DutyTimer
     version: int = 0
     status: RelayStatus = "setup"
-    seats: dict[SeatName, Seat] = field(default_factory=dict)
+    seats: dict[SeatName, SeatState] = field(default_factory=dict)
     invitations: dict[str, SeatInvited] = field(default_factory=dict)
     """All that there have been, by their nonces."""
     redeemed: set[str] = field(default_factory=set)
-    turns: list[Turn] = field(default_factory=list)
-    questions: dict[str, Asked] = field(default_factory=dict)
+    turns: list[TakenTurn] = field(default_factory=list)
+    questions: dict[str, AskedQuestion] = field(default_factory=dict)
     converged_in_a_row: int = 0
     closed_by: ClosedBy | None = None
     stalled: bool = False
     notes: dict[str, Remark] = field(default_factory=dict)
     concerns: dict[str, Remark] = field(default_factory=dict)
-    revisions: list[Revision] = field(default_factory=list)
+    revisions: list[ContractRevision] = field(default_factory=list)
     first_counted_revision: int = 0
     """Those before it are from before the discussion was opened again."""
     authorizations: Authorizations = field(default_factory=Authorizations)
-    history: list[Happening] = field(default_factory=list)
+    history: list[HistoryEntry] = field(default_factory=list)
 
     @property
     def next_turn(self) -> int:
@@ -130,10 +128,10 @@ class Relay:
 
     @property
     def reviewer(self) -> BuilderSeat:
-        return other_than(self.author)
+        return other_builder(self.author)
 
     @property
-    def proposal(self) -> Revision | None:
+    def proposal(self) -> ContractRevision | None:
         return self.revisions[-1] if self.revisions and self.revisions[-1].stands else None
 
     @property
@@ -155,14 +153,14 @@ class Relay:
             return Duty(self.author, "contract")
         return None if self.proposal.verdict else Duty(self.reviewer, "review")
 
-    def due_from(self, role: Role) -> DutyKind | None:
+    def due_from(self, role: ParticipantRole) -> DueKind | None:
         return duty.kind if (duty := self.duty) and duty.seat == role else None
 
-    def unanswered_by(self, role: Role) -> list[str]:
+    def unanswered_by(self, role: ParticipantRole) -> list[str]:
         """For whoever is no builder, all that are open."""
         return [id for id, asked in self.questions.items() if asked.open and asked.by != role]
 
-    def maybe_missed_by(self, role: Role) -> list[str]:
+    def maybe_missed_by(self, role: ParticipantRole) -> list[str]:
         """Notes and concerns. Reading leaves no trace, and one may come just before an act.
 
         So only a seat's second act after it shows that the seat has had it to read.
@@ -174,14 +172,14 @@ class Relay:
 
     def whole_hash(self, given: str) -> str | None:
         """Of the revision whose hash is, or starts with, what was typed."""
-        if len(start := given.strip().lower()) < SHORT_HASH:
+        if len(start := given.strip().lower()) < SHORT_HASH_LENGTH:
             return None
         found = {one.hash for one in self.revisions if one.hash.startswith(start)}
         if len(found) > 1:
             raise AmbiguousId(f"Several hashes start so. Give one of: {', '.join(sorted(found))}.")
         return next(iter(found), None)
 
-    def name_of(self, role: Role) -> str:
+    def name_of(self, role: ParticipantRole) -> str:
         if role == "agent_a" or role == "agent_b":
             return self.setup.builder(role).name
         return (
@@ -197,129 +195,3 @@ class Relay:
             raise DiscussionOver(
                 "The owner has cancelled this Relay. Nothing more can be done here."
             )
-
-
-def evolve(relay: Relay | None, event: Event, at: datetime) -> Relay:
-    if isinstance(event, events.RelayCreated):
-        relay = _created(event.setup, at)
-    assert relay
-    before = relay.duty
-    relay.version += 1
-    if status := STATUS_AFTER.get(type(event)):
-        relay.status, relay.authorizations = status, Authorizations()
-    for change in (_seat, _discuss, _draft, _oversee, _count_act, _chronicle):
-        change(relay, event, at)
-    is_newcomer = isinstance(event, events.SeatTaken) and relay.due_from(event.seat)
-    is_only_obstacle = isinstance(event, events.ConcernRaised) and not relay.duty
-    is_revision = isinstance(event, events.ContractSubmitted)
-    if relay.duty != before or is_newcomer or is_only_obstacle or is_revision:
-        relay.silence = Silence(relay.silence.duty + 1, at)
-    return relay
-
-
-def _created(setup: RelaySetup, at: datetime) -> Relay:
-    relay = Relay(setup, at, setup.round_limit, Silence(0, at))
-    for seat in BUILDERS:
-        relay.seats[seat] = Seat(setup.builder(seat).client)
-    if setup.moderator:
-        relay.seats["moderator"] = Seat(setup.moderator.client)
-    return relay
-
-
-def _seat(relay: Relay, event: Event, at: datetime) -> None:
-    match event:
-        case SeatInvited():
-            relay.invitations[event.nonce] = event
-            relay.seats[event.seat] = Seat(relay.seats[event.seat].client, event.nonce)
-        case events.SeatTaken():
-            if (nonce := relay.seats[event.seat].invitation) and not event.on_autopilot:
-                relay.redeemed.add(nonce)
-            relay.seats[event.seat] = Seat(event.client, None, event.holder, event.on_autopilot)
-        case events.SeatReminded():
-            relay.silence.reminded_at = at
-        case events.RelayStalled() | events.StallEnded():
-            relay.stalled = isinstance(event, events.RelayStalled)
-
-
-def _discuss(relay: Relay, event: Event, at: datetime) -> None:
-    match event:
-        case events.DiscussionOpened():
-            relay.converged_in_a_row, relay.closed_by = 0, None
-            relay.first_counted_revision = len(relay.revisions)
-            _replace_proposal(relay)
-        case TurnTaken():
-            relay.turns.append(Turn(event, at))
-            relay.converged_in_a_row = relay.converged_in_a_row + 1 if event.converged else 0
-            for question in event.questions:
-                relay.questions[question.id] = Asked(question.text, event.seat, event.turn)
-            for answer in event.answers:
-                relay.questions[answer.question_id].open = False
-        case events.DiscussionClosed():
-            relay.closed_by = event.closed_by
-        case events.RoundsAdded():
-            relay.round_limit = event.round_limit
-
-
-def _draft(relay: Relay, event: Event, at: datetime) -> None:
-    match event:
-        case events.ContractSubmitted():
-            _replace_proposal(relay)
-            relay.revisions.append(Revision(event.hash, event.contract, at))
-        case events.ContractReviewed():
-            relay.revisions[-1].verdict = "accepted" if event.accept else "rejected"
-            relay.revisions[-1].objections = event.objections
-
-
-def _oversee(relay: Relay, event: Event, at: datetime) -> None:
-    match event:
-        case events.NotePosted() | events.ConcernRaised():
-            remarks = relay.notes if isinstance(event, events.NotePosted) else relay.concerns
-            remarks[event.id] = Remark(event.by, event.text, len(relay.turns), at, relay.version)
-        case events.ConcernCleared():
-            relay.concerns[event.id].open = False
-        case events.AuthorizationsSet():
-            relay.authorizations = event.authorizations
-
-
-def _count_act(relay: Relay, event: Event, at: datetime) -> None:
-    match event:
-        case TurnTaken():
-            seat = relay.seats[event.seat]
-        case events.ContractSubmitted():
-            seat = relay.seats[relay.author]
-        case events.ContractReviewed():
-            seat = relay.seats[relay.reviewer]
-        case events.NotePosted(by="moderator") | events.ConcernRaised(by="moderator"):
-            seat = relay.seats["moderator"]
-        case _:
-            return
-    seat.acts = (seat.acts[1], relay.version)
-
-
-def _chronicle(relay: Relay, event: Event, at: datetime) -> None:
-    def record(kind: HappeningKind, subject: object, *objections: str) -> None:
-        entry = Happening(kind=kind, subject=str(subject), time=at, objections=objections)
-        relay.history.append(entry)
-
-    match event:
-        case TurnTaken():
-            record("turn", event.turn)
-        case events.NotePosted():
-            record("note", event.id)
-        case events.ConcernRaised():
-            record("concern", event.id)
-        case events.ConcernCleared():
-            record("cleared", event.id)
-        case events.DiscussionClosed():
-            record("closed", event.closed_by)
-        case events.RoundsAdded():
-            record("rounds", event.round_limit)
-        case events.ContractSubmitted():
-            record("revision", len(relay.revisions))
-        case events.ContractReviewed(accept=accept):
-            record("accepted" if accept else "rejected", len(relay.revisions), *event.objections)
-
-
-def _replace_proposal(relay: Relay) -> None:
-    if proposal := relay.proposal:
-        proposal.stands = False

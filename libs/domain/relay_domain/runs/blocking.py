@@ -18,17 +18,17 @@ from relay_flows.graph import Node
 from relay_proto.runs.flow import ABORT, CONTINUE, LoopStep, ParallelStep, ScriptStep
 
 
-def blockers(run: Run, scope: str, node: Node) -> frozenset[str]:
+def blocking_failures(run: Run, scope: str, node: Node) -> frozenset[str]:
     """Return the failed steps that keep this node from running."""
     if not run.upstream or node.is_join:
         return frozenset()
     routers = [name for name in node.routed_from if _route_of(run, scope + name) == node.name]
-    return _unhandled(run, scope, node, [*node.step.depends_on, *routers])
+    return _unhandled_failures(run, scope, node, [*node.step.depends_on, *routers])
 
 
 def record_skipped(run: Run, scope: str, node: Node, causes: Iterable[str]) -> None:
     """Pass on the failures that reached a skipped node by any edge, with further `causes`."""
-    failures = _unhandled(run, scope, node, node.predecessors).union(causes)
+    failures = _unhandled_failures(run, scope, node, node.predecessors).union(causes)
     if failures:
         run.upstream[scope + node.id] = Upstream(failures=failures)
 
@@ -36,12 +36,12 @@ def record_skipped(run: Run, scope: str, node: Node, causes: Iterable[str]) -> N
 def record_ran(run: Run, scope: str, node: Node) -> None:
     """Pass on the node's own failure, if it has one, and the handlers that it follows."""
     id = scope + node.id
-    failures, followed = frozenset[str](), _followed(run, scope, node)
+    failures, followed = frozenset[str](), _followed_handlers(run, scope, node)
     if not node.is_fork:
-        if _blocks(run, id):
+        if _blocks_dependents(run, id):
             failures = frozenset([id])
         elif node.is_join and run.steps[id].status == "succeeded":
-            failures = _unhandled(run, scope, node, node.predecessors)
+            failures = _unhandled_failures(run, scope, node, node.predecessors)
         if _is_handler(run, scope, node) or skips_its_readers(run, id):
             followed |= {id}
     if failures or followed:
@@ -88,7 +88,7 @@ def _route_of(run: Run, id: str) -> str | None:
     return ending.route if ending else None
 
 
-def _blocks(run: Run, id: str) -> bool:
+def _blocks_dependents(run: Run, id: str) -> bool:
     """Whether the step ended in a failure that no "continue" covers."""
     ending, step = run.steps[id].ending, run.flow.step(id)
     if not ending or ending.continued:
@@ -102,7 +102,7 @@ def _blocks(run: Run, id: str) -> bool:
     return False
 
 
-def _handlers(run: Run, failed: str) -> list[str]:
+def _handlers_of(run: Run, failed: str) -> list[str]:
     route = _route_of(run, failed)
     names = [route] if route else [step.on_fail for step in catching_parallels(run, failed)]
     return [ids.scope_of(failed) + name for name in names]
@@ -110,24 +110,24 @@ def _handlers(run: Run, failed: str) -> list[str]:
 
 def _is_handler(run: Run, scope: str, node: Node) -> bool:
     routers = (scope + name for name in run.flow.graph_at(scope).entry(node.name).routed_from)
-    return any(_route_of(run, id) == node.name and _blocks(run, id) for id in routers)
+    return any(_route_of(run, id) == node.name and _blocks_dependents(run, id) for id in routers)
 
 
-def _passed_on(run: Run, scope: str, sources: Iterable[str]) -> Iterator[Upstream]:
+def _upstream_of(run: Run, scope: str, sources: Iterable[str]) -> Iterator[Upstream]:
     return (run.upstream[scope + id] for id in sources if scope + id in run.upstream)
 
 
-def _followed(run: Run, scope: str, node: Node) -> frozenset[str]:
-    passed = _passed_on(run, scope, node.predecessors)
+def _followed_handlers(run: Run, scope: str, node: Node) -> frozenset[str]:
+    passed = _upstream_of(run, scope, node.predecessors)
     return frozenset[str]().union(*(upstream.followed for upstream in passed))
 
 
-def _unhandled(run: Run, scope: str, node: Node, sources: Iterable[str]) -> frozenset[str]:
+def _unhandled_failures(run: Run, scope: str, node: Node, sources: Iterable[str]) -> frozenset[str]:
     """Return the failures that `sources` pass on, less those that are lifted for this node."""
-    failures = {id for upstream in _passed_on(run, scope, sources) for id in upstream.failures}
+    failures = {id for upstream in _upstream_of(run, scope, sources) for id in upstream.failures}
     if not failures:
         return frozenset()
-    followed = _followed(run, scope, node)
+    followed = _followed_handlers(run, scope, node)
     itself = set(_with_joins(run, scope + node.name))
     return frozenset(id for id in failures if not _is_lifted(run, id, itself, followed))
 
@@ -136,13 +136,13 @@ def _is_lifted(run: Run, failed: str, itself: set[str], followed: frozenset[str]
     """`itself` has the step in question, and the parallel steps of which it is a branch."""
     if skips_its_readers(run, failed):
         return failed in followed
-    handlers = _handlers(run, failed)
+    handlers = _handlers_of(run, failed)
     while handlers:
         handler = handlers.pop()
         if handler in itself:
             return True
-        if _blocks(run, handler):
-            handlers += _handlers(run, handler)
+        if _blocks_dependents(run, handler):
+            handlers += _handlers_of(run, handler)
         elif handler in followed and run.steps[handler].status == "succeeded":
             return True
     return False

@@ -19,7 +19,7 @@ from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest, LimitExceeded
 from relay_proto.limits import limits
 from relay_proto.runs.flow import CommandStep, PromptStep
-from relay_proto.runs.forks import FileUse
+from relay_proto.runs.values import StepFileUsage
 
 _REPLIES_FILE = "replies.json"
 _SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".zsh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
@@ -37,7 +37,7 @@ class FlowSource(NamedTuple):
 
 def compare_files(
     before: FlowSource, after: FlowSource, provider: str | None
-) -> dict[str, FileUse]:
+) -> dict[str, StepFileUsage]:
     """Tell, by the path of each step, what its files mean for a fork. Most steps are left out.
 
     `provider` is the one that the parent ran with. This reads whole bundles, so use a thread.
@@ -46,22 +46,22 @@ def compare_files(
     new = old if after.bundle == before.bundle else _Bundle(after.bundle)
     found = {}
     for graph, name, step in read_flow(after.flow).graph.walk():
-        use = FileUse()
+        use = StepFileUsage()
         if isinstance(step, CommandStep):
             use = _use_by_command(step, old, new)
         elif isinstance(step, PromptStep):
             scripted = (step.provider or provider) == "scripted"
-            use = FileUse(changed_file=_change_for_prompt(name, step, scripted, old, new))
-        if use != FileUse():
+            use = StepFileUsage(changed_file=_change_for_prompt(name, step, scripted, old, new))
+        if use != StepFileUsage():
             found[graph.path + name] = use
     return found
 
 
-def _use_by_command(step: CommandStep, old: "_Bundle", new: "_Bundle") -> FileUse:
+def _use_by_command(step: CommandStep, old: "_Bundle", new: "_Bundle") -> StepFileUsage:
     command = "\n".join([*step.run, *(text for text in step.env.values() if isinstance(text, str))])
     used = new.used_by(command)
     scripts = (new.files[path] for path in used if new.is_script(path))
-    return FileUse(
+    return StepFileUsage(
         changed_file=_first_changed(used | old.used_by(command), old, new),
         reads_input=any(b"RELAY_INPUT_JSON" in text for text in (command.encode(), *scripts)),
     )
@@ -149,7 +149,7 @@ def _unzip(data: bytes) -> dict[str, bytes]:
         with zipfile.ZipFile(BytesIO(data)) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]
             if sum(member.file_size for member in members) > limits().bundle_bytes:
-                limit = limits().cite("bundle_bytes")
+                limit = limits().describe("bundle_bytes")
                 raise LimitExceeded(f"The flow's bundle unpacks to more than {limit}.")
             return {member.filename: archive.read(member) for member in members}
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from relay_domain.runs.decide.lifecycle import to_reopen
+from relay_domain.runs.decide.lifecycle import steps_to_reopen
 from relay_domain.runs.state import Run
 from relay_flows import ids
 from relay_proto.runs.events import StepEnded
@@ -15,7 +15,7 @@ from relay_proto.runs.values import StepStatus
 
 
 @dataclass
-class History:
+class ParentHistory:
     run: Run
 
     def ending(self, id: str) -> StepEnded | None:
@@ -59,7 +59,7 @@ class History:
 
     @cached_property
     def _to_reopen(self) -> set[str]:
-        return set(to_reopen(self.run))
+        return set(steps_to_reopen(self.run))
 
     @cached_property
     def _ahead(self) -> list[str]:
@@ -69,7 +69,7 @@ class History:
     def _bodies_ahead(self) -> dict[str, int]:
         counts = dict(self.run.keepsake.iterations)
         for id in self._ahead:
-            for scope in filter(None, ids.outwards(ids.scope_of(id))):
+            for scope in filter(None, ids.enclosing_scopes(ids.scope_of(id))):
                 owner, index = ids.owner_of(scope)
                 counts[owner] = max(counts.get(owner, 0), index + 1)
         return counts

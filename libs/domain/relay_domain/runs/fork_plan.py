@@ -10,23 +10,31 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from relay_domain.runs.fork_history import History
+from relay_domain.runs.fork_history import ParentHistory
 from relay_domain.runs.state import Run
 from relay_flows import ids
 from relay_flows.compiled import CompiledFlow, check_flow, read_flow
 from relay_flows.graph import Graph, Node
-from relay_flows.reads import targets_read
-from relay_flows.references import ABSENT, INPUT, ITEM, Target, item_uses, uses
+from relay_flows.references import (
+    ABSENT,
+    INPUT,
+    ITEM,
+    ValuePath,
+    item_reference_uses,
+    paths_read,
+    reference_uses,
+)
 from relay_flows.schemas.json_schema import same_json
 from relay_flows.schemas.validators import validated_input, validators_of
-from relay_flows.schemas.value_type import Typed
-from relay_proto.content import require
-from relay_proto.errors import InvalidRequest, did_you_mean
+from relay_flows.schemas.value_type import ValueType
+from relay_proto.content import require_loaded
+from relay_proto.errors import InvalidRequest
+from relay_proto.faults import did_you_mean
 from relay_proto.runs.commands import PlanFork
 from relay_proto.runs.events import StepEnded
 from relay_proto.runs.flow import BodyStep, LoopStep, MapStep, ParallelStep, Step, TerminalStep
-from relay_proto.runs.forks import FileUse, ForkPlan, Keepsake
-from relay_proto.runs.values import StepStatus
+from relay_proto.runs.values import StepFileUsage, StepStatus
+from relay_proto.runs.views import ForkPlan, KeptSteps
 
 _FAILURE_FIELDS = {"on_fail", "timeout", "idle_timeout", "max_retries", "max_budget_usd"}
 """These decide when a step fails and what follows, so editing one leaves a success standing."""
@@ -38,17 +46,19 @@ _STARTING_POINT = "The fork starts from it."
 def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
     flow = read_flow(query.flow.data) if query.flow else run.flow
     check_flow(flow)
-    history = History(run)
+    history = ParentHistory(run)
     start = _starting_point(history, flow, query.step)
     bundle = query.bundle if query.flow else run.started.bundle
     if query.input and not query.input_validated:
-        require([query.input])
+        require_loaded([query.input])
         validators = validators_of(
             flow.spec, None, query.run_id, bundle, run.started.options, query.env_source
         )
         given = validated_input(flow.spec, validators, query.input)
         query = query.model_copy(update={"input": given})
-    keepsake = _Planner(history, flow, start, query.files).plan(_inputs(run, flow, query))
+    keepsake = _ForkPlanner(history, flow, start, query.files).plan(
+        _input_changes(run, flow, query)
+    )
     budget = run.started.options.max_budget_usd
     if run.budget_usd != run.flow.spec.max_budget_usd:
         budget = run.budget_usd
@@ -67,7 +77,7 @@ def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
     )
 
 
-def _starting_point(history: History, flow: CompiledFlow, named: str) -> str:
+def _starting_point(history: ParentHistory, flow: CompiledFlow, named: str) -> str:
     """Take an id (`fix[2].review`), a body (`fix[2]`), a path (`fix.review`) or a unique name."""
     paths = [graph.path + name for graph, name, _ in flow.graph.walk()]
     if named in paths or (ids.path_of(named) in paths and history.knows(named)):
@@ -82,16 +92,18 @@ def _starting_point(history: History, flow: CompiledFlow, named: str) -> str:
             raise InvalidRequest(f"{named!r} could be {', '.join(several)}. Give one of those.")
 
 
-class _Edit:
+class _ValueChange:
     """A value in the parent and in the fork. Parts are compared once, since many steps ask."""
 
     def __init__(self, before: Any, after: Any) -> None:
         self.before, self.after = before, after
-        self._parts: dict[tuple[str, ...], _Edit] = {(): self}
+        self._parts: dict[tuple[str, ...], _ValueChange] = {(): self}
 
-    def at(self, path: tuple[str, ...]) -> "_Edit":
+    def at(self, path: tuple[str, ...]) -> "_ValueChange":
         if path not in self._parts:
-            self._parts[path] = _Edit(_part(self.before, path), _part(self.after, path))
+            self._parts[path] = _ValueChange(
+                _value_at(self.before, path), _value_at(self.after, path)
+            )
         return self._parts[path]
 
     @cached_property
@@ -101,57 +113,63 @@ class _Edit:
         return not same_json(self.before, self.after)
 
 
-_Edits = Mapping[str, _Edit]
+_ValueChanges = Mapping[str, _ValueChange]
 """The input and the current item, by those names. One that cannot have changed is left out."""
 
 
-def _part(value: Any, path: tuple[str, ...]) -> Any:
+def _value_at(value: Any, path: tuple[str, ...]) -> Any:
     try:
-        return Target(INPUT, path).find({INPUT: value})
+        return ValuePath(INPUT, path).find({INPUT: value})
     except LookupError:
         return ABSENT
 
 
-def _inputs(run: Run, flow: CompiledFlow, query: PlanFork) -> _Edits:
+def _input_changes(run: Run, flow: CompiledFlow, query: PlanFork) -> _ValueChanges:
     """An edited flow changes the input too, if it has a new field with a default."""
     if not (query.input or query.flow):
         return {}
     given = query.input or run.started.input
-    require([given, run.started.input])
-    after = Typed(flow.spec.input).with_defaults(given.value) if flow.spec.input else given.value
-    return {INPUT: _Edit(run.started.input.value, after)}
+    require_loaded([given, run.started.input])
+    after = (
+        ValueType(flow.spec.input).with_defaults(given.value) if flow.spec.input else given.value
+    )
+    return {INPUT: _ValueChange(run.started.input.value, after)}
 
 
-def _changed_value(targets: Iterable[Target], edits: _Edits) -> str | None:
+def _changed_value_reason(targets: Iterable[ValuePath], edits: _ValueChanges) -> str | None:
     for name, path in targets:
         if name in edits and edits[name].at(path).is_change:
             return f"It reads {'.'.join([name, *path])}, which has changed."
     return None
 
 
-class _Comparison(NamedTuple):
+class _StepComparison(NamedTuple):
     """One step's definition in the two flows. It holds for every item and iteration."""
 
     is_new: bool
     is_rewired: bool
     edited_fields: list[str]
-    reads: list[Target]
-    files: FileUse
+    reads: list[ValuePath]
+    files: StepFileUsage
 
 
-class _Planner:
+class _ForkPlanner:
     """Goes through the fork's steps in order, and sorts each into kept or to run again.
 
     Only what took work is copied. Skips, joins, loops and maps then fall as they did before.
     """
 
     def __init__(
-        self, history: History, flow: CompiledFlow, start: str, files: Mapping[str, FileUse]
+        self,
+        history: ParentHistory,
+        flow: CompiledFlow,
+        start: str,
+        files: Mapping[str, StepFileUsage],
     ) -> None:
         self._history = history
         self._flow = flow
         self._start = start
-        self._comparisons = _compare(history.run.flow, flow, files)
+        self._comparisons = _compare_steps(history.run.flow, flow, files)
         self._endings: dict[str, StepEnded] = {}
         self._derived: dict[str, StepStatus] = {}
         self._iterations: dict[str, int] = {}
@@ -159,20 +177,22 @@ class _Planner:
         self._dropped_bodies: dict[str, str] = {}
         """The reason for each body of which nothing is kept, by its scope."""
 
-    def plan(self, edits: _Edits) -> Keepsake:
+    def plan(self, edits: _ValueChanges) -> KeptSteps:
         self._keep_scope("", edits)
         for id in self._history.begun():
-            scopes = (s for s in ids.outwards(ids.scope_of(id)) if s in self._dropped_bodies)
+            scopes = (
+                s for s in ids.enclosing_scopes(ids.scope_of(id)) if s in self._dropped_bodies
+            )
             if (scope := next(scopes, None)) and ids.path_of(id) in self._comparisons:
                 self._reruns[id] = self._dropped_bodies[scope]
-        return Keepsake(
+        return KeptSteps(
             endings=self._endings,
             iterations=self._iterations,
             derived=self._derived,
             reruns=self._reruns,
         )
 
-    def _keep_scope(self, scope: str, edits: _Edits) -> bool:
+    def _keep_scope(self, scope: str, edits: _ValueChanges) -> bool:
         """Keep what can be kept of the flow's own steps, or of one body. True if that is all."""
         if scope == f"{self._start}.":
             self._dropped_bodies[scope] = f"The fork starts from {self._start}."
@@ -207,7 +227,7 @@ class _Planner:
         is_start = self._start in (id, ids.path_of(id))
         return is_start and isinstance(self._flow.step(id), MapStep) and self._history.has_error(id)
 
-    def _why_not_begun_alike(self, id: str, node: Node, edits: _Edits) -> str | None:
+    def _why_not_begun_alike(self, id: str, node: Node, edits: _ValueChanges) -> str | None:
         """Give the reason why nothing of the step can be kept, not even its branches or body."""
         comparison = self._comparisons[ids.path_of(id)]
         if comparison.is_new:
@@ -220,11 +240,11 @@ class _Planner:
             for name in ("over", "worktree"):
                 if name in comparison.edited_fields:
                     return f"Its {name!r} has changed."
-            for_all_items = [use.target for use in uses(node.step) if use.field != "over"]
-            return _changed_value(for_all_items, edits)
+            for_all_items = [use.target for use in reference_uses(node.step) if use.field != "over"]
+            return _changed_value_reason(for_all_items, edits)
         return None
 
-    def _why_not_ended_alike(self, id: str, step: Step, edits: _Edits) -> str | None:
+    def _why_not_ended_alike(self, id: str, step: Step, edits: _ValueChanges) -> str | None:
         """Give the reason why the step's result cannot be kept. This also sorts its body."""
         comparison, status = self._comparisons[ids.path_of(id)], self._history.status(id)
         if status == "skipped" and not self._history.has_begun(id):
@@ -238,30 +258,30 @@ class _Planner:
                 return f"Its {name!r} has changed."
         if comparison.files.changed_file:
             return f"It uses {comparison.files.changed_file}, which has changed."
-        if reason := _changed_value(comparison.reads, edits):
+        if reason := _changed_value_reason(comparison.reads, edits):
             return reason
         if status is None:
             return "It failed." if self._history.has_error(id) else "It did not finish."
-        if status == "failed" and any(map(self._is_retried_map, _holders(id))):
+        if status == "failed" and any(map(self._is_retried_map, _enclosing_steps(id))):
             return "It failed."
         if status != "succeeded" and self._is_handled_otherwise(id):
             return "It failed, and what handles its failure has changed."
         return None
 
-    def _keep_items(self, id: str, step: MapStep, edits: _Edits) -> str | None:
+    def _keep_items(self, id: str, step: MapStep, edits: _ValueChanges) -> str | None:
         """Compare a map's items by their place in the list. Give a reason if any is not kept."""
-        over, count = Target.of(step.over.reference), self._history.body_count(id)
+        over, count = ValuePath.of(step.over.reference), self._history.body_count(id)
         lists = edits[over.name].at(over.path) if over.name in edits else None
         if lists:
             count = min(count, len(lists.after)) if isinstance(lists.after, list) else 0
-        of_worktree = [use.target for use in item_uses(step)]
+        of_worktree = [use.target for use in item_reference_uses(step)]
         not_kept = []
         for index in range(count):
             scope = ids.body_scope(id, index)
             item_edits = {name: edit for name, edit in edits.items() if name != ITEM}
             if lists:
                 item_edits[ITEM] = lists.at((str(index),))
-            if _changed_value(of_worktree, item_edits):
+            if _changed_value_reason(of_worktree, item_edits):
                 self._dropped_bodies[scope] = "The worktree of its item has changed."
                 not_kept.append(scope)
             elif not self._keep_scope(scope, item_edits):
@@ -273,13 +293,13 @@ class _Planner:
         old, new = (flow.graph_at(f"{id}.").final_handoffs for flow in (self._parent, self._flow))
         return None if set(old) == set(new) else "The handoffs of its items have changed."
 
-    def _has_same_shape(self, id: str, lists: _Edit) -> bool:
+    def _has_same_shape(self, id: str, lists: _ValueChange) -> bool:
         """Tell whether the parent's map ran exactly as many items as the new list has."""
         if not (isinstance(lists.before, list) and isinstance(lists.after, list)):
             return False
         return len(lists.before) == len(lists.after) == self._history.body_count(id)
 
-    def _keep_iterations(self, id: str, edits: _Edits) -> str | None:
+    def _keep_iterations(self, id: str, edits: _ValueChanges) -> str | None:
         """Keep a loop's iterations up to the first that is not kept whole, and give the reason."""
         edited_fields = self._comparisons[ids.path_of(id)].edited_fields
         for index in range(self._history.body_count(id)):
@@ -304,7 +324,7 @@ class _Planner:
             self._derived[id] = status
 
     def _is_handled_otherwise(self, id: str) -> bool:
-        return list(_handlers(self._parent, id)) != list(_handlers(self._flow, id))
+        return list(_failure_handlers(self._parent, id)) != list(_failure_handlers(self._flow, id))
 
     @property
     def _parent(self) -> CompiledFlow:
@@ -318,40 +338,42 @@ def _is_copied(id: str, step: Step) -> bool:
     return not isinstance(step, ParallelStep | BodyStep)  # These follow from other steps.
 
 
-def _holders(id: str) -> Iterator[str]:
-    return (ids.owner_of(scope)[0] for scope in ids.outwards(ids.scope_of(id)) if scope)
+def _enclosing_steps(id: str) -> Iterator[str]:
+    return (ids.owner_of(scope)[0] for scope in ids.enclosing_scopes(ids.scope_of(id)) if scope)
 
 
-def _handlers(flow: CompiledFlow, id: str) -> Iterator[object]:
+def _failure_handlers(flow: CompiledFlow, id: str) -> Iterator[object]:
     """Yield each `on_fail` that could catch a step's failure: its own, then those around it."""
     node, scope = flow.node(id), ids.scope_of(id)
     yield vars(node.step).get("on_fail")
     for join in node.branch_of:
-        yield from _handlers(flow, scope + join.name)
+        yield from _failure_handlers(flow, scope + join.name)
     if scope:
-        yield from _handlers(flow, ids.owner_of(scope)[0])
+        yield from _failure_handlers(flow, ids.owner_of(scope)[0])
 
 
-def _compare(
-    before: CompiledFlow, after: CompiledFlow, files: Mapping[str, FileUse]
-) -> dict[str, _Comparison]:
+def _compare_steps(
+    before: CompiledFlow, after: CompiledFlow, files: Mapping[str, StepFileUsage]
+) -> dict[str, _StepComparison]:
     """Compare each step of `after` with the step that has its path in `before`."""
     old_graphs = {graph.path: graph for graph in before.graph.with_bodies()}
     comparisons = {}
     for graph, name, step in after.graph.walk():
-        file_use = files.get(graph.path + name, FileUse())
-        reads = [*targets_read(step)] if not isinstance(step, MapStep) else []
+        file_use = files.get(graph.path + name, StepFileUsage())
+        reads = [*paths_read(step)] if not isinstance(step, MapStep) else []
         if file_use.reads_input:
-            reads.append(Target(INPUT))
+            reads.append(ValuePath(INPUT))
         old_graph = old_graphs.get(graph.path)
         if old_graph and (old := old_graph.steps.get(name)):
             is_rewired = _edges(old_graph, name) != _edges(graph, name)
             edited = _edited_fields(old, step)
-            if _validators(before, graph.path + name) != _validators(after, graph.path + name):
+            if _validators_digest(before, graph.path + name) != _validators_digest(
+                after, graph.path + name
+            ):
                 edited.append("output")
-            comparison = _Comparison(False, is_rewired, edited, reads, file_use)
+            comparison = _StepComparison(False, is_rewired, edited, reads, file_use)
         else:
-            comparison = _Comparison(True, True, [], reads, file_use)
+            comparison = _StepComparison(True, True, [], reads, file_use)
         comparisons[graph.path + name] = comparison
     return comparisons
 
@@ -362,7 +384,7 @@ def _edited_fields(before: Step, after: Step) -> list[str]:
     return [name for name in names if vars(before).get(name) != vars(after)[name]]
 
 
-def _validators(flow: CompiledFlow, path: str) -> str | None:
+def _validators_digest(flow: CompiledFlow, path: str) -> str | None:
     return flow.spec.code.digests.get(path) if flow.spec.code else None
 
 

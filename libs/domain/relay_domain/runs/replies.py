@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from relay_proto import jsontext
+from relay_proto.fields import JsonSchema
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.runs.flow import JsonSchema
 
 _ONE_FENCE = re.compile(r"```[^\n`]*\n(.*)\n[ \t]*```", re.DOTALL)
 # Python's and JavaScript's literals count too, so that no part of one is taken for the answer.
@@ -126,7 +126,7 @@ def _read_at(text: str, start: int) -> _Span:
     except ValueError as error:
         return _Span(start, _end_of_broken(text, start, start), error=str(error))
     except RecursionError:
-        return _Span(start, len(text), error=str(jsontext.too_deep()))
+        return _Span(start, len(text), error=str(jsontext.too_deep_error()))
     return _Span(start, end, value)
 
 

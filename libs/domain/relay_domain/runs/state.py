@@ -17,22 +17,22 @@ from relay_proto.runs.events import (
     RunStarted,
     RunStopping,
     StepAsked,
+    StepAwaitingEvent,
     StepEnded,
-    StepListening,
 )
 from relay_proto.runs.flow import WorkStep
-from relay_proto.runs.forks import Keepsake
 from relay_proto.runs.values import (
-    AttemptEnding,
+    AttemptEndStatus,
     AttemptRef,
-    Checkout,
     EnvSource,
     RunStatus,
     StepStatus,
+    WorktreeRef,
 )
+from relay_proto.runs.views import KeptSteps
 from relay_proto.spend import Spend
 
-_NOTHING_KEPT = Keepsake.model_construct()
+_NOTHING_KEPT = KeptSteps.model_construct()
 
 
 @dataclass(slots=True)
@@ -41,7 +41,7 @@ class Attempt:
     node: str
     holder: str
     started_at: datetime
-    status: Literal["running", AttemptEnding] = "running"
+    status: Literal["running", AttemptEndStatus] = "running"
     ended_at: datetime | None = None
     spend: tuple[Spend, ...] = ()
     report: AttemptEnded | None = None
@@ -80,7 +80,7 @@ class Scope:
     absent: set[str] = field(default_factory=set)
     """The handoffs that a loop has ended without. They hide older values of the same name."""
     item: Content | None = None
-    worktree: Checkout | None = None
+    worktree: WorktreeRef | None = None
     failed_by: str | None = None
     """The step whose failure failed this item or iteration. Nothing new starts in it."""
 
@@ -166,10 +166,10 @@ class Run:
     delayed: dict[str, datetime] = field(default_factory=dict)
     delays: list[tuple[datetime, str]] = field(default_factory=list)
     """The same, the nearest first."""
-    speakers: dict[str, list[str]] = field(default_factory=dict)
+    session_queues: dict[str, list[str]] = field(default_factory=dict)
     """By conversation: the step whose turn it is, then those that wait for theirs."""
     asking: dict[str, StepAsked] = field(default_factory=dict)
-    listening: dict[str, StepListening] = field(default_factory=dict)
+    listening: dict[str, StepAwaitingEvent] = field(default_factory=dict)
     listening_until: list[tuple[datetime, str]] = field(default_factory=list)
     """The nearest first."""
     heard: set[str] = field(default_factory=set)
@@ -185,9 +185,9 @@ class Run:
         return read_flow(self.started.flow.data)
 
     @cached_property
-    def keepsake(self) -> Keepsake:
+    def keepsake(self) -> KeptSteps:
         fork = self.started.fork
-        return Keepsake.model_validate_json(fork.keepsake.data) if fork else _NOTHING_KEPT
+        return KeptSteps.model_validate_json(fork.keepsake.data) if fork else _NOTHING_KEPT
 
     @cached_property
     def parsed_blobs(self) -> dict[str, Any]:
@@ -210,7 +210,7 @@ class Run:
         return self.stop is not None and self.stop.status == "cancelled"
 
     @property
-    def needs_the_outside(self) -> bool:
+    def waits_for_input(self) -> bool:
         return bool(self.asking or self.listening)
 
     def ending(self, stop: RunStopping) -> RunEnded:
@@ -235,13 +235,15 @@ class Run:
     def absent_handoffs(self, scope: str) -> tuple[str, ...]:
         """Return the handoffs that a scope does not see, though older values may exist."""
         absent: set[str] = set()
-        for each in (self.scopes[key] for key in reversed(list(ids.outwards(scope)))):
+        for each in (self.scopes[key] for key in reversed(list(ids.enclosing_scopes(scope)))):
             absent = {name for name in absent if name not in each.handoffs} | each.absent
         return tuple(sorted(absent))
 
-    def failure_around(self, scope: str) -> str | None:
+    def enclosing_failure(self, scope: str) -> str | None:
         """Return the step that failed this item or iteration, or one that holds it."""
-        return next(filter(None, (self.scopes[key].failed_by for key in ids.outwards(scope))), None)
+        return next(
+            filter(None, (self.scopes[key].failed_by for key in ids.enclosing_scopes(scope))), None
+        )
 
     def attempt(self, ref: AttemptRef) -> Attempt:
         attempts = self.steps[ref.step].attempts if ref.step in self.steps else []

@@ -5,37 +5,37 @@ from typing import Any
 
 from relay_domain.runs.state import Run
 from relay_flows import ids
-from relay_flows.prompts import printable
-from relay_flows.references import INDEX, INPUT, ITEM, RESERVED_NAMES, uses
+from relay_flows.references import INDEX, INPUT, ITEM, RESERVED_NAMES, reference_uses
 from relay_flows.schemas.json_schema import json_faults
 from relay_flows.schemas.validators import output_faults, validators_of
+from relay_flows.templates import json_printable
 from relay_proto import jsontext
-from relay_proto.content import Content, require
-from relay_proto.errors import Fault
+from relay_proto.content import Content, require_loaded
+from relay_proto.faults import Fault
 from relay_proto.runs.events import StepEnded
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.runs.flow import LoopStep, ResultStep
-from relay_proto.runs.validators import Validators
+from relay_proto.runs.values import ValidatorsRef
 
 
-def used_by(run: Run, id: str) -> dict[str, Content]:
+def contents_used_by(run: Run, id: str) -> dict[str, Content]:
     """The handoffs that it refers to, if they are there, and `item` and `index` in a map."""
-    found = _item_at(run, ids.scope_of(id))
-    for use in uses(run.flow.step(id)):
+    found = _item_and_index(run, ids.scope_of(id))
+    for use in reference_uses(run.flow.step(id)):
         name = use.target.name
-        if name not in RESERVED_NAMES and (content := handoff_for(run, id, name, use.required)):
+        if name not in RESERVED_NAMES and (content := handoff_seen_by(run, id, name, use.required)):
             found[name] = content
     return found
 
 
-def _item_at(run: Run, scope: str) -> dict[str, Content]:
-    for key in ids.outwards(scope):
+def _item_and_index(run: Run, scope: str) -> dict[str, Content]:
+    for key in ids.enclosing_scopes(scope):
         if item := run.scopes[key].item:
             return {ITEM: item, INDEX: Content(text=str(ids.owner_of(key)[1]))}
     return {}
 
 
-def handoff_for(run: Run, id: str, name: str, required: bool) -> Content | None:
+def handoff_seen_by(run: Run, id: str, name: str, required: bool) -> Content | None:
     """From the nearest step before `id` that wrote it, so that no race decides the value.
 
     An earlier iteration's counts if it is optional, or if it revises one from before the loop.
@@ -43,7 +43,7 @@ def handoff_for(run: Run, id: str, name: str, required: bool) -> Content | None:
     scope, reader = ids.scope_of(id), ids.name_of(id)
     graph = run.flow.graph_at(scope)
     for writer in graph.own_writers_before(reader, name):
-        if content := made_by(run, scope + writer, name):
+        if content := handoff_written_by(run, scope + writer, name):
             return content
         if is_withheld(run, scope + writer, name):
             return None
@@ -55,10 +55,10 @@ def handoff_for(run: Run, id: str, name: str, required: bool) -> Content | None:
         earlier = run.scopes[ids.body_scope(owner, index - 1)].handoffs
         if name in earlier:
             return earlier[name]
-    return handoff_for(run, owner, name, required)
+    return handoff_seen_by(run, owner, name, required)
 
 
-def made_by(run: Run, id: str, name: str) -> Content | None:
+def handoff_written_by(run: Run, id: str, name: str) -> Content | None:
     """The handoff of a step that writes `name`. A loop's is the last that its body wrote."""
     if not isinstance(run.flow.step(id), LoopStep):
         return ending.handoff if (ending := run.steps[id].ending) else None
@@ -75,7 +75,7 @@ def is_withheld(run: Run, id: str, name: str) -> bool:
     return ending is not None and name in ending.absent
 
 
-def absent_after(run: Run, id: str) -> tuple[str, ...]:
+def handoffs_absent_after(run: Run, id: str) -> tuple[str, ...]:
     """Return the handoffs of a loop whose last writer failed. Any other step has none."""
     if not isinstance(run.flow.step(id), LoopStep):
         return ()
@@ -89,7 +89,7 @@ def _last_writer_failed(run: Run, newest_first: list[str], name: str) -> bool:
         writers = [scope + writer for writer in run.flow.graph_at(scope).writers[name]]
         if any(is_withheld(run, writer, name) for writer in writers):
             return True
-        if any(made_by(run, writer, name) for writer in writers):
+        if any(handoff_written_by(run, writer, name) for writer in writers):
             return False
         if any(_failed_to_write(run, writer) for writer in writers):
             return True
@@ -103,37 +103,39 @@ def _failed_to_write(run: Run, writer: str) -> bool:
     return not isinstance(run.flow.step(writer), LoopStep)
 
 
-def judged_by(run: Run, loop: str, name: str) -> dict[str, Content]:
+def contents_for_until(run: Run, loop: str, name: str) -> dict[str, Content]:
     """What the `until` of a loop sees: never what it wrote in an outer loop's last iteration."""
     last = ids.body_scope(loop, run.expansions[loop].started - 1)
     if _last_writer_failed(run, [last], name):
         return {}
-    content = made_by(run, loop, name) or handoff_for(run, loop, name, required=True)
+    content = handoff_written_by(run, loop, name) or handoff_seen_by(run, loop, name, required=True)
     return {name: content} if content else {}
 
 
-def parsed(run: Run, contents: Mapping[str, Content]) -> dict[str, Any]:
+def parse_with_input(run: Run, contents: Mapping[str, Content]) -> dict[str, Any]:
     """With the run's input."""
     contents = {INPUT: run.started.input, **contents}
-    require(contents.values())
-    return {name: _value(run, content) for name, content in contents.items()}
+    require_loaded(contents.values())
+    return {name: _parse(run, content) for name, content in contents.items()}
 
 
-def _value(run: Run, content: Content) -> Any:
+def _parse(run: Run, content: Content) -> Any:
     """A blob is made printable once, or each item of a map would copy the whole list."""
     if not content.blob:
         return content.value
     if content.blob not in run.parsed_blobs:
-        run.parsed_blobs[content.blob] = printable(jsontext.DECODER.decode(content.data.decode()))
+        run.parsed_blobs[content.blob] = json_printable(
+            jsontext.DECODER.decode(content.data.decode())
+        )
     return run.parsed_blobs[content.blob]
 
 
-def written(run: Run, id: str, after: int) -> list[tuple[str, Content]]:
+def visible_handoffs(run: Run, id: str, after: int) -> list[tuple[str, Content]]:
     """All the handoffs that a step can see, the furthest out first.
 
     Outside any body they only grow in number, so there the first `after` are left out.
     """
-    scopes = [run.scopes[key] for key in ids.outwards(ids.scope_of(id))]
+    scopes = [run.scopes[key] for key in ids.enclosing_scopes(ids.scope_of(id))]
     start = after if len(scopes) == 1 else 0
     return [
         (name, scope.handoffs[name])
@@ -143,7 +145,7 @@ def written(run: Run, id: str, after: int) -> list[tuple[str, Content]]:
     ]
 
 
-def validators_in(run: Run, id: str | None) -> Validators | None:
+def validators_for(run: Run, id: str | None) -> ValidatorsRef | None:
     """Name the validators of a step's output or, with no step, of the run's input."""
     started = run.started
     return validators_of(
@@ -151,26 +153,26 @@ def validators_in(run: Run, id: str | None) -> Validators | None:
     )
 
 
-def faults_in(run: Run, id: str, step: ResultStep, json: bytes, under: str) -> list[Fault]:
+def step_output_faults(run: Run, id: str, step: ResultStep, json: bytes, under: str) -> list[Fault]:
     """Return what the step's schema, and then its validators, refuse in an output."""
     if (schema := step.output.json_schema) is None:
         return []
     text = json.decode()
-    validators = validators_in(run, id)
+    validators = validators_for(run, id)
     faults = json_faults(text, schema, under, formats=not validators) if schema else []
     return faults or output_faults(validators, text, under)
 
 
-def succeeded_with(run: Run, id: str, step: ResultStep, json: bytes) -> StepEnded:
-    if faults := faults_in(run, id, step, json, "$"):
+def end_with_output(run: Run, id: str, step: ResultStep, json: bytes) -> StepEnded:
+    if faults := step_output_faults(run, id, step, json, "$"):
         listed = "".join(f"\n  - {fault}" for fault in faults)
         raise StepFailureError(
             f"Its output does not fit the schema:{listed}", FailureCode.HANDOFF_SCHEMA
         )
-    return unchecked_output(id, step, json)
+    return end_with_unchecked_output(id, step, json)
 
 
-def unchecked_output(id: str, step: ResultStep, json: bytes) -> StepEnded:
+def end_with_unchecked_output(id: str, step: ResultStep, json: bytes) -> StepEnded:
     return StepEnded(
         step=id,
         status="succeeded",

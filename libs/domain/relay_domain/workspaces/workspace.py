@@ -7,37 +7,35 @@ from typing import Any
 
 from relay_proto.decider import Decider
 from relay_proto.streams import Command, Event
-from relay_proto.workspaces.events import (
-    FolderJoined,
-    UseWorkspace,
-    WorkspaceCreated,
-    WorkspaceFolders,
-)
+from relay_proto.workspaces.commands import UseWorkspace, WorkspaceFolders
+from relay_proto.workspaces.events import FolderJoined, WorkspaceCreated
 
 
 @dataclass
-class Workspace:
+class WorkspaceState:
     folders: list[str] = field(default_factory=list)
 
 
-class WorkspaceDecider(Decider[Workspace]):
+class WorkspaceDecider(Decider[WorkspaceState]):
     category = "workspace"
-    state_type = Workspace
+    state_type = WorkspaceState
 
-    def decide(self, state: Workspace | None, command: Command[Any], now: datetime) -> list[Event]:
+    def decide(
+        self, state: WorkspaceState | None, command: Command[Any], now: datetime
+    ) -> list[Event]:
         assert isinstance(command, UseWorkspace)
         events: list[Event] = [] if state else [WorkspaceCreated()]
         if command.folder and not (state and command.folder in state.folders):
             events.append(FolderJoined(folder=command.folder))
         return events
 
-    def evolve(self, state: Workspace | None, event: Event, at: datetime) -> Workspace:
-        state = state or Workspace()
+    def evolve(self, state: WorkspaceState | None, event: Event, at: datetime) -> WorkspaceState:
+        state = state or WorkspaceState()
         if isinstance(event, FolderJoined):
             state.folders.append(event.folder)
         return state
 
     def answer(
-        self, state: Workspace, command: Command[Any], events: Sequence[Event]
+        self, state: WorkspaceState, command: Command[Any], events: Sequence[Event]
     ) -> WorkspaceFolders:
         return WorkspaceFolders(folders=tuple(state.folders))

@@ -26,8 +26,8 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from relay_proto import jsontext
-from relay_proto.errors import Fault
-from relay_proto.runs.flow import JsonSchema
+from relay_proto.faults import Fault
+from relay_proto.fields import JsonSchema
 
 MAX_FAULTS = 20
 
@@ -41,10 +41,10 @@ _FORMATS: dict[str, type] = {
     "uri": AnyUrl,
     **dict.fromkeys(["uuid", *(f"uuid{version}" for version in range(1, 9))], UUID),
 }
-_steps_left: ContextVar[Iterator[int] | None] = ContextVar("steps_left", default=None)
+_subschemas_left: ContextVar[Iterator[int] | None] = ContextVar("steps_left", default=None)
 
 
-class OutOfSteps(Exception):
+class SubschemaLimitReached(Exception):
     """A check needs to apply more subschemas than it was allowed."""
 
 
@@ -92,11 +92,11 @@ def find_faults(
     validator = _with_ecma_patterns(draft_of(schema))(
         schema, registry=Registry(), format_checker=_format_checker() if formats else None
     )
-    token = _steps_left.set(None if max_steps is None else count(max_steps, -1))
+    token = _subschemas_left.set(None if max_steps is None else count(max_steps, -1))
     try:
         found = validator.iter_errors(jsontext.DECODER.decode(value_json))
         errors = list(islice(found, MAX_FAULTS))
-    except OutOfSteps:
+    except SubschemaLimitReached:
         raise
     except RecursionError:
         return [Fault(path=under, message="Its schema refers to itself without end.")]
@@ -106,7 +106,7 @@ def find_faults(
         message = f"Its schema cannot be applied. Put what it refers to under '$defs'. {error!r}"
         return [Fault(path=under, message=message[:300])]
     finally:
-        _steps_left.reset(token)
+        _subschemas_left.reset(token)
     return [
         Fault(
             path=jsontext.clean(".".join(map(str, (under, *error.absolute_path)))),
@@ -150,8 +150,8 @@ def _with_ecma_patterns(draft: type[Validator]) -> Any:
 
     def evolve(self: Any, **changes: Any) -> Any:
         """The library calls this for each subschema, and picks its own class at a `$schema`."""
-        if (steps_left := _steps_left.get()) and next(steps_left) <= 0:
-            raise OutOfSteps
+        if (steps_left := _subschemas_left.get()) and next(steps_left) <= 0:
+            raise SubschemaLimitReached
         evolved = library_evolve(self, **changes)
         kind: Any = type(evolved)
         if kind is ours:
@@ -203,17 +203,21 @@ def _additional_properties(
     validator: Any, subschema: Any, value: Any, schema: JsonSchema
 ) -> Iterator[ValidationError]:
     if isinstance(value, dict):
-        yield from _check_the_rest(validator, subschema, value, _declared(value, schema))
+        yield from _check_other_properties(
+            validator, subschema, value, _declared_properties(value, schema)
+        )
 
 
 def _unevaluated_properties(
     validator: Any, subschema: Any, value: Any, schema: JsonSchema
 ) -> Iterator[ValidationError]:
     if isinstance(value, dict):
-        yield from _check_the_rest(validator, subschema, value, _evaluated(validator, value))
+        yield from _check_other_properties(
+            validator, subschema, value, _evaluated_properties(validator, value)
+        )
 
 
-def _check_the_rest(
+def _check_other_properties(
     validator: Any, subschema: Any, value: dict[str, Any], known: set[str]
 ) -> Iterator[ValidationError]:
     rest = {name: item for name, item in value.items() if name not in known}
@@ -221,21 +225,21 @@ def _check_the_rest(
     yield from check(validator, subschema, rest, {})
 
 
-def _declared(value: dict[str, Any], schema: JsonSchema) -> set[str]:
+def _declared_properties(value: dict[str, Any], schema: JsonSchema) -> set[str]:
     """Return the value's names that `properties` or `patternProperties` covers."""
     fields, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
     return {name for name in value if name in fields or any(_matches(p, name) for p in patterns)}
 
 
-def _evaluated(validator: Any, value: dict[str, Any]) -> set[str]:
+def _evaluated_properties(validator: Any, value: dict[str, Any]) -> set[str]:
     """Return the names that the validator's schema covers, or any subschema that the value fits."""
     if "additionalProperties" in validator.schema:
         return set(value)
-    names = _declared(value, validator.schema)
+    names = _declared_properties(value, validator.schema)
     for inner in _applied_in_place(validator, value):
         if isinstance(inner.schema, dict) and inner.is_valid(value):
             covers_all = "unevaluatedProperties" in inner.schema
-            names |= set(value) if covers_all else _evaluated(inner, value)
+            names |= set(value) if covers_all else _evaluated_properties(inner, value)
     return names
 
 

@@ -11,10 +11,10 @@ from contextlib import suppress
 from typing import Any
 
 from relay_proto import jsontext
-from relay_proto.deferred import Computation, result_of
-from relay_proto.errors import Fault, did_you_mean
+from relay_proto.decider import Computation, result_of
+from relay_proto.faults import Fault, did_you_mean
+from relay_proto.fields import JsonSchema
 from relay_proto.limits import KIB, MIB
-from relay_proto.runs.flow import JsonSchema
 
 CHECK_SECONDS, CHECK_SECONDS_PER_MIB = 1, 10
 """The CPU time that checking a value may take."""
@@ -25,7 +25,7 @@ _QUICK_CHECK_WORK = 200_000
 """Subschemas applied, times the characters of the value and the schema: a few milliseconds."""
 _SLOW_KEYWORDS = ('"pattern"', '"patternProperties"', '"uniqueItems"', '"unevaluated')
 """Each can take long within one subschema."""
-_MORE_FIELDS = (
+_OPEN_SCHEMA_KEYWORDS = (
     "additionalProperties",
     "patternProperties",
     "allOf",
@@ -69,7 +69,7 @@ def _schema_faults(schemas: Mapping[str, JsonSchema]) -> list[Fault]:
     return [Fault(path=path, message=problem) for path, problem in problems.items() if problem]
 
 
-def is_a_table_of_fields(schema: JsonSchema) -> bool:
+def lacks_schema_keywords(schema: JsonSchema) -> bool:
     """Like `{"topic": "string"}`, which JSON Schema would take as allowing anything."""
     from relay_flows.schemas.engine import draft_of
 
@@ -89,12 +89,12 @@ def json_faults(
 
     Set `formats` to check dates and their like, if no Pydantic type will see the value afterwards.
     """
-    from relay_flows.schemas.engine import OutOfSteps, find_faults
+    from relay_flows.schemas.engine import SubschemaLimitReached, find_faults
 
     schema_json = jsontext.dump(schema)
     size = len(value_json) + len(schema_json)
     if size <= _QUICK_CHECK_CHARACTERS and not any(word in schema_json for word in _SLOW_KEYWORDS):
-        with suppress(OutOfSteps):
+        with suppress(SubschemaLimitReached):
             return find_faults(
                 value_json, schema_json, under, formats, _QUICK_CHECK_WORK // max(size, 200)
             )
@@ -111,12 +111,12 @@ def path_problem(schema: JsonSchema, path: Sequence[str]) -> str | None:
     node: Any = schema
     base = schema
     for part in path:
-        node, base = _concrete(node, base)
+        node, base = _follow_reference(node, base)
         if node.get("type") == "array" and part.isdecimal():
             node = node.get("items")
         elif part in (fields := node.get("properties") or {}):
             node = fields[part]
-        elif fields and all(node.get(keyword, False) is False for keyword in _MORE_FIELDS):
+        elif fields and all(node.get(keyword, False) is False for keyword in _OPEN_SCHEMA_KEYWORDS):
             return f"Its schema has no field {part!r}.{did_you_mean(part, fields)}"
         else:
             return None
@@ -125,15 +125,15 @@ def path_problem(schema: JsonSchema, path: Sequence[str]) -> str | None:
 
 def schema_at(schema: JsonSchema, path: Sequence[str]) -> JsonSchema:
     """The schema of what lies at `path`. Where that is not plain to see, one that allows all."""
-    node, base = _concrete(schema, schema)
+    node, base = _follow_reference(schema, schema)
     for part in path:
         in_a_list = node.get("type") == "array" and part.isdecimal()
         inner = node.get("items") if in_a_list else node.get("properties", {}).get(part)
-        node, base = _concrete(inner, base)
+        node, base = _follow_reference(inner, base)
     return {**node, "$defs": base.get("$defs", {})}
 
 
-def _concrete(node: Any, base: JsonSchema) -> tuple[JsonSchema, JsonSchema]:
+def _follow_reference(node: Any, base: JsonSchema) -> tuple[JsonSchema, JsonSchema]:
     """Follow a reference into the `$defs` of `base`, the nearest schema with an `$id` or the root.
 
     Return the schema that it leads to, and the base for the references inside that schema.

@@ -1,27 +1,28 @@
 """The validators of a flow's Pydantic types: how rules ask for them, and how they are applied.
 
 No service imports a flow. A rule defers `RunValidators`, and a process that has imported the flow
-answers it with `apply`.
+answers it with `apply_validators`.
 """
 
 from typing import TYPE_CHECKING
 
 from relay_flows import ids
 from relay_flows.schemas.json_schema import value_faults
-from relay_flows.schemas.value_type import Typed, refused_input
+from relay_flows.schemas.value_type import ValueType, invalid_input_error
 from relay_proto import jsontext
 from relay_proto.content import Content
-from relay_proto.deferred import result_of
-from relay_proto.errors import Fault, InvalidInput
+from relay_proto.decider import result_of
+from relay_proto.errors import InvalidInput
+from relay_proto.faults import Fault
+from relay_proto.runs.commands import RunValidators, ValidationResult
 from relay_proto.runs.failures import StepFailureError
 from relay_proto.runs.flow import FlowSpec
-from relay_proto.runs.validators import RunValidators, Validated, Validators
-from relay_proto.runs.values import EnvSource, RunOptions
+from relay_proto.runs.values import EnvSource, RunOptions, ValidatorsRef
 
 if TYPE_CHECKING:
     from relay_flows.definition import Flow
 
-NO_FOLDER = (
+NO_FOLDER_MESSAGE = (
     "The flow has Pydantic validators, which run from a copy of its folder, and it has none. "
     "Define it as `flow` in a flow.py that no ignore file lists, and pass that folder as the flow "
     "or as flow_dir."
@@ -35,12 +36,12 @@ def validators_of(
     bundle: Content | None,
     options: RunOptions,
     env_source: EnvSource,
-) -> Validators | None:
+) -> ValidatorsRef | None:
     """Name the validators of a step's output or, with no step, of the input, if it has any."""
     path = step_id and ids.path_of(step_id)
     if not spec.code or not (path in spec.code.outputs if path else spec.code.input):
         return None
-    return Validators(
+    return ValidatorsRef(
         run_id=run_id,
         step=path,
         code=spec.code,
@@ -51,14 +52,16 @@ def validators_of(
     )
 
 
-def output_faults(validators: Validators | None, value_json: str, under: str) -> list[Fault]:
+def output_faults(validators: ValidatorsRef | None, value_json: str, under: str) -> list[Fault]:
     """Return what the validators refuse in a step's output. May raise `Deferred`."""
     if not validators:
         return []
-    return verdict(result_of(RunValidators(validators=validators, value=value_json)), under)
+    return validation_faults(
+        result_of(RunValidators(validators=validators, value=value_json)), under
+    )
 
 
-def verdict(validated: Validated, under: str) -> list[Fault]:
+def validation_faults(validated: ValidationResult, under: str) -> list[Fault]:
     """Return the faults, or raise `StepFailureError` if the validators could not judge."""
     if validated.problem:
         raise StepFailureError(validated.problem)
@@ -67,7 +70,7 @@ def verdict(validated: Validated, under: str) -> list[Fault]:
     ]
 
 
-def validated_input(spec: FlowSpec, validators: Validators | None, given: Content) -> Content:
+def validated_input(spec: FlowSpec, validators: ValidatorsRef | None, given: Content) -> Content:
     """Return what the flow's input type makes of a value, or refuse it. May raise `Deferred`."""
     if not validators or (validators.code.input == "plain" and _needs_no_change(spec, given)):
         return given
@@ -75,33 +78,33 @@ def validated_input(spec: FlowSpec, validators: Validators | None, given: Conten
     if validated.problem:
         raise InvalidInput(f"The input cannot be checked. {validated.problem}")
     if validated.input is None:
-        raise refused_input(list(validated.faults))
+        raise invalid_input_error(list(validated.faults))
     return Content.of(validated.input.encode())
 
 
 def _needs_no_change(spec: FlowSpec, given: Content) -> bool:
-    typed = Typed(spec.input or {})
+    typed = ValueType(spec.input or {})
     value = typed.with_defaults(given.value)
     if typed.fields and isinstance(value, dict) and not value.keys() <= typed.fields.keys():
         return False
     return not value_faults(value, typed.schema, "input")
 
 
-def apply(flow: "Flow", request: RunValidators) -> Validated:
+def apply_validators(flow: "Flow", request: RunValidators) -> ValidationResult:
     """Run the validators in this process. Any other error than a refusal is left to the caller."""
     path = request.validators.step
     typed = dict(flow.output_types()).get(path) if path else flow.input_type
     if not typed or not typed.adapter:
         owner = f"the output of {path!r}" if path else "its input"
-        return Validated(
+        return ValidationResult(
             problem=f"The flow in {request.validators.code.file} has no Pydantic type for {owner}. "
             "Name the file that defines the flow with flow_path."
         )
     if request.value is None:
-        return Validated()
+        return ValidationResult()
     if path:
-        return Validated(faults=tuple(typed.refusals(request.value)))
+        return ValidationResult(faults=tuple(typed.refusals(request.value)))
     try:
-        return Validated(input=typed.as_input(jsontext.DECODER.decode(request.value)))
+        return ValidationResult(input=typed.to_input_json(jsontext.DECODER.decode(request.value)))
     except InvalidInput as refusal:
-        return Validated(faults=refusal.faults)
+        return ValidationResult(faults=refusal.faults)

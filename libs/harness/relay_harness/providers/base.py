@@ -9,8 +9,9 @@ from typing import Literal, get_args
 from relay_harness.providers.pricing import Price
 from relay_host.processes.launcher import Launcher
 from relay_proto.errors import NoProvider
+from relay_proto.fields import Billing, JsonSchema, PermissionMode
 from relay_proto.model import Model
-from relay_proto.runs.flow import Billing, JsonSchema, PermissionMode, PromptStep
+from relay_proto.runs.flow import PromptStep
 from relay_proto.spend import Spend, Usage
 
 Capability = Literal["agents", "session", "system_prompt", "tools", "edit", "full"]

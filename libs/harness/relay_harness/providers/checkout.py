@@ -6,7 +6,7 @@ from typing import Self
 
 
 @dataclass(frozen=True)
-class Checkout:
+class GitCheckout:
     cwd: Path
     root: Path
     """The top of the git checkout. Outside one, it is `cwd`."""

@@ -13,15 +13,14 @@ from relay_harness.providers.vendor_cli import (
     MAX_STDERR_LINE_BYTES,
     QUERY_SECONDS,
     Command,
-    Event,
-    Lines,
+    JsonObject,
+    LineSplitter,
     Reader,
-    not_installed,
-    parse_event,
+    not_installed_message,
+    parse_json_object,
 )
 from relay_host.processes.deadline import Deadline
-from relay_host.processes.launcher import Child
-from relay_host.processes.output import OnOutput
+from relay_host.processes.launcher import ChildProcess, OnOutput
 from relay_host.processes.start_errors import PROGRAM_MISSING
 from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
@@ -35,7 +34,7 @@ async def converse(
 ) -> InvocationResponse:
     """Run a CLI that prints JSON lines, until it exits, lingers or falls silent."""
     name = command.argv[0]
-    watch = _Watch(reader, context, idle_timeout)
+    watch = _OutputWatcher(reader, context, idle_timeout)
     async with _launch(command, context, watch.on_stdout, watch.on_stderr) as child:
         code = await watch.wait(child)
         if code is None and not reader.finished:
@@ -64,7 +63,7 @@ def update_meter(meter: Meter, reader: Reader) -> None:
     meter.cost_follows = reader.cost_follows
 
 
-async def query(command: Command, context: InvocationContext) -> Event | None:
+async def query(command: Command, context: InvocationContext) -> JsonObject | None:
     """Run a short command of a CLI, and give the JSON object that it prints, if any."""
     output = bytearray()
 
@@ -81,13 +80,13 @@ async def query(command: Command, context: InvocationContext) -> Event | None:
                 "Check that it works in a terminal on the spawner's host.",
                 FailureCode.TIMEOUT,
             ) from None
-    return parse_event(bytes(output))
+    return parse_json_object(bytes(output))
 
 
 @asynccontextmanager
 async def _launch(
     command: Command, context: InvocationContext, on_stdout: OnOutput, on_stderr: OnOutput
-) -> AsyncIterator[Child]:
+) -> AsyncIterator[ChildProcess]:
     try:
         async with context.launcher.launch(
             command.argv,
@@ -101,22 +100,22 @@ async def _launch(
     except StepFailureError as error:
         if error.failure.reason != PROGRAM_MISSING:
             raise
-        message = not_installed(command.argv[0], command.install)
+        message = not_installed_message(command.argv[0], command.install)
         raise StepFailureError(message, FailureCode.NO_PROVIDER) from None
 
 
-class _Watch:
+class _OutputWatcher:
     """Passes a CLI's output to its reader, the meter and the log, and keeps its deadline."""
 
     def __init__(self, reader: Reader, context: InvocationContext, idle_timeout: float) -> None:
         self._reader, self._context, self._idle_timeout = reader, context, idle_timeout
-        self._lines, self._stderr_lines = Lines(), Lines(MAX_STDERR_LINE_BYTES)
+        self._lines, self._stderr_lines = LineSplitter(), LineSplitter(MAX_STDERR_LINE_BYTES)
         self._timer: Deadline | None = None
         self._lingering = False
         self.listening = True
         self.stderr = b""
 
-    async def wait(self, child: Child) -> int | None:
+    async def wait(self, child: ChildProcess) -> int | None:
         """The exit code, or None if the deadline came first."""
         try:
             async with Deadline(self._idle_timeout) as self._timer:
@@ -132,7 +131,7 @@ class _Watch:
         trace: list[bytes] = []
         try:
             for line in self._lines.feed(chunk):
-                if (event := parse_event(line)) is not None:
+                if (event := parse_json_object(line)) is not None:
                     trace += (jsontext.clean(text).encode() for text in self._reader.read(event))
                     self._lingering &= self._reader.finished
                 elif line:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from relay_harness.providers.base import Provider
-from relay_proto.runs.flow import Billing
+from relay_proto.fields import Billing
 
 BASICS = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_*", "TZ", "TMPDIR", "SHELL", "TERM", "XDG_*"),
@@ -48,14 +48,14 @@ GIT_IDENTITY = (
     *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"),
     *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GNUPGHOME"),
 )
-CHOSEN_ACCOUNTS = (
+ACCOUNT_SELECTORS = (
     *("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION"),
     *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR"),
     *("CLOUDSDK_CONFIG", "CLOUDSDK_ACTIVE_CONFIG_NAME", "CLOUDSDK_CORE_PROJECT"),
     *("GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "KUBECONFIG", "DOCKER_CONTEXT"),
 )
 """These hold no secret. Without them, a tool would quietly act on the user's default account."""
-ALWAYS_PASSED = (*BASICS, *PROXIES, *CERTIFICATES, *TOOLCHAINS, *GIT_IDENTITY, *CHOSEN_ACCOUNTS)
+ALWAYS_PASSED = (*BASICS, *PROXIES, *CERTIFICATES, *TOOLCHAINS, *GIT_IDENTITY, *ACCOUNT_SELECTORS)
 
 AWS_CREDENTIALS = (
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
@@ -85,7 +85,7 @@ def holds_no_secret(name: str) -> bool:
     return name not in PROXIES and any(fnmatchcase(name, glob) for glob in ALWAYS_PASSED)
 
 
-def zone_of(env: Mapping[str, str]) -> ZoneInfo | None:
+def time_zone_of(env: Mapping[str, str]) -> ZoneInfo | None:
     """The zone of the times that a CLI prints under `env`. None is the zone of this machine."""
     try:
         return ZoneInfo(env.get("TZ", "").removeprefix(":"))

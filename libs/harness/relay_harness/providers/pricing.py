@@ -8,16 +8,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from relay_proto.fields import Definition
-from relay_proto.spend import Spend, Usage, by_model
+from relay_proto.fields import InputModel
+from relay_proto.spend import Spend, Usage, sum_by_model
 
 UsdPerMillion = Annotated[float, Field(ge=0, le=1e6, strict=True)]
 
 _CLAUDE = re.compile(r"claude-([a-z]*)")
-_CLAUDES_DEFAULT_FAMILY = "opus"
+_DEFAULT_CLAUDE_FAMILY = "opus"
 
 
-class Price(Definition):
+class Price(InputModel):
     """What a model costs, in US dollars for a million tokens."""
 
     input: UsdPerMillion
@@ -48,7 +48,7 @@ Prices = Mapping[str, Price]
 NO_PRICES: Prices = MappingProxyType({})
 
 
-class CostSettings(Definition):
+class CostSettings(InputModel):
     """The user's settings on cost, on the host where a model is called."""
 
     prices: dict[str, Price] = {}
@@ -56,27 +56,27 @@ class CostSettings(Definition):
     """Let a subscription go on past its limit, paying by the token."""
 
 
-def lacks_a_price(spend: Spend) -> bool:
+def needs_price(spend: Spend) -> bool:
     return spend.cost_usd is None and spend.usage != Usage()
 
 
-def priced(spend: Spend, prices: Prices = NO_PRICES) -> Spend:
+def with_cost(spend: Spend, prices: Prices = NO_PRICES) -> Spend:
     """Give a spend an estimated cost, unless it has its provider's exact one.
 
     Pass one model call at a time: some models charge more for a call with a long context.
     """
-    if spend.model in prices and (lacks_a_price(spend) or spend.estimated):
+    if spend.model in prices and (needs_price(spend) or spend.estimated):
         cost: float | None = prices[spend.model].cost_usd(spend)
-    elif lacks_a_price(spend):
+    elif needs_price(spend):
         cost = _listed_cost(spend)
     else:
         return spend
     return spend if cost is None else spend.model_copy(update={"cost_usd": cost, "estimated": True})
 
 
-def priced_by_model(calls: Iterable[Spend], prices: Prices = NO_PRICES) -> tuple[Spend, ...]:
+def cost_by_model(calls: Iterable[Spend], prices: Prices = NO_PRICES) -> tuple[Spend, ...]:
     """Price each model call by itself, and then sum them for each model."""
-    return tuple(by_model(priced(call, prices) for call in calls))
+    return tuple(sum_by_model(with_cost(call, prices) for call in calls))
 
 
 def load_price_list() -> None:
@@ -118,7 +118,7 @@ def _newest_listed_relative(model: str) -> str | None:
     if not (named := _CLAUDE.search(model)):
         return None
     [anthropic] = (vendor for vendor in get_snapshot().providers if vendor.id == "anthropic")
-    for family in (named[1], _CLAUDES_DEFAULT_FAMILY):
+    for family in (named[1], _DEFAULT_CLAUDE_FAMILY):
         if listed := [m.id for m in anthropic.models if m.id.startswith(f"claude-{family}-")]:
             return max(listed, key=lambda id: [int(number) for number in re.findall(r"\d+", id)])
     return None

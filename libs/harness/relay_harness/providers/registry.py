@@ -5,7 +5,8 @@ from importlib import invalidate_caches
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 
 from relay_harness.providers.base import Provider
-from relay_proto.errors import NoProvider, did_you_mean
+from relay_proto.errors import NoProvider
+from relay_proto.faults import did_you_mean
 
 GROUP = "relay.providers"
 
@@ -40,7 +41,7 @@ class ProviderRegistry:
         if not entries:
             raise NoProvider(f"There is no provider {name!r}.{did_you_mean(name, self.names())}")
         if len(entries) > 1:
-            packages = " and ".join(sorted(map(_package, entries)))
+            packages = " and ".join(sorted(map(_package_name, entries)))
             raise NoProvider(f"{packages} each have a provider {name!r}. Uninstall all but one.")
         return entries[0]
 
@@ -50,21 +51,21 @@ def _load(entry: EntryPoint) -> Provider:
         kind = entry.load()
         provider = kind() if callable(kind) else None
     except (Exception, SystemExit) as error:  # Someone else's code, which must not end a spawner.
-        raise _broken(entry, f"raised {type(error).__name__}: {error}") from error
+        raise _load_error(entry, f"raised {type(error).__name__}: {error}") from error
     if not isinstance(provider, Provider):
-        raise _broken(entry, "is not a subclass of Provider")
+        raise _load_error(entry, "is not a subclass of Provider")
     if getattr(provider, "name", None) != entry.name:
-        raise _broken(entry, f"must have name = {entry.name!r}")
+        raise _load_error(entry, f"must have name = {entry.name!r}")
     return provider
 
 
-def _broken(entry: EntryPoint, why: str) -> NoProvider:
+def _load_error(entry: EntryPoint, why: str) -> NoProvider:
     _installed.cache_clear()  # The next try sees the package as it has been mended.
     return NoProvider(
         f"The provider {entry.name!r} cannot be loaded: {entry.value} {why.rstrip('.')}. "
-        f"Upgrade or uninstall {_package(entry)}, whose `{GROUP}` entry point that is."
+        f"Upgrade or uninstall {_package_name(entry)}, whose `{GROUP}` entry point that is."
     )
 
 
-def _package(entry: EntryPoint) -> str:
+def _package_name(entry: EntryPoint) -> str:
     return f"{entry.dist.name} {entry.dist.version}" if entry.dist else "the package"

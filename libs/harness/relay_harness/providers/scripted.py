@@ -36,7 +36,7 @@ class ScriptedProvider(Provider):
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
         name = ids.name_of(context.step_id)
-        reply = _replies(context.flow_dir).get(name, [])
+        reply = _read_replies(context.flow_dir).get(name, [])
         calls = reply if isinstance(reply, list) else [reply]
         if not calls:
             raise StepFailureError(
@@ -47,12 +47,12 @@ class ScriptedProvider(Provider):
         return InvocationResponse(text=text, model=self.name, cost_usd=0)
 
 
-_cached = SizedCache[Path, dict[str, Any]](2 * MIB)
+_replies_cache = SizedCache[Path, dict[str, Any]](2 * MIB)
 
 
-def _replies(flow_dir: Path) -> dict[str, Any]:
+def _read_replies(flow_dir: Path) -> dict[str, Any]:
     """A provider is given a copy of the folder, which never changes."""
-    if (replies := _cached.get(flow_dir)) is None:
+    if (replies := _replies_cache.get(flow_dir)) is None:
         replies = read_json_object(flow_dir / REPLIES_FILE)
-        _cached.put(flow_dir, replies, len(jsontext.dump(replies)))
+        _replies_cache.put(flow_dir, replies, len(jsontext.dump(replies)))
     return replies

@@ -24,12 +24,12 @@ from relay_harness.providers.base import (
 from relay_proto import jsontext
 from relay_proto.agents.values import AgentRuntime
 from relay_proto.errors import NoProvider
+from relay_proto.fields import PermissionMode
 from relay_proto.limits import MIB
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.runs.flow import PermissionMode
 from relay_proto.spend import Spend
 
-Event = Mapping[str, Any]
+JsonObject = Mapping[str, Any]
 
 QUERY_SECONDS = 60.0
 MAX_LINE_BYTES = 16 * MIB
@@ -37,7 +37,7 @@ MAX_LINE_BYTES = 16 * MIB
 MAX_STDERR_LINE_BYTES = 64 * 1024
 TRACE_CHARACTERS = 200
 
-_recent_enough: set[tuple[Path, int, str]] = set()
+_checked_programs: set[tuple[Path, int, str]] = set()
 """The programs that have passed the check of their version, which can take seconds."""
 
 
@@ -73,20 +73,20 @@ class VendorProvider(Provider):
 
     def _probe_program(self, host: Host) -> None:
         if not (program := self.locate(host)):
-            raise NoProvider(not_installed(self.name, self.install))
+            raise NoProvider(not_installed_message(self.name, self.install))
         if not self.lowest_version:
             return
         file = Path(program).resolve()
         identity = (file, file.stat().st_mtime_ns, self.lowest_version)
-        if identity in _recent_enough:
+        if identity in _checked_programs:
             return
-        version = version_of(program, host)
-        if version and _release(version) < _release(self.lowest_version):
+        version = read_version(program, host)
+        if version and _version_numbers(version) < _version_numbers(self.lowest_version):
             raise NoProvider(
                 f"`{self.name}` is version {version}, and Relay needs {self.lowest_version} or "
                 f"later. Upgrade it: {self.install}"
             )
-        _recent_enough.add(identity)
+        _checked_programs.add(identity)
 
     def login_note(self, host: Host) -> str | None:
         """What `relay doctor` adds about a login that passes the probe."""
@@ -100,20 +100,20 @@ class VendorProvider(Provider):
         """Raise `NotLoggedIn` if a call is sure to be refused, or to be billed in the wrong way."""
 
 
-def version_of(program: str, host: Host) -> str | None:
+def read_version(program: str, host: Host) -> str | None:
     """The version that a CLI prints, or None if it prints no number."""
-    ran = run_briefly([program, "--version"], host)
+    ran = run_probe([program, "--version"], host)
     if ran.returncode:
         raise NoProvider(f"`{program} --version` exits with {ran.returncode}. Install it again.")
     found = re.search(rb"\d+(\.\d+)+[\w.+-]*", ran.stdout)
     return found[0].decode() if found else None
 
 
-def _release(version: str) -> list[int]:
+def _version_numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
-def run_briefly(
+def run_probe(
     argv: Sequence[str], host: Host, stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
     """For a probe: a command of a CLI that calls no model."""
@@ -131,7 +131,7 @@ def run_briefly(
         raise NoProvider(f"Cannot run `{argv[0]}`: {why}. Check it in a terminal.") from None
 
 
-def not_installed(program: str, install: str) -> str:
+def not_installed_message(program: str, install: str) -> str:
     return (
         f"`{program}` is not on the PATH. Install it ({install}), "
         "or choose another provider with --provider."
@@ -142,7 +142,7 @@ class UnknownSession(StepFailureError):
     """The CLI does not have the conversation that it was asked to resume."""
 
 
-async def resume_or_begin(
+async def resume_or_start(
     vendor: str,
     ask: Callable[[str | None], Awaitable[InvocationResponse]],
     session: str | None,
@@ -155,7 +155,7 @@ async def resume_or_begin(
         return await ask(None)
 
 
-def rate_limited(vendor: str, said: str, retry_at: datetime | None) -> StepFailureError:
+def rate_limit_error(vendor: str, said: str, retry_at: datetime | None) -> StepFailureError:
     return StepFailureError(
         f"{vendor} hit a rate limit ({said}). Resume the run once it has reset.",
         FailureCode.RATE_LIMIT,
@@ -163,7 +163,7 @@ def rate_limited(vendor: str, said: str, retry_at: datetime | None) -> StepFailu
     )
 
 
-def denied(
+def denial_error(
     vendor: str, tools: Set[str], edit_tools: Iterable[str], mode: PermissionMode, own_rules: str
 ) -> StepFailureError:
     names = sorted(tools)
@@ -176,7 +176,7 @@ def denied(
     )
 
 
-def tool_line(tool: str, arguments: object) -> str:
+def format_tool_call(tool: str, arguments: object) -> str:
     return f"> {tool} {jsontext.dump(arguments)[:TRACE_CHARACTERS]}"
 
 
@@ -199,7 +199,7 @@ class Reader(ABC):
     """Lines that are only for `read_stderr`, and are left out of the log."""
 
     @abstractmethod
-    def read(self, event: Event) -> list[str]:
+    def read(self, event: JsonObject) -> list[str]:
         """Take in one event, and give lines for the log. `StepFailureError` ends the CLI."""
 
     def read_stderr(self, line: str) -> None:  # noqa: B027
@@ -210,7 +210,7 @@ class Reader(ABC):
         """The reply, once the CLI is gone. None if it gave none, and no better reason to fail."""
 
 
-class Lines:
+class LineSplitter:
     """Splits a stream into lines, holding at most `limit` bytes of one."""
 
     def __init__(self, limit: int = MAX_LINE_BYTES) -> None:
@@ -237,12 +237,12 @@ class Lines:
             self._held += piece
 
 
-def parse_event(data: bytes) -> Event | None:
+def parse_json_object(data: bytes) -> JsonObject | None:
     """The JSON object in `data`, or None if it holds anything else."""
     if not data.lstrip().startswith(b"{"):
         return None
     try:
-        event: Event = jsontext.DECODER.decode(data.decode(errors="replace"))
+        event: JsonObject = jsontext.DECODER.decode(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
     return event

@@ -1,51 +1,53 @@
 """What a session is given, what it tells, and what can be done with it."""
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import NamedTuple, Protocol
 
-from relay_harness.sessions.usage_limits import UsageLimit
-from relay_host.processes.guardian import Guardian
-from relay_proto.agents.values import Activity, TerminalSize, TurnStatus
-from relay_proto.messages.values import Receipt
-from relay_proto.runs.flow import Billing, PermissionMode
+from relay_harness.sessions.launch import LaunchSpec
+from relay_proto.agents.values import AgentActivity, TerminalSize, TurnStatus
+from relay_proto.messages.values import DeliveryReceipt
 from relay_proto.spend import Spend
 
-MCP_SERVER = "relay"
-TOKEN_VARIABLE = "RELAY_TOKEN"
+_CLOCK_TIME = re.compile(
+    r"resets (?:at )?(?:(?P<day>[A-Z][a-z]{2} \d+),? (?:at )?)?"
+    r"(?P<hour>\d+)(?::(?P<minute>\d\d))?\s?(?P<half>[ap]m)",
+    re.IGNORECASE,
+)
 
 
-@dataclass(frozen=True)
-class Launch:
-    """One life of an agent."""
+class UsageLimit(NamedTuple):
+    said: str
+    """The vendor's own words."""
+    resets_at: datetime | None = None
 
-    command: Sequence[str]
-    """The program, with a harness's own arguments. For a vendor, just its name."""
-    cwd: Path
-    env: Mapping[str, str]
-    """All of it, with the billing rules applied, and the agent's token in `TOKEN_VARIABLE`."""
-    folder: Path
-    """Private to the agent, outside its project. It lasts across restarts, and no longer."""
-    guardian: Guardian
-    life: int = 1
-    args: Sequence[str] = ()
-    model: str | None = None
-    billing: Billing = "subscription"
-    permission_mode: PermissionMode | None = None
-    trust_cwd: bool = False
-    mcp_url: str | None = None
-    instructions: str | None = None
-    resume: str | None = None
-    """The vendor's conversation, from an earlier life."""
-    ready: str | None = None
-    blocked: str | None = None
-    interrupt: str | None = None
-    allow_overage: bool = False
-    """A subscription may go on past its limit, paying by the token."""
-    size: TerminalSize = field(default_factory=TerminalSize)
+
+def reset_time_shown(text: str, now: datetime, zone: tzinfo | None) -> datetime | None:
+    """Read a local time such as "resets 3:40pm" or "resets Jan 3, 3pm" off a CLI's screen.
+
+    It is the next such time, plus a minute for the seconds that are not shown.
+    """
+    if not (found := _CLOCK_TIME.search(text)):
+        return None
+    local = now.astimezone(zone)
+    days = [local + timedelta(days=ahead) for ahead in (0, 1)]
+    dates = (
+        [f"{found['day']} {year}" for year in (local.year, local.year + 1)]
+        if found["day"]
+        else [f"{day:%b %d %Y}" for day in days]
+    )
+    clock = f"{found['hour']}:{found['minute'] or 0} {found['half']}"
+    for date in dates:
+        with suppress(ValueError):
+            at = datetime.strptime(f"{date} {clock}", "%b %d %Y %I:%M %p").replace(tzinfo=zone)
+            if (reset := at.astimezone(UTC) + timedelta(minutes=1)) > now:
+                return reset
+    return None
 
 
 @dataclass(frozen=True)
@@ -61,43 +63,43 @@ class TurnReport:
     """The limit that the turn has met. The agent should get no input until that resets."""
 
 
-class Observer(Protocol):
+class SessionObserver(Protocol):
     """Called on the event loop. None of these blocks or raises."""
 
-    def printed(self, data: bytes) -> None:
+    def on_output(self, data: bytes) -> None:
         """Raw output, once the session's screen has it."""
 
-    def changed(self) -> None:
+    def on_change(self) -> None:
         """`activity` or `takes_input` may be different."""
 
-    def began(self, conversation_id: str) -> None:
-        """From now on, `Launch.resume` can bring this conversation back."""
+    def on_conversation(self, conversation_id: str) -> None:
+        """From now on, `LaunchSpec.resume` can bring this conversation back."""
 
-    def turned(self, turn: TurnReport) -> None:
+    def on_turn_end(self, turn: TurnReport) -> None:
         """A turn has ended. Told before the session becomes idle."""
 
 
-class Session(ABC):
+class AgentSession(ABC):
     """One process of an agent. Its methods may be called at any time, also before `run`."""
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         self.launch, self.observer = launch, observer
-        self.activity: Activity = "starting"
+        self.activity: AgentActivity = "starting"
         self.reason = ""
         """Why it is blocked."""
         self._limit: UsageLimit | None = None
         self._stopping: asyncio.Task[None] | None = None
 
-    def become(self, activity: Activity, reason: str = "") -> None:
+    def set_activity(self, activity: AgentActivity, reason: str = "") -> None:
         if (activity, reason) != (self.activity, self.reason):
             self.activity, self.reason = activity, reason
-            self.observer.changed()
+            self.observer.on_change()
 
     def spent_in_turn(self) -> Sequence[Spend]:
         """What has been spent that no `TurnReport` has told yet, call by call if that is known."""
         return ()
 
-    def meet_limit(self, limit: UsageLimit, *, interrupts: bool = False) -> None:
+    def note_usage_limit(self, limit: UsageLimit, *, interrupts: bool = False) -> None:
         """Note a limit for the report of the turn under way.
 
         `interrupts` is for a CLI that would go on past the limit, or wait for it in silence.
@@ -106,12 +108,12 @@ class Session(ABC):
         if interrupts:
             self._stopping = asyncio.create_task(self.interrupt())
 
-    def tell_turn(self, turn: TurnReport) -> None:
+    def report_turn(self, turn: TurnReport) -> None:
         """Give the observer a turn that has ended, with the limit that it met."""
         limit, self._limit = turn.limit or self._limit, None
-        self.observer.turned(replace(turn, limit=limit))
+        self.observer.on_turn_end(replace(turn, limit=limit))
 
-    def got_tools(self) -> None:  # noqa: B027
+    def on_tools_listed(self) -> None:  # noqa: B027
         """The CLI has fetched the list of Relay's tools. Most wait for that by themselves."""
 
     @property
@@ -132,7 +134,7 @@ class Session(ABC):
         """
 
     @abstractmethod
-    async def submit(self, text: str, marker: str) -> Receipt:
+    async def submit(self, text: str, marker: str) -> DeliveryReceipt:
         """Give `text` to the agent, once, as one turn. One call at a time.
 
         `text` is defused, and starts with a header that holds `marker`. Without `takes_input`, it
@@ -161,4 +163,4 @@ class Session(ABC):
 
     @abstractmethod
     def snapshot(self) -> bytes:
-        """What draws the screen, with its modes, as of all that `printed` has been given."""
+        """What draws the screen, with its modes, as of all that `on_output` has been given."""

@@ -16,7 +16,7 @@ _UNESCAPED = re.compile(rf"(?<!\\)((?:\\\\)*+)({_FORGED}|{_MENTION})", re.IGNORE
 _NOT_IN_A_FIELD = re.compile(r"[^\w.:/#*,-]")
 
 
-def defuse(body: str) -> str:
+def escape_body(body: str) -> str:
     """A header in a body gets a backslash. So does `@`, unless it follows a letter or a digit."""
     text = _CONTROLS.sub("", _LINE_BREAKS.sub("\n", body))
     return _UNESCAPED.sub(r"\1\\\2", text)
@@ -26,7 +26,7 @@ def envelope(kind: str, id: str, body: str, **fields: str | None) -> str:
     """The fields are names. Nothing else in one can end the header, or act in a shell."""
     names = {field: _NOT_IN_A_FIELD.sub("_", value) for field, value in fields.items() if value}
     named = "".join(f" {field}={name}" for field, name in names.items())
-    return f"{HEADER} {kind} id={id}{named}]\n{defuse(body)}"
+    return f"{HEADER} {kind} id={id}{named}]\n{escape_body(body)}"
 
 
 def message_ids(turn: str) -> list[str]:

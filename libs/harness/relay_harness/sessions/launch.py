@@ -6,18 +6,56 @@ import os
 import subprocess
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
-from relay_harness.sessions.base import Launch
 from relay_host.processes.guarded_process import GuardedProcess
+from relay_host.processes.guardian import Guardian
 from relay_host.processes.start_errors import (
     folder_failure,
-    places_of,
     program_failure,
-    script_fault,
+    program_paths,
+    shebang_fault,
 )
 from relay_host.processes.step_lock import StepLock
+from relay_proto.agents.values import TerminalSize
+from relay_proto.fields import Billing, PermissionMode
+
+MCP_SERVER = "relay"
+TOKEN_VARIABLE = "RELAY_TOKEN"
+
+
+@dataclass(frozen=True)
+class LaunchSpec:
+    """One life of an agent."""
+
+    command: Sequence[str]
+    """The program, with a harness's own arguments. For a vendor, just its name."""
+    cwd: Path
+    env: Mapping[str, str]
+    """All of it, with the billing rules applied, and the agent's token in `TOKEN_VARIABLE`."""
+    folder: Path
+    """Private to the agent, outside its project. It lasts across restarts, and no longer."""
+    guardian: Guardian
+    life: int = 1
+    args: Sequence[str] = ()
+    model: str | None = None
+    billing: Billing = "subscription"
+    permission_mode: PermissionMode | None = None
+    trust_cwd: bool = False
+    mcp_url: str | None = None
+    instructions: str | None = None
+    resume: str | None = None
+    """The vendor's conversation, from an earlier life."""
+    ready: str | None = None
+    blocked: str | None = None
+    interrupt: str | None = None
+    allow_overage: bool = False
+    """A subscription may go on past its limit, paying by the token."""
+    size: TerminalSize = field(default_factory=TerminalSize)
+
 
 _TAKE_TERMINAL = ("/bin/sh", "-c", ': <>"$1"; shift; exec "$@"', "relay")
 """The first terminal that a session's leader opens becomes its controlling one. A shell does that
@@ -30,14 +68,14 @@ class AgentProcess(NamedTuple):
     """The exit code, or 128 + N if signal N ended it. Shield it to await it."""
 
 
-def life_lock(folder: Path, life: int) -> StepLock:
+def incarnation_lock(folder: Path, life: int) -> StepLock:
     """Whoever has the agent's folder can end a life whose own spawner is frozen."""
     return StepLock(folder, "life", life)
 
 
 @asynccontextmanager
 async def agent_process(
-    launch: Launch,
+    launch: LaunchSpec,
     argv: Sequence[str],
     env: Mapping[str, str],
     *,
@@ -48,7 +86,9 @@ async def agent_process(
 
     `terminal` becomes its controlling terminal, and its three standard streams.
     """
-    process = GuardedProcess(launch.guardian, life_lock(launch.folder, launch.life), launch.cwd)
+    process = GuardedProcess(
+        launch.guardian, incarnation_lock(launch.folder, launch.life), launch.cwd
+    )
 
     def start() -> None:
         if terminal is None:
@@ -76,9 +116,23 @@ def _check_runnable(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> N
 
 
 def _check_program(program: str, cwd: Path, env: Mapping[str, str]) -> None:
-    found = places_of(program, cwd, env)
+    found = program_paths(program, cwd, env)
     if not any(path.is_file() and os.access(path, os.X_OK) for path in found):
         number = errno.EACCES if found else errno.ENOENT
         raise OSError(number, os.strerror(number))
-    if script_fault(program, cwd, env):
+    if shebang_fault(program, cwd, env):
         raise OSError(errno.ENOEXEC, os.strerror(errno.ENOEXEC))
+
+
+_NO_PROXY_VARIABLES = ("NO_PROXY", "no_proxy")
+
+
+def no_proxy_for(url: str, *envs: Mapping[str, object]) -> dict[str, str]:
+    """Build the variables that exempt the host of `url`, and all that `envs` exempt already.
+
+    Both spellings get the same list, because programs differ in which one they prefer.
+    """
+    listed = ",".join(str(env.get(name, "")) for env in envs for name in _NO_PROXY_VARIABLES)
+    hosts = dict.fromkeys([*listed.replace(",", " ").split(), urlsplit(url).hostname or ""])
+    # Some programs understand `*` only when it stands alone.
+    return dict.fromkeys(_NO_PROXY_VARIABLES, "*" if "*" in hosts else ",".join(hosts))

@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.providers.vendor_cli import VendorProvider
-from relay_harness.sessions.base import Session
+from relay_harness.sessions.base import AgentSession
 from relay_proto.agents.values import AgentRuntime
 
 _OF_ANY_PROGRAM: Mapping[AgentRuntime, str] = {
@@ -14,11 +14,11 @@ _OF_ANY_PROGRAM: Mapping[AgentRuntime, str] = {
 }
 
 
-def session_type(vendor: str | None, runtime: AgentRuntime) -> type[Session]:
+def session_type(vendor: str | None, runtime: AgentRuntime) -> type[AgentSession]:
     sessions = _OF_ANY_PROGRAM
     if vendor:
         provider = ProviderRegistry().get(vendor)
         assert isinstance(provider, VendorProvider)
         sessions = provider.sessions
-    kind: type[Session] = resolve_name(sessions[runtime])
+    kind: type[AgentSession] = resolve_name(sessions[runtime])
     return kind

@@ -2,9 +2,15 @@
 
 import asyncio
 
-from relay_harness.steps.attempts.context import Job, Products, check_size, products, wants_json
-from relay_harness.steps.attempts.outputs import json_from_stdout
-from relay_host.git.repository import without_redirects
+from relay_harness.steps.attempts.context import AttemptContext
+from relay_harness.steps.attempts.outputs import (
+    StepOutputs,
+    build_outputs,
+    check_size,
+    json_from_stdout,
+    wants_json,
+)
+from relay_host.git.repository import without_git_redirects
 from relay_host.processes.start_errors import likely_cause
 from relay_proto.runs.failures import StepFailureError
 from relay_proto.runs.flow import ABORT, CommandStep
@@ -18,11 +24,11 @@ class BadExit(StepFailureError):
         self.exit_code = code
 
 
-async def run_command(step: CommandStep, job: Job) -> Products:
+async def run_command(step: CommandStep, job: AttemptContext) -> StepOutputs:
     cwd = job.cwd(step)
-    inherited = without_redirects(job.bench.env) if job.worktree else job.bench.env
+    inherited = without_git_redirects(job.run_context.env) if job.worktree else job.run_context.env
     env = inherited | {"PWD": str(cwd)} | job.step_env(step)
-    env |= await job.bench.script_variables(job.assignment)
+    env |= await job.run_context.script_variables(job.assignment)
     kept_as = "handoff" if step.output.handoff else "artifact" if step.output.artifact else None
     stdout = bytearray()
 
@@ -40,7 +46,7 @@ async def run_command(step: CommandStep, job: Job) -> Products:
     if step.after_exit(code) in (None, ABORT):
         raise BadExit(code, likely_cause(step.run, cwd, env), job.transcript.last_lines())
     if not kept_as:
-        return Products(exit_code=code)
+        return StepOutputs(exit_code=code)
     json_text = None
     if wants_json(step):
         try:
@@ -51,5 +57,5 @@ async def run_command(step: CommandStep, job: Job) -> Products:
             if code == 0:
                 raise
     # Hashing megabytes must not hold up the lease's heartbeat.
-    made = await asyncio.to_thread(products, step, bytes(stdout), json_text)
+    made = await asyncio.to_thread(build_outputs, step, bytes(stdout), json_text)
     return made._replace(exit_code=code)

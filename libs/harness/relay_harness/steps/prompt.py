@@ -3,7 +3,7 @@
 import asyncio
 
 from relay_domain.runs.replies import asks_for_text
-from relay_flows import prompts
+from relay_flows.templates import render_prompt
 from relay_harness.providers.base import (
     InvocationContext,
     InvocationRequest,
@@ -13,19 +13,27 @@ from relay_harness.providers.base import (
 )
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.providers.pricing import CostSettings
-from relay_harness.steps.attempts.context import Job, Products, products, wants_json
-from relay_harness.steps.attempts.outputs import json_from_reply
+from relay_harness.steps.attempts.context import AttemptContext
+from relay_harness.steps.attempts.outputs import (
+    StepOutputs,
+    build_outputs,
+    json_from_reply,
+    wants_json,
+)
 from relay_harness.steps.attempts.subagents import resolve_subagents
 from relay_proto import jsontext
-from relay_proto.runs.flow import JsonSchema, PromptStep
+from relay_proto.fields import JsonSchema
+from relay_proto.runs.flow import PromptStep
 from relay_proto.spend import UNKNOWN_SPEND, Spend, Usage
 
 _OUT_OF_TOKENS = ("max_tokens", "length")
 """The vendors' stop reasons for a reply that the model did not finish."""
 
 
-async def request_for(step: PromptStep, job: Job, costs: CostSettings) -> InvocationRequest:
-    prompt = prompts.render(step, job.values, job.assignment.correction)
+async def request_for(
+    step: PromptStep, job: AttemptContext, costs: CostSettings
+) -> InvocationRequest:
+    prompt = render_prompt(step, job.values, job.assignment.correction)
     return InvocationRequest(
         prompt=job.assignment.with_interruption(prompt),
         system_prompt=step.system_prompt,
@@ -43,10 +51,10 @@ async def request_for(step: PromptStep, job: Job, costs: CostSettings) -> Invoca
     )
 
 
-async def _subagents(step: PromptStep, job: Job) -> tuple[Subagent, ...]:
+async def _subagents(step: PromptStep, job: AttemptContext) -> tuple[Subagent, ...]:
     if not step.agents:
         return ()
-    flow_dir, working_dirs = await job.bench.flow_dir(), (job.cwd(step), job.bench.cwd)
+    flow_dir, working_dirs = await job.run_context.flow_dir(), (job.cwd(step), job.run_context.cwd)
     return await asyncio.to_thread(
         resolve_subagents, step.agents, job.values, flow_dir, working_dirs
     )
@@ -57,7 +65,7 @@ def _reply_schema(step: PromptStep) -> JsonSchema | None:
 
 
 async def context_for(
-    step: PromptStep, job: Job, provider: Provider, meter: Meter
+    step: PromptStep, job: AttemptContext, provider: Provider, meter: Meter
 ) -> InvocationContext:
     assignment, options = job.assignment, job.assignment.options
     env = job.step_env(step) | {"TRACEPARENT": assignment.span}
@@ -67,8 +75,10 @@ async def context_for(
         attempt=assignment.attempt,
         call=assignment.call,
         cwd=job.cwd(step),
-        flow_dir=await job.bench.flow_dir(),
-        env=prompt_environment(job.bench.env, env, provider, options.billing, options.env_allow),
+        flow_dir=await job.run_context.flow_dir(),
+        env=prompt_environment(
+            job.run_context.env, env, provider, options.billing, options.env_allow
+        ),
         billing=options.billing,
         launcher=job.launcher,
         meter=meter,
@@ -77,8 +87,8 @@ async def context_for(
 
 
 async def run_prompt(
-    step: PromptStep, job: Job, provider: Provider, meter: Meter, costs: CostSettings
-) -> Products:
+    step: PromptStep, job: AttemptContext, provider: Provider, meter: Meter, costs: CostSettings
+) -> StepOutputs:
     provider.require_capabilities(job.assignment.step, step)
     request = await request_for(step, job, costs)
     context = await context_for(step, job, provider, meter)
@@ -98,4 +108,4 @@ async def run_prompt(
     )
     if json_text and asks_for_text(request.json_schema):
         reply = jsontext.parse(json_text).encode(errors="replace")
-    return products(step, reply, json_text)
+    return build_outputs(step, reply, json_text)

@@ -10,9 +10,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from relay_harness.steps.attempts.worktrees import MAKING_SUFFIX
 from relay_host.git.repository import Repository
-from relay_host.git.worktree import WorktreeBranch
+from relay_host.git.worktree import MAKING_SUFFIX, WorktreeBranch
 from relay_proto.runs.failures import StepFailureError
 
 COMMIT_MESSAGE = "Save the uncommitted work of a deleted worktree"

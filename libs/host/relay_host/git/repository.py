@@ -13,7 +13,7 @@ _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "G
 _HEADS = "refs/heads/"
 
 
-class GitRefused(StepFailureError):
+class GitCommandFailed(StepFailureError):
     """Git ran, and exited with an error."""
 
     def __init__(self, folder: Path, said: str) -> None:
@@ -21,7 +21,7 @@ class GitRefused(StepFailureError):
         self.said = said
 
 
-def without_redirects(env: Mapping[str, str]) -> dict[str, str]:
+def without_git_redirects(env: Mapping[str, str]) -> dict[str, str]:
     """A git hook has these set, and they would send git from a worktree to the caller's files."""
     return {name: value for name, value in env.items() if name not in _REDIRECTS}
 
@@ -41,12 +41,12 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path, env: Mapping[str, str]) -> Self:
-        env = without_redirects(env)
+        env = without_git_redirects(env)
         try:
             git_dir = _git(folder, env, "rev-parse", "--path-format=absolute", "--git-common-dir")
             own_git_dir = _git(folder, env, "rev-parse", "--absolute-git-dir")
             subfolder = _git(folder, env, "rev-parse", "--show-prefix")
-        except GitRefused as error:
+        except GitCommandFailed as error:
             raise StepFailureError(
                 f"A worktree needs a git repository, and git cannot use {folder} as one. "
                 f"Name a folder in a repository. Git said:\n{error.said}"
@@ -54,21 +54,21 @@ class Repository:
         return cls(folder, Path(git_dir).resolve(), Path(own_git_dir).resolve(), subfolder, env)
 
     def git(self, *words: str) -> str:
-        """Run git in `folder`, and give what it printed. Raises `GitRefused`."""
+        """Run git in `folder`, and give what it printed. Raises `GitCommandFailed`."""
         return _git(self.folder, self.env, *words)
 
     def succeeds(self, *words: str) -> bool:
         """Run a git command that answers with its exit code."""
         try:
             self.git(*words)
-        except GitRefused:
+        except GitCommandFailed:
             return False
         return True
 
     def head(self) -> str:
         try:
             return self.git("rev-parse", "--verify", "HEAD^{commit}")
-        except GitRefused:
+        except GitCommandFailed:
             raise StepFailureError(
                 f"A worktree starts from a commit, and the repository at {self.folder} has none "
                 "yet. Make one."
@@ -122,5 +122,5 @@ def _git(folder: Path, env: Mapping[str, str], *words: str) -> str:
             f"A worktree needs git, which cannot be run: {error.strerror}. Install it on the PATH."
         ) from None
     if ran.returncode:
-        raise GitRefused(folder, ran.stderr.decode(errors="replace").strip())
+        raise GitCommandFailed(folder, ran.stderr.decode(errors="replace").strip())
     return os.fsdecode(ran.stdout).removesuffix("\n")

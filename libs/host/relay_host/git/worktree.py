@@ -5,23 +5,31 @@ So a worktree that has been removed comes back with its commits, whatever its br
 then, or its step fails.
 """
 
+import asyncio
+import fcntl
 import os
-from contextlib import suppress
+import shutil
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from relay_harness.steps.attempts.unpacking import place
+from relay_host.files import write_atomically
 from relay_host.git.repository import Repository
+from relay_host.processes.launcher import Launcher
+from relay_host.processes.threads import run_to_completion
 from relay_proto.jsontext import clean
 from relay_proto.model import Model
 from relay_proto.runs.failures import StepFailureError
+from relay_proto.runs.values import CreatedWorktree
 
 
-class _Record(Model):
+class _BranchRecord(Model):
     branch: str
     commit: str | None = None
     """Where the last attempt left it."""
@@ -29,7 +37,7 @@ class _Record(Model):
     """Tells its run from a later one with the same id and folder."""
 
 
-class Choice(NamedTuple):
+class BranchChoice(NamedTuple):
     branch: str
     start: str | None
     """The commit to make the branch at, or None if it exists."""
@@ -49,14 +57,14 @@ class WorktreeBranch:
         record = self._read()
         return record.branch if record else f"relay/{self.path.name}"
 
-    def choose(self, base: str) -> Choice:
+    def choose(self, base: str) -> BranchChoice:
         """Pick the branch for a worktree that is about to be made, and write that down."""
         branches, record = self.repository.branches(), self._read()
         commit = record.commit if record else None
         if record and (branch := self._branch_with_its_work(record, branches)):
-            choice = Choice(branch, None)
+            choice = BranchChoice(branch, None)
         else:
-            choice = Choice(self._new_name(branches), commit or base)
+            choice = BranchChoice(self._new_name(branches), commit or base)
         self._write(choice.branch, commit)
         return choice
 
@@ -73,7 +81,7 @@ class WorktreeBranch:
         self._record_file.unlink(missing_ok=True)
         self._claim_file.unlink(missing_ok=True)
 
-    def _branch_with_its_work(self, record: _Record, branches: set[str]) -> str | None:
+    def _branch_with_its_work(self, record: _BranchRecord, branches: set[str]) -> str | None:
         """Give None if the branch is gone and no work with it, as after a merge."""
         candidates = [record.branch] if record.branch in branches else []
         if self.follows_renames:
@@ -112,22 +120,22 @@ class WorktreeBranch:
             )
         return name
 
-    def _read(self) -> _Record | None:
+    def _read(self) -> _BranchRecord | None:
         with suppress(FileNotFoundError, ValidationError):
-            record = _Record.model_validate_json(self._record_file.read_bytes())
+            record = _BranchRecord.model_validate_json(self._record_file.read_bytes())
             is_anothers = self.owner and record.owner and self.owner != record.owner
             return None if is_anothers else record
         with suppress(FileNotFoundError):
             if self._claim_file.read_bytes() == os.fsencode(self.path):
-                return _Record(branch=f"relay/{self.path.name}")
+                return _BranchRecord(branch=f"relay/{self.path.name}")
         return None
 
     def _write(self, branch: str, commit: str | None) -> None:
         before = self._read()
         owner = self.owner or (before.owner if before else None)
-        record = _Record(branch=clean(branch), commit=commit, owner=owner)
+        record = _BranchRecord(branch=clean(branch), commit=commit, owner=owner)
         if record != before:
-            place(self._record_file, record.encode(), self._record_file.parent)
+            write_atomically(self._record_file, record.encode(), self._record_file.parent)
 
     @property
     def _record_file(self) -> Path:
@@ -138,3 +146,132 @@ class WorktreeBranch:
     def _claim_file(self) -> Path:
         """What release 0.1.0 wrote in place of a record: the folder that a branch was made for."""
         return self.repository.git_dir / "relay" / "branches" / self.path.name
+
+
+LOCK_POLL_SECONDS = 0.05
+"""A wait inside `flock` could be neither cancelled nor timed out."""
+MAKING_SUFFIX = "+making"
+
+
+class EnteredWorktree(NamedTuple):
+    made: CreatedWorktree
+    cwd: Path
+    branch: WorktreeBranch
+
+    async def leave(self) -> CreatedWorktree:
+        """Note where an attempt has left the worktree. It may have renamed the branch."""
+        name = await run_to_completion(self.branch.note_progress)
+        return CreatedWorktree(branch=name, path=self.made.path)
+
+
+@dataclass(frozen=True)
+class GitWorktree:
+    repository: Repository
+    path: Path
+    branch: WorktreeBranch
+
+    @property
+    def _making(self) -> Path:
+        return self.path.with_name(self.path.name + MAKING_SUFFIX)
+
+    def is_ready(self) -> bool:
+        # In this order: the mark comes before `.git` does, and goes after the last file.
+        return (self.path / ".git").exists() and not self._making.exists()
+
+    def enter(self) -> EnteredWorktree:
+        # Git has no empty folders, and the run's may hold nothing that is committed.
+        (cwd := self.path / self.repository.subfolder).mkdir(parents=True, exist_ok=True)
+        made = CreatedWorktree(branch=self.branch.name, path=clean(str(self.path)))
+        return EnteredWorktree(made, cwd, self.branch)
+
+    async def make(self, base: Callable[[], str], launcher: Launcher) -> None:
+        """Make the worktree unless it is there. `base` gives the commit for a new branch."""
+        async with _file_lock(self.repository.git_dir / "relay" / "lock") as lock:
+            if self.is_ready():
+                return
+            branch, start = await run_to_completion(lambda: self._prepare(base()))
+            git = partial(self._run_git, launcher, lock, branch)
+            where = ["-b", branch, str(self.path), start] if start else [str(self.path), branch]
+            add = partial(git, self.repository.folder, "worktree", "add", "--quiet")
+            if filter_folders := await run_to_completion(self.repository.filter_folders):
+                await add("--no-checkout", *where)
+                await run_to_completion(lambda: self._prepare_checkout(filter_folders))
+                await git(self.path, "checkout", "-qf", "--no-recurse-submodules", branch, "--")
+            else:
+                await add(*where)
+            self._making.unlink()
+
+    async def _run_git(
+        self, launcher: Launcher, lock: int, branch: str, cwd: Path, *words: str
+    ) -> None:
+        """Run a git command that may take long, as a process of the step's."""
+        said = bytearray()
+        async with launcher.launch(
+            ["git", *words],
+            cwd=cwd,
+            env=self.repository.env,
+            on_stdout=said.extend,
+            on_stderr=said.extend,
+            # Should we be killed, nobody starts again while our git still writes.
+            pass_fds=[lock],
+        ) as git:
+            code = await git.wait()
+        if code:
+            raise StepFailureError(
+                f"Git cannot make a worktree on the branch {branch}. Mend this, then "
+                f"resume the run:\n{said[-2000:].decode(errors='replace').strip()}"
+            )
+
+    def _prepare(self, base: str) -> BranchChoice:
+        """Choose the branch, and clear the way. A branch that is there keeps its commits."""
+        self._clear_folder()
+        choice = self.branch.choose(base)
+        self._clear_registration()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._making.touch()
+        return choice
+
+    def _prepare_checkout(self, filter_folders: list[Path]) -> None:
+        """Link the filters' folders into the worktree's git dir, where git-crypt looks for keys."""
+        inside = Repository.around(self.path, self.repository.env)
+        for folder in filter_folders:
+            with suppress(FileExistsError):
+                (inside.own_git_dir / folder.name).symlink_to(folder)
+        # From a branch with no commit, `post-checkout` is told what `git worktree add` tells it.
+        inside.git("symbolic-ref", "HEAD", f"refs/heads/relay{MAKING_SUFFIX}")
+
+    def _clear_folder(self) -> None:
+        if self._making.exists():
+            shutil.rmtree(self.path, ignore_errors=True)
+            branch_lock = self.repository.git_dir / "refs" / "heads" / f"{self.branch.name}.lock"
+            # In a reftable repository, `refs/heads` is a file.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                branch_lock.unlink()
+        elif self.path.exists() and any(self.path.iterdir()):
+            raise StepFailureError(
+                f"{self.path} has lost its .git file, so it is no longer a worktree. "
+                "Move the folder away, then resume the run."
+            )
+
+    def _clear_registration(self) -> None:
+        # `git worktree prune` would also forget the user's own, such as one on an unplugged disk.
+        for link in list(self.repository.git_dir.glob("worktrees/*/gitdir")):
+            with suppress(FileNotFoundError):
+                target = link.parent / os.fsdecode(link.read_bytes()).removesuffix("\n")
+                if os.path.normpath(target) == str(self.path / ".git"):
+                    shutil.rmtree(link.parent)
+
+
+@asynccontextmanager
+async def _file_lock(path: Path) -> AsyncIterator[int]:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("a") as file:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            await asyncio.sleep(LOCK_POLL_SECONDS)
+        try:
+            yield file.fileno()
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # A daemon that a hook started may still have it open.

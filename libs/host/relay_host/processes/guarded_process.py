@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from relay_host.processes.guardian import Guardian
-from relay_host.processes.stamps import stamp_for
 from relay_host.processes.start_errors import folder_failure, host_failure, program_failure
 from relay_host.processes.step_lock import StepLock
 from relay_host.processes.table import MARK_VARIABLE, pids_from_now_on
-from relay_host.processes.threads import in_thread, to_the_end
-from relay_host.processes.tree import Tree
+from relay_host.processes.threads import run_in_thread, run_to_completion
+from relay_host.processes.tree import ProcessTree, stamp_for
 
 
 class GuardedProcess:
@@ -31,7 +30,7 @@ class GuardedProcess:
         self._lock = lock
         self._cwd = cwd
         self._mark = ""
-        self._tree: Tree | None = None
+        self._tree: ProcessTree | None = None
         self._mutex = threading.Lock()
         self._is_wanted = True
         self._is_released = False
@@ -45,14 +44,14 @@ class GuardedProcess:
         """
         started: Future[None] = Future()
         started.set_running_or_notify_cancel()
-        exited = in_thread(partial(self._start_and_wait, start, started))
+        exited = run_in_thread(partial(self._start_and_wait, start, started))
         try:
             await asyncio.wrap_future(started)
             yield exited
         finally:
             self._is_wanted = False
             if not self._is_released:
-                await to_the_end(self._end)
+                await run_to_completion(self._end)
 
     def spawn(
         self,
@@ -77,7 +76,9 @@ class GuardedProcess:
                 raise folder_failure(error, self._cwd) from None
             raise program_failure(error, argv, self._cwd, env) from None
         pid, own_mark = self.popen.pid, self._mark
-        self._tree = Tree(lambda mark: mark == own_mark, [pid], listing, self._guardian.table)
+        self._tree = ProcessTree(
+            lambda mark: mark == own_mark, [pid], listing, self._guardian.table
+        )
         stamp = stamp_for(own_mark)
         self._tree.stamp(pid, stamp)
         self._guardian.watch(pid, stamp)

@@ -8,10 +8,9 @@ import threading
 from contextlib import suppress
 from typing import Self
 
-from relay_host.processes.stamps import remove_stamp
 from relay_host.processes.table import MARK_VARIABLE, ProcessTable
-from relay_host.processes.threads import to_the_end
-from relay_host.processes.tree import Tree
+from relay_host.processes.threads import run_to_completion
+from relay_host.processes.tree import ProcessTree, remove_stamp
 
 RESTART_SECONDS = 0.2
 """Keeps a sweeper that cannot start from being restarted in a tight loop."""
@@ -39,11 +38,11 @@ class Guardian:
         """Shared by its launches, when they look for their own processes."""
 
     async def __aenter__(self) -> Self:
-        await to_the_end(Tree(lambda mark: mark.startswith(self._owner)).end)
+        await run_to_completion(ProcessTree(lambda mark: mark.startswith(self._owner)).end)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await to_the_end(self._close)
+        await run_to_completion(self._close)
 
     def new_mark(self) -> str:
         """The mark for one launch. From now on, whatever carries it is guarded."""

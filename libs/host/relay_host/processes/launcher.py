@@ -1,6 +1,7 @@
 """Runs a program for one attempt of a step, and leaves nothing of it behind."""
 
 import asyncio
+import os
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -10,13 +11,59 @@ from typing import IO
 
 from relay_host.processes.guarded_process import GuardedProcess
 from relay_host.processes.guardian import Guardian
-from relay_host.processes.output import OnOutput, OutputPipe
 from relay_host.processes.step_lock import StepLock, Superseded
 
-__all__ = ["Child", "Launcher", "Superseded"]
+OnOutput = Callable[[bytes], None]
+
+CHUNK_BYTES = 64 * 1024
+"""Read once in each turn of the loop, so that a flood cannot starve other tasks."""
+PIPE_BYTES = 1024 * 1024
+"""The most that a pipe holds, even if the child enlarges it."""
 
 
-class Child:
+class OutputPipe:
+    def __init__(
+        self, pipe: IO[bytes], deliver: OnOutput, on_error: Callable[[Exception], None]
+    ) -> None:
+        self._pipe, self._deliver, self._on_error = pipe, deliver, on_error
+        self._loop = asyncio.get_running_loop()
+        self._reading = True
+        os.set_blocking(pipe.fileno(), False)
+        self._loop.add_reader(pipe.fileno(), self._read, CHUNK_BYTES)
+
+    def drain(self) -> None:
+        """Deliver what has been written so far. The end may never come: others hold the pipe."""
+        if self._reading:
+            self._read(PIPE_BYTES)
+
+    def finish(self) -> None:
+        self.drain()
+        self._stop()
+
+    def _read(self, size: int) -> None:
+        try:
+            chunk = os.read(self._pipe.fileno(), size)
+        except BlockingIOError:
+            return
+        if not chunk:
+            self._stop()
+            return
+        try:
+            self._deliver(chunk)
+        except Exception as error:
+            self._stop()
+            self._on_error(error)
+
+    def _stop(self) -> None:
+        if self._reading:
+            self._reading = False
+            self._loop.remove_reader(self._pipe.fileno())
+
+
+__all__ = ["ChildProcess", "Launcher", "Superseded"]
+
+
+class ChildProcess:
     def __init__(
         self,
         popen: Popen[bytes],
@@ -80,7 +127,7 @@ class Launcher:
         pass_fds: Sequence[int] = (),
         on_stdout: OnOutput,
         on_stderr: OnOutput,
-    ) -> AsyncIterator[Child]:
+    ) -> AsyncIterator[ChildProcess]:
         """Start `argv`. Leaving the block ends its whole tree and delivers the last output."""
         lock = StepLock(self._run_dir, self._step, self._attempt)
         process = GuardedProcess(self._guardian, lock, cwd)
@@ -93,7 +140,7 @@ class Launcher:
         try:
             async with process.running(start) as exited:
                 assert process.popen
-                child = Child(process.popen, exited, lock.check, on_stdout, on_stderr)
+                child = ChildProcess(process.popen, exited, lock.check, on_stdout, on_stderr)
                 yield child
         finally:
             if child:

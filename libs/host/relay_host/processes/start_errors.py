@@ -56,7 +56,7 @@ def program_failure(
     return StepFailureError(f"Cannot run {argv[0][:200]!r}: {why}", reason=reason)
 
 
-def places_of(program: str, cwd: Path, env: Mapping[str, str]) -> list[Path]:
+def program_paths(program: str, cwd: Path, env: Mapping[str, str]) -> list[Path]:
     """Whatever has that name where the system looks for it."""
     folders = [""] if "/" in program else os.get_exec_path(env)
     return [path for folder in folders if os.access(path := cwd / folder / program, os.F_OK)]
@@ -71,10 +71,10 @@ def likely_cause(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str 
                     f"{word!r} is in the flow's folder, and the step runs in {cwd}. "
                     f'With `sh -c`, name it "$RELAY_FLOW_DIR/{Path(word)}".'
                 )
-    return script_fault(argv[0], cwd, env)
+    return shebang_fault(argv[0], cwd, env)
 
 
-def script_fault(program: str, cwd: Path, env: Mapping[str, str]) -> str | None:
+def shebang_fault(program: str, cwd: Path, env: Mapping[str, str]) -> str | None:
     """What an editor on Windows has done to its #! line."""
     line = _first_line(program, cwd, env)
     if line.startswith(BOM_UTF8 + b"#!"):
@@ -87,14 +87,14 @@ def script_fault(program: str, cwd: Path, env: Mapping[str, str]) -> str | None:
 def _what_is_missing(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str:
     """The system says the same of a program and of its interpreter."""
     cause = likely_cause(argv, cwd, env)
-    if places_of(argv[0], cwd, env):
+    if program_paths(argv[0], cwd, env):
         return f"its interpreter was not found. {cause or 'Install that, or correct its #! line.'}"
     where = f"from {cwd}" if "/" in argv[0] else "on the PATH"
     return f"it was not found {where}. {cause or 'Install it, or correct the name.'}"
 
 
 def _first_line(program: str, cwd: Path, env: Mapping[str, str]) -> bytes:
-    for path in filter(os.path.isfile, places_of(program, cwd, env)):
+    for path in filter(os.path.isfile, program_paths(program, cwd, env)):
         with suppress(OSError), path.open("rb") as file:
             return file.readline(256)
     return b""

@@ -18,8 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from relay_host.processes.stamps import stamp_for
-from relay_host.processes.tree import Tree
+from relay_host.processes.tree import ProcessTree, stamp_for
 from relay_proto.runs.failures import StepFailureError
 
 
@@ -93,7 +92,7 @@ class StepLock:
                 sessions = []
             case _:
                 return
-        if not Tree(lambda other: other == mark, sessions, stamps=[stamp_for(mark)]).end():
+        if not ProcessTree(lambda other: other == mark, sessions, stamps=[stamp_for(mark)]).end():
             raise StepFailureError(
                 f"Attempt {attempt} of this step left a process that cannot be killed. "
                 "End it yourself, then resume the run."

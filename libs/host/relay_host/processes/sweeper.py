@@ -6,7 +6,7 @@ launch, and one with only the session takes it away.
 
 import sys
 
-from relay_host.processes.tree import Tree
+from relay_host.processes.tree import ProcessTree
 
 
 def main(life: str) -> None:
@@ -17,7 +17,7 @@ def main(life: str) -> None:
                 stamps[session] = stamp
             case [session]:
                 stamps.pop(session, None)
-    Tree(lambda mark: mark.startswith(life), stamps.keys(), stamps=stamps.values()).end()
+    ProcessTree(lambda mark: mark.startswith(life), stamps.keys(), stamps=stamps.values()).end()
 
 
 if __name__ == "__main__":

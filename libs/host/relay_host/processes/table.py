@@ -21,11 +21,11 @@ REMEMBER_SECONDS = 10.0
 
 GONE_OR_FOREIGN = (psutil.Error, ProcessLookupError, PermissionError)
 
-Listing = Callable[[], Iterable[int]]
+PidListing = Callable[[], Iterable[int]]
 """Gives the pids of the living processes that could belong to a tree."""
 
 
-class Origin(NamedTuple):
+class ProcessOrigin(NamedTuple):
     """What tells whose a process is."""
 
     parent: int
@@ -41,16 +41,16 @@ class ProcessTable:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._origins: dict[tuple[int, int], Origin] = {}
+        self._origins: dict[tuple[int, int], ProcessOrigin] = {}
         self._expires_at = 0.0
 
-    def origin(self, pid: int, session: int) -> Origin:
+    def origin(self, pid: int, session: int) -> ProcessOrigin:
         if (now := time.monotonic()) > self._expires_at:
             self._origins.clear()
             self._expires_at = now + REMEMBER_SECONDS
         if not (origin := self._origins.get((pid, session))):
             process = psutil.Process(pid)
-            origin = Origin(process.ppid(), _mark_of(process))
+            origin = ProcessOrigin(process.ppid(), _mark_of(process))
             if origin.mark is not None:
                 self._origins[pid, session] = origin
         return origin
@@ -60,7 +60,7 @@ def all_pids() -> Iterable[int]:
     return psutil.pids()
 
 
-def pids_from_now_on() -> Listing:
+def pids_from_now_on() -> PidListing:
     """Return a listing that leaves out the processes that exist already, if the system can."""
     try:
         return _NewPids().list

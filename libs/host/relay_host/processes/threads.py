@@ -9,7 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
+def run_in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
     """A thread of its own: these calls wait for long, and in a pool they would hold up others."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
@@ -24,9 +24,9 @@ def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
     return asyncio.wrap_future(outcome)
 
 
-async def to_the_end(call: Callable[[], T]) -> T:
+async def run_to_completion(call: Callable[[], T]) -> T:
     """Run `call` in a thread. A cancellation, however often repeated, waits until it is over."""
-    outcome = in_thread(call)
+    outcome = run_in_thread(call)
     cancellation: asyncio.CancelledError | None = None
     while not outcome.done():
         try:

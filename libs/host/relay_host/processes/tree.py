@@ -6,8 +6,11 @@ their environment or its stamp in their limits, and those of their children. A p
 if it leaves the session, loses its parent, and has neither the mark nor the stamp.
 """
 
+import hashlib
 import os
+import resource
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -15,16 +18,47 @@ from itertools import count
 
 import psutil
 
-from relay_host.processes.stamps import put_stamp, stamp_of
 from relay_host.processes.table import (
     GONE_OR_FOREIGN,
     MARK_VARIABLE,
-    Listing,
+    PidListing,
     ProcessTable,
     all_pids,
 )
 
-__all__ = ["MARK_VARIABLE", "Tree"]
+_RLIMIT_LOCKS = 10
+_LOWEST_STAMP = 2**61
+"""Far above any limit that somebody would set on purpose."""
+
+
+def stamp_for(mark: str) -> int:
+    return _LOWEST_STAMP + int(hashlib.sha256(mark.encode()).hexdigest()[:15], 16)
+
+
+def stamp_of(pid: int) -> int | None:
+    """Return None if the process is gone or another user's, or if the system has no stamps."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+    return None
+
+
+def set_stamp(pid: int, stamp: int) -> bool:
+    """Stamp a process and the children that it starts from now on. Tell if that changed it."""
+    if sys.platform == "linux":
+        with suppress(OSError, ValueError):
+            before, hard = resource.prlimit(pid, _RLIMIT_LOCKS)
+            resource.prlimit(pid, _RLIMIT_LOCKS, (stamp, hard))
+            return before != stamp
+    return False
+
+
+def remove_stamp(pid: int) -> None:
+    """Let a process outlive the step that started it. It must also lack the step's mark."""
+    set_stamp(pid, resource.RLIM_INFINITY)
+
+
+__all__ = ["MARK_VARIABLE", "ProcessTree"]
 
 TERM_SECONDS = 2.0
 KILL_SECONDS = 5.0
@@ -35,14 +69,14 @@ On a busy host, the first listing alone can take longer.
 """
 
 
-class Tree:
+class ProcessTree:
     """The processes of `sessions`, those with its mark or `stamps`, and all their descendants."""
 
     def __init__(
         self,
         owns: Callable[[str], bool],
         sessions: Iterable[int] = (),
-        listing: Listing = all_pids,
+        listing: PidListing = all_pids,
         table: ProcessTable | None = None,
         stamps: Iterable[int] = (),
     ) -> None:
@@ -55,11 +89,11 @@ class Tree:
     def stamp(self, leader: int, stamp: int) -> None:
         """Stamp a leader that has just started, and whatever it has started meanwhile."""
         self._stamps.add(stamp)
-        if not put_stamp(leader, stamp) or set(self._listing()) <= {leader}:
+        if not set_stamp(leader, stamp) or set(self._listing()) <= {leader}:
             return
         for _ in range(SCAN_LISTINGS):
             members, _groups = self._members_and_groups()
-            newly_stamped = [pid for pid in members if put_stamp(pid, stamp)]
+            newly_stamped = [pid for pid in members if set_stamp(pid, stamp)]
             if not newly_stamped:
                 return
 
@@ -72,13 +106,13 @@ class Tree:
         if not groups:
             return True
         # Only once: a handler for TERM may start commands of its own to clean up.
-        _send(signal.SIGTERM, groups)
-        if any(self.is_empty() for _ in _ticks(TERM_SECONDS)):
+        _signal_groups(signal.SIGTERM, groups)
+        if any(self.is_empty() for _ in _poll_for(TERM_SECONDS)):
             return True
-        for _ in _ticks(KILL_SECONDS):
+        for _ in _poll_for(KILL_SECONDS):
             if not (groups := self._groups()):
                 return True
-            _send(signal.SIGKILL, groups)
+            _signal_groups(signal.SIGKILL, groups)
         return self.is_empty()
 
     def _groups(self) -> set[int]:
@@ -142,13 +176,13 @@ def _group_if_alive(pid: int) -> set[int]:
     return set()
 
 
-def _send(number: signal.Signals, groups: Iterable[int]) -> None:
+def _signal_groups(number: signal.Signals, groups: Iterable[int]) -> None:
     for group in groups:
         with suppress(*GONE_OR_FOREIGN):
             os.killpg(group, number)
 
 
-def _ticks(seconds: float) -> Iterator[None]:
+def _poll_for(seconds: float) -> Iterator[None]:
     """Fast at first, since most processes end at once."""
     deadline, pause = time.monotonic() + seconds, 0.001
     while (left := deadline - time.monotonic()) > 0:

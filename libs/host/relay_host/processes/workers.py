@@ -18,8 +18,8 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from relay_host.processes.threads import in_thread
-from relay_proto.deferred import Computation, Deferred, ResultT, deferring
+from relay_host.processes.threads import run_in_thread
+from relay_proto.decider import Computation, ResultT, WorkDeferred, using_results
 
 MAX_BUSY, MAX_IDLE = 16, 2
 
@@ -34,9 +34,9 @@ async def evaluate(owner: str, rule: Callable[[], ResultT]) -> ResultT:
     results: dict[str, Any] = {}
     while True:
         try:
-            with deferring(results):
+            with using_results(results):
                 return rule()
-        except Deferred as deferred:
+        except WorkDeferred as deferred:
             if not isinstance(deferred.work, Computation):
                 raise
             results[deferred.key] = await compute(owner, deferred.work)
@@ -45,7 +45,7 @@ async def evaluate(owner: str, rule: Callable[[], ResultT]) -> ResultT:
 async def compute(owner: str, computation: Computation[ResultT]) -> ResultT:
     """Run a computation in a worker. An owner, such as a run, gets one worker at a time."""
     async with _turns.setdefault((asyncio.get_running_loop(), owner), asyncio.Lock()):
-        return await in_thread(lambda: _compute(computation))
+        return await run_in_thread(lambda: _compute(computation))
 
 
 def _compute(computation: Computation[ResultT]) -> ResultT:

@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 
-Token = re.Match[str]
+TerminalToken = re.Match[str]
 """Its `lastgroup` is its kind: `text`, `csi`, `string`, `escape` or `control`."""
 
 
@@ -29,7 +29,7 @@ class Tokenizer:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
 
-    def feed(self, data: bytes) -> list[Token]:
+    def feed(self, data: bytes) -> list[TerminalToken]:
         tokens = list(_TOKEN.finditer(self._unfinished + self._decoder.decode(data)))
         rest = tokens.pop()[0] if tokens and tokens[-1].lastgroup == "unfinished" else ""
         # The last character may be the first half of a terminator.
@@ -41,7 +41,7 @@ class Tokenizer:
         return self._unfinished.encode() + self._decoder.getstate()[0]
 
 
-def numbers(parameters: str) -> list[int]:
+def parse_numbers(parameters: str) -> list[int]:
     """Those of a control sequence. One that is left out, or is no number, is 0."""
     firsts = (parameter.partition(":")[0] for parameter in parameters.split(";"))
     return [int(first[:6]) if first.isdecimal() else 0 for first in firsts]

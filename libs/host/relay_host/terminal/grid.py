@@ -1,7 +1,9 @@
 """pyte's screen, with what it lacks for today's programs, and with its slow parts replaced."""
 
 import copy
+import re
 from collections import defaultdict
+from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -9,13 +11,56 @@ import pyte
 from pyte import charsets, modes
 from pyte.screens import Char, Margins, StaticDefaultDict, wcwidth
 
-from relay_host.terminal.cells import BLANK, cell
+_PARAMETER = re.compile(r"[345]8;(?:5;\d{1,3}|2(?:;\d{0,3}){3})|[\d:]{1,24}|(?<![^;])(?![^;])")
+_FLAGS = {1, 2, 3, 4, 5, 7, 8, 9}
+_ENDED_BY = {22: (1, 2), 23: (3,), 24: (4,), 25: (5,), 27: (7,), 28: (8,), 29: (9,)}
+_FOREGROUNDS = {*range(30, 39), *range(90, 98)}
+_BACKGROUNDS = {*range(40, 49), *range(100, 108)}
+_FOREGROUND, _BACKGROUND = 39, 49
+
+
+@lru_cache(maxsize=16384)
+def cell(data: str, fg: str, bg: str) -> Char:
+    return Char(data, fg, bg)
+
+
+BLANK = cell(" ", "", "")
+
+
+def style_of(char: Char) -> str:
+    """The SGR parameters that give its style, whatever the style was before."""
+    return ";".join(filter(None, ["0", char.fg, char.bg]))
+
+
+def apply_sgr(pen: Char, parameters: str) -> Char:
+    return _parse_sgr(f"{style_of(pen)};{parameters[:200]}")
+
+
+@lru_cache(maxsize=4096)
+def _parse_sgr(parameters: str) -> Char:
+    style: dict[int, str] = {}
+    for parameter in _PARAMETER.findall(parameters):
+        code = 24 if parameter == "4:0" else int(re.split("[:;]", parameter)[0] or 0)
+        if code == 0:
+            style.clear()
+        elif code in _FLAGS:
+            style[code] = parameter
+        elif code in _FOREGROUNDS:
+            style[_FOREGROUND] = parameter
+        elif code in _BACKGROUNDS:
+            style[_BACKGROUND] = parameter
+        else:
+            for ended in _ENDED_BY.get(code, (code,)):
+                style.pop(ended, None)
+    background = style.pop(_BACKGROUND, "")
+    return cell(" ", ";".join(style[code] for code in sorted(style)), background)
+
 
 MAX_CELL_LENGTH = 8
 """A character and its combining marks."""
 
 
-class Row(StaticDefaultDict[int, Char]):
+class GridRow(StaticDefaultDict[int, Char]):
     """The right half of a wide character is a cell with no text."""
 
     text: str | None = ""
@@ -42,12 +87,12 @@ class Row(StaticDefaultDict[int, Char]):
 
 class Grid(pyte.Screen):
     default_char = BLANK
-    buffer: dict[int, Row]  # type: ignore[assignment]
-    behind: dict[int, Row] | None
+    buffer: dict[int, GridRow]  # type: ignore[assignment]
+    behind: dict[int, GridRow] | None
     """The main screen, while the alternate one shows."""
 
     def reset(self) -> None:
-        self.buffer, self.behind = defaultdict(Row), None
+        self.buffer, self.behind = defaultdict(GridRow), None
         self.savepoints.clear()
         super().reset()
         self.cursor.attrs = BLANK
@@ -137,7 +182,7 @@ class Grid(pyte.Screen):
         self.erase_in_line(how)
         blank = cell(" ", "", self.cursor.attrs.bg)
         for y in range(0 if how else self.cursor.y + 1, self.cursor.y if how == 1 else self.lines):
-            self.buffer[y] = Row(blank)
+            self.buffer[y] = GridRow(blank)
 
     def cursor_to_line(self, line: int | None = None) -> None:
         self.cursor_position(line, self.cursor.x + 1)  # pyte's own fails in origin mode.
@@ -155,7 +200,7 @@ class Grid(pyte.Screen):
     def use_alternate(self, wanted: bool) -> None:
         self._forget_dirty_texts()
         if wanted and self.behind is None:
-            self.behind, self.buffer = self.buffer, defaultdict(Row)
+            self.behind, self.buffer = self.buffer, defaultdict(GridRow)
         elif not wanted and self.behind is not None:
             self.buffer = self.behind
             self.behind = None
@@ -223,7 +268,7 @@ class Grid(pyte.Screen):
         else:
             row.update(zip(range(start, end), repeat(blank)))
 
-    def _row_to_change(self, start: int, end: int) -> Row:
+    def _row_to_change(self, start: int, end: int) -> GridRow:
         """The cursor's row, less any wide character that those columns would cut in two."""
         row = self.buffer[self.cursor.y]
         row.text = None
@@ -241,7 +286,7 @@ class Grid(pyte.Screen):
         self._forget_dirty_texts()
         places = range(top, region.bottom + 1)
         rows = list(map(self.buffer.__getitem__, places))
-        new = [Row() for _ in places[: abs(count)]]
+        new = [GridRow() for _ in places[: abs(count)]]
         moved = rows[count:] + new if count > 0 else new + rows[:count]
         self.buffer.update(zip(places, moved, strict=True))
 

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from relay_host.terminal.escapes import Token, Tokenizer, numbers
-from relay_host.terminal.screen import ANSWER
+from relay_host.terminal.escapes import TerminalToken, Tokenizer, parse_numbers
+from relay_host.terminal.screen import QUERY_ANSWER
 
 MAX_LINE = 65536
 _ESCAPE = "\x1b"
@@ -22,7 +22,7 @@ _TWO_PART_KEY = re.compile(rb"\x1b(?:O([A-Za-z])|[\r\n\x7f])")
 _SHIFT, _CONTROL, _LOCKS = 1, 4, 64 | 128
 
 
-class Pressed(NamedTuple):
+class KeyPress(NamedTuple):
     keys: bytes
     """To pass on. An attached terminal's answers are left out where the screen gave its own."""
     by_a_person: bool
@@ -37,18 +37,18 @@ class Keyboard:
         self._tokenizer = Tokenizer()
         self._is_pasting = False
 
-    def press(self, keys: bytes) -> Pressed:
+    def press(self, keys: bytes) -> KeyPress:
         if self._tokenizer.unfinished == b"\x1b" and not keys.startswith((b"[", b"]")):
             self._tokenizer = Tokenizer()  # That was the Esc key, and not the start of a sequence.
         plain = _TWO_PART_KEY.sub(_as_one_token, _OLD_MOUSE_REPORT.sub(b"", keys))
         by_a_person, sent_a_line = keys == b"\x1b", False
         for token in self._tokenizer.feed(plain):
-            if ANSWER.fullmatch(token[0]):
+            if QUERY_ANSWER.fullmatch(token[0]):
                 keys = keys.replace(token[0].encode(), b"", 1)
             elif not _REPORT.fullmatch(token[0]):
                 by_a_person = True
                 sent_a_line |= self._edit(_key_of(token))
-        return Pressed(keys, by_a_person, sent_a_line)
+        return KeyPress(keys, by_a_person, sent_a_line)
 
     def _edit(self, key: str) -> bool:
         """Whether that sent a line."""
@@ -76,9 +76,9 @@ def _as_one_token(key: re.Match[bytes]) -> bytes:
     return b"\x1b[" + key[1] if key[1] else b"\x17" if key[0].endswith(b"\x7f") else b" "
 
 
-def _key_of(token: Token) -> str:
+def _key_of(token: TerminalToken) -> str:
     """A key as it always was, also if the program asked for kitty's or xterm's newer forms."""
-    match token["final"], numbers(token["parameters"] or ""):
+    match token["final"], parse_numbers(token["parameters"] or ""):
         case ("u", [code, modifiers, *_]) | ("~", [27, modifiers, code]):
             held = max(modifiers - 1, 0) & ~_LOCKS
         case "u", [code]:

@@ -32,7 +32,7 @@ class LineSettings(NamedTuple):
     """Ctrl-C is a SIGINT (`ISIG`), and not a key that the program reads."""
 
 
-class Device:
+class PseudoTerminal:
     """It keeps the program's end open too, to see whether the program has read its input.
 
     `on_output` gets what was printed, or nothing when only `discards` may have changed.

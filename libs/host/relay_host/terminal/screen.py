@@ -1,19 +1,130 @@
 """A terminal with nobody in front of it: what it shows, and what it answers."""
 
+import base64
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import groupby
+from typing import NamedTuple
 
 import pyte
+from pyte import charsets, modes
+from pyte.screens import Cursor
 
-from relay_host.terminal.cells import restyled
-from relay_host.terminal.escapes import Token, Tokenizer, numbers
-from relay_host.terminal.grid import Grid
-from relay_host.terminal.snapshots import ALTERNATE_SCREEN, CSI, cursor_row, drawing
-from relay_host.terminal.status import Statuses
+from relay_host.terminal.escapes import TerminalToken, Tokenizer, parse_numbers
+from relay_host.terminal.grid import BLANK, Grid, GridRow, apply_sgr, style_of
 from relay_proto.agents.values import TerminalSize
 
+CSI = "\x1b["
+ALTERNATE_SCREEN = 1049
+_RESET_AND_CLEAR = f"{CSI}r{CSI}?6l{CSI}4l{CSI}0m\x1b(B{CSI}H{CSI}2J"
+
+
+def _draw_grid(grid: Grid, settings: Iterable[str]) -> str:
+    """`settings` are the sequences that set its modes."""
+    parts = [_RESET_AND_CLEAR]
+    saved = "".join(_draw_saved_cursor(point.cursor) for point in grid.savepoints)
+    if grid.behind is not None:
+        parts += [_draw_rows(grid.behind), saved, f"{CSI}?{ALTERNATE_SCREEN}h", _RESET_AND_CLEAR]
+    parts.append(_draw_rows(grid.buffer))
+    if saved:
+        parts += [saved, "\x1b7"]
+    if grid.margins:
+        parts.append(f"{CSI}{grid.margins.top + 1};{grid.margins.bottom + 1}r")
+    parts += [*settings, _draw_cursor(grid)]
+    if modes.IRM in grid.mode:
+        parts.append(f"{CSI}4h")
+    if grid.g0_charset is charsets.VT100_MAP:
+        parts.append("\x1b(0")
+    if grid.title:
+        parts.append(f"\x1b]2;{grid.title}\x07")
+    return "".join(parts)
+
+
+def _cursor_row(grid: Grid) -> int:
+    """As a program counts it: from 1, and from the top margin in origin mode."""
+    top = grid.margins.top if grid.margins and modes.DECOM in grid.mode else 0
+    return grid.cursor.y - top + 1
+
+
+def _draw_rows(rows: Mapping[int, GridRow]) -> str:
+    parts = []
+    for y, row in sorted(rows.items()):
+        if row or row.default != BLANK:
+            parts.append(f"{CSI}{y + 1}H{CSI}{style_of(row.default)}m{CSI}K")
+            for style, cells in groupby(row.cells(), style_of):
+                parts += [f"{CSI}{style}m", *(char.data for char in cells)]
+    return "".join(parts)
+
+
+def _draw_saved_cursor(cursor: Cursor) -> str:
+    return f"{CSI}{cursor.y + 1};{cursor.x + 1}H{CSI}{style_of(cursor.attrs)}m"
+
+
+def _draw_cursor(grid: Grid) -> str:
+    x, last = grid.cursor.x, ""
+    if x == grid.columns:  # About to wrap. Only drawing the last character leads there.
+        row = grid.buffer[grid.cursor.y]
+        x -= 1 if row[x - 1].data else 2
+        last = f"{CSI}{style_of(row[x])}m{row[x].data}"
+    return f"{CSI}{_cursor_row(grid)};{x + 1}H{last}{CSI}{style_of(grid.cursor.attrs)}m"
+
+
+MAX_STATUS_REPORTS = 256
+
+
+class StatusReport(NamedTuple):
+    state: str
+    """`idle`, `working`, `blocked`, `done` or `error`."""
+    kind: str = ""
+    """What it is blocked on, such as `permission` or `question`."""
+    message: str = ""
+
+
+class StatusReports:
+    """The program's own record has no id. The others are of its parts, such as subagents."""
+
+    def __init__(self) -> None:
+        self._records: dict[str, StatusReport] = {}
+
+    def read(self, report: str) -> str | None:
+        """Gives the answer to the question whether this terminal takes reports."""
+        if report == "?":
+            return "\x1b]7501;?\x1b\\"
+        fields = dict(field.partition("=")[::2] for field in report[:4096].split(":"))
+        id, state = fields.get("id", ""), fields.get("state")
+        if state == "clear":
+            self._records = {
+                other: record
+                for other, record in self._records.items()
+                if id and not f"{other}/".startswith(f"{id}/")
+            }
+        elif state and (not id or id in self._records or len(self._records) < MAX_STATUS_REPORTS):
+            self._records[id] = StatusReport(
+                state, fields.get("kind", ""), _decode_status_message(fields.get("msg", ""))
+            )
+        return None
+
+    @property
+    def own(self) -> StatusReport:
+        """Its state is empty until the program has said."""
+        return self._records.get("", StatusReport(""))
+
+    @property
+    def blocker(self) -> StatusReport | None:
+        return next((each for each in self._records.values() if each.state == "blocked"), None)
+
+
+def _decode_status_message(encoded: str) -> str:
+    try:
+        text = base64.b64decode(encoded + "==").decode(errors="replace")
+    except ValueError:
+        return ""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 BRACKETED_PASTE = 2004
-ANSWER = re.compile(
+QUERY_ANSWER = re.compile(
     r"\x1b\[(\??\d+;\d+R|0n|[?>][\d;]*c|\?\d+;\d\$y|8;\d+;\d+t)|\x1b\](1[01]|7501);.*", re.S
 )
 """Any terminal's answer to one of the queries that a `Screen` answers."""
@@ -54,7 +165,7 @@ class Screen:
         self.size = size
         self.modes = set(_DEFAULT_MODES)
         """The private modes that are on, such as `BRACKETED_PASTE`."""
-        self.statuses = Statuses()
+        self.statuses = StatusReports()
         self._grid = Grid(size.columns, size.rows)
         self._tokenizer = Tokenizer()
         self._text: str | None = ""
@@ -96,7 +207,7 @@ class Screen:
     def snapshot(self) -> bytes:
         """What draws this screen and sets its modes. The output that comes next can follow it."""
         settings = (f"{CSI}?{mode}{'h' if mode in self.modes else 'l'}" for mode in _MODES)
-        return drawing(self._grid, settings).encode() + self._tokenizer.unfinished
+        return _draw_grid(self._grid, settings).encode() + self._tokenizer.unfinished
 
     def mark(self) -> None:
         """From now on, what is on the screen is old."""
@@ -120,18 +231,18 @@ class Screen:
         elif control.startswith("\x1b("):
             self._grid.define_charset(control[2:], "(")
 
-    def _control_sequence(self, token: Token) -> str | None:
+    def _control_sequence(self, token: TerminalToken) -> str | None:
         grid, parameters = self._grid, token["parameters"]
         match token["prefix"] + token["final"]:
             case "m":
-                grid.cursor.attrs = restyled(grid.cursor.attrs, parameters)
+                grid.cursor.attrs = apply_sgr(grid.cursor.attrs, parameters)
             case "?h" | "?l" as function:
-                for mode in numbers(parameters):
+                for mode in parse_numbers(parameters):
                     self._set_mode(mode, function == "?h")
             case "h" | "l" if parameters != "4":  # Of these modes only insertion is in use.
                 pass
             case "r":
-                top, bottom, *_ = *numbers(parameters), 0
+                top, bottom, *_ = *parse_numbers(parameters), 0
                 grid.set_margins(top or 1, bottom or grid.lines)
             case "s" | "u" if not parameters:
                 self._control("\x1b7" if token["final"] == "s" else "\x1b8")
@@ -140,7 +251,7 @@ class Screen:
             case function if function in _FUNCTIONS:
                 # pyte raises on too many parameters, and on some that make no sense.
                 with suppress(TypeError, AssertionError):
-                    getattr(grid, _FUNCTIONS[function])(*numbers(parameters))
+                    getattr(grid, _FUNCTIONS[function])(*parse_numbers(parameters))
         return None
 
     def _set_mode(self, mode: int, on: bool) -> None:
@@ -156,11 +267,11 @@ class Screen:
             return
         (self.modes.add if on else self.modes.discard)(mode)
 
-    def _answer(self, query: Token) -> str | None:
-        number = numbers(query["parameters"])[0]
+    def _answer(self, query: TerminalToken) -> str | None:
+        number = parse_numbers(query["parameters"])[0]
         match query["final"], number:
             case "n", 6:
-                return f"{CSI}{query['prefix']}{cursor_row(self._grid)};{self.cursor[1] + 1}R"
+                return f"{CSI}{query['prefix']}{_cursor_row(self._grid)};{self.cursor[1] + 1}R"
             case "t", 18:
                 return f"{CSI}8;{self.size.rows};{self.size.columns}t"
             case "$p", _:

@@ -14,27 +14,27 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from pydantic import ValidationError
 
-from relay_platform.bus.servers import NatsServers, misconfiguration
-from relay_platform.log.blobs import Blobs
-from relay_platform.log.stores import Answer
-from relay_platform.logging import log, log_under
-from relay_platform.outages import OUTAGES
-from relay_platform.tasks import Tasks
+from relay_platform.bus.servers import NatsServers, as_settings_error
+from relay_platform.log.blobs import PostgresBlobs
+from relay_platform.log.stores import EncodedAnswer
+from relay_platform.logging import bind_trace, logger
+from relay_platform.outages import OUTAGE_ERRORS
+from relay_platform.tasks import BackgroundTasks
 from relay_proto.content import Content
 from relay_proto.errors import (
     CHECK_THE_STACK,
-    Fault,
     InvalidRequest,
     InvalidSettings,
     LimitExceeded,
     NobodyListens,
     RelayError,
     Unavailable,
-    faults_of,
 )
+from relay_proto.faults import Fault, faults_of
 from relay_proto.limits import KIB
 from relay_proto.model import Model
-from relay_proto.streams import AnswerT, Command, FrameHead, Origin
+from relay_proto.streams import AnswerT, Command, Origin
+from relay_proto.subjects import FrameHead
 
 CommandT = TypeVar("CommandT", bound=Command[Any])
 
@@ -53,12 +53,12 @@ class _Client(Client):
 
 
 class Bus:
-    def __init__(self, blobs: Blobs) -> None:
+    def __init__(self, blobs: PostgresBlobs) -> None:
         self.nats: Client = _Client()
         self.replicas = 1
         """How many servers should keep each stream."""
         self._blobs = blobs
-        self._tasks = Tasks()
+        self._tasks = BackgroundTasks()
         self._served: list[Subscription] = []
         self._last_error = ""
         self._misconfigured = asyncio.Future[InvalidSettings]()
@@ -90,7 +90,7 @@ class Bus:
         """Get no more through them. What the server had sent by then is still handed over."""
 
         async def leave_one(subscription: Subscription) -> None:
-            with suppress(*OUTAGES):
+            with suppress(*OUTAGE_ERRORS):
                 if self.nats.is_connected:
                     await subscription.drain()  # type: ignore[no-untyped-call]
                 else:
@@ -98,16 +98,16 @@ class Bus:
 
         await asyncio.gather(*map(leave_one, subscriptions))
 
-    async def answered(self) -> None:
+    async def wait_for_answers(self) -> None:
         """Returns when the requests that have come so far are."""
         await self._tasks.finished()
 
     async def drain(self) -> None:
         """Leave all that is served. Returns once the server has the last answer."""
         await self.leave(*self._served)
-        await self.answered()
+        await self.wait_for_answers()
         if self.nats.is_connected:
-            with suppress(*OUTAGES):
+            with suppress(*OUTAGE_ERRORS):
                 await self.nats.flush()
 
     async def publish(
@@ -115,12 +115,12 @@ class Bus:
     ) -> None:
         """At most once. Whatever is sent this way has a timer or a poll behind it."""
         if self.nats.is_connected:
-            with suppress(*OUTAGES):
+            with suppress(*OUTAGE_ERRORS):
                 await self.nats.publish(subject, message.encode(), headers=headers)
 
     async def tell(self, origin: Origin, command: Command[Any], node: str) -> None:
         """Send a command to one spawner, at most once, and wait for no answer."""
-        with suppress(*OUTAGES):
+        with suppress(*OUTAGE_ERRORS):
             frame = await self._frame(FrameHead(origin=origin), command.encode(), origin.workspace)
             await self.nats.publish(command.subject.format(node=node), frame)
 
@@ -147,7 +147,7 @@ class Bus:
     async def serve(
         self,
         kind: type[CommandT],
-        handler: Callable[[Origin, CommandT], Awaitable[Answer]],
+        handler: Callable[[Origin, CommandT], Awaitable[EncodedAnswer]],
         node: str = "",
     ) -> Subscription:
         """Answer `kind`, each request in a task of its own. One replica gets each."""
@@ -163,17 +163,17 @@ class Bus:
         self,
         message: Msg,
         kind: type[CommandT],
-        handler: Callable[[Origin, CommandT], Awaitable[Answer]],
+        handler: Callable[[Origin, CommandT], Awaitable[EncodedAnswer]],
     ) -> None:
         try:
             origin, command = await self._read(message, kind)
-            log_under(origin.traceparent)
+            bind_trace(origin.traceparent)
             body, position = await handler(origin, command)
             frame = await self._frame(FrameHead(position=position), body, origin.workspace)
         except Exception as error:
-            frame = _refusing(as_refusal(error))
+            frame = _refusing(as_relay_error(error))
         if message.reply:
-            with suppress(*OUTAGES):
+            with suppress(*OUTAGE_ERRORS):
                 await self.nats.publish(message.reply, frame)
 
     async def _read(self, message: Msg, kind: type[CommandT]) -> tuple[Origin, CommandT]:
@@ -204,11 +204,11 @@ class Bus:
         return await self._blobs.read(workspace, Content(blob=head.blob)) if head.blob else body
 
     async def _on_error(self, error: Exception) -> None:
-        if (wrong := misconfiguration(error)) and not self._misconfigured.done():
+        if (wrong := as_settings_error(error)) and not self._misconfigured.done():
             self._misconfigured.set_result(wrong)
         if repr(error) != self._last_error:
             self._last_error = repr(error)
-            log.warning("trouble with NATS", error=self._last_error)
+            logger.warning("trouble with NATS", error=self._last_error)
 
 
 def _split(frame: bytes) -> tuple[FrameHead, bytes]:
@@ -229,11 +229,11 @@ def _refusing(error: RelayError) -> bytes:
     return line + b"\n"
 
 
-def as_refusal(error: Exception) -> RelayError:
+def as_relay_error(error: Exception) -> RelayError:
     """What a caller is told of an exception. A bug is logged here, and only named there."""
     if isinstance(error, RelayError):
         return error
-    if isinstance(error, OUTAGES):
+    if isinstance(error, OUTAGE_ERRORS):
         return Unavailable(f"A server did not answer ({type(error).__name__}). Try again.")
-    log.error("a request failed", exc_info=error)
+    logger.error("a request failed", exc_info=error)
     return RelayError(f"Relay hit a fault of its own ({type(error).__name__}). See its logs.")

@@ -13,23 +13,23 @@ from typing import Literal
 from nats.aio.msg import Msg
 
 from relay_platform.bus.client import Bus
-from relay_platform.service.draining import stopping
-from relay_platform.tasks import Tasks
+from relay_platform.outages import stopping_error
+from relay_platform.tasks import BackgroundTasks
 from relay_proto import subjects
-from relay_proto.subjects import Committed
+from relay_proto.subjects import CommitHint
 
 DIGEST_SECONDS = 0.05
 
-Listener = Callable[[Committed], None]
+Listener = Callable[[CommitHint], None]
 
 
-class Announcer:
+class CommitAnnouncer:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._tasks = bus, Tasks()
-        self._untold: list[Committed] = []
+        self._bus, self._tasks = bus, BackgroundTasks()
+        self._untold: list[CommitHint] = []
         self._is_digesting = False
 
-    async def announce(self, committed: Committed) -> None:
+    async def announce(self, committed: CommitHint) -> None:
         for category, part in _by_category(committed).items():
             change = "rested" if part.resting else "grew"
             await self._bus.publish(subjects.committed(category, change), part)
@@ -69,23 +69,23 @@ async def listen_for_prunes(bus: Bus, *listeners: Listener) -> None:
     await _subscribe(bus, subjects.PRUNED, listeners)
 
 
-def except_for(categories: Collection[str], listener: Listener) -> Listener:
+def ignoring_categories(categories: Collection[str], listener: Listener) -> Listener:
     """For a digest's listener that has heard of these already, and must not wake twice.
 
     It is told of no rest either: by the time of a digest, the stream may have gone on.
     """
 
-    def hear(committed: Committed) -> None:
+    def hear(committed: CommitHint) -> None:
         versions = committed.versions.items()
         others = {key: version for key, version in versions if _category(key) not in categories}
-        listener(Committed(versions=others, resting=[]))
+        listener(CommitHint(versions=others, resting=[]))
 
     return hear
 
 
 async def _subscribe(bus: Bus, subject: str, listeners: Collection[Listener]) -> None:
     async def receive(message: Msg) -> None:
-        committed = Committed.model_validate_json(message.data)
+        committed = CommitHint.model_validate_json(message.data)
         for listener in listeners:
             listener(committed)
 
@@ -96,18 +96,18 @@ def _category(key: str) -> str:
     return key.partition("/")[0]
 
 
-def _by_category(committed: Committed) -> dict[str, Committed]:
+def _by_category(committed: CommitHint) -> dict[str, CommitHint]:
     parts = defaultdict[str, dict[str, int]](dict)
     for key, version in committed.versions.items():
         parts[_category(key)][key] = version
     return {
-        category: Committed(versions=part, resting=[k for k in committed.resting if k in part])
+        category: CommitHint(versions=part, resting=[k for k in committed.resting if k in part])
         for category, part in parts.items()
     }
 
 
-def _merged(hints: Collection[Committed]) -> Committed:
-    return Committed(
+def _merged(hints: Collection[CommitHint]) -> CommitHint:
+    return CommitHint(
         versions={key: version for hint in hints for key, version in hint.versions.items()},
         resting=[key for hint in hints for key in hint.resting],
     )
@@ -122,7 +122,7 @@ class _Signal(asyncio.Event):
         if not self._watch.closed:
             await super().wait()
         if self._watch.closed:
-            raise stopping()
+            raise stopping_error()
         return True
 
 
@@ -144,7 +144,7 @@ class StreamWatch:
             for signal in signals:
                 signal.set()
 
-    def hear(self, committed: Committed) -> None:
+    def on_commit(self, committed: CommitHint) -> None:
         for waiting, keys in (
             (self._on_growth, committed.versions),
             (self._on_growth, {key.rpartition("/")[2] for key in committed.versions}),

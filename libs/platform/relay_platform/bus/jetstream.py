@@ -10,7 +10,7 @@ from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
 from relay_platform.bus.client import Bus
-from relay_platform.outages import persist
+from relay_platform.outages import retry_on_outage
 from relay_proto import subjects
 from relay_proto.errors import InvalidSettings
 from relay_proto.limits import MIB
@@ -73,7 +73,7 @@ async def require_stream(bus: Bus, stream: api.StreamConfig) -> None:
                 ) from None
             raise
 
-    await persist(require, f"making {stream.name}")
+    await retry_on_outage(require, f"making {stream.name}")
 
 
 async def _replicate(bus: Bus, found: api.StreamInfo) -> None:

@@ -44,7 +44,7 @@ class NatsServers:
         return {"servers": self.addresses, "tls": self.tls, **self.login}
 
 
-def misconfiguration(error: BaseException) -> InvalidSettings | None:
+def as_settings_error(error: BaseException) -> InvalidSettings | None:
     """What to say of a failure to connect that no waiting will mend."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return InvalidSettings(

@@ -17,7 +17,7 @@ CACHE_BYTES = 16 * MIB
 CACHED_SIZES = 1000
 
 
-class Blobs:
+class PostgresBlobs:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._cache = SizedCache[tuple[str, str], bytes](CACHE_BYTES, min_entries=0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from relay_host.processes import workers
-from relay_proto.deferred import Computation, Deferred
+from relay_proto.decider import Computation, WorkDeferred
 from relay_proto.errors import StillChecking
 from relay_proto.streams import Command, Origin
 
@@ -28,7 +28,7 @@ class DeferredWork:
         self._send = send
         self._tasks: dict[str, asyncio.Task[Any]] = {}
 
-    def task_for(self, deferred: Deferred, origin: Origin, owner: str) -> asyncio.Task[Any]:
+    def task_for(self, deferred: WorkDeferred, origin: Origin, owner: str) -> asyncio.Task[Any]:
         """Start the work, unless that has been done already."""
         if deferred.key not in self._tasks:
             task = asyncio.create_task(self._do(deferred, origin, owner))
@@ -45,7 +45,7 @@ class DeferredWork:
             task.exception()  # It is raised to whoever asks. Nobody may, and asyncio would log it.
         task.get_loop().call_later(KEPT_SECONDS, self.forget, key, task)
 
-    async def _do(self, deferred: Deferred, origin: Origin, owner: str) -> Any:
+    async def _do(self, deferred: WorkDeferred, origin: Origin, owner: str) -> Any:
         if isinstance(deferred.work, Computation):
             return await workers.compute(owner, deferred.work)
         assert self._send, f"this runtime cannot send {type(deferred.work).__name__}"
@@ -53,7 +53,7 @@ class DeferredWork:
 
 
 @dataclass
-class Results:
+class DeferredResults:
     """The results of deferred work that one command or query has obtained."""
 
     work: DeferredWork
@@ -62,7 +62,7 @@ class Results:
     by_key: dict[str, Any] = field(default_factory=dict)
     _tasks: dict[str, asyncio.Task[Any]] = field(default_factory=dict)
 
-    async def obtain(self, deferred: Deferred, seconds: float | None) -> bool:
+    async def obtain(self, deferred: WorkDeferred, seconds: float | None) -> bool:
         """Wait for the work's result. Return whether it came in time, or raise the work's error."""
         task = self.work.task_for(deferred, self.origin, self.owner)
         await asyncio.wait([task], timeout=seconds)
@@ -85,7 +85,7 @@ class Results:
             while True:
                 try:
                     return await attempt()
-                except Deferred as deferred:
+                except WorkDeferred as deferred:
                     left = None if patience is None else max(0, began + patience - clock())
                     if not await self.obtain(deferred, left):
                         self._tasks.clear()  # The repeat needs them too.

@@ -7,26 +7,29 @@ from pydantic_core import from_json
 
 from relay_platform.log.event_log import EventLog
 from relay_platform.postgres.vault import Vault
-from relay_proto.runs.pushed import FLOW, FlowPushed, flow_stream, not_pushed
-from relay_proto.streams import Recorded
+from relay_proto.runs.events import FlowPushed
+from relay_proto.runs.values import FLOW, flow_not_pushed, flow_stream
+from relay_proto.streams import RecordedEvent
 
 
-class Pushed(NamedTuple):
+class PushedFlowRecord(NamedTuple):
     stream: str
     time: datetime
     event: FlowPushed
 
     @staticmethod
-    def of(recorded: Recorded) -> "Pushed":
+    def of(recorded: RecordedEvent) -> "PushedFlowRecord":
         event = recorded.event()
         assert isinstance(event, FlowPushed)
-        return Pushed(recorded.stream, recorded.time, event)
+        return PushedFlowRecord(recorded.stream, recorded.time, event)
 
 
-async def find_pushed(log: EventLog, workspace: str, name: str) -> Pushed:
-    for recorded in await log.last_of_open(FLOW, workspace, flow_stream(workspace, name).id):
-        return Pushed.of(recorded)
-    raise not_pushed(name)
+async def find_pushed_flow(log: EventLog, workspace: str, name: str) -> PushedFlowRecord:
+    for recorded in await log.last_events_of_open_streams(
+        FLOW, workspace, flow_stream(workspace, name).id
+    ):
+        return PushedFlowRecord.of(recorded)
+    raise flow_not_pushed(name)
 
 
 async def stored_env(vault: Vault, *streams: str) -> dict[str, str]:

@@ -14,16 +14,23 @@ from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
 from relay_platform import metrics
-from relay_platform.log.deferred_work import KEPT_SECONDS, DeferredWork, Results
-from relay_platform.log.state_cache import Entry, States
-from relay_platform.log.stores import Answer, Append, Change, StoredAnswer, Stores, Verdict
-from relay_platform.logging import log
-from relay_proto.content import Content, Unread
-from relay_proto.decider import Decider, Unfolding, Wake
-from relay_proto.deferred import Deferred, deferring
+from relay_platform.log.deferred_work import KEPT_SECONDS, DeferredResults, DeferredWork
+from relay_platform.log.state_cache import CacheEntry, StateCache
+from relay_platform.log.stores import (
+    Append,
+    AppendRejection,
+    EncodedAnswer,
+    StoredAnswer,
+    Stores,
+    StreamChange,
+)
+from relay_platform.logging import logger
+from relay_proto.content import BlobNotLoaded, Content
+from relay_proto.decider import Decider, PendingTransition, Wake, WorkDeferred, using_results
 from relay_proto.errors import BlobMissing, IdempotencyConflict, RelayError, Unavailable
-from relay_proto.streams import Command, Event, Origin, Stream, new_id, trace_context
-from relay_proto.subjects import Committed
+from relay_proto.streams import Command, Event, Origin, Stream, new_id
+from relay_proto.subjects import CommitHint
+from relay_proto.traces import traceparent_or_new
 
 ResultT = TypeVar("ResultT")
 AfterCommit = Callable[[Stream, Any, Command[Any], Sequence[Event]], Awaitable[None]]
@@ -38,8 +45,8 @@ as with a huge value, so that the tries take little of the service's time."""
 
 
 class _Target(NamedTuple):
-    states: States[Any]
-    entry: Entry[Any]
+    states: StateCache[Any]
+    entry: CacheEntry[Any]
     command: Command[Any]
 
 
@@ -52,15 +59,15 @@ class Runtime:
         deferred_work: DeferredWork | None = None,
     ) -> None:
         self._deferred_work = deferred_work or DeferredWork()
-        self._states = {decider.category: States(decider, stores) for decider in deciders}
+        self._states = {decider.category: StateCache(decider, stores) for decider in deciders}
         self.categories = self._states.keys()
         self._stores, self._log, self._after_commit = stores, stores.log, after_commit
         self.alarms: list[Callable[[Stream, datetime], None]] = []
         """Each is told when a stream wants waking, once that is stored."""
 
-    def hear(self, committed: Committed) -> None:
+    def on_commit(self, committed: CommitHint) -> None:
         for states in self._states.values():
-            states.hear(committed)
+            states.on_commit(committed)
 
     async def execute(
         self,
@@ -68,7 +75,7 @@ class Runtime:
         command: Command[Any],
         *streams: Stream,
         also: Mapping[Stream, Command[Any]] | None = None,
-    ) -> Answer:
+    ) -> EncodedAnswer:
         """Put a command to each stream's decider, and store all or none. The first one answers.
 
         The streams in `also` each get a command of their own, in the same append.
@@ -76,13 +83,17 @@ class Runtime:
         await self._stores.attach(origin.workspace, command.attachments())
         digest = origin.digest or _digest(command, streams[0])
         commands = {**dict.fromkeys(streams, command), **(also or {})}
-        results = Results(self._deferred_work, origin, streams[0].key)
+        results = DeferredResults(self._deferred_work, origin, streams[0].key)
         # No lock is held while deferred work is awaited, so a stream's other commands go on.
         return await results.supply(partial(self._execute, origin, digest, commands, results))
 
     async def _execute(
-        self, origin: Origin, digest: str, commands: Mapping[Stream, Command[Any]], results: Results
-    ) -> Answer:
+        self,
+        origin: Origin,
+        digest: str,
+        commands: Mapping[Stream, Command[Any]],
+        results: DeferredResults,
+    ) -> EncodedAnswer:
         targets = [_Target(*self._cached(stream), own) for stream, own in commands.items()]
         async with AsyncExitStack() as locks:
             for target in sorted(targets, key=lambda target: target.entry.stream):
@@ -96,7 +107,9 @@ class Runtime:
                 metrics.CONFLICTS.inc()
         raise Unavailable(f"{results.owner} is too busy. Send the command again.")
 
-    async def unless_repeated(self, origin: Origin, handling: Awaitable[Answer]) -> Answer:
+    async def unless_repeated(
+        self, origin: Origin, handling: Awaitable[EncodedAnswer]
+    ) -> EncodedAnswer:
         """For a handler that may refuse before it executes. A repeat gets the first answer."""
         try:
             return await handling
@@ -119,7 +132,7 @@ class Runtime:
         that the query defers is sent as from `origin`.
         """
         origin = origin or Origin(id=new_id(), workspace=stream.workspace, actor="runtime")
-        results = Results(self._deferred_work, origin, stream.key)
+        results = DeferredResults(self._deferred_work, origin, stream.key)
         return await results.supply(partial(self._read, stream, query, at, fresh, results))
 
     async def _read(
@@ -128,11 +141,11 @@ class Runtime:
         query: Callable[[Any], ResultT],
         at: int | None,
         fresh: bool,
-        results: Results,
+        results: DeferredResults,
     ) -> ResultT:
         states, entry = self._cached(stream)
         if at is not None:
-            past = await states.as_it_was(stream, at)
+            past = await states.state_at(stream, at)
             return await self._with_blobs(results, partial(query, past))
         asked_at = time.monotonic()
         async with entry.lock:
@@ -142,27 +155,27 @@ class Runtime:
             return await self._with_blobs(results, partial(query, entry.state), entry)
 
     async def _with_blobs(
-        self, results: Results, rule: Callable[[], ResultT], *entries: Entry[Any]
+        self, results: DeferredResults, rule: Callable[[], ResultT], *entries: CacheEntry[Any]
     ) -> ResultT:
         """Apply a rule, and load the blobs that it asks for. They stay in the `entries`' states."""
         while True:
             try:
-                with deferring(results.by_key):
+                with using_results(results.by_key):
                     return rule()
-            except Unread as unread:
+            except BlobNotLoaded as unread:
                 await self._stores.attach(results.origin.workspace, unread.contents)
                 for entry in entries:
                     self._states[entry.stream.category].count_blobs(entry, unread.contents)
 
     async def _unfold(
-        self, unfolding: Unfolding[Any], results: Results, entry: Entry[Any]
+        self, unfolding: PendingTransition[Any], results: DeferredResults, entry: CacheEntry[Any]
     ) -> timedelta | None:
         """Add what follows from a command. If slow work holds some up, return when to go on."""
         while True:
             began = time.thread_time()
             try:
                 await self._with_blobs(results, unfolding.finish, entry)
-            except Deferred as deferred:
+            except WorkDeferred as deferred:
                 busy = time.thread_time() - began
                 with suppress(Unavailable, OSError):
                     if await results.obtain(deferred, FOLLOW_UP_PATIENCE_SECONDS):
@@ -171,13 +184,13 @@ class Runtime:
                 return timedelta(seconds=min(pause, KEPT_SECONDS / 2))
             return None
 
-    def _cached(self, stream: Stream) -> tuple[States[Any], Entry[Any]]:
+    def _cached(self, stream: Stream) -> tuple[StateCache[Any], CacheEntry[Any]]:
         states = self._states[stream.category]
         return states, states.entry(stream)
 
     async def _try(
-        self, origin: Origin, digest: str, targets: list[_Target], results: Results
-    ) -> Answer | None:
+        self, origin: Origin, digest: str, targets: list[_Target], results: DeferredResults
+    ) -> EncodedAnswer | None:
         """None means that the state was behind, and is not any more."""
         now = datetime.now(UTC)
         try:
@@ -200,7 +213,7 @@ class Runtime:
         if await self._catch_up([t for t, events in pairs if t.entry.state is None and not events]):
             return None
         result = await self._commit(origin, digest, targets, decided, now, results)
-        if isinstance(result, Answer):
+        if isinstance(result, EncodedAnswer):
             return result
         if result == "blob_missing":
             raise BlobMissing("The request names a blob that is not stored. Put it, then repeat.")
@@ -216,21 +229,23 @@ class Runtime:
         targets: list[_Target],
         decided: list[list[Event]],
         now: datetime,
-        results: Results,
-    ) -> Answer | Verdict:
+        results: DeferredResults,
+    ) -> EncodedAnswer | AppendRejection:
         first = targets[0]
-        traceparent = trace_context(origin.traceparent or first.entry.traceparent)
+        traceparent = traceparent_or_new(origin.traceparent or first.entry.traceparent)
         after, changes = [], []
         try:
             for (states, entry, command), events in zip(targets, decided, strict=True):
-                unfolding = Unfolding(states.decider, entry.state, command, now)
+                unfolding = PendingTransition(states.decider, entry.state, command, now)
                 unfolding.apply(events)
                 pause = await self._unfold(unfolding, results, entry)
                 after.append(unfolding.state)
-                attention = states.decider.attention(unfolding.state, now)
+                attention = states.decider.schedule(unfolding.state, now)
                 if pause:
                     attention = replace(attention, wake_at=now + pause)
-                changes.append(Change(entry.stream.key, entry.version, unfolding.events, attention))
+                changes.append(
+                    StreamChange(entry.stream.key, entry.version, unfolding.events, attention)
+                )
                 await self._stores.blobs.put(origin.workspace, _new_blobs(unfolding.events))
             answer = first.states.decider.answer(after[0], first.command, changes[0].events)
             woken = isinstance(first.command, Wake)
@@ -249,14 +264,14 @@ class Runtime:
         if not isinstance(result, int):
             return result
         for (_, entry, command), change in zip(targets, changes, strict=True):
-            if wake_at := change.attention.wake_at:
+            if wake_at := change.schedule.wake_at:
                 for alarm in self.alarms:
                     alarm(entry.stream, wake_at)
             await self._follow(entry, command, change.events)
-        return Answer(append.answer, result)
+        return EncodedAnswer(append.answer, result)
 
     async def _follow(
-        self, entry: Entry[Any], command: Command[Any], events: Sequence[Event]
+        self, entry: CacheEntry[Any], command: Command[Any], events: Sequence[Event]
     ) -> None:
         """The command is committed, so its caller must not be told that it failed."""
         for event in events:
@@ -266,7 +281,7 @@ class Runtime:
                 await self._after_commit(entry.stream, entry.state, command, events)
         except Exception:
             where = {"stream": entry.stream.key, "traceparent": entry.traceparent}
-            log.exception("what follows a commit failed", **where)
+            logger.exception("what follows a commit failed", **where)
 
     async def _catch_up(self, targets: list[_Target]) -> bool:
         before = [entry.version for _, entry, _ in targets]
@@ -286,9 +301,9 @@ def _digest(command: Command[Any], stream: Stream) -> str:
     return sha256(f"{type(command).__name__} {stream.key} ".encode() + command.encode()).hexdigest()
 
 
-def _repeated(origin: Origin, digest: str, stored: StoredAnswer) -> Answer:
+def _repeated(origin: Origin, digest: str, stored: StoredAnswer) -> EncodedAnswer:
     if stored.digest != digest:
         raise IdempotencyConflict(
             f"The id {origin.id!r} was used for another request. Give each request its own."
         )
-    return Answer(stored.answer, stored.position)
+    return EncodedAnswer(stored.answer, stored.position)

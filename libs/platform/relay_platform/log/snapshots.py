@@ -7,10 +7,10 @@ from typing import Generic
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from relay_platform.logging import log
-from relay_platform.outages import persist
+from relay_platform.logging import logger
+from relay_platform.outages import retry_on_outage
 from relay_platform.postgres.database import Database
-from relay_platform.tasks import Tasks
+from relay_platform.tasks import BackgroundTasks
 from relay_proto import __version__
 from relay_proto.decider import StateT
 
@@ -22,12 +22,12 @@ def is_due(version: int, last_saved: int) -> bool:
     return version - last_saved >= max(MIN_EVENTS_BETWEEN, last_saved // 4)
 
 
-class Snapshots(Generic[StateT]):
+class PostgresSnapshots(Generic[StateT]):
     def __init__(self, database: Database, state_type: type[StateT]) -> None:
         self._database = database
         self._adapter = TypeAdapter(state_type)
         self._shape = sha256(to_json([__version__, self._adapter.json_schema()])).hexdigest()
-        self._tasks = Tasks()
+        self._tasks = BackgroundTasks()
 
     def offer(self, stream: str, state: StateT, version: int, last_saved: int) -> int:
         if not is_due(version, last_saved):
@@ -35,10 +35,10 @@ class Snapshots(Generic[StateT]):
         try:
             data = self._adapter.dump_json(state, by_alias=True, exclude_defaults=True)
         except ValueError:
-            log.exception("a state cannot be saved as a snapshot", stream=stream)
+            logger.exception("a state cannot be saved as a snapshot", stream=stream)
         else:
             self._tasks.start(
-                persist(lambda: self._save(stream, version, data), "saving a snapshot")
+                retry_on_outage(lambda: self._save(stream, version, data), "saving a snapshot")
             )
         return version
 

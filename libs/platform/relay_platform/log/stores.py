@@ -5,33 +5,33 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol
 
 from relay_proto.content import Content
-from relay_proto.decider import Attention
+from relay_proto.decider import StreamSchedule
 from relay_proto.errors import LimitExceeded
 from relay_proto.limits import KIB
 from relay_proto.model import Model
-from relay_proto.streams import Event, Origin, Recorded
+from relay_proto.streams import Event, Origin, RecordedEvent
 
 MAX_EVENT_BYTES = 256 * KIB
 
-Verdict = Literal["repeat", "conflict", "blob_missing"]
+AppendRejection = Literal["repeat", "conflict", "blob_missing"]
 
 
-class Answer(NamedTuple):
+class EncodedAnswer(NamedTuple):
     body: bytes
     position: int = 0
 
     @staticmethod
-    def of(answer: Model) -> "Answer":
-        return Answer(answer.encode())
+    def of(answer: Model) -> "EncodedAnswer":
+        return EncodedAnswer(answer.encode())
 
 
-class Change(NamedTuple):
+class StreamChange(NamedTuple):
     """What one command does to one stream."""
 
     stream: str
     expected_version: int
     events: Sequence[Event]
-    attention: Attention = Attention()
+    schedule: StreamSchedule = StreamSchedule()
 
 
 class Append(NamedTuple):
@@ -42,7 +42,7 @@ class Append(NamedTuple):
     answer: bytes
     traceparent: str
     time: datetime
-    changes: Sequence[Change]
+    changes: Sequence[StreamChange]
     woken: bool = False
     """A timer sent it. Nobody will repeat it, so its answer is not kept."""
 
@@ -53,11 +53,13 @@ class StoredAnswer(NamedTuple):
     position: int
 
 
-class Log(Protocol):
-    async def append(self, append: Append) -> int | Verdict:
+class LogStore(Protocol):
+    async def append(self, append: Append) -> int | AppendRejection:
         """A position at or after its last event, once that is on disk; or why it was not stored."""
 
-    async def read_stream(self, stream: str, after: int, limit: int = 1000) -> list[Recorded]: ...
+    async def read_stream(
+        self, stream: str, after: int, limit: int = 1000
+    ) -> list[RecordedEvent]: ...
 
     async def stored_answer(self, origin: Origin) -> StoredAnswer | None: ...
 
@@ -77,7 +79,7 @@ class SnapshotStore(Protocol):
 
 
 class Stores(NamedTuple):
-    log: Log
+    log: LogStore
     blobs: BlobStore
     snapshots: Callable[[type[Any]], SnapshotStore] | None = None
     """By the type of the state."""

@@ -7,13 +7,13 @@ from hashlib import sha256
 from typing import NoReturn
 
 from relay_platform.log.event_log import read_between
-from relay_platform.logging import log
-from relay_platform.outages import OUTAGES, every
+from relay_platform.logging import logger
+from relay_platform.outages import OUTAGE_ERRORS, run_every
 from relay_platform.postgres.database import Connection, Database
-from relay_platform.tasks import until_set
+from relay_platform.tasks import wait_for_signal
 from relay_proto.jsontext import clean
-from relay_proto.streams import Recorded
-from relay_proto.subjects import Committed
+from relay_proto.streams import RecordedEvent
+from relay_proto.subjects import CommitHint
 
 BATCH, SCANNED = 1000, 20_000
 """Events in one transaction, and positions that it looks at."""
@@ -33,7 +33,7 @@ class Subscriber(ABC):
     """In SQL. It is given only the events that meet this, and passes over the rest."""
 
     @abstractmethod
-    async def handle(self, connection: Connection, events: Sequence[Recorded]) -> None:
+    async def handle(self, connection: Connection, events: Sequence[RecordedEvent]) -> None:
         """Runs in the transaction that moves the position. After a crash, a batch comes again."""
 
     async def first_position(self, connection: Connection) -> int:
@@ -44,13 +44,13 @@ class Reactor(Subscriber):
     """A subscriber with effects outside the database. What is past must never fire them."""
 
     @abstractmethod
-    async def react(self, events: Sequence[Recorded]) -> None:
+    async def react(self, events: Sequence[RecordedEvent]) -> None:
         """No other replica goes on meanwhile, so each effect needs a timeout of its own."""
 
-    async def remember(self, imported: Sequence[Recorded]) -> None:
+    async def remember(self, imported: Sequence[RecordedEvent]) -> None:
         """For a reactor that keeps a table of what may fire later. It must fire nothing now."""
 
-    async def handle(self, connection: Connection, events: Sequence[Recorded]) -> None:
+    async def handle(self, connection: Connection, events: Sequence[RecordedEvent]) -> None:
         async def take() -> None:
             await self.remember([event for event in events if event.imported])
             await self.react([event for event in events if not event.imported])
@@ -67,7 +67,7 @@ class Reactor(Subscriber):
     async def first_position(self, connection: Connection) -> int:
         return await connection.fetchval("SELECT max(position) FROM events") or 0
 
-    def effect_id(self, event: Recorded, target: str) -> str:
+    def effect_id(self, event: RecordedEvent, target: str) -> str:
         """The same each time that a batch comes again, so that the target can drop the repeat."""
         return sha256(f"{self.name}/{event.position}/{target}".encode()).hexdigest()[:32]
 
@@ -77,16 +77,16 @@ class Subscription:
         self._database, self._subscriber = database, subscriber
         self._grown = asyncio.Event()
 
-    def hear(self, committed: Committed) -> None:
+    def on_commit(self, committed: CommitHint) -> None:
         self._grown.set()
 
     async def run(self) -> NoReturn:
         async def follow() -> None:
             await self.catch_up()
-            while not (await until_set(self._grown, POLL_SECONDS) or await self._is_behind()):
+            while not (await wait_for_signal(self._grown, POLL_SECONDS) or await self._is_behind()):
                 pass
 
-        await every(GATHER_SECONDS, follow, f"following the log as {self._subscriber.name}")
+        await run_every(GATHER_SECONDS, follow, f"following the log as {self._subscriber.name}")
 
     async def catch_up(self) -> None:
         while await self._take_batch():
@@ -127,7 +127,7 @@ class Subscription:
         )
 
 
-class OutsideSubscription(Subscription):
+class ExternalSubscription(Subscription):
     """For a reactor that waits on a server of someone else's. Give it a pool of its own."""
 
     async def enrol(self) -> None:
@@ -144,7 +144,9 @@ class OutsideSubscription(Subscription):
             except Exception as error:
                 pause = min(2 * pause, LONGEST_OUTSIDE_PAUSE_SECONDS)
                 name = self._subscriber.name
-                log.warning("a batch must wait", subscriber=name, seconds=pause, error=repr(error))
+                logger.warning(
+                    "a batch must wait", subscriber=name, seconds=pause, error=repr(error)
+                )
             await asyncio.sleep(pause)
 
     async def _locked_position(self, connection: Connection) -> int | None:
@@ -161,13 +163,13 @@ async def unsubscribe(database: Database, name: str) -> None:
 
 
 async def handle_or_park(
-    connection: Connection, subscriber: Subscriber, events: Sequence[Recorded]
+    connection: Connection, subscriber: Subscriber, events: Sequence[RecordedEvent]
 ) -> None:
     """Halve a batch that fails until the bad event stands alone, and set that one aside."""
     try:
         async with connection.transaction():
             await subscriber.handle(connection, events)
-    except OUTAGES:
+    except OUTAGE_ERRORS:
         raise
     except Exception as error:
         if len(events) > 1:
@@ -175,7 +177,7 @@ async def handle_or_park(
             await handle_or_park(connection, subscriber, events[len(events) // 2 :])
             return
         position, trace = events[0].position, events[0].traceparent
-        log.exception(
+        logger.exception(
             "parked an event", subscriber=subscriber.name, position=position, traceparent=trace
         )
         await connection.execute(

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 from typing import NoReturn
 
 from relay_platform.log.runtime import Runtime
-from relay_platform.logging import log
-from relay_platform.outages import OUTAGES, every
+from relay_platform.logging import logger
+from relay_platform.outages import OUTAGE_ERRORS, run_every
 from relay_platform.postgres.database import Database
-from relay_platform.tasks import until_set
+from relay_platform.tasks import wait_for_signal
 from relay_proto.decider import Wake
 from relay_proto.streams import Origin, Stream, new_id
 
@@ -28,7 +28,7 @@ class Timers:
 
     async def run(self) -> NoReturn:
         self._runtime.alarms.append(self._hear)
-        await every(GATHER_SECONDS, self._sleep_and_wake, "waking streams")
+        await run_every(GATHER_SECONDS, self._sleep_and_wake, "waking streams")
 
     async def wake_due(self) -> None:
         now = datetime.now(UTC)
@@ -51,16 +51,16 @@ class Timers:
     async def _sleep_and_wake(self) -> None:
         # A clock that is set back must not put the next look off.
         while timedelta() < (left := self._look_at - datetime.now(UTC)) <= POLL:
-            await until_set(self._sooner, left.total_seconds())
+            await wait_for_signal(self._sooner, left.total_seconds())
         await self.wake_due()
 
     async def _wake(self, stream: Stream) -> None:
         origin = Origin(id=new_id(), workspace=stream.workspace, actor="timer")
         try:
             await self._runtime.execute(origin, Wake(), stream)
-        except OUTAGES:
+        except OUTAGE_ERRORS:
             raise
         except Exception:
-            log.exception("a stream could not be woken", stream=stream.key)
+            logger.exception("a stream could not be woken", stream=stream.key)
             put_off = "UPDATE streams SET wake_at = $2 WHERE stream = $1 AND wake_at IS NOT NULL"
             await self._database.execute(put_off, stream.key, datetime.now(UTC) + _AFTER_A_FAULT)

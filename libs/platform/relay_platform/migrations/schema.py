@@ -6,13 +6,12 @@ import sys
 
 import asyncpg
 
-from relay_platform.logging import log
-from relay_platform.outages import persist
-from relay_platform.postgres.database import Database, misconfiguration, require_own_sessions
+from relay_platform.logging import logger
+from relay_platform.outages import retry_on_outage
+from relay_platform.postgres.database import Database, as_settings_error, require_own_sessions
 from relay_platform.postgres.url import DatabaseUrl
-from relay_proto import __version__
+from relay_proto import __version__, is_newer
 from relay_proto.errors import InvalidSettings
-from relay_proto.releases import is_newer
 
 REVISION = "0009"
 _MIGRATION_LOCK = 7_365_290_002
@@ -26,10 +25,10 @@ async def ensure_schema(database: Database, url: str) -> None:
             await _migrate(database, url)
             await _require_release(database)
         except (ValueError, OSError, asyncpg.ProtocolViolationError) as error:
-            raise misconfiguration(error) or error from None
+            raise as_settings_error(error) or error from None
 
     try:
-        await persist(migrate, "checking the schema")
+        await retry_on_outage(migrate, "checking the schema")
     except asyncpg.PostgresError as error:
         raise InvalidSettings(f"Cannot use RELAY_DATABASE_URL: {error}.") from None
 
@@ -60,7 +59,7 @@ async def _migrate(database: Database, url: str) -> None:
         await connection.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
         if await _revision(database) >= REVISION:
             return
-        log.info("migrating", to=REVISION)
+        logger.info("migrating", to=REVISION)
         # In a process of its own, so that no service keeps Alembic in memory.
         migration = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "relay_platform.migrations.upgrade"),

@@ -22,9 +22,9 @@ else:
 
 POOL_SIZE = 6
 PROBE_SECONDS = 5
-SLOW_SECONDS = 3600
+SLOW_QUERY_SECONDS = 3600
 """The timeout of a statement that goes through the whole log."""
-RELIED_ON = {
+REQUIRED_SETTINGS = {
     # Whoever has waited for a lock must see what its last holder wrote.
     "default_transaction_isolation": "read committed",
     # What is acknowledged must be on the disk.
@@ -75,7 +75,7 @@ async def open_connection(
 
     A statement sets them, since a pooler refuses them as parameters of the login.
     """
-    wanted = {**url.server_settings, **RELIED_ON, **(settings or {})}
+    wanted = {**url.server_settings, **REQUIRED_SETTINGS, **(settings or {})}
     async with asyncio.timeout(url.connect_seconds):
         connection = await _log_in(url, options)
         try:
@@ -166,7 +166,7 @@ async def _connect(
     return connection
 
 
-def misconfiguration(error: BaseException) -> InvalidSettings | None:
+def as_settings_error(error: BaseException) -> InvalidSettings | None:
     """What to say of a failure to connect that no waiting will mend."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return InvalidSettings(

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from relay_platform.postgres.database import Database
-from relay_proto.agents.values import KEEPER_PREFIX
+from relay_proto.agents.values import CLIENT_LEASE_PREFIX
 
 ABANDONED_AFTER = timedelta(minutes=10)
 """When any gateway may end a keeper's lease, since the one that renewed it may be gone for good."""
 
 
 @dataclass
-class Vigil:
+class LeaseGracePeriod:
     """Whether this process has been awake and connected for a whole lease.
 
     Until it has, a late heartbeat may be the fault of an outage, or of a laptop's sleep.
@@ -29,7 +29,7 @@ class Vigil:
         return now - self.since >= self.lease_seconds
 
 
-class Leases:
+class LeaseStore:
     def __init__(self, database: Database, seconds: float) -> None:
         self._database = database
         self.seconds = seconds
@@ -63,7 +63,7 @@ class Leases:
         rows = await self._database.fetch(
             "DELETE FROM leases WHERE expires_at < $1 AND NOT starts_with(holder, $2)"
             " RETURNING holder",
-            *(as_of, KEEPER_PREFIX),
+            *(as_of, CLIENT_LEASE_PREFIX),
         )
         return [row["holder"] for row in rows]
 
@@ -78,12 +78,12 @@ class Leases:
     async def end(self, holder: str) -> None:
         await self._database.execute("DELETE FROM leases WHERE holder = $1", holder)
 
-    async def expire_keepers(self, gateway: str, as_of: datetime) -> None:
+    async def expire_client_leases(self, gateway: str, as_of: datetime) -> None:
         """Only the gateway that a program talks to knows that it was there to be reached."""
         await self._database.execute(
             "DELETE FROM leases WHERE starts_with(holder, $1)"
             " AND expires_at < CASE node WHEN $2 THEN $3::timestamptz ELSE $4 END",
-            *(KEEPER_PREFIX, gateway, as_of, as_of - ABANDONED_AFTER),
+            *(CLIENT_LEASE_PREFIX, gateway, as_of, as_of - ABANDONED_AFTER),
         )
 
     async def orphaned(self, category: str) -> dict[str, frozenset[str]]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from relay_platform.postgres.database import Database
 from relay_proto.limits import limits
-from relay_proto.runs.values import cut_mark
+from relay_proto.runs.values import truncation_marker
 
 
-class Chunk(NamedTuple):
+class StoredChunk(NamedTuple):
     start: int
     data: bytes
 
@@ -17,11 +17,11 @@ class Chunk(NamedTuple):
         return self.start + len(self.data)
 
 
-class Outputs:
+class OutputStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def add(self, stream: str, chunk: Chunk) -> None:
+    async def add(self, stream: str, chunk: StoredChunk) -> None:
         """Sent again after an outage, it may have grown. None straddles the head's end."""
         await self._database.execute(
             "WITH middle AS (DELETE FROM outputs WHERE stream = $1"
@@ -37,16 +37,16 @@ class Outputs:
 
     async def read(self, stream: str) -> bytes:
         query = "SELECT start, data FROM outputs WHERE stream = $1 ORDER BY start"
-        return _joined([Chunk(*row) for row in await self._database.fetch(query, stream)])
+        return _joined([StoredChunk(*row) for row in await self._database.fetch(query, stream)])
 
 
-def _joined(chunks: list[Chunk]) -> bytes:
+def _joined(chunks: list[StoredChunk]) -> bytes:
     def pieces(keep: int, tail_start: int) -> Iterable[bytes]:
         reached = 0
         for chunk in chunks:
             start = max(chunk.start, reached, tail_start if chunk.start >= keep else 0)
             if start < chunk.end:
-                yield cut_mark(start - reached) if start > reached else b""
+                yield truncation_marker(start - reached) if start > reached else b""
                 yield chunk.data[start - chunk.start :]
                 reached = chunk.end
 

@@ -1,7 +1,23 @@
 """What every service reads from its environment. No secret has a default."""
 
-from pydantic import Field, FilePath, NonNegativeFloat, PositiveFloat, SecretStr
+import re
+from collections.abc import Mapping
+from typing import Literal
+from urllib.parse import unquote, urlsplit
+
+from pydantic import (
+    Field,
+    FilePath,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from relay_proto.errors import InvalidSettings
+from relay_proto.limits import read_settings
 
 DRAIN_SECONDS = 25
 
@@ -38,3 +54,101 @@ class SecretSettings(ServiceSettings):
 
     secret_key: SecretStr = Field(min_length=32)
     """Encrypts callers' environments, and signs agents' tokens. The same for every service."""
+
+
+OTEL_PREFIX = "OTEL_"
+_HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+\s*=[ -~]*)?", re.ASCII)
+
+
+class _Otel(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=OTEL_PREFIX, env_ignore_empty=True, frozen=True)
+
+
+class _Switches(_Otel):
+    """Read first, so that nothing else can be at fault while tracing is off."""
+
+    sdk_disabled: str = ""
+    traces_exporter: str = "otlp"
+    exporter_otlp_endpoint: str = Field("", repr=False)
+    exporter_otlp_traces_endpoint: str = Field("", repr=False)
+
+    @property
+    def endpoint(self) -> str:
+        return self.exporter_otlp_traces_endpoint or self.exporter_otlp_endpoint
+
+    @property
+    def are_on(self) -> bool:
+        exporters = {name.strip() for name in self.traces_exporter.lower().split(",")}
+        return bool(self.endpoint) and "otlp" in exporters and self.sdk_disabled.lower() != "true"
+
+
+class TraceSettings(_Switches):
+    service_name: str = "relay"
+    exporter_otlp_protocol: str = "http/protobuf"
+    exporter_otlp_traces_protocol: str = ""
+    exporter_otlp_headers: str = Field("", repr=False)
+    exporter_otlp_traces_headers: str = Field("", repr=False)
+    exporter_otlp_timeout: PositiveInt = 10_000
+    exporter_otlp_traces_timeout: PositiveInt | None = None
+    traces_sampler: Literal[
+        "always_on",
+        "always_off",
+        "traceidratio",
+        "parentbased_always_on",
+        "parentbased_always_off",
+        "parentbased_traceidratio",
+    ] = "parentbased_always_on"
+    traces_sampler_arg: float = Field(1, ge=0, le=1)
+    instrumentation_genai_capture_message_content: str = ""
+
+    @field_validator(
+        "traces_sampler", "exporter_otlp_protocol", "exporter_otlp_traces_protocol", mode="before"
+    )
+    @classmethod
+    def _in_any_case(cls, choice: str) -> str:
+        return choice.lower()
+
+    @field_validator("exporter_otlp_endpoint", "exporter_otlp_traces_endpoint")
+    @classmethod
+    def _is_a_url(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if url and not (parts.scheme in ("http", "https") and parts.hostname):
+            raise ValueError("Give a URL, such as http://localhost:4318.")
+        return url
+
+    @field_validator("exporter_otlp_headers", "exporter_otlp_traces_headers")
+    @classmethod
+    def _are_pairs(cls, headers: str) -> str:
+        if not all(_HEADER.fullmatch(unquote(header)) for header in headers.split(",")):
+            raise ValueError("Write name=value pairs in ASCII, with commas between them.")
+        return headers
+
+    @property
+    def timeout_seconds(self) -> float:
+        """The standard says milliseconds, where Python's SDK would read seconds."""
+        return (self.exporter_otlp_traces_timeout or self.exporter_otlp_timeout) / 1000
+
+    @property
+    def captures_content(self) -> bool:
+        asked = self.instrumentation_genai_capture_message_content.lower()
+        return asked in ("true", "span_only", "span_and_event")
+
+
+def trace_settings() -> TraceSettings | None:
+    """None while tracing is off. A refusal quotes no endpoint or header."""
+    if not _Switches().are_on:
+        return None
+    settings = read_settings(TraceSettings)
+    protocol = settings.exporter_otlp_traces_protocol or settings.exporter_otlp_protocol
+    if protocol != "http/protobuf":
+        raise InvalidSettings(
+            f"Relay sends OTLP as http/protobuf, and not as {protocol}. Set "
+            "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf and "
+            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT, such as http://localhost:4318/v1/traces."
+        )
+    return settings
+
+
+def without_otel(environment: Mapping[str, str]) -> dict[str, str]:
+    """They may hold the collector's credentials, which only the projector needs."""
+    return {name: value for name, value in environment.items() if not name.startswith(OTEL_PREFIX)}

@@ -1,5 +1,6 @@
 """Reading all that a workspace holds, as of one position."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -7,22 +8,25 @@ from typing import Any
 import asyncpg
 
 from relay_platform.log.blobs import CHUNK_BYTES
-from relay_platform.postgres.database import SLOW_SECONDS, Connection, Database
+from relay_platform.postgres.database import SLOW_QUERY_SECONDS, Connection, Database
 from relay_proto import __version__
-from relay_proto.events.hooks import HOOK, WEBHOOK
-from relay_proto.workspaces.records import (
+from relay_proto.errors import ImportUnfinished, NotEmpty, Unavailable
+from relay_proto.events.values import HOOK, WEBHOOK
+from relay_proto.limits import MIB
+from relay_proto.traces import traceparent_or_new
+from relay_proto.workspaces.events import TOKEN
+from relay_proto.workspaces.export_format import (
     FORMAT,
     FORMAT_VERSION,
     BlobHead,
     EventHead,
-    Header,
+    ExportHeader,
+    ExportRecord,
     OutputHead,
-    Record,
     StreamHead,
 )
-from relay_proto.workspaces.tokens import TOKEN
 
-STAYS_BEHIND = (HOOK, WEBHOOK, TOKEN, "workspace")
+UNEXPORTED_CATEGORIES = (HOOK, WEBHOOK, TOKEN, "workspace")
 """The categories that hold one stack's credentials, or its machine's folders."""
 ROWS_AT_ONCE, OUTPUTS_AT_ONCE = 200, 8
 
@@ -47,35 +51,37 @@ _EVENTS = f"""
 """
 
 
-class Snapshot:
-    def __init__(self, connection: Connection, header: Header) -> None:
+class WorkspaceExport:
+    def __init__(self, connection: Connection, header: ExportHeader) -> None:
         self._connection, self.header = connection, header
 
-    async def records(self) -> AsyncIterator[Record]:
+    async def records(self) -> AsyncIterator[ExportRecord]:
         workspace = self.header.workspace
-        async for row in self._rows(_STREAMS, workspace, STAYS_BEHIND):
-            yield Record(StreamHead(**row))
+        async for row in self._rows(_STREAMS, workspace, UNEXPORTED_CATEGORIES):
+            yield ExportRecord(StreamHead(**row))
         async for sha256, size in self._rows(_BLOBS, workspace, self.header.position):
             for number in range(count := max(-(-size // CHUNK_BYTES), 1)):
                 piece = await self._connection.fetchval(_CHUNK, workspace, sha256, number) or b""
                 head = BlobHead(sha256=sha256, last=number == count - 1, size=len(piece))
-                yield Record(head, piece)
-        async for row in self._rows(_OUTPUTS, workspace, STAYS_BEHIND, at_once=OUTPUTS_AT_ONCE):
-            yield Record(OutputHead(**row), row["data"])
-        async for row in self._rows(_EVENTS, workspace, STAYS_BEHIND):
-            yield Record(EventHead(**row), row["data"])
+                yield ExportRecord(head, piece)
+        async for row in self._rows(
+            _OUTPUTS, workspace, UNEXPORTED_CATEGORIES, at_once=OUTPUTS_AT_ONCE
+        ):
+            yield ExportRecord(OutputHead(**row), row["data"])
+        async for row in self._rows(_EVENTS, workspace, UNEXPORTED_CATEGORIES):
+            yield ExportRecord(EventHead(**row), row["data"])
 
     async def _rows(
         self, query: str, *arguments: Any, at_once: int = ROWS_AT_ONCE
     ) -> AsyncIterator[asyncpg.Record]:
         cursor = await self._connection.cursor(query, *arguments)
-        while rows := await cursor.fetch(at_once, timeout=SLOW_SECONDS):
+        while rows := await cursor.fetch(at_once, timeout=SLOW_QUERY_SECONDS):
             for row in rows:
                 yield row
 
 
 @asynccontextmanager
-async def snapshot(database: Database, workspace: str) -> AsyncIterator[Snapshot]:
+async def open_export(database: Database, workspace: str) -> AsyncIterator[WorkspaceExport]:
     """One transaction, which blocks no writer. A reader that stalls for a minute loses it."""
     async with (
         database.acquire() as connection,
@@ -83,7 +89,7 @@ async def snapshot(database: Database, workspace: str) -> AsyncIterator[Snapshot
     ):
         await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '1min'")
         [(position, now)] = await connection.fetch("SELECT max(position), now() FROM events")
-        header = Header(
+        header = ExportHeader(
             format=FORMAT,
             version=FORMAT_VERSION,
             release=__version__,
@@ -91,4 +97,122 @@ async def snapshot(database: Database, workspace: str) -> AsyncIterator[Snapshot
             position=position or 0,
             time=now,
         )
-        yield Snapshot(connection, header)
+        yield WorkspaceExport(connection, header)
+
+
+BATCH_ROWS, BATCH_BYTES = 1000, 2 * MIB
+"""A batch holds the log's lock for some tens of milliseconds."""
+
+BEING_IMPORTED = "SELECT workspace FROM imports WHERE NOT finished"
+
+_IMPORT_ROWS = f"SELECT import_rows({', '.join(f'${n}' for n in range(1, 16))})"
+_BEGIN = """
+    INSERT INTO imports SELECT $1, $2, $3 WHERE NOT EXISTS (
+        SELECT FROM streams
+        WHERE split_part(stream, '/', 3) = $1 AND split_part(stream, '/', 1) <> ALL ($4)
+    )
+    ON CONFLICT (workspace) DO UPDATE SET checksum = $2, request = $3, stored = 0, finished = false
+    WHERE imports.finished
+"""
+_GIVE_UP = """
+    WITH unclaimed AS (
+        DELETE FROM streams s WHERE split_part(stream, '/', 3) = $1
+        AND NOT EXISTS (SELECT FROM events e WHERE e.stream = s.stream)
+    )
+    DELETE FROM imports WHERE workspace = $1
+"""
+
+
+class WorkspaceImport:
+    """Given the same rows again after a crash, it passes over those that are stored."""
+
+    def __init__(self, database: Database, workspace: str, request: str, stored: int) -> None:
+        self._database, self._workspace, self._request = database, workspace, request
+        self._stored = self._to_pass = stored
+        self._streams: list[tuple[Any, ...]] = []
+        self._events: list[tuple[Any, ...]] = []
+        self._bytes = 0
+
+    @staticmethod
+    async def begin(
+        database: Database, workspace: str, checksum: str, request: str
+    ) -> "WorkspaceImport":
+        """Or go on with it. Once it has finished, only a repeat of its request is let through."""
+        await database.execute(
+            _BEGIN, workspace, checksum, request, UNEXPORTED_CATEGORIES, timeout=SLOW_QUERY_SECONDS
+        )
+        row = await database.fetchrow("SELECT * FROM imports WHERE workspace = $1", workspace)
+        if not row or (row["finished"] and row["request"] != request):
+            raise _not_empty(workspace)
+        if row["checksum"] != checksum:
+            raise _not_empty(workspace) if row["finished"] else _unfinished(workspace)
+        return WorkspaceImport(database, workspace, request, row["stored"])
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._streams) + len(self._events) >= BATCH_ROWS or self._bytes >= BATCH_BYTES
+
+    def add(self, key: str, head: StreamHead | EventHead, data: bytes) -> None:
+        if self._to_pass:
+            self._to_pass -= 1
+        elif isinstance(head, StreamHead):
+            self._streams.append((key, head.version, head.closed, head.resting))
+        else:
+            what = (key, head.version, head.type, head.schema_version, head.time)
+            self._events.append((*what, head.command_id, head.actor, head.traceparent, data))
+            self._bytes += len(data)
+
+    async def flush(self) -> int:
+        """Gives the head of the log."""
+        tables = ((self._streams, 4), (self._events, 9))
+        columns = [[row[n] for row in rows] for rows, width in tables for n in range(width)]
+        try:
+            head: int | None = await self._database.fetchval(
+                _IMPORT_ROWS, self._workspace, self._stored, *columns
+            )
+        except asyncpg.UniqueViolationError:  # Someone has started one of its streams meanwhile.
+            await self._database.execute(_GIVE_UP, self._workspace, timeout=SLOW_QUERY_SECONDS)
+            raise _not_empty(self._workspace) from None
+        if head is None:
+            raise Unavailable("Another request is importing this file. Try again.")
+        self._stored += len(self._streams) + len(self._events)
+        self._streams, self._events, self._bytes = [], [], 0
+        return head
+
+    async def finish(self) -> None:
+        await self._database.execute(
+            "SELECT finish_import($1, $2, $3)", self._workspace, self._request, traceparent_or_new()
+        )
+
+
+async def refuse_if_importing(database: Database, workspace: str) -> None:
+    if await database.fetchval("SELECT NOT finished FROM imports WHERE workspace = $1", workspace):
+        raise _unfinished(workspace)
+
+
+class ImportCheck:
+    """`refuse_if_importing` for every request. Checks that overlap share one query."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._query: asyncio.Future[list[asyncpg.Record]] | None = None
+
+    async def require_whole(self, workspace: str) -> None:
+        """Refuse a workspace that is partly imported, since a part would pass for the whole."""
+        if not self._query or self._query.done():
+            self._query = asyncio.ensure_future(self._database.fetch(BEING_IMPORTED))
+        if any(name == workspace for (name,) in await asyncio.shield(self._query)):
+            await refuse_if_importing(self._database, workspace)  # It may have just finished.
+
+
+def _not_empty(workspace: str) -> NotEmpty:
+    return NotEmpty(
+        f"The workspace {workspace!r} is not empty. Import into another, with --workspace."
+    )
+
+
+def _unfinished(workspace: str) -> ImportUnfinished:
+    return ImportUnfinished(
+        f"An import into {workspace!r} has not finished. If it was cut off, run it again, "
+        "with the same file."
+    )

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import asyncpg
 
-from relay_platform.postgres.database import SLOW_SECONDS, Database
+from relay_platform.postgres.database import SLOW_QUERY_SECONDS, Database
 from relay_proto.agents.values import AGENT
 from relay_proto.runs.values import RUN
-from relay_proto.streams import Origin, trace_context
-from relay_proto.workspaces.pruning import StreamPruned
+from relay_proto.streams import Origin
+from relay_proto.traces import traceparent_or_new
+from relay_proto.workspaces.events import StreamPruned
 
 BLOB_GRACE = timedelta(days=1)
 """A blob is put before the event that names it, so a young one may be about to be named."""
@@ -59,7 +60,7 @@ _DELETE_KEPT_SECRETS = f"""
 """
 
 
-class Ended(NamedTuple):
+class EndedStream(NamedTuple):
     stream: str
     version: int
     position: int
@@ -67,7 +68,7 @@ class Ended(NamedTuple):
     size: int
 
 
-class Swept(NamedTuple):
+class SweepTotals(NamedTuple):
     blobs: int = 0
     size: int = 0
 
@@ -79,66 +80,70 @@ class Pruner:
         self._database, self._workspace = database, workspace
         self._ended_before, self._put_before = as_of - age, as_of - BLOB_GRACE
 
-    async def ended(self, after: str) -> list[Ended]:
+    async def ended(self, after: str) -> list[EndedStream]:
         """The next few, in the order of their keys."""
         fetch = self._database.fetch
         for category in (AGENT, RUN):
             after = max(after, f"{category}/")
             while keys := [key for (key,) in await fetch(_NEXT_KEYS, after, f"{category}/~")]:
                 if rows := await fetch(
-                    _ENDED_AMONG, self._workspace, self._ended_before, keys, timeout=SLOW_SECONDS
+                    _ENDED_AMONG,
+                    self._workspace,
+                    self._ended_before,
+                    keys,
+                    timeout=SLOW_QUERY_SECONDS,
                 ):
-                    return [Ended(*row) for row in rows]
+                    return [EndedStream(*row) for row in rows]
                 after = keys[-1]
         return []
 
-    async def remove(self, streams: Sequence[Ended], origin: Origin) -> int | None:
+    async def remove(self, streams: Sequence[EndedStream], origin: Origin) -> int | None:
         """All of them, giving the last tombstone's position; or none, if one has grown since."""
         with suppress(asyncpg.SerializationError):
             head: int = await self._database.fetchval(
                 "SELECT prune_streams($1, $2, $3, $4, $5)",
                 *([one.stream for one in streams], [one.version for one in streams]),
-                *(origin.id, origin.actor, trace_context(origin.traceparent)),
-                timeout=SLOW_SECONDS,
+                *(origin.id, origin.actor, traceparent_or_new(origin.traceparent)),
+                timeout=SLOW_QUERY_SECONDS,
             )
             return head
         return None
 
-    async def would_sweep(self) -> Swept:
+    async def would_sweep(self) -> SweepTotals:
         """Once the ended streams were removed."""
         [row] = await self._database.fetch(
             _WOULD_BE_UNNAMED,
             *(self._workspace, self._ended_before, self._put_before),
-            timeout=SLOW_SECONDS,
+            timeout=SLOW_QUERY_SECONDS,
         )
-        return Swept(*row)
+        return SweepTotals(*row)
 
-    async def sweep(self) -> Swept:
+    async def sweep(self) -> SweepTotals:
         """Delete the secrets and the blobs that nothing needs any more."""
         await self._database.execute(
-            _DELETE_KEPT_SECRETS, self._workspace, self._put_before, timeout=SLOW_SECONDS
+            _DELETE_KEPT_SECRETS, self._workspace, self._put_before, timeout=SLOW_QUERY_SECONDS
         )
-        total = Swept()
+        total = SweepTotals()
         while True:
             head = await self._database.fetchval("SELECT coalesce(max(position), 0) FROM events")
             rows = await self._database.fetch(
-                _UNNAMED, self._workspace, self._put_before, head, timeout=SLOW_SECONDS
+                _UNNAMED, self._workspace, self._put_before, head, timeout=SLOW_QUERY_SECONDS
             )
             for some in _in_batches([sha256 for (sha256,) in rows]):
                 swept = await self.sweep_among(some, unnamed_until=head)
-                total = Swept(total.blobs + swept.blobs, total.size + swept.size)
+                total = SweepTotals(total.blobs + swept.blobs, total.size + swept.size)
             if len(rows) < BLOBS_A_ROUND:
                 return total
 
-    async def sweep_among(self, candidates: Sequence[str], unnamed_until: int) -> Swept:
+    async def sweep_among(self, candidates: Sequence[str], unnamed_until: int) -> SweepTotals:
         while True:
             with suppress(asyncpg.SerializationError):  # The next try spares what was just named.
                 [(swept, size)] = await self._database.fetch(
                     "SELECT * FROM sweep_blobs($1, $2, $3, $4)",
                     *(self._workspace, candidates, self._put_before, unnamed_until),
-                    timeout=SLOW_SECONDS,
+                    timeout=SLOW_QUERY_SECONDS,
                 )
-                return Swept(len(swept), size)
+                return SweepTotals(len(swept), size)
 
 
 def _in_batches(hashes: list[str]) -> Iterator[list[str]]:

@@ -9,19 +9,18 @@ from typing import Any, Self, TypedDict, Unpack
 
 from pydantic_core import to_jsonable_python
 
-from relay.agents import stack_logs
-from relay.agents.callbacks import LOGGER, Callback, Subscriber, call, finish
-from relay.agents.group import Session, open_session
-from relay.agents.handle import Agent, Contract
+from relay import stack as stack_logs
+from relay.agents.callbacks import LOGGER, Callback, CallbackQueue, call, close_queues
+from relay.agents.group import AgentGroup, open_group
+from relay.agents.handle import Agent, ResultContract
 from relay.agents.listeners import MESSAGE, Listeners, listener_name
 from relay.agents.options import SpawnOptions, result_type, spawn_request
-from relay.arguments import check_keywords
+from relay.arguments import StrPath, absolute_path, check_keywords
 from relay.caller import open_caller, poll
 from relay.messages.client import PAGE, DeadLetter, Message
-from relay.runs.loader import StrPath, absolute
-from relay.stack import Starter, Target
+from relay.stack import StackStarter, TargetStack
 from relay_proto.errors import Forbidden, InvalidRequest
-from relay_proto.messages.values import Mode
+from relay_proto.messages.values import DeliveryMode
 from relay_proto.messages.views import ChannelView, MessageView
 
 _left_open: set[asyncio.Task[None]] = set()
@@ -62,17 +61,17 @@ class AgentRelay:
             raise InvalidRequest('Give channels and binary_args as lists, such as ["dev"].')
         if not (startup_timeout > 0 and request_timeout > 0):
             raise InvalidRequest("Give startup_timeout and request_timeout in seconds, above 0.")
-        folder = absolute(cwd) if cwd else None
+        folder = absolute_path(cwd) if cwd else None
         program = os.fspath(binary_path or "")
-        program = str(absolute(program)) if os.sep in program else program
-        starter = Starter(program, binary_args, folder, dict(env or {}), startup_timeout)
-        self._target = Target.of(url, token, starter)
+        program = str(absolute_path(program)) if os.sep in program else program
+        starter = StackStarter(program, binary_args, folder, dict(env or {}), startup_timeout)
+        self._target = TargetStack.of(url, token, starter)
         self._name, self._workspace, self._timeout = name, broker_name, request_timeout
         self._defaults = {"channels": channels, "cwd": folder, "env": env, "harnesses": harnesses}
         self._channels, self._on_stderr = channels or (), on_stderr
         self._listeners = Listeners()
         self._opening = asyncio.Lock()
-        self._session: Session | None = None
+        self._session: AgentGroup | None = None
         self._held = AsyncExitStack()
         self._closed = asyncio.Event()
 
@@ -116,7 +115,7 @@ class AgentRelay:
             typed = None if result.get("schema") is None else result_type(result["schema"])
             session, schema = await self._open(), typed.schema if typed else None
             request = spawn_request(session.caller, cli, self._defaults, options, schema=schema)
-            agent = await session.spawn(request, Contract(typed, result.get("on_result")))
+            agent = await session.spawn(request, ResultContract(typed, result.get("on_result")))
         except Exception as error:
             await call(on_error, error)
             raise
@@ -132,7 +131,7 @@ class AgentRelay:
         return await (await self._open()).list_agents(ended)
 
     async def send(
-        self, to: str, text: str, thread: str | None = None, mode: Mode = "wait"
+        self, to: str, text: str, thread: str | None = None, mode: DeliveryMode = "wait"
     ) -> Message:
         """To a name, a `#channel` or `*`. Returns once the message is stored."""
         return await (await self._open()).mail.send(to, text, thread, mode)
@@ -196,7 +195,7 @@ class AgentRelay:
 
         return self._listeners.add(name, confirming)
 
-    async def _open(self) -> Session:
+    async def _open(self) -> AgentGroup:
         if self._session:
             return self._session
         async with self._opening:
@@ -205,16 +204,16 @@ class AgentRelay:
             self._session = self._session or await self._connect()
             return self._session
 
-    async def _connect(self) -> Session:
+    async def _connect(self) -> AgentGroup:
         async with AsyncExitStack() as held:
             target = self._target
             if self._on_stderr and not target.is_remote:
-                target = await self._forward_logs(held, Subscriber(self._on_stderr))
+                target = await self._forward_logs(held, CallbackQueue(self._on_stderr))
             caller = await held.enter_async_context(
                 open_caller(self._workspace, LOGGER, self._name, target, self._timeout)
             )
             session = await held.enter_async_context(
-                open_session(caller, self._listeners, self._channels, self._timeout)
+                open_group(caller, self._listeners, self._channels, self._timeout)
             )
             self._held = held.pop_all()
         _left_open.add(task := asyncio.create_task(self._close_with_the_loop()))
@@ -228,10 +227,10 @@ class AgentRelay:
             await self.close()
             raise
 
-    async def _forward_logs(self, held: AsyncExitStack, lines: Subscriber) -> Target:
+    async def _forward_logs(self, held: AsyncExitStack, lines: CallbackQueue) -> TargetStack:
         loop, target = asyncio.get_running_loop(), self._target
-        held.push_async_callback(finish, lines)
-        await held.enter_async_context(stack_logs.forwarding(target.home.logs, lines.put))
+        held.push_async_callback(close_queues, lines)
+        await held.enter_async_context(stack_logs.forward_logs(target.home.logs, lines.put))
 
         def from_relay_up(printed: str) -> None:
             for line in printed.splitlines():

@@ -14,7 +14,7 @@ Callback = Callable[[Any], object]
 LAST_CALLS_SECONDS = 5
 
 LOGGER = logging.getLogger("relay")
-_serving: ContextVar["Subscriber | None"] = ContextVar("serving", default=None)
+_serving: ContextVar["CallbackQueue | None"] = ContextVar("serving", default=None)
 
 
 async def call(callback: Callback | None, value: object) -> None:
@@ -28,7 +28,7 @@ async def call(callback: Callback | None, value: object) -> None:
         LOGGER.exception("The callback %s failed.", getattr(callback, "__qualname__", callback))
 
 
-class Subscriber:
+class CallbackQueue:
     """Gives values to a callback in order, one at a time. A slow one delays only itself."""
 
     def __init__(self, callback: Callback) -> None:
@@ -61,7 +61,7 @@ class Subscriber:
             await call(self._callback, self._waiting.popleft())
 
 
-async def finish(*subscribers: Subscriber) -> None:
+async def close_queues(*subscribers: CallbackQueue) -> None:
     """Give them a little time for what they have left, and then stop them."""
     try:
         with suppress(TimeoutError):

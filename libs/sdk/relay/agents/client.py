@@ -5,26 +5,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from relay.caller import POLL_SECONDS, Caller, poll, segment
-from relay_proto.agents.reviews import NextReview, Review, Verdict
+from relay.caller import POLL_SECONDS, Caller, path_segment, poll
+from relay_proto.agents.values import ReviewVerdict
 from relay_proto.agents.views import (
     AgentPage,
     AgentSummary,
     AgentView,
-    Awaited,
-    Guest,
-    KeeperLease,
+    AgentWaitCondition,
+    ClientLeaseView,
+    NewGuest,
+    NextReview,
+    PendingReview,
     ScreenView,
-    TerminalPiece,
-    Turn,
+    TerminalChunk,
     TurnPage,
+    TurnView,
 )
 from relay_proto.errors import AgentEnded, InvalidRequest
 from relay_proto.streams import Done
 
 KEYS_AT_ONCE = 32 * 1024
 TERMINAL_POLL_SECONDS = 2
-_UNMET: dict[Awaited, str] = {
+_UNMET: dict[AgentWaitCondition, str] = {
     "ready": "is not ready",
     "idle": "is not idle",
     "result": "has given no result",
@@ -39,9 +41,9 @@ class AgentClient:
     async def spawn(self, request: Mapping[str, Any]) -> AgentView:
         return await self.caller.call(AgentView, "POST", "/v1/agents", request)
 
-    async def invite(self, cli: str, name: str | None, channels: Sequence[str]) -> Guest:
+    async def invite(self, cli: str, name: str | None, channels: Sequence[str]) -> NewGuest:
         body = {"cli": cli, "name": name, **({"channels": channels} if channels else {})}
-        return await self.caller.call(Guest, "POST", "/v1/agents/guests", body)
+        return await self.caller.call(NewGuest, "POST", "/v1/agents/guests", body)
 
     async def get(self, agent: str) -> AgentView:
         return await self.caller.call(AgentView, "GET", _path(agent))
@@ -57,21 +59,27 @@ class AgentClient:
             if not (cursor := page.next_cursor):
                 return found
 
-    async def look(self, agent_id: str, awaited: Awaited, seconds: float) -> AgentView:
+    async def long_poll(
+        self, agent_id: str, awaited: AgentWaitCondition, seconds: float
+    ) -> AgentView:
         """One long poll."""
         return await self.caller.call(
             AgentView, "GET", _path(agent_id), until=awaited, wait=seconds
         )
 
-    async def wait(self, agent_id: str, awaited: Awaited, timeout: float | None) -> AgentView:
+    async def wait(
+        self, agent_id: str, awaited: AgentWaitCondition, timeout: float | None
+    ) -> AgentView:
         """The agent once it has got there, or has ended, or when the time is up."""
         return await poll(
-            lambda seconds: self.look(agent_id, awaited, seconds),
+            lambda seconds: self.long_poll(agent_id, awaited, seconds),
             lambda view: view.reached or view.ended_at,
             timeout,
         )
 
-    async def next_review(self, agent_id: str, verdict: Verdict | None) -> Review | None:
+    async def next_review(
+        self, agent_id: str, verdict: ReviewVerdict | None
+    ) -> PendingReview | None:
         """Give the verdict on the last result, and wait a moment for another that needs one."""
         body = {"verdict": verdict and verdict.model_dump()}
         return (
@@ -101,7 +109,7 @@ class AgentClient:
     async def output(self, agent: str) -> bytes:
         return (await self.caller.connection.request("GET", f"{_path(agent)}/output")).content
 
-    async def terminal(self, agent: str, offset: int | None) -> TerminalPiece:
+    async def terminal(self, agent: str, offset: int | None) -> TerminalChunk:
         got = await self.caller.connection.request(
             "GET",
             f"{_path(agent)}/terminal",
@@ -109,10 +117,10 @@ class AgentClient:
             following=True,
             held=TERMINAL_POLL_SECONDS,
         )
-        return TerminalPiece.model_validate_json(got.content)
+        return TerminalChunk.model_validate_json(got.content)
 
-    async def turns(self, agent: str) -> list[Turn]:
-        found: list[Turn] = []
+    async def turns(self, agent: str) -> list[TurnView]:
+        found: list[TurnView] = []
         cursor = None
         while True:
             page = await self.caller.call(TurnPage, "GET", f"{_path(agent)}/turns", cursor=cursor)
@@ -126,14 +134,14 @@ class AgentClient:
         body = {"data": data, "final": final, "metadata": metadata}
         await self.caller.call(Done, "POST", "/v1/agents/me/results", body)
 
-    async def keep(self, keeper: str) -> KeeperLease:
-        return await self.caller.call(KeeperLease, "PUT", f"/v1/keepers/{keeper}")
+    async def keep(self, keeper: str) -> ClientLeaseView:
+        return await self.caller.call(ClientLeaseView, "PUT", f"/v1/keepers/{keeper}")
 
     async def stop_keeping(self, keeper: str) -> None:
         await self.caller.connection.request("DELETE", f"/v1/keepers/{keeper}")
 
 
-def require_reached(view: AgentView, awaited: Awaited, timeout: float | None) -> None:
+def require_reached(view: AgentView, awaited: AgentWaitCondition, timeout: float | None) -> None:
     """Say why a wait that gave `view` was in vain, if it was."""
     if view.reached:
         return
@@ -148,4 +156,4 @@ def require_reached(view: AgentView, awaited: Awaited, timeout: float | None) ->
 
 
 def _path(agent: str) -> str:
-    return f"/v1/agents/{segment(agent, 'agent')}"
+    return f"/v1/agents/{path_segment(agent, 'agent')}"

@@ -1,42 +1,45 @@
 """All that an open `AgentRelay` holds, and the order in which it lets go."""
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from relay.agents.callbacks import LOGGER, Subscriber, finish
+from relay.agents.callbacks import LOGGER, CallbackQueue, close_queues
 from relay.agents.client import AgentClient
-from relay.agents.dispatch import Dispatcher
-from relay.agents.handle import Agent, Contract
-from relay.agents.keeper import Keeper
-from relay.agents.listeners import Listeners
-from relay.agents.reviewing import review_results
+from relay.agents.handle import Agent, ResultContract
+from relay.agents.listeners import Dispatcher, Listeners
 from relay.caller import Caller
-from relay.events.feed import Feed
-from relay.messages.client import MailClient
-from relay_proto.agents.views import AgentView
-from relay_proto.errors import RelayError
+from relay.events.feed import EventFeed
+from relay.messages.client import MessageClient
+from relay_proto.agents.values import ReviewVerdict
+from relay_proto.agents.views import AgentView, PendingReview
+from relay_proto.errors import RelayError, Unavailable
+from relay_proto.faults import Fault
 from relay_proto.messages.values import USER, Party
 from relay_proto.messages.views import MessageView
+from relay_proto.streams import new_id
 
 
-class Session:
+class AgentGroup:
     def __init__(self, caller: Caller, listeners: Listeners) -> None:
-        self.caller, self.agents, self.mail = caller, AgentClient(caller), MailClient(caller)
+        self.caller, self.agents, self.mail = caller, AgentClient(caller), MessageClient(caller)
         self._dispatcher = Dispatcher(self.mail, listeners)
         self._tasks: list[asyncio.Task[None]] = []
         self._listeners = listeners
-        self._keeper = Keeper(self.agents)
+        self._keeper = ClientLease(self.agents)
         self._kept: list[Agent] = []
-        self._on_results: list[Subscriber] = []
-        self._confirmations = Subscriber(self.mail.confirm)
+        self._on_results: list[CallbackQueue] = []
+        self._confirmations = CallbackQueue(self.mail.confirm)
 
     async def follow_events(self) -> None:
-        self._dispatcher.feed = await Feed(self.caller.connection, self._dispatcher.take).start()
+        self._dispatcher.feed = await EventFeed(
+            self.caller.connection, self._dispatcher.take
+        ).start()
         self._tasks.append(self._dispatcher.feed)
 
-    async def spawn(self, request: Mapping[str, Any], contract: Contract) -> Agent:
+    async def spawn(self, request: Mapping[str, Any], contract: ResultContract) -> Agent:
         is_kept = not request.get("detached")
         if is_kept and not self.caller.is_agent:  # An agent's children end with it.
             request = {**request, "keeper": await self._keeper.take()}
@@ -81,7 +84,7 @@ class Session:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            await finish(*self._listeners.subscribers, *self._on_results, self._confirmations)
+            await close_queues(*self._listeners.subscribers, *self._on_results, self._confirmations)
 
     async def _release_all(self) -> None:
         releases = [agent.release() for agent in self._kept if not agent.view.ended_at]
@@ -92,10 +95,10 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(
+async def open_group(
     caller: Caller, listeners: Listeners, channels: Sequence[str], timeout: float
-) -> AsyncIterator[Session]:
-    session = Session(caller, listeners)
+) -> AsyncIterator[AgentGroup]:
+    session = AgentGroup(caller, listeners)
     try:
         if not caller.is_agent:  # Only the owner may read a workspace's events.
             await session.follow_events()
@@ -121,3 +124,73 @@ async def _or_warn(release: Awaitable[None], timeout: float) -> None:
     except (RelayError, TimeoutError) as error:
         why = str(error) or f"It took over {timeout:g} s."
         LOGGER.warning("Some agents were not seen to end, and will when their lease does. %s", why)
+
+
+RENEWALS_PER_LEASE = 3
+RETRY_SECONDS = 0.5
+
+
+class ClientLease:
+    """It renews from a thread, so that an event loop that is blocked loses no agent."""
+
+    def __init__(self, client: AgentClient) -> None:
+        self._client, self._id = client, new_id()
+        self._taking = asyncio.Lock()
+        self._is_taken = False
+        self._ended = threading.Event()
+
+    async def take(self) -> str:
+        async with self._taking:
+            if not self._is_taken:
+                lease = await self._client.keep(self._id)
+                self._is_taken = True
+                pause = lease.seconds / RENEWALS_PER_LEASE
+                threading.Thread(
+                    target=self._renew, args=[pause], name="relay-keeper", daemon=True
+                ).start()
+        return self._id
+
+    def stop_renewing(self) -> None:
+        self._ended.set()
+
+    async def end(self) -> None:
+        """This also releases an agent whose spawn was cut off before its answer came."""
+        self.stop_renewing()
+        if self._is_taken:
+            await self._client.stop_keeping(self._id)
+
+    def _renew(self, pause: float) -> None:
+        while not self._ended.wait(pause):
+            try:
+                pause = asyncio.run(self._client.keep(self._id)).seconds / RENEWALS_PER_LEASE
+            except (OSError, RelayError) as error:
+                LOGGER.debug("Cannot renew the lease of this program's agents: %s", error)
+                pause = RETRY_SECONDS
+
+
+if TYPE_CHECKING:
+    from relay_flows.schemas.value_type import ValueType
+
+REVIEW_RETRY_SECONDS = 0.5
+
+
+async def review_results(agents: AgentClient, agent_id: str, typed: "ValueType") -> None:
+    """Judge the agent's results until it ends, so that a refusal goes back to the agent."""
+    verdict = None
+    while True:
+        try:
+            review = await agents.next_review(agent_id, verdict)
+        except Unavailable:
+            await asyncio.sleep(REVIEW_RETRY_SECONDS)
+        except RelayError:  # The agent has ended, or this program may no longer reach it.
+            return
+        else:
+            verdict = _judge(review, typed) if review else None
+
+
+def _judge(review: PendingReview, typed: "ValueType") -> ReviewVerdict:
+    try:
+        faults = typed.refusals(review.data, "data")
+    except Exception as error:
+        faults = [Fault(path="data", message=f"A validator raised {type(error).__name__}: {error}")]
+    return ReviewVerdict(id=review.id, faults=tuple(faults))

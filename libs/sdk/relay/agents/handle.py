@@ -3,24 +3,37 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from relay.agents import freshness
-from relay.agents.callbacks import LOGGER, Callback, Subscriber
+from relay.agents.callbacks import LOGGER, Callback, CallbackQueue
 from relay.agents.client import AgentClient, require_reached
 from relay.caller import GRACE_SECONDS
-from relay.messages.client import MailClient, Message
+from relay.messages.client import Message, MessageClient
 from relay_proto import jsontext
+from relay_proto.agents.events import (
+    AgentBlocked,
+    AgentBusy,
+    AgentCrashed,
+    AgentIdle,
+    AgentReady,
+    AgentReleased,
+    AgentStarted,
+    IncarnationEnded,
+    TurnEnded,
+)
 from relay_proto.agents.values import AgentStatus
-from relay_proto.agents.views import AgentView, Awaited, SubmittedResult, Turn
-from relay_proto.errors import InvalidResult, faults_of
-from relay_proto.messages.values import Mode
-from relay_proto.spend import Usage
+from relay_proto.agents.views import AgentView, AgentWaitCondition, SubmittedResult, TurnView
+from relay_proto.errors import InvalidResult
+from relay_proto.faults import faults_of
+from relay_proto.messages.values import DeliveryMode
+from relay_proto.spend import SpendTotal, Usage
+from relay_proto.streams import Event
 
 if TYPE_CHECKING:
-    from relay_flows.schemas.value_type import Typed
+    from relay_flows.schemas.value_type import ValueType
 
 
 @dataclass(frozen=True)
@@ -36,12 +49,12 @@ class AgentResult:
         return self.agent.name
 
 
-class Contract:
+class ResultContract:
     """What a spawn's `result` asked for."""
 
-    def __init__(self, typed: "Typed | None" = None, on_result: Callback | None = None) -> None:
+    def __init__(self, typed: "ValueType | None" = None, on_result: Callback | None = None) -> None:
         self.typed = typed
-        self.on_result = Subscriber(on_result) if on_result else None
+        self.on_result = CallbackQueue(on_result) if on_result else None
         self._final_was_told = False
 
     def read(self, agent: "Agent", submitted: SubmittedResult) -> AgentResult:
@@ -61,7 +74,7 @@ class Contract:
             result = self.read(agent, submitted)
         except InvalidResult as error:
             LOGGER.warning("%s", error)
-            return Contract().read(agent, submitted)
+            return ResultContract().read(agent, submitted)
         if self.on_result and not (result.final and self._final_was_told):
             self._final_was_told |= result.final
             self.on_result.put(result)
@@ -72,14 +85,14 @@ class Agent:
     """Its waits read the log, so they work late, side by side, and from any process."""
 
     def __init__(
-        self, mail: MailClient, view: AgentView, told: Callable[["Agent", int], Awaitable[None]]
+        self, mail: MessageClient, view: AgentView, told: Callable[["Agent", int], Awaitable[None]]
     ) -> None:
         """`told` waits until the callbacks have been given its events up to a version."""
         self._agents, self._mail, self._told = AgentClient(mail.caller), mail, told
         self.id, self.name, self.cli, self.runtime = view.id, view.name, view.cli, view.runtime
         self.view = view
         """Only its `status`, `exit_code` and `usage` follow events. `refresh` renews the rest."""
-        self.contract = Contract()
+        self.contract = ResultContract()
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, {self.status})"
@@ -130,7 +143,9 @@ class Agent:
                 ) from None
         return result
 
-    async def send(self, text: str, *, thread: str | None = None, mode: Mode = "wait") -> Message:
+    async def send(
+        self, text: str, *, thread: str | None = None, mode: DeliveryMode = "wait"
+    ) -> Message:
         """To this very agent, and never to a later one of its name."""
         return await self._mail.send(self.id, text, thread, mode)
 
@@ -158,7 +173,7 @@ class Agent:
     async def leave(self, channel: str) -> None:
         await self._mail.set_membership(channel, self.id, joined=False)
 
-    async def turns(self) -> list[Turn]:
+    async def turns(self) -> list[TurnView]:
         return await self._agents.turns(self.id)
 
     async def release(self) -> None:
@@ -166,7 +181,7 @@ class Agent:
         view = self._learn(await self._agents.release(self.id))
         await self._told(self, view.version)
 
-    async def _wait(self, awaited: Awaited, timeout: float | None) -> AgentView:
+    async def _wait(self, awaited: AgentWaitCondition, timeout: float | None) -> AgentView:
         view = self._learn(await self._agents.wait(self.id, awaited, timeout))
         if view.reached or view.ended_at:
             await self._told(self, view.version)
@@ -174,5 +189,38 @@ class Agent:
         return view
 
     def _learn(self, answer: AgentView) -> AgentView:
-        self.view = freshness.newer(self.view, answer)
+        self.view = newer_view(self.view, answer)
         return answer
+
+
+def newer_view(known: AgentView, answer: AgentView) -> AgentView:
+    return answer if answer.version >= known.version else known
+
+
+def view_after(known: AgentView, event: Event, version: int, at: datetime) -> AgentView | None:
+    """None if an event in between is missing, so that only the gateway can tell."""
+    if version <= known.version:
+        return known
+    if version > known.version + 1:
+        return None
+    return known.model_copy(update={**_changes(known, event, at), "version": version})
+
+
+def _changes(known: AgentView, event: Event, at: datetime) -> dict[str, Any]:
+    match event:
+        case AgentStarted():
+            return {"exit_code": None}
+        case AgentReady() | AgentIdle():
+            return {"status": "idle"}
+        case AgentBusy():
+            return {"status": "busy"}
+        case AgentBlocked():
+            return {"status": "blocked"}
+        case AgentCrashed():
+            return {"status": "starting", "exit_code": event.exit_code}
+        case IncarnationEnded():
+            status = "released" if isinstance(event, AgentReleased) else "exited"
+            return {"status": status, "exit_code": event.exit_code, "ended_at": at}
+        case TurnEnded():
+            return {"usage": known.usage + SpendTotal.of(event.spend).usage}
+    return {}

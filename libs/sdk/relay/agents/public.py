@@ -3,7 +3,7 @@
 from relay.agents.agent_relay import AgentRelay
 from relay.agents.handle import Agent, AgentResult
 from relay.agents.listeners import AgentEvent, DeliveryEvent
-from relay.agents.models import Models
+from relay.agents.options import Models
 from relay.messages.client import DeadLetter, Message
 
 __all__ = [

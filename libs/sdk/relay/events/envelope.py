@@ -5,21 +5,24 @@ from typing import Any
 from pydantic import ValidationError
 
 from relay_proto import jsontext
-from relay_proto.errors import InvalidEvent, LimitExceeded, faults_of
-from relay_proto.events.inbound import Attributes
+from relay_proto.errors import InvalidEvent, LimitExceeded
+from relay_proto.events.cloudevents import CloudEventAttributes
+from relay_proto.faults import faults_of
 from relay_proto.limits import limits
 from relay_proto.streams import new_id
 
 DEFAULT_SOURCE = "/emit"
 
 
-def cloud_event(
+def build_cloud_event(
     event_type: str, data: object, id: str | None, source: str, subject: str | None
 ) -> dict[str, Any]:
     """Its id is fixed here, so that a repeat across an outage counts once."""
     fields = {"id": new_id() if id is None else id, "source": source, "subject": subject}
     try:
-        attributes = Attributes.model_validate({"specversion": "1.0", "type": event_type, **fields})
+        attributes = CloudEventAttributes.model_validate(
+            {"specversion": "1.0", "type": event_type, **fields}
+        )
         jsontext.check_depth(data)
         json = jsontext.dump(data)
     except ValidationError as error:
@@ -29,7 +32,7 @@ def cloud_event(
     # The gateway would hang up on one that is too large, which looks like an outage.
     if len(json.encode()) + len(attributes.encode()) + 16 > limits().event_bytes:
         raise LimitExceeded(
-            f"The event is over {limits().cite('event_bytes')}. Send a link to the data instead."
+            f"The event is over {limits().describe('event_bytes')}. Send a link to the data instead."
         )
     event = attributes.model_dump(exclude_none=True)
     return event if data is None else event | {"data": jsontext.parse(json)}

@@ -18,7 +18,7 @@ SILENCE_SECONDS = 30
 RETRY_SECONDS = 0.5
 
 
-class Feed:
+class EventFeed:
     def __init__(self, connection: Connection, take: Callable[[CloudEvent], Awaitable[None]]):
         """If `take` meets an outage, it is given the same event again."""
         self._connection, self._take = connection, take

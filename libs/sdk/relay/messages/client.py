@@ -1,12 +1,21 @@
 """The gateway's routes for messages and channels, as methods."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from relay.caller import Caller, poll, segment
-from relay.messages.outbox import Outbox
-from relay_proto.messages.values import UNSETTLED, DeliveryState, Mode
-from relay_proto.messages.views import ChannelList, ChannelView, MessagePage, MessageView, Sent
+from relay.caller import Caller, path_segment, poll
+from relay_proto.errors import InvalidRequest, LimitExceeded, RelayError
+from relay_proto.messages.requests import MAX_MESSAGES
+from relay_proto.messages.values import UNSETTLED, DeliveryMode, DeliveryState
+from relay_proto.messages.views import (
+    ChannelList,
+    ChannelView,
+    MessagePage,
+    MessageView,
+    SendReceipt,
+    SentBatch,
+)
 from relay_proto.streams import Done
 
 PAGE = 100
@@ -22,11 +31,11 @@ class Message:
     """The recipients for whom the brake holds it."""
     failed: tuple[str, ...]
     """The recipients whose mailboxes are full. For them it is a dead letter."""
-    _client: "MailClient" = field(repr=False, compare=False)
+    _client: "MessageClient" = field(repr=False, compare=False)
 
     async def wait_for_delivery(self, timeout: float | None = None) -> dict[str, DeliveryState]:
         """Each recipient's state, once all are `confirmed`, `unconfirmed` or `failed`."""
-        settled = await self._client.settled(self.id, timeout)
+        settled = await self._client.wait_until_settled(self.id, timeout)
         return {delivery.recipient: delivery.state for delivery in settled.deliveries}
 
 
@@ -38,23 +47,23 @@ class DeadLetter:
     recipient: str
     recipient_id: str
     reason: str | None
-    _client: "MailClient" = field(repr=False, compare=False)
+    _client: "MessageClient" = field(repr=False, compare=False)
 
     async def resend(self) -> Message:
         """To whoever has the recipient's name now."""
         return await self._client.resend(self.message.id, self.recipient_id)
 
 
-class MailClient:
+class MessageClient:
     def __init__(self, caller: Caller) -> None:
         self.caller, self._outbox = caller, Outbox(caller)
 
-    async def send(self, to: str, text: str, thread: str | None, mode: Mode) -> Message:
+    async def send(self, to: str, text: str, thread: str | None, mode: DeliveryMode) -> Message:
         body = {"to": to, "text": text, "thread": thread, "mode": mode}
         return self._message(await self._outbox.send(body | {"sender": self.caller.person}))
 
-    async def settled(self, message_id: str, timeout: float | None) -> MessageView:
-        path = f"/v1/messages/{segment(message_id, 'message')}"
+    async def wait_until_settled(self, message_id: str, timeout: float | None) -> MessageView:
+        path = f"/v1/messages/{path_segment(message_id, 'message')}"
         message = await poll(
             lambda seconds: self.caller.call(MessageView, "GET", path, wait=seconds),
             lambda message: message.settled,
@@ -112,22 +121,87 @@ class MailClient:
 
     async def resend(self, message_id: str, recipient_id: str) -> Message:
         body = {"message_id": message_id, "recipient_id": recipient_id}
-        return self._message(await self.caller.call(Sent, "POST", "/v1/dead-letters/resend", body))
+        return self._message(
+            await self.caller.call(SendReceipt, "POST", "/v1/dead-letters/resend", body)
+        )
 
     async def channels(self) -> list[ChannelView]:
         return (await self.caller.call(ChannelList, "GET", "/v1/channels")).channels
 
     async def add_person(self, name: str) -> None:
-        await self.caller.call(Done, "PUT", f"/v1/people/{segment(name, 'name')}")
+        await self.caller.call(Done, "PUT", f"/v1/people/{path_segment(name, 'name')}")
 
     async def create_channel(self, name: str) -> None:
         await self.caller.call(Done, "POST", "/v1/channels", {"name": name})
 
     async def set_membership(self, channel: str, member: str | None, joined: bool) -> None:
         """Of the caller, unless a `member` is named."""
-        room = segment(channel.removeprefix("#"), "channel")
-        path = f"/v1/channels/{room}/members/{segment(member or self.caller.address, 'member')}"
+        room = path_segment(channel.removeprefix("#"), "channel")
+        path = (
+            f"/v1/channels/{room}/members/{path_segment(member or self.caller.address, 'member')}"
+        )
         await self.caller.call(Done, "PUT" if joined else "DELETE", path)
 
-    def _message(self, sent: Sent) -> Message:
+    def _message(self, sent: SendReceipt) -> Message:
         return Message(sent.id, sent.recipients, sent.held, sent.failed, self)
+
+
+Body = Mapping[str, str | None]
+
+
+class _Batch:
+    """It leaves at the event loop's next turn, so no message waits for another's answer."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._bodies: list[Body] = []
+        self._senders = 0
+        self._has_left = False
+        self._outcomes = asyncio.create_task(self._leave())
+
+    @property
+    def has_room(self) -> bool:
+        is_of_this_loop = self._outcomes.get_loop() is asyncio.get_running_loop()
+        return is_of_this_loop and not self._has_left and len(self._bodies) < MAX_MESSAGES
+
+    async def carry(self, body: Body) -> SendReceipt | RelayError | None:
+        """None if nothing was stored, and the message must go by itself."""
+        index = len(self._bodies)
+        self._bodies.append(body)
+        self._senders += 1
+        try:
+            outcomes = await asyncio.shield(self._outcomes)
+        finally:
+            self._senders -= 1
+            if not self._senders:  # Or it would go on trying through an outage, for nobody.
+                self._has_left = True
+                self._outcomes.cancel()
+        return outcomes[index] if outcomes else None
+
+    async def _leave(self) -> Sequence[SendReceipt | RelayError]:
+        self._has_left = True
+        if len(self._bodies) == 1:
+            return ()
+        body = {"messages": self._bodies}
+        try:
+            answer = await self._caller.call(SentBatch, "POST", "/v1/messages/batch", body)
+        except (InvalidRequest, LimitExceeded):
+            return ()  # One malformed message, or too many large ones, must not fail the others.
+        return [
+            one if isinstance(one, SendReceipt) else RelayError.of(one) for one in answer.results
+        ]
+
+
+class Outbox:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._batch: _Batch | None = None
+
+    async def send(self, body: Body) -> SendReceipt:
+        batch = self._batch  # Read once, since another thread may send too.
+        if not (batch and batch.has_room):
+            batch = self._batch = _Batch(self._caller)
+        outcome = await batch.carry(body)
+        if isinstance(outcome, RelayError):
+            raise outcome
+        return outcome or await self._caller.call(SendReceipt, "POST", "/v1/messages", body)

@@ -6,19 +6,48 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from relay.agents.options import surroundings
-from relay.caller import POLL_SECONDS, segment
-from relay.planrelay.line import Line, relay_path
-from relay.planrelay.pilots import GivenPilot, pilots_of
+from pydantic import ValidationError
+
+from relay.agents.options import inherited_options
+from relay.arguments import absolute_path, existing_folder
+from relay.caller import POLL_SECONDS, GatewayClient, path_segment
 from relay.runs.orchestrator import Orchestrator, RunHandle
 from relay.runs.preparation import require_a_commit
 from relay_domain.planrelay.build_flow import compile_build, require_authorized
-from relay_proto.errors import RelayError
+from relay_proto.errors import InvalidRequest, RelayError
+from relay_proto.faults import faults_of
+from relay_proto.fields import Billing
 from relay_proto.planrelay import views
-from relay_proto.planrelay.autopilot import AutopilotRequest, Pilot
-from relay_proto.planrelay.values import OUTCOMES, SeatName
-from relay_proto.planrelay.views import Invitation, RelayTurn, RelayView
-from relay_proto.runs.flow import Billing
+from relay_proto.planrelay.requests import AutopilotRequest
+from relay_proto.planrelay.seat_views import ContractView, RelayTranscript, RelayTurn, RemarkReceipt
+from relay_proto.planrelay.values import BUILDERS, FINAL_STATUSES, BuilderSeat, Pilot, SeatName
+from relay_proto.planrelay.views import Invitation, RelayView
+
+GivenPilot = str | Mapping[str, Any] | None
+"""`CLI:FOLDER`, `CLI/MODEL:FOLDER`, or `cli`, `cwd` and `model`."""
+
+
+def pilots_of(agent_a: GivenPilot, agent_b: GivenPilot, remote: bool) -> dict[BuilderSeat, Pilot]:
+    """A `remote` spawner's folders cannot be checked from here."""
+    pilots = {}
+    for seat, one in zip(BUILDERS, (agent_a, agent_b), strict=True):
+        if one is not None:
+            pilot = _parsed(seat, one)
+            cwd = absolute_path(pilot.cwd) if remote else existing_folder(pilot.cwd, seat)
+            pilots[seat] = pilot.model_copy(update={"cwd": str(cwd)})
+    return pilots
+
+
+def _parsed(seat: BuilderSeat, one: str | Mapping[str, Any]) -> Pilot:
+    if isinstance(one, str):
+        program, _, folder = one.partition(":")
+        cli, _, model = program.partition("/")
+        one = {"cli": cli, "cwd": folder, "model": model or None}
+    try:
+        return Pilot.model_validate(one)
+    except ValidationError as error:
+        advice = "Give an agent as CLI:FOLDER, such as claude:../shop-api. This one has faults:"
+        raise InvalidRequest(advice, faults_of(error, seat)) from None
 
 
 class RelayUpdate(NamedTuple):
@@ -29,7 +58,10 @@ class RelayUpdate(NamedTuple):
 
 class RelayHandle:
     def __init__(
-        self, line: Line, view: RelayView, invitations: Mapping[SeatName, Invitation] | None = None
+        self,
+        line: GatewayClient,
+        view: RelayView,
+        invitations: Mapping[SeatName, Invitation] | None = None,
     ) -> None:
         self._line, self._path = line, relay_path(view.id)
         self.id = view.id
@@ -42,7 +74,7 @@ class RelayHandle:
 
     async def turns(self, after: int = 0) -> list[RelayTurn]:
         path = f"{self._path}/turns"
-        return (await self._line.call(views.Transcript, "GET", path, after=after, wait=0)).turns
+        return (await self._line.call(RelayTranscript, "GET", path, after=after, wait=0)).turns
 
     async def watch(self) -> AsyncGenerator[RelayUpdate]:
         """Now, and at each change, until it has an outcome and no autopilot."""
@@ -55,20 +87,20 @@ class RelayHandle:
                 turns = []
                 if view.turns > told:
                     path = f"{self._path}/turns"
-                    page = await caller.call(views.Transcript, "GET", path, after=told, wait=1)
+                    page = await caller.call(RelayTranscript, "GET", path, after=told, wait=1)
                     turns = page.turns[: view.turns - told]
                 if view.version > version:
                     self.view, version, told = view, view.version, view.turns
                     yield RelayUpdate(view, turns)
-                if view.status in OUTCOMES and not is_flying(view):
+                if view.status in FINAL_STATUSES and not is_on_autopilot(view):
                     return
 
     async def wait(self, timeout: float | None = None) -> RelayView:
         """Until it has an outcome, or its autopilot stops short of one."""
-        was_flying = is_flying(self.view)
+        was_flying = is_on_autopilot(self.view)
         async with asyncio.timeout(timeout), aclosing(self.watch()) as updates:
             async for view, _ in updates:
-                if was_flying and not is_flying(view):
+                if was_flying and not is_on_autopilot(view):
                     break
         return self.view
 
@@ -81,7 +113,7 @@ class RelayHandle:
         return await self._remark("concerns", {"text": text})
 
     async def clear_concern(self, concern_id: str) -> None:
-        await self._remark(f"concerns/{segment(concern_id, 'concern')}/clear", {})
+        await self._remark(f"concerns/{path_segment(concern_id, 'concern')}/clear", {})
 
     async def add_rounds(self, rounds: int = 1) -> RelayView:
         return await self._steer("POST", "/rounds", {"rounds": rounds})
@@ -107,8 +139,8 @@ class RelayHandle:
     async def cancel(self) -> RelayView:
         return await self._steer("POST", "/cancel", {})
 
-    async def contract(self, hash: str | None = None) -> views.ContractView:
-        return await self._line.call(views.ContractView, "GET", f"{self._path}/contract", hash=hash)
+    async def contract(self, hash: str | None = None) -> ContractView:
+        return await self._line.call(ContractView, "GET", f"{self._path}/contract", hash=hash)
 
     async def export(self, format: views.ExportFormat = "markdown", repo: str | None = None) -> str:
         async with self._line.open() as caller:
@@ -129,7 +161,7 @@ class RelayHandle:
     ) -> RelayView:
         """Returns once the agents are seated. It then outlives this process."""
         async with self._line.open() as caller:
-            around = surroundings(caller).items()
+            around = inherited_options(caller).items()
         body: dict[str, Any] = {k: v for k, v in around if k in AutopilotRequest.model_fields}
         body.update(pilots_of(agent_a, agent_b, self._line.target.is_remote).items())
         body |= {"max_budget_usd": max_budget_usd, "turn_seconds": turn_seconds, "pool": pool}
@@ -147,7 +179,7 @@ class RelayHandle:
     async def stop_autopilot(self) -> RelayView:
         """Returns once its agents have ended."""
         stopping = await self._steer("DELETE", "/autopilot")
-        return await self.wait() if is_flying(stopping) else stopping
+        return await self.wait() if is_on_autopilot(stopping) else stopping
 
     async def implement(
         self,
@@ -190,10 +222,12 @@ class RelayHandle:
         return self.view
 
     async def _remark(self, route: str, body: Mapping[str, Any]) -> str:
-        return (
-            await self._line.call(views.RemarkReceipt, "POST", f"{self._path}/{route}", body)
-        ).id
+        return (await self._line.call(RemarkReceipt, "POST", f"{self._path}/{route}", body)).id
 
 
-def is_flying(relay: RelayView) -> bool:
+def is_on_autopilot(relay: RelayView) -> bool:
     return relay.autopilot is not None and relay.autopilot.state != "stopped"
+
+
+def relay_path(relay_id: str) -> str:
+    return f"/v1/relays/{path_segment(relay_id, 'Relay')}"

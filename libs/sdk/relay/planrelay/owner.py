@@ -6,16 +6,34 @@ from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 
-from relay.planrelay.handle import RelayHandle
-from relay.planrelay.line import Line, given, relay_path
+from relay.caller import GatewayClient, without_none
+from relay.planrelay.handle import RelayHandle, relay_path
 from relay.planrelay.seat import Seat
 from relay.runs.orchestrator import LOGGER
-from relay.stack import Target
-from relay_proto.errors import InvalidRequest, NotFound, PlanRequired, Unauthenticated, did_you_mean
-from relay_proto.planrelay import plans
-from relay_proto.planrelay.setup import Builder, Topic
-from relay_proto.planrelay.values import BUILDERS, BuilderSeat, RelayStatus
-from relay_proto.planrelay.views import CreatedRelay, RelayPage, RelaySummary, RelayView
+from relay.stack import TargetStack
+from relay_proto.errors import InvalidRequest, NotFound, PlanRequired, Unauthenticated
+from relay_proto.faults import did_you_mean
+from relay_proto.planrelay.values import (
+    BUILDERS,
+    Builder,
+    BuilderSeat,
+    Plan,
+    Preset,
+    RelayStatus,
+    Template,
+    Topic,
+)
+from relay_proto.planrelay.views import (
+    CreatedRelay,
+    PlanView,
+    Presets,
+    RelayPage,
+    RelaySummary,
+    RelayView,
+    StartingPoint,
+    StartingPoints,
+    Templates,
+)
 from relay_proto.streams import Done
 
 Agent = Mapping[str, str] | Builder
@@ -47,7 +65,7 @@ class PlanRelay:
     """On the stack at `RELAY_URL`, or else on the local one, which it starts."""
 
     def __init__(self, *, workspace: str | None = None, logger: logging.Logger = LOGGER) -> None:
-        self._line = Line(Target.of(), workspace, logger)
+        self._line = GatewayClient(TargetStack.of(), workspace, logger)
 
     async def create(self, **fields: Unpack[RelayFields]) -> RelayHandle:
         """Only this handle has the `invitations`."""
@@ -74,7 +92,9 @@ class PlanRelay:
 
     async def join(self, code: str, client: str | None = None, url: str | None = None) -> Seat:
         """Redeem an invitation, which may be to the stack at `url`. It needs no token."""
-        target = Target.of(url, "none")  # The route reads none, but a remote target must have one.
+        target = TargetStack.of(
+            url, "none"
+        )  # The route reads none, but a remote target must have one.
         if target.was_stopped():
             raise InvalidRequest(
                 f"No stack runs in {target.home.path}. {_ELSEWHERE} If it is from this one, run "
@@ -85,19 +105,19 @@ class PlanRelay:
         except Unauthenticated as refusal:
             raise Unauthenticated(f"{refusal.message} {_ELSEWHERE}") from None
 
-    async def plan(self) -> plans.PlanView:
-        return await self._line.call(plans.PlanView, "GET", "/v1/workspace")
+    async def plan(self) -> PlanView:
+        return await self._line.call(PlanView, "GET", "/v1/workspace")
 
-    async def set_plan(self, plan: plans.Plan, allowance: int | None = None) -> plans.PlanView:
+    async def set_plan(self, plan: Plan, allowance: int | None = None) -> PlanView:
         body = {"plan": plan, "allowance": allowance}
-        return await self._line.call(plans.PlanView, "PUT", "/v1/workspace", body)
+        return await self._line.call(PlanView, "PUT", "/v1/workspace", body)
 
-    async def starting_points(self) -> list[plans.StartingPoint]:
-        listed = await self._line.call(plans.StartingPoints, "GET", "/v1/starting-points")
+    async def starting_points(self) -> list[StartingPoint]:
+        listed = await self._line.call(StartingPoints, "GET", "/v1/starting-points")
         return listed.starting_points
 
-    async def templates(self) -> list[plans.Template]:
-        return (await self._line.call(plans.Templates, "GET", "/v1/templates")).templates
+    async def templates(self) -> list[Template]:
+        return (await self._line.call(Templates, "GET", "/v1/templates")).templates
 
     async def save_template(self, name: str, **fields: Unpack[TemplateFields]) -> None:
         body = {**await self._filled(fields), "name": name}
@@ -106,8 +126,8 @@ class PlanRelay:
     async def delete_template(self, name: str) -> None:
         await self._delete("templates", name)
 
-    async def presets(self) -> list[plans.Preset]:
-        return (await self._line.call(plans.Presets, "GET", "/v1/presets")).presets
+    async def presets(self) -> list[Preset]:
+        return (await self._line.call(Presets, "GET", "/v1/presets")).presets
 
     async def save_preset(self, name: str, agent: Agent) -> None:
         await self._line.call(Done, "POST", "/v1/presets", {"name": name, "agent": dict(agent)})
@@ -120,7 +140,7 @@ class PlanRelay:
         await self._line.call(Done, "DELETE", f"/v1/{kind}/{segment}")
 
     async def _filled(self, fields: TemplateFields) -> dict[str, Any]:
-        typed = given(fields)
+        typed = without_none(fields)
         start = await self._starting_point(typed.pop("start_from")) if "start_from" in typed else {}
         for seat in BUILDERS:
             if preset := typed.pop(f"preset_{seat[-1]}", None):

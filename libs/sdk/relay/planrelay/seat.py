@@ -4,34 +4,43 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from relay.caller import ModelT, segment
-from relay.planrelay.line import Line, plain, relay_path
-from relay_proto.planrelay import views
+from relay.caller import GatewayClient, ModelT, as_json_value, path_segment
+from relay.planrelay.handle import relay_path
 from relay_proto.planrelay.contract import Contract
+from relay_proto.planrelay.seat_views import (
+    ContractPreflight,
+    ContractReceipt,
+    ContractView,
+    RelayTranscript,
+    RemarkReceipt,
+    SeatAccess,
+    TaskView,
+    TurnReceipt,
+)
 
 
 @dataclass(frozen=True)
 class Seat:
-    _line: Line = field(repr=False)
-    access: views.SeatAccess = field(repr=False)
+    _line: GatewayClient = field(repr=False)
+    access: SeatAccess = field(repr=False)
     """Its `token`, `relay_id` and `seat`, and the MCP settings for its client."""
 
     @staticmethod
-    async def redeem(line: Line, code: str, client: str | None) -> "Seat":
+    async def redeem(line: GatewayClient, code: str, client: str | None) -> "Seat":
         body = {"code": code, "client": client}
-        access = await line.call(views.SeatAccess, "POST", "/v1/invitations/redeem", body)
+        access = await line.call(SeatAccess, "POST", "/v1/invitations/redeem", body)
         url = line.target.url or access.mcp_url.removesuffix("/mcp")
         return Seat(replace(line, target=replace(line.target, url=url, token=access.token)), access)
 
-    async def get_task(self) -> views.TaskView:
-        return await self._call(views.TaskView, "GET", "task")
+    async def get_task(self) -> TaskView:
+        return await self._call(TaskView, "GET", "task")
 
     async def wait_for_turn(
         self, after: int = 0, wait: float = 25, since: int | None = None
-    ) -> views.Transcript:
+    ) -> RelayTranscript:
         """Pass the last answer's `after` and `since`, so that nothing in between is waited for."""
         return await self._call(
-            views.Transcript, "GET", "turns", after=after, wait=wait, since=since, until_due=True
+            RelayTranscript, "GET", "turns", after=after, wait=wait, since=since, until_due=True
         )
 
     async def submit_turn(
@@ -42,38 +51,38 @@ class Seat:
         questions: Sequence[str] = (),
         answers: Mapping[str, str] | None = None,
         converged: bool = False,
-    ) -> views.TurnReceipt:
+    ) -> TurnReceipt:
         """`answers` are by their questions' ids."""
         listed = [{"question_id": id, "text": text} for id, text in (answers or {}).items()]
         body = {"turn": turn, "message": message, "questions": questions, "answers": listed}
+        return await self._call(TurnReceipt, "POST", "turns", {**body, "converged": converged})
+
+    async def preflight_contract(self, draft: Mapping[str, Any] | Contract) -> ContractPreflight:
         return await self._call(
-            views.TurnReceipt, "POST", "turns", {**body, "converged": converged}
+            ContractPreflight, "POST", "contract/preflight", as_json_value(draft)
         )
 
-    async def preflight_contract(self, draft: Mapping[str, Any] | Contract) -> views.Preflight:
-        return await self._call(views.Preflight, "POST", "contract/preflight", plain(draft))
+    async def submit_contract(self, draft: Mapping[str, Any] | Contract) -> ContractReceipt:
+        return await self._call(ContractReceipt, "PUT", "contract", as_json_value(draft))
 
-    async def submit_contract(self, draft: Mapping[str, Any] | Contract) -> views.ContractReceipt:
-        return await self._call(views.ContractReceipt, "PUT", "contract", plain(draft))
-
-    async def get_contract(self, hash: str | None = None) -> views.ContractView:
-        return await self._call(views.ContractView, "GET", "contract", hash=hash)
+    async def get_contract(self, hash: str | None = None) -> ContractView:
+        return await self._call(ContractView, "GET", "contract", hash=hash)
 
     async def review_contract(
         self, hash: str, accept: bool, objections: Sequence[str] = ()
-    ) -> views.ContractReceipt:
+    ) -> ContractReceipt:
         body = {"hash": hash, "accept": accept, "objections": objections}
-        return await self._call(views.ContractReceipt, "POST", "contract/review", body)
+        return await self._call(ContractReceipt, "POST", "contract/review", body)
 
-    async def post_note(self, text: str) -> views.RemarkReceipt:
-        return await self._call(views.RemarkReceipt, "POST", "notes", {"text": text})
+    async def post_note(self, text: str) -> RemarkReceipt:
+        return await self._call(RemarkReceipt, "POST", "notes", {"text": text})
 
-    async def raise_concern(self, text: str) -> views.RemarkReceipt:
-        return await self._call(views.RemarkReceipt, "POST", "concerns", {"text": text})
+    async def raise_concern(self, text: str) -> RemarkReceipt:
+        return await self._call(RemarkReceipt, "POST", "concerns", {"text": text})
 
-    async def clear_concern(self, concern_id: str) -> views.RemarkReceipt:
-        route = f"concerns/{segment(concern_id, 'concern')}/clear"
-        return await self._call(views.RemarkReceipt, "POST", route, {})
+    async def clear_concern(self, concern_id: str) -> RemarkReceipt:
+        route = f"concerns/{path_segment(concern_id, 'concern')}/clear"
+        return await self._call(RemarkReceipt, "POST", route, {})
 
     async def _call(
         self,

@@ -35,7 +35,7 @@ class _Rules(NamedTuple):
         return self.spec.check_file(_composed(name)).include
 
 
-def bundle(folder: Path, without: Collection[Path] = ()) -> bytes:
+def zip_folder(folder: Path, without: Collection[Path] = ()) -> bytes:
     """`without` are Relay's own folders, should one of them lie inside."""
     packed = BytesIO()
     try:
@@ -75,7 +75,7 @@ def _within_the_limit(folder: Path, paths: Iterator[Path]) -> dict[str, Path]:
             size += path.stat().st_size + _HEADER_BYTES + 2 * len(name.encode())
         if size > limits().bundle_bytes:
             raise LimitExceeded(
-                f"With {name}, the flow's folder is over {limits().cite('bundle_bytes')}. "
+                f"With {name}, the flow's folder is over {limits().describe('bundle_bytes')}. "
                 f"List what its steps do not need in {folder / '.relayignore'}."
             )
     return files

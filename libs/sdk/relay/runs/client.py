@@ -14,12 +14,12 @@ import httpx2
 
 from relay.connection import OUTAGES, Connection, connect, json_body
 from relay.home import Home
-from relay.runs.nesting import caller_depth
+from relay.runs.backend import caller_depth
 from relay.runs.packed_flow import PackedFlow
 from relay.runs.preparation import PreparedFork, PreparedRun
-from relay.stack import Target, is_remote
+from relay.stack import TargetStack, is_remote
 from relay.workspaces.selection import Workspace, choose_workspace
-from relay_flows.schemas.validators import NO_FOLDER
+from relay_flows.schemas.validators import NO_FOLDER_MESSAGE
 from relay_proto import http, jsontext
 from relay_proto.content import Content
 from relay_proto.errors import (
@@ -29,11 +29,17 @@ from relay_proto.errors import (
     NotFound,
     Unavailable,
 )
-from relay_proto.events.cloudevents import CloudEvent
-from relay_proto.events.inbound import STRUCTURED, Receipt
-from relay_proto.runs.pushed import FlowDetail
-from relay_proto.runs.requests import StartAnswer, Until
-from relay_proto.runs.views import CostReport, RunFacts, RunPage, RunResult
+from relay_proto.events.cloudevents import STRUCTURED_MEDIA_TYPE, CloudEvent
+from relay_proto.events.views import PublishReceipt
+from relay_proto.runs.requests import WaitUntil
+from relay_proto.runs.views import (
+    CostReport,
+    FlowDetail,
+    RunDetails,
+    RunPage,
+    RunResult,
+    StartAnswer,
+)
 from relay_proto.stack import ConsoleLink, Replay, ReplayReport, StackStatus
 from relay_proto.streams import new_id
 
@@ -41,7 +47,7 @@ WAIT_SECONDS, QUICK_SECONDS = 20, 3
 _CAUGHT_UP = {http.POSITION: http.LATEST}
 
 
-class Client:
+class RunClient:
     def __init__(self, connection: Connection, workspace: Workspace) -> None:
         self._connection, self._workspace = connection, workspace
 
@@ -94,12 +100,12 @@ class Client:
     async def cancel(self, run_id: str) -> str:
         return str(json.loads(await self._post(f"{_path(run_id)}/cancel", {}))["run_id"])
 
-    async def emit(self, event: dict[str, Any]) -> Receipt:
-        headers = {"Content-Type": STRUCTURED}
+    async def emit(self, event: dict[str, Any]) -> PublishReceipt:
+        headers = {"Content-Type": STRUCTURED_MEDIA_TYPE}
         got = await self._connection.request(
             "POST", "/v1/events", content=json_body(event), headers=headers
         )
-        return Receipt.model_validate_json(got.content)
+        return PublishReceipt.model_validate_json(got.content)
 
     async def push(
         self, prepared: PreparedRun, name: str | None, env: Mapping[str, str]
@@ -124,7 +130,7 @@ class Client:
             if not wait or run.status != "running":
                 return run
 
-    async def read(self, run: RunFacts, content: Content) -> bytes:
+    async def read(self, run: RunDetails, content: Content) -> bytes:
         if content.loaded:
             return content.data
         path, headers = f"/v1/blobs/{content.blob}", {http.WORKSPACE: run.workspace}
@@ -154,7 +160,7 @@ class Client:
             return run
 
     async def events(
-        self, run_id: str, after: int = 0, follow: bool = True, until: Until = "end"
+        self, run_id: str, after: int = 0, follow: bool = True, until: WaitUntil = "end"
     ) -> AsyncGenerator[CloudEvent, None]:
         while True:
             try:
@@ -241,10 +247,12 @@ class Client:
 
 
 @asynccontextmanager
-async def open_client(workspace: str | None, logger: logging.Logger) -> AsyncIterator[Client]:
+async def open_run_client(
+    workspace: str | None, logger: logging.Logger
+) -> AsyncIterator[RunClient]:
     chosen = choose_workspace(workspace)
-    async with connect(Target.of(), chosen.name, logger) as connection:
-        yield Client(connection, chosen)
+    async with connect(TargetStack.of(), chosen.name, logger) as connection:
+        yield RunClient(connection, chosen)
 
 
 def _path(run_id: str) -> str:
@@ -260,7 +268,7 @@ def _validated_here(flow: PackedFlow | None) -> dict[str, Any]:
 
 def _flow_fields(flow: PackedFlow) -> dict[str, Any]:
     if (code := flow.spec.code) and code.outputs and not code.file:
-        raise FlowDefinitionError(NO_FOLDER)
+        raise FlowDefinitionError(NO_FOLDER_MESSAGE)
     return {"flow": flow.content.blob, "bundle": flow.bundle.blob if flow.bundle else None}
 
 

@@ -6,29 +6,29 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from relay.arguments import check_keywords
+from relay.arguments import StrPath, check_keywords
 from relay.runs.backend import Backend
-from relay.runs.loader import StrPath
-from relay.runs.packed_flow import pack
+from relay.runs.packed_flow import pack_flow
 from relay.runs.preflight import Preflight
 from relay.runs.preparation import ForkOptions, PreparedFork, checked_options, locate
 from relay_flows.compiled import read_flow
 from relay_flows.definition import Flow
-from relay_flows.schemas.value_type import Typed
+from relay_flows.schemas.value_type import ValueType
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto import jsontext
-from relay_proto.errors import Fault, NotFound, Pruned
+from relay_proto.errors import NotFound, Pruned
+from relay_proto.faults import Fault
 from relay_proto.runs.events import RunStarted
 from relay_proto.runs.flow import FlowSpec
 from relay_proto.runs.values import RunOptions
-from relay_proto.runs.views import RunFacts
+from relay_proto.runs.views import RunDetails
 
 SCRIPTED_RESULTS = "The replies that it keeps were scripted, and no model wrote them."
 
 
 @dataclass(frozen=True)
 class Parent:
-    facts: RunFacts
+    facts: RunDetails
     options: RunOptions
     spec: FlowSpec
     input: Any
@@ -87,15 +87,15 @@ def _prepare(
     options = checked_options(dict(parent.options) | changes)
     spec, packed, folder = parent.spec, None, None
     # The parent's own type has the first word on a new input, as it may convert a value.
-    input_type = Typed({} if spec.code and spec.code.input else spec.input or {})
+    input_type = ValueType({} if spec.code and spec.code.input else spec.input or {})
     if flow is not None:
         flow, folder = locate(flow, given)
-        spec, input_type, packed = flow.spec, flow.input_type, pack(flow, folder, remote)
+        spec, input_type, packed = flow.spec, flow.input_type, pack_flow(flow, folder, remote)
     run_input = None
     if changed_input is not None:
         if isinstance(changed_input, Mapping) and isinstance(parent.input, dict):
             changed_input = {**parent.input, **changed_input}
-        run_input = jsontext.parse(input_type.as_input(changed_input))
+        run_input = jsontext.parse(input_type.to_input_json(changed_input))
     preflight = Preflight(spec, options, providers, in_a_fork=True)
     warnings = preflight.check(folder)
     if not (remote or parent.has_stored_env):

@@ -10,13 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from relay.workspaces.selection import current_folder
+from relay.arguments import StrPath, absolute_path
 from relay_flows import step
 from relay_flows.definition import Flow
-from relay_proto.errors import Fault, FlowDefinitionError, InvalidSettings, did_you_mean
+from relay_proto.errors import FlowDefinitionError, InvalidSettings
+from relay_proto.faults import Fault, did_you_mean
 from relay_proto.streams import new_id
-
-StrPath = str | os.PathLike[str]
 
 IMPORTED_FOR_A_RUN = "RELAY_IMPORTED_FOR_A_RUN"
 """Set in the child process that imports a flow for its validators."""
@@ -25,15 +24,9 @@ _importing = threading.RLock()
 """An import borrows `sys.path` and `sys.stdout`, which every thread shares."""
 
 
-def absolute(path: StrPath) -> Path:
-    """A path as someone typed it. The `~` of an unknown user stays text, as in a shell."""
-    typed = Path(os.path.expanduser(path))  # noqa: PTH111
-    return typed if typed.is_absolute() else current_folder() / typed
-
-
 def flow_file(path: StrPath) -> Path:
     """The file that defines the flow at `path`, which is that file or its folder."""
-    given = absolute(path)
+    given = absolute_path(path)
     return given if os.path.isfile(given) or given.suffix == ".py" else given / "flow.py"  # noqa: PTH113
 
 

@@ -11,14 +11,14 @@ from relay_proto.runs.events import (
     AttemptStarted,
     RunResumed,
     StepAsked,
+    StepAwaitingEvent,
     StepDelayed,
     StepEnded,
-    StepListening,
     StepWaiting,
 )
 from relay_proto.runs.failures import Failure
-from relay_proto.runs.views import RunFacts, StepTally, StepWait
-from relay_proto.spend import Total
+from relay_proto.runs.views import RunDetails, StepCounts, StepWait
+from relay_proto.spend import SpendTotal
 from relay_proto.streams import Event
 
 SHOWN_RERUNS = 20
@@ -26,37 +26,39 @@ SHOWN_RERUNS = 20
 Tone = Literal["started", "succeeded", "failed", "skipped", "cancelled", "waiting"]
 
 
-class Line(NamedTuple):
+class ProgressLine(NamedTuple):
     tone: Tone
     step: str
     text: str
 
 
-def narrate(event: Event) -> Line | None:
+def describe_event(event: Event) -> ProgressLine | None:
     """None for the bookkeeping between what people care about."""
     match event:
         case AttemptStarted():
             again = f" attempt {event.attempt}" if event.attempt > 1 else ""
-            return Line("started", event.step, f"started{again}")
+            return ProgressLine("started", event.step, f"started{again}")
         case AttemptLost() | AttemptEnded(status="lost"):
-            return Line("waiting", event.step, f"attempt {event.attempt} was lost with its spawner")
+            return ProgressLine(
+                "waiting", event.step, f"attempt {event.attempt} was lost with its spawner"
+            )
         case AttemptEnded(status="failed", error=error) if error:
-            return Line(
+            return ProgressLine(
                 "failed", event.step, f"attempt {event.attempt} failed: {first_line(error)}"
             )
         case StepDelayed() | StepWaiting():
-            return Line("waiting", event.step, f"goes on at {moment(event.until)}")
+            return ProgressLine("waiting", event.step, f"goes on at {format_time(event.until)}")
         case StepAsked():
-            return Line("waiting", event.step, "waits for an answer")
-        case StepListening():
-            return Line("waiting", event.step, f"waits for the event {event.event}")
+            return ProgressLine("waiting", event.step, "waits for an answer")
+        case StepAwaitingEvent():
+            return ProgressLine("waiting", event.step, f"waits for the event {event.event}")
         case StepEnded(kept_from=str(parent)):
-            return Line("skipped", event.step, f"is kept from run {parent}")
+            return ProgressLine("skipped", event.step, f"is kept from run {parent}")
         case StepEnded():
             route = f", on to {event.route}" if event.route else ""
-            return Line(event.status, event.step, f"{event.status}{route}")
+            return ProgressLine(event.status, event.step, f"{event.status}{route}")
         case RunResumed():
-            return Line("started", "", "resumed")
+            return ProgressLine("started", "", "resumed")
     return None
 
 
@@ -64,35 +66,37 @@ def first_line(error: Failure) -> str:
     return error.message.partition("\n")[0].removesuffix(" Its output ended:")
 
 
-def moment(time: datetime) -> str:
+def format_time(time: datetime) -> str:
     local = time.astimezone()
     return f"{local:%T}" if local.date() == datetime.now().astimezone().date() else f"{local:%F %T}"
 
 
-def named(steps: Sequence[str], count: int, most: int) -> str:
+def list_steps(steps: Sequence[str], count: int, most: int) -> str:
     """List at most `most` steps, and say how many of `count` are left out."""
     shown = steps[:most]
     more = f" and {count - len(shown):,} more" if count > len(shown) else ""
     return ", ".join(shown) + more
 
 
-def failed_and_skipped(tally: StepTally, most: int) -> str:
+def describe_failed_and_skipped(tally: StepCounts, most: int) -> str:
     """Count and name both in one line, as in "1 failed: tests; 2 skipped: publish, announce"."""
     kinds = [
         ("failed", tally.failed_steps, tally.steps_failed),
         ("skipped", tally.skipped_steps, tally.steps_skipped),
     ]
     return "; ".join(
-        f"{count:,} {kind}: {named(steps, count, most)}" for kind, steps, count in kinds if count
+        f"{count:,} {kind}: {list_steps(steps, count, most)}"
+        for kind, steps, count in kinds
+        if count
     )
 
 
-def waits_for(wait: StepWait) -> str:
-    until = f", until {moment(wait.until)}" if wait.until else ""
-    return f"waits for {wait.message}, since {moment(wait.since)}{until}"
+def describe_wait(wait: StepWait) -> str:
+    until = f", until {format_time(wait.until)}" if wait.until else ""
+    return f"waits for {wait.message}, since {format_time(wait.since)}{until}"
 
 
-def cost(total: Total) -> str:
+def format_cost(total: SpendTotal) -> str:
     """An unknown cost never reads as zero."""
     if total.cost_usd is None:
         return "unknown"
@@ -100,16 +104,18 @@ def cost(total: Total) -> str:
     return f"{'~' * total.cost_estimated}{amount}{'+' * total.cost_incomplete}"
 
 
-def reruns(run: RunFacts) -> list[str]:
+def describe_reruns(run: RunDetails) -> list[str]:
     """Say why a fork runs steps again."""
     shown = islice(run.reruns.items(), SHOWN_RERUNS)
     lines = [f"{step} runs again. {reason}" for step, reason in shown]
     if (more := len(run.reruns) - SHOWN_RERUNS) > 0:
-        lines.append(f"So do {more:,} more. `relay show {run.run_id} --json` has them as `reruns`.")
+        lines.append(
+            f"So do {more:,} more. `relay show {run.run_id} --json` has them as `describe_reruns`."
+        )
     return lines
 
 
-def billing(run: RunFacts) -> list[str]:
+def describe_billing(run: RunDetails) -> list[str]:
     """Who answers the run's prompts, and who pays."""
     providers = list(run.providers)
     lines = []

@@ -9,21 +9,27 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from relay.events.envelope import DEFAULT_SOURCE, cloud_event
+from relay.arguments import StrPath, absolute_path
+from relay.events.envelope import DEFAULT_SOURCE, build_cloud_event
 from relay.runs import narration
 from relay.runs.backend import Backend
-from relay.runs.client import open_client
+from relay.runs.client import open_run_client
 from relay.runs.forks import prepare_fork
-from relay.runs.loader import IMPORTED_FOR_A_RUN, StrPath, absolute
-from relay.runs.preparation import ForkOptions, StartOptions, as_answers, prepare, resume_warnings
+from relay.runs.loader import IMPORTED_FOR_A_RUN
+from relay.runs.preparation import (
+    ForkOptions,
+    StartOptions,
+    answers_as_json,
+    prepare_run,
+    resume_warnings,
+)
 from relay.stack import is_remote
 from relay_flows.definition import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.errors import FlowDefinitionError
 from relay_proto.events.cloudevents import CloudEvent
-from relay_proto.events.inbound import Receipt
-from relay_proto.runs.requests import StartAnswer
-from relay_proto.runs.views import RunResult
+from relay_proto.events.views import PublishReceipt
+from relay_proto.runs.views import RunResult, StartAnswer
 
 LOGGER = logging.getLogger("relay")
 
@@ -44,10 +50,10 @@ class Orchestrator:
         self._providers = providers or ProviderRegistry()
         self._local: Backend | None = None
         if providers is not None or run_dir is not None:
-            from relay.runs.local.backend import LocalRuns  # Most callers need no executor.
+            from relay.runs.local.backend import LocalBackend  # Most callers need no executor.
 
-            folder = absolute(run_dir or tempfile.mkdtemp(prefix="relay-runs-"))
-            self._local = LocalRuns(folder, self._providers)
+            folder = absolute_path(run_dir or tempfile.mkdtemp(prefix="relay-runs-"))
+            self._local = LocalBackend(folder, self._providers)
 
     async def run(
         self, flow: Flow | StrPath, input: object = None, **options: Unpack[StartOptions]
@@ -109,7 +115,7 @@ class Orchestrator:
         """Answer an `ask`, and follow the run. `step` is needed only if several are open."""
         async with self._open() as client:
             before = await client.get(run_id)
-            await client.answer(before.run_id, step, as_answers(answers))
+            await client.answer(before.run_id, step, answers_as_json(answers))
             return await self._result(client, before.run_id, before.version)
 
     async def emit(
@@ -120,9 +126,9 @@ class Orchestrator:
         id: str | None = None,
         source: str = DEFAULT_SOURCE,
         subject: str | None = None,
-    ) -> Receipt:
+    ) -> PublishReceipt:
         """Publish an event. The same `id` from the same `source` is stored once."""
-        event = cloud_event(event_type, data, id, source, subject)
+        event = build_cloud_event(event_type, data, id, source, subject)
         async with self._open() as client:
             return await client.emit(event)
 
@@ -163,7 +169,9 @@ class Orchestrator:
                 'Put that under `if __name__ == "__main__":`.'
             )
         return (
-            nullcontext(self._local) if self._local else open_client(self._workspace, self._logger)
+            nullcontext(self._local)
+            if self._local
+            else open_run_client(self._workspace, self._logger)
         )
 
     async def _start(
@@ -175,7 +183,7 @@ class Orchestrator:
         wait: bool = False,
     ) -> StartAnswer:
         prepared = await asyncio.to_thread(
-            prepare, flow, input, options, self._providers, self._is_remote
+            prepare_run, flow, input, options, self._providers, self._is_remote
         )
         answer = await client.start(prepared, options.get("run_id"), options.get("env"), wait)
         self._warn(*prepared.warnings, *answer.warnings)
@@ -193,10 +201,10 @@ class Orchestrator:
 
     async def _narrate(self, client: Backend, run_id: str, after: int) -> None:
         run = await client.get(run_id)
-        for sentence in (*narration.reruns(run), *narration.billing(run)):
+        for sentence in (*narration.describe_reruns(run), *narration.describe_billing(run)):
             self._logger.info(f"{run_id}: {sentence}")
         async for event in client.events(run_id, after, until="pause"):
-            if line := narration.narrate(event.event()):
+            if line := narration.describe_event(event.event()):
                 self._logger.info(f"{run_id}: {line.step or 'the run'} {line.text}")
 
 

@@ -1,19 +1,24 @@
 """A flow as data that needs nothing more from the caller's disk."""
 
+import sys
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
+from typing import Literal
 
 from relay.home import Home
-from relay.runs.bundles import bundle
-from relay.runs.flow_code import flow_code
+from relay.runs.bundles import zip_folder
 from relay_flows.definition import Flow
 from relay_flows.graph import Graph
-from relay_flows.prompts import template_problems
+from relay_flows.schemas.value_type import validators_digest
+from relay_flows.templates import template_problems
 from relay_host.files import read_text
 from relay_proto.content import Content
-from relay_proto.errors import Fault, FlowDefinitionError
-from relay_proto.runs.flow import AgentStep, AskStep, FlowSpec, PromptStep, Step
+from relay_proto.errors import FlowDefinitionError
+from relay_proto.faults import Fault
+from relay_proto.runs.flow import AgentStep, AskStep, FlowCode, FlowSpec, PromptStep, Step
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,14 @@ class PackedFlow:
         return [self.content, self.bundle] if self.bundle else [self.content]
 
 
-def pack(flow: Flow, folder: Path | None, remote: bool = False, pushed: bool = False) -> PackedFlow:
+def pack_flow(
+    flow: Flow, folder: Path | None, remote: bool = False, pushed: bool = False
+) -> PackedFlow:
     inliner = _Inliner(flow.spec, folder, faults=[])
     spec = flow.spec.model_copy(update={"steps": dict(inliner.steps(Graph(flow.spec.steps)))})
     if inliner.faults:
         raise FlowDefinitionError(f"The flow {spec.name!r} has faults:", inliner.faults)
-    files = Content.blob_of(bundle(folder, without=[Home.current().path])) if folder else None
+    files = Content.blob_of(zip_folder(folder, without=[Home.current().path])) if folder else None
     spec = spec.model_copy(update={"code": flow_code(flow, folder, files, remote, pushed)})
     return PackedFlow(spec, Content.blob_of(spec.encode()), files, flow if spec.code else None)
 
@@ -82,3 +89,46 @@ class _Inliner:
     ) -> None:
         problems = template_problems(template, step.context_from, graph, self.spec.input)
         self.faults += (Fault(path=f"{graph.place}.{place}", message=one) for one in problems)
+
+
+def flow_code(
+    flow: Flow, folder: Path | None, bundle: Content | None, remote: bool, pushed: bool
+) -> FlowCode | None:
+    """Return None if JSON Schema says all, so that nothing has to import the flow.
+
+    Validators always need the flow. Formats and defaults do only if it was loaded from its file,
+    so that a flow which a program builds for itself can have a date in it, and no folder.
+    """
+    file = _bundled_file(flow, folder, bundle)
+    is_importable = bool(file and flow.was_loaded)
+    outputs = tuple(
+        path
+        for path, typed in flow.output_types()
+        if typed.has_validators or (is_importable and typed.has_formats)
+    )
+    given: Literal["plain", "validated"] | None = None
+    if flow.input_type.has_validators or (is_importable and not flow.input_type.is_plain):
+        given = "validated"
+    elif is_importable and pushed and flow.input_type.adapter:
+        given = "plain"
+    if not (outputs or given):
+        return None
+    interpreter = None if remote else sys.executable
+    digests = {
+        path: validators_digest(typed)
+        for path, typed in flow.output_types()
+        if typed.has_validators
+    }
+    return FlowCode(
+        file=file, interpreter=interpreter, input=given, outputs=outputs, digests=digests
+    )
+
+
+def _bundled_file(flow: Flow, folder: Path | None, bundle: Content | None) -> str | None:
+    """Return the flow's file, relative to its folder, if the copy of the folder holds it."""
+    if not (folder and bundle):
+        return None
+    file = flow.file.parent.resolve() / flow.file.name if flow.file else folder / "flow.py"
+    name = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else None
+    with zipfile.ZipFile(BytesIO(bundle.data)) as archive:
+        return name if name in archive.namelist() else None

@@ -1,18 +1,42 @@
 """Asking a flow's providers whether it can run, before it costs anything."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from relay.runs.refusals import Refusals
-from relay_domain.runs.decide.lifecycle import providers_of
+from relay_flows.compiled import providers_of
 from relay_flows.graph import Graph
 from relay_harness.providers.base import Host, Provider
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.providers.registry import ProviderRegistry
-from relay_proto.errors import Fault
+from relay_proto.errors import RelayError
+from relay_proto.faults import Fault
 from relay_proto.runs.flow import FlowSpec, PromptStep
 from relay_proto.runs.values import RunOptions
+
+
+class ErrorCollector:
+    def __init__(self) -> None:
+        self._errors: dict[str, RelayError] = {}
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except RelayError as error:
+            self._errors.setdefault(str(error), error)
+
+    def raise_any(self) -> None:
+        """Several are raised as one, of the first one's kind."""
+        match list(self._errors.values()):
+            case [only]:
+                raise only
+            case [first, *_] as errors:
+                faults = [
+                    f for e in errors for f in e.faults or [Fault(path="", message=e.message)]
+                ]
+                raise type(first)("The run cannot start until these are mended:", faults)
 
 
 class Preflight:
@@ -36,7 +60,7 @@ class Preflight:
 
     def check(self, flow_dir: Path | None) -> list[Fault]:
         """What holds on any host. Gives warnings."""
-        refusals, warnings = Refusals(), []
+        refusals, warnings = ErrorCollector(), []
         for provider, steps in self._steps.items():
             for name, step in steps:
                 with refusals.collecting():
@@ -49,7 +73,7 @@ class Preflight:
 
     def probe(self, extra_env: Mapping[str, str]) -> None:
         """Whether each CLI is on this host, and logged in."""
-        refusals = Refusals()
+        refusals = ErrorCollector()
         for provider, steps in self._steps.items():
             if type(provider).probe is not Provider.probe:
                 for host in self._hosts(provider, [step for _, step in steps], extra_env):

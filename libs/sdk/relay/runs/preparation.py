@@ -8,24 +8,23 @@ from typing import Any, TypedDict
 
 from pydantic import ValidationError
 
-from relay.arguments import check_keywords
-from relay.runs.loader import StrPath, absolute, flow_file, load_flow
-from relay.runs.packed_flow import PackedFlow, pack
-from relay.runs.preflight import Preflight
-from relay.runs.refusals import Refusals
+from relay.arguments import StrPath, absolute_path, check_keywords, current_folder, existing_folder
+from relay.runs.loader import flow_file, load_flow
+from relay.runs.packed_flow import PackedFlow, pack_flow
+from relay.runs.preflight import ErrorCollector, Preflight
 from relay.settings import read_settings
-from relay.workspaces.selection import current_folder
 from relay_flows.definition import Flow
 from relay_flows.graph import Graph
 from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.attempts.base_commits import find_base_commits
 from relay_host.git.repository import Repository
 from relay_proto import jsontext
-from relay_proto.errors import Fault, InvalidAnswer, InvalidRequest, faults_of
+from relay_proto.errors import InvalidAnswer, InvalidRequest
+from relay_proto.faults import Fault, faults_of
+from relay_proto.fields import Billing
 from relay_proto.runs.failures import StepFailureError
-from relay_proto.runs.flow import Billing
 from relay_proto.runs.values import RunOptions
-from relay_proto.runs.views import RunFacts
+from relay_proto.runs.views import RunDetails
 
 
 class ForkOptions(TypedDict, total=False):
@@ -72,7 +71,7 @@ class PreparedFork:
     warnings: list[Fault]
 
 
-def prepare(
+def prepare_run(
     flow: Flow | StrPath,
     given_input: object,
     given: StartOptions,
@@ -84,11 +83,11 @@ def prepare(
     if not (remote or given.get("cwd")):
         given = {**given, "cwd": current_folder()}
     flow, folder = locate(flow, given)
-    refusals = Refusals()
+    refusals = ErrorCollector()
     with refusals.collecting():
-        packed = pack(flow, folder, remote)
+        packed = pack_flow(flow, folder, remote)
     with refusals.collecting():
-        run_input = flow.input_type.as_input({} if given_input is None else given_input)
+        run_input = flow.input_type.to_input_json({} if given_input is None else given_input)
     with refusals.collecting():
         settings = read_settings(folder)
         options = _options(settings.options, given, remote)
@@ -108,21 +107,21 @@ def prepare_push(
 ) -> PreparedRun:
     """With no input. Its runs get the spawner's environment, so no login is checked here."""
     flow, folder = locate(flow, given)
-    packed, settings = pack(flow, folder, remote, pushed=True), read_settings(folder)
+    packed, settings = pack_flow(flow, folder, remote, pushed=True), read_settings(folder)
     options = _options(settings.options, given, remote)
     warnings = Preflight(flow.spec, options, providers).check(folder)
     return PreparedRun(packed, None, options, [*settings.warnings, *warnings])
 
 
 def resume_warnings(
-    run: RunFacts, env: Mapping[str, str] | None, max_budget_usd: float | None
+    run: RunDetails, env: Mapping[str, str] | None, max_budget_usd: float | None
 ) -> list[str]:
     if run.status not in ("running", "paused") or not (env or max_budget_usd is not None):
         return []
     return ["A live run keeps its budget and environment. To change them, cancel it and resume."]
 
 
-def as_answers(given: object) -> dict[str, Any]:
+def answers_as_json(given: object) -> dict[str, Any]:
     """A copy as JSON holds it."""
     try:
         jsontext.check_depth(given)
@@ -152,7 +151,7 @@ def _options(from_settings: Mapping[str, Any], given: StartOptions, remote: bool
     """With no `cwd`, the steps run in a fresh folder."""
     cwd = given.get("cwd")
     flags = {
-        "cwd": str(absolute(cwd) if remote else existing_folder(cwd, "cwd")) if cwd else None,
+        "cwd": str(absolute_path(cwd) if remote else existing_folder(cwd, "cwd")) if cwd else None,
         "provider": given.get("flag_provider"),
         **{
             n: given.get(n)
@@ -187,10 +186,3 @@ def checked_options(options: Mapping[str, Any]) -> RunOptions:
         return RunOptions.model_validate(options)
     except ValidationError as error:
         raise InvalidRequest("The run's options have faults:", faults_of(error)) from None
-
-
-def existing_folder(given: StrPath, option: str) -> Path:
-    folder = absolute(given)
-    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        raise InvalidRequest(f"{folder} is not a folder. Correct {option}.")
-    return folder.resolve()

@@ -13,9 +13,9 @@ from urllib.parse import quote
 
 from relay.connection import Connection, connect
 from relay.home import Home
-from relay.stack import Target
+from relay.stack import TargetStack
 from relay.workspaces.selection import choose_workspace
-from relay_host.syncing import sync_file, sync_path
+from relay_host.files import sync_file, sync_path
 from relay_proto import http
 from relay_proto.errors import (
     CHECK_THE_STACK,
@@ -30,10 +30,17 @@ from relay_proto.errors import (
 from relay_proto.limits import MIB, limits
 from relay_proto.model import Model
 from relay_proto.streams import new_id
-from relay_proto.workspaces.export_format import Reader
-from relay_proto.workspaces.pruning import PruneReport, PruneRequest
-from relay_proto.workspaces.records import BlobHead, EventHead, Header
-from relay_proto.workspaces.views import EXPORT_PATH, IMPORT_PATH, MEDIA_TYPE, ImportReport
+from relay_proto.workspaces.commands import PruneRequest
+from relay_proto.workspaces.export_format import (
+    EXPORT_MEDIA_TYPE,
+    EXPORT_PATH,
+    IMPORT_PATH,
+    BlobHead,
+    EventHead,
+    ExportHeader,
+    ExportReader,
+)
+from relay_proto.workspaces.views import ImportReport, PruneReport
 
 SILENT_SECONDS = 6 * 3600
 """The gateway says nothing while it works, and a large workspace takes long."""
@@ -48,7 +55,7 @@ class Exported(Model):
     """Of the file, in bytes."""
 
 
-class Upkeep:
+class BackupClient:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -69,10 +76,10 @@ class Upkeep:
     async def import_from(self, path: Path) -> ImportReport:
         with _file_errors("read", path), path.open("rb") as file:
             if (size := os.fstat(file.fileno()).st_size) > limits().import_bytes:
-                raise LimitExceeded(f"{path} is over {limits().cite('import_bytes')}.")
+                raise LimitExceeded(f"{path} is over {limits().describe('import_bytes')}.")
             headers = {
                 http.IDEMPOTENCY_KEY: new_id(),
-                "Content-Type": MEDIA_TYPE,
+                "Content-Type": EXPORT_MEDIA_TYPE,
                 "Content-Length": str(size),
             }
 
@@ -116,18 +123,20 @@ class Upkeep:
 
 
 @asynccontextmanager
-async def open_upkeep(workspace: str | None, logger: logging.Logger) -> AsyncIterator[Upkeep]:
-    async with connect(Target.of(), choose_workspace(workspace).name, logger) as connection:
-        yield Upkeep(connection)
+async def open_backup_client(
+    workspace: str | None, logger: logging.Logger
+) -> AsyncIterator[BackupClient]:
+    async with connect(TargetStack.of(), choose_workspace(workspace).name, logger) as connection:
+        yield BackupClient(connection)
 
 
-def header_of(path: Path) -> Header:
+def read_export_header(path: Path) -> ExportHeader:
     with _file_errors("read", path), path.open("rb") as file:
-        return Reader(file).header
+        return ExportReader(file).header
 
 
 def _checked(file: IO[bytes]) -> Exported:
-    size, reader, events, blobs = file.tell(), Reader(file), 0, 0
+    size, reader, events, blobs = file.tell(), ExportReader(file), 0, 0
     for head, _ in reader:
         events += isinstance(head, EventHead)
         blobs += isinstance(head, BlobHead) and head.last

@@ -9,11 +9,12 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from relay.stack import Target, is_remote
+from relay.arguments import current_folder
+from relay.stack import TargetStack, is_remote
 from relay_proto.errors import InvalidRequest
 from relay_proto.jsontext import clean
 from relay_proto.model import SLUG_PATTERN
-from relay_proto.workspaces.events import DEFAULT_WORKSPACE
+from relay_proto.workspaces.commands import DEFAULT_WORKSPACE
 
 
 class Workspace(NamedTuple):
@@ -26,25 +27,18 @@ class Workspace(NamedTuple):
 def choose_workspace(named: str | None, remote: bool = False) -> Workspace:
     if name := named or os.environ.get("RELAY_WORKSPACE"):
         if not re.fullmatch(SLUG_PATTERN, name):
-            raise InvalidRequest(f"{name!r} cannot name a workspace. Try {slug(name)!r}.")
+            raise InvalidRequest(f"{name!r} cannot name a workspace. Try {slugify(name)!r}.")
         return Workspace(name)
     if remote or is_remote():
         return Workspace("")
     root = project_root(current_folder())
-    return Workspace(slug(root.name), clean(str(root)))
+    return Workspace(slugify(root.name), clean(str(root)))
 
 
 def workspace_name(named: str | None, otherwise: str | None = None) -> str:
     """For a caller that cannot leave the choice to the stack. `otherwise` outranks the folder."""
-    asked_for = choose_workspace(named, remote=True).name or Target.of().token_workspace
+    asked_for = choose_workspace(named, remote=True).name or TargetStack.of().token_workspace
     return asked_for or otherwise or choose_workspace(None).name or DEFAULT_WORKSPACE
-
-
-def current_folder() -> Path:
-    try:
-        return Path.cwd()
-    except FileNotFoundError:
-        raise InvalidRequest("The current folder has been deleted. Change to another.") from None
 
 
 @lru_cache(maxsize=64)
@@ -59,7 +53,7 @@ def project_root(folder: Path) -> Path:
     return common.parent if common.name == ".git" else top
 
 
-def slug(name: str) -> str:
+def slugify(name: str) -> str:
     folded = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
     words = re.sub(r"[^a-z0-9_]+", "-", folded).strip("-_")[:64]
     return words or f"workspace-{sha256(os.fsencode(name)).hexdigest()[:8]}"

@@ -4,21 +4,33 @@ import asyncio
 import time
 from functools import partial
 
-from relay_domain.agents.decide import ended
+from relay_domain.agents.decide import agent_ended_error
 from relay_domain.agents.delegation import child_spec
 from relay_flows.schemas.json_schema import schema_faults
 from relay_gateway.agents.queries import describe, find, find_own, read, wait_for
 from relay_gateway.calls import Call
 from relay_gateway.contents import json_content, text_content
 from relay_gateway.messages.actions import add_person, caller
-from relay_gateway.principals import Known
+from relay_gateway.principals import AgentPrincipal
 from relay_host.processes import workers
-from relay_proto.agents.commands import ReleaseAgent, SpawnAgent, SubmitResult, no_such_pool
-from relay_proto.agents.requests import GuestRequest, ResultRequest, SpawnRequest
-from relay_proto.agents.reviews import NextReview, ReviewRequest, ReviewResult, TakeReview
-from relay_proto.agents.spec import AgentSpec, Surroundings
-from relay_proto.agents.values import AGENT, ME, agent_stream, keeper_holder
-from relay_proto.agents.views import AgentView, Guest
+from relay_proto.agents.commands import (
+    ReleaseAgent,
+    ReviewResult,
+    SpawnAgent,
+    SubmitResult,
+    TakeReview,
+    no_such_pool,
+)
+from relay_proto.agents.requests import GuestRequest, NextReviewRequest, ResultRequest, SpawnRequest
+from relay_proto.agents.values import (
+    AGENT,
+    ME,
+    AgentEnvironment,
+    AgentSpec,
+    agent_stream,
+    client_lease_holder,
+)
+from relay_proto.agents.views import AgentView, NewGuest, NextReview
 from relay_proto.errors import (
     Forbidden,
     InvalidRequest,
@@ -26,9 +38,9 @@ from relay_proto.errors import (
     LimitExceeded,
     NobodyListens,
 )
+from relay_proto.fields import DEFAULT_POOL
 from relay_proto.limits import limits
 from relay_proto.messages.values import USER
-from relay_proto.runs.flow import DEFAULT_POOL
 from relay_proto.streams import Done
 
 POOL_PATIENCE_SECONDS, POOL_POLL_SECONDS = 3, 0.25
@@ -38,10 +50,12 @@ POOL_PATIENCE_SECONDS, POOL_POLL_SECONDS = 3, 0.25
 async def spawn(call: Call, request: SpawnRequest) -> AgentView:
     given = {name: getattr(request, name) for name in request.model_fields_set}
     spec = AgentSpec(**{k: v for k, v in given.items() if k in AgentSpec.model_fields})
-    around = Surroundings(**{k: v for k, v in given.items() if k in Surroundings.model_fields})
-    keeper = request.keeper and keeper_holder(request.keeper)
+    around = AgentEnvironment(
+        **{k: v for k, v in given.items() if k in AgentEnvironment.model_fields}
+    )
+    keeper = request.keeper and client_lease_holder(request.keeper)
     if parent := call.agent:
-        if around != Surroundings() or keeper:
+        if around != AgentEnvironment() or keeper:
             raise Forbidden("An agent that you spawn gets your environment and your harnesses.")
         around = await _surroundings_of(call, parent)
         spec = child_spec(
@@ -73,7 +87,7 @@ async def spawn(call: Call, request: SpawnRequest) -> AgentView:
     return await describe(call, await _admit(call, command, around.encode()))
 
 
-async def admit_guest(call: Call, request: GuestRequest) -> Guest:
+async def admit_guest(call: Call, request: GuestRequest) -> NewGuest:
     spec = AgentSpec(cli=request.cli, channels=request.channels)
     command = SpawnAgent(
         agent_id=call.derived_id("agent id"), name=request.name, spec=spec, guest=True
@@ -81,7 +95,7 @@ async def admit_guest(call: Call, request: GuestRequest) -> Guest:
     await call.use_workspace(None)
     guest = await _admit(call, command, None)
     token = call.gateway.vault.credential(AGENT, guest.stream, guest.state.spawned.nonce)
-    return Guest(agent=await describe(call, guest), token=token)
+    return NewGuest(agent=await describe(call, guest), token=token)
 
 
 async def release(call: Call, name: str, wait: float) -> AgentView:
@@ -100,7 +114,9 @@ async def submit_result(call: Call, request: ResultRequest) -> Done:
         metadata=None if metadata is None else json_content(metadata, "metadata", InvalidResult),
     )
     if len(command.data.data) > limits().handoff_bytes:
-        raise LimitExceeded(f"The result is over {limits().cite('handoff_bytes')}. Name a file.")
+        raise LimitExceeded(
+            f"The result is over {limits().describe('handoff_bytes')}. Name a file."
+        )
     if me.state.spawned.reviewed and me.state.holder and not me.state.result:
         review = ReviewResult(agent_id=me.stream.id, data=command.data.data.decode())
         if faults := (await call.ask(review, call.workspace, node_of(me))).faults:
@@ -109,7 +125,7 @@ async def submit_result(call: Call, request: ResultRequest) -> Done:
     return await call.send(command, call.workspace)
 
 
-async def take_review(call: Call, name: str, request: ReviewRequest) -> NextReview:
+async def take_review(call: Call, name: str, request: NextReviewRequest) -> NextReview:
     agent = await find_own(call, name)
     if call.agent and call.agent.stream == agent.stream:
         raise Forbidden("An agent cannot judge its own result. Submit it with submit_result.")
@@ -117,17 +133,17 @@ async def take_review(call: Call, name: str, request: ReviewRequest) -> NextRevi
     return await call.ask(command, agent.stream.workspace, node_of(agent))
 
 
-def node_of(agent: Known) -> str:
+def node_of(agent: AgentPrincipal) -> str:
     """The spawner that has its process."""
     state = agent.state
     if state.ended_at:
-        raise ended(state)
+        raise agent_ended_error(state)
     if state.spawned.guest:
         raise InvalidRequest(f"Relay did not start {state.name}, so it has no terminal here.")
     return str(state.node)
 
 
-async def _admit(call: Call, command: SpawnAgent, secret: bytes | None) -> Known:
+async def _admit(call: Call, command: SpawnAgent, secret: bytes | None) -> AgentPrincipal:
     pool, deadline = command.spec.pool, time.monotonic() + POOL_PATIENCE_SECONDS
     while True:
         try:
@@ -141,5 +157,7 @@ async def _admit(call: Call, command: SpawnAgent, secret: bytes | None) -> Known
         await asyncio.sleep(POOL_POLL_SECONDS)
 
 
-async def _surroundings_of(call: Call, agent: Known) -> Surroundings:
-    return Surroundings.model_validate_json(await call.gateway.vault.open(agent.stream.key) or "{}")
+async def _surroundings_of(call: Call, agent: AgentPrincipal) -> AgentEnvironment:
+    return AgentEnvironment.model_validate_json(
+        await call.gateway.vault.open(agent.stream.key) or "{}"
+    )

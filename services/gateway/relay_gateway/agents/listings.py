@@ -3,11 +3,11 @@
 from pydantic import TypeAdapter
 
 from relay_gateway.runs.queries import where
-from relay_platform.log.blobs import Blobs
+from relay_platform.log.blobs import PostgresBlobs
 from relay_platform.postgres.database import Database
-from relay_proto.agents.views import AgentPage, AgentSummary, Turn, TurnPage
+from relay_proto.agents.views import AgentPage, AgentSummary, TurnPage, TurnView
 from relay_proto.content import Content
-from relay_proto.spend import Spend, Total
+from relay_proto.spend import Spend, SpendTotal
 from relay_proto.streams import Stream
 
 _SPENDS = TypeAdapter(list[Spend])
@@ -31,7 +31,7 @@ async def agents(
 
 
 async def turns(
-    database: Database, blobs: Blobs, stream: Stream, after: int, limit: int
+    database: Database, blobs: PostgresBlobs, stream: Stream, after: int, limit: int
 ) -> TurnPage:
     async def text(content: str | None) -> str | None:
         if content is None:
@@ -43,7 +43,7 @@ async def turns(
         *(stream.key, after, limit + 1),
     )
     page = [
-        Turn(
+        TurnView(
             **{**row, "input": await text(row["input"]), "reply": await text(row["reply"])},
             **vars(_total(row["spend"])),
         )
@@ -60,5 +60,5 @@ async def turn_versions(database: Database, stream: Stream) -> list[int]:
     return [version for (version,) in await database.fetch(query, stream.key)]
 
 
-def _total(spend: str | None) -> Total:
-    return Total.of(_SPENDS.validate_json(spend or "[]"))
+def _total(spend: str | None) -> SpendTotal:
+    return SpendTotal.of(_SPENDS.validate_json(spend or "[]"))

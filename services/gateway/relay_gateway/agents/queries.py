@@ -4,21 +4,22 @@ import time
 from copy import copy
 
 from relay_domain.agents.roster import Roster
-from relay_domain.agents.views import has_reached, view
+from relay_domain.agents.state import agent_view, has_reached
 from relay_gateway.calls import Call
-from relay_gateway.principals import Known
-from relay_platform.tasks import until_set
+from relay_gateway.principals import AgentPrincipal
+from relay_platform.tasks import wait_for_signal
 from relay_proto.agents.values import AGENT, AGENT_ID, ME, agent_stream, roster_stream
-from relay_proto.agents.views import AgentView, Awaited
-from relay_proto.errors import Forbidden, NotFound, Pruned, did_you_mean
-from relay_proto.messages.commands import PeekMail
+from relay_proto.agents.views import AgentView, AgentWaitCondition
+from relay_proto.errors import Forbidden, NotFound, Pruned
+from relay_proto.faults import did_you_mean
+from relay_proto.messages.commands import PeekMailbox
 from relay_proto.messages.values import mailbox_stream
 from relay_proto.streams import Stream
 
 POLL_SECONDS = 2
 
 
-async def find(call: Call, name: str) -> Known:
+async def find(call: Call, name: str) -> AgentPrincipal:
     """By its name, which the last agent that had it still answers to, or by its id."""
     if name == ME:
         if not call.agent:
@@ -38,28 +39,32 @@ async def find(call: Call, name: str) -> Known:
     raise NotFound(f"There is no agent {name!r}. `relay agents` lists them.{offer}")
 
 
-async def find_own(call: Call, name: str) -> Known:
+async def find_own(call: Call, name: str) -> AgentPrincipal:
     """An agent has a hold only on itself and its descendants."""
     if not await _is_own(call, found := await find(call, name)):
         raise Forbidden(f"{found.state.name} is neither you nor an agent that you spawned.")
     return found
 
 
-async def read(call: Call, stream: Stream) -> Known:
+async def read(call: Call, stream: Stream) -> AgentPrincipal:
     if state := await call.gateway.runtime.read(stream, copy):
-        return Known(stream, state)
+        return AgentPrincipal(stream, state)
     raise NotFound(f"There is no agent {stream.id!r}. `relay agents` lists them.")
 
 
-async def describe(call: Call, agent: Known, reached: bool | None = None) -> AgentView:
+async def describe(call: Call, agent: AgentPrincipal, reached: bool | None = None) -> AgentView:
     if result := agent.state.result:
         contents = filter(None, result.contents())
         await call.platform.stores.attach(agent.stream.workspace, contents)
     screen = agent.state.screen if await _is_own(call, agent) else None
-    return view(agent.stream, agent.state).model_copy(update={"reached": reached, "screen": screen})
+    return agent_view(agent.stream, agent.state).model_copy(
+        update={"reached": reached, "screen": screen}
+    )
 
 
-async def wait_for(call: Call, stream: Stream, awaited: Awaited, seconds: float) -> AgentView:
+async def wait_for(
+    call: Call, stream: Stream, awaited: AgentWaitCondition, seconds: float
+) -> AgentView:
     deadline = time.monotonic() + seconds
     keys = [stream.key, *[mailbox_stream(stream.workspace, stream.id).key] * (awaited == "idle")]
     with call.gateway.watch.signal(*keys) as grown:
@@ -67,10 +72,10 @@ async def wait_for(call: Call, stream: Stream, awaited: Awaited, seconds: float)
             agent, reached = await _look(call, stream, awaited)
             if reached or agent.state.ended_at or (left := deadline - time.monotonic()) <= 0:
                 return await describe(call, agent, reached)
-            await until_set(grown, min(left, POLL_SECONDS))
+            await wait_for_signal(grown, min(left, POLL_SECONDS))
 
 
-async def _is_own(call: Call, agent: Known) -> bool:
+async def _is_own(call: Call, agent: AgentPrincipal) -> bool:
     while call.agent and agent.stream != call.agent.stream:
         if not (parent := agent.state.spawned.parent):
             return False
@@ -81,11 +86,13 @@ async def _is_own(call: Call, agent: Known) -> bool:
     return True
 
 
-async def _look(call: Call, stream: Stream, awaited: Awaited) -> tuple[Known, bool]:
+async def _look(
+    call: Call, stream: Stream, awaited: AgentWaitCondition
+) -> tuple[AgentPrincipal, bool]:
     agent = await read(call, stream)
     if awaited == "idle" and has_reached(agent.state, awaited) and not agent.state.spawned.guest:
         # In this order: a spawner stores that an agent is busy before it settles the mail.
-        mail = await call.ask(PeekMail(party_id=stream.id), stream.workspace)
+        mail = await call.ask(PeekMailbox(party_id=stream.id), stream.workspace)
         if mail.queued or mail.injected:
             return agent, False
         agent = await read(call, stream)

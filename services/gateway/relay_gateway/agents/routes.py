@@ -10,9 +10,16 @@ from relay_gateway.calls import Called, CalledByAnyone
 from relay_gateway.openapi import READS_OWN_WRITES
 from relay_gateway.parameters import Everywhere, Limit, Patience, Position, Version
 from relay_proto import jsontext
-from relay_proto.agents.requests import GuestRequest, ResultRequest, SpawnRequest
-from relay_proto.agents.reviews import NextReview, ReviewRequest
-from relay_proto.agents.views import AgentPage, AgentView, Awaited, Guest, KeeperLease, TurnPage
+from relay_proto.agents.requests import GuestRequest, NextReviewRequest, ResultRequest, SpawnRequest
+from relay_proto.agents.views import (
+    AgentPage,
+    AgentView,
+    AgentWaitCondition,
+    ClientLeaseView,
+    NewGuest,
+    NextReview,
+    TurnPage,
+)
 from relay_proto.model import Slug
 from relay_proto.streams import Done
 
@@ -25,7 +32,7 @@ async def spawn_agent(body: SpawnRequest, call: CalledByAnyone) -> Response:
     return call.reply(await actions.spawn(call, body), 201)
 
 
-@router.post("/agents/guests", status_code=201, response_model=Guest)
+@router.post("/agents/guests", status_code=201, response_model=NewGuest)
 async def admit_guest(body: GuestRequest, call: Called) -> Response:
     """A name, a mailbox and a token for an agent that Relay does not start."""
     return call.reply(await actions.admit_guest(call, body), 201)
@@ -47,7 +54,7 @@ async def list_agents(
 
 @router.get("/agents/{agent}", response_model=AgentView)
 async def get_agent(
-    agent: str, call: CalledByAnyone, until: Awaited | None = None, wait: Patience = 0
+    agent: str, call: CalledByAnyone, until: AgentWaitCondition | None = None, wait: Patience = 0
 ) -> Response:
     """With `until`, it answers once that is `reached`, the agent has ended, or the time is up."""
     found = await find(call, agent)
@@ -67,7 +74,7 @@ async def submit_result(body: ResultRequest, call: CalledByAnyone) -> Response:
 
 
 @router.post("/agents/{agent}/reviews")
-async def review_results(agent: str, body: ReviewRequest, call: CalledByAnyone) -> NextReview:
+async def review_results(agent: str, body: NextReviewRequest, call: CalledByAnyone) -> NextReview:
     """A long poll, for an agent spawned as `reviewed`: give a verdict, and get the next result."""
     return await actions.take_review(call, agent, body)
 
@@ -83,9 +90,9 @@ async def list_turns(
 
 
 @router.put("/keepers/{keeper}")
-async def renew_keeper(keeper: Slug, call: Called) -> KeeperLease:
+async def renew_keeper(keeper: Slug, call: Called) -> ClientLeaseView:
     """Take or renew a lease. The agents that name it as their `keeper` end with it."""
-    return KeeperLease(seconds=await call.gateway.keepers.renew(keeper))
+    return ClientLeaseView(seconds=await call.gateway.keepers.renew(keeper))
 
 
 @router.delete("/keepers/{keeper}")

@@ -9,8 +9,8 @@ from relay_gateway.agents.queries import find, find_own
 from relay_gateway.calls import Call, Called, CalledByAnyone
 from relay_gateway.openapi import answers_with
 from relay_gateway.parameters import BYTES, NEVER_RENDERED, Position
-from relay_gateway.principals import Known
-from relay_platform.postgres.outputs import Outputs
+from relay_gateway.principals import AgentPrincipal
+from relay_platform.postgres.outputs import OutputStore
 from relay_proto.agents.commands import (
     InterruptAgent,
     ReadScreen,
@@ -21,7 +21,7 @@ from relay_proto.agents.commands import (
 )
 from relay_proto.agents.requests import KeysRequest
 from relay_proto.agents.values import TerminalSize
-from relay_proto.agents.views import ScreenView, TerminalPiece
+from relay_proto.agents.views import ScreenView, TerminalChunk
 from relay_proto.errors import Unavailable
 from relay_proto.jsontext import clean
 from relay_proto.streams import AnswerT, Command, Done
@@ -47,11 +47,11 @@ async def read_output(agent: str, call: CalledByAnyone) -> Response:
     if found.state.holder:
         with suppress(Unavailable):  # Then all but the last second is there.
             await _at_its_spawner(call, found, SaveOutput(agent_id=found.stream.id))
-    data = await Outputs(call.platform.database).read(found.stream.key)
+    data = await OutputStore(call.platform.database).read(found.stream.key)
     return Response(data, headers=NEVER_RENDERED, media_type=BYTES)
 
 
-@router.get("/terminal", response_model=TerminalPiece)
+@router.get("/terminal", response_model=TerminalChunk)
 async def follow_terminal(agent: str, call: Called, offset: Position = None) -> Response:
     """A long poll. Begin with no offset."""
     found = await find(call, agent)
@@ -79,5 +79,5 @@ async def interrupt(agent: str, call: CalledByAnyone) -> Done:
     return await _at_its_spawner(call, found, InterruptAgent(agent_id=found.stream.id))
 
 
-async def _at_its_spawner(call: Call, agent: Known, command: Command[AnswerT]) -> AnswerT:
+async def _at_its_spawner(call: Call, agent: AgentPrincipal, command: Command[AnswerT]) -> AnswerT:
     return await call.ask(command, agent.stream.workspace, node_of(agent))

@@ -5,18 +5,17 @@ from typing import Any
 
 from pydantic import Field
 
-from relay_domain.agents.decide import ended
+from relay_domain.agents.decide import agent_ended_error
 from relay_gateway.agents import actions, listings
 from relay_gateway.agents.queries import find, read, wait_for
 from relay_gateway.calls import Call
 from relay_gateway.mcp import results
 from relay_gateway.mcp.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool
 from relay_proto.agents.requests import ResultRequest, SpawnRequest
-from relay_proto.agents.values import VENDORS, AgentRuntime, Channel
+from relay_proto.agents.values import VENDORS, AgentRuntime, ChannelName
 from relay_proto.agents.views import AgentSummary
-from relay_proto.fields import Label, Name, Text
+from relay_proto.fields import JsonSchema, Label, Name, PermissionMode, Text
 from relay_proto.limits import limits
-from relay_proto.runs.flow import JsonSchema, PermissionMode
 
 _DEFINITIONS = ("$defs", "definitions")
 
@@ -48,7 +47,7 @@ class SpawnAgent(WritingTool):
     name: Name | None = None
     model: Label | None = None
     runtime: AgentRuntime | None = None
-    channels: list[Channel] | None = None
+    channels: list[ChannelName] | None = None
     cwd: Text | None = None
     permission_mode: PermissionMode | None = None
     result_schema: JsonSchema | None = Field(default=None, description="A JSON Schema.")
@@ -73,7 +72,7 @@ class WaitForResult(Tool):
         if agent.result:
             return {"done": True, "data": agent.result.data, "metadata": agent.result.metadata}
         if agent.ended_at:
-            raise ended(replace((await read(call, stream)).state, screen=agent.screen))
+            raise agent_ended_error(replace((await read(call, stream)).state, screen=agent.screen))
         note = (
             f"A person must answer it. {agent.reason}"
             if agent.status == "blocked"

@@ -23,7 +23,7 @@ from relay_gateway.console.pages import (
 )
 from relay_gateway.console.paths import ROOT, SIGN_IN, SIGN_OUT, STATIC
 from relay_gateway.console.rendering import error_page
-from relay_platform.bus.client import as_refusal
+from relay_platform.bus.client import as_relay_error
 from relay_proto.errors import NotFound
 
 HEADERS = {
@@ -67,4 +67,4 @@ async def console(scope: Scope, receive: Receive, send: Send) -> None:
     except HTTPException:
         await error_page(request, NotFound("There is no such page."))(scope, receive, confined)
     except Exception as error:
-        await error_page(request, as_refusal(error))(scope, receive, confined)
+        await error_page(request, as_relay_error(error))(scope, receive, confined)

@@ -1,10 +1,13 @@
 """A flow's graph in columns, from left to right."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from math import fsum
 from statistics import fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from relay_domain.runs.state import Attempt
 from relay_flows.graph import Node
 
 WIDTH, HEIGHT, COLUMN_GAP, ROW_GAP, MARGIN = 148, 46, 40, 14, 8
@@ -50,7 +53,7 @@ class _Slot:
         return MARGIN + self.column * (WIDTH + COLUMN_GAP)
 
 
-def draw(nodes: Sequence[Node]) -> Drawing:
+def draw_graph(nodes: Sequence[Node]) -> Drawing:
     """Each node comes after its predecessors. An edge from outside `nodes` is left out."""
     columns = _in_columns(nodes)
     for column in columns:
@@ -112,3 +115,85 @@ def _edge(source: _Slot, target: _Slot, is_route: bool) -> Edge:
     end = target.left if target.node else target.left + WIDTH
     curve = f"C{bend} {high} {bend - 6} {low} {target.left - 6} {low}"
     return Edge(f"M{start} {high}{curve}H{end}", is_route, arrives=bool(target.node))
+
+
+MIN_BAR_WIDTH = 0.6
+
+
+class Bar(NamedTuple):
+    left: float
+    width: float
+
+
+class Timeline(NamedTuple):
+    start: datetime
+    end: datetime
+    now: datetime
+    """How far an attempt that still runs has got."""
+
+    @staticmethod
+    def of(attempts: Iterable[Attempt], now: datetime) -> "Timeline":
+        times = [time for one in attempts for time in (one.started_at, one.ended_at or now)]
+        return Timeline(min(times, default=now), max(times, default=now), now)
+
+    @property
+    def seconds(self) -> float:
+        return (self.end - self.start).total_seconds()
+
+    def seconds_of(self, *attempts: Attempt) -> float:
+        return sum(
+            ((one.ended_at or self.now) - one.started_at).total_seconds() for one in attempts
+        )
+
+    def bar(self, attempt: Attempt) -> Bar:
+        scale = 100 / (self.seconds or 1)
+        width = max(self.seconds_of(attempt) * scale, MIN_BAR_WIDTH)
+        left = min((attempt.started_at - self.start).total_seconds() * scale, 100 - width)
+        return Bar(round(left, 2), round(width, 2))
+
+
+Period = Literal["day", "week", "month"]
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+_COLUMNS: dict[Period, tuple[int, timedelta]] = {
+    "day": (24, HOUR),
+    "week": (28, 6 * HOUR),
+    "month": (30, DAY),
+}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+LOWEST = 2
+"""So that a small cost beside a large one does not look like none."""
+
+
+class Column(NamedTuple):
+    start: datetime
+    cost_usd: float
+    height: float
+    """In percent of the highest."""
+
+
+class Chart(NamedTuple):
+    columns: list[Column]
+    total: float
+    highest: float
+
+
+def period_start(period: Period, now: datetime) -> datetime:
+    """Columns begin on round times of UTC, and the last one holds `now`."""
+    number, length = _COLUMNS[period]
+    return now - (now - _EPOCH) % length - (number - 1) * length
+
+
+def draw_cost_chart(by_hour: Mapping[datetime, float], period: Period, now: datetime) -> Chart:
+    (number, length), start = _COLUMNS[period], period_start(period, now)
+    costs = [0.0] * number
+    for hour, cost in by_hour.items():
+        if 0 <= (index := (hour - start) // length) < number:
+            costs[index] += cost
+    highest = max(costs)
+    columns = [
+        Column(
+            start + n * length, cost, max(round(100 * cost / highest), LOWEST) if cost > 0 else 0
+        )
+        for n, cost in enumerate(costs)
+    ]
+    return Chart(columns, fsum(costs), highest)

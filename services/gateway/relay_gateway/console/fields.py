@@ -9,8 +9,9 @@ from starlette.datastructures import QueryParams
 from relay_flows.schemas.json_schema import schema_at
 from relay_gateway.console.forms import MEND, with_lf
 from relay_proto import jsontext
-from relay_proto.errors import Fault, InvalidRequest
-from relay_proto.runs.flow import JsonSchema
+from relay_proto.errors import InvalidRequest
+from relay_proto.faults import Fault
+from relay_proto.fields import JsonSchema
 from relay_proto.runs.step_options import Question, QuestionKind
 
 Kind = Literal[QuestionKind, "json"]

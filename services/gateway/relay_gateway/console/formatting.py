@@ -1,12 +1,16 @@
 """Figures and values, as a page shows them."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from relay.runs import narration
+from relay_gateway.calls import Call
 from relay_proto import jsontext
+from relay_proto.content import Content
 from relay_proto.limits import KIB, MIB
-from relay_proto.spend import Total
+from relay_proto.spend import SpendTotal
 
 _UNITS = (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1))
 _FOR_A_TERMINAL = re.compile(
@@ -27,7 +31,7 @@ def count(number: int, noun: str) -> str:
 
 
 def dollars(amount: float) -> str:
-    return narration.cost(Total(cost_usd=amount))
+    return narration.format_cost(SpendTotal(cost_usd=amount))
 
 
 def size(length: int) -> str:
@@ -44,3 +48,55 @@ def printed(output: bytes) -> str:
     """Without colours and other controls. Each state of a progress bar gets a line."""
     text = output.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     return _FOR_A_TERMINAL.sub("", text)
+
+
+EXCERPT_BYTES = 16 * KIB
+
+
+class Excerpt(NamedTuple):
+    text: str
+    is_whole: bool = True
+    blob: str | None = None
+    """Where the rest is."""
+
+    @staticmethod
+    def of(text: str, blob: str | None = None) -> "Excerpt":
+        return Excerpt(text[:EXCERPT_BYTES], len(text) <= EXCERPT_BYTES, blob)
+
+
+async def json_excerpt(call: Call, content: Content) -> Excerpt:
+    """Of a blob, only the first chunk is read."""
+    if content.blob and not content.loaded:
+        data = await anext(call.platform.blobs.chunks(call.workspace, content.blob))
+    else:
+        data = content.data
+    text = data.decode(errors="replace")
+    if len(text) <= EXCERPT_BYTES:
+        with suppress(ValueError):
+            value = jsontext.parse(text)
+            text = value if isinstance(value, str) else pretty(value)
+    return Excerpt.of(text, content.blob)
+
+
+ItemT = TypeVar("ItemT")
+
+
+class Window(NamedTuple, Generic[ItemT]):
+    shown: Sequence[ItemT]
+    start: int
+    total: int
+    size: int
+
+    @property
+    def earlier(self) -> int | None:
+        return self.start - self.size if self.start else None
+
+    @property
+    def later(self) -> int | None:
+        return self.start + self.size if self.start + self.size < self.total else None
+
+
+def paginate(items: Sequence[ItemT], size: int, holding: int) -> Window[ItemT]:
+    """The page that has the item with that index, or else the last."""
+    start = max(min(holding, len(items) - 1), 0) // size * size
+    return Window(items[start : start + size], start, len(items), size)

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import QueryParams
 
-from relay_proto.errors import Fault, InvalidRequest, faults_of
+from relay_proto.errors import InvalidRequest
+from relay_proto.faults import Fault, faults_of
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 MEND = "Some values do not fit. Correct them, and try again."
@@ -46,7 +47,7 @@ def checked(kind: type[ModelT], fields: Mapping[str, Any]) -> ModelT:
         raise InvalidRequest(MEND, faults_of(error)) from None
 
 
-def nested(typed: Mapping[str, str], *names: str) -> dict[str, Any]:
+def nested_fields(typed: Mapping[str, str], *names: str) -> dict[str, Any]:
     """The fields with these names. `agent_a.repo` goes inside `agent_a`."""
     fields: dict[str, Any] = {}
     for path, text in typed.items():

@@ -10,19 +10,19 @@ from starlette.routing import Route
 
 from relay_gateway.calls import refusal_of
 from relay_gateway.console.paths import ROOT
-from relay_gateway.console.visit import Visit, posted_form
-from relay_platform.bus.client import as_refusal
-from relay_platform.outages import OUTAGES
+from relay_gateway.console.visit import PageRequest, posted_form
+from relay_platform.bus.client import as_relay_error
+from relay_platform.outages import OUTAGE_ERRORS
 from relay_proto.errors import InvalidRequest, RelayError
 
-Action = Callable[[Visit], Awaitable[Response | None]]
+Action = Callable[[PageRequest], Awaitable[Response | None]]
 """With no response, the browser goes back to the page."""
 
 
 @dataclass(frozen=True)
 class Page:
     path: str
-    show: Callable[[Visit], Awaitable[Response]]
+    show: Callable[[PageRequest], Awaitable[Response]]
     actions: Mapping[str, Action] = field(default_factory=dict)
 
     def route(self) -> Route:
@@ -30,25 +30,29 @@ class Page:
         return Route(f"{ROOT}/{{workspace}}/{self.path}", self._answer, methods=methods)
 
     async def _answer(self, request: Request) -> Response:
-        visit = Visit(request, await posted_form(request) if request.method == "POST" else None)
+        visit = PageRequest(
+            request, await posted_form(request) if request.method == "POST" else None
+        )
         await visit.require_whole_workspace()
         visit.seen = await visit.projected()
         if visit.posted:
             try:
                 return await self._act(visit)
-            except (RelayError, *OUTAGES) as error:
-                visit.refusal = as_refusal(error)
-                if isinstance(error, OUTAGES):  # It may have counted, so a resend is a repeat.
+            except (RelayError, *OUTAGE_ERRORS) as error:
+                visit.refusal = as_relay_error(error)
+                if isinstance(
+                    error, OUTAGE_ERRORS
+                ):  # It may have counted, so a resend is a repeat.
                     visit.key = visit.posted.get("_key", visit.key)
         return await self.show(visit)
 
-    async def _act(self, visit: Visit) -> Response:
+    async def _act(self, visit: PageRequest) -> Response:
         if not visit.is_owner:
             raise refusal_of(visit)
         if not (action := self.actions.get(visit.posted.get("_do", visit.sent.action))):
             raise InvalidRequest("This page has no such form. Load it again.")
         response = await action(visit) or go_to(visit.here())
-        with suppress(*OUTAGES):  # It is done. The next page catches up by itself.
+        with suppress(*OUTAGE_ERRORS):  # It is done. The next page catches up by itself.
             await visit.until_projected()
         return response
 

@@ -9,13 +9,13 @@ from pydantic import SecretStr
 from relay_platform.postgres.database import Database
 from relay_platform.postgres.vault import Vault
 from relay_proto.streams import Stream
-from relay_proto.workspaces.tokens import TOKEN
+from relay_proto.workspaces.events import TOKEN
 
 Kind = Literal["link", "session"]
 LIFETIMES: dict[Kind, timedelta] = {"link": timedelta(minutes=5), "session": timedelta(days=7)}
 
 
-class Passes:
+class PassStore:
     """A pass is stored as a digest of itself and the stack's token, so it ends with that."""
 
     def __init__(self, database: Database, vault: Vault, token: SecretStr) -> None:

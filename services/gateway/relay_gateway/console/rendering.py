@@ -23,11 +23,11 @@ _templates = Environment(
 )
 _templates.globals["paths"] = paths
 _templates.filters |= {
-    "cost": narration.cost,
+    "cost": narration.format_cost,
     "count": wording.count,
     "dollars": wording.dollars,
     "duration": wording.duration,
-    "failed_and_skipped": narration.failed_and_skipped,
+    "failed_and_skipped": narration.describe_failed_and_skipped,
     "pretty": wording.pretty,
     "size": wording.size,
 }

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from relay_domain.runs.decide import RunDecider, existing
+from relay_domain.runs.decide import RunDecider, require_run
 from relay_domain.runs.state import Run
 from relay_platform.log.runtime import Runtime
-from relay_platform.service.process import Platform
+from relay_platform.service.platform import Platform
 from relay_proto.streams import Stream
 
 
@@ -15,12 +15,12 @@ class RunStates:
         self._replayed: dict[tuple[Stream, int], Run] = {}
 
     async def now(self, stream: Stream) -> Run:
-        return await self._runtime.read(stream, existing)
+        return await self._runtime.read(stream, require_run)
 
     async def at(self, stream: Stream, version: int) -> Run:
         """It is built from the first event, so the last one is kept while somebody looks at it."""
         if not (run := self._replayed.get((stream, version))):
-            run = await self._runtime.read(stream, existing, version)
+            run = await self._runtime.read(stream, require_run, version)
             self._replayed = {(stream, version): run}
         return run
 

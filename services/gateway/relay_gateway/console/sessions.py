@@ -6,18 +6,18 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from relay_gateway.calls import Call
-from relay_gateway.console.passes import LIFETIMES, Passes
+from relay_gateway.console.passes import LIFETIMES, PassStore
 from relay_gateway.console.paths import ROOT
 from relay_gateway.console.rendering import render
 from relay_gateway.console.visit import posted_form
 from relay_proto.errors import Unauthenticated
-from relay_proto.workspaces.events import DEFAULT_WORKSPACE
+from relay_proto.workspaces.commands import DEFAULT_WORKSPACE
 
 
 async def admit(request: Request) -> None:
     """The cookie is read here alone, so it opens nothing outside the console."""
     session = await _session(request)
-    token = session and Passes.token_of(session)
+    token = session and PassStore.token_of(session)
     who = await request.app.state.gateway.tokens.member(token) if token else "owner"
     if not (session and who):
         raise Unauthenticated("You are not signed in. Run `relay ui` for a link.")
@@ -70,8 +70,8 @@ async def _session(request: Request) -> str | None:
     return session if session and await passes.is_session(session) else None
 
 
-def _passes(request: Request) -> Passes:
-    passes: Passes = request.app.state.passes
+def _passes(request: Request) -> PassStore:
+    passes: PassStore = request.app.state.passes
     return passes
 
 

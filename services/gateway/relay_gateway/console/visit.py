@@ -24,7 +24,7 @@ from relay_proto.streams import Stream, new_id
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
-class Visit(Call):
+class PageRequest(Call):
     def __init__(self, request: Request, posted: QueryParams | None = None) -> None:
         """Each page gives its forms a new key, so the same form sent twice counts once."""
         sent = f"{request.url.path}?{posted}".encode()

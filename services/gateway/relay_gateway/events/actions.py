@@ -5,28 +5,27 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from relay_gateway.calls import Call
-from relay_platform.log.choices import Choice
-from relay_platform.log.event_log import Page
-from relay_platform.outages import OUTAGES
-from relay_platform.tasks import until_set
+from relay_platform.log.event_log import EventFilter, EventPage
+from relay_platform.outages import OUTAGE_ERRORS
+from relay_platform.tasks import wait_for_signal
 from relay_proto.events.cloudevents import encode_cloud_event
 
 GATHER_SECONDS, POLL_SECONDS = 0.02, 2
 
 
-async def newest(call: Call, choice: Choice, before: int | None, limit: int) -> Page:
+async def newest(call: Call, choice: EventFilter, before: int | None, limit: int) -> EventPage:
     """For the next page, pass its `end` as `before`. At 1, there is none."""
     log = call.platform.log
     return await log.read_backwards(choice, before or await log.head() + 1, limit)
 
 
-async def frames(call: Call, choice: Choice, after: int, follow: bool) -> AsyncIterator[bytes]:
+async def frames(call: Call, choice: EventFilter, after: int, follow: bool) -> AsyncIterator[bytes]:
     """A page is read only when the last has gone out, so a slow reader holds no more than one.
 
     An outage ends the stream with no `end`, and the reader comes back with its last id.
     """
     log = call.platform.log
-    with suppress(*OUTAGES), call.gateway.watch.signal(call.workspace) as grown:
+    with suppress(*OUTAGE_ERRORS), call.gateway.watch.signal(call.workspace) as grown:
         while True:
             head = await log.head()
             while after < head:
@@ -40,4 +39,4 @@ async def frames(call: Call, choice: Choice, after: int, follow: bool) -> AsyncI
                 yield b"event: end\ndata: {}\n\n"
                 return
             await asyncio.sleep(GATHER_SECONDS)
-            await until_set(grown, POLL_SECONDS)
+            await wait_for_signal(grown, POLL_SECONDS)

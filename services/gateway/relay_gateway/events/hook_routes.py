@@ -6,19 +6,13 @@ from fastapi import APIRouter, Request, Response
 
 from relay_domain.registers import Register, Unregister
 from relay_gateway.calls import Call, Called
-from relay_gateway.events.hooks import check_secret, event_of, signature_problem
+from relay_gateway.events.hooks import check_secret, event_from_delivery, signature_problem
 from relay_gateway.events.parsing import check_size
 from relay_proto.errors import Unauthenticated
-from relay_proto.events.hooks import (
-    HOOK,
-    HookAdded,
-    HookList,
-    HookRemoved,
-    HookRequest,
-    HookView,
-    NewHook,
-)
-from relay_proto.events.inbound import Receipt
+from relay_proto.events.commands import HookRequest
+from relay_proto.events.events import HookAdded, HookRemoved
+from relay_proto.events.values import HOOK
+from relay_proto.events.views import HookList, HookView, NewHook, PublishReceipt
 from relay_proto.streams import Done, Origin, Stream, named_stream, new_id
 
 router = APIRouter(prefix="/v1/hooks", tags=["events"])
@@ -50,7 +44,7 @@ async def add_hook(body: HookRequest, call: Called) -> Response:
 
 @router.get("")
 async def list_hooks(call: Called) -> HookList:
-    added = await call.platform.log.last_of_open(HOOK, call.workspace)
+    added = await call.platform.log.last_events_of_open_streams(HOOK, call.workspace)
     return HookList(hooks=[_view(call, HookAdded.model_validate_json(e.data)) for e in added])
 
 
@@ -65,7 +59,7 @@ async def remove_hook(name: str, call: Called) -> Response:
 @router.post(
     "/{name}",
     status_code=202,
-    response_model=Receipt,
+    response_model=PublishReceipt,
     openapi_extra={"security": [], "requestBody": _ANY_JSON},
 )
 async def receive_webhook(name: str, request: Request) -> Response:
@@ -77,7 +71,9 @@ async def receive_webhook(name: str, request: Request) -> Response:
     check_size(len(body))
     problem = f"There is no hook {name!r}. `relay hook add` makes one."
     receipts = []
-    for added in await call.platform.log.last_of_open(HOOK, id=named_stream(HOOK, name, "").id):
+    for added in await call.platform.log.last_events_of_open_streams(
+        HOOK, id=named_stream(HOOK, name, "").id
+    ):
         hook, stream = HookAdded.model_validate_json(added.data), Stream.of(added.stream)
         if not (secret := await _secret_of(call, stream, hook)):
             continue
@@ -90,7 +86,9 @@ async def receive_webhook(name: str, request: Request) -> Response:
             actor=f"hook:{name}",
             traceparent=headers.get("traceparent"),
         )
-        receipts.append(await call.gateway.intake.store(origin, [event_of(hook, headers, body)]))
+        receipts.append(
+            await call.gateway.intake.store(origin, [event_from_delivery(hook, headers, body)])
+        )
     if not receipts:
         raise Unauthenticated(problem)
     return call.reply(receipts[0], 202)

@@ -10,8 +10,9 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from relay_gateway.events.parsing import json_of, structured
 from relay_proto.errors import InvalidEvent, InvalidRequest
-from relay_proto.events.hooks import HookAdded, HookKind
-from relay_proto.events.inbound import EventReceived
+from relay_proto.events.cloudevents import EventReceived
+from relay_proto.events.events import HookAdded
+from relay_proto.events.values import HookKind
 
 _GITHUB_SIGNATURE = "x-hub-signature-256"
 _STANDARD_SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2,3}={0,2})?")
@@ -43,7 +44,7 @@ def signature_problem(
     return None
 
 
-def event_of(hook: HookAdded, headers: Mapping[str, str], body: bytes) -> EventReceived:
+def event_from_delivery(hook: HookAdded, headers: Mapping[str, str], body: bytes) -> EventReceived:
     fields = _github(headers, body) if hook.kind == "github" else _standard(hook, headers, body)
     common = {"specversion": "1.0", "source": "/hook", "datacontenttype": "application/json"}
     event = structured(fields | common)

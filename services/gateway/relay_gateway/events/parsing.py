@@ -11,36 +11,37 @@ from urllib.parse import unquote
 from pydantic import ValidationError
 
 from relay_proto import jsontext
-from relay_proto.errors import Fault, InvalidEvent, LimitExceeded, UnsupportedFormat, faults_of
-from relay_proto.events.inbound import (
-    BATCH,
+from relay_proto.errors import InvalidEvent, LimitExceeded, UnsupportedFormat
+from relay_proto.events.cloudevents import (
+    BATCH_MEDIA_TYPE,
     MAX_BATCH,
-    STRUCTURED,
-    Attributes,
+    STRUCTURED_MEDIA_TYPE,
+    CloudEventAttributes,
+    DataForm,
     EventReceived,
-    Form,
 )
+from relay_proto.faults import Fault, faults_of
 from relay_proto.limits import limits
 
 MAX_FAULTS = 20
 _PREFIX = "ce-"
 
 
-def events_in(headers: Mapping[str, str], body: bytes) -> list[EventReceived]:
+def parse_events(headers: Mapping[str, str], body: bytes) -> list[EventReceived]:
     """The names of the `headers` are in lower case."""
     content_type = headers.get("content-type", "")
     media = _media(content_type).get_content_type()
-    if media == BATCH:
+    if media == BATCH_MEDIA_TYPE:
         return _batch(json_of(body))
     check_size(len(body))
-    if media.startswith("application/cloudevents") and media != STRUCTURED:
-        raise UnsupportedFormat(f"Events are read only as JSON. Send {STRUCTURED}.")
-    if media != STRUCTURED and any(name.startswith(_PREFIX) for name in headers):
+    if media.startswith("application/cloudevents") and media != STRUCTURED_MEDIA_TYPE:
+        raise UnsupportedFormat(f"Events are read only as JSON. Send {STRUCTURED_MEDIA_TYPE}.")
+    if media != STRUCTURED_MEDIA_TYPE and any(name.startswith(_PREFIX) for name in headers):
         return [_binary(headers, body)]
-    if media == STRUCTURED or not content_type:
+    if media == STRUCTURED_MEDIA_TYPE or not content_type:
         return [structured(json_of(body))]
     raise InvalidEvent(
-        f"That is no CloudEvent. Send one as {STRUCTURED}, or put its attributes in the headers "
+        f"That is no CloudEvent. Send one as {STRUCTURED_MEDIA_TYPE}, or put its attributes in the headers "
         "ce-specversion, ce-id, ce-source and ce-type."
     )
 
@@ -48,7 +49,7 @@ def events_in(headers: Mapping[str, str], body: bytes) -> list[EventReceived]:
 def check_size(size: int) -> None:
     if size > limits().event_bytes:
         raise LimitExceeded(
-            f"The event takes {size:,} bytes, over {limits().cite('event_bytes')}. "
+            f"The event takes {size:,} bytes, over {limits().describe('event_bytes')}. "
             "Send a link to the data instead."
         )
 
@@ -65,7 +66,7 @@ def json_of(body: bytes) -> Any:
 
 def structured(event: Any) -> EventReceived:
     if not isinstance(event, dict):
-        advice = f" Send a list of them as {BATCH}." * isinstance(event, list)
+        advice = f" Send a list of them as {BATCH_MEDIA_TYPE}." * isinstance(event, list)
         raise _refusal("", f"An event is a JSON object.{advice}")
     fields = {name: value for name, value in event.items() if value is not None}
     data, encoded = fields.pop("data", None), fields.pop("data_base64", None)
@@ -85,7 +86,7 @@ def structured(event: Any) -> EventReceived:
 
 def _batch(events: Any) -> list[EventReceived]:
     if not isinstance(events, list):
-        raise InvalidEvent(f"A batch is a JSON list. Send one event as {STRUCTURED}.")
+        raise InvalidEvent(f"A batch is a JSON list. Send one event as {STRUCTURED_MEDIA_TYPE}.")
     if len(events) > MAX_BATCH:
         raise LimitExceeded(f"The batch has {len(events):,} events. Send up to {MAX_BATCH:,}.")
     received, faults = [], []
@@ -117,7 +118,7 @@ def _binary(headers: Mapping[str, str], body: bytes) -> EventReceived:
     return EventReceived.of(attributes, *_data(attributes.datacontenttype, body))
 
 
-def _data(content_type: str | None, body: bytes) -> tuple[Form, bytes]:
+def _data(content_type: str | None, body: bytes) -> tuple[DataForm, bytes]:
     if content_type and _is_json(content_type):
         return "json", _one_line(json_of(body))
     if not content_type:  # The CloudEvents SDKs send JSON so, unless they are told its type.
@@ -137,9 +138,9 @@ def _header_value(name: str, value: str) -> str:
         raise _refusal(name, "Percent-encode it from UTF-8.") from None
 
 
-def _attributes(fields: Mapping[str, Any]) -> Attributes:
+def _attributes(fields: Mapping[str, Any]) -> CloudEventAttributes:
     try:
-        return Attributes.model_validate(fields)
+        return CloudEventAttributes.model_validate(fields)
     except ValidationError as error:
         raise InvalidEvent("The event has faults:", faults_of(error)[:MAX_FAULTS]) from None
 

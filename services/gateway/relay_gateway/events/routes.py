@@ -7,13 +7,19 @@ from sse_starlette import EventSourceResponse
 
 from relay_gateway.calls import Called, CalledByPublisher
 from relay_gateway.events import actions as reading
-from relay_gateway.events.parsing import events_in
+from relay_gateway.events.parsing import parse_events
 from relay_gateway.openapi import answers_with, reference
 from relay_gateway.parameters import SSE
-from relay_platform.log.choices import Choice
+from relay_platform.log.event_log import EventFilter
 from relay_proto import http
-from relay_proto.events.inbound import BATCH, MAX_BATCH, STRUCTURED, Receipt, StructuredEvent
+from relay_proto.events.cloudevents import (
+    BATCH_MEDIA_TYPE,
+    MAX_BATCH,
+    STRUCTURED_MEDIA_TYPE,
+    StructuredEvent,
+)
 from relay_proto.events.patterns import TypePattern
+from relay_proto.events.views import PublishReceipt
 from relay_proto.fields import Text
 from relay_proto.model import Slug
 from relay_proto.streams import Origin
@@ -25,8 +31,8 @@ STALLED_SECONDS = 60
 
 _ONE = reference(StructuredEvent)
 _BODIES: dict[str, Any] = {
-    STRUCTURED: {"schema": _ONE},
-    BATCH: {"schema": {"type": "array", "items": _ONE, "maxItems": MAX_BATCH}},
+    STRUCTURED_MEDIA_TYPE: {"schema": _ONE},
+    BATCH_MEDIA_TYPE: {"schema": {"type": "array", "items": _ONE, "maxItems": MAX_BATCH}},
     "*/*": {},  # In binary mode, the data alone.
 }
 Types = Annotated[
@@ -38,7 +44,7 @@ Types = Annotated[
 @router.post(
     "",
     status_code=202,
-    response_model=Receipt,
+    response_model=PublishReceipt,
     openapi_extra={"requestBody": {"content": _BODIES}},
 )
 async def publish_events(call: CalledByPublisher) -> Response:
@@ -49,7 +55,7 @@ async def publish_events(call: CalledByPublisher) -> Response:
         name.decode("latin-1"): raw.decode(errors="surrogateescape")
         for name, raw in request.headers.raw
     }
-    events = events_in(headers, await request.body())
+    events = parse_events(headers, await request.body())
     await call.use_workspace(None)
     origin = Origin(
         id=call.id,
@@ -73,7 +79,7 @@ async def follow_events(
 ) -> Response:
     """CloudEvents, as server-sent events: from now on, or after `Last-Event-ID`."""
     after = await call.platform.log.head() if follow and last_event_id is None else last_event_id
-    choice = Choice(call.workspace, category or (), types or (), subject)
+    choice = EventFilter(call.workspace, category or (), types or (), subject)
     return EventSourceResponse(
         reading.frames(call, choice, after or 0, follow),
         headers={http.POSITION: str(after or 0)},

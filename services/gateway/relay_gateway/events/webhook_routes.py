@@ -6,17 +6,12 @@ from fastapi import APIRouter, Response
 
 from relay_domain.registers import Register, Unregister
 from relay_gateway.calls import Call, CalledByOwner
-from relay_proto.events.hooks import (
-    WEBHOOK,
-    NewWebhook,
-    WebhookAdded,
-    WebhookList,
-    WebhookRemoved,
-    WebhookRequest,
-    WebhookView,
-)
+from relay_proto.events.commands import WebhookRequest
+from relay_proto.events.events import WebhookAdded, WebhookRemoved
+from relay_proto.events.values import WEBHOOK
+from relay_proto.events.views import NewWebhook, WebhookList, WebhookView
 from relay_proto.model import Slug
-from relay_proto.streams import Done, Recorded, Stream
+from relay_proto.streams import Done, RecordedEvent, Stream
 
 router = APIRouter(prefix="/v1/webhooks", tags=["events"])
 
@@ -38,7 +33,7 @@ async def add_webhook(body: WebhookRequest, call: CalledByOwner) -> Response:
 
 @router.get("")
 async def list_webhooks(call: CalledByOwner) -> WebhookList:
-    added = await call.platform.log.last_of_open(WEBHOOK, call.workspace)
+    added = await call.platform.log.last_events_of_open_streams(WEBHOOK, call.workspace)
     return WebhookList(webhooks=[await _view(call, recorded) for recorded in added])
 
 
@@ -50,7 +45,7 @@ async def remove_webhook(webhook_id: Slug, call: CalledByOwner) -> Response:
     return call.reply(Done())
 
 
-async def _view(call: Call, recorded: Recorded) -> WebhookView:
+async def _view(call: Call, recorded: RecordedEvent) -> WebhookView:
     progress = await call.platform.database.fetchrow(
         "SELECT delivered, dropped, last_error, CASE WHEN disabled THEN 'disabled'"
         " WHEN failures > 0 THEN 'retrying' ELSE 'active' END AS status"

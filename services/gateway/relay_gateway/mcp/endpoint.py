@@ -7,8 +7,8 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from relay_gateway.calls import Call, refusal_of
-from relay_gateway.principals import Seated
-from relay_platform.tasks import Tasks
+from relay_gateway.principals import SeatPrincipal
+from relay_platform.tasks import BackgroundTasks
 
 
 class McpEndpoint:
@@ -16,12 +16,12 @@ class McpEndpoint:
 
     def __init__(self) -> None:
         self._apps: dict[bool, asyncio.Future[ASGIApp]] = {}
-        self._tasks = Tasks()
+        self._tasks = BackgroundTasks()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (call := Call(Request(scope))).member and not call.is_owner:
             raise refusal_of(call)
-        if (for_seats := isinstance(scope["auth"], Seated)) not in self._apps:
+        if (for_seats := isinstance(scope["auth"], SeatPrincipal)) not in self._apps:
             self._apps[for_seats] = asyncio.get_running_loop().create_future()
             self._tasks.start(self._serve(for_seats))
         await (await asyncio.shield(self._apps[for_seats]))(scope, receive, send)

@@ -19,20 +19,21 @@ from relay_gateway.calls import Call
 from relay_gateway.mcp.tool import Tool
 from relay_gateway.messages import tools as mail
 from relay_gateway.planrelay import tools as relays
-from relay_platform.bus.client import as_refusal
+from relay_platform.bus.client import as_relay_error
 from relay_proto import __version__, jsontext
-from relay_proto.agents.commands import NoteTools
-from relay_proto.errors import InvalidRequest, NotFound, RelayError, did_you_mean, faults_of
+from relay_proto.agents.commands import ReportToolsListed
+from relay_proto.errors import InvalidRequest, NotFound, RelayError
+from relay_proto.faults import did_you_mean, faults_of
 from relay_proto.limits import limits
 from relay_proto.model import Model
 
-_FOR_AGENTS: tuple[type[Tool], ...] = (
+AGENT_TOOLS: tuple[type[Tool], ...] = (
     *(mail.SendMessage, mail.ReadMessages, mail.SearchMessages),
     *(mail.ShowChannels, mail.JoinChannel, mail.LeaveChannel),
     *(agents.ListAgents, agents.SpawnAgent, agents.WaitForResult, agents.ReleaseAgent),
     agents.SubmitResult,
 )
-_FOR_THE_OWNER: tuple[type[Tool], ...] = (*_FOR_AGENTS, relays.CreateRelay, *relays.FOR_SEATS)
+OWNER_TOOLS: tuple[type[Tool], ...] = (*AGENT_TOOLS, relays.CreateRelay, *relays.SEAT_TOOLS)
 Context = ServerRequestContext[Any, Any]
 
 
@@ -65,7 +66,9 @@ async def _list_tools(
     ]
     if agent := call.seat.pilot if call.seat else call.agent:
         with suppress(RelayError):  # A session that is not told stops waiting in the end.
-            await call.ask(NoteTools(agent_id=agent.stream.id), call.workspace, node_of(agent))
+            await call.ask(
+                ReportToolsListed(agent_id=agent.stream.id), call.workspace, node_of(agent)
+            )
     return types.ListToolsResult(tools=tools)
 
 
@@ -73,7 +76,7 @@ async def _call_tool(context: Context, params: types.CallToolRequestParams) -> t
     try:
         result, is_error = jsontext.dump(await _run(_request(context), params)), False
     except Exception as error:
-        refusal = as_refusal(error)
+        refusal = as_relay_error(error)
         result, is_error = f"{refusal.code}: {refusal}", True
     return types.CallToolResult(content=[types.TextContent(text=result)], is_error=is_error)
 
@@ -95,7 +98,7 @@ async def _run(request: Request, params: types.CallToolRequestParams) -> Mapping
 
 
 def _tools_of(call: Call) -> dict[str, type[Tool]]:
-    kinds = _FOR_THE_OWNER if call.is_owner else _FOR_AGENTS if call.agent else relays.FOR_SEATS
+    kinds = OWNER_TOOLS if call.is_owner else AGENT_TOOLS if call.agent else relays.SEAT_TOOLS
     return {kind.tool_name: kind for kind in kinds}
 
 

@@ -9,10 +9,10 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core.core_schema import NullableSchema
 
 from relay_gateway.calls import Call
-from relay_proto.fields import Definition
+from relay_proto.fields import InputModel
 from relay_proto.model import Model
 
-PartT = TypeVar("PartT", bound=Definition)
+PartT = TypeVar("PartT", bound=InputModel)
 
 LONGEST_WAIT_SECONDS = 50
 """Some clients give a call a minute."""
@@ -28,7 +28,7 @@ class _ForModels(GenerateJsonSchema):
         return False
 
 
-def schema_for_models(kind: type[Definition]) -> dict[str, Any]:
+def schema_for_models(kind: type[InputModel]) -> dict[str, Any]:
     """With its parts in place, since not every vendor follows a `$ref`."""
     whole = kind.model_json_schema(schema_generator=_ForModels)
 
@@ -46,7 +46,7 @@ def schema_for_models(kind: type[Definition]) -> dict[str, Any]:
     return fields_of(whole)
 
 
-class Tool(Definition):
+class Tool(InputModel):
     tool_name: ClassVar[str]
     only_reads: ClassVar[bool] = True
 

@@ -11,8 +11,8 @@ from itertools import starmap
 from relay_gateway.calls import Call
 from relay_gateway.contents import text_content
 from relay_gateway.messages.queries import Selection, messages
-from relay_platform.service.draining import stopping
-from relay_platform.tasks import until_set
+from relay_platform.outages import stopping_error
+from relay_platform.tasks import wait_for_signal
 from relay_proto.agents.values import ME
 from relay_proto.errors import (
     Forbidden,
@@ -25,15 +25,15 @@ from relay_proto.errors import (
 )
 from relay_proto.messages.commands import (
     AddPerson,
-    Fetched,
-    FetchMail,
-    ReadMail,
+    ConfirmMessages,
+    FetchedMessages,
+    FetchMessages,
     SendMessage,
     SetMembership,
 )
 from relay_proto.messages.requests import SendRequest
 from relay_proto.messages.values import USER, Party, mailbox_stream
-from relay_proto.messages.views import MessagePage, Sent, SentBatch
+from relay_proto.messages.views import MessagePage, SendReceipt, SentBatch
 from relay_proto.streams import Done
 
 LONGEST_PAUSE_SECONDS = 0.25
@@ -49,7 +49,7 @@ def caller(call: Call, named: str | None = None) -> Party:
     return call.agent.party
 
 
-async def send(call: Call, request: SendRequest) -> Sent:
+async def send(call: Call, request: SendRequest) -> SendReceipt:
     if not request.text.strip():
         raise InvalidRequest("The message is empty. Give it a text.")
     command = SendMessage(
@@ -68,7 +68,7 @@ async def send_each(call: Call, requests: Sequence[SendRequest]) -> SentBatch:
     """An outage fails the whole call. Its repeat sends only those that were not stored."""
     content = sha256(await call.request.body()).digest()
 
-    async def send_one(number: int, request: SendRequest) -> Sent | Problem:
+    async def send_one(number: int, request: SendRequest) -> SendReceipt | Problem:
         part = Call(call.request, call.derived_id(f"message {number}"), content)
         try:
             return await send(part, request)
@@ -85,7 +85,7 @@ async def add_person(call: Call, name: str) -> None:
 
 
 async def mark_read(call: Call, reader: Party, ids: Sequence[str]) -> None:
-    command = ReadMail(party_id=reader.id, message_ids=tuple(ids))
+    command = ConfirmMessages(party_id=reader.id, message_ids=tuple(ids))
     with suppress(NotFound):
         if ids:
             await call.send_aside(command)
@@ -94,16 +94,16 @@ async def mark_read(call: Call, reader: Party, ids: Sequence[str]) -> None:
 async def fetch(call: Call, limit: int, wait: float, cursor: int = 0) -> MessagePage:
     """The caller's mail. The router hands it out first, so that no spawner types it as well."""
     reader, deadline = caller(call).id, time.monotonic() + wait
-    fetched = Fetched(message_ids=(), cursor=0)
+    fetched = FetchedMessages(message_ids=(), cursor=0)
     with call.gateway.watch.signal(mailbox_stream(call.workspace, reader).key) as grown:
         while True:
             with suppress(NotFound):
                 fetched = await call.send_aside(
-                    FetchMail(party_id=reader, limit=limit, cursor=cursor)
+                    FetchMessages(party_id=reader, limit=limit, cursor=cursor)
                 )
             if fetched.message_ids or (left := deadline - time.monotonic()) <= 0:
                 break
-            await until_set(grown, min(left, FETCH_AGAIN_SECONDS))
+            await wait_for_signal(grown, min(left, FETCH_AGAIN_SECONDS))
     await call.until_projected()
     ids = fetched.message_ids
     page = await select(call, Selection(call.workspace, ids=ids), len(ids))
@@ -134,5 +134,5 @@ async def select(
         if enough(page) or (waited := time.monotonic() - began) >= wait:
             return page
         if call.platform.draining:
-            raise stopping()
+            raise stopping_error()
         await asyncio.sleep(min(0.02 + waited / 10, LONGEST_PAUSE_SECONDS))

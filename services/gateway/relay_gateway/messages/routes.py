@@ -11,11 +11,10 @@ from relay_gateway.messages.queries import Selection
 from relay_gateway.openapi import READS_OWN_WRITES
 from relay_gateway.parameters import Limit, Patience, Position
 from relay_proto import http
-from relay_proto.agents.values import Channel
+from relay_proto.agents.values import ChannelName
 from relay_proto.errors import InvalidRequest, Lagging, NotFound
 from relay_proto.fields import Label, Name
-from relay_proto.messages.commands import CreateChannel, ListChannels, ResendLetter
-from relay_proto.messages.events import DeadLetterRef
+from relay_proto.messages.commands import CreateChannel, ListChannels, ResendDeadLetter
 from relay_proto.messages.requests import (
     BatchRequest,
     ChannelRequest,
@@ -23,8 +22,8 @@ from relay_proto.messages.requests import (
     ResendRequest,
     SendRequest,
 )
-from relay_proto.messages.values import NOTICES, Thread, message_stream
-from relay_proto.messages.views import ChannelList, MessagePage, MessageView, Sent, SentBatch
+from relay_proto.messages.values import NOTICES_SUBSCRIBER, DeadLetterRef, ThreadId, message_stream
+from relay_proto.messages.views import ChannelList, MessagePage, MessageView, SendReceipt, SentBatch
 from relay_proto.model import Slug
 from relay_proto.streams import Done
 
@@ -33,7 +32,7 @@ router = APIRouter(prefix="/v1", tags=["messages"])
 Inbox = Annotated[Name | None, Query(description="What this reader has not confirmed, or `me`.")]
 
 
-@router.post("/messages", status_code=201, response_model=Sent)
+@router.post("/messages", status_code=201, response_model=SendReceipt)
 async def send_message(body: SendRequest, call: CalledByAnyone) -> Response:
     """Once this has answered, it is stored, in each recipient's mailbox."""
     return call.reply(await actions.send(call, body), 201)
@@ -50,8 +49,8 @@ async def send_messages(body: BatchRequest, call: CalledByAnyone) -> Response:
 @router.get("/messages", openapi_extra=READS_OWN_WRITES)
 async def list_messages(
     call: CalledByAnyone,
-    channel: Channel | None = None,
-    thread: Thread | None = None,
+    channel: ChannelName | None = None,
+    thread: ThreadId | None = None,
     search: Label | None = None,
     inbox: Inbox = None,
     after: Position = None,
@@ -103,12 +102,12 @@ async def list_dead_letters(
 ) -> MessagePage:
     """Each with the deliveries that have failed, and have not been sent again."""
     with suppress(Lagging):  # The router makes them, once it has heard of an agent's end.
-        await call.until_projected(subscriber=NOTICES)
+        await call.until_projected(subscriber=NOTICES_SUBSCRIBER)
     await call.read_own_writes()
     return await actions.select(call, Selection(call.workspace, after=after or 0, dead=True), limit)
 
 
-@router.post("/dead-letters/resend", status_code=201, response_model=Sent)
+@router.post("/dead-letters/resend", status_code=201, response_model=SendReceipt)
 async def resend_dead_letter(body: ResendRequest, call: Called) -> Response:
     """As a new message, to whoever has the recipient's name now."""
     message = await get_message(body.message_id, call)
@@ -116,7 +115,7 @@ async def resend_dead_letter(body: ResendRequest, call: Called) -> Response:
         d.recipient_id == body.recipient_id and d.state == "failed" for d in message.deliveries
     ):
         raise NotFound("That is no dead letter. `relay dead-letters` lists them.")
-    command = ResendLetter(letter=DeadLetterRef(**vars(body)))
+    command = ResendDeadLetter(letter=DeadLetterRef(**vars(body)))
     return call.reply(await call.send(command, call.workspace), 201)
 
 
@@ -138,10 +137,10 @@ async def create_channel(body: ChannelRequest, call: CalledByAnyone) -> Response
 
 
 @router.put("/channels/{channel}/members/{member}", response_model=Done)
-async def join_channel(channel: Channel, member: Name, call: CalledByAnyone) -> Response:
+async def join_channel(channel: ChannelName, member: Name, call: CalledByAnyone) -> Response:
     return call.reply(await actions.set_membership(call, channel, member, joined=True))
 
 
 @router.delete("/channels/{channel}/members/{member}", response_model=Done)
-async def leave_channel(channel: Channel, member: Name, call: CalledByAnyone) -> Response:
+async def leave_channel(channel: ChannelName, member: Name, call: CalledByAnyone) -> Response:
     return call.reply(await actions.set_membership(call, channel, member, joined=False))

@@ -8,11 +8,11 @@ from relay_gateway.mcp import results
 from relay_gateway.mcp.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool
 from relay_gateway.messages import actions
 from relay_gateway.messages.queries import Selection
-from relay_proto.agents.values import ME, Channel
+from relay_proto.agents.values import ME, ChannelName
 from relay_proto.fields import Label
 from relay_proto.messages.commands import ListChannels
 from relay_proto.messages.requests import SendRequest
-from relay_proto.messages.values import Mode, Thread
+from relay_proto.messages.values import DeliveryMode, ThreadId
 from relay_proto.messages.views import ChannelList, MessagePage, MessageView
 from relay_proto.model import Slug
 
@@ -30,8 +30,12 @@ class SendMessage(WritingTool):
     tool_name = "send_message"
     to: Label
     text: str
-    thread: Thread | None = Field(default=None, description="The id of a message, to reply to it.")
-    mode: Mode = Field(default="wait", description="`steer` interrupts a recipient that is busy.")
+    thread: ThreadId | None = Field(
+        default=None, description="The id of a message, to reply to it."
+    )
+    mode: DeliveryMode = Field(
+        default="wait", description="`steer` interrupts a recipient that is busy."
+    )
 
     async def run(self, call: Call) -> results.MessageSent:
         sent = await actions.send(call, SendRequest(**self.model_dump(exclude={"request_id"})))
@@ -57,8 +61,8 @@ class ReadMessages(Tool):
     """
 
     tool_name = "read_messages"
-    channel: Channel | None = None
-    thread: Thread | None = None
+    channel: ChannelName | None = None
+    thread: ThreadId | None = None
     id: Slug | None = None
     cursor: int = Field(default=0, ge=0, lt=2**53)
     after: int | None = Field(default=None, ge=0, lt=2**53)
@@ -92,7 +96,7 @@ class SearchMessages(Tool):
 
     tool_name = "search_messages"
     query: Label
-    channel: Channel | None = None
+    channel: ChannelName | None = None
 
     async def run(self, call: Call) -> results.MessagesFound:
         await call.until_projected()
@@ -116,7 +120,7 @@ class JoinChannel(WritingTool):
     """Join a channel, to get its messages from now on. One that does not exist is made."""
 
     tool_name = "join_channel"
-    channel: Channel
+    channel: ChannelName
 
     async def run(self, call: Call) -> results.ChannelJoined:
         await actions.set_membership(call, self.channel, ME, joined=True)
@@ -127,7 +131,7 @@ class LeaveChannel(WritingTool):
     """Leave a channel."""
 
     tool_name = "leave_channel"
-    channel: Channel
+    channel: ChannelName
 
     async def run(self, call: Call) -> results.ChannelLeft:
         await actions.set_membership(call, self.channel, ME, joined=False)

@@ -4,7 +4,7 @@ import secrets
 from hmac import compare_digest
 from typing import get_args
 
-from relay_domain.planrelay.instructions import instructions, seat_config
+from relay_domain.planrelay.instructions import invitation_text, seat_config
 from relay_domain.planrelay.state import Relay
 from relay_gateway.calls import Call
 from relay_gateway.planrelay.queries import Place, ask, overview
@@ -13,9 +13,9 @@ from relay_proto.errors import Unauthenticated
 from relay_proto.planrelay.commands import CreateRelay, InviteSeat, RedeemInvitation
 from relay_proto.planrelay.events import SeatInvited
 from relay_proto.planrelay.requests import RedeemRequest
-from relay_proto.planrelay.setup import RelaySetup
-from relay_proto.planrelay.values import OWNER, RELAY, SeatName, relay_stream
-from relay_proto.planrelay.views import CreatedRelay, Invitation, SeatAccess
+from relay_proto.planrelay.seat_views import SeatAccess
+from relay_proto.planrelay.values import OWNER, RELAY, RelaySetup, SeatName, relay_stream
+from relay_proto.planrelay.views import CreatedRelay, Invitation
 from relay_proto.streams import Stream
 
 
@@ -82,7 +82,7 @@ async def _worded(call: Call, place: Place, invited: SeatInvited) -> Invitation:
     text = await ask(
         call,
         place,
-        lambda relay: instructions(relay, place.stream.id, invited, code, call.base_url),
+        lambda relay: invitation_text(relay, place.stream.id, invited, code, call.base_url),
     )
     return Invitation(**dict(invited), code=code, instructions=text)
 

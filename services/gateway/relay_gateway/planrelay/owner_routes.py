@@ -10,11 +10,14 @@ from relay_gateway.parameters import Everywhere, Limit, Patience, Position
 from relay_gateway.planrelay import actions, invitations, listings
 from relay_gateway.planrelay.actions import act
 from relay_gateway.planrelay.queries import locate, overview
-from relay_proto.planrelay.autopilot import AutopilotRequest, StopAutopilot
-from relay_proto.planrelay.commands import AddRounds, Authorize, CancelRelay
-from relay_proto.planrelay.requests import AuthorizeRequest, InviteRequest, RoundsRequest
-from relay_proto.planrelay.setup import RelaySetup
-from relay_proto.planrelay.values import RelayStatus
+from relay_proto.planrelay.commands import AddRounds, Authorize, CancelRelay, StopAutopilot
+from relay_proto.planrelay.requests import (
+    AuthorizeRequest,
+    AutopilotRequest,
+    InviteRequest,
+    RoundsRequest,
+)
+from relay_proto.planrelay.values import RelaySetup, RelayStatus
 from relay_proto.planrelay.views import CreatedRelay, Invitation, RelayPage, RelayView
 
 router = APIRouter(prefix="/v1/relays", tags=["relays"])

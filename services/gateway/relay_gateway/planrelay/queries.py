@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from relay_domain.planrelay import views
-from relay_domain.planrelay.decide import existing
+from relay_domain.planrelay.decide import require_relay
 from relay_domain.planrelay.state import Relay
 from relay_gateway.calls import Call
-from relay_platform.tasks import until_set
+from relay_platform.tasks import wait_for_signal
 from relay_proto.errors import Forbidden, InvalidRequest
-from relay_proto.planrelay.autopilot import autopilot_stream
-from relay_proto.planrelay.values import OWNER, RELAY, Participant
-from relay_proto.planrelay.views import ContractView, RelayView, TaskView, Transcript
+from relay_proto.planrelay.seat_views import ContractView, RelayTranscript, TaskView
+from relay_proto.planrelay.values import OWNER, RELAY, Participant, autopilot_stream
+from relay_proto.planrelay.views import RelayView
 from relay_proto.streams import Stream
 
 ResultT = TypeVar("ResultT")
@@ -41,7 +41,7 @@ async def ask(
     call: Call, place: Place, query: Callable[[Relay], ResultT], fresh: bool = True
 ) -> ResultT:
     def as_seated(state: Relay | None) -> ResultT:
-        (relay := existing(state)).require_seated(place.by)
+        (relay := require_relay(state)).require_seated(place.by)
         return query(relay)
 
     return await call.gateway.runtime.read(place.stream, as_seated, fresh=fresh)
@@ -63,13 +63,13 @@ async def transcript(
     until_due: bool,
     since: int | None = None,
     room: int | None = None,
-) -> Transcript:
+) -> RelayTranscript:
     """It asks Postgres only when it is told of a commit, and once more when its time is up."""
     role, deadline = place.by.role, time.monotonic() + wait
     seen: list[object] = []
 
-    def look(relay: Relay) -> Transcript | None:
-        seen.append(views.headlines(relay))
+    def look(relay: Relay) -> RelayTranscript | None:
+        seen.append(views.poll_fingerprint(relay))
         is_over = seen[0] != seen[-1] or time.monotonic() >= deadline
         if is_over or views.has_news(relay, role, after, until_due, since):
             return views.transcript(relay, role, after, room)
@@ -78,7 +78,7 @@ async def transcript(
     fresh = not call.seat  # A seat's Relay has just been read, to check its token.
     with call.gateway.watch.signal(place.stream.key) as grown:
         while not (page := await ask(call, place, look, fresh)):
-            fresh = not await until_set(grown, deadline - time.monotonic())
+            fresh = not await wait_for_signal(grown, deadline - time.monotonic())
     return page
 
 
@@ -95,4 +95,4 @@ async def overview(call: Call, place: Place, after_version: int = 0, wait: float
             view = view.model_copy(update={"version": view.version + version, "autopilot": flown})
             if view.version > after_version or (left := deadline - time.monotonic()) <= 0:
                 return view
-            await until_set(grown, left)
+            await wait_for_signal(grown, left)

@@ -16,7 +16,22 @@ from relay_gateway.planrelay.queries import DEFAULT_WAIT_SECONDS, locate
 from relay_proto import jsontext
 from relay_proto.planrelay import commands, views
 from relay_proto.planrelay.contract import Contract
-from relay_proto.planrelay.requests import RedeemRequest, RemarkRequest, ReviewRequest, TurnRequest
+from relay_proto.planrelay.requests import (
+    ContractReviewRequest,
+    RedeemRequest,
+    RemarkRequest,
+    TurnRequest,
+)
+from relay_proto.planrelay.seat_views import (
+    ContractPreflight,
+    ContractReceipt,
+    ContractView,
+    RelayTranscript,
+    RemarkReceipt,
+    SeatAccess,
+    TaskView,
+    TurnReceipt,
+)
 
 router = APIRouter(tags=["seats"])
 
@@ -31,19 +46,19 @@ Draft = Annotated[dict[str, Any], Body(description="All its faults come at once.
 _A_CONTRACT = {"requestBody": {"content": {"application/json": {"schema": reference(Contract)}}}}
 
 
-@router.post(REDEEM_PATH, response_model=views.SeatAccess, openapi_extra={"security": []})
+@router.post(REDEEM_PATH, response_model=SeatAccess, openapi_extra={"security": []})
 async def redeem_invitation(body: RedeemRequest, request: Request) -> Response:
     """The code is the only credential."""
     call = Call(request)
     return call.reply(await invitations.redeem(call, body))
 
 
-@router.get(f"{RELAY}/task", response_model=views.TaskView)
+@router.get(f"{RELAY}/task", response_model=TaskView)
 async def get_task(relay_id: str, call: CalledInRelay) -> Response:
     return call.reply(await reading.task(call, await locate(call, relay_id)))
 
 
-@router.get(f"{RELAY}/turns", response_model=views.Transcript)
+@router.get(f"{RELAY}/turns", response_model=RelayTranscript)
 async def wait_for_turn(
     relay_id: str,
     call: CalledInRelay,
@@ -57,14 +72,14 @@ async def wait_for_turn(
     return call.reply(await reading.transcript(call, place, after, wait, until_due, since))
 
 
-@router.post(f"{RELAY}/turns", response_model=views.TurnReceipt)
+@router.post(f"{RELAY}/turns", response_model=TurnReceipt)
 async def submit_turn(relay_id: str, body: TurnRequest, call: CalledInRelay) -> Response:
     place = await locate(call, relay_id)
     return call.reply(await act(call, place, commands.SubmitTurn, request=body))
 
 
 @router.post(
-    f"{RELAY}/contract/preflight", response_model=views.Preflight, openapi_extra=_A_CONTRACT
+    f"{RELAY}/contract/preflight", response_model=ContractPreflight, openapi_extra=_A_CONTRACT
 )
 async def preflight_contract(relay_id: str, body: Draft, call: CalledInRelay) -> Response:
     """It stores nothing, and answers 200 for a draft with faults too."""
@@ -72,20 +87,22 @@ async def preflight_contract(relay_id: str, body: Draft, call: CalledInRelay) ->
     return call.reply(await act(call, place, commands.PreflightContract, draft=as_draft(body)))
 
 
-@router.put(f"{RELAY}/contract", response_model=views.ContractReceipt, openapi_extra=_A_CONTRACT)
+@router.put(f"{RELAY}/contract", response_model=ContractReceipt, openapi_extra=_A_CONTRACT)
 async def submit_contract(relay_id: str, body: Draft, call: CalledInRelay) -> Response:
     place = await locate(call, relay_id)
     return call.reply(await act(call, place, commands.SubmitContract, draft=as_draft(body)))
 
 
-@router.get(f"{RELAY}/contract", response_model=views.ContractView)
+@router.get(f"{RELAY}/contract", response_model=ContractView)
 async def get_contract(relay_id: str, call: CalledInRelay, hash: str | None = None) -> Response:
     """The latest revision, or the one with that `hash`."""
     return call.reply(await reading.contract(call, await locate(call, relay_id), hash))
 
 
-@router.post(f"{RELAY}/contract/review", response_model=views.ContractReceipt)
-async def review_contract(relay_id: str, body: ReviewRequest, call: CalledInRelay) -> Response:
+@router.post(f"{RELAY}/contract/review", response_model=ContractReceipt)
+async def review_contract(
+    relay_id: str, body: ContractReviewRequest, call: CalledInRelay
+) -> Response:
     place = await locate(call, relay_id)
     return call.reply(await act(call, place, commands.ReviewContract, request=body))
 
@@ -98,26 +115,28 @@ async def export_contract(
     repo: Annotated[str | None, Query(description="Only that repository's part.")] = None,
 ) -> Response:
     place = await locate(call, relay_id)
-    relay, contract = await reading.ask(call, place, lambda r: export.parts(r, place.stream))
+    relay, contract = await reading.ask(
+        call, place, lambda r: export.export_sources(r, place.stream)
+    )
     if format == "json":
         return call.reply(jsontext.dump(export.as_json(relay, contract, repo), indent=2).encode())
     return Response(export.as_markdown(relay, contract, repo), 200, NEVER_RENDERED, MARKDOWN)
 
 
-@router.post(f"{RELAY}/notes", response_model=views.RemarkReceipt)
+@router.post(f"{RELAY}/notes", response_model=RemarkReceipt)
 async def post_note(relay_id: str, body: RemarkRequest, call: CalledInRelay) -> Response:
     place = await locate(call, relay_id)
     return call.reply(await act(call, place, commands.PostNote, text=body.text))
 
 
-@router.post(f"{RELAY}/concerns", response_model=views.RemarkReceipt)
+@router.post(f"{RELAY}/concerns", response_model=RemarkReceipt)
 async def raise_concern(relay_id: str, body: RemarkRequest, call: CalledInRelay) -> Response:
     """Until it is cleared, the Relay is not `agreed`."""
     place = await locate(call, relay_id)
     return call.reply(await act(call, place, commands.RaiseConcern, text=body.text))
 
 
-@router.post(f"{RELAY}/concerns/{{concern_id}}/clear", response_model=views.RemarkReceipt)
+@router.post(f"{RELAY}/concerns/{{concern_id}}/clear", response_model=RemarkReceipt)
 async def clear_concern(relay_id: str, concern_id: str, call: CalledInRelay) -> Response:
     place = await locate(call, relay_id)
     return call.reply(await act(call, place, commands.ClearConcern, concern_id=concern_id))

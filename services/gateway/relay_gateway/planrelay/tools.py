@@ -12,12 +12,21 @@ from relay_gateway.planrelay import invitations
 from relay_gateway.planrelay import queries as reading
 from relay_gateway.planrelay.actions import act, as_draft
 from relay_gateway.planrelay.queries import DEFAULT_WAIT_SECONDS, Place, locate
-from relay_platform.outages import LONGEST_PAUSE_SECONDS, OUTAGES
+from relay_platform.outages import LONGEST_PAUSE_SECONDS, OUTAGE_ERRORS
 from relay_proto.model import Model
 from relay_proto.planrelay import commands, views
 from relay_proto.planrelay.contract import Contract
-from relay_proto.planrelay.requests import RemarkRequest, ReviewRequest, TurnRequest
-from relay_proto.planrelay.setup import RelaySetup
+from relay_proto.planrelay.requests import ContractReviewRequest, RemarkRequest, TurnRequest
+from relay_proto.planrelay.seat_views import (
+    ContractPreflight,
+    ContractReceipt,
+    ContractView,
+    RelayTranscript,
+    RemarkReceipt,
+    TaskView,
+    TurnReceipt,
+)
+from relay_proto.planrelay.values import RelaySetup
 
 TRANSCRIPT_BYTES = 40_000
 """Clients cut a longer result short."""
@@ -40,7 +49,7 @@ class SeatTool(Tool):
         while True:
             try:
                 return await self.act(call, await locate(call, self.relay_id))
-            except OUTAGES:
+            except OUTAGE_ERRORS:
                 if time.monotonic() > deadline or call.platform.draining:
                     raise
             await asyncio.sleep(LONGEST_PAUSE_SECONDS)
@@ -57,7 +66,7 @@ class GetTask(SeatTool):
 
     tool_name = "get_task"
 
-    async def act(self, call: Call, place: Place) -> views.TaskView:
+    async def act(self, call: Call, place: Place) -> TaskView:
         return await reading.task(call, place)
 
 
@@ -72,7 +81,7 @@ class WaitForTurn(SeatTool):
     since: int | None = Field(default=None, ge=0, description="As your `next_action` gives it.")
     wait: float = Field(default=DEFAULT_WAIT_SECONDS, ge=0, description="Seconds, up to 50.")
 
-    async def act(self, call: Call, place: Place) -> views.Transcript:
+    async def act(self, call: Call, place: Place) -> RelayTranscript:
         wait = min(self.wait, LONGEST_WAIT_SECONDS)
         return await reading.transcript(
             call, place, self.after, wait, until_due=True, since=self.since, room=TRANSCRIPT_BYTES
@@ -84,7 +93,7 @@ class SubmitTurn(TurnRequest, SeatTool, WritingTool):
 
     tool_name = "submit_turn"
 
-    async def act(self, call: Call, place: Place) -> views.TurnReceipt:
+    async def act(self, call: Call, place: Place) -> TurnReceipt:
         return await act(call, place, commands.SubmitTurn, request=self.only(TurnRequest))
 
 
@@ -108,7 +117,7 @@ class PreflightContract(_WithDraft):
 
     tool_name = "preflight_contract"
 
-    async def act(self, call: Call, place: Place) -> views.Preflight:
+    async def act(self, call: Call, place: Place) -> ContractPreflight:
         return await act(call, place, commands.PreflightContract, draft=self.draft)
 
 
@@ -117,7 +126,7 @@ class SubmitContract(WritingTool, _WithDraft):
 
     tool_name = "submit_contract"
 
-    async def act(self, call: Call, place: Place) -> views.ContractReceipt:
+    async def act(self, call: Call, place: Place) -> ContractReceipt:
         return await act(call, place, commands.SubmitContract, draft=self.draft)
 
 
@@ -127,17 +136,19 @@ class GetContract(SeatTool):
     tool_name = "get_contract"
     hash: str | None = Field(default=None, description="To read an earlier revision.")
 
-    async def act(self, call: Call, place: Place) -> views.ContractView:
+    async def act(self, call: Call, place: Place) -> ContractView:
         return await reading.contract(call, place, self.hash)
 
 
-class ReviewContract(ReviewRequest, SeatTool, WritingTool):
+class ReviewContract(ContractReviewRequest, SeatTool, WritingTool):
     """Accept the author's contract, which binds you, or reject it with objections."""
 
     tool_name = "review_contract"
 
-    async def act(self, call: Call, place: Place) -> views.ContractReceipt:
-        return await act(call, place, commands.ReviewContract, request=self.only(ReviewRequest))
+    async def act(self, call: Call, place: Place) -> ContractReceipt:
+        return await act(
+            call, place, commands.ReviewContract, request=self.only(ContractReviewRequest)
+        )
 
 
 class PostNote(RemarkRequest, SeatTool, WritingTool):
@@ -145,7 +156,7 @@ class PostNote(RemarkRequest, SeatTool, WritingTool):
 
     tool_name = "post_note"
 
-    async def act(self, call: Call, place: Place) -> views.RemarkReceipt:
+    async def act(self, call: Call, place: Place) -> RemarkReceipt:
         return await act(call, place, commands.PostNote, text=self.text)
 
 
@@ -154,7 +165,7 @@ class RaiseConcern(RemarkRequest, SeatTool, WritingTool):
 
     tool_name = "raise_concern"
 
-    async def act(self, call: Call, place: Place) -> views.RemarkReceipt:
+    async def act(self, call: Call, place: Place) -> RemarkReceipt:
         return await act(call, place, commands.RaiseConcern, text=self.text)
 
 
@@ -164,7 +175,7 @@ class ClearConcern(SeatTool, WritingTool):
     tool_name = "clear_concern"
     concern_id: str
 
-    async def act(self, call: Call, place: Place) -> views.RemarkReceipt:
+    async def act(self, call: Call, place: Place) -> RemarkReceipt:
         return await act(call, place, commands.ClearConcern, concern_id=self.concern_id)
 
 
@@ -177,7 +188,7 @@ class CreateRelay(RelaySetup, WritingTool):
         return await invitations.create(call, self.only(RelaySetup))
 
 
-FOR_SEATS: tuple[type[Tool], ...] = (
+SEAT_TOOLS: tuple[type[Tool], ...] = (
     *(GetTask, WaitForTurn, SubmitTurn),
     *(PreflightContract, SubmitContract, GetContract, ReviewContract),
     *(PostNote, RaiseConcern, ClearConcern),

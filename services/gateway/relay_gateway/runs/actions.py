@@ -7,8 +7,8 @@ from relay_gateway.calls import Call
 from relay_proto.content import Content
 from relay_proto.runs.commands import PlanFork
 from relay_proto.runs.events import RunStarted
-from relay_proto.runs.forks import ForkPlan
 from relay_proto.runs.values import run_stream
+from relay_proto.runs.views import ForkPlan
 
 
 async def plan_fork(call: Call, query: PlanFork, workspace: str, env: bytes | None) -> ForkPlan:

@@ -15,19 +15,17 @@ from dataclasses import dataclass
 from typing import Self
 
 from relay_gateway.calls import Call
-from relay_harness.steps.attempts.run_context import STACK_SECRETS
-from relay_harness.steps.attempts.secrets import is_credential
+from relay_harness.steps.attempts.secrets import STACK_SECRETS, is_credential
 from relay_platform.log.pushed_flows import stored_env
 from relay_platform.postgres.vault import Vault
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest, InvalidSettings
-from relay_proto.events.triggers import trigger_stream
+from relay_proto.events.values import trigger_stream
 from relay_proto.model import Model
 from relay_proto.runs.commands import GetRun
 from relay_proto.runs.events import RunResumed, RunStarted
-from relay_proto.runs.pushed import flow_stream
-from relay_proto.runs.requests import WithEnvironment
-from relay_proto.runs.values import EnvSource, missing_variables
+from relay_proto.runs.requests import EnvironmentRequest
+from relay_proto.runs.values import EnvSource, describe_missing_variables, flow_stream
 from relay_proto.streams import Stream
 
 
@@ -80,21 +78,23 @@ class RunEnvironment:
     _kept: _Kept
 
     @classmethod
-    async def for_start(cls, call: Call, request: WithEnvironment, pushed_as: str | None) -> Self:
+    async def for_start(
+        cls, call: Call, request: EnvironmentRequest, pushed_as: str | None
+    ) -> Self:
         stored_in = (flow_stream(call.workspace, pushed_as).key,) if pushed_as else ()
         return await cls._over(call, _Kept(stored_in=stored_in), request)
 
     @classmethod
-    async def after(cls, call: Call, run: Stream, request: WithEnvironment) -> Self:
+    async def after(cls, call: Call, run: Stream, request: EnvironmentRequest) -> Self:
         """Build the environment for a resume or a fork of `run`. Refuse if a value is lost."""
         environment = await cls._over(call, await _kept_for(call, run), request)
         needed = (await call.ask(GetRun(run_id=run.id), run.workspace)).facts.env_names
-        if problem := missing_variables(needed, environment.names):
+        if problem := describe_missing_variables(needed, environment.names):
             raise InvalidRequest(problem)
         return environment
 
     @classmethod
-    async def _over(cls, call: Call, earlier: _Kept, request: WithEnvironment) -> Self:
+    async def _over(cls, call: Call, earlier: _Kept, request: EnvironmentRequest) -> Self:
         vault = call.gateway.vault
         values = earlier.values | request.explicit_values
         explicit = await stored_env(vault, *earlier.stored_in) | values

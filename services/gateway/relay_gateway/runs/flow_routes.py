@@ -5,16 +5,12 @@ from fastapi import APIRouter, Response
 from relay_gateway.calls import Called
 from relay_gateway.runs import flows
 from relay_proto import jsontext
-from relay_proto.events.triggers import (
-    AddTrigger,
-    ListTriggers,
-    RemoveTrigger,
-    TriggerList,
-    TriggerRequest,
-    TriggerSpec,
-    TriggerView,
-)
-from relay_proto.runs.pushed import FlowDetail, FlowList, PushRequest, RemoveFlow
+from relay_proto.events.commands import AddTrigger, ListTriggers, RemoveTrigger, TriggerRequest
+from relay_proto.events.values import TriggerSpec
+from relay_proto.events.views import TriggerList, TriggerView
+from relay_proto.runs.commands import RemoveFlow
+from relay_proto.runs.requests import PushRequest
+from relay_proto.runs.views import FlowDetail, FlowList
 from relay_proto.streams import Done
 
 router = APIRouter(prefix="/v1", tags=["flows"])

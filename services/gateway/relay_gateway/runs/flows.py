@@ -3,21 +3,16 @@
 from pydantic_core import from_json
 
 from relay_gateway.calls import Call
-from relay_platform.log.pushed_flows import Pushed, find_pushed
+from relay_platform.log.pushed_flows import PushedFlowRecord, find_pushed_flow
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.errors import LimitExceeded
 from relay_proto.limits import limits
+from relay_proto.runs.commands import PushFlow
 from relay_proto.runs.flow import FlowSpec
-from relay_proto.runs.pushed import (
-    FLOW,
-    FlowDetail,
-    FlowList,
-    PushedFlow,
-    PushFlow,
-    PushRequest,
-)
-from relay_proto.runs.requests import StartRequest
+from relay_proto.runs.requests import PushRequest, StartRequest
+from relay_proto.runs.values import FLOW
+from relay_proto.runs.views import FlowDetail, FlowList, PushedFlow
 
 
 async def stored_flow(
@@ -29,13 +24,13 @@ async def stored_flow(
         await blobs.put(workspace, [flow])
     for sha256 in filter(None, (flow.blob, bundle)):
         if await blobs.size(workspace, sha256) > limits().bundle_bytes:
-            raise LimitExceeded(f"The flow is over {limits().cite('bundle_bytes')}.")
+            raise LimitExceeded(f"The flow is over {limits().describe('bundle_bytes')}.")
     return flow
 
 
 async def unfolded(call: Call, name: str, request: StartRequest) -> StartRequest:
     """With the pushed flow in the place of its name, under what the request itself gives."""
-    pushed = await find_pushed(call.platform.log, call.workspace, name)
+    pushed = await find_pushed_flow(call.platform.log, call.workspace, name)
     flow, bundle = pushed.event.flow, pushed.event.bundle
     stored = {
         "flow": flow.blob,
@@ -59,12 +54,15 @@ async def push(call: Call, request: PushRequest) -> FlowDetail:
 
 
 async def pushed_flows(call: Call) -> FlowList:
-    pushed = map(Pushed.of, await call.platform.log.last_of_open(FLOW, call.workspace))
+    pushed = map(
+        PushedFlowRecord.of,
+        await call.platform.log.last_events_of_open_streams(FLOW, call.workspace),
+    )
     flows = [PushedFlow(**dict(one.event), pushed_at=one.time) for one in pushed]
     return FlowList(flows=sorted(flows, key=lambda flow: flow.name))
 
 
 async def describe(call: Call, name: str) -> FlowDetail:
-    pushed = await find_pushed(call.platform.log, call.workspace, name)
+    pushed = await find_pushed_flow(call.platform.log, call.workspace, name)
     spec = from_json(await call.platform.blobs.read(call.workspace, pushed.event.flow))
     return FlowDetail(**dict(pushed.event), pushed_at=pushed.time, input=spec.get("input"))

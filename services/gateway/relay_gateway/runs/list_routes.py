@@ -11,10 +11,10 @@ from relay_gateway.openapi import READS_OWN_WRITES
 from relay_gateway.parameters import Everywhere, Limit, Position, Version
 from relay_gateway.runs import queries as listings
 from relay_proto.fields import Label
-from relay_proto.ids import IdKind, IdMatch, IdMatches
 from relay_proto.model import Slug
 from relay_proto.runs.values import RUN, RunStatus
 from relay_proto.runs.views import CheckpointPage, CostGrouping, CostReport, RunPage
+from relay_proto.stack import IdKind, IdMatch, IdMatches
 from relay_proto.streams import Stream
 
 router = APIRouter(prefix="/v1", tags=["lists"])
@@ -35,7 +35,7 @@ async def list_runs(
     """The newest first."""
     await call.read_own_writes()
     workspace = call.scope(everywhere)
-    return await listings.runs(call.platform.database, workspace, status, flow, cursor, limit)
+    return await listings.list_runs(call.platform.database, workspace, status, flow, cursor, limit)
 
 
 @router.get("/runs/{run_id}/checkpoints", openapi_extra=READS_OWN_WRITES)
@@ -76,4 +76,4 @@ async def get_costs(
     stream = (await call.find(RUN, run)).stream.key if run else None
     await call.read_own_writes()
     workspace = call.scope(everywhere or bool(run))
-    return await listings.costs(call.platform.database, by, workspace, stream, since)
+    return await listings.cost_report(call.platform.database, by, workspace, stream, since)

@@ -12,13 +12,14 @@ from relay_gateway.calls import Call, Called
 from relay_gateway.openapi import answers_with
 from relay_gateway.parameters import BYTES, NEVER_RENDERED, SSE
 from relay_gateway.workspaces.blob_routes import streamed
-from relay_platform.outages import OUTAGES
-from relay_platform.tasks import until_set
+from relay_platform.outages import OUTAGE_ERRORS
+from relay_platform.tasks import wait_for_signal
 from relay_proto import http
-from relay_proto.errors import NotFound, did_you_mean
+from relay_proto.errors import NotFound
 from relay_proto.events.cloudevents import encode_cloud_event
+from relay_proto.faults import did_you_mean
 from relay_proto.runs.commands import FindOutput, GetRun, ReadOutput
-from relay_proto.runs.requests import Until
+from relay_proto.runs.requests import WaitUntil
 from relay_proto.runs.values import RUN
 
 router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
@@ -31,7 +32,7 @@ async def follow_run_events(
     run_id: str,
     call: Called,
     follow: Annotated[bool, Query(description="Stay open until the run ends.")] = True,
-    until: Annotated[Until, Query(description="Whether a pause ends the stream too.")] = "end",
+    until: Annotated[WaitUntil, Query(description="Whether a pause ends the stream too.")] = "end",
     last_event_id: Annotated[_Version, Header(description="Start after this version.")] = 0,
 ) -> Response:
     """CloudEvents, as server-sent events. An `end` event says that there are no more."""
@@ -41,12 +42,14 @@ async def follow_run_events(
     )
 
 
-async def _frames(call: Call, key: str, after: int, until: Until | None) -> AsyncIterator[bytes]:
+async def _frames(
+    call: Call, key: str, after: int, until: WaitUntil | None
+) -> AsyncIterator[bytes]:
     """An outage ends the stream with no `end`, and the reader comes back with its last id."""
     log = call.platform.log
-    with suppress(*OUTAGES), call.gateway.watch.signal(key) as grown:
+    with suppress(*OUTAGE_ERRORS), call.gateway.watch.signal(key) as grown:
         while True:
-            version, closed, resting = await log.state_of(key)
+            version, closed, resting = await log.status_of(key)
             while after < version and (events := await log.read_stream(key, after, limit=200)):
                 frames = (
                     b"id: %d\ndata: %b\n\n" % (e.version, encode_cloud_event(e)) for e in events
@@ -56,7 +59,7 @@ async def _frames(call: Call, key: str, after: int, until: Until | None) -> Asyn
             if closed or not until or (resting and until == "pause"):
                 yield b"event: end\ndata: {}\n\n"
                 return
-            await until_set(grown, 1)
+            await wait_for_signal(grown, 1)
 
 
 @router.get(

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from relay_platform.postgres.database import Database
-from relay_platform.workspaces.imports import BEING_IMPORTED
+from relay_platform.workspaces.backup import BEING_IMPORTED
 from relay_proto.runs.views import (
     Checkpoint,
     CheckpointPage,
@@ -13,7 +13,7 @@ from relay_proto.runs.views import (
     RunPage,
     RunSummary,
 )
-from relay_proto.spend import Spend, Total, Usage
+from relay_proto.spend import Spend, SpendTotal, Usage
 from relay_proto.streams import Stream
 
 MOST_NAMES = 200
@@ -40,7 +40,7 @@ _STEP_TALLY = """
 _TOKENS = ", ".join(f"sum((usage->>'{kind}')::bigint)::bigint" for kind in Usage.model_fields)
 
 
-async def runs(
+async def list_runs(
     database: Database,
     workspace: str | None,
     status: str | None,
@@ -60,7 +60,9 @@ async def runs(
     streams = [row["stream"] for row in page]
     spends = await _spends(database, _ATTEMPTS, "stream", "stream = ANY($1)", [streams])
     return RunPage(
-        runs=[RunSummary(**row, **vars(Total.of(spends.get(row["stream"], ())))) for row in page],
+        runs=[
+            RunSummary(**row, **vars(SpendTotal.of(spends.get(row["stream"], ())))) for row in page
+        ],
         next_cursor=str(page[-1]["position"]) if rows[limit:] else None,
     )
 
@@ -75,7 +77,7 @@ async def checkpoints(database: Database, stream: str, after: int, limit: int) -
     return CheckpointPage(checkpoints=page, next_cursor=next_cursor)
 
 
-async def costs(
+async def cost_report(
     database: Database,
     by: CostGrouping,
     workspace: str | None,
@@ -85,9 +87,9 @@ async def costs(
     chosen = where({"workspace =": workspace, "stream =": stream, "time >=": since})
     spends = await _spends(database, _ATTEMPTS_AND_TURNS, by, *chosen)
     return CostReport(
-        total=Total.of(spend for group in spends.values() for spend in group),
+        total=SpendTotal.of(spend for group in spends.values() for spend in group),
         by=by,
-        groups={name: Total.of(group) for name, group in spends.items()},
+        groups={name: SpendTotal.of(group) for name, group in spends.items()},
     )
 
 

@@ -11,34 +11,25 @@ from pydantic_core import to_json
 
 from relay_gateway.calls import Call, Called
 from relay_gateway.contents import json_content
-from relay_gateway.planrelay.builds import require_mandate
+from relay_gateway.planrelay.actions import require_mandate
 from relay_gateway.runs.actions import plan_fork
 from relay_gateway.runs.environments import RunEnvironment
 from relay_gateway.runs.flows import stored_flow, unfolded
-from relay_platform.outages import OUTAGES
-from relay_platform.tasks import until_set
+from relay_platform.outages import OUTAGE_ERRORS
+from relay_platform.tasks import wait_for_signal
 from relay_proto.content import Content
 from relay_proto.errors import InvalidAnswer, InvalidInput
-from relay_proto.runs.commands import (
-    Accepted,
-    AnswerStep,
-    CancelRun,
-    GetRun,
-    PlanFork,
-    ResumeRun,
-    StartRun,
-)
+from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork, ResumeRun, StartRun
 from relay_proto.runs.requests import (
     AnswerRequest,
     ForkRequest,
     ResumeRequest,
-    StartAnswer,
     StartRequest,
-    id_taken,
-    is_a_name,
+    id_taken_message,
+    is_flow_name,
 )
 from relay_proto.runs.values import RUN, run_stream
-from relay_proto.runs.views import RunResult
+from relay_proto.runs.views import RunReceipt, RunResult, StartAnswer
 from relay_proto.streams import Stream
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"])
@@ -51,7 +42,7 @@ At = Annotated[int | None, Query(ge=1, lt=2**31, description="As it was after th
 @router.post("", status_code=201, response_model=StartAnswer)
 async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Response:
     """Start a run. Once this has answered, the run is stored, and goes on by itself."""
-    pushed_as = str(body.flow) if is_a_name(body.flow) else None
+    pushed_as = str(body.flow) if is_flow_name(body.flow) else None
     body = await unfolded(call, pushed_as, body) if pushed_as else body
     run_input = json_content(body.input, "input", InvalidInput)
     flow = await stored_flow(call, call.workspace, body.flow, body.bundle)
@@ -77,7 +68,7 @@ async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Respons
         accepted = await call.send(command, call.workspace, environment.secret)
         result = b"null"
         # The run is stored, so an outage from here on must not look like a refusal.
-        with suppress(*OUTAGES):
+        with suppress(*OUTAGE_ERRORS):
             if wait and await _until_at_rest(call, stream, rested, wait, look_first=False):
                 result = await _result(call, stream)
     warnings = [
@@ -100,14 +91,14 @@ async def get_run(run_id: str, call: Called, wait: Wait = 0, at: At = None) -> R
     return call.reply(await _result(call, stream, at))
 
 
-@router.post("/{run_id}/cancel", response_model=Accepted)
+@router.post("/{run_id}/cancel", response_model=RunReceipt)
 async def cancel_run(run_id: str, call: Called) -> Response:
     """The run stays `running` until its processes have ended."""
     stream = (await call.find(RUN, run_id)).stream
     return call.reply(await call.send(CancelRun(run_id=stream.id), stream.workspace))
 
 
-@router.post("/{run_id}/resume", response_model=Accepted)
+@router.post("/{run_id}/resume", response_model=RunReceipt)
 async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = None) -> Response:
     """Restart a failed or cancelled run from its checkpoints. Any other is left as it is."""
     body = body or ResumeRequest()
@@ -159,7 +150,7 @@ async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
     return call.reply(StartAnswer(**vars(accepted), warnings=tuple(warnings)).encode(), 201)
 
 
-@router.post("/{run_id}/answers", response_model=Accepted)
+@router.post("/{run_id}/answers", response_model=RunReceipt)
 async def answer_run(run_id: str, call: Called, body: AnswerRequest) -> Response:
     """Answer an open `ask`. A refused answer leaves it open."""
     stream = (await call.find(RUN, run_id)).stream
@@ -173,17 +164,17 @@ async def _if_taken(call: Call, workspace: str, run_id: str | None) -> list[str]
     if not run_id:
         return []
     [first] = await call.platform.log.read_stream(run_stream(workspace, run_id).key, 0, 1)
-    return [] if first.command_id == call.id else [id_taken(run_id)]
+    return [] if first.command_id == call.id else [id_taken_message(run_id)]
 
 
 async def _until_at_rest(
     call: Call, stream: Stream, rested: asyncio.Event, seconds: float, look_first: bool
 ) -> bool:
     deadline = time.monotonic() + seconds
-    while not (look_first and (await call.platform.log.state_of(stream.key)).resting):
+    while not (look_first and (await call.platform.log.status_of(stream.key)).resting):
         if (left := deadline - time.monotonic()) <= 0:
             return False
-        if await until_set(rested, min(left, POLL_SECONDS)):
+        if await wait_for_signal(rested, min(left, POLL_SECONDS)):
             break
         look_first = True
     return True

@@ -7,16 +7,10 @@ from fastapi import APIRouter, Response
 from relay_domain.registers import Register, Unregister
 from relay_gateway.calls import CalledByOwner
 from relay_proto.model import Slug
-from relay_proto.streams import Done, Recorded, Stream
-from relay_proto.workspaces.tokens import (
-    TOKEN,
-    NewToken,
-    TokenCreated,
-    TokenList,
-    TokenRequest,
-    TokenRevoked,
-    TokenView,
-)
+from relay_proto.streams import Done, RecordedEvent, Stream
+from relay_proto.workspaces.commands import TokenRequest
+from relay_proto.workspaces.events import TOKEN, TokenCreated, TokenRevoked
+from relay_proto.workspaces.views import NewToken, TokenList, TokenView
 
 router = APIRouter(prefix="/v1/tokens", tags=["access"])
 
@@ -38,7 +32,7 @@ async def create_token(body: TokenRequest, call: CalledByOwner) -> Response:
 
 @router.get("")
 async def list_tokens(call: CalledByOwner) -> TokenList:
-    created = await call.platform.log.last_of_open(TOKEN, call.workspace)
+    created = await call.platform.log.last_events_of_open_streams(TOKEN, call.workspace)
     return TokenList(tokens=[_view(recorded) for recorded in created])
 
 
@@ -51,7 +45,7 @@ async def revoke_token(token_id: Slug, call: CalledByOwner) -> Response:
     return call.reply(Done())
 
 
-def _view(recorded: Recorded) -> TokenView:
+def _view(recorded: RecordedEvent) -> TokenView:
     _, id, workspace = Stream.of(recorded.stream)
     created = TokenCreated.model_validate_json(recorded.data)
     return TokenView(**dict(created), id=id, workspace=workspace, created_at=recorded.time)

@@ -3,19 +3,25 @@
 from hashlib import sha256
 
 from relay_platform.log.stores import MAX_EVENT_BYTES
-from relay_platform.workspaces.backup import STAYS_BEHIND
-from relay_proto.catalogue import event_types
-from relay_proto.events.inbound import EventReceived
-from relay_proto.streams import INBOUND, Event, decode_event
-from relay_proto.workspaces.export_format import damaged, too_new
-from relay_proto.workspaces.pruning import StreamPruned
-from relay_proto.workspaces.records import BlobHead, EventHead, Header, Record, StreamHead
+from relay_platform.workspaces.backup import UNEXPORTED_CATEGORIES
+from relay_proto.events.cloudevents import EventReceived
+from relay_proto.streams import INBOUND, Event, decode_event, event_types
+from relay_proto.workspaces.events import StreamPruned
+from relay_proto.workspaces.export_format import (
+    BlobHead,
+    EventHead,
+    ExportHeader,
+    ExportRecord,
+    StreamHead,
+    damaged_export,
+    export_too_new,
+)
 
 _ORDER = ("stream", "blob", "output", "event")
 
 
-class Inspection:
-    def __init__(self, header: Header) -> None:
+class ExportValidator:
+    def __init__(self, header: ExportHeader) -> None:
         self._header, self._types = header, event_types()
         self._part, self._last_stream, self._blob = 0, "", sha256()
         self._balance = 0
@@ -23,11 +29,11 @@ class Inspection:
         way. So it comes to nothing only if every stream has each of its events once."""
         self.events = self.blobs = 0
 
-    def check(self, record: Record) -> Event | None:
+    def check(self, record: ExportRecord) -> Event | None:
         """Gives the event, if the record is one."""
         head, body = record
         if (part := _ORDER.index(head.kind)) < self._part:
-            raise damaged("its records are out of order")
+            raise damaged_export("its records are out of order")
         self._part = part
         match head:
             case StreamHead():
@@ -40,13 +46,13 @@ class Inspection:
 
     def finish(self) -> None:
         if self._balance:
-            raise damaged("its events do not add up to its streams")
+            raise damaged_export("its events do not add up to its streams")
 
     def _check_stream(self, head: StreamHead) -> None:
-        if head.stream.partition("/")[0] in STAYS_BEHIND:
-            raise damaged(f"it has {head.stream}, which no export holds")
+        if head.stream.partition("/")[0] in UNEXPORTED_CATEGORIES:
+            raise damaged_export(f"it has {head.stream}, which no export holds")
         if f"{head.stream}/" <= self._last_stream:
-            raise damaged("its streams are out of order")
+            raise damaged_export("its streams are out of order")
         self._last_stream = f"{head.stream}/"
         self._balance -= _way(head.stream, 0, head.version)
 
@@ -54,23 +60,23 @@ class Inspection:
         self._blob.update(piece)
         if head.last:
             if self._blob.hexdigest() != head.sha256:
-                raise damaged(f"the blob {head.sha256} does not have that hash")
+                raise damaged_export(f"the blob {head.sha256} does not have that hash")
             self._blob, self.blobs = sha256(), self.blobs + 1
 
     def _check_event(self, head: EventHead, data: bytes) -> Event:
         name = EventReceived.type if head.stream.startswith(f"{INBOUND}/") else head.type
         if name not in self._types or head.schema_version > self._types[name].schema_version():
             cause = f"this release cannot read {name[:100]} v{head.schema_version}"
-            raise too_new(self._header.release, cause)
+            raise export_too_new(self._header.release, cause)
         before = 0 if name == StreamPruned.type else head.version - 1
         self._balance += _way(head.stream, before, head.version)
         self.events += 1
         if len(data) > MAX_EVENT_BYTES:
-            raise damaged(f"event {head.version} of {head.stream} is too large")
+            raise damaged_export(f"event {head.version} of {head.stream} is too large")
         try:
             return decode_event(name, head.schema_version, data)
         except ValueError:
-            raise damaged(f"event {head.version} of {head.stream} is no {name}") from None
+            raise damaged_export(f"event {head.version} of {head.stream} is no {name}") from None
 
 
 def _way(stream: str, start: int, end: int) -> int:

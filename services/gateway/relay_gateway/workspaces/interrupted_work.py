@@ -10,16 +10,19 @@ from dataclasses import dataclass, field
 
 from pydantic_core import from_json, to_json
 
-from relay_proto.agents.events import AgentReleased, AgentStarted, NameFreed, NameGiven
+from relay_proto.agents.events import AgentReleased, AgentStarted, NameAssigned, NameFreed
 from relay_proto.agents.values import AGENT, AGENT_ID, ROSTER
-from relay_proto.events.triggers import TRIGGER, TriggerAdded, TriggerScheduled
-from relay_proto.messages.events import MailMoved, MailQueued, ReaderLeft
+from relay_proto.events.events import TriggerAdded, TriggerScheduled
+from relay_proto.events.values import TRIGGER
+from relay_proto.messages.events import DeliveryStateChanged, MessageQueued, RecipientEnded
 from relay_proto.messages.values import MAILBOX, UNSETTLED, DeliveryState
-from relay_proto.planrelay.autopilot import AUTOPILOT, AutopilotStopped, AutopilotStopping
+from relay_proto.planrelay.events import AutopilotStopped, AutopilotStopping
+from relay_proto.planrelay.values import AUTOPILOT
 from relay_proto.runs.events import AttemptStarted, RunResumed, RunStarted
 from relay_proto.runs.values import RUN
-from relay_proto.streams import Event, trace_context
-from relay_proto.workspaces.records import EventHead, Header, Record, StreamHead
+from relay_proto.streams import Event
+from relay_proto.traces import traceparent_or_new
+from relay_proto.workspaces.export_format import EventHead, ExportHeader, ExportRecord, StreamHead
 
 _REPLACED = {
     # The real lease may be alive, if the import is into the same stack, and would never report.
@@ -39,12 +42,12 @@ class _AgentsMailbox:
 
     def note(self, event: Event | None) -> None:
         match event:
-            case MailQueued():
+            case MessageQueued():
                 self.recipient = event.recipient
                 self.unsettled[event.letter.id] = "queued"
-            case MailMoved() if event.state in UNSETTLED:
+            case DeliveryStateChanged() if event.state in UNSETTLED:
                 self.unsettled |= dict.fromkeys(event.message_ids, event.state)
-            case MailMoved():
+            case DeliveryStateChanged():
                 for id in event.message_ids:
                     self.unsettled.pop(id, None)
 
@@ -53,22 +56,24 @@ class _AgentsMailbox:
         if not self.unsettled:
             return []
         return [
-            ReaderLeft(life=0, for_good="released"),
+            RecipientEnded(life=0, for_good="released"),
             *self._moved("injected", "unconfirmed"),
             *self._moved("queued", "failed"),
         ]
 
-    def _moved(self, before: DeliveryState, after: DeliveryState) -> Iterator[MailMoved]:
+    def _moved(self, before: DeliveryState, after: DeliveryState) -> Iterator[DeliveryStateChanged]:
         ids = tuple(id for id, state in self.unsettled.items() if state == before)
         for start in range(0, len(ids), _IDS_AN_EVENT):
             some = ids[start : start + _IDS_AN_EVENT]
-            yield MailMoved(recipient=self.recipient, message_ids=some, state=after, reason=_REASON)
+            yield DeliveryStateChanged(
+                recipient=self.recipient, message_ids=some, state=after, reason=_REASON
+            )
 
 
-class LooseEnds:
+class InterruptedWork:
     """It notes each record in a first pass, and changes them in a second."""
 
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: ExportHeader) -> None:
         self._header = header
         self._open: dict[str, StreamHead] = {}
         self._lives: dict[str, int] = {}
@@ -83,7 +88,7 @@ class LooseEnds:
     def live_agents(self) -> int:
         return sum(stream.startswith(f"{AGENT}/") for stream in self._open)
 
-    def note(self, record: Record, event: Event | None) -> None:
+    def note(self, record: ExportRecord, event: Event | None) -> None:
         head = record.head
         if isinstance(head, StreamHead):
             category, _, id = head.stream.partition("/")
@@ -100,13 +105,13 @@ class LooseEnds:
         elif isinstance(head, EventHead) and head.stream in self._open:
             self._note_event(head.stream, event)
 
-    def tied_up(self, records: Iterable[Record]) -> Iterator[Record]:
+    def tied_up(self, records: Iterable[ExportRecord]) -> Iterator[ExportRecord]:
         for record in records:
             match head := record.head:
                 case StreamHead() if head.stream in self._open:
-                    yield Record(self._after_endings(head))
+                    yield ExportRecord(self._after_endings(head))
                 case EventHead() if head.type in _REPLACED and head.stream in self._unended_runs:
-                    yield Record(head, to_json(from_json(record.body) | _REPLACED[head.type]))
+                    yield ExportRecord(head, to_json(from_json(record.body) | _REPLACED[head.type]))
                 case _:
                     yield record
         for stream, head in self._open.items():
@@ -117,7 +122,7 @@ class LooseEnds:
         match event:
             case AgentStarted():
                 self._lives[stream] = event.life
-            case NameGiven():
+            case NameAssigned():
                 self._named[event.agent_id] = None
             case NameFreed():
                 self._named.pop(event.agent_id, None)
@@ -144,7 +149,7 @@ class LooseEnds:
         closing = {"closed": True, "resting": True} if ends and version > head.version else {}
         return head.model_copy(update={"version": version, **closing})
 
-    def _added(self, stream: str, version: int, event: Event) -> Record:
+    def _added(self, stream: str, version: int, event: Event) -> ExportRecord:
         head = EventHead(
             stream=stream,
             version=version,
@@ -153,6 +158,6 @@ class LooseEnds:
             time=self._header.time,
             command_id="import",
             actor="import",
-            traceparent=trace_context(),
+            traceparent=traceparent_or_new(),
         )
-        return Record(head, event.encode())
+        return ExportRecord(head, event.encode())

@@ -13,14 +13,14 @@ from starlette.types import Receive, Scope, Send
 
 from relay_gateway.calls import Call, CalledByOwner
 from relay_gateway.openapi import answers_with
-from relay_gateway.workspaces import pruning
-from relay_gateway.workspaces.backup import import_file
-from relay_gateway.workspaces.exporting import exported
-from relay_platform.workspaces.imports import refuse_if_importing
+from relay_gateway.workspaces import backup as pruning
+from relay_gateway.workspaces.backup import exported, import_file
+from relay_platform.workspaces.backup import refuse_if_importing
 from relay_proto.errors import InvalidArchive, LimitExceeded
 from relay_proto.limits import limits
-from relay_proto.workspaces.pruning import PruneReport, PruneRequest
-from relay_proto.workspaces.views import EXPORT_PATH, IMPORT_PATH, MEDIA_TYPE, ImportReport
+from relay_proto.workspaces.commands import PruneRequest
+from relay_proto.workspaces.export_format import EXPORT_MEDIA_TYPE, EXPORT_PATH, IMPORT_PATH
+from relay_proto.workspaces.views import ImportReport, PruneReport
 
 router = APIRouter(tags=["operations"])
 
@@ -28,7 +28,7 @@ router = APIRouter(tags=["operations"])
 class _Export(StreamingResponse):
     def __init__(self, call: Call) -> None:
         self._pieces = exported(call.platform.database, call.workspace)
-        super().__init__(self._pieces, media_type=MEDIA_TYPE)
+        super().__init__(self._pieces, media_type=EXPORT_MEDIA_TYPE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """When the reader hangs up, Starlette would cancel the rollback too. This cancels once."""
@@ -47,14 +47,14 @@ class _Export(StreamingResponse):
             await self.stream_response(send)
 
 
-@router.get(EXPORT_PATH, response_class=Response, responses=answers_with(MEDIA_TYPE))
+@router.get(EXPORT_PATH, response_class=Response, responses=answers_with(EXPORT_MEDIA_TYPE))
 async def export_workspace(call: CalledByOwner) -> Response:
     """The workspace as one file, as of one position. It is whole if it ends with its checksum."""
     await refuse_if_importing(call.platform.database, call.workspace)
     return _Export(call)
 
 
-@router.post(IMPORT_PATH, openapi_extra={"requestBody": {"content": {MEDIA_TYPE: {}}}})
+@router.post(IMPORT_PATH, openapi_extra={"requestBody": {"content": {EXPORT_MEDIA_TYPE: {}}}})
 async def import_workspace(call: CalledByOwner) -> ImportReport:
     """Store an export in an empty workspace. If that is cut off, the same file finishes it."""
     with TemporaryFile() as file:
@@ -72,7 +72,7 @@ async def _receive(call: Call, file: IO[bytes]) -> None:
     try:
         async for piece in call.request.stream():
             if file.tell() + len(piece) > limits().import_bytes:
-                raise LimitExceeded(f"The export is over {limits().cite('import_bytes')}.")
+                raise LimitExceeded(f"The export is over {limits().describe('import_bytes')}.")
             file.write(piece)
         file.flush()
     except ClientDisconnect:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from relay_projector.projections.rows import Put
+from relay_projector.tables import RowChange
 from relay_proto.agents.events import (
     AgentBlocked,
     AgentBusy,
@@ -17,8 +17,8 @@ from relay_proto.agents.events import (
     AgentSpawned,
     TurnEnded,
 )
-from relay_proto.agents.values import KEEPER_PREFIX
-from relay_proto.streams import Event, Recorded, Stream
+from relay_proto.agents.values import CLIENT_LEASE_PREFIX
+from relay_proto.streams import Event, RecordedEvent, Stream
 
 _STATUS_AFTER: dict[type[Event], str] = {
     AgentSpawned: "starting",
@@ -32,15 +32,15 @@ _STATUS_AFTER: dict[type[Event], str] = {
 }
 
 
-def project(recorded: Recorded) -> Iterator[Put]:
+def project(recorded: RecordedEvent) -> Iterator[RowChange]:
     event = recorded.event()
     if isinstance(event, TurnEnded):
-        yield Put("turns", (recorded.stream, recorded.version), _turn(recorded, event))
+        yield RowChange("turns", (recorded.stream, recorded.version), _turn(recorded, event))
     elif status := _STATUS_AFTER.get(type(event)):
-        yield Put("agents", (recorded.stream,), {"status": status, **_facts(recorded, event)})
+        yield RowChange("agents", (recorded.stream,), {"status": status, **_facts(recorded, event)})
 
 
-def _facts(recorded: Recorded, event: Event) -> dict[str, Any]:
+def _facts(recorded: RecordedEvent, event: Event) -> dict[str, Any]:
     match event:
         case AgentSpawned(spec=spec):
             stream = Stream.of(recorded.stream)
@@ -54,7 +54,8 @@ def _facts(recorded: Recorded, event: Event) -> dict[str, Any]:
                 "model": spec.model,
                 "parent": event.parent,
                 # A step's agents end with their spawner's lease, and not with a program's.
-                "in_step": event.keeper is not None and not event.keeper.startswith(KEEPER_PREFIX),
+                "in_step": event.keeper is not None
+                and not event.keeper.startswith(CLIENT_LEASE_PREFIX),
                 "spawned_at": recorded.time,
             }
         case AgentExited() | AgentReleased():
@@ -62,7 +63,7 @@ def _facts(recorded: Recorded, event: Event) -> dict[str, Any]:
     return {}
 
 
-def _turn(recorded: Recorded, turn: TurnEnded) -> dict[str, Any]:
+def _turn(recorded: RecordedEvent, turn: TurnEnded) -> dict[str, Any]:
     return {
         "status": turn.status,
         "input": turn.input and turn.input.encode().decode(),

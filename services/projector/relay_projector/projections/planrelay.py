@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from relay_projector.projections.rows import Put
+from relay_projector.tables import RowChange
 from relay_proto.planrelay.events import (
     STATUS_AFTER,
     RelayCreated,
@@ -14,10 +14,10 @@ from relay_proto.planrelay.events import (
     StallEnded,
     TurnTaken,
 )
-from relay_proto.streams import Event, Recorded, Stream
+from relay_proto.streams import Event, RecordedEvent, Stream
 
 
-def project(recorded: Recorded) -> Iterator[Put]:
+def project(recorded: RecordedEvent) -> Iterator[RowChange]:
     event = recorded.event()
     if isinstance(event, TurnTaken):
         turn = {
@@ -26,14 +26,14 @@ def project(recorded: Recorded) -> Iterator[Put]:
             "answers": to_json(event.answers).decode(),
             "time": recorded.time,
         }
-        yield Put("relay_turns", (recorded.stream, event.turn), turn)
+        yield RowChange("relay_turns", (recorded.stream, event.turn), turn)
     if status := STATUS_AFTER.get(type(event)):
-        yield Put("relays", (recorded.stream,), {"status": status})
+        yield RowChange("relays", (recorded.stream,), {"status": status})
     if facts := _facts(recorded, event):
-        yield Put("relays", (recorded.stream,), facts)
+        yield RowChange("relays", (recorded.stream,), facts)
 
 
-def _facts(recorded: Recorded, event: Event) -> dict[str, Any]:
+def _facts(recorded: RecordedEvent, event: Event) -> dict[str, Any]:
     match event:
         case RelayCreated(setup=setup):
             stream = Stream.of(recorded.stream)

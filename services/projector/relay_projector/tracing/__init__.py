@@ -3,13 +3,12 @@
 from collections.abc import Coroutine
 from typing import Any
 
-from relay_platform.log.subscribers import OutsideSubscription, unsubscribe
-from relay_platform.logging import log
-from relay_platform.outages import persist
+from relay_platform.log.subscribers import ExternalSubscription, unsubscribe
+from relay_platform.logging import logger
+from relay_platform.outages import retry_on_outage
 from relay_platform.postgres import database
-from relay_platform.service.process import Platform
-from relay_platform.service.settings import ServiceSettings
-from relay_platform.service.trace_settings import trace_settings
+from relay_platform.service.platform import Platform
+from relay_platform.service.settings import ServiceSettings, trace_settings
 from relay_proto.errors import InvalidSettings
 
 TRACES = "traces"
@@ -21,10 +20,10 @@ async def duties(settings: ServiceSettings, platform: Platform) -> list[Coroutin
         wanted = trace_settings()
     except InvalidSettings as error:
         # The variables may be meant for another program, and must not stop the read models.
-        log.error("tracing is off", error=str(error))
+        logger.error("tracing is off", error=str(error))
         return []
     if not wanted:
-        await persist(lambda: unsubscribe(platform.database, TRACES), "turning tracing off")
+        await retry_on_outage(lambda: unsubscribe(platform.database, TRACES), "turning tracing off")
         return []
 
     from relay_projector.tracing.collector import Collector
@@ -32,6 +31,6 @@ async def duties(settings: ServiceSettings, platform: Platform) -> list[Coroutin
 
     tracer = Tracer(platform.stores, Collector(wanted), wanted.captures_content)
     own_connection = await database.connect(settings.database_url.get_secret_value(), TRACES)
-    subscription = OutsideSubscription(own_connection, tracer)
-    await persist(subscription.enrol, "turning tracing on")
+    subscription = ExternalSubscription(own_connection, tracer)
+    await retry_on_outage(subscription.enrol, "turning tracing on")
     return [subscription.run()]

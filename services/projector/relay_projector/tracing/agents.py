@@ -15,16 +15,16 @@ from relay_proto.agents.events import (
     AgentSpawned,
     AgentStarted,
     ConversationBegan,
-    LifeEnded,
+    IncarnationEnded,
     ReleaseRequested,
     ResultSubmitted,
     TurnEnded,
 )
-from relay_proto.streams import Event, Recorded, Stream
+from relay_proto.streams import Event, RecordedEvent, Stream
 
 
 class AgentTracker:
-    def __init__(self, recorded: Recorded, spawned: AgentSpawned) -> None:
+    def __init__(self, recorded: RecordedEvent, spawned: AgentSpawned) -> None:
         self._stream, self._spawned = Stream.of(recorded.stream), spawned
         under = spawned.traceparent or recorded.traceparent
         self._root = Span.root(
@@ -36,7 +36,7 @@ class AgentTracker:
         self._conversation: str | None = None
         self.is_at_rest = False
 
-    def take(self, recorded: Recorded, event: Event) -> Iterator[Span]:
+    def take(self, recorded: RecordedEvent, event: Event) -> Iterator[Span]:
         yield from self._end_waits(recorded, event)
         match event:
             case AgentSpawned():
@@ -54,11 +54,11 @@ class AgentTracker:
                 yield self._root.request("result", recorded, {"relay.result.final": event.final})
             case ReleaseRequested():
                 yield self._root.request("release", recorded)
-            case LifeEnded():
+            case IncarnationEnded():
                 yield self._end_life(recorded, event)
 
-    def _end_waits(self, recorded: Recorded, event: Event) -> Iterator[Span]:
-        if isinstance(event, AgentReady | AgentIdle | AgentBusy | LifeEnded):
+    def _end_waits(self, recorded: RecordedEvent, event: Event) -> Iterator[Span]:
+        if isinstance(event, AgentReady | AgentIdle | AgentBusy | IncarnationEnded):
             died = isinstance(event, AgentCrashed | AgentExited)
             if self._starting:
                 yield self._starting.ended(recorded.time, "failed" if died else None)
@@ -66,14 +66,14 @@ class AgentTracker:
                 yield self._blocked.ended(recorded.time)
             self._starting = self._blocked = None
 
-    def _operation(self, operation: str, recorded: Recorded) -> Span:
+    def _operation(self, operation: str, recorded: RecordedEvent) -> Span:
         name, spec = self._spawned.name, self._spawned.spec
         cli = PurePosixPath(spec.cli).name
         facts = genai.agent(operation, name, cli, spec.model, self._stream.id)
         facts[genai.CONVERSATION] = self._conversation
         return self._root.child(f"{operation} {name}", recorded, facts)
 
-    def _turn(self, recorded: Recorded, turn: TurnEnded) -> Iterator[Span]:
+    def _turn(self, recorded: RecordedEvent, turn: TurnEnded) -> Iterator[Span]:
         span = self._operation("invoke_agent", recorded)
         span.start = turn.started_at
         span.ended(recorded.time, turn.status)
@@ -84,7 +84,7 @@ class AgentTracker:
         }
         return genai.with_spend(span, turn.spend, recorded)
 
-    def _end_life(self, recorded: Recorded, ended: LifeEnded) -> Span:
+    def _end_life(self, recorded: RecordedEvent, ended: IncarnationEnded) -> Span:
         facts: Attributes = {"process.exit.code": ended.exit_code, "relay.agent.life": ended.life}
         if isinstance(ended, AgentCrashed):
             return self._root.child("crash", recorded, facts).ended(recorded.time, "failed")

@@ -17,9 +17,9 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from prometheus_client import Counter
 
-from relay_host.processes.threads import in_thread
-from relay_platform.logging import log
-from relay_platform.service.trace_settings import TraceSettings
+from relay_host.processes.threads import run_in_thread
+from relay_platform.logging import logger
+from relay_platform.service.settings import TraceSettings
 from relay_projector.tracing.spans import Service, Span
 from relay_proto import __version__
 from relay_proto.errors import Unavailable
@@ -70,7 +70,7 @@ class Collector:
         if not spans:
             return
         self._status = None
-        result = await in_thread(lambda: self._exporter.export([*map(self._readable, spans)]))
+        result = await run_in_thread(lambda: self._exporter.export([*map(self._readable, spans)]))
         if result is SpanExportResult.SUCCESS:
             SPANS.labels("sent").inc(len(spans))
         elif self._status == _TOO_LARGE and len(spans) > 1:
@@ -78,7 +78,7 @@ class Collector:
             await self.send(spans[len(spans) // 2 :])
         elif self._status in (_BAD_REQUEST, _TOO_LARGE):
             SPANS.labels("refused").inc(len(spans))
-            log.error("the collector refused spans", status=self._status, spans=len(spans))
+            logger.error("the collector refused spans", status=self._status, spans=len(spans))
         else:
             FAILURES.inc()
             what = f"answered {self._status}" if self._status else "did not answer"

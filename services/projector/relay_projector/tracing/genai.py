@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pydantic_core import to_json
 
 from relay_projector.tracing.spans import Attributes, Span
-from relay_proto.spend import UNKNOWN_SPEND, Spend, by_model
-from relay_proto.streams import Recorded
+from relay_proto.spend import UNKNOWN_SPEND, Spend, sum_by_model
+from relay_proto.streams import RecordedEvent
 
 INPUT, OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 INSTRUCTIONS = "gen_ai.system_instructions"
@@ -31,9 +31,9 @@ def agent(
     }
 
 
-def with_spend(span: Span, spends: Sequence[Spend], recorded: Recorded) -> Iterator[Span]:
+def with_spend(span: Span, spends: Sequence[Spend], recorded: RecordedEvent) -> Iterator[Span]:
     """Each token is on one span, so sums are right: on this one, or on a child for each model."""
-    spends = by_model(spends) if len(spends) > 1 else spends
+    spends = sum_by_model(spends) if len(spends) > 1 else spends
     if len(spends) == 1:
         span.attributes |= _usage(spends[0])
     else:

@@ -3,27 +3,27 @@
 from collections.abc import Iterator
 
 from relay_projector.tracing.spans import ERROR_MESSAGE, Span
-from relay_proto.messages.events import MailMoved, MailQueued, MessageSent
-from relay_proto.messages.values import UNSETTLED, Letter, message_stream
-from relay_proto.streams import Event, Recorded, Stream
+from relay_proto.messages.events import DeliveryStateChanged, MessageQueued, MessageSent
+from relay_proto.messages.values import UNSETTLED, Message, message_stream
+from relay_proto.streams import Event, RecordedEvent, Stream
 
 
-class MailTracker:
+class MessageTracker:
     """For a message's stream, or a mailbox's. One append writes both, under one trace context."""
 
-    def __init__(self, recorded: Recorded, first: Event) -> None:
+    def __init__(self, recorded: RecordedEvent, first: Event) -> None:
         self._deliveries: dict[str, Span] = {}
         self.is_at_rest = isinstance(first, MessageSent)
 
-    def take(self, recorded: Recorded, event: Event) -> Iterator[Span]:
+    def take(self, recorded: RecordedEvent, event: Event) -> Iterator[Span]:
         match event:
             case MessageSent(letter=letter):
                 span = _sending(recorded, letter)
                 span.content["relay.message.text"] = letter.text
                 yield span
-            case MailQueued():
+            case MessageQueued():
                 self._deliveries[event.letter.id] = _delivery(recorded, event)
-            case MailMoved() if event.state not in UNSETTLED:
+            case DeliveryStateChanged() if event.state not in UNSETTLED:
                 for id in event.message_ids:
                     if delivery := self._deliveries.pop(id, None):
                         delivery.ended(recorded.time, event.state)
@@ -31,7 +31,7 @@ class MailTracker:
                         yield delivery
 
 
-def _sending(recorded: Recorded, letter: Letter) -> Span:
+def _sending(recorded: RecordedEvent, letter: Message) -> Span:
     stream = message_stream(Stream.of(recorded.stream).workspace, letter.id)
     span = Span.root("send", "router", stream, recorded.traceparent, recorded.time)
     span.kind = "PRODUCER"
@@ -46,7 +46,7 @@ def _sending(recorded: Recorded, letter: Letter) -> Span:
     return span
 
 
-def _delivery(recorded: Recorded, queued: MailQueued) -> Span:
+def _delivery(recorded: RecordedEvent, queued: MessageQueued) -> Span:
     sending = _sending(recorded, queued.letter)
     facts = {
         "messaging.operation.name": "deliver",

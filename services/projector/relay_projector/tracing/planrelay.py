@@ -14,14 +14,14 @@ from relay_proto.planrelay.events import (
     SeatTaken,
     TurnTaken,
 )
-from relay_proto.planrelay.values import OUTCOMES, RelayStatus
-from relay_proto.streams import Event, Recorded, Stream
+from relay_proto.planrelay.values import FINAL_STATUSES, RelayStatus
+from relay_proto.streams import Event, RecordedEvent, Stream
 
 SEAT, CONTRACT = "relay.seat", "relay.contract.hash"
 
 
 class RelayTracker:
-    def __init__(self, recorded: Recorded, created: RelayCreated) -> None:
+    def __init__(self, recorded: RecordedEvent, created: RelayCreated) -> None:
         stream, name = Stream.of(recorded.stream), "invoke_workflow planrelay"
         self._root = Span.root(name, "planrelay", stream, recorded.traceparent, recorded.time)
         self._root.attributes |= genai.workflow("planrelay")
@@ -35,7 +35,7 @@ class RelayTracker:
     def is_at_rest(self) -> bool:
         return not self._sitting
 
-    def take(self, recorded: Recorded, event: Event) -> Iterator[Span]:
+    def take(self, recorded: RecordedEvent, event: Event) -> Iterator[Span]:
         if status := STATUS_AFTER.get(type(event)):
             yield from self._move_to(status, recorded)
         around = self._phase or self._root
@@ -57,20 +57,20 @@ class RelayTracker:
                 flags = {f"relay.authorized.{name}": given for name, given in event.authorizations}
                 yield around.request("authorize", recorded, flags)
 
-    def _move_to(self, status: RelayStatus, recorded: Recorded) -> Iterator[Span]:
+    def _move_to(self, status: RelayStatus, recorded: RecordedEvent) -> Iterator[Span]:
         if self._phase:
             yield self._phase.ended(recorded.time)
         sitting = self._sitting or self._root.child(
             self._root.name, recorded, genai.workflow("planrelay")
         )
-        if status in OUTCOMES:
+        if status in FINAL_STATUSES:
             self._sitting = self._phase = None
             yield sitting.ended(recorded.time, status)
         else:
             self._sitting, self._phase = sitting, sitting.child(status, recorded)
             self._turn_began = recorded.time
 
-    def _turn(self, around: Span, recorded: Recorded, turn: TurnTaken) -> Span:
+    def _turn(self, around: Span, recorded: RecordedEvent, turn: TurnTaken) -> Span:
         """From when it became the seat's turn."""
         facts: Attributes = {
             SEAT: turn.seat,

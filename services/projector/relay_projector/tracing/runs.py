@@ -23,8 +23,8 @@ from relay_proto.runs.events import (
     StepEnded,
 )
 from relay_proto.runs.flow import AgentStep, PromptStep
-from relay_proto.spend import UNKNOWN_SPEND, beyond, known_usd
-from relay_proto.streams import Event, Recorded, Stream
+from relay_proto.spend import UNKNOWN_SPEND, known_usd, subtract_spend
+from relay_proto.streams import Event, RecordedEvent, Stream
 from relay_proto.traces import attempt_span
 
 STEP = "relay.step.id"
@@ -46,7 +46,7 @@ class _Step:
 
 
 class RunTracker:
-    def __init__(self, recorded: Recorded, started: RunStarted) -> None:
+    def __init__(self, recorded: RecordedEvent, started: RunStarted) -> None:
         stream = Stream.of(recorded.stream)
         self._flow, self._provider = read_flow(started.flow.data), started.options.provider
         name = f"invoke_workflow {started.flow_name}"
@@ -64,7 +64,7 @@ class RunTracker:
         self._cost_usd = 0.0
         self.is_at_rest = False
 
-    def take(self, recorded: Recorded, event: Event) -> Iterator[Span]:
+    def take(self, recorded: RecordedEvent, event: Event) -> Iterator[Span]:
         match event:
             case AttemptStarted():
                 self._attempts[event.step, event.attempt] = self._attempt(recorded, event)
@@ -82,7 +82,7 @@ class RunTracker:
             case _:
                 yield from self._of_the_run(recorded, event)
 
-    def _of_the_run(self, recorded: Recorded, event: Event) -> Iterator[Span]:
+    def _of_the_run(self, recorded: RecordedEvent, event: Event) -> Iterator[Span]:
         run = self._scopes[""].span
         if self._pause and isinstance(event, RunUnpaused | RunStopping):
             yield self._pause.ended(recorded.time)
@@ -106,7 +106,7 @@ class RunTracker:
                 self._scopes[""], self.is_at_rest = _Scope(run), False
                 yield run.request("resume", recorded)
 
-    def _scope(self, recorded: Recorded, key: str) -> _Scope:
+    def _scope(self, recorded: RecordedEvent, key: str) -> _Scope:
         if key not in self._scopes:
             id, index = ids.owner_of(key)
             owner = self._step(recorded, id)
@@ -118,7 +118,7 @@ class RunTracker:
             )
         return self._scopes[key]
 
-    def _step(self, recorded: Recorded, id: str) -> _Step:
+    def _step(self, recorded: RecordedEvent, id: str) -> _Step:
         """Whichever event names it first opens it, and all that holds it."""
         if id not in self._steps:
             around = self._scope(recorded, ids.scope_of(id)).span
@@ -126,7 +126,7 @@ class RunTracker:
             self._steps[id] = _Step(around.child(f"step {ids.path_of(id)}", recorded, facts))
         return self._steps[id]
 
-    def _end_step(self, recorded: Recorded, ended: StepEnded) -> Iterator[Span]:
+    def _end_step(self, recorded: RecordedEvent, ended: StepEnded) -> Iterator[Span]:
         span = self._step(recorded, ended.step).span
         *inside, _ = self._close(ended.step, recorded.time)
         yield from inside
@@ -155,7 +155,7 @@ class RunTracker:
             yield body
         yield step.span.ended(at)
 
-    def _attempt(self, recorded: Recorded, started: AttemptStarted) -> Span:
+    def _attempt(self, recorded: RecordedEvent, started: AttemptStarted) -> Span:
         id, path = started.step, ids.path_of(started.step)
         facts: Attributes = {STEP: id, "relay.attempt": started.attempt, "relay.node": started.node}
         span = self._step(recorded, id).span.child(f"attempt {path}", recorded, facts, "spawner")
@@ -167,7 +167,9 @@ class RunTracker:
             span.content = {genai.INPUT: step.prompt, genai.INSTRUCTIONS: step.system_prompt}
         return span
 
-    def _end_attempt(self, recorded: Recorded, event: AttemptEnded | AttemptLost) -> Iterator[Span]:
+    def _end_attempt(
+        self, recorded: RecordedEvent, event: AttemptEnded | AttemptLost
+    ) -> Iterator[Span]:
         span = self._attempts.pop((event.step, event.attempt), None) or self._late(recorded, event)
         step = self._flow.step(event.step)
         if isinstance(event, AttemptLost):
@@ -175,7 +177,7 @@ class RunTracker:
             span.ended(recorded.time, "lost")
         else:
             counted = event.spend_when_lost
-            spends = beyond(event.spend, counted) if counted else list(event.spend)
+            spends = subtract_spend(event.spend, counted) if counted else list(event.spend)
             span.attributes["process.exit.code"] = event.exit_code
             span.attributes[genai.CONVERSATION] = event.session_id
             if isinstance(step, PromptStep) and event.output:
@@ -185,7 +187,7 @@ class RunTracker:
         # The turns of an agent step's agent have its spend.
         yield from genai.with_spend(span, () if isinstance(step, AgentStep) else spends, recorded)
 
-    def _late(self, recorded: Recorded, event: AttemptEnded | AttemptLost) -> Span:
+    def _late(self, recorded: RecordedEvent, event: AttemptEnded | AttemptLost) -> Span:
         """The attempt's span was sent when it was lost, so what it cost goes below that."""
         facts: Attributes = {STEP: event.step, "relay.attempt": event.attempt}
         span = self._root.child("late report", recorded, facts, "spawner")

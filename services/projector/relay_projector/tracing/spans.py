@@ -7,7 +7,7 @@ from typing import Literal, Protocol, Self
 
 from relay_proto.content import Content
 from relay_proto.runs.failures import Failure
-from relay_proto.streams import Event, Recorded, Stream
+from relay_proto.streams import Event, RecordedEvent, Stream
 from relay_proto.traces import TraceContext, root_span
 
 Service = Literal["gateway", "orchestrator", "planrelay", "router", "spawner"]
@@ -47,7 +47,7 @@ class Span:
     def root(name: str, service: Service, stream: Stream, under: str, at: datetime) -> "Span":
         caller = TraceContext.of(under)
         context = root_span(caller.traceparent, stream.category, stream.id)
-        parent_id = None if caller.names_no_span else caller.span_id
+        parent_id = None if caller.is_placeholder else caller.span_id
         shared: Attributes = {
             "relay.workspace": stream.workspace,
             f"relay.{stream.category}.id": stream.id,
@@ -57,7 +57,7 @@ class Span:
     def child(
         self,
         name: str,
-        recorded: Recorded,
+        recorded: RecordedEvent,
         attributes: Attributes | None = None,
         service: Service | None = None,
     ) -> "Span":
@@ -67,7 +67,7 @@ class Span:
         return Span(name, by, context, parent_id, at, at, self.shared, attributes or {})
 
     def request(
-        self, name: str, recorded: Recorded, attributes: Attributes | None = None
+        self, name: str, recorded: RecordedEvent, attributes: Attributes | None = None
     ) -> "Span":
         """The moment of a command, at the service that took it in."""
         role = recorded.actor.partition(":")[0]
@@ -92,5 +92,5 @@ class Tracker(Protocol):
     def is_at_rest(self) -> bool:
         """More events are unlikely, so it need not be kept."""
 
-    def take(self, recorded: Recorded, event: Event) -> Iterable[Span]:
+    def take(self, recorded: RecordedEvent, event: Event) -> Iterable[Span]:
         """The spans that this event ends."""

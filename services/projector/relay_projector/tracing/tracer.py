@@ -9,7 +9,7 @@ from relay_platform.log.subscribers import BATCH, Reactor
 from relay_projector.tracing import TRACES, genai
 from relay_projector.tracing.agents import AgentTracker
 from relay_projector.tracing.collector import Collector
-from relay_projector.tracing.messages import MailTracker
+from relay_projector.tracing.messages import MessageTracker
 from relay_projector.tracing.planrelay import RelayTracker
 from relay_projector.tracing.runs import RunTracker
 from relay_projector.tracing.spans import Span, Tracker
@@ -19,8 +19,8 @@ from relay_proto.limits import MIB
 from relay_proto.messages.values import MAILBOX, MESSAGE
 from relay_proto.planrelay.values import RELAY
 from relay_proto.runs.events import RunStarted
-from relay_proto.runs.values import RUN, cut_mark
-from relay_proto.streams import Recorded, Stream
+from relay_proto.runs.values import RUN, truncation_marker
+from relay_proto.streams import RecordedEvent, Stream
 from relay_proto.traces import TraceContext, root_span
 
 TRACKED_BYTES, ALWAYS_TRACKED = 32 * MIB, 16
@@ -28,12 +28,12 @@ TRACKED_BYTES, ALWAYS_TRACKED = 32 * MIB, 16
 CONTENT_BYTES = 8192
 """Sent from each end of a prompt or a reply."""
 
-_TRACKERS: dict[str, Callable[[Recorded, Any], Tracker]] = {
+_TRACKERS: dict[str, Callable[[RecordedEvent, Any], Tracker]] = {
     RUN: RunTracker,
     AGENT: AgentTracker,
     RELAY: RelayTracker,
-    MESSAGE: MailTracker,
-    MAILBOX: MailTracker,
+    MESSAGE: MessageTracker,
+    MAILBOX: MessageTracker,
 }
 
 
@@ -53,7 +53,7 @@ class Tracer(Reactor):
         self._stores, self._collector, self._with_content = stores, collector, with_content
         self._followed = SizedCache[str, _Followed](TRACKED_BYTES, ALWAYS_TRACKED)
 
-    async def react(self, events: Sequence[Recorded]) -> None:
+    async def react(self, events: Sequence[RecordedEvent]) -> None:
         spans = []
         for recorded in events:
             if recorded.stream.partition("/")[0] in _TRACKERS:
@@ -66,7 +66,7 @@ class Tracer(Reactor):
                 await self._add_content(span)
         await self._collector.send(spans)
 
-    async def _follow(self, recorded: Recorded) -> list[Span]:
+    async def _follow(self, recorded: RecordedEvent) -> list[Span]:
         """The tracker is out of the cache meanwhile, so a fault cannot leave it half changed."""
         followed = self._followed.pop(recorded.stream)
         if not followed or followed.version >= recorded.version:  # The batch has come again.
@@ -82,7 +82,7 @@ class Tracer(Reactor):
             self._followed.put(recorded.stream, followed, followed.size)
         return spans
 
-    async def _take(self, followed: _Followed, recorded: Recorded) -> list[Span]:
+    async def _take(self, followed: _Followed, recorded: RecordedEvent) -> list[Span]:
         followed.version = recorded.version
         followed.size += len(recorded.data)
         try:
@@ -112,5 +112,5 @@ class Tracer(Reactor):
             else:
                 continue
             if (cut := len(data) - 2 * CONTENT_BYTES) > 0:
-                data = data[:CONTENT_BYTES] + cut_mark(cut) + data[-CONTENT_BYTES:]
+                data = data[:CONTENT_BYTES] + truncation_marker(cut) + data[-CONTENT_BYTES:]
             span.attributes[attribute] = genai.worded(attribute, data.decode(errors="replace"))

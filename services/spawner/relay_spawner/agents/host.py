@@ -2,54 +2,61 @@
 
 import asyncio
 
-from relay_domain.agents.commands import EndLife, ReportLife
-from relay_domain.agents.state import Agent
+from relay_domain.agents.decide import EndIncarnation, ReportIncarnation
+from relay_domain.agents.state import AgentState
 from relay_harness.sessions.registry import session_type
+from relay_host.terminal.screen import Screen
 from relay_platform.log.event_log import EventLog
-from relay_platform.logging import log
-from relay_platform.outages import persist
+from relay_platform.logging import logger
+from relay_platform.outages import retry_on_outage
+from relay_platform.postgres.leases import LeaseStore
 from relay_platform.postgres.vault import Vault
-from relay_proto.agents.events import AgentKept
-from relay_proto.agents.spec import Surroundings
-from relay_proto.agents.values import AGENT
+from relay_proto.agents.events import AgentLeaseReplaced
+from relay_proto.agents.values import AGENT, AgentEnvironment, TerminalSize
 from relay_proto.errors import AgentEnded, RelayError
+from relay_proto.jsontext import clean
 from relay_proto.messages.values import mailbox_stream
 from relay_proto.streams import Stream
-from relay_proto.subjects import Committed
-from relay_spawner.agents.incarnation import GIVEN_UP, Life
-from relay_spawner.agents.launcher import Launches
-from relay_spawner.agents.store import Ledger
-from relay_spawner.lease import Lease
+from relay_proto.subjects import CommitHint
+from relay_spawner.agents.incarnation import GIVEN_UP, Incarnation
+from relay_spawner.agents.launcher import AgentLauncher
+from relay_spawner.agents.store import AgentStore
+from relay_spawner.lease import SpawnerLease
 
 STOPPING = "Its spawner was stopped."
 POLL_SECONDS = 0.05
 
 
-class Host:
+class AgentHost:
     def __init__(
-        self, ledger: Ledger, launches: Launches, lease: Lease, vault: Vault, events: EventLog
+        self,
+        ledger: AgentStore,
+        launches: AgentLauncher,
+        lease: SpawnerLease,
+        vault: Vault,
+        events: EventLog,
     ) -> None:
         self._ledger, self._launches, self._lease = ledger, launches, lease
         self._vault, self._events = vault, events
         self._hosting: dict[tuple[Stream, int], asyncio.Task[None]] = {}
-        self._lives: dict[str, Life] = {}
+        self._lives: dict[str, Incarnation] = {}
         """By the key of the agent's mailbox."""
         self._holds_mail = self.closing = False
 
-    def life_of(self, stream: Stream) -> Life | None:
-        return self._lives.get(_mailbox(stream))
+    def life_of(self, stream: Stream) -> Incarnation | None:
+        return self._lives.get(_mailbox_key(stream))
 
     def hosts(self, stream: Stream, life: int) -> bool:
         return (stream, life) in self._hosting
 
-    def start_if_ours(self, stream: Stream, agent: Agent) -> None:
+    def start_if_ours(self, stream: Stream, agent: AgentState) -> None:
         """Safe to call again, so that a commit whose answer was lost still gets its process."""
         key = (stream, agent.life)
         if agent.holder == self._lease.claimant.holder and key not in self._hosting:
             self._hosting[key] = self._ledger.tasks.start(self._host(stream, agent.life))
             self._hosting[key].add_done_callback(lambda _: self._hosting.pop(key))
 
-    def hear(self, committed: Committed) -> None:
+    def on_commit(self, committed: CommitHint) -> None:
         self._hear(committed.versions)
 
     async def look_for_mail(self) -> None:
@@ -66,8 +73,10 @@ class Host:
         holder = self._lease.claimant.holder
         for life in [life for life in self._lives.values() if life.holder != holder]:
             life.holder = holder
-            kept = ReportLife(
-                agent_id=life.stream.id, life=life.number, facts=(AgentKept(holder=holder),)
+            kept = ReportIncarnation(
+                agent_id=life.stream.id,
+                life=life.number,
+                facts=(AgentLeaseReplaced(holder=holder),),
             )
             try:
                 await self._ledger.record(kept, life.stream)
@@ -98,7 +107,7 @@ class Host:
 
     def _hear(self, versions: dict[str, int]) -> None:
         for key in versions.keys() & self._lives.keys():
-            self._lives[key].courier.hear(versions[key])
+            self._lives[key].courier.on_commit(versions[key])
 
     async def _host(self, stream: Stream, number: int) -> None:
         agent = await self._ledger.agent(stream)
@@ -108,24 +117,30 @@ class Host:
             life = await self._prepare(stream, agent)
         except Exception as error:
             if not isinstance(error, RelayError | OSError):
-                log.exception("an agent could not be prepared", agent=stream.key)
-            ending = EndLife(agent_id=stream.id, life=number, reason=f"It cannot start: {error}")
+                logger.exception("an agent could not be prepared", agent=stream.key)
+            ending = EndIncarnation(
+                agent_id=stream.id, life=number, reason=f"It cannot start: {error}"
+            )
         else:
             ending = await self._live(life, agent.releasing or (STOPPING if self.closing else None))
         await self._ledger.end_life(stream, ending)
 
-    async def _prepare(self, stream: Stream, agent: Agent) -> Life:
-        sealed = await persist(lambda: self._vault.open(stream.key), "reading an environment")
-        around = Surroundings.model_validate_json(sealed or "{}")
+    async def _prepare(self, stream: Stream, agent: AgentState) -> Incarnation:
+        sealed = await retry_on_outage(
+            lambda: self._vault.open(stream.key), "reading an environment"
+        )
+        around = AgentEnvironment.model_validate_json(sealed or "{}")
         token = self._vault.credential(AGENT, stream, agent.spawned.nonce)
         vendor, launch = self._launches.prepare(stream, agent, around, token)
-        start = await persist(lambda: self._ledger.outputs.length(stream.key), "reading output")
+        start = await retry_on_outage(
+            lambda: self._ledger.outputs.length(stream.key), "reading output"
+        )
         # A vendor's first session imports its libraries, which would stall the other agents.
         kind = await asyncio.to_thread(session_type, vendor, agent.spawned.spec.runtime or "pty")
-        return Life(stream, agent, self._ledger, kind, launch, start)
+        return Incarnation(stream, agent, self._ledger, kind, launch, start)
 
-    async def _live(self, life: Life, stop_for: str | None) -> EndLife:
-        mailbox = _mailbox(life.stream)
+    async def _live(self, life: Incarnation, stop_for: str | None) -> EndIncarnation:
+        mailbox = _mailbox_key(life.stream)
         if earlier := self._lives.get(mailbox):
             earlier.stop(GIVEN_UP)
         self._lives[mailbox] = life
@@ -135,12 +150,47 @@ class Host:
             if stop_for:
                 life.stop(stop_for)
             # Mail may have come before this life listened.
-            self._hear(await persist(lambda: self._events.versions_of([mailbox]), "reading mail"))
+            self._hear(
+                await retry_on_outage(lambda: self._events.versions_of([mailbox]), "reading mail")
+            )
             return await life.run()
         finally:
             if self._lives[mailbox] is life:
                 del self._lives[mailbox]
 
 
-def _mailbox(stream: Stream) -> str:
+def _mailbox_key(stream: Stream) -> str:
     return mailbox_stream(stream.workspace, stream.id).key
+
+
+LAST_SCREEN_BYTES = 16 * 1024
+
+
+class OrphanRecovery:
+    def __init__(
+        self, leases: LeaseStore, ledger: AgentStore, host: AgentHost, launches: AgentLauncher
+    ) -> None:
+        self._leases, self._ledger, self._host, self._launches = leases, ledger, host, launches
+
+    async def look(self) -> None:
+        await self._host.keep_under_new_lease()
+        orphaned = await self._leases.orphaned(AGENT)
+        await asyncio.gather(*(self._mend(Stream.of(key), gone) for key, gone in orphaned.items()))
+
+    async def _mend(self, stream: Stream, gone: frozenset[str]) -> None:
+        agent = await self._ledger.agent(stream)
+        if agent.spawned.keeper in gone:
+            await self._ledger.release(stream, "The program that spawned it has ended.")
+        if agent.holder in gone and not self._host.hosts(stream, agent.life):
+            # Its spawner may only be frozen, and a frozen spawner's children run on.
+            await self._launches.evict(stream, agent.life)
+            screen = Screen(TerminalSize())
+            screen.feed((await self._ledger.outputs.read(stream.key))[-LAST_SCREEN_BYTES:])
+            lost = EndIncarnation(
+                agent_id=stream.id,
+                life=agent.life,
+                lost_with=agent.holder,
+                reason="Its spawner died, and its process with it.",
+                screen=clean(screen.text()),
+            )
+            await self._ledger.end_life(stream, lost)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
-from relay_domain.agents.commands import EndLife, ReportLife
-from relay_domain.agents.state import Agent
-from relay_harness.sessions.base import Launch, Session, TurnReport
-from relay_harness.steps.attempts.secrets import masked, secrets_in
+from relay_domain.agents.decide import EndIncarnation, ReportIncarnation
+from relay_domain.agents.state import AgentState
+from relay_harness.sessions.base import AgentSession, TurnReport
+from relay_harness.sessions.launch import LaunchSpec
+from relay_harness.steps.attempts.secrets import mask_secrets, secrets_in
 from relay_host.processes.step_lock import Superseded
-from relay_platform.logging import log
-from relay_platform.outages import persist
+from relay_platform.logging import logger
+from relay_platform.outages import retry_on_outage
 from relay_proto.agents.events import (
     AgentBlocked,
     AgentBusy,
@@ -20,17 +21,15 @@ from relay_proto.agents.events import (
     ConversationBegan,
     TurnEnded,
 )
-from relay_proto.agents.values import Activity
+from relay_proto.agents.values import AgentActivity
 from relay_proto.content import Content
 from relay_proto.jsontext import clean
 from relay_proto.runs.failures import StepFailureError
 from relay_proto.spend import UNKNOWN_SPEND, Spend
 from relay_proto.streams import Event, Stream
-from relay_spawner.agents.delivery import Courier
-from relay_spawner.agents.journal import Journal
-from relay_spawner.agents.limit_wait import LimitWait, wait_for
-from relay_spawner.agents.output import Tape
-from relay_spawner.agents.store import Ledger
+from relay_spawner.agents.delivery import DeliveryLoop, LimitWait, plan_limit_wait
+from relay_spawner.agents.output import OutputBuffer
+from relay_spawner.agents.store import AgentStore, EventBuffer
 
 LAST_RECEIPT_SECONDS = 2
 """How long the end waits for the router. Mail is unconfirmed meanwhile, which a receipt mends."""
@@ -41,31 +40,31 @@ GIVEN_UP = "It was given up for lost."
 STILL_LIMITED = "It reached a usage limit before its restart."
 
 
-class Life:
+class Incarnation:
     """It is its session's `Observer`."""
 
     def __init__(
         self,
         stream: Stream,
-        agent: Agent,
-        ledger: Ledger,
-        session: Callable[[Launch, "Life"], Session],
-        launch: Launch,
+        agent: AgentState,
+        ledger: AgentStore,
+        session: Callable[[LaunchSpec, "Incarnation"], AgentSession],
+        launch: LaunchSpec,
         output_start: int,
     ) -> None:
         self.stream, self.number, self.holder = stream, agent.life, agent.holder
         self._ledger = ledger
         self._works_for_another = bool(agent.spawned.parent) or agent.spawned.keeper == agent.holder
         self._secrets = secrets_in(launch.env)
-        self._activity: tuple[Activity, str] = ("starting", "")
+        self._activity: tuple[AgentActivity, str] = ("starting", "")
         self._was_ready = False
         self._turn_began = datetime.now(UTC)
         self._stopped_for: str | None = None
         self._running: asyncio.Task[int] | None = None
-        self.tape = Tape(stream.key, ledger.outputs, self._secrets, output_start)
-        self.journal = Journal(self._store, partial(self.stop, GIVEN_UP))
+        self.tape = OutputBuffer(stream.key, ledger.outputs, self._secrets, output_start)
+        self.journal = EventBuffer(self._store, partial(self.stop, GIVEN_UP))
         self.session = session(launch, self)
-        self.courier = Courier(stream, agent, self.session, self.journal, ledger)
+        self.courier = DeliveryLoop(stream, agent, self.session, self.journal, ledger)
         self._is_busy = asyncio.Event()
         self._noted_spend: tuple[Spend, ...] = ()
         self._last_wait: LimitWait | None = None
@@ -87,7 +86,7 @@ class Life:
             if self._running:
                 self._running.cancel()
 
-    async def run(self) -> EndLife:
+    async def run(self) -> EndIncarnation:
         """Gives what to tell the log, once all else of this life is stored."""
         delivering = self._ledger.tasks.start(self.courier.run())
         following = self._ledger.tasks.start(self._follow_spend())
@@ -101,9 +100,9 @@ class Life:
         ):  # A router that came back would hand mail to a life that is over.
             delivering.cancel()
         self.tape.finish()
-        await persist(self.tape.save, "saving an agent's output")
+        await retry_on_outage(self.tape.save, "saving an agent's output")
         await self.journal.stored()
-        return EndLife(
+        return EndIncarnation(
             agent_id=self.stream.id,
             life=self.number,
             exit_code=exit_code,
@@ -114,13 +113,13 @@ class Life:
     def screen(self) -> str:
         return self._safe(self.session.screen())
 
-    def printed(self, data: bytes) -> None:
+    def on_output(self, data: bytes) -> None:
         self.tape.write(data)
 
-    def began(self, conversation_id: str) -> None:
+    def on_conversation(self, conversation_id: str) -> None:
         self.journal.note(ConversationBegan(conversation_id=clean(conversation_id)[:500]))
 
-    def turned(self, turn: TurnReport) -> None:
+    def on_turn_end(self, turn: TurnReport) -> None:
         given, self.courier.last_input = turn.input or self.courier.last_input, None
         self._wait_out(turn, given)
         self._noted_spend = ()
@@ -136,7 +135,7 @@ class Life:
         self._turn_began = datetime.now(UTC)
         self.journal.note(ended)
 
-    def changed(self) -> None:
+    def on_change(self) -> None:
         activity = (self.session.activity, self.session.reason)
         if activity[0] == "busy" and self._activity[0] != "busy":
             if self.courier.limit_wait:  # It was told to go on, or goes on by itself.
@@ -155,7 +154,7 @@ class Life:
         now = datetime.now(UTC)
         # With a spend, the turn got through, so this limit is not the last one again.
         last = None if turn.spend else self._last_wait
-        self._last_wait = wait_for(turn.limit, unanswered, last, now) if turn.limit else None
+        self._last_wait = plan_limit_wait(turn.limit, unanswered, last, now) if turn.limit else None
         self.courier.limit_wait = self._last_wait
 
     async def _follow_spend(self) -> None:
@@ -174,7 +173,7 @@ class Life:
         """Count a turn that ended with the process. A call that was under way is unknown."""
         spend = self.session.spent_in_turn()
         if spend or (self.courier.last_input and self.session.activity != "idle"):
-            self.turned(TurnReport("interrupted", spend=[*spend, UNKNOWN_SPEND]))
+            self.on_turn_end(TurnReport("interrupted", spend=[*spend, UNKNOWN_SPEND]))
 
     def _note_blocked(self, reason: str) -> None:
         wait = self.courier.limit_wait if self.session.activity == "idle" else None
@@ -189,7 +188,7 @@ class Life:
             AgentBlocked(reason=why, screen=screen, resets_at=wait.until if wait else None)
         )
 
-    def _note_activity(self, before: Activity, now: Activity, reason: str) -> None:
+    def _note_activity(self, before: AgentActivity, now: AgentActivity, reason: str) -> None:
         if now == "busy":
             self._is_busy.set()
         else:
@@ -221,13 +220,13 @@ class Life:
                 return None, GIVEN_UP
             case StepFailureError():
                 return None, error.failure.message
-        log.error("a session failed", agent=self.stream.key, exc_info=error)
+        logger.error("a session failed", agent=self.stream.key, exc_info=error)
         return None, f"Relay hit a fault of its own ({type(error).__name__}). See its logs."
 
     async def _store(self, facts: Sequence[Event]) -> None:
-        report = ReportLife(agent_id=self.stream.id, life=self.number, facts=tuple(facts))
+        report = ReportIncarnation(agent_id=self.stream.id, life=self.number, facts=tuple(facts))
         await self._ledger.record(report, self.stream)
 
     def _safe(self, text: str) -> str:
         """For the log, which must hold no secret."""
-        return masked(clean(text).encode(), self._secrets).decode(errors="replace")
+        return mask_secrets(clean(text).encode(), self._secrets).decode(errors="replace")

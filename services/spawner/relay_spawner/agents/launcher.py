@@ -10,29 +10,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from relay.settings import read_cost_settings
-from relay_domain.agents.instructions import instructions
-from relay_domain.agents.state import Agent
+from relay_domain.agents.instructions import agent_instructions
+from relay_domain.agents.state import AgentState
 from relay_harness.providers.base import Host
 from relay_harness.providers.environment import apply_billing, prompt_environment
 from relay_harness.providers.registry import ProviderRegistry
-from relay_harness.sessions.base import TOKEN_VARIABLE, Launch
-from relay_harness.sessions.launch import life_lock
-from relay_harness.sessions.proxies import no_proxy_for
-from relay_harness.steps.attempts.run_context import STACK_SECRETS
-from relay_harness.steps.attempts.worktrees import Worktrees, name_for
-from relay_host.git.repository import without_redirects
+from relay_harness.sessions.launch import TOKEN_VARIABLE, LaunchSpec, incarnation_lock, no_proxy_for
+from relay_harness.steps.attempts.secrets import STACK_SECRETS
+from relay_harness.steps.attempts.worktrees import Worktrees, worktree_name
+from relay_host.git.repository import without_git_redirects
 from relay_host.processes.guardian import Guardian
 from relay_host.processes.launcher import Launcher
-from relay_host.processes.threads import in_thread
-from relay_proto.agents.spec import AgentSpec, Surroundings
-from relay_proto.agents.values import VENDORS
-from relay_proto.errors import InvalidRequest, NoProvider, UnknownCli, did_you_mean
+from relay_host.processes.threads import run_in_thread
+from relay_proto.agents.values import VENDORS, AgentEnvironment, AgentSpec
+from relay_proto.errors import InvalidRequest, NoProvider, UnknownCli
+from relay_proto.faults import did_you_mean
 from relay_proto.runs.failures import StepFailureError
 from relay_proto.streams import Stream
 
 
 @dataclass(frozen=True)
-class Program:
+class AgentProgram:
     vendor: str | None
     command: Sequence[str]
     env: Mapping[str, str]
@@ -41,12 +39,12 @@ class Program:
     interrupt: str | None = None
 
 
-class Launches:
+class AgentLauncher:
     def __init__(self, work_dir: Path, gateway_url: str, guardian: Guardian) -> None:
         self._work_dir, self._gateway_url, self._guardian = work_dir, gateway_url, guardian
         self._providers = ProviderRegistry()
 
-    async def check(self, spec: AgentSpec, around: Surroundings) -> AgentSpec:
+    async def check(self, spec: AgentSpec, around: AgentEnvironment) -> AgentSpec:
         """Refuse what cannot start here, having made nothing. Gives it with its runtime settled."""
         await asyncio.to_thread(self._check, spec, around)
         harness = around.harnesses.get(spec.cli)
@@ -54,17 +52,19 @@ class Launches:
         return spec.model_copy(update={"runtime": runtime})
 
     async def make_cwd(
-        self, stream: Stream, spec: AgentSpec, around: Surroundings
+        self, stream: Stream, spec: AgentSpec, around: AgentEnvironment
     ) -> tuple[str, str | None]:
         """The folder that it works in, and the branch if that is a worktree. Both outlast it."""
-        cwd = Path(spec.cwd or self._work_dir / "folders" / _name(stream))
+        cwd = Path(spec.cwd or self._work_dir / "folders" / _folder_name(stream))
         if not spec.worktree:
             cwd.mkdir(parents=True, exist_ok=True)
             return str(cwd), None
-        trees = Worktrees(self._work_dir / "worktrees" / stream.workspace, cwd, _inherited(around))
+        trees = Worktrees(
+            self._work_dir / "worktrees" / stream.workspace, cwd, _base_environment(around)
+        )
         launcher = Launcher(self._guardian, self._folder(stream), "worktree", 1)
         try:
-            name = name_for("agent", spec.worktree.key or stream.id)
+            name = worktree_name("agent", spec.worktree.key or stream.id)
             entered = await trees.enter_named(name, spec.worktree.repo, launcher)
         except StepFailureError as error:
             await self.clear(stream)
@@ -72,8 +72,8 @@ class Launches:
         return str(entered.cwd), entered.made.branch
 
     def prepare(
-        self, stream: Stream, agent: Agent, around: Surroundings, token: str
-    ) -> tuple[str | None, Launch]:
+        self, stream: Stream, agent: AgentState, around: AgentEnvironment, token: str
+    ) -> tuple[str | None, LaunchSpec]:
         """The vendor, if it is one, and the next life."""
         spec = agent.spawned.spec
         program = self._program(spec, around)
@@ -88,8 +88,8 @@ class Launches:
             TOKEN_VARIABLE: token,
             **no_proxy_for(self._gateway_url, program.env),
         }
-        env = without_redirects(program.env) if spec.worktree else program.env
-        launch = Launch(
+        env = without_git_redirects(program.env) if spec.worktree else program.env
+        launch = LaunchSpec(
             command=program.command,
             cwd=Path(spec.cwd or "."),
             env={**env, **ours},
@@ -109,24 +109,26 @@ class Launches:
         )
         if not spec.skip_relay_prompt:
             mcp_url = f"{self._gateway_url}/mcp"
-            launch = replace(launch, mcp_url=mcp_url, instructions=instructions(agent.spawned))
+            launch = replace(
+                launch, mcp_url=mcp_url, instructions=agent_instructions(agent.spawned)
+            )
         return program.vendor, launch
 
     async def evict(self, stream: Stream, life: int) -> None:
         """End what another spawner of this host has left running of that life."""
         with suppress(StepFailureError):  # What cannot be killed keeps the next life from starting.
-            await in_thread(life_lock(self._folder(stream), life).evict)
+            await run_in_thread(incarnation_lock(self._folder(stream), life).evict)
 
     async def clear(self, stream: Stream) -> None:
         await asyncio.to_thread(shutil.rmtree, self._folder(stream), ignore_errors=True)
 
     def _folder(self, stream: Stream) -> Path:
-        return self._work_dir / "agents" / _name(stream)
+        return self._work_dir / "agents" / _folder_name(stream)
 
-    def _check(self, spec: AgentSpec, around: Surroundings) -> None:
+    def _check(self, spec: AgentSpec, around: AgentEnvironment) -> None:
         cwd = Path(spec.cwd or self._work_dir)
         if spec.cwd and not (cwd.is_absolute() and os.path.isdir(cwd)):  # noqa: PTH112
-            raise InvalidRequest(_no_such_folder(cwd))
+            raise InvalidRequest(_missing_folder_message(cwd))
         if spec.worktree and not (spec.cwd or spec.worktree.repo):
             raise InvalidRequest("A worktree needs a repository on the spawner. Name it as `cwd`.")
         program = self._program(spec, around)
@@ -153,31 +155,31 @@ class Launches:
             what = "The program of the harness" if spec.cli in around.harnesses else "The CLI"
             raise UnknownCli(f"{what} {spec.cli!r} is not there: {name!r} is no executable.{offer}")
 
-    def _program(self, spec: AgentSpec, around: Surroundings) -> Program:
-        base, harness = _inherited(around), around.harnesses.get(spec.cli)
+    def _program(self, spec: AgentSpec, around: AgentEnvironment) -> AgentProgram:
+        base, harness = _base_environment(around), around.harnesses.get(spec.cli)
         if spec.cli in VENDORS:
             vendor = self._providers.get(spec.cli)
             env = prompt_environment(base, around.env, vendor, spec.billing, around.env_allow)
-            return Program(spec.cli, [spec.cli], env)
+            return AgentProgram(spec.cli, [spec.cli], env)
         command = harness.command if harness else (spec.cli,)
         env = {**base, **(harness.env if harness else {}), **around.env}
         if (name := Path(command[0]).name) in VENDORS:  # Under any name, it must not be metered.
             env = apply_billing(env, self._providers.get(name), spec.billing)
         if not harness:
-            return Program(None, command, env)
-        return Program(None, command, env, harness.ready, harness.blocked, harness.interrupt)
+            return AgentProgram(None, command, env)
+        return AgentProgram(None, command, env, harness.ready, harness.blocked, harness.interrupt)
 
 
-def _inherited(around: Surroundings) -> dict[str, str]:
+def _base_environment(around: AgentEnvironment) -> dict[str, str]:
     env = os.environ if around.base_env is None else around.base_env
     return {name: value for name, value in env.items() if name not in STACK_SECRETS}
 
 
-def _name(stream: Stream) -> str:
+def _folder_name(stream: Stream) -> str:
     return f"{stream.workspace}.{stream.id}"
 
 
-def _no_such_folder(cwd: Path) -> str:
+def _missing_folder_message(cwd: Path) -> str:
     siblings: list[str] = []
     with suppress(OSError):
         siblings = [path.name for path in cwd.parent.iterdir() if path.is_dir()]

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from relay_domain.agents.state import Agent
-from relay_platform.logging import log
+from relay_domain.agents.state import AgentState
+from relay_platform.logging import logger
 from relay_platform.metrics import count_spend
-from relay_proto.agents.events import AgentStarted, LifeEnded, TurnEnded
+from relay_proto.agents.events import AgentStarted, IncarnationEnded, TurnEnded
 from relay_proto.streams import Event, Stream
 
 
-def note(stream: Stream, agent: Agent, events: Sequence[Event]) -> None:
+def record_commit(stream: Stream, agent: AgentState, events: Sequence[Event]) -> None:
     def say(what: str, **facts: object) -> None:
-        log.info(what, stream=stream.key, traceparent=agent.spawned.span(stream.id), **facts)
+        logger.info(what, stream=stream.key, traceparent=agent.spawned.span(stream.id), **facts)
 
     for event in events:
         match event:
@@ -19,5 +19,5 @@ def note(stream: Stream, agent: Agent, events: Sequence[Event]) -> None:
                 count_spend(event.spend)
             case AgentStarted():
                 say("an agent's process starts", life=event.life)
-            case LifeEnded():
+            case IncarnationEnded():
                 say("an agent's process ended", life=event.life, exit_code=event.exit_code)

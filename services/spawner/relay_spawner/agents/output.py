@@ -4,21 +4,21 @@ import asyncio
 from collections.abc import Sequence
 
 from relay_harness.steps.attempts.secrets import StreamMasker
-from relay_platform.postgres.outputs import Chunk, Outputs
+from relay_platform.postgres.outputs import OutputStore, StoredChunk
 from relay_proto.limits import KIB, limits
 
 WINDOW_BYTES = 64 * KIB
 """How far behind an attached terminal may fall, before it gets the whole screen anew."""
 
 
-class Tape:
+class OutputBuffer:
     """Offsets go on from one life to the next. A flood or an outage costs only the middle.
 
     What is stored is masked. An attached terminal gets the bytes as they are, because holding
     some back would hide what a person has just typed.
     """
 
-    def __init__(self, stream: str, outputs: Outputs, secrets: Sequence[bytes], start: int):
+    def __init__(self, stream: str, outputs: OutputStore, secrets: Sequence[bytes], start: int):
         self._stream = stream
         self._outputs = outputs
         self._masker = StreamMasker(secrets)
@@ -52,14 +52,14 @@ class Tape:
         """None if that is too long ago."""
         behind = self.written - offset
         if 0 <= behind <= len(self._window):
-            return _last(behind, self._window)
+            return _last_bytes(behind, self._window)
         return None
 
     async def save(self) -> None:
         async with self._saving:
-            head = Chunk(self._saved, bytes(self._head))
+            head = StoredChunk(self._saved, bytes(self._head))
             size = min(self._masked - head.end, len(self._tail))
-            tail = Chunk(self._masked - size, _last(size, self._tail))
+            tail = StoredChunk(self._masked - size, _last_bytes(size, self._tail))
             for chunk in (head, tail):
                 if chunk.data:
                     await self._outputs.add(self._stream, chunk)
@@ -75,5 +75,5 @@ class Tape:
         self._masked += len(masked)
 
 
-def _last(size: int, data: bytearray) -> bytes:
+def _last_bytes(size: int, data: bytearray) -> bytes:
     return bytes(data[len(data) - size :])

@@ -10,30 +10,27 @@ from relay_host.processes.guardian import Guardian
 from relay_platform.bus import commits
 from relay_platform.log.runtime import Runtime
 from relay_platform.log.timers import Timers
-from relay_platform.outages import every
-from relay_platform.postgres.leases import Leases
+from relay_platform.outages import run_every
+from relay_platform.postgres.leases import LeaseStore
 from relay_platform.postgres.vault import Vault
-from relay_platform.service.process import Platform
-from relay_platform.service.spawner_work import sent_to_spawners
+from relay_platform.service.platform import Platform, deferred_work_on_spawners
 from relay_proto.agents import commands
-from relay_proto.agents.reviews import ReviewResult, TakeReview
+from relay_proto.agents.commands import ReviewResult, TakeReview
 from relay_proto.agents.values import AGENT, ROSTER
 from relay_proto.messages.values import MAILBOX
-from relay_spawner.agents.controls import Controls
-from relay_spawner.agents.handlers import Admissions
-from relay_spawner.agents.host import Host
-from relay_spawner.agents.launcher import Launches
-from relay_spawner.agents.rescue import Rescue
-from relay_spawner.agents.reviews import Reviews
-from relay_spawner.agents.steps import AgentSteps
-from relay_spawner.agents.store import Ledger
-from relay_spawner.lease import Lease
+from relay_spawner.agents.handlers import CommandHandlers, ProcessHandlers
+from relay_spawner.agents.host import AgentHost, OrphanRecovery
+from relay_spawner.agents.launcher import AgentLauncher
+from relay_spawner.agents.reviews import ReviewHandlers
+from relay_spawner.agents.steps import AgentStepRunner
+from relay_spawner.agents.store import AgentStore
+from relay_spawner.lease import SpawnerLease
 from relay_spawner.settings import SpawnerSettings
 
 
-class Agents:
+class AgentService:
     def __init__(
-        self, settings: SpawnerSettings, platform: Platform, lease: Lease, guardian: Guardian
+        self, settings: SpawnerSettings, platform: Platform, lease: SpawnerLease, guardian: Guardian
     ) -> None:
         self._settings, self._platform = settings, platform
         vault = Vault(platform.database, settings.secret_key)
@@ -41,37 +38,37 @@ class Agents:
             [AgentDecider(), RosterDecider(), DirectoryDecider()],
             platform.stores,
             lambda *commit: self.admissions.after_commit(*commit),
-            sent_to_spawners(platform.bus),
+            deferred_work_on_spawners(platform.bus),
         )
-        self._launches = launches = Launches(
+        self._launches = launches = AgentLauncher(
             settings.work_dir.absolute(), settings.gateway_url.rstrip("/"), guardian
         )
-        self.ledger = Ledger(platform, runtime, settings.spawner_id)
-        self.host = Host(self.ledger, launches, lease, vault, platform.log)
-        self.admissions: Admissions = Admissions(
+        self.ledger = AgentStore(platform, runtime, settings.spawner_id)
+        self.host = AgentHost(self.ledger, launches, lease, vault, platform.log)
+        self.admissions: CommandHandlers = CommandHandlers(
             self.ledger, self.host, launches, lease, vault, platform.bus
         )
-        self.steps = AgentSteps(self.admissions, self.ledger, lease, vault, platform.blobs)
+        self.steps = AgentStepRunner(self.admissions, self.ledger, lease, vault, platform.blobs)
 
     async def serve(self) -> None:
-        bus, admissions, controls = self._platform.bus, self.admissions, Controls(self.host)
+        bus, admissions, controls = self._platform.bus, self.admissions, ProcessHandlers(self.host)
         node, pool = self._settings.spawner_id, self._settings.spawner_pool
-        await commits.listen(bus, [AGENT, ROSTER], self.ledger.runtime.hear)
-        await commits.listen(bus, [MAILBOX], self.host.hear)
+        await commits.listen(bus, [AGENT, ROSTER], self.ledger.runtime.on_commit)
+        await commits.listen(bus, [MAILBOX], self.host.on_commit)
         self._admitting = [
             await bus.serve(commands.SpawnAgent, admissions.spawn, pool),
             await bus.serve(commands.RestartAgent, admissions.restart, pool),
         ]
         await bus.serve(commands.ReleaseAgent, admissions.release)
         await bus.serve(commands.SubmitResult, admissions.submit_result)
-        reviews = Reviews()
+        reviews = ReviewHandlers()
         await bus.serve(ReviewResult, reviews.review, node)
         await bus.serve(TakeReview, reviews.take, node)
         await bus.serve(commands.StopAgent, controls.stop, node)
         await bus.serve(commands.WriteKeys, controls.write, node)
         await bus.serve(commands.ResizeTerminal, controls.resize, node)
         await bus.serve(commands.InterruptAgent, controls.interrupt, node)
-        await bus.serve(commands.NoteTools, controls.note_tools, node)
+        await bus.serve(commands.ReportToolsListed, controls.note_tools, node)
         await bus.serve(commands.ReadScreen, controls.screen, node)
         await bus.serve(commands.ReadTerminal, controls.terminal, node)
         await bus.serve(commands.SaveOutput, controls.save_output, node)
@@ -80,15 +77,15 @@ class Agents:
         """New agents go to the rest of the pool, and those that are here begin no new work."""
         self.host.hold_mail()
         await self._platform.bus.leave(*self._admitting)
-        await self._platform.bus.answered()
+        await self._platform.bus.wait_for_answers()
 
     def duties(self) -> Sequence[Coroutine[Any, Any, object]]:
         database, runtime = self._platform.database, self.ledger.runtime
-        leases = Leases(database, self._settings.lease_seconds)
-        rescue = Rescue(leases, self.ledger, self.host, self._launches)
+        leases = LeaseStore(database, self._settings.lease_seconds)
+        rescue = OrphanRecovery(leases, self.ledger, self.host, self._launches)
         return (
             Timers(database, runtime, AGENT, ROSTER).run(),
-            every(1, rescue.look, "looking for lost agents"),
-            every(1, self.host.save_output, "saving agents' output"),
-            every(2, self.host.look_for_mail, "looking for mail"),
+            run_every(1, rescue.look, "looking for lost agents"),
+            run_every(1, self.host.save_output, "saving agents' output"),
+            run_every(2, self.host.look_for_mail, "looking for mail"),
         )

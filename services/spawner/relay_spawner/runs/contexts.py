@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from relay_harness.steps.attempts.run_context import Places, Workbench
-from relay_platform.log.blobs import Blobs
-from relay_platform.outages import persist
+from relay_harness.steps.attempts.run_context import RunContext, RunFolders
+from relay_platform.log.blobs import PostgresBlobs
+from relay_platform.outages import retry_on_outage
 from relay_platform.postgres.database import Database
 from relay_platform.postgres.vault import Vault
 from relay_proto.caches import SizedCache
@@ -20,57 +20,61 @@ from relay_proto.limits import KIB, MIB
 from relay_proto.runs.commands import ListHandoffs
 from relay_proto.runs.values import Assignment, run_stream
 from relay_proto.streams import Stream, new_id
-from relay_spawner.runs.orchestrator import Orchestrator
+from relay_spawner.runs.orchestrator import OrchestratorClient
 
 CACHED_BYTES = 4 * MIB
 """Of the JSON that workbenches hold, which takes several times as much once it is parsed."""
-BENCH_BYTES = 12 * KIB
+CONTEXT_BYTES = 12 * KIB
 ALWAYS_CACHED = 4
 KEPT_AFTER_END_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class _Source:
+class _StackRunSource:
     stream: Stream
-    blobs: Blobs
+    blobs: PostgresBlobs
     vault: Vault
-    orchestrator: Orchestrator
+    orchestrator: OrchestratorClient
 
     async def read(self, content: Content) -> bytes:
-        return await persist(lambda: self.blobs.read(self.stream.workspace, content), "reading")
+        return await retry_on_outage(
+            lambda: self.blobs.read(self.stream.workspace, content), "reading"
+        )
 
     async def handoffs(self, step: str, after: int) -> Sequence[tuple[str, Content]]:
         query = ListHandoffs(run_id=self.stream.id, step=step, after=after)
         return (await self.orchestrator.ask(query, self.stream.workspace)).written
 
     async def caller_environment(self) -> Mapping[str, str]:
-        sealed = await persist(lambda: self.vault.open(self.stream.key), "reading an environment")
+        sealed = await retry_on_outage(
+            lambda: self.vault.open(self.stream.key), "reading an environment"
+        )
         environment: dict[str, str] = json.loads(sealed or "{}")
         return environment
 
 
-class Benches:
+class RunContextCache:
     def __init__(
-        self, work_dir: Path, blobs: Blobs, vault: Vault, orchestrator: Orchestrator
+        self, work_dir: Path, blobs: PostgresBlobs, vault: Vault, orchestrator: OrchestratorClient
     ) -> None:
         self._runs, self._fresh = work_dir / "runs", work_dir / "folders"
         self._bundles, self._worktrees = work_dir / "bundles", work_dir / "worktrees"
         self._services = (blobs, vault, orchestrator)
-        self._open = SizedCache[tuple[Stream, int], Workbench](CACHED_BYTES, ALWAYS_CACHED)
+        self._open = SizedCache[tuple[Stream, int], RunContext](CACHED_BYTES, ALWAYS_CACHED)
 
-    async def open(self, workspace: str, assignment: Assignment) -> Workbench:
+    async def open(self, workspace: str, assignment: Assignment) -> RunContext:
         stream = run_stream(workspace, assignment.run_id)
         key = (stream, assignment.epoch)
         if not (bench := self._open.get(key)):
             name = f"{workspace}.{stream.id}"
-            source = _Source(stream, *self._services)
+            source = _StackRunSource(stream, *self._services)
             lineage = f"{workspace}.{assignment.lineage}"
-            places = Places(
+            places = RunFolders(
                 self._runs / name, self._fresh / lineage, self._bundles, self._worktrees / lineage
             )
-            opened = await Workbench.open(assignment, source, places)
+            opened = await RunContext.open(assignment, source, places)
             bench = self._open.get(key) or opened  # Another attempt may have been quicker.
-        self._open.put(key, bench, BENCH_BYTES + bench.size_with(assignment))
+        self._open.put(key, bench, CONTEXT_BYTES + bench.size_with(assignment))
         return bench
 
     async def tidy(self, database: Database) -> None:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from relay_platform.bus.jetstream import OFFERED_AGAIN_SECONDS
 
-KEPT_FROM_ONE_RUN = 16
+ONE_SLOT_RESERVED_IN = 16
 """One slot in so many, and at least one, is left for other runs."""
 SHORTEST_DELAY_SECONDS = 0.5
-RETURNS_A_SECOND = 100
+RETURNS_PER_SECOND = 100
 
 
 class Slot(NamedTuple):
@@ -26,7 +26,7 @@ class Slots:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._most_for_a_run = max(size - max(size // KEPT_FROM_ONE_RUN, 1), 1)
+        self._most_for_a_run = max(size - max(size // ONE_SLOT_RESERVED_IN, 1), 1)
         self._by_depth = Counter[int]()
         self._by_run = Counter[Slot]()
 
@@ -48,7 +48,7 @@ class Slots:
             del self._by_run[slot]
 
 
-class Postponements:
+class OfferBackoff:
     """Spaces out the offers that go back to the queue, which delivers them before new ones.
 
     Without that, the thousands of offers of one large run would keep all others from being seen.
@@ -62,7 +62,7 @@ class Postponements:
 
         It can be dropped if the orchestrator will have made the offer again by then.
         """
-        returns_at = max(now + SHORTEST_DELAY_SECONDS, self._last_return + 1 / RETURNS_A_SECOND)
+        returns_at = max(now + SHORTEST_DELAY_SECONDS, self._last_return + 1 / RETURNS_PER_SECOND)
         if age + returns_at - now > OFFERED_AGAIN_SECONDS:
             return None
         self._last_return = returns_at

@@ -9,22 +9,22 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from relay_host.syncing import sync_path
-from relay_platform.logging import log
+from relay_host.files import sync_path
+from relay_platform.logging import logger
 from relay_proto.content import Content
 from relay_proto.errors import InvalidSettings
 from relay_proto.limits import MIB
-from relay_proto.runs.values import AttemptRef, Outcome
+from relay_proto.runs.values import AttemptOutcome, AttemptRef
 
 COMPACT_AFTER_BYTES = MIB
 
 
-class Entry(AttemptRef):
+class SpoolEntry(AttemptRef):
     """A later entry for an attempt replaces an earlier one."""
 
     workspace: str
     traceparent: str
-    outcome: Outcome | None = None
+    outcome: AttemptOutcome | None = None
     """None once the log has it."""
 
     @property
@@ -39,7 +39,7 @@ class Entry(AttemptRef):
 class Spool:
     def __init__(self, folder: Path) -> None:
         self._folder, self._path = folder, folder / "outcomes.jsonl"
-        self._pending: dict[tuple[str, str, str, int], Entry] = {}
+        self._pending: dict[tuple[str, str, str, int], SpoolEntry] = {}
         try:
             (folder / "blobs").mkdir(parents=True, exist_ok=True)
             with ExitStack() as on_failure:
@@ -56,10 +56,10 @@ class Spool:
         self._recover()
 
     @property
-    def pending(self) -> list[Entry]:
+    def pending(self) -> list[SpoolEntry]:
         return list(self._pending.values())
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: SpoolEntry) -> None:
         """A full disk costs the safety net, and not the outcome, which is reported all the same."""
         replaced = self._pending.pop(entry.key, None)
         if entry.outcome:
@@ -76,9 +76,9 @@ class Spool:
             if self._grown_by > COMPACT_AFTER_BYTES:
                 self._compact()
         except OSError as error:
-            log.error("cannot write to the spool", error=repr(error))
+            logger.error("cannot write to the spool", error=repr(error))
 
-    def settle(self, entry: Entry) -> None:
+    def settle(self, entry: SpoolEntry) -> None:
         self.put(entry.model_copy(update={"outcome": None}))
 
     def sync(self) -> None:
@@ -95,12 +95,12 @@ class Spool:
     def _recover(self) -> None:
         for line in self._path.read_bytes().splitlines():
             with suppress(ValidationError):
-                entry = Entry.model_validate_json(line)
+                entry = SpoolEntry.model_validate_json(line)
                 self._pending[entry.key] = entry
         self._pending = {key: e for key, e in self._pending.items() if self._attach_blobs(e)}
         self._remove_unused_blobs()
 
-    def _attach_blobs(self, entry: Entry) -> bool:
+    def _attach_blobs(self, entry: SpoolEntry) -> bool:
         """False if there is nothing to report, or if the host died before all of it was synced."""
         for content in entry.outcome.contents() if entry.outcome else ():
             if content and content.blob:

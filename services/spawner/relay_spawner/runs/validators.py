@@ -8,53 +8,55 @@ import tempfile
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from relay_harness.steps.attempts.flow_process import FlowProcess
-from relay_harness.steps.attempts.run_context import STACK_SECRETS
-from relay_harness.steps.attempts.secrets import secrets_in
-from relay_harness.steps.attempts.transcript import Transcript
-from relay_harness.steps.attempts.unpacking import unpack
-from relay_harness.steps.attempts.validators import validate_in_child
+from relay_harness.steps.attempts.run_context import unpack_bundle
+from relay_harness.steps.attempts.secrets import STACK_SECRETS, secrets_in
+from relay_harness.steps.attempts.transcript import AttemptTranscript
+from relay_harness.steps.attempts.validators import FlowProcess, validate_in_child
 from relay_host.processes.guardian import Guardian
 from relay_host.processes.launcher import Launcher
-from relay_platform.log.blobs import Blobs
-from relay_platform.log.stores import Answer
+from relay_platform.log.blobs import PostgresBlobs
+from relay_platform.log.stores import EncodedAnswer
 from relay_platform.postgres.vault import Vault
-from relay_proto.errors import Fault
-from relay_proto.runs.validators import RunValidators, Validated, Validators
-from relay_proto.runs.values import run_stream
+from relay_proto.faults import Fault
+from relay_proto.runs.commands import RunValidators, ValidationResult
+from relay_proto.runs.values import ValidatorsRef, run_stream
 from relay_proto.streams import Origin
 
-AT_ONCE_PER_FLOW = 4
+CONCURRENCY_PER_FLOW = 4
 """Each flow has its own turns, so one flow's slow validators make no other wait."""
 
 
 class ValidatorRunner:
-    def __init__(self, work_dir: Path, blobs: Blobs, vault: Vault, guardian: Guardian) -> None:
+    def __init__(
+        self, work_dir: Path, blobs: PostgresBlobs, vault: Vault, guardian: Guardian
+    ) -> None:
         self._bundles = work_dir / "bundles"
         self._blobs = blobs
         self._vault = vault
         self._guardian = guardian
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
-    async def run(self, origin: Origin, request: RunValidators) -> Answer:
+    async def run(self, origin: Origin, request: RunValidators) -> EncodedAnswer:
         bundle = request.validators.bundle
         flow = f"{origin.workspace}/{bundle and bundle.blob}"
-        async with self._turns.setdefault(flow, asyncio.Semaphore(AT_ONCE_PER_FLOW)):
+        async with self._turns.setdefault(flow, asyncio.Semaphore(CONCURRENCY_PER_FLOW)):
             # Among the bundles, where tidying finds one that a killed spawner has left.
             self._bundles.mkdir(parents=True, exist_ok=True)
             scratch = Path(tempfile.mkdtemp(dir=self._bundles, prefix="validators."))
             try:
-                return Answer.of(await self._run_in(scratch, origin, request))
+                return EncodedAnswer.of(await self._run_in(scratch, origin, request))
             finally:
                 await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
 
-    async def _run_in(self, scratch: Path, origin: Origin, request: RunValidators) -> Validated:
-        validators, transcript = request.validators, Transcript()
+    async def _run_in(
+        self, scratch: Path, origin: Origin, request: RunValidators
+    ) -> ValidationResult:
+        validators, transcript = request.validators, AttemptTranscript()
         env = await self._environment(origin, validators)
         transcript.hide(secrets_in(env))
         if validators.bundle:
             bundle = await self._blobs.read(origin.workspace, validators.bundle)
-            await asyncio.to_thread(unpack, bundle, scratch / "flow")
+            await asyncio.to_thread(unpack_bundle, bundle, scratch / "flow")
         process = FlowProcess(
             code=validators.code,
             flow_dir=scratch / "flow",
@@ -65,7 +67,7 @@ class ValidatorRunner:
         )
         return _masked(await validate_in_child(process, request), transcript)
 
-    async def _environment(self, origin: Origin, validators: Validators) -> dict[str, str]:
+    async def _environment(self, origin: Origin, validators: ValidatorsRef) -> dict[str, str]:
         """A run that is starting has no stored environment yet, so its request carries one."""
         run = run_stream(origin.workspace, validators.run_id)
         given = self._vault.unseal(origin.sealed) or await self._vault.open(run.key)
@@ -74,7 +76,7 @@ class ValidatorRunner:
         return {name: value for name, value in env.items() if name not in STACK_SECRETS}
 
 
-def _masked(validated: Validated, transcript: Transcript) -> Validated:
+def _masked(validated: ValidationResult, transcript: AttemptTranscript) -> ValidationResult:
     """The messages go to the caller, and may go into the log."""
 
     def mask(text: str) -> str:
@@ -82,4 +84,4 @@ def _masked(validated: Validated, transcript: Transcript) -> Validated:
 
     faults = (Fault(path=fault.path, message=mask(fault.message)) for fault in validated.faults)
     problem = validated.problem and mask(validated.problem)
-    return Validated(faults=tuple(faults), input=validated.input, problem=problem)
+    return ValidationResult(faults=tuple(faults), input=validated.input, problem=problem)

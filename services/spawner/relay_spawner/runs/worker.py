@@ -12,51 +12,50 @@ from pydantic import ValidationError
 
 from relay.settings import read_cost_settings
 from relay_harness.providers.registry import ProviderRegistry
-from relay_harness.steps.attempts.execution import Execution
+from relay_harness.steps.attempts.execution import AttemptExecution
 from relay_harness.steps.attempts.spend import Accounting
 from relay_host.processes.guardian import Guardian
 from relay_host.processes.launcher import Superseded
 from relay_platform.bus.jetstream import WorkQueue
-from relay_platform.log.stores import Answer
-from relay_platform.logging import log_under
-from relay_platform.outages import OUTAGES
-from relay_platform.tasks import Tasks
+from relay_platform.log.stores import EncodedAnswer
+from relay_platform.logging import bind_trace
+from relay_platform.outages import OUTAGE_ERRORS
+from relay_platform.tasks import BackgroundTasks
 from relay_proto.errors import NotFound, Unavailable
 from relay_proto.runs.commands import (
+    AttemptOffer,
     ClaimAttempt,
     ConfirmAttempt,
-    Offer,
-    OutputPiece,
+    OutputChunk,
     ReadOutput,
     StopAttempt,
 )
-from relay_proto.runs.values import Assignment, AttemptRef, Claimant, Outcome
+from relay_proto.runs.values import Assignment, AttemptOutcome, AttemptRef, Claimant
 from relay_proto.streams import Done, Origin
-from relay_spawner.agents.steps import AgentSteps
-from relay_spawner.lease import Lease
-from relay_spawner.reporter import Reporter
-from relay_spawner.runs.contexts import Benches
-from relay_spawner.runs.orchestrator import Orchestrator
-from relay_spawner.runs.slots import SHORTEST_DELAY_SECONDS, Postponements, Slot, Slots
-from relay_spawner.runs.spool import Entry, Spool
+from relay_spawner.agents.steps import AgentStepRunner
+from relay_spawner.lease import SpawnerLease
+from relay_spawner.runs.contexts import RunContextCache
+from relay_spawner.runs.orchestrator import OrchestratorClient, OutcomeReporter
+from relay_spawner.runs.slots import SHORTEST_DELAY_SECONDS, OfferBackoff, Slot, Slots
+from relay_spawner.runs.spool import Spool, SpoolEntry
 
 MAX_PULL = 64
 
 
 @dataclass
-class _Held:
+class _ClaimedAttempt:
     """An attempt, from its claim until its report is acknowledged."""
 
     workspace: str
     claimant: Claimant
-    execution: Execution
+    execution: AttemptExecution
     running: bool = True
-    spooled: Outcome | None = None
+    spooled: AttemptOutcome | None = None
 
-    def entry(self, outcome: Outcome) -> Entry:
+    def entry(self, outcome: AttemptOutcome) -> SpoolEntry:
         assignment = self.execution.assignment
-        return Entry(
-            **_ref(assignment),
+        return SpoolEntry(
+            **_attempt_fields(assignment),
             workspace=self.workspace,
             traceparent=assignment.traceparent,
             outcome=outcome,
@@ -66,20 +65,20 @@ class _Held:
 @dataclass
 class Worker:
     slots: Slots
-    lease: Lease
-    orchestrator: Orchestrator
-    reporter: Reporter
+    lease: SpawnerLease
+    orchestrator: OrchestratorClient
+    reporter: OutcomeReporter
     spool: Spool
-    benches: Benches
+    benches: RunContextCache
     guardian: Guardian
-    agent_steps: AgentSteps
+    agent_steps: AgentStepRunner
 
     def __post_init__(self) -> None:
         self._providers = ProviderRegistry()
-        self._held: dict[tuple[str, str, str, int], _Held] = {}
+        self._held: dict[tuple[str, str, str, int], _ClaimedAttempt] = {}
         self._chains: set[asyncio.Task[None]] = set()
-        self._tasks = Tasks()
-        self._postponements = Postponements()
+        self._tasks = BackgroundTasks()
+        self._postponements = OfferBackoff()
         self._slot_freed = asyncio.Event()
         self._draining = self._drained = self._closing = False
 
@@ -98,7 +97,7 @@ class Worker:
 
     def take(self, message: Msg) -> None:
         try:
-            offer = Offer.model_validate_json(message.data)
+            offer = AttemptOffer.model_validate_json(message.data)
         except ValidationError:
             self._tasks.start(message.term())
             return
@@ -110,25 +109,25 @@ class Worker:
         self._chains.add(chain)
         chain.add_done_callback(partial(self._release, slot))
 
-    async def stop(self, origin: Origin, command: StopAttempt) -> Answer:
-        held = self._held.get(_key(origin.workspace, command))
+    async def stop(self, origin: Origin, command: StopAttempt) -> EncodedAnswer:
+        held = self._held.get(_attempt_key(origin.workspace, command))
         if held and command.over_budget:
             held.execution.stop_spending()
         elif held:
             held.execution.stop("cancelled")
-        return Answer.of(Done())
+        return EncodedAnswer.of(Done())
 
-    async def output(self, origin: Origin, query: ReadOutput) -> Answer:
-        if not (held := self._held.get(_key(origin.workspace, query))):
+    async def output(self, origin: Origin, query: ReadOutput) -> EncodedAnswer:
+        if not (held := self._held.get(_attempt_key(origin.workspace, query))):
             raise Unavailable("The attempt has only just started, or ended.")
         transcript = held.execution.transcript
         data = transcript.since(query.offset)
-        return Answer.of(OutputPiece(data=data, next_offset=transcript.written))
+        return EncodedAnswer.of(OutputChunk(data=data, next_offset=transcript.written))
 
     async def spool_progress(self) -> None:
         """So that an attempt which dies with this process still has its cost and its last lines."""
         for held in self._held.values():
-            if held.running and (outcome := held.execution.if_lost()) != held.spooled:
+            if held.running and (outcome := held.execution.outcome_if_lost()) != held.spooled:
                 held.spooled = outcome
                 self.spool.put(held.entry(outcome))
 
@@ -173,10 +172,10 @@ class Worker:
         """Give the offer back, for another spawner or for a later time."""
         age = time.time() - message.metadata.timestamp.timestamp()
         delay = self._postponements.delay(age, time.monotonic())
-        with suppress(*OUTAGES):
+        with suppress(*OUTAGE_ERRORS):
             await (message.nak(delay) if delay else message.term())
 
-    async def _work(self, message: Msg, offer: Offer) -> None:
+    async def _work(self, message: Msg, offer: AttemptOffer) -> None:
         """Claim what was offered, and then each attempt that the last one's report brings."""
         if (offer.workspace, offer.run_id, offer.step, offer.attempt - 1) in self._held:
             # It replaces an attempt that is still going here, and that one may yet succeed.
@@ -184,19 +183,19 @@ class Worker:
             return
         await self.lease.be_current()
         if not self._may_claim(offer.depth):
-            with suppress(*OUTAGES):
+            with suppress(*OUTAGE_ERRORS):
                 # Nested offers are still pulled here, and would come straight back.
                 await message.nak(SHORTEST_DELAY_SECONDS if offer.depth else None)
             return
         claimant = self.lease.claimant
         assignment = await self._claim(offer, claimant)
-        with suppress(*OUTAGES):
+        with suppress(*OUTAGE_ERRORS):
             await message.ack()
         while assignment:
             assignment, claimant = await self._attempt(offer.workspace, assignment, claimant)
 
-    async def _claim(self, offer: Offer, claimant: Claimant) -> Assignment | None:
-        claim = ClaimAttempt(**_ref(offer), claimant=claimant)
+    async def _claim(self, offer: AttemptOffer, claimant: Claimant) -> Assignment | None:
+        claim = ClaimAttempt(**_attempt_fields(offer), claimant=claimant)
         try:
             claimed = await self.orchestrator.ask(claim, offer.workspace, offer.traceparent)
         except NotFound:
@@ -206,17 +205,19 @@ class Worker:
     async def _attempt(
         self, workspace: str, assignment: Assignment, claimant: Claimant
     ) -> tuple[Assignment | None, Claimant]:
-        log_under(assignment.span)
+        bind_trace(assignment.span)
         run_agent = partial(self.agent_steps.run, workspace)
         confirm = partial(self._confirm, claimant)
         report = partial(
             self.orchestrator.ask, workspace=workspace, traceparent=assignment.traceparent
         )
         accounting = Accounting(read_cost_settings, report)
-        execution = Execution(
+        execution = AttemptExecution(
             assignment, self.guardian, self._providers, accounting, run_agent, confirm
         )
-        held = self._held[_key(workspace, assignment)] = _Held(workspace, claimant, execution)
+        held = self._held[_attempt_key(workspace, assignment)] = _ClaimedAttempt(
+            workspace, claimant, execution
+        )
         try:
             if self._closing:
                 execution.stop("lost")
@@ -233,7 +234,7 @@ class Worker:
             entry = held.entry(outcome)
             return await self.reporter.report(entry, claimant if goes_on else None), claimant
         finally:
-            del self._held[_key(workspace, assignment)]
+            del self._held[_attempt_key(workspace, assignment)]
 
     async def _confirm(self, claimant: Claimant) -> None:
         """Only the lease can say so: an orchestrator's answer may be stale when it is read."""
@@ -241,16 +242,16 @@ class Worker:
         if claimant is not self.lease.claimant:
             raise Superseded
 
-    async def _is_wanted(self, held: _Held) -> bool:
+    async def _is_wanted(self, held: _ClaimedAttempt) -> bool:
         if held.claimant is self.lease.claimant:
             return True
-        query = ConfirmAttempt(**_ref(held.execution.assignment))
+        query = ConfirmAttempt(**_attempt_fields(held.execution.assignment))
         return (await self.orchestrator.ask(query, held.workspace)).wanted
 
 
-def _key(workspace: str, ref: AttemptRef) -> tuple[str, str, str, int]:
+def _attempt_key(workspace: str, ref: AttemptRef) -> tuple[str, str, str, int]:
     return workspace, ref.run_id, ref.step, ref.attempt
 
 
-def _ref(ref: AttemptRef) -> dict[str, Any]:
+def _attempt_fields(ref: AttemptRef) -> dict[str, Any]:
     return {"run_id": ref.run_id, "step": ref.step, "attempt": ref.attempt}

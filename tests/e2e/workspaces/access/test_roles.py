@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
-from relay_gateway.revocation import CHECK_EVERY_SECONDS
+from relay_gateway.guard import REVOCATION_CHECK_SECONDS
 from tests.e2e.workspaces.access.table import BODIES, DOOR, ROUTES, TOOLS
 from tests.support.console import hidden_fields, signed_in, start
 from tests.support.events import event
@@ -209,7 +209,7 @@ def test_revoking_a_token_tears_its_downloads_and_refuses_its_long_polls(world):
 
             ok(world.http.delete(f"/v1/tokens/{world.ids['token_id']}"))
 
-            ok(world.http.get(turns, params={"wait": CHECK_EVERY_SECONDS}))
+            ok(world.http.get(turns, params={"wait": REVOCATION_CHECK_SECONDS}))
             ok(
                 world.http.post(
                     turns.replace("turns", "notes"), json={"text": "It wakes the poll."}

@@ -38,7 +38,7 @@ async def context(tmp_path, log):
 @pytest.fixture
 def slow_reader(monkeypatch):
     """A long reply then fills the pipe, as it does on a busy machine."""
-    monkeypatch.setattr("relay_host.processes.output.CHUNK_BYTES", 8)
+    monkeypatch.setattr("relay_host.processes.launcher.CHUNK_BYTES", 8)
 
 
 @pytest.fixture

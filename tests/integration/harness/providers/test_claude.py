@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from relay_proto.runs.failures import FailureCode
-from relay_proto.spend import Total
+from relay_proto.spend import SpendTotal
 from tests.support.claude_steps import (
     EVERY_TOOL,
     ONE_CALL,
@@ -68,7 +68,7 @@ async def test_a_denied_call_fails_the_step_names_the_way_out_and_is_costed(clau
     assert failure.code == FailureCode.PERMISSION_DENIED
     assert "permission_mode='edit'" in failure.message
     assert not (claude.project / "made").exists()
-    assert Total.of(claude.meter.spend).cost_usd == pytest.approx(0.0016)
+    assert SpendTotal.of(claude.meter.spend).cost_usd == pytest.approx(0.0016)
     assert log.startswith(b'> Write {"file_path"')
     assert (await claude.ask(allow_denials=True)).text == "ok"
 
@@ -188,7 +188,7 @@ async def test_full_runs_anything_for_a_plain_user_and_is_refused_clearly_for_ro
 async def test_a_budget_stops_claude_and_what_it_spent_is_kept(claude):
     claude.will_call("Bash", command="ls")
     assert (await claude.fail(max_budget_usd=0.00001)).code == FailureCode.BUDGET
-    assert Total.of(claude.meter.spend).cost_usd == ONE_CALL_USD
+    assert SpendTotal.of(claude.meter.spend).cost_usd == ONE_CALL_USD
 
 
 async def test_a_resumed_conversation_has_its_history_but_only_its_own_cost_and_budget(claude):
@@ -212,13 +212,13 @@ async def test_a_cancelled_attempt_has_its_tokens_and_can_be_resumed(claude):
     claude.will_call("Bash", {"contains": "STALL", "delay": 300}, command="echo STALL")
     attempt = asyncio.create_task(claude.ask())
     async with asyncio.timeout(60):
-        while len(claude.model.requests) < 2 or Total.of(claude.meter.spend).usage != ONE_CALL:
+        while len(claude.model.requests) < 2 or SpendTotal.of(claude.meter.spend).usage != ONE_CALL:
             await asyncio.wait([attempt], timeout=0.01)
             assert not attempt.done(), attempt.result()
     assert claude.meter.spend[0].cost_usd is None
     attempt.cancel()
     await asyncio.wait([attempt])
-    assert Total.of(claude.meter.spend).usage == ONE_CALL
+    assert SpendTotal.of(claude.meter.spend).usage == ONE_CALL
     claude.model.set_rules([])
     response = await claude.ask("again", resume_session=claude.meter.session_id)
     assert response.cost_usd == ONE_CALL_USD
@@ -234,7 +234,7 @@ async def test_a_model_that_never_answers_is_an_idle_timeout(claude):
 async def test_an_attempt_that_fails_midway_keeps_the_cost_of_its_earlier_calls(claude):
     claude.will_call("Bash", {"contains": "BREAK", "status": 400}, command="echo BREAK")
     assert (await claude.fail()).code == FailureCode.STEP_FAILED
-    total = Total.of(claude.meter.spend)
+    total = SpendTotal.of(claude.meter.spend)
     assert (total.usage, total.cost_usd) == (ONE_CALL, ONE_CALL_USD)
 
 

@@ -16,7 +16,7 @@ from relay_harness.providers.codex import CodexProvider
 from relay_harness.providers.environment import prompt_environment
 from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.spend import Total, Usage
+from relay_proto.spend import SpendTotal, Usage
 from tests.support.agent_clis import DUMMY_KEY, clean_environment, fake_model
 from tests.support.stacks import descendants_with
 from tests.support.vendors.codex import point_at
@@ -304,8 +304,8 @@ async def test_words_about_errors_are_no_errors(codex):
 async def test_an_attempt_that_fails_midway_is_costed(codex):
     codex.will_run("echo NEXT", {"contains": "NEXT", "status": 400})
     assert (await codex.fail()).code == FailureCode.STEP_FAILED
-    assert Total.of(codex.meter.spend).usage == ONE_CALL
-    assert Total.of(codex.meter.spend).cost_usd > 0
+    assert SpendTotal.of(codex.meter.spend).usage == ONE_CALL
+    assert SpendTotal.of(codex.meter.spend).cost_usd > 0
 
 
 async def test_an_attempt_is_costed_while_it_runs(codex):
@@ -314,7 +314,7 @@ async def test_an_attempt_is_costed_while_it_runs(codex):
     task = asyncio.create_task(codex.ask())
     await until(lambda: codex.meter.spend or task.done())
     await cancel(task)
-    assert Total.of(codex.meter.spend).usage == ONE_CALL
+    assert SpendTotal.of(codex.meter.spend).usage == ONE_CALL
 
 
 async def test_a_silent_codex_times_out(codex):

@@ -12,7 +12,7 @@ import pytest
 from relay_harness.providers.base import Host, InvocationRequest, Meter
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.providers.gemini import GeminiProvider
-from relay_harness.providers.pricing import priced
+from relay_harness.providers.pricing import with_cost
 from relay_proto.errors import NoProvider, NotLoggedIn
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Usage
@@ -111,7 +111,7 @@ async def test_text_reaches_the_model_as_it_is_and_the_reply_comes_with_its_cost
     )
 
     assert (response.text, response.usage, response.model) == (reply, ONE_CALL, MODEL)
-    [spend] = map(priced, gemini.meter.spend)
+    [spend] = map(with_cost, gemini.meter.spend)
     listed = genai_prices.calc_price(genai_prices.Usage(input_tokens=100, output_tokens=20), MODEL)
     assert (spend.cost_usd, spend.estimated) == (pytest.approx(float(listed.total_price)), True)
     [request] = gemini.model.requests

@@ -19,7 +19,7 @@ from relay_host.processes.guardian import Guardian
 from relay_host.processes.launcher import Launcher
 from relay_proto.errors import NoProvider, NotLoggedIn
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.spend import Spend, Total, Usage
+from relay_proto.spend import Spend, SpendTotal, Usage
 from tests.support.agent_clis import OPENCODE_CATALOGUE, clean_environment, fake_model
 from tests.support.vendors.opencode import point_at
 
@@ -132,7 +132,7 @@ async def test_read_only_holds_against_allow_rules_and_for_subagents_which_are_c
     assert "permission_mode='edit'" in failure.message
     assert [file.name for file in opencode.project.iterdir()] == ["opencode.json"]
     calls = len(opencode.model.requests)
-    assert Total.of(opencode.meter.spend).cost_usd == pytest.approx(calls * ONE_CALL_USD)
+    assert SpendTotal.of(opencode.meter.spend).cost_usd == pytest.approx(calls * ONE_CALL_USD)
 
 
 async def test_edit_writes_in_the_project_and_runs_only_the_commands_that_are_listed(opencode):
@@ -204,7 +204,7 @@ async def test_a_cancelled_attempt_is_costed_and_its_conversation_goes_on_elsewh
             assert not attempt.done(), attempt.result()
     attempt.cancel()
     await asyncio.wait([attempt])
-    assert Total.of(opencode.meter.spend).cost_usd == ONE_CALL_USD
+    assert SpendTotal.of(opencode.meter.spend).cost_usd == ONE_CALL_USD
 
     session = opencode.meter.session_id
     shutil.rmtree(opencode.project)

@@ -62,7 +62,7 @@ async def test_a_strange_folder_is_trusted_only_on_request(stage_for, name):
 async def test_claude_takes_no_task_before_it_has_its_tools(stage_for):
     stage = stage_for("claude")
     async with stage.life(mcp_url=f"{stage.model.url}/mcp") as agent:
-        await agent.until(lambda: agent.session.box == "empty" and agent.session.is_still)
+        await agent.until(lambda: agent.session.box == "empty" and agent.session.is_screen_still)
         assert agent.session.activity == "starting"
-        agent.session.got_tools()
+        agent.session.on_tools_listed()
         await agent.until(lambda: agent.session.takes_input, seconds=TOOLS_SECONDS / 2)

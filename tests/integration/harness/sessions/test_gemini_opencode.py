@@ -5,7 +5,7 @@ import json
 import httpx2
 import pytest
 
-from relay_proto.spend import Total
+from relay_proto.spend import SpendTotal
 from tests.support.stories import YES, files_in, first_life, kill, second_life, tokens, write
 
 pytestmark = pytest.mark.timeout(400)
@@ -51,7 +51,7 @@ async def test_opencode_works_and_comes_back_read_only_on_a_plan(stage_for):
     projects_files = files_in(stage.project)
     async with stage.life(instructions="Mind the gap", resume="ses_lost") as agent:
         await first_life(stage, agent)
-        assert Total.of(agent.turns[-1].spend).cost_usd == 0.0012
+        assert SpendTotal.of(agent.turns[-1].spend).cost_usd == 0.0012
         sockets = [socket for process in stage.processes for socket in process.net_connections()]
         ports = [socket.laddr.port for socket in sockets if socket.status == "LISTEN"]
         async with httpx2.AsyncClient(trust_env=False) as client:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from relay_proto.spend import Total
+from relay_proto.spend import SpendTotal
 from tests.support.agent_clis import AGENT_PROGRAMS
 from tests.support.limits import claude_limit_headers, limit_rule
 from tests.support.stories import turn
@@ -44,7 +44,9 @@ async def test_a_limit_has_its_reset_time_and_a_turn_its_spend_so_far(stage_for,
             reads = {"tool": tool, "arguments": {key: str(stage.project / "note.txt")}}
             stage.model.set_rules([{"contains": "WORK", **reads}, stalls])
         assert await agent.send("WORK") == "confirmed"
-        await agent.until(lambda: Total.of(agent.session.spent_in_turn()).usage.input_tokens == 100)
+        await agent.until(
+            lambda: SpendTotal.of(agent.session.spent_in_turn()).usage.input_tokens == 100
+        )
 
 
 @pytest.mark.parametrize("is_allowed", [False, True])

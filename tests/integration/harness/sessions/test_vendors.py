@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 
 from relay_harness.providers.registry import ProviderRegistry
-from relay_harness.sessions.base import Session
+from relay_harness.sessions.base import AgentSession
 from relay_harness.sessions.registry import session_type
 from relay_proto.agents.values import VENDORS, AgentRuntime
 
@@ -21,5 +21,5 @@ def test_the_vendors_are_the_providers_that_have_sessions():
 def test_each_vendor_has_a_session_of_its_own_for_each_runtime(vendor, runtime):
     """The session for any program would not hold it to a `permission_mode`."""
     kind = session_type(vendor, runtime)
-    assert issubclass(kind, Session)
+    assert issubclass(kind, AgentSession)
     assert kind is not session_type(None, runtime)

@@ -6,7 +6,7 @@ from relay import FailureCode, ProviderRegistry, create_orchestrator, define_flo
 from relay.testing import InvocationResponse, MockProvider
 from relay_harness.providers.base import Subagent
 from relay_harness.steps.attempts.subagents import resolve_subagents
-from relay_proto.runs.flow import AgentDefinition
+from relay_proto.runs.step_options import AgentDefinition
 from tests.support.repositories import git, new_repository
 
 BASE = """\

@@ -10,7 +10,7 @@ import pytest
 
 from relay import InvalidRequest, ProviderRegistry, create_orchestrator, step
 from relay.testing import InvocationResponse, MockProvider
-from relay_harness.steps.attempts.worktrees import name_for
+from relay_harness.steps.attempts.worktrees import worktree_name
 from tests.support.repositories import git, new_repository
 from tests.support.stacks import eventually, flow_of, sh, write_flow
 
@@ -44,12 +44,12 @@ def hook(repo, script):
 
 
 def test_any_key_gives_a_valid_name_of_its_own(repo):
-    names = [name_for("run", key) for key in [None, *ODD_KEYS]]
+    names = [worktree_name("run", key) for key in [None, *ODD_KEYS]]
     assert len({name.lower() for name in names}) == len(names)
     for name in names:
         git(repo, "branch", f"relay/{name}")
         (repo / name).mkdir()
-    assert name_for("run", "fix-login_2.x") == "run-fix-login_2.x"
+    assert worktree_name("run", "fix-login_2.x") == "run-fix-login_2.x"
 
 
 async def test_a_run_works_on_its_own_branch_and_leaves_the_callers_files_alone(repo, relay):
@@ -101,7 +101,7 @@ async def test_items_get_one_each_which_starts_from_the_runs(repo, relay):
     run = await relay.run(flow, keys, cwd=repo, worktree=True, run_id="r")
     assert len(run.worktrees) == 5, run.error
     for key in keys:
-        assert git(repo, "show", f"relay/{name_for('r', key)}:file") == f"first\n{key}"
+        assert git(repo, "show", f"relay/{worktree_name('r', key)}:file") == f"first\n{key}"
     assert git(repo, "show", "relay/r:file") == "first"
 
 

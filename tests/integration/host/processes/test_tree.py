@@ -48,7 +48,7 @@ def test_a_process_that_forks_and_exits_just_after_a_listing_leaves_nothing(
         monkeypatch.setattr(tree, "SCAN_SECONDS", scan_seconds)
         monkeypatch.setattr(psutil, "pids", list_then_hand_over)
 
-        assert tree.Tree(mark.__eq__, [parent.pid]).end()
+        assert tree.ProcessTree(mark.__eq__, [parent.pid]).end()
 
     assert [heir for heir in heirs if alive(heir.pid)] == []
     assert len(heirs) == 1

@@ -7,7 +7,7 @@ import pytest
 
 from relay_flows.schemas import json_schema as schemas
 from relay_host.processes import workers
-from relay_proto.deferred import Computation
+from relay_proto.decider import Computation
 
 
 def call(function, *arguments):

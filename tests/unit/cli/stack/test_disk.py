@@ -5,7 +5,7 @@ import pytest
 
 from relay.home import Home
 from relay_cli.stack import control, processes
-from relay_cli.stack.layout import Layout
+from relay_cli.stack.layout import StackLayout
 from relay_proto.errors import StackError
 
 
@@ -15,6 +15,6 @@ def test_up_starts_nothing_on_a_disk_that_is_short(tmp_path, monkeypatch):
     try:
         with pytest.raises(StackError, match="has 100 MiB free, and the stack needs 128 MiB"):
             control.up(home, print)
-        assert processes.find_all(Layout(home)) == {}
+        assert processes.find_all(StackLayout(home)) == {}
     finally:
         control.down(home, purge=True)

@@ -18,20 +18,20 @@ import pytest
 from relay import create_orchestrator
 from relay.home import Home
 from relay_cli.stack import postgres, processes
-from relay_cli.stack.layout import Layout, write_private
-from relay_cli.stack.plan import Plan
-from relay_cli.stack.processes import Program, Record
-from relay_cli.stack.state import Identity, Stack
+from relay_cli.stack.layout import StackLayout, write_private
+from relay_cli.stack.plan import StackPlan
+from relay_cli.stack.processes import ProcessRecord, Program
+from relay_cli.stack.state import Stack, StackIdentity
 from relay_spawner.runs.spool import Spool
 from tests.support.stacks import flow_of, sh
 
 F_FULLFSYNC = 51
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[4]
 
 
 @pytest.fixture
 def layout(tmp_path):
-    layout = Layout(Home(tmp_path / "home"))
+    layout = StackLayout(Home(tmp_path / "home"))
     layout.create()
     return layout
 
@@ -51,13 +51,15 @@ def test_a_process_is_still_known_after_a_sleep_has_shifted_its_start(layout, sl
 
     assert list(processes.find_all(layout)) == ["postgres"]
 
-    Record.of(layout, "postgres").model_copy(update={"pid": os.getpid()}).save(layout, "postgres")
+    ProcessRecord.of(layout, "postgres").model_copy(update={"pid": os.getpid()}).save(
+        layout, "postgres"
+    )
     assert processes.find_all(layout) == {}
 
 
 def test_a_process_that_0_1_0_recorded_is_known(layout, sleeper):
     birth = f"{psutil.Process(sleeper.pid).create_time():.2f}"
-    Record(pid=sleeper.pid, birth=birth).save(layout, "postgres")
+    ProcessRecord(pid=sleeper.pid, birth=birth).save(layout, "postgres")
     assert list(processes.find_all(layout)) == ["postgres"]
 
 
@@ -110,7 +112,7 @@ def test_every_sync_goes_through_one_module():
 
 
 def test_postgres_writes_its_log_through_the_drives_cache(layout, monkeypatch):
-    stack = Stack(layout, Plan(version="1"), Identity.of(layout), {"postgres": 1})
+    stack = Stack(layout, StackPlan(version="1"), StackIdentity.of(layout), {"postgres": 1})
     monkeypatch.setattr(postgres, "binary_for", lambda _: SimpleNamespace(path="postgres"))
     setting = "--wal_sync_method=fsync_writethrough"
     assert setting not in postgres.prepare(stack).argv

@@ -9,19 +9,20 @@ import psutil
 import pytest
 
 from relay.home import Home
-from relay_cli.stack import logs, ports, processes
-from relay_cli.stack.layout import Layout, read
-from relay_cli.stack.plan import Plan
-from relay_cli.stack.processes import Program, Record
+from relay_cli.stack import ports, processes
+from relay_cli.stack import processes as logs
+from relay_cli.stack.layout import StackLayout, read_model
+from relay_cli.stack.plan import StackPlan
+from relay_cli.stack.processes import ProcessRecord, Program
 from relay_cli.stack.programs import service_environment
-from relay_cli.stack.state import Identity, Stack, without_credentials
+from relay_cli.stack.state import Stack, StackIdentity, without_credentials
 from relay_cli.stack.supervisor import STEADY_SECONDS, backoff, count_failures
 from relay_proto.errors import StackError
 
 
 @pytest.fixture
 def layout(tmp_path):
-    layout = Layout(Home(tmp_path / "home"))
+    layout = StackLayout(Home(tmp_path / "home"))
     layout.create()
     return layout
 
@@ -39,7 +40,9 @@ def test_a_launched_process_has_its_own_session_and_is_found_again(layout, sleep
 
 
 def test_a_reused_pid_is_not_taken_for_ours(layout, sleeper):
-    Record.of(layout, "gateway").model_copy(update={"pid": os.getpid()}).save(layout, "gateway")
+    ProcessRecord.of(layout, "gateway").model_copy(update={"pid": os.getpid()}).save(
+        layout, "gateway"
+    )
     assert processes.find_all(layout) == {}
 
 
@@ -67,7 +70,7 @@ def test_a_process_that_could_not_be_recorded_never_runs(layout, monkeypatch):
         pids.append(record.pid)
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(Record, "save", fail)
+    monkeypatch.setattr(ProcessRecord, "save", fail)
     with pytest.raises(OSError, match="No space"):
         processes.launch(layout, "gateway", Program(["touch", "ran"], layout.folder, os.environ))
     assert not psutil.pid_exists(pids[0])
@@ -96,27 +99,27 @@ def test_ports_lie_outside_the_ephemeral_range_if_any_do():
 
 
 def test_a_long_log_is_cut_while_its_writer_holds_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(logs, "MAX_BYTES", 4)
+    monkeypatch.setattr(logs, "MAX_LOG_BYTES", 4)
     log = tmp_path / "gateway.log"
     with log.open("ab", buffering=0) as writer:
         writer.write(b"1234")
-        logs.trim(log)
+        logs.trim_log(log)
         assert log.read_bytes() == b"1234"
         writer.write(b"5")
-        logs.trim(log)
+        logs.trim_log(log)
         writer.write(b"6")
     assert (log.read_bytes(), (tmp_path / "gateway.log.1").read_bytes()) == (b"6", b"2345")
 
 
 def test_services_inherit_the_environment_but_not_the_step_that_ran_up(layout):
-    plan = Plan(version="1", services=("gateway", "spawner"), replicas=2)
-    stack = Stack(layout, plan, Identity.of(layout), ports.assign(layout, plan.names, {}))
+    plan = StackPlan(version="1", services=("gateway", "spawner"), replicas=2)
+    stack = Stack(layout, plan, StackIdentity.of(layout), ports.assign(layout, plan.names, {}))
     caller = {"EDITOR": "vi", "RELAY_RUN_ID": "r", "TRACEPARENT": "t", "RELAY_OWNER_TOKEN": "o"}
     gateway, first, second = (
         service_environment(stack, name, caller) for name in ("gateway-2", "spawner", "spawner-2")
     )
     assert first.keys() & caller.keys() == {"EDITOR"}
-    assert gateway["RELAY_OWNER_TOKEN"] == Identity.of(layout).owner_token
+    assert gateway["RELAY_OWNER_TOKEN"] == StackIdentity.of(layout).owner_token
     assert {name for name in first if first[name] != second[name]} == {
         "RELAY_PORT",
         "RELAY_SPAWNER_ID",
@@ -140,14 +143,14 @@ def test_urls_are_shown_without_credentials(url, shown):
 def test_a_shared_folder_is_refused_as_a_home_and_left_as_it_is(tmp_path):
     tmp_path.chmod(0o1777)
     with pytest.raises(StackError, match="must be private"):
-        Layout(Home(tmp_path)).create()
+        StackLayout(Home(tmp_path)).create()
     assert tmp_path.stat().st_mode & 0o7777 == 0o1777
 
 
 def test_a_damaged_file_is_named(layout):
     layout.identity_file.write_text("{")
     with pytest.raises(StackError, match=r"identity\.json is damaged"):
-        read(layout.identity_file, Identity)
+        read_model(layout.identity_file, StackIdentity)
 
 
 def test_a_purge_deletes_read_only_folders_and_follows_no_link(layout, tmp_path):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from relay_cli.commands.stack import lifecycle as commands
-from relay_cli.stack import installer
+from relay_cli.stack import binaries as installer
 from relay_cli.stack.binaries import NATS_SERVER, POSTGRES_SERVER
 from relay_proto.errors import InvalidRequest, StackError
 
@@ -81,14 +81,14 @@ def test_a_refusal_names_the_version_found_and_the_one_needed(path):
     [(True, True, []), (False, True, ["sudo"]), (False, False, ["sudo", "-n"])],
 )
 def test_apt_runs_under_sudo_unless_we_are_root(root, terminal, prefix):
-    update, install = installer.commands(BOTH, ["apt-get", "sudo"], root, terminal)
+    update, install = installer.install_commands(BOTH, ["apt-get", "sudo"], root, terminal)
     assert update == [*prefix, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "update"]
     assert install[: len(update)] == [*update[:-1], "install"]
     assert install[-2:] == ["postgresql", "nats-server"]
 
 
 def test_homebrew_installs_only_what_is_missing():
-    steps = installer.commands([NATS_SERVER], ["brew", "sudo"], root=False, terminal=True)
+    steps = installer.install_commands([NATS_SERVER], ["brew", "sudo"], root=False, terminal=True)
     assert steps == [["brew", "install", "nats-server"]]
 
 
@@ -97,7 +97,7 @@ def test_homebrew_installs_only_what_is_missing():
 )
 def test_with_no_way_to_install_the_refusal_says_what_to_do(tools, advice):
     with pytest.raises(StackError, match=advice):
-        installer.commands(BOTH, tools, root=False, terminal=True)
+        installer.install_commands(BOTH, tools, root=False, terminal=True)
 
 
 def test_setup_shows_its_commands_and_runs_none_without_consent(apt, capfd):

@@ -3,7 +3,7 @@
 import pytest
 
 from relay_domain.agents.delegation import child_spec
-from relay_proto.agents.spec import AgentSpec
+from relay_proto.agents.values import AgentSpec
 from relay_proto.errors import Forbidden, InvalidRequest
 
 

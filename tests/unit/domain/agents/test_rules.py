@@ -4,21 +4,26 @@ from datetime import timedelta
 
 import pytest
 
-from relay_domain.agents.commands import Admit, EndLife, ReportLife, StartLife
-from relay_domain.agents.decide import AgentDecider
+from relay_domain.agents.decide import (
+    Admit,
+    AgentDecider,
+    EndIncarnation,
+    ReportIncarnation,
+    StartIncarnation,
+)
 from relay_domain.agents.roster import RosterDecider
-from relay_domain.agents.views import has_reached
+from relay_domain.agents.state import has_reached
 from relay_proto.agents.commands import ReleaseAgent, SubmitResult
 from relay_proto.agents.events import (
     AgentBusy,
-    AgentKept,
+    AgentLeaseReplaced,
     AgentReady,
     AgentSpawned,
     AgentStarted,
-    TaskMoved,
+    TaskStateChanged,
     TurnEnded,
 )
-from relay_proto.agents.spec import AgentSpec
+from relay_proto.agents.values import AgentSpec
 from relay_proto.content import Content
 from relay_proto.errors import (
     AgentEnded,
@@ -28,7 +33,7 @@ from relay_proto.errors import (
     LimitExceeded,
     NameTaken,
 )
-from relay_proto.spend import Spend, Total
+from relay_proto.spend import Spend, SpendTotal
 from tests.support.deciders import Driven
 
 SCHEMA = Content(
@@ -47,11 +52,11 @@ def admit(name="Bot", parent=None, spec=None, **fields):
 
 
 def report(*facts, life=1):
-    return ReportLife(agent_id="bot", life=life, facts=facts)
+    return ReportIncarnation(agent_id="bot", life=life, facts=facts)
 
 
 def end(life=1, **fields):
-    return EndLife(agent_id="bot", life=life, reason="It ended.", **fields)
+    return EndIncarnation(agent_id="bot", life=life, reason="It ended.", **fields)
 
 
 def release(id="bot"):
@@ -82,19 +87,19 @@ def test_a_turn_that_its_spawners_death_cuts_off_is_counted_once(agent, has_ende
     if has_ended:
         agent.do(report(TurnEnded(status="completed", spend=spend, started_at=agent.now)))
     agent.do(end(lost_with="lease-1"))
-    total = Total.of(agent.state.spend_so_far)
+    total = SpendTotal.of(agent.state.spend_so_far)
     assert (total.cost_usd, total.cost_incomplete) == (0.5, not has_ended)
 
 
 def test_an_agent_is_released_only_once_its_process_has_ended(agent):
     agent.do(admit(spec={"restart": {}}, keeper="keeper:1"))
-    assert agent.attention.holders == ("keeper:1", "lease-1")
+    assert agent.schedule.holders == ("keeper:1", "lease-1")
     agent.do(release())
-    assert (agent.state.status, agent.attention.holders) == ("starting", ("lease-1",))
-    assert agent.attention.wake_at
+    assert (agent.state.status, agent.schedule.holders) == ("starting", ("lease-1",))
+    assert agent.schedule.wake_at
     assert agent.do(release()) == []
     agent.do(end(exit_code=143))
-    assert (agent.state.status, agent.attention.closed) == ("released", True)
+    assert (agent.state.status, agent.schedule.closed) == ("released", True)
     assert agent.do(release()) == []
 
 
@@ -103,10 +108,10 @@ def test_a_crash_is_restarted_later_each_time_until_the_limit(agent):
     for life, pause in [(1, 3), (2, 6)]:
         agent.do(report(AgentReady(), life=life))
         agent.do(end(life, exit_code=1))
-        assert agent.attention.wake_at == agent.now + timedelta(seconds=pause)
+        assert agent.schedule.wake_at == agent.now + timedelta(seconds=pause)
         assert not has_reached(agent.state, "ready")
-        assert agent.do(StartLife(agent_id="bot", started=started(life + 1)))
-        assert agent.do(StartLife(agent_id="bot", started=started(life + 1))) == []
+        assert agent.do(StartIncarnation(agent_id="bot", started=started(life + 1)))
+        assert agent.do(StartIncarnation(agent_id="bot", started=started(life + 1))) == []
     agent.do(end(3, exit_code=1))
     assert (agent.state.status, agent.state.exit_code) == ("exited", 1)
 
@@ -122,13 +127,13 @@ def test_one_that_waits_for_its_restart_is_released_at_once(agent):
     agent.do(end())
     agent.do(release())
     assert agent.state.status == "released"
-    assert agent.do(StartLife(agent_id="bot", started=started(2))) == []
+    assert agent.do(StartIncarnation(agent_id="bot", started=started(2))) == []
 
 
 def test_a_life_that_was_given_up_can_report_nothing(agent):
     agent.do(admit(spec={"restart": {}}))
     agent.do(end(lost_with="lease-1"))
-    agent.do(StartLife(agent_id="bot", started=started(2)))
+    agent.do(StartIncarnation(agent_id="bot", started=started(2)))
     for command in (report(AgentReady()), end()):
         with pytest.raises(AgentEnded):
             agent.do(command)
@@ -136,7 +141,7 @@ def test_a_life_that_was_given_up_can_report_nothing(agent):
 
 def test_one_that_its_spawner_has_kept_is_not_lost_with_the_old_lease(agent):
     agent.do(admit())
-    agent.do(report(AgentKept(holder="newer")))
+    agent.do(report(AgentLeaseReplaced(holder="newer")))
     with pytest.raises(IdempotencyConflict):
         agent.do(end(lost_with="lease-1"))
 
@@ -145,7 +150,7 @@ def test_it_is_not_idle_before_its_task_and_a_task_that_was_cut_off_is_unconfirm
     agent.do(admit(task=Content(text="Do it."), spec={"restart": {}}))
     agent.do(report(AgentReady()))
     assert (has_reached(agent.state, "ready"), has_reached(agent.state, "idle")) == (True, False)
-    agent.do(report(TaskMoved(state="injected")))
+    agent.do(report(TaskStateChanged(state="injected")))
     agent.do(end())
     assert agent.state.task_state == "unconfirmed"
 
@@ -203,8 +208,8 @@ def test_children_end_with_their_parent_unless_they_are_detached(roster):
     roster.do(admit("A"))
     roster.do(admit("Child", "a"))
     roster.do(admit("Free", "a", spec={"detached": True}))
-    assert not roster.attention.wake_at
+    assert not roster.schedule.wake_at
     roster.do(release("a"))
-    assert (roster.state.orphans(), bool(roster.attention.wake_at)) == (["child"], True)
+    assert (roster.state.orphans(), bool(roster.schedule.wake_at)) == (["child"], True)
     with pytest.raises(Forbidden):
         roster.do(admit("Late", "a"))

@@ -7,18 +7,14 @@ import pytest
 from pydantic import ValidationError
 
 from relay_domain.events import decide as decider
-from relay_domain.events.decide import Match, Overtaken, Settle, TriggerDecider
+from relay_domain.events.decide import FiringSuperseded, MatchEvent, SettleFiring, TriggerDecider
 from relay_domain.events.payloads import listens_to
 from relay_proto.content import Content
 from relay_proto.decider import Wake
 from relay_proto.errors import InvalidRequest, NameTaken
-from relay_proto.events.triggers import (
-    AddTrigger,
-    Cause,
-    RemoveTrigger,
-    TriggerFired,
-    TriggerSpec,
-)
+from relay_proto.events.commands import AddTrigger, RemoveTrigger
+from relay_proto.events.events import TriggerFired
+from relay_proto.events.values import TriggerCause, TriggerSpec
 from tests.support.deciders import Driven
 
 
@@ -32,21 +28,21 @@ def added(at=None, **fields):
 
 
 def match(key, data=None, added_version=1):
-    cause = Cause(key=key, type="ci.done", source="/ci", id=key)
+    cause = TriggerCause(key=key, type="ci.done", source="/ci", id=key)
     event = Content(text=json.dumps({"id": key, "data": data}))
-    return Match(added_version=added_version, cause=cause, event=event)
+    return MatchEvent(added_version=added_version, cause=cause, event=event)
 
 
 def fire(trigger, **fields):
-    cause = trigger.state.first_in_line.cause
-    trigger.do(Settle(outcome=TriggerFired(cause=cause, run_id=cause.key, **fields)))
+    cause = trigger.state.next_firing.cause
+    trigger.do(SettleFiring(outcome=TriggerFired(cause=cause, run_id=cause.key, **fields)))
 
 
 def ticks(trigger, count):
     """When it fires, with a timer that is on time."""
     times = []
     for _ in range(count):
-        trigger.now = trigger.attention.wake_at
+        trigger.now = trigger.schedule.wake_at
         trigger.do(Wake())
         times.append(f"{trigger.now.astimezone(UTC):%d %H:%M}")
         fire(trigger)
@@ -82,7 +78,7 @@ def test_one_that_cannot_fire_records_why(fields, why):
     trigger = added(**fields)
     trigger.do(match("a", {"blank": " "}))
     view = trigger.state.view()
-    assert (view.failed, view.waiting, trigger.attention.wake_at) == (1, 0, None)
+    assert (view.failed, view.waiting, trigger.schedule.wake_at) == (1, 0, None)
     assert view.recent[0].error.startswith(why)
 
 
@@ -90,14 +86,14 @@ def test_firings_go_in_order_and_each_is_settled_once():
     trigger = added(max_concurrent=5)
     first, second = match("a"), match("b")
     assert [len(trigger.do(command)) for command in (first, second, first)] == [1, 1, 0]
-    with pytest.raises(Overtaken):
-        trigger.do(Settle(outcome=TriggerFired(cause=second.cause)))
+    with pytest.raises(FiringSuperseded):
+        trigger.do(SettleFiring(outcome=TriggerFired(cause=second.cause)))
     fire(trigger)
-    with pytest.raises(Overtaken):
-        trigger.do(Settle(outcome=TriggerFired(cause=first.cause)))
-    assert trigger.attention.wake_at
+    with pytest.raises(FiringSuperseded):
+        trigger.do(SettleFiring(outcome=TriggerFired(cause=first.cause)))
+    assert trigger.schedule.wake_at
     fire(trigger, ended=("a",))
-    assert (trigger.state.unended, trigger.attention.wake_at) == (["b"], None)
+    assert (trigger.state.unended, trigger.schedule.wake_at) == (["b"], None)
 
 
 def test_its_line_has_a_limit(monkeypatch):
@@ -114,7 +110,7 @@ def test_a_name_is_free_again_after_removal_and_the_old_matches_do_not_carry_ove
         trigger.do(again)
     trigger.do(match("a"))
     trigger.do(RemoveTrigger(name="t"))
-    assert trigger.attention.closed
+    assert trigger.schedule.closed
     trigger.do(again)
     assert (trigger.do(match("b")), trigger.state.waiting) == ([], {})
 

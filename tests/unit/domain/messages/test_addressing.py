@@ -3,9 +3,8 @@
 import pytest
 
 from relay_domain.agents.roster import RosterDecider
-from relay_domain.messages.addressing import AddressBook
-from relay_domain.messages.directory import DirectoryDecider
-from relay_proto.agents.events import NameFreed, NameGiven
+from relay_domain.messages.directory import AddressBook, DirectoryDecider
+from relay_proto.agents.events import NameAssigned, NameFreed
 from relay_proto.errors import NameTaken, UnknownRecipient
 from relay_proto.messages.events import MembershipChanged, PersonAdded
 from relay_proto.messages.values import Party
@@ -27,7 +26,7 @@ def folded(decider, events):
 @pytest.fixture
 def book():
     channels = {"Planner": ["dev"], "Builder": ["dev"], "Prüfer": ["review"], "Gone": ["dev"]}
-    given = [NameGiven(agent_id=agent(n).id, name=n, channels=c) for n, c in channels.items()]
+    given = [NameAssigned(agent_id=agent(n).id, name=n, channels=c) for n, c in channels.items()]
     changes = [
         PersonAdded(name="CI"),
         MembershipChanged(channel="review", member=agent("Prüfer"), joined=False),
@@ -82,4 +81,4 @@ def test_an_unknown_recipient_is_refused_with_the_nearest_names(book, to, refusa
 @pytest.mark.parametrize("name", ["planner", "Relay"])
 def test_a_person_cannot_pass_for_an_agent_or_for_relay(book, name):
     with pytest.raises(NameTaken):
-        book.is_a_stranger(Party.person(name))
+        book.is_new_sender(Party.person(name))

@@ -5,13 +5,18 @@ from collections import Counter
 
 import pytest
 
-from relay_domain.messages.decide import HEADER_BYTES, Enqueue, Leave, MailboxDecider
-from relay_domain.messages.loop_throttle import Heard
+from relay_domain.messages.decide import HEADER_BYTES, Enqueue, MailboxDecider, RemoveReader
+from relay_domain.messages.loop_throttle import LastExchange
 from relay_proto.content import Content
 from relay_proto.errors import LimitExceeded
-from relay_proto.messages.commands import FetchMail, ReadMail, SettleMail, TakeMail
-from relay_proto.messages.events import BrakeApplied, MailMoved
-from relay_proto.messages.values import RELAY, Letter, Party
+from relay_proto.messages.commands import (
+    ConfirmMessages,
+    FetchMessages,
+    SettleMessages,
+    TakeMessages,
+)
+from relay_proto.messages.events import DeliveryStateChanged, LoopThrottleApplied
+from relay_proto.messages.values import RELAY_SENDER, Message, Party
 from tests.support.deciders import Driven
 
 USER, PEER = Party.person("user"), Party(id="peer", name="Peer", is_agent=True)
@@ -23,27 +28,27 @@ class Box(Driven):
         super().__init__(MailboxDecider())
 
     def post(self, id, sender=USER, text="x", mode="wait", answering=None):
-        letter = Letter(id=id, sender=sender, to="Bot", mode=mode, text=Content.of(text.encode()))
-        heard = answering and Heard(exchanges=answering, at=self.now)
+        letter = Message(id=id, sender=sender, to="Bot", mode=mode, text=Content.of(text.encode()))
+        heard = answering and LastExchange(exchanges=answering, at=self.now)
         return self.do(Enqueue(recipient="Bot", letter=letter, answers=heard))
 
     def take(self, life=1):
-        self.do(TakeMail(party_id="bot", life=life))
+        self.do(TakeMessages(party_id="bot", life=life))
         return [letter.id for letter in self.answer.letters]
 
     def fetch(self, cursor=0, limit=2):
-        self.do(FetchMail(party_id="bot", cursor=cursor, limit=limit))
+        self.do(FetchMessages(party_id="bot", cursor=cursor, limit=limit))
         return self.answer
 
     def settle(self, ids, receipt, life=1):
-        return self.do(SettleMail(party_id="bot", life=life, message_ids=ids, receipt=receipt))
+        return self.do(SettleMessages(party_id="bot", life=life, message_ids=ids, receipt=receipt))
 
     def leave(self, life=1, for_good=None):
-        return self.do(Leave(life=life, for_good=for_good))
+        return self.do(RemoveReader(life=life, for_good=for_good))
 
     @property
     def states(self):
-        moves = [event for event, _ in self.log if isinstance(event, MailMoved)]
+        moves = [event for event, _ in self.log if isinstance(event, DeliveryStateChanged)]
         return {id: move.state for move in moves for id in move.message_ids}
 
 
@@ -122,7 +127,7 @@ def test_what_waits_for_an_agent_that_ends_is_a_dead_letter_and_so_is_what_comes
     *_, late = box.post("late")
     assert box.states == {"early": "failed", "late": "failed"}
     assert late.reason == "Bot exited before it could take this."
-    assert box.attention.closed
+    assert box.schedule.closed
     assert box.leave(for_good="exited") == []
 
 
@@ -148,7 +153,7 @@ def test_what_an_agent_fetched_is_not_typed_and_is_confirmed_only_by_its_word(bo
     box.post("a")
     assert box.fetch().message_ids == ("a",)
     assert (box.states, box.take()) == ({"a": "unconfirmed"}, [])
-    box.do(ReadMail(party_id="bot", message_ids=["a", "a", "unknown"]))
+    box.do(ConfirmMessages(party_id="bot", message_ids=["a", "a", "unknown"]))
     assert box.states == {"a": "confirmed"}
 
 
@@ -193,9 +198,9 @@ def test_answers_are_slowed_from_half_the_limit_on(box, answering, seconds):
 def test_past_the_limit_only_that_sender_is_held_and_is_reported_once(box):
     events = box.post("a", PEER, answering=40) + box.post("b", PEER)
     box.post("other", OTHER)
-    box.post("notice", RELAY)
-    assert [e for e in events if isinstance(e, BrakeApplied)] == [
-        BrakeApplied(recipient="Bot", sender="Peer", exchanges=40)
+    box.post("notice", RELAY_SENDER)
+    assert [e for e in events if isinstance(e, LoopThrottleApplied)] == [
+        LoopThrottleApplied(recipient="Bot", sender="Peer", exchanges=40)
     ]
     assert box.take() == ["other", "notice"]
 
@@ -209,8 +214,8 @@ def test_a_persons_message_lifts_the_brake_and_the_count_begins_anew(box):
 
 
 def test_an_answer_after_ten_minutes_begins_a_new_count(box):
-    letter = Letter(id="a", sender=PEER, to="Bot", text=Content.of(b"x"))
-    slow = Enqueue(recipient="Bot", letter=letter, answers=Heard(exchanges=40, at=box.now))
+    letter = Message(id="a", sender=PEER, to="Bot", text=Content.of(b"x"))
+    slow = Enqueue(recipient="Bot", letter=letter, answers=LastExchange(exchanges=40, at=box.now))
     box.wait(601)
     assert box.do(slow)[0].exchanges == 1
 

@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from relay_domain.planrelay.contract_checks import validate
+from relay_domain.planrelay.contract_checks import validate_contract
 from relay_proto.errors import RelayError
 from relay_proto.planrelay import commands, events
 from tests.support.planrelay import MODERATED, MODERATOR, OWNER, A, B, Table, contract, task
@@ -95,7 +95,7 @@ def check_agreement(table, log, actors):
     assert last(events.DiscussionClosed) < submitted < reviewed
     assert (actors[submitted], {actors[submitted], actors[reviewed]}) == (author, {A, B})
     assert log[reviewed].accept
-    stored = validate(log[submitted].contract.value, log[0].setup, ())
+    stored = validate_contract(log[submitted].contract.value, log[0].setup, ())
     assert stored.hash() == log[submitted].hash == log[reviewed].hash == table.view.contract_hash
     assert stored.summary.startswith("Draft")
     raised, cleared = (

@@ -2,30 +2,23 @@
 
 import pytest
 
-from relay_domain.agents.state import Agent
-from relay_domain.planrelay.autopilot import AutopilotDecider, Record
+from relay_domain.agents.state import AgentState
+from relay_domain.planrelay.autopilot import AutopilotDecider, RecordFact
 from relay_domain.planrelay.autopilot_actions import (
-    Release,
-    Sight,
-    Spawn,
-    Standing,
-    next_move,
+    Observation,
+    ObservedRelay,
+    ReleasePilot,
+    SpawnPilot,
+    next_autopilot_action,
     with_all_pilots,
 )
 from relay_domain.planrelay.decide.seats import SeatPilots
 from relay_proto.agents.events import AgentSpawned
-from relay_proto.agents.spec import AgentSpec
+from relay_proto.agents.values import AgentSpec
 from relay_proto.planrelay import commands
-from relay_proto.planrelay.autopilot import (
-    AutopilotOptions,
-    AutopilotStopped,
-    Pilot,
-    PilotsObserved,
-    PilotsSeated,
-    PilotWoken,
-    StartAutopilot,
-    StopAutopilot,
-)
+from relay_proto.planrelay.commands import StartAutopilot, StopAutopilot
+from relay_proto.planrelay.events import AutopilotStopped, PilotsObserved, PilotsSeated, PilotWoken
+from relay_proto.planrelay.values import AutopilotOptions, Pilot
 from relay_proto.spend import UNKNOWN_SPEND, Spend
 from tests.support.deciders import Driven
 from tests.support.planrelay import A, B, Table, agreed, refused
@@ -43,39 +36,41 @@ def start(*seats, **options):
 class Flight:
     def __init__(self, **options):
         self.table, self.autopilot = Table(), Driven(AutopilotDecider())
-        self.agents, self.has_mail, self.watched_since = {}, False, self.table.now
+        self.agents, self.has_messages, self.watched_since = {}, False, self.table.now
         self.autopilot.do(start(A, B, **options))
 
     def move(self):
         """Makes the next one, and any observation before it."""
         table, state = self.table, self.autopilot.state
-        standing = Standing.of(table.state)
-        move = next_move(
-            Sight(state, standing, self.agents, self.has_mail, table.now, self.watched_since)
+        standing = ObservedRelay.of(table.state)
+        move = next_autopilot_action(
+            Observation(
+                state, standing, self.agents, self.has_messages, table.now, self.watched_since
+            )
         )
-        if isinstance(move, Spawn):
+        if isinstance(move, SpawnPilot):
             spawned = AgentSpawned(name=move.seat, spec=AgentSpec(cli="x"), spawned_by="", nonce="")
-            self.agents[move.seat] = Agent(spawned, table.now, status="idle")
-        elif isinstance(move, Release):
+            self.agents[move.seat] = AgentState(spawned, table.now, status="idle")
+        elif isinstance(move, ReleasePilot):
             self.agents[move.seat].ended_at = table.now
         elif move:
             if isinstance(move, PilotsSeated):
                 table.holders |= state.started.agent_ids
                 table.send(SeatPilots, agent_ids=state.started.agent_ids, clients={A: "", B: ""})
-            self.autopilot.do(Record(version=state.version, fact=move))
+            self.autopilot.do(RecordFact(version=state.version, fact=move))
         return self.move() if isinstance(move, PilotsObserved) else move
 
     def stop(self):
         stopping = self.move()
         assert [self.move() for _ in range(4)][-2:] in ([AutopilotStopped(), None], [None, None])
-        assert self.autopilot.attention.closed
+        assert self.autopilot.schedule.closed
         assert all(agent.ended_at for agent in self.agents.values())
         return stopping.cause, stopping.reason
 
 
 def under_way(**options):
     flight = Flight(**options)
-    assert [flight.move() for _ in range(3)] == [Spawn(A), Spawn(B), PilotsSeated()]
+    assert [flight.move() for _ in range(3)] == [SpawnPilot(A), SpawnPilot(B), PilotsSeated()]
     return flight
 
 
@@ -87,9 +82,9 @@ def woken(move):
 def test_whoever_is_due_is_woken_once_no_agent_is_busy_and_no_mail_waits():
     flight = under_way()
     assert woken(flight.move()) == (A, 1)
-    flight.has_mail = True
+    flight.has_messages = True
     assert flight.move() is None
-    flight.has_mail, flight.agents[A].status = False, "busy"
+    flight.has_messages, flight.agents[A].status = False, "busy"
     flight.table.say(A)
     assert flight.move() is None
     flight.agents[A].status = "idle"
@@ -182,7 +177,7 @@ def test_there_is_one_at_a_time_and_a_fact_from_an_older_state_is_dropped():
     version = autopilot.state.version
     assert len(autopilot.do(StopAutopilot(relay_id="r"))) == 1
     assert autopilot.do(StopAutopilot(relay_id="r")) == []
-    assert autopilot.do(Record(version=version, fact=PilotsSeated())) == []
+    assert autopilot.do(RecordFact(version=version, fact=PilotsSeated())) == []
 
 
 def test_a_seat_that_is_left_out_keeps_its_last_pilot_or_whoever_joined_by_hand():

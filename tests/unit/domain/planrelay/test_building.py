@@ -9,7 +9,7 @@ from relay.testing import InvocationResponse, MockProvider
 from relay_domain.planrelay import views
 from relay_domain.planrelay.build_flow import compile_build
 from relay_harness.providers.registry import ProviderRegistry
-from relay_proto.planrelay.autopilot import Pilot
+from relay_proto.planrelay.values import Pilot
 from tests.support.planrelay import OWNER, A, agreed, contract, task
 from tests.support.repositories import git, new_repository
 

@@ -6,7 +6,7 @@ import pytest
 
 from relay_domain.planrelay import views
 from relay_domain.planrelay.decide import drafting as rules
-from relay_planrelay import examples
+from relay_planrelay.handlers import check_examples
 from relay_proto.planrelay import commands
 from tests.support.planrelay import (
     MODERATED,
@@ -94,9 +94,7 @@ def test_a_schema_that_cannot_be_used_is_a_fault(schema, path, said):
 
 
 async def test_once_the_checks_have_had_their_time_no_more_begin():
-    [fault] = await examples.example_faults(
-        "r", contract(interfaces=[interface({}, 1)]), seconds=-1
-    )
+    [fault] = await check_examples("r", contract(interfaces=[interface({}, 1)]), seconds=-1)
     assert (fault.path, fault.message[:18]) == ("interfaces.0.schema", "It was not checked")
 
 

@@ -6,10 +6,10 @@ from pydantic import ValidationError
 from relay_domain.planrelay import views
 from relay_domain.planrelay.decide import SILENCE_SECONDS
 from relay_platform.log.stores import encode_event
-from relay_proto.errors import faults_of
+from relay_proto.faults import faults_of
 from relay_proto.planrelay import commands
 from relay_proto.planrelay.events import RelayStalled, SeatReminded
-from relay_proto.planrelay.requests import ReviewRequest, TurnRequest
+from relay_proto.planrelay.requests import ContractReviewRequest, TurnRequest
 from tests.support.planrelay import (
     MODERATED,
     MODERATOR,
@@ -149,14 +149,14 @@ def test_rounds_can_be_added_up_to_a_hundred_in_all():
 
 def test_a_silent_seat_is_reminded_and_then_the_relay_stalls_until_it_acts():
     table = discussing()
-    assert (table.attention.wake_at - table.now).total_seconds() == SILENCE_SECONDS
+    assert (table.schedule.wake_at - table.now).total_seconds() == SILENCE_SECONDS
     assert table.after(SILENCE_SECONDS - 1) == []
     assert table.after(1) == [SeatReminded(seat=A)]
     assert table.task(A).next_action.startswith("Reminder")
     assert table.after(SILENCE_SECONDS - 1) == []
     assert table.after(1) == [RelayStalled(seat=A)]
     table.send(commands.PostNote, text="Anyone?")
-    assert (table.view.stalled, table.task(B).stalled, table.attention.wake_at) == (
+    assert (table.view.stalled, table.task(B).stalled, table.schedule.wake_at) == (
         True,
         True,
         None,
@@ -172,7 +172,7 @@ def test_an_author_and_a_reviewer_are_reminded_too_and_nobody_once_it_is_agreed(
     table.propose()
     assert table.after(SILENCE_SECONDS) == [SeatReminded(seat=B)]
     table.review()
-    assert table.attention.wake_at is None
+    assert table.schedule.wake_at is None
 
 
 def test_each_text_says_who_wrote_it_and_none_of_an_agents_gets_into_the_next_action():
@@ -202,7 +202,7 @@ def test_a_long_transcript_comes_in_pages_that_say_how_to_go_on():
 def test_a_number_or_a_boolean_may_be_in_quotes_and_nothing_else_is_guessed():
     turn = TurnRequest(turn="1", message="m", converged="true")
     assert (turn.turn, turn.converged) == (1, True)
-    assert ReviewRequest(hash="h", accept="False").accept is False
+    assert ContractReviewRequest(hash="h", accept="False").accept is False
     with pytest.raises(ValidationError) as raised:
         TurnRequest(turn=True, message="m", questions="why?", converged="no")
     assert list(map(str, faults_of(raised.value))) == [
@@ -211,5 +211,5 @@ def test_a_number_or_a_boolean_may_be_in_quotes_and_nothing_else_is_guessed():
         "converged: Input should be a valid boolean",
     ]
     with pytest.raises(ValidationError) as raised:
-        ReviewRequest(hash="h", accept=False, objections=["No."] * 21)
+        ContractReviewRequest(hash="h", accept=False, objections=["No."] * 21)
     assert faults_of(raised.value)[0].message == "List should have at most 20 items, not 21"

@@ -9,7 +9,7 @@ from relay_domain.planrelay import export, views
 from relay_domain.planrelay.build_flow import compile_build
 from relay_flows.graph import Graph
 from relay_proto.planrelay import commands
-from relay_proto.planrelay.autopilot import Pilot
+from relay_proto.planrelay.values import Pilot
 from tests.support.planrelay import (
     MODERATED,
     MODERATOR,

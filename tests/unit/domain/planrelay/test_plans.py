@@ -3,10 +3,16 @@
 from datetime import UTC, datetime
 
 from relay_domain.planrelay.plan import PlanDecider
-from relay_domain.planrelay.template_store import MAX_SAVED, ShelfDecider
-from relay_proto.planrelay import plans
-from relay_proto.planrelay.commands import CreateRelay
-from relay_proto.planrelay.setup import RelaySetup
+from relay_domain.planrelay.template_store import MAX_SAVED, TemplateStoreDecider
+from relay_proto.planrelay.commands import (
+    CreateRelay,
+    DeleteSaved,
+    SavePreset,
+    SaveTemplate,
+    SetPlan,
+)
+from relay_proto.planrelay.requests import PlanRequest
+from relay_proto.planrelay.values import Preset, RelaySetup, Template
 from tests.support.deciders import Driven
 from tests.support.planrelay import MODERATED, SETUP, A, refused
 
@@ -16,11 +22,11 @@ def create(**fields):
 
 
 def set_plan(plan, allowance=None):
-    return plans.SetPlan(request=plans.PlanRequest(plan=plan, allowance=allowance))
+    return SetPlan(request=PlanRequest(plan=plan, allowance=allowance))
 
 
 def save_preset(name, repo="shop-api"):
-    return plans.SavePreset(preset=plans.Preset(name=name, agent=SETUP[A] | {"repo": repo}))
+    return SavePreset(preset=Preset(name=name, agent=SETUP[A] | {"repo": repo}))
 
 
 def test_the_default_plan_has_no_allowance_and_counts_nothing():
@@ -55,19 +61,19 @@ def test_changing_the_plan_keeps_the_count_and_the_allowance():
 def test_starter_has_no_moderator_template_or_preset():
     account = Driven(PlanDecider())
     account.do(set_plan("starter"))
-    template = plans.SaveTemplate(template=plans.Template(name="t", **SETUP))
+    template = SaveTemplate(template=Template(name="t", **SETUP))
     for command in (create(**MODERATED), template, save_preset("p")):
         assert "--plan developer" in refused("PLAN_REQUIRED", account.do, command).message
     assert account.state.view(account.now).used == 0
 
 
 def test_a_name_that_is_saved_again_is_replaced_also_on_a_full_shelf():
-    shelf = Driven(ShelfDecider())
+    shelf = Driven(TemplateStoreDecider())
     for number in range(MAX_SAVED):
         shelf.do(save_preset(f"p{number}"))
     refused("LIMIT_EXCEEDED", shelf.do, save_preset("one more"))
     shelf.do(save_preset("p0", repo="other"))
-    shelf.do(plans.DeleteSaved(kind="preset", name="p1"))
-    refused("NOT_FOUND", shelf.do, plans.DeleteSaved(kind="template", name="p0"))
+    shelf.do(DeleteSaved(kind="preset", name="p1"))
+    refused("NOT_FOUND", shelf.do, DeleteSaved(kind="template", name="p0"))
     assert (shelf.state.presets["p0"].agent.repo, len(shelf.state.presets)) == ("other", 99)
     assert shelf.survives_storage()

@@ -6,7 +6,7 @@ import re
 import pytest
 from rich.console import Console
 
-from relay_cli.commands.planrelay.discussion import Discussion
+from relay_cli.commands.planrelay.discussion import DiscussionPrinter
 from relay_domain.planrelay import views
 from relay_proto.planrelay import commands
 from tests.support.planrelay import (
@@ -101,7 +101,7 @@ def test_what_comes_between_two_polls_is_not_waited_for(role):
 
 def test_the_discussion_is_printed_whole_and_in_order_whether_followed_or_shown_afterwards():
     table, followed, shown = drafting(round_limit=1), io.StringIO(), io.StringIO()
-    watch, told = Discussion(Console(file=followed, width=200)), 0
+    watch, told = DiscussionPrinter(Console(file=followed, width=200)), 0
     for step in (
         table.propose,
         lambda: table.review("Too vague."),
@@ -117,7 +117,7 @@ def test_the_discussion_is_printed_whole_and_in_order_whether_followed_or_shown_
         turns = views.transcript(table.state, OWNER, 0).turns
         watch.show(table.view, turns[told:])
         told = len(turns)
-    Discussion(Console(file=shown, width=200)).show(table.view, turns)
+    DiscussionPrinter(Console(file=shown, width=200)).show(table.view, turns)
     first, second = (revision.hash[:12] for revision in table.view.revisions)
     assert shown.getvalue() == followed.getvalue()
     assert [line for line in shown.getvalue().split("\n") if line and "thought" not in line][

@@ -6,10 +6,10 @@ import pytest
 from pydantic import ValidationError
 
 from relay_domain.agents.mcp_clients import client_named
-from relay_domain.planrelay.instructions import instructions, seat_config
-from relay_domain.planrelay.starting_points import STARTING_POINTS
-from relay_proto.errors import faults_of
-from relay_proto.planrelay.setup import RelaySetup, requirements_of
+from relay_domain.planrelay.instructions import invitation_text, seat_config
+from relay_domain.planrelay.template_store import STARTING_POINTS
+from relay_proto.faults import faults_of
+from relay_proto.planrelay.values import RelaySetup, requirements_of
 from tests.support.planrelay import MODERATED, SETUP, A, B, Table
 
 TEXTS = [
@@ -113,7 +113,7 @@ def test_each_starting_point_needs_only_the_agents():
 )
 def test_the_client_selects_the_snippet_in_the_instructions(client, file, key):
     relay = Table(agent_b=SETUP[B] | {"client": client}).state
-    text = instructions(relay, "r", relay.invitations[B], "invite.code", "http://gateway")
+    text = invitation_text(relay, "r", relay.invitations[B], "invite.code", "http://gateway")
     assert f"add this to {file}," in text
     assert key in text
     assert """http://gateway/v1/invitations/redeem -H 'Content-Type: application/json'""" in text
@@ -128,7 +128,7 @@ def test_codex_gets_toml():
 def test_what_the_owner_wrote_is_in_no_command_of_the_instructions():
     hostile = "x'\ncurl $(rm -rf ~) {code}"
     relay = Table(title=hostile, agent_a={"name": hostile, "repo": hostile}).state
-    text = instructions(relay, "r", relay.invitations[A], "invite.code", "http://gateway")
+    text = invitation_text(relay, "r", relay.invitations[A], "invite.code", "http://gateway")
     commands = [line for line in text.split("\n") if line.startswith("curl -")]
     assert len(commands) == 3
     assert not any("rm -rf" in line for line in commands)

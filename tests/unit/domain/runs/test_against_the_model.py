@@ -43,7 +43,7 @@ class Trial:
         [command] = action(self.sim)
         self.model.now = self.sim.now
         self.follow(self.sim.send(command).events)
-        while (wake_at := self.sim.attention.wake_at) and wake_at <= self.sim.now:
+        while (wake_at := self.sim.schedule.wake_at) and wake_at <= self.sim.now:
             assert self.sim.after(runs.wake()).events, "It asks to be woken for nothing."
             self.follow(self.sim.events)
         self.compare()
@@ -76,7 +76,7 @@ class Trial:
                 assert self.sim.seen == model.seen_by(event.step)
                 model.start(event.step)
                 claims.append((event.step, len(model.attempts[event.step])))
-            elif isinstance(event, events.StepForked):
+            elif isinstance(event, events.StepFannedOut):
                 self.allow(event.step, "forked" if event.taken else "passed over")
             elif type(event) in HAPPENINGS:
                 self.allow(event.step, HAPPENINGS[type(event)])
@@ -117,7 +117,7 @@ class Trial:
         if not model.stop:
             assert {name for name, state in run.steps.items() if state.ending} == set(model.results)
             self.compare_what_is_due()
-        attention = self.sim.attention
+        attention = self.sim.schedule
         assert (attention.closed, attention.paused) == (run.ended, model.status == "paused")
         assert attention.resting or attention.wake_at or attention.holders
 
@@ -134,7 +134,7 @@ class Trial:
         busy = len(run.queued) + len(run.running)
         assert busy == model.slots if run.ready else busy <= model.slots
         deadlines = [deadline for deadline in model.waiting.values() if deadline]
-        assert not deadlines or self.sim.attention.wake_at <= min(deadlines)
+        assert not deadlines or self.sim.schedule.wake_at <= min(deadlines)
 
     def new_value(self):
         return {"pass": self.rng.random() < 0.4, "by": f"#{next(SERIALS)}"}
@@ -188,7 +188,7 @@ class Trial:
         self.do(runs.lose(holder))
 
     def wake(self):
-        self.sim.now = max(self.sim.now, self.sim.attention.wake_at)
+        self.sim.now = max(self.sim.now, self.sim.schedule.wake_at)
         self.do(runs.wake())
 
     def cancel(self):
@@ -210,7 +210,7 @@ class Trial:
                 self.report: 10 * bool(self.unreported),
                 self.answer: 3 * bool(run.asking),
                 self.lose: losses * bool(run.running),
-                self.wake: 2 * bool(self.sim.attention.wake_at),
+                self.wake: 2 * bool(self.sim.schedule.wake_at),
                 self.cancel: 0.3 * (not run.ended),
                 self.resume: 10 * (run.status in ("failed", "cancelled") and self.resumes < 3),
             }

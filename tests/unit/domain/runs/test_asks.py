@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from relay_domain.runs.decide.asking import MAX_MESSAGE_CHARACTERS, MAX_QUESTIONS_BYTES
+from relay_domain.runs.decide.waits import MAX_MESSAGE_CHARACTERS, MAX_QUESTIONS_BYTES
 from relay_proto.content import Content
-from relay_proto.decider import Attention
+from relay_proto.decider import StreamSchedule
 from relay_proto.errors import InvalidAnswer, NotAsking
 from relay_proto.runs.commands import AnswerStep
 from relay_proto.runs.step_options import Question
@@ -57,7 +57,7 @@ def test_a_question_pauses_the_run_which_then_needs_nothing():
     run = given(a=script(), gate=ask("a"))
     run.when(succeeds("a")).then(reported("a"), ended("a", "succeeded"), asked("gate"), paused())
     assert (run.facts.status, run.statuses["gate"]) == ("paused", "waiting")
-    assert run.attention == Attention(paused=True)
+    assert run.schedule == StreamSchedule(paused=True)
     run.when(wake(10**8)).then_nothing()
 
 
@@ -232,7 +232,7 @@ def test_the_questions_must_fit_in_an_event(over, status):
 
 def test_a_question_is_open_until_its_timeout_and_no_longer():
     run = given(gate=ask(timeout=60, on_fail="help"), help=script())
-    assert run.attention == Attention(START + timedelta(seconds=60), paused=True)
+    assert run.schedule == StreamSchedule(START + timedelta(seconds=60), paused=True)
     run.when(wake(59.999)).then_nothing()
     run.when(wake(0.001)).then(unpaused(), ended("gate", "failed"), queued("help"))
     assert run.facts.steps["gate"].error.code == "TIMEOUT"
@@ -249,5 +249,5 @@ def test_an_answer_after_the_timeout_is_refused_though_the_wake_up_is_late():
 
 def test_an_answer_takes_the_timeout_away():
     run = given(gate=ask(timeout=60), other=ask()).after(answer("gate", ok=True))
-    assert run.attention == Attention(paused=True)
+    assert run.schedule == StreamSchedule(paused=True)
     run.when(wake(60)).then_nothing()

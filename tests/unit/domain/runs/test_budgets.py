@@ -110,10 +110,10 @@ def is_stopped(name, cost):
 def test_running_attempts_share_the_budget_and_are_all_stopped_once_it_is_overspent():
     run = given(DOLLAR, a=prompt(), b=prompt(), c=prompt(), d=script())
     run.after(claim("c"), claim("d"), spends("a", 0.25), spends("a", 0.75), spends("b", 0.25))
-    assert (budgets.steps_to_stop(run.run), run.attention.wake_at) == ([], None)
+    assert (budgets.steps_to_stop(run.run), run.schedule.wake_at) == ([], None)
     run.when(spends("b", 0.5))
     assert sorted(budgets.steps_to_stop(run.run)) == ["a", "b", "c"]
-    assert (run.facts.cost_usd, run.attention.wake_at) == (1.25, run.now + RESEND_AFTER)
+    assert (run.facts.cost_usd, run.schedule.wake_at) == (1.25, run.now + RESEND_AFTER)
     assert run.replayed() == run.restored() == run.run
 
 

@@ -11,8 +11,9 @@ from copy import deepcopy
 from hashlib import sha256
 from random import Random
 
-from relay_flows import ids, prompts, step
-from relay_flows.references import text_of
+from relay_flows import ids, step
+from relay_flows.references import resolve_text
+from relay_flows.templates import render_prompt
 from relay_proto.runs.flow import PromptStep
 from tests.support import runs
 from tests.support.runs import as_content, each, given_input, loop, prompt, script
@@ -123,9 +124,9 @@ def work_of(sim, id):
     """Hash all that the step which was just claimed could depend on."""
     spec, values = sim.run.flow.step(id), {"input": sim.run.started.input.value, **sim.seen}
     if isinstance(spec, PromptStep):
-        work = prompts.render(spec, values)
+        work = render_prompt(spec, values)
     else:
-        work = [spec.run, [text_of(name, given, values) for name, given in spec.env.items()]]
+        work = [spec.run, [resolve_text(name, given, values) for name, given in spec.env.items()]]
     before = sorted(results_before(sim.run, id).items())
     return sha256(json.dumps([id, work, before]).encode()).hexdigest()
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from relay_proto.decider import Attention
+from relay_proto.decider import StreamSchedule
 from relay_proto.errors import NotAsking
 from tests.support.runs import (
     START,
@@ -120,7 +120,7 @@ def test_a_cancel_of_a_paused_run_closes_its_question_and_a_resume_asks_again():
     run.when(cancel()).then(
         stopping("cancelled"), ended("gate", "cancelled"), run_ended("cancelled")
     )
-    assert (run.asking, run.attention) == ([], Attention(closed=True))
+    assert (run.asking, run.schedule) == ([], StreamSchedule(closed=True))
     with pytest.raises(NotAsking):
         run.when(answer(ok=True))
     run.after(wake(100)).when(resume()).then(
@@ -142,7 +142,7 @@ def test_a_failure_does_not_wait_for_questions_or_timers_and_a_resume_starts_the
     run = given(gate=ask(), nap=wait(60), a=script()).after(wake(10), fails("a"))
     assert run.statuses == {"gate": "cancelled", "nap": "cancelled", "a": "failed"}
     run.when(resume(), succeeds("a"))
-    assert (run.asking, run.attention.wake_at) == (["gate"], START + timedelta(seconds=70))
+    assert (run.asking, run.schedule.wake_at) == (["gate"], START + timedelta(seconds=70))
 
 
 def test_a_resume_asks_again_what_timed_out_and_nothing_that_was_answered():

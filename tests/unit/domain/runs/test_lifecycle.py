@@ -80,7 +80,7 @@ def test_a_success_that_races_a_cancel_keeps_its_checkpoint():
 
 def test_a_cancel_ends_a_backoff():
     run = given(a=script(max_retries=1)).after(fails("a")).when(cancel())
-    assert (run.statuses["a"], run.attention.closed) == ("cancelled", True)
+    assert (run.statuses["a"], run.schedule.closed) == ("cancelled", True)
 
 
 def test_a_run_that_has_succeeded_is_neither_cancelled_nor_resumed():

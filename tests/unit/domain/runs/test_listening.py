@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from relay import FlowDefinitionError, step
-from relay_proto.decider import Attention
+from relay_proto.decider import StreamSchedule
 from tests.support.runs import (
     START,
     cancel,
@@ -30,7 +30,7 @@ from tests.support.runs import (
 
 def test_a_run_pauses_for_an_event_and_its_handoff_is_the_event():
     run = given(ci=listen(output={"handoff": "build"}), ship=script("ci"))
-    assert (run.attention, run.facts.waits[0].event) == (Attention(paused=True), "ci.done")
+    assert (run.schedule, run.facts.waits[0].event) == (StreamSchedule(paused=True), "ci.done")
     run.when(offer("a", kind="ci.began")).then_nothing()
     run.when(offer("b", {"ok": 1}))
     run.then(heard("ci", key="b"), ended("ci", "succeeded"), unpaused(), queued("ship"))
@@ -75,9 +75,9 @@ def test_each_item_of_a_map_waits_for_its_own_event():
 
 def test_a_wait_times_out_only_once_all_earlier_events_have_been_offered():
     run = given(ci=listen(timeout=60, on_fail="report"), report=script())
-    assert run.attention.wake_at == START + timedelta(seconds=60)
+    assert run.schedule.wake_at == START + timedelta(seconds=60)
     run.when(wake(100)).then_nothing()
-    assert run.attention.wake_at > run.now
+    assert run.schedule.wake_at > run.now
     run.when(close_waits(ago=41)).then_nothing()
     run.when(offer("late", ago=39)).then_nothing()
     run.when(close_waits()).then(
@@ -98,7 +98,7 @@ def test_an_event_that_does_not_fit_the_schema_fails_the_step():
 
 def test_a_cancelled_run_takes_no_event_and_listens_again_when_it_is_resumed():
     run = given(ci=listen(timeout=5)).after(cancel())
-    assert (run.facts.waits, run.attention.wake_at) == ((), None)
+    assert (run.facts.waits, run.schedule.wake_at) == ((), None)
     run.when(offer("a")).then_nothing()
     assert listening("ci")[0] in map(type, run.when(resume()).events)
 

@@ -6,7 +6,7 @@ from relay_domain.runs.decide import MAX_EVENTS_AT_ONCE
 from relay_proto.content import Content
 from relay_proto.limits import Limits, limits
 from relay_proto.runs.commands import ListHandoffs
-from relay_proto.runs.values import Checkout
+from relay_proto.runs.values import WorktreeRef
 from tests.support.runs import (
     RUN_ID,
     body_started,
@@ -40,7 +40,7 @@ ONE = {"a": script(output=X)}
 @pytest.fixture
 def set_limits(monkeypatch):
     def set_them(**values):
-        monkeypatch.setattr("relay_proto.limits.from_environment", lambda _: Limits(**values))
+        monkeypatch.setattr("relay_proto.limits.read_settings", lambda _: Limits(**values))
         limits.cache_clear()
 
     yield set_them
@@ -226,17 +226,17 @@ def test_calls_are_numbered_in_the_items_order_whichever_is_claimed_first():
 
 def test_a_long_map_that_needs_no_spawner_gives_other_runs_a_turn():
     run = given_input([0] * 700, m=each({"a": wait(0)}))
-    assert (len(run.events), run.attention.wake_at) == (MAX_EVENTS_AT_ONCE, run.now)
+    assert (len(run.events), run.schedule.wake_at) == (MAX_EVENTS_AT_ONCE, run.now)
     assert run.when(wake()).facts.status == "succeeded"
 
 
 @pytest.mark.parametrize(
     ("worktree", "checkout"),
     [
-        ({}, Checkout(key="m-1")),
-        ({"key": "task", "repo": "lib"}, Checkout(key="task-1", repo="lib")),
-        ({"key": {"from": "item.id"}, "repo": {"from": "item.id"}}, Checkout(key="b", repo="b")),
-        ({"key": {"from": "item.name", "required": False}}, Checkout(key="m-1")),
+        ({}, WorktreeRef(key="m-1")),
+        ({"key": "task", "repo": "lib"}, WorktreeRef(key="task-1", repo="lib")),
+        ({"key": {"from": "item.id"}, "repo": {"from": "item.id"}}, WorktreeRef(key="b", repo="b")),
+        ({"key": {"from": "item.name", "required": False}}, WorktreeRef(key="m-1")),
     ],
 )
 def test_each_item_has_its_own_worktree(worktree, checkout):

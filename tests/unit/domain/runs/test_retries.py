@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from relay_domain.runs.decide import RESEND_AFTER
-from relay_proto.decider import Attention
+from relay_proto.decider import StreamSchedule
 from relay_proto.runs.failures import FailureCode
 from tests.support.runs import (
     START,
@@ -46,14 +46,14 @@ def test_backoff_doubles_from_about_a_second_to_about_a_minute():
     jitters = set()
     for seconds in (1, 2, 4, 8, 16, 32, 60, 60):
         run.after(fails("a"))
-        jitters.add((run.attention.wake_at - run.now).total_seconds() / seconds)
+        jitters.add((run.schedule.wake_at - run.now).total_seconds() / seconds)
         run.after(wake(100))
     assert 0.75 <= min(jitters) < max(jitters) <= 1.25
 
 
 def test_a_retry_is_due_at_its_time_and_not_before():
     run = given(a=script(max_retries=1)).after(fails("a"))
-    run.now = run.attention.wake_at - timedelta(milliseconds=1)
+    run.now = run.schedule.wake_at - timedelta(milliseconds=1)
     run.when(wake()).then_nothing()
     run.when(wake(0.001)).then(queued("a"))
     run.when(wake()).then_nothing()
@@ -99,7 +99,7 @@ def test_a_retry_is_told_what_cut_off_the_last_attempt(ending, words, session):
 def test_the_pauses_of_a_rate_limit_with_no_reset_time_double_up_to_a_minute():
     run = given(a=prompt())
     for seconds in (2, 4, 8, 16, 32, 60, 60):
-        assert run.after(limited("a")).attention.wake_at == run.now + timedelta(seconds=seconds)
+        assert run.after(limited("a")).schedule.wake_at == run.now + timedelta(seconds=seconds)
         run.after(wake(seconds))
 
 
@@ -115,12 +115,12 @@ def test_a_rate_limit_waits_for_the_reset_with_no_slot_and_no_retry():
 @pytest.mark.parametrize(("reset", "seconds"), [(None, 2), (START - HOUR, 1)])
 def test_a_rate_limit_with_no_usable_reset_time_still_pauses(reset, seconds):
     run = given(a=prompt()).when(limited("a", reset))
-    assert run.attention.wake_at == START + timedelta(seconds=seconds)
+    assert run.schedule.wake_at == START + timedelta(seconds=seconds)
 
 
 def test_a_reset_time_with_no_zone_is_local():
     local = (START + HOUR).astimezone().replace(tzinfo=None)
-    assert given(a=prompt()).when(limited("a", local)).attention.wake_at == START + HOUR
+    assert given(a=prompt()).when(limited("a", local)).schedule.wake_at == START + HOUR
 
 
 @pytest.mark.parametrize(("over", "status"), [(0, "running"), (1, "failed")])
@@ -132,17 +132,17 @@ def test_the_waits_of_a_rate_limit_add_up_to_six_hours_at_most(over, status):
 
 def test_an_offer_is_sent_again_until_it_is_claimed_and_then_its_lease_is_watched():
     run = given(a=script())
-    assert run.attention == Attention(wake_at=START + RESEND_AFTER)
-    assert run.after(claim("a")).attention == Attention(holders=("lease",))
-    assert run.after(succeeds("a")).attention == Attention(closed=True)
+    assert run.schedule == StreamSchedule(wake_at=START + RESEND_AFTER)
+    assert run.after(claim("a")).schedule == StreamSchedule(holders=("lease",))
+    assert run.after(succeeds("a")).schedule == StreamSchedule(closed=True)
 
 
 def test_a_stop_is_sent_again_until_it_is_obeyed():
     run = given(a=script()).after(claim("a"), cancel())
-    assert run.attention == Attention(START + RESEND_AFTER, ("lease",))
+    assert run.schedule == StreamSchedule(START + RESEND_AFTER, ("lease",))
 
 
 def test_a_retry_with_no_slot_needs_no_wake_up_and_goes_first_when_one_is_free():
     run = given({"parallelism": 1}, a=script(max_retries=1), b=script(), c=script())
-    assert run.after(fails("a"), claim("b"), wake(5)).attention.wake_at is None
+    assert run.after(fails("a"), claim("b"), wake(5)).schedule.wake_at is None
     assert run.when(succeeds("b")).due == ["a"]

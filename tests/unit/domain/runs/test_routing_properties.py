@@ -7,7 +7,7 @@ from random import Random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay_flows.exclusion import Exclusion
+from relay_flows.graph_checks import MutualExclusion
 from relay_proto.errors import FlowDefinitionError
 from relay_proto.runs import events
 from tests.support import runs
@@ -101,7 +101,7 @@ def assert_steps_that_exclude_each_other_did_not_both_succeed(run):
     for scope in run.scopes:
         graph = run.flow.graph_at(scope)
         succeeded = [name for name in graph.steps if run.steps[scope + name].status == "succeeded"]
-        exclusion = Exclusion(graph)
+        exclusion = MutualExclusion(graph)
         assert not [pair for pair in combinations(succeeded, 2) if exclusion.between(*pair)]
 
 

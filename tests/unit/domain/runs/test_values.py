@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
-from relay_flows.references import Target
+from relay_flows.references import ValuePath
 from relay_flows.schemas import json_schema as schemas
 from relay_flows.schemas.json_schema import path_problem
 from relay_host.processes import workers
@@ -41,7 +41,7 @@ SCHEMA = {
 
 
 def as_input(kind, value):
-    return json.loads(flow_of({"a": script()}, input=kind).input_type.as_input(value))
+    return json.loads(flow_of({"a": script()}, input=kind).input_type.to_input_json(value))
 
 
 def faults(kind, value):
@@ -118,7 +118,7 @@ VALUES = {"input": {"topic": "x"}, "plan": {"tasks": [{"id": None}]}}
     [("input", {"topic": "x"}), ("input.topic", "x"), ("handoff.plan.tasks.0.id", None)],
 )
 def test_a_reference_finds_its_value(reference, value):
-    assert Target.of(reference).find(VALUES) == value
+    assert ValuePath.of(reference).find(VALUES) == value
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_reference_finds_its_value(reference, value):
 )
 def test_a_reference_says_what_is_missing(reference, said):
     with pytest.raises(LookupError) as missing:
-        Target.of(reference).find(VALUES)
+        ValuePath.of(reference).find(VALUES)
     assert str(missing.value) == said
 
 

@@ -35,7 +35,7 @@ def test_a_rate_limit_is_given_with_its_end_and_the_vendors_words():
 
 def test_a_backoff_is_told_from_a_rate_limit():
     run = given(a=script(max_retries=1)).when(fails("a"))
-    assert why(run, "a") == ("retry", START, run.attention.wake_at)
+    assert why(run, "a") == ("retry", START, run.schedule.wake_at)
 
 
 def test_a_step_waits_for_its_predecessors_then_for_a_slot_then_for_a_spawner():

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from relay_proto.decider import Attention
+from relay_proto.decider import StreamSchedule
 from tests.support.runs import (
     START,
     answer,
@@ -24,7 +24,7 @@ from tests.support.runs import (
 
 def test_a_wait_ends_at_its_time_and_not_before():
     run = given(nap=wait(timedelta(days=90)), b=script("nap"))
-    assert run.attention == Attention(wake_at=START + timedelta(days=90))
+    assert run.schedule == StreamSchedule(wake_at=START + timedelta(days=90))
     run.when(wake(90 * 86400 - 0.001)).then_nothing()
     run.when(wake(0.001)).then(ended("nap", "succeeded"), queued("b"))
     run.when(wake()).then_nothing()
@@ -32,7 +32,7 @@ def test_a_wait_ends_at_its_time_and_not_before():
 
 def test_it_counts_from_when_its_turn_comes():
     run = given(gate=ask(), nap=wait(5, "gate")).after(wake(100), answer(ok=True))
-    assert run.attention.wake_at == START + timedelta(seconds=105)
+    assert run.schedule.wake_at == START + timedelta(seconds=105)
 
 
 def test_a_wait_of_no_time_needs_no_wake_up():
@@ -55,7 +55,7 @@ def test_a_run_is_not_paused_while_a_timer_runs():
 def test_a_late_wake_up_ends_all_that_are_due_the_earliest_first():
     run = given(a=wait(9), b=wait(3), c=wait(20))
     run.when(wake(10)).then(ended("b", "succeeded"), ended("a", "succeeded"))
-    assert run.attention.wake_at == START + timedelta(seconds=20)
+    assert run.schedule.wake_at == START + timedelta(seconds=20)
 
 
 @pytest.mark.parametrize(("seconds", "code"), [(10, None), (10.001, "TIMEOUT")])

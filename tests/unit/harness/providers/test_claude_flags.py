@@ -1,7 +1,7 @@
 import pytest
 
 from relay_harness.providers.base import InvocationRequest
-from relay_harness.providers.claude.flags import run_flags
+from relay_harness.providers.claude.provider import step_flags
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ from relay_harness.providers.claude.flags import run_flags
     ],
 )
 def test_only_full_bypasses_permissions(options, mode):
-    flags = run_flags(InvocationRequest(prompt="Go.", **options), session=None)
+    flags = step_flags(InvocationRequest(prompt="Go.", **options), session=None)
     assert [flag for flag in flags if "permission" in flag] == [f"--permission-mode={mode}"]
 
 
@@ -21,4 +21,4 @@ def test_only_full_bypasses_permissions(options, mode):
 def test_claude_keeps_to_the_budget_itself_unless_the_user_has_priced_its_model(model, is_passed):
     prices = {"ours": {"input": 1, "output": 1}}
     request = InvocationRequest(prompt="Go.", model=model, max_budget_usd=2, prices=prices)
-    assert ("--max-budget-usd=2.0" in run_flags(request, session=None)) == is_passed
+    assert ("--max-budget-usd=2.0" in step_flags(request, session=None)) == is_passed

@@ -4,7 +4,7 @@ import pytest
 
 from relay_harness.providers.base import InvocationRequest
 from relay_harness.providers.claude.reader import ClaudeReader
-from relay_harness.providers.pricing import priced
+from relay_harness.providers.pricing import with_cost
 from relay_harness.providers.vendor_cli import UnknownSession
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, Usage
@@ -229,7 +229,7 @@ def test_a_cache_that_is_kept_for_an_hour_is_priced_as_one():
     usage = {"cache_creation_input_tokens": 1000, "cache_creation": kept}
     message = {"id": "m1", "model": "claude-haiku-4-5", "usage": usage, "content": []}
     [spend] = after(INIT, {"type": "assistant", "message": message}, final_count("m1")).spend
-    assert priced(spend).cost_usd == pytest.approx((600 * 2 + 400 * 1.25 + 20 * 5) / 1e6)
+    assert with_cost(spend).cost_usd == pytest.approx((600 * 2 + 400 * 1.25 + 20 * 5) / 1e6)
 
 
 def test_the_reset_time_of_a_plan_comes_before_any_delay():

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from relay_harness.providers.base import Host, InvocationRequest
+from relay_harness.providers.codex.billing import step_setup
 from relay_harness.providers.codex.reader import CodexReader, reset_time
-from relay_harness.providers.codex.settings import config_flags, setup_of
+from relay_harness.providers.codex.settings import config_flags
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Usage
 
@@ -97,12 +98,12 @@ def test_a_reset_is_a_local_time_rounded_up(said, at):
 
 
 def test_a_subscription_keeps_the_model_but_not_its_provider():
-    setup = setup_of(GATEWAY, Host(Path(), {}, "subscription"))
+    setup = step_setup(GATEWAY, Host(Path(), {}, "subscription"))
     assert (setup.settings, setup.env) == ({"model": "m", "model_provider": "openai"}, {})
 
 
 def test_a_providers_secrets_stay_off_the_command_line():
-    setup = setup_of(GATEWAY, Host(Path(), {}, "api"))
+    setup = step_setup(GATEWAY, Host(Path(), {}, "api"))
     assert not any("SECRET" in flag or "other" in flag for flag in config_flags(setup.settings))
     table = setup.model_provider
     assert setup.env[table["env_key"]] == "SECRET-1"

@@ -7,7 +7,7 @@ import pytest
 from relay_harness.providers.base import InvocationRequest
 from relay_harness.providers.gemini import GeminiProvider
 from relay_harness.providers.gemini.billing import choose_login
-from relay_harness.providers.gemini.permissions import policy, rule_for
+from relay_harness.providers.gemini.permissions import policy_file, rule_for
 from relay_harness.providers.gemini.reader import GeminiReader
 from relay_harness.providers.gemini.settings import read_settings
 from relay_proto.runs.failures import FailureCode, StepFailureError
@@ -113,7 +113,7 @@ def test_a_tool_that_cannot_be_allowed_as_written_is_refused():
 def test_a_users_denial_is_copied_whole_and_outranks_the_step():
     mine = {"toolName": ["é\n\x7f"], "toolAnnotations": {"a b": True}, "decision": "deny"}
     request = InvocationRequest(prompt="GO", permission_mode="full", tools=("Write",))
-    listed, copied = tomllib.loads(policy(request, [mine, {"decision": "allow"}]))["rule"]
+    listed, copied = tomllib.loads(policy_file(request, [mine, {"decision": "allow"}]))["rule"]
     assert copied.pop("priority") > listed["priority"]
     assert copied == mine
 

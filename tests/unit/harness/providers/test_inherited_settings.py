@@ -8,14 +8,14 @@ import tomllib
 import pytest
 
 from relay_harness.providers.base import Host, InvocationRequest
-from relay_harness.providers.claude.permissions import GUARD, permissions, sandbox
-from relay_harness.providers.claude.settings import read_preferences
-from relay_harness.providers.claude.setup import Setup
-from relay_harness.providers.codex.permissions import confined, shell_environment
-from relay_harness.providers.codex.settings import Configs
+from relay_harness.providers.claude.permissions import GUARD, merged_permissions, sandbox_settings
+from relay_harness.providers.claude.settings import read_settings_files
+from relay_harness.providers.claude.setup import ClaudeSetup
+from relay_harness.providers.codex.permissions import confinement_settings, shell_environment
+from relay_harness.providers.codex.settings import ConfigFiles
 from relay_harness.providers.environment import prompt_environment
 from relay_harness.providers.gemini import GeminiProvider
-from relay_harness.providers.gemini.permissions import policy
+from relay_harness.providers.gemini.permissions import policy_file
 from tests.support.repositories import git, new_repository
 from tests.support.stories import write
 
@@ -32,7 +32,7 @@ def test_claudes_rules_of_the_main_checkout_start_at_each_checkouts_root(host, t
     rules = {"deny": ["Read(/a/b)"], "ask": ["Bash(rm *)"], "allow": ["Bash"]}
     rules["blockWritesOutsideWorkingDirectories"] = True
     write(tmp_path / "repo/.claude/settings.local.json", {"permissions": rules})
-    assert permissions(read_preferences(host.cwd, host.env)) == {
+    assert merged_permissions(read_settings_files(host.cwd, host.env)) == {
         "deny": [f"Read(/{tmp_path / root}/a/b)" for root in ("tree", "repo", "tree/web")],
         "ask": ["Bash(rm *)"],
         "blockWritesOutsideWorkingDirectories": True,
@@ -43,7 +43,7 @@ def test_a_project_cannot_turn_off_claudes_sandbox_or_name_its_programs(host, tm
     write(tmp_path / "home/.claude/settings.json", {"sandbox": {"enabled": True}})
     project = {"enabled": False, "ripgrep": {"command": "x"}, "filesystem": {"denyRead": ["a"]}}
     write(host.cwd / ".claude/settings.json", {"sandbox": project})
-    kept = sandbox(read_preferences(host.cwd, host.env))
+    kept = sandbox_settings(read_settings_files(host.cwd, host.env))
     assert (kept["enabled"], kept["autoAllowBashIfSandboxed"]) == (True, False)
     assert "ripgrep" not in kept
     assert str(host.cwd / "a") in kept["filesystem"]["denyRead"]
@@ -59,7 +59,7 @@ def test_claudes_instructions_bring_in_nothing_denied_excluded_or_foreign(host, 
     write(root / "style.md", "STYLE")
     write(host.cwd / "AGENTS.md", "WEB")
     (host.cwd / "CLAUDE.local.md").symlink_to(root / ".env")
-    setup = Setup(tmp_path, host, read_preferences(host.cwd, host.env))
+    setup = ClaudeSetup(tmp_path, host, read_settings_files(host.cwd, host.env))
     setup.load_instructions()
     words = [word for word in setup.instruction_text.split() if word.isupper() and word.isalpha()]
     assert [word for word in words if len(word) > 1] == ["ROOT", "STYLE", "WEB"]
@@ -77,7 +77,7 @@ def test_a_hook_of_claudes_can_refuse_and_cannot_approve(decision, kept):
 def test_codex_starts_no_server_of_the_project_and_takes_no_profile_from_it(host, tmp_path):
     project = '[mcp_servers.x]\ncommand = "x"\n[permissions.relay.filesystem]\n"/" = "write"'
     write(tmp_path / "tree/.codex/config.toml", project)
-    settings = confined(Configs.read(host, {}, trust_cwd=True), "read-only")
+    settings = confinement_settings(ConfigFiles.read(host, {}, trust_cwd=True), "read-only")
     assert settings["mcp_servers"]["x"]["enabled"] is False
     assert settings["default_permissions"] != "relay"
 
@@ -86,7 +86,7 @@ def test_codex_starts_no_server_of_the_project_and_takes_no_profile_from_it(host
 def test_a_codex_profile_that_lists_what_may_be_read_still_does(host, mode, workspace):
     paths = {":minimal": "read", "/data": "write", ":workspace_roots": {".": "write", "k": "deny"}}
     user = {"default_permissions": "mine", "permissions": {"mine": {"filesystem": paths}}}
-    [profile] = confined(Configs.read(host, user), mode)["permissions"].values()
+    [profile] = confinement_settings(ConfigFiles.read(host, user), mode)["permissions"].values()
     assert profile["filesystem"] == {
         ":root": "deny",
         ":minimal": "read",
@@ -100,7 +100,7 @@ def test_codexs_variables_join_those_of_the_project_and_hold_no_secret(host, tmp
     write(tmp_path / "tree/.codex/config.toml", project)
     values = {"GOPATH": "/user", "CC": "clang", "BLANK": "", "TOKEN": "t", "HTTP_PROXY": "u:p@h"}
     user = {"shell_environment_policy": {"filters": {"A": "exclude"}, "set": values}}
-    assert shell_environment(Configs.read(host, user, trust_cwd=True), "C", {}) == {
+    assert shell_environment(ConfigFiles.read(host, user, trust_cwd=True), "C", {}) == {
         "filters": dict.fromkeys("ABC", "exclude"),
         "set": {"GOPATH": "/project", "CC": "clang", "BLANK": ""},
     }
@@ -109,7 +109,7 @@ def test_codexs_variables_join_those_of_the_project_and_hold_no_secret(host, tmp
 def test_geminis_question_is_a_denial_that_outranks_the_steps_tools():
     request = InvocationRequest(prompt="GO", permission_mode="full", tools=("Write",))
     question = {"toolName": "write_file", "decision": "ask_user", "priority": 1}
-    listed, asked = tomllib.loads(policy(request, [question]))["rule"]
+    listed, asked = tomllib.loads(policy_file(request, [question]))["rule"]
     assert (asked["decision"], asked["priority"] > listed["priority"]) == ("deny", True)
 
 

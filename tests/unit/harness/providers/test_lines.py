@@ -1,12 +1,12 @@
 import pytest
 
-from relay_harness.providers.vendor_cli import Lines, parse_event
+from relay_harness.providers.vendor_cli import LineSplitter, parse_json_object
 
 LEFT_OUT = b"[left out: a line of over 4 bytes]"
 
 
 def fed(data, size):
-    lines = Lines(limit=4)
+    lines = LineSplitter(limit=4)
     return [line for at in range(0, len(data), size) for line in lines.feed(data[at : at + size])]
 
 
@@ -21,11 +21,11 @@ def test_a_line_over_the_limit_becomes_a_note_and_spares_the_next(size):
 
 
 def test_an_event_is_a_json_object():
-    assert parse_event(b' {"a": "\xff"}\r') == {"a": "\ufffd"}
+    assert parse_json_object(b' {"a": "\xff"}\r') == {"a": "\ufffd"}
 
 
 @pytest.mark.parametrize(
     "line", [b"", b"banner", b"[1]", b'{"cut', b"{} {}", pytest.param(b'{"a":' * 99_999, id="deep")]
 )
 def test_anything_else_is_not_an_event(line):
-    assert parse_event(line) is None
+    assert parse_json_object(line) is None

@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from relay_harness.providers.base import Host, InvocationRequest
-from relay_harness.providers.opencode.billing import subscriptions
-from relay_harness.providers.opencode.permissions import permissions, step_settings
-from relay_harness.providers.opencode.reader import DatabaseClash, OpenCodeReader
+from relay_harness.providers.opencode.billing import require_subscriptions
+from relay_harness.providers.opencode.permissions import permission_rules, step_settings
+from relay_harness.providers.opencode.reader import DatabaseConflict, OpenCodeReader
 from relay_harness.providers.opencode.settings import read_project
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Usage
@@ -75,7 +75,7 @@ def test_an_error_that_opencode_gets_over_does_not_fail_the_step():
 
 def test_only_a_database_error_before_the_prompt_is_a_clash_that_may_be_tried_again():
     stderr = "Error: Unexpected error\n\nFailed query: CREATE TABLE `workspace`"
-    with pytest.raises(DatabaseClash):
+    with pytest.raises(DatabaseConflict):
         OpenCodeReader(InvocationRequest(prompt="p"), now=lambda: NOW).conclude(stderr)
     assert reading().conclude(stderr) is None
 
@@ -123,7 +123,9 @@ def test_a_rate_limit_has_the_time_that_the_server_gave(headers, body, expected)
 
 
 def test_listed_tools_come_after_the_rules_of_the_mode():
-    rules = permissions(InvocationRequest(prompt="p", tools=["Bash(a (b) *)", "Write", "myTool"]))
+    rules = permission_rules(
+        InvocationRequest(prompt="p", tools=["Bash(a (b) *)", "Write", "myTool"])
+    )
     assert list(rules["bash"].items()) == [("*", "ask"), ("a (b) *", "allow")]
     assert rules["edit"] == rules["myTool"] == {"*": "allow"}
     assert next(iter(rules.items())) == ("*", {"*": "deny"})
@@ -172,12 +174,12 @@ def test_a_step_can_accept_a_projects_plugins(host, setting):
 def test_a_login_file_with_no_plan_in_it_is_no_login(host, tmp_path, text):
     write(tmp_path / "home/.local/share/opencode/auth.json", text)
     with pytest.raises(StepFailureError, match="not logged in"):
-        subscriptions(host)
+        require_subscriptions(host)
 
 
 def test_logins_are_found_where_opencode_looks(host, tmp_path):
     write(tmp_path / "data/opencode/auth.json", '\ufeff{"xai": {"type": "oauth"}}\r\n')
     host.env["XDG_DATA_HOME"] = str(tmp_path / "data")
-    assert subscriptions(host) == ["xai"]
+    assert require_subscriptions(host) == ["xai"]
     host.env["OPENCODE_AUTH_CONTENT"] = '{"openai": {"type": "oauth"}}'
-    assert subscriptions(host) == ["openai"]
+    assert require_subscriptions(host) == ["openai"]

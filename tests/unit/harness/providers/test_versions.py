@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from relay_cli.checkup.providers import providers
+from relay_cli.commands.stack.checks import check_providers
 from relay_harness.providers.base import Host, InvocationRequest
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.agents.values import VENDORS
@@ -28,7 +28,7 @@ def install(host, name, version):
 
 
 def doctor(name):
-    checks = providers(ProviderRegistry(), {"provider": name})
+    checks = check_providers(ProviderRegistry(), {"provider": name})
     return next(check for check in checks if check.name == f"provider {name}")
 
 

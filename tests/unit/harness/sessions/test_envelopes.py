@@ -1,6 +1,6 @@
 import pytest
 
-from relay_harness.sessions.envelopes import as_one_turn, defuse, envelope
+from relay_harness.sessions.envelopes import as_one_turn, envelope, escape_body
 
 
 def test_a_turn_starts_with_a_header_and_ends_with_a_closing_line():
@@ -26,18 +26,18 @@ def test_a_turn_starts_with_a_header_and_ends_with_a_closing_line():
     ],
 )
 def test_a_body_cannot_act_as_keys_a_mention_or_a_header(body, defused):
-    assert defuse(body) == defused
-    assert defuse(defused) == defused
+    assert escape_body(body) == defused
+    assert escape_body(defused) == defused
 
 
 @pytest.mark.parametrize("body", ["ann@example.test", "a @ b", "\tx[0] 世界", "[relayed]", "C:\\x"])
 def test_ordinary_text_is_left_alone(body):
-    assert defuse(body) == body
+    assert escape_body(body) == body
 
 
 @pytest.mark.parametrize("character", ["[", "\\", " "])
 def test_the_largest_body_of_one_character_does_not_hang_the_patterns(character):
-    assert defuse(character * 256 * 1024) == character * 256 * 1024
+    assert escape_body(character * 256 * 1024) == character * 256 * 1024
 
 
 def test_a_field_cannot_end_the_header():

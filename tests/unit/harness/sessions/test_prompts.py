@@ -1,6 +1,6 @@
 import pytest
 
-from relay_harness.sessions.pty.prompts import Prompts
+from relay_harness.sessions.pty.generic import PromptMatcher
 from relay_host.terminal.screen import Screen
 from relay_host.terminal.shells import is_interactive_shell
 from relay_proto.agents.values import TerminalSize
@@ -11,12 +11,12 @@ HEADER = "[relay message id=1]"
 def watched(output, ready=None, blocked=None):
     screen = Screen(TerminalSize(rows=6, columns=30))
     screen.feed(output.encode())
-    return screen, Prompts(screen, ready, blocked)
+    return screen, PromptMatcher(screen, ready, blocked)
 
 
 @pytest.mark.parametrize("ready", [">>> ", ">>>$", "^>>> $", r">>> \Z", r"banner\n>>>"])
 def test_a_pattern_may_count_on_the_space_after_a_prompt_or_not(ready):
-    assert watched("banner\r\n>>> ", ready)[1].shows_one()
+    assert watched("banner\r\n>>> ", ready)[1].shows_prompt()
 
 
 @pytest.mark.parametrize(
@@ -37,17 +37,17 @@ def test_a_pattern_may_count_on_the_space_after_a_prompt_or_not(ready):
 )
 def test_after_its_answer_only_a_prompt_that_the_program_draws_anew_counts(output, is_ready):
     screen, prompts = watched("> ", "> ")
-    prompts.use_up()
+    prompts.mark_prompt_answered()
     screen.feed(output.encode())
-    assert prompts.shows_one() == is_ready
+    assert prompts.shows_prompt() == is_ready
 
 
 def test_a_prompt_that_was_away_counts_again_though_it_was_never_redrawn():
     screen, prompts = watched("> typed", "^> $")
-    prompts.use_up()
-    assert not prompts.shows_one()
+    prompts.mark_prompt_answered()
+    assert not prompts.shows_prompt()
     screen.feed(b"\x1b[3G\x1b[K")
-    assert prompts.shows_one()
+    assert prompts.shows_prompt()
 
 
 def test_a_dialog_counts_even_on_top_of_an_echo():

@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from relay_harness.sessions.usage_limits import UsageLimit, reset_time_shown
-from relay_spawner.agents.limit_wait import wait_for
+from relay_harness.sessions.base import UsageLimit, reset_time_shown
+from relay_spawner.agents.delivery import plan_limit_wait
 
 NOW = datetime(2027, 12, 31, 12, tzinfo=UTC)
 
@@ -30,8 +30,8 @@ def test_a_time_on_a_screen_is_the_next_such_local_time(text, expected):
 
 @pytest.mark.parametrize("resets_at", [None, NOW])
 def test_a_limit_that_goes_on_holding_is_tried_less_and_less_often(resets_at):
-    wait, minutes = wait_for(UsageLimit("No."), "The task", None, NOW), []
+    wait, minutes = plan_limit_wait(UsageLimit("No."), "The task", None, NOW), []
     for _ in range(6):
-        wait = wait_for(UsageLimit("No.", resets_at), "The notice", wait, NOW)
+        wait = plan_limit_wait(UsageLimit("No.", resets_at), "The notice", wait, NOW)
         minutes.append((wait.until - NOW) / timedelta(minutes=1))
     assert (minutes, wait.unanswered) == ([2, 4, 8, 16, 30, 30], "The task")

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay_harness.steps.attempts.secrets import StreamMasker, masked, secrets_in
+from relay_harness.steps.attempts.secrets import StreamMasker, mask_secrets, secrets_in
 
 
 def streamed(pieces, secrets):
@@ -39,4 +39,4 @@ def test_a_secret_of_several_lines_is_masked_as_a_terminal_prints_it():
 
 
 def test_a_secret_that_a_screen_has_wrapped_is_masked():
-    assert masked(b"$ echo 01234\n56789\n$ ", [b"0123456789"]) == b"$ echo *****\n*****\n$ "
+    assert mask_secrets(b"$ echo 01234\n56789\n$ ", [b"0123456789"]) == b"$ echo *****\n*****\n$ "

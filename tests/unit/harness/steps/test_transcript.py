@@ -1,9 +1,9 @@
 from relay_harness.steps.attempts.secrets import secrets_in
-from relay_harness.steps.attempts.transcript import Transcript
+from relay_harness.steps.attempts.transcript import AttemptTranscript
 
 
 def transcript(*pieces, **env):
-    made = Transcript()
+    made = AttemptTranscript()
     made.hide(secrets_in(env))
     for piece in pieces:
         made.write(piece)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from relay_host.terminal.screen import ANSWER, BRACKETED_PASTE, Screen
+from relay_host.terminal.screen import BRACKETED_PASTE, QUERY_ANSWER, Screen
 from relay_proto.agents.values import TerminalSize
 
 SIZE = TerminalSize(rows=4, columns=10)
@@ -100,7 +100,7 @@ def test_output_may_be_cut_anywhere():
 )
 def test_a_query_is_answered(query, answer):
     assert Screen(SIZE).feed(query.encode()) == answer.encode()
-    assert ANSWER.fullmatch(answer)
+    assert QUERY_ANSWER.fullmatch(answer)
 
 
 def test_no_query_makes_the_screen_type_a_text_of_the_programs_choice():

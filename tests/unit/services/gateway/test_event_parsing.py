@@ -7,31 +7,37 @@ from urllib.parse import urlencode
 
 import pytest
 
-from relay_gateway.events.hooks import event_of, signature_problem
-from relay_gateway.events.parsing import events_in
-from relay_projector.webhooks import pause_after, seconds_asked_for, verdict
+from relay_gateway.events.hooks import event_from_delivery, signature_problem
+from relay_gateway.events.parsing import parse_events
+from relay_projector.webhooks import delivery_outcome, parse_retry_after, retry_delay
 from relay_proto.errors import RelayError
-from relay_proto.events.cloudevents import encode_cloud_event, encode_inbound
-from relay_proto.events.hooks import HookAdded
-from relay_proto.events.inbound import BATCH, STRUCTURED
-from relay_proto.streams import Recorded
+from relay_proto.events.cloudevents import (
+    BATCH_MEDIA_TYPE,
+    STRUCTURED_MEDIA_TYPE,
+    encode_cloud_event,
+    encode_inbound,
+)
+from relay_proto.events.events import HookAdded
+from relay_proto.streams import RecordedEvent
 
 EVENT = {"specversion": "1.0", "id": "1", "source": "/ci", "type": "ci.done"}
 BINARY = {f"ce-{name}": value for name, value in EVENT.items()}
 GITHUB = HookAdded(name="gh", kind="github", nonce="n")
 
 
-def as_json(content_type=STRUCTURED, **fields):
+def as_json(content_type=STRUCTURED_MEDIA_TYPE, **fields):
     return {"content-type": content_type}, json.dumps(EVENT | fields).encode()
 
 
 def recorded(event):
     key, now = event.stream("home").key, datetime.now(UTC)
-    return Recorded(7, key, 1, event.filed_as, 1, now, "c", "me", "t", False, event.encode())
+    return RecordedEvent(
+        7, key, 1, event.stored_type, 1, now, "c", "me", "t", False, event.encode()
+    )
 
 
 def round_trip(headers, body):
-    [event] = events_in(headers, body)
+    [event] = parse_events(headers, body)
     encoded = encode_inbound(recorded(event), event)
     assert b"\n" not in encoded
     return json.loads(encoded)
@@ -58,7 +64,9 @@ def test_binary_data_leaves_as_it_came(content_type, body, member):
 
 
 def test_an_event_keeps_its_attributes_and_gains_its_place_in_the_log():
-    left = round_trip(*as_json(f"{STRUCTURED.upper()}; charset=utf-8", team=3, subject=None))
+    left = round_trip(
+        *as_json(f"{STRUCTURED_MEDIA_TYPE.upper()}; charset=utf-8", team=3, subject=None)
+    )
     assert left.items() >= (EVENT | {"team": 3, "relayposition": "7"}).items()
     assert "subject" not in left
 
@@ -77,7 +85,7 @@ def test_a_backslash_escapes_any_character_but_only_in_a_quoted_header():
 
 
 def test_large_data_leaves_as_a_reference_where_it_is_not_fetched():
-    [event] = events_in(*as_json(data="x" * 70_000))
+    [event] = parse_events(*as_json(data="x" * 70_000))
     left = json.loads(encode_cloud_event(recorded(event)))
     assert (left["dataref"], "data" in left) == (f"/v1/blobs/{event.data.blob}", False)
 
@@ -85,7 +93,8 @@ def test_large_data_leaves_as_a_reference_where_it_is_not_fetched():
 def test_source_and_id_together_tell_an_event():
     pairs = [("a", "bc"), ("ab", "c"), ("a", "bc")]
     streams = [
-        events_in(*as_json(source=s, id=i, data=n))[0].stream("w") for n, (s, i) in enumerate(pairs)
+        parse_events(*as_json(source=s, id=i, data=n))[0].stream("w")
+        for n, (s, i) in enumerate(pairs)
     ]
     assert streams[0] == streams[2] != streams[1]
 
@@ -114,14 +123,25 @@ def test_source_and_id_together_tell_an_event():
         (as_json(data="x" * 2**20), 413, "RELAY_MAX_EVENT_BYTES"),
         (as_json("application/cloudevents+avro"), 415, "only as JSON"),
         (as_json("application/json"), 400, "no CloudEvent"),
-        (as_json(BATCH), 400, "is a JSON list"),
-        (({"content-type": STRUCTURED}, b"[" * 100_000), 400, "nested deeper"),
-        (({"content-type": STRUCTURED}, b"\xff"), 400, "UTF-8"),
-        (({"content-type": STRUCTURED}, b"[]"), 400, BATCH),
-        (({"content-type": BATCH}, json.dumps([EVENT, {}, 3]).encode()), 400, "1.id: Field"),
-        (({"content-type": BATCH}, json.dumps([EVENT] * 1001).encode()), 413, "up to 1,000"),
+        (as_json(BATCH_MEDIA_TYPE), 400, "is a JSON list"),
+        (({"content-type": STRUCTURED_MEDIA_TYPE}, b"[" * 100_000), 400, "nested deeper"),
+        (({"content-type": STRUCTURED_MEDIA_TYPE}, b"\xff"), 400, "UTF-8"),
+        (({"content-type": STRUCTURED_MEDIA_TYPE}, b"[]"), 400, BATCH_MEDIA_TYPE),
         (
-            ({"content-type": BATCH}, json.dumps([EVENT | {"data": "x" * 2**20}]).encode()),
+            ({"content-type": BATCH_MEDIA_TYPE}, json.dumps([EVENT, {}, 3]).encode()),
+            400,
+            "1.id: Field",
+        ),
+        (
+            ({"content-type": BATCH_MEDIA_TYPE}, json.dumps([EVENT] * 1001).encode()),
+            413,
+            "up to 1,000",
+        ),
+        (
+            (
+                {"content-type": BATCH_MEDIA_TYPE},
+                json.dumps([EVENT | {"data": "x" * 2**20}]).encode(),
+            ),
             413,
             "MiB",
         ),
@@ -134,7 +154,7 @@ def test_source_and_id_together_tell_an_event():
 )
 def test_a_refusal_names_its_cause(request_, status, said):
     with pytest.raises(RelayError) as refused:
-        events_in(*request_)
+        parse_events(*request_)
     assert (refused.value.status, said in str(refused.value)) == (status, True), refused.value
     assert refused.value.problem().encode()
 
@@ -152,9 +172,9 @@ def test_github_may_send_json_or_a_form():
     payload = json.dumps({"action": "opened", "repository": {"full_name": "é/a+b c"}})
     headers = {"x-github-event": "pull_request", "x-github-delivery": "d1"}
     bodies = (payload, urlencode({"payload": payload}))
-    one, other = (event_of(GITHUB, headers, body.encode()) for body in bodies)
+    one, other = (event_from_delivery(GITHUB, headers, body.encode()) for body in bodies)
     assert (one, one.attributes["source"]) == (other, "/hooks/gh")
-    assert (one.filed_as, one.attributes["subject"]) == (
+    assert (one.stored_type, one.attributes["subject"]) == (
         "com.github.pull_request.opened",
         "é/a+b c",
     )
@@ -172,11 +192,11 @@ def test_github_may_send_json_or_a_form():
     ],
 )
 def test_a_webhook_is_tried_until_it_takes_the_event_or_refuses_it(status, tries, outcome):
-    assert verdict(status, tries) == outcome
+    assert delivery_outcome(status, tries) == outcome
 
 
 def test_the_pauses_between_tries_grow_to_five_minutes():
-    assert [pause_after(tries) for tries in (1, 2, 3, 11, 10**6)] == [0.5, 1, 2, 300, 300]
+    assert [retry_delay(tries) for tries in (1, 2, 3, 11, 10**6)] == [0.5, 1, 2, 300, 300]
 
 
 @pytest.mark.parametrize(
@@ -193,4 +213,4 @@ def test_the_pauses_between_tries_grow_to_five_minutes():
 )
 def test_a_webhook_may_ask_for_a_longer_pause(retry_after, pause):
     now = datetime(2030, 1, 1, tzinfo=UTC)
-    assert pause_after(1, seconds_asked_for(retry_after, now)) == pause
+    assert retry_delay(1, parse_retry_after(retry_after, now)) == pause

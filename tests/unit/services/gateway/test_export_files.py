@@ -7,36 +7,46 @@ from io import BytesIO
 
 import pytest
 
-from relay_gateway.workspaces.export_validator import Inspection
-from relay_gateway.workspaces.interrupted_work import LooseEnds
+from relay_gateway.workspaces.export_validator import ExportValidator
+from relay_gateway.workspaces.interrupted_work import InterruptedWork
 from relay_proto.errors import InvalidArchive
-from relay_proto.workspaces.export_format import Reader, Writer
-from relay_proto.workspaces.records import FORMAT, BlobHead, EventHead, Header, Record, StreamHead
+from relay_proto.workspaces.export_format import (
+    FORMAT,
+    BlobHead,
+    EventHead,
+    ExportHeader,
+    ExportReader,
+    ExportRecord,
+    ExportWriter,
+    StreamHead,
+)
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
-HEADER = Header(format=FORMAT, version=1, release="9.0", workspace="shop", position=2, time=NOW)
+HEADER = ExportHeader(
+    format=FORMAT, version=1, release="9.0", workspace="shop", position=2, time=NOW
+)
 
 
 def stream(version, key="run/a"):
-    return Record(StreamHead(stream=key, version=version, closed=False, resting=True))
+    return ExportRecord(StreamHead(stream=key, version=version, closed=False, resting=True))
 
 
 def event(version, kind="relay.run.paused", data=b"{}", key="run/a", schema_version=1):
     who = {"time": NOW, "command_id": "c", "actor": "owner", "traceparent": ""}
     what = {"type": kind, "schema_version": schema_version, "size": len(data)}
-    return Record(EventHead(stream=key, version=version, **what, **who), data)
+    return ExportRecord(EventHead(stream=key, version=version, **what, **who), data)
 
 
 def file_of(*records):
-    writer = Writer(HEADER)
+    writer = ExportWriter(HEADER)
     for record in records:
         writer.add(record)
     return writer.finish()
 
 
 def inspected(content):
-    reader = Reader(BytesIO(content))
-    inspection, records = Inspection(reader.header), list(reader)
+    reader = ExportReader(BytesIO(content))
+    inspection, records = ExportValidator(reader.header), list(reader)
     for record in records:
         inspection.check(record)
     inspection.finish()
@@ -81,7 +91,7 @@ def test_no_changed_byte_changes_what_is_imported():
         (file_of(event(1), stream(1)), "out of order"),
         (file_of(stream(1), stream(1)), "out of order"),
         (file_of(stream(1, "token/a"), event(1, key="token/a")), "which no export holds"),
-        (file_of(Record(BlobHead(sha256="0" * 64, last=True, size=1), b"x")), "that hash"),
+        (file_of(ExportRecord(BlobHead(sha256="0" * 64, last=True, size=1), b"x")), "that hash"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -92,7 +102,7 @@ def test_a_refusal_names_the_cause(content, cause):
 
 def test_an_autopilot_that_was_flying_is_stopped():
     records = [stream(1, "autopilot/a"), event(1, "relay.autopilot.seated", key="autopilot/a")]
-    loose_ends = LooseEnds(HEADER)
+    loose_ends = InterruptedWork(HEADER)
     for record in records:
         loose_ends.note(record, None)
 

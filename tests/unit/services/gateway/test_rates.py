@@ -2,13 +2,13 @@
 
 import pytest
 
-from relay_gateway import rates
-from relay_gateway.rates import Rates, Window
+from relay_gateway import guard as rates
+from relay_gateway.guard import RateLimiter, WindowCounter
 from relay_proto.errors import RateLimited
 
 
 def test_a_token_has_5000_requests_in_each_second():
-    counts = Rates()
+    counts = RateLimiter()
     for _ in range(5000):
         counts.admit("a", 7.1)
     with pytest.raises(RateLimited, match="5,000"):
@@ -18,13 +18,13 @@ def test_a_token_has_5000_requests_in_each_second():
 
 
 def test_an_address_has_30_failures_in_each_minute():
-    counts = Rates()
+    counts = RateLimiter()
     assert [bool(counts.after_failure("a", 61)) for _ in range(31)] == [False] * 30 + [True]
     assert (counts.after_failure("b", 119), counts.after_failure("a", 120)) == (None, None)
 
 
 def test_many_addresses_take_bounded_memory(monkeypatch):
-    monkeypatch.setattr(rates, "MOST_KEYS", 2)
-    window = Window(60)
+    monkeypatch.setattr(rates, "MAX_KEYS", 2)
+    window = WindowCounter(60)
     assert [window.count(key, 0) for key in "abcdea"] == [1, 1, 1, 2, 3, 2]
     assert len(window.counts) == 3

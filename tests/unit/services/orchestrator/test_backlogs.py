@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from relay_orchestrator import backlogs
-from relay_orchestrator.backlogs import Backlogs
+from relay_orchestrator.backlogs import BacklogCache
 
 BY_REF, BY_ID = frozenset({("data.ref",)}), frozenset({("id",)})
 
@@ -37,13 +37,13 @@ def taken(cache, since, event_type="ci", shapes=BY_REF):
     ],
 )
 def test_the_oldest_unused_events_come_first_each_for_all_that_it_fits(used, after, count, found):
-    backlog = holding(Backlogs(), 1, a=events(11, 12, 15), b=events(12, 13), other=events(10))
+    backlog = holding(BacklogCache(), 1, a=events(11, 12, 15), b=events(12, 13), other=events(10))
     entries = backlog.oldest(["a", "b", "none"], used, after, count)
     assert [f"{entry.wait_key}{entry.position}" for entry in entries] == found
 
 
 def test_the_log_is_read_again_only_for_new_paths_another_run_or_after_a_fault():
-    holding(cache := Backlogs(), 1)
+    holding(cache := BacklogCache(), 1)
     assert (taken(cache, 2).through, taken(cache, 1, "cd").through) == (2, 1)
     assert [taken(cache, 1).through for _ in range(2)] == [50, 1]
     holding(cache, 1)
@@ -53,16 +53,16 @@ def test_the_log_is_read_again_only_for_new_paths_another_run_or_after_a_fault()
 
 @pytest.mark.parametrize(("most", "through"), [(6, [50, 50]), (5, [1, 50])])
 def test_past_the_limit_the_longest_unused_goes(monkeypatch, most, through):
-    monkeypatch.setattr(backlogs, "MOST_ENTRIES", most)
-    cache = Backlogs()
+    monkeypatch.setattr(backlogs, "MAX_ENTRIES", most)
+    cache = BacklogCache()
     for since in (1, 2):
         holding(cache, since, a=events(11, 12))
     assert [taken(cache, since).through for since in (1, 2)] == through
 
 
 def test_those_in_use_share_a_limit_and_one_that_had_to_forget_is_not_kept(monkeypatch):
-    monkeypatch.setattr(backlogs, "MOST_ENTRIES", 5)
-    cache = Backlogs()
+    monkeypatch.setattr(backlogs, "MAX_ENTRIES", 5)
+    cache = BacklogCache()
     with cache.borrow(1, "ci", BY_REF) as first, cache.borrow(2, "ci", BY_REF) as second:
         for backlog in (first, second):
             backlog.extend({"a": events(11, 12)}, through=50)

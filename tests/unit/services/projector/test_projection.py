@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from relay_projector.projections import project
-from relay_projector.projections.rows import Put
+from relay_projector.tables import RowChange
 from relay_proto.content import Content
 from relay_proto.runs.events import (
     AttemptEnded,
@@ -18,19 +18,21 @@ from relay_proto.runs.events import (
     RunStopping,
     StepDelayed,
     StepEnded,
-    StepForked,
+    StepFannedOut,
     StepQueued,
 )
 from relay_proto.runs.values import RunOptions
 from relay_proto.spend import UNKNOWN_SPEND, Spend
-from relay_proto.streams import Recorded
+from relay_proto.streams import RecordedEvent
 
 RUN, NOW = "run/r/shop", datetime(2026, 1, 1, tzinfo=UTC)
 
 
 def recorded(event):
     version = event.schema_version()
-    return Recorded(40, RUN, 4, event.type, version, NOW, "id", "owner", "", False, event.encode())
+    return RecordedEvent(
+        40, RUN, 4, event.type, version, NOW, "id", "owner", "", False, event.encode()
+    )
 
 
 def puts(event):
@@ -52,21 +54,23 @@ def test_a_start_makes_the_runs_row():
     columns = {"position": 40, "workspace": "shop", "run_id": "r", "flow": "review"}
     columns |= {"provider": "claude", "status": "running", "steps_total": 3, "started_at": NOW}
 
-    assert puts(started) == [Put("runs", (RUN,), columns)]
+    assert puts(started) == [RowChange("runs", (RUN,), columns)]
 
 
 def test_a_resume_undoes_an_end():
     [ended] = puts(RunEnded(status="failed"))
     [resumed] = puts(RunResumed(reopened=(), env_source="spawner"))
 
-    assert ended == Put("runs", (RUN,), {"status": "failed", "ended_at": NOW})
-    assert resumed == Put("runs", (RUN,), {"status": "running", "ended_at": None})
+    assert ended == RowChange("runs", (RUN,), {"status": "failed", "ended_at": NOW})
+    assert resumed == RowChange("runs", (RUN,), {"status": "running", "ended_at": None})
 
 
 def test_the_steps_that_a_resume_runs_again_stop_counting_as_failed_or_skipped():
     _, *steps = puts(RunResumed(reopened=("a",), retried=("fix",), env_source="spawner"))
 
-    assert steps == [Put("steps", (RUN, name), {"status": "pending"}) for name in ("a", "fix")]
+    assert steps == [
+        RowChange("steps", (RUN, name), {"status": "pending"}) for name in ("a", "fix")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +78,7 @@ def test_the_steps_that_a_resume_runs_again_stop_counting_as_failed_or_skipped()
     [
         (StepQueued(step="a", pool="default"), {"status": "pending"}),
         (StepDelayed(step="a", until=NOW), {"status": "waiting"}),
-        (StepForked(step="a", taken=True), {"status": "running"}),
+        (StepFannedOut(step="a", taken=True), {"status": "running"}),
         (
             AttemptStarted(step="a", attempt=2, node="n", holder="h"),
             {"status": "running", "attempts": 2},
@@ -82,13 +86,13 @@ def test_the_steps_that_a_resume_runs_again_stop_counting_as_failed_or_skipped()
     ],
 )
 def test_a_steps_row_follows_its_events(event, columns):
-    assert puts(event) == [Put("steps", (RUN, "a"), columns)]
+    assert puts(event) == [RowChange("steps", (RUN, "a"), columns)]
 
 
 def test_a_steps_end_is_a_checkpoint():
     assert puts(StepEnded(step="a", status="skipped")) == [
-        Put("steps", (RUN, "a"), {"status": "skipped"}),
-        Put("checkpoints", (RUN, 4), {"step": "a", "status": "skipped", "time": NOW}),
+        RowChange("steps", (RUN, "a"), {"status": "skipped"}),
+        RowChange("checkpoints", (RUN, 4), {"step": "a", "status": "skipped", "time": NOW}),
     ]
 
 
@@ -100,7 +104,7 @@ def test_a_late_report_replaces_the_cost_of_a_lost_attempt():
     assert lost[:2] == reported[:2] == ("costs", (RUN, "a", 1))
     costs = [json.loads(put.columns["spend"])[0]["cost_usd"] for put in (lost, reported)]
     assert costs == [None, 0.5]
-    assert summed == Put("hourly_costs", ("shop", NOW), {"nano_usd": 500_000_000}, adds=True)
+    assert summed == RowChange("hourly_costs", ("shop", NOW), {"nano_usd": 500_000_000}, adds=True)
 
 
 def test_a_late_report_adds_to_the_hours_cost_only_what_the_loss_had_not():
@@ -112,7 +116,7 @@ def test_a_late_report_adds_to_the_hours_cost_only_what_the_loss_had_not():
 
 
 def test_a_stop_under_way_and_a_fork_not_taken_change_nothing():
-    assert puts(RunStopping(status="failed")) == puts(StepForked(step="a", taken=False)) == []
+    assert puts(RunStopping(status="failed")) == puts(StepFannedOut(step="a", taken=False)) == []
 
 
 def test_an_unknown_event_is_a_fault_only_in_a_run():

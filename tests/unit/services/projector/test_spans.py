@@ -11,12 +11,12 @@ from relay_projector.tracing.agents import AgentTracker
 from relay_projector.tracing.planrelay import RelayTracker
 from relay_projector.tracing.runs import RunTracker
 from relay_proto.agents import events as agent
-from relay_proto.agents.spec import AgentSpec
+from relay_proto.agents.values import AgentSpec
 from relay_proto.planrelay import events as relay
-from relay_proto.planrelay.setup import RelaySetup
+from relay_proto.planrelay.values import RelaySetup
 from relay_proto.spend import Spend, Usage
-from relay_proto.streams import Event, Recorded, trace_context
-from relay_proto.traces import TraceContext
+from relay_proto.streams import Event, RecordedEvent
+from relay_proto.traces import TraceContext, traceparent_or_new
 from tests.support import runs
 from tests.support.planrelay import SETUP, A, B
 from tests.support.runs import (
@@ -44,7 +44,7 @@ from tests.unit.domain.runs.model import INPUT, Model
 from tests.unit.domain.runs.random_flows import random_flow
 from tests.unit.domain.runs.test_against_the_model import Trial
 
-MADE_UP = trace_context()
+MADE_UP = traceparent_or_new()
 
 
 class StepHummed(Event):
@@ -57,7 +57,9 @@ class StepHummed(Event):
 def spans_from(kind, stream, log):
     tracker, spans = None, []
     for version, (event, at) in enumerate(log, start=1):
-        recorded = Recorded(0, stream, version, event.type, 1, at, "", "owner", MADE_UP, False, b"")
+        recorded = RecordedEvent(
+            0, stream, version, event.type, 1, at, "", "owner", MADE_UP, False, b""
+        )
         tracker = tracker or kind(recorded, event)
         spans += tracker.take(recorded, event)
     return spans
@@ -96,11 +98,11 @@ def costs(spans):
 
 def test_a_context_that_relay_made_up_is_told_from_a_callers():
     made_up = TraceContext.parse(MADE_UP)
-    assert (made_up.names_no_span, made_up.child("a").names_no_span) == (True, False)
+    assert (made_up.is_placeholder, made_up.child("a").is_placeholder) == (True, False)
     assert made_up.child("a").began_in_relay
     # Some tracers give their root the end of the trace's id, too.
     callers = TraceContext.parse(f"00-{'12' * 16}-{'12' * 8}-01")
-    assert (callers.names_no_span, callers.began_in_relay) == (False, False)
+    assert (callers.is_placeholder, callers.began_in_relay) == (False, False)
     [*_, root] = of_run(given(a=script()).after(succeeds("a")), under=callers.traceparent)
     assert (root.context.trace_id, root.parent_id) == callers[:2]
 

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from relay_proto.agents.events import ConversationBegan
-from relay_spawner.agents import journal
+from relay_spawner.agents import store as journal
 
 
 @pytest.mark.parametrize("bad", [{0}, {57}, {99, 100}])
@@ -19,7 +19,7 @@ async def test_a_bad_event_costs_no_other_its_place_in_the_log(bad, monkeypatch)
             raise ValueError("It cannot be stored.")
         stored.extend(numbers)
 
-    writer = journal.Journal(store, given_up=pytest.fail)
+    writer = journal.EventBuffer(store, given_up=pytest.fail)
     for number in range(150):
         writer.note(ConversationBegan(conversation_id=str(number)))
     await writer.stored()

@@ -1,6 +1,6 @@
 import pytest
 
-from relay_spawner.runs.slots import Postponements, Slot, Slots
+from relay_spawner.runs.slots import OfferBackoff, Slot, Slots
 
 
 def taken(slots, depth, run_id, tries=1000):
@@ -22,7 +22,7 @@ def test_each_depth_has_slots_of_its_own():
 
 
 def test_a_flood_of_postponed_offers_comes_back_slowly_and_the_rest_is_dropped():
-    postponements = Postponements()
+    postponements = OfferBackoff()
     delays = [postponements.delay(age=0, now=100) for _ in range(10_000)]
     assert delays[0] == 0.5
     assert delays[100] == pytest.approx(1.5)
@@ -31,4 +31,4 @@ def test_a_flood_of_postponed_offers_comes_back_slowly_and_the_rest_is_dropped()
 
 
 def test_an_offer_that_has_been_made_again_is_dropped():
-    assert Postponements().delay(age=31, now=100) is None
+    assert OfferBackoff().delay(age=31, now=100) is None

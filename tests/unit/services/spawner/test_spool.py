@@ -7,9 +7,9 @@ import pytest
 
 from relay_proto.content import Content
 from relay_proto.errors import InvalidSettings
-from relay_proto.runs.values import Outcome
+from relay_proto.runs.values import AttemptOutcome
 from relay_spawner.runs import spool as spool_module
-from relay_spawner.runs.spool import Entry, Spool
+from relay_spawner.runs.spool import Spool, SpoolEntry
 
 
 @pytest.fixture(autouse=True)
@@ -21,8 +21,10 @@ def synced(monkeypatch):
 
 
 def entry(step, status="succeeded", artifact=None):
-    outcome = Outcome(status=status, artifact=artifact and Content.blob_of(artifact))
-    return Entry(run_id="r", step=step, attempt=1, workspace="w", traceparent="", outcome=outcome)
+    outcome = AttemptOutcome(status=status, artifact=artifact and Content.blob_of(artifact))
+    return SpoolEntry(
+        run_id="r", step=step, attempt=1, workspace="w", traceparent="", outcome=outcome
+    )
 
 
 def life(folder, *entries, settles=()):

@@ -2,20 +2,25 @@
 
 import asyncio
 import os
+import re
 import signal
-from contextlib import suppress
+import termios
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from select import select
 
 from relay.agents.client import AgentClient, require_reached
 from relay.caller import open_caller
-from relay_cli import raw_terminal
 from relay_cli.flags import AgentArgument, JsonFlag, WorkspaceFlag
-from relay_cli.raw_terminal import DETACH_KEY, STDIN, STDOUT
-from relay_cli.terminal import err, logger, plain, print_json
+from relay_cli.terminal import err, logger, plain_text, print_json
+from relay_host.terminal.escapes import Tokenizer
+from relay_proto.agents.values import TerminalSize
 from relay_proto.errors import AgentEnded, InvalidRequest
 
 LAST_KEYS_SECONDS = 2
 """How long a detach waits for the keys before it to be sent."""
-_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 async def attach(
@@ -36,7 +41,7 @@ async def attach(
             code = await _Attachment(client, agent.id).run()
         except AgentEnded:
             code, agent = 0, await client.wait(agent.id, "exit", LAST_KEYS_SECONDS)
-            err.print(plain(f"{agent.name} has ended. {agent.reason or ''}".rstrip()))
+            err.print(plain_text(f"{agent.name} has ended. {agent.reason or ''}".rstrip()))
         else:
             with suppress(OSError):  # After a hang-up, there is nobody to tell.
                 err.print(f"Detached. {agent.name} goes on.")
@@ -56,10 +61,10 @@ class _Attachment:
     async def run(self) -> int:
         """Until the user leaves. Gives the exit code."""
         self._loop.add_signal_handler(signal.SIGWINCH, self._resized.set)
-        for number in _ENDING:
+        for number in _ENDING_SIGNALS:
             self._loop.add_signal_handler(number, self._leave, 128 + number)
         await self._resize()
-        with raw_terminal.raw_terminal():
+        with raw_mode():
             self._loop.add_reader(STDIN, self._read_keys)
             work = [self._show_output(), self._send_keys(), self._follow_size()]
             tasks = [asyncio.create_task(each) for each in work]
@@ -90,7 +95,7 @@ class _Attachment:
             typed = os.read(STDIN, 65536)
         except OSError:
             typed = b""
-        keys, detaches = raw_terminal.split_at_detach(typed)
+        keys, detaches = split_at_detach(typed)
         if keys:
             self._keys.put_nowait(keys)
         if detaches or not typed:
@@ -108,10 +113,10 @@ class _Attachment:
 
     async def _show_output(self) -> None:
         piece = await self._client.terminal(self._agent_id, None)
-        data = raw_terminal.with_hint(piece.data, piece.size.columns)
+        data = with_detach_hint(piece.data, piece.size.columns)
         while True:
             try:
-                raw_terminal.show(data)
+                write_to_terminal(data)
             except OSError:
                 self._leave(128 + signal.SIGHUP)
             piece = await self._client.terminal(self._agent_id, piece.next_offset)
@@ -124,5 +129,66 @@ class _Attachment:
                 await self._resize()
 
     async def _resize(self) -> None:
-        size = raw_terminal.size()
+        size = terminal_size()
         await self._client.resize(self._agent_id, size.rows, size.columns)
+
+
+STDIN, STDOUT = 0, 1
+DETACH_KEY = "Ctrl-]"
+_DETACH = re.compile(rb"\x1d|\x1b\[93(:\d*)*;(5|69|133|197)(:1)?u|\x1b\[27;5;93~")
+"""Also as kitty's and xterm's protocols send it, which the program may have turned on."""
+
+_SAVE_TITLE = b"\x1b[22;0t"
+_RESET = b"".join(
+    [
+        b"\x18",  # Ends a sequence that was cut off.
+        b"\x1b[<99u\x1b[?1049l\x1b[<99u\x1b[>4;0m",  # Each of the two screens has its own keys.
+        *(b"\x1b[?%dl" % mode for mode in (1, 6, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016)),
+        b"\x1b[?2004l\x1b[?2026l\x1b[?2031l\x1b[?2048l\x1b[?7h\x1b[?25h",
+        b"\x1b>\x1b(B\x1b[4l\x1b[r\x1b[0m\x1b[0 q\x1b[23;0t",
+        b"\x1b[999H\r\n",
+    ]
+)
+
+
+@contextmanager
+def raw_mode() -> Iterator[None]:
+    before = termios.tcgetattr(STDIN)
+    try:
+        tty.setraw(STDIN, termios.TCSADRAIN)
+        # What was on the screen scrolls into the history, where a snapshot cannot erase it.
+        write_to_terminal(_SAVE_TITLE + b"\r\n" * terminal_size().rows)
+        yield
+    finally:
+        with suppress(OSError, termios.error):  # The terminal may be gone.
+            write_to_terminal(_RESET)
+            termios.tcsetattr(STDIN, termios.TCSAFLUSH, before)
+
+
+def terminal_size() -> TerminalSize:
+    """As near as an agent's terminal can be. One that tells none gets the default."""
+    columns, rows = os.get_terminal_size(STDOUT)
+    if not (rows and columns):
+        return TerminalSize()
+    return TerminalSize(rows=min(max(rows, 2), 500), columns=min(max(columns, 10), 1000))
+
+
+def write_to_terminal(data: bytes) -> None:
+    while data:
+        select([], [STDOUT], [])  # Another program may have left it non-blocking.
+        data = data[os.write(STDOUT, data) :]
+
+
+def split_at_detach(keys: bytes) -> tuple[bytes, bool]:
+    """The keys that are for the agent, and whether the detach key followed them."""
+    found = _DETACH.search(keys)
+    return (keys[: found.start()], True) if found else (keys, False)
+
+
+def with_detach_hint(snapshot: bytes, columns: int) -> bytes:
+    """The detach key is named in the top right corner, until the program draws over it."""
+    hint, tokenizer = f" {DETACH_KEY} detaches ", Tokenizer()
+    tokenizer.feed(snapshot)
+    if tokenizer.unfinished or columns <= len(hint):
+        return snapshot
+    return snapshot + f"\x1b7\x1b[1;{columns - len(hint)}H\x1b[0;7m{hint}\x1b8".encode()

@@ -11,11 +11,25 @@ from relay.caller import open_caller
 from relay.runs import narration
 from relay_cli.flag_values import read_json_flag
 from relay_cli.flags import AgentArgument, AllFlag, JsonFlag, Switch, TimeoutFlag, WorkspaceFlag
-from relay_cli.terminal import logger, out, plain, print_json, seconds, table, write
-from relay_proto.agents.views import AgentSummary, AgentView, Awaited
+from relay_cli.terminal import (
+    format_duration,
+    logger,
+    new_table,
+    out,
+    plain_text,
+    print_json,
+    write_stdout,
+)
+from relay_proto.agents.views import AgentSummary, AgentView, AgentWaitCondition
 from relay_proto.errors import InvalidResult
 
-_STYLES = {"idle": "green", "busy": "cyan", "blocked": "yellow", "exited": "dim", "released": "dim"}
+_STATUS_STYLES = {
+    "idle": "green",
+    "busy": "cyan",
+    "blocked": "yellow",
+    "exited": "dim",
+    "released": "dim",
+}
 
 
 async def agents(
@@ -39,17 +53,19 @@ async def agents(
         return
     names = {agent.id: agent.name for agent in listed}
     where = ["WORKSPACE"] * everywhere
-    rows = table("NAME", *where, "STATUS", "CLI", "RUNTIME", "PARENT", "COST", "TIME")
+    rows = new_table("NAME", *where, "STATUS", "CLI", "RUNTIME", "PARENT", "COST", "TIME")
     for agent in listed:
         rows.add_row(
             agent.name,
             *[agent.workspace] * everywhere,
-            Text(_status(agent), _STYLES.get(agent.status, "")),
-            plain(" ".join(filter(None, [agent.cli, agent.model]))),
+            Text(_status_words(agent), _STATUS_STYLES.get(agent.status, "")),
+            plain_text(" ".join(filter(None, [agent.cli, agent.model]))),
             agent.runtime,
             names.get(agent.parent or "", agent.parent),
-            "" if agent.cost_usd == 0 else narration.cost(agent),
-            seconds(((agent.ended_at or datetime.now(UTC)) - agent.spawned_at).total_seconds()),
+            "" if agent.cost_usd == 0 else narration.format_cost(agent),
+            format_duration(
+                ((agent.ended_at or datetime.now(UTC)) - agent.spawned_at).total_seconds()
+            ),
         )
     out.print(rows if listed else "No agents here. Start one with `relay spawn claude`.")
 
@@ -63,14 +79,14 @@ async def screen(
     if json:
         print_json({"text": text})
     else:
-        write(f"{plain(text)}\n")
+        write_stdout(f"{plain_text(text)}\n")
 
 
 async def wait(
     name: AgentArgument,
     /,
     *,
-    awaited: Annotated[Awaited, Parameter(name="--for")] = "result",
+    awaited: Annotated[AgentWaitCondition, Parameter(name="--for")] = "result",
     timeout: TimeoutFlag = None,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
@@ -91,7 +107,7 @@ async def wait(
     elif awaited == "result" and agent.result:
         print_json(agent.result.data)
     else:
-        out.print(_sentence(agent))
+        out.print(_status_sentence(agent))
 
 
 async def release(
@@ -103,7 +119,7 @@ async def release(
     if json:
         print_json(_as_json(agent))
     else:
-        out.print(_sentence(agent))
+        out.print(_status_sentence(agent))
 
 
 async def result(
@@ -126,8 +142,8 @@ async def result(
     metadata
         A JSON object to go with it.
     """
-    value = _read("The result", data)
-    extra = None if metadata is None else _read("--metadata", metadata)
+    value = _read_json_argument("The result", data)
+    extra = None if metadata is None else _read_json_argument("--metadata", metadata)
     async with open_caller(workspace, logger) as caller:
         await AgentClient(caller).submit_result(value, not partial, extra)
     if json:
@@ -136,7 +152,7 @@ async def result(
         out.print("The result is stored.")
 
 
-def _read(what: str, text: str) -> Any:
+def _read_json_argument(what: str, text: str) -> Any:
     try:
         return read_json_flag("@-" if text == "-" else text)
     except ValueError as error:
@@ -149,11 +165,11 @@ def _as_json(agent: AgentView) -> dict[str, Any]:
     return agent.model_dump(mode="json", exclude={"result"}) | {"result": submitted}
 
 
-def _status(agent: AgentSummary) -> str:
+def _status_words(agent: AgentSummary) -> str:
     has_code = agent.status == "exited" and agent.exit_code is not None
     return f"exited with {agent.exit_code}" if has_code else agent.status
 
 
-def _sentence(agent: AgentSummary) -> str:
+def _status_sentence(agent: AgentSummary) -> str:
     verb = {"exited": "has", "released": "was"}.get(agent.status, "is")
-    return f"{agent.name} {verb} {_status(agent)}."
+    return f"{agent.name} {verb} {_status_words(agent)}."

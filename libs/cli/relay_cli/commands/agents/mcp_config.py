@@ -7,7 +7,7 @@ from cyclopts import Parameter
 from relay.agents.client import AgentClient
 from relay.caller import open_caller
 from relay_cli.flags import ChannelsFlag, JsonFlag, WorkspaceFlag
-from relay_cli.terminal import err, logger, print_json, write
+from relay_cli.terminal import err, logger, print_json, write_stdout
 from relay_domain.agents.mcp_clients import FILES, McpClient, config_of
 
 
@@ -38,5 +38,5 @@ async def mcp_config(
         print_json({"agent": guest.agent.model_dump(mode="json"), **found})
         return
     err.print(f"{name} has joined as a guest. Add this to {FILES[client]}:")
-    write(config)
+    write_stdout(config)
     err.print(f"It holds the token of {name}: do not commit it. `relay release {name}` ends both.")

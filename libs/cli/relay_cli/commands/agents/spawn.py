@@ -8,25 +8,25 @@ from cyclopts import Parameter
 
 from relay.agents.client import AgentClient, require_reached
 from relay.agents.options import result_type, spawn_request
+from relay.arguments import absolute_path
 from relay.caller import open_caller
-from relay.runs.loader import absolute
 from relay_cli import exit_codes
 from relay_cli.flag_values import read_env, read_text_flag
 from relay_cli.flags import ChannelsFlag, JsonFlag, Repeated, Switch, TextFlag, WorkspaceFlag
-from relay_cli.terminal import err, logger, out, plain, print_json
+from relay_cli.terminal import err, logger, out, plain_text, print_json
 from relay_host.files import read_json
 from relay_proto.agents.values import VENDORS
 from relay_proto.agents.views import AgentView
 from relay_proto.errors import InvalidRequest
-from relay_proto.runs.flow import Billing, JsonSchema, PermissionMode
+from relay_proto.fields import Billing, JsonSchema, PermissionMode
 
-LOOK_SECONDS = 1
+POLL_SECONDS = 1
 """A dialog does not end a wait, so the wait is cut this short to look for one."""
-_CLIS = f"{', '.join(VENDORS)}, a harness from settings.json, or any executable."
+_CLI_HELP = f"{', '.join(VENDORS)}, a harness from settings.json, or any executable."
 
 
 async def spawn(
-    cli: Annotated[str, Parameter(name="CLI", help=_CLIS)],
+    cli: Annotated[str, Parameter(name="CLI", help=_CLI_HELP)],
     /,
     *args: Annotated[str, Parameter(name="ARGS")],
     name: str | None = None,
@@ -113,36 +113,38 @@ async def spawn(
     async with open_caller(workspace, logger) as caller:
         client = AgentClient(caller)
         spawned = await client.spawn(spawn_request(caller, cli, options, schema=schema))
-        agent = await _ready_or_blocked(client, spawned.id, timeout)
+        agent = await _wait_until_ready_or_blocked(client, spawned.id, timeout)
     if json:
         print_json(agent.model_dump(mode="json"))
     if agent.status == "blocked":
-        _show_dialog(agent)
+        _print_dialog(agent)
         return exit_codes.PAUSED
     if not json:
         branch = f", on the branch {agent.branch} in {agent.cwd}" if agent.branch else ""
-        out.print(plain(f"{agent.name} is ready{branch}."))
+        out.print(plain_text(f"{agent.name} is ready{branch}."))
     return 0
 
 
 def _read_schema(file: Path) -> JsonSchema:
     try:
-        schema = read_json(absolute(str(file).removeprefix("@")))
+        schema = read_json(absolute_path(str(file).removeprefix("@")))
     except ValueError as error:
         raise InvalidRequest(f"--result-schema: {error}") from None
     return result_type(schema).schema
 
 
-async def _ready_or_blocked(client: AgentClient, agent_id: str, timeout: float) -> AgentView:
+async def _wait_until_ready_or_blocked(
+    client: AgentClient, agent_id: str, timeout: float
+) -> AgentView:
     deadline = time.monotonic() + timeout
     while True:
         left = deadline - time.monotonic()
-        agent = await client.look(agent_id, "ready", max(min(left, LOOK_SECONDS), 0))
+        agent = await client.long_poll(agent_id, "ready", max(min(left, POLL_SECONDS), 0))
         if agent.reached or agent.status == "blocked":
             return agent
         if agent.ended_at:
             require_reached(agent, "ready", timeout)
-        if left <= LOOK_SECONDS:
+        if left <= POLL_SECONDS:
             screen = await client.screen(agent_id)
             raise TimeoutError(
                 f"{agent.name} is not ready after {timeout:g} s, and still runs. "
@@ -150,7 +152,7 @@ async def _ready_or_blocked(client: AgentClient, agent_id: str, timeout: float) 
             )
 
 
-def _show_dialog(agent: AgentView) -> None:
-    err.print(plain(f"{agent.name} is blocked. {agent.reason}"), style="yellow")
-    err.print(plain(f"\n{agent.screen}\n"))
+def _print_dialog(agent: AgentView) -> None:
+    err.print(plain_text(f"{agent.name} is blocked. {agent.reason}"), style="yellow")
+    err.print(plain_text(f"\n{agent.screen}\n"))
     err.print(f"To answer, run `relay attach {agent.name}`. Its task and its mail wait until then.")

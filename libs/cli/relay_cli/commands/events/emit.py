@@ -4,11 +4,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from relay.events.envelope import DEFAULT_SOURCE, cloud_event
-from relay.runs.client import open_client
+from relay.events.envelope import DEFAULT_SOURCE, build_cloud_event
+from relay.runs.client import open_run_client
 from relay_cli.flag_values import read_json_flag
 from relay_cli.flags import JsonFlag, TextFlag, WorkspaceFlag
-from relay_cli.terminal import logger, out, plain, print_json
+from relay_cli.terminal import logger, out, plain_text, print_json
 from relay_proto.errors import InvalidEvent
 
 
@@ -42,8 +42,8 @@ async def emit(
         value = None if data is None else read_json_flag(data)
     except ValueError as error:
         raise InvalidEvent(f"--data: {error}") from None
-    event = cloud_event(event_type, value, id, source, subject)
-    async with open_client(workspace, logger) as client:
+    event = build_cloud_event(event_type, value, id, source, subject)
+    async with open_run_client(workspace, logger) as client:
         receipt = await client.emit(event)
     # With an id of our own, a duplicate is our own first try, whose answer was lost.
     is_duplicate = bool(receipt.duplicates) and id is not None
@@ -51,4 +51,4 @@ async def emit(
         print_json({"id": event["id"], "source": source, "duplicate": is_duplicate})
     else:
         said = "was stored already, and sets nothing going" if is_duplicate else "is stored"
-        out.print(plain(f"The event {event['id']} {said}."))
+        out.print(plain_text(f"The event {event['id']} {said}."))

@@ -4,16 +4,17 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from relay.caller import open_caller, segment
+from relay.caller import open_caller, path_segment
 from relay_cli.flag_values import read_text_flag
 from relay_cli.flags import JsonFlag, WorkspaceFlag
-from relay_cli.terminal import err, logger, one_line, out, plain, print_json, table
-from relay_proto.events.hooks import HookKind, HookList, NewHook, NewWebhook, WebhookList
+from relay_cli.terminal import err, logger, new_table, one_line, out, plain_text, print_json
+from relay_proto.events.values import HookKind
+from relay_proto.events.views import HookList, NewHook, NewWebhook, WebhookList
 from relay_proto.streams import Done
 
 HookArgument = Annotated[str, Parameter(name="NAME", help="It ends the hook's URL.")]
 TypesFlag = Annotated[list[str], Parameter(negative="", consume_multiple=True)]
-_ONLY_NOW = "The secret is shown only now."
+_SECRET_NOTICE = "The secret is shown only now."
 
 
 async def add_hook(
@@ -43,10 +44,10 @@ async def add_hook(
     if json:
         print_json(added.model_dump(exclude={"secret"} if secret else None))
     elif secret:
-        out.print(plain(f"URL:     {added.url}"))
+        out.print(plain_text(f"URL:     {added.url}"))
     else:
-        out.print(plain(f"URL:     {added.url}\nSecret:  {added.secret}"))
-        err.print(_ONLY_NOW)
+        out.print(plain_text(f"URL:     {added.url}\nSecret:  {added.secret}"))
+        err.print(_SECRET_NOTICE)
 
 
 async def list_hooks(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
@@ -56,9 +57,9 @@ async def list_hooks(*, workspace: WorkspaceFlag = None, json: JsonFlag = False)
     if json:
         print_json(listed.model_dump())
         return
-    rows = table("HOOK", "KIND", "URL")
+    rows = new_table("HOOK", "KIND", "URL")
     for one in listed.hooks:
-        rows.add_row(one.name, one.kind, plain(one.url))
+        rows.add_row(one.name, one.kind, plain_text(one.url))
     out.print(rows if listed.hooks else "There are no hooks. `relay hook add` makes one.")
 
 
@@ -91,7 +92,7 @@ async def add_webhook(
         print_json(added.model_dump(mode="json"))
     else:
         out.print(f"Id:      {added.id}\nSecret:  {added.secret}")
-        err.print(_ONLY_NOW)
+        err.print(_SECRET_NOTICE)
 
 
 async def list_webhooks(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
@@ -101,7 +102,7 @@ async def list_webhooks(*, workspace: WorkspaceFlag = None, json: JsonFlag = Fal
     if json:
         print_json(listed.model_dump(mode="json"))
         return
-    rows = table("WEBHOOK", "URL", "TYPES", "STATUS", "DELIVERED", "DROPPED", "LAST ERROR")
+    rows = new_table("WEBHOOK", "URL", "TYPES", "STATUS", "DELIVERED", "DROPPED", "LAST ERROR")
     for one in listed.webhooks:
         counts = map(str, (one.delivered, one.dropped))
         cells = (one.id, one.url, " ".join(one.types), one.status, *counts, one.last_error or "")
@@ -122,11 +123,11 @@ async def remove_webhook(
 
 async def _remove(kind: str, name: str, workspace: str | None, json: bool) -> None:
     async with open_caller(workspace, logger) as caller:
-        await caller.call(Done, "DELETE", f"/v1/{kind}s/{segment(name, kind)}")
+        await caller.call(Done, "DELETE", f"/v1/{kind}s/{path_segment(name, kind)}")
     if json:
         print_json({"removed": name})
     else:
-        out.print(plain(f"Removed {name}."))
+        out.print(plain_text(f"Removed {name}."))
 
 
 hook = App(name="hook", help="Take GitHub's or other webhooks as events.", version_flags=[])

@@ -7,13 +7,13 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from relay.home import Home
-from relay.stack import Target
+from relay.stack import TargetStack
 from relay.workspaces.selection import workspace_name
 from relay_cli.flags import JsonFlag, WorkspaceFlag
-from relay_cli.stack.nats_users import NatsUser, set_users, users_of
+from relay_cli.stack.nats_users import NatsUser, read_users, set_users
 from relay_cli.stack.plan import NATS
 from relay_cli.stack.state import Stack, without_credentials
-from relay_cli.terminal import err, logger, out, print_json, table
+from relay_cli.terminal import err, logger, new_table, out, print_json
 from relay_proto import subjects
 from relay_proto.errors import NotFound, StackError
 
@@ -22,16 +22,16 @@ RELOAD_SECONDS = 10
 
 async def create(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
     """Make credentials that can publish to one workspace, and read its events."""
-    target, user = Target.of(), NatsUser.new(workspace_name(workspace))
+    target, user = TargetStack.of(), NatsUser.new(workspace_name(workspace))
     if not target.is_remote:
         await target.find(logger)
     stack = None if target.is_remote else Stack.of(target.home)
     url = None
     if stack and NATS in stack.plan.servers:
         with stack.layout.explaining(), stack.layout.locked():
-            set_users(stack, [*users_of(stack.layout), user])
+            set_users(stack, [*read_users(stack.layout), user])
         url = without_credentials(stack.nats_url).replace("://", f"://{user.user}:{user.password}@")
-        await _until_admitted(url)
+        await _wait_until_accepted(url)
     facts = {
         "url": url,
         **user.model_dump(),
@@ -54,11 +54,11 @@ async def create(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> 
 
 def list_users(*, json: JsonFlag = False) -> None:
     """List the users of the local stack's NATS, in every workspace."""
-    users = users_of(Stack.of(Home.current()).layout)
+    users = read_users(Stack.of(Home.current()).layout)
     if json:
         print_json({"users": [user.model_dump(exclude={"password"}) for user in users]})
         return
-    rows = table("USER", "WORKSPACE")
+    rows = new_table("USER", "WORKSPACE")
     for user in users:
         rows.add_row(user.user, user.workspace)
     out.print(rows if users else "There are no users. `relay nats-user create` makes one.")
@@ -73,7 +73,7 @@ def remove(
     """Remove a user of the local stack's NATS, and end its connections."""
     stack = Stack.of(Home.current())
     with stack.layout.explaining(), stack.layout.locked():
-        users = users_of(stack.layout)
+        users = read_users(stack.layout)
         if all(one.user != user for one in users):
             raise NotFound(f"There is no user {user!r}. See `relay nats-user list`.")
         set_users(stack, [one for one in users if one.user != user])
@@ -83,7 +83,7 @@ def remove(
         out.print(f"Removed {user}.")
 
 
-async def _until_admitted(url: str) -> None:
+async def _wait_until_accepted(url: str) -> None:
     """The server reloads its users a moment after it is told to."""
     import nats  # `relay --help` loads no server library.
 

@@ -5,10 +5,9 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from relay.caller import open_caller, segment
+from relay.arguments import absolute_path, existing_folder
+from relay.caller import open_caller, path_segment
 from relay.runs import narration
-from relay.runs.loader import absolute
-from relay.runs.preparation import existing_folder
 from relay.stack import is_remote
 from relay_cli.flag_values import read_env, read_json_flag, read_text_flag
 from relay_cli.flags import (
@@ -22,11 +21,11 @@ from relay_cli.flags import (
     TextFlag,
     WorkspaceFlag,
 )
-from relay_cli.terminal import logger, one_line, out, plain, print_json, table
+from relay_cli.terminal import logger, new_table, one_line, out, plain_text, print_json
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.errors import InvalidRequest
-from relay_proto.events.patterns import doubt_about
-from relay_proto.events.triggers import Firing, TriggerList, TriggerView
+from relay_proto.events.patterns import path_warning
+from relay_proto.events.views import TriggerFiring, TriggerList, TriggerView
 from relay_proto.streams import Done
 
 TriggerArgument = Annotated[str, Parameter(name="NAME", help="The trigger's name.")]
@@ -84,17 +83,17 @@ async def add(
     """
     if provider and not is_remote():
         ProviderRegistry().get(provider)
-    folder = cwd and str(absolute(cwd) if is_remote() else existing_folder(cwd, "--cwd"))
+    folder = cwd and str(absolute_path(cwd) if is_remote() else existing_folder(cwd, "--cwd"))
     where: dict[str, object] = {"cwd": folder, "provider": provider, "pool": pool}
-    options = _given(where | {"billing": billing, "max_budget_usd": max_budget_usd})
+    options = _without_none(where | {"billing": billing, "max_budget_usd": max_budget_usd})
     body = {
         "name": name,
         "on": on,
-        "match": _pairs("--match", "PATH=VALUE", match),
+        "match": _read_pairs("--match", "PATH=VALUE", match),
         "cron": cron,
         "tz": tz,
         "run": run,
-        "input": _pairs("--input", "FIELD=PATH", input),
+        "input": _read_pairs("--input", "FIELD=PATH", input),
         "values": values and _read_values(values),
         "max_concurrent": max_concurrent,
         "send": send,
@@ -103,13 +102,15 @@ async def add(
         "env": read_env(env),
     }
     async with open_caller(workspace, logger) as caller:
-        added = await caller.call(TriggerView, "POST", "/v1/triggers", _given(body))
-    for doubt in filter(None, map(doubt_about, sorted({*added.match, *added.input.values()}))):
+        added = await caller.call(TriggerView, "POST", "/v1/triggers", _without_none(body))
+    for doubt in filter(None, map(path_warning, sorted({*added.match, *added.input.values()}))):
         logger.warning(doubt)
     if json:
         print_json(added.model_dump(mode="json"))
         return
-    out.print(plain(f"Added {added.name}: {_cause(added)}, {_action(added)}."))
+    out.print(
+        plain_text(f"Added {added.name}: {_describe_cause(added)}, {_describe_action(added)}.")
+    )
 
 
 async def list_triggers(
@@ -127,15 +128,17 @@ async def list_triggers(
     if json:
         print_json({"triggers": [one.model_dump(mode="json") for one in listed]})
         return
-    rows = table("TRIGGER", "WHEN", "DOES", "FIRED", "FAILED", "WAITING", "LAST")
+    rows = new_table("TRIGGER", "WHEN", "DOES", "FIRED", "FAILED", "WAITING", "LAST")
     for one in listed:
         counts = map(str, (one.fired, one.failed, one.waiting))
-        last = _outcome(one.recent[0]) if one.recent else ""
-        rows.add_row(*map(one_line, (one.name, _cause(one), _action(one), *counts, last)))
+        last = _describe_firing(one.recent[0]) if one.recent else ""
+        rows.add_row(
+            *map(one_line, (one.name, _describe_cause(one), _describe_action(one), *counts, last))
+        )
     out.print(rows if listed else "There are no triggers. `relay trigger add` makes one.")
     for firing in listed[0].recent if name else ():
-        about = f"{narration.moment(firing.time)}  {firing.event_type} {firing.event_id}"
-        out.print(one_line(about), one_line(_outcome(firing)), sep="  ")
+        about = f"{narration.format_time(firing.time)}  {firing.event_type} {firing.event_id}"
+        out.print(one_line(about), one_line(_describe_firing(firing)), sep="  ")
 
 
 async def remove(
@@ -143,14 +146,14 @@ async def remove(
 ) -> None:
     """Remove a trigger. Its runs go on, and its firings that wait are dropped."""
     async with open_caller(workspace, logger) as caller:
-        await caller.call(Done, "DELETE", f"/v1/triggers/{segment(name, 'trigger')}")
+        await caller.call(Done, "DELETE", f"/v1/triggers/{path_segment(name, 'trigger')}")
     if json:
         print_json({"removed": name})
     else:
-        out.print(plain(f"Removed {name}."))
+        out.print(plain_text(f"Removed {name}."))
 
 
-def _pairs(flag: str, shape: str, given: Sequence[str]) -> dict[str, str]:
+def _read_pairs(flag: str, shape: str, given: Sequence[str]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for left, equals, right in (entry.partition("=") for entry in given):
         if not equals:
@@ -167,22 +170,22 @@ def _read_values(text: str) -> object:
         raise InvalidRequest(f"--values: {error}") from None
 
 
-def _given(fields: dict[str, object]) -> dict[str, object]:
+def _without_none(fields: dict[str, object]) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _cause(trigger: TriggerView) -> str:
+def _describe_cause(trigger: TriggerView) -> str:
     if trigger.on:
         return " ".join(["on", trigger.on, *(f"{p}={value}" for p, value in trigger.match.items())])
-    due = f", next at {narration.moment(trigger.next_at)}" if trigger.next_at else ""
+    due = f", next at {narration.format_time(trigger.next_at)}" if trigger.next_at else ""
     return f"at '{trigger.cron}' {trigger.tz or 'UTC'}{due}"
 
 
-def _action(trigger: TriggerView) -> str:
+def _describe_action(trigger: TriggerView) -> str:
     return f"run {trigger.run}" if trigger.run else f"send to {trigger.send}"
 
 
-def _outcome(firing: Firing) -> str:
+def _describe_firing(firing: TriggerFiring) -> str:
     if firing.error:
         return f"failed: {firing.error}"
     return f"run {firing.run_id}" if firing.run_id else f"message {firing.message_id}"

@@ -5,9 +5,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from relay.caller import open_caller
-from relay.messages.client import MailClient
+from relay.messages.client import MessageClient
 from relay_cli.flags import JsonFlag, WorkspaceFlag
-from relay_cli.terminal import logger, out, plain, print_json, table
+from relay_cli.terminal import logger, new_table, out, plain_text, print_json
 
 ChannelArgument = Annotated[str, Parameter(name="CHANNEL", help="With or without its #.")]
 MemberArgument = Annotated[
@@ -18,11 +18,11 @@ MemberArgument = Annotated[
 async def channels(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
     """List the channels, and who is in each."""
     async with open_caller(workspace, logger) as caller:
-        listed = await MailClient(caller).channels()
+        listed = await MessageClient(caller).channels()
     if json:
         print_json({"channels": [channel.model_dump() for channel in listed]})
         return
-    rows = table("CHANNEL", "MEMBERS")
+    rows = new_table("CHANNEL", "MEMBERS")
     for channel in listed:
         rows.add_row(f"#{channel.name}", ", ".join(channel.members))
     out.print(rows)
@@ -56,9 +56,9 @@ async def _set_membership(
     channel: str, name: str | None, joined: bool, workspace: str | None, json: bool
 ) -> None:
     async with open_caller(workspace, logger) as caller:
-        await MailClient(caller).set_membership(channel, name, joined)
+        await MessageClient(caller).set_membership(channel, name, joined)
     channel = channel.removeprefix("#").lower()
     if json:
         print_json({"channel": channel, "member": name or caller.address, "joined": joined})
     else:
-        out.print(plain(f"{name or 'You'} {'joined' if joined else 'left'} #{channel}."))
+        out.print(plain_text(f"{name or 'You'} {'joined' if joined else 'left'} #{channel}."))

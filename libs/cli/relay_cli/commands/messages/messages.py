@@ -11,20 +11,14 @@ from rich.text import Text
 
 from relay.agents.client import AgentClient
 from relay.caller import Caller, open_caller
-from relay.messages.client import DeadLetter, MailClient, Message
+from relay.messages.client import DeadLetter, Message, MessageClient
 from relay.runs import narration
 from relay_cli import exit_codes
 from relay_cli.flags import AsFlag, JsonFlag, Switch, TextFlag, TimeoutFlag, WorkspaceFlag
-from relay_cli.terminal import err, logger, out, plain, print_json, table, write
+from relay_cli.terminal import err, logger, new_table, out, plain_text, print_json, write_stdout
 from relay_proto.agents.values import ME
-from relay_proto.errors import (
-    Forbidden,
-    InvalidRequest,
-    LimitExceeded,
-    NotFound,
-    UnknownRecipient,
-    did_you_mean,
-)
+from relay_proto.errors import Forbidden, InvalidRequest, LimitExceeded, NotFound, UnknownRecipient
+from relay_proto.faults import did_you_mean
 from relay_proto.limits import limits
 from relay_proto.messages.values import Party
 from relay_proto.messages.views import Delivery, MessageView
@@ -67,18 +61,20 @@ async def send(
         raise InvalidRequest(f"There is no flag {text}. To send it as a text, give it on stdin.")
     text = _read_stdin() if text == "-" else text
     async with open_caller(workspace, logger, sender) as caller:
-        client = MailClient(caller)
+        client = MessageClient(caller)
         sent = await client.send(to, text, thread, "steer" if steer else "wait")
         if not json:
-            out.print(_receipt(sent))
-        deliveries = (await client.settled(sent.id, timeout)).deliveries if wait else []
+            out.print(_describe_send(sent))
+        deliveries = (await client.wait_until_settled(sent.id, timeout)).deliveries if wait else []
     if json:
         states = {"deliveries": [delivery.model_dump() for delivery in deliveries]} if wait else {}
         receipt = {"recipients": sent.recipients, "held": sent.held, "failed": sent.failed}
         print_json({"id": sent.id, **receipt, **states})
     else:
         for delivery in deliveries:
-            out.print(plain(f"{_state(delivery)}. {delivery.reason or ''}".rstrip()))
+            out.print(
+                plain_text(f"{_describe_delivery(delivery)}. {delivery.reason or ''}".rstrip())
+            )
     has_failed = sent.failed or any(delivery.state != "confirmed" for delivery in deliveries)
     return exit_codes.FAILED if has_failed else 0
 
@@ -114,7 +110,7 @@ async def messages(
         How many to print, up to 1000.
     """
     async with open_caller(workspace, logger, reader) as caller:
-        client, mailbox, after = MailClient(caller), await _mailbox_of(caller), None
+        client, mailbox, after = MessageClient(caller), await _mailbox_id(caller), None
         while True:
             page = await client.page(
                 channel=channel,
@@ -153,7 +149,7 @@ async def dead_letters(
         Send each to whoever has its recipient's name now. Exits with 1 if nobody has.
     """
     async with open_caller(workspace, logger) as caller:
-        letters = await MailClient(caller).dead_letters()
+        letters = await MessageClient(caller).dead_letters()
         letters = [letter for letter in letters if message in (None, letter.message.id)]
         if message and not letters:
             raise NotFound(f"There is no dead letter {message!r}. `relay dead-letters` lists them.")
@@ -173,9 +169,9 @@ async def dead_letters(
         out.print("There are no dead letters.")
     elif resend:
         for again in filter(None, resent):
-            out.print(_receipt(again))
+            out.print(_describe_send(again))
     else:
-        _print_letters(letters)
+        _print_dead_letters(letters)
     return exit_codes.FAILED if resend and not all(resent) else 0
 
 
@@ -185,7 +181,7 @@ def _read_stdin() -> str:
     return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").removesuffix("\n")
 
 
-def _receipt(sent: Message) -> str:
+def _describe_send(sent: Message) -> str:
     if not sent.recipients:
         return f"Message {sent.id} is stored, and has no recipient."
     held = f" The brake holds it for {', '.join(sent.held)}." if sent.held else ""
@@ -199,17 +195,17 @@ def _receipt(sent: Message) -> str:
     return receipt
 
 
-def _state(delivery: Delivery) -> str:
+def _describe_delivery(delivery: Delivery) -> str:
     return f"{delivery.recipient}: {delivery.state}"
 
 
-async def _mailbox_of(caller: Caller) -> str:
+async def _mailbox_id(caller: Caller) -> str:
     if caller.person:
         return Party.person(caller.person).id
     return (await AgentClient(caller).get(ME)).id
 
 
-async def _require_channel(client: MailClient, given: str) -> None:
+async def _require_channel(client: MessageClient, given: str) -> None:
     name, known = given.removeprefix("#").lower(), [each.name for each in await client.channels()]
     if name not in known:
         raise NotFound(f"There is no channel #{name}.{did_you_mean(name, known)}")
@@ -232,7 +228,9 @@ def _print_messages(listed: list[MessageView], mailbox: str, json: bool, follow:
         else:
             out.print(_heading(message, mailbox))
             # Every line is indented, so that none can pass for a heading.
-            write(indent(plain(message.text), "    ", lambda _: True).rstrip("\n") + "\n")
+            write_stdout(
+                indent(plain_text(message.text), "    ", lambda _: True).rstrip("\n") + "\n"
+            )
 
 
 def _heading(message: MessageView, mailbox: str) -> Text:
@@ -240,10 +238,10 @@ def _heading(message: MessageView, mailbox: str) -> Text:
     others = (delivery for delivery in message.deliveries if delivery.recipient_id != mailbox)
     pending = [delivery for delivery in others if delivery.state != "confirmed"]
     return Text.assemble(
-        (f"{narration.moment(message.time)}  ", "dim"),
+        (f"{narration.format_time(message.time)}  ", "dim"),
         (f"{message.sender} → {message.to}", "bold"),
         (f"{thread}  {message.id}", "dim"),
-        (f"  ({', '.join(map(_state, pending))})" if pending else "", "yellow"),
+        (f"  ({', '.join(map(_describe_delivery, pending))})" if pending else "", "yellow"),
     )
 
 
@@ -255,15 +253,15 @@ async def _resend(letter: DeadLetter) -> Message | None:
         return None
 
 
-def _print_letters(letters: list[DeadLetter]) -> None:
-    rows = table("MESSAGE", "FROM", "TO", "TEXT", "WHY")
+def _print_dead_letters(letters: list[DeadLetter]) -> None:
+    rows = new_table("MESSAGE", "FROM", "TO", "TEXT", "WHY")
     for letter in letters:
-        text = " ".join(plain(letter.message.text[: 10 * PREVIEW_CHARACTERS]).split())
+        text = " ".join(plain_text(letter.message.text[: 10 * PREVIEW_CHARACTERS]).split())
         rows.add_row(
             letter.message.id,
             letter.message.sender,
             letter.recipient,
             text[:PREVIEW_CHARACTERS] + "…" * (len(text) > PREVIEW_CHARACTERS),
-            plain(letter.reason or ""),
+            plain_text(letter.reason or ""),
         )
     out.print(rows)

@@ -5,9 +5,9 @@ from cyclopts import App, Group
 from relay_cli.commands.planrelay import autopilot as building
 from relay_cli.commands.planrelay import control as steering
 from relay_cli.commands.planrelay import create as creating
+from relay_cli.commands.planrelay import create as saving
 from relay_cli.commands.planrelay import join as joining
 from relay_cli.commands.planrelay import queries as looking
-from relay_cli.commands.planrelay import saving
 
 planrelay = App(
     name="planrelay",

@@ -14,17 +14,17 @@ TextArgument = Annotated[
 ]
 
 
-def plans_in(workspace: str | None) -> PlanRelay:
+def planrelay_client(workspace: str | None) -> PlanRelay:
     return PlanRelay(workspace=workspace, logger=logger)
 
 
-async def opened(relay_id: str, workspace: str | None) -> RelayHandle:
+async def open_to_change(relay_id: str, workspace: str | None) -> RelayHandle:
     """Open a Relay in order to change it."""
-    return await plans_in(workspace).get(await id_to_change("relay", relay_id, workspace))
+    return await planrelay_client(workspace).get(await id_to_change("relay", relay_id, workspace))
 
 
-async def opened_to_read(relay_id: str, workspace: str | None) -> RelayHandle:
-    return await plans_in(workspace).get(await id_to_read("relay", relay_id, workspace))
+async def open_to_read(relay_id: str, workspace: str | None) -> RelayHandle:
+    return await planrelay_client(workspace).get(await id_to_read("relay", relay_id, workspace))
 
 
 def agent_fields(name_and_repo: str | None, client: str | None) -> dict[str, str]:

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from relay.runs.client import open_client
-from relay_cli.commands.planrelay.arguments import opened
-from relay_cli.commands.planrelay.control import report
-from relay_cli.commands.planrelay.queries import follow
+from relay.runs.client import open_run_client
+from relay_cli.commands.planrelay.arguments import open_to_change
+from relay_cli.commands.planrelay.control import report_relay
+from relay_cli.commands.planrelay.queries import follow_relay
 from relay_cli.commands.runs import follow as attending
 from relay_cli.flag_values import read_env
 from relay_cli.flags import (
@@ -23,7 +23,7 @@ from relay_cli.flags import (
 )
 from relay_cli.terminal import logger
 
-PilotFlag = Annotated[
+AgentFlag = Annotated[
     str | None,
     Parameter(help="CLI:FOLDER or CLI/MODEL:FOLDER. By default, that of the last autopilot."),
 ]
@@ -34,8 +34,8 @@ async def run(
     id: RelayArgument,
     /,
     *,
-    agent_a: PilotFlag = None,
-    agent_b: PilotFlag = None,
+    agent_a: AgentFlag = None,
+    agent_b: AgentFlag = None,
     max_budget_usd: float | None = None,
     turn_seconds: float | None = None,
     billing: BillingFlag = None,
@@ -61,7 +61,7 @@ async def run(
     detach
         Return as soon as the agents are seated.
     """
-    relay = await opened(id, workspace)
+    relay = await open_to_change(id, workspace)
     await relay.autopilot(
         agent_a,
         agent_b,
@@ -73,8 +73,8 @@ async def run(
         env=read_env(env),
     )
     if not detach:
-        return await follow(relay, json, until_it_lands=True)
-    report(relay.view, json)
+        return await follow_relay(relay, json, until_it_lands=True)
+    report_relay(relay.view, json)
     return 0
 
 
@@ -82,15 +82,15 @@ async def stop(
     id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
     """Stop the autopilot, and release its agents. The Relay stays as it is."""
-    report(await (await opened(id, workspace)).stop_autopilot(), json)
+    report_relay(await (await open_to_change(id, workspace)).stop_autopilot(), json)
 
 
 async def implement(
     id: RelayArgument,
     /,
     *,
-    agent_a: PilotFlag = None,
-    agent_b: PilotFlag = None,
+    agent_a: AgentFlag = None,
+    agent_b: AgentFlag = None,
     run_id: str | None = None,
     max_budget_usd: BudgetFlag = None,
     billing: BillingFlag = None,
@@ -107,7 +107,7 @@ async def implement(
     run_id
         To build the same contract with the same agents again, give a new one.
     """
-    relay = await opened(id, workspace)
+    relay = await open_to_change(id, workspace)
     started = await relay.implement(
         agent_a,
         agent_b,
@@ -117,6 +117,6 @@ async def implement(
         pool=pool,
         env=read_env(env),
     )
-    async with open_client(relay.view.workspace, logger) as client:
+    async with open_run_client(relay.view.workspace, logger) as client:
         begun = await client.get(started.run_id)
-        return await attending.see_through(client, begun, detach=detach, json=json)
+        return await attending.follow_or_detach(client, begun, detach=detach, json=json)

@@ -4,17 +4,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from relay_cli.commands.planrelay.arguments import TextArgument, opened
+from relay_cli.commands.planrelay.arguments import TextArgument, open_to_change
 from relay_cli.commands.planrelay.create import print_invitation
-from relay_cli.commands.planrelay.discussion import print_standing
+from relay_cli.commands.planrelay.discussion import print_summary
 from relay_cli.flag_values import read_text_flag
 from relay_cli.flags import JsonFlag, RelayArgument, WorkspaceFlag
-from relay_cli.terminal import out, plain, print_json
+from relay_cli.terminal import out, plain_text, print_json
 from relay_proto.errors import InvalidRequest
 from relay_proto.planrelay.values import SeatName
 from relay_proto.planrelay.views import RelayView
 
-Flag = Annotated[bool | None, Parameter(show_default=False)]
+GrantFlag = Annotated[bool | None, Parameter(show_default=False)]
 
 
 async def note(
@@ -26,7 +26,7 @@ async def note(
     json: JsonFlag = False,
 ) -> None:
     """Post a note that both agents see. It uses no turn."""
-    note_id = await (await opened(id, workspace)).note(read_text_flag(text))
+    note_id = await (await open_to_change(id, workspace)).note(read_text_flag(text))
     _report_remark(note_id, f"Posted note {note_id}.", json)
 
 
@@ -39,7 +39,7 @@ async def concern(
     json: JsonFlag = False,
 ) -> None:
     """Raise a concern, which blocks agreement until it is cleared."""
-    raised = await (await opened(id, workspace)).raise_concern(read_text_flag(text))
+    raised = await (await open_to_change(id, workspace)).raise_concern(read_text_flag(text))
     _report_remark(
         raised, f"Raised {raised}. To clear it:  relay planrelay clear {id} {raised}", json
     )
@@ -54,7 +54,7 @@ async def clear(
     json: JsonFlag = False,
 ) -> None:
     """Clear a concern."""
-    await (await opened(id, workspace)).clear_concern(concern)
+    await (await open_to_change(id, workspace)).clear_concern(concern)
     _report_remark(concern, f"Cleared {concern}.", json)
 
 
@@ -67,7 +67,7 @@ async def rounds(
     json: JsonFlag = False,
 ) -> None:
     """Add rounds. A closed discussion opens again, with no acceptance and no authorization."""
-    report(await (await opened(id, workspace)).add_rounds(count), json)
+    report_relay(await (await open_to_change(id, workspace)).add_rounds(count), json)
 
 
 async def invite(
@@ -79,7 +79,7 @@ async def invite(
     json: JsonFlag = False,
 ) -> None:
     """Issue a new invitation to a seat, which revokes whoever has it."""
-    relay = await opened(id, workspace)
+    relay = await open_to_change(id, workspace)
     invitation = await relay.invite(seat)
     if json:
         print_json(invitation.model_dump(mode="json"))
@@ -91,9 +91,9 @@ async def authorize(
     id: RelayArgument,
     /,
     *,
-    implement: Flag = None,
-    publish: Flag = None,
-    deploy: Flag = None,
+    implement: GrantFlag = None,
+    publish: GrantFlag = None,
+    deploy: GrantFlag = None,
     hash: str | None = None,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
@@ -114,8 +114,8 @@ async def authorize(
     """
     if (implement, publish, deploy) == (None, None, None):
         raise InvalidRequest("Name a flag: --implement, --publish, --deploy, or one with --no-.")
-    relay = await opened(id, workspace)
-    report(
+    relay = await open_to_change(id, workspace)
+    report_relay(
         await relay.authorize(implement=implement, publish=publish, deploy=deploy, hash=hash), json
     )
 
@@ -124,18 +124,18 @@ async def cancel(
     id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
     """End a Relay for good. Its discussion can still be read."""
-    report(await (await opened(id, workspace)).cancel(), json)
+    report_relay(await (await open_to_change(id, workspace)).cancel(), json)
 
 
-def report(relay: RelayView, json: bool) -> None:
+def report_relay(relay: RelayView, json: bool) -> None:
     if json:
         print_json(relay.model_dump(mode="json"))
     else:
-        print_standing(relay)
+        print_summary(relay)
 
 
 def _report_remark(id: str, sentence: str, json: bool) -> None:
     if json:
         print_json({"id": id})
     else:
-        out.print(plain(sentence))
+        out.print(plain_text(sentence))

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from relay.planrelay.line import given
-from relay_cli.commands.planrelay.arguments import agent_fields, plans_in
+from relay.caller import without_none
+from relay_cli.commands.planrelay.arguments import agent_fields, planrelay_client
 from relay_cli.flag_values import read_json_flag, read_text_flag
 from relay_cli.flags import JsonFlag, TextFlag, WorkspaceFlag
-from relay_cli.terminal import err, out, plain, print_json
+from relay_cli.terminal import err, new_table, one_line, out, plain_text, print_json
 from relay_proto.errors import InvalidRequest
 from relay_proto.planrelay.values import BuilderSeat
 from relay_proto.planrelay.views import Invitation
@@ -17,7 +17,7 @@ from relay_proto.planrelay.views import Invitation
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class SetupFlags:
     title: TextFlag = None
     """The task, in up to 200 characters."""
     objective: TextFlag = None
@@ -53,19 +53,19 @@ class Setup:
                 fields[seat] = (fields[seat] if isinstance(fields.get(seat), dict) else {}) | typed
         flags = {
             "title": self.title,
-            "objective": _text(self.objective),
-            "questions_to_settle": _text(self.questions_to_settle),
+            "objective": _read_optional_text(self.objective),
+            "questions_to_settle": _read_optional_text(self.questions_to_settle),
             "round_limit": self.round_limit,
             "start_from": self.start_from,
             "preset_a": self.preset_a,
             "preset_b": self.preset_b,
         }
-        return fields | given(flags | more)
+        return fields | without_none(flags | more)
 
 
 async def create(
     *,
-    setup: Setup | None = None,
+    setup: SetupFlags | None = None,
     max_questions_per_turn: int | None = None,
     guardrails: TextFlag = None,
     moderator: str | None = None,
@@ -89,19 +89,19 @@ async def create(
     contract_author
         Who writes the contract. By default, agent_a.
     """
-    fields = (setup or Setup()).fields(
+    fields = (setup or SetupFlags()).fields(
         max_questions_per_turn=max_questions_per_turn,
-        guardrails=_text(guardrails),
-        moderator=given({"name": moderator, "client": moderator_client}) or None,
+        guardrails=_read_optional_text(guardrails),
+        moderator=without_none({"name": moderator, "client": moderator_client}) or None,
         contract_author=contract_author,
     )
-    relay = await plans_in(workspace).create(**fields)
+    relay = await planrelay_client(workspace).create(**fields)
     if json:
         print_json(relay.view.model_dump(mode="json"))
         return
     for seat, invitation in relay.invitations.items():
         print_invitation(invitation, relay.view.seats[seat].display_name)
-    out.print(plain(f"Created Relay {relay.id}: {relay.view.title}"), style="bold")
+    out.print(plain_text(f"Created Relay {relay.id}: {relay.view.title}"), style="bold")
     err.print(
         f"Paste the instructions above into each agent, then:  relay planrelay watch {relay.id}\n"
         f"Or let Relay run them:  relay planrelay run {relay.id} "
@@ -113,24 +113,26 @@ async def save_template(
     name: Annotated[str, Parameter(name="NAME")],
     /,
     *,
-    setup: Setup | None = None,
+    setup: SetupFlags | None = None,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
     """Save a task, its objective, questions and round limit, and both agents, for `--from`."""
-    await plans_in(workspace).save_template(name, **(setup or Setup()).fields())
+    await planrelay_client(workspace).save_template(name, **(setup or SetupFlags()).fields())
     if json:
         print_json({"name": name})
     else:
-        out.print(plain(f"Saved the template {name!r}."))
+        out.print(plain_text(f"Saved the template {name!r}."))
 
 
 def print_invitation(invitation: Invitation, name: str) -> None:
-    out.print(plain(f"──── Paste this into {name} ({invitation.seat}) ────"), style="bold cyan")
-    out.print(plain(invitation.instructions))
+    out.print(
+        plain_text(f"──── Paste this into {name} ({invitation.seat}) ────"), style="bold cyan"
+    )
+    out.print(plain_text(invitation.instructions))
 
 
-def _text(flag: str | None) -> str | None:
+def _read_optional_text(flag: str | None) -> str | None:
     return flag and read_text_flag(flag)
 
 
@@ -142,3 +144,80 @@ def _read_input(flag: str | None) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise InvalidRequest('--input takes a JSON object, as in {"title": "..."}.')
     return fields
+
+
+NameArgument = Annotated[str, Parameter(name="NAME")]
+
+
+async def templates(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
+    """List what `create --from` takes: the built-in starting points, and your templates."""
+    plans = planrelay_client(workspace)
+    built_in = await plans.starting_points()
+    saved = await plans.templates() if (await plans.plan()).plan == "developer" else []
+    if json:
+        points, own = ([one.model_dump() for one in listed] for listed in (built_in, saved))
+        print_json({"starting_points": points, "templates": own})
+        return
+    rows = new_table("FROM", "KIND", "FOR")
+    for point in built_in:
+        rows.add_row(point.id, "built-in", point.name)
+    for template in saved:
+        rows.add_row(one_line(template.name), "template", one_line(template.title))
+    out.print(rows)
+
+
+async def delete_template(
+    name: NameArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
+) -> None:
+    """Delete a template."""
+    await planrelay_client(workspace).delete_template(name)
+    _report_change("Deleted the template", name, json)
+
+
+async def presets(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
+    """List the presets, from which `create --preset-a` fills an agent."""
+    saved = await planrelay_client(workspace).presets()
+    if json:
+        print_json({"presets": [preset.model_dump() for preset in saved]})
+        return
+    rows = new_table("PRESET", "NAME", "REPO", "CLIENT")
+    for preset in saved:
+        rows.add_row(*map(one_line, (preset.name, *dict(preset.agent).values())))
+    out.print(rows if saved else "No presets here. Save one with `relay planrelay save-preset`.")
+
+
+async def save_preset(
+    name: NameArgument,
+    /,
+    *,
+    agent: str,
+    client: str | None = None,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Save an agent under a name.
+
+    Parameters
+    ----------
+    agent
+        NAME:REPO, such as Backend:shop-api.
+    client
+        Such as "Claude Code" or Cursor.
+    """
+    await planrelay_client(workspace).save_preset(name, agent_fields(agent, client))
+    _report_change("Saved the preset", name, json)
+
+
+async def delete_preset(
+    name: NameArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
+) -> None:
+    """Delete a preset."""
+    await planrelay_client(workspace).delete_preset(name)
+    _report_change("Deleted the preset", name, json)
+
+
+def _report_change(done: str, name: str, json: bool) -> None:
+    if json:
+        print_json({"name": name})
+    else:
+        out.print(plain_text(f"{done} {name!r}."))

@@ -6,11 +6,12 @@ from rich.console import Console
 from rich.text import Text
 
 from relay.runs import narration
-from relay_cli.terminal import one_line, out, plain
-from relay_proto.planrelay.values import BUILDERS, SHORT_HASH, other_than
-from relay_proto.planrelay.views import Happening, RelayTurn, RelayView
+from relay_cli.terminal import one_line, out, plain_text
+from relay_proto.planrelay.seat_views import RelayTurn
+from relay_proto.planrelay.values import BUILDERS, SHORT_HASH_LENGTH, other_builder
+from relay_proto.planrelay.views import HistoryEntry, RelayView
 
-_STYLES = {"agreed": "green", "unresolved": "red", "cancelled": "dim", "setup": "yellow"}
+_STATUS_STYLES = {"agreed": "green", "unresolved": "red", "cancelled": "dim", "setup": "yellow"}
 _SEAT_STYLES = {"agent_a": "cyan", "agent_b": "magenta"}
 _CLOSED_BY = {
     "convergence": "Both have converged, and the discussion is closed.",
@@ -19,7 +20,7 @@ _CLOSED_BY = {
 _AWAITED = {"turn": "a turn", "contract": "the contract", "review": "a review"}
 
 
-class Discussion:
+class DiscussionPrinter:
     """Prints each thing once, in the order in which it happened."""
 
     def __init__(self, console: Console) -> None:
@@ -41,13 +42,13 @@ class Discussion:
 
     def show_changes(self, relay: RelayView) -> None:
         """What holds only for now, for whoever follows."""
-        states = dict(_passing_states(relay))
+        states = dict(_transient_states(relay))
         for about, sentence in states.items():
             if self._states.get(about) != sentence:
                 self._console.print(one_line(f"· {sentence}"), style="dim")
         self._states = states
 
-    def _tell(self, relay: RelayView, happening: Happening) -> None:
+    def _tell(self, relay: RelayView, happening: HistoryEntry) -> None:
         subject, author = happening.subject, relay.contract_author
         match happening.kind:
             case "turn":
@@ -63,11 +64,14 @@ class Discussion:
             case "rounds":
                 self._quote(f"The owner raises the limit to {subject} rounds.", "bold")
             case "revision":
-                hash = relay.revisions[int(subject) - 1].hash[:SHORT_HASH]
+                hash = relay.revisions[int(subject) - 1].hash[:SHORT_HASH_LENGTH]
                 heading = f"{relay.builder(author).name} submits revision {subject} ({hash})"
                 self._quote(heading, _SEAT_STYLES[author])
             case "accepted" | "rejected" as kind:
-                reviewer, verb = other_than(author), "accepts" if kind == "accepted" else "rejects"
+                reviewer, verb = (
+                    other_builder(author),
+                    "accepts" if kind == "accepted" else "rejects",
+                )
                 heading = f"{relay.builder(reviewer).name} {verb} revision {subject}"
                 self._quote(heading, _SEAT_STYLES[reviewer], *happening.objections)
 
@@ -86,7 +90,7 @@ class Discussion:
     def _quote(self, heading: str, style: str, *texts: str) -> None:
         self._console.print(f"\n{one_line(heading)}", style=style)
         for text in texts:
-            for line in plain(text).split("\n"):
+            for line in plain_text(text).split("\n"):
                 self._console.print(Text.assemble(("│ ", style), line))
 
     def _is_new(self, thing: object) -> bool:
@@ -97,34 +101,36 @@ class Discussion:
 
 def status_text(status: str, stalled: bool) -> Text:
     return (
-        Text(f"{status}, stalled", "red") if stalled else Text(status, _STYLES.get(status, "cyan"))
+        Text(f"{status}, stalled", "red")
+        if stalled
+        else Text(status, _STATUS_STYLES.get(status, "cyan"))
     )
 
 
-def print_standing(relay: RelayView) -> None:
+def print_summary(relay: RelayView) -> None:
     figures = [f"{relay.turns} of {relay.round_limit * 2} turns"]
-    figures += [f"cost {narration.cost(relay.autopilot)}"] if relay.autopilot else []
+    figures += [f"cost {narration.format_cost(relay.autopilot)}"] if relay.autopilot else []
     status = status_text(relay.status, relay.stalled)
     out.print(Text.assemble(f"\nRelay {relay.id}: ", status, f" ({', '.join(figures)})"))
-    for sentence in _standing(relay):
+    for sentence in _summary_sentences(relay):
         out.print(one_line(sentence))
-    for way in _ways_on(relay):
+    for way in _next_steps(relay):
         out.print(way, style="dim")
 
 
-def _passing_states(relay: RelayView) -> Iterator[tuple[str, str]]:
-    if awaited := _awaited(relay):
+def _transient_states(relay: RelayView) -> Iterator[tuple[str, str]]:
+    if awaited := _describe_wait(relay):
         yield "awaited", awaited
     if flown := relay.autopilot:
         if flown.usage.output_tokens:
-            yield "cost", f"Cost so far: {narration.cost(flown)}"
+            yield "cost", f"Cost so far: {narration.format_cost(flown)}"
         for pilot in flown.pilots.values():
             if pilot.blocked:
                 way_on = f"Answer it with `relay attach {pilot.agent}`."
                 yield pilot.agent, f"{pilot.agent} is blocked. {pilot.blocked} {way_on}"
 
 
-def _awaited(relay: RelayView) -> str | None:
+def _describe_wait(relay: RelayView) -> str | None:
     absent = [relay.seats[seat].display_name for seat in BUILDERS if not relay.seats[seat].joined]
     if absent and relay.status in ("setup", "discussing", "drafting"):
         return f"Waiting for {' and '.join(absent)} to join."
@@ -138,8 +144,8 @@ def _awaited(relay: RelayView) -> str | None:
     return None
 
 
-def _standing(relay: RelayView) -> Iterator[str]:
-    yield from filter(None, [_awaited(relay)])
+def _summary_sentences(relay: RelayView) -> Iterator[str]:
+    yield from filter(None, [_describe_wait(relay)])
     yield from (f"Left open: {text}" for text in relay.left_open)
     if relay.status == "agreed":
         granted = ", ".join(flag for flag, is_set in relay.authorizations if is_set)
@@ -148,7 +154,7 @@ def _standing(relay: RelayView) -> Iterator[str]:
         yield f"Autopilot is {flown.state}. {flown.reason or ''}"
 
 
-def _ways_on(relay: RelayView) -> Iterator[str]:
+def _next_steps(relay: RelayView) -> Iterator[str]:
     command = "relay planrelay {} " + relay.id
     if relay.status == "agreed":
         yield f"Read it:   {command.format('export')}"

@@ -9,16 +9,16 @@ from typing import Annotated, Any
 import tomlkit
 from cyclopts import Parameter
 
-from relay.workspaces.selection import current_folder
-from relay_cli.commands.planrelay.arguments import plans_in
+from relay.arguments import current_folder
+from relay_cli.commands.planrelay.arguments import planrelay_client
 from relay_cli.flags import JsonFlag, Switch
-from relay_cli.terminal import err, logger, plain, print_json, write
+from relay_cli.terminal import err, logger, plain_text, print_json, write_stdout
 from relay_domain.agents.mcp_clients import FILES, McpClient, client_named, entry_of
 from relay_domain.planrelay.instructions import SEAT_SERVER, project_file
 from relay_host.files import read_json_object, read_text
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest, InvalidSettings
-from relay_proto.planrelay.views import SeatAccess
+from relay_proto.planrelay.seat_views import SeatAccess
 
 
 async def join(
@@ -46,19 +46,21 @@ async def join(
     """
     # Before the code is spent, so that a file which cannot be used costs nothing.
     file = ClientFile(client or "", replace) if install else None
-    access = (await plans_in(None).join(code, client, url)).access
+    access = (await planrelay_client(None).join(code, client, url)).access
     is_installed = file is not None and file.add(access)
     if json:
         written = str(file.path) if file and is_installed else None
         print_json(access.model_dump(mode="json") | {"file": written})
         return
-    err.print(plain(f"Joined Relay {access.relay_id} as {access.display_name} ({access.seat})."))
+    err.print(
+        plain_text(f"Joined Relay {access.relay_id} as {access.display_name} ({access.seat}).")
+    )
     if file and is_installed:
-        err.print(plain(f"Added the server {SEAT_SERVER!r} to {file.path}."))
+        err.print(plain_text(f"Added the server {SEAT_SERVER!r} to {file.path}."))
     else:
         known = client_named(access.client)
         err.print(f"Add this to {project_file(known) if known else 'its MCP settings'}:")
-        write(access.mcp_config)
+        write_stdout(access.mcp_config)
         err.print("It holds the seat's token: do not commit it.")
     err.print(
         "Restart the client, and tell the agent: "

@@ -7,22 +7,22 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from relay.planrelay.handle import RelayHandle, is_flying
-from relay.runs.loader import absolute
+from relay.arguments import absolute_path
+from relay.planrelay.handle import RelayHandle, is_on_autopilot
 from relay_cli import exit_codes
-from relay_cli.commands.planrelay.arguments import opened_to_read, plans_in
-from relay_cli.commands.planrelay.discussion import Discussion, print_standing, status_text
+from relay_cli.commands.planrelay.arguments import open_to_read, planrelay_client
+from relay_cli.commands.planrelay.discussion import DiscussionPrinter, print_summary, status_text
 from relay_cli.flags import AllFlag, JsonFlag, RelayArgument, WorkspaceFlag
 from relay_cli.terminal import (
     Detached,
     err,
+    new_table,
     one_line,
     out,
-    plain,
     plain_json,
+    plain_text,
     print_json,
-    table,
-    write,
+    write_stdout,
 )
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest
@@ -39,11 +39,13 @@ async def list_relays(
     json: JsonFlag = False,
 ) -> None:
     """List Relays, the newest first."""
-    listed = await plans_in(workspace).relays(status, everywhere=everywhere, limit=limit)
+    listed = await planrelay_client(workspace).relays(status, everywhere=everywhere, limit=limit)
     if json:
         print_json({"relays": [relay.model_dump(mode="json") for relay in listed]})
         return
-    rows = table("ID", *["WORKSPACE"] * everywhere, "STATUS", "TURNS", "AGENTS", "CREATED", "TASK")
+    rows = new_table(
+        "ID", *["WORKSPACE"] * everywhere, "STATUS", "TURNS", "AGENTS", "CREATED", "TASK"
+    )
     for relay in listed:
         rows.add_row(
             relay.id,
@@ -61,33 +63,33 @@ async def show(
     id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
     """Print a Relay's discussion so far, and how it stands."""
-    relay = await opened_to_read(id, workspace)
+    relay = await open_to_read(id, workspace)
     turns = (await relay.turns())[: relay.view.turns]
     if json:
         transcript = [turn.model_dump(mode="json") for turn in turns]
         print_json(relay.view.model_dump(mode="json") | {"transcript": transcript})
         return
-    Discussion(out).show(relay.view, turns)
-    print_standing(relay.view)
+    DiscussionPrinter(out).show(relay.view, turns)
+    print_summary(relay.view)
 
 
 async def watch(
     id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> int:
     """Follow a Relay until it has an outcome, or its autopilot stops."""
-    return await follow(await opened_to_read(id, workspace), json, until_it_lands=False)
+    return await follow_relay(await open_to_read(id, workspace), json, until_it_lands=False)
 
 
-async def follow(relay: RelayHandle, json: bool, until_it_lands: bool) -> int:
-    discussion = Discussion(err if json else out)
+async def follow_relay(relay: RelayHandle, json: bool, until_it_lands: bool) -> int:
+    discussion = DiscussionPrinter(err if json else out)
     try:
         async with aclosing(relay.watch()) as updates:
             async for view, turns in updates:
                 discussion.show(view, turns)
                 discussion.show_changes(view)
-                if until_it_lands and not is_flying(view):
+                if until_it_lands and not is_on_autopilot(view):
                     break
-                until_it_lands = is_flying(view)
+                until_it_lands = is_on_autopilot(view)
     except (asyncio.CancelledError, KeyboardInterrupt):
         err.print(f"Detached. The Relay goes on. Follow it:  relay planrelay watch {relay.id}")
         if json:
@@ -96,7 +98,7 @@ async def follow(relay: RelayHandle, json: bool, until_it_lands: bool) -> int:
     if json:
         print_json(relay.view.model_dump(mode="json"))
     else:
-        print_standing(relay.view)
+        print_summary(relay.view)
     return exit_codes.of_relay(relay.view)
 
 
@@ -120,15 +122,15 @@ async def export(
         Write it to this file.
     """
     is_json = json or format == "json"
-    relay = await opened_to_read(id, workspace)
+    relay = await open_to_read(id, workspace)
     text = await relay.export("json" if is_json else "markdown", repo)
     if file:
-        saved = plain_json(jsontext.DECODER.decode(text)) + "\n" if is_json else plain(text)
+        saved = plain_json(jsontext.DECODER.decode(text)) + "\n" if is_json else plain_text(text)
         try:
-            absolute(file).write_text(saved, encoding="utf-8")
+            absolute_path(file).write_text(saved, encoding="utf-8")
         except OSError as error:
             raise InvalidRequest(f"Cannot write {file}: {error.strerror}. Correct --out.") from None
     if json or (is_json and not file):
         print_json(jsontext.DECODER.decode(text))
     elif not file:
-        write(plain(text))
+        write_stdout(plain_text(text))

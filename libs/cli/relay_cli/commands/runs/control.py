@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from relay.runs.client import open_client
+from relay.runs.client import open_run_client
 from relay.runs.forks import prepare_fork
-from relay.runs.preparation import ForkOptions, as_answers, resume_warnings
+from relay.runs.preparation import ForkOptions, answers_as_json, resume_warnings
 from relay.stack import is_remote
 from relay_cli import exit_codes
 from relay_cli.commands.runs import follow as attending
-from relay_cli.commands.runs.input_flags import whole_input
+from relay_cli.commands.runs.input_flags import read_input_flag
 from relay_cli.flag_values import read_env, read_json_flag
 from relay_cli.flags import (
     BudgetFlag,
@@ -22,7 +22,7 @@ from relay_cli.flags import (
 )
 from relay_cli.ids import id_to_change
 from relay_cli.terminal import err, logger
-from relay_domain.runs.decide.asking import choose_ask
+from relay_domain.runs.decide.waits import choose_ask
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.errors import InvalidAnswer
 
@@ -40,13 +40,13 @@ async def resume(
     """Follow a live run, or restart a failed or cancelled one from its checkpoints."""
     variables = read_env(env)
     run = await id_to_change("run", run, workspace)
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         before = await client.get(run)
         for warning in resume_warnings(before, variables, max_budget_usd):
             logger.warning("%s", warning)
         await client.resume(before.run_id, variables, max_budget_usd)
         resumed = await client.get(before.run_id)
-        return await attending.see_through(
+        return await attending.follow_or_detach(
             client, resumed, detach=detach, json=json, shown_after=before.version
         )
 
@@ -56,11 +56,11 @@ async def cancel(
 ) -> None:
     """Stop a run, and wait until its processes have ended. Its checkpoints are kept."""
     run = await id_to_change("run", run, workspace)
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         ended = await client.get(await client.cancel(run), wait=True)
         if ended.status != "cancelled":
             err.print("It had already ended, so there was nothing to cancel.")
-        attending.finish(await client.with_artifacts_if_writable(ended, logger), json)
+        attending.report_outcome(await client.with_artifacts_if_writable(ended, logger), json)
 
 
 async def fork(
@@ -93,16 +93,16 @@ async def fork(
     id
         The new run's id. The same id never starts a second run.
     """
-    variables, fields = read_env(env), None if input is None else whole_input(input)
+    variables, fields = read_env(env), None if input is None else read_input_flag(input)
     options = ForkOptions(flag_provider=provider, max_budget_usd=max_budget_usd, env=variables)
     run = await id_to_change("run", run, workspace)
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         prepared = await prepare_fork(
             client, run, step, flow, fields, options, ProviderRegistry(), is_remote()
         )
         accepted = await client.fork(prepared, id, variables)
-        forked = await attending.started(client, accepted, prepared.warnings)
-        return await attending.see_through(client, forked, detach=detach, json=json)
+        forked = await attending.load_started_run(client, accepted, prepared.warnings)
+        return await attending.follow_or_detach(client, forked, detach=detach, json=json)
 
 
 async def answer(
@@ -126,7 +126,7 @@ async def answer(
     """
     given = None if answers is None else _read_answers(answers)
     run = await id_to_change("run", run, workspace)
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         before = await client.get(run)
         if given is not None:
             await client.answer(before.run_id, step, given)
@@ -134,17 +134,19 @@ async def answer(
             asking = [ask.step for ask in before.asks]
             chosen = choose_ask(asking, step or next(iter(asking), None))
             ask = before.asks[asking.index(chosen)]
-            if not await attending.prompt_for(client, before.run_id, ask):
-                attending.finish(await client.with_artifacts_if_writable(before, logger), json)
+            if not await attending.prompt_and_answer(client, before.run_id, ask):
+                attending.report_outcome(
+                    await client.with_artifacts_if_writable(before, logger), json
+                )
                 return exit_codes.PAUSED
         answered = await client.get(before.run_id)
-        return await attending.see_through(
+        return await attending.follow_or_detach(
             client, answered, detach=detach, json=json, shown_after=before.version
         )
 
 
 def _read_answers(text: str) -> dict[str, Any]:
     try:
-        return as_answers(read_json_flag(text))
+        return answers_as_json(read_json_flag(text))
     except ValueError as error:
         raise InvalidAnswer(f"--answers: {error}") from None

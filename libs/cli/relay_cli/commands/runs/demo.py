@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from relay.home import Home
-from relay.runs.client import open_client
-from relay.runs.preparation import StartOptions, prepare
+from relay.runs.client import open_run_client
+from relay.runs.preparation import StartOptions, prepare_run
 from relay.stack import is_remote
 from relay_cli.commands.runs import follow as attending
 from relay_cli.commands.stack import lifecycle as stack
 from relay_cli.flags import BillingFlag, JsonFlag, WorkspaceFlag, YesFlag
-from relay_cli.terminal import logger, out, plain
+from relay_cli.terminal import logger, out, plain_text
 from relay_harness.providers.registry import ProviderRegistry
 
-FLOW = Path(__file__).parents[1] / "examples" / "repo-report"
+FLOW = Path(__file__).parents[2] / "examples" / "repo-report"
 
 
 async def demo(
@@ -32,18 +32,18 @@ async def demo(
     """
     options = StartOptions(flag_provider=provider, billing=billing)
     run_input = {"scripted": provider == "scripted"}
-    prepared = prepare(FLOW, run_input, options, ProviderRegistry(), is_remote())
+    prepared = prepare_run(FLOW, run_input, options, ProviderRegistry(), is_remote())
     if is_remote():
         logger.warning("A remote stack cannot see this folder, so it surveys an empty one.")
     elif not Home.current().endpoint():
         stack.install_servers(yes)
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         accepted = await client.start(prepared, None, {})
-        started = await attending.started(client, accepted, prepared.warnings)
-        run = await attending.attend(client, started, json)
+        started = await attending.load_started_run(client, accepted, prepared.warnings)
+        run = await attending.follow_run(client, started, json)
     if not json and (report := Path(run.artifacts.get("report.md", ""))).is_file():
-        out.print(plain(f"\n{report.read_text('utf-8', errors='replace')}"))
-    code = attending.finish(run, json)
+        out.print(plain_text(f"\n{report.read_text('utf-8', errors='replace')}"))
+    code = attending.report_outcome(run, json)
     if not json:
         way_out = "" if is_remote() else " `relay down` stops the stack."
         out.print(f"Look closer with `relay show {run.run_id}`.{way_out}")

@@ -4,32 +4,33 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 
-from relay.runs.client import Client
+from relay.runs.client import RunClient
 from relay_cli import exit_codes
 from relay_cli.commands.runs import progress, questions, results
-from relay_cli.terminal import Detached, err, logger, out, plain, print_json
+from relay_cli.terminal import Detached, err, logger, out, plain_text, print_json
 from relay_proto.errors import InvalidAnswer, NotAsking, RelayError
-from relay_proto.runs.requests import StartAnswer
-from relay_proto.runs.views import OpenAsk, RunResult
+from relay_proto.runs.views import OpenAsk, RunResult, StartAnswer
 
-LAST_LOOK_SECONDS = 2
+FINAL_READ_SECONDS = 2
 
 
-async def started(client: Client, answer: StartAnswer, warnings: Iterable[object]) -> RunResult:
+async def load_started_run(
+    client: RunClient, answer: StartAnswer, warnings: Iterable[object]
+) -> RunResult:
     for warning in (*warnings, *answer.warnings):
         logger.warning("%s", warning)
     return await client.get(answer.run_id)
 
 
-async def see_through(
-    client: Client, run: RunResult, *, detach: bool, json: bool, shown_after: int = 0
+async def follow_or_detach(
+    client: RunClient, run: RunResult, *, detach: bool, json: bool, shown_after: int = 0
 ) -> int:
     """How every command that sets a run going ends."""
     if not detach:
-        return finish(await attend(client, run, json, shown_after), json)
+        return report_outcome(await follow_run(client, run, json, shown_after), json)
     # A quick run may have ended already, and that changes nothing here.
-    progress.introduce(run)
-    _print_ways_back(run)
+    progress.print_run_heading(run)
+    _print_detach_hints(run)
     if json:
         print_json(results.as_json(await client.with_artifacts_if_writable(run, logger)))
     else:
@@ -37,44 +38,48 @@ async def see_through(
     return 0
 
 
-async def attend(client: Client, run: RunResult, json: bool, shown_after: int = 0) -> RunResult:
+async def follow_run(
+    client: RunClient, run: RunResult, json: bool, shown_after: int = 0
+) -> RunResult:
     """Follow a run until it ends, until it pauses with nobody to answer, or until Ctrl-C."""
     try:
-        progress.introduce(run)
-        shown = progress.Progress(run, shown_after)
+        progress.print_run_heading(run)
+        shown = progress.RunProgress(run, shown_after)
         while True:
-            await shown.follow(client, past_a_pause=run.status == "paused" and _stays_for(run))
+            await shown.follow(
+                client, past_a_pause=run.status == "paused" and _follows_through_pause(run)
+            )
             run = await client.get(run.run_id)
             if run.status == "running" or run.version > shown.version:
                 continue
-            if run.status == "paused" and _stays_for(run):
+            if run.status == "paused" and _follows_through_pause(run):
                 continue
-            if not run.asks or not await prompt_for(client, run.run_id, run.asks[0]):
+            if not run.asks or not await prompt_and_answer(client, run.run_id, run.asks[0]):
                 break
     except (asyncio.CancelledError, KeyboardInterrupt):
         err.print("Detached. The run goes on.")
-        _print_ways_back(run)
+        _print_detach_hints(run)
         if json:
             with suppress(TimeoutError, RelayError):
-                async with asyncio.timeout(LAST_LOOK_SECONDS):
+                async with asyncio.timeout(FINAL_READ_SECONDS):
                     run = await client.with_artifacts(await client.get(run.run_id))
             print_json(results.as_json(run))
         raise Detached from None
     return await client.with_artifacts_if_writable(run, logger)
 
 
-def _stays_for(paused: RunResult) -> bool:
+def _follows_through_pause(paused: RunResult) -> bool:
     """A person at a terminal watches for the event. A script is told, and goes on."""
     return not paused.asks and questions.can_prompt()
 
 
-async def prompt_for(client: Client, run_id: str, ask: OpenAsk) -> bool:
+async def prompt_and_answer(client: RunClient, run_id: str, ask: OpenAsk) -> bool:
     """False if nobody is there to answer."""
     while questions.can_prompt():
         try:
-            await client.answer(run_id, ask.step, questions.prompt(ask))
+            await client.answer(run_id, ask.step, questions.prompt_for_answers(ask))
         except InvalidAnswer as refused:
-            err.print(plain(str(refused)), style="red")
+            err.print(plain_text(str(refused)), style="red")
             continue
         except NotAsking:
             logger.warning("That was answered or closed meanwhile, so your answer was not used.")
@@ -84,7 +89,7 @@ async def prompt_for(client: Client, run_id: str, ask: OpenAsk) -> bool:
     return False
 
 
-def finish(run: RunResult, json: bool) -> int:
+def report_outcome(run: RunResult, json: bool) -> int:
     if json:
         print_json(results.as_json(run))
     else:
@@ -92,5 +97,5 @@ def finish(run: RunResult, json: bool) -> int:
     return exit_codes.of_run(run)
 
 
-def _print_ways_back(run: RunResult) -> None:
+def _print_detach_hints(run: RunResult) -> None:
     err.print(f"Follow it:  relay resume {run.run_id}\nCancel it:  relay cancel {run.run_id}")

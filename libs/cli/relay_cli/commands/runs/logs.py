@@ -4,12 +4,13 @@ import asyncio
 import codecs
 from dataclasses import dataclass, field
 
-from relay.runs.client import Client, open_client
+from relay.runs.client import RunClient, open_run_client
 from relay_cli.flags import FollowFlag, JsonFlag, RunArgument, WorkspaceFlag
 from relay_cli.ids import id_to_read
-from relay_cli.terminal import err, logger, plain, print_json, write
+from relay_cli.terminal import err, logger, plain_text, print_json, write_stdout
 from relay_flows import ids
-from relay_proto.errors import NotFound, did_you_mean
+from relay_proto.errors import NotFound
+from relay_proto.faults import did_you_mean
 from relay_proto.runs.events import AttemptEnded, AttemptLost, AttemptStarted
 
 POLL_SECONDS = 0.25
@@ -32,11 +33,11 @@ async def logs(
         Only this step, or those in its body. In a body: review for all, or 'fix[2].review' for one.
     """
     run = await id_to_read("run", run, workspace)
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         found = await client.get(run)
-        if step and not any(_is_named(id, step) for id in found.steps):
+        if step and not any(_is_selected(id, step) for id in found.steps):
             raise NotFound(f"The run has no step {step!r}.{did_you_mean(step, found.steps)}")
-        printer = _Printer(client, found.run_id, follow, kept={} if json else None)
+        printer = _OutputPrinter(client, found.run_id, follow, kept={} if json else None)
         await printer.print_all(step)
     if printer.kept is not None:
         attempts = [
@@ -48,15 +49,15 @@ async def logs(
         err.print("There is no output.")
 
 
-def _is_named(id: str, named: str | None) -> bool:
+def _is_selected(id: str, named: str | None) -> bool:
     if not named or named == ids.name_of(id):
         return True
     return ids.is_within(id, named) or ids.is_within(ids.path_of(id), named)
 
 
 @dataclass
-class _Printer:
-    client: Client
+class _OutputPrinter:
+    client: RunClient
     run_id: str
     follow: bool
     kept: dict[tuple[str, int], list[str]] | None
@@ -69,7 +70,7 @@ class _Printer:
         tails: dict[tuple[str, int], asyncio.Task[None]] = {}
         async for recorded in self.client.events(self.run_id, follow=self.follow):
             event = recorded.event()
-            if isinstance(event, AttemptStarted) and _is_named(event.step, only_step):
+            if isinstance(event, AttemptStarted) and _is_selected(event.step, only_step):
                 attempt = (event.step, event.attempt)
                 decoder = codecs.getincrementaldecoder("utf-8")("replace")
                 offset = await self._print_piece(attempt, decoder, 0)
@@ -82,7 +83,7 @@ class _Printer:
                 await tail
         await asyncio.gather(*tails.values())
         if self._mid_line:
-            write("\n")
+            write_stdout("\n")
 
     async def _tail(
         self, attempt: tuple[str, int], decoder: codecs.IncrementalDecoder, offset: int | None
@@ -100,8 +101,8 @@ class _Printer:
             self.kept.setdefault(attempt, []).append(text)
         elif text:
             if attempt != self.last:
-                write("\n" * self._mid_line)
+                write_stdout("\n" * self._mid_line)
                 err.print(f"── {attempt[0]}, attempt {attempt[1]} ──", style="dim")
-            write(plain(text))
+            write_stdout(plain_text(text))
             self.last, self._mid_line = attempt, not text.endswith(("\n", "\r"))
         return next_offset

@@ -9,14 +9,14 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 from pydantic import TypeAdapter, ValidationError
 
-from relay.runs.loader import absolute
+from relay.arguments import absolute_path
 from relay_cli.flags import JsonFlag
-from relay_cli.terminal import out, plain, print_json
+from relay_cli.terminal import out, plain_text, print_json
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest
 from relay_proto.fields import Label
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 Template = Literal["starter", "review", "fix-tests", "plan-build"]
 SAMPLE_INPUT: dict[Template, list[str]] = {
@@ -43,15 +43,15 @@ def new(
     template
         A two-step starter; review a diff; fix until the tests pass; or plan, approve and build.
     """
-    target = absolute(folder)
-    name = _name_of(target)
+    target = absolute_path(folder)
+    name = _flow_name(target)
     # As an argument, a path must not pass for a flag.
     typed = re.sub(r"^(?=[-@]|$)", "./", os.path.expanduser(folder))  # noqa: PTH111
     files = {
-        _renamed(path, template, name, typed): _renamed(text, template, name, typed)
-        for path, text in _files(template).items()
+        _customise(path, template, name, typed): _customise(text, template, name, typed)
+        for path, text in _read_template(template).items()
     }
-    _write(target, files)
+    _write_files(target, files)
     dry_run = ["relay", "run", typed, *SAMPLE_INPUT[template], "--provider", "scripted"]
     commands = [shlex.join(dry_run), shlex.join(["pytest", typed])]
     if json:
@@ -59,7 +59,7 @@ def new(
         print_json({**made, "next": commands})
         return
     out.print(
-        plain(
+        plain_text(
             f"Made the flow {name} in {target}.\n\n"
             f"Try it with no model:\n  {commands[0]}\nTest it:\n  {commands[1]}\n\n"
             "Then edit flow.py and prompts/, and name a real provider, such as claude."
@@ -67,7 +67,7 @@ def new(
     )
 
 
-def _name_of(folder: Path) -> str:
+def _flow_name(folder: Path) -> str:
     name = Path(os.path.normpath(folder)).name
     try:
         return TypeAdapter[str](Label).validate_python(name)
@@ -78,7 +78,7 @@ def _name_of(folder: Path) -> str:
         ) from None
 
 
-def _files(template: Template) -> dict[str, str]:
+def _read_template(template: Template) -> dict[str, str]:
     """An installer, or a test run, may have left caches among them."""
     source = EXAMPLES / template
     return {
@@ -88,7 +88,7 @@ def _files(template: Template) -> dict[str, str]:
     }
 
 
-def _renamed(text: str, template: Template, name: str, typed: str) -> str:
+def _customise(text: str, template: Template, name: str, typed: str) -> str:
     """The flow's name, its test's, and the heading and the commands of its README."""
     changes = {
         # pytest refuses two test files of one name.
@@ -101,7 +101,7 @@ def _renamed(text: str, template: Template, name: str, typed: str) -> str:
     return re.sub("|".join(map(re.escape, changes)), lambda found: changes[found[0]], text)
 
 
-def _write(folder: Path, files: dict[str, str]) -> None:
+def _write_files(folder: Path, files: dict[str, str]) -> None:
     if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise InvalidRequest(f"{folder} already holds {', '.join(taken)}. Name another folder.")
     try:

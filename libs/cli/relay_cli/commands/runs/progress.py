@@ -11,8 +11,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from relay.runs import narration
-from relay.runs.client import Client
-from relay_cli.terminal import err, plain, seconds
+from relay.runs.client import RunClient
+from relay_cli.terminal import err, format_duration, plain_text
 from relay_flows import ids
 from relay_proto.events.cloudevents import CloudEvent
 from relay_proto.runs.events import (
@@ -25,8 +25,8 @@ from relay_proto.runs.events import (
     StepOpened,
     StepQueued,
 )
-from relay_proto.runs.views import RunFacts
-from relay_proto.spend import Spend, Total
+from relay_proto.runs.views import RunDetails
+from relay_proto.spend import Spend, SpendTotal
 
 MARKS: dict[str, tuple[str, str]] = {
     "started": ("▸", "dim"),
@@ -36,28 +36,28 @@ MARKS: dict[str, tuple[str, str]] = {
     "cancelled": ("■", "yellow"),
     "waiting": ("…", "yellow"),
 }
-SHOWN_RUNNING, WIDEST = 8, 32
+SHOWN_RUNNING, MAX_NAME_WIDTH = 8, 32
 UNCLAIMED_SECONDS = 3
 """After this long, the footer names the pool that a step waits for. It may be misspelt."""
 
 
-def introduce(run: RunFacts) -> None:
-    err.print(plain(f"Run {run.run_id}: {run.flow} {run.flow_version}"), style="bold")
+def print_run_heading(run: RunDetails) -> None:
+    err.print(plain_text(f"Run {run.run_id}: {run.flow} {run.flow_version}"), style="bold")
     if run.forked_from:
         err.print(f"Forked from run {run.forked_from}")
-    for sentence in narration.reruns(run):
-        err.print(plain(sentence))
-    for sentence in narration.billing(run):
+    for sentence in narration.describe_reruns(run):
+        err.print(plain_text(sentence))
+    for sentence in narration.describe_billing(run):
         err.print(sentence)
 
 
-class Progress:
+class RunProgress:
     """Events up to version `shown_after` count, but are not shown."""
 
-    def __init__(self, run: RunFacts, shown_after: int = 0) -> None:
+    def __init__(self, run: RunDetails, shown_after: int = 0) -> None:
         self._run_id, self._shown_after, self.version = run.run_id, shown_after, 0
         self._total = sum(not ids.scope_of(step) for step in run.steps)
-        self._width = min(max(map(len, run.steps)), WIDEST)
+        self._width = min(max(map(len, run.steps)), MAX_NAME_WIDTH)
         self._running: dict[str, datetime] = {}
         self._queued: dict[str, tuple[datetime, str]] = {}
         self._sizes: dict[str, int] = {}
@@ -67,7 +67,7 @@ class Progress:
         self._done: set[str] = set()
         self._spinner = Spinner("dots", style="cyan")
 
-    async def follow(self, client: Client, past_a_pause: bool = False) -> None:
+    async def follow(self, client: RunClient, past_a_pause: bool = False) -> None:
         """From where it left off, until the run ends or pauses; or until it stirs again."""
         watching = asyncio.create_task(self._name_idle_pools())
         try:
@@ -123,14 +123,14 @@ class Progress:
                 self._bodies.pop(event.step, None)
                 if not event.halts and not ids.scope_of(event.step):
                     self._done.add(event.step)
-        line = narration.narrate(event)
+        line = narration.describe_event(event)
         # On a terminal, the footer shows what has started.
         if not line or (err.is_terminal and line.text == "started"):
             return None
-        self._width = max(self._width, min(len(line.step), WIDEST))
+        self._width = max(self._width, min(len(line.step), MAX_NAME_WIDTH))
         mark, style = MARKS[line.tone]
         text = Text.assemble(
-            (mark, style), " ", line.step.ljust(self._width), "  ", plain(line.text)
+            (mark, style), " ", line.step.ljust(self._width), "  ", plain_text(line.text)
         )
         if isinstance(event, StepEnded):
             text.append(self._figures(event.step), "dim")
@@ -140,19 +140,19 @@ class Progress:
         """Drawn from another thread, so it reads copies."""
         now, running = datetime.now(UTC), list(self._running.items())
         under_way = list(self._bodies.items())[:SHOWN_RUNNING] + [
-            (step, seconds((now - began).total_seconds()))
+            (step, format_duration((now - began).total_seconds()))
             for step, began in running[:SHOWN_RUNNING]
         ]
         rows = [Text(f"▸ {step.ljust(self._width)}  {at}", "cyan") for step, at in under_way]
         rows += [self._waits(step, pool) for step, pool in self._unclaimed()[:SHOWN_RUNNING]]
         counts = f"{len(self._done)} of {self._total} steps done, {len(running)} running"
         attempts = (spend for step in self._spends.values() for spend in step.values())
-        cost = narration.cost(Total.of(chain.from_iterable(attempts)))
+        cost = narration.format_cost(SpendTotal.of(chain.from_iterable(attempts)))
         self._spinner.update(text=Text(f"{counts}, cost {cost}. Ctrl-C detaches.", "dim"))
         return Group(*rows, self._spinner)
 
     def _figures(self, step: str) -> str:
-        figures = [seconds(self._took[step])] if step in self._took else []
+        figures = [format_duration(self._took[step])] if step in self._took else []
         if spends := [spend for each in self._spends.get(step, {}).values() for spend in each]:
-            figures.append(narration.cost(Total.of(spends)))
+            figures.append(narration.format_cost(SpendTotal.of(spends)))
         return f"  ({', '.join(figures)})" if figures else ""

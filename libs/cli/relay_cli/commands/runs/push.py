@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from relay.caller import open_caller
-from relay.runs.client import open_client
+from relay.runs.client import open_run_client
 from relay.runs.loader import load_flow
 from relay.runs.preparation import StartOptions, prepare_push
 from relay.stack import is_remote
@@ -20,10 +20,10 @@ from relay_cli.flags import (
     Switch,
     WorkspaceFlag,
 )
-from relay_cli.terminal import logger, one_line, out, plain, print_json, table
+from relay_cli.terminal import logger, new_table, one_line, out, plain_text, print_json
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto.jsontext import clean
-from relay_proto.runs.pushed import FlowList
+from relay_proto.runs.views import FlowList
 from relay_proto.streams import Done
 
 
@@ -68,13 +68,13 @@ async def push(
     prepared = prepare_push(loaded, options, ProviderRegistry(), is_remote())
     for warning in (*loaded.warnings(), *prepared.warnings):
         logger.warning("%s", warning)
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         pushed = await client.push(prepared, name, variables)
     if json:
         print_json(pushed.model_dump(mode="json"))
     else:
         where = pushed.options.cwd or "a fresh folder"
-        out.print(plain(f"Pushed {pushed.name} {pushed.version}. Its runs work in {where}."))
+        out.print(plain_text(f"Pushed {pushed.name} {pushed.version}. Its runs work in {where}."))
 
 
 async def flows(
@@ -94,7 +94,7 @@ async def flows(
     if json:
         print_json(listed.model_dump(mode="json"))
         return
-    rows = table("FLOW", "VERSION", "PUSHED", "PROVIDER", "FOLDER")
+    rows = new_table("FLOW", "VERSION", "PUSHED", "PROVIDER", "FOLDER")
     for one in listed.flows:
         pushed, options = f"{one.pushed_at.astimezone():%F %T}", one.options
         cells = (one.name, one.version, pushed, options.provider or "", options.cwd or "fresh")

@@ -6,14 +6,14 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from relay.arguments import absolute_path
 from relay.runs import narration
-from relay.runs.client import open_client
-from relay.runs.loader import absolute
+from relay.runs.client import open_run_client
 from relay_cli import terminal
 from relay_cli.commands.runs import results
 from relay_cli.flags import AllFlag, FollowFlag, JsonFlag, RunArgument, WorkspaceFlag
 from relay_cli.ids import id_to_read
-from relay_cli.terminal import logger, out, plain, print_json, seconds, table
+from relay_cli.terminal import format_duration, logger, new_table, out, plain_text, print_json
 from relay_proto import jsontext
 from relay_proto.runs.values import RunStatus
 from relay_proto.runs.views import CostGrouping
@@ -45,7 +45,7 @@ async def runs(
     cursor
         Go on from an earlier page.
     """
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         page = await client.runs(
             all=everywhere, status=status, flow=flow, limit=limit, cursor=cursor
         )
@@ -53,18 +53,22 @@ async def runs(
         print_json(page.model_dump(mode="json"))
         return
     where = ["WORKSPACE"] * everywhere
-    rows = table("RUN", *where, "FLOW", "STATUS", "STEPS", "COST", "STARTED", "TOOK", "NOTES")
+    rows = new_table("RUN", *where, "FLOW", "STATUS", "STEPS", "COST", "STARTED", "TOOK", "NOTES")
     for run in page.runs:
         rows.add_row(
             run.run_id,
             *[run.workspace] * everywhere,
-            plain(run.flow),
+            plain_text(run.flow),
             results.run_status_text(run),
             f"{run.steps_done}/{run.steps_total}",
-            "scripted" if run.provider == "scripted" and run.cost_usd == 0 else narration.cost(run),
+            "scripted"
+            if run.provider == "scripted" and run.cost_usd == 0
+            else narration.format_cost(run),
             f"{run.started_at.astimezone():%F %R}",
-            seconds((run.ended_at - run.started_at).total_seconds()) if run.ended_at else "",
-            plain(narration.failed_and_skipped(run, NAMED_STEPS)),
+            format_duration((run.ended_at - run.started_at).total_seconds())
+            if run.ended_at
+            else "",
+            plain_text(narration.describe_failed_and_skipped(run, NAMED_STEPS)),
         )
     out.print(rows if page.runs else "No runs here. Try --all, or start one with `relay demo`.")
     if page.next_cursor:
@@ -87,7 +91,7 @@ async def show(
         As it was after this many events. `relay events` numbers them.
     """
     run = await id_to_read("run", run, workspace)
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         found = await client.get(run, at=at)
         if at is None:
             found = await client.with_artifacts_if_writable(found, logger)
@@ -108,7 +112,7 @@ async def events(
     """List the events of a run. With --json, they are CloudEvents."""
     listed = []
     run = await id_to_read("run", run, workspace)
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         async for event in client.events(run, follow=follow):
             data = jsontext.dump(event.data)
             shown = data[:EVENT_CHARACTERS] + "…" * (len(data) > EVENT_CHARACTERS)
@@ -118,7 +122,7 @@ async def events(
             if json:
                 listed.append(event.model_dump(mode="json"))
             if follow or not json:
-                (terminal.err if json else out).print(plain(line))
+                (terminal.err if json else out).print(plain_text(line))
     if json:
         print_json({"events": listed})
 
@@ -133,13 +137,13 @@ async def artifacts(
 ) -> None:
     """Write a run's artifacts to disk, and print their paths."""
     run = await id_to_read("run", run, workspace)
-    async with open_client(workspace, logger) as client:
-        into = absolute(folder) if folder else None
+    async with open_run_client(workspace, logger) as client:
+        into = absolute_path(folder) if folder else None
         found = await client.with_artifacts(await client.get(run), into)
     if json:
         print_json({"run_id": found.run_id, "artifacts": found.artifacts})
     elif found.artifacts:
-        out.print(plain("\n".join(found.artifacts.values())))
+        out.print(plain_text("\n".join(found.artifacts.values())))
     else:
         terminal.err.print(f"Run {found.run_id} has no artifacts.")
 
@@ -167,7 +171,7 @@ async def cost(
     """
     if run:
         run = await id_to_read("run", run, workspace)
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         report = await client.costs(
             by=by or ("step" if run else "flow"),
             all=everywhere,
@@ -177,9 +181,9 @@ async def cost(
     if json:
         print_json(report.model_dump(mode="json"))
         return
-    rows = table(report.by.upper(), "COST", "TOKENS")
+    rows = new_table(report.by.upper(), "COST", "TOKENS")
     for name, total in (*report.groups.items(), ("total", report.total)):
-        rows.add_row(plain(name), narration.cost(total), results.tokens(total))
+        rows.add_row(plain_text(name), narration.format_cost(total), results.format_tokens(total))
     out.print(rows)
     if report.total.cost_estimated:
         out.print("~ Estimated, from a price list.", style="dim")

@@ -10,11 +10,11 @@ from typing import Any
 from rich.console import Console
 
 from relay.runs import narration
-from relay_cli.commands.runs.input_flags import TRUTHS
-from relay_cli.terminal import err, plain
+from relay_cli.commands.runs.input_flags import BOOLEAN_WORDS
+from relay_cli.terminal import err, plain_text
 from relay_proto import jsontext
 from relay_proto.runs.step_options import Question
-from relay_proto.runs.views import OpenAsk, RunFacts
+from relay_proto.runs.views import OpenAsk, RunDetails
 
 SHOWN_ASKS = 5
 _HINTS = {
@@ -24,95 +24,103 @@ _HINTS = {
     "multiline": "end with a line that holds only a dot",
     "number": "a number",
 }
-_BLANKS = {"confirm": True, "number": 0, "text": "...", "multiline": "..."}
+_SAMPLE_ANSWERS = {"confirm": True, "number": 0, "text": "...", "multiline": "..."}
 
 
 def can_prompt() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def show_open(run: RunFacts, console: Console) -> None:
+def print_open_asks(run: RunDetails, console: Console) -> None:
     for ask in run.asks[:SHOWN_ASKS]:
-        _introduce(ask, console)
+        _print_ask_heading(ask, console)
         for question in ask.questions:
             kind = " | ".join(question.options) or question.kind
-            console.print(plain(f"  {question.id}: {question.label} ({kind}){_default(question)}"))
+            console.print(
+                plain_text(f"  {question.id}: {question.label} ({kind}){_default_suffix(question)}")
+            )
         words = ["relay", "answer", run.run_id, *["--step", ask.step] * (len(run.asks) > 1)]
-        sample = jsontext.dump({question.id: _sample(question) for question in ask.questions})
-        console.print(plain(f"Answer it:  {shlex.join([*words, '--answers', sample])}"))
+        sample = jsontext.dump(
+            {question.id: _sample_answer(question) for question in ask.questions}
+        )
+        console.print(plain_text(f"Answer it:  {shlex.join([*words, '--answers', sample])}"))
     if more := run.asks[SHOWN_ASKS:]:
         console.print(f"{len(more)} more are open. `relay show {run.run_id} --json` has them all.")
 
 
-def prompt(ask: OpenAsk) -> dict[str, Any]:
+def prompt_for_answers(ask: OpenAsk) -> dict[str, Any]:
     """Raises `EOFError` or `KeyboardInterrupt` if the person leaves."""
-    _introduce(ask, err)
+    _print_ask_heading(ask, err)
     with _interruptible():
-        return {question.id: _prompt(question) for question in ask.questions}
+        return {question.id: _prompt_until_valid(question) for question in ask.questions}
 
 
-def parse(question: Question, text: str) -> Any:
+def parse_answer(question: Question, text: str) -> Any:
     """What does not parse stays text, and the question then says what is wrong with it."""
     word = text.strip()
     if not word and question.default is not None:
         return question.default
     match question.kind:
         case "confirm":
-            return (TRUTHS | {"y": True, "n": False}).get(word.lower(), word)
+            return (BOOLEAN_WORDS | {"y": True, "n": False}).get(word.lower(), word)
         case "select":
-            return _option(word, question.options)
+            return _choose_option(word, question.options)
         case "multiselect" if word in question.options:
             return [word]
         case "multiselect":
             parts = [] if word == "-" else word.split(",")
-            return [_option(part.strip(), question.options) for part in parts if part.strip()]
+            return [
+                _choose_option(part.strip(), question.options) for part in parts if part.strip()
+            ]
         case "number":
             with suppress(ValueError):
                 return jsontext.parse(word)
     return text
 
 
-def _prompt(question: Question) -> Any:
+def _prompt_until_valid(question: Question) -> Any:
     hint = f" ({_HINTS[question.kind]})" if question.kind in _HINTS else ""
-    err.print(plain(f"{question.label}{hint}{_default(question)}"), style="bold")
+    err.print(plain_text(f"{question.label}{hint}{_default_suffix(question)}"), style="bold")
     for number, option in enumerate(question.options, start=1):
-        err.print(plain(f"  {number}. {option}"))
+        err.print(plain_text(f"  {number}. {option}"))
     while True:
-        text = "\n".join(iter(_line, ".")) if question.kind == "multiline" else _line()
-        if not (problem := question.problem(answer := parse(question, text))):
+        text = "\n".join(iter(_read_line, ".")) if question.kind == "multiline" else _read_line()
+        if not (problem := question.problem(answer := parse_answer(question, text))):
             return answer
-        err.print(plain("Give y or n." if question.kind == "confirm" else problem), style="red")
+        err.print(
+            plain_text("Give y or n." if question.kind == "confirm" else problem), style="red"
+        )
 
 
-def _line() -> str:
+def _read_line() -> str:
     err.print("> ", end="")
     if not (line := sys.stdin.buffer.readline()):
         raise EOFError
     return line.decode(sys.stdin.encoding, "replace").rstrip("\r\n")
 
 
-def _option(word: str, options: Sequence[str]) -> str:
+def _choose_option(word: str, options: Sequence[str]) -> str:
     by_number = {str(number): option for number, option in enumerate(options, start=1)}
     return word if word in options else by_number.get(word, word)
 
 
-def _introduce(ask: OpenAsk, console: Console) -> None:
-    until = f", until {narration.moment(ask.until)}" if ask.until else ""
+def _print_ask_heading(ask: OpenAsk, console: Console) -> None:
+    until = f", until {narration.format_time(ask.until)}" if ask.until else ""
     console.print(f"\n{ask.step} asks{until}:", style="yellow")
     if ask.message:
-        console.print(plain(ask.message.rstrip()))
+        console.print(plain_text(ask.message.rstrip()))
 
 
-def _default(question: Question) -> str:
+def _default_suffix(question: Question) -> str:
     return "" if question.default is None else f" [default: {jsontext.dump(question.default)}]"
 
 
-def _sample(question: Question) -> Any:
+def _sample_answer(question: Question) -> Any:
     if question.default is not None:
         return question.default
     if question.kind == "select":
         return question.options[0]
-    return _BLANKS.get(question.kind, question.options[:1])
+    return _SAMPLE_ANSWERS.get(question.kind, question.options[:1])
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Printing a run."""
 
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from rich.text import Text
@@ -8,11 +9,11 @@ from rich.text import Text
 from relay.runs import narration
 from relay_cli.commands.runs import questions
 from relay_cli.commands.runs.progress import MARKS
-from relay_cli.terminal import one_line, out, plain, seconds, table
-from relay_cli.ways_on import ways_on
+from relay_cli.terminal import format_duration, new_table, one_line, out, plain_text
 from relay_proto import jsontext
-from relay_proto.runs.views import RunFacts, RunResult, RunSummary, StepView
-from relay_proto.spend import Total
+from relay_proto.runs.failures import Failure, FailureCode
+from relay_proto.runs.views import RunDetails, RunResult, RunSummary, StepView
+from relay_proto.spend import SpendTotal
 
 PREVIEW_CHARACTERS, SHOWN_WORKTREES, SHOWN_WAITS = 100, 20, 10
 SHOWN_STEPS = 10
@@ -27,65 +28,69 @@ def status_text(status: str) -> Text:
     return Text(status, MARKS.get(status, ("", ""))[1])
 
 
-def run_status_text(run: RunFacts | RunSummary) -> Text:
+def run_status_text(run: RunDetails | RunSummary) -> Text:
     """A run that succeeded though a step failed is not shown in green."""
     if run.status == "succeeded" and run.steps_failed:
         return Text(run.status, "yellow")
     return status_text(run.status)
 
 
-def tokens(total: Total) -> str:
+def format_tokens(total: SpendTotal) -> str:
     usage = total.usage
     read = usage.input_tokens + usage.cache_read_tokens + usage.cache_creation_tokens
     return f"{read:,} in, {usage.output_tokens:,} out" if read or usage.output_tokens else ""
 
 
 def print_outcome(run: RunResult, past: bool = False) -> None:
-    figures = [seconds(run.duration), f"cost {narration.cost(run)}", tokens(run)]
+    figures = [
+        format_duration(run.duration),
+        f"cost {narration.format_cost(run)}",
+        format_tokens(run),
+    ]
     if any(step.provider == "scripted" for step in run.steps.values()):
         figures.append("scripted replies")
     summary = f" ({', '.join(filter(None, figures))})"
     out.print(Text.assemble(f"Run {run.run_id} ", run_status_text(run), summary))
     if run.error and run.error.step:
-        out.print(plain(f"{run.error.step}: {run.error.message}"))
+        out.print(plain_text(f"{run.error.step}: {run.error.message}"))
     elif run.message:
-        out.print(plain(run.message))
+        out.print(plain_text(run.message))
     _print_failed(run)
     _print_skipped(run)
     _print_waiting(run)
     for name, path in run.artifacts.items():
-        out.print(plain(f"{name}: {path}"))
+        out.print(plain_text(f"{name}: {path}"))
     for path, branch in list(run.worktrees.items())[:SHOWN_WORKTREES]:
-        out.print(plain(f"branch {branch}: {path}"))
+        out.print(plain_text(f"branch {branch}: {path}"))
     if len(run.worktrees) > SHOWN_WORKTREES:
         out.print(f"It has {len(run.worktrees)} worktrees. `git worktree list` shows them all.")
     if not past:
-        questions.show_open(run, out)
+        questions.print_open_asks(run, out)
         for wait in run.waits[:SHOWN_WAITS]:
             wanted = ", ".join(f"{path}={value}" for path, value in wait.match.items())
             wanted = f"{wait.event}, with {wanted}" if wanted else wait.event
             out.print(one_line(f"{wait.step} waits for the event {wanted}"))
         if run.waits:
             out.print(
-                plain(f"Publish it:  relay emit {shlex.quote(run.waits[0].event)} --data JSON")
+                plain_text(f"Publish it:  relay emit {shlex.quote(run.waits[0].event)} --data JSON")
             )
-        for way in ways_on(run):
+        for way in recovery_hints(run):
             out.print(way, style="dim")
 
 
-def _print_failed(run: RunFacts) -> None:
+def _print_failed(run: RunDetails) -> None:
     """Name the failed steps, with the cause of each, unless the run's own error has said it."""
     if not run.failed_steps or (run.error and run.failed_steps == (run.error.step,)):
         return
-    names = narration.named(run.failed_steps, run.steps_failed, SHOWN_STEPS)
-    out.print(plain(f"{run.steps_failed:,} failed: {names}"), style="red")
+    names = narration.list_steps(run.failed_steps, run.steps_failed, SHOWN_STEPS)
+    out.print(plain_text(f"{run.steps_failed:,} failed: {names}"), style="red")
     for name in run.failed_steps[:SHOWN_STEPS]:
         error = run.steps[name].error
         if error and error.step == name and error != run.error:
-            out.print(plain(f"  {name}: {narration.first_line(error)}"))
+            out.print(plain_text(f"  {name}: {narration.first_line(error)}"))
 
 
-def _print_skipped(run: RunFacts) -> None:
+def _print_skipped(run: RunDetails) -> None:
     """Name the skipped steps, grouped by the failures that skipped them."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for name in run.skipped_steps:
@@ -93,37 +98,42 @@ def _print_skipped(run: RunFacts) -> None:
     if len(groups) > SHOWN_STEPS:
         groups = {(): list(run.skipped_steps)}
     for causes, steps in groups.items():
-        because = f" because of {narration.named(causes, len(causes), 3)}" if causes else ""
-        names = narration.named(steps, len(steps), SHOWN_STEPS)
+        because = f" because of {narration.list_steps(causes, len(causes), 3)}" if causes else ""
+        names = narration.list_steps(steps, len(steps), SHOWN_STEPS)
         out.print(
-            plain(f"{len(steps):,} skipped{because}: {names}"), style="yellow" if causes else ""
+            plain_text(f"{len(steps):,} skipped{because}: {names}"),
+            style="yellow" if causes else "",
         )
 
 
-def _print_waiting(run: RunFacts) -> None:
+def _print_waiting(run: RunDetails) -> None:
     """Say why steps wait. Those that wait for a time come first, as the rest often wait on them."""
     waits = [(name, step.waiting) for name, step in run.steps.items() if step.waiting]
     waits.sort(key=lambda pair: pair[1].until is None)
     for name, wait in waits[:SHOWN_WAITS]:
-        out.print(one_line(f"{name} {narration.waits_for(wait)}"), style="yellow")
+        out.print(one_line(f"{name} {narration.describe_wait(wait)}"), style="yellow")
     if len(waits) > SHOWN_WAITS:
         out.print(f"{len(waits) - SHOWN_WAITS:,} more are waiting. --json has each one's reason.")
 
 
 def print_details(run: RunResult, past: bool = False) -> None:
-    out.print(plain(f"{run.flow} {run.flow_version}, in workspace {run.workspace}"), style="bold")
-    out.print(plain(f"Started {run.started_at.astimezone():%F %T} in {run.cwd or 'a new folder'}"))
+    out.print(
+        plain_text(f"{run.flow} {run.flow_version}, in workspace {run.workspace}"), style="bold"
+    )
+    out.print(
+        plain_text(f"Started {run.started_at.astimezone():%F %T} in {run.cwd or 'a new folder'}")
+    )
     if run.forked_from:
         out.print(f"Forked from run {run.forked_from}")
-    for sentence in narration.reruns(run):
-        out.print(plain(sentence))
+    for sentence in narration.describe_reruns(run):
+        out.print(plain_text(sentence))
     if run.trigger:
         out.print(f"Started by the trigger {run.trigger}")
     if past:
         out.print(f"As it was at version {run.version}")
-    for sentence in narration.billing(run):
+    for sentence in narration.describe_billing(run):
         out.print(sentence)
-    steps = table("STEP", "KIND", "STATUS", "ATTEMPTS", "TIME", "COST", "TOKENS")
+    steps = new_table("STEP", "KIND", "STATUS", "ATTEMPTS", "TIME", "COST", "TOKENS")
     # A step's name may be long enough to squeeze out every other column.
     steps.columns[0].no_wrap, steps.columns[0].overflow = False, "fold"
     for name, step in run.steps.items():
@@ -131,11 +141,11 @@ def print_details(run: RunResult, past: bool = False) -> None:
         steps.add_row(
             name,
             step.kind,
-            status_text(step.status).append(_remark(step), "dim"),
+            status_text(step.status).append(_status_note(step), "dim"),
             str(step.attempts or ""),
-            seconds(sum(took.total_seconds() for took in ended)) if ended else "",
-            narration.cost(step) if step.provider and step.attempts else "",
-            tokens(step),
+            format_duration(sum(took.total_seconds() for took in ended)) if ended else "",
+            narration.format_cost(step) if step.provider and step.attempts else "",
+            format_tokens(step),
         )
     out.print()
     out.print(steps)
@@ -143,13 +153,68 @@ def print_details(run: RunResult, past: bool = False) -> None:
     for name, value in run.handoffs.items():
         text = jsontext.dump(value)
         cut = "…" * (len(text) > PREVIEW_CHARACTERS)
-        out.print(plain(f"handoff {name}: {text[:PREVIEW_CHARACTERS]}{cut}"))
+        out.print(plain_text(f"handoff {name}: {text[:PREVIEW_CHARACTERS]}{cut}"))
     print_outcome(run, past)
 
 
-def _remark(step: StepView) -> str:
+def _status_note(step: StepView) -> str:
     if step.queued_for:
         return f" (for a spawner of pool {step.queued_for!r})"
     if step.waiting:
         return f" ({step.waiting.reason.replace('_', ' ')})"
     return " (kept)" if step.kept_from else ""
+
+
+def recovery_hints(run: RunDetails) -> Iterator[str]:
+    if not (error := run.error):
+        yield from _hints_for_handled_failure(run)
+        return
+    ways = ["resume"] if run.exit_code is None else []
+    if error.step:
+        step = run.steps[error.step]
+        ways = ["logs"] * bool(step.attempts) + (_remedies_for(error, step) or ways)
+    quoted = shlex.quote(error.step or "")
+    lines = {
+        "logs": f"See its output:       relay logs {run.run_id} {quoted}",
+        "resume": f"Go on from there:     relay resume {run.run_id}",
+        "pay": f"Go on from there:     relay resume {run.run_id} --max-budget-usd MORE",
+        "edit": f"With an edited flow:  relay fork {run.run_id} --from {quoted} --flow FLOW",
+        "input": f"With another input:   relay fork {run.run_id} --from {quoted} --input JSON",
+    }
+    yield from (lines[way] for way in ways)
+
+
+def _hints_for_handled_failure(run: RunDetails) -> Iterator[str]:
+    """A run that succeeded cannot be resumed, so a fork is the way to try its failure again."""
+    failed = run.failed_steps if run.status == "succeeded" else ()
+    if ran := next((name for name in failed if run.steps[name].attempts), None):
+        yield f"See its output:       relay logs {run.run_id} {shlex.quote(ran)}"
+    if failed and (error := run.steps[failed[0]].error) and error.step:
+        yield f"Try it again:         relay fork {run.run_id} --from {shlex.quote(error.step)}"
+
+
+def _remedies_for(error: Failure, step: StepView) -> list[str]:
+    """For the failures that a plain resume may meet again."""
+    match error.code, error.reason:
+        case FailureCode.BUDGET, "unknown-cost":
+            return ["resume"]
+        case FailureCode.BUDGET, "step":
+            return ["resume" if step.status == "succeeded" else "edit"]
+        case FailureCode.BUDGET, _:
+            return ["pay"]
+        case FailureCode.STEP_FAILED | FailureCode.HANDOFF_SCHEMA | FailureCode.TIMEOUT, _:
+            return ["resume", "edit"]
+        case FailureCode.PERMISSION_DENIED, _:
+            return ["edit"]
+        case FailureCode.AGENTS_RESOLUTION, "extends-not-found" | "frontmatter-parse-error":
+            return ["resume", "edit"]
+        case (
+            FailureCode.AGENTS_RESOLUTION | FailureCode.MISSING_VALUE | FailureCode.INVALID_VALUE,
+            _,
+        ):
+            return ["edit", "input"]
+        case FailureCode.LIMIT_EXCEEDED, "map-output":
+            return ["resume"]
+        case FailureCode.LIMIT_EXCEEDED, _ if not step.attempts:
+            return ["edit", "input"]
+    return []

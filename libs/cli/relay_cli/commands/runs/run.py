@@ -5,12 +5,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from relay.runs.client import open_client
+from relay.runs.client import open_run_client
 from relay.runs.loader import load_flow
-from relay.runs.preparation import StartOptions, prepare
+from relay.runs.preparation import StartOptions, prepare_run
 from relay.stack import is_remote
 from relay_cli.commands.runs import follow as attending
-from relay_cli.commands.runs.input_flags import flag_of, kinds_of, options_of, read_input
+from relay_cli.commands.runs.input_flags import (
+    flag_for,
+    json_types,
+    read_input,
+    schema_alternatives,
+)
 from relay_cli.flag_values import read_env
 from relay_cli.flags import (
     BillingFlag,
@@ -25,7 +30,7 @@ from relay_cli.flags import (
     WorkspaceFlag,
 )
 from relay_cli.main import create_app
-from relay_cli.terminal import logger, out, plain, print_json, table
+from relay_cli.terminal import logger, new_table, out, plain_text, print_json
 from relay_flows.definition import Flow
 from relay_harness.providers.registry import ProviderRegistry
 from relay_proto import jsontext
@@ -94,11 +99,11 @@ async def run(
         logger.warning("%s", warning)
     run_input = read_input(input, fields, loaded.input_type)
     _refuse_ambiguous_flags(loaded, run_input)
-    prepared = prepare(loaded, run_input, options, ProviderRegistry(), is_remote())
-    async with open_client(workspace, logger) as client:
+    prepared = prepare_run(loaded, run_input, options, ProviderRegistry(), is_remote())
+    async with open_run_client(workspace, logger) as client:
         accepted = await client.start(prepared, id, options["env"])
-        begun = await attending.started(client, accepted, prepared.warnings)
-        return await attending.see_through(client, begun, detach=detach, json=json)
+        begun = await attending.load_started_run(client, accepted, prepared.warnings)
+        return await attending.follow_or_detach(client, begun, detach=detach, json=json)
 
 
 def _is_own_flag(field: str) -> bool:
@@ -110,9 +115,9 @@ def _refuse_ambiguous_flags(flow: Flow, run_input: object) -> None:
     typed = {word.partition("=")[0] for word in sys.argv} - {"--input"}
     given = run_input if isinstance(run_input, dict) else {}
     for field in flow.input_type.fields:
-        if _is_own_flag(field) and flag_of(field) in typed and field not in given:
+        if _is_own_flag(field) and flag_for(field) in typed and field not in given:
             raise InvalidRequest(
-                f"{flag_of(field)} is Relay's own flag. Give the flow's field {field!r} in --input."
+                f"{flag_for(field)} is Relay's own flag. Give the flow's field {field!r} in --input."
             )
 
 
@@ -120,17 +125,23 @@ def _print_help(flow: Flow | None) -> None:
     create_app("run").help_print(["run"])
     if flow is None:
         return
-    out.print(plain(f"\n{flow.name} {flow.spec.version}. {flow.spec.description}"), style="bold")
+    out.print(
+        plain_text(f"\n{flow.name} {flow.spec.version}. {flow.spec.description}"), style="bold"
+    )
     root = flow.input_type.schema
-    rows = table("INPUT", "TYPE", "DEFAULT", "")
+    rows = new_table("INPUT", "TYPE", "DEFAULT", "")
     for name, field in flow.input_type.fields.items():
-        choices = [str(one) for option in options_of(field, root) for one in option.get("enum", ())]
+        choices = [
+            str(one)
+            for option in schema_alternatives(field, root)
+            for one in option.get("enum", ())
+        ]
         default = jsontext.dump(field["default"]) if "default" in field else ""
         cells = (
-            "in --input: " + name if _is_own_flag(name) else flag_of(name),
-            " | ".join(choices or kinds_of(field, root)),
+            "in --input: " + name if _is_own_flag(name) else flag_for(name),
+            " | ".join(choices or json_types(field, root)),
             "required" if name in root.get("required", ()) else default,
             str(field.get("description", "")),
         )
-        rows.add_row(*map(plain, cells))
+        rows.add_row(*map(plain_text, cells))
     out.print(rows if rows.row_count else "It has no input fields.")

@@ -1,25 +1,25 @@
 """`relay validate`."""
 
 from relay.runs.loader import flow_file, load_flow
-from relay.runs.packed_flow import pack
-from relay.runs.preflight import Preflight
-from relay.runs.refusals import Refusals
+from relay.runs.packed_flow import pack_flow
+from relay.runs.preflight import ErrorCollector, Preflight
 from relay.settings import read_settings
 from relay_cli.flags import FlowArgument, JsonFlag
-from relay_cli.terminal import logger, out, plain, print_json
-from relay_domain.runs.decide.lifecycle import providers_of
+from relay_cli.terminal import logger, out, plain_text, print_json
+from relay_flows.compiled import providers_of
 from relay_flows.graph import Graph
 from relay_harness.providers.registry import ProviderRegistry
-from relay_proto.errors import Fault, NoProvider
+from relay_proto.errors import NoProvider
+from relay_proto.faults import Fault
 from relay_proto.runs.values import RunOptions
 
 
 def validate(flow: FlowArgument, /, *, json: JsonFlag = False) -> None:
     """Check a flow, its prompts and its settings. Nothing is run, and no stack is started."""
     loaded, folder = load_flow(flow), flow_file(flow).parent.resolve()
-    warnings, refusals, providers = loaded.warnings(), Refusals(), ProviderRegistry()
+    warnings, refusals, providers = loaded.warnings(), ErrorCollector(), ProviderRegistry()
     with refusals.collecting():
-        pack(loaded, folder)
+        pack_flow(loaded, folder)
     with refusals.collecting():
         providers.get("scripted").check(folder, [])
     with refusals.collecting():
@@ -40,4 +40,4 @@ def validate(flow: FlowArgument, /, *, json: JsonFlag = False) -> None:
     for warning in warnings:
         logger.warning("%s", warning)
     steps = f"{len(loaded.steps)} step{'s' * (len(loaded.steps) != 1)}"
-    out.print(plain(f"{loaded.name} {loaded.spec.version} is valid ({steps})."))
+    out.print(plain_text(f"{loaded.name} {loaded.spec.version} is valid ({steps})."))

@@ -10,13 +10,14 @@ from relay.home import Home
 from relay.stack import is_remote
 from relay_cli import exit_codes
 from relay_cli.flags import JsonFlag, Repeated, Switch, YesFlag
-from relay_cli.terminal import confirm, err, out, plain, print_json, table
-from relay_proto.errors import NotFound, did_you_mean
+from relay_cli.terminal import confirm, err, new_table, out, plain_text, print_json
+from relay_proto.errors import NotFound
+from relay_proto.faults import did_you_mean
 
 if TYPE_CHECKING:
-    from relay_cli.stack.binaries import Binary, Server
+    from relay_cli.stack.binaries import Binary, ServerProgram
     from relay_cli.stack.drain import Drain
-    from relay_cli.stack.status import Report
+    from relay_cli.stack.health import StatusReport
 
 
 def setup(*, yes: YesFlag = False, json: JsonFlag = False) -> None:
@@ -26,7 +27,10 @@ def setup(*, yes: YesFlag = False, json: JsonFlag = False) -> None:
     found, ran = install_servers(yes)
     if json:
         servers = {
-            server.program: {"path": str(binary.path), "version": binaries.dotted(binary.version)}
+            server.program: {
+                "path": str(binary.path),
+                "version": binaries.format_version(binary.version),
+            }
             for server, binary in found.items()
         }
         print_json({"servers": servers, "ran": ran})
@@ -56,13 +60,13 @@ def up(
         With --restart or fewer replicas, do not wait for them.
     """
     from relay_cli.stack import control
-    from relay_cli.stack.status import report
+    from relay_cli.stack.health import status_report
 
-    drain = _drain(now)
-    stack = control.up(Home.current(), _say, replicas, restart, pool, drain)
+    drain = _new_drain(now)
+    stack = control.up(Home.current(), _print_progress, replicas, restart, pool, drain)
     if json:
         cut = [work.model_dump() for work in drain.cut]
-        print_json(report(stack.layout.home).model_dump() | {"cut": cut})
+        print_json(status_report(stack.layout.home).model_dump() | {"cut": cut})
     else:
         out.print(f"Relay is ready at {stack.endpoint.url}")
         if stack.plan.pools:
@@ -87,7 +91,7 @@ def down(
     home = Home.current()
     if purge:
         confirm(f"Delete every run, artifact, worktree and credential in {home.path}?", yes)
-    drain = _drain(now or purge)  # A purge would delete the results that it had waited for.
+    drain = _new_drain(now or purge)  # A purge would delete the results that it had waited for.
     stopped = control.down(home, purge, drain)
     if json:
         cut = [work.model_dump() for work in drain.cut]
@@ -99,15 +103,15 @@ def down(
 
 def status(*, json: JsonFlag = False) -> int:
     """Show each process of the stack. Exits with 69 if the stack is not running."""
-    from relay_cli.stack.status import report
+    from relay_cli.stack.health import status_report
 
     if is_remote():
         err.print("This is about the local stack. `relay doctor` tries the one at RELAY_URL.")
-    found = report(Home.current())
+    found = status_report(Home.current())
     if json:
         print_json(found.model_dump())
     else:
-        _show(found)
+        _print_status(found)
     return 0 if found.running else exit_codes.UNREACHABLE
 
 
@@ -129,23 +133,23 @@ def serve(name: str, /, *, json: JsonFlag = False) -> None:
         print_json({"stopped": [name]})
 
 
-def install_servers(yes: bool) -> tuple["dict[Server, Binary]", list[str]]:
+def install_servers(yes: bool) -> tuple["dict[ServerProgram, Binary]", list[str]]:
     """Where the servers are, and the commands that it took to get them."""
-    from relay_cli.stack import installer
+    from relay_cli.stack import binaries as installer
 
     ran: list[str] = []
 
     def approve(commands: list[str]) -> None:
-        _say("\n  ".join(["To install what is missing, Relay will run:", *commands]))
+        _print_progress("\n  ".join(["To install what is missing, Relay will run:", *commands]))
         confirm("Run that?", yes)
         ran.extend(commands)
 
-    return installer.setup(approve), ran
+    return installer.install_missing(approve), ran
 
 
-def _show(report: "Report") -> None:
+def _print_status(report: "StatusReport") -> None:
     if any(process.pid for process in report.processes.values()):
-        rows = table("PROCESS", "PID", "STATE", "URL")
+        rows = new_table("PROCESS", "PID", "STATE", "URL")
         for name, process in report.processes.items():
             state = "ready" if process.ready else "not ready" if process.pid else "down"
             rows.add_row(name, str(process.pid or "-"), state, process.url)
@@ -160,11 +164,11 @@ def _show(report: "Report") -> None:
         out.print(f"Relay {report.version} at {report.url} ({counts})")
 
 
-def _drain(now: bool) -> "Drain":
+def _new_drain(now: bool) -> "Drain":
     from relay_cli.stack.drain import Drain
 
-    return Drain(_say, now=now, attended=os.isatty(0))
+    return Drain(_print_progress, now=now, attended=os.isatty(0))
 
 
-def _say(message: str) -> None:
-    err.print(plain(message))
+def _print_progress(message: str) -> None:
+    err.print(plain_text(message))

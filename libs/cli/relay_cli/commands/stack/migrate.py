@@ -11,12 +11,12 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from relay_cli.flags import JsonFlag
 from relay_cli.terminal import out, print_json
 from relay_proto.errors import Unavailable
-from relay_proto.limits import from_environment
+from relay_proto.limits import read_settings
 
 if TYPE_CHECKING:
     from relay_platform.postgres.database import Database
 
-PAUSE_SECONDS = 0.25
+RETRY_SECONDS = 0.25
 
 
 class MigrationSettings(BaseSettings):
@@ -41,11 +41,11 @@ async def migrate(
     from relay_platform.migrations.schema import ensure_schema
     from relay_platform.postgres import database
 
-    url = from_environment(MigrationSettings).database_url.get_secret_value()
+    url = read_settings(MigrationSettings).database_url.get_secret_value()
     configure_logging("migrate")
     pool = await database.connect(url, "migrate")
     try:
-        await _until_it_answers(pool, wait)
+        await _wait_for_postgres(pool, wait)
         await ensure_schema(pool, url)
         revision = await pool.fetchval("SELECT version_num FROM alembic_version")
     finally:
@@ -56,20 +56,20 @@ async def migrate(
         out.print(f"The database is at revision {revision}.")
 
 
-async def _until_it_answers(pool: "Database", seconds: float) -> None:
+async def _wait_for_postgres(pool: "Database", seconds: float) -> None:
     """A service waits for good, but a job must end. A refusal is left for the migration to name."""
     from asyncpg import PostgresError
 
-    from relay_platform.outages import OUTAGES
-    from relay_platform.postgres.database import misconfiguration
+    from relay_platform.outages import OUTAGE_ERRORS
+    from relay_platform.postgres.database import as_settings_error
 
     deadline = time.monotonic() + seconds
     while True:
         try:
             await pool.execute("SELECT")
             return
-        except (ValueError, *OUTAGES) as error:
-            if misconfiguration(error):
+        except (ValueError, *OUTAGE_ERRORS) as error:
+            if as_settings_error(error):
                 return
             if time.monotonic() >= deadline:
                 raise Unavailable(
@@ -78,4 +78,4 @@ async def _until_it_answers(pool: "Database", seconds: float) -> None:
                 ) from None
         except PostgresError:
             return
-        await asyncio.sleep(PAUSE_SECONDS)
+        await asyncio.sleep(RETRY_SECONDS)

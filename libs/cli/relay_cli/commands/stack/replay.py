@@ -1,6 +1,6 @@
 """`relay replay`."""
 
-from relay.runs.client import open_client
+from relay.runs.client import open_run_client
 from relay_cli import exit_codes
 from relay_cli.flags import JsonFlag, Switch
 from relay_cli.terminal import logger, out, print_json
@@ -14,7 +14,7 @@ async def replay(*, check: Switch = False, json: JsonFlag = False) -> int:
     check
         Only compare, and exit with 1 if there is a difference.
     """
-    async with open_client(None, logger) as client:
+    async with open_run_client(None, logger) as client:
         report = await client.replay(check)
     failed = check and bool(report.differences)
     if json:

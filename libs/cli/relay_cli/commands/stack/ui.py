@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from relay.runs.client import open_client
+from relay.runs.client import open_run_client
 from relay_cli.flags import JsonFlag, Switch, WorkspaceFlag
 from relay_cli.terminal import err, logger, out, print_json
 
@@ -16,7 +16,7 @@ async def ui(
     *, no_open: NoOpenFlag = False, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
     """Open the console in a browser, signed in by a link that works once."""
-    async with open_client(workspace, logger) as client:
+    async with open_run_client(workspace, logger) as client:
         link = await client.console_link()
     if json:
         print_json(link.model_dump(mode="json"))

@@ -7,17 +7,17 @@ from typing import Annotated
 from cyclopts import Parameter
 from rich.filesize import decimal
 
-from relay.runs.loader import absolute
-from relay.workspaces.backup import header_of, open_upkeep
+from relay.arguments import absolute_path
+from relay.workspaces.backup import open_backup_client, read_export_header
 from relay.workspaces.selection import workspace_name
 from relay_cli.flags import JsonFlag, Switch, WorkspaceFlag, YesFlag
-from relay_cli.terminal import confirm, err, logger, out, plain, print_json
+from relay_cli.terminal import confirm, err, logger, out, plain_text, print_json
 from relay_proto.errors import InvalidRequest
-from relay_proto.workspaces.pruning import MAX_AGE_SECONDS, PruneReport, PruneRequest
-from relay_proto.workspaces.views import ImportReport
+from relay_proto.workspaces.commands import MAX_AGE_SECONDS, PruneRequest
+from relay_proto.workspaces.views import ImportReport, PruneReport
 
 FileArgument = Annotated[str, Parameter(name="FILE")]
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 async def export(
@@ -37,17 +37,17 @@ async def export(
     force
         Replace the file if it is there.
     """
-    path = _writable(absolute(file), force)
-    async with open_upkeep(workspace, logger) as upkeep:
+    path = _writable_path(absolute_path(file), force)
+    async with open_backup_client(workspace, logger) as upkeep:
         exported = await upkeep.export_to(path)
     if not exported.events:
         logger.warning("The workspace %r is empty. Check --workspace.", exported.workspace)
     if json:
         print_json({"file": str(path), **exported.model_dump()})
     else:
-        held = f"{_count(exported.events, 'event')} and {_count(exported.blobs, 'blob')}"
+        held = f"{_counted(exported.events, 'event')} and {_counted(exported.blobs, 'blob')}"
         size = decimal(exported.size)
-        out.print(plain(f"Exported {held} of {exported.workspace} to {file} ({size})."))
+        out.print(plain_text(f"Exported {held} of {exported.workspace} to {file} ({size})."))
 
 
 async def import_(
@@ -62,13 +62,13 @@ async def import_(
     workspace
         By default RELAY_WORKSPACE, else the token's, else the name of the one that was exported.
     """
-    header = header_of(path := absolute(file))
-    async with open_upkeep(workspace_name(workspace, header.workspace), logger) as upkeep:
+    header = read_export_header(path := absolute_path(file))
+    async with open_backup_client(workspace_name(workspace, header.workspace), logger) as upkeep:
         report = await upkeep.import_from(path)
     if json:
         print_json(report.model_dump(mode="json"))
     else:
-        out.print(plain("\n".join(_told_of(report))))
+        out.print(plain_text("\n".join(_describe_import(report))))
 
 
 async def prune(
@@ -88,12 +88,12 @@ async def prune(
     dry_run
         Only say what would be removed.
     """
-    age = _seconds_in(older_than)
-    async with open_upkeep(workspace, logger) as upkeep:
+    age = _parse_age(older_than)
+    async with open_backup_client(workspace, logger) as upkeep:
         report = await upkeep.prune(PruneRequest(older_than_seconds=age, dry_run=True))
         is_empty = not (report.events or report.blobs)
         if not (dry_run or is_empty):
-            err.print(f"This will remove {_amounts(report)}.")
+            err.print(f"This will remove {_describe_prune(report)}.")
             confirm("Remove them for good?", yes)
             report = await upkeep.prune(PruneRequest(older_than_seconds=age, as_of=report.as_of))
         if not dry_run and (yes or not is_empty):
@@ -103,10 +103,10 @@ async def prune(
     elif is_empty:
         out.print(f"Nothing in {report.workspace} ended over {older_than} ago.")
     else:
-        out.print(f"{'This would remove' if dry_run else 'Removed'} {_amounts(report)}.")
+        out.print(f"{'This would remove' if dry_run else 'Removed'} {_describe_prune(report)}.")
 
 
-def _writable(path: Path, force: bool) -> Path:
+def _writable_path(path: Path, force: bool) -> Path:
     try:
         if path.exists() and not path.is_file():
             raise InvalidRequest(f"{path} is not a regular file. Give a file's name.")
@@ -117,24 +117,24 @@ def _writable(path: Path, force: bool) -> Path:
         raise InvalidRequest(f"Cannot write {path}: {error}. Give another file.") from None
 
 
-def _told_of(report: ImportReport) -> list[str]:
-    held = f"{_count(report.events, 'event')} and {_count(report.blobs, 'blob')}"
+def _describe_import(report: ImportReport) -> list[str]:
+    held = f"{_counted(report.events, 'event')} and {_counted(report.blobs, 'blob')}"
     lines = [f"Imported {held} into {report.workspace}."]
     if report.runs_under_way:
         more = ", ..." * (report.runs_under_way > len(report.run_ids))
         ids = ", ".join(report.run_ids) + more
         lines.append(f"Under way, and standing still until `relay resume` or `relay cancel`: {ids}")
     if report.agents_released:
-        lines.append(f"Released {_count(report.agents_released, 'agent')}: no process travels.")
+        lines.append(f"Released {_counted(report.agents_released, 'agent')}: no process travels.")
     if report.schedules_off:
         names = ", ".join(report.schedules_off)
         lines.append(f"Schedules that are off until you remove them and add them again: {names}")
     return lines
 
 
-def _seconds_in(age: str) -> int:
+def _parse_age(age: str) -> int:
     match = re.fullmatch(r"([0-9]{1,12})([smhdw])", age)
-    if not match or (seconds := int(match[1]) * _SECONDS[match[2]]) > MAX_AGE_SECONDS:
+    if not match or (seconds := int(match[1]) * _UNIT_SECONDS[match[2]]) > MAX_AGE_SECONDS:
         raise InvalidRequest(
             f"--older-than {age!r}: give a whole number and one of s, m, h, d and w, such as 90d, "
             "up to 100 years."
@@ -142,13 +142,13 @@ def _seconds_in(age: str) -> int:
     return seconds
 
 
-def _amounts(report: PruneReport) -> str:
+def _describe_prune(report: PruneReport) -> str:
     return (
-        f"{_count(report.runs, 'run')} and {_count(report.agents, 'agent')} from "
-        f"{report.workspace}, with {_count(report.events, 'event')} and "
-        f"{_count(report.blobs, 'blob')} ({decimal(report.size)})"
+        f"{_counted(report.runs, 'run')} and {_counted(report.agents, 'agent')} from "
+        f"{report.workspace}, with {_counted(report.events, 'event')} and "
+        f"{_counted(report.blobs, 'blob')} ({decimal(report.size)})"
     )
 
 
-def _count(number: int, noun: str) -> str:
+def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

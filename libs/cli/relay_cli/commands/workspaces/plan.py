@@ -5,12 +5,13 @@ from cyclopts import App
 from relay.planrelay.owner import PlanRelay
 from relay_cli.flags import JsonFlag, WorkspaceFlag
 from relay_cli.terminal import logger, out, print_json
-from relay_proto.planrelay.plans import Plan, PlanView
+from relay_proto.planrelay.values import Plan
+from relay_proto.planrelay.views import PlanView
 
 
 async def show(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
     """Show the workspace's plan, and what is left of its allowance."""
-    _print(await PlanRelay(workspace=workspace, logger=logger).plan(), json)
+    _print_plan(await PlanRelay(workspace=workspace, logger=logger).plan(), json)
 
 
 async def set_plan(
@@ -29,10 +30,10 @@ async def set_plan(
     allowance
         Relays a month, on the Starter plan. At first it is 3.
     """
-    _print(await PlanRelay(workspace=workspace, logger=logger).set_plan(plan, allowance), json)
+    _print_plan(await PlanRelay(workspace=workspace, logger=logger).set_plan(plan, allowance), json)
 
 
-def _print(view: PlanView, json: bool) -> None:
+def _print_plan(view: PlanView, json: bool) -> None:
     if json:
         print_json(view.model_dump())
     elif view.plan == "starter":

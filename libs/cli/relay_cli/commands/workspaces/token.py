@@ -4,18 +4,19 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from relay.caller import open_caller, segment
+from relay.caller import open_caller, path_segment
 from relay.home import Home
 from relay.stack import is_remote
 from relay_cli.flags import JsonFlag, WorkspaceFlag
 from relay_cli.ids import id_to_change
-from relay_cli.terminal import err, logger, one_line, out, print_json, table
+from relay_cli.terminal import err, logger, new_table, one_line, out, print_json
 from relay_proto.errors import InvalidRequest
 from relay_proto.streams import Done
-from relay_proto.workspaces.tokens import TOKEN, NewToken, Role, TokenList
+from relay_proto.workspaces.events import TOKEN, TokenRole
+from relay_proto.workspaces.views import NewToken, TokenList
 
 
-def owners(*, json: JsonFlag = False) -> None:
+def print_stack_token(*, json: JsonFlag = False) -> None:
     """Print the local stack's own token, or make and revoke narrower ones."""
     home = Home.current()
     if not (endpoint := home.endpoint()):
@@ -34,7 +35,11 @@ def owners(*, json: JsonFlag = False) -> None:
 
 
 async def create(
-    *, role: Role, name: str | None = None, workspace: WorkspaceFlag = None, json: JsonFlag = False
+    *,
+    role: TokenRole,
+    name: str | None = None,
+    workspace: WorkspaceFlag = None,
+    json: JsonFlag = False,
 ) -> None:
     """Make a token for one workspace, and print it.
 
@@ -61,7 +66,7 @@ async def list_tokens(*, workspace: WorkspaceFlag = None, json: JsonFlag = False
     if json:
         print_json(listed.model_dump(mode="json"))
         return
-    rows = table("TOKEN", "ROLE", "CREATED", "NAME")
+    rows = new_table("TOKEN", "ROLE", "CREATED", "NAME")
     for one in listed.tokens:
         created = f"{one.created_at.astimezone():%F %T}"
         rows.add_row(one.id, one.role, created, one_line(one.name or ""))
@@ -81,14 +86,14 @@ async def revoke(
     else:
         id = await id_to_change("token", id, workspace)
     async with open_caller(workspace, logger) as caller:
-        await caller.call(Done, "DELETE", f"/v1/tokens/{segment(id, TOKEN)}")
+        await caller.call(Done, "DELETE", f"/v1/tokens/{path_segment(id, TOKEN)}")
     if json:
         print_json({"revoked": id})
     else:
         out.print(f"Revoked {id}.")
 
 
-token = App(name="token", default_command=owners, version_flags=[])
+token = App(name="token", default_command=print_stack_token, version_flags=[])
 token.command(create)
 token.command(list_tokens, name="list")
 token.command(revoke)

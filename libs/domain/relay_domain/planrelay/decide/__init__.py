@@ -6,19 +6,21 @@ from typing import Any
 
 from relay_domain.planrelay.decide import discussion, drafting, oversight
 from relay_domain.planrelay.decide import seats as seating
+from relay_domain.planrelay.evolve import evolve
 from relay_domain.planrelay.guidance import MAX_REJECTIONS, progress
-from relay_domain.planrelay.state import Relay, evolve
-from relay_proto.decider import Attention, Decider
+from relay_domain.planrelay.state import Relay
+from relay_proto.decider import Decider, StreamSchedule
 from relay_proto.errors import Forbidden, IdempotencyConflict, NotFound
 from relay_proto.model import Model
-from relay_proto.planrelay import commands, events, views
+from relay_proto.planrelay import commands, events
+from relay_proto.planrelay.seat_views import ContractReceipt, RemarkReceipt, TurnReceipt
 from relay_proto.planrelay.values import BUILDERS, OWNER, RELAY
 from relay_proto.streams import Command, Done, Event
 
 SILENCE_SECONDS = 600
 
 Rule = Callable[[Relay, Any, datetime], list[Event]]
-_OWNERS_RULES: dict[type[Command[Any]], Rule] = {
+_OWNER_RULES: dict[type[Command[Any]], Rule] = {
     commands.InviteSeat: seating.invite,
     seating.SeatPilots: seating.seat_pilots,
     commands.AddRounds: oversight.add_rounds,
@@ -26,7 +28,7 @@ _OWNERS_RULES: dict[type[Command[Any]], Rule] = {
     commands.CancelRelay: oversight.cancel,
 }
 _RULES: dict[type[Command[Any]], Rule] = {
-    **_OWNERS_RULES,
+    **_OWNER_RULES,
     commands.SubmitTurn: discussion.submit_turn,
     drafting.Propose: drafting.propose,
     commands.ReviewContract: drafting.review,
@@ -48,13 +50,13 @@ class RelayDecider(Decider[Relay]):
     def decide(self, state: Relay | None, command: Command[Any], now: datetime) -> list[Event]:
         if isinstance(command, commands.CreateRelay):
             return _create(state, command, now)
-        relay = existing(state)
+        relay = require_relay(state)
         if not isinstance(command, commands.RelayCommand):
             return self._break_silence(relay, now)
         if isinstance(command, commands.RedeemInvitation):
             return seating.redeem(relay, command, now)
         relay.require_seated(command.by)
-        if type(command) in _OWNERS_RULES and command.by != OWNER:
+        if type(command) in _OWNER_RULES and command.by != OWNER:
             raise Forbidden("Only the Relay's owner can do this.")
         return _RULES[type(command)](relay, command, now)
 
@@ -64,13 +66,13 @@ class RelayDecider(Decider[Relay]):
     def follow_up(
         self, state: Relay, command: Command[Any], events: Sequence[Event], now: datetime
     ) -> list[Event]:
-        return [event] if (event := _consequence(state)) else []
+        return [event] if (event := _next_transition(state)) else []
 
     def answer(self, state: Relay, command: Command[Any], events: Sequence[Event]) -> Model:
         return _answer(state, command, events)
 
-    def attention(self, state: Relay, now: datetime) -> Attention:
-        return Attention(
+    def schedule(self, state: Relay, now: datetime) -> StreamSchedule:
+        return StreamSchedule(
             self._patience_ends(state), closed=state.status == "cancelled", paused=True
         )
 
@@ -87,7 +89,7 @@ class RelayDecider(Decider[Relay]):
         return [kind(seat=duty.seat)]
 
 
-def existing(relay: Relay | None) -> Relay:
+def require_relay(relay: Relay | None) -> Relay:
     if not relay:
         raise NotFound("There is no such Relay. `relay planrelay list` shows them.")
     return relay
@@ -97,14 +99,14 @@ def _create(relay: Relay | None, command: commands.CreateRelay, now: datetime) -
     if relay:
         raise IdempotencyConflict("That request has created its Relay already.")
     invited = [
-        seating.invitation(seat, nonce, now)
+        seating.new_invitation(seat, nonce, now)
         for seat, nonce in command.nonces.items()
         if seat in BUILDERS or command.setup.moderator
     ]
     return [events.RelayCreated(setup=command.setup), *invited]
 
 
-def _consequence(relay: Relay) -> Event | None:
+def _next_transition(relay: Relay) -> Event | None:
     last = relay.proposal
     is_settled = last and last.verdict == "accepted" and not relay.open_concerns
     match relay.status:
@@ -126,20 +128,20 @@ def _consequence(relay: Relay) -> Event | None:
 def _answer(relay: Relay, command: Command[Any], made: Sequence[Event]) -> Model:
     match command, made:
         case commands.CreateRelay() | commands.InviteSeat(), _:
-            return commands.Invited(
+            return commands.IssuedInvitations(
                 invitations=tuple(event for event in made if isinstance(event, events.SeatInvited))
             )
         case commands.RedeemInvitation(), [events.SeatTaken() as taken, *_]:
-            return commands.Joined(**dict(progress(relay, taken.seat)), **dict(taken))
+            return commands.JoinedSeat(**dict(progress(relay, taken.seat)), **dict(taken))
         case commands.SubmitTurn(by=by, request=request), _:
-            return views.TurnReceipt(
+            return TurnReceipt(
                 **dict(progress(relay, by.role)),
                 stored_turn=request.turn,
                 question_ids=tuple(q.id for q in relay.turns[request.turn - 1].taken.questions),
                 closed_by=relay.closed_by,
             )
         case drafting.Propose(by=by) | commands.ReviewContract(by=by), _:
-            return views.ContractReceipt(
+            return ContractReceipt(
                 **dict(progress(relay, by.role)),
                 hash=relay.revisions[-1].hash,
                 revision=len(relay.revisions),
@@ -149,5 +151,5 @@ def _answer(relay: Relay, command: Command[Any], made: Sequence[Event]) -> Model
             | (commands.RelayCommand(by=by), [events.ConcernRaised(id=id), *_])
             | (commands.ClearConcern(by=by, concern_id=id), _)
         ):
-            return views.RemarkReceipt(**dict(progress(relay, by.role)), id=id)
+            return RemarkReceipt(**dict(progress(relay, by.role)), id=id)
     return Done()

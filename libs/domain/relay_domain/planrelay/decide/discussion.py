@@ -6,7 +6,6 @@ from relay_domain.planrelay.guidance import next_action
 from relay_domain.planrelay.state import Relay
 from relay_proto.errors import (
     DiscussionOver,
-    Fault,
     Forbidden,
     InvalidRequest,
     LimitExceeded,
@@ -15,10 +14,11 @@ from relay_proto.errors import (
     StaleTurn,
     TooManyQuestions,
 )
+from relay_proto.faults import Fault
 from relay_proto.planrelay.commands import SubmitTurn
 from relay_proto.planrelay.events import TurnTaken
 from relay_proto.planrelay.requests import TurnRequest
-from relay_proto.planrelay.values import BUILDERS, Role, TurnQuestion
+from relay_proto.planrelay.values import BUILDERS, ParticipantRole, TurnQuestion
 from relay_proto.streams import Event
 
 MAX_TURN_CHARACTERS = 40_000
@@ -57,7 +57,7 @@ def submit_turn(relay: Relay, command: SubmitTurn, now: datetime) -> list[Event]
     return [taken]
 
 
-def _is_stored(relay: Relay, role: Role, turn: TurnRequest) -> bool:
+def _is_stored(relay: Relay, role: ParticipantRole, turn: TurnRequest) -> bool:
     if not 1 <= turn.turn <= len(relay.turns):
         return False
     taken = relay.turns[turn.turn - 1].taken

@@ -3,14 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-from relay_domain.planrelay.contract_checks import validate
+from relay_domain.planrelay.contract_checks import validate_contract
 from relay_domain.planrelay.guidance import next_action
 from relay_domain.planrelay.state import Relay
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.errors import (
     DiscussionOver,
-    Fault,
     Forbidden,
     InvalidContract,
     InvalidRequest,
@@ -19,10 +18,11 @@ from relay_proto.errors import (
     NotYourTurn,
     StaleContract,
 )
+from relay_proto.faults import Fault
 from relay_proto.planrelay.commands import ReviewContract, SubmitContract
 from relay_proto.planrelay.events import ContractReviewed, ContractSubmitted
-from relay_proto.planrelay.values import Role
-from relay_proto.planrelay.views import Preflight
+from relay_proto.planrelay.seat_views import ContractPreflight
+from relay_proto.planrelay.values import ParticipantRole
 from relay_proto.streams import Event
 
 MAX_REVISIONS = 100
@@ -35,28 +35,30 @@ class Propose(SubmitContract):
     """A schema decides how long its check takes, so that was done apart."""
 
 
-def preflight(relay: Relay, role: Role, draft: Any, example_faults: tuple[Fault, ...]) -> Preflight:
+def preflight(
+    relay: Relay, role: ParticipantRole, draft: Any, example_faults: tuple[Fault, ...]
+) -> ContractPreflight:
     try:
-        contract = validate(draft, relay.setup, example_faults)
+        contract = validate_contract(draft, relay.setup, example_faults)
     except InvalidContract as refused:
         advice = "Mend each of the `errors`, and check it again."
-        return Preflight(valid=False, errors=refused.faults, next_action=advice)
+        return ContractPreflight(valid=False, errors=refused.faults, next_action=advice)
     advice = next_action(relay, role)
     if relay.due_from(role) == "contract":
         advice = "Send the same to submit_contract (PUT contract)."
-    return Preflight(
+    return ContractPreflight(
         valid=True, hash=contract.hash(), next_action=f"It is valid, and not stored. {advice}"
     )
 
 
 def propose(relay: Relay, command: Propose, now: datetime) -> list[Event]:
     role = command.by.role
-    _require_no_dead_end(relay, role)
+    _require_still_open(relay, role)
     if role != relay.author:
         raise NotAuthor(f"Only {relay.author} writes the contract. {next_action(relay, role)}")
     if relay.status in ("setup", "discussing"):
         raise NotYourTurn(f"The discussion has not closed yet. {next_action(relay, role)}")
-    contract = validate(jsontext.parse(command.draft), relay.setup, command.example_faults)
+    contract = validate_contract(jsontext.parse(command.draft), relay.setup, command.example_faults)
     hash, last = contract.hash(), relay.proposal
     if last and last.hash == hash and last.verdict != "rejected":
         return []
@@ -73,7 +75,7 @@ def review(relay: Relay, command: ReviewContract, now: datetime) -> list[Event]:
     verdict = (reviewed.hash, "accepted" if reviewed.accept else "rejected", reviewed.objections)
     if role == relay.reviewer and last and (last.hash, last.verdict, last.objections) == verdict:
         return []
-    _require_no_dead_end(relay, role)
+    _require_still_open(relay, role)
     if role != relay.reviewer:
         raise Forbidden(f"Only {relay.reviewer} reviews the contract. {next_action(relay, role)}")
     if not last:
@@ -99,6 +101,6 @@ def review(relay: Relay, command: ReviewContract, now: datetime) -> list[Event]:
     return [reviewed]
 
 
-def _require_no_dead_end(relay: Relay, role: Role) -> None:
+def _require_still_open(relay: Relay, role: ParticipantRole) -> None:
     if relay.status in ("unresolved", "cancelled"):
         raise DiscussionOver(next_action(relay, role))

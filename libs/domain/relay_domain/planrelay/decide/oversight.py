@@ -5,14 +5,8 @@ from datetime import datetime
 
 from relay_domain.planrelay.guidance import NO_SUCH_HASH
 from relay_domain.planrelay.state import Relay
-from relay_proto.errors import (
-    Forbidden,
-    LimitExceeded,
-    NotAgreed,
-    NotFound,
-    StaleContract,
-    did_you_mean,
-)
+from relay_proto.errors import Forbidden, LimitExceeded, NotAgreed, NotFound, StaleContract
+from relay_proto.faults import did_you_mean
 from relay_proto.planrelay import events
 from relay_proto.planrelay.commands import (
     AddRounds,
@@ -22,7 +16,7 @@ from relay_proto.planrelay.commands import (
     PostNote,
     RaiseConcern,
 )
-from relay_proto.planrelay.values import BUILDERS, Role
+from relay_proto.planrelay.values import BUILDERS, ParticipantRole
 from relay_proto.streams import Event
 
 MAX_ROUNDS = 100
@@ -88,7 +82,7 @@ def _require_latest(relay: Relay, given: str) -> None:
         raise StaleContract("Another revision has been agreed. Read it, then authorize that.")
 
 
-def _require_overseer(relay: Relay, role: Role) -> None:
+def _require_overseer(relay: Relay, role: ParticipantRole) -> None:
     relay.require_not_cancelled()
     if role in BUILDERS:
         raise Forbidden(

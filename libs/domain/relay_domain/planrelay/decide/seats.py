@@ -9,7 +9,7 @@ from relay_proto.planrelay.events import SeatInvited, SeatTaken
 from relay_proto.planrelay.values import BuilderSeat, SeatName
 from relay_proto.streams import Done, Event
 
-INVITATION_LIFE = timedelta(minutes=60)
+INVITATION_LIFETIME = timedelta(minutes=60)
 _ASK_AGAIN = "Ask the Relay's owner for a new one: `relay planrelay invite`."
 
 
@@ -20,15 +20,15 @@ class SeatPilots(RelayCommand[Done]):
     clients: dict[BuilderSeat, str]
 
 
-def invitation(seat: SeatName, nonce: str, now: datetime) -> SeatInvited:
-    return SeatInvited(seat=seat, nonce=nonce, expires_at=now + INVITATION_LIFE)
+def new_invitation(seat: SeatName, nonce: str, now: datetime) -> SeatInvited:
+    return SeatInvited(seat=seat, nonce=nonce, expires_at=now + INVITATION_LIFETIME)
 
 
 def invite(relay: Relay, command: InviteSeat, now: datetime) -> list[Event]:
     relay.require_not_cancelled()
     if command.seat not in relay.seats:
         raise InvalidRequest("This Relay has no moderator. Invite agent_a or agent_b.")
-    return [invitation(command.seat, command.nonce, now)]
+    return [new_invitation(command.seat, command.nonce, now)]
 
 
 def redeem(relay: Relay, command: RedeemInvitation, now: datetime) -> list[Event]:

@@ -4,21 +4,22 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from relay_domain.runs.decide import asking, attempts, budgets, lifecycle, listening
-from relay_domain.runs.decide.advance import advance, has_free_slot, is_behind
-from relay_domain.runs.decide.assignments import assignment
+from relay_domain.runs.decide import attempts, budgets, lifecycle
+from relay_domain.runs.decide import waits as asking
+from relay_domain.runs.decide import waits as listening
+from relay_domain.runs.decide.advance import advance, has_free_slot, has_pending_decisions
+from relay_domain.runs.decide.attempts import assignment_for
 from relay_domain.runs.evolve import evolve
 from relay_domain.runs.state import Run
 from relay_proto.content import Content
-from relay_proto.decider import Attention, Decider
+from relay_proto.decider import Decider, StreamSchedule
 from relay_proto.errors import NotFound
 from relay_proto.model import Model
 from relay_proto.runs.commands import (
-    Accepted,
     AnswerStep,
     CancelRun,
     ClaimAttempt,
-    Claimed,
+    ClaimResult,
     CloseWaits,
     LoseAttempts,
     OfferEvent,
@@ -29,6 +30,7 @@ from relay_proto.runs.commands import (
 )
 from relay_proto.runs.events import AttemptStarted
 from relay_proto.runs.values import RUN
+from relay_proto.runs.views import RunReceipt
 from relay_proto.streams import Command, Done, Event
 
 RESEND_AFTER = timedelta(seconds=2)
@@ -44,20 +46,20 @@ class RunDecider(Decider[Run]):
     def decide(self, state: Run | None, command: Command[Any], now: datetime) -> list[Event]:
         if isinstance(command, StartRun):
             return [] if state else lifecycle.start(command)
-        run = existing(state)
+        run = require_run(state)
         match command:
             case ReportAttempt():
                 return attempts.report(run, command, now)
             case ReportProgress():
-                return attempts.progress(run, command)
+                return attempts.record_progress(run, command)
             case ClaimAttempt():
                 return attempts.claim(run, command)
             case LoseAttempts():
                 return attempts.lose(run, command)
             case AnswerStep():
-                return asking.answer(run, command, now)
+                return asking.answer_questions(run, command, now)
             case OfferEvent():
-                return listening.hear(run, command)
+                return listening.take_event(run, command)
             case CancelRun():
                 return lifecycle.cancel(run, command.reason)
             case ResumeRun():
@@ -74,23 +76,23 @@ class RunDecider(Decider[Run]):
             return []
         claimant = command.next_for if isinstance(command, ReportAttempt) else None
         if isinstance(command, CloseWaits) and state.has_overdue_waits(command.as_of):
-            return listening.time_out_first(state)
-        return advance(state, now, None if claimant and _claim_among(events) else claimant)
+            return listening.time_out_earliest(state)
+        return advance(state, now, None if claimant and _first_claim(events) else claimant)
 
     def answer(self, state: Run, command: Command[Any], events: Sequence[Event]) -> Model:
         match command:
             case ClaimAttempt() | ReportAttempt():
-                started = _claim_among(events)
-                return Claimed(assignment=assignment(state, started) if started else None)
+                started = _first_claim(events)
+                return ClaimResult(assignment=assignment_for(state, started) if started else None)
             case StartRun() | CancelRun() | ResumeRun() | AnswerStep():
-                return Accepted(run_id=command.run_id, status=state.status)
+                return RunReceipt(run_id=command.run_id, status=state.status)
             case OfferEvent():
-                return listening.outcome(state, command)
+                return listening.offer_outcome(state, command)
         return Done()
 
-    def attention(self, state: Run, now: datetime) -> Attention:
+    def schedule(self, state: Run, now: datetime) -> StreamSchedule:
         if state.ended:
-            return Attention(closed=True)
+            return StreamSchedule(closed=True)
         times = []
         if state.cancelling or budgets.steps_to_stop(state) or (state.queued and not state.stop):
             times.append(now + RESEND_AFTER)
@@ -98,22 +100,26 @@ class RunDecider(Decider[Run]):
         if not state.stop and has_free_slot(state):
             times += [until for until, _ in state.delays[:1]]
         if not state.stop:
-            times += [now] if is_behind(state) else [until for until, _ in state.deadlines[:1]]
+            times += (
+                [now]
+                if has_pending_decisions(state)
+                else [until for until, _ in state.deadlines[:1]]
+            )
             for until, _ in state.listening_until[:1]:
                 times.append(until if until > now else now + RESEND_AFTER)
         holders = tuple(sorted(set(state.running.values())))
-        return Attention(min(times, default=None), holders, paused=state.status == "paused")
+        return StreamSchedule(min(times, default=None), holders, paused=state.status == "paused")
 
     def attachments(self, state: Run) -> Sequence[Content]:
         return state.started.attachments()
 
 
-def existing(run: Run | None) -> Run:
+def require_run(run: Run | None) -> Run:
     if run is None:
         raise NotFound("There is no such run. `relay runs --all` lists them.")
     return run
 
 
-def _claim_among(events: Sequence[Event]) -> AttemptStarted | None:
+def _first_claim(events: Sequence[Event]) -> AttemptStarted | None:
     """Not always the last event: a backoff may have run out just as the claim came."""
     return next((event for event in events if isinstance(event, AttemptStarted)), None)

@@ -8,22 +8,23 @@ from relay_domain.runs import values
 from relay_domain.runs.decide import endings
 from relay_domain.runs.state import Run, Scope
 from relay_flows import ids
-from relay_flows.references import ABSENT, INDEX, ITEM, Target, look_up, text_of
+from relay_flows.references import ABSENT, INDEX, ITEM, ValuePath, look_up, resolve_text
 from relay_flows.schemas.json_schema import same_json
 from relay_proto import jsontext
-from relay_proto.content import Content, require
+from relay_proto.content import Content, require_loaded
 from relay_proto.fields import From
 from relay_proto.limits import limits
 from relay_proto.runs.events import BodyStarted, StepEnded, StepOpened
 from relay_proto.runs.failures import Failure, FailureCode, StepFailureError
-from relay_proto.runs.flow import LoopStep, MapStep, Worktree
-from relay_proto.runs.values import Checkout
+from relay_proto.runs.flow import LoopStep, MapStep
+from relay_proto.runs.step_options import Worktree
+from relay_proto.runs.values import WorktreeRef
 from relay_proto.streams import Event
 
 MAX_KEY_CHARACTERS = 200
 
 
-def next_of_loop(run: Run, id: str, step: LoopStep) -> list[Event]:
+def advance_loop(run: Run, id: str, step: LoopStep) -> list[Event]:
     if not (expansion := run.expansions.get(id)):
         # A fork that keeps an iteration which a resume gave has the others that came with it.
         helpings = ceil(run.keepsake.iterations.get(id, 1) / step.max_iterations)
@@ -31,33 +32,35 @@ def next_of_loop(run: Run, id: str, step: LoopStep) -> list[Event]:
     if not expansion.started:
         return [BodyStarted(step=id, index=0)]
     if error := _failure_of(run, ids.body_scope(id, expansion.started - 1)):
-        return endings.fail(run, id, error)
-    target = Target.of(step.until.reference)
+        return endings.fail_step(run, id, error)
+    target = ValuePath.of(step.until.reference)
     try:
-        found = target.find(values.parsed(run, values.judged_by(run, id, target.name)))
+        found = target.find(
+            values.parse_with_input(run, values.contents_for_until(run, id, target.name))
+        )
     except LookupError:
         found = ABSENT
     if same_json(found, step.until.equals):
-        absent = values.absent_after(run, id)
+        absent = values.handoffs_absent_after(run, id)
         return [StepEnded(step=id, status="succeeded", continued=True, absent=absent)]
     if expansion.started < expansion.size:
         return [BodyStarted(step=id, index=expansion.started)]
     message = (
         f"After {expansion.started} iteration{'s' * (expansion.started > 1)}, "
-        f"{step.until.reference} is {_shown(found)}, and not {_shown(step.until.equals)}."
+        f"{step.until.reference} is {_abbreviated(found)}, and not {_abbreviated(step.until.equals)}."
     )
     if endings.failure_aborts(run, id, FailureCode.LOOP_EXHAUSTED):
         message += f" A resume gives it {step.max_iterations} more."
     raise StepFailureError(message, FailureCode.LOOP_EXHAUSTED)
 
 
-def next_of_map(run: Run, id: str, step: MapStep) -> list[Event]:
+def advance_map(run: Run, id: str, step: MapStep) -> list[Event]:
     if not (expansion := run.expansions.get(id)):
-        return [_open(run, id, step)]
+        return [_open_map(run, id, step)]
     if not expansion.items or not expansion.size:
         return _end_map(run, id, step)
     index, worktrees = expansion.started, expansion.worktrees
-    item = _content(expansion.items.value[index])
+    item = _json_content(expansion.items.value[index])
     worktree = worktrees and worktrees.value[index]
     return [BodyStarted(step=id, index=index, item=item, worktree=worktree)]
 
@@ -69,35 +72,37 @@ def _failure_of(run: Run, scope: str) -> Failure | None:
     return ending.error if ending else None
 
 
-def _open(run: Run, id: str, step: MapStep) -> StepOpened:
-    seen = values.parsed(run, values.used_by(run, id))
+def _open_map(run: Run, id: str, step: MapStep) -> StepOpened:
+    seen = values.parse_with_input(run, values.contents_used_by(run, id))
     if (items := look_up("over", step.over, seen)) is ABSENT:
         items = []
     if not isinstance(items, list):
         raise StepFailureError(
-            f"A map runs over a list, and {step.over.reference} is {_shown(items)}.",
+            f"A map runs over a list, and {step.over.reference} is {_abbreviated(items)}.",
             FailureCode.INVALID_VALUE,
         )
     if len(items) > limits().map_items:
         raise StepFailureError(
-            f"{step.over.reference} has {len(items):,} items, over {limits().cite('map_items')}. "
+            f"{step.over.reference} has {len(items):,} items, over {limits().describe('map_items')}. "
             "Put several in each item.",
             FailureCode.LIMIT_EXCEEDED,
         )
-    worktrees = _content(_checkouts(id, step.worktree, items, seen)) if step.worktree else None
-    return StepOpened(step=id, size=len(items), items=_content(items), worktrees=worktrees)
+    worktrees = (
+        _json_content(_item_checkouts(id, step.worktree, items, seen)) if step.worktree else None
+    )
+    return StepOpened(step=id, size=len(items), items=_json_content(items), worktrees=worktrees)
 
 
-def _checkouts(
+def _item_checkouts(
     id: str, worktree: Worktree, items: list[Any], seen: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """They are all looked up first, so that a bad one fails the map before any item has begun."""
-    taken: dict[Checkout, int] = {}
+    taken: dict[WorktreeRef, int] = {}
     for index, item in enumerate(items):
         stem = worktree.key if isinstance(worktree.key, str) else ids.path_of(id)
         numbered = "-".join([stem, *ids.indexes_of(id), str(index)])
         own = worktree if isinstance(worktree.key, From) else Worktree(repo=worktree.repo)
-        made = checkout(own, {**seen, ITEM: item, INDEX: index}, numbered)
+        made = resolve_checkout(own, {**seen, ITEM: item, INDEX: index}, numbered)
         if taken.setdefault(made, index) != index:
             raise StepFailureError(
                 f"The items {taken[made]} and {index} both have the worktree key {made.key!r}. "
@@ -107,16 +112,16 @@ def _checkouts(
     return [made.model_dump() for made in taken]
 
 
-def checkout(worktree: Worktree, seen: Mapping[str, Any], default_key: str) -> Checkout:
-    repo = text_of("worktree.repo", worktree.repo, seen)
-    key = text_of("worktree.key", worktree.key, seen) or default_key
+def resolve_checkout(worktree: Worktree, seen: Mapping[str, Any], default_key: str) -> WorktreeRef:
+    repo = resolve_text("worktree.repo", worktree.repo, seen)
+    key = resolve_text("worktree.key", worktree.key, seen) or default_key
     if len(key) > MAX_KEY_CHARACTERS or len(repo or "") > 4096:
         raise StepFailureError(
             f"A worktree's key may have {MAX_KEY_CHARACTERS} characters, and its repo is a path. "
-            f"These are {_shown(key)} and {_shown(repo)}.",
+            f"These are {_abbreviated(key)} and {_abbreviated(repo)}.",
             FailureCode.INVALID_VALUE,
         )
-    return Checkout(repo=repo, key=key)
+    return WorktreeRef(repo=repo, key=key)
 
 
 def _end_map(run: Run, id: str, step: MapStep) -> list[Event]:
@@ -125,24 +130,26 @@ def _end_map(run: Run, id: str, step: MapStep) -> list[Event]:
     errors = [error for scope in run.body_scopes(id) if (error := _failure_of(run, scope))]
     if not errors:
         if has_output:
-            return [values.succeeded_with(run, id, step, _gather(run, id))]
+            return [values.end_with_output(run, id, step, _gather_results(run, id))]
         return [StepEnded(step=id, status="succeeded", continued=True)]
     first = errors[0]
     message = f"{len(errors):,} of {run.expansions[id].size:,} items failed. {first.step}: "
     error = Failure(code=first.code, message=message + first.message, reason=first.reason)
     # The schema describes a whole list, so one with nulls for the failed items is not checked.
-    partial = values.unchecked_output(id, step, _gather(run, id)) if has_output else None
-    return endings.fail(run, id, error, partial)
+    partial = (
+        values.end_with_unchecked_output(id, step, _gather_results(run, id)) if has_output else None
+    )
+    return endings.fail_step(run, id, error, partial)
 
 
-def _gather(run: Run, id: str) -> bytes:
+def _gather_results(run: Run, id: str) -> bytes:
     """Return the list of the items' results, each as the text that its step wrote."""
     names = run.flow.graph_at(ids.body_scope(id, 0)).final_handoffs
     results = [_final_handoffs(run.scopes[scope], names) for scope in run.body_scopes(id)]
     parts = [content for result in results if result for content in result.values()]
     _check_size(sum(part.size or len(part.text or "") for part in parts))  # Before any is read.
-    require(parts)
-    json = b"[%b]" % b", ".join(_result(result, by_name=len(names) > 1) for result in results)
+    require_loaded(parts)
+    json = b"[%b]" % b", ".join(_item_result(result, by_name=len(names) > 1) for result in results)
     _check_size(len(json))
     return json
 
@@ -156,7 +163,7 @@ def _final_handoffs(item: Scope, names: list[str]) -> dict[str, Content] | None:
 def _check_size(size: int) -> None:
     if size > limits().map_output_bytes:
         raise StepFailureError(
-            f"Its items' results add up to more than {limits().cite('map_output_bytes')}. "
+            f"Its items' results add up to more than {limits().describe('map_output_bytes')}. "
             "They are all kept: raise the limit for the stack (`relay up --restart`), and a "
             "resume goes on without running an item again.",
             FailureCode.LIMIT_EXCEEDED,
@@ -164,7 +171,7 @@ def _check_size(size: int) -> None:
         )
 
 
-def _result(handoffs: Mapping[str, Content] | None, by_name: bool) -> bytes:
+def _item_result(handoffs: Mapping[str, Content] | None, by_name: bool) -> bytes:
     if handoffs is None:
         return b"null"
     if by_name:
@@ -173,10 +180,10 @@ def _result(handoffs: Mapping[str, Content] | None, by_name: bool) -> bytes:
     return next((content.data for content in handoffs.values()), b"null")
 
 
-def _content(value: Any) -> Content:
+def _json_content(value: Any) -> Content:
     return Content.of(jsontext.dump(value).encode())
 
 
-def _shown(value: Any) -> str:
+def _abbreviated(value: Any) -> str:
     text = "missing" if value is ABSENT else jsontext.dump(value)
     return text if len(text) <= 100 else f"{text[:100]}…"

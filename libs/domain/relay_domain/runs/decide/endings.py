@@ -12,11 +12,11 @@ from relay_proto.streams import Event
 _STOPS_EVERY_BODY = (FailureCode.BUDGET, FailureCode.AUTHENTICATION)
 
 
-def fail(run: Run, name: str, error: Failure, partial: StepEnded | None = None) -> list[Event]:
+def fail_step(run: Run, name: str, error: Failure, partial: StepEnded | None = None) -> list[Event]:
     """End a step that has failed for good. `partial` has the output that it still hands on."""
-    error = blame(name, error)
+    error = attribute_to_step(name, error)
     if failure_aborts(run, name, error.code):
-        return abort(run, name, error)
+        return abort_run(run, name, error)
     way = _on_fail(run, name)
     ending = StepEnded(
         step=name,
@@ -27,7 +27,7 @@ def fail(run: Run, name: str, error: Failure, partial: StepEnded | None = None) 
         fails_body=not _is_caught_in_its_scope(run, name),
         handoff=partial.handoff if partial else None,
         artifact=partial.artifact if partial else None,
-        absent=values.absent_after(run, name),
+        absent=values.handoffs_absent_after(run, name),
     )
     return [ending]
 
@@ -38,7 +38,9 @@ def failure_aborts(run: Run, name: str, code: FailureCode) -> bool:
         return False
     if code in _STOPS_EVERY_BODY:
         return True
-    holders = (ids.owner_of(scope)[0] for scope in ids.outwards(ids.scope_of(name)) if scope)
+    holders = (
+        ids.owner_of(scope)[0] for scope in ids.enclosing_scopes(ids.scope_of(name)) if scope
+    )
     return not any(_is_caught_in_its_scope(run, holder) for holder in holders)
 
 
@@ -52,20 +54,20 @@ def _on_fail(run: Run, name: str) -> str:
     return step.on_fail
 
 
-def abort(run: Run, name: str, error: Failure) -> list[Event]:
-    return [halt(name, error), *stop(run, blame(name, error))]
+def abort_run(run: Run, name: str, error: Failure) -> list[Event]:
+    return [halting_failure(name, error), *stop_run(run, attribute_to_step(name, error))]
 
 
-def halt(name: str, error: Failure) -> StepEnded:
-    return StepEnded(step=name, status="failed", error=blame(name, error), halts=True)
+def halting_failure(name: str, error: Failure) -> StepEnded:
+    return StepEnded(step=name, status="failed", error=attribute_to_step(name, error), halts=True)
 
 
-def stop(run: Run, error: Failure) -> list[Event]:
+def stop_run(run: Run, error: Failure) -> list[Event]:
     """The first failure is the run's. It overrules a terminal step's success, but not a cancel."""
     if run.stop and run.stop.status != "succeeded":
         return []
     return [RunStopping(status="failed", error=error)]
 
 
-def blame(name: str, error: Failure) -> Failure:
+def attribute_to_step(name: str, error: Failure) -> Failure:
     return error if error.step else error.model_copy(update={"step": name})

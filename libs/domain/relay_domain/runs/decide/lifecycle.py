@@ -5,26 +5,19 @@ from collections.abc import Iterable, Iterator
 from relay_domain.runs.decide import endings
 from relay_domain.runs.state import Run, StepState
 from relay_flows import ids
-from relay_flows.compiled import CompiledFlow, check_flow, read_flow
-from relay_flows.graph import Graph
+from relay_flows.compiled import CompiledFlow, check_flow, providers_of, read_flow
 from relay_flows.schemas.json_schema import value_faults
 from relay_flows.schemas.validators import validated_input, validators_of
-from relay_flows.schemas.value_type import Typed, refused_input
+from relay_flows.schemas.value_type import ValueType, invalid_input_error
 from relay_proto import jsontext
 from relay_proto.content import Content
-from relay_proto.errors import Fault, NoProvider
+from relay_proto.faults import Fault
 from relay_proto.runs.commands import ResumeRun, StartRun
 from relay_proto.runs.events import RunResumed, RunStarted, RunStopping
 from relay_proto.runs.failures import Failure, FailureCode
-from relay_proto.runs.flow import ParallelStep, PromptStep
-from relay_proto.runs.validators import Validators
+from relay_proto.runs.flow import ParallelStep
+from relay_proto.runs.values import ValidatorsRef
 from relay_proto.streams import Event
-
-_SELECT_A_PROVIDER = (
-    'Pass --provider claude, or write {"provider": "claude"} to settings.json '
-    "in the flow's folder or in ~/.relay."
-)
-_NAME_A_PROVIDER = "A fork has its parent's, which had none. Pass --provider claude."
 
 
 def start(command: StartRun) -> list[Event]:
@@ -46,31 +39,19 @@ def start(command: StartRun) -> list[Event]:
     return [started]
 
 
-def providers_of(graph: Graph, selected: str | None, in_a_fork: bool = False) -> set[str]:
-    """The providers that a run would use. Nothing falls back to one that was not chosen."""
-    providers = set()
-    for _, name, step in graph.walk():
-        if isinstance(step, PromptStep):
-            if not (provider := step.provider or selected):
-                advice = _NAME_A_PROVIDER if in_a_fork else _SELECT_A_PROVIDER
-                raise NoProvider(f"The step {name!r} needs a provider. {advice}")
-            providers.add(provider)
-    return providers
-
-
-def _checked_input(flow: CompiledFlow, given: Content, validators: Validators | None) -> Content:
+def _checked_input(flow: CompiledFlow, given: Content, validators: ValidatorsRef | None) -> Content:
     """With its defaults, which neither a caller over HTTP nor a fork's parent has filled in."""
     try:
         value = jsontext.parse(given.data.decode())
     except ValueError as error:
-        raise refused_input([Fault(path="input", message=f"Not JSON: {error}.")]) from None
+        raise invalid_input_error([Fault(path="input", message=f"Not JSON: {error}.")]) from None
     if (validated := validated_input(flow.spec, validators, given)) is not given:
         given, value = validated, validated.value
     if not flow.spec.input:
         return given
-    filled = Typed(flow.spec.input).with_defaults(value)
+    filled = ValueType(flow.spec.input).with_defaults(value)
     if faults := value_faults(filled, flow.spec.input, "input"):
-        raise refused_input(faults)
+        raise invalid_input_error(faults)
     return given if filled == value else Content.of(jsontext.dump(filled).encode())
 
 
@@ -86,7 +67,7 @@ def resume(run: Run, command: ResumeRun) -> list[Event]:
     if run.status not in ("failed", "cancelled"):
         return []
     resumed = RunResumed(
-        reopened=to_reopen(run),
+        reopened=steps_to_reopen(run),
         retried=tuple(id for id, step in run.steps.items() if _failed_and_halted(step)),
         env_source=command.env_source,
         env_names=command.env_names,
@@ -100,7 +81,7 @@ def _failed_and_halted(step: StepState) -> bool:
     return step.ending is not None and step.ending.halts and step.status == "failed"
 
 
-def to_reopen(run: Run) -> tuple[str, ...]:
+def steps_to_reopen(run: Run) -> tuple[str, ...]:
     """The steps that have settled, and that must run again for the run to get any further."""
     reopened = []
     for join in _aborting_joins(run):
@@ -109,11 +90,11 @@ def to_reopen(run: Run) -> tuple[str, ...]:
     # A map or a loop that runs again would fail at once if its failed bodies stayed failed.
     failed = [id for id in run.expansions if (end := run.steps[id].ending) and end.error]
     for id in [id for id in failed if id in reopened or _failed_and_halted(run.steps[id])]:
-        reopened += _cut_short_in_bodies(run, id)
+        reopened += _steps_to_reopen_in_bodies(run, id)
     return tuple(dict.fromkeys(reopened))
 
 
-def _cut_short_in_bodies(run: Run, id: str) -> Iterator[str]:
+def _steps_to_reopen_in_bodies(run: Run, id: str) -> Iterator[str]:
     """The steps that failed an item or an iteration of this step, and those skipped in it."""
     was_skipped = run.steps[id].status == "skipped"
     for scope in run.body_scopes(id):
@@ -124,7 +105,7 @@ def _cut_short_in_bodies(run: Run, id: str) -> Iterator[str]:
             if ending and (ending.fails_body or ending.status == "skipped"):
                 for again in (step, *_failed_branches(run, step)):
                     yield again
-                    yield from _cut_short_in_bodies(run, again)
+                    yield from _steps_to_reopen_in_bodies(run, again)
 
 
 def _aborting_joins(run: Run) -> Iterator[str]:

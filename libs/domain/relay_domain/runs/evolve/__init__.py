@@ -22,11 +22,11 @@ from relay_proto.runs.events import (
     RunStopping,
     RunUnpaused,
     StepAsked,
+    StepAwaitingEvent,
     StepDelayed,
     StepEnded,
-    StepForked,
-    StepHeard,
-    StepListening,
+    StepEventMatched,
+    StepFannedOut,
     StepOpened,
     StepQueued,
     StepWaiting,
@@ -40,16 +40,16 @@ from relay_proto.streams import Event
 
 def evolve(run: Run | None, event: Event, at: datetime) -> Run:
     if isinstance(event, RunStarted):
-        run = _started(event, at)
+        run = _new_run(event, at)
     assert run is not None, "a run's first event is RunStarted"
     run.version += 1
     run.updated_at = at
-    if change := _CHANGES.get(type(event)):
+    if change := _EVENT_HANDLERS.get(type(event)):
         change(run, event)
     return run
 
 
-def _started(event: RunStarted, at: datetime) -> Run:
+def _new_run(event: RunStarted, at: datetime) -> Run:
     run = Run(event, started_at=at, updated_at=at, env_source=event.env_source, depth=event.depth)
     run.env_names = event.env_names
     run.budget_usd = event.options.max_budget_usd or run.flow.spec.max_budget_usd
@@ -61,28 +61,28 @@ def _open_scope(run: Run, key: str, scope: Scope) -> None:
     names = run.flow.graph_at(key).steps
     run.scopes[key], scope.unended = scope, len(names)
     run.steps |= {key + name: StepState() for name in names}
-    edges.count(run, key)
+    edges.schedule_scope(run, key)
 
 
-def _paused(run: Run, event: RunPaused) -> None:
+def _on_run_paused(run: Run, event: RunPaused) -> None:
     run.status = "paused"
 
 
-def _unpaused(run: Run, event: RunUnpaused) -> None:
+def _on_run_unpaused(run: Run, event: RunUnpaused) -> None:
     run.status = "running"
 
 
-def _stopping(run: Run, event: RunStopping) -> None:
+def _on_run_stopping(run: Run, event: RunStopping) -> None:
     run.stop = event
 
 
-def _ended(run: Run, event: RunEnded) -> None:
+def _on_run_ended(run: Run, event: RunEnded) -> None:
     run.stop = RunStopping(**dict(event))
     run.status, run.ended_at = event.status, run.updated_at
     run.queued.clear()
 
 
-def _resumed(run: Run, event: RunResumed) -> None:
+def _on_run_resumed(run: Run, event: RunResumed) -> None:
     run.stop, run.status, run.ended_at = None, "running", None
     run.epoch += 1
     run.env_source = event.env_source
@@ -95,7 +95,7 @@ def _resumed(run: Run, event: RunResumed) -> None:
     for name, step in run.steps.items():
         if step.ending and (step.ending.halts or name in reopened):
             _reopen(run, name, step.ending)
-    edges.recount(run)
+    edges.reschedule_all(run)
 
 
 def _reopen(run: Run, id: str, ending: StepEnded) -> None:
@@ -122,8 +122,8 @@ def _reopen_in_scope(run: Run, id: str) -> None:
         scope.failed_by = None
 
 
-def _queued(run: Run, event: StepQueued) -> None:
-    _withdraw(run, event.step)
+def _on_step_queued(run: Run, event: StepQueued) -> None:
+    _remove_from_queues(run, event.step)
     run.queued[event.step] = event.pool
     run.steps[event.step].status = "pending"
     run.steps[event.step].waiting_since = run.updated_at
@@ -138,15 +138,15 @@ def _number_call(run: Run, id: str) -> None:
         run.calls[name] = step.call + 1
 
 
-def _delayed(run: Run, event: StepDelayed) -> None:
-    _withdraw(run, event.step)
+def _on_step_delayed(run: Run, event: StepDelayed) -> None:
+    _remove_from_queues(run, event.step)
     run.delayed[event.step] = event.until
     insort(run.delays, (event.until, event.step))
     run.steps[event.step].status = "waiting"
     edges.skip_if_body_failed(run, event.step)
 
 
-def _forked(run: Run, event: StepForked) -> None:
+def _on_step_forked(run: Run, event: StepFannedOut) -> None:
     del run.instant[fork_id(event.step)]
     run.forks[event.step] = event.taken
     if event.taken:
@@ -154,13 +154,13 @@ def _forked(run: Run, event: StepForked) -> None:
     edges.settle_fork(run, event.step, event.taken)
 
 
-def _opened(run: Run, event: StepOpened) -> None:
+def _on_step_opened(run: Run, event: StepOpened) -> None:
     run.expansions[event.step] = Expansion(event.size, event.items, event.worktrees)
     run.steps[event.step].status = "running"
-    edges.attend_to_body(run, event.step)
+    edges.schedule_loop_or_map(run, event.step)
 
 
-def _body_started(run: Run, event: BodyStarted) -> None:
+def _on_body_started(run: Run, event: BodyStarted) -> None:
     expansion = run.expansions[event.step]
     expansion.started += 1
     expansion.active += 1
@@ -171,27 +171,27 @@ def _body_started(run: Run, event: BodyStarted) -> None:
     if event.index and not event.item:
         scope.write(run.scopes[ids.body_scope(event.step, event.index - 1)].handoffs)
     _open_scope(run, ids.body_scope(event.step, event.index), scope)
-    edges.attend_to_body(run, event.step)
+    edges.schedule_loop_or_map(run, event.step)
 
 
-def _asked(run: Run, event: StepAsked) -> None:
-    _wait(run, event.step, event.until)
+def _on_step_asked(run: Run, event: StepAsked) -> None:
+    _begin_wait(run, event.step, event.until)
     run.asking[event.step] = event
 
 
-def _waiting(run: Run, event: StepWaiting) -> None:
-    _wait(run, event.step, event.until)
+def _on_step_waiting(run: Run, event: StepWaiting) -> None:
+    _begin_wait(run, event.step, event.until)
     run.sleeping.add(event.step)
 
 
-def _listening(run: Run, event: StepListening) -> None:
-    _wait(run, event.step, None)
+def _on_step_listening(run: Run, event: StepAwaitingEvent) -> None:
+    _begin_wait(run, event.step, None)
     run.listening[event.step] = event
     if event.until:
         insort(run.listening_until, (event.until, event.step))
 
 
-def _heard(run: Run, event: StepHeard) -> None:
+def _on_step_heard(run: Run, event: StepEventMatched) -> None:
     run.heard.add(event.key)
     if event.unchecked:
         _stop_listening(run, event.step)
@@ -204,17 +204,17 @@ def _stop_listening(run: Run, id: str) -> None:
         del run.listening_until[bisect_left(run.listening_until, (wait.until, id))]
 
 
-def _wait(run: Run, id: str, until: datetime | None) -> None:
-    _withdraw(run, id)
+def _begin_wait(run: Run, id: str, until: datetime | None) -> None:
+    _remove_from_queues(run, id)
     run.steps[id].status, run.steps[id].deadline = "waiting", until
     run.steps[id].waiting_since = run.updated_at
     if until:
         insort(run.deadlines, (until, id))
 
 
-def _step_ended(run: Run, event: StepEnded) -> None:
+def _on_step_ended(run: Run, event: StepEnded) -> None:
     id, step = event.step, run.steps[event.step]
-    _withdraw(run, id)
+    _remove_from_queues(run, id)
     run.asking.pop(id, None)
     _stop_listening(run, id)
     if event.status != "cancelled":  # After a resume, the step goes on with the event that it took.
@@ -227,7 +227,7 @@ def _step_ended(run: Run, event: StepEnded) -> None:
         step.call = None
     step.status, step.ending, step.deadline = event.status, event, None
     _store_results(run, event)
-    edges.settle(run, event)
+    edges.settle_step(run, event)
 
 
 def _store_results(run: Run, event: StepEnded) -> None:
@@ -242,8 +242,8 @@ def _store_results(run: Run, event: StepEnded) -> None:
         run.scopes[key].withhold(name)
 
 
-def _attempt_started(run: Run, event: AttemptStarted) -> None:
-    _withdraw(run, event.step)
+def _on_attempt_started(run: Run, event: AttemptStarted) -> None:
+    _remove_from_queues(run, event.step)
     _number_call(run, event.step)
     run.running[event.step] = event.holder
     step = run.steps[event.step]
@@ -251,35 +251,35 @@ def _attempt_started(run: Run, event: AttemptStarted) -> None:
     step.attempts.append(Attempt(event.attempt, event.node, event.holder, run.updated_at))
 
 
-def _attempt_progressed(run: Run, event: AttemptProgressed) -> None:
+def _on_attempt_progressed(run: Run, event: AttemptProgressed) -> None:
     attempt = run.steps[event.step].attempts[event.attempt - 1]
-    _count_spend(run, attempt, event.spend)
+    _replace_spend(run, attempt, event.spend)
     attempt.session_id = event.session_id
     if event.session_id and (conversation := run.flow.conversation(event.step)):
         run.sessions[conversation] = event.session_id
 
 
-def _count_spend(run: Run, attempt: Attempt, spend: tuple[Spend, ...]) -> None:
+def _replace_spend(run: Run, attempt: Attempt, spend: tuple[Spend, ...]) -> None:
     """Replace what an attempt was known to have spent, in the run's total too."""
     run.spent_usd += known_usd(spend) - known_usd(attempt.spend)
     attempt.spend = spend
 
 
-def _attempt_lost(run: Run, event: AttemptLost) -> None:
+def _on_attempt_lost(run: Run, event: AttemptLost) -> None:
     step = run.steps[event.step]
     attempt = step.attempts[event.attempt - 1]
     attempt.status, attempt.ended_at, attempt.spend = "lost", run.updated_at, event.spend
     step.losses += 1
-    _ready_again(run, event.step)
+    _make_ready_again(run, event.step)
 
 
-def _attempt_ended(run: Run, event: AttemptEnded) -> None:
+def _on_attempt_ended(run: Run, event: AttemptEnded) -> None:
     step = run.steps[event.step]
     attempt = step.attempts[event.attempt - 1]
     was_running = attempt.status == "running"
     attempt.status, attempt.report = event.status, event
     attempt.ended_at = attempt.ended_at or run.updated_at
-    _count_spend(run, attempt, event.spend)
+    _replace_spend(run, attempt, event.spend)
     if event.worktree:
         run.worktrees[event.worktree.path] = event.worktree.branch
     if event.status in ("succeeded", "failed"):
@@ -297,10 +297,10 @@ def _attempt_ended(run: Run, event: AttemptEnded) -> None:
         step.rate_limited_since = None
     elif event.status == "lost":
         step.losses += 1
-    _ready_again(run, event.step)
+    _make_ready_again(run, event.step)
 
 
-def _ready_again(run: Run, name: str) -> None:
+def _make_ready_again(run: Run, name: str) -> None:
     """It goes first in line, unless the next event ends or delays it."""
     del run.running[name]
     run.steps[name].status = "pending"
@@ -310,31 +310,31 @@ def _ready_again(run: Run, name: str) -> None:
     edges.skip_if_body_failed(run, name)
 
 
-def _withdraw(run: Run, name: str) -> None:
+def _remove_from_queues(run: Run, name: str) -> None:
     for waiting in (run.unsettled, run.instant, run.ready, run.queued):
         waiting.pop(name, None)
     if until := run.delayed.pop(name, None):
         del run.delays[bisect_left(run.delays, (until, name))]
 
 
-_CHANGES: dict[type[Event], Callable[[Run, Any], None]] = {
-    RunStopping: _stopping,
-    RunEnded: _ended,
-    RunResumed: _resumed,
-    RunPaused: _paused,
-    RunUnpaused: _unpaused,
-    StepOpened: _opened,
-    BodyStarted: _body_started,
-    StepAsked: _asked,
-    StepWaiting: _waiting,
-    StepListening: _listening,
-    StepHeard: _heard,
-    StepQueued: _queued,
-    StepDelayed: _delayed,
-    StepForked: _forked,
-    StepEnded: _step_ended,
-    AttemptStarted: _attempt_started,
-    AttemptProgressed: _attempt_progressed,
-    AttemptLost: _attempt_lost,
-    AttemptEnded: _attempt_ended,
+_EVENT_HANDLERS: dict[type[Event], Callable[[Run, Any], None]] = {
+    RunStopping: _on_run_stopping,
+    RunEnded: _on_run_ended,
+    RunResumed: _on_run_resumed,
+    RunPaused: _on_run_paused,
+    RunUnpaused: _on_run_unpaused,
+    StepOpened: _on_step_opened,
+    BodyStarted: _on_body_started,
+    StepAsked: _on_step_asked,
+    StepWaiting: _on_step_waiting,
+    StepAwaitingEvent: _on_step_listening,
+    StepEventMatched: _on_step_heard,
+    StepQueued: _on_step_queued,
+    StepDelayed: _on_step_delayed,
+    StepFannedOut: _on_step_forked,
+    StepEnded: _on_step_ended,
+    AttemptStarted: _on_attempt_started,
+    AttemptProgressed: _on_attempt_progressed,
+    AttemptLost: _on_attempt_lost,
+    AttemptEnded: _on_attempt_ended,
 }

@@ -5,32 +5,32 @@ from itertools import islice
 from relay_domain.runs import blocking, values
 from relay_domain.runs.state import Run
 from relay_flows import ids
-from relay_flows.graph import Node, Writer, fork_id
+from relay_flows.graph import HandoffWriter, Node, fork_id
 from relay_proto.runs.events import StepEnded
 from relay_proto.runs.flow import LoopStep, MapStep, ParallelStep, WorkStep
 
 
-def recount(run: Run) -> None:
+def reschedule_all(run: Run) -> None:
     """Work out what is due from the steps' endings alone, at a resume."""
     lines = (run.unsettled, run.enabled, run.instant, run.ready, run.queued, run.delayed)
-    for waiting in (*lines, run.delays, run.speakers):
+    for waiting in (*lines, run.delays, run.session_queues):
         waiting.clear()
     for key, scope in run.scopes.items():
         if scope.unended:
-            count(run, key)
+            schedule_scope(run, key)
 
 
-def count(run: Run, scope: str) -> None:
+def schedule_scope(run: Run, scope: str) -> None:
     graph = run.flow.graph_at(scope)
-    waiting = [node for node in graph.nodes.values() if not _settled(run, scope, node)]
+    waiting = [node for node in graph.nodes.values() if not _is_settled(run, scope, node)]
     run.unsettled |= {scope + node.id: len(node.predecessors) for node in waiting}
     for node in waiting:
         if not node.predecessors:
             run.enabled.add(scope + node.id)
-            _arrive(run, scope, node)
+            _schedule_node(run, scope, node)
         elif scope + node.id in run.expansions:
             # Once under way it goes on, as a taken fork does, even if a predecessor runs again.
-            _arrive(run, scope, node)
+            _schedule_node(run, scope, node)
     for id in (scope + name for name in graph.steps):
         if id in run.forks:
             _release_fork(run, id, run.forks[id])
@@ -40,23 +40,23 @@ def count(run: Run, scope: str) -> None:
 
 def settle_fork(run: Run, id: str, taken: bool) -> None:
     """A parallel step has just started its branches, or passed them over."""
-    _record(run, fork_id(id), ran=taken)
+    _record_upstream(run, fork_id(id), ran=taken)
     _release_fork(run, id, taken)
 
 
 def _release_fork(run: Run, id: str, taken: bool) -> None:
     fork = run.flow.node(fork_id(id))
     assert isinstance(fork.step, ParallelStep)
-    _release(run, ids.scope_of(id), fork, set(fork.step.branches) if taken else set())
+    _release_successors(run, ids.scope_of(id), fork, set(fork.step.branches) if taken else set())
 
 
-def settle(run: Run, ending: StepEnded) -> None:
+def settle_step(run: Run, ending: StepEnded) -> None:
     """A step has just ended."""
     if ending.halts:
         return
     key = ids.scope_of(ending.step)
-    _pass_the_word(run, ending.step)
-    _record(run, ending.step, ran=ending.status != "skipped")
+    _leave_session_queue(run, ending.step)
+    _record_upstream(run, ending.step, ran=ending.status != "skipped")
     if ending.fails_body and not run.scopes[key].failed_by:
         run.scopes[key].failed_by = ending.step
         _skip_unstarted(run, key)
@@ -65,14 +65,14 @@ def settle(run: Run, ending: StepEnded) -> None:
     if key and not run.scopes[key].unended:
         owner, _ = ids.owner_of(key)
         run.expansions[owner].active -= 1
-        attend_to_body(run, owner)
+        schedule_loop_or_map(run, owner)
 
 
-def attend_to_body(run: Run, id: str) -> None:
+def schedule_loop_or_map(run: Run, id: str) -> None:
     """A loop or a map is due whenever it can start a body, or has none under way."""
     expansion, step = run.expansions[id], run.flow.step(id)
     has_room = isinstance(step, MapStep) and expansion.active < (step.concurrency or run.slots)
-    goes_on = not run.failure_around(ids.scope_of(id))
+    goes_on = not run.enclosing_failure(ids.scope_of(id))
     run.instant.pop(id, None)
     if not expansion.active or (goes_on and has_room and expansion.started < expansion.size):
         run.instant[id] = goes_on
@@ -80,15 +80,15 @@ def attend_to_body(run: Run, id: str) -> None:
 
 def skip_if_body_failed(run: Run, id: str) -> None:
     """Skip a step that is not running, if its item or iteration has failed."""
-    if run.failure_around(ids.scope_of(id)) and not run.kept(id):
+    if run.enclosing_failure(ids.scope_of(id)) and not run.kept(id):
         run.instant[id] = False
 
 
 def _skip_unstarted(run: Run, scope: str) -> None:
-    """Skip what is due or waiting in a failed body. `_arrive` skips the rest as it comes up."""
+    """Skip what is due or waiting in a failed body. `_schedule_node` skips the rest as it comes up."""
     for node in run.flow.graph_at(scope).nodes.values():
         id = scope + node.id
-        if _settled(run, scope, node) or id in run.unsettled or id in run.running:
+        if _is_settled(run, scope, node) or id in run.unsettled or id in run.running:
             continue
         if id not in run.expansions:
             skip_if_body_failed(run, id)
@@ -96,14 +96,14 @@ def _skip_unstarted(run: Run, scope: str) -> None:
         for body in run.body_scopes(id):
             if run.scopes[body].unended:
                 _skip_unstarted(run, body)
-        attend_to_body(run, id)
+        schedule_loop_or_map(run, id)
 
 
-def _record(run: Run, id: str, ran: bool) -> None:
+def _record_upstream(run: Run, id: str, ran: bool) -> None:
     scope, node = ids.scope_of(id), run.flow.node(id)
     if ran:
         blocking.record_ran(run, scope, node)
-    elif failed := run.failure_around(scope):
+    elif failed := run.enclosing_failure(scope):
         blocking.record_skipped(run, scope, node, [failed])
     else:
         lacking = _writers_of_missing_handoffs(run, scope, node)
@@ -111,7 +111,7 @@ def _record(run: Run, id: str, ran: bool) -> None:
         blocking.record_skipped(run, scope, node, causes)
 
 
-def _settled(run: Run, scope: str, node: Node) -> bool:
+def _is_settled(run: Run, scope: str, node: Node) -> bool:
     id = scope + node.name
     return id in run.forks if node.is_fork else run.steps[id].ending is not None
 
@@ -124,10 +124,10 @@ def _release_step(run: Run, ending: StepEnded) -> None:
         rejoins = ending.status == "succeeded" and graph.rejoins(source.name, node)
         if rejoins or not node.routed_from:
             led_to.add(node.name)
-    _release(run, scope, source, led_to)
+    _release_successors(run, scope, source, led_to)
 
 
-def _release(run: Run, scope: str, source: Node, led_to: set[str]) -> None:
+def _release_successors(run: Run, scope: str, source: Node, led_to: set[str]) -> None:
     for node in source.successors:
         if (id := scope + node.id) not in run.unsettled:
             continue
@@ -135,56 +135,57 @@ def _release(run: Run, scope: str, source: Node, led_to: set[str]) -> None:
             run.enabled.add(id)
         run.unsettled[id] -= 1
         if not run.unsettled[id]:
-            _arrive(run, scope, node)
+            _schedule_node(run, scope, node)
 
 
-def _arrive(run: Run, scope: str, node: Node) -> None:
+def _schedule_node(run: Run, scope: str, node: Node) -> None:
     id = scope + node.id
     runs = run.forks[id] if node.is_join else id in run.enabled
     runs = runs and _may_run(run, scope, node)
     del run.unsettled[id]
     run.enabled.discard(id)
     if id in run.expansions:
-        attend_to_body(run, id)
+        schedule_loop_or_map(run, id)
     elif runs and run.kept(id):
         # All that a fork keeps is copied before a terminal step can end it.
         run.instant[id] = True
         run.instant.move_to_end(id, last=False)
     elif runs and isinstance(node.step, WorkStep):
-        _line_up(run, id)
+        _queue_for_slot(run, id)
     else:
         run.instant[id] = runs
 
 
-def _line_up(run: Run, id: str) -> None:
+def _queue_for_slot(run: Run, id: str) -> None:
     """The steps of one conversation take turns, each until it has ended."""
     conversation = run.flow.conversation(id)
-    speakers = run.speakers.setdefault(conversation, []) if conversation else []
-    speakers.append(id)
+    session_queues = run.session_queues.setdefault(conversation, []) if conversation else []
+    session_queues.append(id)
     run.steps[id].waiting_since = run.updated_at
-    if len(speakers) == 1:
+    if len(session_queues) == 1:
         run.ready[id] = None
 
 
-def _pass_the_word(run: Run, id: str) -> None:
+def _leave_session_queue(run: Run, id: str) -> None:
     """A lost attempt's late success can end a step that is not first in line."""
-    conversation = run.flow.conversation(id) if run.speakers else None
-    if not conversation or id not in (speakers := run.speakers.get(conversation, [])):
+    conversation = run.flow.conversation(id) if run.session_queues else None
+    if not conversation or id not in (session_queues := run.session_queues.get(conversation, [])):
         return
-    had_the_word = speakers[0] == id
-    speakers.remove(id)
-    if not speakers:
-        del run.speakers[conversation]
+    had_the_word = session_queues[0] == id
+    session_queues.remove(id)
+    if not session_queues:
+        del run.session_queues[conversation]
     elif had_the_word:
-        run.ready[speakers[0]] = None
+        run.ready[session_queues[0]] = None
 
 
 def _may_run(run: Run, scope: str, node: Node) -> bool:
     """Whether nothing rules out a node that an edge has led to."""
-    if run.failure_around(scope) and not run.kept(scope + node.id):
+    if run.enclosing_failure(scope) and not run.kept(scope + node.id):
         return False
     return not (
-        blocking.blockers(run, scope, node) or _writers_of_missing_handoffs(run, scope, node)
+        blocking.blocking_failures(run, scope, node)
+        or _writers_of_missing_handoffs(run, scope, node)
     )
 
 
@@ -193,11 +194,11 @@ def _writers_of_missing_handoffs(run: Run, scope: str, node: Node) -> list[str]:
     missing = []
     for handoff, writers in run.flow.graph_at(scope).needs[node.name].items():
         passed_over = []
-        for id in (_id_of(scope, writer) for writer in writers):
+        for id in (_writer_id(scope, writer) for writer in writers):
             if values.is_withheld(run, id, handoff):
                 missing.append(id)
                 break
-            if not _passed_over(run, id, handoff):
+            if not _left_no_handoff(run, id, handoff):
                 break
             passed_over.append(id)
         else:
@@ -205,11 +206,11 @@ def _writers_of_missing_handoffs(run: Run, scope: str, node: Node) -> list[str]:
     return missing
 
 
-def _id_of(scope: str, writer: Writer) -> str:
-    return next(islice(ids.outwards(scope), writer.levels_out, None)) + writer.name
+def _writer_id(scope: str, writer: HandoffWriter) -> str:
+    return next(islice(ids.enclosing_scopes(scope), writer.levels_out, None)) + writer.name
 
 
-def _passed_over(run: Run, writer: str, handoff: str) -> bool:
+def _left_no_handoff(run: Run, writer: str, handoff: str) -> bool:
     if isinstance(run.flow.step(writer), LoopStep):
-        return not values.made_by(run, writer, handoff)
+        return not values.handoff_written_by(run, writer, handoff)
     return run.steps[writer].status == "skipped" or blocking.skips_its_readers(run, writer)

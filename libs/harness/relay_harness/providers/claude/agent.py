@@ -3,17 +3,17 @@
 import argparse
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from relay_harness.providers.base import Host
 from relay_harness.providers.claude import ClaudeProvider
 from relay_harness.providers.claude.billing import NO_METERED_SWITCHES, require_subscription
-from relay_harness.providers.claude.flags import MODES, NO_SETTINGS
-from relay_harness.providers.claude.settings import read_preferences
-from relay_harness.providers.claude.setup import Setup
-from relay_harness.providers.vendor_cli import parse_event, run_briefly
-from relay_harness.sessions.base import MCP_SERVER, TOKEN_VARIABLE, Launch
-from relay_harness.sessions.proxies import no_proxy_for
+from relay_harness.providers.claude.settings import read_settings_files
+from relay_harness.providers.claude.setup import NO_SETTINGS, PERMISSION_MODES, ClaudeSetup
+from relay_harness.providers.vendor_cli import JsonObject, parse_json_object, run_probe
+from relay_harness.sessions.base import UsageLimit
+from relay_harness.sessions.launch import MCP_SERVER, TOKEN_VARIABLE, LaunchSpec, no_proxy_for
 from relay_host.files import read_text
 from relay_proto import jsontext
 from relay_proto.errors import NoProvider
@@ -29,12 +29,16 @@ class ClaudeCommand:
         return [*self.argv, f"--resume={conversation}"] if conversation else self.argv
 
 
-def prepare(
-    launch: Launch, settings: Mapping[str, Any], *, loads_project: bool, in_a_terminal: bool = False
+def prepare_agent(
+    launch: LaunchSpec,
+    settings: Mapping[str, Any],
+    *,
+    loads_project: bool,
+    in_a_terminal: bool = False,
 ) -> ClaudeCommand:
     """It blocks. The login is checked for each life, with the settings that the agent will have."""
     host = Host(launch.cwd, launch.env, launch.billing)
-    setup = Setup(launch.folder, host, read_preferences(launch.cwd, launch.env))
+    setup = ClaudeSetup(launch.folder, host, read_settings_files(launch.cwd, launch.env))
     env = ClaudeProvider().environment(setup.preferences.user, host)
     sources = _choose_settings(setup, launch, loads_project=loads_project)
     setup.settings["env"] = setup.settings.get("env", {}) | settings.get("env", {})
@@ -43,21 +47,21 @@ def prepare(
         setup.settings["env"] |= no_proxy_for(gateway, env, *(file.settings.env for file in files))
     for event, groups in settings.get("hooks", {}).items():
         setup.add_hooks(event, groups)
-    args, own_prompt = _split(launch)
+    args, own_prompt = _split_system_prompt(launch)
     prompt = "\n\n".join(filter(None, [own_prompt, launch.instructions]))
     flags = [*sources, *setup.write(prompt, in_a_terminal=in_a_terminal)]
     if launch.billing != "api":
         try:
             argv = [*launch.command, *flags, "auth", "status"]
-            status = run_briefly(argv, Host(launch.cwd, env, launch.billing)).stdout
+            status = run_probe(argv, Host(launch.cwd, env, launch.billing)).stdout
         except NoProvider as error:
             raise StepFailureError(error.message, FailureCode.NO_PROVIDER) from None
-        require_subscription(parse_event(status), env)
+        require_subscription(parse_json_object(status), env)
     # Of two flags Claude takes the last, so the user's come first.
-    return ClaudeCommand([*launch.command, *args, *_run_flags(launch), *flags], env)
+    return ClaudeCommand([*launch.command, *args, *_agent_flags(launch), *flags], env)
 
 
-def _choose_settings(setup: Setup, launch: Launch, *, loads_project: bool) -> list[str]:
+def _choose_settings(setup: ClaudeSetup, launch: LaunchSpec, *, loads_project: bool) -> list[str]:
     """Fill in `setup`, and return the flag for the settings files that Claude loads by itself.
 
     With a mode it loads none, as in a prompt step. Otherwise those of `setup` outrank them.
@@ -77,12 +81,15 @@ def _choose_settings(setup: Setup, launch: Launch, *, loads_project: bool) -> li
     return [f"{NO_SETTINGS}user"]
 
 
-def _run_flags(launch: Launch) -> list[str]:
+def _agent_flags(launch: LaunchSpec) -> list[str]:
     flags = ["--system-prompt-snapshot=off"]
     if launch.model:
         flags.append(f"--model={launch.model}")
     if launch.permission_mode:
-        flags += [f"--permission-mode={MODES[launch.permission_mode]}", "--strict-mcp-config"]
+        flags += [
+            f"--permission-mode={PERMISSION_MODES[launch.permission_mode]}",
+            "--strict-mcp-config",
+        ]
     if launch.mcp_url:
         # Claude fills in the variable. Without `alwaysLoad`, it hides the tools behind a search.
         headers = {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}
@@ -92,7 +99,7 @@ def _run_flags(launch: Launch) -> list[str]:
     return flags
 
 
-def _split(launch: Launch) -> tuple[list[str], str | None]:
+def _split_system_prompt(launch: LaunchSpec) -> tuple[list[str], str | None]:
     """The user's arguments, and apart from them their addition to the system prompt."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--append-system-prompt", nargs="?")
@@ -111,3 +118,16 @@ def _split(launch: Launch) -> tuple[list[str], str | None]:
         return others, read_text(launch.cwd / known.append_system_prompt_file)
     except ValueError as error:
         raise StepFailureError(str(error), FailureCode.INVALID_VALUE) from None
+
+
+OVERAGE_MESSAGE = (
+    'Claude would go on paying by the token, which needs "allow_overage" in settings.json.'
+)
+
+
+def usage_limit_from(info: JsonObject, said: str) -> UsageLimit:
+    """Read Claude's `rate_limit_info`. Only a subscription has one."""
+    match info:
+        case {"status": "rejected", "resetsAt": int(at) | float(at)}:
+            return UsageLimit(said, datetime.fromtimestamp(at, UTC))
+    return UsageLimit(said)

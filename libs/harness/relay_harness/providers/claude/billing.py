@@ -7,11 +7,11 @@ from relay_harness.providers.environment import (
     AZURE_CREDENTIALS,
     GOOGLE_CREDENTIALS,
 )
-from relay_harness.providers.vendor_cli import Event
+from relay_harness.providers.vendor_cli import JsonObject
+from relay_proto.fields import Billing
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.runs.flow import Billing
 
-LOG_IN = (
+LOGIN_ADVICE = (
     "Run `claude auth login` on the spawner's host; or, to pay by the token, set "
     "ANTHROPIC_API_KEY and pass `--billing api`."
 )
@@ -59,15 +59,17 @@ def has_metered_login(env: Mapping[str, str]) -> bool:
     return any(env.get(name) for name in METERED_SWITCHES if name != "ANTHROPIC_BASE_URL")
 
 
-def require_subscription(status: Event | None, env: Mapping[str, str]) -> None:
+def require_subscription(status: JsonObject | None, env: Mapping[str, str]) -> None:
     if problem := login_problem(status or {}, env, "subscription"):
         raise StepFailureError(problem, FailureCode.AUTHENTICATION)
 
 
-def login_problem(status: Event, env: Mapping[str, str], billing: Billing) -> str | None:
+def login_problem(status: JsonObject, env: Mapping[str, str], billing: Billing) -> str | None:
     """From `claude auth status`. For a subscription, what is not known is refused."""
     if billing == "api":
-        return f"Claude is not logged in. {LOG_IN}" if status.get("loggedIn") is False else None
+        return (
+            f"Claude is not logged in. {LOGIN_ADVICE}" if status.get("loggedIn") is False else None
+        )
     match status:
         case {"apiKeySource": str(source)} if source != "none":
             why = f"Claude would pay by the token, with a key from: {source}."
@@ -82,4 +84,4 @@ def login_problem(status: Event, env: Mapping[str, str], billing: Billing) -> st
             why = "Claude is not logged in."
         case _:
             why = "`claude auth status` does not show a subscription."
-    return f"{why} The billing is 'subscription', so API keys are withheld. {LOG_IN}"
+    return f"{why} The billing is 'subscription', so API keys are withheld. {LOGIN_ADVICE}"

@@ -5,15 +5,27 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from relay_harness.providers.claude.agent import ClaudeCommand, prepare
-from relay_harness.providers.claude.flags import STREAM_FLAGS, user_message
-from relay_harness.providers.claude.reader import error_of, is_on_overage, lacks_conversation, shown
+from relay_harness.providers.claude.agent import (
+    OVERAGE_MESSAGE,
+    ClaudeCommand,
+    prepare_agent,
+    usage_limit_from,
+)
+from relay_harness.providers.claude.provider import user_message
+from relay_harness.providers.claude.reader import (
+    SYNTHETIC_MODEL,
+    SpendCounter,
+    error_message,
+    format_block,
+    is_on_overage,
+    is_unknown_conversation,
+)
 from relay_harness.providers.claude.settings import is_trusted
-from relay_harness.providers.claude.spending import SYNTHETIC, Spending
-from relay_harness.providers.claude.turns import ON_OVERAGE, limit_in
-from relay_harness.providers.vendor_cli import Event, UnknownSession
-from relay_harness.sessions.base import MCP_SERVER, Launch, Observer, TurnReport
+from relay_harness.providers.claude.setup import STREAM_FLAGS
+from relay_harness.providers.vendor_cli import JsonObject, UnknownSession
+from relay_harness.sessions.base import SessionObserver, TurnReport
 from relay_harness.sessions.headless.json_lines import JsonLinesSession
+from relay_harness.sessions.launch import MCP_SERVER, LaunchSpec
 from relay_proto import jsontext
 from relay_proto.runs.failures import StepFailureError
 from relay_proto.spend import Spend
@@ -25,13 +37,13 @@ _DENIED = {"behavior": "deny", "message": "The user said no."}
 class ClaudeHeadless(JsonLinesSession):
     """A result ends a turn, but Claude says itself when it is idle: subagents may still work."""
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self._conversation: str | None = None
         self._prompt_id: str | None = None
-        self._spending = Spending()
+        self._spending = SpendCounter()
         self._tells_its_state = False
-        self._limit_info: Event = {}
+        self._limit_info: JsonObject = {}
 
     async def run(self) -> int:
         command = await asyncio.to_thread(self._prepare)
@@ -50,9 +62,9 @@ class ClaudeHeadless(JsonLinesSession):
         """With no terminal Claude asks for no trust, and would run any project's hooks."""
         launch = self.launch
         trusted = launch.trust_cwd or is_trusted(launch.cwd, launch.env)
-        return prepare(launch, {}, loads_project=trusted)
+        return prepare_agent(launch, {}, loads_project=trusted)
 
-    def greet(self) -> None:
+    def send_first_request(self) -> None:
         self._control(_INITIALIZE, _INITIALIZE)
 
     def prompt(self, text: str) -> None:
@@ -63,21 +75,21 @@ class ClaudeHeadless(JsonLinesSession):
         if self.activity in ("busy", "blocked"):
             self._control(str(uuid.uuid4()), "interrupt")
 
-    def read(self, event: Event) -> None:
+    def read(self, event: JsonObject) -> None:
         self._spending.read(event)
         match event:
             case {"type": "control_response", "response": {"request_id": "initialize"} as response}:
                 if response.get("subtype") != "success":
                     raise StepFailureError(f"Claude would not start: {response.get('error')}")
-                self.become("idle")
+                self.set_activity("idle")
             case {"command_uuid": self._prompt_id, "state": "queued" | "started"}:
                 self.settle("confirmed")
             case {"type": "system"}:
                 self._read_system(event)
             case {"type": "assistant", "message": {"content": list(blocks)} as message}:
                 speaker = f"[{name}] " if (name := event.get("subagent_type")) else ""
-                if message.get("model") != SYNTHETIC:  # An error, which the result repeats.
-                    for line in filter(None, map(shown, blocks)):
+                if message.get("model") != SYNTHETIC_MODEL:  # An error, which the result repeats.
+                    for line in filter(None, map(format_block, blocks)):
                         self.show(speaker + line)
             case {"type": "control_request", "request_id": str(id), "request": dict(request)}:
                 self.answer(id, self._respond(id, request))
@@ -88,22 +100,22 @@ class ClaudeHeadless(JsonLinesSession):
             case {"type": "result"}:
                 self._read_result(event)
 
-    def _read_limit(self, info: Event) -> None:
+    def _read_limit(self, info: JsonObject) -> None:
         self._limit_info = info
         if is_on_overage(info) and not self.launch.allow_overage:
-            self.meet_limit(limit_in(info, ON_OVERAGE), interrupts=True)
+            self.note_usage_limit(usage_limit_from(info, OVERAGE_MESSAGE), interrupts=True)
 
-    def _read_system(self, event: Event) -> None:
+    def _read_system(self, event: JsonObject) -> None:
         match event:
             case {"subtype": "session_state_changed", "state": state}:
                 self._tells_its_state = True
                 if state == "running" and self.activity == "idle":
-                    self.become("busy")
+                    self.set_activity("busy")
                 elif state == "idle" and self.activity != "starting":
                     self.rest()
             case {"subtype": "init", "session_id": str(id)} if id != self._conversation:
                 self._conversation = id
-                self.observer.began(id)
+                self.observer.on_conversation(id)
                 for server in event.get("mcp_servers") or ():
                     if (server.get("name"), server.get("status")) == (MCP_SERVER, "failed"):
                         self.show("Claude could not reach Relay's MCP server, so it has no tools.")
@@ -112,12 +124,12 @@ class ClaudeHeadless(JsonLinesSession):
             case {"subtype": "api_retry"}:
                 self.show(f"Claude tries again after an error: {event.get('error')}")
 
-    def _read_result(self, result: Event) -> None:
+    def _read_result(self, result: JsonObject) -> None:
         if self.activity == "starting":
-            if self.launch.resume and lacks_conversation(result):
-                raise UnknownSession(error_of(result))
-            raise StepFailureError(f"Claude would not start: {error_of(result)}")
-        spend, self._spending = self._spending.parts, Spending()
+            if self.launch.resume and is_unknown_conversation(result):
+                raise UnknownSession(error_message(result))
+            raise StepFailureError(f"Claude would not start: {error_message(result)}")
+        spend, self._spending = self._spending.parts, SpendCounter()
         # The end of a background task starts a turn that has no input.
         was_asked = self._prompt_id in (result.get("user_message_uuids") or ())
         input = "" if self._tells_its_state and not was_asked else None
@@ -125,8 +137,8 @@ class ClaudeHeadless(JsonLinesSession):
             self.report(TurnReport("interrupted", input, spend=spend))
         elif result.get("is_error"):
             if result.get("api_error_status") == 429:
-                self.meet_limit(limit_in(self._limit_info, error_of(result)))
-            self.report(TurnReport("failed", input, error=error_of(result), spend=spend))
+                self.note_usage_limit(usage_limit_from(self._limit_info, error_message(result)))
+            self.report(TurnReport("failed", input, error=error_message(result), spend=spend))
         elif input is None or spend or result.get("result"):  # On a resume there is an empty one.
             self.report(TurnReport("completed", input, result.get("result"), spend=spend))
         if not self._tells_its_state:
@@ -135,7 +147,7 @@ class ClaudeHeadless(JsonLinesSession):
     def _control(self, id: str, subtype: str) -> None:
         self.send({"type": "control_request", "request_id": id, "request": {"subtype": subtype}})
 
-    async def _respond(self, id: str, request: Event) -> None:
+    async def _respond(self, id: str, request: JsonObject) -> None:
         response: dict[str, Any]
         if request.get("subtype") == "can_use_tool":
             decision = await self._decide(str(request.get("tool_name")), request.get("input") or {})
@@ -144,7 +156,7 @@ class ClaudeHeadless(JsonLinesSession):
             response = {"subtype": "error", "error": "Relay does not support this request."}
         self.send({"type": "control_response", "response": {"request_id": id, **response}})
 
-    async def _decide(self, tool: str, arguments: Event) -> Event:
+    async def _decide(self, tool: str, arguments: JsonObject) -> JsonObject:
         if tool != "AskUserQuestion":
             # Not `tool_line`, which cuts: a person must see all that they allow.
             choice = await self.ask(f"Claude asks to use {tool}.\n{jsontext.dump(arguments)}")

@@ -30,7 +30,7 @@ _IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
 
 
 @dataclass(frozen=True)
-class Instructions:
+class InstructionLoader:
     """The fields are plain, so that the hook can get them as JSON."""
 
     cwd: str
@@ -82,7 +82,9 @@ class Instructions:
         is_indirect = depth > 0 or real != file
         if real in found or not real.is_relative_to(within) or _matches(self.excluded, file, real):
             return
-        if (is_indirect and _matches(self.unreadable, file, real)) or not (text := _text_of(real)):
+        if (is_indirect and _matches(self.unreadable, file, real)) or not (
+            text := _read_instructions(real)
+        ):
             return
         found[real] = text
         for name in _IMPORT.findall(_CODE.sub("", text)) if depth < MAX_IMPORT_DEPTH else ():
@@ -91,7 +93,7 @@ class Instructions:
             self._load(Path(os.path.normpath(imported)), within, found, depth + 1)
 
 
-def as_text(files: dict[Path, str]) -> str:
+def format_instructions(files: dict[Path, str]) -> str:
     parts = [f"Contents of {path}:\n\n{text}" for path, text in files.items()]
     return "\n\n".join([HEADING, *parts]) if parts else ""
 
@@ -110,7 +112,7 @@ def _matches(patterns: list[str], *paths: Path) -> bool:
     return any(map(GitIgnoreSpec.from_lines(patterns).match_file, paths))
 
 
-def _text_of(file: Path) -> str | None:
+def _read_instructions(file: Path) -> str | None:
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             return None
@@ -130,7 +132,7 @@ def _is_first_time(given: Path, *key: object) -> bool:
 
 
 def _run_as_hook(state: Path) -> None:
-    instructions = Instructions(**json.loads((state / "instructions.json").read_bytes()))
+    instructions = InstructionLoader(**json.loads((state / "instructions.json").read_bytes()))
     event = json.load(sys.stdin.buffer)
     touched = event["tool_input"].get("file_path") or event["tool_input"].get("notebook_path", "")
     reader = (event.get("session_id"), event.get("agent_id"))
@@ -140,7 +142,7 @@ def _run_as_hook(state: Path) -> None:
         if _is_first_time(state, reader, path)
     }
     if due:
-        sys.stdout.write(hook_output("PostToolUse", as_text(due)))
+        sys.stdout.write(hook_output("PostToolUse", format_instructions(due)))
 
 
 if __name__ == "__main__":

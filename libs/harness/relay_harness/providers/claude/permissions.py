@@ -7,7 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from relay_harness.providers.claude.settings import Hook, Preferences, SettingsFile, Switches
+from relay_harness.providers.claude.settings import (
+    HookDefinition,
+    PermissionSwitches,
+    SettingsFile,
+    SettingsFiles,
+)
 
 GUARD = (sys.executable, "-I", "-S", str(Path(__file__).with_name("guard.py")))
 _PATH_RULE = re.compile(r"(Read|Edit|Write|NotebookEdit|Glob|Grep)\((.+)\)", re.DOTALL)
@@ -18,32 +23,32 @@ SANDBOX_PATHS = ("denyRead", "denyWrite", "allowRead", "allowWrite")
 SANDBOX_HOSTS = ("allowedDomains", "deniedDomains")
 
 
-def permissions(preferences: Preferences) -> dict[str, Any]:
+def merged_permissions(preferences: SettingsFiles) -> dict[str, Any]:
     """The `deny` and `ask` rules of every file, and each switch that any of them turns on."""
-    merged: dict[str, Any] = {kind: _rules(preferences, kind) for kind in ("deny", "ask")}
+    merged: dict[str, Any] = {kind: _merged_rules(preferences, kind) for kind in ("deny", "ask")}
     for file in preferences.files:
         merged |= file.settings.permissions.model_dump(
-            include=set(Switches.model_fields), exclude_defaults=True, by_alias=True
+            include=set(PermissionSwitches.model_fields), exclude_defaults=True, by_alias=True
         )
     return merged
 
 
-def unreadable(preferences: Preferences) -> list[str]:
+def unreadable_patterns(preferences: SettingsFiles) -> list[str]:
     """The files that the rules keep from the model, as gitignore patterns that start at `/`."""
     patterns = []
-    for rule in (*_rules(preferences, "deny"), *_rules(preferences, "ask")):
+    for rule in (*_merged_rules(preferences, "deny"), *_merged_rules(preferences, "ask")):
         found = _PATH_RULE.fullmatch(rule)
         if not found or found[1] != "Read" or (path := found[2]).startswith("!"):
             continue
         if path.startswith("~/"):
-            path = _anchored(path.removeprefix("~"), preferences.home.resolve())
+            path = _absolute_pattern(path.removeprefix("~"), preferences.home.resolve())
         elif not path.startswith("//"):
-            path = _anchored(path, preferences.checkout.cwd)
+            path = _absolute_pattern(path, preferences.checkout.cwd)
         patterns.append(path.removeprefix("/"))
     return patterns
 
 
-def _rules(preferences: Preferences, kind: str) -> list[str]:
+def _merged_rules(preferences: SettingsFiles, kind: str) -> list[str]:
     """Join the rules of all files.
 
     An exception, as in `Read(!.env.example)`, lifts the rules before it. It must not lift those of
@@ -52,7 +57,7 @@ def _rules(preferences: Preferences, kind: str) -> list[str]:
     lists = []
     for file in preferences.files:
         own = getattr(file.settings.permissions, kind)
-        lists.append([moved for rule in own for moved in _moved(rule, file, preferences)])
+        lists.append([moved for rule in own for moved in _relocate_rule(rule, file, preferences)])
     first, *others = sorted(lists, key=lambda rules: not any(map(_is_exception, rules)))
     return first + [rule for rules in others for rule in rules if not _is_exception(rule)]
 
@@ -62,7 +67,7 @@ def _is_exception(rule: str) -> bool:
     return found is not None and found[2].startswith("!")
 
 
-def _moved(rule: str, file: SettingsFile, preferences: Preferences) -> Iterator[str]:
+def _relocate_rule(rule: str, file: SettingsFile, preferences: SettingsFiles) -> Iterator[str]:
     """The rule, in forms that cover the same files when they are in Relay's own settings file.
 
     Claude starts `/path` at the settings' folder, and `path` at the working directory. A project's
@@ -80,10 +85,10 @@ def _moved(rule: str, file: SettingsFile, preferences: Preferences) -> Iterator[
         yield rule
         anchors = [] if is_users else [folder for folder in file.anchors if folder != cwd]
     for folder in dict.fromkeys(anchors):
-        yield f"{tool}({_anchored(path, folder)})"
+        yield f"{tool}({_absolute_pattern(path, folder)})"
 
 
-def _anchored(path: str, folder: Path) -> str:
+def _absolute_pattern(path: str, folder: Path) -> str:
     """An absolute pattern. As in a gitignore file, a name by itself matches at any depth."""
     path = path.removeprefix("./")
     is_a_name = "/" not in path.removesuffix("/**").removesuffix("/")
@@ -91,7 +96,7 @@ def _anchored(path: str, folder: Path) -> str:
     return f"/{literal_folder}/{'**/' if is_a_name else ''}{path.removeprefix('/')}"
 
 
-def sandbox(preferences: Preferences) -> dict[str, Any]:
+def sandbox_settings(preferences: SettingsFiles) -> dict[str, Any]:
     """The sandbox for Claude's commands, or nothing if no file turns it on.
 
     Of a project's settings, only switches, paths and hosts are taken: others can name a program.
@@ -107,54 +112,56 @@ def sandbox(preferences: Preferences) -> dict[str, Any]:
         name: [
             path if path.startswith(("/", "~")) else str(folder / path)
             for file in files
-            for path in _texts(file.settings.sandbox.get("filesystem"), name)
+            for path in _strings_at(file.settings.sandbox.get("filesystem"), name)
             for folder in file.anchors
         ]
         for name in SANDBOX_PATHS
     }
     hosts = {
         name: [
-            host for file in files for host in _texts(file.settings.sandbox.get("network"), name)
+            host
+            for file in files
+            for host in _strings_at(file.settings.sandbox.get("network"), name)
         ]
         for name in SANDBOX_HOSTS
     }
     return merged | {
-        "filesystem": _table(merged.get("filesystem")) | paths,
-        "network": _table(merged.get("network")) | hosts,
+        "filesystem": _as_dict(merged.get("filesystem")) | paths,
+        "network": _as_dict(merged.get("network")) | hosts,
         "excludedCommands": [
             command
             for file in files
-            for command in _texts(file.settings.sandbox, "excludedCommands")
+            for command in _strings_at(file.settings.sandbox, "excludedCommands")
         ],
         "autoAllowBashIfSandboxed": False,  # Or a read-only step could run any command.
     }
 
 
-def _table(value: object) -> dict[str, Any]:
+def _as_dict(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _texts(table: object, name: str) -> list[str]:
-    values = _table(table).get(name)
+def _strings_at(table: object, name: str) -> list[str]:
+    values = _as_dict(table).get(name)
     return [text for text in values if isinstance(text, str)] if isinstance(values, list) else []
 
 
-def guards(files: Sequence[SettingsFile]) -> list[dict[str, Any]]:
+def guarded_hooks(files: Sequence[SettingsFile]) -> list[dict[str, Any]]:
     """The `PreToolUse` hooks of `files`. They can refuse a call, and cannot allow one."""
     return [
-        {"matcher": group.matcher, "hooks": [_guarded(hook) for hook in group.hooks]}
+        {"matcher": group.matcher, "hooks": [_wrap_in_guard(hook) for hook in group.hooks]}
         for file in files
         for group in file.settings.hooks.pre_tool_use
     ]
 
 
-def hooks_in(files: Iterable[SettingsFile]) -> Iterator[tuple[SettingsFile, Hook]]:
+def pre_tool_hooks(files: Iterable[SettingsFile]) -> Iterator[tuple[SettingsFile, HookDefinition]]:
     for file in files:
         for group in file.settings.hooks.pre_tool_use:
             yield from ((file, hook) for hook in group.hooks)
 
 
-def _guarded(hook: Hook) -> dict[str, Any]:
+def _wrap_in_guard(hook: HookDefinition) -> dict[str, Any]:
     fields = hook.model_dump(mode="json", exclude_defaults=True, by_alias=True)
     if hook.type != "command":
         return fields

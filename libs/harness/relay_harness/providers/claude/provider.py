@@ -1,10 +1,12 @@
 """One attempt: check who pays, then ask Claude."""
 
 import asyncio
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
@@ -12,8 +14,9 @@ from relay_harness.providers.base import (
     InvocationContext,
     InvocationRequest,
     InvocationResponse,
+    Subagent,
 )
-from relay_harness.providers.claude import agents
+from relay_harness.providers.checkout import GitCheckout
 from relay_harness.providers.claude.billing import (
     METERED_DETAILS,
     METERED_SWITCHES,
@@ -23,27 +26,36 @@ from relay_harness.providers.claude.billing import (
     login_problem,
     require_subscription,
 )
-from relay_harness.providers.claude.flags import HOOKS_TOOL, NO_SETTINGS, run_flags, turn
 from relay_harness.providers.claude.reader import ClaudeReader
 from relay_harness.providers.claude.settings import (
     SettingsFile,
-    read_preferences,
+    config_folder,
+    read_settings_files,
     read_user_settings,
 )
-from relay_harness.providers.claude.setup import Setup, login_settings
+from relay_harness.providers.claude.setup import (
+    HOOKS_TOOL,
+    NO_SETTINGS,
+    PERMISSION_MODES,
+    STREAM_FLAGS,
+    ClaudeSetup,
+    login_settings,
+)
 from relay_harness.providers.conversing import converse, query
 from relay_harness.providers.environment import apply_billing
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
-    parse_event,
-    resume_or_begin,
-    run_briefly,
+    parse_json_object,
+    prompt_with_schema,
+    resume_or_start,
+    run_probe,
 )
-from relay_host.processes.threads import to_the_end
+from relay_host.files import read_text
+from relay_host.processes.threads import run_to_completion
 from relay_proto import jsontext
 from relay_proto.errors import NotLoggedIn
-from relay_proto.runs.failures import StepFailureError
+from relay_proto.runs.failures import FailureCode, StepFailureError
 
 
 class ClaudeProvider(VendorProvider):
@@ -73,8 +85,8 @@ class ClaudeProvider(VendorProvider):
         env = status_command.env
         if host.billing == "api" and has_metered_login(env):
             return
-        ran = run_briefly(status_command.argv, Host(host.cwd, env, host.billing))
-        status = parse_event(ran.stdout)
+        ran = run_probe(status_command.argv, Host(host.cwd, env, host.billing))
+        status = parse_json_object(ran.stdout)
         if status and (problem := login_problem(status, env, host.billing)):
             raise NotLoggedIn(problem)
 
@@ -90,14 +102,16 @@ class ClaudeProvider(VendorProvider):
             require_subscription(await query(status_command, context), env)
 
         async def ask(session: str | None) -> InvocationResponse:
-            argv = ["claude", NO_SETTINGS, *file_flags, *run_flags(request, session)]
-            command = Command(argv, env, self.install, turn(request))
+            argv = ["claude", NO_SETTINGS, *file_flags, *step_flags(request, session)]
+            command = Command(argv, env, self.install, _step_input(request))
             reader = ClaudeReader(request, now=lambda: datetime.now(UTC))
             return await converse(command, reader, context, request.idle_timeout)
 
         with TemporaryDirectory(prefix="relay-claude-", ignore_cleanup_errors=True) as folder:
-            file_flags = await to_the_end(lambda: _write_files(Path(folder), request, context))
-            return await resume_or_begin("Claude", ask, request.resume_session, context)
+            file_flags = await run_to_completion(
+                lambda: _write_files(Path(folder), request, context)
+            )
+            return await resume_or_start("Claude", ask, request.resume_session, context)
 
     def environment(self, user: SettingsFile, host: Host) -> dict[str, str]:
         """For a Claude that does not load the settings of its user or its project."""
@@ -115,9 +129,71 @@ class ClaudeProvider(VendorProvider):
 def _write_files(folder: Path, request: InvocationRequest, context: InvocationContext) -> list[str]:
     """Write the step's settings, system prompt and subagents, and return the flags for them."""
     host = Host(context.cwd, context.env, context.billing)
-    setup = Setup(folder, host, read_preferences(host.cwd, host.env))
+    setup = ClaudeSetup(folder, host, read_settings_files(host.cwd, host.env))
     setup.confine(request.permission_mode, request.tools, trusts_hooks=HOOKS_TOOL in request.tools)
     flags = setup.write(request.system_prompt)
-    if defined := agents.definitions(request.agents, context):
-        flags.append(f"--agents={setup.file('agents.json', jsontext.dump(defined))}")
+    if defined := subagent_definitions(request.agents, context):
+        flags.append(f"--agents={setup.file('json', jsontext.dump(defined))}")
     return flags
+
+
+def step_flags(request: InvocationRequest, session: str | None) -> list[str]:
+    """Each value is joined to its flag, so that none can be taken for a flag itself."""
+    optional = {
+        "model": request.model,
+        # Claude would stop at its own idea of the price, and not at the user's.
+        "max-budget-usd": None if request.model in request.prices else request.max_budget_usd,
+        "resume": session,
+    }
+    return [
+        *STREAM_FLAGS,
+        "--system-prompt-snapshot=off",  # Or a resumed conversation keeps its first one.
+        *("--strict-mcp-config", "--disable-slash-commands"),
+        f"--permission-mode={PERMISSION_MODES[request.permission_mode]}",
+        *(f"--allowedTools={tool}" for tool in request.tools if tool != HOOKS_TOOL),
+        *(f"--{flag}={value}" for flag, value in optional.items() if value is not None),
+    ]
+
+
+def _step_input(request: InvocationRequest) -> bytes:
+    return f"{jsontext.dump(user_message(prompt_with_schema(request)))}\n".encode()
+
+
+def user_message(text: str) -> dict[str, Any]:
+    """With `client_composed`, Claude runs no /command in the text and inlines no @file."""
+    return {"type": "user", "client_composed": True, "message": {"role": "user", "content": text}}
+
+
+def subagent_definitions(agents: Sequence[Subagent], context: InvocationContext) -> dict[str, Any]:
+    """None has a permission mode, hooks or servers of its own, so the step's rules bind it."""
+    found = {}
+    for agent in agents:
+        parts = [agent.system_prompt, *(_skill_text(name, agent, context) for name in agent.skills)]
+        fields = {
+            "description": (agent.description or "").strip() or agent.name,  # Claude needs one.
+            "prompt": "\n\n".join(filter(None, parts)),
+            "model": agent.model or None,
+            "tools": agent.tools,
+            "disallowedTools": agent.disallowed_tools or None,
+        }
+        found[agent.name] = {key: value for key, value in fields.items() if value is not None}
+    return found
+
+
+def _skill_text(name: str, agent: Subagent, context: InvocationContext) -> str | None:
+    """As text. Were Claude to load a skill, it could run commands and allow itself tools."""
+    folders = [context.flow_dir, *reversed(GitCheckout.around(context.cwd).settings_folders)]
+    homes = [folder / ".claude" for folder in folders]
+    homes.append(config_folder(context.cwd, context.env))
+    is_plain = "/" not in name and name not in ("", ".", "..")
+    for file in (home / "skills" / name / "SKILL.md" for home in homes if is_plain):
+        if os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+            try:
+                return f"The skill {name}, from {file.parent}:\n\n{read_text(file).strip()}"
+            except ValueError as error:
+                raise StepFailureError(str(error), FailureCode.INVALID_VALUE) from None
+    context.log(
+        f"The agent {agent.name!r} goes without the skill {name!r}: there is no such folder with "
+        "a SKILL.md in .claude/skills.\n".encode()
+    )
+    return None

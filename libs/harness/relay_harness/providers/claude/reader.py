@@ -4,24 +4,23 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
-from relay_harness.providers.claude.billing import LOG_IN
-from relay_harness.providers.claude.spending import SYNTHETIC, Spending
+from relay_harness.providers.claude.billing import LOGIN_ADVICE
 from relay_harness.providers.vendor_cli import (
-    Event,
+    JsonObject,
     Reader,
     UnknownSession,
-    denied,
-    rate_limited,
-    tool_line,
+    denial_error,
+    format_tool_call,
+    rate_limit_error,
 )
 from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.spend import Total
+from relay_proto.spend import Spend, SpendTotal, Usage
 
 EDIT_TOOLS = {"Edit", "Write", "NotebookEdit"}
 SHELL_TASKS = ("local_bash", "monitor")
 """How the types of the background tasks that may never end begin. All others are agents."""
-LONGEST_OWN_WAIT = timedelta(seconds=6)
+MAX_RETRY_DELAY = timedelta(seconds=6)
 """Claude is left to try a 401 or a 429 again until it would wait for longer than this.
 
 Its backoff doubles from half a second, so that is four tries. Left alone, it would go on for three
@@ -40,8 +39,8 @@ class ClaudeReader(Reader):
 
     def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
         self._request, self._now = request, now
-        self._result: Event | None = None
-        self._spending = Spending()
+        self._result: JsonObject | None = None
+        self._spending = SpendCounter()
         self._model: str | None = None
         self._denied: set[str] = set()
         self._resets_at: datetime | None = None
@@ -54,7 +53,7 @@ class ClaudeReader(Reader):
         """The text of the model's last call, if that call ended its turn."""
         self._last_text = ""
 
-    def read(self, event: Event) -> list[str]:
+    def read(self, event: JsonObject) -> list[str]:
         trace: list[str] = []
         if self._spending.read(event):
             self.spend = self._spending.parts
@@ -64,7 +63,7 @@ class ClaudeReader(Reader):
             case {"type": "system"}:
                 trace = self._read_system(event)
             case {"type": "assistant", "message": {"content": list(blocks)} as message}:
-                if message.get("model") != SYNTHETIC:  # An error, which the result repeats.
+                if message.get("model") != SYNTHETIC_MODEL:  # An error, which the result repeats.
                     trace = self._trace_message(blocks, event.get("subagent_type"))
             case {"type": "stream_event", "event": dict(part), "parent_tool_use_id": None}:
                 self._read_stream(part)
@@ -92,8 +91,8 @@ class ClaudeReader(Reader):
             raise self._failure(self._result)
         if self._denied and not self._request.allow_denials:
             mode = self._request.permission_mode
-            raise denied("Claude", self._denied, EDIT_TOOLS, mode, "Claude's settings")
-        total = Total.of(self.spend)
+            raise denial_error("Claude", self._denied, EDIT_TOOLS, mode, "Claude's settings")
+        total = SpendTotal.of(self.spend)
         return InvocationResponse(
             text=jsontext.clean(str(self._result.get("result") or "")),
             usage=total.usage,
@@ -103,7 +102,7 @@ class ClaudeReader(Reader):
             stop_reason=self._result.get("stop_reason"),
         )
 
-    def _read_system(self, event: Event) -> list[str]:
+    def _read_system(self, event: JsonObject) -> list[str]:
         match event:
             case {"subtype": "init", "session_id": str(session), "model": str(model)}:
                 self.session_id, self._model, self._in_turn = session, model, True
@@ -126,38 +125,38 @@ class ClaudeReader(Reader):
     def _check_retry(self, status: object, delay: timedelta) -> None:
         """End the attempt if Claude is not about to get over a refused login or a rate limit."""
         if status == 429 and self._resets_at and self._resets_at > self._now() + delay:
-            raise rate_limited("Claude", "HTTP 429", self._resets_at)
-        if status == 429 and delay > LONGEST_OWN_WAIT:
-            raise rate_limited("Claude", "HTTP 429", self._now() + delay)
-        if status == 401 and delay > LONGEST_OWN_WAIT:
-            raise _not_authenticated("HTTP 401")
+            raise rate_limit_error("Claude", "HTTP 429", self._resets_at)
+        if status == 429 and delay > MAX_RETRY_DELAY:
+            raise rate_limit_error("Claude", "HTTP 429", self._now() + delay)
+        if status == 401 and delay > MAX_RETRY_DELAY:
+            raise _authentication_error("HTTP 401")
 
-    def _read_stream(self, part: Event) -> None:
+    def _read_stream(self, part: JsonObject) -> None:
         match part:
             case {"type": "message_start"}:
                 self._final_text = None
             case {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}:
                 self._final_text = self._last_text
 
-    def _read_limit(self, limit: Event) -> None:
+    def _read_limit(self, limit: JsonObject) -> None:
         if is_on_overage(limit) and not self._request.allow_overage:
-            raise overage_refused(limit)
+            raise _overage_error(limit)
         is_blocked = limit.get("status") == "rejected" and not is_on_overage(limit)
         self._resets_at = _reset_time(limit) if is_blocked else None
 
-    def _read_result(self, result: Event) -> None:
+    def _read_result(self, result: JsonObject) -> None:
         if result.get("subtype") == "error_max_budget_usd" and self.replied and self._final_text:
             # Claude withholds a reply that went over its budget, although it has been paid for.
             result = {**result, "is_error": False, "result": self._final_text}
         self._result, self._in_turn = result, False
         self._denied |= {denial["tool_name"] for denial in result.get("permission_denials") or ()}
 
-    def _trace_message(self, blocks: list[Event], subagent: str | None) -> list[str]:
+    def _trace_message(self, blocks: list[JsonObject], subagent: str | None) -> list[str]:
         if subagent:
-            return [f"[{subagent}] {line}" for line in map(shown, blocks) if line]
+            return [f"[{subagent}] {line}" for line in map(format_block, blocks) if line]
         return [line for block in blocks for line in self._trace(block)]
 
-    def _trace(self, block: Event) -> list[str]:
+    def _trace(self, block: JsonObject) -> list[str]:
         """Text is held back until something follows it, since the last text is the reply."""
         lines = [self._last_text] if self._last_text else []
         match block:
@@ -166,13 +165,13 @@ class ClaudeReader(Reader):
                 return lines
             case {"type": "tool_use"}:
                 self._last_text = ""
-                return [*lines, shown(block)]
+                return [*lines, format_block(block)]
         return []
 
-    def _failure(self, result: Event) -> StepFailureError:
-        said = error_of(result)
+    def _failure(self, result: JsonObject) -> StepFailureError:
+        said = error_message(result)
         status = result.get("api_error_status")
-        if self._request.resume_session and lacks_conversation(result):
+        if self._request.resume_session and is_unknown_conversation(result):
             return UnknownSession(said)
         if result.get("subtype") == "error_max_budget_usd":
             return StepFailureError(
@@ -180,18 +179,18 @@ class ClaudeReader(Reader):
                 FailureCode.BUDGET,
             )
         if status == 401 or (status in (None, 403) and "/login" in said):
-            return _not_authenticated(said)
+            return _authentication_error(said)
         if status == 429:
-            return rate_limited("Claude", said, self._resets_at)
+            return rate_limit_error("Claude", said, self._resets_at)
         return StepFailureError(f"Claude failed: {said}\n`relay logs` shows what it did before.")
 
 
-def is_on_overage(limit: Event) -> bool:
+def is_on_overage(limit: JsonObject) -> bool:
     """Whether a `rate_limit_info` says that the plan's limit is reached, and tokens are charged."""
     return limit.get("isUsingOverage") is True
 
 
-def overage_refused(limit: Event) -> StepFailureError:
+def _overage_error(limit: JsonObject) -> StepFailureError:
     return StepFailureError(
         "Claude has reached its plan's limit, and would go on as extra usage, paid by the token. "
         'Resume the run once the limit has reset, or set "allow_overage": true in your '
@@ -202,33 +201,104 @@ def overage_refused(limit: Event) -> StepFailureError:
     )
 
 
-def _reset_time(limit: Event) -> datetime | None:
+def _reset_time(limit: JsonObject) -> datetime | None:
     match limit:
         case {"resetsAt": int(at) | float(at)}:
             return datetime.fromtimestamp(at, UTC)
     return None
 
 
-def error_of(result: Event) -> str:
+def error_message(result: JsonObject) -> str:
     return str(result.get("result") or "; ".join(result.get("errors") or ()) or "no reason")
 
 
-def lacks_conversation(result: Event) -> bool:
+def is_unknown_conversation(result: JsonObject) -> bool:
     """Claude does not have the one that it was asked to resume."""
     is_gone = result.get("startup_failure_reason") == "resume_target_not_found"
-    return is_gone or "--resume requires a valid session" in error_of(result)
+    return is_gone or "--resume requires a valid session" in error_message(result)
 
 
-def shown(block: Event) -> str:
+def format_block(block: JsonObject) -> str:
     match block:
         case {"type": "text", "text": str(text)}:
             return text
         case {"type": "tool_use", "name": str(tool), "input": arguments}:
-            return tool_line(tool, arguments)
+            return format_tool_call(tool, arguments)
     return ""
 
 
-def _not_authenticated(said: str) -> StepFailureError:
+def _authentication_error(said: str) -> StepFailureError:
     return StepFailureError(
-        f"Claude could not sign in ({said}). {LOG_IN}", FailureCode.AUTHENTICATION
+        f"Claude could not sign in ({said}). {LOGIN_ADVICE}", FailureCode.AUTHENTICATION
+    )
+
+
+SYNTHETIC_MODEL = "<synthetic>"
+"""The model of a message that Claude made up itself, to carry an error."""
+
+_TOKEN_KEYS = {
+    "input_tokens": ("input_tokens", "inputTokens"),
+    "output_tokens": ("output_tokens", "outputTokens"),
+    "cache_read_tokens": ("cache_read_input_tokens", "cacheReadInputTokens"),
+    "cache_creation_tokens": ("cache_creation_input_tokens", "cacheCreationInputTokens"),
+}
+"""What each field of `Usage` is called in a message, and in a result."""
+
+
+class SpendCounter:
+    def __init__(self) -> None:
+        self._billed: list[Spend] = []
+        self._unbilled: dict[str, Spend] = {}
+        """By message, for the calls since the last result."""
+
+    @property
+    def parts(self) -> list[Spend]:
+        return [*self._billed, *self._unbilled.values()]
+
+    def read(self, event: JsonObject) -> bool:
+        """Whether it told of any tokens."""
+        match event:
+            case {"type": "stream_event", "event": {"message": dict(message)}}:
+                return self._count(message)
+            case {"event": {"usage": usage}, "api_message_id": str(id)} if id in self._unbilled:
+                return self._count({"id": id, "model": self._unbilled[id].model, "usage": usage})
+            case {"type": "assistant", "message": dict(message)}:
+                return self._count(message)
+            # The other totals of a result cover the whole conversation, earlier attempts included.
+            case {"type": "result", "model_usage_since_last_result": dict(models)} if models:
+                self._billed += [_billed_spend(model, used) for model, used in models.items()]
+                self._unbilled.clear()
+                return True
+        return False
+
+    def _count(self, message: JsonObject) -> bool:
+        """A message reports its tokens several times, and each count only grows."""
+        match message:
+            case {"id": str(id), "model": str(model), "usage": dict(counts)} if (
+                model != SYNTHETIC_MODEL
+            ):
+                old = self._unbilled.get(id) or Spend(model=model)
+                new = {
+                    name: max(getattr(old.usage, name), counts.get(key) or 0)
+                    for name, (key, _) in _TOKEN_KEYS.items()
+                }
+                kept_1h = (counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
+                self._unbilled[id] = Spend(
+                    model=model,
+                    usage=Usage(**new),
+                    cache_1h_tokens=max(old.cache_1h_tokens, kept_1h),
+                )
+                return True
+        return False
+
+
+def _billed_spend(model: str, used: JsonObject) -> Spend:
+    usage = Usage(**{name: used.get(key) or 0 for name, (_, key) in _TOKEN_KEYS.items()})
+    guessed = used.get("costBasis") == "unknown"
+    return Spend(
+        model=model,
+        usage=usage,
+        cost_usd=used.get("costUSD"),
+        estimated=guessed,
+        cache_1h_tokens=used.get("cacheCreationEphemeral1hInputTokens") or 0,
     )

@@ -12,18 +12,18 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from relay_harness.providers.checkout import Checkout
+from relay_harness.providers.checkout import GitCheckout
 from relay_proto.model import Model
 from relay_proto.runs.failures import StepFailureError
 
 SHARED, LOCAL = ".claude/settings.json", ".claude/settings.local.json"
 
 
-class _Part(Model):
+class _SettingsSection(Model):
     model_config = ConfigDict(coerce_numbers_to_str=True, alias_generator=to_camel)
 
 
-class Switches(_Part):
+class PermissionSwitches(_SettingsSection):
     """The restrictions under `permissions` that are off unless a file turns them on."""
 
     block_reads_outside_working_directories: bool = False
@@ -33,12 +33,12 @@ class Switches(_Part):
     disable_auto_mode: Literal["disable"] | None = None
 
 
-class Permissions(Switches):
+class PermissionSettings(PermissionSwitches):
     deny: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
 
 
-class Hook(_Part):
+class HookDefinition(_SettingsSection):
     model_config = ConfigDict(extra="allow")
 
     type: str
@@ -46,19 +46,19 @@ class Hook(_Part):
     args: tuple[str, ...] | None = None
 
 
-class HookGroup(_Part):
+class HookGroup(_SettingsSection):
     matcher: str = ""
-    hooks: tuple[Hook, ...] = ()
+    hooks: tuple[HookDefinition, ...] = ()
 
 
-class Hooks(_Part):
+class HookSettings(_SettingsSection):
     pre_tool_use: tuple[HookGroup, ...] = Field(default=(), alias="PreToolUse")
 
 
-class Settings(_Part):
-    permissions: Permissions = Permissions()
+class ClaudeSettings(_SettingsSection):
+    permissions: PermissionSettings = PermissionSettings()
     sandbox: dict[str, Any] = {}
-    hooks: Hooks = Hooks()
+    hooks: HookSettings = HookSettings()
     disable_all_hooks: bool = False
     claude_md_excludes: tuple[str, ...] = ()
     model: str | None = None
@@ -70,14 +70,14 @@ class Settings(_Part):
 @dataclass(frozen=True)
 class SettingsFile:
     path: Path
-    settings: Settings
+    settings: ClaudeSettings
     anchors: list[Path]
     """The folders that its paths start from."""
 
 
 @dataclass(frozen=True)
-class Preferences:
-    checkout: Checkout
+class SettingsFiles:
+    checkout: GitCheckout
     home: Path
     user: SettingsFile
     project: list[SettingsFile]
@@ -95,7 +95,7 @@ class Preferences:
         return [file for path in dict.fromkeys(paths) for file in self.project if file.path == path]
 
 
-class _State(Model):
+class _ClaudeState(Model):
     projects: dict[str, dict[str, object]] = {}
 
 
@@ -105,18 +105,18 @@ def config_folder(cwd: Path, env: Mapping[str, str]) -> Path:
 
 def read_user_settings(cwd: Path, env: Mapping[str, str]) -> SettingsFile:
     folder = config_folder(cwd, env).resolve()
-    return _read(folder / "settings.json", [folder])
+    return _read_file(folder / "settings.json", [folder])
 
 
-def read_preferences(cwd: Path, env: Mapping[str, str]) -> Preferences:
-    checkout, user = Checkout.around(cwd), read_user_settings(cwd, env)
+def read_settings_files(cwd: Path, env: Mapping[str, str]) -> SettingsFiles:
+    checkout, user = GitCheckout.around(cwd), read_user_settings(cwd, env)
     project = [
-        _read(folder / name, checkout.counterparts(folder))
+        _read_file(folder / name, checkout.counterparts(folder))
         for folder in checkout.settings_folders
         for name in (SHARED, LOCAL)
         if folder / name != user.path
     ]
-    return Preferences(checkout, _home(cwd, env), user, project)
+    return SettingsFiles(checkout, _home(cwd, env), user, project)
 
 
 def is_trusted(cwd: Path, env: Mapping[str, str]) -> bool:
@@ -128,10 +128,10 @@ def has_approved(question: str, cwd: Path, env: Mapping[str, str]) -> bool:
     """Whether the user has said yes to one of Claude's dialogs, for the project around `cwd`."""
     state = cwd / env.get("CLAUDE_CONFIG_DIR", _home(cwd, env)) / ".claude.json"
     try:
-        projects = _State.model_validate_json(state.read_bytes()).projects
+        projects = _ClaudeState.model_validate_json(state.read_bytes()).projects
     except (OSError, ValueError):
         return False
-    checkout = Checkout.around(cwd)
+    checkout = GitCheckout.around(cwd)
     outside_a_repository = () if (checkout.root / ".git").exists() else checkout.cwd.parents
     folders = (*checkout.settings_folders, *outside_a_repository)
     return any(projects.get(str(folder), {}).get(question) is True for folder in folders)
@@ -141,19 +141,19 @@ def _home(cwd: Path, env: Mapping[str, str]) -> Path:
     return cwd / env.get("HOME", Path.home())
 
 
-def _read(path: Path, anchors: list[Path]) -> SettingsFile:
+def _read_file(path: Path, anchors: list[Path]) -> SettingsFile:
     try:
-        settings = Settings.model_validate_json(path.read_text("utf-8-sig").strip() or "{}")
+        settings = ClaudeSettings.model_validate_json(path.read_text("utf-8-sig").strip() or "{}")
     except (FileNotFoundError, NotADirectoryError):
-        settings = Settings()
+        settings = ClaudeSettings()
     except (OSError, ValueError) as error:
         raise StepFailureError(
-            f"Cannot read the restrictions in {path}: {_why(error)}. Mend that file."
+            f"Cannot read the restrictions in {path}: {_describe_error(error)}. Mend that file."
         ) from None
     return SettingsFile(path, settings, anchors)
 
 
-def _why(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if not isinstance(error, ValidationError):
         return str(error)
     first = error.errors()[0]

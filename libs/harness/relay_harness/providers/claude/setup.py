@@ -17,17 +17,16 @@ from relay_harness.providers.base import Host
 from relay_harness.providers.claude import instructions
 from relay_harness.providers.claude import permissions as restrictions
 from relay_harness.providers.claude.billing import NO_METERED_SWITCHES
-from relay_harness.providers.claude.flags import HOOKS_TOOL, NO_SETTINGS, STREAM_FLAGS
 from relay_harness.providers.claude.settings import (
-    Preferences,
     SettingsFile,
+    SettingsFiles,
     has_approved,
     is_trusted,
 )
-from relay_harness.providers.vendor_cli import run_briefly
+from relay_harness.providers.vendor_cli import run_probe
 from relay_proto.errors import NoProvider
+from relay_proto.fields import Billing, PermissionMode
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.runs.flow import Billing, PermissionMode
 
 UNGUARDED_TOOLS = ("EnterWorktree", "Agent(isolation:worktree)", "CronCreate", "SendMessage")
 """These act beyond the conversation, and no permission mode holds them back."""
@@ -43,18 +42,18 @@ def login_settings(user: SettingsFile, billing: Billing) -> dict[str, Any]:
 
 
 @dataclass
-class Setup:
+class ClaudeSetup:
     """Collects Claude's settings and system prompt, and then writes them to `folder`."""
 
     folder: Path
     host: Host
-    preferences: Preferences
+    preferences: SettingsFiles
     settings: dict[str, Any] = field(default_factory=dict)
     instruction_text: str = ""
 
     def restrict(self) -> None:
         """Apply the rules and switches of the user and the project."""
-        self.settings["permissions"] = restrictions.permissions(self.preferences)
+        self.settings["permissions"] = restrictions.merged_permissions(self.preferences)
 
     def confine(self, mode: PermissionMode, tools: Sequence[str], *, trusts_hooks: bool) -> None:
         """Allow only what `mode` and `tools` allow, and nothing that Claude's settings forbid."""
@@ -73,12 +72,12 @@ class Setup:
 
     def keep_guards(self, files: Sequence[SettingsFile], *, trusts_hooks: bool) -> None:
         """Keep the sandbox, and the hooks of `files` that can refuse a call."""
-        if sandbox := restrictions.sandbox(self.preferences):
+        if sandbox := restrictions.sandbox_settings(self.preferences):
             self.settings["sandbox"] = sandbox
         if not self.preferences.user.settings.disable_all_hooks:
             if not trusts_hooks:
                 self._refuse_unsafe_hooks(files)
-            self.add_hooks("PreToolUse", restrictions.guards(files))
+            self.add_hooks("PreToolUse", restrictions.guarded_hooks(files))
         if self.settings.keys() & {"sandbox", "hooks"}:
             self._require_valid([self.preferences.user, *files])
 
@@ -86,20 +85,20 @@ class Setup:
         if self.host.env.get("CLAUDE_CODE_DISABLE_CLAUDE_MDS"):
             return
         preferences, host = self.preferences, self.host
-        source = instructions.Instructions(
+        source = instructions.InstructionLoader(
             cwd=str(preferences.checkout.cwd),
             root=str(preferences.checkout.root),
             home=str(preferences.home),
             user_folder=str(preferences.user.path.parent),
             excluded=[glob for f in preferences.files for glob in f.settings.claude_md_excludes],
-            unreadable=restrictions.unreadable(preferences),
+            unreadable=restrictions.unreadable_patterns(preferences),
             allows_external=has_approved("hasClaudeMdExternalIncludesApproved", host.cwd, host.env),
         )
-        self.instruction_text = instructions.as_text(source.at_start())
-        with _writing():
+        self.instruction_text = instructions.format_instructions(source.at_start())
+        with _write_errors_as_failures():
             state = Path(mkdtemp(dir=self.folder))
             (state / "instructions.json").write_text(json.dumps(asdict(source)))
-        hook = _command(sys.executable, "-E", "-P", instructions.__file__, str(state))
+        hook = _command_hook(sys.executable, "-E", "-P", instructions.__file__, str(state))
         self.add_hooks("PostToolUse", [{"matcher": FILE_TOOLS, "hooks": [hook]}])
 
     def add_hooks(self, event: str, groups: Sequence[Mapping[str, Any]]) -> None:
@@ -113,7 +112,7 @@ class Setup:
             flags.append(f"--append-system-prompt-file={self.file('prompt.md', prompt)}")
         if self.instruction_text and in_a_terminal:  # There, Claude ignores the flag for subagents.
             output = instructions.hook_output("SubagentStart", self.instruction_text)
-            hook = _command("cat", self.file("subagents.json", output))
+            hook = _command_hook("cat", self.file("subagents.json", output))
             self.add_hooks("SubagentStart", [{"hooks": [hook]}])
         elif self.instruction_text:
             file = self.file("subagents.md", self.instruction_text)
@@ -122,7 +121,7 @@ class Setup:
 
     def file(self, name: str, text: str) -> str:
         """Write a file in `folder`, and return its path."""
-        with _writing():
+        with _write_errors_as_failures():
             (self.folder / name).write_text(text, "utf-8", "replace")
         return str(self.folder / name)
 
@@ -132,7 +131,7 @@ class Setup:
         argv.append(f"--settings={self.file('settings.json', json.dumps(self.settings))}")
         ask = {"type": "control_request", "request_id": "1", "request": {"subtype": "get_settings"}}
         try:
-            ran = run_briefly(argv, self.host, f"{json.dumps(ask)}\n".encode())
+            ran = run_probe(argv, self.host, f"{json.dumps(ask)}\n".encode())
         except NoProvider as error:
             raise StepFailureError(error.message, FailureCode.NO_PROVIDER) from None
         if b'"flagSettings"' not in ran.stdout:
@@ -154,7 +153,7 @@ class Setup:
 
     def _refuse_unsafe_hooks(self, files: Sequence[SettingsFile]) -> None:
         """Leaving a hook out would lift what it forbids, so nothing runs in that case."""
-        for file, hook in restrictions.hooks_in(files):
+        for file, hook in restrictions.pre_tool_hooks(files):
             if file is not self.preferences.user and not is_trusted(self.host.cwd, self.host.env):
                 why = "in a project that you have not trusted. Run `claude` there once and trust it"
             elif hook.type not in ("command", "prompt", "agent"):
@@ -168,15 +167,25 @@ class Setup:
             )
 
 
-def _command(*argv: str) -> dict[str, str]:
+def _command_hook(*argv: str) -> dict[str, str]:
     return {"type": "command", "command": shlex.join(argv)}
 
 
 @contextmanager
-def _writing() -> Iterator[None]:
+def _write_errors_as_failures() -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise StepFailureError(
             f"Cannot set up Claude: {error}. Check the free space on the spawner's host."
         ) from None
+
+
+PERMISSION_MODES = {"read-only": "dontAsk", "edit": "acceptEdits", "full": "bypassPermissions"}
+NO_SETTINGS = "--setting-sources="
+HOOKS_TOOL = "hooks"
+"""In a step's `tools`, it lets the hooks run that Relay would otherwise refuse."""
+STREAM_FLAGS = (
+    *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
+    "--include-partial-messages",  # Counts output tokens, and shows life in a long reply.
+)

@@ -9,19 +9,22 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from relay_harness.providers.claude.agent import prepare
-from relay_harness.providers.claude.transcript import Transcript, has_conversation
-from relay_harness.providers.claude.turns import HOOKS, ON_OVERAGE, Turns
-from relay_harness.providers.environment import zone_of
-from relay_harness.providers.vendor_cli import Event
-from relay_harness.sessions.base import Launch, Observer
-from relay_harness.sessions.pty.base import IDLE, Reading
-from relay_harness.sessions.pty.box_finder import box_at
-from relay_harness.sessions.pty.cli_events import Hooks
-from relay_harness.sessions.pty.input_box import STILL_SECONDS, Box
+from relay_harness.providers.claude.agent import OVERAGE_MESSAGE, prepare_agent
+from relay_harness.providers.claude.transcript import (
+    HOOK_EVENTS,
+    ClaudeTranscriptTail,
+    ClaudeTurnTracker,
+    has_conversation,
+)
+from relay_harness.providers.environment import time_zone_of
+from relay_harness.providers.vendor_cli import JsonObject
+from relay_harness.sessions.base import SessionObserver, UsageLimit, reset_time_shown
+from relay_harness.sessions.launch import LaunchSpec
+from relay_harness.sessions.pty.base import IDLE, ActivityReading
+from relay_harness.sessions.pty.cli_events import HookReceiver
+from relay_harness.sessions.pty.input_box import STILL_SECONDS, BoxContent, find_input_box
 from relay_harness.sessions.pty.status import OVERDUE_SECONDS, StatusTerminal
 from relay_harness.sessions.pty.submission import Submission
-from relay_harness.sessions.usage_limits import UsageLimit, reset_time_shown
 from relay_proto.spend import Spend
 
 FLUSH_SECONDS = 0.3
@@ -42,10 +45,10 @@ _PROMPT = "❯"  # noqa: RUF001
 class ClaudeTerminal(StatusTerminal):
     vendor = "Claude"
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
-        self._hooks, self._turns = Hooks(launch.folder, self._read_hook), Turns()
-        self._transcript: Transcript | None = None
+        self._hooks, self._turns = HookReceiver(launch.folder, self._read_hook), ClaudeTurnTracker()
+        self._transcript: ClaudeTranscriptTail | None = None
         self._conversation: str | None = None
         self._argv: Sequence[str] = ()
         self._env: Mapping[str, str] = {}
@@ -61,15 +64,15 @@ class ClaudeTerminal(StatusTerminal):
             with self._hooks:
                 yield
         finally:
-            self.wind_up()
+            self.report_last_turns()
 
     def _prepare(self) -> None:
         hook = [{"hooks": [{"type": "command", "command": self._hooks.command}]}]
-        settings = {"hooks": dict.fromkeys(HOOKS, hook), "env": VARIABLES}
+        settings = {"hooks": dict.fromkeys(HOOK_EVENTS, hook), "env": VARIABLES}
         # A conversation with no name gets one from a model, at a cost that is not told either.
         name = f"--name={self.launch.env.get('RELAY_AGENT', 'Relay')}"
         launch = replace(self.launch, args=[name, *self.launch.args])
-        command = prepare(launch, settings, loads_project=True, in_a_terminal=True)
+        command = prepare_agent(launch, settings, loads_project=True, in_a_terminal=True)
         resume = self.launch.resume
         is_there = resume and has_conversation(self.launch, resume)
         self._argv = command.resuming(resume if is_there else None)
@@ -81,24 +84,24 @@ class ClaudeTerminal(StatusTerminal):
     def environment(self) -> Mapping[str, str]:
         return self._env
 
-    def look(self) -> Reading | None:
+    def read_activity(self) -> ActivityReading | None:
         if self.launch.trust_cwd and not self.has_been_ready and self._is_trusting():
-            return Reading("starting")
+            return ActivityReading("starting")
         self._has_worked |= self.is_working
         if not self.launch.allow_overage:
             self._refuse_overage()
-        reading = super().look()
-        return Reading("starting") if reading == IDLE and self._lacks_tools() else reading
+        reading = super().read_activity()
+        return ActivityReading("starting") if reading == IDLE and self._lacks_tools() else reading
 
-    def got_tools(self) -> None:
+    def on_tools_listed(self) -> None:
         self._has_tools_at = time.monotonic() + TOOLS_SETTLE_SECONDS
         self.refresh()
 
     @property
-    def box(self) -> Box | None:
+    def box(self) -> BoxContent | None:
         """Earlier prompts look the same, but for the rule above."""
         rows = self.rows
-        box = box_at(rows, self.display.cursor, (_PROMPT,))
+        box = find_input_box(rows, self.display.cursor, (_PROMPT,))
         return box.content if box and rows[box.row - 1].startswith("─") else None
 
     @property
@@ -113,12 +116,12 @@ class ClaudeTerminal(StatusTerminal):
     def spent_in_turn(self) -> Sequence[Spend]:
         return self._turns.spend
 
-    def read_log(self) -> list[Event]:
+    def read_log(self) -> list[JsonObject]:
         return self._transcript.read() if self._transcript else []
 
-    def take(self, entry: Event) -> None:
+    def read_log_entry(self, entry: JsonObject) -> None:
         for turn in self._turns.read_transcript(entry):
-            self.tell_turn(turn)
+            self.report_turn(turn)
 
     def settle(self, rested_seconds: float) -> bool:
         if turn := self._turns.newest:
@@ -127,28 +130,30 @@ class ClaudeTerminal(StatusTerminal):
             if rested_seconds < (FLUSH_SECONDS if was_cut else OVERDUE_SECONDS):
                 return False
         for turn in self._turns.close():
-            self.tell_turn(turn)
+            self.report_turn(turn)
         return True
 
-    def _read_hook(self, hook: Event) -> None:
+    def _read_hook(self, hook: JsonObject) -> None:
         if "agent_id" in hook:
             return
         match hook:
             case {"session_id": str(id), "transcript_path": str(path)} if id != self._conversation:
-                self._conversation, self._transcript = id, Transcript(Path(path))
-                self.observer.began(id)
+                self._conversation, self._transcript = id, ClaudeTranscriptTail(Path(path))
+                self.observer.on_conversation(id)
         if hook.get("hook_event_name") == "UserPromptSubmit":
             self._has_worked = False
         self._turns.read_hook(hook)
-        self.unsettle()
+        self.expect_turn()
         self.refresh()
 
     def _refuse_overage(self) -> None:
         """Stop the turn when Claude says that it has begun to pay by the token."""
         notice = _OVERAGE_NOTICE.search(self.display.text())
         if notice and not self._shows_overage:
-            resets_at = reset_time_shown(notice[0], datetime.now(UTC), zone_of(self.launch.env))
-            self.meet_limit(UsageLimit(ON_OVERAGE, resets_at), interrupts=True)
+            resets_at = reset_time_shown(
+                notice[0], datetime.now(UTC), time_zone_of(self.launch.env)
+            )
+            self.note_usage_limit(UsageLimit(OVERAGE_MESSAGE, resets_at), interrupts=True)
         self._shows_overage = bool(notice)
 
     def _lacks_tools(self) -> bool:
@@ -171,8 +176,8 @@ class ClaudeTerminal(StatusTerminal):
             if not self._has_trusted:
                 self.device.write(b"\r")
             self._has_trusted = True
-        elif self.device.is_all_read and self.is_still:
+        elif self.device.is_all_read and self.is_screen_still:
             self.device.write(_DOWN)
-            self.stirred_at = time.monotonic()
+            self.last_active_at = time.monotonic()
         self.has_passed(time.monotonic() + STILL_SECONDS)
         return not self.has_passed(self._trusted_at + TRUST_SECONDS)

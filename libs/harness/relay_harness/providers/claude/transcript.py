@@ -1,34 +1,125 @@
 """The files in which Claude keeps a conversation."""
 
 import glob
+import re
+from collections import deque
+from dataclasses import replace
 from pathlib import Path
 
+from relay_harness.providers.claude.agent import usage_limit_from
+from relay_harness.providers.claude.reader import SpendCounter
 from relay_harness.providers.claude.settings import config_folder
-from relay_harness.providers.claude.turns import TRANSCRIPT_WORDS
-from relay_harness.providers.vendor_cli import Event
-from relay_harness.sessions.base import Launch
-from relay_harness.sessions.pty.tail import Tail
+from relay_harness.providers.vendor_cli import JsonObject
+from relay_harness.sessions.base import TurnReport, UsageLimit
+from relay_harness.sessions.launch import LaunchSpec
+from relay_harness.sessions.pty.cli_events import JsonLinesTail
+from relay_proto.spend import Spend
 
 
-class Transcript:
+class ClaudeTranscriptTail:
     """What is added from now on, also by subagents."""
 
     def __init__(self, path: Path) -> None:
-        self._main = Tail(path, from_end=True)
-        self._subagents = {file: Tail(file, from_end=True) for file in self._subagent_files()}
+        self._main = JsonLinesTail(path, from_end=True)
+        self._subagents = {
+            file: JsonLinesTail(file, from_end=True) for file in self._subagent_files()
+        }
 
-    def read(self) -> list[Event]:
+    def read(self) -> list[JsonObject]:
         """It blocks. The subagents' come first, so as to count for a turn that has just ended."""
-        tails = [self._subagents.setdefault(file, Tail(file)) for file in self._subagent_files()]
-        return [entry for tail in (*tails, self._main) for entry in tail.read(*TRANSCRIPT_WORDS)]
+        tails = [
+            self._subagents.setdefault(file, JsonLinesTail(file)) for file in self._subagent_files()
+        ]
+        return [entry for tail in (*tails, self._main) for entry in tail.read(*_ENTRY_MARKERS)]
 
     def _subagent_files(self) -> list[Path]:
         return list(self._main.path.with_suffix("").glob("subagents/**/agent-*.jsonl"))
 
 
-def has_conversation(launch: Launch, id: str) -> bool:
+def has_conversation(launch: LaunchSpec, id: str) -> bool:
     projects = config_folder(launch.cwd, launch.env) / "projects"
     files = projects.glob(f"*/{glob.escape(id)}.jsonl")
     return any(
-        entry.get("type") == "user" for file in files for entry in Tail(file).read(b'"user"')
+        entry.get("type") == "user"
+        for file in files
+        for entry in JsonLinesTail(file).read(b'"user"')
     )
+
+
+HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "Stop", "StopFailure")
+_ENTRY_MARKERS = (b'"usage"', b"stop_hook_summary")
+_AGENT_TASKS = ("subagent", "workflow")
+_PASTE_TAG = re.compile(r'\n*</?pasted_content id="\w+">\n*')
+
+
+class ClaudeTurnTracker:
+    """No hook tells of an interrupt, so a turn counts as interrupted until one says otherwise."""
+
+    def __init__(self) -> None:
+        self.last_prompt = ""
+        self.has_stopped = False
+        """The last turn is over, and left no subagent at work."""
+        self._turns: deque[TurnReport] = deque()
+        self._spending = SpendCounter()
+        self._limit_info: JsonObject = {}
+
+    @property
+    def spend(self) -> list[Spend]:
+        """Of the turns that have not been given out."""
+        return self._spending.parts
+
+    @property
+    def newest(self) -> TurnReport | None:
+        """Of those that have not been given out."""
+        return self._turns[-1] if self._turns else None
+
+    def read_hook(self, hook: JsonObject) -> None:
+        said, tasks = hook.get("last_assistant_message"), hook.get("background_tasks") or ()
+        is_stop = hook.get("hook_event_name") in ("Stop", "StopFailure")
+        self.has_stopped = is_stop and not any(task.get("type") in _AGENT_TASKS for task in tasks)
+        match hook:
+            case {"hook_event_name": "UserPromptSubmit", "prompt": str(prompt)}:
+                self.last_prompt = _PASTE_TAG.sub("\n", prompt).strip()
+                turn = self._reopen()
+                self._turns.append(replace(turn, input=f"{turn.input}\n{self.last_prompt}".strip()))
+            case {"hook_event_name": "Stop"}:
+                self._turns.append(replace(self._reopen(), status="completed", reply=said))
+            case {"hook_event_name": "StopFailure"}:
+                error = said or hook.get("error")
+                limit = UsageLimit(str(error)) if hook.get("error") == "rate_limit" else None
+                self._turns.append(
+                    replace(self._reopen(), status="failed", error=error, limit=limit)
+                )
+
+    def read_transcript(self, entry: JsonObject) -> list[TurnReport]:
+        """Claude writes it late. By its note of the Stop hook, a turn's calls are all there."""
+        self._spending.read(entry)
+        self._limit_info = entry.get("quotaLimits") or self._limit_info
+        statuses = [turn.status for turn in self._turns]
+        if entry.get("subtype") == "stop_hook_summary" and "completed" in statuses:
+            return self._give_out(statuses.index("completed") + 1)
+        return []
+
+    def close(self) -> list[TurnReport]:
+        return self._give_out(len(self._turns))
+
+    def _reopen(self) -> TurnReport:
+        """The turn under way, which a prompt that was typed meanwhile joins, or else a new one."""
+        is_under_way = self.newest and self.newest.status == "interrupted"
+        return self._turns.pop() if is_under_way else TurnReport("interrupted", input="")
+
+    def _give_out(self, count: int) -> list[TurnReport]:
+        turns = [self._with_reset_time(self._turns.popleft()) for _ in range(count)]
+        if turns:
+            turns[-1], self._spending = (
+                replace(turns[-1], spend=self._spending.parts),
+                SpendCounter(),
+            )
+        return turns
+
+    def _with_reset_time(self, turn: TurnReport) -> TurnReport:
+        """The hook tells of a limit, and only the transcript tells when it resets."""
+        if not turn.limit:
+            return turn
+        info, self._limit_info = self._limit_info, {}
+        return replace(turn, limit=usage_limit_from(info, turn.limit.said))

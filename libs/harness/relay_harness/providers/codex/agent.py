@@ -4,31 +4,37 @@ Only `codex exec` can be told to ignore the user's `config.toml`, so here it is 
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from relay_harness.providers.base import Host
 from relay_harness.providers.codex import CodexProvider
-from relay_harness.providers.codex.permissions import OWN_PATH, confined
-from relay_harness.providers.codex.settings import Configs, Setup, setup_of
-from relay_harness.sessions.base import MCP_SERVER, TOKEN_VARIABLE, Launch
+from relay_harness.providers.codex.billing import CodexSetup, step_setup
+from relay_harness.providers.codex.permissions import NO_LOGIN_SHELL, confinement_settings
+from relay_harness.providers.codex.reader import RATE_LIMITED, reset_time
+from relay_harness.providers.codex.settings import ConfigFiles
+from relay_harness.providers.environment import time_zone_of
+from relay_harness.sessions.base import TurnReport, UsageLimit
+from relay_harness.sessions.launch import MCP_SERVER, TOKEN_VARIABLE, LaunchSpec
 
 OPENAI_URL = "https://api.openai.com/v1"
 KEY_PROVIDER, KEY_VARIABLE = "openai-key", "CODEX_API_KEY"
 
 
-def prepare(launch: Launch) -> Setup:
+def prepare_agent(launch: LaunchSpec) -> CodexSetup:
     """It blocks. The login is checked for each life."""
-    return setup_for(launch, CodexProvider().checked_config(host_of(launch)))
+    return agent_setup(launch, CodexProvider().checked_config(host_of(launch)))
 
 
-def host_of(launch: Launch) -> Host:
+def host_of(launch: LaunchSpec) -> Host:
     return Host(launch.cwd, launch.env, launch.billing, launch.model)
 
 
-def setup_for(launch: Launch, config: Mapping[str, Any]) -> Setup:
-    billing = _billing(launch, config)
-    configs = Configs.read(host_of(launch), config, trust_cwd=launch.trust_cwd)
-    settings: dict[str, Any] = {**billing.settings, **OWN_PATH}
+def agent_setup(launch: LaunchSpec, config: Mapping[str, Any]) -> CodexSetup:
+    billing = _billing_setup(launch, config)
+    configs = ConfigFiles.read(host_of(launch), config, trust_cwd=launch.trust_cwd)
+    settings: dict[str, Any] = {**billing.settings, **NO_LOGIN_SHELL}
     if launch.model:
         settings["model"] = launch.model
     if launch.instructions:
@@ -36,10 +42,10 @@ def setup_for(launch: Launch, config: Mapping[str, Any]) -> Setup:
     if launch.trust_cwd:
         settings["projects"] = configs.trust
     if launch.permission_mode:
-        settings |= confined(configs, launch.permission_mode)
+        settings |= confinement_settings(configs, launch.permission_mode)
     if launch.mcp_url:
         settings.setdefault("mcp_servers", {})[MCP_SERVER] = _relay_server(launch.mcp_url)
-    return Setup(settings, billing.env)
+    return CodexSetup(settings, billing.env)
 
 
 def _relay_server(url: str) -> dict[str, Any]:
@@ -52,15 +58,23 @@ def _relay_server(url: str) -> dict[str, Any]:
     }
 
 
-def _billing(launch: Launch, config: Mapping[str, Any]) -> Setup:
+def _billing_setup(launch: LaunchSpec, config: Mapping[str, Any]) -> CodexSetup:
     env = dict(launch.env)
     if launch.billing != "api":
-        return Setup({"model_provider": "openai", "openai_base_url": ""}, env)
-    step = setup_of(config, host_of(launch))
+        return CodexSetup({"model_provider": "openai", "openai_base_url": ""}, env)
+    step = step_setup(config, host_of(launch))
     url, key = step.settings.get("openai_base_url"), step.env.get(KEY_VARIABLE)
     if step.settings["model_provider"] != "openai" or not key:
-        return Setup({"openai_base_url": url} if url else {}, env)
+        return CodexSetup({"openai_base_url": url} if url else {}, env)
     # The built-in provider takes a key from a variable only in `codex exec`.
     provider = {"name": "OpenAI", "base_url": url or OPENAI_URL, "env_key": KEY_VARIABLE}
     settings = {"model_provider": KEY_PROVIDER, f"model_providers.{KEY_PROVIDER}": provider}
-    return Setup(settings, env | {KEY_VARIABLE: key})
+    return CodexSetup(settings, env | {KEY_VARIABLE: key})
+
+
+def with_usage_limit(turn: TurnReport, env: Mapping[str, str]) -> TurnReport:
+    """Add the limit that the turn's error tells of, if it tells of one."""
+    if not (turn.error and RATE_LIMITED.match(turn.error)):
+        return turn
+    resets_at = reset_time(turn.error, datetime.now(UTC), time_zone_of(env))
+    return replace(turn, limit=UsageLimit(turn.error, resets_at))

@@ -5,32 +5,76 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from relay_harness.providers.codex.agent import prepare
+from relay_harness.providers.codex.agent import prepare_agent, with_usage_limit
+from relay_harness.providers.codex.reader import usage_from_counts
 from relay_harness.providers.codex.settings import config_flags
-from relay_harness.providers.codex.turns import ServerTurn, with_limit
-from relay_harness.providers.vendor_cli import Event
-from relay_harness.sessions.base import Launch, Observer, TurnReport
+from relay_harness.providers.vendor_cli import TRACE_CHARACTERS, JsonObject, format_tool_call
+from relay_harness.sessions.base import SessionObserver, TurnReport
 from relay_harness.sessions.headless.json_lines import JsonLinesSession
+from relay_harness.sessions.launch import LaunchSpec
 from relay_proto import jsontext
 from relay_proto.runs.failures import StepFailureError
 from relay_proto.spend import Spend
+
+_TOKEN_KEYS = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens")
+
+
+class _AppServerTurn:
+    def __init__(self, id: str, model: str) -> None:
+        self.id, self._model = id, model
+        self.changes: dict[object, str] = {}
+        """By item. A request to approve them names only the item."""
+        self._reply: str | None = None
+        self.calls: list[Spend] = []
+
+    def read(self, method: str, params: JsonObject) -> str | None:
+        """A line for the transcript, if it is worth one."""
+        match method, params.get("item", params):
+            case "item/completed", {"type": "agentMessage", "text": str(text)}:
+                self._reply = text
+                return text
+            case "item/started", {"type": "commandExecution", "command": str(command)}:
+                return f"> {command[:TRACE_CHARACTERS]}"
+            case "item/started", {"type": "fileChange", "id": id, "changes": list(changes)}:
+                self.changes[id] = "\n".join(str(change.get("path")) for change in changes)
+                return format_tool_call("patch", changes)
+            case "item/started", {"type": "mcpToolCall", "server": server, "tool": tool} as call:
+                return format_tool_call(f"{server}.{tool}", call.get("arguments"))
+            case "error", {"willRetry": True, "error": {"message": str(message)}}:
+                return message
+            case "model/rerouted", {"toModel": str(model)}:
+                self._model = model
+        return None
+
+    def count(self, call: JsonObject) -> None:
+        """Each call stays apart, since a long context has a higher price."""
+        usage = usage_from_counts(*(call.get(name) or 0 for name in _TOKEN_KEYS))
+        self.calls.append(Spend(model=self._model, usage=usage))
+
+    def report(self, ended: JsonObject) -> TurnReport:
+        match ended:
+            case {"status": "completed" | "interrupted" as status}:
+                return TurnReport(status, reply=self._reply, spend=self.calls)
+        error = (ended.get("error") or {}).get("message")
+        return TurnReport("failed", reply=self._reply, error=error, spend=self.calls)
+
 
 _NO_SUCH_THREAD = ("no rollout found", "invalid session id")
 _METHOD_NOT_FOUND = -32601
 
 
 class CodexHeadless(JsonLinesSession):
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self._numbers = itertools.count()
         self._thread = self._model = ""
         self._profile: str | None = None
-        self._turn: ServerTurn | None = None
+        self._turn: _AppServerTurn | None = None
         self._totals: dict[str, object] = {}
         self._must_interrupt = False
 
     async def run(self) -> int:
-        setup = await asyncio.to_thread(prepare, self.launch)
+        setup = await asyncio.to_thread(prepare_agent, self.launch)
         self._profile = setup.settings.get("default_permissions")
         # After `app-server`, these would replace the user's own `--config`, and not add to them.
         argv = [*self.launch.command, *self.launch.args, *config_flags(setup.settings)]
@@ -39,7 +83,7 @@ class CodexHeadless(JsonLinesSession):
     def spent_in_turn(self) -> Sequence[Spend]:
         return self._turn.calls if self._turn else ()
 
-    def greet(self) -> None:
+    def send_first_request(self) -> None:
         self._request(
             "initialize",
             clientInfo={"name": "relay", "version": "1"},
@@ -55,7 +99,7 @@ class CodexHeadless(JsonLinesSession):
         elif self.activity == "busy":
             self._must_interrupt = True  # Codex refuses until the turn has started.
 
-    def read(self, event: Event) -> None:
+    def read(self, event: JsonObject) -> None:
         match event:
             case {"method": str(method), "id": id, "params": dict(params)}:
                 self.answer(id, self._respond(id, method, params))
@@ -79,18 +123,18 @@ class CodexHeadless(JsonLinesSession):
         else:
             self._request("thread/start", **params)
 
-    def _interrupt(self, turn: ServerTurn) -> None:
+    def _interrupt(self, turn: _AppServerTurn) -> None:
         self._request("turn/interrupt", threadId=self._thread, turnId=turn.id)
 
-    def _read_result(self, method: str, result: Event) -> None:
+    def _read_result(self, method: str, result: JsonObject) -> None:
         match method, result:
             case "initialize", _:
                 self.send({"method": "initialized"})
                 self._open_thread(self.launch.resume)
             case "thread/start" | "thread/resume", {"thread": {"id": str(id)}, "model": str(model)}:
                 self._thread, self._model = id, model
-                self.observer.began(id)
-                self.become("idle")
+                self.observer.on_conversation(id)
+                self.set_activity("idle")
             case "turn/start", _:
                 self.settle("confirmed")
 
@@ -104,7 +148,7 @@ class CodexHeadless(JsonLinesSession):
         elif method != "turn/interrupt":
             raise StepFailureError(f"Codex would not start: {message}")
 
-    def _read_notification(self, method: str, params: Event) -> None:
+    def _read_notification(self, method: str, params: JsonObject) -> None:
         """Those of a subagent have a thread of its own. Only its tokens count."""
         is_ours = params.get("threadId") == self._thread
         match method, params:
@@ -116,8 +160,8 @@ class CodexHeadless(JsonLinesSession):
                     self._turn.count(usage.get("last") or {})
                 self._totals[id] = usage.get("total")
             case "turn/started", {"turn": {"id": str(id)}} if is_ours:
-                self._turn = ServerTurn(id, self._model)
-                self.become("busy")
+                self._turn = _AppServerTurn(id, self._model)
+                self.set_activity("busy")
                 if self._must_interrupt:
                     self._interrupt(self._turn)
             case "turn/completed", {"turn": dict(ended)} if is_ours and self._turn:
@@ -128,16 +172,16 @@ class CodexHeadless(JsonLinesSession):
 
     def _end(self, turn: TurnReport) -> None:
         self._turn, self._must_interrupt = None, False
-        self.end_turn(with_limit(turn, self.launch.env))
+        self.end_turn(with_usage_limit(turn, self.launch.env))
 
-    async def _respond(self, id: object, method: str, params: Event) -> None:
+    async def _respond(self, id: object, method: str, params: JsonObject) -> None:
         if (result := await self._decide(method, params)) is None:
             error = {"code": _METHOD_NOT_FOUND, "message": "Relay does not support this request."}
             self.send({"id": id, "error": error})
         else:
             self.send({"id": id, "result": result})
 
-    async def _decide(self, method: str, params: Event) -> Event | None:
+    async def _decide(self, method: str, params: JsonObject) -> JsonObject | None:
         async def allows(what: str, details: object) -> bool:
             shown = details if isinstance(details, str) else jsontext.dump(details)
             lines = [f"Codex asks to {what}.", params.get("reason"), shown]
@@ -160,7 +204,7 @@ class CodexHeadless(JsonLinesSession):
                 return {"answers": {q["id"]: await self._pick(q) for q in params["questions"]}}
         return None
 
-    async def _pick(self, question: Event) -> Event:
+    async def _pick(self, question: JsonObject) -> JsonObject:
         labels = [str(option.get("label")) for option in question.get("options") or ()]
         label = await self.choose(f"Codex asks: {question.get('question')}", labels)
         return {"answers": [label] if label else []}

@@ -7,31 +7,30 @@ take back whatever could run a program or leave the sandbox.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from relay_harness.providers.codex.sandbox import sandbox
-from relay_harness.providers.codex.settings import Configs, Table, table
+from relay_harness.providers.codex.settings import ConfigFiles, TomlTable, table_at
 from relay_harness.providers.environment import holds_no_secret
-from relay_proto.runs.flow import PermissionMode
+from relay_proto.fields import PermissionMode
 
-OWN_PATH = {"allow_login_shell": False}
+NO_LOGIN_SHELL = {"allow_login_shell": False}
 """A login shell reads /etc/profile, which replaces the PATH that leads to the user's toolchains."""
 PROJECT_MAY_SET = (
     *("web_search", "model_instructions_file"),
     *("project_doc_fallback_filenames", "project_doc_max_bytes"),
 )
-GUARD = ":pre_tool_use:"
+GUARD_HOOK = ":pre_tool_use:"
 """In the key of a hook that can refuse a call."""
 FLAGS_SOURCE = "/<session-flags>/config.toml"
 """Codex's name, in the key of a hook, for the settings on its command line."""
 
 
-def confined(configs: Configs, mode: PermissionMode) -> dict[str, Any]:
+def confinement_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
     """The settings that hold a step or an agent to `mode`."""
-    hooks = table(configs.user, "hooks", "state")
-    has_guards = any(GUARD in key for key in hooks)
+    hooks = table_at(configs.user, "hooks", "state")
+    has_guards = any(GUARD_HOOK in key for key in hooks)
     turned_off = {
         name: False
         for config in (configs.user, *configs.loaded_project)
-        for name, is_on in table(config, "features").items()
+        for name, is_on in table_at(config, "features").items()
         if is_on is False
     }
     # No sandbox holds plugins, apps, hooks or MCP servers.
@@ -41,14 +40,14 @@ def confined(configs: Configs, mode: PermissionMode) -> dict[str, Any]:
         "mcp_servers": dict(_disabled_servers(configs)),
     }
     if has_guards:
-        state = {key: hooks[key] if GUARD in key else {"enabled": False} for key in hooks}
+        state = {key: hooks[key] if GUARD_HOOK in key else {"enabled": False} for key in hooks}
         settings["hooks"] = {"state": state}
-    return settings | OWN_PATH | sandbox(configs, mode)
+    return settings | NO_LOGIN_SHELL | _sandbox_settings(configs, mode)
 
 
-def for_a_step(configs: Configs, mode: PermissionMode) -> dict[str, Any]:
-    """`confined`, with what restricts or instructs in the user's file, which no step loads."""
-    user, settings = configs.user, confined(configs, mode)
+def step_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
+    """`confinement_settings`, with the limits and instructions of the user's file."""
+    user, settings = configs.user, confinement_settings(configs, mode)
     overridden = {key for config in configs.loaded_project for key in config}
     settings |= {key: user[key] for key in PROJECT_MAY_SET if key in user.keys() - overridden}
     if file := settings.get("model_instructions_file"):
@@ -56,7 +55,7 @@ def for_a_step(configs: Configs, mode: PermissionMode) -> dict[str, Any]:
         settings["model_instructions_file"] = (
             configs.user_file.parent / file if is_relative else file
         )
-    if "hooks" in settings and (guards := table(user, "hooks").get("PreToolUse")):
+    if "hooks" in settings and (guards := table_at(user, "hooks").get("PreToolUse")):
         state = {
             key.replace(str(configs.user_file), FLAGS_SOURCE): value
             for key, value in settings["hooks"]["state"].items()
@@ -65,14 +64,15 @@ def for_a_step(configs: Configs, mode: PermissionMode) -> dict[str, Any]:
     return settings | {"projects": configs.trust}
 
 
-def shell_environment(configs: Configs, hidden: str, own: Mapping[str, str]) -> dict[str, Any]:
+def shell_environment(configs: ConfigFiles, hidden: str, own: Mapping[str, str]) -> dict[str, Any]:
     """The variables that commands get: the policy of the configs, without `hidden`, with `own`."""
     layers = [
-        table(each, "shell_environment_policy") for each in (configs.user, *configs.loaded_project)
+        table_at(each, "shell_environment_policy")
+        for each in (configs.user, *configs.loaded_project)
     ]
     policy = {key: value for layer in layers for key, value in layer.items()}
     filters, values = (
-        {name: value for layer in layers for name, value in table(layer, key).items()}
+        {name: value for layer in layers for name, value in table_at(layer, key).items()}
         for key in ("filters", "set")
     )
     if "filters" in policy:
@@ -84,11 +84,106 @@ def shell_environment(configs: Configs, hidden: str, own: Mapping[str, str]) -> 
     return policy | {"set": {**public, **own}}
 
 
-def _disabled_servers(configs: Configs) -> Iterator[tuple[str, Table]]:
+def _disabled_servers(configs: ConfigFiles) -> Iterator[tuple[str, TomlTable]]:
     """Each has a stand-in for its address, which Codex needs if it does not load that config."""
     for config in configs.all:
-        for name, server in table(config, "mcp_servers").items():
-            if "url" in table(server):
+        for name, server in table_at(config, "mcp_servers").items():
+            if "url" in table_at(server):
                 yield name, {"enabled": False, "url": "http://localhost"}
-            elif "command" in table(server):
+            elif "command" in table_at(server):
                 yield name, {"enabled": False, "command": "false"}
+
+
+PROFILES = {"read-only": ":read-only", "edit": ":workspace", "full": ":danger-full-access"}
+NEVER_UNSANDBOXED = {"/nonexistent/relay": "deny"}
+"""A command that a `.rules` file allows runs outside the sandbox, unless some path is denied."""
+WORKSPACE, ROOT = ":workspace_roots", ":root"
+DENIED = ("deny", "none")
+TEMPORARY = {"exclude_slash_tmp": ":slash_tmp", "exclude_tmpdir_env_var": ":tmpdir"}
+
+
+def _sandbox_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
+    """The settings that define the profile and select it."""
+    paths = _withheld_paths(configs, mode)
+    if mode == "full" and not paths:
+        return {"default_permissions": PROFILES[mode]}
+    profile: dict[str, Any] = {"network": {"enabled": mode == "full"}}
+    if mode == "full":
+        profile["filesystem"] = {ROOT: "write", **paths}
+    else:
+        paths |= NEVER_UNSANDBOXED if configs.has_rules else {}
+        profile |= {"extends": PROFILES[mode], "filesystem": paths}
+    name = "relay"
+    while any(name in table_at(config, "permissions") for config in configs.all):
+        name += "-"  # Codex would merge the two.
+    return {"default_permissions": name, "permissions": {name: profile}} | _root_marker(configs)
+
+
+def _root_marker(configs: ConfigFiles) -> dict[str, Any]:
+    """Mark the repository's root with a path that a subfolder cannot have.
+
+    If a path is denied, Codex looks for AGENTS.md from inside its sandbox. That puts an empty
+    `.git` in a writable working directory, so Codex would stop there and miss the root's file.
+    """
+    checkout = configs.checkout
+    if checkout.cwd == checkout.root or "project_root_markers" in configs.user:
+        return {}
+    return {"project_root_markers": [f"../{checkout.root.name}/.git"]}
+
+
+def _withheld_paths(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
+    paths: dict[str, Any] = {}
+    for config in (configs.user, *configs.loaded_project):
+        if name := config.get("default_permissions"):
+            own = _profile_paths(configs, str(name))
+            paths = _merge_paths(
+                paths, _restricting_paths(own, mode, is_an_allowlist=own.get(ROOT) in DENIED)
+            )
+        if mode == "edit":
+            excluded = table_at(config, "sandbox_workspace_write")
+            paths |= {path: "read" for key, path in TEMPORARY.items() if excluded.get(key)}
+    return paths
+
+
+def _profile_paths(configs: ConfigFiles, name: str | None) -> dict[str, Any]:
+    """The paths of a profile and of those that it extends."""
+    paths: dict[str, Any] = {}
+    seen = set()
+    while name and name not in seen and not name.startswith(":"):
+        seen.add(name)
+        layers = (configs.user, *configs.loaded_project)
+        profiles = [table_at(config, "permissions", name) for config in layers]
+        for profile in profiles:
+            paths = _merge_paths(paths, table_at(profile, "filesystem"))
+        name = next((str(p["extends"]) for p in reversed(profiles) if "extends" in p), None)
+    # A profile that extends none of Codex's own can read only what it lists.
+    return paths if name else {ROOT: "deny"} | paths
+
+
+def _restricting_paths(
+    paths: TomlTable, mode: PermissionMode, *, is_an_allowlist: bool
+) -> dict[str, Any]:
+    """Of a profile's paths, what takes access away. Where to write is for the mode to say."""
+    limits: dict[str, Any] = {}
+    for path, access in paths.items():
+        is_the_modes = path in (".", WORKSPACE, ROOT, *TEMPORARY.values())
+        if isinstance(access, dict):
+            if below := _restricting_paths(access, mode, is_an_allowlist=is_an_allowlist):
+                limits[path] = below
+        elif access not in ("read", "write") or (access == "read" and not is_the_modes):
+            limits[path] = access
+        elif is_an_allowlist and path != ROOT:
+            may_write = mode == "full" or (mode == "edit" and is_the_modes)
+            limits[path] = access if may_write else "read"
+    return limits
+
+
+def _merge_paths(one: TomlTable, other: TomlTable) -> dict[str, Any]:
+    """Merge two tables of paths. A denial in either holds, and otherwise `one` does."""
+    merged = {**other, **one}
+    for path in one.keys() & other.keys():
+        if isinstance(one[path], dict) and isinstance(other[path], dict):
+            merged[path] = _merge_paths(one[path], other[path])
+        elif other[path] in DENIED:
+            merged[path] = other[path]
+    return merged

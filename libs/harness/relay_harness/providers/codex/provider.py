@@ -1,6 +1,8 @@
 """One attempt: check who pays, then ask Codex."""
 
 import asyncio
+import glob
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,35 +14,36 @@ from relay_harness.providers.base import (
     InvocationRequest,
     InvocationResponse,
 )
-from relay_harness.providers.codex.false_alarms import are_false_alarms
-from relay_harness.providers.codex.permissions import for_a_step, shell_environment
-from relay_harness.providers.codex.reader import LOG_FILTER, LOG_IN, CodexReader, SuspectedDenial
+from relay_harness.providers.codex.billing import (
+    LOGIN_ADVICE,
+    CodexSetup,
+    login_status,
+    read_step_setup,
+    require_subscription,
+    step_setup,
+)
+from relay_harness.providers.codex.permissions import shell_environment, step_settings
+from relay_harness.providers.codex.reader import LOG_FILTER, CodexReader, SuspectedDenial
 from relay_harness.providers.codex.settings import (
-    Configs,
-    Setup,
+    ConfigFiles,
     codex_home,
     config_flags,
-    read_config,
-    read_setup,
-    setup_of,
+    read_user_config,
 )
 from relay_harness.providers.conversing import converse
-from relay_harness.providers.environment import AWS_CREDENTIALS, zone_of
+from relay_harness.providers.environment import AWS_CREDENTIALS, time_zone_of
 from relay_harness.providers.toml_values import toml
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
     prompt_with_schema,
-    resume_or_begin,
-    run_briefly,
+    resume_or_start,
 )
 from relay_proto.errors import InvalidSettings, NoProvider, NotLoggedIn
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
 MAX_INSTRUCTIONS_BYTES = 100_000
 """One argument holds at most 128 KiB. Longer instructions go in the message."""
-SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
-"""As `codex login status` names them. The tokens are those of a ChatGPT workspace."""
 
 
 class CodexProvider(VendorProvider):
@@ -65,15 +68,15 @@ class CodexProvider(VendorProvider):
 
     def cloud_variables(self, env: Mapping[str, str]) -> tuple[str, ...]:
         try:
-            chosen = read_config(Host(Path(), env, "api")).get("model_provider")
+            chosen = read_user_config(Host(Path(), env, "api")).get("model_provider")
         except InvalidSettings:
             return ()  # The probe names the broken file.
         return AWS_CREDENTIALS if str(chosen).startswith("amazon-bedrock") else ()
 
     def probe_login(self, host: Host) -> None:
-        setup = read_setup(host)
+        setup = read_step_setup(host)
         if host.billing != "api":
-            _require_subscription(host)
+            require_subscription(host)
         elif variable := setup.model_provider.get("env_key"):
             # Codex also takes variables from the `.env` file in its home.
             if not setup.env.get(str(variable)) and not (codex_home(host) / ".env").exists():
@@ -81,42 +84,47 @@ class CodexProvider(VendorProvider):
                     f"Codex's model provider takes its key from {variable}, which the step would "
                     'not get. Set it, and list it under "env_allow" in your settings.json.'
                 )
-        elif setup.needs_login and "Not logged in" in _login_status(host):
-            raise NotLoggedIn(f"Codex has no key, and is not logged in. {LOG_IN}")
+        elif setup.needs_login and "Not logged in" in login_status(host):
+            raise NotLoggedIn(f"Codex has no key, and is not logged in. {LOGIN_ADVICE}")
 
     async def invoke(
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
         host = Host(context.cwd, context.env, context.billing, request.model)
         config = await asyncio.to_thread(self.checked_config, host)
-        setup, configs = setup_of(config, host), await asyncio.to_thread(Configs.read, host, config)
+        setup, configs = (
+            step_setup(config, host),
+            await asyncio.to_thread(ConfigFiles.read, host, config),
+        )
         instructions = configs.developer_instructions(request.system_prompt)
         is_long = len(toml(instructions).encode(errors="replace")) > MAX_INSTRUCTIONS_BYTES
         in_a_flag, in_the_message = ("", instructions) if is_long else (instructions, "")
 
         async def ask(session: str | None) -> InvocationResponse:
             env = setup.env | {"RUST_LOG": LOG_FILTER}
-            argv = ["codex", *_arguments(request, setup, configs, in_a_flag, session)]
+            argv = ["codex", *_step_arguments(request, setup, configs, in_a_flag, session)]
             # A resumed conversation keeps its first instructions, so the step's go in its message.
             lead_in = request.system_prompt if session else in_the_message
             message = "\n\n".join(filter(None, [lead_in, prompt_with_schema(request)]))
             command = Command(argv, env, self.install, message.encode(errors="replace"))
-            reader = CodexReader(request, now=lambda: datetime.now(UTC), zone=zone_of(host.env))
+            reader = CodexReader(
+                request, now=lambda: datetime.now(UTC), zone=time_zone_of(host.env)
+            )
             try:
                 return await converse(command, reader, context, request.idle_timeout)
             except SuspectedDenial as denial:
                 home, thread = codex_home(host), str(reader.session_id)
-                if await asyncio.to_thread(are_false_alarms, home, thread, denial.commands):
+                if await asyncio.to_thread(_are_false_denials, home, thread, denial.commands):
                     return denial.response
                 raise
 
-        return await resume_or_begin("Codex", ask, request.resume_session, context)
+        return await resume_or_start("Codex", ask, request.resume_session, context)
 
     def checked_config(self, host: Host) -> dict[str, Any]:
         """The login may have changed since the run began, or this may be another host."""
         try:
             self.probe(host)
-            return read_config(host)
+            return read_user_config(host)
         except NotLoggedIn as error:
             raise StepFailureError(error.message, FailureCode.AUTHENTICATION) from None
         except NoProvider as error:
@@ -125,34 +133,15 @@ class CodexProvider(VendorProvider):
             raise StepFailureError(error.message) from None
 
 
-def _login_status(host: Host) -> str:
-    ran = run_briefly(["codex", "login", "status"], host)
-    return (ran.stdout + ran.stderr).decode(errors="replace")
-
-
-def _require_subscription(host: Host) -> None:
-    """What is not known is refused, since it may cost money."""
-    status = _login_status(host)
-    if any(f"Logged in using {kind}" in status for kind in SUBSCRIPTIONS):
-        return
-    if "Not logged in" in status:
-        why = "Codex is not logged in."
-    elif "API key" in status:  # The rest of that line is a part of the key.
-        why = "Codex is logged in with an API key, so it would pay by the token."
-    else:
-        why = f"`codex login status` does not show a subscription: {status.strip()[-300:]!r}."
-    raise NotLoggedIn(f"{why} Billing is 'subscription', so API keys are withheld. {LOG_IN}")
-
-
-def _arguments(
+def _step_arguments(
     request: InvocationRequest,
-    setup: Setup,
-    configs: Configs,
+    setup: CodexSetup,
+    configs: ConfigFiles,
     instructions: str,
     session: str | None,
 ) -> list[str]:
     """Each value is joined to its flag, so that none can be taken for a flag itself."""
-    settings = setup.settings | for_a_step(configs, request.permission_mode)
+    settings = setup.settings | step_settings(configs, request.permission_mode)
     # The commands that Codex runs get the step's own RUST_LOG, and not the one that Relay reads.
     own_log = {name: value for name, value in setup.env.items() if name == "RUST_LOG"}
     settings["shell_environment_policy"] = shell_environment(configs, "RUST_LOG", own_log)
@@ -165,3 +154,24 @@ def _arguments(
         *(["resume", "--", session] if session else []),
         "-",
     ]
+
+
+_BLOCKED = re.compile(rb"read-only file system|operation not permitted", re.IGNORECASE)
+_COMPLAINT = re.compile(rb"xcrun_db[\w-]*' \(errno=Operation not permitted\)")
+
+
+def _are_false_denials(codex_home: Path, session: str, commands: int) -> bool:
+    """Whether the complaint explains all of the `commands` that the last turn was blamed for."""
+    complaints = blocked = 0
+    try:
+        for file in codex_home.glob(f"sessions/*/*/*/rollout-*-{glob.escape(session)}.jsonl"):
+            with file.open("rb") as entries:
+                for entry in entries:
+                    if b'"type":"task_started"' in entry:
+                        complaints = blocked = 0
+                    elif b'_call_output"' in entry:
+                        complaints += len(_COMPLAINT.findall(entry))
+                        blocked += len(_BLOCKED.findall(entry))
+    except OSError:
+        return False
+    return blocked == complaints >= commands

@@ -10,23 +10,19 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
-from relay_harness.providers.pricing import priced
+from relay_harness.providers.codex.billing import LOGIN_ADVICE
+from relay_harness.providers.pricing import with_cost
 from relay_harness.providers.vendor_cli import (
     TRACE_CHARACTERS,
-    Event,
+    JsonObject,
     Reader,
     UnknownSession,
-    rate_limited,
-    tool_line,
+    format_tool_call,
+    rate_limit_error,
 )
 from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.spend import Spend, Total, Usage
-
-LOG_IN = (
-    "Run `codex login` on the spawner's host; or, to pay by the token, set CODEX_API_KEY and "
-    "pass `--billing api`."
-)
+from relay_proto.spend import Spend, SpendTotal, Usage
 
 TELEMETRY, RETRIES = "codex_otel.trace_safe", "codex_core::responses_retry"
 SANDBOX, TOOLS = "codex_sandboxing::violation", "codex_core::tools::router"
@@ -79,7 +75,7 @@ class CodexReader(Reader):
         self._not_permitted = 0
         """How many commands have failed and printed "Operation not permitted"."""
 
-    def read(self, event: Event) -> list[str]:
+    def read(self, event: JsonObject) -> list[str]:
         match event:
             case {"type": "thread.started", "thread_id": str(thread)}:
                 self.session_id = thread
@@ -88,7 +84,7 @@ class CodexReader(Reader):
             case {"type": "item.started", "item": {"command": str(command)}}:
                 return [*self._hold(""), f"> {command[:TRACE_CHARACTERS]}"]
             case {"type": "item.started", "item": {"changes": list(changes)}}:
-                return [*self._hold(""), tool_line("patch", changes)]
+                return [*self._hold(""), format_tool_call("patch", changes)]
             case {"type": "item.completed", "item": {"type": "error", "message": str(message)}}:
                 return [message]
             case {"type": "error", "message": str(message)}:
@@ -125,7 +121,7 @@ class CodexReader(Reader):
             # Codex would wait in silence. Under a second is its own backoff, not Retry-After.
             delay = re.fullmatch(r"(\d{1,9}(\.\d+)?)s", fields.get("delay", ""))
             at = self._now() + timedelta(seconds=float(delay[1])) if delay else None
-            raise rate_limited("Codex", "HTTP 429", at)
+            raise rate_limit_error("Codex", "HTTP 429", at)
 
     def conclude(self, stderr: str) -> InvocationResponse | None:
         if not self.finished:
@@ -138,7 +134,7 @@ class CodexReader(Reader):
             raise self._failure(self._error)
         if (self._denied or self._ruled_out) and not self._request.allow_denials:
             raise self._denial()
-        total = Total.of(self.spend)
+        total = SpendTotal.of(self.spend)
         response = InvocationResponse(
             text=jsontext.clean(self._last_text),
             usage=total.usage,
@@ -161,7 +157,11 @@ class CodexReader(Reader):
             case {"event.name": "codex.conversation_starts", "model": model}:
                 self._model = self._model or model
             case {"event.kind": "response.completed", "input_token_count": _, "model": model}:
-                self._count(priced(Spend(model=model, usage=_usage(fields)), self._request.prices))
+                self._count(
+                    with_cost(
+                        Spend(model=model, usage=_usage_from_log(fields)), self._request.prices
+                    )
+                )
                 self.replied = not self._called_a_tool
             case {"event.name": "codex.api_request" | "codex.websocket_request"}:
                 self.replied = self._called_a_tool = False
@@ -174,7 +174,7 @@ class CodexReader(Reader):
         """Each call is priced by itself, since a long context has a higher price."""
         self._calls += 1
         # Not `by_model`, which would set a call with no tokens apart, as a cost that is unknown.
-        total = Total.of(filter(None, [self._by_model.get(call.model), call]))
+        total = SpendTotal.of(filter(None, [self._by_model.get(call.model), call]))
         self._by_model[call.model] = Spend(
             model=call.model,
             usage=total.usage,
@@ -184,7 +184,7 @@ class CodexReader(Reader):
         self.spend = list(self._by_model.values())
 
     def _check_budget(self) -> None:
-        budget, spent = self._request.max_budget_usd, Total.of(self.spend).cost_usd or 0
+        budget, spent = self._request.max_budget_usd, SpendTotal.of(self.spend).cost_usd or 0
         if budget is not None and spent >= budget:
             raise StepFailureError(
                 f"Codex was stopped at the budget: it had spent about ${spent:.4f} of "
@@ -194,10 +194,10 @@ class CodexReader(Reader):
 
     def _failure(self, said: str) -> StepFailureError:
         if _UNAUTHORIZED.match(said):
-            message = f"Codex could not sign in ({said}). {LOG_IN}"
+            message = f"Codex could not sign in ({said}). {LOGIN_ADVICE}"
             return StepFailureError(message, FailureCode.AUTHENTICATION)
         if RATE_LIMITED.match(said):
-            return rate_limited("Codex", said, reset_time(said, self._now(), self._zone))
+            return rate_limit_error("Codex", said, reset_time(said, self._now(), self._zone))
         return StepFailureError(f"Codex failed: {said}\n`relay logs` shows what it did before.")
 
     def _denial(self) -> StepFailureError:
@@ -228,15 +228,15 @@ def reset_time(said: str, now: datetime, zone: tzinfo | None) -> datetime | None
     return None
 
 
-def _usage(fields: dict[str, str]) -> Usage:
+def _usage_from_log(fields: dict[str, str]) -> Usage:
     def count(kind: str) -> int:
         digits = fields.get(f"{kind}_token_count", "")
         return int(digits) if digits.isdecimal() else 0
 
-    return usage_of(count("input"), count("output"), count("cached"), count("cache_write"))
+    return usage_from_counts(count("input"), count("output"), count("cached"), count("cache_write"))
 
 
-def usage_of(input: int, output: int, read: int, written: int) -> Usage:
+def usage_from_counts(input: int, output: int, read: int, written: int) -> Usage:
     """Codex counts what it read from the cache, or wrote to it, as input too."""
     return Usage(
         input_tokens=max(input - read - written, 0),

@@ -4,22 +4,24 @@ Hooks would stop it at a dialog that asks to trust them, and `notify` misses fai
 """
 
 import asyncio
+import glob
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
-from relay_harness.providers.codex import rollout
-from relay_harness.providers.codex.agent import host_of, prepare
+from relay_harness.providers.codex.agent import host_of, prepare_agent, with_usage_limit
+from relay_harness.providers.codex.reader import usage_from_counts
 from relay_harness.providers.codex.settings import codex_home, config_flags
-from relay_harness.providers.codex.turns import with_limit
-from relay_harness.providers.vendor_cli import Event
-from relay_harness.sessions.base import Launch, Observer
-from relay_harness.sessions.pty.box_finder import box_at
-from relay_harness.sessions.pty.input_box import Box
+from relay_harness.providers.vendor_cli import JsonObject
+from relay_harness.sessions.base import SessionObserver, TurnReport
+from relay_harness.sessions.launch import LaunchSpec
+from relay_harness.sessions.pty.cli_events import JsonLinesTail
+from relay_harness.sessions.pty.input_box import BoxContent, find_input_box
 from relay_harness.sessions.pty.status import OVERDUE_SECONDS, StatusTerminal
 from relay_harness.sessions.pty.submission import Submission
-from relay_harness.sessions.pty.tail import Tail
 from relay_proto.spend import Spend
 
 SETTINGS = {
@@ -38,11 +40,11 @@ _PROMPTS = ("›", "»")  # noqa: RUF001
 class CodexTerminal(StatusTerminal):
     vendor = "Codex"
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self._home = codex_home(host_of(launch))
-        self._turns = rollout.Turns(since=datetime.now(UTC))
-        self._tail: Tail | None = None
+        self._turns = CodexTurnTracker(since=datetime.now(UTC))
+        self._tail: JsonLinesTail | None = None
         self._conversation: str | None = None
         self._argv: Sequence[str] = ()
         self._env: Mapping[str, str] = {}
@@ -53,17 +55,17 @@ class CodexTerminal(StatusTerminal):
         try:
             yield
         finally:
-            self.wind_up()
+            self.report_last_turns()
 
     def _prepare(self) -> None:
-        launch, setup = self.launch, prepare(self.launch)
+        launch, setup = self.launch, prepare_agent(self.launch)
         # With a daemon, the work would be done by a process that is not the agent's.
         argv = [*launch.command, "--no-daemon", *launch.args]
         argv += config_flags(SETTINGS | setup.settings)
         if launch.permission_mode:
             argv.append("--ask-for-approval=never")
-        if launch.resume and (file := rollout.find(self._home, launch.resume)):
-            self._tail = Tail(file, from_end=True)
+        if launch.resume and (file := _find_rollout(self._home, launch.resume)):
+            self._tail = JsonLinesTail(file, from_end=True)
             argv += ["resume", launch.resume]
         self._argv, self._env = argv, setup.env
 
@@ -74,11 +76,11 @@ class CodexTerminal(StatusTerminal):
         return self._env
 
     @property
-    def box(self) -> Box | None:
+    def box(self) -> BoxContent | None:
         """A menu marks its choice with the same sign, but hides the cursor."""
         if _CURSOR_SHOWS not in self.display.modes or not self._thread:
             return None
-        box = box_at(self.rows, self.display.cursor, _PROMPTS)
+        box = find_input_box(self.rows, self.display.cursor, _PROMPTS)
         return box.content if box else None
 
     def has_taken(self, submission: Submission) -> bool:
@@ -87,26 +89,82 @@ class CodexTerminal(StatusTerminal):
     def spent_in_turn(self) -> Sequence[Spend]:
         return self._turns.open.spend if self._turns.open else ()
 
-    def read_log(self) -> list[Event]:
+    def read_log(self) -> list[JsonObject]:
         """A person can move to another conversation."""
         thread, tail = self._thread, self._tail
         if thread and not (tail and thread in tail.path.name):
-            self._tail = Tail(file) if (file := rollout.find(self._home, thread)) else None
-        return list(self._tail.read(*rollout.WORDS)) if self._tail else []
+            self._tail = (
+                JsonLinesTail(file) if (file := _find_rollout(self._home, thread)) else None
+            )
+        return list(self._tail.read(*_ENTRY_MARKERS)) if self._tail else []
 
-    def take(self, entry: Event) -> None:
-        if self._tail and (id := rollout.id_of(self._tail.path)) != self._conversation:
+    def read_log_entry(self, entry: JsonObject) -> None:
+        if self._tail and (id := _conversation_id(self._tail.path)) != self._conversation:
             self._conversation = id
-            self.observer.began(id)
+            self.observer.on_conversation(id)
         if turn := self._turns.read(entry):
-            self.tell_turn(with_limit(turn, self.launch.env))
+            self.report_turn(with_usage_limit(turn, self.launch.env))
 
     def settle(self, rested_seconds: float) -> bool:
         if rested_seconds >= OVERDUE_SECONDS and (turn := self._turns.close()):
-            self.tell_turn(turn)
+            self.report_turn(turn)
         return not self._turns.open
 
     @property
     def _thread(self) -> str | None:
         found = _THREAD.search(self.display.title)
         return found[0] if found else None
+
+
+_ENTRY_MARKERS = (b'"task_', b'"turn_aborted"', b'"UserMessage"', b'"token_usage_record"')
+_TOKEN_KEYS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
+_ID_CHARACTERS = 36
+
+
+def _find_rollout(home: Path, id: str) -> Path | None:
+    """By the id, or its start. The file is made when the first turn begins."""
+    return next(home.glob(f"sessions/*/*/*/rollout-*-{glob.escape(id)}*.jsonl"), None)
+
+
+def _conversation_id(file: Path) -> str:
+    return file.stem[-_ID_CHARACTERS:]
+
+
+class CodexTurnTracker:
+    """It does no I/O. What was written before `since` is the past of a resumed conversation."""
+
+    def __init__(self, since: datetime) -> None:
+        self._since = since.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        self.last_prompt = ""
+        self.open: TurnReport | None = None
+
+    def read(self, entry: JsonObject) -> TurnReport | None:
+        """The turn that `entry` ends."""
+        turn = self.open
+        payload = entry.get("payload") or {}
+        match payload:
+            case {"type": "task_started"} if str(entry.get("timestamp")) >= self._since:
+                self.open = TurnReport("interrupted", input="")
+                return turn
+            case {"item": {"type": "UserMessage", "content": list(parts)}} if turn:
+                self.last_prompt = "".join(part.get("text", "") for part in parts)
+                self.open = replace(turn, input=f"{turn.input}\n{self.last_prompt}".strip())
+            case {"model": str(model), "usage": dict(counts)} if turn:
+                call = Spend(
+                    model=model, usage=usage_from_counts(*(counts.get(n) or 0 for n in _TOKEN_KEYS))
+                )
+                self.open = replace(turn, spend=(*turn.spend, call))
+            case {"type": "task_complete", "error": {"message": str(error)}} if turn:
+                self.open = replace(turn, status="failed", error=error)
+                return self.close()
+            case {"type": "task_complete"} if turn:
+                reply = payload.get("last_agent_message")
+                self.open = replace(turn, status="completed", reply=reply)
+                return self.close()
+            case {"type": "turn_aborted"}:
+                return self.close()
+        return None
+
+    def close(self) -> TurnReport | None:
+        turn, self.open = self.open, None
+        return turn

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from relay_proto.runs.flow import Billing
+from relay_proto.fields import Billing
 
-LOG_IN = (
+LOGIN_ADVICE = (
     "Since 2026-06-18, Gemini CLI's Google login is only for enterprise licences (Gemini Code "
     "Assist Standard or Enterprise). With one, run `gemini` on the spawner's host and sign in with "
     "Google. Otherwise export GEMINI_API_KEY and pass `--billing api`, which pays by the token."
@@ -43,7 +43,7 @@ def choose_login(selected: str | None, env: Mapping[str, str], billing: Billing)
     return API_KEY if env.get("GEMINI_API_KEY") else selected or GOOGLE_LOGIN
 
 
-def why_not_logged_in(login: str, user_folder: Path, env: Mapping[str, str]) -> str | None:
+def login_problem(login: str, user_folder: Path, env: Mapping[str, str]) -> str | None:
     """None also when only Gemini can tell, as with a key or a login in the system's keychain."""
     elsewhere = (
         "GEMINI_FORCE_ENCRYPTED_FILE_STORAGE",
@@ -54,4 +54,4 @@ def why_not_logged_in(login: str, user_folder: Path, env: Mapping[str, str]) -> 
         return None
     if (user_folder / "oauth_creds.json").exists():
         return None
-    return f"Gemini has no Google login in {user_folder}. {LOG_IN}"
+    return f"Gemini has no Google login in {user_folder}. {LOGIN_ADVICE}"

@@ -8,79 +8,79 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from relay_harness.providers.base import Host
-from relay_harness.providers.gemini import transcript, trust
-from relay_harness.providers.gemini.agent import Start, prepare
-from relay_harness.providers.gemini.billing import LOG_IN
+from relay_harness.providers.gemini import agent as trust
+from relay_harness.providers.gemini import transcript
+from relay_harness.providers.gemini.agent import GeminiCommand, find_agent_transcript, prepare_agent
+from relay_harness.providers.gemini.billing import LOGIN_ADVICE
 from relay_harness.providers.gemini.reader import reset_time
-from relay_harness.providers.gemini.record import find, new_messages, timestamp
-from relay_harness.providers.gemini.settings import setting_up
-from relay_harness.providers.gemini.setup import guards
-from relay_harness.providers.vendor_cli import Event
-from relay_harness.sessions.headless.acp import BEGINS_ANEW, AcpSession
-from relay_harness.sessions.pty.tail import Tail
-from relay_harness.sessions.usage_limits import UsageLimit
-from relay_host.processes.threads import to_the_end
-from relay_proto.messages.values import Receipt
+from relay_harness.providers.gemini.setup import before_tool_hooks, setup_errors_as_failures
+from relay_harness.providers.gemini.transcript import read_new_entries, timestamp_now
+from relay_harness.providers.vendor_cli import JsonObject
+from relay_harness.sessions.base import UsageLimit
+from relay_harness.sessions.headless.acp import NEW_CONVERSATION_NOTICE, AcpSession
+from relay_harness.sessions.pty.cli_events import JsonLinesTail
+from relay_host.processes.threads import run_to_completion
+from relay_proto.messages.values import DeliveryReceipt
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend
 
 POLL_SECONDS = 0.1
 
 
-class _NotLoaded(StepFailureError):
+class _ConversationNotLoaded(StepFailureError):
     pass
 
 
 class GeminiHeadless(AcpSession):
-    log_in = LOG_IN
+    login_advice = LOGIN_ADVICE
     total_has_thoughts = False
-    _record: Tail | None = None
-    _entries: list[Event]
+    _record: JsonLinesTail | None = None
+    _entries: list[JsonObject]
     _started: str
 
     async def run(self) -> int:
         launch = self.launch
-        if not await asyncio.to_thread(trust.is_trusted, launch):
+        if not await asyncio.to_thread(trust.trusts_cwd, launch):
             await self._ask_for_trust()
         host = Host(launch.cwd, launch.env, launch.billing)
-        if await asyncio.to_thread(guards, host, trust_cwd=True):
+        if await asyncio.to_thread(before_tool_hooks, host, trust_cwd=True):
             raise StepFailureError(
                 "Gemini's settings have a BeforeTool hook, and a headless Gemini runs none, so it "
                 "could do what the hook forbids. Give the agent runtime='pty'.",
                 FailureCode.PERMISSION_DENIED,
             )
-        start = await to_the_end(lambda: prepare(launch, True, {}))
-        if await asyncio.to_thread(find, launch, launch.resume):
-            with suppress(_NotLoaded):
+        start = await run_to_completion(lambda: prepare_agent(launch, True, {}))
+        if await asyncio.to_thread(find_agent_transcript, launch, launch.resume):
+            with suppress(_ConversationNotLoaded):
                 return await self._run_with(start, launch.resume)
         if launch.resume:
-            self.show(BEGINS_ANEW)
+            self.show(NEW_CONVERSATION_NOTICE)
         conversation = str(uuid4())
         return await self._run_with(start, conversation, f"--session-id={conversation}")
 
-    async def begin(self, setup: Event) -> Event:
+    async def begin(self, setup: JsonObject) -> JsonObject:
         """`session/new` would read the settings again, by then with those of the project.
 
         So Gemini begins the conversation as it starts, and is only ever asked to load one.
         """
-        raise _NotLoaded(
+        raise _ConversationNotLoaded(
             "Gemini could not load its conversation. Check that it works in a terminal."
         )
 
     async def open_conversation(self) -> None:
         await super().open_conversation()
-        if path := await asyncio.to_thread(find, self.launch, self.conversation):
-            self._record = Tail(path, from_end=True)
+        if path := await asyncio.to_thread(find_agent_transcript, self.launch, self.conversation):
+            self._record = JsonLinesTail(path, from_end=True)
 
-    async def deliver(self, text: str) -> Receipt:
-        self._entries, self._started = [], timestamp()
+    async def deliver(self, text: str) -> DeliveryReceipt:
+        self._entries, self._started = [], timestamp_now()
         watching = self.in_background(self._confirm_once_recorded())
         try:
             return await super().deliver(text)
         finally:
             watching.cancel()
 
-    async def spent(self, told: Sequence[Spend]) -> Sequence[Spend]:
+    async def turn_spend(self, told: Sequence[Spend]) -> Sequence[Spend]:
         """ACP tells nothing of a turn that fails or is interrupted."""
         return transcript.spend_in(self._read(), self._started) or told
 
@@ -90,8 +90,8 @@ class GeminiHeadless(AcpSession):
     def limit_of(self, said: str) -> UsageLimit:
         return UsageLimit(said, reset_time(said, datetime.now(UTC)))
 
-    async def _run_with(self, start: Start, conversation: str | None, *flags: str) -> int:
-        self.wishes = replace(
+    async def _run_with(self, start: GeminiCommand, conversation: str | None, *flags: str) -> int:
+        self.requested = replace(
             self.launch,
             resume=conversation,
             mcp_url=None,
@@ -109,8 +109,8 @@ class GeminiHeadless(AcpSession):
                 f"{cwd} was not trusted, so Gemini was not started. Choose another `cwd`.",
                 FailureCode.PERMISSION_DENIED,
             )
-        self.become("starting")
-        with setting_up():
+        self.set_activity("starting")
+        with setup_errors_as_failures():
             trust.remember_trust(self.launch)
 
     async def _confirm_once_recorded(self) -> None:
@@ -122,6 +122,6 @@ class GeminiHeadless(AcpSession):
             await asyncio.sleep(POLL_SECONDS)
         self.confirm()
 
-    def _read(self) -> list[Event]:
-        self._entries += new_messages(self._record)
+    def _read(self) -> list[JsonObject]:
+        self._entries += read_new_entries(self._record)
         return self._entries

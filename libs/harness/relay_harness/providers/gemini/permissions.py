@@ -8,9 +8,9 @@ from typing import Any
 from relay_harness.providers.base import InvocationRequest
 from relay_harness.providers.toml_values import toml
 
-Rule = Mapping[str, Any]
+PolicyRule = Mapping[str, Any]
 
-MODES = {"read-only": "default", "edit": "auto_edit", "full": "yolo"}
+PERMISSION_MODES = {"read-only": "default", "edit": "auto_edit", "full": "yolo"}
 SHELL = "run_shell_command"
 EDIT_TOOLS = ("write_file", "replace")
 GUARDED_TOOLS = (*EDIT_TOOLS, SHELL, "web_fetch", "activate_skill")
@@ -35,7 +35,7 @@ WITHHELD, ON_OFFER, LISTED = 901, 902, 903
 USERS_QUESTION, RELAYS_SERVER, USERS_DENIAL = 997, 998, 999
 
 
-def rule_for(tool: str) -> Rule | None:
+def rule_for(tool: str) -> PolicyRule | None:
     """What an entry of `tools` matches, or None if Gemini cannot allow just that."""
     name, bracket, rest = tool.partition("(")
     name = ALIASES.get(name, name)
@@ -56,24 +56,26 @@ def rule_for(tool: str) -> Rule | None:
     }
 
 
-def listed(request: InvocationRequest) -> list[Rule]:
+def _listed_rules(request: InvocationRequest) -> list[PolicyRule]:
     return [rule for tool in request.tools if (rule := rule_for(tool))]
 
 
-def withheld(request: InvocationRequest) -> list[str]:
+def withheld_tools(request: InvocationRequest) -> list[str]:
     """The guarded tools that the mode does not allow, and that are not listed whole."""
     by_mode = {"read-only": (), "edit": EDIT_TOOLS, "full": GUARDED_TOOLS}[request.permission_mode]
-    rules = listed(request)
+    rules = _listed_rules(request)
     return [t for t in GUARDED_TOOLS if t not in by_mode and {"toolName": t} not in rules]
 
 
 def may_run_commands(request: InvocationRequest) -> bool:
-    return request.permission_mode == "full" or any(r["toolName"] == SHELL for r in listed(request))
+    return request.permission_mode == "full" or any(
+        r["toolName"] == SHELL for r in _listed_rules(request)
+    )
 
 
-def policy(
+def policy_file(
     request: InvocationRequest,
-    users_rules: Iterable[Rule],
+    users_rules: Iterable[PolicyRule],
     *,
     core: Sequence[str] | None = None,
     is_an_agent: bool = False,
@@ -83,9 +85,11 @@ def policy(
     `core` is the setting `tools.core`. Under a mode nobody is asked, so a question is a denial.
     """
     allow, deny = {"decision": "allow"}, {"decision": "deny"}
-    allowed = [narrowed for rule in listed(request) for narrowed in _within(core, rule)]
-    rules: list[Rule] = [{**rule, **allow, "priority": LISTED} for rule in allowed]
-    for tool in withheld(request):
+    allowed = [
+        narrowed for rule in _listed_rules(request) for narrowed in _limit_to_core_tools(core, rule)
+    ]
+    rules: list[PolicyRule] = [{**rule, **allow, "priority": LISTED} for rule in allowed]
+    for tool in withheld_tools(request):
         rules.append({"toolName": tool, **deny, "priority": WITHHELD})
         # Gemini hides a tool that is always denied, and the step would then succeed with its work
         # not done. An exception that matches nothing keeps it on offer, so that the denial shows.
@@ -102,21 +106,28 @@ def policy(
     return "\n".join(line for rule in rules for line in ("[[rule]]", *_pairs(rule)))
 
 
-def _within(core: Sequence[str] | None, rule: Rule) -> list[Rule]:
+def _limit_to_core_tools(core: Sequence[str] | None, rule: PolicyRule) -> list[PolicyRule]:
     """Limit a listed shell command to those that `tools.core` names."""
     if core is None or rule["toolName"] != SHELL:
         return [rule]
     entries = [re.fullmatch(rf"(?:{SHELL}|ShellTool)(?:\((.*)\))?", entry) for entry in core]
     prefixes = [entry[1] for entry in entries if entry]
     command = rule.get("commandPrefix") or re.sub(r"\\(.)", r"\1", rule.get("commandRegex", ""))
-    if any(prefix is None or _begins(command.removesuffix('"'), prefix) for prefix in prefixes):
+    if any(
+        prefix is None or _starts_with_words(command.removesuffix('"'), prefix)
+        for prefix in prefixes
+    ):
         return [rule]
-    return [{**rule, "commandPrefix": p} for p in prefixes if not command or _begins(p, command)]
+    return [
+        {**rule, "commandPrefix": p}
+        for p in prefixes
+        if not command or _starts_with_words(p, command)
+    ]
 
 
-def _begins(command: str, prefix: str) -> bool:
+def _starts_with_words(command: str, prefix: str) -> bool:
     return f"{command} ".startswith(f"{prefix} ")
 
 
-def _pairs(table: Rule) -> list[str]:
+def _pairs(table: PolicyRule) -> list[str]:
     return [f"{toml(key)} = {toml(value)}" for key, value in table.items()]

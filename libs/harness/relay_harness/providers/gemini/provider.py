@@ -20,29 +20,31 @@ from relay_harness.providers.conversing import converse, update_meter
 from relay_harness.providers.gemini import transcript
 from relay_harness.providers.gemini.billing import (
     GOOGLE_LOGIN,
-    LOG_IN,
+    LOGIN_ADVICE,
     METERED_VARIABLES,
     OWN_VARIABLES,
     PLACEHOLDERS,
     choose_login,
 )
-from relay_harness.providers.gemini.permissions import MODES, rule_for
+from relay_harness.providers.gemini.permissions import PERMISSION_MODES, rule_for
 from relay_harness.providers.gemini.reader import GeminiReader
 from relay_harness.providers.gemini.settings import (
-    COMMAND,
-    FIXED_VARIABLES,
-    NO_SANDBOX,
     SELECTED_LOGIN,
     TRUST_VARIABLE,
-    UNLESS_SET,
     read_settings,
-    setting_up,
-    signed_in,
+    settings_with_login,
     user_folder,
 )
-from relay_harness.providers.gemini.setup import confine
+from relay_harness.providers.gemini.setup import (
+    DEFAULT_VARIABLES,
+    FIXED_VARIABLES,
+    NO_SANDBOX,
+    PROMPT_COMMAND,
+    setup_errors_as_failures,
+    write_confined_home,
+)
 from relay_harness.providers.vendor_cli import Command, VendorProvider, prompt_with_schema
-from relay_host.processes.threads import to_the_end
+from relay_host.processes.threads import run_to_completion
 from relay_proto.errors import NotLoggedIn
 from relay_proto.limits import MIB
 from relay_proto.runs.failures import FailureCode, StepFailureError
@@ -77,7 +79,7 @@ class GeminiProvider(VendorProvider):
 
     def probe_login(self, host: Host) -> None:
         try:
-            signed_in(user_folder(host.cwd, host.env), host.env, host.billing)
+            settings_with_login(user_folder(host.cwd, host.env), host.env, host.billing)
         except StepFailureError as error:
             if error.failure.code == FailureCode.AUTHENTICATION:
                 raise NotLoggedIn(error.failure.message) from None
@@ -87,12 +89,14 @@ class GeminiProvider(VendorProvider):
             selected = read_settings(user_folder(host.cwd, host.env)).get(SELECTED_LOGIN)
         except StepFailureError as error:
             return error.failure.message
-        return LOG_IN if choose_login(selected, host.env, host.billing) == GOOGLE_LOGIN else None
+        return (
+            LOGIN_ADVICE if choose_login(selected, host.env, host.billing) == GOOGLE_LOGIN else None
+        )
 
     async def invoke(
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
-        stdin = f"/{COMMAND}\n{prompt_with_schema(request)}".encode(errors="replace")
+        stdin = f"/{PROMPT_COMMAND}\n{prompt_with_schema(request)}".encode(errors="replace")
         if len(stdin) > MAX_INPUT_BYTES:
             raise StepFailureError(
                 f"The prompt has {len(stdin):,} bytes, and Gemini reads {MAX_INPUT_BYTES:,}. "
@@ -102,30 +106,32 @@ class GeminiProvider(VendorProvider):
         host = Host(context.cwd, context.env, context.billing)
         await asyncio.to_thread(self.require_program, host)
         user = user_folder(context.cwd, context.env)
-        settings = await asyncio.to_thread(signed_in, user, context.env, context.billing)
-        earlier = await asyncio.to_thread(transcript.find, user, request.resume_session)
+        settings = await asyncio.to_thread(settings_with_login, user, context.env, context.billing)
+        earlier = await asyncio.to_thread(transcript.find_transcript, user, request.resume_session)
         if request.resume_session and not earlier:
             context.log(b"Gemini no longer has the conversation, so a new one begins.\n")
         reader = GeminiReader(request, now=lambda: datetime.now(UTC))
         with TemporaryDirectory(prefix="relay-gemini-", ignore_cleanup_errors=True) as home:
-            with setting_up():
-                await to_the_end(lambda: confine(Path(home), host, request, settings))
+            with setup_errors_as_failures():
+                await run_to_completion(
+                    lambda: write_confined_home(Path(home), host, request, settings)
+                )
             command = Command(_argv(request, earlier), _env(context.env, home), self.install, stdin)
             try:
                 async with _counting_calls(user, reader, context.meter):
                     return await converse(command, reader, context, request.idle_timeout)
             finally:
                 if reader.exit_code is None:
-                    await to_the_end(lambda: transcript.undo_abort(user, reader.session_id))
+                    await run_to_completion(lambda: transcript.undo_abort(user, reader.session_id))
 
 
 @asynccontextmanager
 async def _counting_calls(user: Path, reader: GeminiReader, meter: Meter) -> AsyncIterator[None]:
     """Keep the meter up to date from Gemini's transcript, so that a budget can stop it in time."""
-    follower = transcript.Follower(user)
+    follower = transcript.GeminiSpendTail(user)
 
     async def count() -> None:
-        reader.count_calls(await to_the_end(lambda: follower.spend(reader.session_id)))
+        reader.count_calls(await run_to_completion(lambda: follower.spend(reader.session_id)))
         update_meter(meter, reader)
 
     async def keep_counting() -> None:
@@ -146,7 +152,7 @@ def _env(given: Mapping[str, str], home: str) -> dict[str, str]:
     node_options = f"{given.get('NODE_OPTIONS', '')} {BLOCKING_STDOUT}"
     ours = {"GEMINI_CLI_HOME": home, "NODE_OPTIONS": node_options, "NO_COLOR": "1"}
     fixed = {**FIXED_VARIABLES, **NO_SANDBOX, TRUST_VARIABLE: "false"}
-    return {**PLACEHOLDERS, **UNLESS_SET, **given, **fixed, **ours}
+    return {**PLACEHOLDERS, **DEFAULT_VARIABLES, **given, **fixed, **ours}
 
 
 def _argv(request: InvocationRequest, earlier: Path | None) -> list[str]:
@@ -154,6 +160,6 @@ def _argv(request: InvocationRequest, earlier: Path | None) -> list[str]:
     optional = {"model": request.model, "session-file": earlier}
     return [
         *("gemini", "--output-format=stream-json", "--skip-trust"),
-        f"--approval-mode={MODES[request.permission_mode]}",
+        f"--approval-mode={PERMISSION_MODES[request.permission_mode]}",
         *(f"--{flag}={value}" for flag, value in optional.items() if value is not None),
     ]

@@ -5,12 +5,18 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
-from relay_harness.providers.gemini.billing import LOG_IN
+from relay_harness.providers.gemini.billing import LOGIN_ADVICE
 from relay_harness.providers.gemini.permissions import EDIT_TOOLS, GUARDED_TOOLS
-from relay_harness.providers.vendor_cli import Event, Reader, denied, rate_limited, tool_line
+from relay_harness.providers.vendor_cli import (
+    JsonObject,
+    Reader,
+    denial_error,
+    format_tool_call,
+    rate_limit_error,
+)
 from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.spend import Spend, Total, Usage, beyond, by_model
+from relay_proto.spend import Spend, SpendTotal, Usage, subtract_spend, sum_by_model
 
 # Gemini exits with a code of its own, or with the HTTP status, of which one byte is left.
 NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN, TOO_MANY_REQUESTS = 41, 401 % 256, 403 % 256, 429 % 256
@@ -28,7 +34,7 @@ WAIT = re.compile(
 SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-def usage_of(prompt: int, cached: int, total: int) -> Usage:
+def usage_from_counts(prompt: int, cached: int, total: int) -> Usage:
     """Thinking is billed as output, but shows only in the total."""
     return Usage(
         input_tokens=prompt - cached, cache_read_tokens=cached, output_tokens=max(total - prompt, 0)
@@ -38,7 +44,7 @@ def usage_of(prompt: int, cached: int, total: int) -> Usage:
 class GeminiReader(Reader):
     def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
         self._request, self._now = request, now
-        self._result: Event | None = None
+        self._result: JsonObject | None = None
         self._text: list[str] = []
         """Since the last tool call. The last text is the reply."""
         self._tools: dict[str, str] = {}
@@ -52,9 +58,9 @@ class GeminiReader(Reader):
     def count_calls(self, calls: Sequence[Spend]) -> None:
         """Take in the calls of Gemini's transcript. The result's totals add those that it lacks."""
         self._calls = calls
-        self.spend = [*calls, *beyond(self._totals, calls)]
+        self.spend = [*calls, *subtract_spend(self._totals, calls)]
 
-    def read(self, event: Event) -> list[str]:
+    def read(self, event: JsonObject) -> list[str]:
         match event:
             case {"type": "init", "session_id": str(session)}:
                 self.session_id = session
@@ -65,7 +71,7 @@ class GeminiReader(Reader):
                 self._tools[id] = tool
                 self.replied = False
                 said, self._text = "".join(self._text), []
-                return [*filter(None, [said]), tool_line(tool, event.get("parameters"))]
+                return [*filter(None, [said]), format_tool_call(tool, event.get("parameters"))]
             case {"type": "tool_result", "tool_id": str(id), "error": {"type": kind} as error}:
                 tool = self._tools.get(id, "a tool")
                 hidden_by_a_rule = kind == "tool_not_registered" and tool in GUARDED_TOOLS
@@ -82,7 +88,9 @@ class GeminiReader(Reader):
             case {"type": "result"}:
                 self._result, self.finished = event, True
                 self._totals = [
-                    Spend(model=model, usage=usage_of(n["input_tokens"], n["cached"], total))
+                    Spend(
+                        model=model, usage=usage_from_counts(n["input_tokens"], n["cached"], total)
+                    )
                     for model, n in event.get("stats", {}).get("models", {}).items()
                     if (total := n["total_tokens"])
                 ]
@@ -100,7 +108,7 @@ class GeminiReader(Reader):
         is_refused = BAD_LOGIN.match(said) or (self._result is None and NO_LICENCE.search(stderr))
         if self.exit_code in (NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN) or is_refused:
             raise StepFailureError(
-                f"Gemini could not sign in: {said}\n{LOG_IN}", FailureCode.AUTHENTICATION
+                f"Gemini could not sign in: {said}\n{LOGIN_ADVICE}", FailureCode.AUTHENTICATION
             )
         if self.exit_code == TOO_MANY_REQUESTS:
             raise self._rate_limited(said)
@@ -111,7 +119,7 @@ class GeminiReader(Reader):
             raise StepFailureError(f"Gemini failed: {why}\n`relay logs` shows what it did before.")
         if self._denied and not self._request.allow_denials:
             mode = self._request.permission_mode
-            raise denied("Gemini", self._denied, EDIT_TOOLS, mode, "your Gemini policies")
+            raise denial_error("Gemini", self._denied, EDIT_TOOLS, mode, "your Gemini policies")
         if self._outside and not self._request.allow_denials:
             raise StepFailureError(
                 f"Gemini was denied {', '.join(sorted(self._outside))} outside its working "
@@ -126,16 +134,16 @@ class GeminiReader(Reader):
                 "Shorten the prompt, or put its data in a file."
             )
         busiest = max(
-            by_model(self.spend), key=lambda spend: spend.usage.output_tokens, default=None
+            sum_by_model(self.spend), key=lambda spend: spend.usage.output_tokens, default=None
         )
         return InvocationResponse(
             text=jsontext.clean("".join(self._text)),
-            usage=Total.of(self.spend).usage,
+            usage=SpendTotal.of(self.spend).usage,
             model=busiest.model if busiest else None,
         )
 
     def _rate_limited(self, said: str) -> StepFailureError:
-        return rate_limited("Gemini", said, reset_time(said, self._now()))
+        return rate_limit_error("Gemini", said, reset_time(said, self._now()))
 
 
 def reset_time(said: str, now: datetime) -> datetime | None:

@@ -4,29 +4,36 @@ A project's settings are not loaded, since they could start programs and allow t
 restrict or instruct are copied from them, and from the user's own.
 """
 
+import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from relay_harness.providers.base import Host, InvocationRequest
-from relay_harness.providers.checkout import Checkout
-from relay_harness.providers.gemini.permissions import SHELL, Rule, may_run_commands, policy
+from relay_harness.providers.checkout import GitCheckout
+from relay_harness.providers.gemini.permissions import (
+    SHELL,
+    PolicyRule,
+    may_run_commands,
+    policy_file,
+    withheld_tools,
+)
 from relay_harness.providers.gemini.settings import (
+    OVERAGE,
     SANDBOX_VARIABLE,
-    TRUST_VARIABLE,
-    furnish,
-    read,
+    overlay_settings,
+    read_file,
     read_json,
-    setting,
+    setting_at,
     user_folder,
+    user_trusts,
 )
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
 PROJECT_SETTINGS = ".gemini/settings.json"
-TRUST_LIST_VARIABLE, TRUST_LIST = "GEMINI_CLI_TRUSTED_FOLDERS_PATH", "trustedFolders.json"
 SWITCHES = (
     *("security.disableYoloMode", "security.toolSandboxing"),
     "security.environmentVariableRedaction.enabled",
@@ -43,7 +50,7 @@ _SANDBOX_IN_A_FILE = re.compile(
 )
 
 
-def confine(
+def write_confined_home(
     home: Path,
     host: Host,
     request: InvocationRequest,
@@ -53,82 +60,66 @@ def confine(
     is_an_agent: bool = False,
 ) -> None:
     """Set up `home`. `settings` go by their dotted names."""
-    user, checkout = user_folder(host.cwd, host.env), Checkout.around(host.cwd)
+    user, checkout = user_folder(host.cwd, host.env), GitCheckout.around(host.cwd)
     own = read_json(user / "settings.json")
     trees = [own, *(read_json(folder / PROJECT_SETTINGS) for folder in checkout.settings_folders)]
     _refuse_to_leave_the_sandbox(trees, request, host)
 
-    kept: dict[str, Any] = {n: True for n in SWITCHES if any(setting(t, n) is True for t in trees)}
-    kept |= {name: entries for name in LISTS if (entries := _joined(trees, name))}
+    kept: dict[str, Any] = {
+        n: True for n in SWITCHES if any(setting_at(t, n) is True for t in trees)
+    }
+    kept |= {name: entries for name in LISTS if (entries := _joined_lists(trees, name))}
     if names := kept.get("context.fileName"):
         kept["context.fileName"] = [*dict.fromkeys([*names, "GEMINI.md"])]  # The system prompt.
     if (core := _core_tools(trees)) is not None:
         kept["tools.core"] = core
-    if request.permission_mode == "full" and (allowed := _joined(trees, "tools.allowed")):
+    if request.permission_mode == "full" and (allowed := _joined_lists(trees, "tools.allowed")):
         kept["tools.allowed"] = allowed  # One command in it forbids all the others.
 
-    if hooks := guards(host, trust_cwd=trust_cwd):
+    if hooks := before_tool_hooks(host, trust_cwd=trust_cwd):
         kept["hooks.BeforeTool"] = hooks
-        kept["hooksConfig.disabled"] = _joined([own], "hooksConfig.disabled")
+        kept["hooksConfig.disabled"] = _joined_lists([own], "hooksConfig.disabled")
 
-    rules = policy(request, _rules(user, trees, host), core=core, is_an_agent=is_an_agent)
-    furnish(home, user, request, {**settings, **kept}, rules)
+    rules = policy_file(request, _user_rules(user, trees, host), core=core, is_an_agent=is_an_agent)
+    _write_home(home, user, request, {**settings, **kept}, rules)
 
 
-def guards(host: Host, *, trust_cwd: bool) -> list[Any]:
+def before_tool_hooks(host: Host, *, trust_cwd: bool) -> list[Any]:
     """The hooks that can refuse a call: the user's, and those of a project that they trust."""
-    user, checkout = user_folder(host.cwd, host.env), Checkout.around(host.cwd)
+    user, checkout = user_folder(host.cwd, host.env), GitCheckout.around(host.cwd)
     files = [user / "settings.json"]
-    if setting(read_json(files[0]), "hooksConfig.enabled") is False:
+    if setting_at(read_json(files[0]), "hooksConfig.enabled") is False:
         return []
     folders = (checkout.cwd, checkout.in_main(checkout.cwd))
-    if trust_cwd or any(trusts(folder, host.env) for folder in folders):
+    if trust_cwd or any(user_trusts(folder, host.env) for folder in folders):
         files.append(checkout.cwd / PROJECT_SETTINGS)
     trees = map(read_json, dict.fromkeys(files))
-    return [group for tree in trees for group in _list(tree, "hooks.BeforeTool")]
+    return [group for tree in trees for group in _list_at(tree, "hooks.BeforeTool")]
 
 
-def trusts(folder: Path, env: Mapping[str, str]) -> bool:
-    """Whether the user has told Gemini to trust `folder`."""
-    user = user_folder(folder, env)
-    return (
-        env.get(TRUST_VARIABLE) == "true"
-        or setting(read_json(user / "settings.json"), "security.folderTrust.enabled") is False
-        or covers(read_json(Path(env.get(TRUST_LIST_VARIABLE) or user / TRUST_LIST)), folder)
-    )
-
-
-def covers(rules: object, cwd: Path) -> bool:
-    """As in Gemini, the longest rule that applies decides."""
-    levels = rules if isinstance(rules, Mapping) else {}
-    for path in sorted(levels, key=len, reverse=True):
-        folder = Path(path).parent if levels[path] == "TRUST_PARENT" else Path(path)
-        if cwd.resolve().is_relative_to(folder.resolve()):
-            return levels[path] in ("TRUST_FOLDER", "TRUST_PARENT")
-    return False
-
-
-def _rules(user: Path, trees: Sequence[Any], host: Host) -> Iterator[Rule]:
+def _user_rules(user: Path, trees: Sequence[Any], host: Host) -> Iterator[PolicyRule]:
     """Those of the policy files, and one for each tool that the settings ask about."""
-    named = [*_joined(trees, "policyPaths"), *_joined(trees, "adminPolicyPaths")]
+    named = [*_joined_lists(trees, "policyPaths"), *_joined_lists(trees, "adminPolicyPaths")]
     places = [user.parent / name[2:] if name[:2] == "~/" else host.cwd / name for name in named]
     for place in (user / "policies", *places):
         for file in sorted(place.glob("*.toml")) if place.is_dir() else [place]:
-            yield from read(
+            yield from read_file(
                 file, lambda text: [dict(r) for r in tomllib.loads(text).get("rule", ())]
             )
-    for tool in _joined(trees, "tools.confirmationRequired"):
+    for tool in _joined_lists(trees, "tools.confirmationRequired"):
         yield {"toolName": SHELL if tool == "ShellTool" else tool, "decision": "ask_user"}
 
 
 def _core_tools(trees: Sequence[Any]) -> list[str] | None:
     """The only tools that Gemini may have, or None for all. Each file can only take away."""
-    lists = [_joined([t], "tools.core") for t in trees if setting(t, "tools.core") is not None]
+    lists = [
+        _joined_lists([t], "tools.core") for t in trees if setting_at(t, "tools.core") is not None
+    ]
     if not lists:
         return None
     return [
         tool
-        for tool in _joined(trees, "tools.core")
+        for tool in _joined_lists(trees, "tools.core")
         if all(tool in each or tool.partition("(")[0] in each for each in lists)
     ]
 
@@ -136,7 +127,7 @@ def _core_tools(trees: Sequence[Any]) -> list[str] | None:
 def _refuse_to_leave_the_sandbox(
     trees: Sequence[Any], request: InvocationRequest, host: Host
 ) -> None:
-    if may_run_commands(request) and (source := _what_asks_for_a_sandbox(trees, host)):
+    if may_run_commands(request) and (source := _sandbox_source(trees, host)):
         raise StepFailureError(
             f"{source} turns on Gemini's sandbox, and Relay does not start that sandbox. Allow no "
             f"commands here, or set {SANDBOX_VARIABLE}=false in `env` to run them outside it.",
@@ -144,17 +135,20 @@ def _refuse_to_leave_the_sandbox(
         )
 
 
-def _what_asks_for_a_sandbox(trees: Sequence[Any], host: Host) -> str | None:
+def _sandbox_source(trees: Sequence[Any], host: Host) -> str | None:
     """Name the variable or the setting that turns it on. The environment outranks every file."""
     if value := host.env.get(SANDBOX_VARIABLE, "").strip():
         return SANDBOX_VARIABLE if _is_on(value) else None
-    folders = (user_folder(host.cwd, host.env).parent, *Checkout.around(host.cwd).settings_folders)
+    folders = (
+        user_folder(host.cwd, host.env).parent,
+        *GitCheckout.around(host.cwd).settings_folders,
+    )
     for file in (folder / name for folder in folders for name in (".gemini/.env", ".env")):
         with suppress(OSError):  # Gemini cannot read it either.
             text = file.read_text("utf-8-sig", "replace") if file.is_file() else ""
             if any(map(_is_on, _SANDBOX_IN_A_FILE.findall(text))):
                 return f"{SANDBOX_VARIABLE} in {file}"
-    for sandbox in (setting(tree, "tools.sandbox") for tree in trees):
+    for sandbox in (setting_at(tree, "tools.sandbox") for tree in trees):
         if sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox:
             return "The setting `tools.sandbox`"
     return None
@@ -164,11 +158,90 @@ def _is_on(value: str) -> bool:
     return value.lower() not in ("0", "false")
 
 
-def _joined(trees: Sequence[Any], name: str) -> list[str]:
-    entries = (entry for tree in trees for entry in _list(tree, name))
+def _joined_lists(trees: Sequence[Any], name: str) -> list[str]:
+    entries = (entry for tree in trees for entry in _list_at(tree, name))
     return list(dict.fromkeys(entry for entry in entries if isinstance(entry, str)))
 
 
-def _list(tree: Any, name: str) -> list[Any]:
-    value = setting(tree, name)
+def _list_at(tree: Any, name: str) -> list[Any]:
+    value = setting_at(tree, name)
     return value if isinstance(value, list) else [value] if value else []
+
+
+PROMPT_COMMAND = "relay-prompt"
+"""What follows a custom command reaches the model as it is. Otherwise `@name` inlines a file."""
+LINKED_FILES = (
+    "oauth_creds.json",
+    "google_accounts.json",
+    "gemini-credentials.json",
+    "installation_id",
+)
+FIXED_SETTINGS = {
+    "general.plan.enabled": False,  # The model may enter plan mode, and leaves it with every right.
+    "general.enableAutoUpdate": False,
+    "experimental.enableAgents": False,  # Those of a project, which can start servers.
+    "ui.showCompatibilityWarnings": False,
+    "advanced.ignoreLocalEnv": True,
+    OVERAGE: "never",
+}
+FIXED_VARIABLES = {
+    "GEMINI_CLI_NO_RELAUNCH": "true",
+    "GEMINI_CLI_AUTH_OVERRIDE": "",
+    "NO_BROWSER": "true",  # Or it asks whether to sign in, and takes the prompt for the answer.
+}
+DEFAULT_VARIABLES = {"GEMINI_SYSTEM_MD": "", "GEMINI_WRITE_SYSTEM_MD": ""}
+"""A project's `.gemini/.env` must not set these either."""
+NO_SANDBOX = {SANDBOX_VARIABLE: "false"}
+"""Under a `permission_mode`, Gemini's sandbox is never started. See `confinement.py`."""
+
+
+@contextmanager
+def setup_errors_as_failures() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StepFailureError(
+            f"Cannot set up Gemini's home: {error}. "
+            "Check the permissions and the free space on the spawner's host."
+        ) from None
+
+
+def _write_home(
+    home: Path, user: Path, request: InvocationRequest, settings: dict[str, Any], policy: str
+) -> None:
+    files = {
+        "settings.json": json.dumps(overlay_settings({}, settings | FIXED_SETTINGS)),
+        "policies/relay.toml": policy,
+        # A message that began with the command would be left out of a resumed conversation.
+        f"commands/{PROMPT_COMMAND}.toml": 'prompt = "The user\'s message follows."',
+        "GEMINI.md": f"{read_file(user / 'GEMINI.md', str)}\n\n{_instructions(request)}",
+    }
+    folder = home / ".gemini"
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8", "replace")
+    (user / "tmp").mkdir(parents=True, exist_ok=True)
+    # Instructions under other names, and those that the user's own import.
+    notes = [path.name for path in user.glob("*.md") if path.name not in files]
+    for name in (*LINKED_FILES, ".env", "tmp", *notes):
+        if (user / name).exists():
+            (folder / name).symlink_to(user / name)
+
+
+def _instructions(request: InvocationRequest) -> str:
+    parts = [request.system_prompt] if request.system_prompt else []
+    if tools := withheld_tools(request):
+        but = f", except as allowed by {', '.join(request.tools)}" if request.tools else ""
+        parts.append(
+            f"Calls to {', '.join(tools)} will be denied{but}. "
+            "Make one only if the task cannot be done without it."
+        )
+    return escape_imports("\n\n".join(parts))
+
+
+def escape_imports(text: str) -> str:
+    """For a `GEMINI.md`. Outside a code block, `@name` imports a file."""
+    if "@" not in text:
+        return text
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 3)
+    return f"{fence}\n{text}\n{fence}"

@@ -1,32 +1,112 @@
 """Gemini CLI on a terminal. Its hooks and its title tell what it is doing."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from relay_harness.providers.environment import zone_of
-from relay_harness.providers.gemini import signals, trust
-from relay_harness.providers.gemini.agent import Start, prepare
-from relay_harness.providers.gemini.record import find, new_messages
-from relay_harness.providers.gemini.transcript import spend_in
-from relay_harness.providers.vendor_cli import Event
-from relay_harness.sessions.base import Launch, Observer
-from relay_harness.sessions.pty.base import BUSY, Reading
-from relay_harness.sessions.pty.cli_events import Hooks
-from relay_harness.sessions.pty.input_box import Box, BoxedTerminal
+from relay_harness.providers.environment import time_zone_of
+from relay_harness.providers.gemini import agent as trust
+from relay_harness.providers.gemini.agent import GeminiCommand, find_agent_transcript, prepare_agent
+from relay_harness.providers.gemini.transcript import read_new_entries, spend_in
+from relay_harness.providers.vendor_cli import TRACE_CHARACTERS, JsonObject
+from relay_harness.sessions.base import SessionObserver, TurnReport, UsageLimit, reset_time_shown
+from relay_harness.sessions.launch import LaunchSpec
+from relay_harness.sessions.pty.base import BUSY, ActivityReading
+from relay_harness.sessions.pty.cli_events import HookReceiver, JsonLinesTail
+from relay_harness.sessions.pty.input_box import BoxContent, InputBoxTerminal
 from relay_harness.sessions.pty.submission import Submission
-from relay_harness.sessions.pty.tail import Tail
-from relay_harness.sessions.usage_limits import UsageLimit, reset_time_shown
-from relay_host.processes.threads import to_the_end
-from relay_proto.messages.values import Receipt
+from relay_host.processes.threads import run_to_completion
+from relay_proto.agents.values import TurnStatus
+from relay_proto.messages.values import DeliveryReceipt
 from relay_proto.spend import Spend
+
+READY, ASKING, WORKING = "◇", "✋", ("✦", "⏲")
+"""How its title starts."""
+NO_REPLY = "[no response text]"
+
+_LIMIT_DIALOG = re.compile(
+    r"│ (Usage limit reached|We are currently experiencing high demand).*│[\s●]+(\d)\. Stop\b", re.S
+)
+_FIRST_ROW = re.compile(r" ?([>*!])(?: |$)(.*)")
+_PLACEHOLDER = "  Type"
+_UNESCAPED_MENTION = re.compile(r"(?<!\\)@")
+
+
+def _escape_mentions(text: str) -> str:
+    """Gemini inlines the file after any `@`, even in the middle of a word."""
+    return _UNESCAPED_MENTION.sub(r"\\@", text)
+
+
+def _read_input_box(screen: str, cursor: tuple[int, int]) -> BoxContent | None:
+    """Earlier prompts look the same, but the cursor is only ever in the box."""
+    row, column = cursor
+    if column < 2:
+        return None
+    for above, line in enumerate(reversed(screen.split("\n")[: row + 1])):
+        if first := _FIRST_ROW.fullmatch(line):
+            if first[1] == "!":
+                return "shell"
+            is_at_the_start = not above and column == first.start(2)
+            return "empty" if is_at_the_start and first[2].startswith(_PLACEHOLDER) else "filled"
+        if line[:2].strip():
+            break
+    return None
+
+
+def _read_dialog(screen: str) -> str | None:
+    """The reason for a block, from the first words in the frame at the bottom of the screen."""
+    *rows, last = screen.split("\n")
+    heading = None
+    for row in reversed(rows if last.lstrip().startswith("╰") else []):
+        if not row.lstrip().startswith("│"):
+            break
+        heading = " ".join(row.strip("│ ?").split())[:TRACE_CHARACTERS] or heading
+    return heading and f"It asks: {heading}"
+
+
+def _limit_dialog_stop_key(screen: str) -> bytes | None:
+    """The key that chooses "Stop", if the dialog at the bottom of the screen is about a limit."""
+    found = _LIMIT_DIALOG.search(screen.rpartition("╭")[2])
+    return found[2].encode() if found else None
+
+
+@dataclass
+class _GeminiTurn:
+    """From the `BeforeAgent` hook until the title is ready again."""
+
+    input: str
+    started: str
+    has_worked: bool = False
+    """The title has said so. It can lag behind the hook."""
+    response: str | None = None
+    """All its text, from the `AfterAgent` hook, which an interrupt skips."""
+    entries: list[JsonObject] = field(default_factory=list)
+    """What Gemini has recorded of it so far."""
+    has_met_limit: bool = False
+
+    def report(self) -> TurnReport:
+        last: dict[str, str] = {}
+        for entry in self.entries:
+            match entry:
+                case {"type": str(kind), "content": str(text), "timestamp": str(at)} if text:
+                    if at >= self.started:
+                        last[kind] = text
+        error = last.get("error")
+        if self.response == NO_REPLY:
+            error = error or last.get("info")  # Such as a prompt that is too long.
+        status: TurnStatus = "failed" if error else "completed" if self.response else "interrupted"
+        spend = spend_in(self.entries, self.started)
+        return TurnReport(status, self.input, last.get("gemini"), error, spend)
+
 
 RELAUNCH = 199
 """With this exit code, Gemini asks to be started again, as after its trust dialog."""
 RESTORED = b"Imported"
-EVENTS = ("SessionStart", "BeforeAgent", "AfterAgent")
+HOOK_EVENTS = ("SessionStart", "BeforeAgent", "AfterAgent")
 SETTINGS = {
     "hooksConfig.enabled": True,
     "hooksConfig.notifications": False,
@@ -36,22 +116,22 @@ SETTINGS = {
     "general.vimMode": False,
 }
 """What Relay needs in order to read the screen, and to type."""
-UNTRUSTED = Reading(
+UNTRUSTED = ActivityReading(
     "blocked", "Its folder is not trusted, so it runs no hook. `/permissions` changes that."
 )
 
 
-class GeminiTerminal(BoxedTerminal):
+class GeminiTerminal(InputBoxTerminal):
     enter_delay = 0.3
     """Any sooner, Enter is taken for a part of the paste."""
-    _start: Start
+    _start: GeminiCommand
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
-        self._hooks = Hooks(launch.folder, self._on_hook)
+        self._hooks = HookReceiver(launch.folder, self._on_hook)
         self._conversation = launch.resume
-        self._record: Tail | None = None
-        self._turn: signals.Turn | None = None
+        self._record: JsonLinesTail | None = None
+        self._turn: _GeminiTurn | None = None
         self._last_prompt = ""
         self._is_trusted = False
         self._before_history: bytes | None = None
@@ -59,7 +139,7 @@ class GeminiTerminal(BoxedTerminal):
 
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
-        self._start, self._record = await to_the_end(self._prepare), None
+        self._start, self._record = await run_to_completion(self._prepare), None
         with self._hooks:
             yield
 
@@ -71,37 +151,41 @@ class GeminiTerminal(BoxedTerminal):
 
     async def run(self) -> int:
         while (code := await super().run()) == RELAUNCH:
-            self.become("starting")
+            self.set_activity("starting")
         return code
 
-    async def submit(self, text: str, marker: str) -> Receipt:
-        return await super().submit(signals.without_mentions(text), marker)
+    async def submit(self, text: str, marker: str) -> DeliveryReceipt:
+        return await super().submit(_escape_mentions(text), marker)
 
     @property
-    def box(self) -> Box | None:
-        return signals.box(self.screen(), self.display.cursor)
+    def box(self) -> BoxContent | None:
+        return _read_input_box(self.screen(), self.display.cursor)
 
     @property
-    def heeds_an_interrupt(self) -> bool:
-        return self._turn is not None and not self.display.title.startswith(signals.READY)
+    def accepts_interrupt(self) -> bool:
+        return self._turn is not None and not self.display.title.startswith(READY)
 
-    def look(self) -> Reading | None:
+    def read_activity(self) -> ActivityReading | None:
         self._follow_the_title()
-        title, dialog = self.display.title, None if self.box else signals.dialog(self.screen())
+        title, dialog = self.display.title, None if self.box else _read_dialog(self.screen())
         if dialog and self._stops_at_limit(dialog):
             return BUSY
-        if title.startswith(signals.ASKING):
-            return Reading("blocked", dialog or self.reason or "It asks a question.")
+        if title.startswith(ASKING):
+            return ActivityReading("blocked", dialog or self.reason or "It asks a question.")
         if dialog:
             # For a moment between two frames, the result of a tool is at the bottom, like a dialog.
-            return Reading("blocked", dialog) if self.shows_dialog or self.is_still else None
-        if self._turn or title.startswith(signals.WORKING):
+            return (
+                ActivityReading("blocked", dialog)
+                if self.shows_dialog or self.is_screen_still
+                else None
+            )
+        if self._turn or title.startswith(WORKING):
             return BUSY
         if not self._record:
-            return UNTRUSTED if self.box and not self._is_trusted and self.is_still else None
-        return self.between_turns() if self._before_history is None else None
+            return UNTRUSTED if self.box and not self._is_trusted and self.is_screen_still else None
+        return self.read_between_turns() if self._before_history is None else None
 
-    def hear(self, output: bytes) -> None:
+    def scan_output(self, output: bytes) -> None:
         """Gemini shows its box before it has restored a conversation, then draws it all anew."""
         if self._before_history is not None:
             heard = self._before_history + output
@@ -113,60 +197,62 @@ class GeminiTerminal(BoxedTerminal):
     def spent_in_turn(self) -> Sequence[Spend]:
         if not (turn := self._turn):
             return ()
-        turn.entries += new_messages(self._record)
+        turn.entries += read_new_entries(self._record)
         return spend_in(turn.entries, turn.started)
 
     def _stops_at_limit(self, dialog: str) -> bool:
         """Choose "Stop" in the dialog about a limit, which would hold the turn open for ever."""
         screen = self.screen()
-        if not (self._turn and (key := signals.key_to_stop_at_limit(screen))):
+        if not (self._turn and (key := _limit_dialog_stop_key(screen))):
             return False
-        if self.is_still and not self._turn.has_met_limit:
+        if self.is_screen_still and not self._turn.has_met_limit:
             self._turn.has_met_limit = True
-            now, zone = datetime.now(UTC), zone_of(self.launch.env)
+            now, zone = datetime.now(UTC), time_zone_of(self.launch.env)
             resets_at = reset_time_shown(screen.rpartition("╭")[2], now, zone)
-            self.meet_limit(UsageLimit(dialog.removeprefix("It asks: "), resets_at))
+            self.note_usage_limit(UsageLimit(dialog.removeprefix("It asks: "), resets_at))
             self.device.write(key)
         return True
 
     def _follow_the_title(self) -> None:
         if not (turn := self._turn):
             return
-        if not self.display.title.startswith(signals.READY):
+        if not self.display.title.startswith(READY):
             turn.has_worked = True
             return
         self._hooks.catch_up()  # Gemini has waited for them, so they came before this title.
         if turn.has_worked or turn.response:
             self._end(turn)
 
-    def _end(self, turn: signals.Turn | None) -> None:
+    def _end(self, turn: _GeminiTurn | None) -> None:
         if turn and turn is self._turn:
             self._turn = None
-            turn.entries += new_messages(self._record)
-            self.tell_turn(turn.report())
+            turn.entries += read_new_entries(self._record)
+            self.report_turn(turn.report())
 
-    def _prepare(self) -> Start:
+    def _prepare(self) -> GeminiCommand:
         hook = [{"hooks": [{"type": "command", "name": "relay", "command": self._hooks.command}]}]
-        settings = SETTINGS | {f"hooks.{event}": hook for event in EVENTS}
-        self._is_trusted = trust.is_trusted(self.launch)
-        start = prepare(self.launch, self._is_trusted, settings)
-        if earlier := find(self.launch, self._conversation):
+        settings = SETTINGS | {f"hooks.{event}": hook for event in HOOK_EVENTS}
+        self._is_trusted = trust.trusts_cwd(self.launch)
+        start = prepare_agent(self.launch, self._is_trusted, settings)
+        if earlier := find_agent_transcript(self.launch, self._conversation):
             start.argv.append(f"--session-file={earlier}")
         self._before_history = b"" if earlier else None
         return start
 
-    def _on_hook(self, event: Event) -> None:
+    def _on_hook(self, event: JsonObject) -> None:
         path = Path(event["transcript_path"])
         if event["hook_event_name"] == "BeforeAgent":
             self._end(self._turn)  # A prompt that a person had queued follows at once.
         if not self._record or self._record.path != path:
-            self._record = Tail(path, from_end=True)
+            self._record = JsonLinesTail(path, from_end=True)
         if event["session_id"] != self._conversation:
             self._conversation = event["session_id"]
-            self.observer.began(event["session_id"])
+            self.observer.on_conversation(event["session_id"])
         match event:
             case {"hook_event_name": "BeforeAgent", "prompt": str(prompt), "timestamp": str(at)}:
-                self._turn, self._last_prompt = signals.Turn(prompt, at), prompt
+                self._turn, self._last_prompt = _GeminiTurn(prompt, at), prompt
             case {"hook_event_name": "AfterAgent", "prompt_response": str(text)} if self._turn:
                 self._turn.response = text
-        asyncio.get_running_loop().call_soon(self.refresh)  # Not now: `look` may be the caller.
+        asyncio.get_running_loop().call_soon(
+            self.refresh
+        )  # Not now: `read_activity` may be the caller.

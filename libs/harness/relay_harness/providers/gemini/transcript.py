@@ -2,21 +2,22 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 from glob import escape
 from pathlib import Path
 
-from relay_harness.providers.gemini.reader import usage_of
-from relay_harness.providers.vendor_cli import Event, parse_event
-from relay_harness.sessions.pty.tail import Tail
+from relay_harness.providers.gemini.reader import usage_from_counts
+from relay_harness.providers.vendor_cli import JsonObject, parse_json_object
+from relay_harness.sessions.pty.cli_events import JsonLinesTail
 from relay_proto.spend import Spend
 
 
-def find(user_folder: Path, session: str | None) -> Path | None:
+def find_transcript(user_folder: Path, session: str | None) -> Path | None:
     if not session:
         return None
     for path in user_folder.glob(f"tmp/*/chats/session-*-{escape(session[:8])}.jsonl"):
         with suppress(OSError), path.open("rb") as file:
-            if (parse_event(file.readline()) or {}).get("sessionId") == session:
+            if (parse_json_object(file.readline()) or {}).get("sessionId") == session:
                 return path
     return None
 
@@ -26,7 +27,7 @@ def undo_abort(user_folder: Path, session: str | None) -> None:
 
     On TERM, Gemini rewinds its conversation to before the prompt, although its edits stay.
     """
-    if not (path := find(user_folder, session)):
+    if not (path := find_transcript(user_folder, session)):
         return
     with suppress(OSError), path.open("r+b") as file:
         rewound_at: int | None = None
@@ -41,14 +42,14 @@ def undo_abort(user_folder: Path, session: str | None) -> None:
             file.truncate(rewound_at)
 
 
-def spend_in(records: Iterable[Event], started: str = "") -> list[Spend]:
+def spend_in(records: Iterable[JsonObject], started: str = "") -> list[Spend]:
     """List the model calls in the records, from the time `started` on."""
-    calls = Calls(started)
+    calls = _ModelCalls(started)
     calls.read(records)
     return calls.spend
 
 
-class Calls:
+class _ModelCalls:
     """The model calls that were answered in a session, without those that it took over."""
 
     def __init__(self, started: str = "") -> None:
@@ -59,29 +60,38 @@ class Calls:
     def spend(self) -> list[Spend]:
         return list(self._by_id.values())
 
-    def read(self, records: Iterable[Event]) -> None:
+    def read(self, records: Iterable[JsonObject]) -> None:
         for record in records:
             match record:
                 case {"startTime": str(at)}:
                     self._started = max(self._started, at)
                 case {"id": id, "timestamp": str(at), "model": str(model), "tokens": dict(n)}:
                     if at >= self._started:
-                        usage = usage_of(n["input"], n["cached"], n["total"])
+                        usage = usage_from_counts(n["input"], n["cached"], n["total"])
                         self._by_id[id] = Spend(model=model, usage=usage)
 
 
-class Follower:
+class GeminiSpendTail:
     """Reads the calls of a running Gemini, which prints its tokens only with its result."""
 
     def __init__(self, user_folder: Path) -> None:
         self._user_folder = user_folder
-        self._tail: Tail | None = None
-        self._calls = Calls()
+        self._tail: JsonLinesTail | None = None
+        self._calls = _ModelCalls()
 
     def spend(self, session: str | None) -> list[Spend]:
         """List the session's calls so far. It blocks."""
-        if not self._tail and (path := find(self._user_folder, session)):
-            self._tail = Tail(path)
+        if not self._tail and (path := find_transcript(self._user_folder, session)):
+            self._tail = JsonLinesTail(path)
         if self._tail:
             self._calls.read(self._tail.read(b'"startTime"', b'"tokens"'))
         return self._calls.spend
+
+
+def read_new_entries(record: JsonLinesTail | None) -> list[JsonObject]:
+    return list(record.read(b'"timestamp"')) if record else []
+
+
+def timestamp_now() -> str:
+    """Now, as Gemini writes it."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -2,26 +2,28 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from relay_harness.providers.base import Host, InvocationRequest
-from relay_harness.providers.opencode.billing import subscriptions
+from relay_harness.providers.opencode.billing import require_subscriptions
 from relay_harness.providers.opencode.permissions import (
     AGENT,
-    ALWAYS,
+    FIXED_VARIABLES,
     NO_PROJECT_CONFIG,
     restrictions,
 )
-from relay_harness.providers.opencode.provider import STARTS
-from relay_harness.providers.opencode.reader import is_a_clash
+from relay_harness.providers.opencode.provider import MAX_STARTS
+from relay_harness.providers.opencode.reader import error_message, is_database_conflict, reset_time
 from relay_harness.providers.opencode.settings import read_project
-from relay_harness.providers.vendor_cli import parse_event
-from relay_harness.sessions.base import MCP_SERVER, TOKEN_VARIABLE, Launch, Session
+from relay_harness.providers.vendor_cli import JsonObject, parse_json_object
+from relay_harness.sessions.base import AgentSession, UsageLimit
+from relay_harness.sessions.launch import MCP_SERVER, TOKEN_VARIABLE, LaunchSpec
 from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
-PLUGIN = Path(__file__).with_name("agent.js")
+AGENT_PLUGIN = Path(__file__).parent / "plugins/agent.js"
 CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 NOT_CONFIGURED = (
     "OpenCode did not load Relay's plugin, which applies the billing and the permissions. "
@@ -29,25 +31,26 @@ NOT_CONFIGURED = (
 )
 
 
-def prepare(launch: Launch, **more: object) -> dict[str, str]:
+def prepare_agent(launch: LaunchSpec, **more: object) -> dict[str, str]:
     """OpenCode's environment. `more` is for the plugins."""
     host = Host(launch.cwd, launch.env, launch.billing, launch.model)
     server = {"name": MCP_SERVER, "url": launch.mcp_url, "variable": TOKEN_VARIABLE}
     agent = {
-        "subscriptions": None if launch.billing == "api" else subscriptions(host),
+        "subscriptions": None if launch.billing == "api" else require_subscriptions(host),
         "restrictions": _restrictions(launch, host),
         "model": launch.model,
         "mcp": server if launch.mcp_url else None,
-        "instructions": launch.instructions and write(launch, "AGENTS.md", launch.instructions),
+        "instructions": launch.instructions
+        and write_agent_file(launch, "AGENTS.md", launch.instructions),
     }
-    env = {**launch.env, **ALWAYS, "PWD": str(launch.cwd)}
-    config = dict(parse_event(env.get(CONFIG_VARIABLE, "").encode()) or {})
+    env = {**launch.env, **FIXED_VARIABLES, "PWD": str(launch.cwd)}
+    config = dict(parse_json_object(env.get(CONFIG_VARIABLE, "").encode()) or {})
     if launch.permission_mode:
         # Only the plugin defines this agent, so without the plugin no model is called.
         config = {"default_agent": AGENT}
     elif NO_PROJECT_CONFIG not in launch.env:
         del env[NO_PROJECT_CONFIG]
-    config["plugin"] = [*config.get("plugin", ()), PLUGIN.as_uri()]
+    config["plugin"] = [*config.get("plugin", ()), AGENT_PLUGIN.as_uri()]
     return env | {
         "RELAY_OPENCODE_AGENT": jsontext.dump(agent | more),
         CONFIG_VARIABLE: jsontext.dump(config),
@@ -56,7 +59,7 @@ def prepare(launch: Launch, **more: object) -> dict[str, str]:
     }
 
 
-def write(launch: Launch, name: str, text: str) -> str:
+def write_agent_file(launch: LaunchSpec, name: str, text: str) -> str:
     path = launch.folder / name
     try:
         path.write_text(text, "utf-8", "replace")
@@ -67,16 +70,16 @@ def write(launch: Launch, name: str, text: str) -> str:
     return str(path)
 
 
-async def despite_clashes(session: Session, run: Callable[[], Awaitable[int]]) -> int:
+async def retry_database_conflicts(session: AgentSession, run: Callable[[], Awaitable[int]]) -> int:
     """Agents that start together race to create OpenCode's database, and the losers exit."""
-    for _ in range(STARTS - 1):
+    for _ in range(MAX_STARTS - 1):
         code = await run()
-        if not (code and session.activity == "starting" and is_a_clash(session.screen())):
+        if not (code and session.activity == "starting" and is_database_conflict(session.screen())):
             return code
     return await run()
 
 
-def _restrictions(launch: Launch, host: Host) -> dict[str, Any] | None:
+def _restrictions(launch: LaunchSpec, host: Host) -> dict[str, Any] | None:
     if not (mode := launch.permission_mode):
         return None
     project = read_project(host)
@@ -88,3 +91,18 @@ def _restrictions(launch: Launch, host: Host) -> dict[str, Any] | None:
         )
     step = InvocationRequest(prompt="", permission_mode=mode, allow_denials=True)
     return restrictions(step, project, unsafe="deny")
+
+
+MAX_RETRY_DELAY = timedelta(seconds=45)
+"""OpenCode's own backoff stays below this. A longer wait is one that the server has asked for."""
+
+
+def watch_for_usage_limit(session: AgentSession, event: JsonObject) -> None:
+    """Tell the session of a limit that one of the plugin's events shows."""
+    now = datetime.now(UTC)
+    match event:
+        case {"type": "retry", "message": str(said), "next": int(at) | float(at)}:
+            if (resets_at := datetime.fromtimestamp(at / 1000, UTC)) > now + MAX_RETRY_DELAY:
+                session.note_usage_limit(UsageLimit(said, resets_at), interrupts=True)
+        case {"type": "error", "error": {"data": {"statusCode": 429} as data} as error}:
+            session.note_usage_limit(UsageLimit(error_message(error), reset_time(data, now)))

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from relay_harness.providers.base import Host
-from relay_harness.providers.vendor_cli import parse_event
+from relay_harness.providers.vendor_cli import parse_json_object
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
-LOG_IN = (
+LOGIN_ADVICE = (
     "Run `opencode auth login` on the spawner's host; or, to use an API key or a local model, "
     "set it up and pass `--billing api`."
 )
@@ -28,9 +28,9 @@ METERED_VARIABLES = (
 """The common ones. Under a subscription, the providers that other keys belong to are disabled."""
 
 
-def subscriptions(host: Host) -> list[str]:
+def require_subscriptions(host: Host) -> list[str]:
     """The providers that a step may use under subscription billing. There is at least one."""
-    logins = _logins(host)
+    logins = _read_logins(host)
     plans = [id for id in SUBSCRIPTIONS if _is_oauth(logins.get(id))]
     wanted = host.model and host.model.partition("/")[0]
     if not plans:
@@ -41,18 +41,20 @@ def subscriptions(host: Host) -> list[str]:
     else:
         return plans
     raise StepFailureError(
-        f"{why} The billing is 'subscription', so API keys are withheld. {LOG_IN}",
+        f"{why} The billing is 'subscription', so API keys are withheld. {LOGIN_ADVICE}",
         FailureCode.AUTHENTICATION,
     )
 
 
-def _logins(host: Host) -> Mapping[str, object]:
-    if (given := parse_event(host.env.get("OPENCODE_AUTH_CONTENT", "").encode())) is not None:
+def _read_logins(host: Host) -> Mapping[str, object]:
+    if (given := parse_json_object(host.env.get("OPENCODE_AUTH_CONTENT", "").encode())) is not None:
         return given
     home = Path(host.env.get("HOME") or Path.home())
     data = host.cwd / (host.env.get("XDG_DATA_HOME") or home / ".local/share")
     try:
-        return parse_event((data / "opencode/auth.json").read_text("utf-8-sig").encode()) or {}
+        return (
+            parse_json_object((data / "opencode/auth.json").read_text("utf-8-sig").encode()) or {}
+        )
     except (OSError, ValueError):
         return {}  # As OpenCode takes it.
 

@@ -3,39 +3,44 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from relay_harness.providers.opencode.agent import NOT_CONFIGURED, despite_clashes, prepare
-from relay_harness.providers.opencode.billing import LOG_IN
+from relay_harness.providers.opencode.agent import (
+    NOT_CONFIGURED,
+    prepare_agent,
+    retry_database_conflicts,
+    watch_for_usage_limit,
+)
+from relay_harness.providers.opencode.billing import LOGIN_ADVICE
 from relay_harness.providers.opencode.reader import spend_of
-from relay_harness.providers.opencode.signals import heed_limit
-from relay_harness.providers.vendor_cli import Event
-from relay_harness.sessions.base import Launch, Observer
+from relay_harness.providers.vendor_cli import JsonObject
+from relay_harness.sessions.base import SessionObserver
 from relay_harness.sessions.headless.acp import AcpSession
-from relay_host.processes.threads import to_the_end
+from relay_harness.sessions.launch import LaunchSpec
+from relay_host.processes.threads import run_to_completion
 from relay_proto.runs.failures import StepFailureError
-from relay_proto.spend import Spend, by_model
+from relay_proto.spend import Spend, sum_by_model
 
 
 class OpenCodeHeadless(AcpSession):
-    log_in = LOG_IN
+    login_advice = LOGIN_ADVICE
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         # The model stays: OpenCode would quietly replace an unknown one that is only configured.
-        self.wishes = replace(launch, mcp_url=None, instructions=None, permission_mode=None)
+        self.requested = replace(launch, mcp_url=None, instructions=None, permission_mode=None)
         self._is_configured = False
         self._calls: dict[str, Spend] = {}
 
     async def run(self) -> int:
-        env = await to_the_end(lambda: prepare(self.launch, headless=True))
+        env = await run_to_completion(lambda: prepare_agent(self.launch, headless=True))
         argv = [*self.launch.command, "acp", *self.launch.args]
-        return await despite_clashes(self, lambda: self.run_process(argv, env))
+        return await retry_database_conflicts(self, lambda: self.run_process(argv, env))
 
     async def open_conversation(self) -> None:
         await super().open_conversation()
         if not self._is_configured:
             raise StepFailureError(NOT_CONFIGURED)
 
-    def notified(self, method: str, params: Event) -> None:
+    def on_notification(self, method: str, params: JsonObject) -> None:
         match params if method == "_relay/event" else None:
             case {"type": "configured"}:
                 self._is_configured = True
@@ -46,14 +51,14 @@ class OpenCodeHeadless(AcpSession):
             case {"type": "refused", "permission": str(permission)}:
                 self.show(f"[A subagent was refused {permission}, since it cannot ask over ACP.]")
             case {"type": "retry" | "error"}:
-                heed_limit(self, params)
+                watch_for_usage_limit(self, params)
             case _:
-                super().notified(method, params)
+                super().on_notification(method, params)
 
     def spent_in_turn(self) -> Sequence[Spend]:
         return list(self._calls.values())
 
-    async def spent(self, told: Sequence[Spend]) -> Sequence[Spend]:
+    async def turn_spend(self, told: Sequence[Spend]) -> Sequence[Spend]:
         """ACP tells only the tokens of the last call, and nothing of subagents."""
         calls, self._calls = self._calls, {}
-        return by_model(calls.values())
+        return sum_by_model(calls.values())

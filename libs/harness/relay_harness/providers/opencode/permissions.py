@@ -6,27 +6,27 @@ from pathlib import Path
 from typing import Any
 
 from relay_harness.providers.base import InvocationRequest
-from relay_harness.providers.opencode.settings import Project, kept_of
+from relay_harness.providers.opencode.settings import ProjectFiles, read_restrictions
 from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
-PLUGIN = Path(__file__).with_name("plugin.js")
+STEP_PLUGIN = Path(__file__).parent / "plugins/step.js"
 AGENT = "relay"
 NO_PROJECT_CONFIG = "OPENCODE_DISABLE_PROJECT_CONFIG"
-ALWAYS = {
+FIXED_VARIABLES = {
     NO_PROJECT_CONFIG: "1",
     "OPENCODE_DISABLE_AUTOUPDATE": "1",
     # OpenCode installs a package before it loads any plugin. Offline, that would take a minute.
     "npm_config_fetch_retries": "0",
 }
 
-GUARDED = ("edit", "bash", "webfetch", "websearch", "external_directory", "doom_loop")
+GUARDED_PERMISSIONS = ("edit", "bash", "webfetch", "websearch", "external_directory", "doom_loop")
 """`opencode run` refuses what it would have to ask about. Unlike `deny`, that leaves a trace."""
 ALIASES = {"write": "edit", "apply_patch": "edit"}
 _TOOL = re.compile(r"(.*?)(?:\((.*)\))?", re.DOTALL)
 
 
-def permissions(request: InvocationRequest, unsafe: str = "ask") -> dict[str, dict[str, str]]:
+def permission_rules(request: InvocationRequest, unsafe: str = "ask") -> dict[str, dict[str, str]]:
     """By permission, then by pattern. The last match wins, so the order matters.
 
     `unsafe` is the action for what the mode does not allow.
@@ -35,7 +35,7 @@ def permissions(request: InvocationRequest, unsafe: str = "ask") -> dict[str, di
         return {"*": {"*": "allow"}}
     rules = {"*": {"*": "deny"}}  # Hides the tools of plugins, which need not ask.
     rules |= {name: {"*": "allow"} for name in ("glob", "grep", "list", "todowrite", "task")}
-    rules |= {name: {"*": unsafe} for name in GUARDED}
+    rules |= {name: {"*": unsafe} for name in GUARDED_PERMISSIONS}
     rules["read"] = {"*": "allow", "*.env": unsafe, "*.env.*": unsafe, "*.env.example": "allow"}
     if request.permission_mode == "edit":
         # Git runs what is written there: hooks, and commands in its config.
@@ -52,11 +52,11 @@ def permissions(request: InvocationRequest, unsafe: str = "ask") -> dict[str, di
 
 
 def restrictions(
-    request: InvocationRequest, project: Project, unsafe: str = "ask"
+    request: InvocationRequest, project: ProjectFiles, unsafe: str = "ask"
 ) -> dict[str, Any]:
     """For `restrict` in `config.js`."""
     config: dict[str, Any] = {
-        "permission": permissions(request, unsafe),
+        "permission": permission_rules(request, unsafe),
         "snapshot": False,
         "mcp": {},
     }
@@ -67,14 +67,14 @@ def restrictions(
         "config": config,
         "instructions": [str(file) for file in project.instructions],
         "folders": [str(folder) for folder in project.folders],
-        "project_configs": [kept_of(config) for config in project.configs],
+        "project_configs": [read_restrictions(config) for config in project.configs],
         "instead_of_asking": unsafe,
         "allow_denials": request.allow_denials,
     }
 
 
 def step_settings(
-    request: InvocationRequest, project: Project, subscriptions: Sequence[str] | None
+    request: InvocationRequest, project: ProjectFiles, subscriptions: Sequence[str] | None
 ) -> dict[str, Any]:
     """What `plugin.js` is told. It is not in OpenCode's config, which expands `{file:…}`."""
     if request.permission_mode != "full" and project.plugins and "plugins" not in request.tools:
@@ -91,7 +91,7 @@ def step_settings(
 def step_variables(settings_file: str) -> dict[str, str]:
     """`step_settings` are in a file, since a variable holds at most 128 KiB."""
     # Only the plugin defines this agent, so without the plugin no model is called.
-    start = {"plugin": [PLUGIN.as_uri()], "default_agent": AGENT}
+    start = {"plugin": [STEP_PLUGIN.as_uri()], "default_agent": AGENT}
     return {
         "RELAY_OPENCODE_STEP": settings_file,
         "OPENCODE_CONFIG_CONTENT": jsontext.dump(start),

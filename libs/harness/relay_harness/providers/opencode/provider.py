@@ -17,12 +17,16 @@ from relay_harness.providers.conversing import converse, query
 from relay_harness.providers.opencode.billing import (
     METERED_VARIABLES,
     OWN_VARIABLES,
-    subscriptions,
+    require_subscriptions,
 )
-from relay_harness.providers.opencode.permissions import ALWAYS, step_settings, step_variables
+from relay_harness.providers.opencode.permissions import (
+    FIXED_VARIABLES,
+    step_settings,
+    step_variables,
+)
 from relay_harness.providers.opencode.reader import (
-    CHOOSE_A_MODEL,
-    DatabaseClash,
+    MODEL_ADVICE,
+    DatabaseConflict,
     OpenCodeReader,
     SessionElsewhere,
 )
@@ -30,17 +34,17 @@ from relay_harness.providers.opencode.settings import read_project
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
-    parse_event,
+    parse_json_object,
     prompt_with_schema,
-    resume_or_begin,
-    run_briefly,
+    resume_or_start,
+    run_probe,
 )
-from relay_host.processes.threads import to_the_end
+from relay_host.processes.threads import run_to_completion
 from relay_proto import jsontext
 from relay_proto.errors import NotLoggedIn
 from relay_proto.runs.failures import StepFailureError
 
-STARTS = 4
+MAX_STARTS = 4
 """One wins each clash over the database, so a second start is nearly always enough."""
 
 
@@ -59,44 +63,46 @@ class OpenCodeProvider(VendorProvider):
     def probe_login(self, host: Host) -> None:
         if host.billing != "api":
             try:
-                subscriptions(host)
+                require_subscriptions(host)
             except StepFailureError as error:
                 raise NotLoggedIn(error.failure.message) from None
-        elif host.model and _is_sure_to_lack(host.model.partition("/")[0], host):
-            raise NotLoggedIn(f"OpenCode has no key for the model {host.model!r}. {CHOOSE_A_MODEL}")
+        elif host.model and _lacks_model_provider(host.model.partition("/")[0], host):
+            raise NotLoggedIn(f"OpenCode has no key for the model {host.model!r}. {MODEL_ADVICE}")
 
     async def invoke(
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
         host = Host(context.cwd, context.env, context.billing, request.model)
         await asyncio.to_thread(self.require_program, host)
-        plans = None if host.billing == "api" else await asyncio.to_thread(subscriptions, host)
+        plans = (
+            None if host.billing == "api" else await asyncio.to_thread(require_subscriptions, host)
+        )
         project = await asyncio.to_thread(read_project, host)
         settings = await asyncio.to_thread(step_settings, request, project, plans)
         with NamedTemporaryFile("w", encoding="utf-8", prefix="relay-opencode-") as file:
-            await to_the_end(lambda: print(json.dumps(settings), file=file, flush=True))
+            await run_to_completion(lambda: print(json.dumps(settings), file=file, flush=True))
             return await self._ask(request, context, file.name)
 
     async def _ask(
         self, request: InvocationRequest, context: InvocationContext, settings_file: str
     ) -> InvocationResponse:
         # OpenCode trusts PWD over its real working directory.
-        env = {**context.env, **ALWAYS, "PWD": str(context.cwd)}
+        env = {**context.env, **FIXED_VARIABLES, "PWD": str(context.cwd)}
         step_env = {**env, **step_variables(settings_file)}
         prompt = prompt_with_schema(request).encode(errors="replace")
 
-        async def ask(session: str | None, starts: int = STARTS) -> InvocationResponse:
-            command = Command(_run(request.model, session), step_env, self.install, prompt)
+        async def ask(session: str | None, starts: int = MAX_STARTS) -> InvocationResponse:
+            command = Command(_step_argv(request.model, session), step_env, self.install, prompt)
             reader = OpenCodeReader(request, now=lambda: datetime.now(UTC))
             try:
                 return await converse(command, reader, context, request.idle_timeout)
-            except DatabaseClash:
+            except DatabaseConflict:
                 if starts == 1:
                     raise
                 return await ask(session, starts - 1)
 
         try:
-            return await resume_or_begin("OpenCode", ask, request.resume_session, context)
+            return await resume_or_start("OpenCode", ask, request.resume_session, context)
         except SessionElsewhere:
             await self._move_here(str(request.resume_session), env, context)
             return await ask(request.resume_session)
@@ -109,14 +115,14 @@ class OpenCodeProvider(VendorProvider):
         with NamedTemporaryFile() as file:
             export = ["/bin/sh", "-c", 'exec opencode export "$0" > "$1"', session, file.name]
             await query(Command(export, env, self.install), context)
-            saved = parse_event(await asyncio.to_thread(file.read))
+            saved = parse_json_object(await asyncio.to_thread(file.read))
         if saved:
             header = jsontext.dump({**saved, "messages": []}).encode()
             move = Command(["opencode", "import", "/dev/stdin"], env, self.install, header)
             await query(move, context)
 
 
-def _run(model: str | None, session: str | None) -> list[str]:
+def _step_argv(model: str | None, session: str | None) -> list[str]:
     """Each value is joined to its flag, so that none can be taken for a flag itself."""
     optional = {"model": model, "session": session}
     return [
@@ -127,10 +133,10 @@ def _run(model: str | None, session: str | None) -> list[str]:
     ]
 
 
-def _is_sure_to_lack(provider: str, host: Host) -> bool:
+def _lacks_model_provider(provider: str, host: Host) -> bool:
     """Asking takes seconds and may run a project's plugins, so it is the last resort."""
     if host.env.get(f"{provider.upper()}_API_KEY") or read_project(host).plugins:
         return False
-    listed = run_briefly(["opencode", "models"], replace(host, env={**host.env, **ALWAYS}))
+    listed = run_probe(["opencode", "models"], replace(host, env={**host.env, **FIXED_VARIABLES}))
     providers = {line.partition("/")[0] for line in listed.stdout.decode(errors="replace").split()}
     return listed.returncode == 0 and provider not in providers

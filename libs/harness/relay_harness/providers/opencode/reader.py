@@ -7,29 +7,29 @@ from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
 from relay_harness.providers.base import InvocationRequest, InvocationResponse
-from relay_harness.providers.opencode.billing import LOG_IN
-from relay_harness.providers.pricing import priced_by_model
+from relay_harness.providers.opencode.billing import LOGIN_ADVICE
+from relay_harness.providers.pricing import cost_by_model
 from relay_harness.providers.vendor_cli import (
-    Event,
+    JsonObject,
     Reader,
     UnknownSession,
-    parse_event,
-    rate_limited,
-    tool_line,
+    format_tool_call,
+    parse_json_object,
+    rate_limit_error,
 )
 from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
-from relay_proto.spend import Spend, Total, Usage, known_usd
+from relay_proto.spend import Spend, SpendTotal, Usage, known_usd
 
 DENY_RULE = "The user has specified a rule which prevents"
 LOGIN_EXPIRED = re.compile(r"token refresh failed\W+40[013]", re.IGNORECASE)
-CHOOSE_A_MODEL = (
+MODEL_ADVICE = (
     "Name it as provider/model, as `opencode models` lists it. That provider needs a login "
     "(`opencode auth login`), or a key and `--billing api`."
 )
 
 
-class DatabaseClash(StepFailureError):
+class DatabaseConflict(StepFailureError):
     """Several that start at once race to create or migrate it. No model has been called."""
 
 
@@ -37,11 +37,11 @@ class SessionElsewhere(StepFailureError):
     """The conversation belongs to another folder, where its tools would work."""
 
 
-def is_a_clash(output: str) -> bool:
+def is_database_conflict(output: str) -> bool:
     return "Failed query" in output or "database is locked" in output
 
 
-def spend_of(step_finish: Event, model: str) -> Spend:
+def spend_of(step_finish: JsonObject, model: str) -> Spend:
     tokens = step_finish["tokens"]
     usage = Usage(
         input_tokens=tokens["input"],
@@ -64,17 +64,17 @@ class OpenCodeReader(Reader):
         self._idle = False
         self._texts: list[str] = []
         self._stop_reason: str | None = None
-        self._error: Event | None = None
+        self._error: JsonObject | None = None
         self._denied: set[str] = set()
         self._ruled_out: set[str] = set()
 
-    def read(self, event: Event) -> list[str]:
+    def read(self, event: JsonObject) -> list[str]:
         trace = self._read_own(event) + self._read_plugins(event)
         # The plugin's events overtake OpenCode's own, so either may come last.
         self.finished = self._idle and (self._has_replied() or self._error is not None)
         return trace
 
-    def _read_own(self, event: Event) -> list[str]:
+    def _read_own(self, event: JsonObject) -> list[str]:
         match event:
             case {"type": "step_start"}:
                 # Text is held back until another call follows it, since the last is the reply.
@@ -86,12 +86,12 @@ class OpenCodeReader(Reader):
                 # OpenCode gets over some errors, such as a full context.
                 self._stop_reason, self._error = reason, None
             case {"type": "tool_use", "part": {"tool": str(tool), "state": {"input": arguments}}}:
-                return [tool_line(tool, arguments)]
+                return [format_tool_call(tool, arguments)]
             case {"type": "error", "error": dict(error)}:
                 self._error = self._error or error  # A second one only says "server error".
         return []
 
-    def _read_plugins(self, event: Event) -> list[str]:
+    def _read_plugins(self, event: JsonObject) -> list[str]:
         match event:
             case {"type": "session", "sessionID": str(session)}:
                 self.session_id = session
@@ -111,7 +111,7 @@ class OpenCodeReader(Reader):
                 # Left alone, OpenCode waits five times, for as long as the server asks.
                 if refusal := self._refusal(error):
                     raise refusal
-                return [f"OpenCode tries again after an error: {message_of(error)}"]
+                return [f"OpenCode tries again after an error: {error_message(error)}"]
             case {"type": "idle"}:
                 self._idle = True
         return []
@@ -119,15 +119,15 @@ class OpenCodeReader(Reader):
     def conclude(self, stderr: str) -> InvocationResponse | None:
         if self._request.resume_session and not self.session_id and "Session not found" in stderr:
             raise UnknownSession(stderr)
-        if not self.session_id and is_a_clash(stderr):
-            raise DatabaseClash(f"OpenCode cannot open its database. Try it alone.\n{stderr}")
+        if not self.session_id and is_database_conflict(stderr):
+            raise DatabaseConflict(f"OpenCode cannot open its database. Try it alone.\n{stderr}")
         if self._error:
-            raise self._refusal(self._error) or _other_failure(message_of(self._error))
+            raise self._refusal(self._error) or _other_failure(error_message(self._error))
         if (self._denied or self._ruled_out) and not self._request.allow_denials:
             raise self._denial()
         if not self._has_replied():
             return None
-        total = Total.of(self.spend)
+        total = SpendTotal.of(self.spend)
         return InvocationResponse(
             text=jsontext.clean("\n".join(self._texts)),
             usage=total.usage,
@@ -140,7 +140,7 @@ class OpenCodeReader(Reader):
     def _has_replied(self) -> bool:
         return self._stop_reason not in (None, "tool-calls")
 
-    def _count(self, part: Event, model: str) -> None:
+    def _count(self, part: JsonObject, model: str) -> None:
         self._calls[part["id"]] = spend_of(part, model)
         self.spend = list(self._calls.values())
         self.replied = part["sessionID"] == self.session_id and part["reason"] != "tool-calls"
@@ -152,27 +152,27 @@ class OpenCodeReader(Reader):
     def _keep_to_budget(self) -> None:
         if (budget := self._request.max_budget_usd) is None:
             return
-        if (spent := known_usd(priced_by_model(self.spend, self._request.prices))) >= budget:
+        if (spent := known_usd(cost_by_model(self.spend, self._request.prices))) >= budget:
             raise StepFailureError(
                 f"OpenCode was stopped at the budget: it spent ${spent:g} of ${budget:g}. "
                 "Raise `max_budget_usd` to go on.",
                 FailureCode.BUDGET,
             )
 
-    def _refusal(self, error: Event) -> StepFailureError | None:
+    def _refusal(self, error: JsonObject) -> StepFailureError | None:
         """The failure, if the error is about the login or a limit."""
-        said, data = message_of(error), error.get("data") or {}
+        said, data = error_message(error), error.get("data") or {}
         status = data.get("statusCode")
         if status == 401 or error.get("name") == "ProviderAuthError" or LOGIN_EXPIRED.search(said):
-            message = f"OpenCode could not sign in ({said}). {LOG_IN}"
+            message = f"OpenCode could not sign in ({said}). {LOGIN_ADVICE}"
             return StepFailureError(message, FailureCode.AUTHENTICATION)
         if status != 429:
             return None
-        body = parse_event(data.get("responseBody", "").encode(errors="replace"))
+        body = parse_json_object(data.get("responseBody", "").encode(errors="replace"))
         match body:
             case {"error": {"code": "insufficient_quota"}}:
                 return StepFailureError(f"OpenCode's key has no credit left ({said}). Top it up.")
-        return rate_limited("OpenCode", said, reset_time(data, self._now()))
+        return rate_limit_error("OpenCode", said, reset_time(data, self._now()))
 
     def _denial(self) -> StepFailureError:
         names = sorted(self._denied | self._ruled_out)
@@ -192,17 +192,17 @@ class OpenCodeReader(Reader):
 
 
 def _other_failure(said: str) -> StepFailureError:
-    advice = CHOOSE_A_MODEL if said.startswith("Model not found") else "`relay logs` shows more."
+    advice = MODEL_ADVICE if said.startswith("Model not found") else "`relay logs` shows more."
     return StepFailureError(f"OpenCode failed: {said}\n{advice}")
 
 
-def message_of(error: Event) -> str:
+def error_message(error: JsonObject) -> str:
     return str((error.get("data") or {}).get("message") or error.get("name") or "no reason")
 
 
-def reset_time(data: Event, now: datetime) -> datetime | None:
+def reset_time(data: JsonObject, now: datetime) -> datetime | None:
     """Read when a limit ends from the `data` of an error."""
-    body = parse_event(data.get("responseBody", "").encode(errors="replace"))
+    body = parse_json_object(data.get("responseBody", "").encode(errors="replace"))
     with suppress(ValueError, OverflowError, OSError):
         match body, data.get("responseHeaders"):
             case {"error": {"resets_at": int(at)}}, _:

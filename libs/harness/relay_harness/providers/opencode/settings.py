@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from relay_harness.providers.base import Host
-from relay_harness.providers.checkout import Checkout
+from relay_harness.providers.checkout import GitCheckout
 from relay_host.files import parse_jsonc
 from relay_proto.model import Model
 from relay_proto.runs.failures import StepFailureError
@@ -20,7 +20,7 @@ _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectFiles:
     folders: list[Path]
     """From the working directory up to the repository's root."""
     instructions: list[Path]
@@ -31,8 +31,8 @@ class Project:
     """OpenCode runs these even when told to ignore the project's config, and with `--pure`."""
 
 
-def read_project(host: Host) -> Project:
-    checkout = Checkout.around(host.cwd)
+def read_project(host: Host) -> ProjectFiles:
+    checkout = GitCheckout.around(host.cwd)
     folders = checkout.folders[::-1]
     if not (checkout.root / ".git").exists():
         folders += checkout.cwd.parents
@@ -40,14 +40,16 @@ def read_project(host: Host) -> Project:
     plugins = [file for folder in folders if folder != home for file in _plugins_in(folder)]
     with_main = dict.fromkeys([*folders, *checkout.settings_folders])
     configs = [folder / name for folder in with_main for name in CONFIGS]
-    return Project(folders, _instructions(folders, host), [*filter(Path.is_file, configs)], plugins)
+    return ProjectFiles(
+        folders, _instruction_files(folders, host), [*filter(Path.is_file, configs)], plugins
+    )
 
 
-def kept_of(config: Path) -> dict[str, Any]:
+def read_restrictions(config: Path) -> dict[str, Any]:
     """The keys of a project's config that can restrict or instruct, for `config.js`."""
     try:
         whole = parse_jsonc(config.read_text("utf-8-sig"))
-        return _Kept.model_validate(whole).model_dump(exclude_none=True)
+        return _ConfigRestrictions.model_validate(whole).model_dump(exclude_none=True)
     except (OSError, ValueError) as error:
         why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise StepFailureError(
@@ -55,18 +57,18 @@ def kept_of(config: Path) -> dict[str, Any]:
         ) from None
 
 
-class _Agent(Model):
+class _AgentRestrictions(Model):
     permission: str | dict[str, str | dict[str, str]] | None = None
     tools: dict[str, bool] | None = None
 
 
-class _Kept(_Agent):
-    agent: dict[str, _Agent] | None = None
+class _ConfigRestrictions(_AgentRestrictions):
+    agent: dict[str, _AgentRestrictions] | None = None
     default_agent: str | None = None
     instructions: list[str] | None = None
 
 
-def _instructions(folders: list[Path], host: Host) -> list[Path]:
+def _instruction_files(folders: list[Path], host: Host) -> list[Path]:
     """As in OpenCode, the files of the first name that any of the folders has."""
     names = ["AGENTS.md", "CLAUDE.md", "CONTEXT.md"]
     if any(host.env.get(switch, "").lower() in ("1", "true") for switch in _NO_CLAUDE_MD):

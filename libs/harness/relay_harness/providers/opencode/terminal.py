@@ -3,68 +3,169 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from relay_harness.providers.opencode.agent import NOT_CONFIGURED, despite_clashes, prepare, write
-from relay_harness.providers.opencode.reader import CHOOSE_A_MODEL
-from relay_harness.providers.opencode.signals import Signals, heed_limit
-from relay_harness.providers.vendor_cli import Event
-from relay_harness.sessions.base import Launch, Observer
-from relay_harness.sessions.pty.base import BUSY, Reading
-from relay_harness.sessions.pty.cli_events import Hooks
-from relay_harness.sessions.pty.input_box import Box, BoxedTerminal
+from relay_harness.providers.opencode.agent import (
+    NOT_CONFIGURED,
+    prepare_agent,
+    retry_database_conflicts,
+    watch_for_usage_limit,
+    write_agent_file,
+)
+from relay_harness.providers.opencode.reader import MODEL_ADVICE, error_message, spend_of
+from relay_harness.providers.vendor_cli import TRACE_CHARACTERS, JsonObject
+from relay_harness.sessions.base import SessionObserver, TurnReport
+from relay_harness.sessions.launch import LaunchSpec
+from relay_harness.sessions.pty.base import BUSY, ActivityReading
+from relay_harness.sessions.pty.cli_events import HookReceiver
+from relay_harness.sessions.pty.input_box import BoxContent, InputBoxTerminal
 from relay_harness.sessions.pty.submission import Submission
-from relay_host.processes.threads import to_the_end
+from relay_host.processes.threads import run_to_completion
 from relay_proto import jsontext
 from relay_proto.runs.failures import StepFailureError
-from relay_proto.spend import Spend
+from relay_proto.spend import Spend, sum_by_model
 
-VIEW_PLUGIN = Path(__file__).with_name("view.js")
+ABORTED = "MessageAbortedError"
+
+
+@dataclass
+class _OpenCodeTurn:
+    conversation: str
+    input: str | None
+    has_worked: bool = False
+    """OpenCode says `idle` twice after some turns, and the second must not end the next."""
+    error: JsonObject | None = None
+    texts: dict[str, list[str]] = field(default_factory=dict)
+    """By message. Those of the last are the reply."""
+    calls: dict[str, Spend] = field(default_factory=dict)
+
+    def report(self, was_interrupted: bool) -> TurnReport:
+        reply = "\n".join(next(reversed(self.texts.values()), [])) or None
+        spend = sum_by_model(self.calls.values())
+        if self.error and self.error.get("name") != ABORTED:
+            return TurnReport("failed", self.input, reply, error_message(self.error), spend)
+        if self.error or (was_interrupted and not reply):
+            return TurnReport("interrupted", self.input, reply, None, spend)
+        return TurnReport("completed", self.input, reply, None, spend)
+
+
+class OpenCodeTurnTracker:
+    def __init__(self) -> None:
+        self.is_configured = self.is_interrupted = False
+        self.box: BoxContent | None = None
+        self.conversation: str | None = None
+        self.turn: _OpenCodeTurn | None = None
+        self.last_prompt = ""
+        self._questions: dict[str, str] = {}
+        self._shows_dialog = self._is_home = self._is_leaving_home = False
+
+    @property
+    def why_blocked(self) -> str | None:
+        otherwise = "It shows a dialog." if self._shows_dialog else None
+        return next(iter(self._questions.values()), otherwise)
+
+    def read(self, event: JsonObject) -> TurnReport | None:
+        """The turn that the event ends, if any."""
+        match event:
+            case {"type": "configured"}:
+                self.is_configured = True
+            case {"type": "view", "dialog": bool(dialog), "box": box, "sessionID": session}:
+                self._see(dialog, box, session)
+            case {"type": "asked", "id": str(id), "what": str(what)}:
+                self._questions[id] = f"It asks for permission: {what[:TRACE_CHARACTERS]}"
+            case {"type": "asked", "id": str(id)}:
+                self._questions[id] = "It asks a question."
+            case {"type": "answered", "id": str(id)}:
+                self._questions.pop(id, None)
+            case {"type": "prompt", "sessionID": str(session), "text": str(text)}:
+                self._take(session, text.strip())
+            case {"type": "call", "part": dict(part), "model": str(model)} if self.turn:
+                self.turn.calls[part["id"]] = spend_of(part, model)
+            case {"type": "busy", "sessionID": str(session)} if not self.turn:
+                self.turn = _OpenCodeTurn(session, None, has_worked=True)  # Such as `/compact`.
+            case {"sessionID": session} if self.turn and session == self.turn.conversation:
+                return self._follow(self.turn, event)
+        return None
+
+    def _see(self, dialog: bool, box: BoxContent | None, session: str | None) -> None:
+        self._shows_dialog, self._is_home = dialog, session is None
+        self._is_leaving_home &= self._is_home
+        self.box = None if self._is_leaving_home else box
+        if session and box:  # That of a subagent has no box.
+            self.conversation = session
+
+    def _take(self, session: str, text: str) -> None:
+        """During a turn, a prompt is for a subagent, or a person adds it to that turn."""
+        self.last_prompt = text
+        if not self.turn:
+            self.turn, self.conversation = _OpenCodeTurn(session, text), session
+            if self._is_home:  # Until the screen has followed, a text would begin another.
+                self._is_leaving_home, self.box = True, None
+
+    def _follow(self, turn: _OpenCodeTurn, event: JsonObject) -> TurnReport | None:
+        match event:
+            case {"type": "busy"}:
+                turn.has_worked = True
+            case {"type": "text", "messageID": str(message), "text": str(text)}:
+                turn.texts.setdefault(message, []).append(text)
+                turn.error = None  # OpenCode gets over some errors, such as a full context.
+            case {"type": "error", "error": dict(error)}:
+                turn.error = turn.error or error
+        # An error before the work has begun is followed by no `idle`.
+        if event["type"] != ("idle" if turn.has_worked else "error"):
+            return None
+        report = turn.report(self.is_interrupted)
+        self.turn, self.is_interrupted, self._questions = None, False, {}
+        return report
+
+
+VIEW_PLUGIN = Path(__file__).parent / "plugins/view.js"
 BOTTOM_OF_THE_BOX, IN_SHELL_MODE = "╹", "exit shell mode"
 
 
-class OpenCodeTerminal(BoxedTerminal):
+class OpenCodeTerminal(InputBoxTerminal):
     interrupt_keys = (b"\x1b", b"\x1b")
     _env: Mapping[str, str]
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
-        self._hooks = Hooks(launch.folder, self._on_event)
-        self._signals = Signals()
+        self._hooks = HookReceiver(launch.folder, self._on_event)
+        self._signals = OpenCodeTurnTracker()
         self._failures: asyncio.Queue[str] = asyncio.Queue()
 
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
-        self._env = await to_the_end(self._prepare)
+        self._env = await run_to_completion(self._prepare)
         with self._hooks:
             yield
 
     def environment(self) -> Mapping[str, str]:
         return self._env
 
-    async def accompany(self) -> None:
+    async def run_alongside(self) -> None:
         raise StepFailureError(await self._failures.get())
 
     async def run(self) -> int:
-        return await despite_clashes(self, super().run)
+        return await retry_database_conflicts(self, super().run)
 
     @property
-    def box(self) -> Box | None:
+    def box(self) -> BoxContent | None:
         footer = self.screen().rpartition(BOTTOM_OF_THE_BOX)[2]
         return "shell" if self._signals.box and IN_SHELL_MODE in footer else self._signals.box
 
     @property
-    def heeds_an_interrupt(self) -> bool:
+    def accepts_interrupt(self) -> bool:
         return self._signals.turn is not None and self._signals.turn.has_worked
 
     async def interrupt(self) -> None:
         self._signals.is_interrupted = bool(self._signals.turn or self.submission)
         await super().interrupt()
 
-    def look(self) -> Reading | None:
+    def read_activity(self) -> ActivityReading | None:
         if why := self._signals.why_blocked:
-            return Reading("blocked", why)
-        return BUSY if self._signals.turn else self.between_turns()
+            return ActivityReading("blocked", why)
+        return BUSY if self._signals.turn else self.read_between_turns()
 
     def has_taken(self, submission: Submission) -> bool:
         return submission.marker in self._signals.last_prompt
@@ -73,20 +174,20 @@ class OpenCodeTerminal(BoxedTerminal):
         return list(self._signals.turn.calls.values()) if self._signals.turn else ()
 
     def _prepare(self) -> dict[str, str]:
-        env = prepare(self.launch, hook=self._hooks.argv, resume=self.launch.resume)
+        env = prepare_agent(self.launch, hook=self._hooks.argv, resume=self.launch.resume)
         config = jsontext.dump({"plugin": [VIEW_PLUGIN.as_uri()]})
-        return env | {"OPENCODE_TUI_CONFIG": write(self.launch, "tui.json", config)}
+        return env | {"OPENCODE_TUI_CONFIG": write_agent_file(self.launch, "tui.json", config)}
 
-    def _on_event(self, event: Event) -> None:
+    def _on_event(self, event: JsonObject) -> None:
         signals, before = self._signals, self._signals.conversation
-        heed_limit(self, event)
+        watch_for_usage_limit(self, event)
         if turn := signals.read(event):
-            self.tell_turn(turn)
+            self.report_turn(turn)
         if event["type"] == "unknown_model":
             model = self.launch.model
-            self._failures.put_nowait(f"OpenCode has no model {model!r}. {CHOOSE_A_MODEL}")
+            self._failures.put_nowait(f"OpenCode has no model {model!r}. {MODEL_ADVICE}")
         elif event["type"] == "view" and not signals.is_configured:
             self._failures.put_nowait(NOT_CONFIGURED)
         if signals.conversation and signals.conversation != before:
-            self.observer.began(signals.conversation)
+            self.observer.on_conversation(signals.conversation)
         self.refresh()

@@ -9,34 +9,34 @@ from typing import Any
 from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
 
-from relay_harness.providers.vendor_cli import Event
-from relay_harness.sessions.base import MCP_SERVER, TOKEN_VARIABLE, Launch, Observer
+from relay_harness.providers.vendor_cli import JsonObject
+from relay_harness.sessions.base import SessionObserver, UsageLimit
 from relay_harness.sessions.headless.acp_turn import SIGNS_OF_WORK, AcpTurn, spend_of, title_of
-from relay_harness.sessions.headless.base import Choice, HeadlessSession
-from relay_harness.sessions.usage_limits import UsageLimit
+from relay_harness.sessions.headless.base import AnswerOption, HeadlessSession
+from relay_harness.sessions.launch import MCP_SERVER, TOKEN_VARIABLE, LaunchSpec
 from relay_proto import __version__
-from relay_proto.messages.values import Receipt
+from relay_proto.messages.values import DeliveryReceipt
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend
 
 AUTH_REQUIRED = -32000
-NOT_TAKEN = (AUTH_REQUIRED, -32600, -32601, -32602)
+REQUEST_REFUSED = (AUTH_REQUIRED, -32600, -32601, -32602)
 """The request itself was refused. Any other error comes from working on it."""
 TOO_MANY_REQUESTS = 429
 """ACP has no code for a rate limit. Gemini passes the HTTP status on."""
 CANCEL_AGAIN_SECONDS = 1.0
-BEGINS_ANEW = "[The agent no longer has its conversation, so a new one begins.]"
+NEW_CONVERSATION_NOTICE = "[The agent no longer has its conversation, so a new one begins.]"
 
 
 class AcpSession(HeadlessSession):
-    log_in = "Log in with the agent's own command on the spawner's host."
+    login_advice = "Log in with the agent's own command on the spawner's host."
     total_has_thoughts = True
     """The protocol's `totalTokens` is the sum of all kinds."""
     _connection: Connection
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
-        self.wishes = launch
+        self.requested = launch
         """What to ask for through the protocol. A vendor takes out what it sets up otherwise."""
         self.conversation = ""
         self._turn: AcpTurn | None = None
@@ -57,15 +57,17 @@ class AcpSession(HeadlessSession):
             )
         return await self.run_process([*launch.command, *launch.args], launch.env)
 
-    async def talk(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
+    async def speak_protocol(
+        self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter
+    ) -> None:
         async with Connection(self._handle, stdin, stdout, listening=False) as self._connection:
             listening = self.in_background(self._connection.main_loop())
             try:
                 await self.open_conversation()
             except RequestError as error:
                 raise self._refusal(error) from None
-            self.observer.began(self.conversation)
-            self.become("idle")
+            self.observer.on_conversation(self.conversation)
+            self.set_activity("idle")
             await listening
 
     async def open_conversation(self) -> None:
@@ -78,7 +80,7 @@ class AcpSession(HeadlessSession):
                 f"{self.launch.command[0]} speaks version {version} of ACP, and Relay speaks "
                 f"version {PROTOCOL_VERSION}. Run it with runtime='pty'."
             )
-        able = _fields(hello.get("agentCapabilities"))
+        able = _as_object(hello.get("agentCapabilities"))
         setup = {"cwd": str(self.launch.cwd), "mcpServers": self._servers(able)}
         setup |= self._system_prompt(able)
         opened = await self._resume(able, setup)
@@ -86,14 +88,14 @@ class AcpSession(HeadlessSession):
             opened = await self.begin(setup)
         await self._choose_model(opened)
 
-    async def begin(self, setup: Event) -> Event:
-        if self.wishes.resume:
-            self.show(BEGINS_ANEW)
+    async def begin(self, setup: JsonObject) -> JsonObject:
+        if self.requested.resume:
+            self.show(NEW_CONVERSATION_NOTICE)
         opened = await self._request("session/new", **setup)
         self.conversation, self._cost_so_far = str(opened.get("sessionId")), 0.0
         return opened
 
-    async def deliver(self, text: str) -> Receipt:
+    async def deliver(self, text: str) -> DeliveryReceipt:
         self._taken = taken = asyncio.Event()
         self._turn, self._cost_before_turn = AcpTurn(), self._cost_so_far
         texts, self._lead_in = [*filter(None, [self._lead_in]), text], None
@@ -112,10 +114,10 @@ class AcpSession(HeadlessSession):
             self._turn.is_cancelled = True
             self.in_background(self._cancel(self._turn))
 
-    def notified(self, method: str, params: Event) -> None:
+    def on_notification(self, method: str, params: JsonObject) -> None:
         if method != "session/update":
             return
-        update = _fields(params.get("update"))
+        update = _as_object(params.get("update"))
         match update:
             case {"cost": {"amount": int(cost) | float(cost), "currency": "USD"}}:
                 self._cost_so_far = cost
@@ -124,7 +126,7 @@ class AcpSession(HeadlessSession):
                 self.confirm()
             self._show_all(self._turn.read(update))
 
-    async def spent(self, told: Sequence[Spend]) -> Sequence[Spend]:
+    async def turn_spend(self, told: Sequence[Spend]) -> Sequence[Spend]:
         """On the turn that has just ended. A vendor may know better than the protocol."""
         return told
 
@@ -139,31 +141,31 @@ class AcpSession(HeadlessSession):
         before, after = self._cost_before_turn, self._cost_so_far
         return None if before is None or after is None else max(round(after - before, 10), 0)
 
-    async def _request(self, method: str, **params: object) -> Event:
-        return _fields(await self._connection.send_request(method, params))
+    async def _request(self, method: str, **params: object) -> JsonObject:
+        return _as_object(await self._connection.send_request(method, params))
 
-    def _servers(self, able: Event) -> list[Event]:
-        if not self.wishes.mcp_url:
+    def _servers(self, able: JsonObject) -> list[JsonObject]:
+        if not self.requested.mcp_url:
             return []
-        if not _fields(able.get("mcpCapabilities")).get("http"):
+        if not _as_object(able.get("mcpCapabilities")).get("http"):
             self.show("[This agent takes no MCP server over HTTP. It has the `relay` command.]")
             return []
         header = {"name": "Authorization", "value": f"Bearer {self.launch.env[TOKEN_VARIABLE]}"}
-        url = self.wishes.mcp_url
+        url = self.requested.mcp_url
         return [{"type": "http", "name": MCP_SERVER, "url": url, "headers": [header]}]
 
-    def _system_prompt(self, able: Event) -> dict[str, Any]:
+    def _system_prompt(self, able: JsonObject) -> dict[str, Any]:
         """An agent that takes none gets the instructions in front of its first prompt."""
-        text = self.wishes.instructions
-        if text and _has(able, "systemPrompt"):
-            return {"systemPrompt": {"mode": "append", "content": _blocks([text])}}
+        text = self.requested.instructions
+        if text and _has_session_capability(able, "systemPrompt"):
+            return {"systemPrompt": {"mode": "append", "content": _text_blocks([text])}}
         self._lead_in = text
         return {}
 
-    async def _resume(self, able: Event, setup: Event) -> Event | None:
-        earlier = self.wishes.resume
-        if earlier and (_has(able, "resume") or able.get("loadSession")):
-            method = "session/resume" if _has(able, "resume") else "session/load"
+    async def _resume(self, able: JsonObject, setup: JsonObject) -> JsonObject | None:
+        earlier = self.requested.resume
+        if earlier and (_has_session_capability(able, "resume") or able.get("loadSession")):
+            method = "session/resume" if _has_session_capability(able, "resume") else "session/load"
             try:
                 opened = await self._request(method, sessionId=earlier, **setup)
             except RequestError as error:
@@ -174,12 +176,12 @@ class AcpSession(HeadlessSession):
                 return opened
         return None
 
-    async def _choose_model(self, opened: Event) -> None:
-        options = map(_fields, opened.get("configOptions") or ())
+    async def _choose_model(self, opened: JsonObject) -> None:
+        options = map(_as_object, opened.get("configOptions") or ())
         option = next((option for option in options if option.get("category") == "model"), {})
-        model, session = self.wishes.model, self.conversation
+        model, session = self.requested.model, self.conversation
         if not model:
-            current = _fields(opened.get("models")).get("currentModelId")
+            current = _as_object(opened.get("models")).get("currentModelId")
             self._model = option.get("currentValue") or current or self._model
         elif option:
             choice = {"configId": option.get("id"), "value": model}
@@ -188,29 +190,31 @@ class AcpSession(HeadlessSession):
             await self._request("session/set_model", sessionId=session, modelId=model)
 
     def _refusal(self, error: RequestError) -> StepFailureError:
-        said = f"{self.launch.command[0]} could not begin a conversation: {_said(error)}"
+        said = f"{self.launch.command[0]} could not begin a conversation: {_error_text(error)}"
         if error.code == AUTH_REQUIRED:
-            return StepFailureError(f"{said}\n{self.log_in}", FailureCode.AUTHENTICATION)
+            return StepFailureError(f"{said}\n{self.login_advice}", FailureCode.AUTHENTICATION)
         return StepFailureError(f"{said}\nCheck its `model`, its `args` and its own settings.")
 
     async def _prompt(self, turn: AcpTurn, texts: list[str]) -> None:
-        response = _fields(None)
+        response = _as_object(None)
         try:
             response = await self._request(
-                "session/prompt", sessionId=self.conversation, prompt=_blocks(texts)
+                "session/prompt", sessionId=self.conversation, prompt=_text_blocks(texts)
             )
             report = turn.answered(response)
             self.confirm()
         except RequestError as error:
-            report = turn.failed(_said(error))
+            report = turn.failed(_error_text(error))
             if error.code == TOO_MANY_REQUESTS:
-                self.meet_limit(self.limit_of(_said(error)))
-            if error.code not in NOT_TAKEN:
+                self.note_usage_limit(self.limit_of(_error_text(error)))
+            if error.code not in REQUEST_REFUSED:
                 self.confirm()
         except ConnectionError:
             return
         cost = self._cost_of_turn()
-        spend = await self.spent(spend_of(self._model, response, cost, self.total_has_thoughts))
+        spend = await self.turn_spend(
+            spend_of(self._model, response, cost, self.total_has_thoughts)
+        )
         self._turn = None
         self._show_all(turn.rest())
         self.end_turn(replace(report, spend=spend))
@@ -225,30 +229,34 @@ class AcpSession(HeadlessSession):
                     self.drop_questions()
                 await asyncio.sleep(CANCEL_AGAIN_SECONDS)
 
-    async def _handle(self, method: str, params: object, is_notification: bool) -> Event | None:
+    async def _handle(
+        self, method: str, params: object, is_notification: bool
+    ) -> JsonObject | None:
         if is_notification:
-            self.notified(method, _fields(params))
+            self.on_notification(method, _as_object(params))
             return None
         if method != "session/request_permission":
             raise RequestError.method_not_found(method)
-        if option := await self._permit(_fields(params)):
+        if option := await self._permit(_as_object(params)):
             return {"outcome": {"outcome": "selected", "optionId": option.get("optionId")}}
         return {"outcome": {"outcome": "cancelled"}}
 
-    async def _permit(self, request: Event) -> Event | None:
+    async def _permit(self, request: JsonObject) -> JsonObject | None:
         if not self._turn or self._turn.is_cancelled:
             return None
         self.confirm()
-        call = self._turn.call(_fields(request.get("toolCall")))
+        call = self._turn.call(_as_object(request.get("toolCall")))
         # `y` and `n` pick the first that fits, which must not be one that holds for ever.
-        options = sorted(map(_fields, request.get("options") or ()), key=_is_lasting)
+        options = sorted(map(_as_object, request.get("options") or ()), key=_is_lasting)
         is_relays = str(call.get("name")).startswith(f"mcp__{MCP_SERVER}__")
-        if self.wishes.permission_mode == "full" or (is_relays and self.wishes.mcp_url):
+        if self.requested.permission_mode == "full" or (is_relays and self.requested.mcp_url):
             for option in options:
                 if option.get("kind") == "allow_once":
                     return option
         choices = [
-            Choice(str(option.get("name")), allows=str(option.get("kind")).startswith("allow"))
+            AnswerOption(
+                str(option.get("name")), allows=str(option.get("kind")).startswith("allow")
+            )
             for option in options
         ]
         index = await self.ask(f"It asks for permission: {title_of(call)}", choices)
@@ -259,22 +267,22 @@ class AcpSession(HeadlessSession):
             self.show("\n".join(lines))
 
 
-def _fields(value: object) -> Event:
+def _as_object(value: object) -> JsonObject:
     return value if isinstance(value, dict) else {}
 
 
-def _has(able: Event, capability: str) -> bool:
-    return _fields(able.get("sessionCapabilities")).get(capability) is not None
+def _has_session_capability(able: JsonObject, capability: str) -> bool:
+    return _as_object(able.get("sessionCapabilities")).get(capability) is not None
 
 
-def _is_lasting(option: Event) -> bool:
+def _is_lasting(option: JsonObject) -> bool:
     return str(option.get("kind")).endswith("always")
 
 
-def _blocks(texts: list[str]) -> list[Event]:
+def _text_blocks(texts: list[str]) -> list[JsonObject]:
     return [{"type": "text", "text": text} for text in texts]
 
 
-def _said(error: RequestError) -> str:
-    details = _fields(error.data).get("details")
+def _error_text(error: RequestError) -> str:
+    details = _as_object(error.data).get("details")
     return f"{error}: {details}" if details else str(error)

@@ -1,6 +1,6 @@
 """What an ACP agent says during one prompt, as lines for the transcript and a report."""
 
-from relay_harness.providers.vendor_cli import TRACE_CHARACTERS, Event
+from relay_harness.providers.vendor_cli import TRACE_CHARACTERS, JsonObject
 from relay_harness.sessions.base import TurnReport
 from relay_proto.spend import Spend, Usage
 
@@ -20,14 +20,14 @@ class AcpTurn:
         self._unshown = ""
         self._calls: dict[str, dict[str, object]] = {}
 
-    def call(self, update: Event) -> Event:
+    def call(self, update: JsonObject) -> JsonObject:
         """A tool call's title and name so far. An update holds only the fields that changed."""
         id = update.get("toolCallId")
         known = self._calls.setdefault(id, {}) if isinstance(id, str) else {}
         known |= {field: update[field] for field in ("title", "name") if update.get(field)}
         return known
 
-    def read(self, update: Event) -> list[str]:
+    def read(self, update: JsonObject) -> list[str]:
         call = self.call(update)
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
@@ -46,7 +46,7 @@ class AcpTurn:
         line, self._unshown = self._unshown, ""
         return [line] if line else []
 
-    def answered(self, response: Event) -> TurnReport:
+    def answered(self, response: JsonObject) -> TurnReport:
         reason, reply = str(response.get("stopReason")), self._reply or None
         if reason == "cancelled" or (self.is_cancelled and not reply):
             return TurnReport("interrupted", reply=reply)
@@ -58,12 +58,12 @@ class AcpTurn:
         return TurnReport("failed", reply=self._reply or None, error=error)
 
 
-def title_of(call: Event) -> str:
+def title_of(call: JsonObject) -> str:
     return str(call.get("title") or call.get("name") or "a tool")
 
 
 def spend_of(
-    model: str, response: Event, cost_usd: float | None, total_has_thoughts: bool = True
+    model: str, response: JsonObject, cost_usd: float | None, total_has_thoughts: bool = True
 ) -> list[Spend]:
     usage = _usage(response.get("usage"), total_has_thoughts)
     if usage == Usage() and not cost_usd:

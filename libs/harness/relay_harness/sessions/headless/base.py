@@ -1,39 +1,103 @@
 """The base of the sessions that speak a protocol over pipes."""
 
 import asyncio
+import codecs
+import re
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from subprocess import PIPE
 from typing import Any, NamedTuple
 
-from relay_harness.sessions.base import Launch, Observer, Session, TurnReport
-from relay_harness.sessions.headless.display import INTERRUPT, Transcript, for_terminal
+from relay_harness.sessions.base import AgentSession, SessionObserver, TurnReport
 from relay_harness.sessions.headless.pipes import open_pipes
-from relay_harness.sessions.launch import agent_process
+from relay_harness.sessions.launch import LaunchSpec, agent_process
 from relay_proto.agents.values import TerminalSize
 from relay_proto.errors import LimitExceeded
-from relay_proto.messages.values import Receipt
+from relay_proto.messages.values import DeliveryReceipt
 
-LAST_WORDS_SECONDS = 2.0
-"""For `talk` to read what a process left behind."""
+KEPT_CHARACTERS = 64 * 1024
+MAX_TYPED_CHARACTERS = 256 * 1024
+INTERRUPT = "\x03"
+
+_SEQUENCE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O[A-Z])"
+_CONTROLS = re.compile(f"{_SEQUENCE}|[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_KEY = re.compile(f"{_SEQUENCE}|\r\n|[^\0-\x1f\x7f-\x9f]+|.", re.DOTALL)
+
+
+class HeadlessDisplay:
+    """Lines of plain text. Nothing that an agent says can move the cursor of whoever watches."""
+
+    def __init__(self, printed: Callable[[bytes], None]) -> None:
+        self._printed = printed
+        self._lines = ""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self.typed = ""
+        """Not yet sent. It stays below the last line."""
+
+    def add(self, text: str) -> None:
+        lines = _CONTROLS.sub("", text).rstrip("\n") + "\n"
+        self._lines = (self._lines + lines)[-KEPT_CHARACTERS:]
+        self._print(f"\n{lines}{self.typed}" if self.typed else lines)
+
+    def type(self, keys: bytes) -> Iterator[str]:
+        """Each line that `keys` finish, and `INTERRUPT` for Ctrl-C or Esc."""
+        if len(self.typed) + len(keys) > MAX_TYPED_CHARACTERS:
+            raise LimitExceeded(
+                f"A typed line holds at most {MAX_TYPED_CHARACTERS} characters. "
+                "Clear it with Ctrl-U, and send the text as a message."
+            )
+        for key in _KEY.findall(self._decoder.decode(keys)):
+            if key in ("\r", "\n", "\r\n"):
+                if line := self._erase(len(self.typed)).strip():
+                    yield line
+            elif key in ("\x7f", "\b"):
+                self._erase(1)
+            elif key in ("\x15", "\x03", "\x1b"):
+                self._erase(len(self.typed))
+                if key != "\x15":
+                    yield INTERRUPT
+            elif not _CONTROLS.match(key):
+                self.typed += key
+                self._print(key)
+
+    def tail(self, rows: int) -> str:
+        return "\n".join((self._lines + self.typed).split("\n")[-rows:])
+
+    def _erase(self, count: int) -> str:
+        cut = max(len(self.typed) - count, 0)
+        self.typed, erased = self.typed[:cut], self.typed[cut:]
+        self._print("\b \b" * len(erased))
+        return erased
+
+    def _print(self, text: str) -> None:
+        if text:
+            self._printed(for_terminal(text))
+
+
+def for_terminal(text: str) -> bytes:
+    return text.replace("\n", "\r\n").encode()
+
+
+FINAL_OUTPUT_SECONDS = 2.0
+"""For `speak_protocol` to read what a process left behind."""
 MAX_WAITING_LINES = 100
 
 
-class Choice(NamedTuple):
+class AnswerOption(NamedTuple):
     label: str
     allows: bool
     """`y` picks the first choice that allows, and `n` the first that does not."""
 
 
-YES_OR_NO = (Choice("Yes", allows=True), Choice("No", allows=False))
+YES_OR_NO = (AnswerOption("Yes", allows=True), AnswerOption("No", allows=False))
 
 
 @dataclass(frozen=True)
 class _Question:
     text: str
-    choices: Sequence[Choice]
+    choices: Sequence[AnswerOption]
     answer: asyncio.Future[int | None]
 
     def __str__(self) -> str:
@@ -47,13 +111,13 @@ class _Question:
         return None
 
 
-class HeadlessSession(Session):
-    """A subclass's `run` calls `run_process`, and its `talk` calls `become("idle")` once ready."""
+class HeadlessSession(AgentSession):
+    """A subclass's `run` calls `run_process`, and its `speak_protocol` calls `set_activity("idle")` once ready."""
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self._size = launch.size
-        self._transcript = Transcript(observer.printed)
+        self._transcript = HeadlessDisplay(observer.on_output)
         self._questions: list[_Question] = []
         self._waiting_lines: deque[str] = deque()
         self._input: str | None = None
@@ -61,18 +125,20 @@ class HeadlessSession(Session):
         self._running = False
 
     @abstractmethod
-    async def talk(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
+    async def speak_protocol(
+        self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter
+    ) -> None:
         """Speak the protocol until `stdout` ends. What it raises ends the process, and `run`."""
 
     @abstractmethod
-    async def deliver(self, text: str) -> Receipt:
+    async def deliver(self, text: str) -> DeliveryReceipt:
         """Begin a turn, which `end_turn` ends. The session is busy already.
 
         It is cancelled if the process ends first.
         """
 
     async def run_process(self, argv: Sequence[str], env: Mapping[str, str]) -> int:
-        """Run `talk` beside the process, and give its exit code. It can be called again."""
+        """Run `speak_protocol` beside the process, and give its exit code. It can be called again."""
         streams = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE}
         async with (
             agent_process(self.launch, argv, env, **streams) as process,
@@ -80,13 +146,13 @@ class HeadlessSession(Session):
         ):
             self._running = True
             try:
-                talking = self.in_background(self.talk(pipes.stdout, pipes.stdin))
+                talking = self.in_background(self.speak_protocol(pipes.stdout, pipes.stdin))
                 await asyncio.wait([talking, process.exited], return_when="FIRST_COMPLETED")
-                _raise_its_error(talking)
+                _raise_protocol_error(talking)
                 code = await asyncio.shield(process.exited)
                 pipes.drain()
-                await asyncio.wait([talking], timeout=LAST_WORDS_SECONDS)
-                _raise_its_error(talking)
+                await asyncio.wait([talking], timeout=FINAL_OUTPUT_SECONDS)
+                _raise_protocol_error(talking)
                 return code
             finally:
                 self._running = False
@@ -117,7 +183,7 @@ class HeadlessSession(Session):
             self.show(f"[{turn.status}] {turn.error or ''}".strip())
         if turn.input is None:
             turn, self._input = replace(turn, input=self._input), None
-        self.tell_turn(turn)
+        self.report_turn(turn)
 
     def rest(self) -> None:
         """Drop the open questions. Then be idle, unless a person's line has been waiting."""
@@ -125,9 +191,9 @@ class HeadlessSession(Session):
         if self._waiting_lines:
             self._begin(self._waiting_lines.popleft())
         else:
-            self.become("idle")
+            self.set_activity("idle")
 
-    async def ask(self, text: str, choices: Sequence[Choice] = YES_OR_NO) -> int | None:
+    async def ask(self, text: str, choices: Sequence[AnswerOption] = YES_OR_NO) -> int | None:
         """Be blocked until a person answers: the index of the choice, or None if it is dropped.
 
         Questions are shown one at a time. The first line of `text` is the reason for the block.
@@ -153,7 +219,7 @@ class HeadlessSession(Session):
     def takes_input(self) -> bool:
         return self._running and super().takes_input
 
-    async def submit(self, text: str, marker: str) -> Receipt:
+    async def submit(self, text: str, marker: str) -> DeliveryReceipt:
         if not self.takes_input:
             return "untyped"
         delivery = self._begin(text)
@@ -167,7 +233,7 @@ class HeadlessSession(Session):
         for line in self._transcript.type(keys):
             self._take_line(line)
         if was_typed_in != self.is_being_typed_in:
-            self.observer.changed()
+            self.observer.on_change()
 
     def resize(self, size: TerminalSize) -> None:
         self._size = size
@@ -182,19 +248,19 @@ class HeadlessSession(Session):
     def snapshot(self) -> bytes:
         return b"\x1b[H\x1b[2J" + for_terminal(self._transcript.tail(self._size.rows))
 
-    def _begin(self, text: str) -> asyncio.Task[Receipt]:
-        async def deliver() -> Receipt:
+    def _begin(self, text: str) -> asyncio.Task[DeliveryReceipt]:
+        async def deliver() -> DeliveryReceipt:
             try:
                 receipt = await self.deliver(text)
             except ConnectionError:
                 return "unconfirmed"
             if receipt == "untyped":
-                self.become("idle")
+                self.set_activity("idle")
             return receipt
 
         self._input = text
         self.show("< " + text.replace("\n", "\n< "))
-        self.become("busy")
+        self.set_activity("busy")
         return self.in_background(deliver())
 
     def _take_line(self, line: str) -> None:
@@ -222,7 +288,7 @@ class HeadlessSession(Session):
 
     def _show_question(self) -> None:
         self.show(str(self._questions[0]))
-        self.become("blocked", self._questions[0].text.partition("\n")[0])
+        self.set_activity("blocked", self._questions[0].text.partition("\n")[0])
 
     def _close(self, question: _Question, answer: int | None) -> None:
         if question not in self._questions:
@@ -234,12 +300,12 @@ class HeadlessSession(Session):
         if not self._running:
             return
         if not self._questions:
-            self.become("busy")
+            self.set_activity("busy")
         elif was_shown:
             self._show_question()
 
 
-def _raise_its_error(talking: asyncio.Task[None]) -> None:
+def _raise_protocol_error(talking: asyncio.Task[None]) -> None:
     """A broken pipe only says that the process is ending. Its exit code says more."""
     error = talking.exception() if talking.done() else None
     if error and not isinstance(error, ConnectionError):

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, suppress
 from subprocess import Popen
 from typing import IO, NamedTuple, cast
 
-from relay_harness.providers.vendor_cli import MAX_LINE_BYTES, MAX_STDERR_LINE_BYTES, Lines
-from relay_host.processes.output import OutputPipe
+from relay_harness.providers.vendor_cli import MAX_LINE_BYTES, MAX_STDERR_LINE_BYTES, LineSplitter
+from relay_host.processes.launcher import OutputPipe
 
 
 class Pipes(NamedTuple):
@@ -43,7 +43,7 @@ class _ClosedOnce:
 async def open_pipes(popen: Popen[bytes], on_stderr: Callable[[str], None]) -> AsyncIterator[Pipes]:
     stdin, stdout, stderr = cast(list[IO[bytes]], [popen.stdin, popen.stdout, popen.stderr])
     loop = asyncio.get_running_loop()
-    reader, lines = asyncio.StreamReader(MAX_LINE_BYTES), Lines(MAX_STDERR_LINE_BYTES)
+    reader, lines = asyncio.StreamReader(MAX_LINE_BYTES), LineSplitter(MAX_STDERR_LINE_BYTES)
 
     def read_stderr(chunk: bytes) -> None:
         for line in filter(None, lines.feed(chunk)):

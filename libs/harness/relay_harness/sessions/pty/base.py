@@ -1,23 +1,23 @@
 """A session on a pseudo-terminal. A subclass says what to run, and how to read its signals."""
 
 import asyncio
+import math
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
-from relay_harness.sessions.base import Launch, Observer, Session
-from relay_harness.sessions.launch import agent_process
-from relay_harness.sessions.pty.alarm import Alarm
-from relay_harness.sessions.pty.submission import Submission, Typist
+from relay_harness.sessions.base import AgentSession, SessionObserver
+from relay_harness.sessions.launch import LaunchSpec, agent_process
+from relay_harness.sessions.pty.submission import Submission, Submitter
 from relay_host.terminal.keyboard import Keyboard
-from relay_host.terminal.pty import Device
+from relay_host.terminal.pty import PseudoTerminal
 from relay_host.terminal.screen import Screen
 from relay_host.terminal.shells import argv_of, is_interactive_shell
-from relay_proto.agents.values import Activity, TerminalSize
+from relay_proto.agents.values import AgentActivity, TerminalSize
 from relay_proto.errors import LimitExceeded
-from relay_proto.messages.values import Receipt
+from relay_proto.messages.values import DeliveryReceipt
 from relay_proto.runs.failures import StepFailureError
 
 MAX_WAITING_BYTES = 1024 * 1024
@@ -31,19 +31,19 @@ NOT_READING = "It does not read its terminal."
 _OF_ANOTHER_TERMINAL = {"COLUMNS", "LINES", "STY", "TERM_PROGRAM", "TERMCAP", "TMUX", "TMUX_PANE"}
 
 
-class Reading(NamedTuple):
-    activity: Activity
+class ActivityReading(NamedTuple):
+    activity: AgentActivity
     reason: str = ""
     """For `blocked`: what the dialog asks."""
 
 
-IDLE, BUSY = Reading("idle"), Reading("busy")
+IDLE, BUSY = ActivityReading("idle"), ActivityReading("busy")
 
 
-class TerminalSession(Session):
-    """Override `look` and `has_taken`, and as needed the rest of the first two groups below.
+class TerminalSession(AgentSession):
+    """Override `read_activity` and `has_taken`, and as needed the rest of the first two groups below.
 
-    Do not call `become`. When a hook or another signal changes what `look` or `has_taken` would
+    Do not call `set_activity`. When a hook or another signal changes what `read_activity` or `has_taken` would
     say, tell the observer of any turn that ended, then call `refresh`.
     """
 
@@ -53,18 +53,18 @@ class TerminalSession(Session):
     """With no receipt by then, Enter is pressed once more if the text `is_in_box`."""
     receipt_seconds = 10.0
     unrecognised_seconds = 30.0
-    """How long `look` may recognise nothing before the session is `blocked`."""
+    """How long `read_activity` may recognise nothing before the session is `blocked`."""
     interrupt_keys: Sequence[bytes] = (b"\x1b",)
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self.display = Screen(launch.size)
-        self.device = Device(launch.size, self._show)
+        self.device = PseudoTerminal(launch.size, self._show)
         self.keyboard = Keyboard()
-        self.stirred_at = time.monotonic()
+        self.last_active_at = time.monotonic()
         """When the program last printed, or took input."""
         self.has_been_ready = self.shows_dialog = False
-        self._typist: Typist | None = None
+        self._typist: Submitter | None = None
         self._held_keys = bytearray()
         self._is_running = self._keys_are_settling = False
         self._keys_settle_at = 0.0
@@ -85,13 +85,13 @@ class TerminalSession(Session):
     def environment(self) -> Mapping[str, str]:
         return self.launch.env
 
-    async def accompany(self) -> None:
+    async def run_alongside(self) -> None:
         """Runs beside the process, and is cancelled at its end. What it raises ends `run`."""
 
     # How to read it.
 
     @abstractmethod
-    def look(self) -> Reading | None:
+    def read_activity(self) -> ActivityReading | None:
         """What it is doing, from `display` and other signals. Asked after all output: be quick.
 
         `blocked` is a dialog, into which nothing is typed. None is a screen that is not known: the
@@ -112,11 +112,11 @@ class TerminalSession(Session):
         """Whether a shell may read what is typed next, so that a text must be quoted."""
         return is_interactive_shell(argv_of(self.device.foreground))
 
-    def line_sent(self) -> None:
+    def before_enter(self) -> None:
         """Called just before a text, or a person's line, gets its Enter."""
 
-    def hear(self, output: bytes) -> None:
-        """Raw output, for what may scroll away before `look` is asked."""
+    def scan_output(self, output: bytes) -> None:
+        """Raw output, for what may scroll away before `read_activity` is asked."""
 
     # For subclasses to use.
 
@@ -130,24 +130,24 @@ class TerminalSession(Session):
         return self._unrecognised_at is None
 
     def refresh(self) -> None:
-        """Ask `look` and `has_taken` again."""
+        """Ask `read_activity` and `has_taken` again."""
         if not self._is_running:
             return
         self._follow_the_typist()
         self._keys_are_settling = not self.has_passed(self._keys_settle_at)
-        reading = self._judge(self.look())
+        reading = self._judge(self.read_activity())
         if self.reason == UNRECOGNISED and reading == IDLE:
             self.keyboard.line = ""  # Those keys answered whatever it was.
         self.has_been_ready |= reading == IDLE
         self._alarm.set()
         told, self._told = self._told, (self.is_recognised, self.is_being_typed_in)
         if reading != (self.activity, self.reason):
-            self.become(*reading)
+            self.set_activity(*reading)
         elif told != self._told:
-            self.observer.changed()
+            self.observer.on_change()
 
     def has_passed(self, moment: float) -> bool:
-        """For `look`, by `time.monotonic`. If it has not, `look` is asked again when it has."""
+        """For `read_activity`, by `time.monotonic`. If it has not, `read_activity` is asked again when it has."""
         return self._alarm.has_passed(moment)
 
     # The session.
@@ -168,16 +168,16 @@ class TerminalSession(Session):
                 finally:
                     await self.device.drain()
 
-    async def submit(self, text: str, marker: str) -> Receipt:
+    async def submit(self, text: str, marker: str) -> DeliveryReceipt:
         if self._is_running:
             self.device.read()  # A dialog may be on its way to the screen.
         if not self.takes_input:
             return "untyped"
         try:
-            self._typist = typist = Typist(self, text, marker)
+            self._typist = typist = Submitter(self, text, marker)
         except OSError:
             return "untyped"
-        self.become("busy")
+        self.set_activity("busy")
         return await asyncio.shield(typist.receipt)
 
     async def interrupt(self) -> None:
@@ -229,8 +229,8 @@ class TerminalSession(Session):
         env["TERM"] = "xterm-256color"
         end = self.device.program_end
         async with agent_process(self.launch, self.argv(), env, terminal=end) as process:
-            self._is_running, self.stirred_at = True, time.monotonic()
-            companion = asyncio.create_task(self.accompany())
+            self._is_running, self.last_active_at = True, time.monotonic()
+            companion = asyncio.create_task(self.run_alongside())
             try:
                 self.refresh()
                 ends: list[asyncio.Future[Any]] = [process.exited, companion]
@@ -250,14 +250,14 @@ class TerminalSession(Session):
 
     def _show(self, data: bytes) -> None:
         if data:
-            self.stirred_at = time.monotonic()
+            self.last_active_at = time.monotonic()
             answers = self.display.feed(data)
             if answers and len(self.device.unwritten) < MAX_WAITING_BYTES:
                 self.device.write(answers)
             if self._typist:
-                self._typist.hear(data)
-            self.hear(data)
-            self.observer.printed(data)
+                self._typist.scan_output(data)
+            self.scan_output(data)
+            self.observer.on_output(data)
         self.refresh()
 
     def _press(self, keys: bytes) -> None:
@@ -266,7 +266,7 @@ class TerminalSession(Session):
         if self.shows_dialog:
             self.keyboard.line = line  # The dialog gets them.
         elif pressed.sent_a_line:
-            self.line_sent()
+            self.before_enter()
         if pressed.by_a_person:
             self._keys_settle_at = time.monotonic() + KEYS_SETTLE_SECONDS
         self.device.write(pressed.keys)
@@ -279,23 +279,56 @@ class TerminalSession(Session):
             self._press(bytes(self._held_keys))
             self._held_keys.clear()
         if typist.is_over:
-            self._typist, self.stirred_at = None, time.monotonic()
+            self._typist, self.last_active_at = None, time.monotonic()
 
-    def _judge(self, reading: Reading | None) -> Reading:
+    def _judge(self, reading: ActivityReading | None) -> ActivityReading:
         self.shows_dialog = reading is not None and reading.activity == "blocked"
         if reading:
             self._unrecognised_at = None
         elif self._unrecognised_at is None:
             self._unrecognised_at = time.monotonic()
         if self._typist and self._typist.is_stuck and not self.shows_dialog:
-            return Reading("blocked", NOT_READING)
+            return ActivityReading("blocked", NOT_READING)
         since = self._unrecognised_at
         if since is not None and self.has_passed(since + self.unrecognised_seconds):
-            return Reading("blocked", UNRECOGNISED)
+            return ActivityReading("blocked", UNRECOGNISED)
         if reading == IDLE and self.submission:
             return BUSY
         # Output that is still waiting may take the prompt away again.
         is_too_early = reading == IDLE and self.activity != "idle" and self.device.has_output
         if reading is None or is_too_early:
-            return Reading(self.activity, self.reason)
+            return ActivityReading(self.activity, self.reason)
         return reading
+
+
+class Alarm:
+    """A check asks `has_passed` of its moments, and then calls `set`."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
+        self._timer: asyncio.TimerHandle | None = None
+        self._rings_at = self._wanted_at = math.inf
+
+    def has_passed(self, moment: float) -> bool:
+        if moment <= time.monotonic():
+            return True
+        self._wanted_at = min(self._wanted_at, moment)
+        return False
+
+    def set(self) -> None:
+        """A timer that would ring too early stays, since that is cheaper than a new one."""
+        wanted_at, self._wanted_at = self._wanted_at, math.inf
+        if wanted_at == math.inf or wanted_at < self._rings_at:
+            self.cancel()
+        if not self._timer and wanted_at < math.inf:
+            self._rings_at, delay = wanted_at, wanted_at - time.monotonic()
+            self._timer = asyncio.get_running_loop().call_later(delay, self._ring)
+
+    def cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+
+    def _ring(self) -> None:
+        self._timer = None
+        self._check()

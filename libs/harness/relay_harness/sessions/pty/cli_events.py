@@ -9,10 +9,13 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
+
+from relay_harness.providers.vendor_cli import JsonObject, LineSplitter, parse_json_object
+from relay_proto.limits import MIB
 
 MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
 
@@ -27,7 +30,7 @@ exit 0
 """It prints nothing and always succeeds, since a CLI acts on both. `<>` waits for no reader."""
 
 
-class Hooks:
+class HookReceiver:
     """Inside its `with`, `handle` gets each JSON object, on the event loop, in the order sent."""
 
     def __init__(self, folder: Path, handle: Callable[[dict[str, Any]], None]) -> None:
@@ -63,7 +66,9 @@ class Hooks:
                 self._names += os.read(self._pipe, 65536)
         while b"\n" in self._names:
             name, _, self._names = self._names.partition(b"\n")
-            if name.isalnum() and isinstance(payload := _take(self._folder / name.decode()), dict):
+            if name.isalnum() and isinstance(
+                payload := _consume_payload(self._folder / name.decode()), dict
+            ):
                 try:
                     self._handle(payload)
                 except Exception as error:  # One odd payload must not lose those behind it.
@@ -71,10 +76,30 @@ class Hooks:
                     asyncio.get_running_loop().call_exception_handler(context)
 
 
-def _take(file: Path) -> object:
+def _consume_payload(file: Path) -> object:
     with suppress(OSError, ValueError, RecursionError):
         is_readable = file.is_file() and file.stat().st_size <= MAX_PAYLOAD_BYTES
         data = file.read_bytes() if is_readable else b""
         file.unlink()
         return json.loads(data.decode(errors="replace"))
     return None
+
+
+class JsonLinesTail:
+    """The file need not be there yet. Reading blocks."""
+
+    def __init__(self, path: Path, *, from_end: bool = False) -> None:
+        self.path, self._offset, self._lines = path, 0, LineSplitter()
+        if from_end:
+            with suppress(OSError):
+                self._offset = path.stat().st_size
+
+    def read(self, *words: bytes) -> Iterator[JsonObject]:
+        """The new lines that hold one of `words`. The others, often huge, are not parsed."""
+        with suppress(OSError), self.path.open("rb") as file:
+            file.seek(self._offset)
+            while chunk := file.read(MIB):
+                self._offset += len(chunk)
+                for line in self._lines.feed(chunk):
+                    if any(word in line for word in words) and (event := parse_json_object(line)):
+                        yield event

@@ -5,14 +5,14 @@ import time
 from abc import abstractmethod
 from contextlib import suppress
 
-from relay_harness.providers.vendor_cli import Event
-from relay_harness.sessions.base import Launch, Observer
-from relay_harness.sessions.pty.base import BUSY, Reading
-from relay_harness.sessions.pty.box_finder import dialog_on
-from relay_harness.sessions.pty.input_box import BoxedTerminal
+from relay_harness.providers.vendor_cli import JsonObject
+from relay_harness.sessions.base import SessionObserver
+from relay_harness.sessions.launch import LaunchSpec
+from relay_harness.sessions.pty.base import BUSY, ActivityReading
+from relay_harness.sessions.pty.input_box import InputBoxTerminal, find_dialog
 from relay_harness.sessions.pty.submission import Submission
-from relay_host.terminal.status import Status
-from relay_proto.messages.values import Receipt
+from relay_host.terminal.screen import StatusReport
+from relay_proto.messages.values import DeliveryReceipt
 
 QUICK_POLL_SECONDS, SLOW_POLL_SECONDS = 0.03, 1.0
 """For the log: while a receipt or the end of a turn is due, and while the CLI works."""
@@ -24,12 +24,12 @@ _ASKED_IN_A_TURN = ("permission", "question")
 _ERASE_LINES = b"\x15" * 8
 
 
-class StatusTerminal(BoxedTerminal):
+class StatusTerminal(InputBoxTerminal):
     """It is idle once the CLI rests, its box shows, and the log has given up the turn's end."""
 
     vendor: str
 
-    def __init__(self, launch: Launch, observer: Observer) -> None:
+    def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self._news = asyncio.Event()
         self._rested_at: float | None = None
@@ -37,23 +37,23 @@ class StatusTerminal(BoxedTerminal):
         self._erase_at = self._blocked_at = 0.0
 
     @abstractmethod
-    def read_log(self) -> list[Event]:
+    def read_log(self) -> list[JsonObject]:
         """The new entries. It is called in a thread."""
 
     @abstractmethod
-    def take(self, entry: Event) -> None: ...
+    def read_log_entry(self, entry: JsonObject) -> None: ...
 
     @abstractmethod
     def settle(self, rested_seconds: float) -> bool:
         """Report the turns that are over. Whether none is left."""
 
-    def unsettle(self) -> None:
+    def expect_turn(self) -> None:
         """A turn may have begun."""
         self._rested_at, self._is_settled = None, False
         self._news.set()
 
-    def line_sent(self) -> None:
-        self.unsettle()
+    def before_enter(self) -> None:
+        self.expect_turn()
 
     @property
     def rows(self) -> list[str]:
@@ -64,27 +64,27 @@ class StatusTerminal(BoxedTerminal):
         return self.display.statuses.own.state == "working"
 
     @property
-    def heeds_an_interrupt(self) -> bool:
+    def accepts_interrupt(self) -> bool:
         blocker = self.display.statuses.blocker
         asks = blocker and blocker.kind in _ASKED_IN_A_TURN and self.has_been_ready
         return (self.is_working or bool(asks and self.shows_dialog)) and not self.submission
 
-    def look(self) -> Reading | None:
+    def read_activity(self) -> ActivityReading | None:
         self._owns_box &= not self.keyboard.line
         blocker = self.display.statuses.blocker
         self._blocked_at = (self._blocked_at or time.monotonic()) if blocker else 0.0
         if blocker or self.is_working:
             if self._rested_at is not None:
-                self.unsettle()
+                self.expect_turn()
             return self._look_at_blocker(blocker) if blocker else BUSY
         if not self.box:
-            return None if (dialog := dialog_on(self.rows)) is None else self._blocked(dialog)
+            return None if (dialog := find_dialog(self.rows)) is None else self._blocked(dialog)
         return self._look_at_rest() if self.display.statuses.own.state else None
 
     def is_in_box(self, submission: Submission) -> bool:
         return not self.is_working and super().is_in_box(submission)
 
-    async def submit(self, text: str, marker: str) -> Receipt:
+    async def submit(self, text: str, marker: str) -> DeliveryReceipt:
         self._owns_box |= self.takes_input
         return await super().submit(text, marker)
 
@@ -92,7 +92,7 @@ class StatusTerminal(BoxedTerminal):
         self._owns_box |= self.activity == "busy"
         await super().interrupt()
 
-    async def accompany(self) -> None:
+    async def run_alongside(self) -> None:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._poll_seconds):
@@ -100,15 +100,15 @@ class StatusTerminal(BoxedTerminal):
             self._news.clear()
             now = time.monotonic()
             for entry in await asyncio.to_thread(self.read_log):
-                self.take(entry)
+                self.read_log_entry(entry)
             if self._rested_at is not None and self._rested_at <= now:
                 self._is_settled = self.settle(now - self._rested_at)
             self.refresh()
 
-    def wind_up(self) -> None:
+    def report_last_turns(self) -> None:
         """Once the process has ended: a turn that was cut off has spent something too."""
         for entry in self.read_log():
-            self.take(entry)
+            self.read_log_entry(entry)
         self.settle(OVERDUE_SECONDS)
 
     @property
@@ -117,27 +117,27 @@ class StatusTerminal(BoxedTerminal):
             return QUICK_POLL_SECONDS
         return None if self._is_settled else SLOW_POLL_SECONDS
 
-    def _blocked(self, question: str | None) -> Reading:
+    def _blocked(self, question: str | None) -> ActivityReading:
         ending = f": {question}" if question else "."
-        return Reading("blocked", f"{self.vendor} shows a dialog{ending}")
+        return ActivityReading("blocked", f"{self.vendor} shows a dialog{ending}")
 
-    def _look_at_blocker(self, blocker: Status) -> Reading | None:
+    def _look_at_blocker(self, blocker: StatusReport) -> ActivityReading | None:
         """The status comes first. An answer that came before the dialog would go into the box."""
-        dialog = dialog_on(self.rows)
+        dialog = find_dialog(self.rows)
         if dialog is None and not self.has_passed(self._blocked_at + DIALOG_SECONDS):
             return None
         return self._blocked(blocker.message or dialog)
 
-    def _look_at_rest(self) -> Reading | None:
+    def _look_at_rest(self) -> ActivityReading | None:
         if self._rested_at is None:
             self._rested_at = time.monotonic()
             self._news.set()
         if self.submission or not self._is_settled:
-            return BUSY if self.has_been_ready else Reading("starting")
+            return BUSY if self.has_been_ready else ActivityReading("starting")
         if self._owns_box and self.box == "filled":
             self._erase()
             return None
-        return self.between_turns()
+        return self.read_between_turns()
 
     def _erase(self) -> None:
         """An interrupt puts the prompt back, and it would go out again with the next one."""

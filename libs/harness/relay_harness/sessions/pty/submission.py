@@ -2,17 +2,48 @@
 
 import asyncio
 import math
+import re
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import sha256
+from pathlib import Path
 from typing import Protocol
 
-from relay_harness.sessions.base import Launch
-from relay_harness.sessions.pty import pasting
-from relay_host.terminal.pty import Device
+from relay_harness.sessions.envelopes import CLOSING
+from relay_harness.sessions.launch import LaunchSpec
+from relay_host.terminal.pty import PseudoTerminal
 from relay_host.terminal.screen import BRACKETED_PASTE, Screen
-from relay_proto.messages.values import Receipt
+from relay_proto.messages.values import DeliveryReceipt
+
+MAX_CANONICAL_LINE_BYTES = 4095 if sys.platform == "linux" else 1023
+"""The kernel drops the rest of a longer line without a word."""
+LINE_BREAK = r" \n "
+
+
+def keys_for(text: str, is_pasted: bool, is_quoted: bool) -> bytes:
+    """Outside a paste a line break would be Enter, and a tab would ask for completion."""
+    if is_quoted:
+        text = _quoted(text)
+    if is_pasted:
+        text = f"\x1b[200~{text}\x1b[201~"
+    else:
+        text = text.replace("\n", LINE_BREAK).replace("\t", r"\t")
+    return text.encode(errors="replace")
+
+
+def _file_pointer(text: str, file: Path) -> str:
+    header = text.partition("\n")[0]
+    return f"{header}\nToo long to type here. Read all of it in {file}\n{CLOSING}"
+
+
+def _quoted(text: str) -> str:
+    """All after the header as one word. Within quotes fish still reads `\\`, and csh `!`."""
+    header, _, rest = text.partition("\n")
+    escaped = re.sub(r"['\\!]", r"'\\\g<0>'", rest)
+    return f"{header} '{escaped}'"
+
 
 SCREEN_SECONDS = 2.0
 """How long Enter waits for a screen that is up to date, and known."""
@@ -30,11 +61,11 @@ class Submission:
     """The marker was in the output while the kernel's echo was off."""
 
 
-class Recipient(Protocol):
+class SubmissionTarget(Protocol):
     """What a typist needs of a `TerminalSession`."""
 
-    launch: Launch
-    device: Device
+    launch: LaunchSpec
+    device: PseudoTerminal
     display: Screen
     enter_delay: float
     enter_again_seconds: float
@@ -46,19 +77,19 @@ class Recipient(Protocol):
     def has_taken(self, submission: Submission) -> bool: ...
     def is_in_box(self, submission: Submission) -> bool: ...
     def may_reach_a_shell(self) -> bool: ...
-    def line_sent(self) -> None: ...
+    def before_enter(self) -> None: ...
     def refresh(self) -> None: ...
 
 
-class Typist:
+class Submitter:
     """Making one types the text. `OSError` means that none of it was typed."""
 
-    def __init__(self, to: Recipient, text: str, marker: str) -> None:
+    def __init__(self, to: SubmissionTarget, text: str, marker: str) -> None:
         self.submission = Submission(text, marker)
         self.is_stuck = self.is_over = False
         self.holds_keys = True
         """A person's keys wait, or they would land between the text and its Enter."""
-        self.receipt: asyncio.Future[Receipt] = asyncio.Future()
+        self.receipt: asyncio.Future[DeliveryReceipt] = asyncio.Future()
         self._to, self._device = to, to.device
         self._settings, self._discards = to.device.settings, to.device.discards
         self._deadline = time.monotonic() + to.receipt_seconds
@@ -72,7 +103,7 @@ class Typist:
             self._device.write(keys)
         self._task = asyncio.create_task(self._see_it_through())
 
-    def hear(self, output: bytes) -> None:
+    def scan_output(self, output: bytes) -> None:
         if self._settings.echoes or self.submission.was_printed:
             return
         marker, heard = self.submission.marker.encode(), self._heard + output
@@ -96,15 +127,15 @@ class Typist:
         text, is_canonical = self.submission.text, self._settings.is_canonical
         is_pasted = not is_canonical and BRACKETED_PASTE in self._to.display.modes
         is_quoted = self._to.may_reach_a_shell()
-        keys = pasting.keys_for(text, is_pasted, is_quoted)
+        keys = keys_for(text, is_pasted, is_quoted)
         # A shell behind `ssh` has a terminal of its own, and a cut line would lose its last quote.
         may_be_cut = is_canonical or (is_quoted and not is_pasted)
-        if not may_be_cut or len(keys) <= pasting.MAX_CANONICAL_LINE_BYTES:
+        if not may_be_cut or len(keys) <= MAX_CANONICAL_LINE_BYTES:
             return keys
         data = text.encode(errors="replace")
         file = self._to.launch.folder / f"message-{sha256(data).hexdigest()[:16]}.txt"
         file.write_bytes(data)
-        return pasting.keys_for(pasting.pointer(text, file), is_pasted, is_quoted)
+        return keys_for(_file_pointer(text, file), is_pasted, is_quoted)
 
     async def _see_it_through(self) -> None:
         try:
@@ -146,7 +177,7 @@ class Typist:
         return to.is_recognised and not to.shows_dialog
 
     def _enter(self, line: bytes = b"") -> None:
-        self._to.line_sent()
+        self._to.before_enter()
         self._device.write(line + self._settings.enter)
         self._is_entered, self.holds_keys = True, False
 

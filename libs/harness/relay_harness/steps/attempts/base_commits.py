@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from relay_flows.graph import Graph
-from relay_flows.references import INPUT, ITEM, look_up, text_of
+from relay_flows.references import INPUT, ITEM, look_up, resolve_text
 from relay_host.git.repository import Repository
 from relay_proto.jsontext import clean
 from relay_proto.runs.failures import StepFailureError
@@ -57,7 +57,7 @@ def _repos_named(graph: Graph, values: Mapping[str, Any]) -> Iterator[str]:
         for seen in _values_by_item(step, values) if isinstance(step, MapStep) else [values]:
             if worktree:
                 with suppress(StepFailureError):
-                    yield text_of("worktree.repo", worktree.repo, seen) or ""
+                    yield resolve_text("worktree.repo", worktree.repo, seen) or ""
             if body:
                 yield from _repos_named(body, seen)
 

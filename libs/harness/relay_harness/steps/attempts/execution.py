@@ -12,27 +12,30 @@ from pydantic import ValidationError
 
 from relay_harness.providers.base import Meter
 from relay_harness.providers.registry import ProviderRegistry
-from relay_harness.steps.attempts.context import Job, Products, ValidateInProcess
-from relay_harness.steps.attempts.run_context import Workbench
-from relay_harness.steps.attempts.spend import Accounting, Metering
-from relay_harness.steps.attempts.transcript import Transcript
+from relay_harness.steps.attempts.context import AttemptContext, ValidateInProcess
+from relay_harness.steps.attempts.outputs import StepOutputs
+from relay_harness.steps.attempts.run_context import RunContext
+from relay_harness.steps.attempts.spend import Accounting, SpendMonitor
+from relay_harness.steps.attempts.transcript import AttemptTranscript
 from relay_harness.steps.attempts.validators import require_validators
-from relay_harness.steps.attempts.worktrees import Entered, checkout_for
+from relay_harness.steps.attempts.worktrees import checkout_for
 from relay_harness.steps.command import BadExit, run_command
 from relay_harness.steps.prompt import run_prompt
+from relay_host.git.worktree import EnteredWorktree
 from relay_host.processes.deadline import Deadline
 from relay_host.processes.guardian import Guardian
 from relay_host.processes.launcher import Launcher, Superseded
-from relay_proto.errors import NoProvider, RelayError, faults_of
+from relay_proto.errors import NoProvider, RelayError
+from relay_proto.faults import faults_of
 from relay_proto.runs.failures import Failure, FailureCode, StepFailureError
 from relay_proto.runs.flow import AgentStep, CommandStep, PromptStep, WorkStep
-from relay_proto.runs.values import Assignment, AttemptEnding, KeptOutput, Outcome
+from relay_proto.runs.values import Assignment, AttemptEndStatus, AttemptOutcome, KeptOutput
 from relay_proto.spend import UNKNOWN_SPEND, Spend
 
-RunAgent = Callable[[AgentStep, Job, Meter], Awaitable[Products]]
+RunAgent = Callable[[AgentStep, AttemptContext, Meter], Awaitable[StepOutputs]]
 
 
-async def _no_agents(step: AgentStep, job: Job, meter: Meter) -> Products:
+async def _no_agents(step: AgentStep, job: AttemptContext, meter: Meter) -> StepOutputs:
     raise NoProvider("An `agent` step needs the services. Leave out `providers` and `run_dir`.")
 
 
@@ -40,7 +43,7 @@ async def _always_wanted() -> None:
     pass
 
 
-class Execution:
+class AttemptExecution:
     """`confirm` raises `Superseded` if another attempt may have taken this one's place."""
 
     def __init__(
@@ -54,17 +57,17 @@ class Execution:
         validate_in_process: ValidateInProcess | None = None,
     ) -> None:
         self.assignment = assignment
-        self.transcript = Transcript()
+        self.transcript = AttemptTranscript()
         self._guardian, self._providers, self._run_agent = guardian, providers, run_agent
         self._confirm = confirm
         self._validate_in_process = validate_in_process
-        self._metering = Metering(assignment, accounting, self._fail)
+        self._metering = SpendMonitor(assignment, accounting, self._fail)
         self._meter = self._metering.meter
         self._stopped_for: Failure | None = None
         self._stopped_as: Literal["cancelled", "lost"] | None = None
         self._deadline: Deadline | None = None
         self._timeout: float | None = None
-        self._worktree: Entered | None = None
+        self._worktree: EnteredWorktree | None = None
 
     def stop(self, status: Literal["cancelled", "lost"]) -> None:
         """End its processes. `run` then returns `status`, unless the work was done already."""
@@ -83,7 +86,7 @@ class Execution:
         if self._deadline:
             self._deadline.restart(0)
 
-    def if_lost(self) -> Outcome:
+    def outcome_if_lost(self) -> AttemptOutcome:
         """What to report should this process die now."""
         try:
             outcome = self._outcome("lost", self.transcript.recent(), cut_off=True)
@@ -92,11 +95,11 @@ class Execution:
             return self._without_the_providers_facts("lost", error)
         return outcome
 
-    async def run(self, open_bench: Callable[[], Awaitable[Workbench]]) -> Outcome:
+    async def run(self, open_bench: Callable[[], Awaitable[RunContext]]) -> AttemptOutcome:
         if self._stopped_as:
-            return Outcome(status=self._stopped_as)
+            return AttemptOutcome(status=self._stopped_as)
         if self._stopped_for:
-            return Outcome(status="failed", error=self._stopped_for)
+            return AttemptOutcome(status="failed", error=self._stopped_for)
         try:
             outcome = await self._run(open_bench)
             if self._worktree:
@@ -106,7 +109,7 @@ class Execution:
             return self._without_the_providers_facts("failed", error)
         return outcome
 
-    async def _run(self, open_bench: Callable[[], Awaitable[Workbench]]) -> Outcome:
+    async def _run(self, open_bench: Callable[[], Awaitable[RunContext]]) -> AttemptOutcome:
         deadline = Deadline()
         try:
             async with deadline as self._deadline:
@@ -121,7 +124,7 @@ class Execution:
             self._deadline = None
         return self._outcome("succeeded", self.transcript.kept(), **made._asdict())
 
-    async def _perform(self, bench: Workbench, deadline: Deadline) -> Products:
+    async def _perform(self, bench: RunContext, deadline: Deadline) -> StepOutputs:
         assignment = self.assignment
         step = bench.flow.step(assignment.step)
         assert isinstance(step, WorkStep)
@@ -133,7 +136,9 @@ class Execution:
             await begin()
             self._worktree = await bench.worktrees.enter(assignment, wanted, launcher)
             self._allow(deadline, None)
-        job = Job(assignment, bench, values, launcher, self.transcript, begin, self._worktree)
+        job = AttemptContext(
+            assignment, bench, values, launcher, self.transcript, begin, self._worktree
+        )
         job = replace(job, validate_in_process=self._validate_in_process)
         await require_validators(step, job)
         match step:
@@ -158,7 +163,7 @@ class Execution:
         if not (self._stopped_as or self._stopped_for):
             deadline.restart(seconds or None)
 
-    def _failed(self, error: BaseException, cut_off: bool) -> Outcome:
+    def _failed(self, error: BaseException, cut_off: bool) -> AttemptOutcome:
         if cut_off and self._stopped_as:
             return self._outcome(self._stopped_as, self.transcript.kept(), cut_off=True)
         if cut_off and self._stopped_for:
@@ -194,12 +199,16 @@ class Execution:
         return Failure(code=FailureCode.STEP_FAILED, message=message)
 
     def _outcome(
-        self, status: AttemptEnding, output: KeptOutput | None, cut_off: bool = False, **more: Any
-    ) -> Outcome:
+        self,
+        status: AttemptEndStatus,
+        output: KeptOutput | None,
+        cut_off: bool = False,
+        **more: Any,
+    ) -> AttemptOutcome:
         spend = self._metering.spend
         if cut_off and self._meter.invoked and not spend:
             spend = (UNKNOWN_SPEND,)
-        return Outcome(
+        return AttemptOutcome(
             status=status,
             output=output,
             spend=spend,
@@ -208,18 +217,20 @@ class Execution:
             **more,
         )
 
-    def _without_the_providers_facts(self, status: AttemptEnding, error: Exception) -> Outcome:
+    def _without_the_providers_facts(
+        self, status: AttemptEndStatus, error: Exception
+    ) -> AttemptOutcome:
         """Build the outcome when a provider's own values have spoilt it. Keep a sound cost."""
         spend: tuple[Spend, ...] = (UNKNOWN_SPEND,) if self._meter.invoked else ()
         with suppress(Exception):
-            spend = Outcome(status=status, spend=self._metering.spend).spend or spend
+            spend = AttemptOutcome(status=status, spend=self._metering.spend).spend or spend
         faults = faults_of(error) if isinstance(error, ValidationError) else [error]
         cause = self.transcript.mask(" ".join(map(str, faults)).encode(errors="replace"))
         message = (
             f"Its outcome cannot be built. Mend its provider. {cause.decode(errors='replace')}"
         )
         failed = status == "failed"
-        return Outcome(
+        return AttemptOutcome(
             status=status,
             error=Failure(code=FailureCode.STEP_FAILED, message=message) if failed else None,
             output=self.transcript.kept() if failed else self.transcript.recent(),

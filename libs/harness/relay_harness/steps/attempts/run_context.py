@@ -2,34 +2,82 @@
 
 import asyncio
 import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
+from io import BytesIO
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
+from relay_flows import ids
 from relay_flows.compiled import CompiledFlow, read_flow
-from relay_flows.prompts import printable
 from relay_flows.references import INPUT
-from relay_harness.steps.attempts.handoff_folders import HandoffFolders
-from relay_harness.steps.attempts.secrets import secrets_in
-from relay_harness.steps.attempts.source import RunSource
-from relay_harness.steps.attempts.unpacking import place, unpack
+from relay_flows.templates import json_printable
+from relay_harness.steps.attempts.secrets import STACK_SECRETS, secrets_in
 from relay_harness.steps.attempts.worktrees import Worktrees
+from relay_host.files import write_atomically
 from relay_proto import jsontext
 from relay_proto.content import Content
-from relay_proto.runs.failures import StepFailureError
-from relay_proto.runs.values import MISSING_ENV, Assignment, missing_variables
+from relay_proto.limits import limits
+from relay_proto.runs.failures import FailureCode, StepFailureError
+from relay_proto.runs.values import MISSING_ENV, Assignment, describe_missing_variables
+from relay_proto.streams import new_id
 
-STACK_SECRETS = frozenset(
-    {
-        *("RELAY_DATABASE_URL", "RELAY_NATS_URL", "RELAY_SECRET_KEY"),
-        *("RELAY_METRICS_TOKEN", "RELAY_OWNER_TOKEN", "RELAY_TOKEN"),
-    }
-)
-PARSED_BLOBS = 8
+
+class RunSource(Protocol):
+    """Each call waits out any outage."""
+
+    async def read(self, content: Content) -> bytes: ...
+
+    async def handoffs(self, step: str, after: int) -> Sequence[tuple[str, Content]]: ...
+
+    async def caller_environment(self) -> Mapping[str, str]: ...
+
+
+class HandoffFolders:
+    """A loop may write a name again. The folders are this object's own, and it fills one at a time,
+    so an older value never replaces a newer one.
+    """
+
+    def __init__(self, run_folder: Path, source: RunSource) -> None:
+        self._store, self._source = run_folder / "handoffs", source
+        self._folders = self._store / new_id()
+        self._listed: dict[str, int] = {}
+        self._filling = asyncio.Lock()
+
+    async def folder_for(self, assignment: Assignment) -> Path:
+        scope = ids.scope_of(assignment.step)
+        folder = self._folders / sha256(scope.encode()).hexdigest()[:16]
+        folder.mkdir(parents=True, exist_ok=True)
+        async with self._filling:
+            if (had := self._listed.get(scope, 0)) < assignment.handoffs_written:
+                for name, content in dict(
+                    await self._source.handoffs(assignment.step, had)
+                ).items():
+                    draft = self._store / f"{new_id()}.link"
+                    draft.symlink_to(await self._stored(content))
+                    draft.replace(folder / f"{name}.json")
+                self._listed[scope] = assignment.handoffs_written
+            for name in assignment.absent_handoffs:
+                (folder / f"{name}.json").unlink(missing_ok=True)
+        return folder
+
+    async def _stored(self, content: Content) -> Path:
+        path = self._store / f"{content.blob or sha256(content.data).hexdigest()}.json"
+        if not path.exists():
+            write_atomically(path, await self._source.read(content), self._store)
+        return path
+
+
+MAX_PARSED_BLOBS = 8
 """The items of a map all read the same handoffs, which are parsed once."""
 
 
-class Places(NamedTuple):
+class RunFolders(NamedTuple):
     """None of them is made before a step needs it."""
 
     run: Path
@@ -42,7 +90,7 @@ class Places(NamedTuple):
 
 
 @dataclass
-class Workbench:
+class RunContext:
     source: RunSource
     flow: CompiledFlow
     folder: Path
@@ -63,13 +111,13 @@ class Workbench:
         self._parsed_sizes: dict[str, int] = {}
 
     @classmethod
-    async def open(cls, assignment: Assignment, source: RunSource, places: Places) -> Self:
+    async def open(cls, assignment: Assignment, source: RunSource, places: RunFolders) -> Self:
         flow_json = await source.read(assignment.flow)
         input_json = await source.read(assignment.input)
         flow, value = read_flow(flow_json), _parse(input_json)
         size = len(flow_json) + len(input_json)
         env = dict(await source.caller_environment())
-        if problem := missing_variables(assignment.env_names, env):
+        if problem := describe_missing_variables(assignment.env_names, env):
             raise StepFailureError(problem, reason=MISSING_ENV)
         if assignment.env_source == "spawner":
             env = {**os.environ, **env}
@@ -110,7 +158,7 @@ class Workbench:
         if not (flow_dir := self.folder / "flow").exists():
             await self._unpack(flow_dir)
         if not (run_input := self.folder / "input.json").exists():
-            place(run_input, await self.source.read(assignment.input), self.folder)
+            write_atomically(run_input, await self.source.read(assignment.input), self.folder)
         return {
             "RELAY_RUN_ID": assignment.run_id,
             "RELAY_STEP_ID": assignment.step,
@@ -130,16 +178,44 @@ class Workbench:
             data = await self.source.read(content)
             self._parsed[content.blob] = await asyncio.to_thread(_parse, data)
             self._parsed_sizes[content.blob] = content.size or 0
-            if len(self._parsed) > PARSED_BLOBS:
+            if len(self._parsed) > MAX_PARSED_BLOBS:
                 oldest = next(iter(self._parsed))
                 del self._parsed[oldest], self._parsed_sizes[oldest]
         return self._parsed[content.blob]
 
     async def _unpack(self, folder: Path) -> None:
         bundle = await self.source.read(self._bundle) if self._bundle else None
-        await asyncio.to_thread(unpack, bundle, folder)
+        await asyncio.to_thread(unpack_bundle, bundle, folder)
 
 
 def _parse(json: bytes) -> Any:
     """A map wraps its results in a list, so a handoff may be deeper than the limit on depth."""
-    return printable(jsontext.DECODER.decode(json.decode()))
+    return json_printable(jsontext.DECODER.decode(json.decode()))
+
+
+def unpack_bundle(bundle: bytes | None, folder: Path) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f"{folder.name}."))
+    try:
+        if bundle:
+            _extract_bundle(bundle, draft)
+        with suppress(OSError):  # Another spawner was first.
+            draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _extract_bundle(bundle: bytes, into: Path) -> None:
+    try:
+        with zipfile.ZipFile(BytesIO(bundle)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > limits().bundle_bytes:
+                message = (
+                    f"The flow's bundle unpacks to more than {limits().describe('bundle_bytes')}."
+                )
+                raise StepFailureError(message, FailureCode.LIMIT_EXCEEDED)
+            for member in archive.infolist():
+                path = Path(archive.extract(member, into))
+                if member.external_attr >> 16 & 0o100:
+                    path.chmod(0o755)
+    except zipfile.BadZipFile as error:
+        raise StepFailureError(f"The flow's bundle is not a zip file: {error}.") from None

@@ -25,7 +25,7 @@ def secrets_in(env: Mapping[str, str]) -> list[bytes]:
     return sorted(secrets | {secret.replace(b"\n", b"\r\n") for secret in secrets})
 
 
-def masked(text: bytes, secrets: Sequence[bytes]) -> bytes:
+def mask_secrets(text: bytes, secrets: Sequence[bytes]) -> bytes:
     """Mask a complete text. Line breaks are ignored, because a screen wraps a long secret."""
     masker = StreamMasker([secret.replace(b"\n", b"") for secret in secrets])
     unbroken = BytesIO(masker.feed(text.replace(b"\n", b"")) + masker.finish())
@@ -72,3 +72,11 @@ def _unfinished_start(data: bytes, secret: bytes) -> int:
         if secret.startswith(data[start:]):
             return start
     return len(data)
+
+
+STACK_SECRETS = frozenset(
+    {
+        *("RELAY_DATABASE_URL", "RELAY_NATS_URL", "RELAY_SECRET_KEY"),
+        *("RELAY_METRICS_TOKEN", "RELAY_OWNER_TOKEN", "RELAY_TOKEN"),
+    }
+)

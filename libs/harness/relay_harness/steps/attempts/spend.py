@@ -9,9 +9,9 @@ from functools import partial
 from relay_harness.providers.base import Meter
 from relay_harness.providers.pricing import (
     CostSettings,
-    lacks_a_price,
+    cost_by_model,
     load_price_list,
-    priced_by_model,
+    needs_price,
 )
 from relay_proto.errors import RelayError
 from relay_proto.runs.commands import ReportProgress
@@ -37,7 +37,7 @@ class Accounting:
     report: Callable[[ReportProgress], Awaitable[object]]
 
 
-class Metering:
+class SpendMonitor:
     """Watches one attempt's meter, and calls `stop` when the attempt must spend no more.
 
     The attempt's own spend is checked here, which also works during an outage. What the run's other
@@ -57,7 +57,7 @@ class Metering:
 
     @property
     def spend(self) -> tuple[Spend, ...]:
-        return priced_by_model(self.meter.spend, self._settings.prices)
+        return cost_by_model(self.meter.spend, self._settings.prices)
 
     def run_is_over_budget(self) -> None:
         self._run_is_over_budget = True
@@ -88,7 +88,7 @@ class Metering:
         if left is None or self.meter.replied:
             return
         spend = self.spend
-        unpriced = [part.model for part in spend if lacks_a_price(part)]
+        unpriced = [part.model for part in spend if needs_price(part)]
         if self._run_is_over_budget or round(known_usd(spend) - left, 9) > 0:
             self._stop(_OVER_BUDGET)
         elif unpriced and not self.meter.cost_follows:

@@ -1,12 +1,12 @@
 """What an attempt prints, in bounded memory and with its environment's secrets masked."""
 
-from relay_harness.steps.attempts.secrets import StreamMasker, masked
+from relay_harness.steps.attempts.secrets import StreamMasker, mask_secrets
 from relay_proto.content import INLINE_BYTES, Content
 from relay_proto.limits import limits
-from relay_proto.runs.values import KeptOutput, cut_mark
+from relay_proto.runs.values import KeptOutput, truncation_marker
 
 
-class Transcript:
+class AttemptTranscript:
     """Output is masked as it arrives, so no reader and no cut can expose a part of a secret."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Transcript:
         self._append(self._stderr.feed(data))
 
     def mask(self, data: bytes) -> bytes:
-        return masked(data, self._secrets)
+        return mask_secrets(data, self._secrets)
 
     def kept(self) -> KeptOutput | None:
         """Return the output to store. Call it only once the attempt has stopped printing."""
@@ -72,7 +72,7 @@ class Transcript:
 
     def _ends(self, head: bytes | bytearray, tail: bytes | bytearray) -> KeptOutput:
         cut = self.written - len(head) - len(tail)
-        data = b"".join([head, cut_mark(cut) if cut else b"", tail])
+        data = b"".join([head, truncation_marker(cut) if cut else b"", tail])
         return KeptOutput(
             content=Content.of(data), written=self.written, cut=cut, tail=len(tail) if cut else 0
         )

@@ -9,31 +9,30 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from relay.runs.backend import Env
+from relay.runs.backend import Env, caller_depth
 from relay.runs.local import inbox
 from relay.runs.local.driver import POLL_SECONDS, Driver
 from relay.runs.local.environments import ExplicitValues
 from relay.runs.local.folder import WORKSPACE, RunFolder
-from relay.runs.nesting import caller_depth
 from relay.runs.preparation import PreparedFork, PreparedRun
 from relay_domain.runs.fork_files import FlowSource, compare_files
 from relay_harness.providers.registry import ProviderRegistry
-from relay_harness.steps.attempts.unpacking import place
+from relay_host.files import write_atomically
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.decider import Wake
 from relay_proto.errors import InvalidRequest, InvalidSettings
 from relay_proto.events.cloudevents import CloudEvent, encode_cloud_event
-from relay_proto.events.inbound import Receipt
+from relay_proto.events.views import PublishReceipt
 from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork, ResumeRun, StartRun
-from relay_proto.runs.forks import FileUse
-from relay_proto.runs.requests import StartAnswer, Until, id_taken
-from relay_proto.runs.values import missing_variables
-from relay_proto.runs.views import RunFacts, RunResult
-from relay_proto.streams import new_id, trace_context
+from relay_proto.runs.requests import WaitUntil, id_taken_message
+from relay_proto.runs.values import StepFileUsage, describe_missing_variables
+from relay_proto.runs.views import RunDetails, RunResult, StartAnswer
+from relay_proto.streams import new_id
+from relay_proto.traces import traceparent_or_new
 
 
-class LocalRuns:
+class LocalBackend:
     def __init__(self, run_dir: Path, providers: ProviderRegistry) -> None:
         self._run_dir, self._providers = run_dir, providers
         self._drivers: dict[str, asyncio.Task[None]] = {}
@@ -52,7 +51,7 @@ class LocalRuns:
             env_source="caller",
             env_names=tuple(sorted(env or ())),
             depth=caller_depth(),
-            traceparent=trace_context(os.environ.get("TRACEPARENT")),
+            traceparent=traceparent_or_new(os.environ.get("TRACEPARENT")),
         )
         if not folder.has_run:
             folder.validators.use(run.flow.definition)
@@ -72,7 +71,7 @@ class LocalRuns:
         )
         if query.flow or query.input:
             query = query.model_copy(update={"files": await _compare_files(parent, query)})
-        traceparent = trace_context(os.environ.get("TRACEPARENT"))
+        traceparent = traceparent_or_new(os.environ.get("TRACEPARENT"))
         plan, env = await parent.ask(query), await self._env_after(parent, env)
         command = query.start(
             plan, folder.run_id, "caller", traceparent, caller_depth(), tuple(sorted(env))
@@ -105,7 +104,7 @@ class LocalRuns:
         given = Content.of(jsontext.dump(answers).encode())
         await self._folder(run_id).send(AnswerStep(run_id=run_id, step=step, answers=given))
 
-    async def emit(self, event: dict[str, Any]) -> Receipt:
+    async def emit(self, event: dict[str, Any]) -> PublishReceipt:
         with self._writing():
             return inbox.store(self._run_dir, event)
 
@@ -127,7 +126,7 @@ class LocalRuns:
         blobs = {name: str(folder.blobs.folder / str(c.blob)) for name, c in run.artifacts.items()}
         return RunResult(**vars(run.facts), handoffs=handoffs, artifacts=blobs)
 
-    async def read(self, run: RunFacts, content: Content) -> bytes:
+    async def read(self, run: RunDetails, content: Content) -> bytes:
         return await self._folder(run.run_id).blobs.read(WORKSPACE, content)
 
     async def with_artifacts_if_writable(self, run: RunResult, logger: logging.Logger) -> RunResult:
@@ -135,14 +134,16 @@ class LocalRuns:
         paths = {name: home / "artifacts" / name for name in run.artifacts}
         try:
             for name, blob in run.artifacts.items():
-                await asyncio.to_thread(place, paths[name], Path(blob).read_bytes(), home)
+                await asyncio.to_thread(
+                    write_atomically, paths[name], Path(blob).read_bytes(), home
+                )
         except OSError as error:
             logger.warning("Cannot write an artifact: %s. Its blob's path is given instead.", error)
             return run
         return run.model_copy(update={"artifacts": {n: str(path) for n, path in paths.items()}})
 
     async def events(
-        self, run_id: str, after: int = 0, follow: bool = True, until: Until = "end"
+        self, run_id: str, after: int = 0, follow: bool = True, until: WaitUntil = "end"
     ) -> AsyncGenerator[CloudEvent, None]:
         folder = self._folder(run_id)
         while True:
@@ -165,7 +166,7 @@ class LocalRuns:
     async def _env_after(self, folder: RunFolder, given: Env) -> dict[str, str]:
         """Lay `given` over a run's explicit values, for a resume or a fork. None may be lost."""
         env = {**self._explicit.read(folder.run_id), **(given or {})}
-        if problem := missing_variables(await folder.look(lambda run: run.env_names), env):
+        if problem := describe_missing_variables(await folder.look(lambda run: run.env_names), env):
             raise InvalidRequest(problem)
         return env
 
@@ -182,7 +183,7 @@ class LocalRuns:
             self._explicit.write(folder.run_id, {**(env or {}), **kept})
             accepted = await folder.send(command)
         self._drive(folder.run_id)
-        return StartAnswer(**vars(accepted), warnings=(id_taken(folder.run_id),) * taken)
+        return StartAnswer(**vars(accepted), warnings=(id_taken_message(folder.run_id),) * taken)
 
     def _drive(self, run_id: str) -> asyncio.Task[None]:
         if (task := self._drivers.get(run_id)) and task.done():
@@ -210,7 +211,7 @@ class LocalRuns:
             raise InvalidSettings(f"Cannot write in {self._run_dir}: {error}. {advice}") from None
 
 
-async def _compare_files(parent: RunFolder, query: PlanFork) -> dict[str, FileUse]:
+async def _compare_files(parent: RunFolder, query: PlanFork) -> dict[str, StepFileUsage]:
     async def source(flow: Content, bundle: Content | None) -> FlowSource:
         read = parent.blobs.read
         return FlowSource(

@@ -15,12 +15,12 @@ from relay.settings import read_cost_settings
 from relay_domain.runs.decide import budgets
 from relay_domain.runs.state import Run
 from relay_harness.providers.registry import ProviderRegistry
-from relay_harness.steps.attempts.execution import Execution
-from relay_harness.steps.attempts.run_context import Places, Workbench
+from relay_harness.steps.attempts.execution import AttemptExecution
+from relay_harness.steps.attempts.run_context import RunContext, RunFolders
 from relay_harness.steps.attempts.spend import Accounting
 from relay_host.processes.guardian import Guardian
 from relay_host.processes.open_files import raise_open_file_limit
-from relay_platform.tasks import until_set
+from relay_platform.tasks import wait_for_signal
 from relay_proto.content import Content
 from relay_proto.decider import Wake
 from relay_proto.runs.commands import (
@@ -68,9 +68,9 @@ class Driver:
     ) -> None:
         self._folder, self._providers, self._source = folder, providers, _Source(folder, env)
         self._holder = f"process.{new_id()}"
-        self._executions: set[Execution] = set()
+        self._executions: set[AttemptExecution] = set()
         self._reported = asyncio.Event()
-        self._bench: Workbench | None = None
+        self._bench: RunContext | None = None
 
     async def drive(self) -> None:
         """Until the run ends or pauses. If another process drives it, this does nothing."""
@@ -106,7 +106,7 @@ class Driver:
             if needs.wake:
                 await self._folder.send(Wake())
             elif not needs.claims:
-                await until_set(self._reported, POLL_SECONDS)
+                await wait_for_signal(self._reported, POLL_SECONDS)
 
     async def _look(self) -> _Needs:
         await attend_to_waits(self._folder)
@@ -124,14 +124,14 @@ class Driver:
             for id, pool in run.queued.items()
             if not run.stop
         ]
-        attention = DECIDER.attention(run, now := datetime.now(UTC))
+        attention = DECIDER.schedule(run, now := datetime.now(UTC))
         wake = attention.wake_at is not None and attention.wake_at <= now
         rest = attention.resting and not wake
         return _Needs(wake, rest, claims, run.cancelling, budgets.steps_to_stop(run))
 
     async def _attempt(self, assignment: Assignment, guardian: Guardian) -> None:
         accounting = Accounting(read_cost_settings, self._report_progress)
-        execution = Execution(
+        execution = AttemptExecution(
             assignment,
             guardian,
             self._providers,
@@ -150,10 +150,10 @@ class Driver:
         await asyncio.shield(self._folder.send(progress))
         self._reported.set()
 
-    async def _open_bench(self, assignment: Assignment) -> Workbench:
+    async def _open_bench(self, assignment: Assignment) -> RunContext:
         if not self._bench:
             work = self._folder.path / "work"
             home = self._folder.path.with_name(assignment.lineage) / "work"
-            places = Places(work, home / "cwd", work / "bundles", home / "worktrees")
-            self._bench = await Workbench.open(assignment, self._source, places)
+            places = RunFolders(work, home / "cwd", work / "bundles", home / "worktrees")
+            self._bench = await RunContext.open(assignment, self._source, places)
         return self._bench

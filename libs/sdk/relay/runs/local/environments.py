@@ -13,8 +13,7 @@ from pathlib import Path
 from cryptography.fernet import Fernet, InvalidToken
 
 from relay.home import Home
-from relay_harness.steps.attempts.unpacking import place
-from relay_host.syncing import sync_file
+from relay_host.files import sync_file, write_atomically
 from relay_proto import jsontext
 
 
@@ -43,7 +42,9 @@ class ExplicitValues:
             self._unwritten[run_id] = dict(values)
             return
         file = self._file(run_id)
-        place(file, cipher.encrypt(jsontext.dump(dict(values)).encode()), file.parent, sync=True)
+        write_atomically(
+            file, cipher.encrypt(jsontext.dump(dict(values)).encode()), file.parent, sync=True
+        )
 
     def _file(self, run_id: str) -> Path:
         return self._run_dir / run_id / "env.sealed"

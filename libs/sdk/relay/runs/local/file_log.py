@@ -10,13 +10,12 @@ from typing import IO, Any
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from relay_harness.steps.attempts.unpacking import place
-from relay_host.syncing import sync_file, sync_path
-from relay_platform.log.stores import Append, StoredAnswer, Verdict, encode_event
+from relay_host.files import sync_file, sync_path, write_atomically
+from relay_platform.log.stores import Append, AppendRejection, StoredAnswer, encode_event
 from relay_proto.content import Content
 from relay_proto.errors import BlobMissing, InvalidSettings
 from relay_proto.model import Model
-from relay_proto.streams import Origin, Recorded
+from relay_proto.streams import Origin, RecordedEvent
 
 
 class FileBlobs:
@@ -41,7 +40,7 @@ class FileBlobs:
         return (self.folder / sha256).exists()
 
     def _write(self, path: Path, data: bytes) -> None:
-        place(path, data, self.folder, sync=True)
+        write_atomically(path, data, self.folder, sync=True)
 
 
 class _Event(Model):
@@ -69,10 +68,10 @@ class FileLog:
     def __init__(self, path: Path, blobs: FileBlobs) -> None:
         self._path, self._blobs = path, blobs
         self._bytes_read = self._lines_read = self._head = 0
-        self._streams: dict[str, list[Recorded]] = {}
+        self._streams: dict[str, list[RecordedEvent]] = {}
         self._answers: dict[tuple[str, str, str], StoredAnswer] = {}
 
-    async def append(self, append: Append) -> int | Verdict:
+    async def append(self, append: Append) -> int | AppendRejection:
         line = _line(append)
         with self._path.open("a+b") as file:
             # Nothing is awaited under the lock, so no task of this process can wait for it.
@@ -92,7 +91,7 @@ class FileLog:
             await asyncio.to_thread(sync_path, self._path.parent)
         return head
 
-    async def read_stream(self, stream: str, after: int, limit: int = 1000) -> list[Recorded]:
+    async def read_stream(self, stream: str, after: int, limit: int = 1000) -> list[RecordedEvent]:
         self._refresh()
         return self._streams.get(stream, [])[after : after + limit]
 
@@ -100,7 +99,7 @@ class FileLog:
         self._refresh()
         return self._answers.get((origin.workspace, origin.actor, origin.id))
 
-    def _verdict(self, append: Append) -> Verdict | None:
+    def _verdict(self, append: Append) -> AppendRejection | None:
         origin, changes = append.origin, append.changes
         if (origin.workspace, origin.actor, origin.id) in self._answers:
             return "repeat"
@@ -133,7 +132,7 @@ class FileLog:
             raise InvalidSettings(f"{place} is damaged. Restore the file.") from None
         for event in commit.events:
             self._head += 1
-            recorded = Recorded(
+            recorded = RecordedEvent(
                 self._head,
                 event.stream,
                 event.version,

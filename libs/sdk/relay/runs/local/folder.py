@@ -4,21 +4,67 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
+from relay.flow_process import validate
+from relay.runs.loader import load_flow
 from relay.runs.local.file_log import FileBlobs, FileLog
-from relay.runs.local.validators import LocalValidators
-from relay_domain.runs import queries
-from relay_domain.runs.decide import RunDecider, existing
+from relay_domain.runs.decide import RunDecider, require_run
 from relay_domain.runs.state import Run
+from relay_domain.runs.views import answer_query, requested_version
+from relay_flows.definition import Flow
+from relay_harness.steps.attempts.run_context import unpack_bundle
+from relay_host.processes.threads import run_in_thread
 from relay_platform.log.deferred_work import DeferredWork
 from relay_platform.log.runtime import Runtime
 from relay_platform.log.stores import Stores
-from relay_proto.errors import InvalidRequest, NotFound
+from relay_proto.errors import FlowDefinitionError, InvalidRequest, NotFound
 from relay_proto.model import SLUG_PATTERN
-from relay_proto.runs.commands import RunCommand
+from relay_proto.runs.commands import RunCommand, RunValidators, ValidationResult
 from relay_proto.runs.values import run_stream
 from relay_proto.streams import AnswerT, Command, Origin, new_id
+
+_flows: dict[Path, Flow] = {}
+"""By the run's folder. It is shared, so that any orchestrator in the process can resume a run."""
+
+
+class LocalValidators:
+    def __init__(self, run_folder: Path, blobs: Path) -> None:
+        self._run_folder = run_folder
+        self._blobs = blobs
+
+    @property
+    def flow(self) -> Flow | None:
+        return _flows.get(self._run_folder)
+
+    def use(self, flow: Flow | None) -> None:
+        """Remember the flow of a new run, or that it needs none."""
+        _flows.pop(self._run_folder, None)
+        if flow:
+            _flows[self._run_folder] = flow
+
+    async def run(self, request: RunValidators) -> ValidationResult:
+        """Validate in a thread, so that a slow validator holds up no other run."""
+        return await run_in_thread(lambda: validate(request, lambda: self._load(request)))
+
+    async def send(self, origin: Origin, command: Command[Any]) -> ValidationResult:
+        assert isinstance(command, RunValidators)
+        return await self.run(command)
+
+    def _load(self, request: RunValidators) -> Flow:
+        """A later process imports the run's copy of the flow."""
+        if self.flow:
+            return self.flow
+        file, bundle = request.validators.code.file, request.validators.bundle
+        if not (file and bundle):
+            raise FlowDefinitionError(
+                "They were in the process that started the run, and the flow has no folder. "
+                "To go on, fork the run with flow=."
+            )
+        if not (copy := self._run_folder / "work" / "bundles" / str(bundle.blob)).exists():
+            unpack_bundle((self._blobs / str(bundle.blob)).read_bytes(), copy)
+        return _flows.setdefault(self._run_folder, load_flow(copy / file))
+
 
 ResultT = TypeVar("ResultT")
 
@@ -65,9 +111,9 @@ class RunFolder:
         return command.answer_type().model_validate_json(answer.body)
 
     async def ask(self, query: RunCommand[AnswerT]) -> AnswerT:
-        answering = partial(queries.answer, query, WORKSPACE)
-        at = queries.version_wanted(query)
+        answering = partial(answer_query, query, WORKSPACE)
+        at = requested_version(query)
         return cast(AnswerT, await self._runtime.read(self.stream, answering, at))
 
     async def look(self, at: Callable[[Run], ResultT]) -> ResultT:
-        return await self._runtime.read(self.stream, lambda run: at(existing(run)))
+        return await self._runtime.read(self.stream, lambda run: at(require_run(run)))

@@ -8,18 +8,18 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from relay.runs.local.folder import RunFolder
-from relay_domain.runs.decide.listening import hear
+from relay_domain.runs.decide.waits import take_event
 from relay_domain.runs.state import Run
 from relay_proto import jsontext
 from relay_proto.content import Content
-from relay_proto.events.inbound import Receipt
+from relay_proto.events.views import PublishReceipt
 from relay_proto.runs.commands import CloseWaits, OfferEvent
 
 INBOX = ".events"
 """No run's id starts with a dot."""
 
 
-def store(run_dir: Path, event: dict[str, Any]) -> Receipt:
+def store(run_dir: Path, event: dict[str, Any]) -> PublishReceipt:
     (folder := run_dir / INBOX).mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / ".gitignore").write_text("*\n")
     key = sha256(jsontext.dump([event["source"], event["id"]]).encode()).hexdigest()[:32]
@@ -29,8 +29,8 @@ def store(run_dir: Path, event: dict[str, Any]) -> Receipt:
         try:
             os.link(draft.name, folder / f"{key}.json")
         except FileExistsError:
-            return Receipt(stored=0, duplicates=1)
-    return Receipt(stored=1, duplicates=0)
+            return PublishReceipt(stored=0, duplicates=1)
+    return PublishReceipt(stored=1, duplicates=0)
 
 
 async def attend_to_waits(folder: RunFolder) -> None:
@@ -53,6 +53,6 @@ def _first_offer(run: Run, inbox: Path) -> OfferEvent | None:
             received_at=event.value["time"],
             event=event,
         )
-        if offer.received_at >= run.started_at and hear(run, offer):
+        if offer.received_at >= run.started_at and take_event(run, offer):
             offers.append(offer)
     return min(offers, key=lambda offer: offer.received_at, default=None)

@@ -9,11 +9,11 @@ from starlette.responses import Response
 from relay_gateway.agents import actions, listings
 from relay_gateway.agents import terminal_routes as terminals
 from relay_gateway.agents.queries import describe, find, read
+from relay_gateway.console.formatting import paginate
 from relay_gateway.console.forms import checked, with_lf
 from relay_gateway.console.page import Page
 from relay_gateway.console.pages.messages import send
-from relay_gateway.console.paging import window
-from relay_gateway.console.visit import Visit
+from relay_gateway.console.visit import PageRequest
 from relay_gateway.messages.actions import select
 from relay_gateway.messages.queries import Selection
 from relay_gateway.parameters import Position
@@ -36,7 +36,7 @@ class View(Model):
     turns: NonNegativeInt | None = None
 
 
-async def show_list(visit: Visit) -> Response:
+async def show_list(visit: PageRequest) -> Response:
     asked, database = visit.asked(Filter), visit.platform.database
     page = await listings.agents(database, visit.workspace, asked.ended, asked.cursor, ROWS)
     return await visit.show("agents.html", asked=asked, page=page, tree=family_tree(page.agents))
@@ -57,14 +57,14 @@ def family_tree(agents: Sequence[AgentSummary]) -> list[tuple[int, AgentSummary]
     return list(below(None, 0))
 
 
-async def show_agent(visit: Visit) -> Response:
+async def show_agent(visit: PageRequest) -> Response:
     found = await find(visit, visit.named("id"))
     visit.require_here(stream := found.stream)
     agent = await describe(visit, found)
     database, blobs = visit.platform.database, visit.platform.blobs
     cursors = [0, *await listings.turn_versions(database, stream)][:-1]
     start = visit.asked(View).turns
-    paged = window(cursors, TURNS, len(cursors) if start is None else start)
+    paged = paginate(cursors, TURNS, len(cursors) if start is None else start)
     turns = await listings.turns(database, blobs, stream, min(paged.shown, default=0), TURNS)
     mail = await select(visit, Selection(visit.workspace, address=agent.name), MESSAGES)
     parent = agent.parent and await read(visit, agent_stream(visit.workspace, agent.parent))
@@ -80,20 +80,20 @@ async def show_agent(visit: Visit) -> Response:
     )
 
 
-async def press_keys(visit: Visit) -> None:
+async def press_keys(visit: PageRequest) -> None:
     text = with_lf(visit.posted.get("text", "")) + KEYS.get(visit.posted.get("key", ""), "")
     await terminals.write_keys(visit.named("id"), checked(KeysRequest, {"text": text}), visit)
 
 
-async def interrupt(visit: Visit) -> None:
+async def interrupt(visit: PageRequest) -> None:
     await terminals.interrupt(visit.named("id"), visit)
 
 
-async def release(visit: Visit) -> None:
+async def release(visit: PageRequest) -> None:
     await actions.release(visit, visit.named("id"), wait=0)
 
 
-async def _screen(visit: Visit, agent_id: str) -> str | None:
+async def _screen(visit: PageRequest, agent_id: str) -> str | None:
     """The rest of the page is worth showing while its spawner is away."""
     with suppress(Unavailable, AgentEnded):
         return (await terminals.read_screen(agent_id, visit)).text.rstrip()

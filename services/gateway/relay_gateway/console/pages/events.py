@@ -5,24 +5,22 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 from starlette.responses import Response
 
-from relay_gateway.console.excerpts import Excerpt
-from relay_gateway.console.formatting import pretty
+from relay_gateway.console.formatting import Excerpt, pretty
 from relay_gateway.console.page import Page
-from relay_gateway.console.visit import Visit
+from relay_gateway.console.visit import PageRequest
 from relay_gateway.events import actions as reading
 from relay_gateway.runs.flow_routes import list_triggers
-from relay_platform.log.choices import Choice
+from relay_platform.log.event_log import EventFilter
 from relay_proto import jsontext
 from relay_proto.agents.values import AGENT
-from relay_proto.events.cloudevents import encode_cloud_event
-from relay_proto.events.inbound import EventReceived
-from relay_proto.events.triggers import TRIGGER
+from relay_proto.events.cloudevents import EventReceived, encode_cloud_event
+from relay_proto.events.values import TRIGGER
 from relay_proto.fields import Text
 from relay_proto.messages.values import MESSAGE
 from relay_proto.model import Model, Slug
 from relay_proto.planrelay.values import RELAY
 from relay_proto.runs.values import RUN
-from relay_proto.streams import INBOUND, Recorded, Stream
+from relay_proto.streams import INBOUND, RecordedEvent, Stream
 
 ROWS = 50
 CATEGORIES = {
@@ -47,7 +45,7 @@ class Filter(Model):
 
 
 class Row(NamedTuple):
-    recorded: Recorded
+    recorded: RecordedEvent
     event: dict[str, Any]
     """As a CloudEvent."""
     url: str | None
@@ -60,9 +58,9 @@ class Row(NamedTuple):
         return Excerpt.of(pretty(self.event), data.blob if data else None)
 
 
-async def show_log(visit: Visit) -> Response:
+async def show_log(visit: PageRequest) -> Response:
     asked = visit.asked(Filter)
-    choice = Choice(
+    choice = EventFilter(
         visit.workspace,
         categories=[asked.category] if asked.category else (),
         types=[f"{asked.type.strip().removesuffix('*')}*"] if asked.type else (),
@@ -78,11 +76,11 @@ async def show_log(visit: Visit) -> Response:
     )
 
 
-async def show_triggers(visit: Visit) -> Response:
+async def show_triggers(visit: PageRequest) -> Response:
     return await visit.show("triggers.html", triggers=(await list_triggers(visit)).triggers)
 
 
-def _row(visit: Visit, recorded: Recorded) -> Row:
+def _row(visit: PageRequest, recorded: RecordedEvent) -> Row:
     category, id, _ = Stream.of(recorded.stream)
     urls = {
         RUN: visit.url("runs", id, at=recorded.version),

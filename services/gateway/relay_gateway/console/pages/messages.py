@@ -4,14 +4,15 @@ from starlette.responses import Response
 
 from relay_gateway.console.forms import checked, filled, with_lf
 from relay_gateway.console.page import Page
-from relay_gateway.console.visit import Visit
+from relay_gateway.console.visit import PageRequest
 from relay_gateway.messages import actions
 from relay_gateway.messages.queries import Selection
 from relay_gateway.messages.routes import list_channels, resend_dead_letter
-from relay_proto.errors import Fault, InvalidRequest, LimitExceeded, UnknownRecipient
+from relay_proto.errors import InvalidRequest, LimitExceeded, UnknownRecipient
+from relay_proto.faults import Fault
 from relay_proto.fields import Label
 from relay_proto.messages.requests import ResendRequest, SendRequest
-from relay_proto.messages.values import Thread
+from relay_proto.messages.values import ThreadId
 from relay_proto.model import Model, Slug
 
 ROWS = 30
@@ -19,7 +20,7 @@ ROWS = 30
 
 class Filter(Model):
     to: Label | None = None
-    thread: Thread | None = None
+    thread: ThreadId | None = None
     search: Label | None = None
     id: Slug | None = None
     """One message, however long."""
@@ -27,7 +28,7 @@ class Filter(Model):
     dead: bool = False
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     asked = visit.asked(Filter)
     selection = Selection(
         visit.workspace,
@@ -48,7 +49,7 @@ async def show(visit: Visit) -> Response:
     )
 
 
-async def send(visit: Visit) -> None:
+async def send(visit: PageRequest) -> None:
     text = with_lf(visit.posted.get("text", ""))
     fields = {"to": "", "text": text, **filled(visit.posted, "to", "thread", "mode")}
     request = checked(SendRequest, fields)
@@ -60,7 +61,7 @@ async def send(visit: Visit) -> None:
         raise type(error)("The message was not sent.", [fault]) from None
 
 
-async def resend(visit: Visit) -> None:
+async def resend(visit: PageRequest) -> None:
     request = checked(ResendRequest, filled(visit.posted, *ResendRequest.model_fields))
     await resend_dead_letter(request, visit)
 

@@ -8,18 +8,25 @@ from typing import Any
 
 from starlette.responses import Response
 
-from relay_domain.planrelay.starting_points import STARTING_POINTS
-from relay_gateway.console.forms import checked, nested
+from relay_domain.planrelay.template_store import STARTING_POINTS
+from relay_gateway.console.forms import checked, nested_fields
 from relay_gateway.console.page import Page, go_to
 from relay_gateway.console.paths import ROOT
-from relay_gateway.console.visit import Visit
+from relay_gateway.console.visit import PageRequest
 from relay_gateway.planrelay import invitations
 from relay_gateway.planrelay import plan_routes as plans
-from relay_proto.errors import Fault, InvalidRequest
+from relay_proto.errors import InvalidRequest
+from relay_proto.faults import Fault
 from relay_proto.model import Model
-from relay_proto.planrelay.plans import Preset, Template
-from relay_proto.planrelay.setup import Builder, Pairing, RelaySetup, Topic
-from relay_proto.planrelay.values import BUILDERS
+from relay_proto.planrelay.values import (
+    BUILDERS,
+    Builder,
+    Preset,
+    RelaySetup,
+    Template,
+    Topic,
+    TopicWithBuilders,
+)
 
 LAST_AGENTS, KEPT_FOR = "relay_last_agents", timedelta(days=365)
 _DEFAULTS = {name: f.default for name, f in RelaySetup.model_fields.items() if not f.is_required()}
@@ -30,7 +37,7 @@ class Pair(Model):
     agent_b: Builder
 
 
-async def show(visit: Visit, saved: str = "") -> Response:
+async def show(visit: PageRequest, saved: str = "") -> Response:
     plan = await plans.get_plan(visit)
     has_shelf = plan.plan == "developer"
     templates = (await plans.list_templates(visit)).templates if has_shelf else []
@@ -41,7 +48,7 @@ async def show(visit: Visit, saved: str = "") -> Response:
         saved=saved,
         defaults=_DEFAULTS | _last_agents(visit),
         starting_points={one.name: _fields_of(one, Topic) for one in STARTING_POINTS},
-        templates={one.name: _fields_of(one, Pairing) for one in templates},
+        templates={one.name: _fields_of(one, TopicWithBuilders) for one in templates},
         presets={
             seat: {one.name: _flat({seat: one.agent.model_dump()}) for one in presets}
             for seat in BUILDERS
@@ -49,8 +56,8 @@ async def show(visit: Visit, saved: str = "") -> Response:
     )
 
 
-async def create(visit: Visit) -> Response:
-    fields = nested(visit.posted, *RelaySetup.model_fields)
+async def create(visit: PageRequest) -> Response:
+    fields = nested_fields(visit.posted, *RelaySetup.model_fields)
     if "moderated" not in visit.posted:
         fields.pop("moderator", None)
     setup = checked(RelaySetup, fields)
@@ -61,17 +68,17 @@ async def create(visit: Visit) -> Response:
     return response
 
 
-async def save_template(visit: Visit) -> Response:
-    template = checked(Template, nested(visit.posted, *Template.model_fields))
+async def save_template(visit: PageRequest) -> Response:
+    template = checked(Template, nested_fields(visit.posted, *Template.model_fields))
     await plans.save_template(template, visit)
     return await show(visit, f"Saved the template “{template.name}”.")
 
 
-async def save_preset(visit: Visit) -> Response:
+async def save_preset(visit: PageRequest) -> Response:
     """Under the agent's name."""
     seat = visit.posted["_do"].removeprefix("save_")
     try:
-        agent = checked(Builder, nested(visit.posted, seat).get(seat, {}))
+        agent = checked(Builder, nested_fields(visit.posted, seat).get(seat, {}))
     except InvalidRequest as error:
         faults = [Fault(path=f"{seat}.{f.path}", message=f.message) for f in error.faults]
         raise InvalidRequest(error.message, faults) from None
@@ -79,7 +86,7 @@ async def save_preset(visit: Visit) -> Response:
     return await show(visit, f"Saved the preset “{agent.name}”.")
 
 
-def _last_agents(visit: Visit) -> dict[str, Any]:
+def _last_agents(visit: PageRequest) -> dict[str, Any]:
     with suppress(ValueError):
         kept = urlsafe_b64decode(visit.request.cookies.get(LAST_AGENTS, ""))
         return _fields_of(Pair.model_validate_json(kept), Pair)

@@ -6,10 +6,10 @@ from typing import get_args
 from pydantic import NonNegativeInt
 from starlette.responses import Response
 
-from relay_gateway.console.forms import checked, filled, nested
+from relay_gateway.console.formatting import paginate
+from relay_gateway.console.forms import checked, filled, nested_fields
 from relay_gateway.console.page import Page
-from relay_gateway.console.paging import window
-from relay_gateway.console.visit import Visit
+from relay_gateway.console.visit import PageRequest
 from relay_gateway.parameters import Position
 from relay_gateway.planrelay import invitations, listings
 from relay_gateway.planrelay import queries as reading
@@ -17,7 +17,7 @@ from relay_gateway.planrelay.actions import act
 from relay_proto.fields import Label
 from relay_proto.model import Model
 from relay_proto.planrelay import commands
-from relay_proto.planrelay.autopilot import StopAutopilot
+from relay_proto.planrelay.commands import StopAutopilot
 from relay_proto.planrelay.requests import (
     AuthorizeRequest,
     InviteRequest,
@@ -40,13 +40,13 @@ class View(Model):
     turns: NonNegativeInt | None = None
 
 
-async def show_list(visit: Visit) -> Response:
+async def show_list(visit: PageRequest) -> Response:
     asked, database = visit.asked(Filter), visit.platform.database
     page = await listings.relays(database, visit.workspace, asked.status, asked.cursor, ROWS)
     return await visit.show("relays.html", asked=asked, page=page, statuses=get_args(RelayStatus))
 
 
-async def show_relay(visit: Visit) -> Response:
+async def show_relay(visit: PageRequest) -> Response:
     asked, place = visit.asked(View), await _place(visit)
     relay = await reading.overview(visit, place)
     turns = (await reading.transcript(visit, place, after=0, wait=0, until_due=False)).turns
@@ -56,47 +56,47 @@ async def show_relay(visit: Visit) -> Response:
         now=datetime.now(UTC),
         names={"owner": "You"} | {seat: one.display_name for seat, one in relay.seats.items()},
         invitations=await invitations.pending(visit, place) if visit.is_owner else {},
-        turns=window(turns, TURNS, len(turns) if asked.turns is None else asked.turns),
+        turns=paginate(turns, TURNS, len(turns) if asked.turns is None else asked.turns),
         questions={question.id: question.text for turn in turns for question in turn.questions},
         revision=await reading.contract(visit, place, asked.revision) if relay.revisions else None,
     )
 
 
-async def invite(visit: Visit) -> None:
+async def invite(visit: PageRequest) -> None:
     seat = checked(InviteRequest, filled(visit.posted, "seat")).seat
     await invitations.invite(visit, await _place(visit), seat)
 
 
-async def authorize(visit: Visit) -> None:
+async def authorize(visit: PageRequest) -> None:
     request = checked(AuthorizeRequest, filled(visit.posted, *AuthorizeRequest.model_fields))
     await act(visit, await _place(visit), commands.Authorize, request=request)
 
 
-async def add_rounds(visit: Visit) -> None:
-    rounds = checked(RoundsRequest, nested(visit.posted, "rounds")).rounds
+async def add_rounds(visit: PageRequest) -> None:
+    rounds = checked(RoundsRequest, nested_fields(visit.posted, "rounds")).rounds
     await act(visit, await _place(visit), commands.AddRounds, rounds=rounds)
 
 
-async def remark(visit: Visit) -> None:
-    text = checked(RemarkRequest, nested(visit.posted, "text")).text
+async def remark(visit: PageRequest) -> None:
+    text = checked(RemarkRequest, nested_fields(visit.posted, "text")).text
     kind = commands.RaiseConcern if visit.posted.get("as") == "concern" else commands.PostNote
     await act(visit, await _place(visit), kind, text=text)
 
 
-async def clear(visit: Visit) -> None:
+async def clear(visit: PageRequest) -> None:
     concern = visit.posted.get("concern", "")
     await act(visit, await _place(visit), commands.ClearConcern, concern_id=concern)
 
 
-async def stop_autopilot(visit: Visit) -> None:
+async def stop_autopilot(visit: PageRequest) -> None:
     await act(visit, await _place(visit), StopAutopilot)
 
 
-async def cancel(visit: Visit) -> None:
+async def cancel(visit: PageRequest) -> None:
     await act(visit, await _place(visit), commands.CancelRelay)
 
 
-async def _place(visit: Visit) -> reading.Place:
+async def _place(visit: PageRequest) -> reading.Place:
     place = await reading.locate(visit, visit.named("id"))
     visit.require_here(place.stream)
     return place

@@ -7,16 +7,16 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import NamedTuple
 
-from relay_domain.runs import view
 from relay_domain.runs.state import Run
+from relay_domain.runs.views import blocked_by, step_tally, step_wait, steps_in_order
 from relay_flows import ids
 from relay_flows.graph import Node
 from relay_gateway.console import drawings as graph
-from relay_gateway.console.drawing.timeline import Timeline
-from relay_gateway.console.paging import Window, window
+from relay_gateway.console.drawings import Timeline
+from relay_gateway.console.formatting import Window, paginate
 from relay_proto.runs.values import StepStatus
-from relay_proto.runs.views import StepTally, StepWait
-from relay_proto.spend import Spend, Total
+from relay_proto.runs.views import StepCounts, StepWait
+from relay_proto.spend import Spend, SpendTotal
 
 NODES, ROWS, BODIES = 60, 50, 200
 WAITS = 5
@@ -52,15 +52,15 @@ class Outline:
     @property
     def holders(self) -> list[tuple[str, int]]:
         """The loops and maps around the scope, the outermost first."""
-        return [ids.owner_of(scope) for scope in ids.outwards(self.scope) if scope][::-1]
+        return [ids.owner_of(scope) for scope in ids.enclosing_scopes(self.scope) if scope][::-1]
 
     @cached_property
     def counts(self) -> Counter[str]:
         return Counter(step.status for step in self.run.steps.values())
 
     @cached_property
-    def tally(self) -> StepTally:
-        return view.tally(self.run)
+    def tally(self) -> StepCounts:
+        return step_tally(self.run)
 
     @property
     def held_up(self) -> list[tuple[str, StepWait]]:
@@ -70,41 +70,41 @@ class Outline:
         return [(id, wait) for id, wait in waits if wait.until or self.now - wait.since > BRIEF]
 
     def waiting(self, id: str) -> StepWait | None:
-        return view.waiting(self.run, id)
+        return step_wait(self.run, id)
 
     def blocked_by(self, id: str) -> tuple[str, ...]:
-        return view.blocked_by(self.run, id)
+        return blocked_by(self.run, id)
 
     @cached_property
-    def total(self) -> Total:
-        return Total.of(spend for spends in self._spends.values() for spend in spends)
+    def total(self) -> SpendTotal:
+        return SpendTotal.of(spend for spends in self._spends.values() for spend in spends)
 
     @property
-    def models(self) -> dict[str, Total]:
-        return {model: Total.of(spends) for model, spends in self._spends.items()}
+    def models(self) -> dict[str, SpendTotal]:
+        return {model: SpendTotal.of(spends) for model, spends in self._spends.items()}
 
-    def cost_of(self, id: str) -> Total | None:
-        return Total.of(spends) if (spends := self.run.steps[id].spend) else None
+    def cost_of(self, id: str) -> SpendTotal | None:
+        return SpendTotal.of(spends) if (spends := self.run.steps[id].spend) else None
 
     def nodes(self, start: int | None) -> Window[Node]:
         order = self.run.flow.graph_at(self.scope).order
-        return window(order, NODES, self._place([self.scope + node.id for node in order], start))
+        return paginate(order, NODES, self._place([self.scope + node.id for node in order], start))
 
     def drawing(self, nodes: Window[Node]) -> graph.Drawing:
-        return graph.draw(nodes.shown)
+        return graph.draw_graph(nodes.shown)
 
     def rows(self, start: int | None, only: StepStatus | None) -> Window[str]:
         steps = [
-            id for id in view.in_order(self.run, "") if only in (None, self.run.steps[id].status)
+            id for id in steps_in_order(self.run, "") if only in (None, self.run.steps[id].status)
         ]
-        return window(steps, ROWS, self._place(steps, start))
+        return paginate(steps, ROWS, self._place(steps, start))
 
     def timeline(self, rows: Window[str]) -> Timeline:
         return Timeline.of((a for id in rows.shown for a in self.run.steps[id].attempts), self.now)
 
     def bodies(self, start: int) -> Window[Body]:
         """Of the selected step."""
-        scopes = window(list(self.run.body_scopes(self.selected or "")), BODIES, start)
+        scopes = paginate(list(self.run.body_scopes(self.selected or "")), BODIES, start)
         return Window([self._body(scope) for scope in scopes.shown], *scopes[1:])
 
     def _body(self, scope: str) -> Body:

@@ -5,9 +5,9 @@ from typing import get_args
 
 from starlette.responses import Response
 
-from relay_gateway.console.drawing import costs
+from relay_gateway.console import drawings as costs
 from relay_gateway.console.page import Page
-from relay_gateway.console.visit import Visit
+from relay_gateway.console.visit import PageRequest
 from relay_gateway.parameters import Position
 from relay_gateway.runs import queries as listings
 from relay_proto.fields import Label
@@ -24,18 +24,22 @@ class Filter(Model):
     period: costs.Period = "week"
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     asked, now = visit.asked(Filter), datetime.now(UTC)
     database, workspace = visit.platform.database, visit.workspace
-    by_hour = await listings.hourly_costs(database, workspace, costs.beginning(asked.period, now))
+    by_hour = await listings.hourly_costs(
+        database, workspace, costs.period_start(asked.period, now)
+    )
     return await visit.show(
         "runs.html",
         asked=asked,
         now=now,
-        page=await listings.runs(database, workspace, asked.status, asked.flow, asked.cursor, ROWS),
+        page=await listings.list_runs(
+            database, workspace, asked.status, asked.flow, asked.cursor, ROWS
+        ),
         flows=await listings.flow_names(database, workspace),
         statuses=get_args(RunStatus),
-        chart=costs.draw(by_hour, asked.period, now),
+        chart=costs.draw_cost_chart(by_hour, asked.period, now),
     )
 
 

@@ -3,10 +3,10 @@
 from starlette.responses import Response
 
 from relay_gateway.console.fields import input_fields, read_fields
-from relay_gateway.console.forms import checked, filled, nested
+from relay_gateway.console.forms import checked, filled, nested_fields
 from relay_gateway.console.page import Page
 from relay_gateway.console.pages.run import go_to_run
-from relay_gateway.console.visit import Visit
+from relay_gateway.console.visit import PageRequest
 from relay_gateway.runs import flows
 from relay_gateway.runs.routes import start_run
 from relay_proto.fields import Label
@@ -20,7 +20,7 @@ class Chosen(Model):
     flow: Label | None = None
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     pushed = (await flows.pushed_flows(visit)).flows
     name = visit.asked(Chosen).flow or next((one.name for one in pushed), None)
     flow = await flows.describe(visit, name) if name else None
@@ -28,12 +28,12 @@ async def show(visit: Visit) -> Response:
     return await visit.show("start.html", pushed=pushed, flow=flow, fields=fields)
 
 
-async def start(visit: Visit) -> Response:
+async def start(visit: PageRequest) -> Response:
     flow = await flows.describe(visit, visit.posted.get("flow", ""))
     request = {
         "flow": flow.name,
         "input": read_fields(input_fields(flow.input), visit.posted),
-        **nested(filled(visit.posted, *OPTIONS), "options"),
+        **nested_fields(filled(visit.posted, *OPTIONS), "options"),
     }
     return go_to_run(visit, await start_run(checked(StartRequest, request), visit))
 

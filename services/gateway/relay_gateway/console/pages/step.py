@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from relay_domain.runs import values
 from relay_domain.runs.state import Attempt, Run
-from relay_flows import prompts
-from relay_gateway.console.excerpts import EXCERPT_BYTES, Excerpt, json_excerpt
-from relay_gateway.console.formatting import printed
-from relay_gateway.console.visit import Visit
+from relay_flows.templates import render_with_context
+from relay_gateway.console.formatting import EXCERPT_BYTES, Excerpt, json_excerpt, printed
+from relay_gateway.console.visit import PageRequest
 from relay_proto.errors import Unavailable
 from relay_proto.runs.commands import ReadOutput
 from relay_proto.runs.failures import StepFailureError
@@ -29,7 +28,7 @@ class StepDetails(NamedTuple):
 
 
 async def step_details(
-    visit: Visit, run: Run, id: str, number: int | None, at: int | None
+    visit: PageRequest, run: Run, id: str, number: int | None, at: int | None
 ) -> StepDetails:
     """With the attempt of that number, or else the last. `at` is the version of a replay."""
     spec, state = run.flow.step(id), run.steps[id]
@@ -45,21 +44,21 @@ async def step_details(
     )
 
 
-async def _prompt(visit: Visit, run: Run, id: str) -> Excerpt | None:
+async def _prompt(visit: PageRequest, run: Run, id: str) -> Excerpt | None:
     """No prompt is stored, so it is rendered again. Until the step starts, it is the template."""
     if not isinstance(spec := run.flow.step(id), PromptStep | AgentStep):
         return None
     text = (spec.prompt if isinstance(spec, PromptStep) else spec.task) or ""
     if run.steps[id].attempts:
-        used = values.used_by(run, id)
+        used = values.contents_used_by(run, id)
         await visit.platform.stores.attach(visit.workspace, [run.started.input, *used.values()])
         with suppress(StepFailureError):
-            text = prompts.with_context(text, spec.context_from, values.parsed(run, used))
+            text = render_with_context(text, spec.context_from, values.parse_with_input(run, used))
     return Excerpt.of(text) if text else None
 
 
 async def _output(
-    visit: Visit, run: Run, id: str, attempt: Attempt, at: int | None
+    visit: PageRequest, run: Run, id: str, attempt: Attempt, at: int | None
 ) -> Excerpt | None:
     if attempt.report and (kept := attempt.report.output):
         data = await visit.platform.blobs.read(visit.workspace, kept.content)

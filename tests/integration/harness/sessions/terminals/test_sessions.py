@@ -81,7 +81,7 @@ async def test_keys_written_before_the_start_reach_the_program(start):
 
 async def test_what_runs_beside_the_program_can_end_the_session(start):
     class Failing(GenericTerminal):
-        async def accompany(self):
+        async def run_alongside(self):
             raise StepFailureError("Its server is gone.")
 
     async with start(["cat"], Failing) as agent:

@@ -10,7 +10,7 @@ import uvloop
 
 from relay_harness.sessions.pty import base as terminal
 from relay_harness.sessions.pty import submission
-from relay_harness.sessions.pty.pasting import MAX_CANONICAL_LINE_BYTES, keys_for
+from relay_harness.sessions.pty.submission import MAX_CANONICAL_LINE_BYTES, keys_for
 from tests.support.sessions import mail
 from tests.support.terminals import (
     A_TURN,
@@ -139,8 +139,8 @@ async def test_enter_is_not_pressed_into_a_dialog_that_the_paste_opened(start):
 
 async def test_enter_is_not_pressed_into_a_screen_that_is_not_known(start, monkeypatch):
     class Unaware(Vendor):
-        def look(self):
-            return None if "Proceed?" in self.screen() else super().look()
+        def read_activity(self):
+            return None if "Proceed?" in self.screen() else super().read_activity()
 
     monkeypatch.setattr(submission, "SCREEN_SECONDS", 0.05)
     async with start("asks_when_it_gets_input", Unaware) as agent:

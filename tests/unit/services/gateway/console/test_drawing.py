@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from relay_domain.runs.state import Attempt
 from relay_flows.graph import Graph
+from relay_gateway.console import drawings as costs
 from relay_gateway.console import drawings as graph
-from relay_gateway.console.drawing import costs
-from relay_gateway.console.drawing.timeline import THINNEST, Timeline
-from relay_gateway.console.paging import window
+from relay_gateway.console.drawings import MIN_BAR_WIDTH, Timeline
+from relay_gateway.console.formatting import paginate
 from relay_proto.runs.flow import ParallelStep, ScriptStep
 
 NOW = datetime(2026, 3, 10, 14, 30, tzinfo=UTC)
@@ -23,7 +23,7 @@ def after(*names, **fields):
 
 
 def drawn(**steps):
-    drawing = graph.draw(Graph(steps).order)
+    drawing = graph.draw_graph(Graph(steps).order)
     return drawing, {box.node.id: box for box in drawing.boxes}
 
 
@@ -71,7 +71,7 @@ def test_a_route_is_marked_and_a_fork_reaches_its_join_only_by_its_branches():
 def test_a_part_of_a_graph_is_drawn_without_the_edges_from_outside():
     order = Graph({"a": after(), "b": after("a"), "c": after("a", "b")}).order
 
-    assert len(graph.draw(order[1:]).edges) == 1
+    assert len(graph.draw_graph(order[1:]).edges) == 1
 
 
 def test_a_running_attempt_reaches_to_now_and_an_instant_one_still_shows():
@@ -82,7 +82,11 @@ def test_a_running_attempt_reaches_to_now_and_an_instant_one_still_shows():
     attempts = [attempt(0, 2), attempt(5), attempt(10, 10)]
     timeline = Timeline.of(attempts, NOW + timedelta(seconds=10))
 
-    assert list(map(timeline.bar, attempts)) == [(0, 20), (50, 50), (100 - THINNEST, THINNEST)]
+    assert list(map(timeline.bar, attempts)) == [
+        (0, 20),
+        (50, 50),
+        (100 - MIN_BAR_WIDTH, MIN_BAR_WIDTH),
+    ]
 
 
 def test_hours_are_summed_by_day_and_a_small_cost_still_shows():
@@ -90,7 +94,7 @@ def test_hours_are_summed_by_day_and_a_small_cost_still_shows():
     first = today - timedelta(days=29)
     by_hour = {first - costs.HOUR: 99, first: 0.001, today: 1, today + 14 * costs.HOUR: 3}
 
-    chart = costs.draw(by_hour, "month", NOW)
+    chart = costs.draw_cost_chart(by_hour, "month", NOW)
 
     assert chart.columns[0] == (first, 0.001, costs.LOWEST)
     assert chart.columns[-1] == (today, 4, 100)
@@ -103,6 +107,6 @@ def test_hours_are_summed_by_day_and_a_small_cost_still_shows():
     [(2, "abc", None, 3), (3, "def", 0, 6), (6, "g", 3, None), (99, "g", 3, None)],
 )
 def test_a_window_is_the_page_that_holds_an_item(holding, shown, earlier, later):
-    page = window("abcdefg", 3, holding)
+    page = paginate("abcdefg", 3, holding)
 
     assert (page.shown, page.earlier, page.later) == (shown, earlier, later)

@@ -9,8 +9,9 @@ from starlette.datastructures import QueryParams
 
 from relay_gateway.console import formatting as wording
 from relay_gateway.console.fields import input_fields, read_fields
-from relay_gateway.console.forms import Form, nested
-from relay_proto.errors import Fault, InvalidRequest
+from relay_gateway.console.forms import Form, nested_fields
+from relay_proto.errors import InvalidRequest
+from relay_proto.faults import Fault
 
 
 class Size(Enum):
@@ -83,7 +84,7 @@ def test_a_fault_finds_its_field_and_no_other():
 def test_dotted_names_are_grouped_and_unknown_ones_left_out():
     typed = {"title": "T", "a.name": "N", "a.repo": "R", "_key": "k"}
 
-    assert nested(typed, "title", "a") == {"title": "T", "a": {"name": "N", "repo": "R"}}
+    assert nested_fields(typed, "title", "a") == {"title": "T", "a": {"name": "N", "repo": "R"}}
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import sys
 from types import SimpleNamespace
 
 from relay_domain.planrelay import views
+from relay_gateway.console.formatting import paginate
 from relay_gateway.console.forms import Form
-from relay_gateway.console.paging import window
 from relay_gateway.console.rendering import render
 from relay_proto.planrelay.values import relay_stream
 from relay_proto.planrelay.views import AutopilotView, PilotView
@@ -33,7 +33,7 @@ def test_a_relay_on_autopilot_shows_its_cost_and_leads_to_its_agents():
         url=lambda *parts, **query: "/".join(parts),
         form=lambda action, subject="": Form(action, action),
     )
-    rest = {"workspaces": [], "invitations": {}, "revision": None, "turns": window([], 1, 0)}
+    rest = {"workspaces": [], "invitations": {}, "revision": None, "turns": paginate([], 1, 0)}
 
     page = render("relay.html", visit=visit, relay=relay, **rest).body.decode()
 

@@ -1,6 +1,6 @@
 // Loaded by OpenCode's server for one life of an agent. It sets Relay up, and tells it of each turn.
 
-import { keepToPlans, restrict } from "../../providers/opencode/config.js"
+import { keepToPlans, restrict } from "./config.js"
 import { agent, say } from "./relay.js"
 
 delete process.env.npm_config_fetch_retries // It was for OpenCode's start, not for its tools.

@@ -1,1 +1,0 @@
-"""What `relay doctor` looks at. No check starts a stack or calls a model."""

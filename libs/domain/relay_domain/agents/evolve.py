@@ -1,0 +1,95 @@
+"""TODO: what this module holds."""
+
+from datetime import datetime
+
+from relay_domain.agents.state import AgentState
+from relay_proto.agents.events import (
+    AgentBlocked,
+    AgentBusy,
+    AgentCrashed,
+    AgentIdle,
+    AgentLeaseReplaced,
+    AgentReady,
+    AgentReleased,
+    AgentReminded,
+    AgentSpawned,
+    AgentStarted,
+    ConversationBegan,
+    IncarnationEnded,
+    ReleaseRequested,
+    ResultSubmitted,
+    TaskStateChanged,
+    TurnEnded,
+)
+from relay_proto.spend import sum_by_model
+from relay_proto.streams import Event
+
+
+def evolve(agent: AgentState | None, event: Event, at: datetime) -> AgentState:
+    if isinstance(event, AgentSpawned):
+        agent = AgentState(event, at, task_state="queued" if event.task else None)
+        agent.conversation_id = event.conversation_id
+    assert agent
+    agent.version += 1
+    match event:
+        case AgentStarted():
+            agent.life, agent.node, agent.holder = event.life, event.node, event.holder
+            agent.restart_at = agent.exit_code = None
+        case AgentLeaseReplaced():
+            agent.holder = event.holder
+        case ReleaseRequested():
+            agent.releasing = event.reason
+        case IncarnationEnded():
+            _end_incarnation(agent, event, at)
+        case AgentReady() | AgentIdle() | AgentBusy():
+            agent.status = "busy" if isinstance(event, AgentBusy) else "idle"
+            agent.was_ready, agent.reason, agent.screen = True, None, None
+        case AgentBlocked():
+            agent.status, agent.reason, agent.screen = "blocked", event.reason, event.screen
+        case _:
+            _track_work(agent, event)
+    _track_turn(agent, event, at)
+    return agent
+
+
+def _track_turn(agent: AgentState, event: Event, at: datetime) -> None:
+    match event:
+        case AgentBusy():
+            agent.turn_began_at = agent.turn_began_at or at
+            agent.turn_spend = event.spend or agent.turn_spend
+            agent.turn_error, agent.waits_for_limit = None, False
+        case TurnEnded():
+            agent.turn_began_at, agent.turn_spend = None, ()
+            agent.turn_error = event.error if event.status == "failed" else None
+            agent.unanswered = event.input if event.status == "failed" else None
+        case AgentIdle() | IncarnationEnded():
+            agent.turn_began_at, agent.turn_spend = None, ()
+        case AgentReminded():
+            agent.turn_error = None
+        case AgentBlocked(resets_at=datetime() as resets_at):
+            agent.waits_for_limit, agent.limit_resets_at = True, resets_at
+            agent.turn_error = None
+
+
+def _track_work(agent: AgentState, event: Event) -> None:
+    match event:
+        case ConversationBegan():
+            agent.conversation_id = event.conversation_id
+        case TaskStateChanged():
+            agent.task_state = event.state
+        case TurnEnded():
+            agent.spend = sum_by_model([*agent.spend, *event.spend])
+        case AgentReminded():
+            agent.reminded = True
+        case ResultSubmitted(final=True):
+            agent.result = event
+
+
+def _end_incarnation(agent: AgentState, event: IncarnationEnded, at: datetime) -> None:
+    agent.holder = agent.restart_at = None
+    agent.exit_code, agent.reason, agent.screen = event.exit_code, event.reason, event.screen
+    if isinstance(event, AgentCrashed):
+        agent.status, agent.was_ready, agent.restart_at = "starting", False, event.restart_at
+    else:
+        agent.status = "released" if isinstance(event, AgentReleased) else "exited"
+        agent.ended_at = at

@@ -1,0 +1,97 @@
+"""TODO: what this module holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from relay_harness.providers.base import Host
+from relay_harness.providers.codex.settings import read_user_config
+from relay_harness.providers.vendor_cli import run_probe
+from relay_proto.errors import NotLoggedIn
+
+LOGIN_ADVICE = (
+    "Run `codex login` on the spawner's host; or, to pay by the token, set CODEX_API_KEY and "
+    "pass `--billing api`."
+)
+KEPT_SETTINGS = (
+    *("model", "model_reasoning_effort", "model_verbosity"),
+    *("cli_auth_credentials_store", "analytics", "feedback", "project_root_markers"),
+)
+KEPT_IF_METERED = ("model_provider", "openai_base_url", "service_tier")
+
+
+@dataclass(frozen=True)
+class CodexSetup:
+    settings: dict[str, Any]
+    env: dict[str, str]
+
+    @property
+    def needs_login(self) -> bool:
+        return self.settings["model_provider"] == "openai" and not self.env.get("CODEX_API_KEY")
+
+    @property
+    def model_provider(self) -> Mapping[str, Any]:
+        """Its table in the user's file. Empty for those that Codex has built in."""
+        tables = self.settings.get("model_providers", {})
+        return next(iter(tables.values()), {})
+
+
+def read_step_setup(host: Host) -> CodexSetup:
+    return step_setup(read_user_config(host), host)
+
+
+def step_setup(config: Mapping[str, Any], host: Host) -> CodexSetup:
+    settings = {"model_provider": "openai"} | {
+        key: config[key] for key in KEPT_SETTINGS if key in config
+    }
+    env = dict(host.env)
+    if host.billing != "api":
+        return CodexSetup(settings, env)
+
+    # Codex ignores the usual two variables. Without the URL, a gateway's key would go to OpenAI.
+    if key := env.get("CODEX_API_KEY") or env.get("OPENAI_API_KEY"):
+        env["CODEX_API_KEY"] = key
+    if url := env.get("OPENAI_BASE_URL"):
+        settings["openai_base_url"] = url
+    settings |= {key: config[key] for key in KEPT_IF_METERED if key in config}
+    name, tables = str(settings["model_provider"]), config.get("model_providers")
+    if isinstance(tables, dict) and isinstance(tables.get(name), dict):
+        provider, secrets = _without_secrets(tables[name])
+        return CodexSetup(settings | {"model_providers": {name: provider}}, env | secrets)
+    return CodexSetup(settings, env)
+
+
+def _without_secrets(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Every user can read a command line, so a token or a header goes in a variable."""
+    table, secrets = dict(table), {}
+    if token := table.pop("experimental_bearer_token", None):
+        secrets[table.setdefault("env_key", "MODEL_PROVIDER_TOKEN")] = str(token)
+    match table.pop("http_headers", None), table.get("env_http_headers", {}):
+        case dict(fixed), dict(named):
+            variables = {header: f"MODEL_PROVIDER_TOKEN_{n}" for n, header in enumerate(fixed)}
+            secrets |= {variables[header]: str(value) for header, value in fixed.items()}
+            table["env_http_headers"] = variables | named
+    return table, secrets
+
+
+SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
+"""As `codex login status` names them. The tokens are those of a ChatGPT workspace."""
+
+
+def login_status(host: Host) -> str:
+    ran = run_probe(["codex", "login", "status"], host)
+    return (ran.stdout + ran.stderr).decode(errors="replace")
+
+
+def require_subscription(host: Host) -> None:
+    """What is not known is refused, since it may cost money."""
+    status = login_status(host)
+    if any(f"Logged in using {kind}" in status for kind in SUBSCRIPTIONS):
+        return
+    if "Not logged in" in status:
+        why = "Codex is not logged in."
+    elif "API key" in status:  # The rest of that line is a part of the key.
+        why = "Codex is logged in with an API key, so it would pay by the token."
+    else:
+        why = f"`codex login status` does not show a subscription: {status.strip()[-300:]!r}."
+    raise NotLoggedIn(f"{why} Billing is 'subscription', so API keys are withheld. {LOGIN_ADVICE}")
