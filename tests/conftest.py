@@ -28,7 +28,8 @@ def _private_home(tmp_path_factory, monkeypatch):
     """No test may reach the stack, or read the settings, of whoever runs it."""
     for name in [name for name in os.environ if name.startswith(("RELAY_", "OTEL_"))]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("RELAY_HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
+    home = tmp_path_factory.getbasetemp() / f"home-{os.urandom(6).hex()}"
+    monkeypatch.setenv("RELAY_HOME", str(home))
 
 
 @pytest.fixture(autouse=True)

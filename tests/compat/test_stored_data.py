@@ -108,12 +108,14 @@ def test_every_type_of_event_is_in_a_stored_log():
     assert not missing, "Have a story in tests/compat/recording cause them, and run `make compat`."
 
 
-def test_every_event_is_read_in_today_s_shape(release):
-    kinds = event_types()
+def test_every_event_is_read_with_each_value_that_was_stored(release):
     for row in release.log():
         data = bytes.fromhex(row["data"].removeprefix(r"\\x"))
         event = decode_event(type_of(row), int(row["schema_version"]), data)
-        assert isinstance(event, kinds[type_of(row)])
+        assert event.type == type_of(row)
+        if int(row["schema_version"]) == event.schema_version():  # Or an upcaster has changed it.
+            stored = json.loads(data)
+            assert as_then(event.model_dump(mode="json", by_alias=True), stored, set()) == stored
 
 
 def test_the_migrations_keep_every_event(release, upgraded):

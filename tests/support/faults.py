@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
@@ -79,6 +80,10 @@ class Rig:
             with frozen([child for parent in parents for child in parent.children()]):
                 yield
 
+    def lease_expiry(self):
+        """Return when the last lease runs out. Freeze the spawners first, or they renew it."""
+        return self.cli.sql("select max(expires_at) from leases")
+
     def heal(self):
         if not self.cli.home.endpoint():
             self.cli.json("up", "--replicas", self.replicas)
@@ -119,9 +124,8 @@ def scratch_rig(folder, replicas, **settings):
         yield Rig(cli, replicas)
 
 
-def outlast_a_lease():
-    """For the faults that are a span of time."""
-    time.sleep(LEASE_SECONDS + 1)
+def has_passed(moment):
+    return datetime.now(UTC) > moment
 
 
 def is_calling(*args):

@@ -14,7 +14,7 @@ from relay_cli.stack.processes import is_alive
 from relay_cli.stack.state import Stack
 from relay_proto import subjects
 from tests.support.bots import HARNESSES, SECONDS, acting_as, soon
-from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, outlast_a_lease
+from tests.support.faults import ONE_REPLICA, TWO_REPLICAS
 from tests.support.load import under_load
 from tests.support.stacks import eventually, flow_of, frozen, wait_for_end
 
@@ -164,7 +164,9 @@ def test_a_gateway_finishes_an_upload_and_turns_all_else_away(rig):
             assert b"event: end" not in stream.read()
             assert http.put("/v1/keepers/turned-away").json()["code"] == "UNAVAILABLE"
             eventually(lambda: asyncio.run(nobody_takes_events(rig)))
-            outlast_a_lease()
+            # A gateway that still ended leases would have ended this one a second after its expiry.
+            lapsed = "select now() - expires_at > '1 s' from leases where holder ~ 'turned-away'"
+            eventually(lambda: rig.cli.sql(lapsed))
             assert rig.cli.sql("delete from leases where holder ~ 'turned-away' returning true")
             yield event[10:]
 

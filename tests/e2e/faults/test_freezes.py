@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, outlast_a_lease, scratch_rig
+from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, has_passed, scratch_rig
 from tests.support.packages import install
 from tests.support.stacks import eventually, wait_for_end, write_flow
 
@@ -65,8 +65,10 @@ def test_a_sleep_of_the_whole_machine_loses_no_attempt(rig, runs):
     before = rig.cli.sql(leases)
     # The spawners wake last, so the orchestrators first see leases that have run out.
     spawners = rig.every("spawner")
-    with rig.frozen(*spawners), rig.frozen(*(name for name in rig.names if name not in spawners)):
-        outlast_a_lease()
+    with rig.frozen(*spawners):
+        expiry = rig.lease_expiry()
+        with rig.frozen(*(name for name in rig.names if name not in spawners)):
+            eventually(lambda: has_passed(expiry))
     run.wait_until(lambda: rig.cli.sql("select bool_and(expires_at > now()) from leases"))
     run.release()
     run.result()

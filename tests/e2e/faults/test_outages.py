@@ -3,13 +3,13 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.faults import ONE_REPLICA, is_calling, outlast_a_lease
+from tests.support.faults import ONE_REPLICA, has_passed, is_calling
 from tests.support.stacks import eventually, wait_for_end
 
 
@@ -21,9 +21,12 @@ def test_an_outage_longer_than_a_lease_loses_and_repeats_nothing(rig, runs, faul
     inside, between = runs.inside_and_between()
     leases = "select array_agg(holder order by holder) from leases"
     before = rig.cli.sql(leases)
-    with getattr(rig, fault)(server):
+    with ExitStack() as outage:
+        with rig.frozen(*rig.every("spawner")):
+            expiry = rig.lease_expiry()
+            outage.enter_context(getattr(rig, fault)(server))
         inside.release("held0")
-        outlast_a_lease()
+        eventually(lambda: has_passed(expiry))
     rig.heal()
     between.result()
     eventually(lambda: rig.cli.sql("select bool_and(expires_at > now()) from leases"))

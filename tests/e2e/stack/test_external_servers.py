@@ -1,6 +1,7 @@
 """A stack on a Postgres with TLS, and on three NATS servers with TLS."""
 
 import asyncio
+import json
 import signal
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -160,6 +161,16 @@ async def test_the_tracers_own_connection_has_tls_too(relay, collector, tmp_path
     await create_orchestrator().run(flow_of(quick=sh("true")), cwd=tmp_path)
 
     await soon(collector.spans)
+
+    query = """
+        select json_object_agg(application_name, encrypted) from (
+            select application_name, bool_and(ssl) as encrypted
+            from pg_stat_activity join pg_stat_ssl using (pid) group by application_name
+        ) as clients
+    """
+    encrypted = json.loads(await asyncio.to_thread(relay.sql, query))
+    assert encrypted["relay-traces"] is True
+    assert all(encrypted.values())
 
 
 async def test_the_loss_of_the_work_streams_leader_fails_no_run(servers, relay, tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -59,7 +60,7 @@ async def test_a_prompt_step_is_answered_by_the_mock(tmp_path):
 
     assert (result.status, result.handoffs) == ("succeeded", {"greet-out": {}})
     assert (result.cost_usd, result.usage) == (0, CANNED.usage)
-    assert not Path("../no-home").exists(), "it started a stack"
+    assert not Path(os.environ["RELAY_HOME"]).exists(), "it started a stack"
 
 
 async def test_a_response_may_be_a_function_that_sees_what_was_sent():

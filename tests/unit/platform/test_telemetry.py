@@ -17,10 +17,10 @@ from relay_proto.spend import Spend, Usage
 
 LOGGING = """
 import logging, warnings
-from relay_platform.logging import configure_logging, log, log_under
+from relay_platform.logging import configure_logging, bind_trace, logger
 configure_logging("router")
-log_under("00-" + "a" * 32 + "-" + "b" * 16 + "-01")
-log.info("ours")
+bind_trace("00-" + "a" * 32 + "-" + "b" * 16 + "-01")
+logger.info("ours")
 logging.getLogger("nats").error("theirs: %d", 1, exc_info=ValueError("why"))
 warnings.warn("old")
 """
@@ -109,6 +109,6 @@ def test_libraries_log_json_with_the_trace_too():
 
 def test_a_line_that_cannot_be_written_stops_nothing():
     with Path(os.devnull).open("rb") as unwritable:
-        program = [sys.executable, "-c", f"{LOGGING}\nlog.error('ours'); print('went on')"]
+        program = [sys.executable, "-c", f"{LOGGING}\nlogger.error('ours'); print('went on')"]
         done = subprocess.run(program, stderr=unwritable, stdout=subprocess.PIPE, check=False)
     assert done.stdout == b"went on\n"

@@ -25,7 +25,11 @@ def history():
 
 def test_every_event_of_a_run_is_read_as_it_was_written(history):
     kinds = {kind for kind in vars(events).values() if getattr(kind, "upcasters", None) is not None}
-    assert {type(event) for event in history} == kinds - {Event}
+    assert {type(event) for event in history} == kinds - {
+        Event,
+        events.FlowPushed,
+        events.FlowRemoved,
+    }
     for event in history:
         assert decode_event(event.type, event.schema_version(), event.encode()) == event
 

@@ -108,7 +108,7 @@ def test_only_a_file_system_that_lacks_full_syncs_gets_plain_ones(syncs, tmp_pat
 def test_every_sync_goes_through_one_module():
     sources = [*(ROOT / "libs").rglob("*.py"), *(ROOT / "services").rglob("*.py")]
     syncing = [file.name for file in sources if re.search(r"os\.f(data)?sync", file.read_text())]
-    assert syncing == ["syncing.py"]
+    assert syncing == ["files.py"]
 
 
 def test_postgres_writes_its_log_through_the_drives_cache(layout, monkeypatch):

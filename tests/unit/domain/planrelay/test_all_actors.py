@@ -6,6 +6,7 @@ from collections import Counter
 from relay_domain.planrelay.contract_checks import validate_contract
 from relay_proto.errors import RelayError
 from relay_proto.planrelay import commands, events
+from relay_proto.streams import event_types
 from tests.support.planrelay import MODERATED, MODERATOR, OWNER, A, B, Table, contract, task
 
 DRAFTS = [
@@ -129,8 +130,8 @@ def test_whatever_anyone_tries_the_rules_hold():
         assert table.survives_storage()
         seen.update(type(event) for event, _ in table.log)
 
-    every_event = {kind for kind in vars(events).values() if hasattr(kind, "upcasters")}
-    assert seen.keys() == every_event - {events.Event}
+    of_a_relay = {name for name in event_types() if name.startswith("relay.planrelay.")}
+    assert {kind.type for kind in seen} == of_a_relay
     assert refusals.keys() >= {
         *("NOT_YOUR_TURN", "STALE_TURN", "TOO_MANY_QUESTIONS", "DISCUSSION_CLOSED", "NOT_AUTHOR"),
         *("OPEN_QUESTIONS", "CONTRACT_INVALID", "STALE_CONTRACT", "NOT_AGREED", "FORBIDDEN"),

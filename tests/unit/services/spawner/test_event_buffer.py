@@ -5,23 +5,23 @@ from unittest.mock import Mock
 import pytest
 
 from relay_proto.agents.events import ConversationBegan
-from relay_spawner.agents import store as journal
+from relay_spawner.agents import store
 
 
 @pytest.mark.parametrize("bad", [{0}, {57}, {99, 100}])
 async def test_a_bad_event_costs_no_other_its_place_in_the_log(bad, monkeypatch):
     stored = []
-    monkeypatch.setattr(journal, "log", log := Mock())
+    monkeypatch.setattr(store, "logger", logger := Mock())
 
-    async def store(events):
+    async def append(events):
         numbers = [int(event.conversation_id) for event in events]
         if bad.intersection(numbers):
             raise ValueError("It cannot be stored.")
         stored.extend(numbers)
 
-    writer = journal.EventBuffer(store, given_up=pytest.fail)
+    writer = store.EventBuffer(append, given_up=pytest.fail)
     for number in range(150):
         writer.note(ConversationBegan(conversation_id=str(number)))
     await writer.stored()
     assert stored == [number for number in range(150) if number not in bad]
-    assert log.exception.call_count == len(bad)
+    assert logger.exception.call_count == len(bad)
