@@ -9,8 +9,18 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tests.bench import agents, archives, console, events, flows, long_runs, scripts, soak, tracing
-from tests.bench import planrelay as relays
+from tests.bench import (
+    agents,
+    archives,
+    console,
+    events,
+    flows,
+    long_runs,
+    planrelay,
+    scripts,
+    soak,
+    tracing,
+)
 from tests.bench.figures import Bench
 from tests.support.stacks import scratch_cli
 
@@ -23,7 +33,7 @@ PARTS = {
     "paused": long_runs.paused_runs,
     "recovery": flows.recovery,
     "agents": agents.measure,
-    "relays": relays.measure,
+    "planrelay": planrelay.measure,
     "events": events.measure,
     "tracing": tracing.measure,
     "console": console.measure,

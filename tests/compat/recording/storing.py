@@ -11,9 +11,7 @@ from unittest.mock import patch
 from relay.home import Home
 from relay_cli.stack.binaries import POSTGRES_SERVER
 from relay_cli.stack.state import Stack
-from tests.compat.recording import agents, runs, tokens
-from tests.compat.recording import events as eventing
-from tests.compat.recording import planrelay as relays
+from tests.compat.recording import agents, events, planrelay, runs, tokens
 from tests.compat.recording.scene import (
     ENDED,
     IDENTITY,
@@ -27,7 +25,7 @@ from tests.support.relay_http import ok
 from tests.support.stacks import CleanCli
 from tools.contracts.__main__ import format_json
 
-STORIES = (runs, agents, eventing, relays, tokens)
+STORIES = (runs, agents, events, planrelay, tokens)
 LISTS = {
     "runs": ("run_id", "", "/checkpoints"),
     "agents?ended=true": ("id", "", "/turns"),

@@ -15,7 +15,7 @@ from relay_cli import exit_codes
 from relay_cli.main import create_app
 from relay_gateway.mcp import server
 from relay_gateway.mcp.tool import schema_for_models
-from relay_gateway.planrelay import tools as relays
+from relay_gateway.planrelay import tools as planrelay_tools
 from relay_gateway.settings import GatewaySettings
 from relay_harness.providers.conversing import converse
 from relay_harness.providers.vendor_cli import VendorProvider
@@ -110,7 +110,7 @@ def tools():
     callers = {
         "the owner": server.OWNER_TOOLS,
         "agents": server.AGENT_TOOLS,
-        "seats": relays.SEAT_TOOLS,
+        "seats": planrelay_tools.SEAT_TOOLS,
     }
     shapes = Shapes()
     return _part(

@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from relay_platform.log import state_cache as states
+from relay_platform.log import state_cache
 from relay_proto.content import Content
 from relay_proto.streams import Stream
 from relay_proto.subjects import CommitHint
@@ -71,8 +71,8 @@ async def test_nor_the_blobs_that_a_rule_has_read(platform, kept_mb):
 async def test_open_streams_are_dropped_by_size_once_they_are_not_in_use(
     platform, kept_mb, monkeypatch
 ):
-    monkeypatch.setattr(states, "CACHED_BYTES", 2 * MB)
-    monkeypatch.setattr(states, "IN_USE_SECONDS", 0)
+    monkeypatch.setattr(state_cache, "CACHED_BYTES", 2 * MB)
+    monkeypatch.setattr(state_cache, "IN_USE_SECONDS", 0)
     runtime = runtime_on(platform, Notes())
     for stream in STREAMS:
         await record(runtime, stream, Noted(value=stream.id.ljust(MB // 5)))
@@ -80,7 +80,7 @@ async def test_open_streams_are_dropped_by_size_once_they_are_not_in_use(
 
 
 async def test_streams_in_use_stay_cached_whatever_their_size(platform, monkeypatch):
-    monkeypatch.setattr(states, "CACHED_BYTES", 1)
+    monkeypatch.setattr(state_cache, "CACHED_BYTES", 1)
     runtime = runtime_on(platform, decider := Notes())
     for stream in STREAMS[:2] * 3:
         await record(runtime, stream, Noted())

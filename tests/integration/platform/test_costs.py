@@ -5,7 +5,7 @@ from importlib import import_module
 
 import pytest
 
-from relay_gateway.runs import queries as listings
+from relay_gateway.runs import queries
 from relay_platform.log.subscribers import Subscription
 from relay_projector.read_models import ReadModels
 from relay_proto.agents.events import AgentSpawned, TurnEnded
@@ -40,7 +40,7 @@ async def spent(platform, database):
 
 async def test_an_agents_turns_count_unless_its_step_has_counted_them(database):
     async def costs(by, workspace=WORKSPACE, stream=None, since=None):
-        report = await listings.cost_report(database, by, workspace, stream, since)
+        report = await queries.cost_report(database, by, workspace, stream, since)
         assert report.total.cost_usd == sum(group.cost_usd for group in report.groups.values())
         return {name: group.cost_usd for name, group in report.groups.items()}
 

@@ -8,7 +8,7 @@ from relay_domain.runs.decide import RunDecider
 from relay_flows import step
 from relay_orchestrator import backlogs
 from relay_orchestrator.waits import WaitMatcher
-from relay_platform.log import event_log as eventlog
+from relay_platform.log import event_log
 from relay_platform.log.event_log import read_between
 from relay_platform.log.runtime import Runtime
 from relay_proto.runs.values import run_stream
@@ -25,7 +25,7 @@ async def test_each_wait_gets_its_event_and_with_room_reads_no_other(
 ):
     if not has_room:
         monkeypatch.setattr(backlogs, "MAX_ENTRIES", 3)
-        monkeypatch.setattr(eventlog, "PAGE", 5)
+        monkeypatch.setattr(event_log, "PAGE", 5)
     ids = [f"other-{number}" for number in range(COUNT)]
     wait = step.wait(event="relay.run.ended", match={"subject": {"from": "item"}})
     flow = flow_of({"m": step.map(over="input", body={"w": wait}, concurrency=1)})

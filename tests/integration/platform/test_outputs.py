@@ -3,7 +3,7 @@
 import pytest
 
 from relay_platform.postgres.outputs import OutputStore
-from relay_spawner.agents import output as tapes
+from relay_spawner.agents import output
 from relay_spawner.agents.output import OutputBuffer
 
 DATA = bytes(range(256)) * 2
@@ -13,7 +13,7 @@ DATA = bytes(range(256)) * 2
 @pytest.mark.parametrize("length", [99, 200, 201, 512])
 async def test_the_middle_is_cut_and_marked(database, set_limits, monkeypatch, length, saved_every):
     set_limits(output_bytes=100)
-    monkeypatch.setattr(tapes, "WINDOW_BYTES", 10)
+    monkeypatch.setattr(output, "WINDOW_BYTES", 10)
     outputs = OutputStore(database)
     for life in (DATA[:50], DATA[50:length]):
         tape = OutputBuffer("agent/a/w", outputs, [], await outputs.length("agent/a/w"))

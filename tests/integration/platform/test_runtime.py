@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from relay_platform.log import state_cache as states
+from relay_platform.log import state_cache
 from relay_platform.outages import retry_on_outage
 from relay_proto.errors import InvalidRequest, LimitExceeded
 from relay_proto.subjects import CommitHint
@@ -182,7 +182,7 @@ async def test_readers_share_a_load_but_never_one_that_began_before_they_asked(
 async def test_only_the_streams_at_rest_that_were_last_used_stay_cached(
     platform, runtime, monkeypatch
 ):
-    monkeypatch.setattr(states, "CACHED_AT_REST", 2)
+    monkeypatch.setattr(state_cache, "CACHED_AT_REST", 2)
     for stream in (A, B, C):
         await add(runtime, stream, 1)
     versions = {stream.key: 1 for stream in (A, B, C)}
@@ -204,7 +204,7 @@ async def test_only_the_streams_at_rest_that_were_last_used_stay_cached(
 async def test_a_stream_that_had_ended_before_it_was_loaded_counts_as_at_rest(
     platform, runtime, monkeypatch
 ):
-    monkeypatch.setattr(states, "CACHED_AT_REST", 1)
+    monkeypatch.setattr(state_cache, "CACHED_AT_REST", 1)
     await add(runtime, C)
     for stream in (A, B):
         await record(runtime, stream, Needed(closed=True))

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from relay_flows.schemas import json_schema as schemas
+from relay_flows.schemas import json_schema
 from relay_host.processes import workers
 from relay_proto.decider import Computation
 
@@ -27,10 +27,10 @@ async def test_an_exception_comes_back():
 
 
 async def test_a_schema_that_nests_choices_is_given_up(monkeypatch):
-    monkeypatch.setattr(schemas, "CHECK_SECONDS", 0.1)
+    monkeypatch.setattr(json_schema, "CHECK_SECONDS", 0.1)
     levels = {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)}
     schema = {"$ref": "#/$defs/0", "$defs": levels | {"40": False}}
-    [fault] = await workers.evaluate("a run", partial(schemas.value_faults, 1, schema, "$"))
+    [fault] = await workers.evaluate("a run", partial(json_schema.value_faults, 1, schema, "$"))
     assert "nests too many choices" in fault.message
 
 

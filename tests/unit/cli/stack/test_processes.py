@@ -10,7 +10,6 @@ import pytest
 
 from relay.home import Home
 from relay_cli.stack import ports, processes
-from relay_cli.stack import processes as logs
 from relay_cli.stack.layout import StackLayout, read_model
 from relay_cli.stack.plan import StackPlan
 from relay_cli.stack.processes import ProcessRecord, Program
@@ -99,14 +98,14 @@ def test_ports_lie_outside_the_ephemeral_range_if_any_do():
 
 
 def test_a_long_log_is_cut_while_its_writer_holds_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(logs, "MAX_LOG_BYTES", 4)
+    monkeypatch.setattr(processes, "MAX_LOG_BYTES", 4)
     log = tmp_path / "gateway.log"
     with log.open("ab", buffering=0) as writer:
         writer.write(b"1234")
-        logs.trim_log(log)
+        processes.trim_log(log)
         assert log.read_bytes() == b"1234"
         writer.write(b"5")
-        logs.trim_log(log)
+        processes.trim_log(log)
         writer.write(b"6")
     assert (log.read_bytes(), (tmp_path / "gateway.log.1").read_bytes()) == (b"6", b"2345")
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import pytest
 
-from relay_cli.commands.stack import lifecycle as commands
-from relay_cli.stack import binaries as installer
+from relay_cli.commands.stack import lifecycle
+from relay_cli.stack import binaries
 from relay_cli.stack.binaries import NATS_SERVER, POSTGRES_SERVER
 from relay_proto.errors import InvalidRequest, StackError
 
@@ -40,7 +40,7 @@ def apt(path, monkeypatch):
     """A machine with no nats-server, whose apt-get installs one. Gives the file of its calls."""
     monkeypatch.setenv("RELAY_DATABASE_URL", "postgresql://elsewhere")
     monkeypatch.delenv("RELAY_NATS_URL", raising=False)
-    monkeypatch.setattr(installer, "NATS_SERVER", replace(NATS_SERVER, folders=()))
+    monkeypatch.setattr(binaries, "NATS_SERVER", replace(NATS_SERVER, folders=()))
     monkeypatch.setattr(os, "isatty", lambda _: False)
     package = script(path.parent / "package", "echo 'nats-server: v2.10.4'")
     calls = path.parent / "calls"
@@ -81,14 +81,14 @@ def test_a_refusal_names_the_version_found_and_the_one_needed(path):
     [(True, True, []), (False, True, ["sudo"]), (False, False, ["sudo", "-n"])],
 )
 def test_apt_runs_under_sudo_unless_we_are_root(root, terminal, prefix):
-    update, install = installer.install_commands(BOTH, ["apt-get", "sudo"], root, terminal)
+    update, install = binaries.install_commands(BOTH, ["apt-get", "sudo"], root, terminal)
     assert update == [*prefix, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "update"]
     assert install[: len(update)] == [*update[:-1], "install"]
     assert install[-2:] == ["postgresql", "nats-server"]
 
 
 def test_homebrew_installs_only_what_is_missing():
-    steps = installer.install_commands([NATS_SERVER], ["brew", "sudo"], root=False, terminal=True)
+    steps = binaries.install_commands([NATS_SERVER], ["brew", "sudo"], root=False, terminal=True)
     assert steps == [["brew", "install", "nats-server"]]
 
 
@@ -97,23 +97,23 @@ def test_homebrew_installs_only_what_is_missing():
 )
 def test_with_no_way_to_install_the_refusal_says_what_to_do(tools, advice):
     with pytest.raises(StackError, match=advice):
-        installer.install_commands(BOTH, tools, root=False, terminal=True)
+        binaries.install_commands(BOTH, tools, root=False, terminal=True)
 
 
 def test_setup_shows_its_commands_and_runs_none_without_consent(apt, capfd):
     with pytest.raises(InvalidRequest, match="add --yes"):
-        commands.setup()
+        lifecycle.setup()
     assert "apt-get install -y --no-install-recommends nats-server" in capfd.readouterr().err
     assert not apt.exists()
 
 
 def test_setup_installs_once_and_is_silent_afterwards(apt, capfd):
-    commands.setup(yes=True, json=True)
+    lifecycle.setup(yes=True, json=True)
     printed = capfd.readouterr()
     assert json.loads(printed.out)["servers"]["nats-server"]["version"] == "2.10.4"
     assert "progress" in printed.err
 
-    commands.setup()
+    lifecycle.setup()
     assert capfd.readouterr() == ("", "")
     assert apt.read_text().splitlines() == [
         "noninteractive update",
@@ -127,7 +127,7 @@ def test_setup_installs_once_and_is_silent_afterwards(apt, capfd):
 def test_an_install_that_fails_or_brings_nothing_is_a_refusal(apt, path, capfd, body, message):
     script(path / "apt-get", body)
     with pytest.raises(StackError, match=message):
-        commands.setup(yes=True)
+        lifecycle.setup(yes=True)
 
 
 def test_help_loads_no_server_library():

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pydantic import ValidationError
 
-from relay_domain.events import decide as decider
+from relay_domain.events import decide
 from relay_domain.events.decide import FiringSuperseded, MatchEvent, SettleFiring, TriggerDecider
 from relay_domain.events.payloads import listens_to
 from relay_proto.content import Content
@@ -97,7 +97,7 @@ def test_firings_go_in_order_and_each_is_settled_once():
 
 
 def test_its_line_has_a_limit(monkeypatch):
-    monkeypatch.setattr(decider, "MAX_WAITING", 1)
+    monkeypatch.setattr(decide, "MAX_WAITING", 1)
     trigger = added()
     trigger.do(match("a"))
     assert "waiting already" in trigger.do(match("b"))[0].error

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay_domain.runs import decide as decider
+from relay_domain.runs import decide
 from relay_proto.errors import InvalidAnswer, NotAsking
 from relay_proto.runs import events
 from relay_proto.runs.commands import AnswerStep, ResumeRun
@@ -250,7 +250,7 @@ def check(seed):
     rng = Random(seed)
     (flow, spec), slots = random_flow(rng), rng.randint(1, 4)
     start = runs.start_run(spec, json.dumps(INPUT).encode(), parallelism=slots)
-    with patch.object(decider, "MAX_EVENTS_AT_ONCE", rng.choice([2000, 2000, 3])):
+    with patch.object(decide, "MAX_EVENTS_AT_ONCE", rng.choice([2000, 2000, 3])):
         trial = Trial(rng, Model(flow, slots), start)
         for forks_left in reversed(range(rng.choice([1, 2, 3]))):
             if forks_left and rng.random() < 0.4:

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from relay_flows.references import ValuePath
-from relay_flows.schemas import json_schema as schemas
+from relay_flows.schemas import json_schema
 from relay_flows.schemas.json_schema import path_problem
 from relay_host.processes import workers
 from relay_proto.errors import FlowDefinitionError, InvalidInput
@@ -151,7 +151,7 @@ def test_a_schema_that_allows_more_fields_allows_any_path(more):
 
 
 async def test_a_pattern_that_backtracks_is_given_up(monkeypatch):
-    monkeypatch.setattr(schemas, "CHECK_SECONDS", 0.1)
-    check = partial(schemas.value_faults, "a" * 60 + "!", {"pattern": r"^(\w+\s?)+$"}, "data")
+    monkeypatch.setattr(json_schema, "CHECK_SECONDS", 0.1)
+    check = partial(json_schema.value_faults, "a" * 60 + "!", {"pattern": r"^(\w+\s?)+$"}, "data")
     [fault] = await workers.evaluate("a run", check)
     assert "may backtrack" in fault.message

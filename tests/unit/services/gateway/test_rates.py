@@ -2,7 +2,7 @@
 
 import pytest
 
-from relay_gateway import guard as rates
+from relay_gateway import guard
 from relay_gateway.guard import RateLimiter, WindowCounter
 from relay_proto.errors import RateLimited
 
@@ -24,7 +24,7 @@ def test_an_address_has_30_failures_in_each_minute():
 
 
 def test_many_addresses_take_bounded_memory(monkeypatch):
-    monkeypatch.setattr(rates, "MAX_KEYS", 2)
+    monkeypatch.setattr(guard, "MAX_KEYS", 2)
     window = WindowCounter(60)
     assert [window.count(key, 0) for key in "abcdea"] == [1, 1, 1, 2, 3, 2]
     assert len(window.counts) == 3

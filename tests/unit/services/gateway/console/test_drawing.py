@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from relay_domain.runs.state import Attempt
 from relay_flows.graph import Graph
-from relay_gateway.console import drawings as costs
-from relay_gateway.console import drawings as graph
+from relay_gateway.console import drawings
 from relay_gateway.console.drawings import MIN_BAR_WIDTH, Timeline
 from relay_gateway.console.formatting import paginate
 from relay_proto.runs.flow import ParallelStep, ScriptStep
@@ -23,7 +22,7 @@ def after(*names, **fields):
 
 
 def drawn(**steps):
-    drawing = graph.draw_graph(Graph(steps).order)
+    drawing = drawings.draw_graph(Graph(steps).order)
     return drawing, {box.node.id: box for box in drawing.boxes}
 
 
@@ -42,11 +41,11 @@ def test_boxes_lie_inside_the_picture_apart_and_after_what_they_depend_on(steps)
 
     assert boxes.keys() == steps.keys()
     for name, box in boxes.items():
-        assert 0 <= box.x <= drawing.width - graph.WIDTH
-        assert 0 <= box.y <= drawing.height - graph.HEIGHT
-        assert all(boxes[earlier].x + graph.WIDTH < box.x for earlier in steps[name].depends_on)
+        assert 0 <= box.x <= drawing.width - drawings.WIDTH
+        assert 0 <= box.y <= drawing.height - drawings.HEIGHT
+        assert all(boxes[earlier].x + drawings.WIDTH < box.x for earlier in steps[name].depends_on)
     for one, other in combinations(drawing.boxes, 2):
-        assert one.x != other.x or abs(one.y - other.y) > graph.HEIGHT
+        assert one.x != other.x or abs(one.y - other.y) > drawings.HEIGHT
     arrows = sum(edge.arrives for edge in drawing.edges)
     assert arrows == sum(len(one.depends_on) for one in steps.values())
 
@@ -56,7 +55,7 @@ def test_a_long_edge_passes_beside_the_box_in_its_way():
 
     [lane] = [edge for edge in drawing.edges if not edge.arrives]
     level = int(lane.path.rpartition(" ")[2].partition("H")[0])
-    assert not boxes["b"].y <= level <= boxes["b"].y + graph.HEIGHT
+    assert not boxes["b"].y <= level <= boxes["b"].y + drawings.HEIGHT
 
 
 def test_a_route_is_marked_and_a_fork_reaches_its_join_only_by_its_branches():
@@ -71,7 +70,7 @@ def test_a_route_is_marked_and_a_fork_reaches_its_join_only_by_its_branches():
 def test_a_part_of_a_graph_is_drawn_without_the_edges_from_outside():
     order = Graph({"a": after(), "b": after("a"), "c": after("a", "b")}).order
 
-    assert len(graph.draw_graph(order[1:]).edges) == 1
+    assert len(drawings.draw_graph(order[1:]).edges) == 1
 
 
 def test_a_running_attempt_reaches_to_now_and_an_instant_one_still_shows():
@@ -92,11 +91,11 @@ def test_a_running_attempt_reaches_to_now_and_an_instant_one_still_shows():
 def test_hours_are_summed_by_day_and_a_small_cost_still_shows():
     today = NOW.replace(hour=0, minute=0)
     first = today - timedelta(days=29)
-    by_hour = {first - costs.HOUR: 99, first: 0.001, today: 1, today + 14 * costs.HOUR: 3}
+    by_hour = {first - drawings.HOUR: 99, first: 0.001, today: 1, today + 14 * drawings.HOUR: 3}
 
-    chart = costs.draw_cost_chart(by_hour, "month", NOW)
+    chart = drawings.draw_cost_chart(by_hour, "month", NOW)
 
-    assert chart.columns[0] == (first, 0.001, costs.LOWEST)
+    assert chart.columns[0] == (first, 0.001, drawings.LOWEST)
     assert chart.columns[-1] == (today, 4, 100)
     assert {column.height for column in chart.columns[1:-1]} == {0}
     assert chart.total == 4.001

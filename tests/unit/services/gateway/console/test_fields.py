@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, Field
 from starlette.datastructures import QueryParams
 
-from relay_gateway.console import formatting as wording
+from relay_gateway.console import formatting
 from relay_gateway.console.fields import input_fields, read_fields
 from relay_gateway.console.forms import Form, nested_fields
 from relay_proto.errors import InvalidRequest
@@ -99,10 +99,10 @@ def test_dotted_names_are_grouped_and_unknown_ones_left_out():
     ],
 )
 def test_a_duration_has_at_most_two_units(seconds, text):
-    assert wording.duration(seconds) == text
+    assert formatting.duration(seconds) == text
 
 
 def test_output_loses_what_only_a_terminal_understands():
     output = b"\x1b[1;31mred\x1b[0m\r\n\x1b]0;title\x0750%\r100%\0\xff\t"
 
-    assert wording.printed(output) == "red\n50%\n100%\ufffd\t"
+    assert formatting.printed(output) == "red\n50%\n100%\ufffd\t"
