@@ -149,7 +149,8 @@ class Provider(ABC):
     def lacks(self, step: PromptStep) -> list[str]:
         """What the step asks for, as it is written there, that this provider cannot do."""
         fields: tuple[Capability, ...] = ("agents", "session", "system_prompt", "tools")
-        lacking = [str(f) for f in fields if getattr(step, f) and f not in self.capabilities]
+        used = [name for name in fields if getattr(step, name)]
+        lacking = [str(name) for name in used if name not in self.capabilities]
         if step.permission_mode not in ("read-only", *self.capabilities):
             lacking.append(f"permission_mode={step.permission_mode!r}")
         return lacking

@@ -17,7 +17,7 @@ class GitCheckout:
     def around(cls, cwd: Path) -> Self:
         """Find the checkout from git's files, as the vendors' CLIs do. Git is not run."""
         cwd = cwd.resolve()
-        root = next((f for f in (cwd, *cwd.parents) if (f / ".git").exists()), cwd)
+        root = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
         return cls(cwd, root, _main_checkout(root))
 
     @property
@@ -45,5 +45,5 @@ def _main_checkout(root: Path) -> Path:
         git_dir = root / (root / ".git").read_text().removeprefix("gitdir:").strip()
         common = (git_dir / (git_dir / "commondir").read_text().strip()).resolve()
     except (OSError, ValueError):
-        return root  # It is no linked worktree.
+        return root  # `root` is not a linked worktree, so it is the main checkout.
     return common.parent if common.name == ".git" else root

@@ -34,19 +34,19 @@ async def converse(
 ) -> InvocationResponse:
     """Run a CLI that prints JSON lines, until it exits, lingers or falls silent."""
     name = command.argv[0]
-    watch = _OutputWatcher(reader, context, idle_timeout)
-    async with _launch(command, context, watch.on_stdout, watch.on_stderr) as child:
-        code = await watch.wait(child)
+    watcher = _OutputWatcher(reader, context, idle_timeout)
+    async with _launch(command, context, watcher.on_stdout, watcher.on_stderr) as child:
+        code = await watcher.wait(child)
         if code is None and not reader.finished:
             raise StepFailureError(
                 f"{name} printed nothing for {idle_timeout:g} s. "
                 "If its work needs longer, raise the step's `idle_timeout`.",
                 FailureCode.TIMEOUT,
             )
-        # What a lingering CLI says on being ended must not replace the result that it gave.
-        watch.listening = code is not None
-    watch.on_stdout(b"\n")
-    stderr = watch.stderr.decode(errors="replace").strip()
+        # A lingering CLI may print an error as it is ended. That must not replace its result.
+        watcher.listening = code is not None
+    watcher.on_stdout(b"\n")  # Completes a last line that has no line break.
+    stderr = watcher.stderr.decode(errors="replace").strip()
     reader.exit_code = code
     if response := reader.conclude(stderr):
         return response
@@ -108,8 +108,11 @@ class _OutputWatcher:
     """Passes a CLI's output to its reader, the meter and the log, and keeps its deadline."""
 
     def __init__(self, reader: Reader, context: InvocationContext, idle_timeout: float) -> None:
-        self._reader, self._context, self._idle_timeout = reader, context, idle_timeout
-        self._lines, self._stderr_lines = LineSplitter(), LineSplitter(MAX_STDERR_LINE_BYTES)
+        self._reader = reader
+        self._context = context
+        self._idle_timeout = idle_timeout
+        self._lines = LineSplitter()
+        self._stderr_lines = LineSplitter(MAX_STDERR_LINE_BYTES)
         self._timer: Deadline | None = None
         self._lingering = False
         self.listening = True
@@ -133,7 +136,8 @@ class _OutputWatcher:
             for line in self._lines.feed(chunk):
                 if (event := parse_json_object(line)) is not None:
                     trace += (jsontext.clean(text).encode() for text in self._reader.read(event))
-                    self._lingering &= self._reader.finished
+                    if not self._reader.finished:
+                        self._lingering = False
                 elif line:
                     trace.append(line)
         finally:

@@ -73,9 +73,9 @@ def prompt_environment(
     env_allow: Sequence[str],
 ) -> dict[str, str]:
     """What is allowed of `base`, then `step_env`. Billing comes last, so nothing overrides it."""
-    vendors = (*provider.own_variables, *provider.metered_variables)
+    of_provider = (*provider.own_variables, *provider.metered_variables)
     cloud = provider.cloud_variables({**base, **step_env}) if billing == "api" else ()
-    allowed = (*ALWAYS_PASSED, *vendors, *cloud, *env_allow)
+    allowed = (*ALWAYS_PASSED, *of_provider, *cloud, *env_allow)
     inherited = {name: base[name] for name in _matching(tuple(base), allowed)}
     return apply_billing({**inherited, **step_env}, provider, billing)
 

@@ -89,7 +89,7 @@ def load_price_list() -> None:
 @lru_cache(maxsize=4096)
 def _listed_cost(spend: Spend) -> float | None:
     """Look the model up in the price list. A running attempt asks again at each usage report."""
-    import genai_prices  # Its price list takes half a second and 15 MB to load.
+    import genai_prices  # Imported late: the price list takes half a second and 15 MB to load.
 
     usage = spend.usage
     tokens = genai_prices.Usage(
@@ -118,7 +118,8 @@ def _newest_listed_relative(model: str) -> str | None:
     if not (named := _CLAUDE.search(model)):
         return None
     [anthropic] = (vendor for vendor in get_snapshot().providers if vendor.id == "anthropic")
+    model_ids = [listed_model.id for listed_model in anthropic.models]
     for family in (named[1], _DEFAULT_CLAUDE_FAMILY):
-        if listed := [m.id for m in anthropic.models if m.id.startswith(f"claude-{family}-")]:
+        if listed := [id for id in model_ids if id.startswith(f"claude-{family}-")]:
             return max(listed, key=lambda id: [int(number) for number in re.findall(r"\d+", id)])
     return None

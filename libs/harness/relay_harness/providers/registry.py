@@ -48,9 +48,9 @@ class ProviderRegistry:
 
 def _load(entry: EntryPoint) -> Provider:
     try:
-        kind = entry.load()
-        provider = kind() if callable(kind) else None
-    except (Exception, SystemExit) as error:  # Someone else's code, which must not end a spawner.
+        factory = entry.load()
+        provider = factory() if callable(factory) else None
+    except (Exception, SystemExit) as error:  # A third party's code must not end a spawner.
         raise _load_error(entry, f"raised {type(error).__name__}: {error}") from error
     if not isinstance(provider, Provider):
         raise _load_error(entry, "is not a subclass of Provider")
@@ -60,7 +60,7 @@ def _load(entry: EntryPoint) -> Provider:
 
 
 def _load_error(entry: EntryPoint, why: str) -> NoProvider:
-    _installed.cache_clear()  # The next try sees the package as it has been mended.
+    _installed.cache_clear()  # So that the next try sees the package once it is repaired.
     return NoProvider(
         f"The provider {entry.name!r} cannot be loaded: {entry.value} {why.rstrip('.')}. "
         f"Upgrade or uninstall {_package_name(entry)}, whose `{GROUP}` entry point that is."

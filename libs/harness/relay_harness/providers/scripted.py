@@ -19,6 +19,7 @@ from relay_proto.limits import MIB
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
 REPLIES_FILE = "replies.json"
+MAX_LISTED_STEPS = 10
 
 
 class ScriptedProvider(Provider):
@@ -29,20 +30,24 @@ class ScriptedProvider(Provider):
         """Only a warning, since a step with no reply may lie on a way that is not taken."""
         replies = read_json_object(flow_dir / REPLIES_FILE)
         missing = [repr(name) for name in steps if replies.get(name, []) == []]
-        listed = ", ".join(missing[:10]) + ", …" * (len(missing) > 10)
-        return [f"{REPLIES_FILE} has no reply for {listed}. Such a step fails."] if missing else []
+        if not missing:
+            return []
+        listed = ", ".join(missing[:MAX_LISTED_STEPS])
+        if len(missing) > MAX_LISTED_STEPS:
+            listed += ", …"
+        return [f"{REPLIES_FILE} has no reply for {listed}. Such a step fails."]
 
     async def invoke(
         self, request: InvocationRequest, context: InvocationContext
     ) -> InvocationResponse:
         name = ids.name_of(context.step_id)
-        reply = _read_replies(context.flow_dir).get(name, [])
-        calls = reply if isinstance(reply, list) else [reply]
-        if not calls:
+        scripted = _read_replies(context.flow_dir).get(name, [])
+        replies = scripted if isinstance(scripted, list) else [scripted]
+        if not replies:
             raise StepFailureError(
                 f"{REPLIES_FILE} has no reply for {name!r}. Add one.", FailureCode.MISSING_VALUE
             )
-        reply = calls[min(context.call, len(calls) - 1)]
+        reply = replies[min(context.call, len(replies) - 1)]
         text = reply if isinstance(reply, str) else jsontext.dump(reply)
         return InvocationResponse(text=text, model=self.name, cost_usd=0)
 

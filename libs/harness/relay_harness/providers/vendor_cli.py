@@ -102,10 +102,10 @@ class VendorProvider(Provider):
 
 def read_version(program: str, host: Host) -> str | None:
     """The version that a CLI prints, or None if it prints no number."""
-    ran = run_probe([program, "--version"], host)
-    if ran.returncode:
-        raise NoProvider(f"`{program} --version` exits with {ran.returncode}. Install it again.")
-    found = re.search(rb"\d+(\.\d+)+[\w.+-]*", ran.stdout)
+    result = run_probe([program, "--version"], host)
+    if result.returncode:
+        raise NoProvider(f"`{program} --version` exits with {result.returncode}. Install it again.")
+    found = re.search(rb"\d+(\.\d+)+[\w.+-]*", result.stdout)
     return found[0].decode() if found else None
 
 
@@ -155,9 +155,9 @@ async def resume_or_start(
         return await ask(None)
 
 
-def rate_limit_error(vendor: str, said: str, retry_at: datetime | None) -> StepFailureError:
+def rate_limit_error(vendor: str, detail: str, retry_at: datetime | None) -> StepFailureError:
     return StepFailureError(
-        f"{vendor} hit a rate limit ({said}). Resume the run once it has reset.",
+        f"{vendor} hit a rate limit ({detail}). Resume the run once it has reset.",
         FailureCode.RATE_LIMIT,
         retry_at=retry_at,
     )
@@ -167,10 +167,10 @@ def denial_error(
     vendor: str, tools: Set[str], edit_tools: Iterable[str], mode: PermissionMode, own_rules: str
 ) -> StepFailureError:
     names = sorted(tools)
-    wider = "edit" if mode == "read-only" and tools <= {*edit_tools} else "full"
+    wider_mode = "edit" if mode == "read-only" and tools <= {*edit_tools} else "full"
     return StepFailureError(
         f"{vendor} was denied {', '.join(names)}, so the work was probably not done. On the step, "
-        f"add {names} to `tools`, or set permission_mode='{wider}', or accept denials with "
+        f"add {names} to `tools`, or set permission_mode='{wider_mode}', or accept denials with "
         f"allow_denials=True. A deny rule in {own_rules} holds in every mode.",
         FailureCode.PERMISSION_DENIED,
     )
@@ -200,10 +200,10 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, event: JsonObject) -> list[str]:
-        """Take in one event, and give lines for the log. `StepFailureError` ends the CLI."""
+        """Take in one event, and give lines for the log. `StepFailureError` line_ends the CLI."""
 
     def read_stderr(self, line: str) -> None:  # noqa: B027
-        """For a CLI that says only there that it is retrying. `StepFailureError` ends it."""
+        """For a CLI that says only there that it is retrying. `StepFailureError` line_ends it."""
 
     @abstractmethod
     def conclude(self, stderr: str) -> InvocationResponse | None:
@@ -220,9 +220,9 @@ class LineSplitter:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The lines that `chunk` completes. One that is too long becomes a note that says so."""
-        *ends, rest = chunk.split(b"\n")
+        *line_ends, rest = chunk.split(b"\n")
         lines = []
-        for end in ends:
+        for end in line_ends:
             self._hold(end)
             note = b"[left out: a line of over %d bytes]" % self._limit
             lines.append(note if self._too_long else bytes(self._held))
@@ -252,7 +252,7 @@ def prompt_with_schema(request: InvocationRequest) -> str:
     """The prompt, asking for JSON if the step needs it. The executor checks the reply."""
     if request.json_schema is None:
         return request.prompt
-    ask = f"{request.prompt}\n\nYour final reply must be one JSON value and nothing else."
+    prompt = f"{request.prompt}\n\nYour final reply must be one JSON value and nothing else."
     if not request.json_schema:
-        return ask
-    return f"{ask} It must match this JSON Schema:\n{jsontext.dump(request.json_schema)}"
+        return prompt
+    return f"{prompt} It must match this JSON Schema:\n{jsontext.dump(request.json_schema)}"

@@ -19,6 +19,10 @@ from relay_proto import jsontext
 from relay_proto.errors import NoProvider
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
+OVERAGE_MESSAGE = (
+    'Claude would go on paying by the token, which needs "allow_overage" in settings.json.'
+)
+
 
 @dataclass(frozen=True)
 class ClaudeCommand:
@@ -39,17 +43,18 @@ def prepare_agent(
     """It blocks. The login is checked for each life, with the settings that the agent will have."""
     host = Host(launch.cwd, launch.env, launch.billing)
     setup = ClaudeSetup(launch.folder, host, read_settings_files(launch.cwd, launch.env))
-    env = ClaudeProvider().environment(setup.preferences.user, host)
-    sources = _choose_settings(setup, launch, loads_project=loads_project)
+    env = ClaudeProvider().environment(setup.files.user, host)
+    source_flags = _choose_settings(setup, launch, loads_project=loads_project)
     setup.settings["env"] = setup.settings.get("env", {}) | settings.get("env", {})
-    if gateway := launch.env.get("RELAY_URL"):  # The `env` of a settings file outranks `env`.
-        files = setup.preferences.files
+    # The `env` of a settings file outranks the process's variables, so NO_PROXY goes there too.
+    if gateway := launch.env.get("RELAY_URL"):
+        files = setup.files.all
         setup.settings["env"] |= no_proxy_for(gateway, env, *(file.settings.env for file in files))
     for event, groups in settings.get("hooks", {}).items():
         setup.add_hooks(event, groups)
-    args, own_prompt = _split_system_prompt(launch)
-    prompt = "\n\n".join(filter(None, [own_prompt, launch.instructions]))
-    flags = [*sources, *setup.write(prompt, in_a_terminal=in_a_terminal)]
+    args, user_prompt = _split_system_prompt(launch)
+    prompt = "\n\n".join(filter(None, [user_prompt, launch.instructions]))
+    flags = [*source_flags, *setup.write(prompt, in_a_terminal=in_a_terminal)]
     if launch.billing != "api":
         try:
             argv = [*launch.command, *flags, "auth", "status"]
@@ -57,7 +62,7 @@ def prepare_agent(
         except NoProvider as error:
             raise StepFailureError(error.message, FailureCode.NO_PROVIDER) from None
         require_subscription(parse_json_object(status), env)
-    # Of two flags Claude takes the last, so the user's come first.
+    # If a flag is given twice, Claude takes the last. The user's come first, so Relay's win.
     return ClaudeCommand([*launch.command, *args, *_agent_flags(launch), *flags], env)
 
 
@@ -68,7 +73,7 @@ def _choose_settings(setup: ClaudeSetup, launch: LaunchSpec, *, loads_project: b
     """
     if mode := launch.permission_mode:
         setup.confine(mode, (), trusts_hooks=launch.trust_cwd)
-        if setup.preferences.user.settings.skip_dangerous_mode_permission_prompt:
+        if setup.files.user.settings.skip_dangerous_mode_permission_prompt:
             setup.settings["skipDangerousModePermissionPrompt"] = True
         return [NO_SETTINGS]
     setup.restrict()
@@ -76,7 +81,7 @@ def _choose_settings(setup: ClaudeSetup, launch: LaunchSpec, *, loads_project: b
         setup.settings |= {"env": NO_METERED_SWITCHES, "apiKeyHelper": ""}
     if loads_project:
         return []
-    setup.keep_guards(setup.preferences.loaded_by_claude, trusts_hooks=False)
+    setup.keep_guards(setup.files.loaded_by_claude, trusts_hooks=False)
     setup.load_instructions()
     return [f"{NO_SETTINGS}user"]
 
@@ -120,14 +125,9 @@ def _split_system_prompt(launch: LaunchSpec) -> tuple[list[str], str | None]:
         raise StepFailureError(str(error), FailureCode.INVALID_VALUE) from None
 
 
-OVERAGE_MESSAGE = (
-    'Claude would go on paying by the token, which needs "allow_overage" in settings.json.'
-)
-
-
-def usage_limit_from(info: JsonObject, said: str) -> UsageLimit:
+def usage_limit_from(info: JsonObject, message: str) -> UsageLimit:
     """Read Claude's `rate_limit_info`. Only a subscription has one."""
     match info:
         case {"status": "rejected", "resetsAt": int(at) | float(at)}:
-            return UsageLimit(said, datetime.fromtimestamp(at, UTC))
-    return UsageLimit(said)
+            return UsageLimit(message, datetime.fromtimestamp(at, UTC))
+    return UsageLimit(message)

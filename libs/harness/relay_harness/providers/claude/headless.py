@@ -42,7 +42,7 @@ class ClaudeHeadless(JsonLinesSession):
         self._conversation: str | None = None
         self._prompt_id: str | None = None
         self._spending = SpendCounter()
-        self._tells_its_state = False
+        self._reports_state = False
         self._limit_info: JsonObject = {}
 
     async def run(self) -> int:
@@ -65,7 +65,7 @@ class ClaudeHeadless(JsonLinesSession):
         return prepare_agent(launch, {}, loads_project=trusted)
 
     def send_first_request(self) -> None:
-        self._control(_INITIALIZE, _INITIALIZE)
+        self._send_control(_INITIALIZE, _INITIALIZE)
 
     def prompt(self, text: str) -> None:
         self._prompt_id = str(uuid.uuid4())
@@ -73,7 +73,7 @@ class ClaudeHeadless(JsonLinesSession):
 
     async def interrupt(self) -> None:
         if self.activity in ("busy", "blocked"):
-            self._control(str(uuid.uuid4()), "interrupt")
+            self._send_control(str(uuid.uuid4()), "interrupt")
 
     def read(self, event: JsonObject) -> None:
         self._spending.read(event)
@@ -108,7 +108,7 @@ class ClaudeHeadless(JsonLinesSession):
     def _read_system(self, event: JsonObject) -> None:
         match event:
             case {"subtype": "session_state_changed", "state": state}:
-                self._tells_its_state = True
+                self._reports_state = True
                 if state == "running" and self.activity == "idle":
                     self.set_activity("busy")
                 elif state == "idle" and self.activity != "starting":
@@ -129,36 +129,39 @@ class ClaudeHeadless(JsonLinesSession):
             if self.launch.resume and is_unknown_conversation(result):
                 raise UnknownSession(error_message(result))
             raise StepFailureError(f"Claude would not start: {error_message(result)}")
-        spend, self._spending = self._spending.parts, SpendCounter()
+        spend = self._spending.parts
+        self._spending = SpendCounter()
         # The end of a background task starts a turn that has no input.
         was_asked = self._prompt_id in (result.get("user_message_uuids") or ())
-        input = "" if self._tells_its_state and not was_asked else None
+        input = "" if self._reports_state and not was_asked else None
         if str(result.get("terminal_reason")).startswith("aborted"):
             self.report(TurnReport("interrupted", input, spend=spend))
         elif result.get("is_error"):
             if result.get("api_error_status") == 429:
                 self.note_usage_limit(usage_limit_from(self._limit_info, error_message(result)))
             self.report(TurnReport("failed", input, error=error_message(result), spend=spend))
-        elif input is None or spend or result.get("result"):  # On a resume there is an empty one.
+        elif input is None or spend or result.get("result"):  # A resume gives an empty result.
             self.report(TurnReport("completed", input, result.get("result"), spend=spend))
-        if not self._tells_its_state:
+        if not self._reports_state:
             self.rest()
 
-    def _control(self, id: str, subtype: str) -> None:
+    def _send_control(self, id: str, subtype: str) -> None:
         self.send({"type": "control_request", "request_id": id, "request": {"subtype": subtype}})
 
     async def _respond(self, id: str, request: JsonObject) -> None:
         response: dict[str, Any]
         if request.get("subtype") == "can_use_tool":
-            decision = await self._decide(str(request.get("tool_name")), request.get("input") or {})
+            decision = await self._ask_permission(
+                str(request.get("tool_name")), request.get("input") or {}
+            )
             response = {"subtype": "success", "response": decision}
         else:
             response = {"subtype": "error", "error": "Relay does not support this request."}
         self.send({"type": "control_response", "response": {"request_id": id, **response}})
 
-    async def _decide(self, tool: str, arguments: JsonObject) -> JsonObject:
+    async def _ask_permission(self, tool: str, arguments: JsonObject) -> JsonObject:
         if tool != "AskUserQuestion":
-            # Not `tool_line`, which cuts: a person must see all that they allow.
+            # The arguments are not shortened: a person must see all that they allow.
             choice = await self.ask(f"Claude asks to use {tool}.\n{jsontext.dump(arguments)}")
             return {"behavior": "allow", "updatedInput": arguments} if choice == 0 else _DENIED
         answers = {}

@@ -45,7 +45,8 @@ class InstructionLoader:
     """The user has let this project's files import others from outside it."""
 
     def at_start(self) -> dict[Path, str]:
-        user, cwd = Path(self.user_folder), Path(self.cwd)
+        user = Path(self.user_folder)
+        cwd = Path(self.cwd)
         found: dict[Path, str] = {}
         for file in (user / "CLAUDE.md", *_rules_in(user)):
             self._load(file, Path("/"), found)
@@ -67,10 +68,10 @@ class InstructionLoader:
                 self._load(file, Path("/") if self.allows_external else project, found)
 
     def _files_in(self, folder: Path) -> Iterator[Path]:
-        own = [folder / "CLAUDE.md", folder / ".claude/CLAUDE.md"]
-        if not any(map(os.path.isfile, own)):
-            own = [folder / "AGENTS.md", folder / ".claude/AGENTS.md"]
-        for file in (*own, *_rules_in(folder / ".claude"), folder / "CLAUDE.local.md"):
+        main = [folder / "CLAUDE.md", folder / ".claude/CLAUDE.md"]
+        if not any(map(os.path.isfile, main)):
+            main = [folder / "AGENTS.md", folder / ".claude/AGENTS.md"]
+        for file in (*main, *_rules_in(folder / ".claude"), folder / "CLAUDE.local.md"):
             if os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises without permission)
                 yield file
 
@@ -82,12 +83,15 @@ class InstructionLoader:
         is_indirect = depth > 0 or real != file
         if real in found or not real.is_relative_to(within) or _matches(self.excluded, file, real):
             return
-        if (is_indirect and _matches(self.unreadable, file, real)) or not (
-            text := _read_instructions(real)
-        ):
+        if is_indirect and _matches(self.unreadable, file, real):
+            return
+        text = _read_instructions(real)
+        if not text:
             return
         found[real] = text
-        for name in _IMPORT.findall(_CODE.sub("", text)) if depth < MAX_IMPORT_DEPTH else ():
+        if depth >= MAX_IMPORT_DEPTH:
+            return
+        for name in _IMPORT.findall(_CODE.sub("", text)):
             path = name.replace("\\ ", " ")
             imported = Path(self.home, path[2:]) if path.startswith("~/") else real.parent / path
             self._load(Path(os.path.normpath(imported)), within, found, depth + 1)
@@ -122,27 +126,27 @@ def _read_instructions(file: Path) -> str | None:
     return None if "\0" in text else text
 
 
-def _is_first_time(given: Path, *key: object) -> bool:
+def _is_first_time(state: Path, *key: object) -> bool:
     """Hooks run at once in separate processes, so what was given is kept as files."""
     try:
-        (given / hashlib.sha256(repr(key).encode()).hexdigest()).touch(exist_ok=False)
+        (state / hashlib.sha256(repr(key).encode()).hexdigest()).touch(exist_ok=False)
     except FileExistsError:
         return False
     return True
 
 
 def _run_as_hook(state: Path) -> None:
-    instructions = InstructionLoader(**json.loads((state / "instructions.json").read_bytes()))
+    loader = InstructionLoader(**json.loads((state / "instructions.json").read_bytes()))
     event = json.load(sys.stdin.buffer)
     touched = event["tool_input"].get("file_path") or event["tool_input"].get("notebook_path", "")
     reader = (event.get("session_id"), event.get("agent_id"))
-    due = {
+    unseen = {
         path: text
-        for path, text in instructions.on_touching(Path(touched)).items()
+        for path, text in loader.on_touching(Path(touched)).items()
         if _is_first_time(state, reader, path)
     }
-    if due:
-        sys.stdout.write(hook_output("PostToolUse", format_instructions(due)))
+    if unseen:
+        sys.stdout.write(hook_output("PostToolUse", format_instructions(unseen)))
 
 
 if __name__ == "__main__":

@@ -23,42 +23,42 @@ SANDBOX_PATHS = ("denyRead", "denyWrite", "allowRead", "allowWrite")
 SANDBOX_HOSTS = ("allowedDomains", "deniedDomains")
 
 
-def merged_permissions(preferences: SettingsFiles) -> dict[str, Any]:
+def merged_permissions(files: SettingsFiles) -> dict[str, Any]:
     """The `deny` and `ask` rules of every file, and each switch that any of them turns on."""
-    merged: dict[str, Any] = {kind: _merged_rules(preferences, kind) for kind in ("deny", "ask")}
-    for file in preferences.files:
+    merged: dict[str, Any] = {kind: _merged_rules(files, kind) for kind in ("deny", "ask")}
+    for file in files.all:
         merged |= file.settings.permissions.model_dump(
             include=set(PermissionSwitches.model_fields), exclude_defaults=True, by_alias=True
         )
     return merged
 
 
-def unreadable_patterns(preferences: SettingsFiles) -> list[str]:
+def unreadable_patterns(files: SettingsFiles) -> list[str]:
     """The files that the rules keep from the model, as gitignore patterns that start at `/`."""
     patterns = []
-    for rule in (*_merged_rules(preferences, "deny"), *_merged_rules(preferences, "ask")):
+    for rule in (*_merged_rules(files, "deny"), *_merged_rules(files, "ask")):
         found = _PATH_RULE.fullmatch(rule)
         if not found or found[1] != "Read" or (path := found[2]).startswith("!"):
             continue
         if path.startswith("~/"):
-            path = _absolute_pattern(path.removeprefix("~"), preferences.home.resolve())
+            path = _absolute_pattern(path.removeprefix("~"), files.home.resolve())
         elif not path.startswith("//"):
-            path = _absolute_pattern(path, preferences.checkout.cwd)
+            path = _absolute_pattern(path, files.checkout.cwd)
         patterns.append(path.removeprefix("/"))
     return patterns
 
 
-def _merged_rules(preferences: SettingsFiles, kind: str) -> list[str]:
+def _merged_rules(files: SettingsFiles, kind: str) -> list[str]:
     """Join the rules of all files.
 
     An exception, as in `Read(!.env.example)`, lifts the rules before it. It must not lift those of
     another file, so one file with exceptions comes first, and the others lose theirs.
     """
-    lists = []
-    for file in preferences.files:
+    rules_by_file = []
+    for file in files.all:
         own = getattr(file.settings.permissions, kind)
-        lists.append([moved for rule in own for moved in _relocate_rule(rule, file, preferences)])
-    first, *others = sorted(lists, key=lambda rules: not any(map(_is_exception, rules)))
+        rules_by_file.append([moved for rule in own for moved in _relocate_rule(rule, file, files)])
+    first, *others = sorted(rules_by_file, key=lambda rules: not any(map(_is_exception, rules)))
     return first + [rule for rules in others for rule in rules if not _is_exception(rule)]
 
 
@@ -67,7 +67,7 @@ def _is_exception(rule: str) -> bool:
     return found is not None and found[2].startswith("!")
 
 
-def _relocate_rule(rule: str, file: SettingsFile, preferences: SettingsFiles) -> Iterator[str]:
+def _relocate_rule(rule: str, file: SettingsFile, files: SettingsFiles) -> Iterator[str]:
     """The rule, in forms that cover the same files when they are in Relay's own settings file.
 
     Claude starts `/path` at the settings' folder, and `path` at the working directory. A project's
@@ -78,12 +78,13 @@ def _relocate_rule(rule: str, file: SettingsFile, preferences: SettingsFiles) ->
         yield rule
         return
     tool, path = found.groups()
-    cwd, is_users = preferences.checkout.cwd, file is preferences.user
+    cwd = files.checkout.cwd
+    is_user_file = file is files.user
     if path.startswith("/"):
-        anchors = file.anchors if is_users else [*file.anchors, cwd]
+        anchors = file.anchors if is_user_file else [*file.anchors, cwd]
     else:
         yield rule
-        anchors = [] if is_users else [folder for folder in file.anchors if folder != cwd]
+        anchors = [] if is_user_file else [folder for folder in file.anchors if folder != cwd]
     for folder in dict.fromkeys(anchors):
         yield f"{tool}({_absolute_pattern(path, folder)})"
 
@@ -96,22 +97,23 @@ def _absolute_pattern(path: str, folder: Path) -> str:
     return f"/{literal_folder}/{'**/' if is_a_name else ''}{path.removeprefix('/')}"
 
 
-def sandbox_settings(preferences: SettingsFiles) -> dict[str, Any]:
+def sandbox_settings(files: SettingsFiles) -> dict[str, Any]:
     """The sandbox for Claude's commands, or nothing if no file turns it on.
 
     Of a project's settings, only switches, paths and hosts are taken: others can name a program.
     """
-    merged = dict(preferences.user.settings.sandbox)
-    for file in preferences.files:
-        own = file.settings.sandbox
-        merged |= {name: on for name, on in SANDBOX_SWITCHES.items() if own.get(name) is on}
+    merged = dict(files.user.settings.sandbox)
+    for file in files.all:
+        for name, restricting in SANDBOX_SWITCHES.items():
+            if file.settings.sandbox.get(name) is restricting:
+                merged[name] = restricting
     if merged.get("enabled") is not True:
         return {}
-    files = [preferences.user, *preferences.loaded_by_claude]
+    loaded = [files.user, *files.loaded_by_claude]
     paths = {
         name: [
             path if path.startswith(("/", "~")) else str(folder / path)
-            for file in files
+            for file in loaded
             for path in _strings_at(file.settings.sandbox.get("filesystem"), name)
             for folder in file.anchors
         ]
@@ -120,7 +122,7 @@ def sandbox_settings(preferences: SettingsFiles) -> dict[str, Any]:
     hosts = {
         name: [
             host
-            for file in files
+            for file in loaded
             for host in _strings_at(file.settings.sandbox.get("network"), name)
         ]
         for name in SANDBOX_HOSTS
@@ -130,10 +132,10 @@ def sandbox_settings(preferences: SettingsFiles) -> dict[str, Any]:
         "network": _as_dict(merged.get("network")) | hosts,
         "excludedCommands": [
             command
-            for file in files
+            for file in loaded
             for command in _strings_at(file.settings.sandbox, "excludedCommands")
         ],
-        "autoAllowBashIfSandboxed": False,  # Or a read-only step could run any command.
+        "autoAllowBashIfSandboxed": False,  # Otherwise a read-only step could run any command.
     }
 
 

@@ -72,21 +72,21 @@ class ClaudeProvider(VendorProvider):
 
     def cloud_variables(self, env: Mapping[str, str]) -> tuple[str, ...]:
         try:
-            preferred = read_user_settings(Path(), env).settings.env
+            user_env = read_user_settings(Path(), env).settings.env
         except StepFailureError:
-            preferred = {}  # The attempt names the broken file.
-        return cloud_credentials({**preferred, **env})
+            user_env = {}  # The attempt itself reports the broken settings file.
+        return cloud_credentials({**user_env, **env})
 
     def probe_login(self, host: Host) -> None:
         try:
             status_command = self._status_command(host)
         except StepFailureError:
-            return  # The attempt names the broken file.
+            return  # The attempt itself reports the broken settings file.
         env = status_command.env
         if host.billing == "api" and has_metered_login(env):
             return
-        ran = run_probe(status_command.argv, Host(host.cwd, env, host.billing))
-        status = parse_json_object(ran.stdout)
+        result = run_probe(status_command.argv, Host(host.cwd, env, host.billing))
+        status = parse_json_object(result.stdout)
         if status and (problem := login_problem(status, env, host.billing)):
             raise NotLoggedIn(problem)
 
@@ -115,8 +115,8 @@ class ClaudeProvider(VendorProvider):
 
     def environment(self, user: SettingsFile, host: Host) -> dict[str, str]:
         """For a Claude that does not load the settings of its user or its project."""
-        preferred = {name: str(value) for name, value in user.settings.env.items()}
-        return apply_billing({**preferred, **host.env}, self, host.billing)
+        user_env = {name: str(value) for name, value in user.settings.env.items()}
+        return apply_billing({**user_env, **host.env}, self, host.billing)
 
     def _status_command(self, host: Host) -> Command:
         """Asks who would pay, with the environment and the login settings of the call itself."""
@@ -133,7 +133,7 @@ def _write_files(folder: Path, request: InvocationRequest, context: InvocationCo
     setup.confine(request.permission_mode, request.tools, trusts_hooks=HOOKS_TOOL in request.tools)
     flags = setup.write(request.system_prompt)
     if defined := subagent_definitions(request.agents, context):
-        flags.append(f"--agents={setup.file('json', jsontext.dump(defined))}")
+        flags.append(f"--agents={setup.write_file('agents.json', jsontext.dump(defined))}")
     return flags
 
 
@@ -147,7 +147,7 @@ def step_flags(request: InvocationRequest, session: str | None) -> list[str]:
     }
     return [
         *STREAM_FLAGS,
-        "--system-prompt-snapshot=off",  # Or a resumed conversation keeps its first one.
+        "--system-prompt-snapshot=off",  # Or a resumed conversation keeps its first system prompt.
         *("--strict-mcp-config", "--disable-slash-commands"),
         f"--permission-mode={PERMISSION_MODES[request.permission_mode]}",
         *(f"--allowedTools={tool}" for tool in request.tools if tool != HOOKS_TOOL),
@@ -166,7 +166,7 @@ def user_message(text: str) -> dict[str, Any]:
 
 def subagent_definitions(agents: Sequence[Subagent], context: InvocationContext) -> dict[str, Any]:
     """None has a permission mode, hooks or servers of its own, so the step's rules bind it."""
-    found = {}
+    definitions = {}
     for agent in agents:
         parts = [agent.system_prompt, *(_skill_text(name, agent, context) for name in agent.skills)]
         fields = {
@@ -176,17 +176,18 @@ def subagent_definitions(agents: Sequence[Subagent], context: InvocationContext)
             "tools": agent.tools,
             "disallowedTools": agent.disallowed_tools or None,
         }
-        found[agent.name] = {key: value for key, value in fields.items() if value is not None}
-    return found
+        definitions[agent.name] = {key: value for key, value in fields.items() if value is not None}
+    return definitions
 
 
 def _skill_text(name: str, agent: Subagent, context: InvocationContext) -> str | None:
     """As text. Were Claude to load a skill, it could run commands and allow itself tools."""
     folders = [context.flow_dir, *reversed(GitCheckout.around(context.cwd).settings_folders)]
-    homes = [folder / ".claude" for folder in folders]
-    homes.append(config_folder(context.cwd, context.env))
-    is_plain = "/" not in name and name not in ("", ".", "..")
-    for file in (home / "skills" / name / "SKILL.md" for home in homes if is_plain):
+    claude_folders = [folder / ".claude" for folder in folders]
+    claude_folders.append(config_folder(context.cwd, context.env))
+    is_folder_name = "/" not in name and name not in ("", ".", "..")
+    for claude_folder in claude_folders if is_folder_name else ():
+        file = claude_folder / "skills" / name / "SKILL.md"
         if os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
             try:
                 return f"The skill {name}, from {file.parent}:\n\n{read_text(file).strip()}"

@@ -28,6 +28,18 @@ minutes, while its step holds a slot.
 """
 
 
+SYNTHETIC_MODEL = "<synthetic>"
+"""The model of a message that Claude made up itself, to carry an error."""
+
+_TOKEN_KEYS = {
+    "input_tokens": ("input_tokens", "inputTokens"),
+    "output_tokens": ("output_tokens", "outputTokens"),
+    "cache_read_tokens": ("cache_read_input_tokens", "cacheReadInputTokens"),
+    "cache_creation_tokens": ("cache_creation_input_tokens", "cacheCreationInputTokens"),
+}
+"""What each field of `Usage` is called in a message, and in a result."""
+
+
 class ClaudeReader(Reader):
     """Follows one run of Claude, which can give several results.
 
@@ -38,7 +50,8 @@ class ClaudeReader(Reader):
     cost_follows = True
 
     def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
-        self._request, self._now = request, now
+        self._request = request
+        self._now = now
         self._result: JsonObject | None = None
         self._spending = SpendCounter()
         self._model: str | None = None
@@ -47,7 +60,7 @@ class ClaudeReader(Reader):
         self._in_turn = False
         self._subagents = 0
         self._has_shells = False
-        self._turn_is_owed = False
+        self._expects_another_turn = False
         """A subagent has ended since this turn began, so Claude may begin another to answer it."""
         self._final_text: str | None = None
         """The text of the model's last call, if that call ended its turn."""
@@ -72,7 +85,7 @@ class ClaudeReader(Reader):
             case {"type": "result"}:
                 self._read_result(event)
         self.finished = self._result is not None and not (self._in_turn or self._subagents)
-        self.closed = self.finished and self._has_shells and not self._turn_is_owed
+        self.closed = self.finished and self._has_shells and not self._expects_another_turn
         self.replied = self._final_text is not None and not self._subagents
         return trace
 
@@ -105,13 +118,19 @@ class ClaudeReader(Reader):
     def _read_system(self, event: JsonObject) -> list[str]:
         match event:
             case {"subtype": "init", "session_id": str(session), "model": str(model)}:
-                self.session_id, self._model, self._in_turn = session, model, True
-                self._turn_is_owed, self._final_text = False, None
+                self.session_id = session
+                self._model = model
+                self._in_turn = True
+                self._expects_another_turn = False
+                self._final_text = None
             case {"subtype": "background_tasks_changed", "tasks": list(tasks)}:
                 shells = sum(str(task.get("task_type")).startswith(SHELL_TASKS) for task in tasks)
-                self._turn_is_owed |= len(tasks) - shells < self._subagents
-                self._subagents = len(tasks) - shells
-                self._has_shells |= shells > 0
+                subagents = len(tasks) - shells
+                if subagents < self._subagents:
+                    self._expects_another_turn = True
+                self._subagents = subagents
+                if shells:
+                    self._has_shells = True
             case {"subtype": "permission_denied", "tool_name": str(tool)}:
                 self._denied.add(tool)
                 return [f"denied: {tool}"]
@@ -148,15 +167,16 @@ class ClaudeReader(Reader):
         if result.get("subtype") == "error_max_budget_usd" and self.replied and self._final_text:
             # Claude withholds a reply that went over its budget, although it has been paid for.
             result = {**result, "is_error": False, "result": self._final_text}
-        self._result, self._in_turn = result, False
+        self._result = result
+        self._in_turn = False
         self._denied |= {denial["tool_name"] for denial in result.get("permission_denials") or ()}
 
     def _trace_message(self, blocks: list[JsonObject], subagent: str | None) -> list[str]:
         if subagent:
             return [f"[{subagent}] {line}" for line in map(format_block, blocks) if line]
-        return [line for block in blocks for line in self._trace(block)]
+        return [line for block in blocks for line in self._trace_block(block)]
 
-    def _trace(self, block: JsonObject) -> list[str]:
+    def _trace_block(self, block: JsonObject) -> list[str]:
         """Text is held back until something follows it, since the last text is the reply."""
         lines = [self._last_text] if self._last_text else []
         match block:
@@ -169,20 +189,20 @@ class ClaudeReader(Reader):
         return []
 
     def _failure(self, result: JsonObject) -> StepFailureError:
-        said = error_message(result)
+        detail = error_message(result)
         status = result.get("api_error_status")
         if self._request.resume_session and is_unknown_conversation(result):
-            return UnknownSession(said)
+            return UnknownSession(detail)
         if result.get("subtype") == "error_max_budget_usd":
             return StepFailureError(
-                f"Claude stopped at the budget: {said}. Raise `max_budget_usd` to go on.",
+                f"Claude stopped at the budget: {detail}. Raise `max_budget_usd` to go on.",
                 FailureCode.BUDGET,
             )
-        if status == 401 or (status in (None, 403) and "/login" in said):
-            return _authentication_error(said)
+        if status == 401 or (status in (None, 403) and "/login" in detail):
+            return _authentication_error(detail)
         if status == 429:
-            return rate_limit_error("Claude", said, self._resets_at)
-        return StepFailureError(f"Claude failed: {said}\n`relay logs` shows what it did before.")
+            return rate_limit_error("Claude", detail, self._resets_at)
+        return StepFailureError(f"Claude failed: {detail}\n`relay logs` shows what it did before.")
 
 
 def is_on_overage(limit: JsonObject) -> bool:
@@ -227,22 +247,10 @@ def format_block(block: JsonObject) -> str:
     return ""
 
 
-def _authentication_error(said: str) -> StepFailureError:
+def _authentication_error(detail: str) -> StepFailureError:
     return StepFailureError(
-        f"Claude could not sign in ({said}). {LOGIN_ADVICE}", FailureCode.AUTHENTICATION
+        f"Claude could not sign in ({detail}). {LOGIN_ADVICE}", FailureCode.AUTHENTICATION
     )
-
-
-SYNTHETIC_MODEL = "<synthetic>"
-"""The model of a message that Claude made up itself, to carry an error."""
-
-_TOKEN_KEYS = {
-    "input_tokens": ("input_tokens", "inputTokens"),
-    "output_tokens": ("output_tokens", "outputTokens"),
-    "cache_read_tokens": ("cache_read_input_tokens", "cacheReadInputTokens"),
-    "cache_creation_tokens": ("cache_creation_input_tokens", "cacheCreationInputTokens"),
-}
-"""What each field of `Usage` is called in a message, and in a result."""
 
 
 class SpendCounter:
@@ -282,11 +290,13 @@ class SpendCounter:
                     name: max(getattr(old.usage, name), counts.get(key) or 0)
                     for name, (key, _) in _TOKEN_KEYS.items()
                 }
-                kept_1h = (counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
+                cached_1h = (counts.get("cache_creation") or {}).get(
+                    "ephemeral_1h_input_tokens"
+                ) or 0
                 self._unbilled[id] = Spend(
                     model=model,
                     usage=Usage(**new),
-                    cache_1h_tokens=max(old.cache_1h_tokens, kept_1h),
+                    cache_1h_tokens=max(old.cache_1h_tokens, cached_1h),
                 )
                 return True
         return False

@@ -16,7 +16,8 @@ from relay_harness.providers.checkout import GitCheckout
 from relay_proto.model import Model
 from relay_proto.runs.failures import StepFailureError
 
-SHARED, LOCAL = ".claude/settings.json", ".claude/settings.local.json"
+SHARED = ".claude/settings.json"
+LOCAL = ".claude/settings.local.json"
 
 
 class _SettingsSection(Model):
@@ -84,13 +85,14 @@ class SettingsFiles:
     """Of each folder from the repository's root to the working directory."""
 
     @property
-    def files(self) -> list[SettingsFile]:
+    def all(self) -> list[SettingsFile]:
         return [self.user, *self.project]
 
     @property
     def loaded_by_claude(self) -> list[SettingsFile]:
         """The project's files that Claude alone would load. They assume this working directory."""
-        cwd, main = self.checkout.cwd, self.checkout.main
+        cwd = self.checkout.cwd
+        main = self.checkout.main
         paths = (cwd / SHARED, cwd / LOCAL, main / LOCAL)
         return [file for path in dict.fromkeys(paths) for file in self.project if file.path == path]
 
@@ -109,7 +111,8 @@ def read_user_settings(cwd: Path, env: Mapping[str, str]) -> SettingsFile:
 
 
 def read_settings_files(cwd: Path, env: Mapping[str, str]) -> SettingsFiles:
-    checkout, user = GitCheckout.around(cwd), read_user_settings(cwd, env)
+    checkout = GitCheckout.around(cwd)
+    user = read_user_settings(cwd, env)
     project = [
         _read_file(folder / name, checkout.counterparts(folder))
         for folder in checkout.settings_folders

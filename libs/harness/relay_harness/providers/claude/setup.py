@@ -14,8 +14,7 @@ from tempfile import mkdtemp
 from typing import Any
 
 from relay_harness.providers.base import Host
-from relay_harness.providers.claude import instructions
-from relay_harness.providers.claude import permissions as restrictions
+from relay_harness.providers.claude import instructions, permissions
 from relay_harness.providers.claude.billing import NO_METERED_SWITCHES
 from relay_harness.providers.claude.settings import (
     SettingsFile,
@@ -33,6 +32,16 @@ UNGUARDED_TOOLS = ("EnterWorktree", "Agent(isolation:worktree)", "CronCreate", "
 FILE_TOOLS = "Read|Edit|Write|NotebookEdit"
 
 
+PERMISSION_MODES = {"read-only": "dontAsk", "edit": "acceptEdits", "full": "bypassPermissions"}
+NO_SETTINGS = "--setting-sources="
+HOOKS_TOOL = "hooks"
+"""In a step's `tools`, it lets the hooks run that Relay would otherwise refuse."""
+STREAM_FLAGS = (
+    *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
+    "--include-partial-messages",  # Gives token counts, and output during a long reply.
+)
+
+
 def login_settings(user: SettingsFile, billing: Billing) -> dict[str, Any]:
     """The settings that decide who pays."""
     if billing != "api":
@@ -47,57 +56,59 @@ class ClaudeSetup:
 
     folder: Path
     host: Host
-    preferences: SettingsFiles
+    files: SettingsFiles
     settings: dict[str, Any] = field(default_factory=dict)
     instruction_text: str = ""
 
     def restrict(self) -> None:
         """Apply the rules and switches of the user and the project."""
-        self.settings["permissions"] = restrictions.merged_permissions(self.preferences)
+        self.settings["permissions"] = permissions.merged_permissions(self.files)
 
     def confine(self, mode: PermissionMode, tools: Sequence[str], *, trusts_hooks: bool) -> None:
         """Allow only what `mode` and `tools` allow, and nothing that Claude's settings forbid."""
-        user = self.preferences.user
+        user = self.files.user
         self.restrict()
         if mode == "full":
             self._refuse_if_bypass_is_disabled()
         else:
-            self.settings["permissions"]["deny"] += [t for t in UNGUARDED_TOOLS if t not in tools]
+            not_allowed = [tool for tool in UNGUARDED_TOOLS if tool not in tools]
+            self.settings["permissions"]["deny"] += not_allowed
         self.settings |= {"autoMemoryEnabled": False, **login_settings(user, self.host.billing)}
         if user.settings.model:
             self.settings["model"] = user.settings.model
-        files = [user, *self.preferences.loaded_by_claude]
+        files = [user, *self.files.loaded_by_claude]
         self.keep_guards(files, trusts_hooks=trusts_hooks or mode == "full")
         self.load_instructions()
 
     def keep_guards(self, files: Sequence[SettingsFile], *, trusts_hooks: bool) -> None:
         """Keep the sandbox, and the hooks of `files` that can refuse a call."""
-        if sandbox := restrictions.sandbox_settings(self.preferences):
+        if sandbox := permissions.sandbox_settings(self.files):
             self.settings["sandbox"] = sandbox
-        if not self.preferences.user.settings.disable_all_hooks:
+        if not self.files.user.settings.disable_all_hooks:
             if not trusts_hooks:
                 self._refuse_unsafe_hooks(files)
-            self.add_hooks("PreToolUse", restrictions.guarded_hooks(files))
+            self.add_hooks("PreToolUse", permissions.guarded_hooks(files))
         if self.settings.keys() & {"sandbox", "hooks"}:
-            self._require_valid([self.preferences.user, *files])
+            self._require_valid([self.files.user, *files])
 
     def load_instructions(self) -> None:
         if self.host.env.get("CLAUDE_CODE_DISABLE_CLAUDE_MDS"):
             return
-        preferences, host = self.preferences, self.host
-        source = instructions.InstructionLoader(
-            cwd=str(preferences.checkout.cwd),
-            root=str(preferences.checkout.root),
-            home=str(preferences.home),
-            user_folder=str(preferences.user.path.parent),
-            excluded=[glob for f in preferences.files for glob in f.settings.claude_md_excludes],
-            unreadable=restrictions.unreadable_patterns(preferences),
+        files = self.files
+        host = self.host
+        loader = instructions.InstructionLoader(
+            cwd=str(files.checkout.cwd),
+            root=str(files.checkout.root),
+            home=str(files.home),
+            user_folder=str(files.user.path.parent),
+            excluded=[glob for file in files.all for glob in file.settings.claude_md_excludes],
+            unreadable=permissions.unreadable_patterns(files),
             allows_external=has_approved("hasClaudeMdExternalIncludesApproved", host.cwd, host.env),
         )
-        self.instruction_text = instructions.format_instructions(source.at_start())
+        self.instruction_text = instructions.format_instructions(loader.at_start())
         with _write_errors_as_failures():
             state = Path(mkdtemp(dir=self.folder))
-            (state / "instructions.json").write_text(json.dumps(asdict(source)))
+            (state / "instructions.json").write_text(json.dumps(asdict(loader)))
         hook = _command_hook(sys.executable, "-E", "-P", instructions.__file__, str(state))
         self.add_hooks("PostToolUse", [{"matcher": FILE_TOOLS, "hooks": [hook]}])
 
@@ -109,41 +120,44 @@ class ClaudeSetup:
         """Write the files, and return the flags that name them."""
         flags = []
         if prompt := "\n\n".join(filter(None, [self.instruction_text, system_prompt])):
-            flags.append(f"--append-system-prompt-file={self.file('prompt.md', prompt)}")
+            flags.append(f"--append-system-prompt-file={self.write_file('prompt.md', prompt)}")
         if self.instruction_text and in_a_terminal:  # There, Claude ignores the flag for subagents.
             output = instructions.hook_output("SubagentStart", self.instruction_text)
-            hook = _command_hook("cat", self.file("subagents.json", output))
+            hook = _command_hook("cat", self.write_file("subagents.json", output))
             self.add_hooks("SubagentStart", [{"hooks": [hook]}])
         elif self.instruction_text:
-            file = self.file("subagents.md", self.instruction_text)
+            file = self.write_file("subagents.md", self.instruction_text)
             flags.append(f"--append-subagent-system-prompt-file={file}")
-        return [*flags, f"--settings={self.file('settings.json', json.dumps(self.settings))}"]
+        return [*flags, self._write_settings()]
 
-    def file(self, name: str, text: str) -> str:
+    def write_file(self, name: str, text: str) -> str:
         """Write a file in `folder`, and return its path."""
         with _write_errors_as_failures():
             (self.folder / name).write_text(text, "utf-8", "replace")
         return str(self.folder / name)
 
+    def _write_settings(self) -> str:
+        """Write the settings, and return the flag that names their file."""
+        return f"--settings={self.write_file('settings.json', json.dumps(self.settings))}"
+
     def _require_valid(self, sources: Sequence[SettingsFile]) -> None:
         """Ask Claude whether it accepts the settings. For one fault, it silently drops them all."""
-        argv = ["claude", "--bare", NO_SETTINGS, *STREAM_FLAGS]
-        argv.append(f"--settings={self.file('settings.json', json.dumps(self.settings))}")
+        argv = ["claude", "--bare", NO_SETTINGS, *STREAM_FLAGS, self._write_settings()]
         ask = {"type": "control_request", "request_id": "1", "request": {"subtype": "get_settings"}}
         try:
-            ran = run_probe(argv, self.host, f"{json.dumps(ask)}\n".encode())
+            result = run_probe(argv, self.host, f"{json.dumps(ask)}\n".encode())
         except NoProvider as error:
             raise StepFailureError(error.message, FailureCode.NO_PROVIDER) from None
-        if b'"flagSettings"' not in ran.stdout:
+        if b'"flagSettings"' not in result.stdout:
             paths = dict.fromkeys(str(file.path) for file in sources if file.path.exists())
             raise StepFailureError(
                 f"Claude cannot use the sandbox or a PreToolUse hook in {' or '.join(paths)}. "
-                f"`claude doctor` names the fault.\n{ran.stderr.decode(errors='replace')}".strip()
+                f"`claude doctor` names the fault.\n{result.stderr.decode(errors='replace')}".strip()
             )
 
     def _refuse_if_bypass_is_disabled(self) -> None:
         """Claude would go on in its default mode, and be denied its work at the user's cost."""
-        for file in self.preferences.files:
+        for file in self.files.all:
             if file.settings.permissions.disable_bypass_permissions_mode:
                 raise StepFailureError(
                     f"{file.path} sets disableBypassPermissionsMode, so Claude cannot have "
@@ -153,8 +167,8 @@ class ClaudeSetup:
 
     def _refuse_unsafe_hooks(self, files: Sequence[SettingsFile]) -> None:
         """Leaving a hook out would lift what it forbids, so nothing runs in that case."""
-        for file, hook in restrictions.pre_tool_hooks(files):
-            if file is not self.preferences.user and not is_trusted(self.host.cwd, self.host.env):
+        for file, hook in permissions.pre_tool_hooks(files):
+            if file is not self.files.user and not is_trusted(self.host.cwd, self.host.env):
                 why = "in a project that you have not trusted. Run `claude` there once and trust it"
             elif hook.type not in ("command", "prompt", "agent"):
                 why = f"of type {hook.type!r}, which could allow any call. Make it a command"
@@ -179,13 +193,3 @@ def _write_errors_as_failures() -> Iterator[None]:
         raise StepFailureError(
             f"Cannot set up Claude: {error}. Check the free space on the spawner's host."
         ) from None
-
-
-PERMISSION_MODES = {"read-only": "dontAsk", "edit": "acceptEdits", "full": "bypassPermissions"}
-NO_SETTINGS = "--setting-sources="
-HOOKS_TOOL = "hooks"
-"""In a step's `tools`, it lets the hooks run that Relay would otherwise refuse."""
-STREAM_FLAGS = (
-    *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
-    "--include-partial-messages",  # Counts output tokens, and shows life in a long reply.
-)

@@ -30,15 +30,18 @@ from relay_proto.spend import Spend
 FLUSH_SECONDS = 0.3
 """After a failure or an interrupt, for the transcript to be written and the box to be drawn."""
 TRUST_SECONDS = 30.0
-TOOLS_SECONDS, TOOLS_SETTLE_SECONDS = 30.0, 0.2
+TOOLS_SECONDS = 30.0
+"""How long Claude tries to reach an MCP server."""
+TOOLS_SETTLE_SECONDS = 0.2
 """How long Claude tries to reach a server, and how long it gets to take in the answer."""
 VARIABLES = {
-    "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "",  # It turns off the status too.
-    "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",  # Claude does not tell what those cost.
+    "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "",  # Disabling the title would disable the status too.
+    "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",  # Claude does not report their cost.
 }
 _OVERAGE_NOTICE = re.compile(r"^ +You.re now using (usage credits|extra usage).*\n─", re.MULTILINE)
 """Just above the box. Neither a hook nor the transcript tells of it."""
-_TRUST, _DOWN = "Yes, I trust this folder", b"\x1b[B"
+_TRUST = "Yes, I trust this folder"
+_DOWN = b"\x1b[B"
 _PROMPT = "❯"  # noqa: RUF001
 
 
@@ -47,15 +50,17 @@ class ClaudeTerminal(StatusTerminal):
 
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
-        self._hooks, self._turns = HookReceiver(launch.folder, self._read_hook), ClaudeTurnTracker()
+        self._hooks = HookReceiver(launch.folder, self._read_hook)
+        self._turns = ClaudeTurnTracker()
         self._transcript: ClaudeTranscriptTail | None = None
         self._conversation: str | None = None
         self._argv: Sequence[str] = ()
         self._env: Mapping[str, str] = {}
-        self._has_worked = self._has_trusted = False
+        self._has_worked = False
+        self._has_pressed_enter = False
         self._shows_overage = False
-        self._trusted_at = 0.0
-        self._has_tools_at: float | None = None
+        self._trust_dialog_at = 0.0
+        self._tools_ready_at: float | None = None
 
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
@@ -69,13 +74,13 @@ class ClaudeTerminal(StatusTerminal):
     def _prepare(self) -> None:
         hook = [{"hooks": [{"type": "command", "command": self._hooks.command}]}]
         settings = {"hooks": dict.fromkeys(HOOK_EVENTS, hook), "env": VARIABLES}
-        # A conversation with no name gets one from a model, at a cost that is not told either.
+        # Without a name, Claude pays a model to think of one, and does not report that cost.
         name = f"--name={self.launch.env.get('RELAY_AGENT', 'Relay')}"
         launch = replace(self.launch, args=[name, *self.launch.args])
         command = prepare_agent(launch, settings, loads_project=True, in_a_terminal=True)
         resume = self.launch.resume
-        is_there = resume and has_conversation(self.launch, resume)
-        self._argv = command.resuming(resume if is_there else None)
+        can_resume = resume and has_conversation(self.launch, resume)
+        self._argv = command.resuming(resume if can_resume else None)
         self._env = command.env | VARIABLES
 
     def argv(self) -> Sequence[str]:
@@ -85,7 +90,7 @@ class ClaudeTerminal(StatusTerminal):
         return self._env
 
     def read_activity(self) -> ActivityReading | None:
-        if self.launch.trust_cwd and not self.has_been_ready and self._is_trusting():
+        if self.launch.trust_cwd and not self.has_been_ready and self._answer_trust_dialog():
             return ActivityReading("starting")
         self._has_worked |= self.is_working
         if not self.launch.allow_overage:
@@ -94,7 +99,7 @@ class ClaudeTerminal(StatusTerminal):
         return ActivityReading("starting") if reading == IDLE and self._lacks_tools() else reading
 
     def on_tools_listed(self) -> None:
-        self._has_tools_at = time.monotonic() + TOOLS_SETTLE_SECONDS
+        self._tools_ready_at = time.monotonic() + TOOLS_SETTLE_SECONDS
         self.refresh()
 
     @property
@@ -107,8 +112,8 @@ class ClaudeTerminal(StatusTerminal):
     @property
     def is_working(self) -> bool:
         """It also reports work while a background shell runs, which may be a server."""
-        only_waits = self._turns.has_stopped and self.display.statuses.own.message
-        return super().is_working and not only_waits
+        only_runs_shells = self._turns.has_stopped and self.display.statuses.own.message
+        return super().is_working and not only_runs_shells
 
     def has_taken(self, submission: Submission) -> bool:
         return submission.marker in self._turns.last_prompt
@@ -126,19 +131,22 @@ class ClaudeTerminal(StatusTerminal):
     def settle(self, rested_seconds: float) -> bool:
         if turn := self._turns.newest:
             # The hook of a prompt can come before the status says that work has begun.
-            was_cut = turn.status == "failed" or (turn.status == "interrupted" and self._has_worked)
-            if rested_seconds < (FLUSH_SECONDS if was_cut else OVERDUE_SECONDS):
+            was_cut_short = turn.status == "failed" or (
+                turn.status == "interrupted" and self._has_worked
+            )
+            if rested_seconds < (FLUSH_SECONDS if was_cut_short else OVERDUE_SECONDS):
                 return False
         for turn in self._turns.close():
             self.report_turn(turn)
         return True
 
     def _read_hook(self, hook: JsonObject) -> None:
-        if "agent_id" in hook:
+        if "agent_id" in hook:  # The hook of a subagent.
             return
         match hook:
             case {"session_id": str(id), "transcript_path": str(path)} if id != self._conversation:
-                self._conversation, self._transcript = id, ClaudeTranscriptTail(Path(path))
+                self._conversation = id
+                self._transcript = ClaudeTranscriptTail(Path(path))
                 self.observer.on_conversation(id)
         if hook.get("hook_event_name") == "UserPromptSubmit":
             self._has_worked = False
@@ -160,10 +168,10 @@ class ClaudeTerminal(StatusTerminal):
         """Claude takes a first prompt at once, and would work on it without Relay's tools."""
         if self.has_been_ready or not self.launch.mcp_url:
             return False
-        self._has_tools_at = self._has_tools_at or time.monotonic() + TOOLS_SECONDS
-        return not self.has_passed(self._has_tools_at)
+        self._tools_ready_at = self._tools_ready_at or time.monotonic() + TOOLS_SECONDS
+        return not self.has_passed(self._tools_ready_at)
 
-    def _is_trusting(self) -> bool:
+    def _answer_trust_dialog(self) -> bool:
         """Claude drops keys that come too soon. Once it has heeded Down, it will heed Enter.
 
         Enter is pressed once: a second would answer the next dialog.
@@ -171,13 +179,13 @@ class ClaudeTerminal(StatusTerminal):
         screen = self.display.text()
         if _TRUST not in screen:
             return False
-        self._trusted_at = self._trusted_at or time.monotonic()
+        self._trust_dialog_at = self._trust_dialog_at or time.monotonic()
         if f"{_PROMPT} {_TRUST}" in screen:
-            if not self._has_trusted:
+            if not self._has_pressed_enter:
                 self.device.write(b"\r")
-            self._has_trusted = True
+            self._has_pressed_enter = True
         elif self.device.is_all_read and self.is_screen_still:
             self.device.write(_DOWN)
             self.last_active_at = time.monotonic()
-        self.has_passed(time.monotonic() + STILL_SECONDS)
-        return not self.has_passed(self._trusted_at + TRUST_SECONDS)
+        self.has_passed(time.monotonic() + STILL_SECONDS)  # Schedules the next reading.
+        return not self.has_passed(self._trust_dialog_at + TRUST_SECONDS)

@@ -15,6 +15,11 @@ from relay_harness.sessions.launch import LaunchSpec
 from relay_harness.sessions.pty.cli_events import JsonLinesTail
 from relay_proto.spend import Spend
 
+HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "Stop", "StopFailure")
+_ENTRY_MARKERS = (b'"usage"', b"stop_hook_summary")
+_AGENT_TASKS = ("subagent", "workflow")
+_PASTE_TAG = re.compile(r'\n*</?pasted_content id="\w+">\n*')
+
 
 class ClaudeTranscriptTail:
     """What is added from now on, also by subagents."""
@@ -46,12 +51,6 @@ def has_conversation(launch: LaunchSpec, id: str) -> bool:
     )
 
 
-HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "Stop", "StopFailure")
-_ENTRY_MARKERS = (b'"usage"', b"stop_hook_summary")
-_AGENT_TASKS = ("subagent", "workflow")
-_PASTE_TAG = re.compile(r'\n*</?pasted_content id="\w+">\n*')
-
-
 class ClaudeTurnTracker:
     """No hook tells of an interrupt, so a turn counts as interrupted until one says otherwise."""
 
@@ -74,21 +73,22 @@ class ClaudeTurnTracker:
         return self._turns[-1] if self._turns else None
 
     def read_hook(self, hook: JsonObject) -> None:
-        said, tasks = hook.get("last_assistant_message"), hook.get("background_tasks") or ()
+        reply = hook.get("last_assistant_message")
+        tasks = hook.get("background_tasks") or ()
         is_stop = hook.get("hook_event_name") in ("Stop", "StopFailure")
         self.has_stopped = is_stop and not any(task.get("type") in _AGENT_TASKS for task in tasks)
         match hook:
             case {"hook_event_name": "UserPromptSubmit", "prompt": str(prompt)}:
                 self.last_prompt = _PASTE_TAG.sub("\n", prompt).strip()
-                turn = self._reopen()
+                turn = self._pop_open_turn()
                 self._turns.append(replace(turn, input=f"{turn.input}\n{self.last_prompt}".strip()))
             case {"hook_event_name": "Stop"}:
-                self._turns.append(replace(self._reopen(), status="completed", reply=said))
+                self._turns.append(replace(self._pop_open_turn(), status="completed", reply=reply))
             case {"hook_event_name": "StopFailure"}:
-                error = said or hook.get("error")
+                error = reply or hook.get("error")
                 limit = UsageLimit(str(error)) if hook.get("error") == "rate_limit" else None
                 self._turns.append(
-                    replace(self._reopen(), status="failed", error=error, limit=limit)
+                    replace(self._pop_open_turn(), status="failed", error=error, limit=limit)
                 )
 
     def read_transcript(self, entry: JsonObject) -> list[TurnReport]:
@@ -97,29 +97,28 @@ class ClaudeTurnTracker:
         self._limit_info = entry.get("quotaLimits") or self._limit_info
         statuses = [turn.status for turn in self._turns]
         if entry.get("subtype") == "stop_hook_summary" and "completed" in statuses:
-            return self._give_out(statuses.index("completed") + 1)
+            return self._pop_turns(statuses.index("completed") + 1)
         return []
 
     def close(self) -> list[TurnReport]:
-        return self._give_out(len(self._turns))
+        return self._pop_turns(len(self._turns))
 
-    def _reopen(self) -> TurnReport:
+    def _pop_open_turn(self) -> TurnReport:
         """The turn under way, which a prompt that was typed meanwhile joins, or else a new one."""
         is_under_way = self.newest and self.newest.status == "interrupted"
         return self._turns.pop() if is_under_way else TurnReport("interrupted", input="")
 
-    def _give_out(self, count: int) -> list[TurnReport]:
+    def _pop_turns(self, count: int) -> list[TurnReport]:
         turns = [self._with_reset_time(self._turns.popleft()) for _ in range(count)]
         if turns:
-            turns[-1], self._spending = (
-                replace(turns[-1], spend=self._spending.parts),
-                SpendCounter(),
-            )
+            turns[-1] = replace(turns[-1], spend=self._spending.parts)
+            self._spending = SpendCounter()
         return turns
 
     def _with_reset_time(self, turn: TurnReport) -> TurnReport:
         """The hook tells of a limit, and only the transcript tells when it resets."""
         if not turn.limit:
             return turn
-        info, self._limit_info = self._limit_info, {}
+        info = self._limit_info
+        self._limit_info = {}
         return replace(turn, limit=usage_limit_from(info, turn.limit.said))

@@ -19,7 +19,8 @@ from relay_harness.sessions.base import TurnReport, UsageLimit
 from relay_harness.sessions.launch import MCP_SERVER, TOKEN_VARIABLE, LaunchSpec
 
 OPENAI_URL = "https://api.openai.com/v1"
-KEY_PROVIDER, KEY_VARIABLE = "openai-key", "CODEX_API_KEY"
+KEY_PROVIDER = "openai-key"
+KEY_VARIABLE = "CODEX_API_KEY"
 
 
 def prepare_agent(launch: LaunchSpec) -> CodexSetup:
@@ -63,7 +64,8 @@ def _billing_setup(launch: LaunchSpec, config: Mapping[str, Any]) -> CodexSetup:
     if launch.billing != "api":
         return CodexSetup({"model_provider": "openai", "openai_base_url": ""}, env)
     step = step_setup(config, host_of(launch))
-    url, key = step.settings.get("openai_base_url"), step.env.get(KEY_VARIABLE)
+    url = step.settings.get("openai_base_url")
+    key = step.env.get(KEY_VARIABLE)
     if step.settings["model_provider"] != "openai" or not key:
         return CodexSetup({"openai_base_url": url} if url else {}, env)
     # The built-in provider takes a key from a variable only in `codex exec`.

@@ -13,11 +13,21 @@ LOGIN_ADVICE = (
     "Run `codex login` on the spawner's host; or, to pay by the token, set CODEX_API_KEY and "
     "pass `--billing api`."
 )
+OWN_VARIABLES = ("CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_ACCESS_TOKEN", "CODEX_CA_CERTIFICATE")
+METERED_VARIABLES = (
+    *("CODEX_API_KEY", "CODEX_OSS_*"),
+    *("OPENAI_*", "AZURE_OPENAI_*", "AWS_BEARER_TOKEN_BEDROCK"),
+)
+
 KEPT_SETTINGS = (
     *("model", "model_reasoning_effort", "model_verbosity"),
     *("cli_auth_credentials_store", "analytics", "feedback", "project_root_markers"),
 )
 KEPT_IF_METERED = ("model_provider", "openai_base_url", "service_tier")
+
+
+SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
+"""As `codex login status` names them. The tokens are those of a ChatGPT workspace."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +51,8 @@ def read_step_setup(host: Host) -> CodexSetup:
 
 
 def step_setup(config: Mapping[str, Any], host: Host) -> CodexSetup:
-    settings = {"model_provider": "openai"} | {
-        key: config[key] for key in KEPT_SETTINGS if key in config
-    }
+    settings: dict[str, Any] = {"model_provider": "openai"}
+    settings |= {key: config[key] for key in KEPT_SETTINGS if key in config}
     env = dict(host.env)
     if host.billing != "api":
         return CodexSetup(settings, env)
@@ -54,7 +63,8 @@ def step_setup(config: Mapping[str, Any], host: Host) -> CodexSetup:
     if url := env.get("OPENAI_BASE_URL"):
         settings["openai_base_url"] = url
     settings |= {key: config[key] for key in KEPT_IF_METERED if key in config}
-    name, tables = str(settings["model_provider"]), config.get("model_providers")
+    name = str(settings["model_provider"])
+    tables = config.get("model_providers")
     if isinstance(tables, dict) and isinstance(tables.get(name), dict):
         provider, secrets = _without_secrets(tables[name])
         return CodexSetup(settings | {"model_providers": {name: provider}}, env | secrets)
@@ -63,7 +73,8 @@ def step_setup(config: Mapping[str, Any], host: Host) -> CodexSetup:
 
 def _without_secrets(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     """Every user can read a command line, so a token or a header goes in a variable."""
-    table, secrets = dict(table), {}
+    table = dict(table)
+    secrets = {}
     if token := table.pop("experimental_bearer_token", None):
         secrets[table.setdefault("env_key", "MODEL_PROVIDER_TOKEN")] = str(token)
     match table.pop("http_headers", None), table.get("env_http_headers", {}):
@@ -74,13 +85,9 @@ def _without_secrets(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
     return table, secrets
 
 
-SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
-"""As `codex login status` names them. The tokens are those of a ChatGPT workspace."""
-
-
 def login_status(host: Host) -> str:
-    ran = run_probe(["codex", "login", "status"], host)
-    return (ran.stdout + ran.stderr).decode(errors="replace")
+    result = run_probe(["codex", "login", "status"], host)
+    return (result.stdout + result.stderr).decode(errors="replace")
 
 
 def require_subscription(host: Host) -> None:

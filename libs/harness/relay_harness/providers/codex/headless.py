@@ -19,9 +19,14 @@ from relay_proto.spend import Spend
 _TOKEN_KEYS = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens")
 
 
+_NO_SUCH_THREAD = ("no rollout found", "invalid session id")
+_METHOD_NOT_FOUND = -32601
+
+
 class _AppServerTurn:
     def __init__(self, id: str, model: str) -> None:
-        self.id, self._model = id, model
+        self.id = id
+        self._model = model
         self.changes: dict[object, str] = {}
         """By item. A request to approve them names only the item."""
         self._reply: str | None = None
@@ -59,15 +64,12 @@ class _AppServerTurn:
         return TurnReport("failed", reply=self._reply, error=error, spend=self.calls)
 
 
-_NO_SUCH_THREAD = ("no rollout found", "invalid session id")
-_METHOD_NOT_FOUND = -32601
-
-
 class CodexHeadless(JsonLinesSession):
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
-        self._numbers = itertools.count()
-        self._thread = self._model = ""
+        self._request_numbers = itertools.count()
+        self._thread = ""
+        self._model = ""
         self._profile: str | None = None
         self._turn: _AppServerTurn | None = None
         self._totals: dict[str, object] = {}
@@ -76,7 +78,7 @@ class CodexHeadless(JsonLinesSession):
     async def run(self) -> int:
         setup = await asyncio.to_thread(prepare_agent, self.launch)
         self._profile = setup.settings.get("default_permissions")
-        # After `app-server`, these would replace the user's own `--config`, and not add to them.
+        # These flags go before `app-server`. After it, they would replace the user's `--config`.
         argv = [*self.launch.command, *self.launch.args, *config_flags(setup.settings)]
         return await self.run_process([*argv, "app-server"], setup.env)
 
@@ -111,7 +113,9 @@ class CodexHeadless(JsonLinesSession):
                 self._read_error(id.partition("#")[0], message)
 
     def _request(self, method: str, **params: Any) -> None:
-        self.send({"id": f"{method}#{next(self._numbers)}", "method": method, "params": params})
+        self.send(
+            {"id": f"{method}#{next(self._request_numbers)}", "method": method, "params": params}
+        )
 
     def _open_thread(self, resume: str | None) -> None:
         """Given a `cwd` and a sandbox that can write, Codex saves that folder as trusted."""
@@ -132,7 +136,8 @@ class CodexHeadless(JsonLinesSession):
                 self.send({"method": "initialized"})
                 self._open_thread(self.launch.resume)
             case "thread/start" | "thread/resume", {"thread": {"id": str(id)}, "model": str(model)}:
-                self._thread, self._model = id, model
+                self._thread = id
+                self._model = model
                 self.observer.on_conversation(id)
                 self.set_activity("idle")
             case "turn/start", _:
@@ -143,35 +148,36 @@ class CodexHeadless(JsonLinesSession):
             self.show("Codex no longer has the conversation, so a new one begins.")
             self._open_thread(None)
         elif method == "turn/start":
-            # Not `untyped`: the same text would be sent, and refused, for ever.
-            self._end(TurnReport("failed", error=message))
+            # The turn fails. With an `untyped` receipt, the text would be sent again for ever.
+            self._finish_turn(TurnReport("failed", error=message))
         elif method != "turn/interrupt":
             raise StepFailureError(f"Codex would not start: {message}")
 
     def _read_notification(self, method: str, params: JsonObject) -> None:
         """Those of a subagent have a thread of its own. Only its tokens count."""
-        is_ours = params.get("threadId") == self._thread
+        is_main_thread = params.get("threadId") == self._thread
         match method, params:
             case "serverRequest/resolved", {"requestId": id}:
                 self.withdraw(id)
             case "thread/tokenUsage/updated", {"threadId": str(id), "tokenUsage": dict(usage)}:
-                # The last call is told again with each other piece of news, and on a resume.
+                # Codex repeats the last call in other updates and on a resume, with the same total.
                 if self._turn and self._totals.get(id) != usage.get("total"):
                     self._turn.count(usage.get("last") or {})
                 self._totals[id] = usage.get("total")
-            case "turn/started", {"turn": {"id": str(id)}} if is_ours:
+            case "turn/started", {"turn": {"id": str(id)}} if is_main_thread:
                 self._turn = _AppServerTurn(id, self._model)
                 self.set_activity("busy")
                 if self._must_interrupt:
                     self._interrupt(self._turn)
-            case "turn/completed", {"turn": dict(ended)} if is_ours and self._turn:
-                self._end(self._turn.report(ended))
-            case _ if is_ours and self._turn:
+            case "turn/completed", {"turn": dict(ended)} if is_main_thread and self._turn:
+                self._finish_turn(self._turn.report(ended))
+            case _ if is_main_thread and self._turn:
                 if line := self._turn.read(method, params):
                     self.show(line)
 
-    def _end(self, turn: TurnReport) -> None:
-        self._turn, self._must_interrupt = None, False
+    def _finish_turn(self, turn: TurnReport) -> None:
+        self._turn = None
+        self._must_interrupt = False
         self.end_turn(with_usage_limit(turn, self.launch.env))
 
     async def _respond(self, id: object, method: str, params: JsonObject) -> None:
@@ -201,10 +207,14 @@ class CodexHeadless(JsonLinesSession):
                 allowed = await allows(f"use {params.get('serverName')}", params.get("message"))
                 return {"action": _verdict(allowed), "content": {} if allowed else None}
             case "item/tool/requestUserInput":
-                return {"answers": {q["id"]: await self._pick(q) for q in params["questions"]}}
+                answers = {
+                    question["id"]: await self._ask_question(question)
+                    for question in params["questions"]
+                }
+                return {"answers": answers}
         return None
 
-    async def _pick(self, question: JsonObject) -> JsonObject:
+    async def _ask_question(self, question: JsonObject) -> JsonObject:
         labels = [str(option.get("label")) for option in question.get("options") or ()]
         label = await self.choose(f"Codex asks: {question.get('question')}", labels)
         return {"answers": [label] if label else []}

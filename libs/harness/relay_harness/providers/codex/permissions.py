@@ -23,17 +23,26 @@ FLAGS_SOURCE = "/<session-flags>/config.toml"
 """Codex's name, in the key of a hook, for the settings on its command line."""
 
 
+PROFILES = {"read-only": ":read-only", "edit": ":workspace", "full": ":danger-full-access"}
+NEVER_UNSANDBOXED = {"/nonexistent/relay": "deny"}
+"""A command that a `.rules` file allows runs outside the sandbox, unless some path is denied."""
+WORKSPACE = ":workspace_roots"
+ROOT = ":root"
+DENIED = ("deny", "none")
+TEMPORARY = {"exclude_slash_tmp": ":slash_tmp", "exclude_tmpdir_env_var": ":tmpdir"}
+
+
 def confinement_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
     """The settings that hold a step or an agent to `mode`."""
     hooks = table_at(configs.user, "hooks", "state")
     has_guards = any(GUARD_HOOK in key for key in hooks)
     turned_off = {
         name: False
-        for config in (configs.user, *configs.loaded_project)
+        for config in configs.loaded
         for name, is_on in table_at(config, "features").items()
         if is_on is False
     }
-    # No sandbox holds plugins, apps, hooks or MCP servers.
+    # Plugins, apps, hooks and MCP servers run outside the sandbox, so they are turned off.
     settings: dict[str, Any] = {
         "approval_policy": "never",
         "features": {"plugins": False, "apps": False, "hooks": has_guards} | turned_off,
@@ -47,14 +56,14 @@ def confinement_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str
 
 def step_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
     """`confinement_settings`, with the limits and instructions of the user's file."""
-    user, settings = configs.user, confinement_settings(configs, mode)
+    user = configs.user
+    settings = confinement_settings(configs, mode)
     overridden = {key for config in configs.loaded_project for key in config}
     settings |= {key: user[key] for key in PROJECT_MAY_SET if key in user.keys() - overridden}
     if file := settings.get("model_instructions_file"):
         is_relative = not str(file).startswith("~")
-        settings["model_instructions_file"] = (
-            configs.user_file.parent / file if is_relative else file
-        )
+        if is_relative:
+            settings["model_instructions_file"] = str(configs.user_file.parent / file)
     if "hooks" in settings and (guards := table_at(user, "hooks").get("PreToolUse")):
         state = {
             key.replace(str(configs.user_file), FLAGS_SOURCE): value
@@ -66,10 +75,7 @@ def step_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
 
 def shell_environment(configs: ConfigFiles, hidden: str, own: Mapping[str, str]) -> dict[str, Any]:
     """The variables that commands get: the policy of the configs, without `hidden`, with `own`."""
-    layers = [
-        table_at(each, "shell_environment_policy")
-        for each in (configs.user, *configs.loaded_project)
-    ]
+    layers = [table_at(config, "shell_environment_policy") for config in configs.loaded]
     policy = {key: value for layer in layers for key, value in layer.items()}
     filters, values = (
         {name: value for layer in layers for name, value in table_at(layer, key).items()}
@@ -94,14 +100,6 @@ def _disabled_servers(configs: ConfigFiles) -> Iterator[tuple[str, TomlTable]]:
                 yield name, {"enabled": False, "command": "false"}
 
 
-PROFILES = {"read-only": ":read-only", "edit": ":workspace", "full": ":danger-full-access"}
-NEVER_UNSANDBOXED = {"/nonexistent/relay": "deny"}
-"""A command that a `.rules` file allows runs outside the sandbox, unless some path is denied."""
-WORKSPACE, ROOT = ":workspace_roots", ":root"
-DENIED = ("deny", "none")
-TEMPORARY = {"exclude_slash_tmp": ":slash_tmp", "exclude_tmpdir_env_var": ":tmpdir"}
-
-
 def _sandbox_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
     """The settings that define the profile and select it."""
     paths = _withheld_paths(configs, mode)
@@ -111,11 +109,12 @@ def _sandbox_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, A
     if mode == "full":
         profile["filesystem"] = {ROOT: "write", **paths}
     else:
-        paths |= NEVER_UNSANDBOXED if configs.has_rules else {}
+        if configs.has_rules:
+            paths |= NEVER_UNSANDBOXED
         profile |= {"extends": PROFILES[mode], "filesystem": paths}
     name = "relay"
     while any(name in table_at(config, "permissions") for config in configs.all):
-        name += "-"  # Codex would merge the two.
+        name += "-"  # Codex would merge two profiles of the same name.
     return {"default_permissions": name, "permissions": {name: profile}} | _root_marker(configs)
 
 
@@ -133,12 +132,11 @@ def _root_marker(configs: ConfigFiles) -> dict[str, Any]:
 
 def _withheld_paths(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
     paths: dict[str, Any] = {}
-    for config in (configs.user, *configs.loaded_project):
+    for config in configs.loaded:
         if name := config.get("default_permissions"):
-            own = _profile_paths(configs, str(name))
-            paths = _merge_paths(
-                paths, _restricting_paths(own, mode, is_an_allowlist=own.get(ROOT) in DENIED)
-            )
+            listed = _profile_paths(configs, str(name))
+            limits = _restricting_paths(listed, mode, is_an_allowlist=listed.get(ROOT) in DENIED)
+            paths = _merge_paths(paths, limits)
         if mode == "edit":
             excluded = table_at(config, "sandbox_workspace_write")
             paths |= {path: "read" for key, path in TEMPORARY.items() if excluded.get(key)}
@@ -151,11 +149,11 @@ def _profile_paths(configs: ConfigFiles, name: str | None) -> dict[str, Any]:
     seen = set()
     while name and name not in seen and not name.startswith(":"):
         seen.add(name)
-        layers = (configs.user, *configs.loaded_project)
-        profiles = [table_at(config, "permissions", name) for config in layers]
+        profiles = [table_at(config, "permissions", name) for config in configs.loaded]
         for profile in profiles:
             paths = _merge_paths(paths, table_at(profile, "filesystem"))
-        name = next((str(p["extends"]) for p in reversed(profiles) if "extends" in p), None)
+        parents = [str(profile["extends"]) for profile in profiles if "extends" in profile]
+        name = parents[-1] if parents else None
     # A profile that extends none of Codex's own can read only what it lists.
     return paths if name else {ROOT: "deny"} | paths
 
@@ -166,24 +164,24 @@ def _restricting_paths(
     """Of a profile's paths, what takes access away. Where to write is for the mode to say."""
     limits: dict[str, Any] = {}
     for path, access in paths.items():
-        is_the_modes = path in (".", WORKSPACE, ROOT, *TEMPORARY.values())
+        is_set_by_mode = path in (".", WORKSPACE, ROOT, *TEMPORARY.values())
         if isinstance(access, dict):
             if below := _restricting_paths(access, mode, is_an_allowlist=is_an_allowlist):
                 limits[path] = below
-        elif access not in ("read", "write") or (access == "read" and not is_the_modes):
+        elif access not in ("read", "write") or (access == "read" and not is_set_by_mode):
             limits[path] = access
         elif is_an_allowlist and path != ROOT:
-            may_write = mode == "full" or (mode == "edit" and is_the_modes)
+            may_write = mode == "full" or (mode == "edit" and is_set_by_mode)
             limits[path] = access if may_write else "read"
     return limits
 
 
-def _merge_paths(one: TomlTable, other: TomlTable) -> dict[str, Any]:
-    """Merge two tables of paths. A denial in either holds, and otherwise `one` does."""
-    merged = {**other, **one}
-    for path in one.keys() & other.keys():
-        if isinstance(one[path], dict) and isinstance(other[path], dict):
-            merged[path] = _merge_paths(one[path], other[path])
-        elif other[path] in DENIED:
-            merged[path] = other[path]
+def _merge_paths(first: TomlTable, second: TomlTable) -> dict[str, Any]:
+    """Merge two tables of paths. A denial in either one holds, and otherwise `first` wins."""
+    merged = {**second, **first}
+    for path in first.keys() & second.keys():
+        if isinstance(first[path], dict) and isinstance(second[path], dict):
+            merged[path] = _merge_paths(first[path], second[path])
+        elif second[path] in DENIED:
+            merged[path] = second[path]
     return merged

@@ -16,6 +16,8 @@ from relay_harness.providers.base import (
 )
 from relay_harness.providers.codex.billing import (
     LOGIN_ADVICE,
+    METERED_VARIABLES,
+    OWN_VARIABLES,
     CodexSetup,
     login_status,
     read_step_setup,
@@ -29,10 +31,10 @@ from relay_harness.providers.codex.settings import (
     codex_home,
     config_flags,
     read_user_config,
+    toml_value,
 )
 from relay_harness.providers.conversing import converse
 from relay_harness.providers.environment import AWS_CREDENTIALS, time_zone_of
-from relay_harness.providers.toml_values import toml
 from relay_harness.providers.vendor_cli import (
     Command,
     VendorProvider,
@@ -46,6 +48,10 @@ MAX_INSTRUCTIONS_BYTES = 100_000
 """One argument holds at most 128 KiB. Longer instructions go in the message."""
 
 
+_BLOCKED = re.compile(rb"read-only file system|operation not permitted", re.IGNORECASE)
+_XCRUN_COMPLAINT = re.compile(rb"xcrun_db[\w-]*' \(errno=Operation not permitted\)")
+
+
 class CodexProvider(VendorProvider):
     name = "codex"
     install = "npm install -g @openai/codex"
@@ -55,22 +61,14 @@ class CodexProvider(VendorProvider):
         "headless": "relay_harness.providers.codex.headless:CodexHeadless",
     }
     capabilities = frozenset({"session", "system_prompt", "edit", "full"})
-    own_variables = (
-        "CODEX_HOME",
-        "CODEX_SQLITE_HOME",
-        "CODEX_ACCESS_TOKEN",
-        "CODEX_CA_CERTIFICATE",
-    )
-    metered_variables = (
-        *("CODEX_API_KEY", "CODEX_OSS_*"),
-        *("OPENAI_*", "AZURE_OPENAI_*", "AWS_BEARER_TOKEN_BEDROCK"),
-    )
+    own_variables = OWN_VARIABLES
+    metered_variables = METERED_VARIABLES
 
     def cloud_variables(self, env: Mapping[str, str]) -> tuple[str, ...]:
         try:
             chosen = read_user_config(Host(Path(), env, "api")).get("model_provider")
         except InvalidSettings:
-            return ()  # The probe names the broken file.
+            return ()  # The probe reports the broken config file.
         return AWS_CREDENTIALS if str(chosen).startswith("amazon-bedrock") else ()
 
     def probe_login(self, host: Host) -> None:
@@ -92,13 +90,12 @@ class CodexProvider(VendorProvider):
     ) -> InvocationResponse:
         host = Host(context.cwd, context.env, context.billing, request.model)
         config = await asyncio.to_thread(self.checked_config, host)
-        setup, configs = (
-            step_setup(config, host),
-            await asyncio.to_thread(ConfigFiles.read, host, config),
-        )
+        setup = step_setup(config, host)
+        configs = await asyncio.to_thread(ConfigFiles.read, host, config)
         instructions = configs.developer_instructions(request.system_prompt)
-        is_long = len(toml(instructions).encode(errors="replace")) > MAX_INSTRUCTIONS_BYTES
-        in_a_flag, in_the_message = ("", instructions) if is_long else (instructions, "")
+        is_long = len(toml_value(instructions).encode(errors="replace")) > MAX_INSTRUCTIONS_BYTES
+        in_a_flag = "" if is_long else instructions
+        in_the_message = instructions if is_long else ""
 
         async def ask(session: str | None) -> InvocationResponse:
             env = setup.env | {"RUST_LOG": LOG_FILTER}
@@ -113,7 +110,8 @@ class CodexProvider(VendorProvider):
             try:
                 return await converse(command, reader, context, request.idle_timeout)
             except SuspectedDenial as denial:
-                home, thread = codex_home(host), str(reader.session_id)
+                home = codex_home(host)
+                thread = str(reader.session_id)
                 if await asyncio.to_thread(_are_false_denials, home, thread, denial.commands):
                     return denial.response
                 raise
@@ -156,21 +154,19 @@ def _step_arguments(
     ]
 
 
-_BLOCKED = re.compile(rb"read-only file system|operation not permitted", re.IGNORECASE)
-_COMPLAINT = re.compile(rb"xcrun_db[\w-]*' \(errno=Operation not permitted\)")
-
-
-def _are_false_denials(codex_home: Path, session: str, commands: int) -> bool:
+def _are_false_denials(home: Path, session: str, commands: int) -> bool:
     """Whether the complaint explains all of the `commands` that the last turn was blamed for."""
-    complaints = blocked = 0
+    complaints = 0
+    blocked = 0
     try:
-        for file in codex_home.glob(f"sessions/*/*/*/rollout-*-{glob.escape(session)}.jsonl"):
+        for file in home.glob(f"sessions/*/*/*/rollout-*-{glob.escape(session)}.jsonl"):
             with file.open("rb") as entries:
                 for entry in entries:
                     if b'"type":"task_started"' in entry:
-                        complaints = blocked = 0
+                        complaints = 0
+                        blocked = 0
                     elif b'_call_output"' in entry:
-                        complaints += len(_COMPLAINT.findall(entry))
+                        complaints += len(_XCRUN_COMPLAINT.findall(entry))
                         blocked += len(_BLOCKED.findall(entry))
     except OSError:
         return False

@@ -24,8 +24,10 @@ from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, SpendTotal, Usage
 
-TELEMETRY, RETRIES = "codex_otel.trace_safe", "codex_core::responses_retry"
-SANDBOX, TOOLS = "codex_sandboxing::violation", "codex_core::tools::router"
+TELEMETRY = "codex_otel.trace_safe"
+RETRIES = "codex_core::responses_retry"
+SANDBOX = "codex_sandboxing::violation"
+TOOLS = "codex_core::tools::router"
 LOG_FILTER = f"error,{TELEMETRY}=info,{RETRIES}=warn,{SANDBOX}=warn"
 """For RUST_LOG. That telemetry holds counts and names, and no prompt or output."""
 
@@ -54,7 +56,8 @@ class SuspectedDenial(StepFailureError):
         self, denial: StepFailureError, commands: int, response: InvocationResponse
     ) -> None:
         super().__init__(denial.failure.message, denial.failure.code)
-        self.commands, self.response = commands, response
+        self.commands = commands
+        self.response = response
 
 
 class CodexReader(Reader):
@@ -63,7 +66,9 @@ class CodexReader(Reader):
     def __init__(
         self, request: InvocationRequest, now: Callable[[], datetime], zone: tzinfo | None = None
     ) -> None:
-        self._request, self._now, self._zone = request, now, zone
+        self._request = request
+        self._now = now
+        self._zone = zone
         self._by_model: dict[str, Spend] = {}
         self._calls = 0
         self._called_a_tool = False
@@ -71,7 +76,7 @@ class CodexReader(Reader):
         self._last_text = ""
         self._error: str | None = None
         self._denied: set[str] = set()
-        self._ruled_out = False
+        self._is_refused_by_rule = False
         self._not_permitted = 0
         """How many commands have failed and printed "Operation not permitted"."""
 
@@ -80,11 +85,11 @@ class CodexReader(Reader):
             case {"type": "thread.started", "thread_id": str(thread)}:
                 self.session_id = thread
             case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
-                return self._hold(text)
+                return self._hold_text(text)
             case {"type": "item.started", "item": {"command": str(command)}}:
-                return [*self._hold(""), f"> {command[:TRACE_CHARACTERS]}"]
+                return [*self._hold_text(""), f"> {command[:TRACE_CHARACTERS]}"]
             case {"type": "item.started", "item": {"changes": list(changes)}}:
-                return [*self._hold(""), format_tool_call("patch", changes)]
+                return [*self._hold_text(""), format_tool_call("patch", changes)]
             case {"type": "item.completed", "item": {"type": "error", "message": str(message)}}:
                 return [message]
             case {"type": "error", "message": str(message)}:
@@ -96,7 +101,8 @@ class CodexReader(Reader):
             case {"type": "turn.completed"}:
                 self.finished = True
             case {"type": "turn.failed", "error": {"message": str(message)}}:
-                self._error, self.finished = message, True
+                self._error = message
+                self.finished = True
         return []
 
     def read_stderr(self, line: str) -> None:
@@ -106,13 +112,13 @@ class CodexReader(Reader):
         fields = {name: quoted or bare for name, quoted, bare in _FIELD.findall(text)}
         if source == TELEMETRY:
             self._read_telemetry(fields)
-        # For other reasons, Codex suspects its sandbox when a command merely prints a word.
+        # Only these two reasons count. Codex gives others when a command merely prints a word.
         elif source == SANDBOX and fields.get("reason") == "read_only_file_system":
             self._denied.add("a command")
         elif source == SANDBOX and fields.get("reason") == "operation_not_permitted":
             self._not_permitted += 1
         elif source == TOOLS and _RULED_OUT.match(text):
-            self._ruled_out = True
+            self._is_refused_by_rule = True
         elif source == TOOLS and text.startswith("error=patch rejected"):
             self._denied.add("a change to a file")
         elif source == TOOLS and text.startswith("error=approval policy is Never"):
@@ -132,7 +138,7 @@ class CodexReader(Reader):
             return None
         if self._error is not None:
             raise self._failure(self._error)
-        if (self._denied or self._ruled_out) and not self._request.allow_denials:
+        if (self._denied or self._is_refused_by_rule) and not self._request.allow_denials:
             raise self._denial()
         total = SpendTotal.of(self.spend)
         response = InvocationResponse(
@@ -147,9 +153,10 @@ class CodexReader(Reader):
             raise SuspectedDenial(self._denial(), self._not_permitted, response)
         return response
 
-    def _hold(self, text: str) -> list[str]:
+    def _hold_text(self, text: str) -> list[str]:
         """Text is held back until something follows it, since the last text is the reply."""
-        earlier, self._last_text = self._last_text, text
+        earlier = self._last_text
+        self._last_text = text
         return [earlier] if earlier else []
 
     def _read_telemetry(self, fields: dict[str, str]) -> None:
@@ -164,10 +171,12 @@ class CodexReader(Reader):
                 )
                 self.replied = not self._called_a_tool
             case {"event.name": "codex.api_request" | "codex.websocket_request"}:
-                self.replied = self._called_a_tool = False
-            # Not as the tokens come in: a last call that goes over keeps its reply.
+                self.replied = False
+                self._called_a_tool = False
+            # The budget is checked at a tool call, so a last call that goes over keeps its reply.
             case {"event.name": "codex.tool_call_received" | "codex.tool_result"}:
-                self.replied, self._called_a_tool = False, True
+                self.replied = False
+                self._called_a_tool = True
                 self._check_budget()
 
     def _count(self, call: Spend) -> None:
@@ -184,7 +193,8 @@ class CodexReader(Reader):
         self.spend = list(self._by_model.values())
 
     def _check_budget(self) -> None:
-        budget, spent = self._request.max_budget_usd, SpendTotal.of(self.spend).cost_usd or 0
+        budget = self._request.max_budget_usd
+        spent = SpendTotal.of(self.spend).cost_usd or 0
         if budget is not None and spent >= budget:
             raise StepFailureError(
                 f"Codex was stopped at the budget: it had spent about ${spent:.4f} of "
@@ -192,16 +202,16 @@ class CodexReader(Reader):
                 FailureCode.BUDGET,
             )
 
-    def _failure(self, said: str) -> StepFailureError:
-        if _UNAUTHORIZED.match(said):
-            message = f"Codex could not sign in ({said}). {LOGIN_ADVICE}"
+    def _failure(self, detail: str) -> StepFailureError:
+        if _UNAUTHORIZED.match(detail):
+            message = f"Codex could not sign in ({detail}). {LOGIN_ADVICE}"
             return StepFailureError(message, FailureCode.AUTHENTICATION)
-        if RATE_LIMITED.match(said):
-            return rate_limit_error("Codex", said, reset_time(said, self._now(), self._zone))
-        return StepFailureError(f"Codex failed: {said}\n`relay logs` shows what it did before.")
+        if RATE_LIMITED.match(detail):
+            return rate_limit_error("Codex", detail, reset_time(detail, self._now(), self._zone))
+        return StepFailureError(f"Codex failed: {detail}\n`relay logs` shows what it did before.")
 
     def _denial(self) -> StepFailureError:
-        if self._ruled_out:
+        if self._is_refused_by_rule:
             return StepFailureError(
                 "One of Codex's own rules or hooks refused a call, so the work was probably not "
                 "done. They hold in every mode, and `relay logs` names the call. Change the rule, "
@@ -218,9 +228,9 @@ class CodexReader(Reader):
         )
 
 
-def reset_time(said: str, now: datetime, zone: tzinfo | None) -> datetime | None:
+def reset_time(detail: str, now: datetime, zone: tzinfo | None) -> datetime | None:
     """Codex gives a local time, with its date unless that is today, and drops the seconds."""
-    if found := _RESET.search(said):
+    if found := _RESET.search(detail):
         day = found[1] + found[2] if found[1] else f"{now.astimezone(zone):%b %d, %Y}"
         with suppress(ValueError, OverflowError):
             at = datetime.strptime(f"{day} {found[3]}", "%b %d, %Y %I:%M %p").replace(tzinfo=zone)

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import tomlkit
+
 from relay_harness.providers.base import Host
 from relay_harness.providers.checkout import GitCheckout
-from relay_harness.providers.toml_values import toml
 from relay_host.files import read_text
 from relay_proto.errors import InvalidSettings
 from relay_proto.runs.failures import StepFailureError
@@ -36,11 +37,16 @@ class ConfigFiles:
 
     @classmethod
     def read(cls, host: Host, user: TomlTable, *, trust_cwd: bool = False) -> Self:
-        checkout, home = GitCheckout.around(host.cwd), codex_home(host).resolve()
+        checkout = GitCheckout.around(host.cwd)
+        home = codex_home(host).resolve()
         above = reversed(checkout.root.parents) if "project_root_markers" in user else ()
         folders = [*above, *checkout.settings_folders]
         try:
-            project = [read_toml(f / ".codex/config.toml") for f in folders if f / ".codex" != home]
+            project = [
+                read_toml(folder / ".codex/config.toml")
+                for folder in folders
+                if folder / ".codex" != home
+            ]
         except InvalidSettings as error:
             raise StepFailureError(error.message) from None
         known = table_at(user, "projects")
@@ -56,15 +62,20 @@ class ConfigFiles:
         return [self.user, *self.project]
 
     @property
+    def loaded(self) -> list[TomlTable]:
+        """The user's config, followed by the project configs that Codex loads."""
+        return [self.user, *self.loaded_project]
+
+    @property
     def loaded_project(self) -> Sequence[TomlTable]:
         nearest = next(reversed(self.trust.values()), None)
         return self.project if table_at(nearest).get("trust_level") == "trusted" else []
 
     def developer_instructions(self, more: str | None) -> str:
         """Those of the configs, which `more` would otherwise replace, followed by `more`."""
-        texts = [each.get("developer_instructions") for each in (self.user, *self.loaded_project)]
-        own = next(filter(None, reversed(texts)), "")
-        return "\n\n".join(str(text) for text in (own, more) if text)
+        texts = [config.get("developer_instructions") for config in self.loaded]
+        configured = next(filter(None, reversed(texts)), "")
+        return "\n\n".join(str(text) for text in (configured, more) if text)
 
 
 def table_at(value: object, *keys: str) -> TomlTable:
@@ -92,4 +103,12 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def config_flags(settings: Mapping[str, Any]) -> list[str]:
-    return [f"--config={key}={toml(value)}" for key, value in settings.items()]
+    """Return a `--config` flag for each setting. The flags outrank every config file."""
+    return [f"--config={key}={toml_value(value)}" for key, value in settings.items()]
+
+
+def toml_value(value: object) -> str:
+    """Return `value` as TOML on one line."""
+    array = tomlkit.array()  # Inside an array, tomlkit writes every table inline.
+    array.append(value)
+    return array.item(0).as_string()

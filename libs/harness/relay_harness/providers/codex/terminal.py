@@ -27,14 +27,19 @@ from relay_proto.spend import Spend
 SETTINGS = {
     "tui.terminal_title": ["thread-id"],
     "tui.animations": False,
-    "tui.auto_recap": False,  # Codex does not tell what those cost.
+    "tui.auto_recap": False,  # Codex does not report what recaps cost.
     "check_for_update_on_startup": False,
     "tui.show_tooltips": False,
 }
 _THREAD = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{20,}")
 """The title has room for most of the id."""
-_CURSOR_SHOWS = 25
+_CURSOR_VISIBLE_MODE = 25
 _PROMPTS = ("›", "»")  # noqa: RUF001
+
+
+_ENTRY_MARKERS = (b'"task_', b'"turn_aborted"', b'"UserMessage"', b'"token_usage_record"')
+_TOKEN_KEYS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
+_ID_CHARACTERS = 36
 
 
 class CodexTerminal(StatusTerminal):
@@ -58,7 +63,8 @@ class CodexTerminal(StatusTerminal):
             self.report_last_turns()
 
     def _prepare(self) -> None:
-        launch, setup = self.launch, prepare_agent(self.launch)
+        launch = self.launch
+        setup = prepare_agent(self.launch)
         # With a daemon, the work would be done by a process that is not the agent's.
         argv = [*launch.command, "--no-daemon", *launch.args]
         argv += config_flags(SETTINGS | setup.settings)
@@ -67,7 +73,8 @@ class CodexTerminal(StatusTerminal):
         if launch.resume and (file := _find_rollout(self._home, launch.resume)):
             self._tail = JsonLinesTail(file, from_end=True)
             argv += ["resume", launch.resume]
-        self._argv, self._env = argv, setup.env
+        self._argv = argv
+        self._env = setup.env
 
     def argv(self) -> Sequence[str]:
         return self._argv
@@ -78,7 +85,7 @@ class CodexTerminal(StatusTerminal):
     @property
     def box(self) -> BoxContent | None:
         """A menu marks its choice with the same sign, but hides the cursor."""
-        if _CURSOR_SHOWS not in self.display.modes or not self._thread:
+        if _CURSOR_VISIBLE_MODE not in self.display.modes or not self._thread:
             return None
         box = find_input_box(self.rows, self.display.cursor, _PROMPTS)
         return box.content if box else None
@@ -91,11 +98,11 @@ class CodexTerminal(StatusTerminal):
 
     def read_log(self) -> list[JsonObject]:
         """A person can move to another conversation."""
-        thread, tail = self._thread, self._tail
+        thread = self._thread
+        tail = self._tail
         if thread and not (tail and thread in tail.path.name):
-            self._tail = (
-                JsonLinesTail(file) if (file := _find_rollout(self._home, thread)) else None
-            )
+            file = _find_rollout(self._home, thread)
+            self._tail = JsonLinesTail(file) if file else None
         return list(self._tail.read(*_ENTRY_MARKERS)) if self._tail else []
 
     def read_log_entry(self, entry: JsonObject) -> None:
@@ -114,11 +121,6 @@ class CodexTerminal(StatusTerminal):
     def _thread(self) -> str | None:
         found = _THREAD.search(self.display.title)
         return found[0] if found else None
-
-
-_ENTRY_MARKERS = (b'"task_', b'"turn_aborted"', b'"UserMessage"', b'"token_usage_record"')
-_TOKEN_KEYS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
-_ID_CHARACTERS = 36
 
 
 def _find_rollout(home: Path, id: str) -> Path | None:
@@ -150,9 +152,8 @@ class CodexTurnTracker:
                 self.last_prompt = "".join(part.get("text", "") for part in parts)
                 self.open = replace(turn, input=f"{turn.input}\n{self.last_prompt}".strip())
             case {"model": str(model), "usage": dict(counts)} if turn:
-                call = Spend(
-                    model=model, usage=usage_from_counts(*(counts.get(n) or 0 for n in _TOKEN_KEYS))
-                )
+                usage = usage_from_counts(*(counts.get(key) or 0 for key in _TOKEN_KEYS))
+                call = Spend(model=model, usage=usage)
                 self.open = replace(turn, spend=(*turn.spend, call))
             case {"type": "task_complete", "error": {"message": str(error)}} if turn:
                 self.open = replace(turn, status="failed", error=error)
@@ -166,5 +167,6 @@ class CodexTurnTracker:
         return None
 
     def close(self) -> TurnReport | None:
-        turn, self.open = self.open, None
+        turn = self.open
+        self.open = None
         return turn

@@ -54,9 +54,10 @@ def prepare_agent(
     launch: LaunchSpec, is_trusted: bool, more_settings: Mapping[str, Any]
 ) -> GeminiCommand:
     """`more_settings` go by their dotted names. A list is added to the user's own."""
-    user, home = user_folder(launch.cwd, launch.env), launch.folder / "gemini"
+    user = user_folder(launch.cwd, launch.env)
+    home = launch.folder / "gemini"
     kept = settings_with_login(user, launch.env, launch.billing)
-    ours = {**KEEPS_CONVERSATIONS, **_mcp_settings(launch), **more_settings}
+    overrides = {**KEEPS_CONVERSATIONS, **_mcp_settings(launch), **more_settings}
     with setup_errors_as_failures():
         shutil.rmtree(home, ignore_errors=True)
         if mode := launch.permission_mode:
@@ -65,15 +66,15 @@ def prepare_agent(
             )
             host = Host(launch.cwd, launch.env, launch.billing)
             write_confined_home(
-                home, host, step, kept | ours, trust_cwd=is_trusted, is_an_agent=True
+                home, host, step, kept | overrides, trust_cwd=is_trusted, is_an_agent=True
             )
         else:
-            ours |= {SELECTED_LOGIN: kept[SELECTED_LOGIN], "general.enableAutoUpdate": False}
+            overrides |= {SELECTED_LOGIN: kept[SELECTED_LOGIN], "general.enableAutoUpdate": False}
             if launch.billing != "api":
                 _refuse_a_metered_project(launch.cwd)
-                ours |= UNMETERED
-            _mirror_user_home(home, user, launch.instructions, ours)
-    return GeminiCommand(_argv(launch, is_trusted), _env(launch, home, is_trusted))
+                overrides |= UNMETERED
+            _mirror_user_home(home, user, launch.instructions, overrides)
+    return GeminiCommand(_agent_argv(launch, is_trusted), _agent_env(launch, home, is_trusted))
 
 
 def _mcp_settings(launch: LaunchSpec) -> dict[str, Any]:
@@ -98,18 +99,19 @@ def _refuse_a_metered_project(cwd: Path) -> None:
 
 
 def _mirror_user_home(
-    home: Path, user: Path, instructions: str | None, ours: dict[str, Any]
+    home: Path, user: Path, instructions: str | None, overrides: dict[str, Any]
 ) -> None:
     tree = read_json(user / "settings.json")
     tree = tree if isinstance(tree, dict) else {}
-    if setting_at(tree, "mcp.allowed") and f"mcpServers.{MCP_SERVER}" in ours:
-        ours["mcp.allowed"] = [MCP_SERVER]
+    if setting_at(tree, "mcp.allowed") and f"mcpServers.{MCP_SERVER}" in overrides:
+        overrides["mcp.allowed"] = [MCP_SERVER]
     if setting_at(tree, "hooksConfig.enabled") is False:
-        tree.pop("hooks", None)  # They stay off, even where Relay needs hooks of its own.
-    for name, value in ours.items():
-        if isinstance(value, list) and isinstance(own := setting_at(tree, name), list):
-            ours[name] = own + value
-    files = {"settings.json": json.dumps(overlay_settings(tree, ours))}
+        tree.pop("hooks", None)  # The user's hooks stay off, although Relay turns hooks on.
+    for name, value in overrides.items():
+        existing = setting_at(tree, name)
+        if isinstance(value, list) and isinstance(existing, list):
+            overrides[name] = existing + value
+    files = {"settings.json": json.dumps(overlay_settings(tree, overrides))}
     if instructions:
         files["GEMINI.md"] = (
             f"{read_file(user / 'GEMINI.md', str)}\n\n{escape_imports(instructions)}"
@@ -127,24 +129,29 @@ def _mirror_user_home(
             (home / name).symlink_to(user.parent / name)
 
 
-def _argv(launch: LaunchSpec, is_trusted: bool) -> list[str]:
-    argv = [*launch.command, *([f"--model={launch.model}"] if launch.model else [])]
-    if mode := launch.permission_mode:
-        argv += [
-            f"--approval-mode={PERMISSION_MODES[mode]}",
-            *(["--skip-trust"] if is_trusted else []),
-        ]
+def _agent_argv(launch: LaunchSpec, is_trusted: bool) -> list[str]:
+    argv = list(launch.command)
+    if launch.model:
+        argv.append(f"--model={launch.model}")
+    if launch.permission_mode:
+        argv.append(f"--approval-mode={PERMISSION_MODES[launch.permission_mode]}")
+        if is_trusted:
+            argv.append("--skip-trust")
     return [*argv, *launch.args]
 
 
-def _env(launch: LaunchSpec, home: Path, is_trusted: bool) -> dict[str, str]:
-    ours = {"GEMINI_CLI_HOME": str(home), TRUST_LIST_VARIABLE: str(_trust_file(launch))}
-    # Blank, it lets Gemini ask, and no `.env` file can answer.
-    ours[TRUST_VARIABLE] = "" if not is_trusted else "false" if launch.permission_mode else "true"
+def _agent_env(launch: LaunchSpec, home: Path, is_trusted: bool) -> dict[str, str]:
+    defaults = dict(PLACEHOLDERS)
+    overrides = {"GEMINI_CLI_HOME": str(home), TRUST_LIST_VARIABLE: str(_trust_file(launch))}
+    if not is_trusted:
+        # A blank value lets Gemini ask the person, and keeps a `.env` file from answering.
+        overrides[TRUST_VARIABLE] = ""
+    else:
+        overrides[TRUST_VARIABLE] = "false" if launch.permission_mode else "true"
     if launch.permission_mode:
-        ours |= NO_SANDBOX
-    unless_set = PLACEHOLDERS | (DEFAULT_VARIABLES if launch.permission_mode else {})
-    return {**unless_set, **launch.env, **FIXED_VARIABLES, **ours}
+        defaults |= DEFAULT_VARIABLES
+        overrides |= NO_SANDBOX
+    return {**defaults, **launch.env, **FIXED_VARIABLES, **overrides}
 
 
 def _trust_file(launch: LaunchSpec) -> Path:

@@ -10,7 +10,9 @@ LOGIN_ADVICE = (
     "Assist Standard or Enterprise). With one, run `gemini` on the spawner's host and sign in with "
     "Google. Otherwise export GEMINI_API_KEY and pass `--billing api`, which pays by the token."
 )
-GOOGLE_LOGIN, API_KEY, VERTEX = "oauth-personal", "gemini-api-key", "vertex-ai"
+GOOGLE_LOGIN = "oauth-personal"
+API_KEY = "gemini-api-key"
+VERTEX = "vertex-ai"
 
 OWN_VARIABLES = (
     *("GEMINI_CLI_HOME", "GEMINI_FORCE_*_STORAGE"),

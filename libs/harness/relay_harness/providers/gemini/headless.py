@@ -8,9 +8,14 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from relay_harness.providers.base import Host
-from relay_harness.providers.gemini import agent as trust
 from relay_harness.providers.gemini import transcript
-from relay_harness.providers.gemini.agent import GeminiCommand, find_agent_transcript, prepare_agent
+from relay_harness.providers.gemini.agent import (
+    GeminiCommand,
+    find_agent_transcript,
+    prepare_agent,
+    remember_trust,
+    trusts_cwd,
+)
 from relay_harness.providers.gemini.billing import LOGIN_ADVICE
 from relay_harness.providers.gemini.reader import reset_time
 from relay_harness.providers.gemini.setup import before_tool_hooks, setup_errors_as_failures
@@ -34,13 +39,13 @@ class _ConversationNotLoaded(StepFailureError):
 class GeminiHeadless(AcpSession):
     login_advice = LOGIN_ADVICE
     total_has_thoughts = False
-    _record: JsonLinesTail | None = None
+    _transcript: JsonLinesTail | None = None
     _entries: list[JsonObject]
     _started: str
 
     async def run(self) -> int:
         launch = self.launch
-        if not await asyncio.to_thread(trust.trusts_cwd, launch):
+        if not await asyncio.to_thread(trusts_cwd, launch):
             await self._ask_for_trust()
         host = Host(launch.cwd, launch.env, launch.billing)
         if await asyncio.to_thread(before_tool_hooks, host, trust_cwd=True):
@@ -49,14 +54,16 @@ class GeminiHeadless(AcpSession):
                 "could do what the hook forbids. Give the agent runtime='pty'.",
                 FailureCode.PERMISSION_DENIED,
             )
-        start = await run_to_completion(lambda: prepare_agent(launch, True, {}))
+        command = await run_to_completion(
+            lambda: prepare_agent(launch, is_trusted=True, more_settings={})
+        )
         if await asyncio.to_thread(find_agent_transcript, launch, launch.resume):
             with suppress(_ConversationNotLoaded):
-                return await self._run_with(start, launch.resume)
+                return await self._run_with(command, launch.resume)
         if launch.resume:
             self.show(NEW_CONVERSATION_NOTICE)
         conversation = str(uuid4())
-        return await self._run_with(start, conversation, f"--session-id={conversation}")
+        return await self._run_with(command, conversation, f"--session-id={conversation}")
 
     async def begin(self, setup: JsonObject) -> JsonObject:
         """`session/new` would read the settings again, by then with those of the project.
@@ -70,10 +77,11 @@ class GeminiHeadless(AcpSession):
     async def open_conversation(self) -> None:
         await super().open_conversation()
         if path := await asyncio.to_thread(find_agent_transcript, self.launch, self.conversation):
-            self._record = JsonLinesTail(path, from_end=True)
+            self._transcript = JsonLinesTail(path, from_end=True)
 
     async def deliver(self, text: str) -> DeliveryReceipt:
-        self._entries, self._started = [], timestamp_now()
+        self._entries = []
+        self._started = timestamp_now()
         watching = self.in_background(self._confirm_once_recorded())
         try:
             return await super().deliver(text)
@@ -82,15 +90,15 @@ class GeminiHeadless(AcpSession):
 
     async def turn_spend(self, told: Sequence[Spend]) -> Sequence[Spend]:
         """ACP tells nothing of a turn that fails or is interrupted."""
-        return transcript.spend_in(self._read(), self._started) or told
+        return transcript.spend_in(self._turn_entries(), self._started) or told
 
     def spent_in_turn(self) -> Sequence[Spend]:
-        return transcript.spend_in(self._read(), self._started) if self._turn else ()
+        return transcript.spend_in(self._turn_entries(), self._started) if self._turn else ()
 
     def limit_of(self, said: str) -> UsageLimit:
         return UsageLimit(said, reset_time(said, datetime.now(UTC)))
 
-    async def _run_with(self, start: GeminiCommand, conversation: str | None, *flags: str) -> int:
+    async def _run_with(self, command: GeminiCommand, conversation: str | None, *flags: str) -> int:
         self.requested = replace(
             self.launch,
             resume=conversation,
@@ -99,7 +107,7 @@ class GeminiHeadless(AcpSession):
             model=None,
             permission_mode=None,
         )
-        return await self.run_process([*start.argv, *flags, "--acp"], start.env)
+        return await self.run_process([*command.argv, *flags, "--acp"], command.env)
 
     async def _ask_for_trust(self) -> None:
         cwd = self.launch.cwd
@@ -111,17 +119,17 @@ class GeminiHeadless(AcpSession):
             )
         self.set_activity("starting")
         with setup_errors_as_failures():
-            trust.remember_trust(self.launch)
+            remember_trust(self.launch)
 
     async def _confirm_once_recorded(self) -> None:
         """Gemini sends nothing until the model answers, but it records the prompt at once."""
         while not any(
             entry.get("type") == "user" and entry.get("timestamp", "") >= self._started
-            for entry in self._read()
+            for entry in self._turn_entries()
         ):
             await asyncio.sleep(POLL_SECONDS)
         self.confirm()
 
-    def _read(self) -> list[JsonObject]:
-        self._entries += read_new_entries(self._record)
+    def _turn_entries(self) -> list[JsonObject]:
+        self._entries += read_new_entries(self._transcript)
         return self._entries

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import tomlkit
+
 from relay_harness.providers.base import InvocationRequest
-from relay_harness.providers.toml_values import toml
 
 PolicyRule = Mapping[str, Any]
 
@@ -30,9 +31,13 @@ ALIASES = {
 }
 """Claude's names, so that one flow runs on both."""
 
-# Within the user's tier, the highest priority wins. What `tools.core` allows has 250.
-WITHHELD, ON_OFFER, LISTED = 901, 902, 903
-USERS_QUESTION, RELAYS_SERVER, USERS_DENIAL = 997, 998, 999
+# Priorities of rules. Within the user's tier, the highest wins. What `tools.core` allows has 250.
+WITHHELD = 901
+ON_OFFER = 902
+LISTED = 903
+USERS_QUESTION = 997
+RELAYS_SERVER = 998
+USERS_DENIAL = 999
 
 
 def rule_for(tool: str) -> PolicyRule | None:
@@ -64,13 +69,16 @@ def withheld_tools(request: InvocationRequest) -> list[str]:
     """The guarded tools that the mode does not allow, and that are not listed whole."""
     by_mode = {"read-only": (), "edit": EDIT_TOOLS, "full": GUARDED_TOOLS}[request.permission_mode]
     rules = _listed_rules(request)
-    return [t for t in GUARDED_TOOLS if t not in by_mode and {"toolName": t} not in rules]
+    return [
+        tool for tool in GUARDED_TOOLS if tool not in by_mode and {"toolName": tool} not in rules
+    ]
 
 
 def may_run_commands(request: InvocationRequest) -> bool:
-    return request.permission_mode == "full" or any(
-        r["toolName"] == SHELL for r in _listed_rules(request)
-    )
+    """Return whether the mode or an entry of `tools` allows any shell command."""
+    if request.permission_mode == "full":
+        return True
+    return any(rule["toolName"] == SHELL for rule in _listed_rules(request))
 
 
 def policy_file(
@@ -84,7 +92,8 @@ def policy_file(
 
     `core` is the setting `tools.core`. Under a mode nobody is asked, so a question is a denial.
     """
-    allow, deny = {"decision": "allow"}, {"decision": "deny"}
+    allow = {"decision": "allow"}
+    deny = {"decision": "deny"}
     allowed = [
         narrowed for rule in _listed_rules(request) for narrowed in _limit_to_core_tools(core, rule)
     ]
@@ -96,14 +105,14 @@ def policy_file(
         rules.append({"toolName": tool, "argsPattern": "^$", **allow, "priority": ON_OFFER})
     if request.permission_mode != "full":  # What a subagent is denied does not show in the events.
         rules.append({"toolName": SUBAGENT_TOOL, **deny, "priority": WITHHELD})
-    if is_an_agent:  # Relay's server is its only one.
+    if is_an_agent:  # Relay's server is the agent's only MCP server.
         rules.append({"toolName": "*", "mcpName": "*", **allow, "priority": RELAYS_SERVER})
     for rule in users_rules:
         if rule.get("decision") == "deny":
             rules.append({**rule, "priority": USERS_DENIAL})
         elif rule.get("decision") == "ask_user":
             rules.append({**rule, **deny, "priority": USERS_QUESTION})
-    return "\n".join(line for rule in rules for line in ("[[rule]]", *_pairs(rule)))
+    return tomlkit.dumps({"rule": rules}) if rules else ""
 
 
 def _limit_to_core_tools(core: Sequence[str] | None, rule: PolicyRule) -> list[PolicyRule]:
@@ -119,15 +128,11 @@ def _limit_to_core_tools(core: Sequence[str] | None, rule: PolicyRule) -> list[P
     ):
         return [rule]
     return [
-        {**rule, "commandPrefix": p}
-        for p in prefixes
-        if not command or _starts_with_words(p, command)
+        {**rule, "commandPrefix": prefix}
+        for prefix in prefixes
+        if not command or _starts_with_words(prefix, command)
     ]
 
 
 def _starts_with_words(command: str, prefix: str) -> bool:
     return f"{command} ".startswith(f"{prefix} ")
-
-
-def _pairs(table: PolicyRule) -> list[str]:
-    return [f"{toml(key)} = {toml(value)}" for key, value in table.items()]

@@ -89,9 +89,8 @@ class GeminiProvider(VendorProvider):
             selected = read_settings(user_folder(host.cwd, host.env)).get(SELECTED_LOGIN)
         except StepFailureError as error:
             return error.failure.message
-        return (
-            LOGIN_ADVICE if choose_login(selected, host.env, host.billing) == GOOGLE_LOGIN else None
-        )
+        login = choose_login(selected, host.env, host.billing)
+        return LOGIN_ADVICE if login == GOOGLE_LOGIN else None
 
     async def invoke(
         self, request: InvocationRequest, context: InvocationContext
@@ -107,8 +106,10 @@ class GeminiProvider(VendorProvider):
         await asyncio.to_thread(self.require_program, host)
         user = user_folder(context.cwd, context.env)
         settings = await asyncio.to_thread(settings_with_login, user, context.env, context.billing)
-        earlier = await asyncio.to_thread(transcript.find_transcript, user, request.resume_session)
-        if request.resume_session and not earlier:
+        resumed_file = await asyncio.to_thread(
+            transcript.find_transcript, user, request.resume_session
+        )
+        if request.resume_session and not resumed_file:
             context.log(b"Gemini no longer has the conversation, so a new one begins.\n")
         reader = GeminiReader(request, now=lambda: datetime.now(UTC))
         with TemporaryDirectory(prefix="relay-gemini-", ignore_cleanup_errors=True) as home:
@@ -116,7 +117,9 @@ class GeminiProvider(VendorProvider):
                 await run_to_completion(
                     lambda: write_confined_home(Path(home), host, request, settings)
                 )
-            command = Command(_argv(request, earlier), _env(context.env, home), self.install, stdin)
+            command = Command(
+                _step_argv(request, resumed_file), _step_env(context.env, home), self.install, stdin
+            )
             try:
                 async with _counting_calls(user, reader, context.meter):
                     return await converse(command, reader, context, request.idle_timeout)
@@ -128,10 +131,10 @@ class GeminiProvider(VendorProvider):
 @asynccontextmanager
 async def _counting_calls(user: Path, reader: GeminiReader, meter: Meter) -> AsyncIterator[None]:
     """Keep the meter up to date from Gemini's transcript, so that a budget can stop it in time."""
-    follower = transcript.GeminiSpendTail(user)
+    spend_tail = transcript.GeminiSpendTail(user)
 
     async def count() -> None:
-        reader.count_calls(await run_to_completion(lambda: follower.spend(reader.session_id)))
+        reader.count_calls(await run_to_completion(lambda: spend_tail.spend(reader.session_id)))
         update_meter(meter, reader)
 
     async def keep_counting() -> None:
@@ -148,16 +151,16 @@ async def _counting_calls(user: Path, reader: GeminiReader, meter: Meter) -> Asy
         await count()
 
 
-def _env(given: Mapping[str, str], home: str) -> dict[str, str]:
+def _step_env(given: Mapping[str, str], home: str) -> dict[str, str]:
     node_options = f"{given.get('NODE_OPTIONS', '')} {BLOCKING_STDOUT}"
-    ours = {"GEMINI_CLI_HOME": home, "NODE_OPTIONS": node_options, "NO_COLOR": "1"}
+    own = {"GEMINI_CLI_HOME": home, "NODE_OPTIONS": node_options, "NO_COLOR": "1"}
     fixed = {**FIXED_VARIABLES, **NO_SANDBOX, TRUST_VARIABLE: "false"}
-    return {**PLACEHOLDERS, **DEFAULT_VARIABLES, **given, **fixed, **ours}
+    return {**PLACEHOLDERS, **DEFAULT_VARIABLES, **given, **fixed, **own}
 
 
-def _argv(request: InvocationRequest, earlier: Path | None) -> list[str]:
+def _step_argv(request: InvocationRequest, resumed_file: Path | None) -> list[str]:
     # Unlike `--resume`, `--session-file` also finds a conversation that began in another folder.
-    optional = {"model": request.model, "session-file": earlier}
+    optional = {"model": request.model, "session-file": resumed_file}
     return [
         *("gemini", "--output-format=stream-json", "--skip-trust"),
         f"--approval-mode={PERMISSION_MODES[request.permission_mode]}",

@@ -19,7 +19,10 @@ from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, SpendTotal, Usage, subtract_spend, sum_by_model
 
 # Gemini exits with a code of its own, or with the HTTP status, of which one byte is left.
-NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN, TOO_MANY_REQUESTS = 41, 401 % 256, 403 % 256, 429 % 256
+NOT_SIGNED_IN = 41
+UNAUTHORIZED = 401 % 256
+FORBIDDEN = 403 % 256
+TOO_MANY_REQUESTS = 429 % 256
 BAD_LOGIN = re.compile(r"\[API Error: (API key (not valid|expired)|invalid_grant)")
 """These come with HTTP 400."""
 NO_LICENCE = re.compile(r"\b(IneligibleTierError|ProjectIdRequiredError)\b")
@@ -43,15 +46,16 @@ def usage_from_counts(prompt: int, cached: int, total: int) -> Usage:
 
 class GeminiReader(Reader):
     def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
-        self._request, self._now = request, now
+        self._request = request
+        self._now = now
         self._result: JsonObject | None = None
         self._text: list[str] = []
         """Since the last tool call. The last text is the reply."""
         self._tools: dict[str, str] = {}
         self._denied: set[str] = set()
-        self._outside: set[str] = set()
+        self._denied_outside_cwd: set[str] = set()
         """The tools that were refused a path outside the working directory."""
-        self._gave_up: str | None = None
+        self._fatal_error: str | None = None
         self._calls: Sequence[Spend] = ()
         self._totals: Sequence[Spend] = ()
 
@@ -70,30 +74,26 @@ class GeminiReader(Reader):
             case {"type": "tool_use", "tool_id": str(id), "tool_name": str(tool)}:
                 self._tools[id] = tool
                 self.replied = False
-                said, self._text = "".join(self._text), []
-                return [*filter(None, [said]), format_tool_call(tool, event.get("parameters"))]
+                text_before = "".join(self._text)
+                self._text = []
+                call = format_tool_call(tool, event.get("parameters"))
+                return [text_before, call] if text_before else [call]
             case {"type": "tool_result", "tool_id": str(id), "error": {"type": kind} as error}:
                 tool = self._tools.get(id, "a tool")
                 hidden_by_a_rule = kind == "tool_not_registered" and tool in GUARDED_TOOLS
+                is_outside = OUTSIDE_WORKSPACE.match(str(error.get("message")))
                 if kind == "policy_violation" or hidden_by_a_rule:
                     self._denied.add(tool)
-                elif kind == "path_not_in_workspace" or OUTSIDE_WORKSPACE.match(
-                    str(error.get("message"))
-                ):
-                    self._outside.add(tool)
+                elif kind == "path_not_in_workspace" or is_outside:
+                    self._denied_outside_cwd.add(tool)
             case {"type": "error", "message": str(message)}:
                 if event.get("severity") == "error" or message.startswith("Loop detected"):
-                    self._gave_up = message
+                    self._fatal_error = message
                 return [message]
             case {"type": "result"}:
-                self._result, self.finished = event, True
-                self._totals = [
-                    Spend(
-                        model=model, usage=usage_from_counts(n["input_tokens"], n["cached"], total)
-                    )
-                    for model, n in event.get("stats", {}).get("models", {}).items()
-                    if (total := n["total_tokens"])
-                ]
+                self._result = event
+                self.finished = True
+                self._totals = _totals_by_model(event)
                 self.count_calls(self._calls)
         return []
 
@@ -104,25 +104,25 @@ class GeminiReader(Reader):
 
     def conclude(self, stderr: str) -> InvocationResponse | None:
         error = (self._result or {}).get("error")
-        said = str(error.get("message")) if error else stderr
-        is_refused = BAD_LOGIN.match(said) or (self._result is None and NO_LICENCE.search(stderr))
+        detail = str(error.get("message")) if error else stderr
+        is_refused = BAD_LOGIN.match(detail) or (self._result is None and NO_LICENCE.search(stderr))
         if self.exit_code in (NOT_SIGNED_IN, UNAUTHORIZED, FORBIDDEN) or is_refused:
             raise StepFailureError(
-                f"Gemini could not sign in: {said}\n{LOGIN_ADVICE}", FailureCode.AUTHENTICATION
+                f"Gemini could not sign in: {detail}\n{LOGIN_ADVICE}", FailureCode.AUTHENTICATION
             )
         if self.exit_code == TOO_MANY_REQUESTS:
-            raise self._rate_limited(said)
+            raise self._rate_limited(detail)
         if self._result is None:
             return None
-        if error or self._gave_up:
-            why = said if error else self._gave_up
+        if error or self._fatal_error:
+            why = detail if error else self._fatal_error
             raise StepFailureError(f"Gemini failed: {why}\n`relay logs` shows what it did before.")
         if self._denied and not self._request.allow_denials:
             mode = self._request.permission_mode
             raise denial_error("Gemini", self._denied, EDIT_TOOLS, mode, "your Gemini policies")
-        if self._outside and not self._request.allow_denials:
+        if self._denied_outside_cwd and not self._request.allow_denials:
             raise StepFailureError(
-                f"Gemini was denied {', '.join(sorted(self._outside))} outside its working "
+                f"Gemini was denied {', '.join(sorted(self._denied_outside_cwd))} outside its working "
                 "directory, so the work was probably not done. No permission mode allows that. "
                 "Give the step a `cwd` that holds the path, or accept denials with "
                 "allow_denials=True.",
@@ -142,13 +142,22 @@ class GeminiReader(Reader):
             model=busiest.model if busiest else None,
         )
 
-    def _rate_limited(self, said: str) -> StepFailureError:
-        return rate_limit_error("Gemini", said, reset_time(said, self._now()))
+    def _rate_limited(self, detail: str) -> StepFailureError:
+        return rate_limit_error("Gemini", detail, reset_time(detail, self._now()))
 
 
-def reset_time(said: str, now: datetime) -> datetime | None:
+def _totals_by_model(result: JsonObject) -> list[Spend]:
+    totals = []
+    for model, counts in result.get("stats", {}).get("models", {}).items():
+        if total := counts["total_tokens"]:
+            usage = usage_from_counts(counts["input_tokens"], counts["cached"], total)
+            totals.append(Spend(model=model, usage=usage))
+    return totals
+
+
+def reset_time(detail: str, now: datetime) -> datetime | None:
     """Read the wait that an error names, as in "Please retry in 1m30s"."""
-    if not (wait := WAIT.search(said)):
+    if not (wait := WAIT.search(detail)):
         return None
     parts = re.findall(r"([\d.]+)(ms|[hms])", wait[1].lower())
     return now + timedelta(seconds=sum(float(number) * SECONDS[unit] for number, unit in parts))

@@ -28,6 +28,10 @@ folder, but has not loaded the folder's settings, hooks or servers."""
 SANDBOX_VARIABLE = "GEMINI_SANDBOX"
 
 
+TRUST_LIST_VARIABLE = "GEMINI_CLI_TRUSTED_FOLDERS_PATH"
+TRUST_LIST = "trustedFolders.json"
+
+
 def user_folder(cwd: Path, env: Mapping[str, str]) -> Path:
     return cwd / (env.get("GEMINI_CLI_HOME") or env.get("HOME") or Path.home()) / ".gemini"
 
@@ -80,19 +84,15 @@ def read_file(path: Path, parse: Callable[[str], Any]) -> Any:
         raise StepFailureError(f"Cannot read Gemini's {path}: {error}. Mend that file.") from None
 
 
-TRUST_LIST_VARIABLE, TRUST_LIST = "GEMINI_CLI_TRUSTED_FOLDERS_PATH", "trustedFolders.json"
-
-
 def user_trusts(folder: Path, env: Mapping[str, str]) -> bool:
-    """Whether the user has told Gemini to trust `folder`."""
+    """Return whether the user has told Gemini to trust `folder`."""
+    if env.get(TRUST_VARIABLE) == "true":
+        return True
     user = user_folder(folder, env)
-    return (
-        env.get(TRUST_VARIABLE) == "true"
-        or setting_at(read_json(user / "settings.json"), "security.folderTrust.enabled") is False
-        or trust_list_covers(
-            read_json(Path(env.get(TRUST_LIST_VARIABLE) or user / TRUST_LIST)), folder
-        )
-    )
+    if setting_at(read_json(user / "settings.json"), "security.folderTrust.enabled") is False:
+        return True
+    trust_list = Path(env.get(TRUST_LIST_VARIABLE) or user / TRUST_LIST)
+    return trust_list_covers(read_json(trust_list), folder)
 
 
 def trust_list_covers(rules: object, cwd: Path) -> bool:

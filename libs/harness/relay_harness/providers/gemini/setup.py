@@ -50,6 +50,33 @@ _SANDBOX_IN_A_FILE = re.compile(
 )
 
 
+PROMPT_COMMAND = "relay-prompt"
+"""What follows a custom command reaches the model as it is. Otherwise `@name` inlines a file."""
+LINKED_FILES = (
+    "oauth_creds.json",
+    "google_accounts.json",
+    "gemini-credentials.json",
+    "installation_id",
+)
+FIXED_SETTINGS = {
+    "general.plan.enabled": False,  # The model may enter plan mode, and leaves it with every right.
+    "general.enableAutoUpdate": False,
+    "experimental.enableAgents": False,  # A project's subagents can start servers.
+    "ui.showCompatibilityWarnings": False,
+    "advanced.ignoreLocalEnv": True,
+    OVERAGE: "never",
+}
+FIXED_VARIABLES = {
+    "GEMINI_CLI_NO_RELAUNCH": "true",
+    "GEMINI_CLI_AUTH_OVERRIDE": "",
+    "NO_BROWSER": "true",  # Or it asks whether to sign in, and takes the prompt for the answer.
+}
+DEFAULT_VARIABLES = {"GEMINI_SYSTEM_MD": "", "GEMINI_WRITE_SYSTEM_MD": ""}
+"""A project's `.gemini/.env` must not set these either."""
+NO_SANDBOX = {SANDBOX_VARIABLE: "false"}
+"""Under a `permission_mode`, Gemini's sandbox is never started. See `confinement.py`."""
+
+
 def write_confined_home(
     home: Path,
     host: Host,
@@ -60,13 +87,17 @@ def write_confined_home(
     is_an_agent: bool = False,
 ) -> None:
     """Set up `home`. `settings` go by their dotted names."""
-    user, checkout = user_folder(host.cwd, host.env), GitCheckout.around(host.cwd)
-    own = read_json(user / "settings.json")
-    trees = [own, *(read_json(folder / PROJECT_SETTINGS) for folder in checkout.settings_folders)]
+    user = user_folder(host.cwd, host.env)
+    checkout = GitCheckout.around(host.cwd)
+    user_tree = read_json(user / "settings.json")
+    trees = [
+        user_tree,
+        *(read_json(folder / PROJECT_SETTINGS) for folder in checkout.settings_folders),
+    ]
     _refuse_to_leave_the_sandbox(trees, request, host)
 
     kept: dict[str, Any] = {
-        n: True for n in SWITCHES if any(setting_at(t, n) is True for t in trees)
+        name: True for name in SWITCHES if any(setting_at(tree, name) is True for tree in trees)
     }
     kept |= {name: entries for name in LISTS if (entries := _joined_lists(trees, name))}
     if names := kept.get("context.fileName"):
@@ -78,7 +109,7 @@ def write_confined_home(
 
     if hooks := before_tool_hooks(host, trust_cwd=trust_cwd):
         kept["hooks.BeforeTool"] = hooks
-        kept["hooksConfig.disabled"] = _joined_lists([own], "hooksConfig.disabled")
+        kept["hooksConfig.disabled"] = _joined_lists([user_tree], "hooksConfig.disabled")
 
     rules = policy_file(request, _user_rules(user, trees, host), core=core, is_an_agent=is_an_agent)
     _write_home(home, user, request, {**settings, **kept}, rules)
@@ -86,7 +117,8 @@ def write_confined_home(
 
 def before_tool_hooks(host: Host, *, trust_cwd: bool) -> list[Any]:
     """The hooks that can refuse a call: the user's, and those of a project that they trust."""
-    user, checkout = user_folder(host.cwd, host.env), GitCheckout.around(host.cwd)
+    user = user_folder(host.cwd, host.env)
+    checkout = GitCheckout.around(host.cwd)
     files = [user / "settings.json"]
     if setting_at(read_json(files[0]), "hooksConfig.enabled") is False:
         return []
@@ -104,7 +136,7 @@ def _user_rules(user: Path, trees: Sequence[Any], host: Host) -> Iterator[Policy
     for place in (user / "policies", *places):
         for file in sorted(place.glob("*.toml")) if place.is_dir() else [place]:
             yield from read_file(
-                file, lambda text: [dict(r) for r in tomllib.loads(text).get("rule", ())]
+                file, lambda text: [dict(rule) for rule in tomllib.loads(text).get("rule", ())]
             )
     for tool in _joined_lists(trees, "tools.confirmationRequired"):
         yield {"toolName": SHELL if tool == "ShellTool" else tool, "decision": "ask_user"}
@@ -113,14 +145,16 @@ def _user_rules(user: Path, trees: Sequence[Any], host: Host) -> Iterator[Policy
 def _core_tools(trees: Sequence[Any]) -> list[str] | None:
     """The only tools that Gemini may have, or None for all. Each file can only take away."""
     lists = [
-        _joined_lists([t], "tools.core") for t in trees if setting_at(t, "tools.core") is not None
+        _joined_lists([tree], "tools.core")
+        for tree in trees
+        if setting_at(tree, "tools.core") is not None
     ]
     if not lists:
         return None
     return [
         tool
         for tool in _joined_lists(trees, "tools.core")
-        if all(tool in each or tool.partition("(")[0] in each for each in lists)
+        if all(tool in tools or tool.partition("(")[0] in tools for tools in lists)
     ]
 
 
@@ -149,7 +183,8 @@ def _sandbox_source(trees: Sequence[Any], host: Host) -> str | None:
             if any(map(_is_on, _SANDBOX_IN_A_FILE.findall(text))):
                 return f"{SANDBOX_VARIABLE} in {file}"
     for sandbox in (setting_at(tree, "tools.sandbox") for tree in trees):
-        if sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox:
+        is_enabled = sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox
+        if is_enabled:
             return "The setting `tools.sandbox`"
     return None
 
@@ -165,34 +200,9 @@ def _joined_lists(trees: Sequence[Any], name: str) -> list[str]:
 
 def _list_at(tree: Any, name: str) -> list[Any]:
     value = setting_at(tree, name)
-    return value if isinstance(value, list) else [value] if value else []
-
-
-PROMPT_COMMAND = "relay-prompt"
-"""What follows a custom command reaches the model as it is. Otherwise `@name` inlines a file."""
-LINKED_FILES = (
-    "oauth_creds.json",
-    "google_accounts.json",
-    "gemini-credentials.json",
-    "installation_id",
-)
-FIXED_SETTINGS = {
-    "general.plan.enabled": False,  # The model may enter plan mode, and leaves it with every right.
-    "general.enableAutoUpdate": False,
-    "experimental.enableAgents": False,  # Those of a project, which can start servers.
-    "ui.showCompatibilityWarnings": False,
-    "advanced.ignoreLocalEnv": True,
-    OVERAGE: "never",
-}
-FIXED_VARIABLES = {
-    "GEMINI_CLI_NO_RELAUNCH": "true",
-    "GEMINI_CLI_AUTH_OVERRIDE": "",
-    "NO_BROWSER": "true",  # Or it asks whether to sign in, and takes the prompt for the answer.
-}
-DEFAULT_VARIABLES = {"GEMINI_SYSTEM_MD": "", "GEMINI_WRITE_SYSTEM_MD": ""}
-"""A project's `.gemini/.env` must not set these either."""
-NO_SANDBOX = {SANDBOX_VARIABLE: "false"}
-"""Under a `permission_mode`, Gemini's sandbox is never started. See `confinement.py`."""
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
 @contextmanager
@@ -221,7 +231,7 @@ def _write_home(
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8", "replace")
     (user / "tmp").mkdir(parents=True, exist_ok=True)
-    # Instructions under other names, and those that the user's own import.
+    # These are instruction files under other names, and files that the user's GEMINI.md imports.
     notes = [path.name for path in user.glob("*.md") if path.name not in files]
     for name in (*LINKED_FILES, ".env", "tmp", *notes):
         if (user / name).exists():
@@ -231,9 +241,9 @@ def _write_home(
 def _instructions(request: InvocationRequest) -> str:
     parts = [request.system_prompt] if request.system_prompt else []
     if tools := withheld_tools(request):
-        but = f", except as allowed by {', '.join(request.tools)}" if request.tools else ""
+        exceptions = f", except as allowed by {', '.join(request.tools)}" if request.tools else ""
         parts.append(
-            f"Calls to {', '.join(tools)} will be denied{but}. "
+            f"Calls to {', '.join(tools)} will be denied{exceptions}. "
             "Make one only if the task cannot be done without it."
         )
     return escape_imports("\n\n".join(parts))

@@ -9,8 +9,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from relay_harness.providers.environment import time_zone_of
-from relay_harness.providers.gemini import agent as trust
-from relay_harness.providers.gemini.agent import GeminiCommand, find_agent_transcript, prepare_agent
+from relay_harness.providers.gemini.agent import (
+    GeminiCommand,
+    find_agent_transcript,
+    prepare_agent,
+    trusts_cwd,
+)
 from relay_harness.providers.gemini.transcript import read_new_entries, spend_in
 from relay_harness.providers.vendor_cli import TRACE_CHARACTERS, JsonObject
 from relay_harness.sessions.base import SessionObserver, TurnReport, UsageLimit, reset_time_shown
@@ -24,7 +28,9 @@ from relay_proto.agents.values import TurnStatus
 from relay_proto.messages.values import DeliveryReceipt
 from relay_proto.spend import Spend
 
-READY, ASKING, WORKING = "◇", "✋", ("✦", "⏲")
+READY_TITLE = "◇"
+ASKING_TITLE = "✋"
+WORKING_TITLES = ("✦", "⏲")
 """How its title starts."""
 NO_REPLY = "[no response text]"
 
@@ -34,6 +40,24 @@ _LIMIT_DIALOG = re.compile(
 _FIRST_ROW = re.compile(r" ?([>*!])(?: |$)(.*)")
 _PLACEHOLDER = "  Type"
 _UNESCAPED_MENTION = re.compile(r"(?<!\\)@")
+
+
+RELAUNCH_EXIT_CODE = 199
+"""With this exit code, Gemini asks to be started again, as after its trust dialog."""
+RESTORED = b"Imported"
+HOOK_EVENTS = ("SessionStart", "BeforeAgent", "AfterAgent")
+SETTINGS = {
+    "hooksConfig.enabled": True,
+    "hooksConfig.notifications": False,
+    "ui.hideWindowTitle": False,
+    "ui.dynamicWindowTitle": True,
+    "ui.accessibility.screenReader": False,
+    "general.vimMode": False,
+}
+"""What Relay needs in order to read the screen, and to type."""
+UNTRUSTED = ActivityReading(
+    "blocked", "Its folder is not trusted, so it runs no hook. `/permissions` changes that."
+)
 
 
 def _escape_mentions(text: str) -> str:
@@ -46,11 +70,11 @@ def _read_input_box(screen: str, cursor: tuple[int, int]) -> BoxContent | None:
     row, column = cursor
     if column < 2:
         return None
-    for above, line in enumerate(reversed(screen.split("\n")[: row + 1])):
+    for rows_above, line in enumerate(reversed(screen.split("\n")[: row + 1])):
         if first := _FIRST_ROW.fullmatch(line):
             if first[1] == "!":
                 return "shell"
-            is_at_the_start = not above and column == first.start(2)
+            is_at_the_start = rows_above == 0 and column == first.start(2)
             return "empty" if is_at_the_start and first[2].startswith(_PLACEHOLDER) else "filled"
         if line[:2].strip():
             break
@@ -98,59 +122,44 @@ class _GeminiTurn:
         error = last.get("error")
         if self.response == NO_REPLY:
             error = error or last.get("info")  # Such as a prompt that is too long.
-        status: TurnStatus = "failed" if error else "completed" if self.response else "interrupted"
+        status: TurnStatus = "completed" if self.response else "interrupted"
+        if error:
+            status = "failed"
         spend = spend_in(self.entries, self.started)
         return TurnReport(status, self.input, last.get("gemini"), error, spend)
-
-
-RELAUNCH = 199
-"""With this exit code, Gemini asks to be started again, as after its trust dialog."""
-RESTORED = b"Imported"
-HOOK_EVENTS = ("SessionStart", "BeforeAgent", "AfterAgent")
-SETTINGS = {
-    "hooksConfig.enabled": True,
-    "hooksConfig.notifications": False,
-    "ui.hideWindowTitle": False,
-    "ui.dynamicWindowTitle": True,
-    "ui.accessibility.screenReader": False,
-    "general.vimMode": False,
-}
-"""What Relay needs in order to read the screen, and to type."""
-UNTRUSTED = ActivityReading(
-    "blocked", "Its folder is not trusted, so it runs no hook. `/permissions` changes that."
-)
 
 
 class GeminiTerminal(InputBoxTerminal):
     enter_delay = 0.3
     """Any sooner, Enter is taken for a part of the paste."""
-    _start: GeminiCommand
+    _command: GeminiCommand
 
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self._hooks = HookReceiver(launch.folder, self._on_hook)
         self._conversation = launch.resume
-        self._record: JsonLinesTail | None = None
+        self._transcript: JsonLinesTail | None = None
         self._turn: _GeminiTurn | None = None
         self._last_prompt = ""
         self._is_trusted = False
-        self._before_history: bytes | None = None
+        self._output_while_restoring: bytes | None = None
         """The last output, while a conversation is still to be restored."""
 
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
-        self._start, self._record = await run_to_completion(self._prepare), None
+        self._command = await run_to_completion(self._prepare)
+        self._transcript = None
         with self._hooks:
             yield
 
     def argv(self) -> Sequence[str]:
-        return self._start.argv
+        return self._command.argv
 
     def environment(self) -> Mapping[str, str]:
-        return self._start.env
+        return self._command.env
 
     async def run(self) -> int:
-        while (code := await super().run()) == RELAUNCH:
+        while (code := await super().run()) == RELAUNCH_EXIT_CODE:
             self.set_activity("starting")
         return code
 
@@ -163,33 +172,31 @@ class GeminiTerminal(InputBoxTerminal):
 
     @property
     def accepts_interrupt(self) -> bool:
-        return self._turn is not None and not self.display.title.startswith(READY)
+        return self._turn is not None and not self.display.title.startswith(READY_TITLE)
 
     def read_activity(self) -> ActivityReading | None:
         self._follow_the_title()
-        title, dialog = self.display.title, None if self.box else _read_dialog(self.screen())
+        title = self.display.title
+        dialog = None if self.box else _read_dialog(self.screen())
         if dialog and self._stops_at_limit(dialog):
             return BUSY
-        if title.startswith(ASKING):
+        if title.startswith(ASKING_TITLE):
             return ActivityReading("blocked", dialog or self.reason or "It asks a question.")
         if dialog:
             # For a moment between two frames, the result of a tool is at the bottom, like a dialog.
-            return (
-                ActivityReading("blocked", dialog)
-                if self.shows_dialog or self.is_screen_still
-                else None
-            )
-        if self._turn or title.startswith(WORKING):
+            is_certain = self.shows_dialog or self.is_screen_still
+            return ActivityReading("blocked", dialog) if is_certain else None
+        if self._turn or title.startswith(WORKING_TITLES):
             return BUSY
-        if not self._record:
+        if not self._transcript:
             return UNTRUSTED if self.box and not self._is_trusted and self.is_screen_still else None
-        return self.read_between_turns() if self._before_history is None else None
+        return self.read_between_turns() if self._output_while_restoring is None else None
 
     def scan_output(self, output: bytes) -> None:
         """Gemini shows its box before it has restored a conversation, then draws it all anew."""
-        if self._before_history is not None:
-            heard = self._before_history + output
-            self._before_history = None if RESTORED in heard else heard[-len(RESTORED) :]
+        if self._output_while_restoring is not None:
+            recent = self._output_while_restoring + output
+            self._output_while_restoring = None if RESTORED in recent else recent[-len(RESTORED) :]
 
     def has_taken(self, submission: Submission) -> bool:
         return submission.marker in self._last_prompt
@@ -197,7 +204,7 @@ class GeminiTerminal(InputBoxTerminal):
     def spent_in_turn(self) -> Sequence[Spend]:
         if not (turn := self._turn):
             return ()
-        turn.entries += read_new_entries(self._record)
+        turn.entries += read_new_entries(self._transcript)
         return spend_in(turn.entries, turn.started)
 
     def _stops_at_limit(self, dialog: str) -> bool:
@@ -207,7 +214,8 @@ class GeminiTerminal(InputBoxTerminal):
             return False
         if self.is_screen_still and not self._turn.has_met_limit:
             self._turn.has_met_limit = True
-            now, zone = datetime.now(UTC), time_zone_of(self.launch.env)
+            now = datetime.now(UTC)
+            zone = time_zone_of(self.launch.env)
             resets_at = reset_time_shown(screen.rpartition("╭")[2], now, zone)
             self.note_usage_limit(UsageLimit(dialog.removeprefix("It asks: "), resets_at))
             self.device.write(key)
@@ -216,43 +224,44 @@ class GeminiTerminal(InputBoxTerminal):
     def _follow_the_title(self) -> None:
         if not (turn := self._turn):
             return
-        if not self.display.title.startswith(READY):
+        if not self.display.title.startswith(READY_TITLE):
             turn.has_worked = True
             return
-        self._hooks.catch_up()  # Gemini has waited for them, so they came before this title.
+        # Gemini waits for its hooks, so every hook of the turn was sent before this title.
+        self._hooks.catch_up()
         if turn.has_worked or turn.response:
-            self._end(turn)
+            self._finish_turn(turn)
 
-    def _end(self, turn: _GeminiTurn | None) -> None:
+    def _finish_turn(self, turn: _GeminiTurn | None) -> None:
         if turn and turn is self._turn:
             self._turn = None
-            turn.entries += read_new_entries(self._record)
+            turn.entries += read_new_entries(self._transcript)
             self.report_turn(turn.report())
 
     def _prepare(self) -> GeminiCommand:
         hook = [{"hooks": [{"type": "command", "name": "relay", "command": self._hooks.command}]}]
         settings = SETTINGS | {f"hooks.{event}": hook for event in HOOK_EVENTS}
-        self._is_trusted = trust.trusts_cwd(self.launch)
-        start = prepare_agent(self.launch, self._is_trusted, settings)
+        self._is_trusted = trusts_cwd(self.launch)
+        command = prepare_agent(self.launch, self._is_trusted, settings)
         if earlier := find_agent_transcript(self.launch, self._conversation):
-            start.argv.append(f"--session-file={earlier}")
-        self._before_history = b"" if earlier else None
-        return start
+            command.argv.append(f"--session-file={earlier}")
+        self._output_while_restoring = b"" if earlier else None
+        return command
 
     def _on_hook(self, event: JsonObject) -> None:
         path = Path(event["transcript_path"])
         if event["hook_event_name"] == "BeforeAgent":
-            self._end(self._turn)  # A prompt that a person had queued follows at once.
-        if not self._record or self._record.path != path:
-            self._record = JsonLinesTail(path, from_end=True)
+            self._finish_turn(self._turn)  # A prompt that a person had queued follows at once.
+        if not self._transcript or self._transcript.path != path:
+            self._transcript = JsonLinesTail(path, from_end=True)
         if event["session_id"] != self._conversation:
             self._conversation = event["session_id"]
             self.observer.on_conversation(event["session_id"])
         match event:
             case {"hook_event_name": "BeforeAgent", "prompt": str(prompt), "timestamp": str(at)}:
-                self._turn, self._last_prompt = _GeminiTurn(prompt, at), prompt
+                self._turn = _GeminiTurn(prompt, at)
+                self._last_prompt = prompt
             case {"hook_event_name": "AfterAgent", "prompt_response": str(text)} if self._turn:
                 self._turn.response = text
-        asyncio.get_running_loop().call_soon(
-            self.refresh
-        )  # Not now: `read_activity` may be the caller.
+        # The refresh is deferred, because `read_activity` may be the caller.
+        asyncio.get_running_loop().call_soon(self.refresh)

@@ -1,4 +1,4 @@
-"""The files in which Gemini records its conversations, a JSON object on each line."""
+"""The files in which Gemini entries its conversations, a JSON object on each line."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -42,10 +42,10 @@ def undo_abort(user_folder: Path, session: str | None) -> None:
             file.truncate(rewound_at)
 
 
-def spend_in(records: Iterable[JsonObject], started: str = "") -> list[Spend]:
-    """List the model calls in the records, from the time `started` on."""
+def spend_in(entries: Iterable[JsonObject], started: str = "") -> list[Spend]:
+    """List the model calls in the entries, from the time `started` on."""
     calls = _ModelCalls(started)
-    calls.read(records)
+    calls.read(entries)
     return calls.spend
 
 
@@ -60,14 +60,16 @@ class _ModelCalls:
     def spend(self) -> list[Spend]:
         return list(self._by_id.values())
 
-    def read(self, records: Iterable[JsonObject]) -> None:
-        for record in records:
-            match record:
+    def read(self, entries: Iterable[JsonObject]) -> None:
+        for entry in entries:
+            match entry:
                 case {"startTime": str(at)}:
                     self._started = max(self._started, at)
-                case {"id": id, "timestamp": str(at), "model": str(model), "tokens": dict(n)}:
+                case {"id": id, "timestamp": str(at), "model": str(model), "tokens": dict(counts)}:
                     if at >= self._started:
-                        usage = usage_from_counts(n["input"], n["cached"], n["total"])
+                        usage = usage_from_counts(
+                            counts["input"], counts["cached"], counts["total"]
+                        )
                         self._by_id[id] = Spend(model=model, usage=usage)
 
 
@@ -88,8 +90,8 @@ class GeminiSpendTail:
         return self._calls.spend
 
 
-def read_new_entries(record: JsonLinesTail | None) -> list[JsonObject]:
-    return list(record.read(b'"timestamp"')) if record else []
+def read_new_entries(tail: JsonLinesTail | None) -> list[JsonObject]:
+    return list(tail.read(b'"timestamp"')) if tail else []
 
 
 def timestamp_now() -> str:

@@ -31,18 +31,23 @@ NOT_CONFIGURED = (
 )
 
 
+MAX_RETRY_DELAY = timedelta(seconds=45)
+"""OpenCode's own backoff stays below this. A longer wait is one that the server has asked for."""
+
+
 def prepare_agent(launch: LaunchSpec, **more: object) -> dict[str, str]:
     """OpenCode's environment. `more` is for the plugins."""
     host = Host(launch.cwd, launch.env, launch.billing, launch.model)
     server = {"name": MCP_SERVER, "url": launch.mcp_url, "variable": TOKEN_VARIABLE}
-    agent = {
+    plugin_settings = {
         "subscriptions": None if launch.billing == "api" else require_subscriptions(host),
-        "restrictions": _restrictions(launch, host),
+        "restrictions": _agent_restrictions(launch, host),
         "model": launch.model,
         "mcp": server if launch.mcp_url else None,
-        "instructions": launch.instructions
-        and write_agent_file(launch, "AGENTS.md", launch.instructions),
+        "instructions": None,
     }
+    if launch.instructions:
+        plugin_settings["instructions"] = write_agent_file(launch, "AGENTS.md", launch.instructions)
     env = {**launch.env, **FIXED_VARIABLES, "PWD": str(launch.cwd)}
     config = dict(parse_json_object(env.get(CONFIG_VARIABLE, "").encode()) or {})
     if launch.permission_mode:
@@ -52,7 +57,7 @@ def prepare_agent(launch: LaunchSpec, **more: object) -> dict[str, str]:
         del env[NO_PROJECT_CONFIG]
     config["plugin"] = [*config.get("plugin", ()), AGENT_PLUGIN.as_uri()]
     return env | {
-        "RELAY_OPENCODE_AGENT": jsontext.dump(agent | more),
+        "RELAY_OPENCODE_AGENT": jsontext.dump(plugin_settings | more),
         CONFIG_VARIABLE: jsontext.dump(config),
         # ACP always opens a port, and the terminal does if the user's settings say so.
         "OPENCODE_SERVER_PASSWORD": env.get("OPENCODE_SERVER_PASSWORD") or secrets.token_hex(),
@@ -79,7 +84,7 @@ async def retry_database_conflicts(session: AgentSession, run: Callable[[], Awai
     return await run()
 
 
-def _restrictions(launch: LaunchSpec, host: Host) -> dict[str, Any] | None:
+def _agent_restrictions(launch: LaunchSpec, host: Host) -> dict[str, Any] | None:
     if not (mode := launch.permission_mode):
         return None
     project = read_project(host)
@@ -93,16 +98,12 @@ def _restrictions(launch: LaunchSpec, host: Host) -> dict[str, Any] | None:
     return restrictions(step, project, unsafe="deny")
 
 
-MAX_RETRY_DELAY = timedelta(seconds=45)
-"""OpenCode's own backoff stays below this. A longer wait is one that the server has asked for."""
-
-
 def watch_for_usage_limit(session: AgentSession, event: JsonObject) -> None:
     """Tell the session of a limit that one of the plugin's events shows."""
     now = datetime.now(UTC)
     match event:
-        case {"type": "retry", "message": str(said), "next": int(at) | float(at)}:
+        case {"type": "retry", "message": str(message), "next": int(at) | float(at)}:
             if (resets_at := datetime.fromtimestamp(at / 1000, UTC)) > now + MAX_RETRY_DELAY:
-                session.note_usage_limit(UsageLimit(said, resets_at), interrupts=True)
+                session.note_usage_limit(UsageLimit(message, resets_at), interrupts=True)
         case {"type": "error", "error": {"data": {"statusCode": 429} as data} as error}:
             session.note_usage_limit(UsageLimit(error_message(error), reset_time(data, now)))

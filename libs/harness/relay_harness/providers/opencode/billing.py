@@ -56,7 +56,7 @@ def _read_logins(host: Host) -> Mapping[str, object]:
             parse_json_object((data / "opencode/auth.json").read_text("utf-8-sig").encode()) or {}
         )
     except (OSError, ValueError):
-        return {}  # As OpenCode takes it.
+        return {}  # OpenCode also takes an unreadable file for no logins.
 
 
 def _is_oauth(login: object) -> bool:

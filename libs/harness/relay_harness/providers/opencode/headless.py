@@ -60,5 +60,6 @@ class OpenCodeHeadless(AcpSession):
 
     async def turn_spend(self, told: Sequence[Spend]) -> Sequence[Spend]:
         """ACP tells only the tokens of the last call, and nothing of subagents."""
-        calls, self._calls = self._calls, {}
+        calls = self._calls
+        self._calls = {}
         return sum_by_model(calls.values())

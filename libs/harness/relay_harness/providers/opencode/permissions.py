@@ -43,7 +43,8 @@ def permission_rules(request: InvocationRequest, unsafe: str = "ask") -> dict[st
     for tool in request.tools:
         parts = _TOOL.fullmatch(tool)
         assert parts
-        name, pattern = parts[1], parts[2] or "*"
+        name = parts[1]
+        pattern = parts[2] or "*"
         known = ALIASES.get(name.lower(), name.lower())
         patterns = rules.setdefault(known if known in rules else name, {})
         patterns.pop(pattern, None)
@@ -84,8 +85,8 @@ def step_settings(
             "or set permission_mode='full'.",
             FailureCode.PERMISSION_DENIED,
         )
-    own = {"subscriptions": subscriptions, "system_prompt": request.system_prompt}
-    return restrictions(request, project) | own
+    of_step = {"subscriptions": subscriptions, "system_prompt": request.system_prompt}
+    return restrictions(request, project) | of_step
 
 
 def step_variables(settings_file: str) -> dict[str, str]:

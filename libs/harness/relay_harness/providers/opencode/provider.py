@@ -74,9 +74,9 @@ class OpenCodeProvider(VendorProvider):
     ) -> InvocationResponse:
         host = Host(context.cwd, context.env, context.billing, request.model)
         await asyncio.to_thread(self.require_program, host)
-        plans = (
-            None if host.billing == "api" else await asyncio.to_thread(require_subscriptions, host)
-        )
+        plans = None
+        if host.billing != "api":
+            plans = await asyncio.to_thread(require_subscriptions, host)
         project = await asyncio.to_thread(read_project, host)
         settings = await asyncio.to_thread(step_settings, request, project, plans)
         with NamedTemporaryFile("w", encoding="utf-8", prefix="relay-opencode-") as file:
@@ -91,27 +91,27 @@ class OpenCodeProvider(VendorProvider):
         step_env = {**env, **step_variables(settings_file)}
         prompt = prompt_with_schema(request).encode(errors="replace")
 
-        async def ask(session: str | None, starts: int = MAX_STARTS) -> InvocationResponse:
+        async def ask(session: str | None, starts_left: int = MAX_STARTS) -> InvocationResponse:
             command = Command(_step_argv(request.model, session), step_env, self.install, prompt)
             reader = OpenCodeReader(request, now=lambda: datetime.now(UTC))
             try:
                 return await converse(command, reader, context, request.idle_timeout)
             except DatabaseConflict:
-                if starts == 1:
+                if starts_left == 1:
                     raise
-                return await ask(session, starts - 1)
+                return await ask(session, starts_left - 1)
 
         try:
             return await resume_or_start("OpenCode", ask, request.resume_session, context)
         except SessionElsewhere:
-            await self._move_here(str(request.resume_session), env, context)
+            await self._move_conversation(str(request.resume_session), env, context)
             return await ask(request.resume_session)
 
-    async def _move_here(
+    async def _move_conversation(
         self, session: str, env: dict[str, str], context: InvocationContext
     ) -> None:
         """Importing a conversation again moves it to the current folder."""
-        # Into a file, since OpenCode exits before a pipe has taken all of a long one.
+        # The export goes to a file, since OpenCode exits before a pipe has taken a long one.
         with NamedTemporaryFile() as file:
             export = ["/bin/sh", "-c", 'exec opencode export "$0" > "$1"', session, file.name]
             await query(Command(export, env, self.install), context)
@@ -127,7 +127,7 @@ def _step_argv(model: str | None, session: str | None) -> list[str]:
     optional = {"model": model, "session": session}
     return [
         *("opencode", "run", "--format=json"),
-        "--title=Relay",  # Or a model is paid to think of one.
+        "--title=Relay",  # Otherwise a model is paid to think of a title.
         *("--print-logs", "--log-level=ERROR"),  # Some errors are explained only there.
         *(f"--{flag}={value}" for flag, value in optional.items() if value),
     ]

@@ -57,7 +57,8 @@ class OpenCodeReader(Reader):
     """There is no closing summary: the reply is the text of the last model call."""
 
     def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
-        self._request, self._now = request, now
+        self._request = request
+        self._now = now
         self._calls: dict[str, Spend] = {}
         self._model: str | None = None
         self._turns = 0
@@ -66,32 +67,35 @@ class OpenCodeReader(Reader):
         self._stop_reason: str | None = None
         self._error: JsonObject | None = None
         self._denied: set[str] = set()
-        self._ruled_out: set[str] = set()
+        self._denied_by_rule: set[str] = set()
 
     def read(self, event: JsonObject) -> list[str]:
-        trace = self._read_own(event) + self._read_plugins(event)
+        trace = self._read_cli_event(event) + self._read_plugin_event(event)
         # The plugin's events overtake OpenCode's own, so either may come last.
         self.finished = self._idle and (self._has_replied() or self._error is not None)
         return trace
 
-    def _read_own(self, event: JsonObject) -> list[str]:
+    def _read_cli_event(self, event: JsonObject) -> list[str]:
         match event:
             case {"type": "step_start"}:
                 # Text is held back until another call follows it, since the last is the reply.
-                earlier, self._texts, self._stop_reason = self._texts, [], None
+                earlier = self._texts
+                self._texts = []
+                self._stop_reason = None
                 return earlier
             case {"type": "text", "part": {"text": str(text)}}:
                 self._texts.append(text)
             case {"type": "step_finish", "part": {"reason": str(reason)}}:
                 # OpenCode gets over some errors, such as a full context.
-                self._stop_reason, self._error = reason, None
+                self._stop_reason = reason
+                self._error = None
             case {"type": "tool_use", "part": {"tool": str(tool), "state": {"input": arguments}}}:
                 return [format_tool_call(tool, arguments)]
             case {"type": "error", "error": dict(error)}:
-                self._error = self._error or error  # A second one only says "server error".
+                self._error = self._error or error  # A second error says only "server error".
         return []
 
-    def _read_plugins(self, event: JsonObject) -> list[str]:
+    def _read_plugin_event(self, event: JsonObject) -> list[str]:
         match event:
             case {"type": "session", "sessionID": str(session)}:
                 self.session_id = session
@@ -106,7 +110,7 @@ class OpenCodeReader(Reader):
                 self._denied.add(permission)
             case {"type": "tool_error", "tool": str(tool), "error": str(error)}:
                 if error.startswith(DENY_RULE):
-                    self._ruled_out.add(tool)
+                    self._denied_by_rule.add(tool)
             case {"type": "retry", "error": dict(error)}:
                 # Left alone, OpenCode waits five times, for as long as the server asks.
                 if refusal := self._refusal(error):
@@ -123,7 +127,7 @@ class OpenCodeReader(Reader):
             raise DatabaseConflict(f"OpenCode cannot open its database. Try it alone.\n{stderr}")
         if self._error:
             raise self._refusal(self._error) or _other_failure(error_message(self._error))
-        if (self._denied or self._ruled_out) and not self._request.allow_denials:
+        if (self._denied or self._denied_by_rule) and not self._request.allow_denials:
             raise self._denial()
         if not self._has_replied():
             return None
@@ -145,11 +149,12 @@ class OpenCodeReader(Reader):
         self.spend = list(self._calls.values())
         self.replied = part["sessionID"] == self.session_id and part["reason"] != "tool-calls"
         if part["sessionID"] == self.session_id:
-            self._model, self._turns = model, self._turns + 1
+            self._model = model
+            self._turns = self._turns + 1
         if part["reason"] == "tool-calls":
-            self._keep_to_budget()
+            self._check_budget()
 
-    def _keep_to_budget(self) -> None:
+    def _check_budget(self) -> None:
         if (budget := self._request.max_budget_usd) is None:
             return
         if (spent := known_usd(cost_by_model(self.spend, self._request.prices))) >= budget:
@@ -161,39 +166,43 @@ class OpenCodeReader(Reader):
 
     def _refusal(self, error: JsonObject) -> StepFailureError | None:
         """The failure, if the error is about the login or a limit."""
-        said, data = error_message(error), error.get("data") or {}
+        detail = error_message(error)
+        data = error.get("data") or {}
         status = data.get("statusCode")
-        if status == 401 or error.get("name") == "ProviderAuthError" or LOGIN_EXPIRED.search(said):
-            message = f"OpenCode could not sign in ({said}). {LOGIN_ADVICE}"
+        if (
+            status == 401
+            or error.get("name") == "ProviderAuthError"
+            or LOGIN_EXPIRED.search(detail)
+        ):
+            message = f"OpenCode could not sign in ({detail}). {LOGIN_ADVICE}"
             return StepFailureError(message, FailureCode.AUTHENTICATION)
         if status != 429:
             return None
         body = parse_json_object(data.get("responseBody", "").encode(errors="replace"))
         match body:
             case {"error": {"code": "insufficient_quota"}}:
-                return StepFailureError(f"OpenCode's key has no credit left ({said}). Top it up.")
-        return rate_limit_error("OpenCode", said, reset_time(data, self._now()))
+                return StepFailureError(f"OpenCode's key has no credit left ({detail}). Top it up.")
+        return rate_limit_error("OpenCode", detail, reset_time(data, self._now()))
 
     def _denial(self) -> StepFailureError:
-        names = sorted(self._denied | self._ruled_out)
+        names = sorted(self._denied | self._denied_by_rule)
         only_edits = self._request.permission_mode == "read-only" and self._denied == {"edit"}
-        way_out = (
-            "Remove the deny rule from OpenCode's config"
-            if self._ruled_out
-            else f"On the step, add {names} to `tools`, or set "
-            f"permission_mode='{'edit' if only_edits else 'full'}'"
-        )
+        if self._denied_by_rule:
+            advice = "Remove the deny rule from OpenCode's config"
+        else:
+            wider_mode = "edit" if only_edits else "full"
+            advice = f"On the step, add {names} to `tools`, or set permission_mode='{wider_mode}'"
         return StepFailureError(
             f"OpenCode was denied {', '.join(names)}, so the work was probably not done. "
-            f"{way_out}, or accept denials with allow_denials=True. "
+            f"{advice}, or accept denials with allow_denials=True. "
             "What OpenCode's config asks about is denied in every mode.",
             FailureCode.PERMISSION_DENIED,
         )
 
 
-def _other_failure(said: str) -> StepFailureError:
-    advice = MODEL_ADVICE if said.startswith("Model not found") else "`relay logs` shows more."
-    return StepFailureError(f"OpenCode failed: {said}\n{advice}")
+def _other_failure(detail: str) -> StepFailureError:
+    advice = MODEL_ADVICE if detail.startswith("Model not found") else "`relay logs` shows more."
+    return StepFailureError(f"OpenCode failed: {detail}\n{advice}")
 
 
 def error_message(error: JsonObject) -> str:

@@ -29,6 +29,11 @@ from relay_proto.spend import Spend, sum_by_model
 ABORTED = "MessageAbortedError"
 
 
+VIEW_PLUGIN = Path(__file__).parent / "plugins/view.js"
+BOTTOM_OF_THE_BOX = "╹"
+IN_SHELL_MODE = "exit shell mode"
+
+
 @dataclass
 class _OpenCodeTurn:
     conversation: str
@@ -52,13 +57,16 @@ class _OpenCodeTurn:
 
 class OpenCodeTurnTracker:
     def __init__(self) -> None:
-        self.is_configured = self.is_interrupted = False
+        self.is_configured = False
+        self.is_interrupted = False
         self.box: BoxContent | None = None
         self.conversation: str | None = None
         self.turn: _OpenCodeTurn | None = None
         self.last_prompt = ""
         self._questions: dict[str, str] = {}
-        self._shows_dialog = self._is_home = self._is_leaving_home = False
+        self._shows_dialog = False
+        self._is_home = False
+        self._is_leaving_home = False
 
     @property
     def why_blocked(self) -> str | None:
@@ -71,7 +79,7 @@ class OpenCodeTurnTracker:
             case {"type": "configured"}:
                 self.is_configured = True
             case {"type": "view", "dialog": bool(dialog), "box": box, "sessionID": session}:
-                self._see(dialog, box, session)
+                self._read_view(dialog, box, session)
             case {"type": "asked", "id": str(id), "what": str(what)}:
                 self._questions[id] = f"It asks for permission: {what[:TRACE_CHARACTERS]}"
             case {"type": "asked", "id": str(id)}:
@@ -79,31 +87,36 @@ class OpenCodeTurnTracker:
             case {"type": "answered", "id": str(id)}:
                 self._questions.pop(id, None)
             case {"type": "prompt", "sessionID": str(session), "text": str(text)}:
-                self._take(session, text.strip())
+                self._read_prompt(session, text.strip())
             case {"type": "call", "part": dict(part), "model": str(model)} if self.turn:
                 self.turn.calls[part["id"]] = spend_of(part, model)
             case {"type": "busy", "sessionID": str(session)} if not self.turn:
                 self.turn = _OpenCodeTurn(session, None, has_worked=True)  # Such as `/compact`.
             case {"sessionID": session} if self.turn and session == self.turn.conversation:
-                return self._follow(self.turn, event)
+                return self._read_turn_event(self.turn, event)
         return None
 
-    def _see(self, dialog: bool, box: BoxContent | None, session: str | None) -> None:
-        self._shows_dialog, self._is_home = dialog, session is None
-        self._is_leaving_home &= self._is_home
+    def _read_view(self, dialog: bool, box: BoxContent | None, session: str | None) -> None:
+        self._shows_dialog = dialog
+        self._is_home = session is None
+        if not self._is_home:
+            self._is_leaving_home = False
         self.box = None if self._is_leaving_home else box
-        if session and box:  # That of a subagent has no box.
+        if session and box:  # The screen of a subagent's conversation has no input box.
             self.conversation = session
 
-    def _take(self, session: str, text: str) -> None:
+    def _read_prompt(self, session: str, text: str) -> None:
         """During a turn, a prompt is for a subagent, or a person adds it to that turn."""
         self.last_prompt = text
         if not self.turn:
-            self.turn, self.conversation = _OpenCodeTurn(session, text), session
-            if self._is_home:  # Until the screen has followed, a text would begin another.
-                self._is_leaving_home, self.box = True, None
+            self.turn = _OpenCodeTurn(session, text)
+            self.conversation = session
+            # Until the home screen is gone, more text would begin a second conversation.
+            if self._is_home:
+                self._is_leaving_home = True
+                self.box = None
 
-    def _follow(self, turn: _OpenCodeTurn, event: JsonObject) -> TurnReport | None:
+    def _read_turn_event(self, turn: _OpenCodeTurn, event: JsonObject) -> TurnReport | None:
         match event:
             case {"type": "busy"}:
                 turn.has_worked = True
@@ -112,16 +125,15 @@ class OpenCodeTurnTracker:
                 turn.error = None  # OpenCode gets over some errors, such as a full context.
             case {"type": "error", "error": dict(error)}:
                 turn.error = turn.error or error
-        # An error before the work has begun is followed by no `idle`.
-        if event["type"] != ("idle" if turn.has_worked else "error"):
+        # An error that comes before any work is followed by no `idle`, so it ends the turn.
+        final_event = "idle" if turn.has_worked else "error"
+        if event["type"] != final_event:
             return None
         report = turn.report(self.is_interrupted)
-        self.turn, self.is_interrupted, self._questions = None, False, {}
+        self.turn = None
+        self.is_interrupted = False
+        self._questions = {}
         return report
-
-
-VIEW_PLUGIN = Path(__file__).parent / "plugins/view.js"
-BOTTOM_OF_THE_BOX, IN_SHELL_MODE = "╹", "exit shell mode"
 
 
 class OpenCodeTerminal(InputBoxTerminal):
@@ -131,7 +143,7 @@ class OpenCodeTerminal(InputBoxTerminal):
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self._hooks = HookReceiver(launch.folder, self._on_event)
-        self._signals = OpenCodeTurnTracker()
+        self._tracker = OpenCodeTurnTracker()
         self._failures: asyncio.Queue[str] = asyncio.Queue()
 
     @asynccontextmanager
@@ -152,26 +164,26 @@ class OpenCodeTerminal(InputBoxTerminal):
     @property
     def box(self) -> BoxContent | None:
         footer = self.screen().rpartition(BOTTOM_OF_THE_BOX)[2]
-        return "shell" if self._signals.box and IN_SHELL_MODE in footer else self._signals.box
+        return "shell" if self._tracker.box and IN_SHELL_MODE in footer else self._tracker.box
 
     @property
     def accepts_interrupt(self) -> bool:
-        return self._signals.turn is not None and self._signals.turn.has_worked
+        return self._tracker.turn is not None and self._tracker.turn.has_worked
 
     async def interrupt(self) -> None:
-        self._signals.is_interrupted = bool(self._signals.turn or self.submission)
+        self._tracker.is_interrupted = bool(self._tracker.turn or self.submission)
         await super().interrupt()
 
     def read_activity(self) -> ActivityReading | None:
-        if why := self._signals.why_blocked:
+        if why := self._tracker.why_blocked:
             return ActivityReading("blocked", why)
-        return BUSY if self._signals.turn else self.read_between_turns()
+        return BUSY if self._tracker.turn else self.read_between_turns()
 
     def has_taken(self, submission: Submission) -> bool:
-        return submission.marker in self._signals.last_prompt
+        return submission.marker in self._tracker.last_prompt
 
     def spent_in_turn(self) -> Sequence[Spend]:
-        return list(self._signals.turn.calls.values()) if self._signals.turn else ()
+        return list(self._tracker.turn.calls.values()) if self._tracker.turn else ()
 
     def _prepare(self) -> dict[str, str]:
         env = prepare_agent(self.launch, hook=self._hooks.argv, resume=self.launch.resume)
@@ -179,15 +191,16 @@ class OpenCodeTerminal(InputBoxTerminal):
         return env | {"OPENCODE_TUI_CONFIG": write_agent_file(self.launch, "tui.json", config)}
 
     def _on_event(self, event: JsonObject) -> None:
-        signals, before = self._signals, self._signals.conversation
+        tracker = self._tracker
+        previous_conversation = self._tracker.conversation
         watch_for_usage_limit(self, event)
-        if turn := signals.read(event):
+        if turn := tracker.read(event):
             self.report_turn(turn)
         if event["type"] == "unknown_model":
             model = self.launch.model
             self._failures.put_nowait(f"OpenCode has no model {model!r}. {MODEL_ADVICE}")
-        elif event["type"] == "view" and not signals.is_configured:
+        elif event["type"] == "view" and not tracker.is_configured:
             self._failures.put_nowait(NOT_CONFIGURED)
-        if signals.conversation and signals.conversation != before:
-            self.observer.on_conversation(signals.conversation)
+        if tracker.conversation and tracker.conversation != previous_conversation:
+            self.observer.on_conversation(tracker.conversation)
         self.refresh()
