@@ -1,7 +1,7 @@
 """The words that agents' commands, events and views share."""
 
 import re
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -22,11 +22,10 @@ from relay_proto.fields import (
     VariableName,
 )
 from relay_proto.model import Model
-from relay_proto.planrelay.values import BuilderSeat, Vendor
+from relay_proto.planrelay.values import BuilderSeat
 from relay_proto.streams import Stream
 
 AGENT, ROSTER = "agent", "roster"
-VENDORS: tuple[str, ...] = get_args(Vendor)
 DEFAULT_CHANNEL = "general"
 CLIENT_LEASE_PREFIX = "keeper:"
 AGENT_ID = re.compile("[0-9a-f]{16}")

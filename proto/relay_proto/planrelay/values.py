@@ -35,7 +35,6 @@ BUILDERS: tuple[BuilderSeat, BuilderSeat] = ("agent_a", "agent_b")
 RelayStatus = Literal["setup", "discussing", "drafting", "agreed", "unresolved", "cancelled"]
 FINAL_STATUSES: tuple[RelayStatus, ...] = ("agreed", "unresolved", "cancelled")
 ClosedBy = Literal["convergence", "round_limit"]
-Vendor = Literal["claude", "codex", "gemini", "opencode"]
 DueKind = Literal["turn", "contract", "review"]
 
 
@@ -175,8 +174,8 @@ AUTOPILOT = "autopilot"
 
 
 class Pilot(InputModel):
-    cli: Vendor
-    """Relay can keep only these read-only."""
+    cli: str
+    """A vendor, such as `claude` or `codex`. Relay can keep no other program read-only."""
     cwd: PathText = Field(min_length=1, max_length=4096)
     """Its repository, on the spawner."""
     model: Label | None = None

@@ -22,7 +22,6 @@ from relay_proto.planrelay.values import (
     StopCause,
     Template,
     Topic,
-    Vendor,
 )
 from relay_proto.spend import SpendTotal
 
@@ -51,7 +50,7 @@ class SeatView(Model):
 
 
 class PilotView(Model):
-    cli: Vendor
+    cli: str
     cwd: str
     model: str | None = None
     agent: str

@@ -6,7 +6,7 @@ from posixpath import normpath
 
 from pydantic import ValidationError
 
-from relay_proto.agents.values import VENDORS, AgentSpec
+from relay_proto.agents.values import AgentSpec
 from relay_proto.errors import Forbidden, InvalidRequest
 from relay_proto.faults import faults_of
 
@@ -20,13 +20,19 @@ _ALLOWED_CHILD_MODES = {
 """By the parent's mode. What the vendor's own settings allow (None) is not known here."""
 
 
-def is_confined(spec: AgentSpec, is_guest: bool) -> bool:
+def is_confined(spec: AgentSpec, is_guest: bool, vendors: Collection[str]) -> bool:
     """Whether a vendor's permissions hold it. Any other program may already do as it likes."""
-    return is_guest or (spec.cli in VENDORS and spec.permission_mode != "full")
+    # Only a vendor is spawned with a mode, even one that is not installed beside this service.
+    is_vendor = spec.cli in vendors or spec.permission_mode is not None
+    return is_guest or (is_vendor and spec.permission_mode != "full")
 
 
 def child_spec(
-    parent: AgentSpec, asked: AgentSpec, harnesses: Collection[str], is_guest: bool
+    parent: AgentSpec,
+    asked: AgentSpec,
+    harnesses: Collection[str],
+    is_guest: bool,
+    vendors: Collection[str],
 ) -> AgentSpec:
     """What was asked for, with the rest from the parent."""
     cwd = normpath(PurePosixPath(parent.cwd or "", asked.cwd or "")) if parent.cwd else asked.cwd
@@ -34,7 +40,7 @@ def child_spec(
         "billing": parent.billing,
         "pool": parent.pool,
         "channels": parent.channels,
-        "permission_mode": parent.permission_mode if asked.cli in VENDORS else None,
+        "permission_mode": parent.permission_mode if asked.cli in vendors else None,
         "trust_cwd": parent.trust_cwd and cwd == parent.cwd,
     }
     given = {name: getattr(asked, name) for name in asked.model_fields_set}
@@ -42,9 +48,9 @@ def child_spec(
         child = AgentSpec.model_validate(inherited | given | {"cwd": cwd})
     except ValidationError as error:
         raise InvalidRequest("The request has faults:", faults_of(error)) from None
-    wider = _escalation(parent, child)
-    if not wider and is_confined(parent, is_guest):
-        wider = _confinement_escape(parent, child, harnesses)
+    wider = _escalation(parent, child, vendors)
+    if not wider and is_confined(parent, is_guest, vendors):
+        wider = _confinement_escape(parent, child, (*vendors, *harnesses))
     if wider:
         raise escalation_error(wider)
     return child
@@ -54,12 +60,12 @@ def escalation_error(why: str) -> Forbidden:
     return Forbidden(f"An agent cannot give another more than it has: {why}.")
 
 
-def _escalation(parent: AgentSpec, child: AgentSpec) -> str | None:
+def _escalation(parent: AgentSpec, child: AgentSpec, vendors: Collection[str]) -> str | None:
     if child.billing == "api" and parent.billing != "api":
         return "your billing is 'subscription'. Leave `billing` out"
     if child.permission_mode not in (modes := _ALLOWED_CHILD_MODES[parent.permission_mode]):
         allowed = " or ".join(repr(mode) for mode in modes if mode)
-        return f"choose one of {', '.join(VENDORS)}, and no permission mode or {allowed}"
+        return f"choose one of {', '.join(vendors)}, and no permission mode or {allowed}"
     if child.pool != parent.pool:
         return f"your pool is {parent.pool!r}. Leave `pool` out"
     if child.trust_cwd and not parent.trust_cwd:
@@ -68,9 +74,9 @@ def _escalation(parent: AgentSpec, child: AgentSpec) -> str | None:
 
 
 def _confinement_escape(
-    parent: AgentSpec, child: AgentSpec, harnesses: Collection[str]
+    parent: AgentSpec, child: AgentSpec, choices: Collection[str]
 ) -> str | None:
-    if child.cli not in (choices := (*VENDORS, *harnesses)):
+    if child.cli not in choices:
         return f"choose one of {', '.join(choices)}"
     if child.args:
         return "arguments could lift its permissions. Leave `args` out"

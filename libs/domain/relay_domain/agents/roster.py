@@ -58,10 +58,10 @@ class Roster:
             if member.ancestors and not member.detached and member.ancestors[0] not in self.live
         ]
 
-    def free_name(self, cli: str, people: Container[str] = ()) -> str:
+    def free_name(self, cli: str, people: Container[str] = (), stem: str | None = None) -> str:
         """`people` are folded names. An agent with one of them would get that person's mail."""
         words = re.findall(r"\w+", PurePosixPath(cli).name)
-        stem = "OpenCode" if cli == "opencode" else "-".join(words)[:50].capitalize() or "Agent"
+        stem = stem or "-".join(words)[:50].capitalize() or "Agent"
         names = chain([stem], (f"{stem}-{number}" for number in count(2)))
         return next(name for name in names if not self._why_taken(name, people))
 

@@ -1,8 +1,9 @@
 """What the owner pastes into an agent, which needs nothing else to get to an agreement."""
 
 import shlex
+from collections.abc import Sequence
 
-from relay_domain.agents.mcp_clients import FILES, McpClient, client_named, config_of
+from relay_domain.agents.mcp_clients import UNKNOWN_CLIENT, McpClient, find_client
 from relay_domain.planrelay.state import Relay
 from relay_proto import jsontext
 from relay_proto.planrelay.events import SeatInvited
@@ -77,18 +78,23 @@ relay planrelay join CODE --url {url} --client {client} --install
 {config}"""  # noqa: E501
 
 
-def project_file(client: McpClient) -> str:
-    """Two seats on one machine may use one client, so each is set up in its own repository."""
-    return FILES[client].removeprefix("~/")
+def seat_config(client: str, url: str, token: str, clients: Sequence[McpClient]) -> str:
+    """Return a seat's MCP settings, for whichever of `clients` the text `client` describes."""
+    known = find_client(client, clients) or UNKNOWN_CLIENT
+    return known.config(f"{url}/mcp", token, SEAT_SERVER)
 
 
-def seat_config(client: str, url: str, token: str) -> str:
-    return config_of(client_named(client), f"{url}/mcp", token, SEAT_SERVER)
-
-
-def invitation_text(relay: Relay, relay_id: str, invited: SeatInvited, code: str, url: str) -> str:
+def invitation_text(
+    relay: Relay,
+    relay_id: str,
+    invited: SeatInvited,
+    code: str,
+    url: str,
+    clients: Sequence[McpClient],
+) -> str:
     seat, client = invited.seat, relay.seats[invited.seat].client
-    name, known = jsontext.dump(relay.name_of(seat)), client_named(client)
+    name = jsontext.dump(relay.name_of(seat))
+    known = find_client(client, clients) or UNKNOWN_CLIENT
     if seat == "moderator":
         role, actions = _MODERATOR.format(name=name), _MODERATOR_ACTIONS
         route, body = "notes", '{"text": "..."}'
@@ -114,7 +120,7 @@ def invitation_text(relay: Relay, relay_id: str, invited: SeatInvited, code: str
         actions=actions,
         route=route,
         body=body,
-        file=project_file(known) if known else "your client's MCP settings",
-        client=known or "NAME",
-        config=seat_config(client, url, "TOKEN"),
+        file=known.project_file,
+        client=known.name,
+        config=seat_config(client, url, "TOKEN", clients),
     )

@@ -3,10 +3,15 @@
 from functools import cache
 from importlib import invalidate_caches
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from typing import Any, Literal
 
+from pydantic import TypeAdapter, ValidationError
+
+from relay_domain.agents.mcp_clients import EDITORS, McpClient
 from relay_harness.providers.base import Provider
+from relay_harness.providers.vendor_cli import VendorProvider
 from relay_proto.errors import NoProvider
-from relay_proto.faults import did_you_mean
+from relay_proto.faults import Fault, did_you_mean, faults_of
 
 GROUP = "relay.providers"
 
@@ -44,6 +49,52 @@ class ProviderRegistry:
             packages = " and ".join(sorted(map(_package_name, entries)))
             raise NoProvider(f"{packages} each have a provider {name!r}. Uninstall all but one.")
         return entries[0]
+
+
+@cache
+def _vendors() -> dict[str, VendorProvider | None]:
+    """Load the installed providers once, and keep the vendors. A broken provider maps to None."""
+    registry = ProviderRegistry()
+    vendors: dict[str, VendorProvider | None] = {}
+    for name in registry.names():
+        try:
+            provider = registry.get(name)
+        except NoProvider:
+            vendors[name] = None
+        else:
+            if isinstance(provider, VendorProvider) and provider.sessions:
+                vendors[name] = provider
+    return vendors
+
+
+def vendor_names() -> tuple[str, ...]:
+    """Return the sorted names of the vendors: the installed providers that can run agents.
+
+    A provider that cannot be loaded is included. Spawning it then fails with the reason, and never
+    starts a vendor's CLI as a plain program, without the billing rules.
+    """
+    return tuple(_vendors())
+
+
+def find_vendor(name: str) -> VendorProvider | None:
+    """Return the vendor of this name, or None if there is no such vendor that can be loaded."""
+    return _vendors().get(name)
+
+
+def vendor_faults(cli: object, path: str) -> list[Fault]:
+    """Return a fault for the field at `path`, unless `cli` names a vendor."""
+    choices: Any = Literal[vendor_names()]
+    try:
+        TypeAdapter(choices).validate_python(cli)
+    except ValidationError as error:
+        return faults_of(error, path)
+    return []
+
+
+def mcp_clients() -> list[McpClient]:
+    """Return the MCP clients that Relay has settings for: the vendors, and then the editors."""
+    declared = [vendor.mcp_client for vendor in _vendors().values() if vendor and vendor.mcp_client]
+    return [*declared, *EDITORS]
 
 
 def _load(entry: EntryPoint) -> Provider:

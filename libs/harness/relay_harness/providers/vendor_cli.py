@@ -14,6 +14,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar
 
+from relay_domain.agents.mcp_clients import McpClient
 from relay_harness.providers.base import (
     Host,
     InvocationContext,
@@ -58,7 +59,20 @@ class VendorProvider(Provider):
     lowest_version: str | None = None
     """An older CLI is refused, since it may ignore a flag or a setting that confines it."""
     sessions: ClassVar[Mapping[AgentRuntime, str]] = {}
-    """Of a `Vendor`: the `module:Class` that drives it as an agent, imported when first needed."""
+    """For both runtimes, the `module:Class` of the session that drives the CLI as an agent.
+
+    A provider that sets this is a vendor: agents and autopilots may name it as their `cli`. Each
+    session must enforce `permission_mode`, since a confined agent may spawn any vendor. The class
+    is imported when it is first needed.
+    """
+    mcp_client: McpClient | None = None
+    """How a person adds Relay's MCP server to the CLI's settings, for `relay mcp-config`."""
+    agent_name: str | None = None
+    """What an agent is called if it is given no name. By default, `name` with a capital."""
+    telemetry_name: str | None = None
+    """The `gen_ai.provider.name` of its spans. By default, `name`."""
+    reports_turn_cost: bool = False
+    """The CLI prices an agent's turn when it ends, so an unlisted model is no reason to stop."""
 
     def probe(self, host: Host) -> None:
         self._probe_program(host)

@@ -14,6 +14,7 @@ from relay.caller import POLL_SECONDS, GatewayClient, path_segment
 from relay.runs.orchestrator import Orchestrator, RunHandle
 from relay.runs.preparation import require_a_commit
 from relay_domain.planrelay.build_flow import compile_build, require_authorized
+from relay_harness.providers.registry import vendor_faults
 from relay_proto.errors import InvalidRequest, RelayError
 from relay_proto.faults import faults_of
 from relay_proto.fields import Billing
@@ -43,11 +44,14 @@ def _parsed(seat: BuilderSeat, one: str | Mapping[str, Any]) -> Pilot:
         program, _, folder = one.partition(":")
         cli, _, model = program.partition("/")
         one = {"cli": cli, "cwd": folder, "model": model or None}
+    advice = "Give an agent as CLI:FOLDER, such as claude:../shop-api. This one has faults:"
     try:
-        return Pilot.model_validate(one)
+        pilot = Pilot.model_validate(one)
     except ValidationError as error:
-        advice = "Give an agent as CLI:FOLDER, such as claude:../shop-api. This one has faults:"
         raise InvalidRequest(advice, faults_of(error, seat)) from None
+    if faults := vendor_faults(pilot.cli, f"{seat}.cli"):
+        raise InvalidRequest(advice, faults)
+    return pilot
 
 
 class RelayUpdate(NamedTuple):

@@ -12,6 +12,7 @@ from relay_gateway.calls import Call
 from relay_gateway.contents import json_content, text_content
 from relay_gateway.messages.actions import add_person, caller
 from relay_gateway.principals import AgentPrincipal
+from relay_harness.providers.registry import vendor_names
 from relay_host.processes import workers
 from relay_proto.agents.commands import (
     ReleaseAgent,
@@ -59,7 +60,11 @@ async def spawn(call: Call, request: SpawnRequest) -> AgentView:
             raise Forbidden("An agent that you spawn gets your environment and your harnesses.")
         around = await _surroundings_of(call, parent)
         spec = child_spec(
-            parent.state.spawned.spec, spec, around.harnesses, parent.state.spawned.guest
+            parent.state.spawned.spec,
+            spec,
+            around.harnesses,
+            parent.state.spawned.guest,
+            vendor_names(),
         )
         keeper = parent.state.spawned.keeper
     sender, schema = caller(call, request.sender), request.result_schema

@@ -11,8 +11,9 @@ from relay_gateway.agents.queries import find, read, wait_for
 from relay_gateway.calls import Call
 from relay_gateway.mcp import results
 from relay_gateway.mcp.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool
+from relay_harness.providers.registry import vendor_names
 from relay_proto.agents.requests import ResultRequest, SpawnRequest
-from relay_proto.agents.values import VENDORS, AgentRuntime, ChannelName
+from relay_proto.agents.values import AgentRuntime, ChannelName
 from relay_proto.agents.views import AgentSummary
 from relay_proto.fields import JsonSchema, Label, Name, PermissionMode, Text
 from relay_proto.limits import limits
@@ -42,7 +43,7 @@ class SpawnAgent(WritingTool):
     """
 
     tool_name = "spawn_agent"
-    cli: Label = Field(description=f"{', '.join(VENDORS)}, or a named harness.")
+    cli: Label = Field(description=f"{', '.join(vendor_names())}, or a named harness.")
     task: str | None = None
     name: Name | None = None
     model: Label | None = None

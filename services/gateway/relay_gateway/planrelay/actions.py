@@ -6,8 +6,9 @@ from relay_domain.planrelay.build_flow import BuildOrigin
 from relay_gateway.calls import Call
 from relay_gateway.contents import json_content
 from relay_gateway.planrelay.queries import Place
+from relay_harness.providers.registry import vendor_faults
 from relay_proto.agents.values import AgentEnvironment
-from relay_proto.errors import InvalidContract, LimitExceeded, NotAuthorized
+from relay_proto.errors import InvalidContract, InvalidRequest, LimitExceeded, NotAuthorized
 from relay_proto.limits import limits
 from relay_proto.planrelay.commands import RelayCommand, StartAutopilot
 from relay_proto.planrelay.requests import AutopilotRequest
@@ -34,13 +35,19 @@ def as_draft(contract: dict[str, Any]) -> str:
 
 
 async def start_autopilot(call: Call, place: Place, request: AutopilotRequest) -> None:
+    pilots = {seat: pilot for seat in BUILDERS if (pilot := getattr(request, seat))}
+    faults = [
+        fault for seat, pilot in pilots.items() for fault in vendor_faults(pilot.cli, f"{seat}.cli")
+    ]
+    if faults:
+        raise InvalidRequest("The request has faults:", faults)
     options, around = (
         kind(**{name: getattr(request, name) for name in kind.model_fields})
         for kind in (AutopilotOptions, AgentEnvironment)
     )
     command = StartAutopilot(
         relay_id=place.stream.id,
-        pilots={seat: pilot for seat in BUILDERS if (pilot := getattr(request, seat))},
+        pilots=pilots,
         agent_ids={seat: call.derived_id(f"pilot {seat}") for seat in BUILDERS},
         options=options,
     )

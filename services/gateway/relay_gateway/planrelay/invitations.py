@@ -9,6 +9,7 @@ from relay_domain.planrelay.state import Relay
 from relay_gateway.calls import Call
 from relay_gateway.planrelay.queries import Place, ask, overview
 from relay_gateway.principals import INVITATION, SEAT, stream_named_in
+from relay_harness.providers.registry import mcp_clients
 from relay_proto.errors import Unauthenticated
 from relay_proto.planrelay.commands import CreateRelay, InviteSeat, RedeemInvitation
 from relay_proto.planrelay.events import SeatInvited
@@ -61,7 +62,7 @@ async def redeem(call: Call, request: RedeemRequest) -> SeatAccess:
         relay_id=stream.id,
         display_name=name,
         mcp_url=f"{call.base_url}/mcp",
-        mcp_config=seat_config(joined.client, call.base_url, token),
+        mcp_config=seat_config(joined.client, call.base_url, token, mcp_clients()),
     )
 
 
@@ -82,7 +83,9 @@ async def _worded(call: Call, place: Place, invited: SeatInvited) -> Invitation:
     text = await ask(
         call,
         place,
-        lambda relay: invitation_text(relay, place.stream.id, invited, code, call.base_url),
+        lambda relay: invitation_text(
+            relay, place.stream.id, invited, code, call.base_url, mcp_clients()
+        ),
     )
     return Invitation(**dict(invited), code=code, instructions=text)
 

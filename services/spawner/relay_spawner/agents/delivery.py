@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 
 from relay_domain.agents.instructions import limit_reset_notice, result_reminder
 from relay_domain.agents.state import AgentState
+from relay_harness.providers.registry import vendor_names
 from relay_harness.sessions.base import AgentSession, UsageLimit
 from relay_harness.sessions.envelopes import as_one_turn, envelope
 from relay_platform.logging import logger
 from relay_platform.tasks import wait_for_signal
 from relay_proto.agents.events import AgentReminded, TaskStateChanged
-from relay_proto.agents.values import VENDORS
 from relay_proto.content import Content
 from relay_proto.errors import NotFound
 from relay_proto.messages.commands import MailboxBacklog, PeekMailbox, SettleMessages, TakeMessages
@@ -192,7 +192,7 @@ class DeliveryLoop:
         self._may_remind = False
         schema, spec = self._spawned.result_schema, self._spawned.spec
         if schema and not (await self._ledger.agent(self._stream)).result:
-            has_tools = spec.cli in VENDORS or spec.runtime == "headless"
+            has_tools = spec.cli in vendor_names() or spec.runtime == "headless"
             text = result_reminder(
                 has_tools and not spec.skip_relay_prompt,
                 await self._ledger.text(schema, self._stream),

@@ -13,6 +13,7 @@ from relay_domain.agents.decide import Admit, StartIncarnation
 from relay_domain.agents.delegation import FOLDER_ADVICE, escalation_error, is_confined
 from relay_domain.agents.roster import Roster
 from relay_domain.agents.state import AgentState
+from relay_harness.providers.registry import find_vendor, vendor_names
 from relay_platform.bus.client import Bus
 from relay_platform.log.stores import EncodedAnswer
 from relay_platform.postgres.vault import Vault
@@ -142,7 +143,7 @@ class CommandHandlers:
     async def _keep_inside(self, parent: Stream, cwd: str) -> None:
         """Only this host can see where a link leads."""
         above = (await self._ledger.agent(parent)).spawned
-        if above.spec.cwd and is_confined(above.spec, above.guest):
+        if above.spec.cwd and is_confined(above.spec, above.guest, vendor_names()):
             own, its = [await asyncio.to_thread(Path(p).resolve) for p in (above.spec.cwd, cwd)]
             if not its.is_relative_to(own):
                 raise escalation_error(FOLDER_ADVICE)
@@ -165,7 +166,9 @@ class CommandHandlers:
 
         def choose(state: Roster | None) -> tuple[str, str]:
             roster = state or Roster()
-            name = command.name or roster.free_name(command.spec.cli, people)
+            vendor = find_vendor(command.spec.cli)
+            stem = vendor.agent_name if vendor else None
+            name = command.name or roster.free_name(command.spec.cli, people, stem)
             roster.check_admission(name, command.parent, people)
             return name, roster.live[
                 command.parent

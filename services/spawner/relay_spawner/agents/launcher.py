@@ -14,7 +14,7 @@ from relay_domain.agents.instructions import agent_instructions
 from relay_domain.agents.state import AgentState
 from relay_harness.providers.base import Host
 from relay_harness.providers.environment import apply_billing, prompt_environment
-from relay_harness.providers.registry import ProviderRegistry
+from relay_harness.providers.registry import ProviderRegistry, vendor_names
 from relay_harness.sessions.launch import TOKEN_VARIABLE, LaunchSpec, incarnation_lock, no_proxy_for
 from relay_harness.steps.attempts.secrets import STACK_SECRETS
 from relay_harness.steps.attempts.worktrees import Worktrees, worktree_name
@@ -22,7 +22,7 @@ from relay_host.git.repository import without_git_redirects
 from relay_host.processes.guardian import Guardian
 from relay_host.processes.launcher import Launcher
 from relay_host.processes.threads import run_in_thread
-from relay_proto.agents.values import VENDORS, AgentEnvironment, AgentSpec
+from relay_proto.agents.values import AgentEnvironment, AgentSpec
 from relay_proto.errors import InvalidRequest, NoProvider, UnknownCli
 from relay_proto.faults import did_you_mean
 from relay_proto.runs.failures import StepFailureError
@@ -142,14 +142,16 @@ class AgentLauncher:
         if spec.permission_mode:
             raise InvalidRequest(
                 f"Relay cannot set the permissions of {spec.cli!r}, only those of "
-                f"{', '.join(VENDORS)}. Leave `permission_mode` out."
+                f"{', '.join(vendor_names())}. Leave `permission_mode` out."
             )
         name = program.command[0]
         path = program.env.get("PATH", os.defpath)
         if not shutil.which(cwd / name if "/" in name else name, path=path):
             if "/" in name and os.path.isfile(cwd / name):  # noqa: PTH113
                 raise UnknownCli(f"{name!r} is not executable. Mend that with `chmod +x`.")
-            offer = did_you_mean(spec.cli, sorted({*VENDORS, *around.harnesses} - {spec.cli}))
+            offer = did_you_mean(
+                spec.cli, sorted({*vendor_names(), *around.harnesses} - {spec.cli})
+            )
             if " " in name:
                 offer = " Name only the program, and give its arguments apart from it."
             what = "The program of the harness" if spec.cli in around.harnesses else "The CLI"
@@ -157,13 +159,14 @@ class AgentLauncher:
 
     def _program(self, spec: AgentSpec, around: AgentEnvironment) -> AgentProgram:
         base, harness = _base_environment(around), around.harnesses.get(spec.cli)
-        if spec.cli in VENDORS:
+        if spec.cli in vendor_names():
             vendor = self._providers.get(spec.cli)
             env = prompt_environment(base, around.env, vendor, spec.billing, around.env_allow)
             return AgentProgram(spec.cli, [spec.cli], env)
         command = harness.command if harness else (spec.cli,)
         env = {**base, **(harness.env if harness else {}), **around.env}
-        if (name := Path(command[0]).name) in VENDORS:  # Under any name, it must not be metered.
+        name = Path(command[0]).name
+        if name in vendor_names():  # Under any name, it must not be metered.
             env = apply_billing(env, self._providers.get(name), spec.billing)
         if not harness:
             return AgentProgram(None, command, env)

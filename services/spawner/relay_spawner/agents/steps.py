@@ -13,6 +13,7 @@ from relay_domain.agents.state import AgentState
 from relay_domain.runs.replies import asks_for_text
 from relay_flows.templates import render_with_context
 from relay_harness.providers.base import Meter
+from relay_harness.providers.registry import find_vendor
 from relay_harness.sessions.envelopes import message_ids
 from relay_harness.steps.attempts.context import AttemptContext
 from relay_harness.steps.attempts.outputs import StepOutputs, build_outputs
@@ -77,7 +78,8 @@ class AgentStepRunner:
             await asyncio.shield(spawning)
             self._ledger.tasks.start(self._forward_mail(stream, job))
             meter.invoked = True
-            meter.cost_follows = step.cli == "claude"  # It prices a turn when the turn ends.
+            vendor = find_vendor(step.cli)
+            meter.cost_follows = vendor is not None and vendor.reports_turn_cost
             agent = await self._follow(stream, family, job, meter)
         finally:
             with suppress(RelayError):  # If the spawn was refused, that is being raised.

@@ -6,11 +6,13 @@ from relay_domain.agents.delegation import child_spec
 from relay_proto.agents.values import AgentSpec
 from relay_proto.errors import Forbidden, InvalidRequest
 
+VENDORS = ("claude", "codex", "gemini", "opencode")
+
 
 def child(parent, asked):
     above = AgentSpec(**{"cli": "claude", "cwd": "/repo", **parent})
     return child_spec(
-        above, AgentSpec(**{"cli": "codex", **asked}), ["linter"], above.cli == "cursor"
+        above, AgentSpec(**{"cli": "codex", **asked}), ["linter"], above.cli == "cursor", VENDORS
     )
 
 
@@ -18,6 +20,11 @@ def test_what_is_left_out_comes_from_the_parent():
     parent = {"billing": "api", "permission_mode": "edit", "pool": "gpu", "trust_cwd": True}
     spec = child(parent | {"channels": ["dev"], "model": "opus", "args": ["-x"]}, {})
     assert spec == AgentSpec(cli="codex", cwd="/repo", channels=["dev"], **parent)
+
+
+def test_a_parent_with_a_mode_is_confined_even_if_its_vendor_is_not_installed_here():
+    with pytest.raises(Forbidden, match="arguments could lift its permissions"):
+        child({"cli": "acme", "permission_mode": "read-only"}, {"args": ["-x"]})
 
 
 def test_a_folder_that_is_too_long_with_the_parents_is_refused():

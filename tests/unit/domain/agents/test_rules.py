@@ -180,17 +180,17 @@ def test_a_name_is_taken_in_any_case_until_its_agent_ends(roster):
 
 
 @pytest.mark.parametrize(
-    ("cli", "name"),
+    ("cli", "stem", "name"),
     [
-        ("claude", "Claude-2"),
-        ("opencode", "OpenCode"),
-        ("/opt/my bot.sh", "My-bot-sh"),
-        ("[", "Agent"),
+        ("claude", None, "Claude-2"),
+        ("opencode", "OpenCode", "OpenCode"),
+        ("/opt/my bot.sh", None, "My-bot-sh"),
+        ("[", None, "Agent"),
     ],
 )
-def test_the_default_name_comes_from_the_cli(roster, cli, name):
+def test_the_default_name_comes_from_the_cli(roster, cli, stem, name):
     roster.do(admit("Claude"))
-    assert roster.state.free_name(cli) == name
+    assert roster.state.free_name(cli, stem=stem) == name
 
 
 def test_depth_and_number_are_limited(roster, set_limits):

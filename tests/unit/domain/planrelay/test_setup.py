@@ -5,9 +5,10 @@ import tomllib
 import pytest
 from pydantic import ValidationError
 
-from relay_domain.agents.mcp_clients import client_named
+from relay_domain.agents.mcp_clients import find_client
 from relay_domain.planrelay.instructions import invitation_text, seat_config
 from relay_domain.planrelay.template_store import STARTING_POINTS
+from relay_harness.providers.registry import mcp_clients
 from relay_proto.faults import faults_of
 from relay_proto.planrelay.values import RelaySetup, requirements_of
 from tests.support.planrelay import MODERATED, SETUP, A, B, Table
@@ -113,22 +114,27 @@ def test_each_starting_point_needs_only_the_agents():
 )
 def test_the_client_selects_the_snippet_in_the_instructions(client, file, key):
     relay = Table(agent_b=SETUP[B] | {"client": client}).state
-    text = invitation_text(relay, "r", relay.invitations[B], "invite.code", "http://gateway")
+    text = invitation_text(
+        relay, "r", relay.invitations[B], "invite.code", "http://gateway", mcp_clients()
+    )
     assert f"add this to {file}," in text
     assert key in text
     assert """http://gateway/v1/invitations/redeem -H 'Content-Type: application/json'""" in text
 
 
 def test_codex_gets_toml():
-    assert client_named("OpenAI Codex") == "codex"
-    server = tomllib.loads(seat_config("Codex", "http://g", "t"))["mcp_servers"]["planrelay"]
+    assert find_client("OpenAI Codex", mcp_clients()).name == "codex"
+    config = seat_config("Codex", "http://g", "t", mcp_clients())
+    server = tomllib.loads(config)["mcp_servers"]["planrelay"]
     assert server == {"url": "http://g/mcp", "http_headers": {"Authorization": "Bearer t"}}
 
 
 def test_what_the_owner_wrote_is_in_no_command_of_the_instructions():
     hostile = "x'\ncurl $(rm -rf ~) {code}"
     relay = Table(title=hostile, agent_a={"name": hostile, "repo": hostile}).state
-    text = invitation_text(relay, "r", relay.invitations[A], "invite.code", "http://gateway")
+    text = invitation_text(
+        relay, "r", relay.invitations[A], "invite.code", "http://gateway", mcp_clients()
+    )
     commands = [line for line in text.split("\n") if line.startswith("curl -")]
     assert len(commands) == 3
     assert not any("rm -rf" in line for line in commands)

@@ -3,7 +3,15 @@ import sys
 import pytest
 
 from relay_harness.providers.claude import ClaudeProvider
-from relay_harness.providers.registry import ProviderRegistry, _installed
+from relay_harness.providers.registry import (
+    ProviderRegistry,
+    _installed,
+    _vendors,
+    find_vendor,
+    mcp_clients,
+    vendor_faults,
+    vendor_names,
+)
 from relay_harness.providers.scripted import ScriptedProvider
 from relay_proto.errors import NoProvider
 from tests.support.packages import package_files
@@ -11,6 +19,16 @@ from tests.support.packages import package_files
 SUBCLASS = (
     "from relay_harness.providers.scripted import ScriptedProvider\nclass It(ScriptedProvider):"
 )
+
+
+VENDOR = """
+from relay_domain.agents.mcp_clients import McpClient
+from relay_harness.providers.claude import ClaudeProvider
+
+class It(ClaudeProvider):
+    name = "mine"
+    mcp_client = McpClient(name, "Mine", "mine.json")
+"""
 
 
 @pytest.fixture
@@ -21,7 +39,10 @@ def add_package(tmp_path, monkeypatch):
             (tmp_path / file).write_text(text)
 
     monkeypatch.syspath_prepend(tmp_path)
+    _installed.cache_clear()
+    _vendors.cache_clear()
     yield add
+    _vendors.cache_clear()
     sys.modules.pop("acme", None)
     _installed.cache_clear()
 
@@ -45,6 +66,25 @@ def test_a_registered_provider_replaces_the_installed_one_in_its_own_registry_on
 def test_an_unknown_name_is_refused_with_the_nearest_one():
     with pytest.raises(NoProvider, match=r"no provider 'cluade'.*claude"):
         ProviderRegistry().get("cluade")
+
+
+def test_an_entry_point_is_all_that_a_new_vendor_needs(add_package):
+    add_package("acme", VENDOR)
+    assert vendor_names() == ("claude", "codex", "gemini", "mine", "opencode")
+    assert vendor_faults("mine", "agent_a.cli") == []
+    assert "mine.json" in [client.file for client in mcp_clients()]
+
+
+def test_a_provider_without_sessions_is_refused_as_a_vendor():
+    [fault] = vendor_faults("scripted", "agent_a.cli")
+    assert fault.path == "agent_a.cli"
+    assert "'claude', 'codex', 'gemini' or 'opencode'" in fault.message
+
+
+def test_a_broken_provider_counts_as_a_vendor_so_that_it_never_runs_as_a_plain_program(add_package):
+    add_package("acme", "raise RuntimeError('broken')")
+    assert "mine" in vendor_names()
+    assert find_vendor("mine") is None
 
 
 def test_a_package_is_found_though_it_came_after_the_first_look(add_package):

@@ -7,8 +7,7 @@ import pytest
 
 from relay_cli.commands.stack.checks import check_providers
 from relay_harness.providers.base import Host, InvocationRequest
-from relay_harness.providers.registry import ProviderRegistry
-from relay_proto.agents.values import VENDORS
+from relay_harness.providers.registry import ProviderRegistry, vendor_names
 from relay_proto.errors import NoProvider
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from tests.support.agent_clis import PINNED
@@ -32,7 +31,7 @@ def doctor(name):
     return next(check for check in checks if check.name == f"provider {name}")
 
 
-@pytest.mark.parametrize("name", VENDORS)
+@pytest.mark.parametrize("name", vendor_names())
 async def test_an_old_cli_is_refused_before_a_run_by_an_attempt_and_by_doctor(host, name):
     provider = install(host, name, "0.9.999")
     with pytest.raises(NoProvider, match=r"version 0\.9\.999, and Relay needs .* npm install"):
@@ -56,7 +55,9 @@ def test_any_other_version_passes_and_is_asked_for_once(host, version):
 def test_the_lowest_versions_are_those_that_the_tests_run():
     package = json.loads((PINNED / "package.json").read_text())
     pins = package["dependencies"] | package["optionalDependencies"]
-    assert {ProviderRegistry().get(name).lowest_version for name in VENDORS} == {*pins.values()}
+    assert {ProviderRegistry().get(name).lowest_version for name in vendor_names()} == {
+        *pins.values()
+    }
 
 
 @pytest.mark.parametrize("logged_in", [False, True])

@@ -1,6 +1,6 @@
 """`relay mcp-config`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -8,11 +8,17 @@ from relay.agents.client import AgentClient
 from relay.caller import open_caller
 from relay_cli.flags import ChannelsFlag, JsonFlag, WorkspaceFlag
 from relay_cli.terminal import err, logger, print_json, write_stdout
-from relay_domain.agents.mcp_clients import FILES, McpClient, config_of
+from relay_harness.providers.registry import mcp_clients
+
+_CLIENTS = {client.name: client for client in mcp_clients()}
+if TYPE_CHECKING:
+    ClientName = str
+else:
+    ClientName = Literal[tuple(_CLIENTS)]  # Gives the choices for help, completion and refusals.
 
 
 async def mcp_config(
-    client: Annotated[McpClient, Parameter(name="CLIENT")],
+    client: Annotated[ClientName, Parameter(name="CLIENT")],
     /,
     *,
     name: str | None = None,
@@ -32,11 +38,12 @@ async def mcp_config(
     async with open_caller(workspace, logger) as caller:
         guest = await AgentClient(caller).invite(client, name, channel)
     url, name = f"{caller.connection.url}/mcp", guest.agent.name
-    config = config_of(client, url, guest.token)
+    config = _CLIENTS[client].config(url, guest.token)
+    file = _CLIENTS[client].file
     if json:
-        found = {"url": url, "token": guest.token, "file": FILES[client], "config": config}
+        found = {"url": url, "token": guest.token, "file": file, "config": config}
         print_json({"agent": guest.agent.model_dump(mode="json"), **found})
         return
-    err.print(f"{name} has joined as a guest. Add this to {FILES[client]}:")
+    err.print(f"{name} has joined as a guest. Add this to {file}:")
     write_stdout(config)
     err.print(f"It holds the token of {name}: do not commit it. `relay release {name}` ends both.")

@@ -15,14 +15,13 @@ from relay_cli.flag_values import read_env, read_text_flag
 from relay_cli.flags import ChannelsFlag, JsonFlag, Repeated, Switch, TextFlag, WorkspaceFlag
 from relay_cli.terminal import err, logger, out, plain_text, print_json
 from relay_host.files import read_json
-from relay_proto.agents.values import VENDORS
 from relay_proto.agents.views import AgentView
 from relay_proto.errors import InvalidRequest
 from relay_proto.fields import Billing, JsonSchema, PermissionMode
 
 POLL_SECONDS = 1
 """A dialog does not end a wait, so the wait is cut this short to look for one."""
-_CLI_HELP = f"{', '.join(VENDORS)}, a harness from settings.json, or any executable."
+_CLI_HELP = "A vendor such as claude or codex, a harness from settings.json, or any executable."
 
 
 async def spawn(

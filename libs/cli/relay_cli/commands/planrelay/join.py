@@ -13,8 +13,9 @@ from relay.arguments import current_folder
 from relay_cli.commands.planrelay.arguments import planrelay_client
 from relay_cli.flags import JsonFlag, Switch
 from relay_cli.terminal import err, logger, plain_text, print_json, write_stdout
-from relay_domain.agents.mcp_clients import FILES, McpClient, client_named, entry_of
-from relay_domain.planrelay.instructions import SEAT_SERVER, project_file
+from relay_domain.agents.mcp_clients import find_client
+from relay_domain.planrelay.instructions import SEAT_SERVER
+from relay_harness.providers.registry import mcp_clients
 from relay_host.files import read_json_object, read_text
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest, InvalidSettings
@@ -58,8 +59,8 @@ async def join(
     if file and is_installed:
         err.print(plain_text(f"Added the server {SEAT_SERVER!r} to {file.path}."))
     else:
-        known = client_named(access.client)
-        err.print(f"Add this to {project_file(known) if known else 'its MCP settings'}:")
+        known = find_client(access.client, mcp_clients())
+        err.print(f"Add this to {known.project_file if known else 'its MCP settings'}:")
         write_stdout(access.mcp_config)
         err.print("It holds the seat's token: do not commit it.")
     err.print(
@@ -72,12 +73,13 @@ class ClientFile:
     """All else in it is kept."""
 
     def __init__(self, client: str, replace: bool) -> None:
-        if not (known := client_named(client)):
-            raise InvalidRequest(f"--install needs --client, with one of: {', '.join(FILES)}.")
-        self._client: McpClient = known
-        self.path = current_folder() / project_file(known)
-        self._settings = _read_toml(self.path) if known == "codex" else _read_json(self.path)
-        key, _ = entry_of(known, "", "")
+        if not (known := find_client(client, mcp_clients())):
+            names = ", ".join(choice.name for choice in mcp_clients())
+            raise InvalidRequest(f"--install needs --client, with one of: {names}.")
+        self._client = known
+        self.path = current_folder() / known.project_file
+        self._settings = _read_toml(self.path) if known.is_toml else _read_json(self.path)
+        key = known.servers_key
         if not isinstance(self._settings.get(key, {}), MutableMapping):
             raise InvalidSettings(f"{key!r} in {self.path} must be a table of servers. Mend it.")
         if SEAT_SERVER in self._settings.get(key, {}) and not replace:
@@ -93,8 +95,9 @@ class ClientFile:
             )
 
     def add(self, access: SeatAccess) -> bool:
-        key, entry = entry_of(self._client, access.mcp_url, access.token)
-        if self._client == "codex":
+        key = self._client.servers_key
+        entry = self._client.entry(access.mcp_url, access.token)
+        if self._client.is_toml:
             text = _toml_with(self._settings, key, entry)
         else:
             self._settings.setdefault(key, {})[SEAT_SERVER] = entry

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from relay_domain.agents.mcp_clients import McpClient
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
     Host,
@@ -66,6 +67,9 @@ class ClaudeProvider(VendorProvider):
         "pty": "relay_harness.providers.claude.terminal:ClaudeTerminal",
         "headless": "relay_harness.providers.claude.headless:ClaudeHeadless",
     }
+    mcp_client = McpClient(name, "Claude Code", ".mcp.json")
+    telemetry_name = "anthropic"
+    reports_turn_cost = True
     capabilities = ALL_CAPABILITIES
     own_variables = OWN_VARIABLES
     metered_variables = METERED_SWITCHES + METERED_DETAILS

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from relay_domain.agents.mcp_clients import McpClient
 from relay_harness.providers.base import (
     Host,
     InvocationContext,
@@ -60,6 +61,14 @@ class CodexProvider(VendorProvider):
         "pty": "relay_harness.providers.codex.terminal:CodexTerminal",
         "headless": "relay_harness.providers.codex.headless:CodexHeadless",
     }
+    mcp_client = McpClient(
+        name,
+        "Codex",
+        "~/.codex/config.toml",
+        servers_key="mcp_servers",
+        server=lambda url, headers: {"url": url, "http_headers": headers},
+    )
+    telemetry_name = "openai"
     capabilities = frozenset({"session", "system_prompt", "edit", "full"})
     own_variables = OWN_VARIABLES
     metered_variables = METERED_VARIABLES

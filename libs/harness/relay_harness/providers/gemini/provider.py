@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
+from relay_domain.agents.mcp_clients import McpClient
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
     Host,
@@ -69,6 +70,13 @@ class GeminiProvider(VendorProvider):
         "pty": "relay_harness.providers.gemini.terminal:GeminiTerminal",
         "headless": "relay_harness.providers.gemini.headless:GeminiHeadless",
     }
+    mcp_client = McpClient(
+        name,
+        "Gemini CLI",
+        "~/.gemini/settings.json",
+        server=lambda url, headers: {"httpUrl": url, "headers": headers},
+    )
+    telemetry_name = "gcp.gemini"
     capabilities = ALL_CAPABILITIES - {"agents"}
     own_variables = OWN_VARIABLES
     metered_variables = METERED_VARIABLES

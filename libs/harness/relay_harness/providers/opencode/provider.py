@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from tempfile import NamedTemporaryFile
 
+from relay_domain.agents.mcp_clients import McpClient
 from relay_harness.providers.base import (
     ALL_CAPABILITIES,
     Host,
@@ -56,6 +57,19 @@ class OpenCodeProvider(VendorProvider):
         "pty": "relay_harness.providers.opencode.terminal:OpenCodeTerminal",
         "headless": "relay_harness.providers.opencode.headless:OpenCodeHeadless",
     }
+    mcp_client = McpClient(
+        name,
+        "OpenCode",
+        "opencode.json",
+        servers_key="mcp",
+        server=lambda url, headers: {
+            "type": "remote",
+            "url": url,
+            "oauth": False,
+            "headers": headers,
+        },
+    )
+    agent_name = "OpenCode"
     capabilities = ALL_CAPABILITIES - {"agents"}
     own_variables = OWN_VARIABLES
     metered_variables = METERED_VARIABLES

@@ -15,6 +15,7 @@ from relay_gateway.console.paths import ROOT
 from relay_gateway.console.visit import PageRequest
 from relay_gateway.planrelay import invitations
 from relay_gateway.planrelay import plan_routes as plans
+from relay_harness.providers.registry import mcp_clients
 from relay_proto.errors import InvalidRequest
 from relay_proto.faults import Fault
 from relay_proto.model import Model
@@ -46,6 +47,7 @@ async def show(visit: PageRequest, saved: str = "") -> Response:
         "new_relay.html",
         plan=plan,
         saved=saved,
+        clients=sorted(client.title for client in mcp_clients()),
         defaults=_DEFAULTS | _last_agents(visit),
         starting_points={one.name: _fields_of(one, Topic) for one in STARTING_POINTS},
         templates={one.name: _fields_of(one, TopicWithBuilders) for one in templates},
