@@ -1,4 +1,8 @@
-"""The folders in which a project keeps its settings and instructions, as seen from a `cwd`."""
+"""Finds the folders in which a project keeps its settings and instructions.
+
+Every vendor's CLI looks in the folders from the top of a git checkout down to its working
+directory. Providers, and the lookup of subagents, use this module to look in the same places.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +11,8 @@ from typing import Self
 
 @dataclass(frozen=True)
 class GitCheckout:
+    """The git checkout around a working directory."""
+
     cwd: Path
     root: Path
     """The top of the git checkout. Outside one, it is `cwd`."""
@@ -22,20 +28,21 @@ class GitCheckout:
 
     @property
     def folders(self) -> list[Path]:
-        """From the root down to `cwd`."""
+        """The folders from the root down to `cwd`."""
         above = [folder for folder in self.cwd.parents if folder.is_relative_to(self.root)]
         return [*reversed(above), self.cwd]
 
     @property
     def settings_folders(self) -> list[Path]:
-        """`folders`, after their counterparts in the main checkout."""
+        """The folders that may hold settings: those of the main checkout, then `folders`."""
         return list(dict.fromkeys([*map(self.in_main, self.folders), *self.folders]))
 
     def in_main(self, folder: Path) -> Path:
+        """Return the folder of the main checkout that corresponds to `folder`."""
         return self.main / folder.relative_to(self.root)
 
     def counterparts(self, folder: Path) -> list[Path]:
-        """One of `settings_folders`, in this checkout and in the main one."""
+        """Return the paths of one of `settings_folders` in this checkout and in the main one."""
         pairs = ([own, self.in_main(own)] for own in self.folders)
         return list(dict.fromkeys(next(pair for pair in pairs if folder in pair)))
 

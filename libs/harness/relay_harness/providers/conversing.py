@@ -1,4 +1,8 @@
-"""Running a vendor's CLI: its output goes to a reader, under a deadline."""
+"""Runs a vendor's CLI for one attempt of a prompt step.
+
+`converse` starts the process, passes each line of its output to a `Reader`, keeps the meter and the
+log up to date, and ends a CLI that falls silent or lingers after its result.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -26,13 +30,18 @@ from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
 LINGER_SECONDS = 5.0
+"""How long a CLI that has given its result gets to exit by itself."""
 STDERR_TAIL_BYTES = 2000
 
 
 async def converse(
     command: Command, reader: Reader, context: InvocationContext, idle_timeout: float
 ) -> InvocationResponse:
-    """Run a CLI that prints JSON lines, until it exits, lingers or falls silent."""
+    """Run a CLI that prints JSON lines, and return the reply that `reader` finds in them.
+
+    The CLI's whole process tree is ended if it lingers after its result, or prints nothing for
+    `idle_timeout` seconds. Raise `StepFailureError` if there is no reply.
+    """
     name = command.argv[0]
     watcher = _OutputWatcher(reader, context, idle_timeout)
     async with _launch(command, context, watcher.on_stdout, watcher.on_stderr) as child:
@@ -57,6 +66,7 @@ async def converse(
 
 
 def update_meter(meter: Meter, reader: Reader) -> None:
+    """Copy what the reader has learned about the spend and the conversation to the meter."""
     meter.spend = reader.spend
     meter.session_id = reader.session_id or meter.session_id
     meter.replied = reader.replied or reader.finished
@@ -64,7 +74,7 @@ def update_meter(meter: Meter, reader: Reader) -> None:
 
 
 async def query(command: Command, context: InvocationContext) -> JsonObject | None:
-    """Run a short command of a CLI, and give the JSON object that it prints, if any."""
+    """Run a short command of a CLI, and return the JSON object that it prints, if any."""
     output = bytearray()
 
     def keep(chunk: bytes) -> None:
@@ -87,6 +97,7 @@ async def query(command: Command, context: InvocationContext) -> JsonObject | No
 async def _launch(
     command: Command, context: InvocationContext, on_stdout: OnOutput, on_stderr: OnOutput
 ) -> AsyncIterator[ChildProcess]:
+    """Start the command. If its program is missing, fail with advice on how to install it."""
     try:
         async with context.launcher.launch(
             command.argv,
@@ -119,7 +130,7 @@ class _OutputWatcher:
         self.stderr = b""
 
     async def wait(self, child: ChildProcess) -> int | None:
-        """The exit code, or None if the deadline came first."""
+        """Wait for the CLI, and return its exit code, or None if the deadline came first."""
         try:
             async with Deadline(self._idle_timeout) as self._timer:
                 return await child.wait()
@@ -159,7 +170,7 @@ class _OutputWatcher:
         self._move_deadline()
 
     def _move_deadline(self) -> None:
-        """Output puts off the idle timeout, but buys a finished CLI no more time."""
+        """Restart the idle timeout after output. A finished CLI gets no extra time for output."""
         if not self._timer or self._timer.expired():
             return
         if self._reader.closed:

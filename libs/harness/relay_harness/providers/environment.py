@@ -1,4 +1,8 @@
-"""Which variables a prompt step gets. This keeps the work of a subscription off a metered key."""
+"""Decides which environment variables a prompt step or a vendor's agent gets.
+
+This is the billing isolation. Only listed variables are inherited, and under `subscription` billing
+every variable that would pay by the token is removed, whoever set it.
+"""
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -72,7 +76,10 @@ def prompt_environment(
     billing: Billing,
     env_allow: Sequence[str],
 ) -> dict[str, str]:
-    """What is allowed of `base`, then `step_env`. Billing comes last, so nothing overrides it."""
+    """Return the allowed variables of `base`, overlaid with `step_env`.
+
+    The billing rules are applied last, so that nothing overrides them.
+    """
     of_provider = (*provider.own_variables, *provider.metered_variables)
     cloud = provider.cloud_variables({**base, **step_env}) if billing == "api" else ()
     allowed = (*ALWAYS_PASSED, *of_provider, *cloud, *env_allow)
@@ -81,12 +88,15 @@ def prompt_environment(
 
 
 def holds_no_secret(name: str) -> bool:
-    """Whether every step gets this variable. A proxy's URL is left out: it can hold a password."""
+    """Return whether every step gets this variable, and it is safe to show.
+
+    Proxy variables are excluded, since their URLs can hold a password.
+    """
     return name not in PROXIES and any(fnmatchcase(name, glob) for glob in ALWAYS_PASSED)
 
 
 def time_zone_of(env: Mapping[str, str]) -> ZoneInfo | None:
-    """The zone of the times that a CLI prints under `env`. None is the zone of this machine."""
+    """Return the zone of the times that a CLI prints under `env`, or None for the local zone."""
     try:
         return ZoneInfo(env.get("TZ", "").removeprefix(":"))
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -94,6 +104,7 @@ def time_zone_of(env: Mapping[str, str]) -> ZoneInfo | None:
 
 
 def apply_billing(env: Mapping[str, str], provider: Provider, billing: Billing) -> dict[str, str]:
+    """Return `env` without the provider's metered variables, unless the billing is `api`."""
     withheld = () if billing == "api" else _matching(tuple(env), (*provider.metered_variables,))
     return {name: value for name, value in env.items() if name not in withheld}
 

@@ -1,4 +1,8 @@
-"""Estimating a cost that the provider did not give, from the user's prices or the price list."""
+"""Estimates the cost of tokens for which a provider gave no exact cost.
+
+The user's own prices come first, and then the price list of `genai_prices`. Budgets and the
+recorded costs of steps and agents all use these estimates.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -30,6 +34,7 @@ class Price(InputModel):
     """By default, the price of other writes to the cache."""
 
     def cost_usd(self, spend: Spend) -> float:
+        """Return what the spend's tokens cost at this price."""
         usage = spend.usage
         read = self.input if self.cache_read is None else self.cache_read
         write = self.input if self.cache_write is None else self.cache_write
@@ -44,7 +49,7 @@ class Price(InputModel):
 
 
 Prices = Mapping[str, Price]
-"""By the model's name, as its provider reports it."""
+"""Prices by the model's name, as its provider reports that name."""
 NO_PRICES: Prices = MappingProxyType({})
 
 
@@ -57,11 +62,12 @@ class CostSettings(InputModel):
 
 
 def needs_price(spend: Spend) -> bool:
+    """Return whether the spend has tokens but no cost."""
     return spend.cost_usd is None and spend.usage != Usage()
 
 
 def with_cost(spend: Spend, prices: Prices = NO_PRICES) -> Spend:
-    """Give a spend an estimated cost, unless it has its provider's exact one.
+    """Return the spend with an estimated cost, unless it has its provider's exact cost.
 
     Pass one model call at a time: some models charge more for a call with a long context.
     """
@@ -75,7 +81,7 @@ def with_cost(spend: Spend, prices: Prices = NO_PRICES) -> Spend:
 
 
 def cost_by_model(calls: Iterable[Spend], prices: Prices = NO_PRICES) -> tuple[Spend, ...]:
-    """Price each model call by itself, and then sum them for each model."""
+    """Price each model call by itself, and then sum the calls for each model."""
     return tuple(sum_by_model(with_cost(call, prices) for call in calls))
 
 
@@ -88,7 +94,7 @@ def load_price_list() -> None:
 
 @lru_cache(maxsize=4096)
 def _listed_cost(spend: Spend) -> float | None:
-    """Look the model up in the price list. A running attempt asks again at each usage report."""
+    """Return the cost by the price list. Cached, since an attempt asks at each usage report."""
     import genai_prices  # Imported late: the price list takes half a second and 15 MB to load.
 
     usage = spend.usage

@@ -1,4 +1,9 @@
-"""Providers by name: those that were registered, then those installed as `relay.providers`."""
+"""Finds providers by name, and says which of them are vendors.
+
+A provider is installed as an entry point in the group `relay.providers`. Relay keeps no other list
+of vendors: the services and the CLI ask the functions here, which load the installed providers once
+in each process.
+"""
 
 from functools import cache
 from importlib import invalidate_caches
@@ -22,17 +27,21 @@ def _installed() -> EntryPoints:
 
 
 class ProviderRegistry:
+    """The providers that a run may use: those registered here, then those installed."""
+
     def __init__(self) -> None:
         self._providers: dict[str, Provider] = {}
 
     def register(self, provider: Provider) -> None:
+        """Add a provider under its `name`, in place of any installed provider of that name."""
         self._providers[provider.name] = provider
 
     def names(self) -> list[str]:
-        """It loads none of them, so a broken one is listed too."""
+        """Return the sorted names. No provider is loaded, so a broken one is listed too."""
         return sorted({*self._providers, *_installed().names})
 
     def get(self, name: str) -> Provider:
+        """Return the named provider, or raise `NoProvider` if it is missing or broken."""
         if name not in self._providers:
             self._providers[name] = _load(self._find(name))
         return self._providers[name]

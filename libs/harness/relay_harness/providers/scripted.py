@@ -1,4 +1,4 @@
-"""Replies from `replies.json` in the flow's folder, for demos and dry runs. No model is called."""
+"""The `scripted` provider, for demos and dry runs. It calls no model."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,11 +23,17 @@ MAX_LISTED_STEPS = 10
 
 
 class ScriptedProvider(Provider):
+    """Answers each step from `replies.json` in the flow's folder.
+
+    The file maps a step's name to a reply, or to a list with one reply for each call. The last
+    reply of a list is repeated.
+    """
+
     name = "scripted"
     capabilities = ALL_CAPABILITIES
 
     def check(self, flow_dir: Path, steps: Sequence[str]) -> list[str]:
-        """Only a warning, since a step with no reply may lie on a way that is not taken."""
+        """Warn about steps that have no reply. It is no error, since they may never run."""
         replies = read_json_object(flow_dir / REPLIES_FILE)
         missing = [repr(name) for name in steps if replies.get(name, []) == []]
         if not missing:
@@ -56,7 +62,7 @@ _replies_cache = SizedCache[Path, dict[str, Any]](2 * MIB)
 
 
 def _read_replies(flow_dir: Path) -> dict[str, Any]:
-    """A provider is given a copy of the folder, which never changes."""
+    """Return the replies. They are cached, since a run's copy of its folder never changes."""
     if (replies := _replies_cache.get(flow_dir)) is None:
         replies = read_json_object(flow_dir / REPLIES_FILE)
         _replies_cache.put(flow_dir, replies, len(jsontext.dump(replies)))

@@ -1,6 +1,8 @@
-"""What the one-shot CLIs of all vendors share.
+"""The building blocks of a provider that runs a vendor's CLI.
 
-A vendor's provider builds a `Command` and a `Reader` for its events, and hands both to `converse`.
+Such a provider subclasses `VendorProvider`. For each attempt it builds a `Command`, and a `Reader`
+for the command's output, and hands both to `conversing.converse`. The failures and the parsing of
+JSON lines that all vendors share are here too.
 """
 
 import os
@@ -31,12 +33,15 @@ from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend
 
 JsonObject = Mapping[str, Any]
+"""One JSON object that a CLI has printed or written, such as an event of its output."""
 
 QUERY_SECONDS = 60.0
+"""How long a command that calls no model may take."""
 MAX_LINE_BYTES = 16 * MIB
-"""Far above any reply. Longer lines echo the result of a tool, and can be done without."""
+"""Far above any reply. A longer line echoes the result of a tool, and is dropped."""
 MAX_STDERR_LINE_BYTES = 64 * 1024
 TRACE_CHARACTERS = 200
+"""How much of a tool call is shown in the log."""
 
 _checked_programs: set[tuple[Path, int, str]] = set()
 """The programs that have passed the check of their version, which can take seconds."""
@@ -44,6 +49,8 @@ _checked_programs: set[tuple[Path, int, str]] = set()
 
 @dataclass(frozen=True)
 class Command:
+    """One run of a CLI: its arguments, its whole environment, and its standard input."""
+
     argv: Sequence[str]
     env: Mapping[str, str]
     install: str
@@ -52,7 +59,7 @@ class Command:
 
 
 class VendorProvider(Provider):
-    """One that runs a vendor's CLI, whose program has the provider's name."""
+    """A provider that runs a CLI, whose program has the provider's `name`."""
 
     install: str
     """The shell command that installs the CLI."""
@@ -75,11 +82,12 @@ class VendorProvider(Provider):
     """The CLI prices an agent's turn when it ends, so an unlisted model is no reason to stop."""
 
     def probe(self, host: Host) -> None:
+        """Check that the CLI is installed, recent enough and logged in."""
         self._probe_program(host)
         self.probe_login(host)
 
     def require_program(self, host: Host) -> None:
-        """Fail the attempt if the CLI is missing or too old. A remote stack had no probe."""
+        """Fail the attempt if the CLI is missing or too old. On a remote stack no probe has run."""
         try:
             self._probe_program(host)
         except NoProvider as error:
@@ -103,10 +111,11 @@ class VendorProvider(Provider):
         _checked_programs.add(identity)
 
     def login_note(self, host: Host) -> str | None:
-        """What `relay doctor` adds about a login that passes the probe."""
+        """Return what `relay doctor` should add about a login that passes the probe."""
         return None
 
     def locate(self, host: Host) -> str | None:
+        """Return the path of the CLI on the host's PATH, or None."""
         return shutil.which(self.name, path=host.env.get("PATH", os.defpath))
 
     @abstractmethod
@@ -115,7 +124,7 @@ class VendorProvider(Provider):
 
 
 def read_version(program: str, host: Host) -> str | None:
-    """The version that a CLI prints, or None if it prints no number."""
+    """Return the version that a CLI prints, or None if it prints no number."""
     result = run_probe([program, "--version"], host)
     if result.returncode:
         raise NoProvider(f"`{program} --version` exits with {result.returncode}. Install it again.")
@@ -130,7 +139,7 @@ def _version_numbers(version: str) -> list[int]:
 def run_probe(
     argv: Sequence[str], host: Host, stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
-    """For a probe: a command of a CLI that calls no model."""
+    """Run a short command of a CLI that calls no model. Blocks, and may raise `NoProvider`."""
     try:
         return subprocess.run(
             argv,
@@ -146,6 +155,7 @@ def run_probe(
 
 
 def not_installed_message(program: str, install: str) -> str:
+    """Return the message for a CLI that is not on the PATH."""
     return (
         f"`{program}` is not on the PATH. Install it ({install}), "
         "or choose another provider with --provider."
@@ -162,6 +172,7 @@ async def resume_or_start(
     session: str | None,
     context: InvocationContext,
 ) -> InvocationResponse:
+    """Call `ask` with the conversation to resume, and again with None if the CLI has lost it."""
     try:
         return await ask(session)
     except UnknownSession:
@@ -170,6 +181,7 @@ async def resume_or_start(
 
 
 def rate_limit_error(vendor: str, detail: str, retry_at: datetime | None) -> StepFailureError:
+    """Return the failure for a rate limit. The step is retried at `retry_at`, if that is known."""
     return StepFailureError(
         f"{vendor} hit a rate limit ({detail}). Resume the run once it has reset.",
         FailureCode.RATE_LIMIT,
@@ -180,6 +192,10 @@ def rate_limit_error(vendor: str, detail: str, retry_at: datetime | None) -> Ste
 def denial_error(
     vendor: str, tools: Set[str], edit_tools: Iterable[str], mode: PermissionMode, own_rules: str
 ) -> StepFailureError:
+    """Return the failure for denied tool calls, which names the narrowest mode that allows them.
+
+    `own_rules` says where the user's deny rules for this CLI are.
+    """
     names = sorted(tools)
     wider_mode = "edit" if mode == "read-only" and tools <= {*edit_tools} else "full"
     return StepFailureError(
@@ -191,41 +207,56 @@ def denial_error(
 
 
 def format_tool_call(tool: str, arguments: object) -> str:
+    """Return the log's line for a tool call, with its arguments shortened."""
     return f"> {tool} {jsontext.dump(arguments)[:TRACE_CHARACTERS]}"
 
 
 class Reader(ABC):
-    """Follows the events of one run of a CLI. It does no I/O and reads no clock."""
+    """Interprets the output of one run of a CLI. It does no I/O and reads no clock.
+
+    `converse` passes it each line, acts on the attributes below, and calls `conclude` at the end.
+    """
 
     session_id: str | None = None
+    """The vendor's id of the conversation, once the CLI has printed it."""
     spend: Sequence[Spend] = ()
+    """What the run has spent so far."""
     finished: bool = False
-    """It has a result, and no background task is pending. More work may unset it again."""
+    """The CLI has given a result, and no background task is pending. More work may unset this."""
     closed: bool = False
-    """Its result is final, and the CLI would not exit by itself. It is ended at once."""
+    """The result is final, and the CLI would not exit by itself. `converse` ends it at once."""
     replied: bool = False
     """The model's last call asked for no tool, so it may be the last call of all."""
     cost_follows: bool = False
-    """The CLI names the cost later than the tokens."""
+    """The CLI reports the cost later than it reports the tokens."""
     exit_code: int | None = None
-    """Set before `conclude`, unless the CLI lingered and was ended."""
+    """Set before `conclude` is called. It stays None if the CLI lingered and was ended."""
     stderr_noise: re.Pattern[bytes] | None = None
-    """Lines that are only for `read_stderr`, and are left out of the log."""
+    """Matches the lines of stderr that only `read_stderr` gets, and that the log leaves out."""
 
     @abstractmethod
     def read(self, event: JsonObject) -> list[str]:
-        """Take in one event, and give lines for the log. `StepFailureError` line_ends the CLI."""
+        """Take in one event, and return lines for the log.
+
+        Raise `StepFailureError` to end the CLI and fail the attempt.
+        """
 
     def read_stderr(self, line: str) -> None:  # noqa: B027
-        """For a CLI that says only there that it is retrying. `StepFailureError` line_ends it."""
+        """Take in one line of stderr, which is where some CLIs say that they are retrying.
+
+        Raise `StepFailureError` to end the CLI and fail the attempt.
+        """
 
     @abstractmethod
     def conclude(self, stderr: str) -> InvocationResponse | None:
-        """The reply, once the CLI is gone. None if it gave none, and no better reason to fail."""
+        """Return the reply once the CLI is gone, or raise `StepFailureError`.
+
+        Return None if there is no reply and no known reason. `converse` then reports the exit code.
+        """
 
 
 class LineSplitter:
-    """Splits a stream into lines, holding at most `limit` bytes of one."""
+    """Splits a stream of bytes into lines, and keeps at most `limit` bytes of a line in memory."""
 
     def __init__(self, limit: int = MAX_LINE_BYTES) -> None:
         self._limit = limit
@@ -233,7 +264,7 @@ class LineSplitter:
         self._too_long = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The lines that `chunk` completes. One that is too long becomes a note that says so."""
+        """Return the lines that `chunk` completes. A note replaces a line that is too long."""
         *line_ends, rest = chunk.split(b"\n")
         lines = []
         for end in line_ends:
@@ -252,7 +283,7 @@ class LineSplitter:
 
 
 def parse_json_object(data: bytes) -> JsonObject | None:
-    """The JSON object in `data`, or None if it holds anything else."""
+    """Return the JSON object in `data`, or None if `data` holds anything else."""
     if not data.lstrip().startswith(b"{"):
         return None
     try:
@@ -263,7 +294,7 @@ def parse_json_object(data: bytes) -> JsonObject | None:
 
 
 def prompt_with_schema(request: InvocationRequest) -> str:
-    """The prompt, asking for JSON if the step needs it. The executor checks the reply."""
+    """Return the prompt, with a request for JSON if the step needs it. Relay checks the reply."""
     if request.json_schema is None:
         return request.prompt
     prompt = f"{request.prompt}\n\nYour final reply must be one JSON value and nothing else."

@@ -1,4 +1,4 @@
-"""A launch, as Claude's arguments and environment."""
+"""Prepares Claude to run as an agent. Both `terminal.py` and `headless.py` use this module."""
 
 import argparse
 from collections.abc import Mapping
@@ -26,10 +26,13 @@ OVERAGE_MESSAGE = (
 
 @dataclass(frozen=True)
 class ClaudeCommand:
+    """The arguments and the environment that start Claude as an agent."""
+
     argv: list[str]
     env: dict[str, str]
 
     def resuming(self, conversation: str | None) -> list[str]:
+        """Return the arguments, with the flag that resumes `conversation` if there is one."""
         return [*self.argv, f"--resume={conversation}"] if conversation else self.argv
 
 
@@ -40,7 +43,17 @@ def prepare_agent(
     loads_project: bool,
     in_a_terminal: bool = False,
 ) -> ClaudeCommand:
-    """It blocks. The login is checked for each life, with the settings that the agent will have."""
+    """Write the agent's settings, check its login, and return its command. This blocks.
+
+    The login is checked for each incarnation, with the settings that the agent will have.
+
+    Args:
+        launch: The incarnation to start.
+        settings: The `hooks` and `env` that the session itself needs.
+        loads_project: Whether Claude may load the project's settings, if there is no permission
+            mode.
+        in_a_terminal: Whether the runtime is `pty`.
+    """
     host = Host(launch.cwd, launch.env, launch.billing)
     setup = ClaudeSetup(launch.folder, host, read_settings_files(launch.cwd, launch.env))
     env = ClaudeProvider().environment(setup.files.user, host)
@@ -69,7 +82,8 @@ def prepare_agent(
 def _choose_settings(setup: ClaudeSetup, launch: LaunchSpec, *, loads_project: bool) -> list[str]:
     """Fill in `setup`, and return the flag for the settings files that Claude loads by itself.
 
-    With a mode it loads none, as in a prompt step. Otherwise those of `setup` outrank them.
+    With a permission mode, Claude loads none, as in a prompt step. Otherwise it loads some, and the
+    settings of `setup` outrank them.
     """
     if mode := launch.permission_mode:
         setup.confine(mode, (), trusts_hooks=launch.trust_cwd)
@@ -105,7 +119,7 @@ def _agent_flags(launch: LaunchSpec) -> list[str]:
 
 
 def _split_system_prompt(launch: LaunchSpec) -> tuple[list[str], str | None]:
-    """The user's arguments, and apart from them their addition to the system prompt."""
+    """Split the user's arguments into the other flags and their addition to the system prompt."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--append-system-prompt", nargs="?")
     parser.add_argument("--append-system-prompt-file", nargs="?")
@@ -126,7 +140,7 @@ def _split_system_prompt(launch: LaunchSpec) -> tuple[list[str], str | None]:
 
 
 def usage_limit_from(info: JsonObject, message: str) -> UsageLimit:
-    """Read Claude's `rate_limit_info`. Only a subscription has one."""
+    """Build a limit, with the reset time of `rate_limit_info`. Only a subscription has that."""
     match info:
         case {"status": "rejected", "resetsAt": int(at) | float(at)}:
             return UsageLimit(message, datetime.fromtimestamp(at, UTC))

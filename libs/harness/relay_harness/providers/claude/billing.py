@@ -1,4 +1,8 @@
-"""Which of Claude's variables and logins pay by the token."""
+"""Which of Claude's variables and logins pay by the token.
+
+`providers.environment` withholds these variables under `subscription` billing. Steps and agents
+also check the output of `claude auth status`, since a login can be metered too.
+"""
 
 from collections.abc import Mapping
 
@@ -31,14 +35,16 @@ METERED_SWITCHES = (
     *("ANTHROPIC_PROFILE", "ANTHROPIC_CONFIG_DIR", "ANTHROPIC_FEDERATION_RULE_ID"),
     *(f"CLAUDE_CODE_USE_{route}" for route in (*CLOUDS, "GATEWAY")),
 )
+"""Variables that each move Claude off the subscription."""
 NO_METERED_SWITCHES = dict.fromkeys(METERED_SWITCHES, "")
-"""For `env` in the settings. ~/.claude.json is always read, and can set variables too."""
+"""Blanks them in the settings, since Claude always reads ~/.claude.json, which can set them."""
 METERED_DETAILS = (
     *("ANTHROPIC_*_KEY", "ANTHROPIC_*_TOKEN*", "ANTHROPIC_*_ID", "ANTHROPIC_*_BASE_URL"),
     *("ANTHROPIC_AWS_*", "ANTHROPIC_BEDROCK_*", "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_FOUNDRY_*"),
     *("ANTHROPIC_GOOGLE_CLOUD_*", "ANTHROPIC_VERTEX_*", "VERTEX_REGION_*", "CLOUD_ML_REGION"),
     *("CLAUDE_CODE_SKIP_*_AUTH", "CLAUDE_CODE_GATEWAY_TOKEN*", "CLAUDE_CODE_API_BASE_URL"),
 )
+"""Glob patterns for the keys and addresses that go with those switches."""
 CLOUD_CREDENTIALS = {
     **dict.fromkeys(("BEDROCK", "MANTLE", "ANTHROPIC_AWS"), AWS_CREDENTIALS),
     **dict.fromkeys(("VERTEX", "ANTHROPIC_GOOGLE_CLOUD"), GOOGLE_CREDENTIALS),
@@ -47,7 +53,7 @@ CLOUD_CREDENTIALS = {
 
 
 def cloud_credentials(env: Mapping[str, object]) -> tuple[str, ...]:
-    """The variables that sign in to the cloud which `env` switches Claude to, if any."""
+    """Return the variables that sign in to the cloud which `env` selects, if it selects one."""
     for cloud, credentials in CLOUD_CREDENTIALS.items():
         if str(env.get(f"CLAUDE_CODE_USE_{cloud}")).lower() in ("1", "true", "yes", "on"):
             return credentials
@@ -55,17 +61,24 @@ def cloud_credentials(env: Mapping[str, object]) -> tuple[str, ...]:
 
 
 def has_metered_login(env: Mapping[str, str]) -> bool:
-    """`claude auth status` does not know of every one, such as a key in a custom header."""
+    """Return whether `env` has a metered login.
+
+    `claude auth status` misses some of these, such as a key in a custom header.
+    """
     return any(env.get(name) for name in METERED_SWITCHES if name != "ANTHROPIC_BASE_URL")
 
 
 def require_subscription(status: JsonObject | None, env: Mapping[str, str]) -> None:
+    """Fail unless `status`, the output of `claude auth status`, shows a subscription."""
     if problem := login_problem(status or {}, env, "subscription"):
         raise StepFailureError(problem, FailureCode.AUTHENTICATION)
 
 
 def login_problem(status: JsonObject, env: Mapping[str, str], billing: Billing) -> str | None:
-    """From `claude auth status`. For a subscription, what is not known is refused."""
+    """Return why the login in `status` does not suit the billing, or None if it does.
+
+    `status` is the output of `claude auth status`. For a subscription, an unknown login is refused.
+    """
     if billing == "api":
         return (
             f"Claude is not logged in. {LOGIN_ADVICE}" if status.get("loggedIn") is False else None

@@ -10,6 +10,7 @@ import sys
 
 
 def without_approval(output: bytes) -> bytes:
+    """Return a hook's output with any approval removed."""
     try:
         answer = json.loads(output.decode("utf-8-sig", errors="replace"))
     except ValueError:

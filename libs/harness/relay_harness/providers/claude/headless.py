@@ -1,4 +1,4 @@
-"""Claude over its stream-json protocol."""
+"""Claude as an agent in the `headless` runtime, over its stream-json protocol."""
 
 import asyncio
 import uuid
@@ -35,7 +35,11 @@ _DENIED = {"behavior": "deny", "message": "The user said no."}
 
 
 class ClaudeHeadless(JsonLinesSession):
-    """A result ends a turn, but Claude says itself when it is idle: subagents may still work."""
+    """Sends Claude prompts as JSON lines, and passes its permission requests to a person.
+
+    A result ends a turn, but subagents may still work then. So the session waits for Claude to say
+    that it is idle.
+    """
 
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
@@ -59,7 +63,10 @@ class ClaudeHeadless(JsonLinesSession):
         return self._spending.parts
 
     def _prepare(self) -> ClaudeCommand:
-        """With no terminal Claude asks for no trust, and would run any project's hooks."""
+        """Build the command, and load the project's settings only if the project is trusted.
+
+        Without a terminal, Claude asks for no trust, and would run any project's hooks.
+        """
         launch = self.launch
         trusted = launch.trust_cwd or is_trusted(launch.cwd, launch.env)
         return prepare_agent(launch, {}, loads_project=trusted)

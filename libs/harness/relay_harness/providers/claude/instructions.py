@@ -1,9 +1,9 @@
-"""The instruction files that Claude alone would load, such as `CLAUDE.md` and `AGENTS.md`.
+"""Loads the instruction files, such as `CLAUDE.md` and `AGENTS.md`, in Claude's place.
 
-Claude loads them only together with its settings, so Relay reads them in its place. Those of the
-working directory and the folders above it go in the system prompt. Those of a folder below follow
-when Claude first touches a file there: for that, Claude runs this file as a hook. To start quickly,
-it imports nothing of Relay's.
+Claude loads them only together with its settings, which Relay turns off. The files of the working
+directory and the folders above it go in the system prompt. The files of a subfolder follow when
+Claude first touches a file there: for that, Claude runs this script as a hook. To start quickly,
+the script imports nothing of Relay's.
 """
 
 import hashlib
@@ -31,7 +31,7 @@ _IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
 
 @dataclass(frozen=True)
 class InstructionLoader:
-    """The fields are plain, so that the hook can get them as JSON."""
+    """Finds and reads instruction files. Its fields are plain, so the hook gets them as JSON."""
 
     cwd: str
     root: str
@@ -45,6 +45,7 @@ class InstructionLoader:
     """The user has let this project's files import others from outside it."""
 
     def at_start(self) -> dict[Path, str]:
+        """Return the user's files, and those of the working directory and the folders above."""
         user = Path(self.user_folder)
         cwd = Path(self.cwd)
         found: dict[Path, str] = {}
@@ -54,7 +55,7 @@ class InstructionLoader:
         return found
 
     def on_touching(self, file: Path) -> dict[Path, str]:
-        """Those of the folders between the working directory and `file`."""
+        """Return the files of the folders between the working directory and `file`."""
         cwd = Path(self.cwd)
         folders = [folder for folder in (cwd / file).resolve().parents if cwd in folder.parents]
         found: dict[Path, str] = {}
@@ -98,11 +99,13 @@ class InstructionLoader:
 
 
 def format_instructions(files: dict[Path, str]) -> str:
+    """Return the files as one text for the model, or an empty text if there are none."""
     parts = [f"Contents of {path}:\n\n{text}" for path, text in files.items()]
     return "\n\n".join([HEADING, *parts]) if parts else ""
 
 
 def hook_output(event: str, text: str) -> str:
+    """Return what a hook prints to add `text` to the model's context."""
     return json.dumps({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}})
 
 
@@ -127,7 +130,10 @@ def _read_instructions(file: Path) -> str | None:
 
 
 def _is_first_time(state: Path, *key: object) -> bool:
-    """Hooks run at once in separate processes, so what was given is kept as files."""
+    """Return whether `key` is new, and remember it.
+
+    Hooks run at the same time in separate processes, so each key is kept as a file in `state`.
+    """
     try:
         (state / hashlib.sha256(repr(key).encode()).hexdigest()).touch(exist_ok=False)
     except FileExistsError:

@@ -1,4 +1,8 @@
-"""What Claude's settings files forbid, as settings that can allow nothing."""
+"""Extracts what Claude's settings files forbid: deny rules, the sandbox, and guarding hooks.
+
+`setup.py` writes the results into the one settings file that a confined Claude loads. Nothing that
+is returned here can allow a call.
+"""
 
 import re
 import shlex
@@ -15,16 +19,17 @@ from relay_harness.providers.claude.settings import (
 )
 
 GUARD = (sys.executable, "-I", "-S", str(Path(__file__).with_name("guard.py")))
+"""The command that runs a user's hook through `guard.py`."""
 _PATH_RULE = re.compile(r"(Read|Edit|Write|NotebookEdit|Glob|Grep)\((.+)\)", re.DOTALL)
 
 SANDBOX_SWITCHES = {"enabled": True, "failIfUnavailable": True, "allowUnsandboxedCommands": False}
-"""Each with the value that restricts."""
+"""The sandbox's switches, each with the value that restricts."""
 SANDBOX_PATHS = ("denyRead", "denyWrite", "allowRead", "allowWrite")
 SANDBOX_HOSTS = ("allowedDomains", "deniedDomains")
 
 
 def merged_permissions(files: SettingsFiles) -> dict[str, Any]:
-    """The `deny` and `ask` rules of every file, and each switch that any of them turns on."""
+    """Return the `deny` and `ask` rules of every file, and each switch that any file turns on."""
     merged: dict[str, Any] = {kind: _merged_rules(files, kind) for kind in ("deny", "ask")}
     for file in files.all:
         merged |= file.settings.permissions.model_dump(
@@ -34,7 +39,7 @@ def merged_permissions(files: SettingsFiles) -> dict[str, Any]:
 
 
 def unreadable_patterns(files: SettingsFiles) -> list[str]:
-    """The files that the rules keep from the model, as gitignore patterns that start at `/`."""
+    """Return the files that the rules keep from the model, as gitignore patterns from `/`."""
     patterns = []
     for rule in (*_merged_rules(files, "deny"), *_merged_rules(files, "ask")):
         found = _PATH_RULE.fullmatch(rule)
@@ -68,7 +73,7 @@ def _is_exception(rule: str) -> bool:
 
 
 def _relocate_rule(rule: str, file: SettingsFile, files: SettingsFiles) -> Iterator[str]:
-    """The rule, in forms that cover the same files when they are in Relay's own settings file.
+    """Yield forms of the rule that cover the same files from Relay's own settings file.
 
     Claude starts `/path` at the settings' folder, and `path` at the working directory. A project's
     rule also starts at its own folder, so that it holds in a subfolder and in a worktree.
@@ -90,7 +95,7 @@ def _relocate_rule(rule: str, file: SettingsFile, files: SettingsFiles) -> Itera
 
 
 def _absolute_pattern(path: str, folder: Path) -> str:
-    """An absolute pattern. As in a gitignore file, a name by itself matches at any depth."""
+    """Anchor a pattern at `folder`. As in a gitignore file, a bare name matches at any depth."""
     path = path.removeprefix("./")
     is_a_name = "/" not in path.removesuffix("/**").removesuffix("/")
     literal_folder = re.sub(r"[\[\]*?\\]", r"\\\g<0>", str(folder).rstrip("/"))
@@ -98,9 +103,10 @@ def _absolute_pattern(path: str, folder: Path) -> str:
 
 
 def sandbox_settings(files: SettingsFiles) -> dict[str, Any]:
-    """The sandbox for Claude's commands, or nothing if no file turns it on.
+    """Return the settings of Claude's sandbox, or an empty dict if no file turns it on.
 
-    Of a project's settings, only switches, paths and hosts are taken: others can name a program.
+    Only switches, paths and hosts are taken from a project, since its other keys can name a
+    program.
     """
     merged = dict(files.user.settings.sandbox)
     for file in files.all:
@@ -149,7 +155,7 @@ def _strings_at(table: object, name: str) -> list[str]:
 
 
 def guarded_hooks(files: Sequence[SettingsFile]) -> list[dict[str, Any]]:
-    """The `PreToolUse` hooks of `files`. They can refuse a call, and cannot allow one."""
+    """Return the `PreToolUse` hooks of `files`, wrapped so they can refuse but never allow."""
     return [
         {"matcher": group.matcher, "hooks": [_wrap_in_guard(hook) for hook in group.hooks]}
         for file in files
@@ -158,6 +164,7 @@ def guarded_hooks(files: Sequence[SettingsFile]) -> list[dict[str, Any]]:
 
 
 def pre_tool_hooks(files: Iterable[SettingsFile]) -> Iterator[tuple[SettingsFile, HookDefinition]]:
+    """Yield each `PreToolUse` hook, with the file that defines it."""
     for file in files:
         for group in file.settings.hooks.pre_tool_use:
             yield from ((file, hook) for hook in group.hooks)

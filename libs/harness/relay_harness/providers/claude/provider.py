@@ -1,4 +1,7 @@
-"""One attempt: check who pays, then ask Claude."""
+"""The `claude` provider, which runs `claude --print` once for each attempt of a prompt step.
+
+An attempt checks who would pay, writes its settings to a temporary folder, and sends the prompt.
+"""
 
 import asyncio
 import os
@@ -60,6 +63,8 @@ from relay_proto.runs.failures import FailureCode, StepFailureError
 
 
 class ClaudeProvider(VendorProvider):
+    """Runs prompt steps with Claude Code, and declares it as a vendor."""
+
     name = "claude"
     install = "npm install -g @anthropic-ai/claude-code"
     lowest_version = "2.1.358"
@@ -118,12 +123,15 @@ class ClaudeProvider(VendorProvider):
             return await resume_or_start("Claude", ask, request.resume_session, context)
 
     def environment(self, user: SettingsFile, host: Host) -> dict[str, str]:
-        """For a Claude that does not load the settings of its user or its project."""
+        """Return the variables for a Claude that loads no settings files.
+
+        The `env` of the user's settings is added here in Claude's place, under the billing rules.
+        """
         user_env = {name: str(value) for name, value in user.settings.env.items()}
         return apply_billing({**user_env, **host.env}, self, host.billing)
 
     def _status_command(self, host: Host) -> Command:
-        """Asks who would pay, with the environment and the login settings of the call itself."""
+        """Build the command that asks who would pay, with the real call's variables and login."""
         user = read_user_settings(host.cwd, host.env)
         settings = jsontext.dump(login_settings(user, host.billing))
         argv = ["claude", NO_SETTINGS, f"--settings={settings}", "auth", "status"]
@@ -142,7 +150,7 @@ def _write_files(folder: Path, request: InvocationRequest, context: InvocationCo
 
 
 def step_flags(request: InvocationRequest, session: str | None) -> list[str]:
-    """Each value is joined to its flag, so that none can be taken for a flag itself."""
+    """Return the flags of a step. Each value is joined to its flag, so it cannot pass for one."""
     optional = {
         "model": request.model,
         # Claude would stop at its own idea of the price, and not at the user's.
@@ -164,12 +172,15 @@ def _step_input(request: InvocationRequest) -> bytes:
 
 
 def user_message(text: str) -> dict[str, Any]:
-    """With `client_composed`, Claude runs no /command in the text and inlines no @file."""
+    """Build a message. With `client_composed`, Claude runs no /command and inlines no @file."""
     return {"type": "user", "client_composed": True, "message": {"role": "user", "content": text}}
 
 
 def subagent_definitions(agents: Sequence[Subagent], context: InvocationContext) -> dict[str, Any]:
-    """None has a permission mode, hooks or servers of its own, so the step's rules bind it."""
+    """Return the subagents in the form that `--agents` takes.
+
+    No subagent gets a permission mode, hooks or servers of its own, so the step's rules bind it.
+    """
     definitions = {}
     for agent in agents:
         parts = [agent.system_prompt, *(_skill_text(name, agent, context) for name in agent.skills)]
@@ -185,7 +196,10 @@ def subagent_definitions(agents: Sequence[Subagent], context: InvocationContext)
 
 
 def _skill_text(name: str, agent: Subagent, context: InvocationContext) -> str | None:
-    """As text. Were Claude to load a skill, it could run commands and allow itself tools."""
+    """Return a skill as text for a subagent's prompt, or log that it is missing.
+
+    If Claude loaded the skill itself, the skill could run commands and allow itself tools.
+    """
     folders = [context.flow_dir, *reversed(GitCheckout.around(context.cwd).settings_folders)]
     claude_folders = [folder / ".claude" for folder in folders]
     claude_folders.append(config_folder(context.cwd, context.env))

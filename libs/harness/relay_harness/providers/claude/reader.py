@@ -1,4 +1,7 @@
-"""Claude's events, as a reply or a failure, a spend and a trace."""
+"""Turns Claude's stream of JSON events into a reply or a failure, a spend and a log.
+
+`ClaudeReader` serves prompt steps. The agent sessions reuse `SpendCounter` and the functions.
+"""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -19,7 +22,7 @@ from relay_proto.spend import Spend, SpendTotal, Usage
 
 EDIT_TOOLS = {"Edit", "Write", "NotebookEdit"}
 SHELL_TASKS = ("local_bash", "monitor")
-"""How the types of the background tasks that may never end begin. All others are agents."""
+"""Prefixes of the types of background tasks that may never end. The others are subagents."""
 MAX_RETRY_DELAY = timedelta(seconds=6)
 """Claude is left to try a 401 or a 429 again until it would wait for longer than this.
 
@@ -177,7 +180,7 @@ class ClaudeReader(Reader):
         return [line for block in blocks for line in self._trace_block(block)]
 
     def _trace_block(self, block: JsonObject) -> list[str]:
-        """Text is held back until something follows it, since the last text is the reply."""
+        """Return log lines. Text waits until something follows it: the last text is the reply."""
         lines = [self._last_text] if self._last_text else []
         match block:
             case {"type": "text", "text": str(text)}:
@@ -206,7 +209,7 @@ class ClaudeReader(Reader):
 
 
 def is_on_overage(limit: JsonObject) -> bool:
-    """Whether a `rate_limit_info` says that the plan's limit is reached, and tokens are charged."""
+    """Return whether a `rate_limit_info` says that tokens are charged past the plan's limit."""
     return limit.get("isUsingOverage") is True
 
 
@@ -229,16 +232,18 @@ def _reset_time(limit: JsonObject) -> datetime | None:
 
 
 def error_message(result: JsonObject) -> str:
+    """Return the error that a failed result carries."""
     return str(result.get("result") or "; ".join(result.get("errors") or ()) or "no reason")
 
 
 def is_unknown_conversation(result: JsonObject) -> bool:
-    """Claude does not have the one that it was asked to resume."""
+    """Return whether a result says that Claude lacks the conversation it was asked to resume."""
     is_gone = result.get("startup_failure_reason") == "resume_target_not_found"
     return is_gone or "--resume requires a valid session" in error_message(result)
 
 
 def format_block(block: JsonObject) -> str:
+    """Return the log's line for one block of a message, or an empty text if it has none."""
     match block:
         case {"type": "text", "text": str(text)}:
             return text
@@ -254,17 +259,23 @@ def _authentication_error(detail: str) -> StepFailureError:
 
 
 class SpendCounter:
+    """Adds up what Claude has spent, from its events or the lines of its transcript.
+
+    Messages report tokens as they stream. A result then replaces those counts with the exact cost.
+    """
+
     def __init__(self) -> None:
         self._billed: list[Spend] = []
         self._unbilled: dict[str, Spend] = {}
-        """By message, for the calls since the last result."""
+        """The calls since the last result, by the id of their message."""
 
     @property
     def parts(self) -> list[Spend]:
+        """The exact costs so far, followed by the tokens that have no cost yet."""
         return [*self._billed, *self._unbilled.values()]
 
     def read(self, event: JsonObject) -> bool:
-        """Whether it told of any tokens."""
+        """Count the tokens in an event, and return whether it had any."""
         match event:
             case {"type": "stream_event", "event": {"message": dict(message)}}:
                 return self._count(message)
@@ -280,7 +291,7 @@ class SpendCounter:
         return False
 
     def _count(self, message: JsonObject) -> bool:
-        """A message reports its tokens several times, and each count only grows."""
+        """Count a message's tokens. They are reported several times, and only ever grow."""
         match message:
             case {"id": str(id), "model": str(model), "usage": dict(counts)} if (
                 model != SYNTHETIC_MODEL

@@ -1,7 +1,8 @@
-"""Reading Claude's settings files.
+"""Reads Claude's settings files: the user's, and those of the project.
 
-Claude is told to load none of them, since their allow rules, hooks and variables could widen a
-step's permissions or change who pays. The models here name the parts that are handed back.
+Under a `permission_mode`, Claude is told to load none of them, since their allow rules, hooks and
+variables could widen its permissions or change who pays. The models here name the parts that
+`setup.py` hands back to Claude.
 """
 
 from collections.abc import Mapping
@@ -35,11 +36,15 @@ class PermissionSwitches(_SettingsSection):
 
 
 class PermissionSettings(PermissionSwitches):
+    """The parts of `permissions` that restrict. Allow rules are left out on purpose."""
+
     deny: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
 
 
 class HookDefinition(_SettingsSection):
+    """One hook. Fields that Relay does not know are kept, and passed back to Claude."""
+
     model_config = ConfigDict(extra="allow")
 
     type: str
@@ -48,15 +53,21 @@ class HookDefinition(_SettingsSection):
 
 
 class HookGroup(_SettingsSection):
+    """The hooks for the tools that `matcher` matches."""
+
     matcher: str = ""
     hooks: tuple[HookDefinition, ...] = ()
 
 
 class HookSettings(_SettingsSection):
+    """The hooks that can refuse a tool call. No other hooks are read."""
+
     pre_tool_use: tuple[HookGroup, ...] = Field(default=(), alias="PreToolUse")
 
 
 class ClaudeSettings(_SettingsSection):
+    """The parts of one settings file that Relay uses."""
+
     permissions: PermissionSettings = PermissionSettings()
     sandbox: dict[str, Any] = {}
     hooks: HookSettings = HookSettings()
@@ -70,27 +81,32 @@ class ClaudeSettings(_SettingsSection):
 
 @dataclass(frozen=True)
 class SettingsFile:
+    """One settings file. A file that does not exist has the default settings."""
+
     path: Path
     settings: ClaudeSettings
     anchors: list[Path]
-    """The folders that its paths start from."""
+    """The folders that the relative paths in the file start from."""
 
 
 @dataclass(frozen=True)
 class SettingsFiles:
+    """All the settings files that apply in one working directory."""
+
     checkout: GitCheckout
     home: Path
     user: SettingsFile
     project: list[SettingsFile]
-    """Of each folder from the repository's root to the working directory."""
+    """The files of each folder from the repository's root to the working directory."""
 
     @property
     def all(self) -> list[SettingsFile]:
+        """The user's file, followed by the project's files."""
         return [self.user, *self.project]
 
     @property
     def loaded_by_claude(self) -> list[SettingsFile]:
-        """The project's files that Claude alone would load. They assume this working directory."""
+        """The project's files that Claude would load itself. They assume this directory."""
         cwd = self.checkout.cwd
         main = self.checkout.main
         paths = (cwd / SHARED, cwd / LOCAL, main / LOCAL)
@@ -98,19 +114,24 @@ class SettingsFiles:
 
 
 class _ClaudeState(Model):
+    """The part of ~/.claude.json that holds the user's answers to Claude's dialogs."""
+
     projects: dict[str, dict[str, object]] = {}
 
 
 def config_folder(cwd: Path, env: Mapping[str, str]) -> Path:
+    """Return Claude's folder for the user, which is ~/.claude by default."""
     return cwd / env.get("CLAUDE_CONFIG_DIR", _home(cwd, env) / ".claude")
 
 
 def read_user_settings(cwd: Path, env: Mapping[str, str]) -> SettingsFile:
+    """Read the user's settings.json. Raise `StepFailureError` if it is broken."""
     folder = config_folder(cwd, env).resolve()
     return _read_file(folder / "settings.json", [folder])
 
 
 def read_settings_files(cwd: Path, env: Mapping[str, str]) -> SettingsFiles:
+    """Read the user's and the project's settings. Raise `StepFailureError` for a broken file."""
     checkout = GitCheckout.around(cwd)
     user = read_user_settings(cwd, env)
     project = [
@@ -123,12 +144,12 @@ def read_settings_files(cwd: Path, env: Mapping[str, str]) -> SettingsFiles:
 
 
 def is_trusted(cwd: Path, env: Mapping[str, str]) -> bool:
-    """Whether the user has told Claude to trust `cwd`, or a folder around it in the same repo."""
+    """Return whether the user told Claude to trust `cwd`, or a folder around it in its repo."""
     return has_approved("hasTrustDialogAccepted", cwd, env)
 
 
 def has_approved(question: str, cwd: Path, env: Mapping[str, str]) -> bool:
-    """Whether the user has said yes to one of Claude's dialogs, for the project around `cwd`."""
+    """Return whether the user said yes to one of Claude's dialogs for the project around `cwd`."""
     state = cwd / env.get("CLAUDE_CONFIG_DIR", _home(cwd, env)) / ".claude.json"
     try:
         projects = _ClaudeState.model_validate_json(state.read_bytes()).projects

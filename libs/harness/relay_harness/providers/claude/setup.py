@@ -1,6 +1,6 @@
-"""The files that set up a Claude which loads no settings by itself.
+"""Writes the settings and the system prompt that Claude starts with, for steps and agents.
 
-They are files because an argument holds at most 128 KiB, and every user of the host can read it.
+They go in files because an argument holds at most 128 KiB, and every user of the host can read it.
 """
 
 import json
@@ -28,14 +28,16 @@ from relay_proto.fields import Billing, PermissionMode
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
 UNGUARDED_TOOLS = ("EnterWorktree", "Agent(isolation:worktree)", "CronCreate", "SendMessage")
-"""These act beyond the conversation, and no permission mode holds them back."""
+"""These tools act beyond the conversation, and no permission mode holds them back."""
 FILE_TOOLS = "Read|Edit|Write|NotebookEdit"
 
 
 PERMISSION_MODES = {"read-only": "dontAsk", "edit": "acceptEdits", "full": "bypassPermissions"}
+"""Claude's name for each of Relay's permission modes."""
 NO_SETTINGS = "--setting-sources="
+"""Tells Claude to load no settings files by itself."""
 HOOKS_TOOL = "hooks"
-"""In a step's `tools`, it lets the hooks run that Relay would otherwise refuse."""
+"""An entry for a step's `tools`. It lets hooks run that Relay would otherwise refuse."""
 STREAM_FLAGS = (
     *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
     "--include-partial-messages",  # Gives token counts, and output during a long reply.
@@ -43,7 +45,7 @@ STREAM_FLAGS = (
 
 
 def login_settings(user: SettingsFile, billing: Billing) -> dict[str, Any]:
-    """The settings that decide who pays."""
+    """Return the settings that decide who pays."""
     if billing != "api":
         return {"env": NO_METERED_SWITCHES}
     helper = user.settings.api_key_helper
@@ -92,6 +94,7 @@ class ClaudeSetup:
             self._require_valid([self.files.user, *files])
 
     def load_instructions(self) -> None:
+        """Read the files such as CLAUDE.md, and add the hook that loads those of subfolders."""
         if self.host.env.get("CLAUDE_CODE_DISABLE_CLAUDE_MDS"):
             return
         files = self.files
@@ -113,6 +116,7 @@ class ClaudeSetup:
         self.add_hooks("PostToolUse", [{"matcher": FILE_TOOLS, "hooks": [hook]}])
 
     def add_hooks(self, event: str, groups: Sequence[Mapping[str, Any]]) -> None:
+        """Add groups of hooks for one of Claude's hook events."""
         if groups:
             self.settings.setdefault("hooks", {}).setdefault(event, []).extend(groups)
 
@@ -141,7 +145,7 @@ class ClaudeSetup:
         return f"--settings={self.write_file('settings.json', json.dumps(self.settings))}"
 
     def _require_valid(self, sources: Sequence[SettingsFile]) -> None:
-        """Ask Claude whether it accepts the settings. For one fault, it silently drops them all."""
+        """Fail unless Claude accepts the settings. For one fault, it silently drops them all."""
         argv = ["claude", "--bare", NO_SETTINGS, *STREAM_FLAGS, self._write_settings()]
         ask = {"type": "control_request", "request_id": "1", "request": {"subtype": "get_settings"}}
         try:
@@ -150,13 +154,14 @@ class ClaudeSetup:
             raise StepFailureError(error.message, FailureCode.NO_PROVIDER) from None
         if b'"flagSettings"' not in result.stdout:
             paths = dict.fromkeys(str(file.path) for file in sources if file.path.exists())
+            stderr = result.stderr.decode(errors="replace")
             raise StepFailureError(
                 f"Claude cannot use the sandbox or a PreToolUse hook in {' or '.join(paths)}. "
-                f"`claude doctor` names the fault.\n{result.stderr.decode(errors='replace')}".strip()
+                f"`claude doctor` names the fault.\n{stderr}".strip()
             )
 
     def _refuse_if_bypass_is_disabled(self) -> None:
-        """Claude would go on in its default mode, and be denied its work at the user's cost."""
+        """Fail early. Claude would use its default mode, and be denied at the user's cost."""
         for file in self.files.all:
             if file.settings.permissions.disable_bypass_permissions_mode:
                 raise StepFailureError(
@@ -166,7 +171,7 @@ class ClaudeSetup:
                 )
 
     def _refuse_unsafe_hooks(self, files: Sequence[SettingsFile]) -> None:
-        """Leaving a hook out would lift what it forbids, so nothing runs in that case."""
+        """Fail on a hook that is unsafe to run. Leaving it out would lift what it forbids."""
         for file, hook in permissions.pre_tool_hooks(files):
             if file is not self.files.user and not is_trusted(self.host.cwd, self.host.env):
                 why = "in a project that you have not trusted. Run `claude` there once and trust it"

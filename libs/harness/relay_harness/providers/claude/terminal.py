@@ -1,4 +1,8 @@
-"""Claude in a terminal: its status says what it does, and its hooks what it was told and said."""
+"""Claude as an agent in the `pty` runtime.
+
+Claude's terminal status says whether it is working. Its hooks say what it was asked and what it
+replied, and `transcript.py` turns those into turn reports.
+"""
 
 import asyncio
 import re
@@ -28,24 +32,27 @@ from relay_harness.sessions.pty.submission import Submission
 from relay_proto.spend import Spend
 
 FLUSH_SECONDS = 0.3
-"""After a failure or an interrupt, for the transcript to be written and the box to be drawn."""
+"""How long Claude gets, after a failure or an interrupt, to write its transcript and redraw."""
 TRUST_SECONDS = 30.0
+"""How long Relay tries to answer the trust dialog before it leaves that to a person."""
 TOOLS_SECONDS = 30.0
 """How long Claude tries to reach an MCP server."""
 TOOLS_SETTLE_SECONDS = 0.2
-"""How long Claude tries to reach a server, and how long it gets to take in the answer."""
+"""How long Claude gets to take in the list of tools, once it has fetched the list."""
 VARIABLES = {
     "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "",  # Disabling the title would disable the status too.
     "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",  # Claude does not report their cost.
 }
 _OVERAGE_NOTICE = re.compile(r"^ +You.re now using (usage credits|extra usage).*\n─", re.MULTILINE)
-"""Just above the box. Neither a hook nor the transcript tells of it."""
+"""The notice just above the input box. Neither a hook nor the transcript reports overage."""
 _TRUST = "Yes, I trust this folder"
 _DOWN = b"\x1b[B"
 _PROMPT = "❯"  # noqa: RUF001
 
 
 class ClaudeTerminal(StatusTerminal):
+    """Drives Claude's interactive interface."""
+
     vendor = "Claude"
 
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
@@ -104,14 +111,14 @@ class ClaudeTerminal(StatusTerminal):
 
     @property
     def box(self) -> BoxContent | None:
-        """Earlier prompts look the same, but for the rule above."""
+        """The input box. Earlier prompts look the same, but have no rule above them."""
         rows = self.rows
         box = find_input_box(rows, self.display.cursor, (_PROMPT,))
         return box.content if box and rows[box.row - 1].startswith("─") else None
 
     @property
     def is_working(self) -> bool:
-        """It also reports work while a background shell runs, which may be a server."""
+        """Whether Claude works. Its status also says so while a shell, maybe a server, runs."""
         only_runs_shells = self._turns.has_stopped and self.display.statuses.own.message
         return super().is_working and not only_runs_shells
 
@@ -165,16 +172,17 @@ class ClaudeTerminal(StatusTerminal):
         self._shows_overage = bool(notice)
 
     def _lacks_tools(self) -> bool:
-        """Claude takes a first prompt at once, and would work on it without Relay's tools."""
+        """Return whether to wait for Relay's tools. Claude would take a prompt without them."""
         if self.has_been_ready or not self.launch.mcp_url:
             return False
         self._tools_ready_at = self._tools_ready_at or time.monotonic() + TOOLS_SECONDS
         return not self.has_passed(self._tools_ready_at)
 
     def _answer_trust_dialog(self) -> bool:
-        """Claude drops keys that come too soon. Once it has heeded Down, it will heed Enter.
+        """Choose "Yes" in the trust dialog, and return whether that is still under way.
 
-        Enter is pressed once: a second would answer the next dialog.
+        Claude drops keys that come too soon. Once it has accepted Down, it will accept Enter. Enter
+        is pressed only once, since a second press would answer the next dialog.
         """
         screen = self.display.text()
         if _TRUST not in screen:

@@ -1,4 +1,8 @@
-"""The files in which Claude keeps a conversation."""
+"""Follows the turns of a Claude that runs in a terminal, for `terminal.py`.
+
+Claude's hooks say when a turn begins and ends. Its transcript, a file of JSON lines that it writes
+a little later, has the tokens.
+"""
 
 import glob
 import re
@@ -22,7 +26,7 @@ _PASTE_TAG = re.compile(r'\n*</?pasted_content id="\w+">\n*')
 
 
 class ClaudeTranscriptTail:
-    """What is added from now on, also by subagents."""
+    """Reads what is appended to a conversation's transcript, and to those of its subagents."""
 
     def __init__(self, path: Path) -> None:
         self._main = JsonLinesTail(path, from_end=True)
@@ -31,7 +35,10 @@ class ClaudeTranscriptTail:
         }
 
     def read(self) -> list[JsonObject]:
-        """It blocks. The subagents' come first, so as to count for a turn that has just ended."""
+        """Return the new entries. This blocks.
+
+        The subagents' entries come first, so that they count for a turn that has just ended.
+        """
         tails = [
             self._subagents.setdefault(file, JsonLinesTail(file)) for file in self._subagent_files()
         ]
@@ -42,6 +49,7 @@ class ClaudeTranscriptTail:
 
 
 def has_conversation(launch: LaunchSpec, id: str) -> bool:
+    """Return whether Claude has a transcript of the conversation, with a prompt in it."""
     projects = config_folder(launch.cwd, launch.env) / "projects"
     files = projects.glob(f"*/{glob.escape(id)}.jsonl")
     return any(
@@ -52,7 +60,10 @@ def has_conversation(launch: LaunchSpec, id: str) -> bool:
 
 
 class ClaudeTurnTracker:
-    """No hook tells of an interrupt, so a turn counts as interrupted until one says otherwise."""
+    """Builds turn reports from hooks and transcript entries. It does no I/O.
+
+    No hook reports an interrupt, so a turn counts as interrupted until a hook says otherwise.
+    """
 
     def __init__(self) -> None:
         self.last_prompt = ""
@@ -64,15 +75,16 @@ class ClaudeTurnTracker:
 
     @property
     def spend(self) -> list[Spend]:
-        """Of the turns that have not been given out."""
+        """The spend of the turns that have not been reported."""
         return self._spending.parts
 
     @property
     def newest(self) -> TurnReport | None:
-        """Of those that have not been given out."""
+        """The newest turn that has not been reported."""
         return self._turns[-1] if self._turns else None
 
     def read_hook(self, hook: JsonObject) -> None:
+        """Begin or end a turn, as the hook's payload says."""
         reply = hook.get("last_assistant_message")
         tasks = hook.get("background_tasks") or ()
         is_stop = hook.get("hook_event_name") in ("Stop", "StopFailure")
@@ -92,7 +104,11 @@ class ClaudeTurnTracker:
                 )
 
     def read_transcript(self, entry: JsonObject) -> list[TurnReport]:
-        """Claude writes it late. By its note of the Stop hook, a turn's calls are all there."""
+        """Count an entry's tokens, and return the turns that are now complete.
+
+        Claude writes the transcript late. Once it notes the Stop hook, all calls of that turn are
+        there.
+        """
         self._spending.read(entry)
         self._limit_info = entry.get("quotaLimits") or self._limit_info
         statuses = [turn.status for turn in self._turns]
@@ -101,10 +117,11 @@ class ClaudeTurnTracker:
         return []
 
     def close(self) -> list[TurnReport]:
+        """Return all the turns that have not been reported, finished or not."""
         return self._pop_turns(len(self._turns))
 
     def _pop_open_turn(self) -> TurnReport:
-        """The turn under way, which a prompt that was typed meanwhile joins, or else a new one."""
+        """Take the turn under way, which a prompt typed meanwhile joins, or make a new one."""
         is_under_way = self.newest and self.newest.status == "interrupted"
         return self._turns.pop() if is_under_way else TurnReport("interrupted", input="")
 
@@ -116,7 +133,7 @@ class ClaudeTurnTracker:
         return turns
 
     def _with_reset_time(self, turn: TurnReport) -> TurnReport:
-        """The hook tells of a limit, and only the transcript tells when it resets."""
+        """Add the reset time to a turn's limit. Only the transcript has that time."""
         if not turn.limit:
             return turn
         info = self._limit_info

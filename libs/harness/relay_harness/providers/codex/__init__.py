@@ -1,4 +1,4 @@
-"""OpenAI's Codex, run once for each attempt."""
+"""OpenAI's Codex, for prompt steps and as an agent. Start with `provider.py`."""
 
 from relay_harness.providers.codex.provider import CodexProvider
 

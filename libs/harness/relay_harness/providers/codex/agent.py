@@ -1,6 +1,7 @@
-"""A launch, as Codex's settings and environment.
+"""Prepares Codex to run as an agent. Both `terminal.py` and `headless.py` use this module.
 
-Only `codex exec` can be told to ignore the user's `config.toml`, so here it is overridden.
+Only `codex exec` can be told to ignore the user's `config.toml`. An agent loads that file, so the
+settings here override it.
 """
 
 from collections.abc import Mapping
@@ -24,15 +25,17 @@ KEY_VARIABLE = "CODEX_API_KEY"
 
 
 def prepare_agent(launch: LaunchSpec) -> CodexSetup:
-    """It blocks. The login is checked for each life."""
+    """Check the login of a new incarnation, and return its setup. This blocks."""
     return agent_setup(launch, CodexProvider().checked_config(host_of(launch)))
 
 
 def host_of(launch: LaunchSpec) -> Host:
+    """Return the place where the incarnation runs."""
     return Host(launch.cwd, launch.env, launch.billing, launch.model)
 
 
 def agent_setup(launch: LaunchSpec, config: Mapping[str, Any]) -> CodexSetup:
+    """Return the agent's settings and environment, given the user's config."""
     billing = _billing_setup(launch, config)
     configs = ConfigFiles.read(host_of(launch), config, trust_cwd=launch.trust_cwd)
     settings: dict[str, Any] = {**billing.settings, **NO_LOGIN_SHELL}
@@ -60,6 +63,7 @@ def _relay_server(url: str) -> dict[str, Any]:
 
 
 def _billing_setup(launch: LaunchSpec, config: Mapping[str, Any]) -> CodexSetup:
+    """Return the settings and the environment that decide who pays."""
     env = dict(launch.env)
     if launch.billing != "api":
         return CodexSetup({"model_provider": "openai", "openai_base_url": ""}, env)
@@ -75,7 +79,7 @@ def _billing_setup(launch: LaunchSpec, config: Mapping[str, Any]) -> CodexSetup:
 
 
 def with_usage_limit(turn: TurnReport, env: Mapping[str, str]) -> TurnReport:
-    """Add the limit that the turn's error tells of, if it tells of one."""
+    """Return the turn with the usage limit that its error reports, if it reports one."""
     if not (turn.error and RATE_LIMITED.match(turn.error)):
         return turn
     resets_at = reset_time(turn.error, datetime.now(UTC), time_zone_of(env))

@@ -1,4 +1,8 @@
-"""TODO: what this module holds."""
+"""Which of Codex's variables, settings and logins pay by the token.
+
+Under `subscription` billing, Codex gets only OpenAI's own model provider and a ChatGPT login. Under
+`api` billing, it also gets the user's key, base URL and model provider.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,34 +27,41 @@ KEPT_SETTINGS = (
     *("model", "model_reasoning_effort", "model_verbosity"),
     *("cli_auth_credentials_store", "analytics", "feedback", "project_root_markers"),
 )
+"""The settings of the user's config that every step gets."""
 KEPT_IF_METERED = ("model_provider", "openai_base_url", "service_tier")
+"""The settings that a step gets only under `api` billing."""
 
 
 SUBSCRIPTIONS = ("ChatGPT", "access token", "personal access token")
-"""As `codex login status` names them. The tokens are those of a ChatGPT workspace."""
+"""The logins as `codex login status` names them. The tokens belong to a ChatGPT workspace."""
 
 
 @dataclass(frozen=True)
 class CodexSetup:
+    """The settings and the environment that Codex starts with."""
+
     settings: dict[str, Any]
     env: dict[str, str]
 
     @property
     def needs_login(self) -> bool:
+        """Whether Codex will use its stored login, having no key and no other model provider."""
         return self.settings["model_provider"] == "openai" and not self.env.get("CODEX_API_KEY")
 
     @property
     def model_provider(self) -> Mapping[str, Any]:
-        """Its table in the user's file. Empty for those that Codex has built in."""
+        """The table of the user's model provider. It is empty for a built-in one."""
         tables = self.settings.get("model_providers", {})
         return next(iter(tables.values()), {})
 
 
 def read_step_setup(host: Host) -> CodexSetup:
+    """Read the user's config, and return the setup of a step."""
     return step_setup(read_user_config(host), host)
 
 
 def step_setup(config: Mapping[str, Any], host: Host) -> CodexSetup:
+    """Return the parts of the user's config, and the variables, that the billing allows."""
     settings: dict[str, Any] = {"model_provider": "openai"}
     settings |= {key: config[key] for key in KEPT_SETTINGS if key in config}
     env = dict(host.env)
@@ -72,7 +83,10 @@ def step_setup(config: Mapping[str, Any], host: Host) -> CodexSetup:
 
 
 def _without_secrets(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Every user can read a command line, so a token or a header goes in a variable."""
+    """Split a model provider's table into its public part and variables for its secrets.
+
+    Every user of the host can read a command line, so a token or a header must go in a variable.
+    """
     table = dict(table)
     secrets = {}
     if token := table.pop("experimental_bearer_token", None):
@@ -86,12 +100,13 @@ def _without_secrets(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
 
 
 def login_status(host: Host) -> str:
+    """Return the output of `codex login status`."""
     result = run_probe(["codex", "login", "status"], host)
     return (result.stdout + result.stderr).decode(errors="replace")
 
 
 def require_subscription(host: Host) -> None:
-    """What is not known is refused, since it may cost money."""
+    """Raise `NotLoggedIn` unless the login is a subscription. An unknown kind may cost money."""
     status = login_status(host)
     if any(f"Logged in using {kind}" in status for kind in SUBSCRIPTIONS):
         return

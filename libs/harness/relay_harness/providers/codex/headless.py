@@ -1,4 +1,4 @@
-"""Codex over the JSON-RPC of its app-server."""
+"""Codex as an agent in the `headless` runtime, over the JSON-RPC of `codex app-server`."""
 
 import asyncio
 import itertools
@@ -24,16 +24,18 @@ _METHOD_NOT_FOUND = -32601
 
 
 class _AppServerTurn:
+    """Collects the reply and the model calls of one turn, from the server's notifications."""
+
     def __init__(self, id: str, model: str) -> None:
         self.id = id
         self._model = model
         self.changes: dict[object, str] = {}
-        """By item. A request to approve them names only the item."""
+        """The changed paths of each item, since a request for approval names only the item."""
         self._reply: str | None = None
         self.calls: list[Spend] = []
 
     def read(self, method: str, params: JsonObject) -> str | None:
-        """A line for the transcript, if it is worth one."""
+        """Take in a notification, and return a line to show, if it is worth one."""
         match method, params.get("item", params):
             case "item/completed", {"type": "agentMessage", "text": str(text)}:
                 self._reply = text
@@ -52,7 +54,7 @@ class _AppServerTurn:
         return None
 
     def count(self, call: JsonObject) -> None:
-        """Each call stays apart, since a long context has a higher price."""
+        """Add one call. The calls stay apart, since a long context has a higher price."""
         usage = usage_from_counts(*(call.get(name) or 0 for name in _TOKEN_KEYS))
         self.calls.append(Spend(model=self._model, usage=usage))
 
@@ -65,6 +67,8 @@ class _AppServerTurn:
 
 
 class CodexHeadless(JsonLinesSession):
+    """Runs turns in one of Codex's threads, and passes its approval requests to a person."""
+
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self._request_numbers = itertools.count()
@@ -113,12 +117,17 @@ class CodexHeadless(JsonLinesSession):
                 self._read_error(id.partition("#")[0], message)
 
     def _request(self, method: str, **params: Any) -> None:
+        """Send a request. Its id starts with the method, so that the response can be routed."""
         self.send(
             {"id": f"{method}#{next(self._request_numbers)}", "method": method, "params": params}
         )
 
     def _open_thread(self, resume: str | None) -> None:
-        """Given a `cwd` and a sandbox that can write, Codex saves that folder as trusted."""
+        """Start or resume the conversation.
+
+        No `cwd` is sent: given one and a sandbox that can write, Codex saves that folder as
+        trusted.
+        """
         params = {"model": self.launch.model}
         if self._profile:  # A resumed thread would keep its own policy, whatever the settings say.
             params |= {"permissions": self._profile, "approvalPolicy": "never"}
@@ -154,7 +163,7 @@ class CodexHeadless(JsonLinesSession):
             raise StepFailureError(f"Codex would not start: {message}")
 
     def _read_notification(self, method: str, params: JsonObject) -> None:
-        """Those of a subagent have a thread of its own. Only its tokens count."""
+        """Follow the turn. A subagent has a thread of its own, of which only the tokens count."""
         is_main_thread = params.get("threadId") == self._thread
         match method, params:
             case "serverRequest/resolved", {"requestId": id}:
@@ -188,6 +197,8 @@ class CodexHeadless(JsonLinesSession):
             self.send({"id": id, "result": result})
 
     async def _decide(self, method: str, params: JsonObject) -> JsonObject | None:
+        """Ask a person, and return the answer to Codex's request, or None for an unknown kind."""
+
         async def allows(what: str, details: object) -> bool:
             shown = details if isinstance(details, str) else jsontext.dump(details)
             lines = [f"Codex asks to {what}.", params.get("reason"), shown]

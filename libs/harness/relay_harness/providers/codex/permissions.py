@@ -1,7 +1,8 @@
-"""Codex's settings under a `permission_mode`, with what the user and the project forbid.
+"""Expresses a `permission_mode` as Codex's settings, keeping what user and project forbid.
 
 Codex loads a trusted project's config and rules by itself. The settings here outrank those, and
-take back whatever could run a program or leave the sandbox.
+take back whatever could run a program or leave the sandbox. The sandbox is described by what Codex
+calls a permission profile.
 """
 
 from collections.abc import Iterator, Mapping
@@ -17,13 +18,15 @@ PROJECT_MAY_SET = (
     *("web_search", "model_instructions_file"),
     *("project_doc_fallback_filenames", "project_doc_max_bytes"),
 )
+"""Settings that a step takes from the user's config, unless a trusted project sets them."""
 GUARD_HOOK = ":pre_tool_use:"
-"""In the key of a hook that can refuse a call."""
+"""Appears in the key of a hook that can refuse a call."""
 FLAGS_SOURCE = "/<session-flags>/config.toml"
 """Codex's name, in the key of a hook, for the settings on its command line."""
 
 
 PROFILES = {"read-only": ":read-only", "edit": ":workspace", "full": ":danger-full-access"}
+"""Codex's built-in permission profile for each of Relay's modes."""
 NEVER_UNSANDBOXED = {"/nonexistent/relay": "deny"}
 """A command that a `.rules` file allows runs outside the sandbox, unless some path is denied."""
 WORKSPACE = ":workspace_roots"
@@ -33,7 +36,7 @@ TEMPORARY = {"exclude_slash_tmp": ":slash_tmp", "exclude_tmpdir_env_var": ":tmpd
 
 
 def confinement_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
-    """The settings that hold a step or an agent to `mode`."""
+    """Return the settings that hold a step or an agent to `mode`."""
     hooks = table_at(configs.user, "hooks", "state")
     has_guards = any(GUARD_HOOK in key for key in hooks)
     turned_off = {
@@ -55,7 +58,10 @@ def confinement_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str
 
 
 def step_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
-    """`confinement_settings`, with the limits and instructions of the user's file."""
+    """Return `confinement_settings`, plus the limits and instructions of the user's config.
+
+    A step does not load that config, so these parts of it have to be passed as flags.
+    """
     user = configs.user
     settings = confinement_settings(configs, mode)
     overridden = {key for config in configs.loaded_project for key in config}
@@ -74,7 +80,7 @@ def step_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
 
 
 def shell_environment(configs: ConfigFiles, hidden: str, own: Mapping[str, str]) -> dict[str, Any]:
-    """The variables that commands get: the policy of the configs, without `hidden`, with `own`."""
+    """Return the configs' policy for the variables of commands, without `hidden`, with `own`."""
     layers = [table_at(config, "shell_environment_policy") for config in configs.loaded]
     policy = {key: value for layer in layers for key, value in layer.items()}
     filters, values = (
@@ -91,7 +97,10 @@ def shell_environment(configs: ConfigFiles, hidden: str, own: Mapping[str, str])
 
 
 def _disabled_servers(configs: ConfigFiles) -> Iterator[tuple[str, TomlTable]]:
-    """Each has a stand-in for its address, which Codex needs if it does not load that config."""
+    """Yield a disabled entry for each MCP server of the configs.
+
+    Each has a placeholder address, which Codex requires if it does not load that config.
+    """
     for config in configs.all:
         for name, server in table_at(config, "mcp_servers").items():
             if "url" in table_at(server):
@@ -101,7 +110,7 @@ def _disabled_servers(configs: ConfigFiles) -> Iterator[tuple[str, TomlTable]]:
 
 
 def _sandbox_settings(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
-    """The settings that define the profile and select it."""
+    """Return the settings that define Relay's permission profile, and select it."""
     paths = _withheld_paths(configs, mode)
     if mode == "full" and not paths:
         return {"default_permissions": PROFILES[mode]}
@@ -131,6 +140,7 @@ def _root_marker(configs: ConfigFiles) -> dict[str, Any]:
 
 
 def _withheld_paths(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any]:
+    """Return the paths to which the loaded configs restrict access."""
     paths: dict[str, Any] = {}
     for config in configs.loaded:
         if name := config.get("default_permissions"):
@@ -144,7 +154,7 @@ def _withheld_paths(configs: ConfigFiles, mode: PermissionMode) -> dict[str, Any
 
 
 def _profile_paths(configs: ConfigFiles, name: str | None) -> dict[str, Any]:
-    """The paths of a profile and of those that it extends."""
+    """Return the paths of a profile, and of the profiles that it extends."""
     paths: dict[str, Any] = {}
     seen = set()
     while name and name not in seen and not name.startswith(":"):
@@ -161,7 +171,7 @@ def _profile_paths(configs: ConfigFiles, name: str | None) -> dict[str, Any]:
 def _restricting_paths(
     paths: TomlTable, mode: PermissionMode, *, is_an_allowlist: bool
 ) -> dict[str, Any]:
-    """Of a profile's paths, what takes access away. Where to write is for the mode to say."""
+    """Return those of a profile's paths that take access away. The mode says where to write."""
     limits: dict[str, Any] = {}
     for path, access in paths.items():
         is_set_by_mode = path in (".", WORKSPACE, ROOT, *TEMPORARY.values())

@@ -1,4 +1,7 @@
-"""One attempt: check who pays, then ask Codex."""
+"""The `codex` provider, which runs `codex exec` once for each attempt of a prompt step.
+
+An attempt checks who would pay, and passes all its settings as `--config` flags.
+"""
 
 import asyncio
 import glob
@@ -54,6 +57,8 @@ _XCRUN_COMPLAINT = re.compile(rb"xcrun_db[\w-]*' \(errno=Operation not permitted
 
 
 class CodexProvider(VendorProvider):
+    """Runs prompt steps with Codex, and declares it as a vendor."""
+
     name = "codex"
     install = "npm install -g @openai/codex"
     lowest_version = "0.177.3"
@@ -128,7 +133,10 @@ class CodexProvider(VendorProvider):
         return await resume_or_start("Codex", ask, request.resume_session, context)
 
     def checked_config(self, host: Host) -> dict[str, Any]:
-        """The login may have changed since the run began, or this may be another host."""
+        """Probe Codex again, and return the user's config, or raise `StepFailureError`.
+
+        The login may have changed since the run began, or this may be another host.
+        """
         try:
             self.probe(host)
             return read_user_config(host)
@@ -147,7 +155,7 @@ def _step_arguments(
     instructions: str,
     session: str | None,
 ) -> list[str]:
-    """Each value is joined to its flag, so that none can be taken for a flag itself."""
+    """Return the step's arguments. Each value is joined to its flag, so it cannot pass for one."""
     settings = setup.settings | step_settings(configs, request.permission_mode)
     # The commands that Codex runs get the step's own RUST_LOG, and not the one that Relay reads.
     own_log = {name: value for name, value in setup.env.items() if name == "RUST_LOG"}
@@ -164,7 +172,13 @@ def _step_arguments(
 
 
 def _are_false_denials(home: Path, session: str, commands: int) -> bool:
-    """Whether the complaint explains all of the `commands` that the last turn was blamed for."""
+    """Return whether Apple's harmless complaint explains all `commands` that seemed denied.
+
+    In the sandbox, Apple's git and compilers cannot write their `xcrun_db` cache. They print
+    "Operation not permitted", and work. If such a command exits with an error of its own, as `git
+    grep` does when it finds nothing, Codex blames the sandbox. Codex's events leave out a command
+    that fails quickly, so the output of the last turn is read from its transcript.
+    """
     complaints = 0
     blocked = 0
     try:

@@ -1,7 +1,8 @@
-"""Codex's events and its log, as a reply or a failure, a spend and a trace.
+"""Turns the output of `codex exec` into a reply or a failure, a spend and a log.
 
-The events of `codex exec` name no model and no denial, and give tokens only for a turn that
-succeeds, summed over the whole conversation. The log on stderr has all that, call by call.
+The events on stdout name no model and no denial, and give tokens only for a turn that succeeds,
+summed over the whole conversation. Codex's own log on stderr has all that, call by call, so the
+reader follows both.
 """
 
 import re
@@ -24,12 +25,13 @@ from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, SpendTotal, Usage
 
+# The sources in Codex's log that the reader follows.
 TELEMETRY = "codex_otel.trace_safe"
 RETRIES = "codex_core::responses_retry"
 SANDBOX = "codex_sandboxing::violation"
 TOOLS = "codex_core::tools::router"
 LOG_FILTER = f"error,{TELEMETRY}=info,{RETRIES}=warn,{SANDBOX}=warn"
-"""For RUST_LOG. That telemetry holds counts and names, and no prompt or output."""
+"""The value of RUST_LOG. The telemetry holds counts and names, and no prompt or output."""
 
 _LOG_LINE = re.compile(r"\d\S+Z +[A-Z]+ (?:\S+: )??(codex_[\w:.]+): (.*)")
 _FIELD = re.compile(r'([\w.]+)=(?:"((?:[^"\\]|\\.)*)"|(\S*))')
@@ -50,7 +52,10 @@ _RESET = re.compile(r"[Tt]ry again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+:\d\d [A
 
 
 class SuspectedDenial(StepFailureError):
-    """A denial, unless the output of the `commands` shows otherwise. Then `response` stands."""
+    """A denial that the provider must confirm from the output of the failed commands.
+
+    `commands` is how many were blamed. If they were not denied after all, `response` is the reply.
+    """
 
     def __init__(
         self, denial: StepFailureError, commands: int, response: InvocationResponse
@@ -61,6 +66,8 @@ class SuspectedDenial(StepFailureError):
 
 
 class CodexReader(Reader):
+    """Follows one run of `codex exec`, and stops it at the budget."""
+
     stderr_noise = re.compile(rb"\d\S+Z +INFO ")
 
     def __init__(
@@ -154,7 +161,7 @@ class CodexReader(Reader):
         return response
 
     def _hold_text(self, text: str) -> list[str]:
-        """Text is held back until something follows it, since the last text is the reply."""
+        """Hold `text` back, and return the earlier text for the log. The last is the reply."""
         earlier = self._last_text
         self._last_text = text
         return [earlier] if earlier else []
@@ -180,7 +187,7 @@ class CodexReader(Reader):
                 self._check_budget()
 
     def _count(self, call: Spend) -> None:
-        """Each call is priced by itself, since a long context has a higher price."""
+        """Add one call. Each is priced by itself, since a long context has a higher price."""
         self._calls += 1
         # Not `by_model`, which would set a call with no tokens apart, as a cost that is unknown.
         total = SpendTotal.of(filter(None, [self._by_model.get(call.model), call]))
@@ -229,7 +236,10 @@ class CodexReader(Reader):
 
 
 def reset_time(detail: str, now: datetime, zone: tzinfo | None) -> datetime | None:
-    """Codex gives a local time, with its date unless that is today, and drops the seconds."""
+    """Return when a limit resets, if the error says so.
+
+    Codex gives a local time, with its date unless that is today, and drops the seconds.
+    """
     if found := _RESET.search(detail):
         day = found[1] + found[2] if found[1] else f"{now.astimezone(zone):%b %d, %Y}"
         with suppress(ValueError, OverflowError):
@@ -247,7 +257,7 @@ def _usage_from_log(fields: dict[str, str]) -> Usage:
 
 
 def usage_from_counts(input: int, output: int, read: int, written: int) -> Usage:
-    """Codex counts what it read from the cache, or wrote to it, as input too."""
+    """Convert Codex's counts, whose input includes the tokens read from or written to cache."""
     return Usage(
         input_tokens=max(input - read - written, 0),
         output_tokens=output,

@@ -1,7 +1,8 @@
-"""Reading Codex's `config.toml` files, and the part of the user's that says who pays.
+"""Reads Codex's `config.toml` files, and writes settings as `--config` flags.
 
 In a step, Codex is told not to load the user's file: its MCP servers, hooks and model providers
-could widen the step's permissions or change who pays.
+could widen the step's permissions or change who pays. `billing.py` and `permissions.py` choose the
+parts that are passed back as flags.
 """
 
 import tomllib
@@ -25,6 +26,8 @@ SYSTEM_FOLDER = Path("/etc/codex")
 
 @dataclass(frozen=True)
 class ConfigFiles:
+    """The user's config and the project's configs, for one working directory."""
+
     user_file: Path
     user: TomlTable
     project: Sequence[TomlTable]
@@ -32,11 +35,12 @@ class ConfigFiles:
     trust: dict[str, TomlTable]
     """The user's `projects` entries for the folders around the working directory."""
     has_rules: bool
-    """Codex could load a `.rules` file here."""
+    """Whether Codex could load a `.rules` file here."""
     checkout: GitCheckout
 
     @classmethod
     def read(cls, host: Host, user: TomlTable, *, trust_cwd: bool = False) -> Self:
+        """Read the project's configs. With `trust_cwd`, mark the directory as trusted."""
         checkout = GitCheckout.around(host.cwd)
         home = codex_home(host).resolve()
         above = reversed(checkout.root.parents) if "project_root_markers" in user else ()
@@ -59,6 +63,7 @@ class ConfigFiles:
 
     @property
     def all(self) -> list[TomlTable]:
+        """The user's config, followed by all project configs, trusted or not."""
         return [self.user, *self.project]
 
     @property
@@ -68,34 +73,38 @@ class ConfigFiles:
 
     @property
     def loaded_project(self) -> Sequence[TomlTable]:
+        """The project configs that Codex loads: all if the project is trusted, or else none."""
         nearest = next(reversed(self.trust.values()), None)
         return self.project if table_at(nearest).get("trust_level") == "trusted" else []
 
     def developer_instructions(self, more: str | None) -> str:
-        """Those of the configs, which `more` would otherwise replace, followed by `more`."""
+        """Return the configured instructions, followed by `more`, which would replace them."""
         texts = [config.get("developer_instructions") for config in self.loaded]
         configured = next(filter(None, reversed(texts)), "")
         return "\n\n".join(str(text) for text in (configured, more) if text)
 
 
 def table_at(value: object, *keys: str) -> TomlTable:
-    """The table under `keys`, or an empty one if there is anything else."""
+    """Return the table under `keys`, or an empty table if anything else is there."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
 
 
 def codex_home(host: Host) -> Path:
+    """Return Codex's folder for the user, which is ~/.codex by default."""
     return host.cwd / (
         host.env.get("CODEX_HOME") or Path(host.env.get("HOME", Path.home()), ".codex")
     )
 
 
 def read_user_config(host: Host) -> dict[str, Any]:
+    """Read the user's `config.toml`. Raise `InvalidSettings` if it is broken."""
     return read_toml(codex_home(host) / "config.toml")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Read one config file. A file that does not exist is an empty config."""
     try:
         return tomllib.loads(read_text(path)) if path.exists() else {}
     except (OSError, ValueError) as error:

@@ -1,6 +1,8 @@
-"""Codex in a terminal: its status says what it does, and its rollout what it was told and said.
+"""Codex as an agent in the `pty` runtime.
 
-Hooks would stop it at a dialog that asks to trust them, and `notify` misses failed turns.
+Codex's terminal status says whether it is working. Its transcript, which it calls a rollout, says
+what it was asked and what it replied. Hooks are not used, because Codex would stop at a dialog that
+asks to trust them, and `notify` misses failed turns.
 """
 
 import asyncio
@@ -32,7 +34,7 @@ SETTINGS = {
     "tui.show_tooltips": False,
 }
 _THREAD = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{20,}")
-"""The title has room for most of the id."""
+"""Matches the conversation's id in the window title, which has room for most of the id."""
 _CURSOR_VISIBLE_MODE = 25
 _PROMPTS = ("›", "»")  # noqa: RUF001
 
@@ -43,6 +45,8 @@ _ID_CHARACTERS = 36
 
 
 class CodexTerminal(StatusTerminal):
+    """Drives Codex's interactive interface."""
+
     vendor = "Codex"
 
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
@@ -84,7 +88,7 @@ class CodexTerminal(StatusTerminal):
 
     @property
     def box(self) -> BoxContent | None:
-        """A menu marks its choice with the same sign, but hides the cursor."""
+        """The input box. A menu marks its choice with the same sign, but hides the cursor."""
         if _CURSOR_VISIBLE_MODE not in self.display.modes or not self._thread:
             return None
         box = find_input_box(self.rows, self.display.cursor, _PROMPTS)
@@ -97,7 +101,7 @@ class CodexTerminal(StatusTerminal):
         return self._turns.open.spend if self._turns.open else ()
 
     def read_log(self) -> list[JsonObject]:
-        """A person can move to another conversation."""
+        """Return new entries of the conversation on screen, which a person may have changed."""
         thread = self._thread
         tail = self._tail
         if thread and not (tail and thread in tail.path.name):
@@ -124,7 +128,7 @@ class CodexTerminal(StatusTerminal):
 
 
 def _find_rollout(home: Path, id: str) -> Path | None:
-    """By the id, or its start. The file is made when the first turn begins."""
+    """Find a rollout by its conversation's id, or the start of it. The first turn creates it."""
     return next(home.glob(f"sessions/*/*/*/rollout-*-{glob.escape(id)}*.jsonl"), None)
 
 
@@ -133,7 +137,10 @@ def _conversation_id(file: Path) -> str:
 
 
 class CodexTurnTracker:
-    """It does no I/O. What was written before `since` is the past of a resumed conversation."""
+    """Builds turn reports from the entries of a rollout. It does no I/O.
+
+    Turns that began before `since` are the past of a resumed conversation, and are skipped.
+    """
 
     def __init__(self, since: datetime) -> None:
         self._since = since.isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -141,7 +148,7 @@ class CodexTurnTracker:
         self.open: TurnReport | None = None
 
     def read(self, entry: JsonObject) -> TurnReport | None:
-        """The turn that `entry` ends."""
+        """Take in one entry, and return the turn that it ends, if any."""
         turn = self.open
         payload = entry.get("payload") or {}
         match payload:
@@ -167,6 +174,7 @@ class CodexTurnTracker:
         return None
 
     def close(self) -> TurnReport | None:
+        """End the open turn, and return it."""
         turn = self.open
         self.open = None
         return turn

@@ -1,4 +1,4 @@
-"""The Gemini CLI, run once for each attempt."""
+"""Google's Gemini CLI, for prompt steps and as an agent. Start with `provider.py`."""
 
 from relay_harness.providers.gemini.provider import GeminiProvider
 

@@ -1,6 +1,8 @@
-"""Gemini's home for one life of an agent, since Gemini has no flags for servers or hooks.
+"""Prepares Gemini to run as an agent. Both `terminal.py` and `headless.py` use this module.
 
-With a `permission_mode`, it is the home of a prompt step. With none, it mirrors the user's own.
+Gemini has no flags for servers or hooks, so each incarnation gets a home folder of its own. With a
+`permission_mode`, that is the confined home of a prompt step. Without one, it mirrors the user's
+own home.
 """
 
 import json
@@ -40,12 +42,15 @@ from relay_harness.sessions.launch import MCP_SERVER, TOKEN_VARIABLE, LaunchSpec
 from relay_proto.runs.failures import FailureCode, StepFailureError
 
 UNMETERED = {SELECTED_LOGIN: GOOGLE_LOGIN, OVERAGE: "never"}
+"""The settings that keep Gemini on the subscription."""
 KEEPS_CONVERSATIONS = {"general.sessionRetention.enabled": False}
-"""Or one that starts would delete the conversation of another that has had no prompt yet."""
+"""Otherwise a Gemini that starts would delete another's conversation that has no prompt yet."""
 BESIDE_THE_USERS_FOLDER = (".agents", ".env")
 
 
 class GeminiCommand(NamedTuple):
+    """The arguments and the environment that start Gemini as an agent."""
+
     argv: list[str]
     env: dict[str, str]
 
@@ -53,7 +58,11 @@ class GeminiCommand(NamedTuple):
 def prepare_agent(
     launch: LaunchSpec, is_trusted: bool, more_settings: Mapping[str, Any]
 ) -> GeminiCommand:
-    """`more_settings` go by their dotted names. A list is added to the user's own."""
+    """Write the incarnation's home, and return its command. This blocks.
+
+    `more_settings` are the session's own, by their dotted names. A list is added to the user's
+    list.
+    """
     user = user_folder(launch.cwd, launch.env)
     home = launch.folder / "gemini"
     kept = settings_with_login(user, launch.env, launch.billing)
@@ -86,7 +95,7 @@ def _mcp_settings(launch: LaunchSpec) -> dict[str, Any]:
 
 
 def _refuse_a_metered_project(cwd: Path) -> None:
-    """A project's settings beat the user's, and so Relay's."""
+    """Fail if the project's settings may pay by the token. They outrank the user's and Relay's."""
     path = cwd / ".gemini/settings.json"
     tree = read_json(path)
     for name, unmetered in UNMETERED.items():
@@ -101,6 +110,7 @@ def _refuse_a_metered_project(cwd: Path) -> None:
 def _mirror_user_home(
     home: Path, user: Path, instructions: str | None, overrides: dict[str, Any]
 ) -> None:
+    """Fill `home` with links to the user's files, and their settings with `overrides` on top."""
     tree = read_json(user / "settings.json")
     tree = tree if isinstance(tree, dict) else {}
     if setting_at(tree, "mcp.allowed") and f"mcpServers.{MCP_SERVER}" in overrides:
@@ -155,11 +165,12 @@ def _agent_env(launch: LaunchSpec, home: Path, is_trusted: bool) -> dict[str, st
 
 
 def _trust_file(launch: LaunchSpec) -> Path:
-    """What a person has told this agent. It holds after a restart, and for no other agent."""
+    """Return the file of a person's answers about trust. It lasts across this agent's restarts."""
     return launch.folder / TRUST_LIST
 
 
 def trusts_cwd(launch: LaunchSpec) -> bool:
+    """Return whether the agent's folder is trusted. In any other, Gemini runs no hook or server."""
     return (
         launch.trust_cwd
         or user_trusts(launch.cwd, launch.env)
@@ -168,8 +179,10 @@ def trusts_cwd(launch: LaunchSpec) -> bool:
 
 
 def remember_trust(launch: LaunchSpec) -> None:
+    """Record that a person trusts the folder, for this agent only."""
     _trust_file(launch).write_text(json.dumps({str(launch.cwd): "TRUST_FOLDER"}))
 
 
 def find_agent_transcript(launch: LaunchSpec, conversation: str | None) -> Path | None:
+    """Return the transcript of one of the agent's conversations, if Gemini has it."""
     return transcript.find_transcript(user_folder(launch.cwd, launch.env), conversation)

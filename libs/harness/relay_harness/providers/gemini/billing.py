@@ -1,4 +1,7 @@
-"""Which of Gemini's variables and logins pay by the token."""
+"""Which of Gemini's variables and logins pay by the token.
+
+Under `subscription` billing, Gemini gets its Google login, whatever the user's settings select.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,11 +34,11 @@ METERED_VARIABLES = (
 PLACEHOLDERS = dict.fromkeys(METERED_VARIABLES, "") | {
     "CODE_ASSIST_ENDPOINT": "https://cloudcode-pa.googleapis.com"  # Blank would be the address.
 }
-"""Gemini fills in from `.env` files whatever is not set, but leaves a blank variable alone."""
+"""Values for the metered variables. Gemini fills an unset variable in from `.env` files."""
 
 
 def choose_login(selected: str | None, env: Mapping[str, str], billing: Billing) -> str:
-    """Gemini's name for the way to sign in. `selected` is the one in the user's settings."""
+    """Return Gemini's name for the way to sign in. `selected` is the user's own setting."""
     if billing != "api":
         return GOOGLE_LOGIN
     if selected in (API_KEY, VERTEX):
@@ -46,7 +49,10 @@ def choose_login(selected: str | None, env: Mapping[str, str], billing: Billing)
 
 
 def login_problem(login: str, user_folder: Path, env: Mapping[str, str]) -> str | None:
-    """None also when only Gemini can tell, as with a key or a login in the system's keychain."""
+    """Return why Gemini cannot sign in with `login`, or None if it can.
+
+    The result is also None when only Gemini can tell, as with a key or a login in the keychain.
+    """
     elsewhere = (
         "GEMINI_FORCE_ENCRYPTED_FILE_STORAGE",
         "GOOGLE_CLOUD_ACCESS_TOKEN",

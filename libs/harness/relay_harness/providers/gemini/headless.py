@@ -1,4 +1,4 @@
-"""Gemini CLI over ACP."""
+"""Gemini as an agent in the `headless` runtime, over the Agent Client Protocol (ACP)."""
 
 import asyncio
 from collections.abc import Sequence
@@ -33,10 +33,12 @@ POLL_SECONDS = 0.1
 
 
 class _ConversationNotLoaded(StepFailureError):
-    pass
+    """Gemini could not load the conversation that it was started with."""
 
 
 class GeminiHeadless(AcpSession):
+    """An ACP session that is set up through Gemini's home, and reads spend from its transcript."""
+
     login_advice = LOGIN_ADVICE
     total_has_thoughts = False
     _transcript: JsonLinesTail | None = None
@@ -66,9 +68,9 @@ class GeminiHeadless(AcpSession):
         return await self._run_with(command, conversation, f"--session-id={conversation}")
 
     async def begin(self, setup: JsonObject) -> JsonObject:
-        """`session/new` would read the settings again, by then with those of the project.
+        """Refuse to send `session/new`, which would load the project's settings as well.
 
-        So Gemini begins the conversation as it starts, and is only ever asked to load one.
+        Gemini begins its conversation as it starts, and is only ever asked to load one.
         """
         raise _ConversationNotLoaded(
             "Gemini could not load its conversation. Check that it works in a terminal."
@@ -89,7 +91,7 @@ class GeminiHeadless(AcpSession):
             watching.cancel()
 
     async def turn_spend(self, told: Sequence[Spend]) -> Sequence[Spend]:
-        """ACP tells nothing of a turn that fails or is interrupted."""
+        """Prefer the transcript, since ACP reports nothing for a failed or interrupted turn."""
         return transcript.spend_in(self._turn_entries(), self._started) or told
 
     def spent_in_turn(self) -> Sequence[Spend]:
@@ -99,6 +101,7 @@ class GeminiHeadless(AcpSession):
         return UsageLimit(said, reset_time(said, datetime.now(UTC)))
 
     async def _run_with(self, command: GeminiCommand, conversation: str | None, *flags: str) -> int:
+        """Run Gemini, and ask for nothing over ACP that its home and flags already set."""
         self.requested = replace(
             self.launch,
             resume=conversation,
@@ -122,7 +125,7 @@ class GeminiHeadless(AcpSession):
             remember_trust(self.launch)
 
     async def _confirm_once_recorded(self) -> None:
-        """Gemini sends nothing until the model answers, but it records the prompt at once."""
+        """Confirm the prompt once it is in the transcript. ACP is silent until a model answers."""
         while not any(
             entry.get("type") == "user" and entry.get("timestamp", "") >= self._started
             for entry in self._turn_entries()

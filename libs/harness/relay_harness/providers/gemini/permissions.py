@@ -1,4 +1,7 @@
-"""A step's `permission_mode` and `tools`, as rules for Gemini's policy engine."""
+"""Expresses a `permission_mode` and a step's `tools` as rules for Gemini's policy engine.
+
+`setup.py` writes the resulting policy file into Gemini's home.
+"""
 
 import json
 import re
@@ -12,9 +15,11 @@ from relay_harness.providers.base import InvocationRequest
 PolicyRule = Mapping[str, Any]
 
 PERMISSION_MODES = {"read-only": "default", "edit": "auto_edit", "full": "yolo"}
+"""Gemini's name for each of Relay's permission modes."""
 SHELL = "run_shell_command"
 EDIT_TOOLS = ("write_file", "replace")
 GUARDED_TOOLS = (*EDIT_TOOLS, SHELL, "web_fetch", "activate_skill")
+"""The tools that a read-only step may not use."""
 SUBAGENT_TOOL = "invoke_agent"
 ALIASES = {
     "Read": "read_file",
@@ -29,7 +34,7 @@ ALIASES = {
     "WebSearch": "google_web_search",
     "Agent": SUBAGENT_TOOL,
 }
-"""Claude's names, so that one flow runs on both."""
+"""Gemini's tools by Claude's names for them, so that one flow runs on both."""
 
 # Priorities of rules. Within the user's tier, the highest wins. What `tools.core` allows has 250.
 WITHHELD = 901
@@ -41,7 +46,7 @@ USERS_DENIAL = 999
 
 
 def rule_for(tool: str) -> PolicyRule | None:
-    """What an entry of `tools` matches, or None if Gemini cannot allow just that."""
+    """Return what an entry of `tools` matches, or None if Gemini cannot allow exactly that."""
     name, bracket, rest = tool.partition("(")
     name = ALIASES.get(name, name)
     if name not in ALIASES.values():
@@ -66,7 +71,7 @@ def _listed_rules(request: InvocationRequest) -> list[PolicyRule]:
 
 
 def withheld_tools(request: InvocationRequest) -> list[str]:
-    """The guarded tools that the mode does not allow, and that are not listed whole."""
+    """Return the guarded tools that neither the mode nor an entry of `tools` allows in full."""
     by_mode = {"read-only": (), "edit": EDIT_TOOLS, "full": GUARDED_TOOLS}[request.permission_mode]
     rules = _listed_rules(request)
     return [
@@ -88,9 +93,10 @@ def policy_file(
     core: Sequence[str] | None = None,
     is_an_agent: bool = False,
 ) -> str:
-    """A policy file. Of the user's own rules, those that deny or ask are kept.
+    """Return the text of a policy file. It keeps those of the user's rules that deny or ask.
 
-    `core` is the setting `tools.core`. Under a mode nobody is asked, so a question is a denial.
+    `core` is the setting `tools.core`. Under a permission mode nobody can be asked, so a rule that
+    asks becomes a denial.
     """
     allow = {"decision": "allow"}
     deny = {"decision": "deny"}

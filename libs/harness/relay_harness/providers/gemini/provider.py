@@ -1,4 +1,8 @@
-"""One attempt: set up Gemini's home, then ask."""
+"""The `gemini` provider, which runs Gemini CLI once for each attempt of a prompt step.
+
+An attempt writes a temporary home for Gemini, sends the prompt, and follows the spend in Gemini's
+transcript.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -53,16 +57,21 @@ from relay_proto.runs.flow import PromptStep
 
 TRANSCRIPT_POLL_SECONDS = 0.1
 MAX_INPUT_BYTES = 8 * MIB
-"""Gemini drops the rest, and goes on."""
+"""Gemini silently drops any input beyond this."""
 BLOCKING_STDOUT = "--import=data:text/javascript," + quote(
     "process.stdout._handle?.setBlocking(true);"
     r"process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace(/ --import=\S+$/, '')"
 )
-"""Gemini exits without flushing, so its result is lost if the pipe is full, as after the echo of a
-long prompt. The option removes itself, to spare the commands that Gemini runs."""
+"""A Node option that makes Gemini's writes to stdout block.
+
+Gemini exits without flushing, so its result is lost if the pipe is full, as after the echo of a
+long prompt. The option removes itself, so that the commands which Gemini runs do not get it.
+"""
 
 
 class GeminiProvider(VendorProvider):
+    """Runs prompt steps with Gemini CLI, and declares it as a vendor."""
+
     name = "gemini"
     install = "npm install -g @google/gemini-cli"
     lowest_version = "0.72.0"

@@ -1,4 +1,4 @@
-"""Gemini's events, as a reply or a failure, a spend and a trace."""
+"""Turns Gemini's stream of JSON events into a reply or a failure, a spend and a log."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -24,13 +24,13 @@ UNAUTHORIZED = 401 % 256
 FORBIDDEN = 403 % 256
 TOO_MANY_REQUESTS = 429 % 256
 BAD_LOGIN = re.compile(r"\[API Error: (API key (not valid|expired)|invalid_grant)")
-"""These come with HTTP 400."""
+"""Matches the errors about a login that come with HTTP 400."""
 NO_LICENCE = re.compile(r"\b(IneligibleTierError|ProjectIdRequiredError)\b")
-"""Google accepts the login, and then refuses to serve the account."""
+"""Matches the errors of a login that Google accepts, for an account that it refuses to serve."""
 OUTSIDE_WORKSPACE = re.compile(r"(?:[\w ]+: )?Path not in workspace: ")
-"""Gemini reports most of these as invalid parameters."""
+"""Matches a refused path. Gemini reports most of these as invalid parameters."""
 WAITING = re.compile(r"^Attempt \d+ failed with status 429\.|\. Retrying after \d+ms\.\.\.$")
-"""The second is for an error that names a wait, and ends a message of several lines."""
+"""Matches a retry after a rate limit. The second form ends an error that names a wait."""
 WAIT = re.compile(
     r"(?:retry in|retry after|retrying after|reset after) ((?:\d+(?:\.\d+)?(?:ms|[hms]))+)", re.I
 )
@@ -38,19 +38,21 @@ SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def usage_from_counts(prompt: int, cached: int, total: int) -> Usage:
-    """Thinking is billed as output, but shows only in the total."""
+    """Convert Gemini's counts. Thinking is billed as output, but shows only in the total."""
     return Usage(
         input_tokens=prompt - cached, cache_read_tokens=cached, output_tokens=max(total - prompt, 0)
     )
 
 
 class GeminiReader(Reader):
+    """Follows one run of Gemini. The reply is the text after its last tool call."""
+
     def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
         self._request = request
         self._now = now
         self._result: JsonObject | None = None
         self._text: list[str] = []
-        """Since the last tool call. The last text is the reply."""
+        """The text since the last tool call."""
         self._tools: dict[str, str] = {}
         self._denied: set[str] = set()
         self._denied_outside_cwd: set[str] = set()
@@ -60,7 +62,7 @@ class GeminiReader(Reader):
         self._totals: Sequence[Spend] = ()
 
     def count_calls(self, calls: Sequence[Spend]) -> None:
-        """Take in the calls of Gemini's transcript. The result's totals add those that it lacks."""
+        """Set the spend to the transcript's calls, plus whatever more the result's totals show."""
         self._calls = calls
         self.spend = [*calls, *subtract_spend(self._totals, calls)]
 
@@ -98,7 +100,7 @@ class GeminiReader(Reader):
         return []
 
     def read_stderr(self, line: str) -> None:
-        """Left alone, Gemini waits out a rate limit for minutes, and says so only here."""
+        """Fail at a rate limit. Gemini would wait for minutes, and says so only on stderr."""
         if WAITING.search(line):
             raise self._rate_limited(line)
 
@@ -121,8 +123,9 @@ class GeminiReader(Reader):
             mode = self._request.permission_mode
             raise denial_error("Gemini", self._denied, EDIT_TOOLS, mode, "your Gemini policies")
         if self._denied_outside_cwd and not self._request.allow_denials:
+            tools = ", ".join(sorted(self._denied_outside_cwd))
             raise StepFailureError(
-                f"Gemini was denied {', '.join(sorted(self._denied_outside_cwd))} outside its working "
+                f"Gemini was denied {tools} outside its working "
                 "directory, so the work was probably not done. No permission mode allows that. "
                 "Give the step a `cwd` that holds the path, or accept denials with "
                 "allow_denials=True.",

@@ -1,8 +1,7 @@
-"""Gemini's home for one attempt.
+"""Reads Gemini's settings files, and its list of trusted folders.
 
-Gemini has no flags for settings or a system prompt, and the user's own allow rules, hooks and
-servers could widen a step's permissions. So it gets a new home, which links to the user's login
-and conversations, and keeps a few of the user's settings.
+A file holds a tree of nested objects. Relay addresses a setting by its dotted name, such as
+`security.auth.selectedType`. `setup.py` and `agent.py` build Gemini's home from what is read here.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,9 +21,13 @@ KEPT_SETTINGS = (
     *("context.fileFiltering", "context.importFormat", "context.memoryBoundaryMarkers"),
     *("tools.sandboxAllowedPaths", "tools.sandboxNetworkAccess"),
 )
+"""The user's settings that a confined Gemini keeps."""
 TRUST_VARIABLE = "GEMINI_CLI_TRUST_WORKSPACE"
-"""Gemini reads settings before flags. So with this `false` and `--skip-trust`, it works in the
-folder, but has not loaded the folder's settings, hooks or servers."""
+"""Says whether Gemini trusts its folder.
+
+Gemini reads settings before flags. So with this `false` and `--skip-trust`, it works in the folder,
+but has not loaded the folder's settings, hooks or servers.
+"""
 SANDBOX_VARIABLE = "GEMINI_SANDBOX"
 
 
@@ -33,28 +36,34 @@ TRUST_LIST = "trustedFolders.json"
 
 
 def user_folder(cwd: Path, env: Mapping[str, str]) -> Path:
+    """Return Gemini's folder for the user, which is ~/.gemini by default."""
     return cwd / (env.get("GEMINI_CLI_HOME") or env.get("HOME") or Path.home()) / ".gemini"
 
 
 def read_json(path: Path) -> Any:
+    """Read a JSON file that may have comments."""
     return read_file(path, parse_jsonc)
 
 
 def setting_at(tree: Any, dotted_name: str) -> Any:
+    """Return the value of a setting in a tree, or None."""
     for key in dotted_name.split("."):
         tree = tree.get(key) if isinstance(tree, dict) else None
     return tree
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
-    """Those that matter here, by their dotted names."""
+    """Return the kept settings and the selected login, by their dotted names."""
     tree = read_json(folder / "settings.json")
     found = {name: setting_at(tree, name) for name in (*KEPT_SETTINGS, SELECTED_LOGIN)}
     return {name: value for name, value in found.items() if value is not None}
 
 
 def settings_with_login(user: Path, env: Mapping[str, str], billing: Billing) -> dict[str, Any]:
-    """The user's settings, with the login that the billing calls for."""
+    """Return the kept settings, with the login that the billing calls for.
+
+    Raise `StepFailureError` if that login is sure to be missing.
+    """
     settings = read_settings(user)
     login = choose_login(settings.get(SELECTED_LOGIN), env, billing)
     if why := login_problem(login, user, env):
@@ -76,6 +85,7 @@ def overlay_settings(tree: dict[str, Any], settings: Mapping[str, Any]) -> dict[
 
 
 def read_file(path: Path, parse: Callable[[str], Any]) -> Any:
+    """Read and parse a file. A missing file counts as empty, and a broken one fails the step."""
     try:
         return parse(path.read_text("utf-8-sig"))
     except FileNotFoundError:
@@ -96,7 +106,7 @@ def user_trusts(folder: Path, env: Mapping[str, str]) -> bool:
 
 
 def trust_list_covers(rules: object, cwd: Path) -> bool:
-    """As in Gemini, the longest rule that applies decides."""
+    """Return whether a trust list trusts `cwd`. As in Gemini, the longest matching rule wins."""
     levels = rules if isinstance(rules, Mapping) else {}
     for path in sorted(levels, key=len, reverse=True):
         folder = Path(path).parent if levels[path] == "TRUST_PARENT" else Path(path)

@@ -1,7 +1,8 @@
-"""Gemini's home under a `permission_mode`, with what the user and the project forbid.
+"""Writes the home folder of a Gemini that runs under a `permission_mode`.
 
-A project's settings are not loaded, since they could start programs and allow tools. The parts that
-restrict or instruct are copied from them, and from the user's own.
+Gemini has no flags for settings or a system prompt, and the user's and the project's settings could
+start programs and allow tools. So Gemini gets a new home, which links to the user's login and
+conversations. Only the settings that restrict or instruct are copied into it.
 """
 
 import json
@@ -39,19 +40,19 @@ SWITCHES = (
     "security.environmentVariableRedaction.enabled",
     *("context.fileFiltering.respectGitIgnore", "context.fileFiltering.respectGeminiIgnore"),
 )
-"""Each restricts, and is on if any file turns it on."""
+"""Settings that restrict. Each is on if any file turns it on."""
 LISTS = (
     *("tools.exclude", "context.fileName", "context.fileFiltering.customIgnoreFilePaths"),
     "security.environmentVariableRedaction.blocked",
 )
-"""The entries of all files are joined."""
+"""Settings whose entries are joined from all files."""
 _SANDBOX_IN_A_FILE = re.compile(
     rf"""^\s*(?:export\s+)?{SANDBOX_VARIABLE}\s*=[ "']*([\w-]+)""", re.M
 )
 
 
 PROMPT_COMMAND = "relay-prompt"
-"""What follows a custom command reaches the model as it is. Otherwise `@name` inlines a file."""
+"""A custom command. Text that follows one is sent as it is, with no `@name` inlined."""
 LINKED_FILES = (
     "oauth_creds.json",
     "google_accounts.json",
@@ -72,9 +73,9 @@ FIXED_VARIABLES = {
     "NO_BROWSER": "true",  # Or it asks whether to sign in, and takes the prompt for the answer.
 }
 DEFAULT_VARIABLES = {"GEMINI_SYSTEM_MD": "", "GEMINI_WRITE_SYSTEM_MD": ""}
-"""A project's `.gemini/.env` must not set these either."""
+"""Blank unless the user sets them, so that a project's `.gemini/.env` cannot."""
 NO_SANDBOX = {SANDBOX_VARIABLE: "false"}
-"""Under a `permission_mode`, Gemini's sandbox is never started. See `confinement.py`."""
+"""Under a `permission_mode`, Gemini's own sandbox is never started."""
 
 
 def write_confined_home(
@@ -86,7 +87,7 @@ def write_confined_home(
     trust_cwd: bool = False,
     is_an_agent: bool = False,
 ) -> None:
-    """Set up `home`. `settings` go by their dotted names."""
+    """Write `home` for the request's mode and tools, with `settings` by their dotted names."""
     user = user_folder(host.cwd, host.env)
     checkout = GitCheckout.around(host.cwd)
     user_tree = read_json(user / "settings.json")
@@ -116,7 +117,7 @@ def write_confined_home(
 
 
 def before_tool_hooks(host: Host, *, trust_cwd: bool) -> list[Any]:
-    """The hooks that can refuse a call: the user's, and those of a project that they trust."""
+    """Return the hooks that can refuse a call: the user's, and those of a trusted project."""
     user = user_folder(host.cwd, host.env)
     checkout = GitCheckout.around(host.cwd)
     files = [user / "settings.json"]
@@ -130,7 +131,7 @@ def before_tool_hooks(host: Host, *, trust_cwd: bool) -> list[Any]:
 
 
 def _user_rules(user: Path, trees: Sequence[Any], host: Host) -> Iterator[PolicyRule]:
-    """Those of the policy files, and one for each tool that the settings ask about."""
+    """Yield the rules of the policy files, and one for each tool that the settings ask about."""
     named = [*_joined_lists(trees, "policyPaths"), *_joined_lists(trees, "adminPolicyPaths")]
     places = [user.parent / name[2:] if name[:2] == "~/" else host.cwd / name for name in named]
     for place in (user / "policies", *places):
@@ -143,7 +144,7 @@ def _user_rules(user: Path, trees: Sequence[Any], host: Host) -> Iterator[Policy
 
 
 def _core_tools(trees: Sequence[Any]) -> list[str] | None:
-    """The only tools that Gemini may have, or None for all. Each file can only take away."""
+    """Return the only tools that Gemini may have, or None for all. A file can only remove some."""
     lists = [
         _joined_lists([tree], "tools.core")
         for tree in trees
@@ -161,6 +162,7 @@ def _core_tools(trees: Sequence[Any]) -> list[str] | None:
 def _refuse_to_leave_the_sandbox(
     trees: Sequence[Any], request: InvocationRequest, host: Host
 ) -> None:
+    """Fail if the step may run commands that the user wants inside Gemini's own sandbox."""
     if may_run_commands(request) and (source := _sandbox_source(trees, host)):
         raise StepFailureError(
             f"{source} turns on Gemini's sandbox, and Relay does not start that sandbox. Allow no "
@@ -170,7 +172,7 @@ def _refuse_to_leave_the_sandbox(
 
 
 def _sandbox_source(trees: Sequence[Any], host: Host) -> str | None:
-    """Name the variable or the setting that turns it on. The environment outranks every file."""
+    """Return the variable or setting that turns the sandbox on. The environment outranks files."""
     if value := host.env.get(SANDBOX_VARIABLE, "").strip():
         return SANDBOX_VARIABLE if _is_on(value) else None
     folders = (
@@ -207,6 +209,7 @@ def _list_at(tree: Any, name: str) -> list[Any]:
 
 @contextmanager
 def setup_errors_as_failures() -> Iterator[None]:
+    """Turn an `OSError` in the block into a failure of the step or the agent."""
     try:
         yield
     except OSError as error:
@@ -239,6 +242,7 @@ def _write_home(
 
 
 def _instructions(request: InvocationRequest) -> str:
+    """Return the step's system prompt, with a note of the tools that will be denied."""
     parts = [request.system_prompt] if request.system_prompt else []
     if tools := withheld_tools(request):
         exceptions = f", except as allowed by {', '.join(request.tools)}" if request.tools else ""
@@ -250,7 +254,7 @@ def _instructions(request: InvocationRequest) -> str:
 
 
 def escape_imports(text: str) -> str:
-    """For a `GEMINI.md`. Outside a code block, `@name` imports a file."""
+    """Fence text for a `GEMINI.md`, where `@name` outside a code block imports a file."""
     if "@" not in text:
         return text
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 3)

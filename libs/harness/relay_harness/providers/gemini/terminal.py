@@ -1,4 +1,8 @@
-"""Gemini CLI on a terminal. Its hooks and its title tell what it is doing."""
+"""Gemini as an agent in the `pty` runtime.
+
+Gemini's hooks say when a turn begins, and its window title says when the turn is over. The input
+box and any dialog are read from the screen, and the reply and the tokens from the transcript.
+"""
 
 import asyncio
 import re
@@ -31,7 +35,7 @@ from relay_proto.spend import Spend
 READY_TITLE = "◇"
 ASKING_TITLE = "✋"
 WORKING_TITLES = ("✦", "⏲")
-"""How its title starts."""
+"""The signs with which Gemini's window title starts, in each of its states."""
 NO_REPLY = "[no response text]"
 
 _LIMIT_DIALOG = re.compile(
@@ -45,6 +49,7 @@ _UNESCAPED_MENTION = re.compile(r"(?<!\\)@")
 RELAUNCH_EXIT_CODE = 199
 """With this exit code, Gemini asks to be started again, as after its trust dialog."""
 RESTORED = b"Imported"
+"""Gemini prints this once it has restored a conversation."""
 HOOK_EVENTS = ("SessionStart", "BeforeAgent", "AfterAgent")
 SETTINGS = {
     "hooksConfig.enabled": True,
@@ -61,12 +66,12 @@ UNTRUSTED = ActivityReading(
 
 
 def _escape_mentions(text: str) -> str:
-    """Gemini inlines the file after any `@`, even in the middle of a word."""
+    """Escape each `@`. Gemini inlines the file named after one, even in the middle of a word."""
     return _UNESCAPED_MENTION.sub(r"\\@", text)
 
 
 def _read_input_box(screen: str, cursor: tuple[int, int]) -> BoxContent | None:
-    """Earlier prompts look the same, but the cursor is only ever in the box."""
+    """Return what the input box holds. Earlier prompts look the same, but never hold the cursor."""
     row, column = cursor
     if column < 2:
         return None
@@ -82,7 +87,7 @@ def _read_input_box(screen: str, cursor: tuple[int, int]) -> BoxContent | None:
 
 
 def _read_dialog(screen: str) -> str | None:
-    """The reason for a block, from the first words in the frame at the bottom of the screen."""
+    """Return why Gemini is blocked, from the first words in a frame at the bottom of the screen."""
     *rows, last = screen.split("\n")
     heading = None
     for row in reversed(rows if last.lstrip().startswith("╰") else []):
@@ -93,23 +98,23 @@ def _read_dialog(screen: str) -> str | None:
 
 
 def _limit_dialog_stop_key(screen: str) -> bytes | None:
-    """The key that chooses "Stop", if the dialog at the bottom of the screen is about a limit."""
+    """Return the key that chooses "Stop", if the screen ends in a dialog about a limit."""
     found = _LIMIT_DIALOG.search(screen.rpartition("╭")[2])
     return found[2].encode() if found else None
 
 
 @dataclass
 class _GeminiTurn:
-    """From the `BeforeAgent` hook until the title is ready again."""
+    """One turn, from the `BeforeAgent` hook until the title says that Gemini is ready again."""
 
     input: str
     started: str
     has_worked: bool = False
-    """The title has said so. It can lag behind the hook."""
+    """Whether the title has shown work. It can lag behind the hook."""
     response: str | None = None
-    """All its text, from the `AfterAgent` hook, which an interrupt skips."""
+    """All the turn's text, from the `AfterAgent` hook. An interrupt skips that hook."""
     entries: list[JsonObject] = field(default_factory=list)
-    """What Gemini has recorded of it so far."""
+    """The turn's entries in the transcript so far."""
     has_met_limit: bool = False
 
     def report(self) -> TurnReport:
@@ -130,6 +135,8 @@ class _GeminiTurn:
 
 
 class GeminiTerminal(InputBoxTerminal):
+    """Drives Gemini's interactive interface."""
+
     enter_delay = 0.3
     """Any sooner, Enter is taken for a part of the paste."""
     _command: GeminiCommand
@@ -143,7 +150,7 @@ class GeminiTerminal(InputBoxTerminal):
         self._last_prompt = ""
         self._is_trusted = False
         self._output_while_restoring: bytes | None = None
-        """The last output, while a conversation is still to be restored."""
+        """The last bytes of output while a conversation is being restored, and otherwise None."""
 
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
@@ -193,7 +200,7 @@ class GeminiTerminal(InputBoxTerminal):
         return self.read_between_turns() if self._output_while_restoring is None else None
 
     def scan_output(self, output: bytes) -> None:
-        """Gemini shows its box before it has restored a conversation, then draws it all anew."""
+        """Watch for the end of a restore. Gemini shows its box before that, and then redraws."""
         if self._output_while_restoring is not None:
             recent = self._output_while_restoring + output
             self._output_while_restoring = None if RESTORED in recent else recent[-len(RESTORED) :]
@@ -222,6 +229,7 @@ class GeminiTerminal(InputBoxTerminal):
         return True
 
     def _follow_the_title(self) -> None:
+        """End the turn once the title has shown work and says that Gemini is ready again."""
         if not (turn := self._turn):
             return
         if not self.display.title.startswith(READY_TITLE):

@@ -1,4 +1,8 @@
-"""The files in which Gemini entries its conversations, a JSON object on each line."""
+"""Reads the files in which Gemini records its conversations, a JSON object on each line.
+
+Only there does Gemini report the tokens of each call as it goes, and the tokens and errors of a
+turn that fails. Prompt steps and both agent sessions use this module.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +17,7 @@ from relay_proto.spend import Spend
 
 
 def find_transcript(user_folder: Path, session: str | None) -> Path | None:
+    """Return the transcript of a conversation, or None if Gemini does not have it."""
     if not session:
         return None
     for path in user_folder.glob(f"tmp/*/chats/session-*-{escape(session[:8])}.jsonl"):
@@ -43,14 +48,14 @@ def undo_abort(user_folder: Path, session: str | None) -> None:
 
 
 def spend_in(entries: Iterable[JsonObject], started: str = "") -> list[Spend]:
-    """List the model calls in the entries, from the time `started` on."""
+    """Return the model calls in the entries, from the timestamp `started` on."""
     calls = _ModelCalls(started)
     calls.read(entries)
     return calls.spend
 
 
 class _ModelCalls:
-    """The model calls that were answered in a session, without those that it took over."""
+    """Collects the model calls of a transcript, except those of a resumed conversation's past."""
 
     def __init__(self, started: str = "") -> None:
         self._started = started
@@ -74,7 +79,7 @@ class _ModelCalls:
 
 
 class GeminiSpendTail:
-    """Reads the calls of a running Gemini, which prints its tokens only with its result."""
+    """Follows the calls of a running Gemini, which prints its tokens only with its result."""
 
     def __init__(self, user_folder: Path) -> None:
         self._user_folder = user_folder
@@ -82,7 +87,7 @@ class GeminiSpendTail:
         self._calls = _ModelCalls()
 
     def spend(self, session: str | None) -> list[Spend]:
-        """List the session's calls so far. It blocks."""
+        """Return the conversation's calls so far. This blocks."""
         if not self._tail and (path := find_transcript(self._user_folder, session)):
             self._tail = JsonLinesTail(path)
         if self._tail:
@@ -91,9 +96,10 @@ class GeminiSpendTail:
 
 
 def read_new_entries(tail: JsonLinesTail | None) -> list[JsonObject]:
+    """Return the messages that were appended since the last read, if there is a transcript."""
     return list(tail.read(b'"timestamp"')) if tail else []
 
 
 def timestamp_now() -> str:
-    """Now, as Gemini writes it."""
+    """Return the current time as Gemini writes it, so that the two compare as text."""
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,4 +1,7 @@
-"""An agent's launch, as the variables that set up OpenCode and Relay's plugins."""
+"""Prepares OpenCode to run as an agent. Both `terminal.py` and `headless.py` use this module.
+
+The agent's settings travel in a variable, and `plugins/agent.js` applies them inside OpenCode.
+"""
 
 import secrets
 from collections.abc import Awaitable, Callable
@@ -36,7 +39,7 @@ MAX_RETRY_DELAY = timedelta(seconds=45)
 
 
 def prepare_agent(launch: LaunchSpec, **more: object) -> dict[str, str]:
-    """OpenCode's environment. `more` is for the plugins."""
+    """Return OpenCode's environment. `more` are the session's own settings for the plugins."""
     host = Host(launch.cwd, launch.env, launch.billing, launch.model)
     server = {"name": MCP_SERVER, "url": launch.mcp_url, "variable": TOKEN_VARIABLE}
     plugin_settings = {
@@ -65,6 +68,7 @@ def prepare_agent(launch: LaunchSpec, **more: object) -> dict[str, str]:
 
 
 def write_agent_file(launch: LaunchSpec, name: str, text: str) -> str:
+    """Write a file in the agent's private folder, and return its path."""
     path = launch.folder / name
     try:
         path.write_text(text, "utf-8", "replace")
@@ -76,7 +80,10 @@ def write_agent_file(launch: LaunchSpec, name: str, text: str) -> str:
 
 
 async def retry_database_conflicts(session: AgentSession, run: Callable[[], Awaitable[int]]) -> int:
-    """Agents that start together race to create OpenCode's database, and the losers exit."""
+    """Call `run`, and call it again if OpenCode exits at its start over a database conflict.
+
+    Agents that start together race to create OpenCode's database, and the losers exit.
+    """
     for _ in range(MAX_STARTS - 1):
         code = await run()
         if not (code and session.activity == "starting" and is_database_conflict(session.screen())):
@@ -99,7 +106,7 @@ def _agent_restrictions(launch: LaunchSpec, host: Host) -> dict[str, Any] | None
 
 
 def watch_for_usage_limit(session: AgentSession, event: JsonObject) -> None:
-    """Tell the session of a limit that one of the plugin's events shows."""
+    """Tell the session about a usage limit, if the plugin's event shows one."""
     now = datetime.now(UTC)
     match event:
         case {"type": "retry", "message": str(message), "next": int(at) | float(at)}:

@@ -1,4 +1,8 @@
-"""Which of OpenCode's variables and logins pay by the token."""
+"""Which of OpenCode's variables and logins pay by the token.
+
+OpenCode reaches many model providers. Under `subscription` billing, Relay's plugins enable only
+those in which the user has logged in to a plan.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +16,7 @@ LOGIN_ADVICE = (
     "set it up and pass `--billing api`."
 )
 SUBSCRIPTIONS = ("openai", "github-copilot", "xai")
-"""Whose OAuth login is a plan. That of others, such as Azure, still pays by the token."""
+"""The model providers whose OAuth login is a plan. Others, such as Azure, are still metered."""
 
 OWN_VARIABLES = (
     *("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_AUTH_CONTENT", "OPENCODE_DB"),
@@ -25,11 +29,14 @@ METERED_VARIABLES = (
     *("AZURE_API_KEY", "AZURE_RESOURCE_NAME", "AWS_BEARER_TOKEN_BEDROCK", "AI_GATEWAY_API_KEY"),
     *("OPENROUTER_API_KEY", "XAI_API_KEY", "DEEPSEEK_API_KEY", "GROQ_API_KEY", "MISTRAL_API_KEY"),
 )
-"""The common ones. Under a subscription, the providers that other keys belong to are disabled."""
+"""The common keys. Any other key is harmless, since its model provider is disabled."""
 
 
 def require_subscriptions(host: Host) -> list[str]:
-    """The providers that a step may use under subscription billing. There is at least one."""
+    """Return the model providers that subscription billing may use.
+
+    Raise `StepFailureError` if there is none, or if the requested model belongs to another.
+    """
     logins = _read_logins(host)
     plans = [id for id in SUBSCRIPTIONS if _is_oauth(logins.get(id))]
     wanted = host.model and host.model.partition("/")[0]

@@ -1,4 +1,4 @@
-"""OpenCode over ACP."""
+"""OpenCode as an agent in the `headless` runtime, over the Agent Client Protocol (ACP)."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +21,8 @@ from relay_proto.spend import Spend, sum_by_model
 
 
 class OpenCodeHeadless(AcpSession):
+    """An ACP session that is set up by `plugins/agent.js`, which also reports each model call."""
+
     login_advice = LOGIN_ADVICE
 
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
@@ -59,7 +61,7 @@ class OpenCodeHeadless(AcpSession):
         return list(self._calls.values())
 
     async def turn_spend(self, told: Sequence[Spend]) -> Sequence[Spend]:
-        """ACP tells only the tokens of the last call, and nothing of subagents."""
+        """Use the plugin's calls. ACP reports only the last call, and nothing of subagents."""
         calls = self._calls
         self._calls = {}
         return sum_by_model(calls.values())

@@ -1,4 +1,7 @@
-"""A request, as the variables that set up OpenCode and `plugin.js`."""
+"""Expresses a `permission_mode` and a step's `tools` as settings for Relay's plugins.
+
+Inside OpenCode, `plugins/config.js` narrows these rules by the user's and the project's own.
+"""
 
 import re
 from collections.abc import Sequence
@@ -12,6 +15,7 @@ from relay_proto.runs.failures import FailureCode, StepFailureError
 
 STEP_PLUGIN = Path(__file__).parent / "plugins/step.js"
 AGENT = "relay"
+"""The name of the agent, in OpenCode's sense of the word, that the plugins define."""
 NO_PROJECT_CONFIG = "OPENCODE_DISABLE_PROJECT_CONFIG"
 FIXED_VARIABLES = {
     NO_PROJECT_CONFIG: "1",
@@ -21,15 +25,18 @@ FIXED_VARIABLES = {
 }
 
 GUARDED_PERMISSIONS = ("edit", "bash", "webfetch", "websearch", "external_directory", "doom_loop")
-"""`opencode run` refuses what it would have to ask about. Unlike `deny`, that leaves a trace."""
+"""What a read-only step may not do.
+
+A step sets these to `ask`, which `opencode run` refuses. Unlike `deny`, that leaves a trace.
+"""
 ALIASES = {"write": "edit", "apply_patch": "edit"}
 _TOOL = re.compile(r"(.*?)(?:\((.*)\))?", re.DOTALL)
 
 
 def permission_rules(request: InvocationRequest, unsafe: str = "ask") -> dict[str, dict[str, str]]:
-    """By permission, then by pattern. The last match wins, so the order matters.
+    """Return the action for each permission and pattern. The last match wins, so order matters.
 
-    `unsafe` is the action for what the mode does not allow.
+    `unsafe` is the action for whatever the mode does not allow.
     """
     if request.permission_mode == "full":
         return {"*": {"*": "allow"}}
@@ -55,7 +62,7 @@ def permission_rules(request: InvocationRequest, unsafe: str = "ask") -> dict[st
 def restrictions(
     request: InvocationRequest, project: ProjectFiles, unsafe: str = "ask"
 ) -> dict[str, Any]:
-    """For `restrict` in `config.js`."""
+    """Return the argument for `restrict` in `plugins/config.js`."""
     config: dict[str, Any] = {
         "permission": permission_rules(request, unsafe),
         "snapshot": False,
@@ -77,7 +84,10 @@ def restrictions(
 def step_settings(
     request: InvocationRequest, project: ProjectFiles, subscriptions: Sequence[str] | None
 ) -> dict[str, Any]:
-    """What `plugin.js` is told. It is not in OpenCode's config, which expands `{file:…}`."""
+    """Return the settings for `plugins/step.js`, or fail if untrusted plugins would run.
+
+    They are kept out of OpenCode's own config, which expands `{file:…}` in any text.
+    """
     if request.permission_mode != "full" and project.plugins and "plugins" not in request.tools:
         raise StepFailureError(
             f"OpenCode would run the project's plugins ({project.plugins[0]}), which no "
@@ -90,7 +100,7 @@ def step_settings(
 
 
 def step_variables(settings_file: str) -> dict[str, str]:
-    """`step_settings` are in a file, since a variable holds at most 128 KiB."""
+    """Return the variables that load the plugin. Its settings are in a file, to exceed 128 KiB."""
     # Only the plugin defines this agent, so without the plugin no model is called.
     start = {"plugin": [STEP_PLUGIN.as_uri()], "default_agent": AGENT}
     return {

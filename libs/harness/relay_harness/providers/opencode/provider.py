@@ -1,4 +1,8 @@
-"""One attempt: check who pays and what would run, then ask OpenCode."""
+"""The `opencode` provider, which runs `opencode run` once for each attempt of a prompt step.
+
+An attempt checks who would pay and what the project would run. It writes the step's settings to a
+file, which `plugins/step.js` applies inside OpenCode.
+"""
 
 import asyncio
 import json
@@ -46,10 +50,12 @@ from relay_proto.errors import NotLoggedIn
 from relay_proto.runs.failures import StepFailureError
 
 MAX_STARTS = 4
-"""One wins each clash over the database, so a second start is nearly always enough."""
+"""How often to start after database conflicts. Each has a winner, so two nearly always do."""
 
 
 class OpenCodeProvider(VendorProvider):
+    """Runs prompt steps with OpenCode, and declares it as a vendor."""
+
     name = "opencode"
     install = "npm install -g opencode-ai"
     lowest_version = "1.19.5"
@@ -124,7 +130,7 @@ class OpenCodeProvider(VendorProvider):
     async def _move_conversation(
         self, session: str, env: dict[str, str], context: InvocationContext
     ) -> None:
-        """Importing a conversation again moves it to the current folder."""
+        """Move a conversation to the step's folder, by exporting it and importing it there."""
         # The export goes to a file, since OpenCode exits before a pipe has taken a long one.
         with NamedTemporaryFile() as file:
             export = ["/bin/sh", "-c", 'exec opencode export "$0" > "$1"', session, file.name]
@@ -137,7 +143,7 @@ class OpenCodeProvider(VendorProvider):
 
 
 def _step_argv(model: str | None, session: str | None) -> list[str]:
-    """Each value is joined to its flag, so that none can be taken for a flag itself."""
+    """Return the step's command. Each value is joined to its flag, so it cannot pass for one."""
     optional = {"model": model, "session": session}
     return [
         *("opencode", "run", "--format=json"),
@@ -148,7 +154,10 @@ def _step_argv(model: str | None, session: str | None) -> list[str]:
 
 
 def _lacks_model_provider(provider: str, host: Host) -> bool:
-    """Asking takes seconds and may run a project's plugins, so it is the last resort."""
+    """Return whether OpenCode is sure to have no key or login for a model's provider.
+
+    Asking OpenCode takes seconds and may run a project's plugins, so that is the last resort.
+    """
     if host.env.get(f"{provider.upper()}_API_KEY") or read_project(host).plugins:
         return False
     listed = run_probe(["opencode", "models"], replace(host, env={**host.env, **FIXED_VARIABLES}))

@@ -1,4 +1,8 @@
-"""The events of OpenCode and of `plugin.js`, as a reply or a failure, a spend and a trace."""
+"""Turns the output of `opencode run` into a reply or a failure, a spend and a log.
+
+The output mixes OpenCode's own events with those that `plugins/step.js` prints. The agent sessions
+reuse the functions here.
+"""
 
 import re
 from collections.abc import Callable
@@ -30,7 +34,7 @@ MODEL_ADVICE = (
 
 
 class DatabaseConflict(StepFailureError):
-    """Several that start at once race to create or migrate it. No model has been called."""
+    """OpenCode lost a race to create or migrate its database. No model has been called."""
 
 
 class SessionElsewhere(StepFailureError):
@@ -38,10 +42,12 @@ class SessionElsewhere(StepFailureError):
 
 
 def is_database_conflict(output: str) -> bool:
+    """Return whether OpenCode's output says that it lost the race for its database."""
     return "Failed query" in output or "database is locked" in output
 
 
 def spend_of(step_finish: JsonObject, model: str) -> Spend:
+    """Return the spend of one model call, from OpenCode's `step-finish` part."""
     tokens = step_finish["tokens"]
     usage = Usage(
         input_tokens=tokens["input"],
@@ -54,7 +60,7 @@ def spend_of(step_finish: JsonObject, model: str) -> Spend:
 
 
 class OpenCodeReader(Reader):
-    """There is no closing summary: the reply is the text of the last model call."""
+    """Follows one run of OpenCode, which prints no summary. The reply is the last call's text."""
 
     def __init__(self, request: InvocationRequest, now: Callable[[], datetime]) -> None:
         self._request = request
@@ -165,7 +171,7 @@ class OpenCodeReader(Reader):
             )
 
     def _refusal(self, error: JsonObject) -> StepFailureError | None:
-        """The failure, if the error is about the login or a limit."""
+        """Return the failure for an error about the login or a limit, or None for any other."""
         detail = error_message(error)
         data = error.get("data") or {}
         status = data.get("statusCode")
@@ -206,6 +212,7 @@ def _other_failure(detail: str) -> StepFailureError:
 
 
 def error_message(error: JsonObject) -> str:
+    """Return the text of one of OpenCode's errors."""
     return str((error.get("data") or {}).get("message") or error.get("name") or "no reason")
 
 

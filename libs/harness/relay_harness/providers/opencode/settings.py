@@ -1,4 +1,8 @@
-"""What OpenCode would load from the working directory and the folders above it."""
+"""Finds what OpenCode would load from the working directory and the folders above it.
+
+Under a `permission_mode`, OpenCode is told to ignore the project's config. `permissions.py` hands
+back the parts that restrict or instruct.
+"""
 
 import re
 from dataclasses import dataclass
@@ -21,17 +25,20 @@ _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 @dataclass(frozen=True)
 class ProjectFiles:
+    """The files of a project that bear on OpenCode."""
+
     folders: list[Path]
-    """From the working directory up to the repository's root."""
+    """The folders from the working directory up to the repository's root."""
     instructions: list[Path]
-    """OpenCode drops these when told to ignore the project's config."""
+    """Files such as AGENTS.md. OpenCode drops them when told to ignore the project's config."""
     configs: list[Path]
-    """In a worktree, also those of the main checkout, which may be untracked."""
+    """The config files. In a worktree these include the main checkout's, which may be untracked."""
     plugins: list[Path]
-    """OpenCode runs these even when told to ignore the project's config, and with `--pure`."""
+    """Plugins, which OpenCode runs even when told to ignore the config, and with `--pure`."""
 
 
 def read_project(host: Host) -> ProjectFiles:
+    """Find the project's files for a working directory."""
     checkout = GitCheckout.around(host.cwd)
     folders = checkout.folders[::-1]
     if not (checkout.root / ".git").exists():
@@ -46,7 +53,7 @@ def read_project(host: Host) -> ProjectFiles:
 
 
 def read_restrictions(config: Path) -> dict[str, Any]:
-    """The keys of a project's config that can restrict or instruct, for `config.js`."""
+    """Return the keys of a project's config that restrict or instruct, for `plugins/config.js`."""
     try:
         whole = parse_jsonc(config.read_text("utf-8-sig"))
         return _ConfigRestrictions.model_validate(whole).model_dump(exclude_none=True)
@@ -69,7 +76,7 @@ class _ConfigRestrictions(_AgentRestrictions):
 
 
 def _instruction_files(folders: list[Path], host: Host) -> list[Path]:
-    """As in OpenCode, the files of the first name that any of the folders has."""
+    """Return, as OpenCode does, all files with the first name that any of the folders has."""
     names = ["AGENTS.md", "CLAUDE.md", "CONTEXT.md"]
     if any(host.env.get(switch, "").lower() in ("1", "true") for switch in _NO_CLAUDE_MD):
         names.remove("CLAUDE.md")

@@ -1,4 +1,8 @@
-"""OpenCode on a terminal. Two plugins of Relay's tell what it is doing."""
+"""OpenCode as an agent in the `pty` runtime.
+
+Little is read from the screen. `plugins/agent.js` reports each turn, and `plugins/view.js` reports
+the input box and any dialog.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -36,13 +40,15 @@ IN_SHELL_MODE = "exit shell mode"
 
 @dataclass
 class _OpenCodeTurn:
+    """What is known of the turn under way."""
+
     conversation: str
     input: str | None
     has_worked: bool = False
-    """OpenCode says `idle` twice after some turns, and the second must not end the next."""
+    """Whether OpenCode has said `busy`. A repeated `idle` of the last turn must not end this."""
     error: JsonObject | None = None
     texts: dict[str, list[str]] = field(default_factory=dict)
-    """By message. Those of the last are the reply."""
+    """The texts of each message. Those of the last message are the reply."""
     calls: dict[str, Spend] = field(default_factory=dict)
 
     def report(self, was_interrupted: bool) -> TurnReport:
@@ -56,6 +62,8 @@ class _OpenCodeTurn:
 
 
 class OpenCodeTurnTracker:
+    """Works out what OpenCode is doing from the events of Relay's plugins. It does no I/O."""
+
     def __init__(self) -> None:
         self.is_configured = False
         self.is_interrupted = False
@@ -70,11 +78,12 @@ class OpenCodeTurnTracker:
 
     @property
     def why_blocked(self) -> str | None:
+        """The question or dialog that waits for a person, if there is one."""
         otherwise = "It shows a dialog." if self._shows_dialog else None
         return next(iter(self._questions.values()), otherwise)
 
     def read(self, event: JsonObject) -> TurnReport | None:
-        """The turn that the event ends, if any."""
+        """Take in one event, and return the turn that it ends, if any."""
         match event:
             case {"type": "configured"}:
                 self.is_configured = True
@@ -106,7 +115,7 @@ class OpenCodeTurnTracker:
             self.conversation = session
 
     def _read_prompt(self, session: str, text: str) -> None:
-        """During a turn, a prompt is for a subagent, or a person adds it to that turn."""
+        """Begin a turn. During one, a prompt is for a subagent, or a person adds it to the turn."""
         self.last_prompt = text
         if not self.turn:
             self.turn = _OpenCodeTurn(session, text)
@@ -137,6 +146,8 @@ class OpenCodeTurnTracker:
 
 
 class OpenCodeTerminal(InputBoxTerminal):
+    """Drives OpenCode's interactive interface."""
+
     interrupt_keys = (b"\x1b", b"\x1b")
     _env: Mapping[str, str]
 

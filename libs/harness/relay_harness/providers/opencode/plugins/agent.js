@@ -1,7 +1,8 @@
-// Loaded by OpenCode's server for one life of an agent. It sets Relay up, and tells it of each turn.
+// The plugin for OpenCode's server, in one incarnation of an agent. It applies the agent's settings
+// from `agent.py`, and reports each turn to the session.
 
 import { keepToPlans, restrict } from "./config.js"
-import { agent, say } from "./relay.js"
+import { agent, emit } from "./relay.js"
 
 delete process.env.npm_config_fetch_retries // It was for OpenCode's start, not for its tools.
 const TOOL_TIMEOUT_MS = 120_000 // Some of Relay's tools wait for most of a minute.
@@ -10,7 +11,7 @@ function configure(config) {
   keepToPlans(config, agent.subscriptions)
   if (agent.restrictions) restrict(config, agent.restrictions)
   if (agent.instructions) config.instructions = [...(config.instructions ?? []), agent.instructions]
-  // OpenCode does not tell what it pays a model for a title.
+  // OpenCode does not report what it pays a model for a title, so titles are turned off.
   config.agent = { ...config.agent, title: { disable: true } }
   if (agent.model) {
     config.model = agent.model
@@ -25,7 +26,7 @@ function configure(config) {
       scope.permission = { ...scope.permission, [`${name}_*`]: "allow" }
     }
   }
-  say("configured")
+  emit("configured")
 }
 
 const models = new Map()
@@ -34,23 +35,23 @@ function report({ type, properties: { info, part, status, sessionID, ...rest } }
   if (type === "message.updated" && info.role === "assistant") {
     models.set(info.id, info.modelID)
   } else if (part?.type === "step-finish") {
-    say("call", { part, model: models.get(part.messageID) })
+    emit("call", { part, model: models.get(part.messageID) })
   } else if (status?.type === "retry") {
-    say("retry", { message: status.message, next: status.next })
+    emit("retry", { message: status.message, next: status.next })
   } else if (type === "session.error") {
-    say("error", { sessionID, error: rest.error })
+    emit("error", { sessionID, error: rest.error })
   } else if (agent.headless) {
     return // ACP tells the rest.
   } else if (part?.type === "text" && part.time?.end) {
-    say("text", { sessionID: part.sessionID, messageID: part.messageID, text: part.text })
+    emit("text", { sessionID: part.sessionID, messageID: part.messageID, text: part.text })
   } else if (type === "session.status") {
-    say(status.type, { sessionID })
+    emit(status.type, { sessionID })
   } else if (type === "permission.asked") {
-    say("asked", { id: rest.id, what: `${rest.permission} ${rest.patterns.join(", ")}` })
+    emit("asked", { id: rest.id, what: `${rest.permission} ${rest.patterns.join(", ")}` })
   } else if (type === "question.asked") {
-    say("asked", { id: rest.id })
+    emit("asked", { id: rest.id })
   } else if (/^(permission|question)\.(replied|rejected)$/.test(type)) {
-    say("answered", { id: rest.requestID })
+    emit("answered", { id: rest.requestID })
   }
 }
 
@@ -59,7 +60,7 @@ export async function Relay({ client }) {
   // ACP drops the question of a subagent, which would then wait for ever.
   async function refuseASubagent({ type, properties: { id, sessionID, permission } }) {
     if (type !== "permission.asked" || sessionID === main) return
-    say("refused", { permission })
+    emit("refused", { permission })
     const path = { id: sessionID, permissionID: id }
     await client.postSessionIdPermissionsPermissionId({ path, body: { response: "reject" } })
   }
@@ -72,7 +73,7 @@ export async function Relay({ client }) {
     "chat.message": async ({ sessionID }, { parts }) => {
       main ??= sessionID
       const typed = parts.filter((part) => part.type === "text" && !part.synthetic)
-      say("prompt", { sessionID, text: typed.map((part) => part.text).join("\n") })
+      emit("prompt", { sessionID, text: typed.map((part) => part.text).join("\n") })
     },
     // A command must not get the server's password, nor pass for this agent if it is OpenCode.
     "shell.env": async (_, { env }) => {

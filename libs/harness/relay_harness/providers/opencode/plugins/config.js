@@ -1,8 +1,9 @@
-// Relay's billing and permission modes, put over the user's config.
+// Applies Relay's billing and permission mode to OpenCode's config, for `step.js` and `agent.js`.
 
 import { isAbsolute } from "node:path"
 import { asConfig, intersect, rulesOf } from "./permissions.js"
 
+// Under subscription billing, enable only the model providers that the user has a plan with.
 export function keepToPlans(config, subscriptions) {
   if (!subscriptions) return
   const enabled = config.enabled_providers ?? subscriptions
@@ -10,6 +11,7 @@ export function keepToPlans(config, subscriptions) {
   config.provider = {}
 }
 
+// Replace the config's permissions and agents with those of `step`, from `permissions.py`.
 export function restrict(config, step) {
   const configs = [{ ...config, tools: {} }, ...step.project_configs] // OpenCode has read `tools`.
   const named = configs.flatMap(({ instructions = [] }) => instructions)
@@ -17,10 +19,10 @@ export function restrict(config, step) {
   config.experimental = { ...config.experimental, continue_loop_on_deny: step.allow_denials }
 
   // Each config can only take away, so a project cannot lift a rule of the user's.
-  const primary = configs.find((each) => each.default_agent && each.default_agent !== step.agent)
+  const primary = configs.find(({ default_agent: name }) => name && name !== step.agent)
   const permissionFor = (agent) => {
-    const layers = configs.map((each) => [...rulesOf(each), ...rulesOf(each.agent?.[agent])])
-    const narrow = (rules, theirs) => intersect(rules, theirs, step.instead_of_asking)
+    const layers = configs.map((layer) => [...rulesOf(layer), ...rulesOf(layer.agent?.[agent])])
+    const narrow = (rules, configured) => intersect(rules, configured, step.instead_of_asking)
     return asConfig(layers.reduce(narrow, rulesOf(step.config)))
   }
   const agents = {

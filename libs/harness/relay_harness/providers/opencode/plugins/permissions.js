@@ -1,4 +1,4 @@
-// OpenCode's permission rules. Of those that match a call, the last decides.
+// Combines OpenCode's permission rules, for `config.js`. The last rule that matches a call decides.
 
 const EDIT_TOOLS = ["write", "patch", "apply_patch"]
 
@@ -14,9 +14,10 @@ export function rulesOf({ permission = {}, tools = {} } = {}) {
   )
 }
 
-// Rules that allow a call only if both `step` and `theirs` do. `theirs` allow what they leave open.
-export function intersect(step, theirs, insteadOfAsking) {
-  const added = theirs.flatMap((rule) => {
+// Return rules that allow a call only if both `step` and `configured` do. A call that no rule of
+// `configured` matches is left to `step`.
+export function intersect(step, configured, insteadOfAsking) {
+  const added = configured.flatMap((rule) => {
     if (rule.action === "deny") return [rule]
     const shared = step.flatMap((own) => overlap(own, rule))
     if (rule.action === "allow") return shared // An exception brings the step's own rules back.
@@ -36,9 +37,9 @@ function overlap(own, rule) {
   return own.action === "allow" ? [{ ...rule, name: name ?? rule.name }] : []
 }
 
-function narrower(one, other) {
-  if (covers(one, other)) return other
-  if (covers(other, one)) return one
+function narrower(first, second) {
+  if (covers(first, second)) return second
+  if (covers(second, first)) return first
 }
 
 // As in OpenCode, `git *` also covers `git`.
@@ -54,7 +55,7 @@ export function asConfig(rules) {
   const names = [...new Set(rules.map(({ name }) => name))]
   const breadth = (name) => names.filter((other) => covers(name, other)).length
   const entries = names
-    .toSorted((one, other) => breadth(other) - breadth(one))
+    .toSorted((first, second) => breadth(second) - breadth(first))
     .map((name) => [name, patternsOf(rules.filter((rule) => covers(rule.name, name)))])
   return Object.fromEntries(entries)
 }

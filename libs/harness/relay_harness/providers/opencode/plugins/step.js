@@ -1,5 +1,6 @@
-// Loaded by OpenCode for one attempt. It puts the step's settings over the user's, and prints what
-// `opencode run` keeps to itself: models, subagents, denials, retries and signs of life.
+// The plugin for one attempt of a prompt step. It puts the step's settings over the user's. It also
+// prints, for `reader.py`, what `opencode run` does not: models, subagents, denials, retries and
+// signs of life.
 
 import { readFileSync, writeSync } from "node:fs"
 import { keepToPlans, restrict } from "./config.js"
@@ -22,9 +23,9 @@ process.stdout.write = (text, ...more) => {
   return true
 }
 
-let lastSaid = 0
-function say(type, fields) {
-  lastSaid = Date.now()
+let lastEmittedAt = 0
+function emit(type, fields) {
+  lastEmittedAt = Date.now()
   process.stdout.write(JSON.stringify({ type, ...fields }) + "\n")
 }
 
@@ -50,20 +51,20 @@ function report({ type, properties: { info, part, status, ...rest } }) {
   if (type === "message.updated" && info.role === "assistant") {
     models.set(info.id, info.modelID)
   } else if (part?.type === "step-finish") {
-    say("call", { part, model: models.get(part.messageID) })
+    emit("call", { part, model: models.get(part.messageID) })
   } else if (part?.state?.status === "error") {
-    say("tool_error", { tool: part.tool, error: part.state.error })
+    emit("tool_error", { tool: part.tool, error: part.state.error })
   } else if (type === "permission.asked") {
-    say("denied", { permission: rest.permission })
+    emit("denied", { permission: rest.permission })
   } else if (status?.type === "retry") {
-    say("retry", { error: { data: { message: status.message, ...refusal } } })
+    emit("retry", { error: { data: { message: status.message, ...refusal } } })
     refusal = undefined
   } else if (type === "session.error" && rest.sessionID === sessionID) {
-    say("error", { error: rest.error })
+    emit("error", { error: rest.error })
   } else if (status?.type === "idle" && rest.sessionID === sessionID) {
-    say("idle")
-  } else if (type.startsWith("message.") && Date.now() - lastSaid > SIGN_OF_LIFE_MS) {
-    say("alive")
+    emit("idle")
+  } else if (type.startsWith("message.") && Date.now() - lastEmittedAt > SIGN_OF_LIFE_MS) {
+    emit("alive")
   }
 }
 
@@ -77,13 +78,13 @@ const hooks = {
     if (message.agent !== step.agent) return
     sessionID = message.sessionID
     message.system = step.system_prompt ?? undefined
-    say("session", { sessionID })
+    emit("session", { sessionID })
   },
 }
 
 export async function Relay({ directory }) {
   if (directory !== process.cwd()) {
-    say("elsewhere", { directory })
+    emit("elsewhere", { directory })
     await new Promise(() => {}) // Nothing may be done there. Relay ends the process.
   }
   return hooks

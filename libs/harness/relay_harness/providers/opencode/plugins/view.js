@@ -1,6 +1,7 @@
-// Loaded by OpenCode's terminal interface. It tells Relay whether the input box can be typed into.
+// The plugin for OpenCode's terminal interface. It tells `terminal.py` whether the input box can be
+// typed into, and opens the conversation that the agent resumes.
 
-import { agent, say } from "./relay.js"
+import { agent, emit } from "./relay.js"
 
 const LOOK_EVERY_MS = 100
 
@@ -26,11 +27,14 @@ function view(api) {
 async function watch(api) {
   while (!api.state.ready) await Bun.sleep(LOOK_EVERY_MS)
   // Given an unknown model, OpenCode would quietly use another.
-  if (agent.model && !knows(api, agent.model)) return say("unknown_model")
+  if (agent.model && !knows(api, agent.model)) return emit("unknown_model")
   if (agent.resume) await resume(api, agent.resume)
-  for (let told; ; await Bun.sleep(LOOK_EVERY_MS)) {
-    const now = view(api)
-    if (!Bun.deepEquals(now, told)) say("view", (told = now))
+  let reported
+  while (true) {
+    const current = view(api)
+    if (!Bun.deepEquals(current, reported)) emit("view", current)
+    reported = current
+    await Bun.sleep(LOOK_EVERY_MS)
   }
 }
 
