@@ -1,4 +1,4 @@
-# Relay on one host. `make compose-up` writes .env and starts it. See docs/deploying.md.
+# Relay on one host. `make compose-up` writes .env and starts it. See docs/operations/deploying.md.
 name: relay
 
 x-confined: &confined

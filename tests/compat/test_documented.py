@@ -9,11 +9,20 @@ def surface(members, **definitions):
 
 
 def test_names_come_from_the_code_in_user_docs(tmp_path):
-    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs" / "internals").mkdir(parents=True)
     (tmp_path / "README.md").write_text("Prose, `run(flow)`.\n```sh\nrelay up --pool gpu\n```\n")
-    (tmp_path / "docs" / "architecture.md").write_text("`Internal`")
+    (tmp_path / "docs" / "internals" / "architecture.md").write_text("`Internal`")
 
     assert documented_names(tmp_path) == {"run", "flow", "sh", "relay", "up", "--pool", "gpu"}
+
+
+def test_the_python_reference_promises_the_members_and_options_that_it_shows(tmp_path):
+    (tmp_path / "README.md").write_text("::: relay.RunHandle\n::: relay.step.terminal\n")
+
+    names = documented_names(tmp_path)
+
+    assert names > {"RunHandle", "run_id", "answer", "answers", "terminal", "exit_code"}
+    assert "prompt_file" not in names
 
 
 def test_only_a_documented_member_is_promised():

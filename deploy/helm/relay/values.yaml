@@ -1,4 +1,4 @@
-# docs/deploying.md explains these, and values.schema.json checks them.
+# docs/operations/deploying.md explains these, and values.schema.json checks them.
 
 image:
   # Where you pushed the images that deploy/Dockerfile builds. Required.

@@ -1,13 +1,19 @@
 """Narrows a surface to the names that the user docs show, since only those are promised."""
 
+import inspect
 import re
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Unpack, get_args, get_origin
 
 from tests.compat.surface.annotations import PROTOCOLS
 from tests.compat.surface.shorthand import LISTED_SHAPES, ONE_SHAPE
 
 ROOT = Path(__file__).parents[3]
-FOR_CONTRIBUTORS = {"architecture.md", "benchmarks.md"}
+FOR_CONTRIBUTORS = ("docs/internals/*", "docs/concepts.md")
+"""The pages that name parts of the source, such as the map of the code, and promise nothing."""
+DIRECTIVE = re.compile(r"^::: ([\w.]+)$(?!\n +options: { members: false })", re.MULTILINE)
+"""A line that the site replaces with an object's signature, members and docstrings."""
 CODE = re.compile(r"^```.*?^```$|`[^`]+`", re.MULTILINE | re.DOTALL)
 NAME = re.compile(r"--?[a-z][\w-]*|\w+")
 UNNAMED = {*PROTOCOLS, "*", "**"}
@@ -18,16 +24,39 @@ NARROWED_PARTS = ("python", "commands")
 
 
 def documented_names(root=ROOT):
-    """Every name in the code of the user docs, and in the templates that `relay new` writes."""
-    pages = [root / "README.md", *root.glob("docs/**/*.md")]
-    code = [
-        snippet
-        for page in pages
-        if page.name not in FOR_CONTRIBUTORS
-        for snippet in CODE.findall(page.read_text())
+    """Return every name in the user docs' code, their Python reference, and the flow templates."""
+    texts = [
+        page.read_text()
+        for page in [root / "README.md", *root.glob("docs/**/*.md")]
+        if not any(map(page.match, FOR_CONTRIBUTORS))
     ]
+    code = [snippet for text in texts for snippet in CODE.findall(text)]
     code += [file.read_text() for file in root.glob("libs/cli/relay_cli/examples/**/*.py")]
-    return set(NAME.findall("\n".join(code)))
+    names = set(NAME.findall("\n".join(code)))
+    for text in texts:
+        for path in DIRECTIVE.findall(text):
+            names |= {path.rpartition(".")[2], *_names_in_reference(resolve_name(path))}
+    return names
+
+
+def _names_in_reference(value):
+    """Yield the public members of a class of Relay's, or the parameters of a function."""
+    if inspect.isclass(value):
+        for base in value.__mro__:
+            if not base.__module__.startswith("relay"):
+                continue
+            for name in {*vars(base), *inspect.get_annotations(base)}:
+                if not name.startswith("_"):
+                    yield name
+                is_shown = name == "__init__" or not name.startswith("_")
+                if is_shown and inspect.isroutine(member := getattr(base, name, None)):
+                    yield from _names_in_reference(member)
+    else:
+        for name, parameter in inspect.signature(value).parameters.items():
+            if get_origin(parameter.annotation) is Unpack:
+                yield from get_args(parameter.annotation)[0].__annotations__
+            else:
+                yield name
 
 
 def narrowed(surface, names):

@@ -1,4 +1,4 @@
-"""The versions that docs/local-stack.md names."""
+"""The versions that docs/operations/tested.md names."""
 
 import psutil
 import pytest

@@ -51,7 +51,7 @@ http{{ if .Values.ingress.tlsSecret }}s{{ end }}://{{ .Values.ingress.host }}
 {{/* Takes (list $ TAG). */}}
 {{- define "relay.image" -}}
 {{- $repository := (first .).Values.image.repository -}}
-{{ required "Set image.repository to where you pushed the images. See docs/deploying.md." $repository }}:{{ last . }}
+{{ required "Set image.repository to where you pushed the images. See docs/operations/deploying.md." $repository }}:{{ last . }}
 {{- end }}
 
 {{- define "relay.tag" -}}
