@@ -10,7 +10,7 @@ APT = $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get
 # The tests start Relay hundreds of times, and each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-full test-unit test-deploy compose-up lint format contracts compat bench chaos lock chromium
+.PHONY: help install demo test test-full test-unit test-deploy compose-up lint format contracts compat bench chaos docs lock chromium
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
@@ -37,15 +37,18 @@ compose-up: .env ## Build the images, and start Relay with Docker Compose
 	$(COMPOSE) up --build --detach --wait
 	@echo "Relay is up. Its owner's token is RELAY_OWNER_TOKEN, in .env."
 
-lint: .venv/installed ## Check style, types, the direction of imports, and the files in proto/
+lint: .venv/installed ## Check style, types, the direction of imports, and the generated files
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m tools.contracts --check
 
-contracts: .venv/installed ## Write the files in proto/, and docs/configuration.md, again
+contracts: .venv/installed ## Write the files in proto/, and the CLI and settings pages, again
 	$(BIN)/python -m tools.contracts
+
+docs: .venv-docs/installed ## Build the manual into site/, and fail on a broken link
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build
 
 compat: install ## Record this version's surface and stored data again. PARTS=surface records one
 	$(BIN)/python -m tests.compat $(PARTS)
@@ -65,6 +68,8 @@ lock: $(BIN)/uv ## Write the lock files again
 		pyproject.toml --group dev -o requirements.lock
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header \
 		tests/bench/peers.in -o tests/bench/peers.lock
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header \
+		--group docs -o requirements-docs.lock
 
 # Only Debian's will do: Ubuntu's package of that name is a snap.
 chromium:
@@ -99,6 +104,11 @@ $(BIN)/uv:
 
 .venv/installed: $(BIN)/uv pyproject.toml requirements.lock
 	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
+	@touch $@
+
+.venv-docs/installed: $(BIN)/uv requirements-docs.lock
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-docs
+	$(BIN)/uv pip install -q --python .venv-docs/bin/python -r requirements-docs.lock
 	@touch $@
 
 .venv-peers/installed: $(BIN)/uv tests/bench/peers.lock

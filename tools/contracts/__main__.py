@@ -10,9 +10,16 @@ from typing import Any
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from relay_gateway.service import create_app
-from tools.contracts import asyncapi, configuration, json_schema
+from tools.contracts import asyncapi, cli_reference, configuration, json_schema
 
 WIDTH = 100
+PAGES = {
+    "../docs/reference/cli.md": cli_reference.page,
+    "../docs/reference/settings.md": configuration.page,
+}
+"""The generated pages of the docs, by their paths from `proto/`."""
+MARKER = "<!-- `make contracts` writes the rest of this page. -->"
+"""What is above this line in a generated page is written by hand, and is kept."""
 
 
 def format_json(value: Any, indent: str = "", label: str = "") -> str:
@@ -29,6 +36,13 @@ def format_json(value: Any, indent: str = "", label: str = "") -> str:
     return "\n".join([indent + label + opening, ",\n".join(members), indent + closing])
 
 
+def below_introduction(path: Path, generated: str) -> str:
+    """Return the page at `path`, with `generated` in place of all that follows the marker."""
+    current = path.read_text(encoding="utf-8") if path.exists() else ""
+    introduction, _, _ = current.partition(MARKER)
+    return f"{introduction}{MARKER}\n\n{generated}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Write the contract files from the models.")
     parser.add_argument("--check", action="store_true", help="only fail if a file is stale")
@@ -41,8 +55,10 @@ def main() -> None:
         "asyncapi.json": asyncapi.document(),
     }
     texts = {name: f"{format_json(document)}\n" for name, document in documents.items()}
+    for name, page in PAGES.items():
+        texts[name] = below_introduction(arguments.folder / name, page())
     stale = []
-    for name, text in (texts | {configuration.FILE: configuration.page()}).items():
+    for name, text in texts.items():
         path, content = arguments.folder / name, text.encode()
         if not arguments.check:
             path.write_bytes(content)

@@ -13,36 +13,25 @@ from relay_proto.json_schemas import attribute_docstrings
 from relay_proto.limits import KIB, MIB, Limits
 from relay_spawner.settings import SpawnerSettings
 
-FILE = "../docs/configuration.md"
-
-_INTRODUCTION = """\
-# Configuration
-
-<!-- `make contracts` writes this page from the settings' classes. -->
-
-Services read their environment. A missing or wrong value stops one at its start, and is named. No
-secret has a default. `relay up` makes up the required ones for [the local stack](local-stack.md),
-and passes on the rest. [Tracing](tracing.md) takes the standard `OTEL_*` variables.
-"""
 _CALLERS = """\
-| `RELAY_URL`, `RELAY_TOKEN` | | Use that stack, instead of the local one. |
-| `RELAY_WORKSPACE` | | The [workspace](running.md#workspaces). |
-| `RELAY_HOME` | ~/.relay | The local stack, artifacts, and [settings](running.md#settings). |"""
+| `RELAY_URL`, `RELAY_TOKEN` | | Use that stack, instead of the local stack. |
+| `RELAY_WORKSPACE` | | The [workspace](../guides/running.md#workspaces). |
+| `RELAY_HOME` | ~/.relay | The local stack, artifacts, and `settings.json`. |"""
 _SECTIONS: dict[type[BaseSettings], str] = {
     ServiceSettings: "Every service",
     SecretSettings: "Every service but the router",
     GatewaySettings: "The gateway",
     SpawnerSettings: "A spawner",
     PlanRelaySettings: "The planrelay service",
-    Limits: "Limits\n\nPast a limit, Relay refuses and names it. Set these for callers too.",
+    Limits: "Limits\n\nPast a limit, Relay refuses and names it. Set limits for callers too.",
     CallerSettings: "The CLI and the SDK",
 }
 
 
 def page() -> str:
-    lines = [_INTRODUCTION]
+    lines: list[str] = []
     for settings, title in _SECTIONS.items():
-        lines += [f"## {title}\n", "| Variable | Default | Meaning |", "|---|---|---|"]
+        lines += [f"### {title}\n", "| Variable | Default | Meaning |", "|---|---|---|"]
         lines += [_CALLERS] if settings is CallerSettings else []
         lines += [*_rows(settings), ""]
     return "\n".join(lines)

@@ -50,10 +50,8 @@ def test_a_stale_file_is_named_with_the_way_to_mend_it(tmp_path):
     command = [sys.executable, "-m", "tools.contracts", "--check", "--folder", tmp_path]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 1
-    assert (
-        "proto/: openapi.json, asyncapi.json, ../docs/configuration.md. Run `make contracts`"
-        in result.stderr
-    )
+    pages = "../docs/reference/cli.md, ../docs/reference/settings.md"
+    assert f"openapi.json, asyncapi.json, {pages}. Run `make contracts`" in result.stderr
 
 
 def test_the_files_are_valid():
