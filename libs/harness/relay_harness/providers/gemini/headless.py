@@ -41,7 +41,7 @@ class GeminiHeadless(AcpSession):
 
     login_advice = LOGIN_ADVICE
     total_has_thoughts = False
-    _transcript: JsonLinesTail | None = None
+    _transcript_tail: JsonLinesTail | None = None
     _entries: list[JsonObject]
     _started: str
 
@@ -79,7 +79,7 @@ class GeminiHeadless(AcpSession):
     async def open_conversation(self) -> None:
         await super().open_conversation()
         if path := await asyncio.to_thread(find_agent_transcript, self.launch, self.conversation):
-            self._transcript = JsonLinesTail(path, from_end=True)
+            self._transcript_tail = JsonLinesTail(path, from_end=True)
 
     async def deliver(self, text: str) -> DeliveryReceipt:
         self._entries = []
@@ -134,5 +134,5 @@ class GeminiHeadless(AcpSession):
         self.confirm()
 
     def _turn_entries(self) -> list[JsonObject]:
-        self._entries += read_new_entries(self._transcript)
+        self._entries += read_new_entries(self._transcript_tail)
         return self._entries
