@@ -110,7 +110,7 @@ def describe_reruns(run: RunDetails) -> list[str]:
     lines = [f"{step} runs again. {reason}" for step, reason in shown]
     if (more := len(run.reruns) - SHOWN_RERUNS) > 0:
         lines.append(
-            f"So do {more:,} more. `relay show {run.run_id} --json` has them as `describe_reruns`."
+            f"So do {more:,} more. `relay show {run.run_id} --json` has them as `reruns`."
         )
     return lines
 
