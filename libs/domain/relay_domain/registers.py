@@ -1,4 +1,8 @@
-"""Streams of things that are only there or not, such as a hook. The last event says all."""
+"""The decider of things that are only added and removed: hooks, webhooks, tokens, pushed flows.
+
+The caller builds the event, and the decider checks only whether the thing exists. Readers need just
+a stream's last event.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,33 +18,41 @@ from relay_proto.streams import Command, Done, Event
 
 
 class Register(Command[Done]):
-    """Its answer is the event, so that a repeat gets the first one's random values."""
+    """Add a thing. The answer is the event, so a repeat gets the first try's random values."""
 
     event: SerializeAsAny[Event]
     if_taken: str | None = None
-    """The refusal. With none, it replaces what is there."""
+    """The error message if the thing exists. With no message, the thing is replaced."""
 
 
 class Unregister(Command[Done]):
+    """Remove a thing."""
+
     event: SerializeAsAny[Event]
     if_missing: str
+    """The error message if the thing does not exist."""
 
 
 @dataclass
 class Presence:
-    is_there: bool
+    """Whether the thing exists now."""
+
+    exists: bool
 
 
 class RegisterDecider(Decider[Presence]):
+    """The base of such deciders. A subclass sets `category` and `removal`."""
+
     state_type = Presence
     removal: type[Event]
+    """The event that removes the thing. Any other event adds it."""
 
     def decide(self, state: Presence | None, command: Command[Any], now: datetime) -> list[Event]:
         assert isinstance(command, Register | Unregister)
-        is_there = state and state.is_there
-        if isinstance(command, Unregister) and not is_there:
+        exists = state and state.exists
+        if isinstance(command, Unregister) and not exists:
             raise NotFound(command.if_missing)
-        if isinstance(command, Register) and is_there and command.if_taken:
+        if isinstance(command, Register) and exists and command.if_taken:
             raise NameTaken(command.if_taken)
         return [command.event]
 
@@ -51,4 +63,4 @@ class RegisterDecider(Decider[Presence]):
         return events[0]
 
     def schedule(self, state: Presence, now: datetime) -> StreamSchedule:
-        return StreamSchedule(closed=not state.is_there, paused=True)
+        return StreamSchedule(closed=not state.exists, paused=True)

@@ -1,4 +1,7 @@
-"""A flow as the services read it: from JSON, checked again, since any HTTP caller can send one."""
+"""Reads a compiled flow from its JSON, for the services and for the rules of a run.
+
+Any HTTP caller can send a flow, so `check_flow` repeats the checks of `define_flow`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,42 +39,51 @@ _TEMPLATE_FIELDS: dict[type, list[str]] = {
 
 @dataclass(frozen=True, eq=False)
 class CompiledFlow:
+    """A flow's plain data with its graph. Its methods take a run's step ids (see `ids`)."""
+
     spec: FlowSpec
     graph: Graph
 
     def graph_at(self, scope: str) -> Graph:
+        """Return the graph of a scope: the flow's own steps, or a body."""
         return self._graphs[ids.path_of(scope)] if scope else self.graph
 
     def node(self, id: str) -> Node:
+        """Return the graph node of a step id."""
         return self.graph_at(ids.scope_of(id)).nodes[ids.name_of(id)]
 
     def step(self, id: str) -> Step:
+        """Return the definition of the step with this id."""
         return self.spec.steps.get(id) or self.node(id).step
 
     def conversation(self, id: str) -> str | None:
-        """Names the conversation of a step's `session`.
+        """Return the key of the conversation that a step's `session` names, or None.
 
-        Each item of a map has its own, unless a step outside that map has the same session.
+        Each item of a map has its own conversation, unless a step outside that map has the same
+        session.
         """
         step = self.step(id)
         if not (isinstance(step, PromptStep) and step.session):
             return None
-        path = self._session_homes[step.session]
-        home = next(s for s in ids.enclosing_scopes(ids.scope_of(id)) if ids.path_of(s) == path)
-        return home + step.session
+        path = self._session_paths[step.session]
+        scopes = ids.enclosing_scopes(ids.scope_of(id))
+        session_scope = next(scope for scope in scopes if ids.path_of(scope) == path)
+        return session_scope + step.session
 
     @cached_property
     def _graphs(self) -> dict[str, Graph]:
         return {graph.path: graph for graph in self.graph.with_bodies()}
 
     @cached_property
-    def _session_homes(self) -> dict[str, str]:
-        """The path of the innermost map that holds all the steps of each session."""
+    def _session_paths(self) -> dict[str, str]:
+        """For each session, the path of the innermost map that holds all its steps."""
         shared: dict[str, list[str]] = {}
         for graph, _, step in self.graph.walk():
             if isinstance(step, PromptStep) and step.session:
-                maps = [g.path for g in graph.enclosing_graphs() if isinstance(g.holder, MapStep)]
-                shared[step.session] = [p for p in shared.get(step.session, maps) if p in maps]
+                bodies = graph.enclosing_graphs()
+                maps = [body.path for body in bodies if isinstance(body.owner_step, MapStep)]
+                earlier = shared.get(step.session, maps)
+                shared[step.session] = [path for path in earlier if path in maps]
         return {session: paths[0] if paths else "" for session, paths in shared.items()}
 
 
@@ -80,7 +92,7 @@ _checked = WeakSet[CompiledFlow]()
 
 @cached_by_length(8 * MIB)
 def read_flow(data: bytes) -> CompiledFlow:
-    """Only parses, so that a flow which was accepted once opens under any later limits."""
+    """Parse a flow without checking it, so that a stored flow opens under any later limits."""
     try:
         spec = FlowSpec.model_validate_json(data, context=STORED)
     except ValidationError as error:
@@ -89,7 +101,7 @@ def read_flow(data: bytes) -> CompiledFlow:
 
 
 def check_flow(flow: CompiledFlow) -> None:
-    """Raise `FlowDefinitionError` with the flow's faults. It may raise `Deferred` first."""
+    """Raise `FlowDefinitionError` with the flow's faults. May raise `WorkDeferred` first."""
     if flow in _checked:
         return
     spec = flow.spec
@@ -108,7 +120,9 @@ def check_flow(flow: CompiledFlow) -> None:
             templates[f"{place}.{field}"] = getattr(step, field) or ""
     faults += schema_faults({path: schema for path, schema in schemas.values() if schema})
     faults += syntax_faults(templates)
-    if faults := faults or graph_faults(spec.steps, spec.input):
+    if not faults:
+        faults = graph_faults(spec.steps, spec.input)
+    if faults:
         raise FlowDefinitionError(f"The flow {spec.name!r} has faults:", faults)
     _checked.add(flow)
 
@@ -121,11 +135,15 @@ _NAME_A_PROVIDER = "A fork has its parent's, which had none. Pass --provider cla
 
 
 def providers_of(graph: Graph, selected: str | None, in_a_fork: bool = False) -> set[str]:
-    """The providers that a run would use. Nothing falls back to one that was not chosen."""
+    """Return the providers that a run would use, given the run's `selected` provider.
+
+    Raise `NoProvider` for a prompt step that has none, since nothing falls back silently.
+    """
     providers = set()
     for _, name, step in graph.walk():
         if isinstance(step, PromptStep):
-            if not (provider := step.provider or selected):
+            provider = step.provider or selected
+            if not provider:
                 advice = _NAME_A_PROVIDER if in_a_fork else _SELECT_A_PROVIDER
                 raise NoProvider(f"The step {name!r} needs a provider. {advice}")
             providers.add(provider)

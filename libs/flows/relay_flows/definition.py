@@ -1,4 +1,4 @@
-"""`define_flow`, which checks a flow whole and gives it as plain data."""
+"""`define_flow`, which checks a whole flow and compiles it to plain data, and its warnings."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -19,10 +19,12 @@ from relay_proto.runs.flow import CommandStep, FlowSpec, MapStep, WaitStep
 _PLACEHOLDER = re.compile(r"\{\{ *((?:input|item|handoff)(?:\.[\w.-]+)?) *\}\}")
 _VARIABLE = re.compile(r"\$\{?(\w+)")
 _INLINE_PROGRAM = re.compile(r"-[a-z]*c")
-"""As in `sh -c` and `bash -ec`."""
+"""The flag that gives a shell its program, as in `sh -c` and `bash -ec`."""
 
 
 class FlowFields(TypedDict, total=False):
+    """The options of `define_flow`."""
+
     name: Required[str]
     version: Required[str]
     description: str
@@ -35,16 +37,21 @@ class FlowFields(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Flow:
+    """A flow as `define_flow` returns it. Assign it to `flow` in a flow.py, or pass it to a run."""
+
     spec: FlowSpec
+    """The flow as plain data, which is all that the services see."""
     input_type: ValueType
+    """The type of a run's input, with its Python validators."""
     steps: Mapping[str, StepDefinition]
     file: Path | None = None
-    """The file that defines it, if that is known."""
+    """The file that defines the flow, if that is known."""
     was_loaded: bool = False
-    """Relay has imported it from that file, and so can again."""
+    """Whether Relay imported the flow from `file`, and so can import it again."""
 
     @property
     def name(self) -> str:
+        """The name that was given to `define_flow`."""
         return self.spec.name
 
     def output_types(self) -> Iterator[tuple[str, ValueType]]:
@@ -59,6 +66,7 @@ class Flow:
                     pending.append((f"{scope}{name}.", step.body))
 
     def warnings(self) -> list[Fault]:
+        """Return what is valid but probably a mistake, such as a `concurrency` with no effect."""
         return list(self._warnings(self.steps, "steps"))
 
     def _warnings(self, steps: Mapping[str, StepDefinition], place: str) -> Iterator[Fault]:
@@ -67,25 +75,33 @@ class Flow:
             if isinstance(step.spec, MapStep) and (step.spec.concurrency or 0) > slots:
                 message = f"Only {slots} steps run at once. Raise the flow's parallelism too."
                 yield Fault(path=f"{place}.{name}.concurrency", message=message)
-            for path, value in step.spec.match.items() if isinstance(step.spec, WaitStep) else ():
-                if isinstance(value, str) and value.startswith(("input.", "handoff.", "item.")):
-                    message = f'It is compared as text. To look it up, write {{"from": "{value}"}}.'
-                    yield Fault(path=f"{place}.{name}.match.{path}", message=message)
-                if doubt := path_warning(path):
-                    yield Fault(path=f"{place}.{name}.match.{path}", message=doubt)
+            if isinstance(step.spec, WaitStep):
+                yield from _match_warnings(step.spec, f"{place}.{name}")
             yield from self._warnings(step.body, f"{place}.{name}.body")
 
 
 def _command_faults(steps: Mapping[str, StepDefinition], place: str) -> Iterator[Fault]:
-    """Refuse a command that would run, and could succeed, without doing what it says."""
+    """Yield a fault for each command that could succeed without doing what it says."""
     for name, step in steps.items():
         if isinstance(step.spec, CommandStep):
-            yield from _unexpanded_text_warnings(step.spec, f"{place}.{name}")
+            yield from _unexpanded_text_faults(step.spec, f"{place}.{name}")
         yield from _command_faults(step.body, f"{place}.{name}.body")
 
 
-def _unexpanded_text_warnings(step: CommandStep, place: str) -> Iterator[Fault]:
-    """Only the flow's own names count, since many programs have braces and dollars of their own."""
+def _match_warnings(step: WaitStep, place: str) -> Iterator[Fault]:
+    for path, value in step.match.items():
+        if isinstance(value, str) and value.startswith(("input.", "handoff.", "item.")):
+            message = f'It is compared as text. To look it up, write {{"from": "{value}"}}.'
+            yield Fault(path=f"{place}.match.{path}", message=message)
+        if warning := path_warning(path):
+            yield Fault(path=f"{place}.match.{path}", message=warning)
+
+
+def _unexpanded_text_faults(step: CommandStep, place: str) -> Iterator[Fault]:
+    """Yield a fault for each `{{input.x}}` or `$VARIABLE` that nothing will replace.
+
+    Only the flow's own names count, since many programs use braces and dollars themselves.
+    """
     texts = [("run", word) for word in step.run]
     texts += [(f"env.{name}", text) for name, text in step.env.items() if isinstance(text, str)]
     for field, text in texts:
@@ -108,7 +124,26 @@ def _unexpanded_text_warnings(step: CommandStep, place: str) -> Iterator[Fault]:
 
 
 def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:
-    """Compile a flow, or raise `FlowDefinitionError` with every fault that it has."""
+    """Check a flow, and compile it to plain data.
+
+    Prompt files are checked later: by `relay validate`, and before each run.
+
+    Args:
+        name: The flow's name, as lists of runs show it. Required.
+        version: Any one-line label for this version of the flow, such as `"0.1.0"`. Required.
+        steps: The steps by name, each made by a constructor such as `step.prompt`. Their order
+            comes from `depends_on` and from routes, and not from this mapping. Required.
+        description: What the flow does.
+        input: A Pydantic type or a JSON Schema that a run's input must fit. The input is kept in
+            the log, so it cannot hold a secret. Pass secrets with `--env`.
+        parallelism: How many steps of a run may run at once. The default is 4.
+        max_budget_usd: The most that a run may spend, over all its attempts and resumes. By default
+            there is no limit.
+
+    Raises:
+        FlowDefinitionError: The flow has faults, such as a cycle, an unknown step or a handoff that
+            no earlier step writes. The error lists them all.
+    """
     faults = positional_argument_faults(unnamed)
     given: dict[str, Any] = dict(fields)
     input_type = ValueType({})
@@ -127,7 +162,8 @@ def define_flow(*unnamed: Never, **fields: Unpack[FlowFields]) -> Flow:
     if isinstance(given.get("steps"), Mapping):
         steps = step_definitions(given["steps"], "steps", faults)
         given["steps"] = {name: step.spec for name, step in steps.items()}
-        faults += graph_faults({str(n): s.spec for n, s in steps.items()}, input_type.schema)
+        specs = {str(name): step.spec for name, step in steps.items()}
+        faults += graph_faults(specs, input_type.schema)
         faults += _command_faults(steps, "steps")
     try:
         spec = FlowSpec.model_validate(given)

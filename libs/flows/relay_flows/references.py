@@ -1,4 +1,8 @@
-"""References, such as `handoff.plan.tasks.0`: what they name, and the values that they find."""
+"""References to values, such as `handoff.plan.tasks.0`.
+
+This module lists the references of a step, for the checks of a flow and for forks. It also looks up
+their values when the step runs.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,9 +15,11 @@ from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.runs.flow import AgentStep, AskStep, LoopStep, MapStep, PromptStep, Step
 from relay_proto.runs.step_options import Worktree
 
-INPUT, ITEM, INDEX = "input", "item", "index"
+INPUT = "input"
+ITEM = "item"
+INDEX = "index"
 RESERVED_NAMES = (INPUT, ITEM, INDEX)
-"""Prompts see handoffs beside these, so no handoff may take one of the names."""
+"""Templates see handoffs beside these names, so no handoff may have one of them."""
 
 
 class ValuePath(NamedTuple):
@@ -24,14 +30,16 @@ class ValuePath(NamedTuple):
 
     @staticmethod
     def of(reference: str) -> "ValuePath":
+        """Parse a reference."""
         name, *path = reference.removeprefix("handoff.").split(".")
         return ValuePath(name, tuple(path))
 
     def find(self, values: Mapping[str, Any]) -> Any:
-        """The value that it points at. A LookupError says what is missing."""
+        """Return the value at this path, or raise a `LookupError` that says what is missing."""
         if self.name not in values:
             raise LookupError(f"No step has written the handoff {self.name!r}.")
-        value, seen = values[self.name], self.name
+        value = values[self.name]
+        seen = self.name
         for part in self.path:
             if isinstance(value, dict) and part in value:
                 value = value[part]
@@ -57,7 +65,7 @@ class ReferenceUse(NamedTuple):
 
 
 def reference_uses(step: Step) -> Iterator[ReferenceUse]:
-    """What a step looks up as it starts."""
+    """Yield the references that a step looks up when it starts."""
     for name in vars(step).get("context_from", ()):
         yield ReferenceUse(
             "context_from", ValuePath(name.removesuffix("?")), not name.endswith("?")
@@ -66,7 +74,7 @@ def reference_uses(step: Step) -> Iterator[ReferenceUse]:
 
 
 def item_reference_uses(step: Step) -> Iterator[ReferenceUse]:
-    """What a map looks up for each of its own items."""
+    """Yield the references that a map looks up for each of its items."""
     return (use for use in _references(step) if _is_per_item(step, use))
 
 
@@ -75,9 +83,13 @@ def _is_per_item(step: Step, use: ReferenceUse) -> bool:
 
 
 def _references(step: Step) -> Iterator[ReferenceUse]:
-    """In any field, in a dict or in a worktree. So a new kind of step need not list its own."""
+    """Yield the references in a step's fields, including those in a dict or a worktree.
+
+    All fields are searched, so a new kind of step need not list its own.
+    """
     for field, value in vars(step).items():
-        if (kind := type(value)) is From:  # For a model, `isinstance` is several times slower.
+        kind = type(value)
+        if kind is From:  # For a model, `isinstance` is several times slower.
             yield ReferenceUse.of(field, value)
         elif kind is dict or kind is Worktree:
             for name, part in dict(value).items():
@@ -86,10 +98,14 @@ def _references(step: Step) -> Iterator[ReferenceUse]:
 
 
 ABSENT = object()
+"""Stands for a missing value, since None is a value that JSON can hold."""
 
 
 def look_up(field: str, source: From, values: Mapping[str, Any]) -> Any:
-    """The value; or `ABSENT`, if there is none and the step can do without."""
+    """Return a reference's value, or `ABSENT` if an optional reference has none.
+
+    Raise `StepFailureError` if a required value is missing. `field` names the option in that error.
+    """
     try:
         return ValuePath.of(source.reference).find(values)
     except LookupError as missing:
@@ -100,10 +116,11 @@ def look_up(field: str, source: From, values: Mapping[str, Any]) -> Any:
 
 
 def resolve_text(field: str, given: str | From | None, values: Mapping[str, Any]) -> str | None:
-    """A field that is text or a reference. What is not a string comes as JSON."""
+    """Return the text of an option that is text or a reference. Other values become JSON."""
     if not isinstance(given, From):
         return given
-    if (value := look_up(field, given, values)) is ABSENT:
+    value = look_up(field, given, values)
+    if value is ABSENT:
         return None
     return jsontext.clean(value) if isinstance(value, str) else jsontext.dump(value)
 
@@ -114,7 +131,11 @@ _CHANGES_CONTEXT = re.compile(r"#\s*(each|with)\s")
 
 
 def paths_read(step: Step) -> Iterator[ValuePath]:
-    """Yield what the step's references and its template point at. A body's steps are not asked."""
+    """Yield the values that a step's references and template read, without its body's steps.
+
+    A fork uses this to tell whether a changed input affects the step. In doubt, a value counts as
+    read.
+    """
     yield from (use.target for use in reference_uses(step))
     match step:
         case PromptStep(prompt=str(text)) | AgentStep(task=str(text)) | AskStep(message=str(text)):
@@ -128,7 +149,7 @@ def _paths_in_template(template: str) -> Iterator[ValuePath]:
 
     The Handlebars library reports only top-level names, so it cannot tell `input.a` from `input.b`.
     """
-    open_blocks: list[bool] = []  # For each, whether `this` means something of its own inside.
+    open_blocks: list[bool] = []  # For each open block, whether it changes what `this` means.
     for tag in _TAG.findall(template):
         if tag.startswith("!"):
             continue
@@ -150,7 +171,8 @@ def _paths_of_expression(path: str, this_is_root: bool) -> Iterator[ValuePath]:
         if this_is_root or path.startswith(("..", "@root")):
             yield from (ValuePath(INPUT), ValuePath(ITEM))
         return
-    name, fields = parts[0].strip("[]"), []
+    name = parts[0].strip("[]")
+    fields = []
     for part in parts[1:]:
         if part == "length" or part.startswith("["):
             break

@@ -1,4 +1,8 @@
-"""TODO: what this module holds."""
+"""Renders and checks the templates of prompts, agents' tasks, questions and triggers.
+
+Templates are strict, unescaped Handlebars. Only the template itself is expanded, so braces in the
+data stay text.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,6 +30,7 @@ from relay_proto.runs.flow import PromptStep
 
 _HANDLEBARS = HandlebarsEnvironment(strict=True, max_output_size=64 * MIB)
 _QUICK_CHARACTERS = 16 * KIB
+"""Templates that are longer than this together are checked in a worker process."""
 
 
 class _JsonObject(dict[str, Any]):
@@ -39,14 +44,16 @@ class _JsonList(list[Any]):
 
 
 _MISSING_KEY_MESSAGE = re.compile(r"(@?)'([^']*)' references missing context key")
-"""As the library says it."""
+"""The Handlebars library's error for a missing value, which Relay rewords."""
 
 
 def json_printable(value: Any) -> Any:
-    """`value`, with objects and lists that print as JSON. A second call copies nothing."""
+    """Return `value` with objects and lists that print as JSON. A second call copies nothing."""
     if type(value) is dict:
         return _JsonObject({key: json_printable(item) for key, item in value.items()})
-    return _JsonList(map(json_printable, value)) if type(value) is list else value
+    if type(value) is list:
+        return _JsonList(map(json_printable, value))
+    return value
 
 
 @cached_by_length(2 * MIB)
@@ -58,7 +65,7 @@ def _compile(template: str) -> Callable[[Any], str]:
 def render_prompt(
     step: PromptStep, values: Mapping[str, Any], correction: str | None = None
 ) -> str:
-    """The prompt, then why the last reply was refused."""
+    """Render a step's prompt. On a retry, `correction` says why the last reply was refused."""
     prompt = render_with_context(step.prompt or "", step.context_from, values)
     if correction:
         prompt += f"\n\nYour last reply was refused. {correction}\nReply again, corrected."
@@ -68,7 +75,7 @@ def render_prompt(
 def render_with_context(
     template: str, context_from: Sequence[str], values: Mapping[str, Any]
 ) -> str:
-    """The context block, then the rendered template."""
+    """Render a template, after a `<context>` block with the handoffs in `context_from`."""
     prompt = render_step_template(template, context_from, values)
     blocks = []
     for name in (entry.removesuffix("?") for entry in context_from):
@@ -82,6 +89,10 @@ def render_with_context(
 def render_step_template(
     template: str, context_from: Sequence[str], values: Mapping[str, Any]
 ) -> str:
+    """Render a template over the input, the item and the handoffs in `context_from`.
+
+    Raise `StepFailureError` if a required value is missing.
+    """
     context = {name: values[name] for name in RESERVED_NAMES if name in values}
     for entry in context_from:
         name = entry.removesuffix("?")
@@ -97,13 +108,13 @@ def render_step_template(
 
 
 def render_template(template: str, context: Mapping[str, Any]) -> str:
-    """A ValueError says why it cannot be."""
+    """Render a template over any values, or raise a `ValueError` that says what is wrong."""
     try:
         return _compile(template)(json_printable(dict(context)))
     except (HandlebarsError, RecursionError) as error:
-        said = str(error).removeprefix("Strict mode: ")
+        problem = str(error).removeprefix("Strict mode: ")
         raise ValueError(
-            _MISSING_KEY_MESSAGE.sub(r"{{\1\2}} has no value: there is no", said)
+            _MISSING_KEY_MESSAGE.sub(r"{{\1\2}} has no value: there is no", problem)
         ) from None
 
 
@@ -111,8 +122,9 @@ def syntax_problem(template: str) -> str | None:
     """Return why a template is wrong whatever its values are, or None if it is not."""
     try:
         _compile(template)
-        if not (problem := next(_tag_problems(template), None)):
-            _names_in(template)
+        problem = next(_tag_problems(template), None)
+        if not problem:
+            _names_in(template)  # This raises for some tags that compile.
             return None
     except (HandlebarsError, RecursionError) as error:
         problem = f"{error}."
@@ -122,7 +134,7 @@ def syntax_problem(template: str) -> str | None:
 
 
 def syntax_faults(templates: Mapping[str, str]) -> list[Fault]:
-    """Return a fault, under its key, for each template with a problem. May raise `Deferred`."""
+    """Return a fault for each template with bad syntax, by its key. May raise `WorkDeferred`."""
     tagged = {path: text for path, text in templates.items() if "{{" in text}
     size = sum(map(len, tagged.values()))
     if size <= _QUICK_CHARACTERS:
@@ -144,7 +156,7 @@ def _missing_value_error(problem: str) -> StepFailureError:
 def template_problems(
     template: str, context_from: Sequence[str], graph: Graph, input_schema: JsonSchema | None
 ) -> Iterator[str]:
-    """What is sure to keep a template from rendering, as far as the schemas tell."""
+    """Yield what is sure to keep a template from rendering, as far as the schemas tell."""
     given = RESERVED_NAMES if nearest_map(graph) else (INPUT,)
     visible = [*given, *(entry.removesuffix("?") for entry in context_from)]
     if problem := syntax_problem(template):
@@ -153,8 +165,9 @@ def template_problems(
     for name in sorted(_names_in(template)):
         if name in visible:
             schemas = schemas_of_value(graph, name, input_schema)
-            found = [_field_problems(template, name, jsontext.dump(s)) for s in schemas]
-            yield from (problem for problem in found[0] if all(found))
+            found = [_field_problems(template, name, jsontext.dump(schema)) for schema in schemas]
+            if all(found):  # A field is wrong only if no possible schema has it.
+                yield from found[0]
         elif name in RESERVED_NAMES:
             yield f"It uses {name!r}, which is there only in the body of a map."
         elif name in known_handoffs(graph):
@@ -174,11 +187,11 @@ def _field_problems(template: str, name: str, schema_text: str) -> list[str]:
     context = {"type": "object", "properties": {name: schema}, "$defs": schema.get("$defs", {})}
     issues = check_template_compatibility(template, context).issues
     problems = []
-    # The library also doubts paths into open schemas, so each doubt is checked again.
-    for doubted in dict.fromkeys(issue.field_path for issue in issues):
-        root, *path = doubted.removeprefix("@root.").split(".")
+    # The library also reports paths into open schemas, so each report is checked again.
+    for reported in dict.fromkeys(issue.field_path for issue in issues):
+        root, *path = reported.removeprefix("@root.").split(".")
         if root == name and (problem := path_problem(schema, path)):
-            problems.append(f"It uses {doubted!r}. {problem}")
+            problems.append(f"It uses {reported!r}. {problem}")
     return problems
 
 
@@ -201,7 +214,7 @@ _LITERAL = re.compile(r"""-?\d+(\.\d+)?|true|false|null|undefined|["'].*""", re.
 
 
 def _tag_problems(template: str) -> Iterator[str]:
-    """Yield a sentence for each tag that is a bare literal, or that misuses a helper."""
+    """Yield a problem for each tag that parses but cannot work, as a constant or a bad helper."""
     for tag in _TAG.finditer(template):
         if tag["body"] is None or tag["mark"] == "/":
             continue
@@ -215,16 +228,16 @@ def _tag_problems(template: str) -> Iterator[str]:
 def _tag_problem(words: list[str], is_block: bool) -> str | None:
     if not words:
         return None
-    head = words[0]
-    if _LITERAL.fullmatch(head):
+    first = words[0]
+    if _LITERAL.fullmatch(first):
         return "is a constant, and names no value."
     called = [word for before, word in pairwise(words) if before == "("]
-    if head != "(" and len(words) > 1:
-        called.insert(0, head)
+    if first != "(" and len(words) > 1:
+        called.insert(0, first)
     for name in called:
         if name not in HELPERS:
             hint = did_you_mean(name, HELPERS) or f" There are {', '.join(HELPERS)}."
             return f"calls {name[:60]!r}, which is no helper.{hint}"
-        if name in BLOCK_HELPERS and not (is_block and name == head):
+        if name in BLOCK_HELPERS and not (is_block and name == first):
             return f"needs a block, as in {{{{#{name} …}}}}…{{{{/{name}}}}}."
     return None

@@ -1,4 +1,4 @@
-"""What the orchestrator counts and logs of each commit."""
+"""What the orchestrator counts and logs of each commit to a run."""
 
 from collections.abc import Sequence
 
@@ -17,25 +17,29 @@ ATTEMPTS = Counter("relay_attempts", "Attempts that spawners have reported.", ["
 
 
 def record_commit(stream: Stream, run: Run, events: Sequence[Event]) -> None:
+    """Count and log the runs and attempts that a commit starts or ends."""
+
     def span() -> TraceContext:
         return root_span(run.started.traceparent, stream.category, stream.id)
 
-    def say(what: str, under: TraceContext, **facts: object) -> None:
-        logger.info(what, stream=stream.key, traceparent=under.traceparent, **facts)
+    def log_event(what: str, context: TraceContext, **facts: object) -> None:
+        logger.info(what, stream=stream.key, traceparent=context.traceparent, **facts)
 
     for event in events:
         match event:
             case RunStarted():
-                say("a run started", span(), flow=event.flow_name)
+                log_event("a run started", span(), flow=event.flow_name)
             case RunEnded():
                 RUNS.labels(event.status).inc()
-                say("a run ended", span(), status=event.status)
+                log_event("a run ended", span(), status=event.status)
             case AttemptLost(step=step):
-                say("an attempt was lost", attempt_span(span(), step, event.attempt), step=step)
+                log_event(
+                    "an attempt was lost", attempt_span(span(), step, event.attempt), step=step
+                )
             case AttemptEnded(step=step):
                 ATTEMPTS.labels(event.status).inc()
-                if not isinstance(run.flow.step(step), AgentStep):  # Its turns have been counted.
+                if not isinstance(run.flow.step(step), AgentStep):  # The spawner counts its turns.
                     count_spend(event.spend)
                 if event.error:
                     attempt = attempt_span(span(), step, event.attempt)
-                    say("an attempt failed", attempt, step=step, code=event.error.code)
+                    log_event("an attempt failed", attempt, step=step, code=event.error.code)

@@ -1,4 +1,7 @@
-"""Finding the work of spawners that have gone."""
+"""Expires the leases of spawners that have gone, and marks their attempts as lost.
+
+The run's rules then queue those steps again.
+"""
 
 import asyncio
 from typing import NoReturn
@@ -18,17 +21,22 @@ LEASES_LOST = Counter("relay_leases_lost", "Leases of spawners that have expired
 
 
 class Rescuer:
+    """The loop that looks for expired leases, and for runs with attempts under them."""
+
     def __init__(self, leases: LeaseStore, bus: Bus, runtime: Runtime) -> None:
-        self._leases, self._bus, self._runtime = leases, bus, runtime
-        self._vigil = LeaseGracePeriod(leases.seconds)
+        self._leases = leases
+        self._bus = bus
+        self._runtime = runtime
+        self._grace_period = LeaseGracePeriod(leases.seconds)
 
     async def run(self) -> NoReturn:
+        """Look for lost work six times in each lease period, for ever."""
         await run_every(self._leases.seconds / 6, self._rescue, "looking for lost work")
 
     async def _rescue(self) -> None:
         # Leases are judged as of this one reading, so a stall after it expires nothing.
         now = await self._leases.now()
-        if self._bus.nats.is_connected and self._vigil.keep(now.timestamp()):
+        if self._bus.nats.is_connected and self._grace_period.keep(now.timestamp()):
             for holder in await self._leases.expire(as_of=now):
                 LEASES_LOST.inc()
                 logger.warning("a lease expired", holder=holder)
@@ -43,5 +51,5 @@ class Rescuer:
         except OUTAGE_ERRORS:
             raise
         except Exception:
-            # Raising would pause the rounds and so break the vigil: no lease would expire again.
+            # Raising would pause this loop and restart the grace period, so no lease would expire.
             logger.exception("lost work could not be rescued", stream=stream.key)

@@ -1,4 +1,4 @@
-"""The orchestrator's process."""
+"""The orchestrator's process: it connects the handlers and the loops, and runs them."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -7,16 +7,15 @@ from typing import Any
 from relay_domain.events.decide import TriggerDecider
 from relay_domain.runs.decide import RunDecider
 from relay_domain.runs.pushed_flows import PushedFlowDecider
-from relay_domain.runs.views import QUERIES, answer_query, requested_version
+from relay_domain.runs.views import QUERIES
 from relay_orchestrator.dispatcher import AttemptDispatcher
-from relay_orchestrator.handlers import CommandHandlers, Flows
+from relay_orchestrator.handlers import CommandHandlers
 from relay_orchestrator.rescuer import Rescuer
 from relay_orchestrator.subscriber import EventSubscriber, WaitTimeouts
 from relay_orchestrator.triggers import TriggerExecutor, TriggerMatcher
 from relay_orchestrator.waits import WaitMatcher
 from relay_platform.bus import commits
 from relay_platform.log.runtime import Runtime
-from relay_platform.log.stores import EncodedAnswer
 from relay_platform.log.subscribers import Subscription
 from relay_platform.log.timers import Timers
 from relay_platform.postgres.leases import LeaseStore
@@ -39,10 +38,10 @@ from relay_proto.runs.commands import (
     RunCommand,
     StartRun,
 )
-from relay_proto.runs.values import RUN, run_stream
-from relay_proto.streams import Command, Event, Origin, Stream
+from relay_proto.runs.values import RUN
+from relay_proto.streams import Command, Event, Stream
 
-COMMANDS: list[type[RunCommand[Any]]] = [
+RUN_COMMANDS: list[type[RunCommand[Any]]] = [
     StartRun,
     CancelRun,
     ResumeRun,
@@ -54,11 +53,13 @@ COMMANDS: list[type[RunCommand[Any]]] = [
 
 
 def serve() -> None:
+    """Run the orchestrator until it is told to stop."""
     run_service("orchestrator", SecretSettings, _main)
 
 
 async def _main(settings: SecretSettings, platform: Platform) -> None:
-    database, bus = platform.database, platform.bus
+    database = platform.database
+    bus = platform.bus
     dispatcher = AttemptDispatcher(bus)
 
     async def after_commit(
@@ -69,7 +70,7 @@ async def _main(settings: SecretSettings, platform: Platform) -> None:
             if isinstance(command, Wake) and state.has_overdue_waits(datetime.now(UTC)):
                 timeouts.close_soon(stream)
         elif stream.category == TRIGGER and state.waiting:
-            firer.fire_soon(stream)
+            executor.fire_soon(stream)
 
     runtime = Runtime(
         [RunDecider(), TriggerDecider(), PushedFlowDecider()],
@@ -77,41 +78,31 @@ async def _main(settings: SecretSettings, platform: Platform) -> None:
         after_commit,
         deferred_work_on_spawners(bus),
     )
-    firer = TriggerExecutor(platform, runtime, Vault(database, settings.secret_key))
-    flows, desk = Flows(platform, runtime), CommandHandlers(platform, runtime)
-    listeners = Subscription(
+    executor = TriggerExecutor(platform, runtime, Vault(database, settings.secret_key))
+    handlers = CommandHandlers(platform, runtime)
+    subscription = Subscription(
         database,
-        EventSubscriber(WaitMatcher(platform, runtime), TriggerMatcher(platform, runtime, firer)),
+        EventSubscriber(
+            WaitMatcher(platform, runtime), TriggerMatcher(platform, runtime, executor)
+        ),
     )
-    timeouts = WaitTimeouts(listeners, runtime)
-
-    async def execute(origin: Origin, command: RunCommand[Any]) -> EncodedAnswer:
-        return await runtime.execute(origin, command, run_stream(origin.workspace, command.run_id))
-
-    async def ask(origin: Origin, query: RunCommand[Any]) -> EncodedAnswer:
-        stream = run_stream(origin.workspace, query.run_id)
-        return await runtime.read(
-            stream,
-            lambda run: EncodedAnswer.of(answer_query(query, origin.workspace, run)),
-            requested_version(query),
-            origin=origin,
-        )
+    timeouts = WaitTimeouts(subscription, runtime)
 
     await commits.listen(bus, runtime.categories, runtime.on_commit)
-    await commits.listen_to_digest(bus, listeners.on_commit)
-    for command in COMMANDS:
-        await bus.serve(command, execute)
+    await commits.listen_to_digest(bus, subscription.on_commit)
+    for command in RUN_COMMANDS:
+        await bus.serve(command, handlers.execute_on_run)
     for query in QUERIES:
-        await bus.serve(query, ask)
-    await bus.serve(PushFlow, flows.push)
-    await bus.serve(RemoveFlow, flows.remove)
-    await bus.serve(AddTrigger, desk.add)
-    await bus.serve(RemoveTrigger, desk.remove)
-    await bus.serve(ListTriggers, desk.list)
+        await bus.serve(query, handlers.query_run)
+    await bus.serve(PushFlow, handlers.push_flow)
+    await bus.serve(RemoveFlow, handlers.remove_flow)
+    await bus.serve(AddTrigger, handlers.add_trigger)
+    await bus.serve(RemoveTrigger, handlers.remove_trigger)
+    await bus.serve(ListTriggers, handlers.list_triggers)
     rescuer = Rescuer(LeaseStore(database, settings.lease_seconds), bus, runtime)
     await platform.run(
         Timers(database, runtime, RUN, TRIGGER).run(),
         rescuer.run(),
-        listeners.run(),
+        subscription.run(),
         timeouts.run(),
     )

@@ -1,4 +1,8 @@
-"""Starting the runs, and sending the messages, of the firings that wait in line."""
+"""Matches events against triggers, and fires the triggers.
+
+`TriggerMatcher` queues a firing on each trigger that an event matches. `TriggerExecutor` then
+handles each trigger's queue in order, by starting a run or sending a message.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -32,10 +36,12 @@ from relay_proto.streams import Origin, RecordedEvent, Stream, new_id
 from relay_proto.traces import traceparent_or_new
 
 WATCHED_RUNS = 200
-"""So many of a trigger's latest runs are kept though they have ended: a resume counts again."""
+"""How many of a trigger's latest runs are tracked after their end, since a resume counts again."""
 
 
 class _DueFiring(NamedTuple):
+    """The firing that is first in a trigger's queue, with what is needed to carry it out."""
+
     stream: Stream
     spec: TriggerSpec
     matched: TriggerMatched
@@ -43,7 +49,7 @@ class _DueFiring(NamedTuple):
 
     @property
     def id(self) -> str:
-        """Of its run or its message. It is the same at each try, so there is never a second."""
+        """The id of the run or the message. Each try has the same, so there is never a second."""
         return sha256(f"{self.stream.key} {self.matched.cause.key}".encode()).hexdigest()[:16]
 
     def origin(self, id: str | None = None, sealed: str | None = None) -> Origin:
@@ -57,49 +63,58 @@ class _DueFiring(NamedTuple):
 
 
 class TriggerExecutor:
+    """Fires each trigger's queue in order, with one task for each trigger."""
+
     def __init__(self, platform: Platform, runtime: Runtime, vault: Vault) -> None:
-        self._platform, self._runtime, self._vault = platform, runtime, vault
+        self._platform = platform
+        self._runtime = runtime
+        self._vault = vault
         self._tasks = BackgroundTasks()
-        self._asked_again: dict[Stream, bool] = {}
+        self._check_again: dict[Stream, bool] = {}
 
     def fire_soon(self, stream: Stream) -> None:
-        if stream not in self._asked_again:
-            self._tasks.start(self._work_off(stream))
-        self._asked_again[stream] = True
+        """Make sure that a task looks at this trigger's queue again."""
+        if stream not in self._check_again:
+            self._tasks.start(self._drain_queue(stream))
+        self._check_again[stream] = True
 
-    async def _work_off(self, stream: Stream) -> None:
+    async def _drain_queue(self, stream: Stream) -> None:
         try:
             with suppress(*OUTAGE_ERRORS):  # The next wake-up tries again.
-                while self._asked_again[stream]:
-                    self._asked_again[stream] = False
+                while self._check_again[stream]:
+                    self._check_again[stream] = False
                     with suppress(FiringSuperseded):
                         await self._fire_first(stream)
         finally:
-            del self._asked_again[stream]
+            del self._check_again[stream]
 
     async def _fire_first(self, stream: Stream) -> None:
         def first(trigger: Trigger) -> _DueFiring | None:
             matched = trigger.next_firing
-            return (
-                _DueFiring(stream, trigger.spec, matched, list(trigger.unended))
-                if matched
-                else None
-            )
+            if not matched:
+                return None
+            return _DueFiring(stream, trigger.spec, matched, list(trigger.unended))
 
-        if not (due := await self._runtime.read(stream, first, fresh=False)):
+        due = await self._runtime.read(stream, first, fresh=False)
+        if not due:
             return
         try:
-            await (self._start(due) if due.spec.run else self._send(due))
+            if due.spec.run:
+                await self._start_run(due)
+            else:
+                await self._send_message(due)
         except (FiringSuperseded, *OUTAGE_ERRORS):
             raise
         except RelayError as error:
             failed = SettleFiring(outcome=firing_failure(due.matched.cause, error))
             await self._runtime.execute(due.origin(), failed, stream)
 
-    async def _start(self, due: _DueFiring) -> None:
-        """The run and the record of the firing are one append."""
-        spec, cause, workspace = due.spec, due.matched.cause, due.stream.workspace
-        ended = await self._ended(workspace, due.unended)
+    async def _start_run(self, due: _DueFiring) -> None:
+        """Start the run and record the firing in one append, unless `max_concurrent` is reached."""
+        spec = due.spec
+        cause = due.matched.cause
+        workspace = due.stream.workspace
+        ended = await self._ended_runs(workspace, due.unended)
         if spec.max_concurrent and len(due.unended) - len(ended) >= spec.max_concurrent:
             return
         pushed = await find_pushed_flow(self._platform.log, workspace, str(spec.run))
@@ -124,7 +139,7 @@ class TriggerExecutor:
         run = run_stream(workspace, due.id)
         await self._runtime.execute(origin, start, run, also={due.stream: fired})
 
-    async def _send(self, due: _DueFiring) -> None:
+    async def _send_message(self, due: _DueFiring) -> None:
         message = SendMessage(
             message_id=due.id,
             sender=Party.person(f"trigger-{due.spec.name}"),
@@ -135,7 +150,7 @@ class TriggerExecutor:
         fired = SettleFiring(outcome=TriggerFired(cause=due.matched.cause, message_id=due.id))
         await self._runtime.execute(due.origin(), fired, due.stream)
 
-    async def _ended(self, workspace: str, run_ids: list[str]) -> tuple[str, ...]:
+    async def _ended_runs(self, workspace: str, run_ids: list[str]) -> tuple[str, ...]:
         if not run_ids:
             return ()
         keys = [run_stream(workspace, id).key for id in run_ids]
@@ -148,17 +163,22 @@ EffectId = Callable[[RecordedEvent, str], str]
 
 
 class TriggerMatcher:
-    def __init__(self, platform: Platform, runtime: Runtime, firer: TriggerExecutor) -> None:
-        self._platform, self._runtime, self._firer = platform, runtime, firer
+    """Finds the triggers that events match, and queues a firing on each."""
+
+    def __init__(self, platform: Platform, runtime: Runtime, executor: TriggerExecutor) -> None:
+        self._platform = platform
+        self._runtime = runtime
+        self._executor = executor
 
     async def follow(self, batch: Sequence[RecordedEvent], effect_id: EffectId) -> None:
+        """Match a batch of events against the triggers of their workspaces."""
         by_workspace: dict[str, list[RecordedEvent]] = defaultdict(list)
         for event in batch:
             if is_awaitable(event.type):
                 by_workspace[Stream.of(event.stream).workspace].append(event)
-        last_events = (
-            await self._platform.log.last_events_of_open_streams(TRIGGER) if by_workspace else []
-        )
+        if not by_workspace:
+            return
+        last_events = await self._platform.log.last_events_of_open_streams(TRIGGER)
         streams = (Stream.of(last.stream) for last in last_events)
         await asyncio.gather(
             *(
@@ -171,8 +191,9 @@ class TriggerMatcher:
     async def _match(self, stream: Stream, batch: list[RecordedEvent], effect_id: EffectId) -> None:
         trigger: Trigger = await self._runtime.read(stream, copy)
         if trigger.waiting and any(event.type == RunEnded.type for event in batch):
-            self._firer.fire_soon(stream)
-        if not (events := [event for event in batch if listens_to(trigger.spec, event.type)]):
+            self._executor.fire_soon(stream)  # The run may have held a `max_concurrent` slot.
+        events = [event for event in batch if listens_to(trigger.spec, event.type)]
+        if not events:
             return
         [added] = await self._platform.log.read_stream(stream.key, trigger.added_version - 1, 1)
         for recorded in (event for event in events if event.position > added.position):
@@ -180,7 +201,8 @@ class TriggerMatcher:
             if not values_match(trigger.spec.match, event.value):
                 continue
             cause = await self._cause(recorded, event.value)
-            if trigger.spec.name not in cause.triggers:  # Or its own runs would fire it for ever.
+            # A trigger ignores the events of runs that it caused, or it would fire for ever.
+            if trigger.spec.name not in cause.triggers:
                 origin = Origin(
                     id=effect_id(recorded, stream.key),
                     workspace=stream.workspace,
@@ -192,6 +214,7 @@ class TriggerMatcher:
                 await self._runtime.execute(origin, match, stream)
 
     async def _cause(self, recorded: RecordedEvent, event: dict[str, Any]) -> TriggerCause:
+        """Describe an event as a firing's cause, with the chain of triggers that led to it."""
         triggers: tuple[str, ...] = ()
         if Stream.of(recorded.stream).category == RUN:
             for first in await self._platform.log.read_stream(recorded.stream, 0, 1):

@@ -1,6 +1,8 @@
-"""Bringing events to the steps that wait for them.
+"""Offers events to the steps that wait for them.
 
-The table `waits` only narrows the search, and may keep a step that has timed out. The run decides.
+The table `waits` indexes each open wait by a hash of the values that it matches. The table only
+narrows the search, and may still list a step that has timed out. The run's decider has the last
+word.
 """
 
 import asyncio
@@ -24,41 +26,56 @@ from relay_proto.runs.commands import EventOfferResult, OfferEvent
 from relay_proto.runs.events import RunEnded, StepAwaitingEvent
 from relay_proto.streams import Origin, RecordedEvent, Stream, new_id
 
-RUNS_AT_ONCE, OFFERED_AT_ONCE = 100, 10
+RUNS_AT_ONCE = 100
+"""The most runs that are offered events at the same time."""
+OFFERED_AT_ONCE = 10
+"""The most steps of a run that one offer names."""
 
 
 class WaitRow(NamedTuple):
+    """A row of the table `waits`: one step that waits for an event."""
+
     stream: str
     step: str
     type: str
     paths: list[str]
+    """The paths in an event that the step compares."""
     key: str
-    """The same as that of each event that fits it."""
+    """A hash of the values at those paths. Each matching event has the same hash."""
     since: int
     """The position of the run's start."""
     opened: int
+    """The position of the event that opened the wait."""
 
 
 _COLUMNS = ", ".join(WaitRow._fields)
 
 
 class WaitMatcher:
+    """Keeps the table `waits`, and offers each event to the runs whose waits it matches."""
+
     def __init__(self, platform: Platform, runtime: Runtime) -> None:
-        self._platform, self._runtime = platform, runtime
+        self._platform = platform
+        self._runtime = runtime
         self._database = platform.database
-        self._room = asyncio.Semaphore(RUNS_AT_ONCE)
+        self._run_limit = asyncio.Semaphore(RUNS_AT_ONCE)
         self._backlogs = BacklogCache()
 
     async def follow(self, batch: Sequence[RecordedEvent]) -> None:
-        """All of it is safe to repeat."""
-        opened: dict[tuple[str, str], list[WaitRow]] = defaultdict(list)
-        for wait in await self.keep_table(batch):
-            opened[wait.stream, wait.type].append(wait)
-        await asyncio.gather(*(self._look_back(w, batch[0].position) for w in opened.values()))
-        await self._hand_out([event for event in batch if is_awaitable(event.type)])
+        """Handle a batch of the log: look back for its new waits, and then offer its events.
 
-    async def keep_table(self, batch: Sequence[RecordedEvent]) -> list[WaitRow]:
-        """Gives the waits that the batch has opened."""
+        All of this is safe to repeat.
+        """
+        opened: dict[tuple[str, str], list[WaitRow]] = defaultdict(list)
+        for wait in await self.update_table(batch):
+            opened[wait.stream, wait.type].append(wait)
+        await asyncio.gather(
+            *(self._look_back(waits, batch[0].position) for waits in opened.values())
+        )
+        await self._offer_new_events([event for event in batch if is_awaitable(event.type)])
+
+    async def update_table(self, batch: Sequence[RecordedEvent]) -> list[WaitRow]:
+        """Add the batch's new waits to the table and return them. Drop those of ended runs."""
         opening: dict[str, list[RecordedEvent]] = defaultdict(list)
         ended = []
         for recorded in batch:
@@ -82,14 +99,19 @@ class WaitMatcher:
         return waits
 
     async def _look_back(self, waits: list[WaitRow], before: int) -> None:
-        """For waits of one run and one type: the events since the run began."""
+        """Offer the events since a run began to its new waits for one event type."""
         paths = frozenset(tuple(wait.paths) for wait in waits)
-        async with self._room:
+        async with self._run_limit:
             with self._backlogs.borrow(waits[0].since, waits[0].type, paths) as backlog:
-                await self._go_through(backlog, waits, before)
+                await self._offer_backlog(backlog, waits, before)
 
-    async def _go_through(self, backlog: EventBacklog, waits: list[WaitRow], before: int) -> None:
-        stream, event_type, offered = Stream.of(waits[0].stream), waits[0].type, waits[0].since
+    async def _offer_backlog(
+        self, backlog: EventBacklog, waits: list[WaitRow], before: int
+    ) -> None:
+        """Alternate between offering cached events and reading more, until no wait is left."""
+        stream = Stream.of(waits[0].stream)
+        event_type = waits[0].type
+        offered = waits[0].since
         shapes = {(stream.workspace, event_type, paths) for paths in backlog.shapes}
         read = partial(self._platform.log.read_awaitable, stream.workspace, event_type)
 
@@ -104,16 +126,20 @@ class WaitMatcher:
                 events: dict[str, list[RecordedEvent]] = defaultdict(list)
                 for entry in entries:
                     events[entry.wait_key] += await read(entry.position - 1, entry.position + 1)
-                waits, offered = await self._offer(waits, events), entries[-1].position
+                waits = await self._offer(waits, events)
+                offered = entries[-1].position
             elif page := await read(backlog.through, before):
-                keyed = await self._keyed(await self._runtime.read(stream, unused), shapes)
+                keyed = await self._index_by_match_key(
+                    await self._runtime.read(stream, unused), shapes
+                )
                 self._backlogs.make_room(backlog)
                 backlog.extend(keyed, through=page[-1].position)
             else:
                 break
 
-    async def _hand_out(self, batch: Sequence[RecordedEvent]) -> None:
-        if not (kinds := {(Stream.of(event.stream).workspace, event.type) for event in batch}):
+    async def _offer_new_events(self, batch: Sequence[RecordedEvent]) -> None:
+        kinds = {(Stream.of(event.stream).workspace, event.type) for event in batch}
+        if not kinds:
             return
         shapes = await self._database.fetch(
             "SELECT DISTINCT workspace, type, paths FROM waits"
@@ -123,7 +149,9 @@ class WaitMatcher:
             "                   AND NOT finished)",
             *zip(*kinds, strict=True),
         )
-        if not (events := await self._keyed(batch, {(w, t, tuple(p)) for w, t, p in shapes})):
+        wanted = {(workspace, event_type, tuple(paths)) for workspace, event_type, paths in shapes}
+        events = await self._index_by_match_key(batch, wanted)
+        if not events:
             return
         by_run: dict[str, list[WaitRow]] = defaultdict(list)
         query = f"SELECT {_COLUMNS} FROM waits WHERE key = ANY($1) ORDER BY opened"
@@ -131,68 +159,76 @@ class WaitMatcher:
             by_run[row["stream"]].append(WaitRow(*row))
 
         async def offer(waits: list[WaitRow]) -> None:
-            async with self._room:
+            async with self._run_limit:
                 await self._offer(waits, events)
 
         await asyncio.gather(*map(offer, by_run.values()))
 
-    async def _keyed(
+    async def _index_by_match_key(
         self, batch: Sequence[RecordedEvent], shapes: set[tuple[str, str, tuple[str, ...]]]
     ) -> dict[str, list[RecordedEvent]]:
-        """Each event under its key for each set of paths that some wait looks at."""
+        """Group events by their key, once for each set of paths that some wait compares."""
         paths_of: dict[tuple[str, str], list[tuple[str, ...]]] = defaultdict(list)
         for workspace, event_type, paths in shapes:
             paths_of[workspace, event_type].append(paths)
         keyed: dict[str, list[RecordedEvent]] = defaultdict(list)
-        for one in batch:
-            if (kind := (Stream.of(one.stream).workspace, one.type)) in paths_of:
-                event = (await load_cloud_event(self._platform.stores, one)).value
+        for recorded in batch:
+            kind = (Stream.of(recorded.stream).workspace, recorded.type)
+            if kind in paths_of:
+                event = (await load_cloud_event(self._platform.stores, recorded)).value
                 for paths in paths_of[kind]:
                     with suppress(LookupError):
-                        keyed[_match_key(*kind, _matched_values(event, paths))].append(one)
+                        keyed[_match_key(*kind, _matched_values(event, paths))].append(recorded)
         return dict(keyed)
 
     async def _offer(
         self, waits: list[WaitRow], events: Mapping[str, list[RecordedEvent]]
     ) -> list[WaitRow]:
-        """To the waits of one run, the oldest event first. Gives those that still listen."""
-        stream, left = Stream.of(waits[0].stream), {wait.step: wait for wait in waits}
-        lines: dict[str, dict[str, WaitRow]] = defaultdict(dict)
+        """Offer events to one run's waits, the oldest first. Return the waits that stay open."""
+        stream = Stream.of(waits[0].stream)
+        still_open = {wait.step: wait for wait in waits}
+        queues: dict[str, dict[str, WaitRow]] = defaultdict(dict)
         for wait in waits:
-            lines[wait.key][wait.step] = wait
+            queues[wait.key][wait.step] = wait
         offers: dict[RecordedEvent, list[str]] = defaultdict(list)
-        for key in lines:
-            for one in events.get(key, ()):
-                if one.position > waits[0].since:
-                    offers[one].append(key)
-        for one, keys in sorted(offers.items()):
-            while few := _oldest_waits(lines[key] for key in keys):
-                heard = await self._ask(stream, one, few)
-                for step in (over := set(few).difference(heard.unheard)):
-                    del lines[left.pop(step).key][step]
-                if heard.taken or not over:
+        for key in queues:
+            for recorded in events.get(key, ()):
+                if recorded.position > waits[0].since:
+                    offers[recorded].append(key)
+        for recorded, keys in sorted(offers.items()):
+            while steps := _oldest_waits(queues[key] for key in keys):
+                result = await self._offer_event(stream, recorded, steps)
+                closed = set(steps).difference(result.unheard)
+                for step in closed:
+                    del queues[still_open.pop(step).key][step]
+                if result.taken or not closed:
                     break
-        if gone := [wait.step for wait in waits if wait.step not in left]:
+        if gone := [wait.step for wait in waits if wait.step not in still_open]:
             query = "DELETE FROM waits WHERE stream = $1 AND step = ANY($2)"
             await self._database.execute(query, stream.key, gone)
-        return list(left.values())
+        return list(still_open.values())
 
-    async def _ask(self, stream: Stream, one: RecordedEvent, steps: list[str]) -> EventOfferResult:
+    async def _offer_event(
+        self, stream: Stream, recorded: RecordedEvent, steps: list[str]
+    ) -> EventOfferResult:
         offer = OfferEvent(
             run_id=stream.id,
             steps=tuple(steps),
-            key=one.key,
-            received_at=one.time,
-            event=await load_cloud_event(self._platform.stores, one),
+            key=recorded.key,
+            received_at=recorded.time,
+            event=await load_cloud_event(self._platform.stores, recorded),
         )
         origin = Origin(id=new_id(), workspace=stream.workspace, actor="orchestrator")
         answer = await self._runtime.execute(origin, offer, stream)
         return EventOfferResult.model_validate_json(answer.body)
 
 
-def _oldest_waits(lines: Iterable[dict[str, WaitRow]]) -> list[str]:
-    """A few, or each event for a map of like waits would cost as much as the map is long."""
-    heads = [wait for line in lines for wait in islice(line.values(), OFFERED_AT_ONCE)]
+def _oldest_waits(queues: Iterable[dict[str, WaitRow]]) -> list[str]:
+    """Return the few oldest waiting steps.
+
+    Offering an event to every step would make its cost grow with a map of identical waits.
+    """
+    heads = [wait for queue in queues for wait in islice(queue.values(), OFFERED_AT_ONCE)]
     return [wait.step for wait in sorted(heads, key=lambda wait: wait.opened)[:OFFERED_AT_ONCE]]
 
 

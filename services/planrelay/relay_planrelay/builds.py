@@ -1,4 +1,4 @@
-"""Cancelling the runs of `relay planrelay implement` that the owner does not authorize any more."""
+"""Cancels the runs of `relay planrelay implement` that the owner no longer authorizes."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ _LIVE_BUILDS = f"""
 class BuildCanceller(Reactor):
     """Compares each live build with its Relay as it is now, so a repeat changes nothing.
 
-    It also looks when a run starts or is resumed, since that can race with a withdrawal.
+    This also happens when a run starts or is resumed, since that can race with a withdrawal.
     """
 
     name = "builds"
@@ -40,11 +40,11 @@ class BuildCanceller(Reactor):
     async def react(self, events: Sequence[RecordedEvent]) -> None:
         workspaces = list({Stream.of(event.stream).workspace for event in events})
         for key, data in await self._platform.database.fetch(_LIVE_BUILDS, workspaces):
-            if mandate := BuildOrigin.of(RunStarted.model_validate_json(data)):
-                await self._cancel_if_withdrawn(Stream.of(key), mandate)
+            if build := BuildOrigin.of(RunStarted.model_validate_json(data)):
+                await self._cancel_if_withdrawn(Stream.of(key), build)
 
-    async def _cancel_if_withdrawn(self, run: Stream, mandate: BuildOrigin) -> None:
-        relay = relay_stream(run.workspace, mandate.relay_id)
-        if reason := await self._runtime.read(relay, mandate.why_withdrawn):
+    async def _cancel_if_withdrawn(self, run: Stream, build: BuildOrigin) -> None:
+        relay = relay_stream(run.workspace, build.relay_id)
+        if reason := await self._runtime.read(relay, build.why_withdrawn):
             origin = Origin(id=new_id(), workspace=run.workspace, actor="planrelay")
             await self._platform.bus.request(origin, CancelRun(run_id=run.id, reason=reason))

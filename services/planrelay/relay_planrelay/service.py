@@ -1,4 +1,4 @@
-"""The planrelay service's process."""
+"""The planrelay service's process: it connects the handlers and the loops, and runs them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -51,50 +51,54 @@ RELAY_COMMANDS: list[type[commands.RelayCommand[Any]]] = [
 
 
 class PlanRelaySettings(SecretSettings):
+    """The settings of the planrelay service."""
+
     silence_seconds: PositiveFloat = SILENCE_SECONDS
     """After this long a silent seat is reminded, and after as long again its Relay is stalled."""
 
 
 def serve() -> None:
+    """Run the planrelay service until it is told to stop."""
     run_service("planrelay", PlanRelaySettings, _main)
 
 
 async def _main(settings: PlanRelaySettings, platform: Platform) -> None:
     async def after_commit(
-        stream: Stream, state: Any, by: Command[Any], _: Sequence[Event]
+        stream: Stream, state: Any, command: Command[Any], _: Sequence[Event]
     ) -> None:
         if stream.category == AUTOPILOT:
-            pilots.steer_soon(stream)
+            autopilots.act_soon(stream)
 
-    bus, database = platform.bus, platform.database
-    ours = (
+    bus = platform.bus
+    database = platform.database
+    deciders = (
         RelayDecider(settings.silence_seconds),
         AutopilotDecider(),
         PlanDecider(),
         TemplateStoreDecider(),
     )
-    runtime = Runtime([*ours, AgentDecider()], platform.stores, after_commit)
-    desk = CommandHandlers(runtime)
-    pilots = AutopilotLoop(runtime, bus, Vault(database, settings.secret_key), platform.log)
-    await commits.listen(bus, [decider.category for decider in ours], runtime.on_commit)
+    runtime = Runtime([*deciders, AgentDecider()], platform.stores, after_commit)
+    handlers = CommandHandlers(runtime)
+    autopilots = AutopilotLoop(runtime, bus, Vault(database, settings.secret_key), platform.log)
+    await commits.listen(bus, [decider.category for decider in deciders], runtime.on_commit)
     builds = Subscription(database, BuildCanceller(platform, runtime))
     await commits.listen(bus, [RELAY], builds.on_commit)
     for command in RELAY_COMMANDS:
-        await bus.serve(command, desk.to_relay)
-    await bus.serve(commands.CreateRelay, desk.create)
-    await bus.serve(commands.PreflightContract, desk.preflight)
-    await bus.serve(commands.SubmitContract, desk.submit_contract)
-    await bus.serve(StartAutopilot, desk.start_autopilot)
-    await bus.serve(StopAutopilot, desk.stop_autopilot)
-    await bus.serve(SetPlan, desk.set_plan)
-    await bus.serve(GetPlan, desk.get_plan)
-    await bus.serve(SaveTemplate, desk.to_shelf)
-    await bus.serve(SavePreset, desk.to_shelf)
-    await bus.serve(DeleteSaved, desk.to_shelf)
-    await bus.serve(ListTemplates, desk.list_templates)
-    await bus.serve(ListPresets, desk.list_presets)
+        await bus.serve(command, handlers.execute_on_relay)
+    await bus.serve(commands.CreateRelay, handlers.create)
+    await bus.serve(commands.PreflightContract, handlers.preflight)
+    await bus.serve(commands.SubmitContract, handlers.submit_contract)
+    await bus.serve(StartAutopilot, handlers.start_autopilot)
+    await bus.serve(StopAutopilot, handlers.stop_autopilot)
+    await bus.serve(SetPlan, handlers.set_plan)
+    await bus.serve(GetPlan, handlers.get_plan)
+    await bus.serve(SaveTemplate, handlers.execute_on_template_store)
+    await bus.serve(SavePreset, handlers.execute_on_template_store)
+    await bus.serve(DeleteSaved, handlers.execute_on_template_store)
+    await bus.serve(ListTemplates, handlers.list_templates)
+    await bus.serve(ListPresets, handlers.list_presets)
     await platform.run(
         Timers(database, runtime, RELAY).run(),
-        pilots.run(Timers(database, runtime, AUTOPILOT)),
+        autopilots.run(Timers(database, runtime, AUTOPILOT)),
         builds.run(),
     )

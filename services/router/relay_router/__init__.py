@@ -1,1 +1,5 @@
-"""The router: addressing, order, receipts and dead letters."""
+"""The router service, which addresses messages and keeps each recipient's mailbox.
+
+Start with `service`. `handlers` answers commands, and `notices` reacts to the log. The rules are in
+`relay_domain.messages`.
+"""

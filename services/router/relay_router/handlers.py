@@ -1,4 +1,4 @@
-"""Each of the router's commands, as one append."""
+"""The router's handlers for commands and queries about messages, mailboxes and channels."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import Any, TypeVar
 
 from relay_domain.agents.roster import Roster
-from relay_domain.messages import loop_throttle as brake
+from relay_domain.messages import loop_throttle
 from relay_domain.messages.decide import Enqueue, RemoveReader, has_room
 from relay_domain.messages.directory import AddressBook, ChangeMembership, Directory
 from relay_domain.messages.message import Post
@@ -44,24 +44,37 @@ ResultT = TypeVar("ResultT")
 
 
 class CommandHandlers:
-    """An agent may end between its lookup and the append. Its mail is then a dead letter."""
+    """Turns each request on the bus into one append, or one read.
+
+    An agent may end between the lookup of its name and the append. Its message is then a dead
+    letter.
+    """
 
     def __init__(self, runtime: Runtime, blobs: BlobStore) -> None:
-        self._runtime, self._blobs = runtime, blobs
+        self._runtime = runtime
+        self._blobs = blobs
 
     async def send(self, origin: Origin, command: SendMessage) -> EncodedAnswer:
+        """Store a message and its place in each recipient's mailbox, all or nothing."""
         return await self._runtime.unless_repeated(origin, self._send(origin, command))
 
     async def resend(self, origin: Origin, command: ResendDeadLetter) -> EncodedAnswer:
+        """Send a dead letter again, to whoever has its recipient's name now."""
         return await self._runtime.unless_repeated(origin, self._resend(origin, command.letter))
 
     async def forward(self, origin: Origin, command: ForwardMail) -> EncodedAnswer:
-        """Send the messages again, in order. A repeat passes over those that it has sent."""
-        workspace, earlier = origin.workspace, command.earlier_id
+        """Send an ended agent's unanswered and undelivered messages to its successor, in order.
+
+        A repeat skips the messages that were sent already.
+        """
+        workspace = origin.workspace
+        earlier = command.earlier_id
         # The notice of that agent's end may not have closed its mailbox yet.
-        leave = RemoveReader(life=command.earlier_life, for_good="released")
-        await self._runtime.execute(_with_new_id(origin), leave, mailbox_stream(workspace, earlier))
-        undelivered = await self._ask(workspace, earlier, lambda mailbox: [*mailbox.undelivered])
+        close = RemoveReader(incarnation=command.earlier_life, for_good="released")
+        await self._runtime.execute(_with_new_id(origin), close, mailbox_stream(workspace, earlier))
+        undelivered = await self._read_mailbox(
+            workspace, earlier, lambda mailbox: [*mailbox.undelivered]
+        )
         for id in [*command.unanswered, *undelivered]:
             dead = DeadLetterRef(message_id=id, recipient_id=earlier)
             with suppress(IdempotencyConflict):
@@ -69,20 +82,28 @@ class CommandHandlers:
         return EncodedAnswer.of(Done())
 
     async def message(self, workspace: str, message_id: str) -> MessageSent:
+        """Return a stored message, or raise `NotFound`."""
         sent = await self._runtime.read(message_stream(workspace, message_id), lambda sent: sent)
         if isinstance(sent, MessageSent):
             return sent
         raise NotFound(f"There is no message {message_id!r}.")
 
-    async def to_mailbox(self, origin: Origin, command: MailboxCommand[Any]) -> EncodedAnswer:
+    async def execute_on_mailbox(
+        self, origin: Origin, command: MailboxCommand[Any]
+    ) -> EncodedAnswer:
+        """Execute a command on the mailbox that it names."""
         stream = mailbox_stream(origin.workspace, command.party_id)
         return await self._runtime.execute(origin, command, stream)
 
     async def peek(self, origin: Origin, query: PeekMailbox) -> EncodedAnswer:
-        return EncodedAnswer.of(await self._ask(origin.workspace, query.party_id, Mailbox.backlog))
+        """Return a mailbox's backlog, without taking anything."""
+        return EncodedAnswer.of(
+            await self._read_mailbox(origin.workspace, query.party_id, Mailbox.backlog)
+        )
 
     async def set_membership(self, origin: Origin, command: SetMembership) -> EncodedAnswer:
-        book = await self._book(origin.workspace)
+        """Join or leave a channel. Joining creates the channel if it is new."""
+        book = await self._address_book(origin.workspace)
         channel = command.channel if command.joined else book.channel(command.channel)
         member = book.party(command.member)
         change = MembershipChanged(channel=channel, member=member, joined=command.joined)
@@ -90,7 +111,9 @@ class CommandHandlers:
         return await self._runtime.execute(origin, ChangeMembership(change=change), stream)
 
     async def add_person(self, origin: Origin, command: AddPerson) -> EncodedAnswer:
-        if not (await self._book(origin.workspace)).is_new_sender(Party.person(command.name)):
+        """Add a person to the directory, unless the name is there already or is an agent's."""
+        book = await self._address_book(origin.workspace)
+        if not book.is_new_sender(Party.person(command.name)):
             return EncodedAnswer.of(Done())
         return await self._runtime.execute(origin, command, directory_stream(origin.workspace))
 
@@ -98,15 +121,16 @@ class CommandHandlers:
         return await self._runtime.execute(origin, command, directory_stream(origin.workspace))
 
     async def list_channels(self, origin: Origin, query: ListChannels) -> EncodedAnswer:
-        return EncodedAnswer.of((await self._book(origin.workspace)).channel_list())
+        return EncodedAnswer.of((await self._address_book(origin.workspace)).channel_list())
 
     async def _send(self, origin: Origin, command: SendMessage) -> EncodedAnswer:
-        workspace, sender = origin.workspace, command.sender
+        workspace = origin.workspace
+        sender = command.sender
         text = await self._blobs.read(workspace, command.text)
-        book = await self._book(workspace)
-        is_new = book.is_new_sender(sender)
+        book = await self._address_book(workspace)
+        is_new_sender = book.is_new_sender(sender)
         to, recipients = book.resolve(sender, command.to, text.decode())
-        letter = Message(
+        message = Message(
             id=command.message_id,
             sender=sender,
             to=to,
@@ -114,94 +138,112 @@ class CommandHandlers:
             mode=command.mode,
             text=command.text,
         )
-        sent = MessageSent(letter=letter, recipients=tuple(recipients))
-        return await self._post(origin, sent, await self._heard_by(workspace, sender), is_new)
+        sent = MessageSent(letter=message, recipients=tuple(recipients))
+        last_exchanges = await self._last_exchanges(workspace, sender)
+        return await self._post(origin, sent, last_exchanges, is_new_sender)
 
     async def _resend(
         self, origin: Origin, dead: DeadLetterRef, recipient: Party | None = None
     ) -> EncodedAnswer:
-        """By default to whoever has the name now. The new id comes from the old: it goes once."""
+        """Post a copy of a dead letter, by default to whoever has its recipient's name now.
+
+        The copy's id derives from the dead letter, so it is sent only once.
+        """
         first = await self.message(origin.workspace, dead.message_id)
         name = next(party.name for party in first.recipients if party.id == dead.recipient_id)
-        letter = first.letter.model_copy(update={"id": sha256(dead.encode()).hexdigest()[:16]})
-        recipient = recipient or (await self._book(origin.workspace)).party(name)
-        sent = MessageSent(letter=letter, recipients=(recipient,), resends=dead)
+        message = first.letter.model_copy(update={"id": sha256(dead.encode()).hexdigest()[:16]})
+        recipient = recipient or (await self._address_book(origin.workspace)).party(name)
+        sent = MessageSent(letter=message, recipients=(recipient,), resends=dead)
         return await self._post(origin, sent, {})
 
     async def _post(
         self,
         origin: Origin,
         sent: MessageSent,
-        heard: dict[str, brake.LastExchange],
-        is_new: bool = False,
+        last_exchanges: dict[str, loop_throttle.LastExchange],
+        is_new_sender: bool = False,
     ) -> EncodedAnswer:
-        workspace, letter = origin.workspace, sent.letter
+        """Append a message despite some full mailboxes, and say for whom it is held."""
+        workspace = origin.workspace
+        message = sent.letter
         try:
-            answer = await self._append(origin, sent, heard, is_new, full=[])
+            answer = await self._append(origin, sent, last_exchanges, is_new_sender, full=[])
         except LimitExceeded:
-            # One full mailbox must not silence a channel, and a notice has no sender to refuse.
-            fits = partial(has_room, letter=letter)
-            full = [p for p in sent.recipients if not await self._ask(workspace, p.id, fits)]
-            if len(full) == len(sent.recipients) and letter.sender != RELAY_SENDER:
+            # One full mailbox must not block a whole channel, and a notice has no sender to refuse.
+            fits = partial(has_room, message=message)
+            full = [
+                recipient
+                for recipient in sent.recipients
+                if not await self._read_mailbox(workspace, recipient.id, fits)
+            ]
+            if len(full) == len(sent.recipients) and message.sender != RELAY_SENDER:
                 raise
-            answer = await self._append(origin, sent, heard, is_new, full)
+            answer = await self._append(origin, sent, last_exchanges, is_new_sender, full)
         held = [
             party.name
             for party in sent.recipients
-            if party.id in heard
-            and brake.is_over_limit(heard[party.id].exchanges + 1)
-            and await self._ask(workspace, party.id, lambda mailbox: letter.id in mailbox.held)
+            if party.id in last_exchanges
+            and loop_throttle.is_over_limit(last_exchanges[party.id].exchanges + 1)
+            and await self._read_mailbox(
+                workspace, party.id, lambda mailbox: message.id in mailbox.held
+            )
         ]
         if held:
-            told = SendReceipt.model_validate_json(answer.body).model_copy(
-                update={"held": tuple(held)}
-            )
-            return answer._replace(body=told.encode())
+            receipt = SendReceipt.model_validate_json(answer.body)
+            receipt = receipt.model_copy(update={"held": tuple(held)})
+            return answer._replace(body=receipt.encode())
         return answer
 
     async def _append(
         self,
         origin: Origin,
         sent: MessageSent,
-        heard: dict[str, brake.LastExchange],
-        is_new: bool,
+        last_exchanges: dict[str, loop_throttle.LastExchange],
+        is_new_sender: bool,
         full: list[Party],
     ) -> EncodedAnswer:
-        """Store the message and its place in each mailbox. For the `full`, it is a dead letter."""
-        workspace, letter = origin.workspace, sent.letter
+        """Store the message and its place in each mailbox. In `full` ones it is a dead letter."""
+        workspace = origin.workspace
+        message = sent.letter
         also: dict[Stream, Command[Any]] = {
             mailbox_stream(workspace, party.id): Enqueue(
                 recipient=party.name,
-                letter=letter,
-                answers=heard.get(party.id),
+                message=message,
+                answers=last_exchanges.get(party.id),
                 overflows=party in full,
             )
             for party in sent.recipients
         }
-        if is_new:
-            also[directory_stream(workspace)] = AddPerson(name=letter.sender.name)
+        if is_new_sender:
+            also[directory_stream(workspace)] = AddPerson(name=message.sender.name)
         post = Post(sent=sent, failed=tuple(party.name for party in full))
-        stream = message_stream(workspace, letter.id)
+        stream = message_stream(workspace, message.id)
         return await self._runtime.execute(origin, post, stream, also=also)
 
-    async def _heard_by(self, workspace: str, sender: Party) -> dict[str, brake.LastExchange]:
+    async def _last_exchanges(
+        self, workspace: str, sender: Party
+    ) -> dict[str, loop_throttle.LastExchange]:
         if not sender.is_agent:
             return {}
-        return await self._ask(workspace, sender.id, lambda mailbox: dict(mailbox.heard))
+        return await self._read_mailbox(
+            workspace, sender.id, lambda mailbox: dict(mailbox.last_exchanges)
+        )
 
-    async def _ask(self, workspace: str, party: str, ask: Callable[[Mailbox], ResultT]) -> ResultT:
+    async def _read_mailbox(
+        self, workspace: str, party: str, read: Callable[[Mailbox], ResultT]
+    ) -> ResultT:
         stream = mailbox_stream(workspace, party)
-        return await self._runtime.read(stream, lambda mailbox: ask(mailbox or Mailbox()))
+        return await self._runtime.read(stream, lambda mailbox: read(mailbox or Mailbox()))
 
-    async def _book(self, workspace: str) -> AddressBook:
-        roster = await self._runtime.read(roster_stream(workspace), lambda r: r or Roster())
+    async def _address_book(self, workspace: str) -> AddressBook:
+        roster = await self._runtime.read(roster_stream(workspace), lambda state: state or Roster())
         directory = await self._runtime.read(
-            directory_stream(workspace), lambda d: d or Directory()
+            directory_stream(workspace), lambda state: state or Directory()
         )
         return AddressBook(roster, directory)
 
 
 def _with_new_id(origin: Origin) -> Origin:
-    """For one of several commands that a request causes."""
+    """Return the origin for one of several commands that a request causes."""
     id = new_id()
     return origin.model_copy(update={"id": id, "digest": id})

@@ -1,4 +1,8 @@
-"""What follows from the end of an agent's process, a dead letter, and the brake."""
+"""The router's subscriber to the log.
+
+It updates the mailbox of an agent whose process has ended. It also sends notices: to the senders of
+dead letters, and to the user when the loop throttle holds messages.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,56 +36,59 @@ _MAY_HAVE_FAILED = f"""type = '{DeliveryStateChanged.type}' AND position('"faile
 
 
 class NoticeSubscriber(Reactor):
+    """Reacts to ended incarnations, dead letters and the loop throttle. Repeats are safe."""
+
     name = NOTICES_SUBSCRIBER
     condition = f"type IN {tuple(sorted(_EVENT_TYPES))} OR {_MAY_HAVE_FAILED}"
 
-    def __init__(self, runtime: Runtime, post_office: CommandHandlers) -> None:
-        self._runtime, self._post_office = runtime, post_office
+    def __init__(self, runtime: Runtime, handlers: CommandHandlers) -> None:
+        self._runtime = runtime
+        self._handlers = handlers
 
     async def react(self, events: Sequence[RecordedEvent]) -> None:
         for recorded in events:
-            match event := recorded.event():
+            event = recorded.event()
+            match event:
                 case IncarnationEnded():
                     _, agent_id, workspace = Stream.of(recorded.stream)
                     note = event.reason if event.reason == STEP_WAITS_FOR_LIMIT else ""
-                    leave = RemoveReader(
-                        life=event.life, for_good=_FINAL_ENDINGS.get(event.type), note=note
-                    )
+                    for_good = _FINAL_ENDINGS.get(event.type)
+                    command = RemoveReader(incarnation=event.life, for_good=for_good, note=note)
                     mailbox = mailbox_stream(workspace, agent_id)
-                    await self._runtime.execute(self._origin(recorded, agent_id), leave, mailbox)
+                    await self._runtime.execute(self._origin(recorded, agent_id), command, mailbox)
                 case DeliveryStateChanged(state="failed"):
-                    await self._tell_senders(recorded, event)
+                    await self._notify_senders(recorded, event)
                 case LoopThrottleApplied():
                     text = (
                         f"{event.sender} and {event.recipient} have answered each other "
                         f"{event.exchanges} times in a row, so the messages from {event.sender} "
                         f"are held. To let them go on, send {event.recipient} any message."
                     )
-                    await self._tell(recorded, USER, text)
+                    await self._notify(recorded, USER, text)
 
-    async def _tell_senders(self, recorded: RecordedEvent, failed: DeliveryStateChanged) -> None:
+    async def _notify_senders(self, recorded: RecordedEvent, failed: DeliveryStateChanged) -> None:
         workspace = Stream.of(recorded.stream).workspace
         by_sender: dict[Party, list[str]] = {}
         for id in failed.message_ids:
-            sender = (await self._post_office.message(workspace, id)).letter.sender
+            sender = (await self._handlers.message(workspace, id)).letter.sender
             by_sender.setdefault(sender, []).append(id)
         by_sender.pop(RELAY_SENDER, None)
         for sender, ids in by_sender.items():
-            more = f" and {len(ids) - MAX_LISTED_IDS} more" if ids[MAX_LISTED_IDS:] else ""
+            more = f" and {len(ids) - MAX_LISTED_IDS} more" if len(ids) > MAX_LISTED_IDS else ""
             text = (
                 f"Not delivered to {failed.recipient}: {', '.join(ids[:MAX_LISTED_IDS])}{more}. "
                 f"{failed.reason}"
             )
-            # An agent goes by its id, since its name may be another's by now.
-            await self._tell(recorded, sender.id if sender.is_agent else sender.name, text)
+            # Address an agent by its id, since another agent may have its name by now.
+            await self._notify(recorded, sender.id if sender.is_agent else sender.name, text)
 
-    async def _tell(self, recorded: RecordedEvent, to: str, text: str) -> None:
+    async def _notify(self, recorded: RecordedEvent, to: str, text: str) -> None:
         origin = self._origin(recorded, to)
         notice = SendMessage(
             message_id=origin.id[:16], sender=RELAY_SENDER, to=to, text=Content.of(text.encode())
         )
         with suppress(UnknownRecipient, IdempotencyConflict):
-            await self._post_office.send(origin, notice)
+            await self._handlers.send(origin, notice)
 
     def _origin(self, recorded: RecordedEvent, target: str) -> Origin:
         id = self.effect_id(recorded, target)

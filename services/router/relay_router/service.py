@@ -1,4 +1,4 @@
-"""The router's process."""
+"""The router's process: it connects the handlers and the subscriber, and runs them."""
 
 from relay_domain.agents.roster import RosterDecider
 from relay_domain.messages.decide import MailboxDecider
@@ -29,6 +29,7 @@ from relay_router.notices import NoticeSubscriber
 
 
 def serve() -> None:
+    """Run the router until it is told to stop."""
     run_service("router", ServiceSettings, _main)
 
 
@@ -36,20 +37,20 @@ async def _main(settings: ServiceSettings, platform: Platform) -> None:
     bus = platform.bus
     deciders = (MessageDecider(), MailboxDecider(), DirectoryDecider(), RosterDecider())
     runtime = Runtime(deciders, platform.stores)
-    post_office = CommandHandlers(runtime, platform.blobs)
-    notices = Subscription(platform.database, NoticeSubscriber(runtime, post_office))
+    handlers = CommandHandlers(runtime, platform.blobs)
+    notices = Subscription(platform.database, NoticeSubscriber(runtime, handlers))
     await commits.listen(bus, runtime.categories, runtime.on_commit)
     await commits.listen_to_digest(bus, notices.on_commit)
-    await bus.serve(SendMessage, post_office.send)
-    await bus.serve(ResendDeadLetter, post_office.resend)
-    await bus.serve(ForwardMail, post_office.forward)
-    await bus.serve(PeekMailbox, post_office.peek)
-    await bus.serve(TakeMessages, post_office.to_mailbox)
-    await bus.serve(SettleMessages, post_office.to_mailbox)
-    await bus.serve(FetchMessages, post_office.to_mailbox)
-    await bus.serve(ConfirmMessages, post_office.to_mailbox)
-    await bus.serve(SetMembership, post_office.set_membership)
-    await bus.serve(AddPerson, post_office.add_person)
-    await bus.serve(CreateChannel, post_office.create_channel)
-    await bus.serve(ListChannels, post_office.list_channels)
+    await bus.serve(SendMessage, handlers.send)
+    await bus.serve(ResendDeadLetter, handlers.resend)
+    await bus.serve(ForwardMail, handlers.forward)
+    await bus.serve(PeekMailbox, handlers.peek)
+    await bus.serve(TakeMessages, handlers.execute_on_mailbox)
+    await bus.serve(SettleMessages, handlers.execute_on_mailbox)
+    await bus.serve(FetchMessages, handlers.execute_on_mailbox)
+    await bus.serve(ConfirmMessages, handlers.execute_on_mailbox)
+    await bus.serve(SetMembership, handlers.set_membership)
+    await bus.serve(AddPerson, handlers.add_person)
+    await bus.serve(CreateChannel, handlers.create_channel)
+    await bus.serve(ListChannels, handlers.list_channels)
     await platform.run(notices.run())

@@ -1,4 +1,4 @@
-"""What may happen to an agent."""
+"""The agent decider, and the commands that a spawner gives it without using the bus."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -34,40 +34,48 @@ from relay_proto.streams import Command, Done, Event
 
 
 class Admit(AgentCommand[SpawnReceipt]):
-    """For the agent and the roster together, so that a name is never without its agent."""
+    """Create an agent. The roster decides this in the same append, so every name has its agent."""
 
     spawned: AgentSpawned
     started: AgentStarted | None
+    """The first incarnation. None for a guest, whose process Relay does not start."""
 
 
 class StartIncarnation(AgentCommand[Done]):
+    """Record that a crashed agent has a new process."""
+
     started: AgentStarted
 
 
 class ReportIncarnation(AgentCommand[Done]):
-    """Refused once that life has ended, which tells its spawner to end the process."""
+    """Record facts about a running process.
+
+    This is refused once the incarnation has ended, which tells its spawner to end the process.
+    """
 
     life: int
     facts: tuple[SerializeAsAny[Event], ...]
 
 
 class EndIncarnation(AgentCommand[Done]):
-    """For the agent, and for the roster too unless it `restarts`."""
+    """Record that a process has ended. The roster decides this too, unless the agent restarts."""
 
     life: int
     lost_with: str | None = None
-    """The lease whose end is the only sign of this."""
+    """The expired lease, if its expiry is the only sign that the process has ended."""
     exit_code: int | None = None
     reason: str
     screen: str = ""
 
 
 RESEND_AFTER = timedelta(seconds=2)
-"""A stop or a restart is sent right after its commit. This covers a crash in between."""
+"""When a stop or a restart is sent again, in case of a crash right after its commit."""
 LONGEST_BACKOFF_SECONDS = 300
 
 
 class AgentDecider(Decider[AgentState]):
+    """Decides an agent's life cycle: its start, restarts, result, release and end."""
+
     category = AGENT
     state_type = AgentState
 
@@ -106,26 +114,29 @@ class AgentDecider(Decider[AgentState]):
         wake_at = state.restart_at
         if state.releasing or (wake_at and wake_at <= now):
             wake_at = now + RESEND_AFTER
-        keeper = None if state.releasing else state.spawned.keeper
-        holders = tuple(sorted({*filter(None, (state.holder, keeper))}))
+        client_lease = None if state.releasing else state.spawned.keeper
+        holders = tuple(sorted({*filter(None, (state.holder, client_lease))}))
         return StreamSchedule(wake_at, holders, paused=state.spawned.guest)
 
 
 def agent_ended_error(agent: AgentState) -> AgentEnded:
+    """Return the error for a request to an agent that has ended, with its last screen."""
     screen = f" Its last screen:\n{agent.screen}" if agent.screen else ""
     return AgentEnded(f"{agent.name} has ended. {agent.reason or agent.releasing}{screen}")
 
 
-def _require_incarnation(agent: AgentState, life: int) -> None:
-    if agent.life != life or not agent.holder:
+def _require_incarnation(agent: AgentState, number: int) -> None:
+    if agent.life != number or not agent.holder:
         raise AgentEnded(f"That process of {agent.name} has been given up.")
 
 
 def _start_incarnation(agent: AgentState, command: StartIncarnation) -> list[Event]:
-    return [command.started] if agent.restart_at and command.started.life == agent.life + 1 else []
+    is_due = agent.restart_at and command.started.life == agent.life + 1
+    return [command.started] if is_due else []
 
 
 def _end_incarnation(agent: AgentState, command: EndIncarnation, now: datetime) -> list[Event]:
+    """Close what the process left open, and then release, restart or end the agent."""
     _require_incarnation(agent, command.life)
     if command.lost_with not in (None, agent.holder):
         raise IdempotencyConflict(f"{agent.name} has been kept under another lease.")
@@ -138,13 +149,15 @@ def _end_incarnation(agent: AgentState, command: EndIncarnation, now: datetime) 
     facts = command.model_dump(include={"life", "exit_code", "reason", "screen"})
     if agent.releasing:
         return [*events, AgentReleased(**facts | {"reason": agent.releasing})]
-    if (restart := agent.spawned.spec.restart) and agent.restarts_after(command.exit_code):
+    restart = agent.spawned.spec.restart
+    if restart and agent.restarts_after(command.exit_code):
         pause = min(restart.backoff * 2 ** (agent.life - 1), LONGEST_BACKOFF_SECONDS)
         return [*events, AgentCrashed(**facts, restart_at=now + timedelta(seconds=pause))]
     return [*events, AgentExited(**facts)]
 
 
 def _release(agent: AgentState, command: ReleaseAgent) -> list[Event]:
+    """Release the agent at once if it has no process. Otherwise ask its spawner to end that."""
     if not agent.is_live:
         return []
     if agent.holder:

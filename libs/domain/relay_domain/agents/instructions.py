@@ -1,4 +1,4 @@
-"""What Relay tells an agent."""
+"""The text that Relay itself sends to agents: their instructions, and its reminders."""
 
 from relay_proto.agents.events import AgentSpawned
 
@@ -29,14 +29,19 @@ reach the other agent. A message from `relay` wakes you whenever something is du
 
 
 def agent_instructions(spawned: AgentSpawned) -> str:
+    """Return the instructions that an agent starts with."""
     if spawned.seat:
         return _BUILDER
     channels = ", ".join(f"#{channel}" for channel in spawned.spec.channels) or "no channel"
     who = f"You are {spawned.name}, an agent of a team that Relay connects. You are in {channels}."
-    return "\n".join([who, _MESSAGING, *([_RESULT_EXPECTED] if spawned.result_schema else [])])
+    parts = [who, _MESSAGING]
+    if spawned.result_schema:
+        parts.append(_RESULT_EXPECTED)
+    return "\n".join(parts)
 
 
 def result_reminder(has_tools: bool, schema: str) -> str:
+    """Return the reminder for an agent that has gone idle without submitting its result."""
     how = "call `submit_result`" if has_tools else "run `relay result JSON`"
     return (
         f"You have submitted no final result. If your work is done, {how}, with data that fits "
@@ -45,7 +50,7 @@ def result_reminder(has_tools: bool, schema: str) -> str:
 
 
 def limit_reset_notice(unanswered: str | None) -> str:
-    """What an agent is told when its wait for a usage limit is over."""
+    """Return what an agent is told when its wait for a usage limit is over."""
     text = "A usage limit stopped you, and should have reset. If you have work left, go on with it."
     if unanswered:
         text += f" Repeat nothing that is done. This was your last input:\n{unanswered}"

@@ -1,4 +1,8 @@
-"""The rules of a trigger. An event is first matched, which puts it in line, and then fired."""
+"""The trigger decider, and the cron arithmetic of schedules.
+
+A matching event, or a tick of the schedule, is first queued. The orchestrator then fires the queue
+in order, and records each outcome with `SettleFiring`.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -8,7 +12,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 
 from relay_domain.events import payloads
-from relay_domain.events.evolve import _record_firing
+from relay_domain.events.evolve import evolve
 from relay_domain.events.state import Trigger
 from relay_proto import jsontext
 from relay_proto.content import Content
@@ -31,28 +35,34 @@ from relay_proto.streams import Command, Done, Event
 MAX_WAITING = 10_000
 MAX_ERROR_CHARACTERS = 2000
 FIRE_AGAIN_AFTER = timedelta(seconds=2)
-"""A firing follows its match at once. This covers a crash in between, and a cap."""
+"""When a queued firing is tried again, after a crash or while `max_concurrent` holds it."""
 
 
 class FiringSuperseded(RelayError):
     """Another replica has settled that firing, or the trigger is gone."""
 
-    code, status = "OVERTAKEN", 409
+    code = "OVERTAKEN"
+    status = 409
 
 
 class MatchEvent(Command[Done]):
+    """Queue a firing for an event that matches the trigger."""
+
     added_version: int
+    """The version of the trigger that was matched. If it was added anew since, nothing happens."""
     cause: TriggerCause
     event: Content
 
 
 class SettleFiring(Command[Done]):
-    """Of the firing that is first in line."""
+    """Record the outcome of the firing that is first in the queue."""
 
     outcome: TriggerFired | TriggerFailed
 
 
 class TriggerDecider(Decider[Trigger]):
+    """Adds and removes a trigger, queues its firings, and records their outcomes."""
+
     category = TRIGGER
     state_type = Trigger
 
@@ -77,32 +87,20 @@ class TriggerDecider(Decider[Trigger]):
         return []
 
     def evolve(self, state: Trigger | None, event: Event, at: datetime) -> Trigger:
-        version = state.version + 1 if state else 1
-        if isinstance(event, TriggerAdded):
-            return Trigger(event.spec, at, added_version=version, version=version)
-        assert state, "a trigger's first event is TriggerAdded"
-        state.version = version
-        match event:
-            case TriggerScheduled():
-                state.next_at = event.next_at
-            case TriggerMatched():
-                payload = event.payload.detached()
-                state.waiting[event.cause.key] = TriggerMatched(cause=event.cause, payload=payload)
-            case TriggerFired() | TriggerFailed():
-                _record_firing(state, event, at)
-            case TriggerRemoved():
-                state.removed, state.next_at, state.waiting = True, None, {}
-        return state
+        return evolve(state, event, at)
 
     def answer(self, state: Trigger, command: Command[Any], events: Sequence[Event]) -> Model:
         return state.view() if isinstance(command, AddTrigger) else Done()
 
     def schedule(self, state: Trigger, now: datetime) -> StreamSchedule:
-        times = filter(None, (state.next_at, now + FIRE_AGAIN_AFTER if state.waiting else None))
+        times = [state.next_at] if state.next_at else []
+        if state.waiting:
+            times.append(now + FIRE_AGAIN_AFTER)
         return StreamSchedule(min(times, default=None), closed=state.removed, paused=True)
 
 
 def firing_failure(cause: TriggerCause, error: object) -> TriggerFailed:
+    """Return the event for a firing that has failed, with its error cut to a storable size."""
     return TriggerFailed(cause=cause, error=jsontext.clean(str(error))[:MAX_ERROR_CHARACTERS])
 
 
@@ -136,8 +134,9 @@ def _match(trigger: Trigger, cause: TriggerCause, event: Mapping[str, Any]) -> l
 
 
 def _tick(trigger: Trigger, due: datetime, now: datetime) -> list[Event]:
-    """However many ticks a downtime has swallowed, it fires once, for the first of them."""
-    time, name = f"{due:%FT%TZ}", trigger.spec.name
+    """Queue one firing for a due schedule, even if a downtime has covered several ticks."""
+    time = f"{due:%FT%TZ}"
+    name = trigger.spec.name
     cause = TriggerCause(key=f"tick/{time}", type=TICK_TYPE, source=f"/triggers/{name}", id=time)
     event = {"specversion": "1.0", "time": time} | cause.model_dump(
         include={"type", "source", "id"}
@@ -163,15 +162,20 @@ _CRON_ALIASES = {
 
 
 def next_tick(cron: str, zone: str | None, after: datetime) -> datetime | None:
-    """A time of day that the clocks skip is due as they jump, and one that they repeat, once."""
+    """Return when a cron expression is next due after `after`, or None if it never is.
+
+    A time of day that the clocks skip is due as they jump. A time that they repeat is due once.
+    """
     ticks = CronSim(
         _CRON_ALIASES.get(cron.lower(), cron), after.astimezone(ZoneInfo(zone or "UTC"))
     )
     # In the repeated hour, the next tick by the wall clock may have passed already.
-    return next((t for tick in ticks if (t := tick.astimezone(UTC)) > after), None)
+    in_utc = (tick.astimezone(UTC) for tick in ticks)
+    return next((tick for tick in in_utc if tick > after), None)
 
 
 def schedule_faults(cron: str, zone: str | None, now: datetime) -> list[Fault]:
+    """Return what is wrong with a cron expression or its time zone."""
     if zone and zone not in (zones := available_timezones()):
         hint = did_you_mean(zone, zones) or " Give one such as Europe/Paris."
         return [Fault(path="tz", message=f"There is no time zone {zone!r}.{hint}")]

@@ -1,4 +1,4 @@
-"""The gateway's own streams of things that are there or not."""
+"""The deciders of hooks, which take events in, and of webhooks, which send events out."""
 
 from relay_domain.registers import RegisterDecider
 from relay_proto.events.events import HookRemoved, WebhookRemoved
@@ -6,8 +6,14 @@ from relay_proto.events.values import HOOK, WEBHOOK
 
 
 class HookDecider(RegisterDecider):
-    category, removal = HOOK, HookRemoved
+    """Adds or removes one hook. The gateway runs it."""
+
+    category = HOOK
+    removal = HookRemoved
 
 
 class WebhookDecider(RegisterDecider):
-    category, removal = WEBHOOK, WebhookRemoved
+    """Adds or removes one webhook. The gateway runs it."""
+
+    category = WEBHOOK
+    removal = WebhookRemoved

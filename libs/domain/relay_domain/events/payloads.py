@@ -1,4 +1,7 @@
-"""What a trigger makes of an event: a run's input, or a message's text."""
+"""Turns an event into what a trigger sends: a run's input, or a message's text.
+
+This module also has the checks that catch a trigger which could never fire, when it is added.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,14 +19,17 @@ from relay_proto.streams import event_types
 
 
 def listens_to(spec: TriggerSpec, event_type: str) -> bool:
-    """A pattern takes in Relay's own events only if it names them."""
+    """Return whether the trigger's `on` pattern covers an event type.
+
+    A pattern covers Relay's own events only if it starts with their prefix.
+    """
     if not spec.on or event_type.startswith(OWN_TYPE_PREFIX) != spec.on.startswith(OWN_TYPE_PREFIX):
         return False
     return type_matches(spec.on, event_type)
 
 
 def build_payload(spec: TriggerSpec, event: Mapping[str, Any]) -> bytes:
-    """Raises `InvalidRequest`."""
+    """Return the run's input or the message's text for an event, or raise `InvalidRequest`."""
     return _run_input(spec, event) if spec.text is None else _message_text(spec.text, event)
 
 
@@ -51,7 +57,7 @@ def _message_text(template: str, event: Mapping[str, Any]) -> bytes:
 
 
 def type_faults(pattern: str) -> list[Fault]:
-    """A misspelt type of Relay's own would never fire, and never say so."""
+    """Return a fault for a misspelt type of Relay's own, which would silently never fire."""
     if not pattern.startswith(OWN_TYPE_PREFIX):
         return []
     known = sorted(kind for kind in event_types() if is_awaitable(kind))
@@ -61,12 +67,13 @@ def type_faults(pattern: str) -> list[Fault]:
 
 
 def text_faults(template: str) -> list[Fault]:
+    """Return a fault if the template of a trigger's message is invalid."""
     problem = syntax_problem(template)
     return [Fault(path="text", message=problem)] if problem else []
 
 
 def input_faults(spec: TriggerSpec, schema: JsonSchema) -> Iterator[Fault]:
-    """What would fail each firing, with the flow as it is pushed now."""
+    """Yield what would fail every firing, given the input schema of the flow as it is now."""
     given = {**dict.fromkeys(spec.values, "values"), **dict.fromkeys(spec.input, "input")}
     for field, place in given.items():
         if problem := path_problem(schema, [field]):

@@ -1,11 +1,16 @@
-"""How a message moves through a mailbox. Whatever may have been typed never goes back."""
+"""The mailbox decider, which moves each message through its delivery states.
+
+A message is `queued`, then `injected` when a spawner takes it, and then `confirmed` or
+`unconfirmed`. A message that cannot be delivered is `failed`, which makes it a dead letter. A
+message that may have been typed is never queued again, so it is never delivered twice.
+"""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from relay_domain.messages import loop_throttle as brake
+from relay_domain.messages import loop_throttle
 from relay_domain.messages.evolve import evolve
 from relay_domain.messages.state import Mailbox, is_from_person
 from relay_proto.agents.values import AgentEndStatus
@@ -32,27 +37,36 @@ from relay_proto.model import Model
 from relay_proto.streams import Command, Done, Event
 
 HEADER_BYTES = 200
-"""What each message adds to a turn besides its text."""
+"""The bytes that each message adds to a turn, besides its text."""
+_IDS_PER_EVENT = 1000
+"""The most message ids in one event, which must stay small."""
 _INTERRUPTED_REASON = "Its process ended while this was being typed."
 
 
 class Enqueue(Command[Done]):
+    """Put a message in one recipient's mailbox."""
+
     recipient: str
-    letter: Message
-    answers: brake.LastExchange | None = None
-    """What the sender last heard from this recipient."""
+    message: Message
+    answers: loop_throttle.LastExchange | None = None
+    """The last message that the sender had from this recipient, for the loop throttle."""
     overflows: bool = False
-    """The mailbox was found full, and the message goes out anyway: store it as a dead letter."""
+    """Whether to store a dead letter, because this mailbox was full and the send goes ahead."""
 
 
 class RemoveReader(Command[Done]):
-    life: int
+    """Record that an incarnation of the mailbox's agent has ended."""
+
+    incarnation: int
     for_good: AgentEndStatus | None
+    """How the agent ended, or None if it will be restarted."""
     note: str = ""
-    """Added to the reason of each dead letter."""
+    """Text that is added to the reason of each dead letter."""
 
 
 class MailboxDecider(Decider[Mailbox]):
+    """Queues a recipient's messages, hands them out in order, and records the receipts."""
+
     category = MAILBOX
     state_type = Mailbox
 
@@ -69,7 +83,7 @@ class MailboxDecider(Decider[Mailbox]):
             case FetchMessages() if state:
                 return _fetch(state, command)
             case ConfirmMessages() if state:
-                return _read(state, command)
+                return _confirm(state, command)
         raise NotFound("That mailbox has never had a message.")
 
     def evolve(self, state: Mailbox | None, event: Event, at: datetime) -> Mailbox:
@@ -78,8 +92,8 @@ class MailboxDecider(Decider[Mailbox]):
     def answer(self, state: Mailbox, command: Command[Any], events: Sequence[Event]) -> Model:
         match command, events:
             case TakeMessages(), [*_, DeliveryStateChanged(state="injected", message_ids=ids)]:
-                letters = tuple(state.injected[id].letter for id in ids)
-                return TakenMessages(letters=letters, left=state.backlog())
+                messages = tuple(state.injected[id].letter for id in ids)
+                return TakenMessages(letters=messages, left=state.backlog())
             case TakeMessages(), _:
                 return TakenMessages(letters=(), left=state.backlog())
             case FetchMessages(), _:
@@ -93,6 +107,7 @@ class MailboxDecider(Decider[Mailbox]):
 def _move_events(
     recipient: str, ids: Iterable[str], state: DeliveryState, reason: str | None = None
 ) -> list[Event]:
+    """Return the event that moves messages to a state, or nothing if there are no messages."""
     moved = DeliveryStateChanged(
         recipient=recipient, message_ids=tuple(ids), state=state, reason=reason
     )
@@ -107,74 +122,81 @@ def _full_reason(name: str) -> str:
     return f"The mailbox of {name} is at {limits().describe('mailbox_messages')}."
 
 
-def has_room(mailbox: Mailbox, letter: Message) -> bool:
-    """Whether the message fits. One that lifts the brake always does, or held mail would stay."""
-    lifts_the_brake = bool(mailbox.held) and is_from_person(letter)
-    return lifts_the_brake or len(mailbox.queued) + len(mailbox.held) < limits().mailbox_messages
+def has_room(mailbox: Mailbox, message: Message) -> bool:
+    """Return whether the mailbox can take the message.
+
+    A message that lifts the loop throttle always fits, or the held messages could never leave.
+    """
+    lifts_throttle = bool(mailbox.held) and is_from_person(message)
+    return lifts_throttle or len(mailbox.queued) + len(mailbox.held) < limits().mailbox_messages
 
 
 def _enqueue(mailbox: Mailbox, command: Enqueue, now: datetime) -> list[Event]:
-    name, letter = command.recipient, command.letter
-    count = brake.exchange_number(command.answers, mailbox.person_spoke_at, now)
-    behind_held = any(mail.letter.sender == letter.sender for mail in mailbox.held.values())
-    mail = MessageQueued(
+    name = command.recipient
+    message = command.message
+    count = loop_throttle.exchange_number(command.answers, mailbox.person_spoke_at, now)
+    behind_held = any(held.letter.sender == message.sender for held in mailbox.held.values())
+    queued = MessageQueued(
         recipient=name,
-        letter=letter,
+        letter=message,
         exchanges=count,
-        not_before=brake.slowed_until(count, now),
-        held=behind_held or brake.is_over_limit(count),
+        not_before=loop_throttle.slowed_until(count, now),
+        held=behind_held or loop_throttle.is_over_limit(count),
     )
     if mailbox.closed_as:
-        return [
-            mail,
-            *_move_events(name, [letter.id], "failed", _ended_reason(name, mailbox.closed_as)),
-        ]
+        reason = _ended_reason(name, mailbox.closed_as)
+        return [queued, *_move_events(name, [message.id], "failed", reason)]
     if command.overflows:
-        return [mail, *_move_events(name, [letter.id], "failed", _full_reason(name))]
-    if not has_room(mailbox, letter):
+        return [queued, *_move_events(name, [message.id], "failed", _full_reason(name))]
+    if not has_room(mailbox, message):
         raise LimitExceeded(
             f"{_full_reason(name)} Nothing was sent. Send it again once {name} has taken its mail."
         )
-    events: list[Event] = [mail]
-    if mailbox.held and is_from_person(letter):
+    events: list[Event] = [queued]
+    if mailbox.held and is_from_person(message):
         events.insert(0, LoopThrottleLifted(message_ids=tuple(mailbox.held)))
-    if mail.held and not behind_held:
+    if queued.held and not behind_held:
         events.append(
-            LoopThrottleApplied(recipient=name, sender=letter.sender.name, exchanges=count - 1)
+            LoopThrottleApplied(recipient=name, sender=message.sender.name, exchanges=count - 1)
         )
     return events
 
 
-def _take(mailbox: Mailbox, life: int, now: datetime) -> list[Event]:
-    if life < mailbox.life:
+def _take(mailbox: Mailbox, incarnation: int, now: datetime) -> list[Event]:
+    """Hand a spawner as many queued messages as fit in one turn, and at least one if any is due."""
+    if incarnation < mailbox.min_incarnation:
         return []
     ids: list[str] = []
     room = limits().turn_bytes
-    for id, mail in mailbox.queued.items():
-        text = mail.letter.text
+    for id, queued in mailbox.queued.items():
+        text = queued.letter.text
         room -= HEADER_BYTES + (text.size or len(text.data))
-        is_slowed = mail.not_before and mail.not_before > now and not mailbox.steering
+        is_slowed = queued.not_before and queued.not_before > now and not mailbox.steering
         if is_slowed or (ids and room < 0):
             break
         ids.append(id)
     if not ids:
         return []
-    # A spawner settles one turn before it takes the next, so these are an earlier life's.
+    # A spawner settles one turn before it takes the next, so these are an earlier incarnation's.
     earlier = _move_events(mailbox.name, mailbox.injected, "unconfirmed", _INTERRUPTED_REASON)
     taken = DeliveryStateChanged(
-        recipient=mailbox.name, message_ids=tuple(ids), state="injected", life=life
+        recipient=mailbox.name, message_ids=tuple(ids), state="injected", life=incarnation
     )
     return [*earlier, taken]
 
 
 def _settle(mailbox: Mailbox, command: SettleMessages) -> list[Event]:
-    name, ids = mailbox.name, command.message_ids
-    under_way = [id for id in ids if id in mailbox.injected and command.life == mailbox.life]
+    """Record a spawner's receipt for the messages that it took."""
+    name = mailbox.name
+    ids = command.message_ids
+    under_way = [
+        id for id in ids if id in mailbox.injected and command.life == mailbox.min_incarnation
+    ]
     match command.receipt:
-        case "confirmed":  # Also late, when its life's end had made it unconfirmed.
-            return _move_events(
-                name, [*under_way, *(i for i in ids if i in mailbox.unconfirmed)], "confirmed"
-            )
+        case "confirmed":
+            # A receipt may come after the incarnation's end has made the message unconfirmed.
+            late = [id for id in ids if id in mailbox.unconfirmed]
+            return _move_events(name, [*under_way, *late], "confirmed")
         case "unconfirmed":
             return _move_events(
                 name, under_way, "unconfirmed", "It was typed, and no sign came back."
@@ -183,16 +205,18 @@ def _settle(mailbox: Mailbox, command: SettleMessages) -> list[Event]:
             return _move_events(name, under_way, "queued")
 
 
-def _read(mailbox: Mailbox, command: ConfirmMessages) -> list[Event]:
+def _confirm(mailbox: Mailbox, command: ConfirmMessages) -> list[Event]:
+    """Confirm the messages that their recipient has read."""
     ids = dict.fromkeys(command.message_ids)
-    waiting = [id for id in ids if id in mailbox.queued]
-    return _move_events(
-        mailbox.name, [*waiting, *(i for i in ids if i in mailbox.unconfirmed)], "confirmed"
-    )
+    queued = [id for id in ids if id in mailbox.queued]
+    unconfirmed = [id for id in ids if id in mailbox.unconfirmed]
+    return _move_events(mailbox.name, [*queued, *unconfirmed], "confirmed")
 
 
 def _fetch(mailbox: Mailbox, command: FetchMessages) -> list[Event]:
-    cursor = command.cursor if command.cursor <= mailbox.version else 0  # Or it was never given.
+    """Confirm the messages that the reader's cursor covers, and hand out more."""
+    # A cursor beyond the version was never handed out, so it confirms nothing.
+    cursor = command.cursor if command.cursor <= mailbox.version else 0
     arrived = [id for id, version in mailbox.fetched.items() if version <= cursor]
     room = max(command.limit - len(mailbox.fetched) + len(arrived), 0)
     return [
@@ -202,13 +226,15 @@ def _fetch(mailbox: Mailbox, command: FetchMessages) -> list[Event]:
 
 
 def _remove_reader(mailbox: Mailbox, command: RemoveReader) -> list[Event]:
-    name, for_good = mailbox.name, command.for_good
-    if mailbox.closed_as or (command.life < mailbox.life and not for_good):
+    """Leave injected messages unconfirmed. If the agent ended for good, fail the rest."""
+    name = mailbox.name
+    for_good = command.for_good
+    if mailbox.closed_as or (command.incarnation < mailbox.min_incarnation and not for_good):
         return []
-    events: list[Event] = [RecipientEnded(life=command.life, for_good=for_good)]
+    events: list[Event] = [RecipientEnded(life=command.incarnation, for_good=for_good)]
     events += _move_events(name, mailbox.injected, "unconfirmed", _INTERRUPTED_REASON)
     undelivered = [*mailbox.queued, *mailbox.held] if for_good else []
     reason = f"{_ended_reason(name, str(for_good))} {command.note}".rstrip()
-    for start in range(0, len(undelivered), 1000):  # Each event must stay small.
-        events += _move_events(name, undelivered[start : start + 1000], "failed", reason)
+    for start in range(0, len(undelivered), _IDS_PER_EVENT):
+        events += _move_events(name, undelivered[start : start + _IDS_PER_EVENT], "failed", reason)
     return events

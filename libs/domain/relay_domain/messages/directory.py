@@ -1,4 +1,8 @@
-"""The people and the channels of a workspace. An agent's first channels are in the roster."""
+"""The directory decider, which holds a workspace's people and channels, and the address book.
+
+The channels that an agent was spawned in are in the roster. `AddressBook` reads both, to tell the
+router whom an address reaches.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -17,18 +21,24 @@ from relay_proto.streams import Command, Done, Event
 
 
 class ChangeMembership(Command[Done]):
+    """Join or leave a channel, for a member whose name the router has resolved."""
+
     change: MembershipChanged
 
 
 @dataclass
 class Directory:
+    """The state of a workspace's directory."""
+
     people: dict[str, Party] = field(default_factory=lambda: {USER: Party.person(USER)})
-    """By their folded names."""
+    """The people and programs, by their case-folded names."""
     channels: dict[str, dict[str, bool]] = field(default_factory=dict)
-    """For each, the ids of those who have joined (True) or left."""
+    """For each channel, the ids of the members who have joined (True) or left (False)."""
 
 
 class DirectoryDecider(Decider[Directory]):
+    """Adds people and channels, and changes memberships. Repeating a change does nothing."""
+
     category = DIRECTORY
     state_type = Directory
 
@@ -61,11 +71,17 @@ _MENTION = re.compile(r"(?<![\w@])@(\w[\w-]{0,63})")
 
 @dataclass(frozen=True)
 class AddressBook:
+    """Resolves names and channels, from a workspace's roster and directory."""
+
     roster: Roster
     directory: Directory
 
     def resolve(self, sender: Party, to: str, text: str) -> tuple[str, list[Party]]:
-        """The address as it is kept, and its recipients. Nobody gets their own post."""
+        """Return the address in its stored form, and its recipients.
+
+        A message to a channel also reaches whoever its text mentions. A message to a channel or to
+        everyone does not reach its sender.
+        """
         if to == EVERYONE:
             parties = [member.party for member in self.roster.live.values()]
         elif to.startswith("#"):
@@ -78,9 +94,13 @@ class AddressBook:
         return to, list({party.id: party for party in parties if party.id != sender.id}.values())
 
     def party(self, name: str) -> Party:
+        """Return the live agent or the person with this name, or raise `UnknownRecipient`."""
         if found := self._find(name.removeprefix("@")):
             return found
-        known = [*self.roster.live_names(), *(p.name for p in self.directory.people.values())]
+        known = [
+            *self.roster.live_names(),
+            *(person.name for person in self.directory.people.values()),
+        ]
         if name in self.roster.ended.values():
             raise UnknownRecipient("That agent has ended. `relay agents` lists the live ones.")
         if self.roster.id_of(name):
@@ -89,13 +109,18 @@ class AddressBook:
         raise UnknownRecipient(f"Nobody here is named {name!r}.{did_you_mean(name, known)}")
 
     def channel(self, name: str) -> str:
-        if (channel := name.removeprefix("#").lower()) not in self._channels():
+        """Return an existing channel's name in its stored form, or raise `UnknownRecipient`."""
+        channel = name.removeprefix("#").lower()
+        if channel not in self._channels():
             offer = did_you_mean(f"#{channel}", (f"#{known}" for known in self._channels()))
             raise UnknownRecipient(f"There is no channel #{channel}. Joining makes one.{offer}")
         return channel
 
     def is_new_sender(self, sender: Party) -> bool:
-        """Whether a person or a program sends for the first time. None may pass for another."""
+        """Return whether a person or a program is not in the directory yet.
+
+        Raise `NameTaken` if the sender uses an agent's name or Relay's.
+        """
         if sender.is_agent or sender == RELAY_SENDER:
             return False
         name = sender.name.casefold()
@@ -104,6 +129,7 @@ class AddressBook:
         return name not in self.directory.people
 
     def channel_list(self) -> ChannelList:
+        """Return every channel with its members."""
         views = [
             ChannelView(name=name, members=[party.name for party in self._members(name)])
             for name in self._channels()
@@ -120,6 +146,9 @@ class AddressBook:
     def _members(self, channel: str) -> list[Party]:
         changes = self.directory.channels.get(channel, {})
         agents = [
-            m.party for id, m in self.roster.live.items() if changes.get(id, channel in m.channels)
+            entry.party
+            for id, entry in self.roster.live.items()
+            if changes.get(id, channel in entry.channels)
         ]
-        return [*agents, *(p for p in self.directory.people.values() if changes.get(p.id))]
+        people = [person for person in self.directory.people.values() if changes.get(person.id)]
+        return [*agents, *people]

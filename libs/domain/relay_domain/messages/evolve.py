@@ -1,4 +1,4 @@
-"""TODO: what this module holds."""
+"""Applies each event to a mailbox's state."""
 
 from datetime import datetime
 
@@ -15,35 +15,43 @@ from relay_proto.streams import Event
 
 
 def evolve(mailbox: Mailbox, event: Event, at: datetime) -> Mailbox:
+    """Apply an event to the mailbox in place, and return the mailbox."""
     mailbox.version += 1
     match event:
         case MessageQueued():
             mailbox.name = event.recipient
-            (mailbox.held if event.held else mailbox.queued)[event.letter.id] = event
+            queue = mailbox.held if event.held else mailbox.queued
+            queue[event.letter.id] = event
             if event.letter.mode == "steer" and not (event.held or event.not_before):
                 mailbox.steering.add(event.letter.id)
             if is_from_person(event.letter):
-                mailbox.person_spoke_at, mailbox.heard = at, {}
+                mailbox.person_spoke_at = at
+                mailbox.last_exchanges = {}
         case LoopThrottleLifted():
             for id in event.message_ids:
                 mailbox.queued[id] = mailbox.held.pop(id).model_copy(update={"exchanges": 0})
         case DeliveryStateChanged(state="queued"):
-            back = {id: mailbox.injected.pop(id) for id in event.message_ids}
-            mailbox.queued = back | mailbox.queued
-            mailbox.steering |= {id for id, mail in back.items() if mail.letter.mode == "steer"}
+            returned = {id: mailbox.injected.pop(id) for id in event.message_ids}
+            mailbox.queued = returned | mailbox.queued
+            mailbox.steering |= {
+                id for id, queued in returned.items() if queued.letter.mode == "steer"
+            }
         case DeliveryStateChanged():
             _advance_deliveries(mailbox, event, at)
         case RecipientEnded():
-            mailbox.life = max(mailbox.life, event.life + 1)
+            mailbox.min_incarnation = max(mailbox.min_incarnation, event.life + 1)
             mailbox.closed_as = event.for_good
     return mailbox
 
 
 def _advance_deliveries(mailbox: Mailbox, event: DeliveryStateChanged, at: datetime) -> None:
-    mailbox.life = event.life or mailbox.life
+    """Move messages to their new delivery state, and forget those that are settled."""
+    mailbox.min_incarnation = event.life or mailbox.min_incarnation
     if event.state == "failed" and mailbox.closed_as:
         mailbox.undelivered += event.message_ids
-    mailbox.heard = {id: h for id, h in mailbox.heard.items() if at - h.at <= EXCHANGE_EXPIRY}
+    mailbox.last_exchanges = {
+        id: last for id, last in mailbox.last_exchanges.items() if at - last.at <= EXCHANGE_EXPIRY
+    }
     for id in event.message_ids:
         mailbox.injected.pop(id, None)
         mailbox.steering.discard(id)
@@ -53,8 +61,10 @@ def _advance_deliveries(mailbox: Mailbox, event: DeliveryStateChanged, at: datet
             mailbox.unconfirmed.add(id)
         if event.reason == FETCHED_REASON:
             mailbox.fetched[id] = mailbox.version
-        mail = mailbox.queued.pop(id, None) or mailbox.held.pop(id, None)
-        if mail and event.state == "injected":
-            mailbox.injected[id] = mail
-        if mail and mail.letter.sender.is_agent:
-            mailbox.heard[mail.letter.sender.id] = LastExchange(exchanges=mail.exchanges, at=at)
+        queued = mailbox.queued.pop(id, None) or mailbox.held.pop(id, None)
+        if queued and event.state == "injected":
+            mailbox.injected[id] = queued
+        if queued and queued.letter.sender.is_agent:
+            mailbox.last_exchanges[queued.letter.sender.id] = LastExchange(
+                exchanges=queued.exchanges, at=at
+            )

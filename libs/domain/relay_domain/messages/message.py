@@ -1,4 +1,4 @@
-"""A message is one event. Its deliveries are in its recipients' mailboxes."""
+"""The message decider. A message's stream is one event, and its deliveries are in mailboxes."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -13,12 +13,16 @@ from relay_proto.streams import Command, Event
 
 
 class Post(Command[SendReceipt]):
+    """Store a message. The router enqueues it for each recipient in the same append."""
+
     sent: MessageSent
     failed: tuple[str, ...] = ()
-    """The recipients whose mailboxes are full."""
+    """The names of the recipients whose mailboxes are full."""
 
 
 class MessageDecider(Decider[MessageSent]):
+    """Stores a message once. The state is the event itself."""
+
     category = MESSAGE
     state_type = MessageSent
 

@@ -1,4 +1,8 @@
-"""One recipient's mail. It keeps only what is not settled, so its cost stays level."""
+"""The state of one recipient's mailbox.
+
+A mailbox keeps only the messages whose delivery is still open, so a command's cost does not grow
+with the mailbox's history.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,26 +15,35 @@ from relay_proto.messages.values import RELAY_SENDER, Message
 
 @dataclass
 class Mailbox:
+    """The open deliveries of one agent or person."""
+
     version: int = 0
     name: str = ""
+    """The recipient's name."""
     queued: dict[str, MessageQueued] = field(default_factory=dict)
-    """In order, by the message's id. Likewise `held` and `injected`."""
+    """The messages that wait to be taken, in order, by id."""
     held: dict[str, MessageQueued] = field(default_factory=dict)
+    """The messages that the loop throttle holds, in order, by id."""
     injected: dict[str, MessageQueued] = field(default_factory=dict)
+    """The messages that a spawner has taken, and has given no receipt for yet."""
     steering: set[str] = field(default_factory=set)
+    """The ids of the queued messages that may interrupt a turn."""
     unconfirmed: set[str] = field(default_factory=set)
+    """The ids of the messages that were handed over with no sign that they arrived."""
     fetched: dict[str, int] = field(default_factory=dict)
-    """Those of them that their reader was handed, and at which version."""
-    life: int = 0
-    """The earliest life of its agent that may still take mail."""
+    """The unconfirmed messages that the recipient fetched, with the version at that time."""
+    min_incarnation: int = 0
+    """The earliest incarnation of the agent that may still take messages."""
     closed_as: str | None = None
+    """How the agent ended, once it has. New messages are then dead letters."""
     undelivered: list[str] = field(default_factory=list)
-    """The messages that failed because its agent has ended, in order."""
-    heard: dict[str, LastExchange] = field(default_factory=dict)
-    """By the id of the agent that sent it."""
+    """The ids of the messages that failed because the agent has ended, in order."""
+    last_exchanges: dict[str, LastExchange] = field(default_factory=dict)
+    """The last message from each other agent, by that agent's id, for the loop throttle."""
     person_spoke_at: datetime | None = None
 
     def backlog(self) -> MailboxBacklog:
+        """Return how many messages wait, and when the next may be taken."""
         first = next(iter(self.queued.values()), None)
         return MailboxBacklog(
             version=self.version,
@@ -41,5 +54,6 @@ class Mailbox:
         )
 
 
-def is_from_person(letter: Message) -> bool:
-    return not letter.sender.is_agent and letter.sender != RELAY_SENDER
+def is_from_person(message: Message) -> bool:
+    """Return whether the sender is a person or a program, and not an agent or Relay itself."""
+    return not message.sender.is_agent and message.sender != RELAY_SENDER

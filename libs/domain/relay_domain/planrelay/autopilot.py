@@ -1,4 +1,8 @@
-"""An autopilot's state. Its stream is apart from its Relay's, and closes whenever it stops."""
+"""The autopilot decider. An autopilot fills a Relay's seats with agents, and wakes them in turn.
+
+Its stream is separate from the Relay's, and is closed whenever the autopilot is stopped.
+`autopilot_actions` chooses what the autopilot does next, and this decider records the results.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -27,7 +31,7 @@ WAKE_INTERVAL = timedelta(seconds=0.5)
 
 
 class RecordFact(Command[Done]):
-    """A fact that was decided on the state at `version`. On any other, it is dropped."""
+    """Append a fact that was decided on the state at `version`. At any other version, drop it."""
 
     version: int
     fact: SerializeAsAny[Event]
@@ -35,23 +39,29 @@ class RecordFact(Command[Done]):
 
 @dataclass
 class Autopilot:
+    """The state of a Relay's autopilot, since it was last started."""
+
     started: AutopilotStarted
     started_at: datetime
     version: int = 0
     state: AutopilotState = "starting"
     earlier_spend: list[Spend] = field(default_factory=list)
+    """The spend before the autopilot was last started."""
     observed: PilotsObserved = field(default_factory=PilotsObserved)
     last_wake: PilotWoken | None = None
     stopping: AutopilotStopping | None = None
 
     @property
     def spend(self) -> list[Spend]:
+        """The spend of all its agents, including those of earlier starts."""
         return sum_by_model([*self.earlier_spend, *self.observed.spend])
 
     def agent_name(self, seat: BuilderSeat) -> str:
+        """Return the name of the agent that the autopilot spawns for a seat."""
         return f"{self.started.pilots[seat].cli}-{seat[-1]}-{self.started.agent_ids[seat][:6]}"
 
     def view(self) -> AutopilotView:
+        """Return the autopilot as callers see it."""
         stop = self.stopping
         return AutopilotView(
             **dict(SpendTotal.of(self.spend)),
@@ -59,11 +69,11 @@ class Autopilot:
             state=self.state,
             pilots={
                 seat: PilotView(
-                    **dict(one),
+                    **dict(pilot),
                     agent=self.agent_name(seat),
                     blocked=self.observed.blocked.get(seat),
                 )
-                for seat, one in self.started.pilots.items()
+                for seat, pilot in self.started.pilots.items()
             },
             stopped_by=stop.cause if stop else None,
             reason=stop.reason if stop else None,
@@ -72,6 +82,8 @@ class Autopilot:
 
 
 class AutopilotDecider(Decider[Autopilot]):
+    """Starts and stops an autopilot, and asks to be woken regularly until it has stopped."""
+
     category = AUTOPILOT
     state_type = Autopilot
 
@@ -94,7 +106,8 @@ class AutopilotDecider(Decider[Autopilot]):
 
     def evolve(self, state: Autopilot | None, event: Event, at: datetime) -> Autopilot:
         if isinstance(event, AutopilotStarted):
-            version, spend = (state.version, state.spend) if state else (0, [])
+            version = state.version if state else 0
+            spend = state.spend if state else []
             state = Autopilot(event, at, version, earlier_spend=spend)
         assert state
         state.version += 1
@@ -106,7 +119,8 @@ class AutopilotDecider(Decider[Autopilot]):
             case PilotsObserved():
                 state.observed = event
             case AutopilotStopping():
-                state.state, state.stopping = "stopping", event
+                state.state = "stopping"
+                state.stopping = event
             case AutopilotStopped():
                 state.state = "stopped"
         return state
@@ -120,6 +134,7 @@ class AutopilotDecider(Decider[Autopilot]):
 
 
 def missing_pilots_error(seats: list[BuilderSeat]) -> InvalidRequest:
+    """Return the error for seats that were given no CLI and folder."""
     faults = [
         Fault(path=seat, message=f"Give one, as in --{seat.replace('_', '-')} claude:../repo.")
         for seat in seats

@@ -1,4 +1,8 @@
-"""An agreed contract as an ordinary flow. All that agents wrote is its input, and stays text."""
+"""Compiles an agreed contract into an ordinary flow, for `relay planrelay implement`.
+
+Each task becomes a prompt step that builds it and a script step that commits it. Everything that
+agents wrote goes into the run's input, so it is never read as a template or a command.
+"""
 
 import re
 from collections.abc import Mapping
@@ -58,7 +62,7 @@ _REPORT_SCHEMA = {
 
 _PRINT_HEAD = 'printf %s "$(git rev-parse HEAD)"'
 _CHECK_SCRIPT = f"git var GIT_AUTHOR_IDENT >/dev/null\n{_PRINT_HEAD}"
-"""Before any cost: a worktree needs a commit to start from, and a commit needs an author."""
+"""Runs before any cost: a worktree needs a commit to start from, and a commit needs an author."""
 
 _COMMIT_SCRIPT = f"""refuse() {{
     printf '%s\\n' "Its report: $REPORT" "$1" >&2
@@ -80,14 +84,16 @@ Changes are counted from the commit before the task, since an agent may have mad
 
 
 class Build(NamedTuple):
+    """A flow that builds a contract, with the input and the id of its run."""
+
     flow: Flow
     input: dict[str, Any]
     run_id: str
-    """The same for the same contract and agents, so that it is paid for once."""
+    """The same for the same contract and agents, so that a build is paid for once."""
 
 
 class BuildOrigin(NamedTuple):
-    """The Relay and the contract that a run builds. It is kept as the flow's version."""
+    """The Relay and the contract that a run builds. It is stored as the flow's version."""
 
     relay_id: str
     short_hash: str
@@ -97,12 +103,12 @@ class BuildOrigin(NamedTuple):
 
     @staticmethod
     def of(started: RunStarted) -> "BuildOrigin | None":
-        """Read it from the start of a run, or of a fork. None if the run is not a build."""
+        """Read the origin from a run's first event. Return None if the run is not a build."""
         found = re.fullmatch("([0-9a-f]+)-([0-9a-f]+)", started.flow_version)
         return BuildOrigin(*found.groups()) if found and started.flow_name == BUILD_FLOW else None
 
     def why_withdrawn(self, relay: Relay | None) -> str | None:
-        """Say why the build may not go on, or return None if it may."""
+        """Return why the build may not go on, or None if it is still authorized."""
         if not relay:  # The flow was started by hand, in another workspace.
             return None
         if relay.status != "agreed":
@@ -115,6 +121,7 @@ class BuildOrigin(NamedTuple):
 
 
 def require_authorized(relay: RelayView) -> None:
+    """Raise `NotAuthorized` unless the owner has authorized `implement`."""
     if not relay.authorizations.implement:
         wait = "" if relay.status == "agreed" else f"It is {relay.status}. Once it is agreed: "
         raise NotAuthorized(
@@ -126,34 +133,42 @@ def require_authorized(relay: RelayView) -> None:
 def compile_build(
     relay: RelayView, contract: Contract, pilots: Mapping[BuilderSeat, Pilot]
 ) -> Build:
+    """Return the flow that builds the contract's tasks, one at a time in each repository."""
     require_authorized(relay)
     tasks = _tasks_in_order(contract, pilots)
     keys = {task.id: _task_key(number, task) for number, task in enumerate(tasks, start=1)}
     seats = sorted({task.agent for task in tasks})
-    trees: dict[BuilderSeat, step.WorktreeFields] = {
+    worktrees: dict[BuilderSeat, step.WorktreeFields] = {
         seat: {"repo": pilots[seat].cwd, "key": relay.builder(seat).repo} for seat in seats
     }
-    mandate = BuildOrigin(relay.id, contract.hash()[:SHORT_HASH_LENGTH])
+    build_origin = BuildOrigin(relay.id, contract.hash()[:SHORT_HASH_LENGTH])
     heads = {seat: f"head_{seat}" for seat in seats}
     checks = {
         f"check-{seat}": step.script(
             run=["sh", "-ec", _CHECK_SCRIPT],
-            worktree=trees[seat],
+            worktree=worktrees[seat],
             output={"handoff": heads[seat], "schema": str},
         )
         for seat in seats
     }
-    steps, last_in, head_in = dict(checks), dict[str, list[str]](), dict[str, str]()
+    steps = dict(checks)
+    last_in: dict[str, list[str]] = {}  # For each repository, its latest commit step.
+    head_in: dict[str, str] = {}  # For each repository, the handoff with its latest commit.
     for task in tasks:
-        key, needed = keys[task.id], [keys[id] for id in dict.fromkeys(task.depends_on)]
-        after = [*last_in.get(task.repo, checks), *(f"commit-{one}" for one in needed)]
+        key = keys[task.id]
+        needed = [keys[id] for id in dict.fromkeys(task.depends_on)]
+        after = [
+            *last_in.get(task.repo, checks),
+            *(f"commit-{needed_key}" for needed_key in needed),
+        ]
         base = head_in.get(task.repo, heads[task.agent])
         steps[f"build-{key}"] = _build_step(
-            key, pilots[task.agent], trees[task.agent], after, needed
+            key, pilots[task.agent], worktrees[task.agent], after, needed
         )
-        steps[f"commit-{key}"] = _commit_step(key, mandate, trees[task.agent], base)
-        last_in[task.repo], head_in[task.repo] = [f"commit-{key}"], f"head_{key}"
-    flow = define_flow(name=BUILD_FLOW, version=str(mandate), steps=steps)
+        steps[f"commit-{key}"] = _commit_step(key, build_origin, worktrees[task.agent], base)
+        last_in[task.repo] = [f"commit-{key}"]
+        head_in[task.repo] = f"head_{key}"
+    flow = define_flow(name=BUILD_FLOW, version=str(build_origin), steps=steps)
     run_input = {
         "contract": export.as_markdown(relay, contract, None),
         "guardrails": relay.guardrails,
@@ -164,14 +179,14 @@ def compile_build(
 
 
 def _build_step(
-    key: str, pilot: Pilot, tree: step.WorktreeFields, after: list[str], needed: list[str]
+    key: str, pilot: Pilot, worktree: step.WorktreeFields, after: list[str], needed: list[str]
 ) -> step.StepDefinition:
     fields = step.PromptFields(
         prompt=_PROMPT.replace("KEY", key),
         provider=pilot.cli,
         permission_mode="edit",
         allow_denials=True,
-        worktree=tree,
+        worktree=worktree,
         depends_on=list(dict.fromkeys(after)),
         context_from=needed,
         output={"handoff": key, "schema": _REPORT_SCHEMA},
@@ -183,16 +198,16 @@ def _build_step(
 
 
 def _commit_step(
-    key: str, mandate: BuildOrigin, tree: step.WorktreeFields, base: str
+    key: str, build_origin: BuildOrigin, worktree: step.WorktreeFields, base: str
 ) -> step.StepDefinition:
-    """The step that commits a task. `base` is the handoff with the commit before the task."""
+    """Return the step that commits a task. `base` is the handoff with the commit before it."""
     return step.script(
         run=["sh", "-ec", _COMMIT_SCRIPT],
         depends_on=[f"build-{key}"],
-        worktree=tree,
+        worktree=worktree,
         env={
             "TITLE": {"from": f"input.tasks.{key}.title"},
-            "TRAILER": f"Relay-Task: {mandate.relay_id} {mandate.short_hash} {key}",
+            "TRAILER": f"Relay-Task: {build_origin.relay_id} {build_origin.short_hash} {key}",
             "DONE": {"from": f"handoff.{key}.done"},
             "REPORT": {"from": f"handoff.{key}.report"},
             "BASE": {"from": f"handoff.{base}"},
@@ -213,5 +228,5 @@ def _tasks_in_order(contract: Contract, pilots: Mapping[BuilderSeat, Pilot]) -> 
 
 
 def _task_key(number: int, task: Task) -> str:
-    """An id may be any text, and a step's name may not."""
+    """Return a name for a task's steps, since a task's id may be any text."""
     return "_".join([f"task{number}", *re.findall("[A-Za-z0-9]+", task.id)])[:40]

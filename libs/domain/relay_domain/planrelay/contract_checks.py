@@ -1,4 +1,7 @@
-"""Every fault of a draft at once. The checks read it raw, so a bad shape hides no other fault."""
+"""Validates a draft of a contract, and reports all its faults at once.
+
+The checks read the draft as raw JSON, so that one part with the wrong shape hides no other fault.
+"""
 
 from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -25,6 +28,10 @@ _FIELDS = [
 def validate_contract(
     draft: JsonObject, setup: RelaySetup, example_faults: Sequence[Fault]
 ) -> Contract:
+    """Return the draft as a contract, or raise `InvalidContract` with every fault.
+
+    `example_faults` are the results of `interface_faults`, which the service runs beforehand.
+    """
     faults = []
     try:
         contract = Contract.model_validate(draft)
@@ -36,7 +43,8 @@ def validate_contract(
     faults += _wrong_dependencies(draft)
     faults += _wrong_coverage(draft, setup, ids)
     faults += _unstorable_examples(draft)
-    if faults := [*faults, *example_faults]:
+    faults += example_faults
+    if faults:
         raise InvalidContract(
             "The contract is not stored. Mend all this, and send it again:", faults
         )
@@ -44,38 +52,47 @@ def validate_contract(
 
 
 def draft_items(draft: JsonObject, kind: str) -> Iterator[tuple[str, JsonObject]]:
-    """Those of a list that are objects, each with its path."""
+    """Yield each object in one of the draft's lists, such as `tasks`, with its path."""
     listed = draft.get(kind)
-    for index, item in enumerate(listed[:MAX_ITEMS] if isinstance(listed, list) else ()):
+    if not isinstance(listed, list):
+        return
+    for index, item in enumerate(listed[:MAX_ITEMS]):
         if isinstance(item, dict):
             yield f"{kind}.{index}", item
 
 
 def _texts(value: object) -> Iterator[tuple[int, str]]:
+    """Yield each string in a list, with its index. Yield nothing for any other value."""
     listed = enumerate(value if isinstance(value, list) else ())
     return ((index, text) for index, text in listed if isinstance(text, str))
 
 
 def _unknown_id_fault(path: str, id: str, what: str, known: Sequence[str]) -> Fault:
-    choices = ", ".join(known[:MAX_LISTED_IDS]) + ", …" * (len(known) > MAX_LISTED_IDS)
+    choices = ", ".join(known[:MAX_LISTED_IDS])
+    if len(known) > MAX_LISTED_IDS:
+        choices += ", …"
     return Fault(
         path=path, message=f"There is no {what} {id[:80]!r}. There are: {choices or 'none'}."
     )
 
 
 def _repeated_ids(draft: JsonObject, paths: dict[str, str]) -> Iterator[Fault]:
-    """It fills `paths` with where each id first stands."""
+    """Yield a fault for each repeated id, and fill `paths` with where each id first appears."""
     for kind in ("decisions", "interfaces", "tasks"):
         for path, item in draft_items(draft, kind):
             id = item.get("id")
-            if isinstance(id, str) and (first := paths.setdefault(id[:200], path)) != path:
+            if not isinstance(id, str):
+                continue
+            first = paths.setdefault(id[:200], path)
+            if first != path:
                 message = f"The id {id[:80]!r} is repeated: {first} has it too. Rename one."
                 yield Fault(path=f"{path}.id", message=message)
 
 
 def _wrong_repos(draft: JsonObject, setup: RelaySetup) -> Iterator[Fault]:
     for path, task in draft_items(draft, "tasks"):
-        if (seat := task.get("agent")) in BUILDERS and isinstance(task.get("repo"), str):
+        seat = task.get("agent", "")
+        if seat in BUILDERS and isinstance(task.get("repo"), str):
             repo = setup.builder(seat).repo
             if task["repo"] != repo:
                 message = f"{seat} works in {repo!r}. Write exactly that, or change the agent."
@@ -107,7 +124,8 @@ def _cycle_in(graph: dict[str, list[str]]) -> list[str]:
 
 
 def _wrong_coverage(draft: JsonObject, setup: RelaySetup, ids: dict[str, str]) -> Iterator[Fault]:
-    coverage = given if isinstance(given := draft.get("coverage"), dict) else {}
+    given = draft.get("coverage")
+    coverage = given if isinstance(given, dict) else {}
     required = {requirement.id: requirement.text for requirement in requirements_of(setup)}
     for id, text in required.items():
         if not coverage.get(id):
@@ -129,15 +147,18 @@ def _unstorable_examples(draft: JsonObject) -> Iterator[Fault]:
             yield Fault(path=f"{path}.example", message="It has a lone surrogate. Take that out.")
 
 
-def interfaces_with_schemas(draft: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    return (
-        one for one in draft_items(draft, "interfaces") if isinstance(one[1].get("schema"), dict)
-    )
+def interfaces_with_schemas(draft: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    """Yield each interface that has a schema, with its path."""
+    for path, interface in draft_items(draft, "interfaces"):
+        if isinstance(interface.get("schema"), dict):
+            yield path, interface
 
 
 def interface_faults(path: str, interface: dict[str, Any]) -> list[Fault]:
+    """Return the faults of an interface's schema and example. May raise `WorkDeferred`."""
     schema = interface["schema"]
-    if (faults := schema_faults({f"{path}.schema": schema})) or "example" not in interface:
+    faults = schema_faults({f"{path}.schema": schema})
+    if faults or "example" not in interface:
         return faults
     faults = value_faults(interface["example"], schema, f"{path}.example")
     if faults and interface["example"] is None:

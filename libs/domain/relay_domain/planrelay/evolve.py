@@ -1,4 +1,4 @@
-"""TODO: what this module holds."""
+"""Applies each event to a Relay's state."""
 
 from datetime import datetime
 
@@ -19,28 +19,34 @@ from relay_proto.streams import Event
 
 
 def evolve(relay: Relay | None, event: Event, at: datetime) -> Relay:
+    """Apply an event to the Relay in place, and return the Relay."""
     if isinstance(event, events.RelayCreated):
         relay = _new_relay(event.setup, at)
     assert relay
-    before = relay.duty
+    duty_before = relay.duty
     relay.version += 1
     if status := STATUS_AFTER.get(type(event)):
-        relay.status, relay.authorizations = status, Authorizations()
-    for change in (
-        _evolve_seats,
-        _evolve_discussion,
-        _evolve_contract,
-        _evolve_oversight,
-        _track_seat_actions,
-        _append_history,
-    ):
-        change(relay, event, at)
-    is_newcomer = isinstance(event, events.SeatTaken) and relay.due_from(event.seat)
-    is_only_obstacle = isinstance(event, events.ConcernRaised) and not relay.duty
-    is_revision = isinstance(event, events.ContractSubmitted)
-    if relay.duty != before or is_newcomer or is_only_obstacle or is_revision:
-        relay.silence = DutyTimer(relay.silence.duty + 1, at)
+        relay.status = status
+        relay.authorizations = Authorizations()
+    _evolve_seats(relay, event, at)
+    _evolve_discussion(relay, event, at)
+    _evolve_contract(relay, event, at)
+    _evolve_oversight(relay, event, at)
+    _track_seat_actions(relay, event)
+    _append_history(relay, event, at)
+    if relay.duty != duty_before or _restarts_duty(relay, event):
+        relay.duty_timer = DutyTimer(relay.duty_timer.duty + 1, at)
     return relay
+
+
+def _restarts_duty(relay: Relay, event: Event) -> bool:
+    """Return whether an event restarts the duty timer, though the duty looks the same."""
+    match event:
+        case events.SeatTaken():  # The seat that must act has a new holder.
+            return relay.due_from(event.seat) is not None
+        case events.ConcernRaised():  # Only concerns stand in the way.
+            return relay.duty is None
+    return isinstance(event, events.ContractSubmitted)
 
 
 def _new_relay(setup: RelaySetup, at: datetime) -> Relay:
@@ -58,13 +64,14 @@ def _evolve_seats(relay: Relay, event: Event, at: datetime) -> None:
             relay.invitations[event.nonce] = event
             relay.seats[event.seat] = SeatState(relay.seats[event.seat].client, event.nonce)
         case events.SeatTaken():
-            if (nonce := relay.seats[event.seat].invitation) and not event.on_autopilot:
+            nonce = relay.seats[event.seat].invitation
+            if nonce and not event.on_autopilot:
                 relay.redeemed.add(nonce)
             relay.seats[event.seat] = SeatState(
                 event.client, None, event.holder, event.on_autopilot
             )
         case events.SeatReminded():
-            relay.silence.reminded_at = at
+            relay.duty_timer.reminded_at = at
         case events.RelayStalled() | events.StallEnded():
             relay.stalled = isinstance(event, events.RelayStalled)
 
@@ -72,7 +79,8 @@ def _evolve_seats(relay: Relay, event: Event, at: datetime) -> None:
 def _evolve_discussion(relay: Relay, event: Event, at: datetime) -> None:
     match event:
         case events.DiscussionOpened():
-            relay.converged_in_a_row, relay.closed_by = 0, None
+            relay.converged_in_a_row = 0
+            relay.closed_by = None
             relay.first_counted_revision = len(relay.revisions)
             _replace_proposal(relay)
         case TurnTaken():
@@ -109,7 +117,7 @@ def _evolve_oversight(relay: Relay, event: Event, at: datetime) -> None:
             relay.authorizations = event.authorizations
 
 
-def _track_seat_actions(relay: Relay, event: Event, at: datetime) -> None:
+def _track_seat_actions(relay: Relay, event: Event) -> None:
     match event:
         case TurnTaken():
             seat = relay.seats[event.seat]
@@ -121,7 +129,7 @@ def _track_seat_actions(relay: Relay, event: Event, at: datetime) -> None:
             seat = relay.seats["moderator"]
         case _:
             return
-    seat.acts = (seat.acts[1], relay.version)
+    seat.last_actions = (seat.last_actions[1], relay.version)
 
 
 def _append_history(relay: Relay, event: Event, at: datetime) -> None:

@@ -1,4 +1,8 @@
-"""A contract as a document of its own, whole or for one repository."""
+"""Exports a contract as JSON or Markdown, whole or for one repository.
+
+Agents wrote the text, so it is escaped for Markdown: code stays code, and nothing becomes a
+heading, a link or HTML.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,12 +20,16 @@ from relay_proto.streams import Stream
 
 
 def export_sources(relay: Relay, stream: Stream) -> tuple[RelayView, Contract]:
-    """What an export is made from: the latest revision, whether or not it is agreed."""
+    """Return the Relay's view and its latest contract, whether or not that is agreed."""
     return views.overview(relay, stream), views.contract(relay, "owner").contract
 
 
 def as_json(relay: RelayView, contract: Contract, repo: str | None) -> dict[str, Any]:
-    """A repository's part has all but the other's tasks. Those that it needs are in `waits_for`."""
+    """Return the contract as JSON data.
+
+    With `repo`, leave out the other repository's tasks, but list those that it needs under
+    `waits_for`.
+    """
     own, awaited = _tasks_of(relay, contract, repo)
     return {
         "relay_id": relay.id,
@@ -37,20 +45,21 @@ def as_json(relay: RelayView, contract: Contract, repo: str | None) -> dict[str,
 
 
 def as_markdown(relay: RelayView, contract: Contract, repo: str | None) -> str:
+    """Return the contract as a Markdown document. With `repo`, list only that side's tasks."""
     own, awaited = _tasks_of(relay, contract, repo)
     decisions = (
         _list_item(
-            _escape_blocks(one.text, f"**{_escape_line(one.id)}**"),
-            *_labelled("Why", one.rationale),
+            _escape_blocks(item.text, f"**{_escape_line(item.id)}**"),
+            *_labelled("Why", item.rationale),
         )
-        for one in contract.decisions
+        for item in contract.decisions
     )
     coverage = (
         _list_item(
-            _escape_blocks(one.text, f"**{one.id}**"),
-            f"Settled by: {_id_list(contract.coverage[one.id])}",
+            _escape_blocks(item.text, f"**{item.id}**"),
+            f"Settled by: {_id_list(contract.coverage[item.id])}",
         )
-        for one in relay.requirements
+        for item in relay.requirements
     )
     blocks = [
         f"# {_escape_line(relay.title)}" + (f": {_escape_line(repo)}" if repo else ""),
@@ -58,7 +67,8 @@ def as_markdown(relay: RelayView, contract: Contract, repo: str | None) -> str:
         *_section("Summary", [_escape_blocks(contract.summary)]),
         *_section("Decisions", decisions),
         *_section(
-            "Interfaces", (block for one in contract.interfaces for block in _interface_blocks(one))
+            "Interfaces",
+            (block for item in contract.interfaces for block in _interface_blocks(item)),
         ),
         *_section("Tasks", (_task_item(relay, task) for task in own)),
         *_section("Waits for", (_task_item(relay, task) for task in awaited)),
@@ -72,7 +82,9 @@ def as_markdown(relay: RelayView, contract: Contract, repo: str | None) -> str:
 def _tasks_of(
     relay: RelayView, contract: Contract, repo: str | None
 ) -> tuple[list[Task], list[Task]]:
-    if repo not in (None, *(repos := [relay.agent_a.repo, relay.agent_b.repo])):
+    """Return a repository's own tasks, and the other tasks that those depend on."""
+    repos = [relay.agent_a.repo, relay.agent_b.repo]
+    if repo is not None and repo not in repos:
         raise NotFound(f"This Relay has no repository {repo!r}.{did_you_mean(str(repo), repos)}")
     own = [task for task in contract.tasks if repo in (None, task.repo)]
     needed = {id for task in own for id in task.depends_on} - {task.id for task in own}
@@ -80,15 +92,15 @@ def _tasks_of(
 
 
 def _status_lines(relay: RelayView) -> Iterator[str]:
-    a, b = (
-        f"{_escape_line(one.name)} ({_escape_line(one.repo)})"
-        for one in (relay.agent_a, relay.agent_b)
+    first, second = (
+        f"{_escape_line(builder.name)} ({_escape_line(builder.repo)})"
+        for builder in (relay.agent_a, relay.agent_b)
     )
     if relay.status == "agreed":
         granted = [flag for flag, is_set in relay.authorizations if is_set]
-        yield f"Agreed by {a} and {b}. Authorized: {', '.join(granted) or 'nothing yet'}."
+        yield f"Agreed by {first} and {second}. Authorized: {', '.join(granted) or 'nothing yet'}."
     else:
-        yield f"**Not agreed.** The Relay between {a} and {b} is `{relay.status}`."
+        yield f"**Not agreed.** The Relay between {first} and {second} is `{relay.status}`."
     yield f"Revision {len(relay.revisions)} of Relay `{relay.id}`: `{relay.revisions[-1].hash}`"
 
 
@@ -101,7 +113,8 @@ def _interface_blocks(interface: Interface) -> Iterator[str]:
     yield f"### {_escape_line(interface.id)}"
     yield from _labelled("Provider", interface.provider)
     yield from _labelled("Consumer", interface.consumer)
-    yield from filter(None, [_escape_blocks(interface.description)])
+    if description := _escape_blocks(interface.description):
+        yield description
     for label, value in (("Schema", interface.json_schema), ("Example", interface.example)):
         if value is not None:
             yield f"{label}:"
@@ -109,14 +122,16 @@ def _interface_blocks(interface: Interface) -> Iterator[str]:
 
 
 def _task_item(relay: RelayView, task: Task) -> str:
+    builder = relay.builder(task.agent).name
     after = f", after {_id_list(task.depends_on)}" if task.depends_on else ""
-    return _list_item(
+    paragraphs = [
         _escape_blocks(task.title, f"**{_escape_line(task.id)}**"),
-        f"By {_escape_line(relay.builder(task.agent).name)} in {_escape_line(task.repo)}{after}.",
-        *filter(
-            None, ["\n".join(_list_item(_escape_blocks(check, "[ ]")) for check in task.acceptance)]
-        ),
-    )
+        f"By {_escape_line(builder)} in {_escape_line(task.repo)}{after}.",
+    ]
+    if task.acceptance:
+        checks = (_list_item(_escape_blocks(check, "[ ]")) for check in task.acceptance)
+        paragraphs.append("\n".join(checks))
+    return _list_item(*paragraphs)
 
 
 def _labelled(label: str, text: str) -> list[str]:
@@ -141,15 +156,16 @@ _INLINE = re.compile(
     r"(?P<code>(?<!`)(?P<ticks>`++).+?(?<!`)(?P=ticks)(?!`))"
     r"|[\\`*\[<~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|^[#>+=|:-]|^\d+[.)](?!\S)"
 )
-"""A span of code, or what ends in a mark to escape. An underscore inside a word is no mark."""
+"""Matches a span of code, or text that ends in a mark to escape, but no `_` inside a word."""
 
 
 def _escape_line(text: str) -> str:
+    """Return any text as one line of Markdown."""
     return _escape_inline(_escape_controls(" ".join(text.split())))
 
 
 def _escape_blocks(text: str, lead: str = "") -> str:
-    """`lead` is Markdown that comes before it, on the same line if it can."""
+    """Return any text as Markdown blocks, after the Markdown `lead`: on its line if possible."""
     body = "\n\n".join(filter(None, _split_blocks(_escape_controls(text))))
     gap = "\n\n" if re.match(r"`{3,}\n", body) else " "
     return f"{lead}{gap}{body}" if lead else body
@@ -161,7 +177,10 @@ def _code_fence(code: str, language: str = "") -> str:
 
 
 def _split_blocks(text: str) -> Iterator[str]:
-    """A fence loses its language, since some, like mermaid, are drawn with links of their own."""
+    """Yield the text's paragraphs and code fences.
+
+    A fence loses its language, since some languages, such as mermaid, are drawn with links.
+    """
     end = 0
     for found in _FENCED.finditer(text):
         yield from _unfenced(text[end : found.start()])
@@ -171,9 +190,13 @@ def _split_blocks(text: str) -> Iterator[str]:
 
 
 def _unfenced(text: str) -> Iterator[str]:
-    """Only a fence keeps indentation. One holds all from the first such paragraph to the last."""
+    """Yield the paragraphs of text that has no fence.
+
+    Only a fence keeps indentation, so one fence holds everything from the first indented paragraph
+    to the last.
+    """
     paragraphs = text.split("\n\n")
-    indented = [n for n, one in enumerate(paragraphs) if _INDENTED.search(one)]
+    indented = [index for index, paragraph in enumerate(paragraphs) if _INDENTED.search(paragraph)]
     first, after = (indented[0], indented[-1] + 1) if indented else (0, 0)
     yield from map(_paragraph, paragraphs[:first])
     if indented:
@@ -182,8 +205,8 @@ def _unfenced(text: str) -> Iterator[str]:
 
 
 def _paragraph(text: str) -> str:
-    """Two spaces keep the end of each line."""
-    return "  \n".join(_escape_inline(one.strip()) for one in text.split("\n") if one.strip())
+    """Escape a paragraph. Two trailing spaces keep each of its line breaks."""
+    return "  \n".join(_escape_inline(line.strip()) for line in text.split("\n") if line.strip())
 
 
 def _escape_inline(text: str) -> str:

@@ -1,4 +1,8 @@
-"""What each participant should do next. No agent's words go into it, so it can be trusted."""
+"""Writes the `next_action` of every answer, which tells a participant what to do next.
+
+No agent's words go into this text, so an agent can trust it. The goals of the discussion's rounds
+are here too.
+"""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -26,35 +30,39 @@ _PERMITS = {
 
 
 Included = Literal["remarks", "contract"] | None
-"""What the answer holds. Its reader is not sent to fetch that again."""
+"""What the answer itself includes, so that its reader is not sent to fetch that again."""
 
 
-def progress(relay: Relay, role: ParticipantRole, shown: Included = None) -> RelayProgress:
+def progress(relay: Relay, role: ParticipantRole, included: Included = None) -> RelayProgress:
+    """Return the Relay's status for a participant, with what the participant should do next."""
     due = relay.due_from(role)
     return RelayProgress(
         status=relay.status,
         turn=relay.next_turn,
         your_turn=due == "turn",
         due=due,
-        next_action=next_action(relay, role, shown),
+        next_action=next_action(relay, role, included),
     )
 
 
-def next_action(relay: Relay, role: ParticipantRole, shown: Included = None) -> str:
-    is_late = relay.due_from(role) and relay.silence.reminded_at
+def next_action(relay: Relay, role: ParticipantRole, included: Included = None) -> str:
+    """Return what the participant should read, and then do."""
+    is_late = relay.due_from(role) and relay.duty_timer.reminded_at
     reminder = ["Reminder: the Relay is waiting for you."] if is_late else []
-    return " ".join([*reminder, *_reading_advice(relay, role, shown), _action_advice(relay, role)])
+    return " ".join(
+        [*reminder, *_reading_advice(relay, role, included), _action_advice(relay, role)]
+    )
 
 
-def _reading_advice(relay: Relay, role: ParticipantRole, shown: Included) -> Iterator[str]:
+def _reading_advice(relay: Relay, role: ParticipantRole, included: Included) -> Iterator[str]:
     if relay.status == "cancelled":
         return
     if ids := ", ".join(relay.maybe_missed_by(role)):
-        if shown == "remarks":
+        if included == "remarks":
             yield f"First read {ids}, under `notes` and `concerns` in this answer."
         else:
             yield f"If you have not read {ids} of `notes` and `concerns`, call get_task (GET task)."
-    if role == "moderator" and relay.proposal and shown != "contract":
+    if role == "moderator" and relay.proposal and included != "contract":
         yield (
             f"If you have not read revision {len(relay.revisions)} of the contract, call "
             "get_contract (GET contract), and check it against the discussion."
@@ -63,9 +71,8 @@ def _reading_advice(relay: Relay, role: ParticipantRole, shown: Included) -> Ite
 
 def _action_advice(relay: Relay, role: ParticipantRole) -> str:
     if due := relay.due_from(role):
-        return {"turn": _turn_advice, "contract": _contract_advice, "review": _review_advice}[due](
-            relay
-        )
+        advise = {"turn": _turn_advice, "contract": _contract_advice, "review": _review_advice}[due]
+        return advise(relay)
     match relay.status:
         case "cancelled":
             return "The owner has cancelled this Relay. Stop, and change nothing."
@@ -80,25 +87,30 @@ def _action_advice(relay: Relay, role: ParticipantRole) -> str:
 
 
 def _turn_advice(relay: Relay) -> str:
-    turn, most = relay.next_turn, relay.setup.max_questions_per_turn
-    stage, last = round_of(turn), relay.round_limit * 2
-    steps = [f"Turn {turn} of {last} is yours, in the round {stage.name}."]
+    turn = relay.next_turn
+    most = relay.setup.max_questions_per_turn
+    current_round = round_of(turn)
+    last = relay.round_limit * 2
+    sentences = [f"Turn {turn} of {last} is yours, in the round {current_round.name}."]
     if relay.turns:
-        steps.append(f"If you have not read turn {turn - 1}, {_wait_call(max(turn - 2, 0))}.")
-    steps += [stage.goal, f'Then call submit_turn (POST turns) with {{"turn": {turn}, "message"}}.']
+        sentences.append(f"If you have not read turn {turn - 1}, {_wait_call(max(turn - 2, 0))}.")
+    sentences += [
+        current_round.goal,
+        f'Then call submit_turn (POST turns) with {{"turn": {turn}, "message"}}.',
+    ]
     if ids := relay.unanswered_by(relay.speaker):
-        steps.append(f'Answer {", ".join(ids)} in "answers": [{{"question_id", "text"}}].')
+        sentences.append(f'Answer {", ".join(ids)} in "answers": [{{"question_id", "text"}}].')
     if turn == last:
-        steps.append("It is the last turn, so a question would get no answer.")
+        sentences.append("It is the last turn, so a question would get no answer.")
+    elif most:
+        sentences.append(f'You may ask up to {most} in "questions": [text].')
     else:
-        steps.append(
-            f'You may ask up to {most} in "questions": [text].' if most else "Ask nothing."
-        )
-    steps.append(
+        sentences.append("Ask nothing.")
+    sentences.append(
         'Add "converged": true only if you have checked the plan against your own code, and have '
         "no question or objection left. Two such turns in a row close the discussion."
     )
-    return " ".join([*steps, *_concern_advice(relay)])
+    return " ".join([*sentences, *_concern_advice(relay)])
 
 
 def _contract_advice(relay: Relay) -> str:
@@ -149,9 +161,8 @@ def _agreed_advice(relay: Relay, role: ParticipantRole) -> str:
     if role not in BUILDERS or _is_on_autopilot(relay, role):
         return "The contract is agreed. Nothing more is due."
     flags = relay.authorizations.model_dump()
-    may, may_not = (
-        [what for f, what in _PERMITS.items() if flags[f] is on] for on in (True, False)
-    )
+    may = [action for flag, action in _PERMITS.items() if flags[flag]]
+    may_not = [action for flag, action in _PERMITS.items() if not flags[flag]]
     if not may:
         return (
             "The contract is agreed, and the owner has authorized nothing yet. Do not change code, "
@@ -167,7 +178,8 @@ def _awaited_text(relay: Relay) -> str:
     if relay.status == "setup":
         absent = [seat for seat in BUILDERS if not relay.seats[seat].holder]
         return f"The discussion opens when both builders have joined. Missing: {', '.join(absent)}."
-    if not (duty := relay.duty):
+    duty = relay.duty
+    if not duty:
         return (
             f"Both builders accept the contract, but {', '.join(relay.open_concerns)} under "
             "`concerns` must be cleared by the moderator or the owner. The author may submit a "
@@ -183,7 +195,9 @@ def _waiting_advice(relay: Relay, role: ParticipantRole) -> str:
     wait = f"To wait, {_wait_call(len(relay.turns), relay.version)}, and again each time it"
     if role in BUILDERS:
         return f"{wait} says to wait. Do not stop before the Relay has an outcome."
-    behind = " If you have not read that far, `after` is your last turn read." * bool(relay.turns)
+    behind = ""
+    if relay.turns:
+        behind = " If you have not read that far, `after` is your last turn read."
     return (
         f"{wait} answers.{behind} To steer, call post_note (POST notes). For a fault that must "
         'block agreement, call raise_concern (POST concerns). Both take {"text"}. Once a concern '
@@ -192,7 +206,10 @@ def _waiting_advice(relay: Relay, role: ParticipantRole) -> str:
 
 
 def _wait_call(after: int, since: int | None = None) -> str:
-    arguments = [f"after={after}", *([] if since is None else [f"since={since}"])]
+    """Describe the call that reads the turns after `after`, as a tool and as a route."""
+    arguments = [f"after={after}"]
+    if since is not None:
+        arguments.append(f"since={since}")
     route = f"GET turns?{'&'.join(arguments)}&until_due=true"
     return f"call wait_for_turn ({route}) with {' and '.join(arguments)}"
 
@@ -233,9 +250,11 @@ _ROUND_GOALS = {
         "the other. Otherwise say exactly what is still missing."
     ),
 }
+"""The rounds in order. Models agree too early, so each goal asks for evidence and objections."""
 
 
 def round_of(turn: int) -> Round:
+    """Return the round of a turn. Rounds beyond the named ones repeat the last goal."""
     number = (turn + 1) // 2
     name = list(_ROUND_GOALS)[min(number, len(_ROUND_GOALS)) - 1]
     return Round(number=number, name=name, goal=_ROUND_GOALS[name])

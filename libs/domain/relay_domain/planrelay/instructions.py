@@ -1,4 +1,7 @@
-"""What the owner pastes into an agent, which needs nothing else to get to an agreement."""
+"""Writes the invitation that an owner pastes into an agent, and a seat's MCP settings.
+
+The invitation is all that an agent needs to get to an agreement.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -92,12 +95,16 @@ def invitation_text(
     url: str,
     clients: Sequence[McpClient],
 ) -> str:
-    seat, client = invited.seat, relay.seats[invited.seat].client
+    """Return the text that tells an agent how to take its seat and what to do there."""
+    seat = invited.seat
+    client = relay.seats[invited.seat].client
     name = jsontext.dump(relay.name_of(seat))
-    known = find_client(client, clients) or UNKNOWN_CLIENT
+    known_client = find_client(client, clients) or UNKNOWN_CLIENT
     if seat == "moderator":
-        role, actions = _MODERATOR.format(name=name), _MODERATOR_ACTIONS
-        route, body = "notes", '{"text": "..."}'
+        role = _MODERATOR.format(name=name)
+        actions = _MODERATOR_ACTIONS
+        route = "notes"
+        body = '{"text": "..."}'
     else:
         other = relay.setup.builder(other_builder(seat))
         role = _BUILDER.format(
@@ -107,7 +114,8 @@ def invitation_text(
             other=jsontext.dump(other.name),
             other_repo=jsontext.dump(other.repo),
         )
-        actions, route = _BUILDER_ACTIONS, "turns"
+        actions = _BUILDER_ACTIONS
+        route = "turns"
         body = '{"turn": 1, "message": "...", "questions": [], "answers": [], "converged": false}'
     return _INVITATION.format(
         title=jsontext.dump(relay.setup.title),
@@ -120,7 +128,7 @@ def invitation_text(
         actions=actions,
         route=route,
         body=body,
-        file=known.project_file,
-        client=known.name,
+        file=known_client.project_file,
+        client=known_client.name,
         config=seat_config(client, url, "TOKEN", clients),
     )

@@ -1,4 +1,8 @@
-"""A workspace's templates and presets. Saving under a name that is there replaces it."""
+"""What a new Relay can start from: saved templates and presets, and built-in starting points.
+
+The decider stores a workspace's templates and presets. Saving under an existing name replaces what
+was saved.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -15,48 +19,54 @@ from relay_proto.planrelay.views import StartingPoint
 from relay_proto.streams import Command, Event
 
 MAX_SAVED = 100
-"""Of each kind."""
+"""The most templates of a workspace, and also the most presets."""
 
 
 @dataclass
 class TemplateStore:
+    """A workspace's templates and presets, by name."""
+
     templates: dict[str, Template] = field(default_factory=dict)
     presets: dict[str, Preset] = field(default_factory=dict)
 
     def saved(self, kind: SavedKind) -> dict[str, Any]:
+        """Return the templates or the presets."""
         return self.templates if kind == "template" else self.presets
 
 
 class TemplateStoreDecider(Decider[TemplateStore]):
+    """Saves and deletes templates and presets."""
+
     category = TEMPLATE_STORE
     state_type = TemplateStore
 
     def decide(
         self, state: TemplateStore | None, command: Command[Any], now: datetime
     ) -> list[Event]:
-        shelf = state or TemplateStore()
+        store = state or TemplateStore()
         if isinstance(command, SaveTemplate):
-            _require_room(shelf.templates, command.template.name, "templates")
+            _require_room(store.templates, command.template.name, "templates")
             return [TemplateSaved(template=command.template)]
         if isinstance(command, SavePreset):
-            _require_room(shelf.presets, command.preset.name, "presets")
+            _require_room(store.presets, command.preset.name, "presets")
             return [PresetSaved(preset=command.preset)]
         assert isinstance(command, DeleteSaved)
-        if command.name not in (saved := shelf.saved(command.kind)):
+        saved = store.saved(command.kind)
+        if command.name not in saved:
             offer = did_you_mean(command.name, saved)
             raise NotFound(f"There is no {command.kind} {command.name!r}.{offer}")
         return [SavedDeleted(kind=command.kind, name=command.name)]
 
     def evolve(self, state: TemplateStore | None, event: Event, at: datetime) -> TemplateStore:
-        shelf = state or TemplateStore()
+        store = state or TemplateStore()
         match event:
             case TemplateSaved():
-                shelf.templates[event.template.name] = event.template
+                store.templates[event.template.name] = event.template
             case PresetSaved():
-                shelf.presets[event.preset.name] = event.preset
+                store.presets[event.preset.name] = event.preset
             case SavedDeleted():
-                del shelf.saved(event.kind)[event.name]
-        return shelf
+                del store.saved(event.kind)[event.name]
+        return store
 
 
 def _require_room(names: Collection[str], name: str, what: str) -> None:
@@ -114,3 +124,4 @@ STARTING_POINTS = [
         "What happens to users who are signed in already?",
     ),
 ]
+"""The built-in choices of "Start from". Each asks what the two sides tend to get wrong."""

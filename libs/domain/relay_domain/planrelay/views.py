@@ -1,4 +1,4 @@
-"""A Relay as each participant sees it."""
+"""Builds the views of a Relay. Each participant sees who wrote what from its own position."""
 
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
@@ -38,12 +38,14 @@ from relay_proto.planrelay.values import (
 from relay_proto.streams import Stream
 
 NOTES_IN_A_TASK = 5
-"""The latest, beside the owner's and those that the reader may have missed."""
+"""How many recent notes a task has, besides the owner's and those possibly missed."""
 
 
 def task(relay: Relay, relay_id: str, role: ParticipantRole) -> TaskView:
-    last, owners = relay.proposal, [id for id, note in relay.notes.items() if note.by == "owner"]
-    kept = {*owners, *list(relay.notes)[-NOTES_IN_A_TASK:], *relay.maybe_missed_by(role)}
+    """Return all that a participant needs in order to act: the answer of `get_task`."""
+    last = relay.proposal
+    owner_notes = [id for id, note in relay.notes.items() if note.by == "owner"]
+    kept = {*owner_notes, *list(relay.notes)[-NOTES_IN_A_TASK:], *relay.maybe_missed_by(role)}
     return TaskView(
         **dict(progress(relay, role, "remarks")),
         **dict(relay.setup) | {"round_limit": relay.round_limit},
@@ -70,24 +72,29 @@ def task(relay: Relay, relay_id: str, role: ParticipantRole) -> TaskView:
 def transcript(
     relay: Relay, role: ParticipantRole, after: int, room: int | None = None
 ) -> RelayTranscript:
-    """With `room`, only as many turns as fit in so many bytes, and at least one."""
+    """Return the turns after `after`, with their notes and concerns.
+
+    With `room`, return only as many turns as fit in that many bytes, and at least one.
+    """
     after = min(after, len(relay.turns))
-    turns, standing = relay.turns[after:], dict(progress(relay, role, "remarks"))
+    turns = relay.turns[after:]
+    status = dict(progress(relay, role, "remarks"))
     if room:
         sizes = accumulate(len(turn.taken.encode()) for turn in turns)
         turns = turns[: max(sum(size <= room for size in sizes), 1)]
-    if (reached := after + len(turns)) < len(relay.turns):
-        standing["next_action"] = f"There is more. Call wait_for_turn again, with after={reached}."
+    reached = after + len(turns)
+    if reached < len(relay.turns):
+        status["next_action"] = f"There is more. Call wait_for_turn again, with after={reached}."
     kept = {*relay.maybe_missed_by(role), *relay.open_concerns}
 
-    def is_told(remark: Note) -> bool:
+    def is_included(remark: Note) -> bool:
         return remark.id in kept or after <= remark.after_turn <= reached
 
     return RelayTranscript(
-        **standing,
+        **status,
         turns=[_turn_view(relay, turn, role) for turn in turns],
-        notes=list(filter(is_told, _notes(relay.notes, role))),
-        concerns=list(filter(is_told, _concerns(relay, role))),
+        notes=list(filter(is_included, _notes(relay.notes, role))),
+        concerns=list(filter(is_included, _concerns(relay, role))),
         after=reached,
         since=relay.version,
         notice=UNTRUSTED_TEXT_NOTICE,
@@ -97,9 +104,10 @@ def transcript(
 def has_news(
     relay: Relay, role: ParticipantRole, after: int, until_due: bool, since: int | None
 ) -> bool:
-    """Whether a long poll answers at once. Autopilot wakes its agents, so they never wait.
+    """Return whether a long poll answers at once.
 
-    `since` is the version that the reader was last told, and covers the gap between two polls.
+    `since` is the version that the reader last saw, which covers the gap between two polls. A seat
+    on autopilot never waits, because the autopilot wakes its agent.
     """
     return bool(
         len(relay.turns) > after
@@ -111,14 +119,18 @@ def has_news(
 
 
 def poll_fingerprint(relay: Relay) -> tuple[object, ...]:
-    """A long poll that is open also answers when these change."""
+    """Return the facts whose change also ends a long poll that is waiting."""
     return relay.status, relay.duty, len(relay.notes), relay.open_concerns, len(relay.revisions)
 
 
 def contract(relay: Relay, role: ParticipantRole, hash: str | None = None) -> ContractView:
-    """The latest revision, or the latest with that hash."""
+    """Return the latest revision of the contract, or the latest with the given hash."""
     wanted = None if hash is None else relay.whole_hash(hash) or hash
-    numbers = [n for n, one in enumerate(relay.revisions, start=1) if wanted in (None, one.hash)]
+    numbers = [
+        number
+        for number, revision in enumerate(relay.revisions, start=1)
+        if wanted in (None, revision.hash)
+    ]
     if not numbers:
         what = NO_SUCH_HASH if hash else "There is no contract yet."
         advice = (
@@ -136,8 +148,9 @@ def contract(relay: Relay, role: ParticipantRole, hash: str | None = None) -> Co
 
 
 def overview(relay: Relay, stream: Stream) -> views.RelayView:
-    """For the owner."""
-    duty, last = relay.duty, relay.proposal
+    """Return the whole Relay as its owner sees it."""
+    duty = relay.duty
+    last = relay.proposal
     return views.RelayView(
         **dict(relay.setup) | {"round_limit": relay.round_limit},
         id=stream.id,
@@ -150,7 +163,7 @@ def overview(relay: Relay, stream: Stream) -> views.RelayView:
         closed_by=relay.closed_by,
         waiting_for=duty.seat if duty else None,
         due=duty.kind if duty else None,
-        reminded=bool(relay.silence.reminded_at),
+        reminded=bool(relay.duty_timer.reminded_at),
         stalled=relay.stalled,
         seats={
             name: views.SeatView(
@@ -168,7 +181,9 @@ def overview(relay: Relay, stream: Stream) -> views.RelayView:
         open_questions=_open_questions(relay, "owner"),
         notes=_notes(relay.notes, "owner"),
         concerns=_concerns(relay, "owner"),
-        revisions=[_revision_view(relay, n + 1, "owner") for n in range(len(relay.revisions))],
+        revisions=[
+            _revision_view(relay, index + 1, "owner") for index in range(len(relay.revisions))
+        ],
         contract_hash=last and last.hash,
         left_open=list(_left_open(relay)) if relay.status == "unresolved" else [],
         authorizations=relay.authorizations,
@@ -177,6 +192,7 @@ def overview(relay: Relay, stream: Stream) -> views.RelayView:
 
 
 def _written_by(writer: ParticipantRole, reader: ParticipantRole) -> WrittenBy:
+    """Return how a reader is told who wrote something, such as `you` or `other_agent`."""
     if reader == "owner":
         return writer
     if writer == reader:
@@ -194,11 +210,12 @@ def _current_round(relay: Relay) -> Round:
 
 
 def _turn_view(relay: Relay, turn: TakenTurn, reader: ParticipantRole) -> RelayTurn:
-    seat, stage = turn.taken.seat, round_of(turn.taken.turn)
+    seat = turn.taken.seat
+    turn_round = round_of(turn.taken.turn)
     return RelayTurn(
         **dict(turn.taken),
-        round=stage.number,
-        round_name=stage.name,
+        round=turn_round.number,
+        round_name=turn_round.name,
         display_name=relay.name_of(seat),
         written_by=_written_by(seat, reader),
         time=turn.at,
@@ -206,10 +223,12 @@ def _turn_view(relay: Relay, turn: TakenTurn, reader: ParticipantRole) -> RelayT
 
 
 def _open_questions(relay: Relay, reader: ParticipantRole) -> list[OpenQuestion]:
+    questions = {id: relay.questions[id] for id in relay.unanswered_by(reader)}
     return [
-        OpenQuestion(id=id, text=q.text, written_by=_written_by(q.by, reader), turn=q.turn)
-        for id in relay.unanswered_by(reader)
-        for q in [relay.questions[id]]
+        OpenQuestion(
+            id=id, text=asked.text, written_by=_written_by(asked.by, reader), turn=asked.turn
+        )
+        for id, asked in questions.items()
     ]
 
 
@@ -217,12 +236,12 @@ def _notes(remarks: Mapping[str, Remark], reader: ParticipantRole) -> list[Note]
     return [
         Note(
             id=id,
-            written_by=_written_by(r.by, reader),
-            text=r.text,
-            after_turn=r.after_turn,
-            time=r.at,
+            written_by=_written_by(remark.by, reader),
+            text=remark.text,
+            after_turn=remark.after_turn,
+            time=remark.at,
         )
-        for id, r in remarks.items()
+        for id, remark in remarks.items()
     ]
 
 
@@ -252,6 +271,7 @@ def _revision_view(relay: Relay, number: int, reader: ParticipantRole) -> Revisi
 
 
 def _left_open(relay: Relay) -> Iterable[str]:
+    """Yield the objections, questions and concerns that an unresolved Relay leaves open."""
     yield from relay.revisions[-1].objections
     yield from (relay.questions[id].text for id in relay.unanswered_by("owner"))
     yield from (relay.concerns[id].text for id in relay.open_concerns)

@@ -1,4 +1,4 @@
-"""Which steps a failure blocks.
+"""Works out which steps a failure blocks.
 
 A failure that is routed to a handler blocks every step that depends on the failed one. A step that
 is skipped passes the block on. The block is lifted for the handler itself, and for the steps that
@@ -36,7 +36,8 @@ def record_skipped(run: Run, scope: str, node: Node, causes: Iterable[str]) -> N
 def record_ran(run: Run, scope: str, node: Node) -> None:
     """Pass on the node's own failure, if it has one, and the handlers that it follows."""
     id = scope + node.id
-    failures, followed = frozenset[str](), _followed_handlers(run, scope, node)
+    failures = frozenset[str]()
+    followed = _followed_handlers(run, scope, node)
     if not node.is_fork:
         if _blocks_dependents(run, id):
             failures = frozenset([id])
@@ -49,10 +50,10 @@ def record_ran(run: Run, scope: str, node: Node) -> None:
 
 
 def skips_its_readers(run: Run, id: str) -> bool:
-    """Whether the step continued without a handoff, so that the steps which need that are skipped.
+    """Return whether the step continued without its handoff, so that its readers are skipped.
 
     That holds in a body, so that one item does not stop the others, and for a loop's handoffs.
-    Elsewhere such a step runs, and fails for the missing value.
+    Elsewhere a reader runs, and fails for the missing value.
     """
     ending = run.steps[id].ending
     if not (ending and ending.continued) or ending.handoff:
@@ -74,28 +75,30 @@ def catching_parallels(run: Run, id: str) -> list[ParallelStep]:
 def _joins_of(run: Run, id: str) -> list[str]:
     """Return the parallel steps that started this step as a branch."""
     joins = (ids.scope_of(id) + join.name for join in run.flow.node(id).branch_of)
-    return [join for join in joins if run.forks.get(join)]
+    return [join for join in joins if run.fanned_out.get(join)]
 
 
 def _with_joins(run: Run, id: str) -> Iterator[str]:
+    """Yield the step, and every parallel step of which it is a branch at any depth."""
     yield id
     for join in _joins_of(run, id):
         yield from _with_joins(run, join)
 
 
 def _route_of(run: Run, id: str) -> str | None:
-    ending = run.steps[id].ending if id in run.steps else None  # A fork is not in `steps`.
+    ending = run.steps[id].ending if id in run.steps else None  # Fork nodes have no state.
     return ending.route if ending else None
 
 
 def _blocks_dependents(run: Run, id: str) -> bool:
-    """Whether the step ended in a failure that no "continue" covers."""
-    ending, step = run.steps[id].ending, run.flow.step(id)
+    """Return whether the step ended in a failure that no "continue" covers."""
+    ending = run.steps[id].ending
+    step = run.flow.step(id)
     if not ending or ending.continued:
         return False
     if ending.status == "failed":
-        ways = [parallel.on_fail for parallel in catching_parallels(run, id)]
-        return bool(ending.route) or CONTINUE not in ways
+        on_fails = [parallel.on_fail for parallel in catching_parallels(run, id)]
+        return bool(ending.route) or CONTINUE not in on_fails
     if ending.route and isinstance(step, ScriptStep):
         # The endings that 0.1.0 stored have no exit code, so there only the route can tell.
         return bool(ending.exit_code) or ending.route != step.after_exit(0)
@@ -103,12 +106,14 @@ def _blocks_dependents(run: Run, id: str) -> bool:
 
 
 def _handlers_of(run: Run, failed: str) -> list[str]:
+    """Return the steps to which a failure was routed."""
     route = _route_of(run, failed)
     names = [route] if route else [step.on_fail for step in catching_parallels(run, failed)]
     return [ids.scope_of(failed) + name for name in names]
 
 
 def _is_handler(run: Run, scope: str, node: Node) -> bool:
+    """Return whether a failure was routed to this node."""
     routers = (scope + name for name in run.flow.graph_at(scope).entry(node.name).routed_from)
     return any(_route_of(run, id) == node.name and _blocks_dependents(run, id) for id in routers)
 
@@ -128,18 +133,21 @@ def _unhandled_failures(run: Run, scope: str, node: Node, sources: Iterable[str]
     if not failures:
         return frozenset()
     followed = _followed_handlers(run, scope, node)
-    itself = set(_with_joins(run, scope + node.name))
-    return frozenset(id for id in failures if not _is_lifted(run, id, itself, followed))
+    node_and_joins = set(_with_joins(run, scope + node.name))
+    return frozenset(id for id in failures if not _is_lifted(run, id, node_and_joins, followed))
 
 
-def _is_lifted(run: Run, failed: str, itself: set[str], followed: frozenset[str]) -> bool:
-    """`itself` has the step in question, and the parallel steps of which it is a branch."""
+def _is_lifted(run: Run, failed: str, node_and_joins: set[str], followed: frozenset[str]) -> bool:
+    """Return whether a failure no longer blocks a node.
+
+    `node_and_joins` holds the node's step and the parallel steps of which it is a branch.
+    """
     if skips_its_readers(run, failed):
         return failed in followed
     handlers = _handlers_of(run, failed)
     while handlers:
         handler = handlers.pop()
-        if handler in itself:
+        if handler in node_and_joins:
             return True
         if _blocks_dependents(run, handler):
             handlers += _handlers_of(run, handler)

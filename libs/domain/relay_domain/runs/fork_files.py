@@ -1,7 +1,8 @@
-"""Which files of a flow's folder each step uses, and whether an edit has changed them.
+"""Finds which files of a flow's folder each step uses, and whether an edit has changed them.
 
 A command uses the files that it names, and the files that those scripts name or import. That goes
-by the text alone, so in doubt a file counts as used. The result tells a fork what it may keep.
+by the text alone, so in doubt a file counts as used. The result goes into the request to plan a
+fork (see `fork_plan`).
 """
 
 import re
@@ -29,18 +30,21 @@ _IMPORT_LINE = re.compile(r"^[ \t]*(?:from|import|use)\b.*|\brequire.*", re.MULT
 
 
 class FlowSource(NamedTuple):
+    """A flow and its folder, as they are stored."""
+
     flow: bytes
     """The compiled flow, as JSON."""
     bundle: bytes | None
-    """Its folder, as a zip file."""
+    """The flow's folder, as a zip file."""
 
 
 def compare_files(
     before: FlowSource, after: FlowSource, provider: str | None
 ) -> dict[str, StepFileUsage]:
-    """Tell, by the path of each step, what its files mean for a fork. Most steps are left out.
+    """Return, by step path, each step that uses a changed file or reads the input's file.
 
-    `provider` is the one that the parent ran with. This reads whole bundles, so use a thread.
+    `provider` is the provider that the parent ran with. This reads whole bundles, so call it in a
+    thread.
     """
     old = _Bundle(before.bundle)
     new = old if after.bundle == before.bundle else _Bundle(after.bundle)
@@ -70,7 +74,7 @@ def _use_by_command(step: CommandStep, old: "_Bundle", new: "_Bundle") -> StepFi
 def _change_for_prompt(
     name: str, step: PromptStep, scripted: bool, old: "_Bundle", new: "_Bundle"
 ) -> str | None:
-    """A prompt step uses its own scripted replies, and the files that its subagents extend."""
+    """Return a changed file that a prompt step uses: its replies, or its subagents' files."""
     if scripted and old.replies.get(name) != new.replies.get(name):
         return _REPLIES_FILE
     if not step.agents:
@@ -84,6 +88,8 @@ def _first_changed(paths: Iterable[str], old: "_Bundle", new: "_Bundle") -> str 
 
 
 class _Bundle:
+    """The unpacked files of a flow's folder."""
+
     def __init__(self, data: bytes | None) -> None:
         self.files = _unzip(data) if data else {}
         self._named_by_script: dict[str, set[str]] = {}
@@ -103,7 +109,8 @@ class _Bundle:
         """Find the files that a command uses, through any number of scripts."""
         used = self._named_in(command)
         if "RELAY_FLOW_DIR" not in command:
-            # It runs in the flow's own folder, if anywhere. Data there may be the run's output.
+            # The command reaches these files only if it runs in the flow's own folder.
+            # Data files there may be the run's own output, so only scripts count.
             used = set(filter(self.is_script, used))
         elif not used:
             return set(self.files)  # As for `make -C "$RELAY_FLOW_DIR"`.

@@ -1,4 +1,4 @@
-"""What a fork keeps.
+"""Chooses which results of its parent a fork keeps.
 
 A result is kept only if running the step again would be the same work on the same values: the step
 is not the fork's starting point, its definition, files and edges are as they were, so is each value
@@ -37,13 +37,14 @@ from relay_proto.runs.values import StepFileUsage, StepStatus
 from relay_proto.runs.views import ForkPlan, KeptSteps
 
 _FAILURE_FIELDS = {"on_fail", "timeout", "idle_timeout", "max_retries", "max_budget_usd"}
-"""These decide when a step fails and what follows, so editing one leaves a success standing."""
+"""Options that decide only when a step fails and what follows, so a success outlasts an edit."""
 _IGNORED_FIELDS = {"concurrency", "body", "depends_on"}
-"""The first changes no result. The others are compared step by step, and edge by edge."""
+"""`concurrency` changes no result. Bodies and edges are compared separately."""
 _STARTING_POINT = "The fork starts from it."
 
 
 def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
+    """Return the flow, input, options and kept results with which a fork of this run starts."""
     flow = read_flow(query.flow.data) if query.flow else run.flow
     check_flow(flow)
     history = ParentHistory(run)
@@ -56,9 +57,8 @@ def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
         )
         given = validated_input(flow.spec, validators, query.input)
         query = query.model_copy(update={"input": given})
-    keepsake = _ForkPlanner(history, flow, start, query.files).plan(
-        _input_changes(run, flow, query)
-    )
+    planner = _ForkPlanner(history, flow, start, query.files)
+    kept_steps = planner.plan(_input_changes(run, flow, query))
     budget = run.started.options.max_budget_usd
     if run.budget_usd != run.flow.spec.max_budget_usd:
         budget = run.budget_usd
@@ -73,12 +73,15 @@ def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
                 "max_budget_usd": query.max_budget_usd or budget,
             }
         ),
-        keepsake=keepsake,
+        keepsake=kept_steps,
     )
 
 
 def _starting_point(history: ParentHistory, flow: CompiledFlow, named: str) -> str:
-    """Take an id (`fix[2].review`), a body (`fix[2]`), a path (`fix.review`) or a unique name."""
+    """Resolve the step to fork from.
+
+    `named` is an id (`fix[2].review`), a body (`fix[2]`), a path (`fix.review`) or a unique name.
+    """
     paths = [graph.path + name for graph, name, _ in flow.graph.walk()]
     if named in paths or (ids.path_of(named) in paths and history.knows(named)):
         return named
@@ -93,10 +96,11 @@ def _starting_point(history: ParentHistory, flow: CompiledFlow, named: str) -> s
 
 
 class _ValueChange:
-    """A value in the parent and in the fork. Parts are compared once, since many steps ask."""
+    """A value in the parent and in the fork. Each part is compared once, since many steps ask."""
 
     def __init__(self, before: Any, after: Any) -> None:
-        self.before, self.after = before, after
+        self.before = before
+        self.after = after
         self._parts: dict[tuple[str, ...], _ValueChange] = {(): self}
 
     def at(self, path: tuple[str, ...]) -> "_ValueChange":
@@ -114,7 +118,7 @@ class _ValueChange:
 
 
 _ValueChanges = Mapping[str, _ValueChange]
-"""The input and the current item, by those names. One that cannot have changed is left out."""
+"""The changes to `input` and `item`, by those names. A value that cannot differ is left out."""
 
 
 def _value_at(value: Any, path: tuple[str, ...]) -> Any:
@@ -125,7 +129,7 @@ def _value_at(value: Any, path: tuple[str, ...]) -> Any:
 
 
 def _input_changes(run: Run, flow: CompiledFlow, query: PlanFork) -> _ValueChanges:
-    """An edited flow changes the input too, if it has a new field with a default."""
+    """Compare the inputs. An edited flow changes the input too, if it adds a field's default."""
     if not (query.input or query.flow):
         return {}
     given = query.input or run.started.input
@@ -136,15 +140,15 @@ def _input_changes(run: Run, flow: CompiledFlow, query: PlanFork) -> _ValueChang
     return {INPUT: _ValueChange(run.started.input.value, after)}
 
 
-def _changed_value_reason(targets: Iterable[ValuePath], edits: _ValueChanges) -> str | None:
+def _changed_value_reason(targets: Iterable[ValuePath], changes: _ValueChanges) -> str | None:
     for name, path in targets:
-        if name in edits and edits[name].at(path).is_change:
+        if name in changes and changes[name].at(path).is_change:
             return f"It reads {'.'.join([name, *path])}, which has changed."
     return None
 
 
 class _StepComparison(NamedTuple):
-    """One step's definition in the two flows. It holds for every item and iteration."""
+    """How a step's definition differs between the two flows, in every item and iteration."""
 
     is_new: bool
     is_rewired: bool
@@ -154,9 +158,10 @@ class _StepComparison(NamedTuple):
 
 
 class _ForkPlanner:
-    """Goes through the fork's steps in order, and sorts each into kept or to run again.
+    """Goes through the fork's steps in order, and decides which are kept and which run again.
 
-    Only what took work is copied. Skips, joins, loops and maps then fall as they did before.
+    Only results that took work are copied. Skips, joins, loops and maps then follow from those
+    results, as they did in the parent.
     """
 
     def __init__(
@@ -177,13 +182,17 @@ class _ForkPlanner:
         self._dropped_bodies: dict[str, str] = {}
         """The reason for each body of which nothing is kept, by its scope."""
 
-    def plan(self, edits: _ValueChanges) -> KeptSteps:
-        self._keep_scope("", edits)
+    def plan(self, changes: _ValueChanges) -> KeptSteps:
+        """Return the kept results, and the reason for each step that runs again."""
+        self._keep_scope("", changes)
         for id in self._history.begun():
             scopes = (
-                s for s in ids.enclosing_scopes(ids.scope_of(id)) if s in self._dropped_bodies
+                around
+                for around in ids.enclosing_scopes(ids.scope_of(id))
+                if around in self._dropped_bodies
             )
-            if (scope := next(scopes, None)) and ids.path_of(id) in self._comparisons:
+            scope = next(scopes, None)
+            if scope and ids.path_of(id) in self._comparisons:
                 self._reruns[id] = self._dropped_bodies[scope]
         return KeptSteps(
             endings=self._endings,
@@ -192,12 +201,13 @@ class _ForkPlanner:
             reruns=self._reruns,
         )
 
-    def _keep_scope(self, scope: str, edits: _ValueChanges) -> bool:
-        """Keep what can be kept of the flow's own steps, or of one body. True if that is all."""
+    def _keep_scope(self, scope: str, changes: _ValueChanges) -> bool:
+        """Keep what can be kept of one scope. Return whether that is the whole scope."""
         if scope == f"{self._start}.":
             self._dropped_bodies[scope] = f"The fork starts from {self._start}."
             return False
-        graph, not_kept = self._flow.graph_at(scope), set[str]()
+        graph = self._flow.graph_at(scope)
+        not_kept = set[str]()
         for node in graph.order:
             id = scope + node.name
             earlier = [graph.nodes[other].name for other in sorted(node.predecessors & not_kept)]
@@ -207,28 +217,28 @@ class _ForkPlanner:
             elif earlier:
                 reason = f"It follows {scope}{earlier[0]}."
             else:
-                reason = self._why_not_begun_alike(id, node, edits)
+                reason = self._reason_to_restart(id, node, changes)
             if reason:
                 self._drop_bodies(id, 0, f"It is part of {id}, which starts again.")
             elif not node.is_fork:
-                reason = self._why_not_ended_alike(id, node.step, edits)
+                reason = self._reason_to_rerun(id, node.step, changes)
                 reason = _STARTING_POINT if is_start else reason
             if not reason and not node.is_fork:
                 self._keep(id, node.step)
             elif reason:
                 not_kept.add(node.id)
-                is_news = is_start or self._comparisons[ids.path_of(id)].is_new
-                if is_news or self._history.has_begun(id):
+                is_start_or_new = is_start or self._comparisons[ids.path_of(id)].is_new
+                if is_start_or_new or self._history.has_begun(id):
                     self._reruns.setdefault(id, reason)
         return not not_kept and graph.steps.keys() == self._parent.graph_at(scope).steps.keys()
 
     def _is_retried_map(self, id: str) -> bool:
-        """A fork from a map that failed keeps the work that succeeded in it, which was paid for."""
+        """Return whether the fork starts from this failed map, and so keeps its successes."""
         is_start = self._start in (id, ids.path_of(id))
         return is_start and isinstance(self._flow.step(id), MapStep) and self._history.has_error(id)
 
-    def _why_not_begun_alike(self, id: str, node: Node, edits: _ValueChanges) -> str | None:
-        """Give the reason why nothing of the step can be kept, not even its branches or body."""
+    def _reason_to_restart(self, id: str, node: Node, changes: _ValueChanges) -> str | None:
+        """Return why nothing of the step can be kept, not even its branches or body."""
         comparison = self._comparisons[ids.path_of(id)]
         if comparison.is_new:
             return "It is new."
@@ -241,24 +251,25 @@ class _ForkPlanner:
                 if name in comparison.edited_fields:
                     return f"Its {name!r} has changed."
             for_all_items = [use.target for use in reference_uses(node.step) if use.field != "over"]
-            return _changed_value_reason(for_all_items, edits)
+            return _changed_value_reason(for_all_items, changes)
         return None
 
-    def _why_not_ended_alike(self, id: str, step: Step, edits: _ValueChanges) -> str | None:
-        """Give the reason why the step's result cannot be kept. This also sorts its body."""
-        comparison, status = self._comparisons[ids.path_of(id)], self._history.status(id)
+    def _reason_to_rerun(self, id: str, step: Step, changes: _ValueChanges) -> str | None:
+        """Return why the step's result cannot be kept. This also plans the step's body."""
+        comparison = self._comparisons[ids.path_of(id)]
+        status = self._history.status(id)
         if status == "skipped" and not self._history.has_begun(id):
             return None
-        if isinstance(step, MapStep) and (reason := self._keep_items(id, step, edits)):
+        if isinstance(step, MapStep) and (reason := self._keep_items(id, step, changes)):
             return reason
-        if isinstance(step, LoopStep) and (reason := self._keep_iterations(id, edits)):
+        if isinstance(step, LoopStep) and (reason := self._keep_iterations(id, changes)):
             return reason
         for name in comparison.edited_fields:
             if status != "succeeded" or name not in _FAILURE_FIELDS:
                 return f"Its {name!r} has changed."
         if comparison.files.changed_file:
             return f"It uses {comparison.files.changed_file}, which has changed."
-        if reason := _changed_value_reason(comparison.reads, edits):
+        if reason := _changed_value_reason(comparison.reads, changes):
             return reason
         if status is None:
             return "It failed." if self._history.has_error(id) else "It did not finish."
@@ -268,44 +279,46 @@ class _ForkPlanner:
             return "It failed, and what handles its failure has changed."
         return None
 
-    def _keep_items(self, id: str, step: MapStep, edits: _ValueChanges) -> str | None:
-        """Compare a map's items by their place in the list. Give a reason if any is not kept."""
-        over, count = ValuePath.of(step.over.reference), self._history.body_count(id)
-        lists = edits[over.name].at(over.path) if over.name in edits else None
-        if lists:
-            count = min(count, len(lists.after)) if isinstance(lists.after, list) else 0
+    def _keep_items(self, id: str, step: MapStep, changes: _ValueChanges) -> str | None:
+        """Plan a map's items, by their place in the list. Return a reason if any is not kept."""
+        over = ValuePath.of(step.over.reference)
+        count = self._history.body_count(id)
+        list_change = changes[over.name].at(over.path) if over.name in changes else None
+        if list_change:
+            count = min(count, len(list_change.after)) if isinstance(list_change.after, list) else 0
         of_worktree = [use.target for use in item_reference_uses(step)]
         not_kept = []
         for index in range(count):
             scope = ids.body_scope(id, index)
-            item_edits = {name: edit for name, edit in edits.items() if name != ITEM}
-            if lists:
-                item_edits[ITEM] = lists.at((str(index),))
-            if _changed_value_reason(of_worktree, item_edits):
+            item_changes = {name: change for name, change in changes.items() if name != ITEM}
+            if list_change:
+                item_changes[ITEM] = list_change.at((str(index),))
+            if _changed_value_reason(of_worktree, item_changes):
                 self._dropped_bodies[scope] = "The worktree of its item has changed."
                 not_kept.append(scope)
-            elif not self._keep_scope(scope, item_edits):
+            elif not self._keep_scope(scope, item_changes):
                 not_kept.append(scope)
-        if lists and lists.is_change and not self._has_same_shape(id, lists):
+        if list_change and list_change.is_change and not self._has_same_shape(id, list_change):
             return f"Its list, {step.over.reference}, has changed."
         if not_kept:
             return f"Its item {not_kept[0][:-1]} is not kept whole."
         old, new = (flow.graph_at(f"{id}.").final_handoffs for flow in (self._parent, self._flow))
         return None if set(old) == set(new) else "The handoffs of its items have changed."
 
-    def _has_same_shape(self, id: str, lists: _ValueChange) -> bool:
-        """Tell whether the parent's map ran exactly as many items as the new list has."""
-        if not (isinstance(lists.before, list) and isinstance(lists.after, list)):
+    def _has_same_shape(self, id: str, list_change: _ValueChange) -> bool:
+        """Return whether the parent's map ran exactly as many items as the new list has."""
+        if not (isinstance(list_change.before, list) and isinstance(list_change.after, list)):
             return False
-        return len(lists.before) == len(lists.after) == self._history.body_count(id)
+        return len(list_change.before) == len(list_change.after) == self._history.body_count(id)
 
-    def _keep_iterations(self, id: str, edits: _ValueChanges) -> str | None:
-        """Keep a loop's iterations up to the first that is not kept whole, and give the reason."""
+    def _keep_iterations(self, id: str, changes: _ValueChanges) -> str | None:
+        """Keep a loop's iterations up to the first that is not kept whole, and return why."""
         edited_fields = self._comparisons[ids.path_of(id)].edited_fields
         for index in range(self._history.body_count(id)):
             if "max_iterations" not in edited_fields:
                 self._iterations[id] = index + 1
-            if not self._keep_scope(scope := ids.body_scope(id, index), edits):
+            scope = ids.body_scope(id, index)
+            if not self._keep_scope(scope, changes):
                 self._drop_bodies(id, index + 1, f"It follows {scope[:-1]}.")
                 return f"Its iteration {scope[:-1]} is not kept whole."
         return None
@@ -315,7 +328,8 @@ class _ForkPlanner:
             self._dropped_bodies[ids.body_scope(id, index)] = reason
 
     def _keep(self, id: str, step: Step) -> None:
-        ending, status = self._history.ending(id), self._history.status(id)
+        ending = self._history.ending(id)
+        status = self._history.status(id)
         assert status, "only a step that has ended is kept"
         if ending and status != "skipped" and _is_copied(id, step):
             origin = ending.kept_from or self._history.run.started.run_id
@@ -332,7 +346,11 @@ class _ForkPlanner:
 
 
 def _is_copied(id: str, step: Step) -> bool:
-    """A copied terminal does not end the fork before its step has run. One in a body must."""
+    """Return whether a kept step's ending is copied, rather than decided again.
+
+    A terminal step is copied, so that it does not end the fork before the starting step has run. A
+    terminal step in a body is decided again, because it must end the fork.
+    """
     if isinstance(step, TerminalStep):
         return not ids.scope_of(id)
     return not isinstance(step, ParallelStep | BodyStep)  # These follow from other steps.
@@ -344,7 +362,8 @@ def _enclosing_steps(id: str) -> Iterator[str]:
 
 def _failure_handlers(flow: CompiledFlow, id: str) -> Iterator[object]:
     """Yield each `on_fail` that could catch a step's failure: its own, then those around it."""
-    node, scope = flow.node(id), ids.scope_of(id)
+    node = flow.node(id)
+    scope = ids.scope_of(id)
     yield vars(node.step).get("on_fail")
     for join in node.branch_of:
         yield from _failure_handlers(flow, scope + join.name)
@@ -379,7 +398,7 @@ def _compare_steps(
 
 
 def _edited_fields(before: Step, after: Step) -> list[str]:
-    """Every field counts unless it is named above, so a field that is added later is safe."""
+    """Return the options that differ. All count unless ignored, so a new option is safe."""
     names = (name for name in vars(after) if name not in _IGNORED_FIELDS)
     return [name for name in names if vars(before).get(name) != vars(after)[name]]
 
@@ -390,4 +409,9 @@ def _validators_digest(flow: CompiledFlow, path: str) -> str | None:
 
 def _edges(graph: Graph, name: str) -> object:
     entry = graph.entry(name)
-    return entry.predecessors, entry.routed_from, set(entry.step.depends_on), graph.needs[name]
+    return (
+        entry.predecessors,
+        entry.routed_from,
+        set(entry.step.depends_on),
+        graph.required_handoffs[name],
+    )

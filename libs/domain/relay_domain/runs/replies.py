@@ -1,4 +1,4 @@
-"""Finds the JSON in a model's reply or a script's stdout.
+"""Finds the JSON that becomes a step's handoff, in a model's reply or a script's stdout.
 
 The schema never chooses among the values in a reply, because a quoted sample fits it as well as
 the answer does. The choice depends only on where the values stand:
@@ -90,11 +90,16 @@ def json_in_reply(text: str, schema: JsonSchema | None, cut_off: bool = False) -
 
 
 def asks_for_text(schema: JsonSchema | None) -> bool:
+    """Return whether the schema is for a string, so that plain text will do."""
     return schema is not None and schema.get("type") == "string"
 
 
 def _string_in(text: str, whole: str, schema: JsonSchema) -> str:
-    """The reply itself is the string, unless it is a JSON string, or prose could not fit."""
+    """Return the reply as a JSON string.
+
+    A reply that is a JSON string already is not quoted again. If the schema limits the string's
+    values, a JSON string at the end of the reply counts too.
+    """
     candidates = [whole]
     if schema.keys() & {"enum", "const", "pattern"} and (last := _scalar_at_the_end(text)):
         candidates.append(text[last.start : last.end])
@@ -107,14 +112,14 @@ def _string_in(text: str, whole: str, schema: JsonSchema) -> str:
 
 def _spans(text: str) -> Iterator[_Span]:
     """Yield the outermost objects and lists, and a scalar if one ends the reply."""
-    at = 0
-    while opener := _OPENER.search(text, at):
+    position = 0
+    while opener := _OPENER.search(text, position):
         bracket = _BRACKET.search(text, opener.start())
         assert bracket
         span = _read_at(text, bracket.start())
         yield span
-        at = span.end
-    if (scalar := _scalar_at_the_end(text)) and scalar.start >= at:
+        position = span.end
+    if (scalar := _scalar_at_the_end(text)) and scalar.start >= position:
         yield scalar
 
 
@@ -132,7 +137,8 @@ def _read_at(text: str, start: int) -> _Span:
 
 def _end_of_broken(text: str, start: int, broken_at: int) -> int:
     """Find where a broken value's brackets close or, if they do not, where prose takes over."""
-    depth, is_inline = 0, not _starts_a_line(text, start)
+    depth = 0
+    is_inline = not _starts_a_line(text, start)
     for token in _TOKEN.finditer(text, start):
         if token[0] in ("[", "{"):
             depth += 1
@@ -161,7 +167,7 @@ def _scalar_at_the_end(text: str) -> _Span | None:
 
 
 def _is_prose(text: str, span: _Span, schema: JsonSchema | None) -> bool:
-    """Whether a value inside a sentence is of a kind that was not asked for, as `[1]` may be."""
+    """Return whether a value in a sentence is of a kind that was not asked for, as `[1]` may be."""
     if _starts_a_line(text, span.start) and text[span.start] != "[":
         return False
     wanted = (schema or {}).get("type")
@@ -175,7 +181,10 @@ def _is_prose(text: str, span: _Span, schema: JsonSchema | None) -> bool:
 
 
 def _competes(text: str, earlier: _Span, last: _Span) -> bool:
-    """Whether an earlier span could be the answer. Code in a sentence is no rival to a block."""
+    """Return whether an earlier span could be the answer instead of the last.
+
+    Broken JSON inside a sentence does not compete with a value that starts a line.
+    """
     if earlier.error:
         return _starts_a_line(text, earlier.start) or not _starts_a_line(text, last.start)
     return json.dumps(earlier.value, sort_keys=True) != json.dumps(last.value, sort_keys=True)
@@ -186,7 +195,7 @@ def _concludes(text: str, span: _Span) -> bool:
 
 
 def _is_set_apart(text: str, span: _Span) -> bool:
-    """Whether the value starts a line or follows a colon."""
+    """Return whether the value starts a line or follows a colon."""
     follows_a_colon = _text_before(text, span.start).rstrip(" \t`*").endswith(":")
     return follows_a_colon or _starts_a_line(text, span.start)
 

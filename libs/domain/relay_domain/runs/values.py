@@ -1,4 +1,8 @@
-"""The values that a step of a run can see, and the output of a step that no spawner runs."""
+"""The values that a step can read, and the checks on outputs that no spawner produces.
+
+The rules in `decide` and `evolve` use this module to choose which version of a handoff a step sees,
+across loops and maps.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,11 +23,13 @@ from relay_proto.runs.values import ValidatorsRef
 
 
 def contents_used_by(run: Run, id: str) -> dict[str, Content]:
-    """The handoffs that it refers to, if they are there, and `item` and `index` in a map."""
+    """Return the existing handoffs that a step refers to, and `item` and `index` in a map."""
     found = _item_and_index(run, ids.scope_of(id))
     for use in reference_uses(run.flow.step(id)):
         name = use.target.name
-        if name not in RESERVED_NAMES and (content := handoff_seen_by(run, id, name, use.required)):
+        if name in RESERVED_NAMES:
+            continue
+        if content := handoff_seen_by(run, id, name, use.required):
             found[name] = content
     return found
 
@@ -36,11 +42,14 @@ def _item_and_index(run: Run, scope: str) -> dict[str, Content]:
 
 
 def handoff_seen_by(run: Run, id: str, name: str, required: bool) -> Content | None:
-    """From the nearest step before `id` that wrote it, so that no race decides the value.
+    """Return a handoff as the step `id` sees it.
 
-    An earlier iteration's counts if it is optional, or if it revises one from before the loop.
+    The value comes from the nearest preceding step that wrote it, so no race decides the value. The
+    previous iteration's value counts if the reference is optional, or if the loop rewrites a
+    handoff from before the loop.
     """
-    scope, reader = ids.scope_of(id), ids.name_of(id)
+    scope = ids.scope_of(id)
+    reader = ids.name_of(id)
     graph = run.flow.graph_at(scope)
     for writer in graph.own_writers_before(reader, name):
         if content := handoff_written_by(run, scope + writer, name):
@@ -51,7 +60,7 @@ def handoff_seen_by(run: Run, id: str, name: str, required: bool) -> Content | N
         return None
     owner, index = ids.owner_of(scope)
     carries = not required or graph.parent.writers_before(graph.owner, name)
-    if index and carries and isinstance(graph.holder, LoopStep):
+    if index and carries and isinstance(graph.owner_step, LoopStep):
         earlier = run.scopes[ids.body_scope(owner, index - 1)].handoffs
         if name in earlier:
             return earlier[name]
@@ -59,18 +68,18 @@ def handoff_seen_by(run: Run, id: str, name: str, required: bool) -> Content | N
 
 
 def handoff_written_by(run: Run, id: str, name: str) -> Content | None:
-    """The handoff of a step that writes `name`. A loop's is the last that its body wrote."""
+    """Return the handoff that a writer of `name` wrote. For a loop, that is its body's last."""
     if not isinstance(run.flow.step(id), LoopStep):
-        return ending.handoff if (ending := run.steps[id].ending) else None
-    if not (started := id in run.expansions and run.expansions[id].started):
-        return None
-    if is_withheld(run, id, name):
+        ending = run.steps[id].ending
+        return ending.handoff if ending else None
+    started = run.expansions[id].started if id in run.expansions else 0
+    if not started or is_withheld(run, id, name):
         return None
     return run.scopes[ids.body_scope(id, started - 1)].handoffs.get(name)
 
 
 def is_withheld(run: Run, id: str, name: str) -> bool:
-    """Whether the step is a loop that ended without this handoff. No older value stands in."""
+    """Return whether the step is a loop that ended without this handoff, hiding older values."""
     ending = run.steps[id].ending
     return ending is not None and name in ending.absent
 
@@ -97,14 +106,17 @@ def _last_writer_failed(run: Run, newest_first: list[str], name: str) -> bool:
 
 
 def _failed_to_write(run: Run, writer: str) -> bool:
-    """Of a step that wrote nothing: whether it ran, or a failure kept it from running."""
+    """Return whether a step wrote nothing because of a failure: its own, or an earlier one."""
     if run.steps[writer].status == "skipped":
         return writer in run.upstream
     return not isinstance(run.flow.step(writer), LoopStep)
 
 
 def contents_for_until(run: Run, loop: str, name: str) -> dict[str, Content]:
-    """What the `until` of a loop sees: never what it wrote in an outer loop's last iteration."""
+    """Return the handoff that a loop's `until` compares, unless its last writer failed.
+
+    What the loop wrote during an outer loop's previous iteration never counts.
+    """
     last = ids.body_scope(loop, run.expansions[loop].started - 1)
     if _last_writer_failed(run, [last], name):
         return {}
@@ -113,14 +125,14 @@ def contents_for_until(run: Run, loop: str, name: str) -> dict[str, Content]:
 
 
 def parse_with_input(run: Run, contents: Mapping[str, Content]) -> dict[str, Any]:
-    """With the run's input."""
+    """Parse the given contents and the run's input. May raise `BlobNotLoaded`."""
     contents = {INPUT: run.started.input, **contents}
     require_loaded(contents.values())
     return {name: _parse(run, content) for name, content in contents.items()}
 
 
 def _parse(run: Run, content: Content) -> Any:
-    """A blob is made printable once, or each item of a map would copy the whole list."""
+    """Parse content. A blob is parsed once, or each item of a map would copy the whole list."""
     if not content.blob:
         return content.value
     if content.blob not in run.parsed_blobs:
@@ -131,9 +143,9 @@ def _parse(run: Run, content: Content) -> Any:
 
 
 def visible_handoffs(run: Run, id: str, after: int) -> list[tuple[str, Content]]:
-    """All the handoffs that a step can see, the furthest out first.
+    """Return all the handoffs that a step can see, the outermost first.
 
-    Outside any body they only grow in number, so there the first `after` are left out.
+    Outside any body the list only grows, so there the first `after` entries are left out.
     """
     scopes = [run.scopes[key] for key in ids.enclosing_scopes(ids.scope_of(id))]
     start = after if len(scopes) == 1 else 0
@@ -146,7 +158,7 @@ def visible_handoffs(run: Run, id: str, after: int) -> list[tuple[str, Content]]
 
 
 def validators_for(run: Run, id: str | None) -> ValidatorsRef | None:
-    """Name the validators of a step's output or, with no step, of the run's input."""
+    """Return where the validators of a step's output are, or with no step, the input's."""
     started = run.started
     return validators_of(
         run.flow.spec, id, started.run_id, started.bundle, started.options, run.env_source
@@ -155,7 +167,8 @@ def validators_for(run: Run, id: str | None) -> ValidatorsRef | None:
 
 def step_output_faults(run: Run, id: str, step: ResultStep, json: bytes, under: str) -> list[Fault]:
     """Return what the step's schema, and then its validators, refuse in an output."""
-    if (schema := step.output.json_schema) is None:
+    schema = step.output.json_schema
+    if schema is None:
         return []
     text = json.decode()
     validators = validators_for(run, id)
@@ -164,6 +177,7 @@ def step_output_faults(run: Run, id: str, step: ResultStep, json: bytes, under: 
 
 
 def end_with_output(run: Run, id: str, step: ResultStep, json: bytes) -> StepEnded:
+    """Return a step's success with this output, or raise `StepFailureError` if it is refused."""
     if faults := step_output_faults(run, id, step, json, "$"):
         listed = "".join(f"\n  - {fault}" for fault in faults)
         raise StepFailureError(
@@ -173,6 +187,7 @@ def end_with_output(run: Run, id: str, step: ResultStep, json: bytes) -> StepEnd
 
 
 def end_with_unchecked_output(id: str, step: ResultStep, json: bytes) -> StepEnded:
+    """Return a step's success with this output, without checking it against the schema."""
     return StepEnded(
         step=id,
         status="succeeded",

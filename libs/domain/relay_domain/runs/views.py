@@ -1,4 +1,4 @@
-"""TODO: what this module holds."""
+"""Answers the queries about a run, and builds the view that callers see. Nothing is changed."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -40,6 +40,7 @@ QUERIES: list[type[RunCommand[Any]]] = [GetRun, ConfirmAttempt, ListHandoffs, Fi
 
 
 def answer_query(query: RunCommand[Any], workspace: str, state: Run | None) -> Model:
+    """Answer one of `QUERIES` from the run's state."""
     run = require_run(state)
     match query:
         case ConfirmAttempt():
@@ -59,11 +60,12 @@ def answer_query(query: RunCommand[Any], workspace: str, state: Run | None) -> M
 
 
 def requested_version(query: RunCommand[Any]) -> int | None:
-    """None for the run as it is now."""
+    """Return the past version that a query asks about, or None for the run as it is now."""
     return query.at if isinstance(query, GetRun) else None
 
 
 def run_view(run: Run, workspace: str) -> StoredRun:
+    """Return the run's status, steps, spend and outputs."""
     spends = [spend for step in run.steps.values() for spend in step.spend]
     by_model: dict[str, list[Spend]] = {}
     for spend in spends:
@@ -84,7 +86,7 @@ def run_view(run: Run, workspace: str) -> StoredRun:
         billing=run.started.options.billing,
         env_names=run.env_names,
         forked_from=run.started.fork.parent if run.started.fork else None,
-        reruns=run.keepsake.reruns,
+        reruns=run.kept_steps.reruns,
         trigger=next(reversed(run.started.triggers), None),
         started_at=run.started_at,
         ended_at=run.ended_at,
@@ -102,7 +104,7 @@ def run_view(run: Run, workspace: str) -> StoredRun:
 
 
 def steps_in_order(run: Run, scope: str) -> Iterator[str]:
-    """The steps of a body come right after their loop or map."""
+    """Yield a scope's step ids as defined, with each body right after its loop or map."""
     for name in run.flow.graph_at(scope).steps:
         yield scope + name
         for body in run.body_scopes(scope + name):
@@ -129,7 +131,7 @@ def blocked_by(run: Run, id: str) -> tuple[str, ...]:
 
 
 def step_wait(run: Run, id: str) -> StepWait | None:
-    """Say why a step waits, unless it is for its predecessors, an answer or an event."""
+    """Return why a step waits, unless it waits for its predecessors, an answer or an event."""
     step = run.steps[id]
     if run.stop or step.status not in ("pending", "waiting") or not step.waiting_since:
         return None
@@ -137,8 +139,10 @@ def step_wait(run: Run, id: str) -> StepWait | None:
     if until := run.delayed.get(id):
         report = step.attempts[-1].report
         if report and report.error and report.error.code is FailureCode.RATE_LIMIT:
-            said = report.error.message.partition("\n")[0]
-            return wait(reason="rate_limit", message=f"a rate limit to end ({said})", until=until)
+            first_line = report.error.message.partition("\n")[0]
+            return wait(
+                reason="rate_limit", message=f"a rate limit to end ({first_line})", until=until
+            )
         return wait(reason="retry", message="its next attempt", until=until)
     if id in run.sleeping:
         return wait(reason="timer", message="its timer", until=step.deadline)
@@ -146,13 +150,14 @@ def step_wait(run: Run, id: str) -> StepWait | None:
         return wait(reason="spawner", message=f"a free slot on a spawner of pool {pool!r}")
     if id in run.ready:
         return wait(reason="parallelism", message=f"a slot (the run's parallelism is {run.slots})")
-    if turns := run.session_queues.get(run.flow.conversation(id) or ""):
-        return wait(reason="session", message=f"{turns[0]}, which has the same session")
+    if queue := run.session_queues.get(run.flow.conversation(id) or ""):
+        return wait(reason="session", message=f"{queue[0]}, which has the same session")
     return None
 
 
-def _step_view(run: Run, name: str) -> StepView:
-    step, spec = run.steps[name], run.flow.step(name)
+def _step_view(run: Run, id: str) -> StepView:
+    step = run.steps[id]
+    spec = run.flow.step(id)
     provider = None
     if isinstance(spec, PromptStep):
         provider = spec.provider or run.started.options.provider
@@ -164,9 +169,9 @@ def _step_view(run: Run, name: str) -> StepView:
         status=step.status,
         attempts=len(step.attempts),
         provider=provider,
-        queued_for=run.queued.get(name),
-        waiting=step_wait(run, name),
-        blocked_by=blocked_by(run, name),
+        queued_for=run.queued.get(id),
+        waiting=step_wait(run, id),
+        blocked_by=blocked_by(run, id),
         route=step.ending.route if step.ending else None,
         error=step.ending.error if step.ending else None,
         kept_from=step.ending.kept_from if step.ending else None,

@@ -1,4 +1,4 @@
-"""A workspace is made on first use, and remembers which folders took its name."""
+"""The workspace decider. A workspace is created on first use, and remembers its folders."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,10 +13,14 @@ from relay_proto.workspaces.events import FolderJoined, WorkspaceCreated
 
 @dataclass
 class WorkspaceState:
+    """The folders from which a workspace's name has been used."""
+
     folders: list[str] = field(default_factory=list)
 
 
 class WorkspaceDecider(Decider[WorkspaceState]):
+    """Creates a workspace, and adds each new folder that uses it."""
+
     category = "workspace"
     state_type = WorkspaceState
 

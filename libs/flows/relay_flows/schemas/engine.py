@@ -1,8 +1,8 @@
-"""Applies JSON Schemas with the jsonschema library, and gives patterns their ECMA-262 meaning.
+r"""Applies JSON Schemas with the jsonschema library, and gives patterns their ECMA-262 meaning.
 
 The library would match patterns with Python's `re`, where `$` also matches before a last newline,
-`\\d` matches digits of every script, and `\\p{L}` is an error. Nothing here is bounded in time, and
-nothing is ever fetched. `relay_flows.schemas.json_schema` is the interface for other modules.
+`\d` matches digits of every script, and `\p{L}` is an error. Nothing here is bounded in time, and
+nothing is ever fetched. Other modules use `json_schema`, which adds the time limits.
 """
 
 import json
@@ -49,6 +49,7 @@ class SubschemaLimitReached(Exception):
 
 
 def draft_of(schema: JsonSchema) -> type[Validator]:
+    """Return the validator class for the schema's `$schema`. The default is draft 2020-12."""
     return validator_for(schema, Draft202012Validator)
 
 
@@ -77,7 +78,8 @@ def schema_problem(schema: JsonSchema) -> str | None:
 
 def _references(resource: Resource[Any], resolver: Any) -> Iterator[tuple[str, Any]]:
     """Yield each reference with its target. A reference is relative to the nearest `$id`."""
-    if isinstance(node := resource.contents, dict):
+    node = resource.contents
+    if isinstance(node, dict):
         for keyword in node.keys() & {"$ref", "$dynamicRef"}:
             yield node[keyword], resolver.lookup(node[keyword]).contents
     for child in resource.subresources():
@@ -85,14 +87,17 @@ def _references(resource: Resource[Any], resolver: Any) -> Iterator[tuple[str, A
 
 
 def find_faults(
-    value_json: str, schema_json: str, under: str, formats: bool, max_steps: int | None = None
+    value_json: str, schema_json: str, under: str, formats: bool, max_subschemas: int | None = None
 ) -> list[Fault]:
-    """Return what the schema refuses in the value, with paths that start with `under`."""
+    """Return what the schema refuses in the value, with paths that start with `under`.
+
+    Raise `SubschemaLimitReached` if that needs more than `max_subschemas` subschemas.
+    """
     schema = jsontext.DECODER.decode(schema_json)
     validator = _with_ecma_patterns(draft_of(schema))(
         schema, registry=Registry(), format_checker=_format_checker() if formats else None
     )
-    token = _subschemas_left.set(None if max_steps is None else count(max_steps, -1))
+    token = _subschemas_left.set(None if max_subschemas is None else count(max_subschemas, -1))
     try:
         found = validator.iter_errors(jsontext.DECODER.decode(value_json))
         errors = list(islice(found, MAX_FAULTS))
@@ -132,7 +137,7 @@ def _format_checker() -> FormatChecker:
 
 
 def _shortened(message: str) -> str:
-    """A message starts with the value, which may be huge, and ends with what is wrong with it."""
+    """Cut the middle of a long message, which starts with the value and ends with the fault."""
     return message if len(message) <= 200 else f"{message[:80]} … {message[-115:]}"
 
 
@@ -145,22 +150,28 @@ def _with_ecma_patterns(draft: type[Validator]) -> Any:
         "additionalProperties": _additional_properties,
         "unevaluatedProperties": _unevaluated_properties,
     }
-    ours = extend(draft, {k: check for k, check in keywords.items() if k in draft.VALIDATORS})  # type: ignore[no-untyped-call]
-    library_evolve = ours.evolve
+    extended = extend(
+        draft,
+        {keyword: check for keyword, check in keywords.items() if keyword in draft.VALIDATORS},
+    )  # type: ignore[no-untyped-call]
+    library_evolve = extended.evolve
 
     def evolve(self: Any, **changes: Any) -> Any:
-        """The library calls this for each subschema, and picks its own class at a `$schema`."""
-        if (steps_left := _subschemas_left.get()) and next(steps_left) <= 0:
+        """Count a subschema, and keep these keywords where a `$schema` changes the class."""
+        remaining = _subschemas_left.get()
+        if remaining and next(remaining) <= 0:
             raise SubschemaLimitReached
         evolved = library_evolve(self, **changes)
         kind: Any = type(evolved)
-        if kind is ours:
+        if kind is extended:
             return evolved
-        fields = {f.alias: getattr(evolved, f.name) for f in attrs.fields(kind) if f.init}
+        fields = {
+            field.alias: getattr(evolved, field.name) for field in attrs.fields(kind) if field.init
+        }
         return _with_ecma_patterns(kind)(**fields)
 
-    ours.evolve = evolve
-    return ours
+    extended.evolve = evolve
+    return extended
 
 
 def _is_a_pattern(pattern: object) -> bool:
@@ -169,10 +180,10 @@ def _is_a_pattern(pattern: object) -> bool:
 
 @lru_cache(maxsize=256)
 def _searcher(pattern: str) -> Callable[[str], object]:
-    """Compile a pattern. One that only Python can read, such as `(?i)a`, has Python's meaning."""
+    """Compile a pattern. If only Python can read it, as with `(?i)a`, it has Python's meaning."""
 
     def by_code_point(escape: re.Match[str]) -> str:
-        """Unicode mode refuses needless escapes, such as `\\_`, which are common."""
+        """Rewrite a needless escape such as `\\_`, which is common but Unicode mode refuses."""
         return escape[0] if escape[1].isalnum() else f"\\u{{{ord(escape[1]):x}}}"
 
     try:
@@ -193,7 +204,9 @@ def _pattern(validator: Any, pattern: str, value: Any, _: Any) -> Iterator[Valid
 def _pattern_properties(
     validator: Any, subschemas: dict[str, Any], value: Any, _: Any
 ) -> Iterator[ValidationError]:
-    for name in value if isinstance(value, dict) else ():
+    if not isinstance(value, dict):
+        return
+    for name in value:
         for pattern, subschema in subschemas.items():
             if _matches(pattern, name):
                 yield from validator.descend(value[name], subschema, path=name)
@@ -227,8 +240,13 @@ def _check_other_properties(
 
 def _declared_properties(value: dict[str, Any], schema: JsonSchema) -> set[str]:
     """Return the value's names that `properties` or `patternProperties` covers."""
-    fields, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
-    return {name for name in value if name in fields or any(_matches(p, name) for p in patterns)}
+    fields = schema.get("properties", {})
+    patterns = schema.get("patternProperties", {})
+    return {
+        name
+        for name in value
+        if name in fields or any(_matches(pattern, name) for pattern in patterns)
+    }
 
 
 def _evaluated_properties(validator: Any, value: dict[str, Any]) -> set[str]:
@@ -245,7 +263,8 @@ def _evaluated_properties(validator: Any, value: dict[str, Any]) -> set[str]:
 
 def _applied_in_place(validator: Any, value: dict[str, Any]) -> Iterator[Any]:
     """Yield a validator for each subschema that applies to the value itself."""
-    schema, resolver = validator.schema, validator._resolver  # The library has no public way.
+    schema = validator.schema
+    resolver = validator._resolver
     for keyword in schema.keys() & {"$ref", "$dynamicRef", "$recursiveRef"}:
         target = resolver.lookup(schema[keyword])
         yield validator.evolve(schema=target.contents, _resolver=target.resolver)

@@ -1,7 +1,7 @@
-"""Checks schemas, values and paths against JSON Schema, at a cost that no other run notices.
+"""Checks schemas, values and paths against JSON Schema, without delaying other runs.
 
 A user's schema decides how long a check takes. So only a check that is sure to be quick runs in
-place. Any other is deferred to a worker process, under a limit on its CPU time.
+this process. Any other check is deferred to a worker process, under a limit on its CPU time.
 
 The libraries are imported where they are used, since most processes never meet a schema.
 """
@@ -16,15 +16,20 @@ from relay_proto.faults import Fault, did_you_mean
 from relay_proto.fields import JsonSchema
 from relay_proto.limits import KIB, MIB
 
-CHECK_SECONDS, CHECK_SECONDS_PER_MIB = 1, 10
-"""The CPU time that checking a value may take."""
-SCHEMA_SECONDS, SCHEMA_SECONDS_PER_MIB = 5, 60
-"""The CPU time that checking a flow's schemas themselves may take."""
-_QUICK_SCHEMA_CHARACTERS, _QUICK_CHECK_CHARACTERS = 8 * KIB, 32 * KIB
+# The CPU time that checking a value may take.
+CHECK_SECONDS = 1
+CHECK_SECONDS_PER_MIB = 10
+
+# The CPU time that checking a flow's schemas themselves may take.
+SCHEMA_SECONDS = 5
+SCHEMA_SECONDS_PER_MIB = 60
+
+_QUICK_SCHEMA_CHARACTERS = 8 * KIB
+_QUICK_CHECK_CHARACTERS = 32 * KIB
 _QUICK_CHECK_WORK = 200_000
-"""Subschemas applied, times the characters of the value and the schema: a few milliseconds."""
+"""The most subschemas times characters that a check may take in place: a few milliseconds."""
 _SLOW_KEYWORDS = ('"pattern"', '"patternProperties"', '"uniqueItems"', '"unevaluated')
-"""Each can take long within one subschema."""
+"""Keywords that can take long within one subschema, so that counting subschemas is no bound."""
 _OPEN_SCHEMA_KEYWORDS = (
     "additionalProperties",
     "patternProperties",
@@ -34,6 +39,7 @@ _OPEN_SCHEMA_KEYWORDS = (
     "$ref",
     "if",
 )
+"""Keywords that may allow fields beyond those in `properties`."""
 _ANNOTATIONS = {
     "$comment",
     "$defs",
@@ -48,13 +54,13 @@ _ANNOTATIONS = {
 
 def schema_problem(schema: JsonSchema) -> str | None:
     """Return why `schema` cannot be used, or None if it can. Services use `schema_faults`."""
-    from relay_flows.schemas import engine as validation
+    from relay_flows.schemas import engine
 
-    return validation.schema_problem(schema)
+    return engine.schema_problem(schema)
 
 
 def schema_faults(schemas: Mapping[str, JsonSchema]) -> list[Fault]:
-    """Return a fault, under its key, for each schema that cannot be used. May raise `Deferred`."""
+    """Return a fault for each unusable schema, by its key. May raise `WorkDeferred`."""
     size = len(repr(schemas))
     if size <= _QUICK_SCHEMA_CHARACTERS:
         return _schema_faults(schemas)
@@ -70,7 +76,7 @@ def _schema_faults(schemas: Mapping[str, JsonSchema]) -> list[Fault]:
 
 
 def lacks_schema_keywords(schema: JsonSchema) -> bool:
-    """Like `{"topic": "string"}`, which JSON Schema would take as allowing anything."""
+    """Return whether a dict is like `{"topic": "string"}`, which would allow any value."""
     from relay_flows.schemas.engine import draft_of
 
     keywords = draft_of(schema).VALIDATORS
@@ -78,16 +84,20 @@ def lacks_schema_keywords(schema: JsonSchema) -> bool:
 
 
 def value_faults(value: Any, schema: JsonSchema, under: str) -> list[Fault]:
-    """Return what `schema` refuses in `value`, with paths below `under`. May raise `Deferred`."""
+    """Return what `schema` refuses in `value`, with paths below `under`.
+
+    May raise `WorkDeferred`.
+    """
     return json_faults(jsontext.dump(value), schema, under)
 
 
 def json_faults(
     value_json: str, schema: JsonSchema, under: str, formats: bool = False
 ) -> list[Fault]:
-    """As `value_faults`, for a value that is still JSON text.
+    """Do what `value_faults` does, for a value that is still JSON text.
 
-    Set `formats` to check dates and their like, if no Pydantic type will see the value afterwards.
+    Set `formats` to check dates and other formats too, if no Pydantic type will see the value
+    afterwards.
     """
     from relay_flows.schemas.engine import SubschemaLimitReached, find_faults
 
@@ -107,14 +117,15 @@ def json_faults(
 
 
 def path_problem(schema: JsonSchema, path: Sequence[str]) -> str | None:
-    """Why no value of `schema` can have `path`. An open or unusual schema allows any."""
+    """Return why no value of `schema` can have `path`. An open or unusual schema allows any."""
     node: Any = schema
     base = schema
     for part in path:
         node, base = _follow_reference(node, base)
+        fields = node.get("properties") or {}
         if node.get("type") == "array" and part.isdecimal():
             node = node.get("items")
-        elif part in (fields := node.get("properties") or {}):
+        elif part in fields:
             node = fields[part]
         elif fields and all(node.get(keyword, False) is False for keyword in _OPEN_SCHEMA_KEYWORDS):
             return f"Its schema has no field {part!r}.{did_you_mean(part, fields)}"
@@ -124,7 +135,7 @@ def path_problem(schema: JsonSchema, path: Sequence[str]) -> str | None:
 
 
 def schema_at(schema: JsonSchema, path: Sequence[str]) -> JsonSchema:
-    """The schema of what lies at `path`. Where that is not plain to see, one that allows all."""
+    """Return the schema of the value at `path`. If that is unclear, the result allows any value."""
     node, base = _follow_reference(schema, schema)
     for part in path:
         in_a_list = node.get("type") == "array" and part.isdecimal()
@@ -147,8 +158,8 @@ def _follow_reference(node: Any, base: JsonSchema) -> tuple[JsonSchema, JsonSche
     return target, target if "$id" in target else base
 
 
-def same_json(one: Any, other: Any) -> bool:
-    """As `==`, but that true is not 1, and false is not 0."""
+def same_json(first: Any, second: Any) -> bool:
+    """Compare as JSON does, where true is not 1 and false is not 0."""
     from jsonschema import Draft202012Validator
 
-    return Draft202012Validator({"const": other}).is_valid(one)
+    return Draft202012Validator({"const": second}).is_valid(first)

@@ -1,7 +1,7 @@
-"""The validators of a flow's Pydantic types: how rules ask for them, and how they are applied.
+"""Runs the Python validators of a flow's Pydantic types on behalf of the rules.
 
-No service imports a flow. A rule defers `RunValidators`, and a process that has imported the flow
-answers it with `apply_validators`.
+No service imports a flow. So a rule defers a `RunValidators` request, and a process that has
+imported the flow answers it with `apply_validators`.
 """
 
 from typing import TYPE_CHECKING
@@ -37,9 +37,15 @@ def validators_of(
     options: RunOptions,
     env_source: EnvSource,
 ) -> ValidatorsRef | None:
-    """Name the validators of a step's output or, with no step, of the input, if it has any."""
+    """Return where the validators of a step's output are, or None if it has none.
+
+    With no `step_id`, do the same for the run's input.
+    """
     path = step_id and ids.path_of(step_id)
-    if not spec.code or not (path in spec.code.outputs if path else spec.code.input):
+    if not spec.code:
+        return None
+    has_validators = path in spec.code.outputs if path else spec.code.input
+    if not has_validators:
         return None
     return ValidatorsRef(
         run_id=run_id,
@@ -53,7 +59,7 @@ def validators_of(
 
 
 def output_faults(validators: ValidatorsRef | None, value_json: str, under: str) -> list[Fault]:
-    """Return what the validators refuse in a step's output. May raise `Deferred`."""
+    """Return what the validators refuse in a step's output. May raise `WorkDeferred`."""
     if not validators:
         return []
     return validation_faults(
@@ -66,12 +72,13 @@ def validation_faults(validated: ValidationResult, under: str) -> list[Fault]:
     if validated.problem:
         raise StepFailureError(validated.problem)
     return [
-        Fault(path=under + f.path.removeprefix("$"), message=f.message) for f in validated.faults
+        Fault(path=under + fault.path.removeprefix("$"), message=fault.message)
+        for fault in validated.faults
     ]
 
 
 def validated_input(spec: FlowSpec, validators: ValidatorsRef | None, given: Content) -> Content:
-    """Return what the flow's input type makes of a value, or refuse it. May raise `Deferred`."""
+    """Return the input as the flow's type converts it, or refuse it. May raise `WorkDeferred`."""
     if not validators or (validators.code.input == "plain" and _needs_no_change(spec, given)):
         return given
     validated = result_of(RunValidators(validators=validators, value=given.data.decode()))
@@ -83,18 +90,23 @@ def validated_input(spec: FlowSpec, validators: ValidatorsRef | None, given: Con
 
 
 def _needs_no_change(spec: FlowSpec, given: Content) -> bool:
-    typed = ValueType(spec.input or {})
-    value = typed.with_defaults(given.value)
-    if typed.fields and isinstance(value, dict) and not value.keys() <= typed.fields.keys():
+    """Return whether an input fits its schema with no unknown field, so its type need not run."""
+    input_type = ValueType(spec.input or {})
+    value = input_type.with_defaults(given.value)
+    if (
+        input_type.fields
+        and isinstance(value, dict)
+        and not value.keys() <= input_type.fields.keys()
+    ):
         return False
-    return not value_faults(value, typed.schema, "input")
+    return not value_faults(value, input_type.schema, "input")
 
 
 def apply_validators(flow: "Flow", request: RunValidators) -> ValidationResult:
-    """Run the validators in this process. Any other error than a refusal is left to the caller."""
+    """Run the validators in this process. Errors other than refusals go to the caller."""
     path = request.validators.step
-    typed = dict(flow.output_types()).get(path) if path else flow.input_type
-    if not typed or not typed.adapter:
+    value_type = dict(flow.output_types()).get(path) if path else flow.input_type
+    if not value_type or not value_type.adapter:
         owner = f"the output of {path!r}" if path else "its input"
         return ValidationResult(
             problem=f"The flow in {request.validators.code.file} has no Pydantic type for {owner}. "
@@ -103,8 +115,10 @@ def apply_validators(flow: "Flow", request: RunValidators) -> ValidationResult:
     if request.value is None:
         return ValidationResult()
     if path:
-        return ValidationResult(faults=tuple(typed.refusals(request.value)))
+        return ValidationResult(faults=tuple(value_type.refusals(request.value)))
     try:
-        return ValidationResult(input=typed.to_input_json(jsontext.DECODER.decode(request.value)))
+        return ValidationResult(
+            input=value_type.to_input_json(jsontext.DECODER.decode(request.value))
+        )
     except InvalidInput as refusal:
         return ValidationResult(faults=refusal.faults)

@@ -1,4 +1,8 @@
-"""Schemas as people give them: a Pydantic type, or a JSON Schema."""
+"""The type of an input or an output, as a user gives it: a Pydantic type or a JSON Schema.
+
+The services see only a type's JSON Schema. So this module also reads Pydantic's core schema, to
+tell whether a type does more than its JSON Schema says, and whether its validators were edited.
+"""
 
 import inspect
 import json
@@ -31,12 +35,14 @@ MAX_VALIDATOR_FAULTS = 20
 
 @dataclass(frozen=True)
 class ValueType:
+    """A JSON Schema, with the Pydantic adapter that it came from if the user gave a type."""
+
     schema: JsonSchema
     adapter: TypeAdapter[Any] | None = None
 
     @staticmethod
     def of(given: Any) -> "ValueType":
-        """A ValueError says why `given` is no schema."""
+        """Wrap a Pydantic type or a JSON Schema. Raise `ValueError` for anything else."""
         if isinstance(given, dict):
             if problem := schema_problem(given):
                 raise ValueError(problem)
@@ -61,6 +67,7 @@ class ValueType:
 
     @property
     def has_formats(self) -> bool:
+        """Whether the type parses text, such as a date, that JSON Schema takes as any string."""
         return bool(self.adapter and _parses_text(self.adapter.core_schema))
 
     @property
@@ -79,11 +86,11 @@ class ValueType:
 
     @property
     def has_secrets(self) -> bool:
-        """As `SecretStr`, which Pydantic would turn into asterisks."""
+        """Whether the type has a field like `SecretStr`, which Pydantic dumps as asterisks."""
         return bool(self.adapter) and '"writeOnly": true' in json.dumps(self.schema)
 
     def to_input_json(self, value: object) -> str:
-        """`value` as the JSON of a run's input, with its defaults filled in."""
+        """Return `value` as the JSON of a run's input, with defaults, or raise `InvalidInput`."""
         try:
             if self.adapter:
                 checked = _validated(self.adapter, value)
@@ -100,7 +107,7 @@ class ValueType:
             raise invalid_input_error(
                 [Fault(path="input", message=f"Not JSON: {error}.")]
             ) from None
-        # A check that may be slow is left to the run's start, which puts a limit on it.
+        # A check that may be slow is skipped here. The run's start does it under a time limit.
         with suppress(WorkDeferred), using_results({}):
             if not self.adapter and (faults := json_faults(text, self.schema, "input")):
                 raise invalid_input_error(faults)
@@ -108,10 +115,14 @@ class ValueType:
 
     @property
     def fields(self) -> dict[str, JsonSchema]:
+        """The schema of each top-level field, by name."""
         properties = self.schema.get("properties", {})
-        return {name: s if isinstance(s, dict) else {} for name, s in properties.items()}
+        return {
+            name: schema if isinstance(schema, dict) else {} for name, schema in properties.items()
+        }
 
     def with_defaults(self, value: Any) -> Any:
+        """Return `value` with the default of each top-level field that it lacks."""
         if not isinstance(value, dict):
             return value
         lacking = ((name, field) for name, field in self.fields.items() if name not in value)
@@ -119,6 +130,7 @@ class ValueType:
 
 
 def _validated(adapter: TypeAdapter[Any], value: object) -> Any:
+    """Validate a value, and report an unexpected error of a validator as a refused input."""
     try:
         return adapter.validate_python(value)
     except (ValidationError, RecursionError):
@@ -130,12 +142,13 @@ def _validated(adapter: TypeAdapter[Any], value: object) -> Any:
 
 
 def _json_copy(value: object) -> Any:
-    """A copy as JSON holds it, so that what is checked is what travels."""
+    """Return a copy of a value as JSON holds it, so that what is checked is what is sent."""
     jsontext.check_depth(value)
     return json.loads(json.dumps(value, default=to_jsonable_python))
 
 
 def invalid_input_error(faults: list[Fault]) -> InvalidInput:
+    """Return the error that refuses a run's input for these faults."""
     return InvalidInput("The input does not fit the flow:", faults)
 
 
@@ -159,7 +172,7 @@ _USER_DATA = ("default", "metadata", "expected")
 
 
 def _calls_validators(core: Mapping[str, Any]) -> bool:
-    """Whether validating calls a Python function."""
+    """Return whether validating calls a Python function."""
     return any(
         node["type"] in _FUNCTION_TYPES or any(map(node.get, _HOOKS)) for node in _schemas_in(core)
     )
@@ -177,14 +190,14 @@ def _validator_functions(core: Mapping[str, Any]) -> Iterator[object]:
 
 
 def _parses_text(core: Mapping[str, Any]) -> bool:
-    """Whether it parses text, such as a date, that JSON Schema takes as any string."""
+    """Return whether the type parses text that JSON Schema takes as any string."""
     return any(node["type"] in _FORMAT_TYPES for node in _schemas_in(core))
 
 
 def _leaves_values_unchanged(core: Mapping[str, Any]) -> bool:
-    """Whether it leaves alone each value that fits its JSON Schema and has no unknown field.
+    """Return whether the type keeps as it is every value that fits and has no unknown field.
 
-    The defaults of its own fields are apart: they are in the JSON Schema.
+    The defaults of its own fields do not count as changes, since they are in the JSON Schema.
     """
     return not _calls_validators(core) and all(
         node["type"] in _PLAIN_TYPES
@@ -196,6 +209,7 @@ def _leaves_values_unchanged(core: Mapping[str, Any]) -> bool:
 
 
 def _schemas_in(node: Any) -> Iterator[Mapping[str, Any]]:
+    """Yield every node of a Pydantic core schema, without looking into the user's own data."""
     if isinstance(node, dict):
         is_schema = isinstance(node.get("type"), str)
         if is_schema:
@@ -208,13 +222,14 @@ def _schemas_in(node: Any) -> Iterator[Mapping[str, Any]]:
             yield from _schemas_in(inner)
 
 
-def validators_digest(typed: ValueType) -> str:
-    """Hash their code, with the values and the functions of their own folder that they use.
+def validators_digest(value_type: ValueType) -> str:
+    """Hash a type's validators, so that a fork can tell whether they have been edited.
 
+    The hash covers their code, and the values and the functions of their own folder that they use.
     Comments and line numbers are left out, so an edit elsewhere in the file changes nothing.
     """
     seen: set[int] = set()
-    functions = _validator_functions(typed.adapter.core_schema) if typed.adapter else ()
+    functions = _validator_functions(value_type.adapter.core_schema) if value_type.adapter else ()
     parts = [part for function in functions for part in _digest_parts(function, seen)]
     return sha256(repr(parts).encode()).hexdigest()[:16]
 
@@ -237,10 +252,10 @@ def _digest_parts(value: object, seen: set[int]) -> Iterator[object]:
     elif isinstance(value, CodeType):
         yield from _digest_parts((value.co_code, value.co_names, value.co_consts), seen)
     else:
-        yield from _object_parts(value, seen)
+        yield from _object_digest_parts(value, seen)
 
 
-def _object_parts(value: object, seen: set[int]) -> Iterator[object]:
+def _object_digest_parts(value: object, seen: set[int]) -> Iterator[object]:
     if isinstance(value, re.Pattern):
         yield value.pattern, value.flags
     elif isinstance(value, date | time | timedelta | Decimal | range):
@@ -254,7 +269,7 @@ def _object_parts(value: object, seen: set[int]) -> Iterator[object]:
 
 
 def _function_digest_parts(function: FunctionType, seen: set[int]) -> Iterator[object]:
-    """Yield what describes a function, and what it uses but for the functions of libraries."""
+    """Yield what describes a function and what it uses, except the functions of libraries."""
     yield from _digest_parts(
         (function.__code__, function.__defaults__, function.__kwdefaults__), seen
     )
@@ -271,8 +286,9 @@ def _function_digest_parts(function: FunctionType, seen: set[int]) -> Iterator[o
 
 
 def _is_beside(function: FunctionType, module: dict[str, Any]) -> bool:
-    """Tell whether a module, given by its globals, is the function's own or lies in its folder."""
-    own, other = function.__globals__.get("__file__"), module.get("__file__")
+    """Return whether a module, given by its globals, is the function's own or is in its folder."""
+    own = function.__globals__.get("__file__")
+    other = module.get("__file__")
     if module is function.__globals__:
         return True
     if not (own and other) or module["__name__"].partition(".")[0] in sys.stdlib_module_names:

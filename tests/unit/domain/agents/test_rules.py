@@ -130,7 +130,7 @@ def test_one_that_waits_for_its_restart_is_released_at_once(agent):
     assert agent.do(StartIncarnation(agent_id="bot", started=started(2))) == []
 
 
-def test_a_life_that_was_given_up_can_report_nothing(agent):
+def test_an_incarnation_that_was_given_up_can_report_nothing(agent):
     agent.do(admit(spec={"restart": {}}))
     agent.do(end(lost_with="lease-1"))
     agent.do(StartIncarnation(agent_id="bot", started=started(2)))

@@ -23,18 +23,18 @@ USER, PEER = Party.person("user"), Party(id="peer", name="Peer", is_agent=True)
 OTHER = Party(id="other", name="Other", is_agent=True)
 
 
-class Box(Driven):
+class DrivenMailbox(Driven):
     def __init__(self):
         super().__init__(MailboxDecider())
 
     def post(self, id, sender=USER, text="x", mode="wait", answering=None):
-        letter = Message(id=id, sender=sender, to="Bot", mode=mode, text=Content.of(text.encode()))
-        heard = answering and LastExchange(exchanges=answering, at=self.now)
-        return self.do(Enqueue(recipient="Bot", letter=letter, answers=heard))
+        message = Message(id=id, sender=sender, to="Bot", mode=mode, text=Content.of(text.encode()))
+        last = answering and LastExchange(exchanges=answering, at=self.now)
+        return self.do(Enqueue(recipient="Bot", message=message, answers=last))
 
     def take(self, life=1):
         self.do(TakeMessages(party_id="bot", life=life))
-        return [letter.id for letter in self.answer.letters]
+        return [message.id for message in self.answer.letters]
 
     def fetch(self, cursor=0, limit=2):
         self.do(FetchMessages(party_id="bot", cursor=cursor, limit=limit))
@@ -44,7 +44,7 @@ class Box(Driven):
         return self.do(SettleMessages(party_id="bot", life=life, message_ids=ids, receipt=receipt))
 
     def leave(self, life=1, for_good=None):
-        return self.do(RemoveReader(life=life, for_good=for_good))
+        return self.do(RemoveReader(incarnation=life, for_good=for_good))
 
     @property
     def states(self):
@@ -54,7 +54,7 @@ class Box(Driven):
 
 @pytest.fixture
 def box():
-    yield (box := Box())
+    yield (box := DrivenMailbox())
     assert box.survives_storage()
 
 
@@ -103,7 +103,7 @@ def test_what_may_have_been_typed_is_never_given_again(box):
     assert box.states["typed"] == "unconfirmed"
 
 
-def test_a_new_life_that_is_ahead_of_the_news_of_the_crash_loses_nothing_by_it(box):
+def test_a_new_incarnation_that_is_ahead_of_the_news_of_the_crash_loses_nothing_by_it(box):
     box.post("old")
     box.take()
     box.post("new")
@@ -142,7 +142,9 @@ def test_a_full_mailbox_refuses_and_names_the_limit(box, set_limits):
     assert list(box.state.queued) == ["c"]
 
 
-def test_a_person_can_lift_the_brake_of_a_mailbox_that_held_mail_has_filled(box, set_limits):
+def test_a_person_can_lift_the_throttle_of_a_mailbox_that_held_messages_have_filled(
+    box, set_limits
+):
     set_limits(mailbox_messages=1)
     box.post("held", PEER, answering=1000)
     box.post("go on")
@@ -176,7 +178,7 @@ def test_a_cursor_confirms_only_what_its_answer_held(box):
     }
 
 
-def test_mail_that_the_brake_held_is_fetched_behind_a_later_cursor(box):
+def test_a_message_that_the_loop_throttle_held_is_fetched_behind_a_later_cursor(box):
     box.post("held", PEER, answering=40)
     box.post("other", OTHER)
     cursor = box.fetch().cursor
@@ -192,7 +194,7 @@ def test_answers_are_slowed_from_half_the_limit_on(box, answering, seconds):
         assert box.take() == []
         box.wait(0.01)
     assert box.take() == ["a"]
-    assert box.state.heard["peer"].exchanges == answering + 1
+    assert box.state.last_exchanges["peer"].exchanges == answering + 1
 
 
 def test_past_the_limit_only_that_sender_is_held_and_is_reported_once(box):
@@ -205,24 +207,24 @@ def test_past_the_limit_only_that_sender_is_held_and_is_reported_once(box):
     assert box.take() == ["other", "notice"]
 
 
-def test_a_persons_message_lifts_the_brake_and_the_count_begins_anew(box):
+def test_a_persons_message_lifts_the_loop_throttle_and_the_count_begins_anew(box):
     box.post("a", PEER, answering=40)
     box.post("go on")
     box.post("b", PEER, answering=40)
     assert box.take() == ["a", "go on", "b"]
-    assert box.state.heard["peer"].exchanges == 1
+    assert box.state.last_exchanges["peer"].exchanges == 1
 
 
 def test_an_answer_after_ten_minutes_begins_a_new_count(box):
-    letter = Message(id="a", sender=PEER, to="Bot", text=Content.of(b"x"))
-    slow = Enqueue(recipient="Bot", letter=letter, answers=LastExchange(exchanges=40, at=box.now))
+    message = Message(id="a", sender=PEER, to="Bot", text=Content.of(b"x"))
+    slow = Enqueue(recipient="Bot", message=message, answers=LastExchange(exchanges=40, at=box.now))
     box.wait(601)
     assert box.do(slow)[0].exchanges == 1
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_whatever_happens_each_message_is_typed_at_most_once_and_in_order(seed):
-    dice, box = random.Random(seed), Box()
+    dice, box = random.Random(seed), DrivenMailbox()
     posted, typed, taken_in, life, unheard_ends = [], [], [], 1, []
     for _ in range(120):
         match dice.choices(["post", "deliver", "crash", "hear"], [5, 4, 1, 1])[0]:

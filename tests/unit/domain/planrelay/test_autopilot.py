@@ -33,7 +33,7 @@ def start(*seats, **options):
     )
 
 
-class Flight:
+class DrivenAutopilot:
     def __init__(self, **options):
         self.table, self.autopilot = Table(), Driven(AutopilotDecider())
         self.agents, self.has_messages, self.watched_since = {}, False, self.table.now
@@ -69,7 +69,7 @@ class Flight:
 
 
 def under_way(**options):
-    flight = Flight(**options)
+    flight = DrivenAutopilot(**options)
     assert [flight.move() for _ in range(3)] == [SpawnPilot(A), SpawnPilot(B), PilotsSeated()]
     return flight
 
@@ -79,7 +79,7 @@ def woken(move):
     return move.seat, move.attempt
 
 
-def test_whoever_is_due_is_woken_once_no_agent_is_busy_and_no_mail_waits():
+def test_whoever_is_due_is_woken_once_no_agent_is_busy_and_no_message_waits():
     flight = under_way()
     assert woken(flight.move()) == (A, 1)
     flight.has_messages = True

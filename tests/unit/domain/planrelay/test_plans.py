@@ -67,7 +67,7 @@ def test_starter_has_no_moderator_template_or_preset():
     assert account.state.view(account.now).used == 0
 
 
-def test_a_name_that_is_saved_again_is_replaced_also_on_a_full_shelf():
+def test_a_name_that_is_saved_again_is_replaced_also_on_a_full_store():
     shelf = Driven(TemplateStoreDecider())
     for number in range(MAX_SAVED):
         shelf.do(save_preset(f"p{number}"))

@@ -1,11 +1,14 @@
-"""What may happen to a Relay. No command sets its status: that follows from the facts."""
+"""The Relay decider, which hands each command to the module that has its rule.
+
+The rules are in `seats`, `discussion`, `drafting` and `oversight`. No command sets a Relay's
+status: `_next_transition` derives each change of status from the facts.
+"""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from relay_domain.planrelay.decide import discussion, drafting, oversight
-from relay_domain.planrelay.decide import seats as seating
+from relay_domain.planrelay.decide import discussion, drafting, oversight, seats
 from relay_domain.planrelay.evolve import evolve
 from relay_domain.planrelay.guidance import MAX_REJECTIONS, progress
 from relay_domain.planrelay.state import Relay
@@ -21,8 +24,8 @@ SILENCE_SECONDS = 600
 
 Rule = Callable[[Relay, Any, datetime], list[Event]]
 _OWNER_RULES: dict[type[Command[Any]], Rule] = {
-    commands.InviteSeat: seating.invite,
-    seating.SeatPilots: seating.seat_pilots,
+    commands.InviteSeat: seats.invite,
+    seats.SeatPilots: seats.seat_pilots,
     commands.AddRounds: oversight.add_rounds,
     commands.Authorize: oversight.authorize,
     commands.CancelRelay: oversight.cancel,
@@ -39,22 +42,24 @@ _RULES: dict[type[Command[Any]], Rule] = {
 
 
 class RelayDecider(Decider[Relay]):
+    """Decides the commands of a Relay's participants, and reminds a seat that is silent."""
+
     category = RELAY
     state_type = Relay
     event_weight = 4
 
     def __init__(self, silence_seconds: float = SILENCE_SECONDS) -> None:
-        """A seat that is silent for so long is reminded. After as long again, the Relay stalls."""
-        self._patience = timedelta(seconds=silence_seconds)
+        """Remind a seat after `silence_seconds`, and stall its Relay after as long again."""
+        self._silence_limit = timedelta(seconds=silence_seconds)
 
     def decide(self, state: Relay | None, command: Command[Any], now: datetime) -> list[Event]:
         if isinstance(command, commands.CreateRelay):
             return _create(state, command, now)
         relay = require_relay(state)
-        if not isinstance(command, commands.RelayCommand):
-            return self._break_silence(relay, now)
+        if not isinstance(command, commands.RelayCommand):  # A wake-up.
+            return self._remind_or_stall(relay, now)
         if isinstance(command, commands.RedeemInvitation):
-            return seating.redeem(relay, command, now)
+            return seats.redeem(relay, command, now)
         relay.require_seated(command.by)
         if type(command) in _OWNER_RULES and command.by != OWNER:
             raise Forbidden("Only the Relay's owner can do this.")
@@ -66,30 +71,33 @@ class RelayDecider(Decider[Relay]):
     def follow_up(
         self, state: Relay, command: Command[Any], events: Sequence[Event], now: datetime
     ) -> list[Event]:
-        return [event] if (event := _next_transition(state)) else []
+        event = _next_transition(state)
+        return [event] if event else []
 
     def answer(self, state: Relay, command: Command[Any], events: Sequence[Event]) -> Model:
         return _answer(state, command, events)
 
     def schedule(self, state: Relay, now: datetime) -> StreamSchedule:
         return StreamSchedule(
-            self._patience_ends(state), closed=state.status == "cancelled", paused=True
+            self._silence_deadline(state), closed=state.status == "cancelled", paused=True
         )
 
-    def _patience_ends(self, relay: Relay) -> datetime | None:
+    def _silence_deadline(self, relay: Relay) -> datetime | None:
         if relay.stalled or not relay.duty:
             return None
-        return (relay.silence.reminded_at or relay.silence.since) + self._patience
+        return (relay.duty_timer.reminded_at or relay.duty_timer.since) + self._silence_limit
 
-    def _break_silence(self, relay: Relay, now: datetime) -> list[Event]:
-        ends, duty = self._patience_ends(relay), relay.duty
-        if not (ends and duty) or now < ends:
+    def _remind_or_stall(self, relay: Relay, now: datetime) -> list[Event]:
+        deadline = self._silence_deadline(relay)
+        duty = relay.duty
+        if not (deadline and duty) or now < deadline:
             return []
-        kind = events.RelayStalled if relay.silence.reminded_at else events.SeatReminded
+        kind = events.RelayStalled if relay.duty_timer.reminded_at else events.SeatReminded
         return [kind(seat=duty.seat)]
 
 
 def require_relay(relay: Relay | None) -> Relay:
+    """Return the Relay, or raise `NotFound` if its stream is empty."""
     if not relay:
         raise NotFound("There is no such Relay. `relay planrelay list` shows them.")
     return relay
@@ -99,7 +107,7 @@ def _create(relay: Relay | None, command: commands.CreateRelay, now: datetime) -
     if relay:
         raise IdempotencyConflict("That request has created its Relay already.")
     invited = [
-        seating.new_invitation(seat, nonce, now)
+        seats.new_invitation(seat, nonce, now)
         for seat, nonce in command.nonces.items()
         if seat in BUILDERS or command.setup.moderator
     ]
@@ -107,6 +115,7 @@ def _create(relay: Relay | None, command: commands.CreateRelay, now: datetime) -
 
 
 def _next_transition(relay: Relay) -> Event | None:
+    """Return the change of status that the Relay's state calls for, if any."""
     last = relay.proposal
     is_settled = last and last.verdict == "accepted" and not relay.open_concerns
     match relay.status:
@@ -122,14 +131,16 @@ def _next_transition(relay: Relay) -> Event | None:
             return events.RelayUnresolved()
         case "agreed" if not is_settled:
             return events.AgreementLapsed()
-    return events.StallEnded() if relay.stalled and not relay.silence.reminded_at else None
+    return events.StallEnded() if relay.stalled and not relay.duty_timer.reminded_at else None
 
 
-def _answer(relay: Relay, command: Command[Any], made: Sequence[Event]) -> Model:
-    match command, made:
+def _answer(relay: Relay, command: Command[Any], new_events: Sequence[Event]) -> Model:
+    match command, new_events:
         case commands.CreateRelay() | commands.InviteSeat(), _:
             return commands.IssuedInvitations(
-                invitations=tuple(event for event in made if isinstance(event, events.SeatInvited))
+                invitations=tuple(
+                    event for event in new_events if isinstance(event, events.SeatInvited)
+                )
             )
         case commands.RedeemInvitation(), [events.SeatTaken() as taken, *_]:
             return commands.JoinedSeat(**dict(progress(relay, taken.seat)), **dict(taken))
@@ -137,7 +148,9 @@ def _answer(relay: Relay, command: Command[Any], made: Sequence[Event]) -> Model
             return TurnReceipt(
                 **dict(progress(relay, by.role)),
                 stored_turn=request.turn,
-                question_ids=tuple(q.id for q in relay.turns[request.turn - 1].taken.questions),
+                question_ids=tuple(
+                    question.id for question in relay.turns[request.turn - 1].taken.questions
+                ),
                 closed_by=relay.closed_by,
             )
         case drafting.Propose(by=by) | commands.ReviewContract(by=by), _:

@@ -1,4 +1,4 @@
-"""Taking a turn."""
+"""The rules for taking a turn in a Relay's discussion."""
 
 from datetime import datetime
 
@@ -22,12 +22,14 @@ from relay_proto.planrelay.values import BUILDERS, ParticipantRole, TurnQuestion
 from relay_proto.streams import Event
 
 MAX_TURN_CHARACTERS = 40_000
-"""So that a turn fits in one event, even if JSON spells each character in six bytes."""
+"""The most text in a turn, so that it fits in one event even at six bytes a character."""
 _AGAIN = "Your turn is not used up: submit it again."
 
 
 def submit_turn(relay: Relay, command: SubmitTurn, now: datetime) -> list[Event]:
-    role, turn = command.by.role, command.request
+    """Check a builder's turn, and store it. Sending a stored turn again changes nothing."""
+    role = command.by.role
+    turn = command.request
     if _is_stored(relay, role, turn):
         return []
     if relay.status not in ("setup", "discussing"):
@@ -40,7 +42,8 @@ def submit_turn(relay: Relay, command: SubmitTurn, now: datetime) -> list[Event]
         raise StaleTurn(
             f"This is turn {relay.next_turn}, not {turn.turn}. {next_action(relay, role)}"
         )
-    if len(turn.questions) > (most := relay.setup.max_questions_per_turn):
+    most = relay.setup.max_questions_per_turn
+    if len(turn.questions) > most:
         raise TooManyQuestions(
             f"The turn asks {len(turn.questions)}, and the limit is {most} "
             f"(max_questions_per_turn). Keep what you cannot find out yourself. {_AGAIN}"
@@ -48,35 +51,34 @@ def submit_turn(relay: Relay, command: SubmitTurn, now: datetime) -> list[Event]
     _check_answers(relay, turn)
     _check_convergence(relay, turn)
     _check_size(turn)
-    questions = enumerate(turn.questions, start=len(relay.questions) + 1)
-    taken = TurnTaken(
-        **dict(turn)
-        | {"questions": [TurnQuestion(id=f"Q{n}", text=text) for n, text in questions]},
-        seat=relay.speaker,
-    )
-    return [taken]
+    numbered = enumerate(turn.questions, start=len(relay.questions) + 1)
+    questions = [TurnQuestion(id=f"Q{number}", text=text) for number, text in numbered]
+    return [TurnTaken(**dict(turn) | {"questions": questions}, seat=relay.speaker)]
 
 
 def _is_stored(relay: Relay, role: ParticipantRole, turn: TurnRequest) -> bool:
     if not 1 <= turn.turn <= len(relay.turns):
         return False
     taken = relay.turns[turn.turn - 1].taken
-    stored = (taken.seat, taken.message, tuple(q.text for q in taken.questions), taken.answers)
+    stored = (
+        taken.seat,
+        taken.message,
+        tuple(question.text for question in taken.questions),
+        taken.answers,
+    )
     sent = (role, turn.message, turn.questions, turn.answers)
     return stored == sent and taken.converged == turn.converged
 
 
 def _check_answers(relay: Relay, turn: TurnRequest) -> None:
-    """A question may be answered again, to correct the first answer."""
-    open_ones = ", ".join(relay.unanswered_by(relay.speaker)) or "none"
-    faults = [
-        Fault(
-            path=f"answers.{index}.question_id",
-            message=f"{answer.question_id!r} was not put to you. Open to you: {open_ones}.",
-        )
-        for index, answer in enumerate(turn.answers)
-        if not (asked := relay.questions.get(answer.question_id)) or asked.by == relay.speaker
-    ]
+    """Refuse answers to unknown or own questions. A second answer may correct the first."""
+    open_ids = ", ".join(relay.unanswered_by(relay.speaker)) or "none"
+    faults = []
+    for index, answer in enumerate(turn.answers):
+        asked = relay.questions.get(answer.question_id)
+        if not asked or asked.by == relay.speaker:
+            message = f"{answer.question_id!r} was not put to you. Open to you: {open_ids}."
+            faults.append(Fault(path=f"answers.{index}.question_id", message=message))
     if faults:
         raise InvalidRequest(f"An answer names no question of yours. {_AGAIN}", faults)
 
@@ -98,7 +100,8 @@ def _check_convergence(relay: Relay, turn: TurnRequest) -> None:
 
 def _check_size(turn: TurnRequest) -> None:
     texts = [turn.message, *turn.questions, *(answer.text for answer in turn.answers)]
-    if (size := sum(map(len, texts))) > MAX_TURN_CHARACTERS:
+    size = sum(map(len, texts))
+    if size > MAX_TURN_CHARACTERS:
         raise LimitExceeded(
             f"The message, questions and answers have {size} characters together, over the limit "
             f"of {MAX_TURN_CHARACTERS}. Shorten them. {_AGAIN}"

@@ -1,4 +1,4 @@
-"""Submitting a contract, and reviewing it."""
+"""The rules for submitting a Relay's contract, and for reviewing it."""
 
 from datetime import datetime
 from typing import Any
@@ -27,17 +27,20 @@ from relay_proto.streams import Event
 
 MAX_REVISIONS = 100
 MAX_REVIEWS = 10
-"""Rejections of one revision. The history keeps each."""
+"""The most rejections of one revision. The history keeps each, so there must be a limit."""
 
 
 class Propose(SubmitContract):
+    """A submitted contract whose examples the service has checked already."""
+
     example_faults: tuple[Fault, ...]
-    """A schema decides how long its check takes, so that was done apart."""
+    """The result of that check. A schema decides how long it takes, so no rule may run it."""
 
 
 def preflight(
     relay: Relay, role: ParticipantRole, draft: Any, example_faults: tuple[Fault, ...]
 ) -> ContractPreflight:
+    """Validate a draft without storing it, and say what to do next."""
     try:
         contract = validate_contract(draft, relay.setup, example_faults)
     except InvalidContract as refused:
@@ -52,6 +55,7 @@ def preflight(
 
 
 def propose(relay: Relay, command: Propose, now: datetime) -> list[Event]:
+    """Store the author's draft as a new revision, unless it equals the pending or agreed one."""
     role = command.by.role
     _require_still_open(relay, role)
     if role != relay.author:
@@ -59,7 +63,8 @@ def propose(relay: Relay, command: Propose, now: datetime) -> list[Event]:
     if relay.status in ("setup", "discussing"):
         raise NotYourTurn(f"The discussion has not closed yet. {next_action(relay, role)}")
     contract = validate_contract(jsontext.parse(command.draft), relay.setup, command.example_faults)
-    hash, last = contract.hash(), relay.proposal
+    hash = contract.hash()
+    last = relay.proposal
     if last and last.hash == hash and last.verdict != "rejected":
         return []
     if len(relay.revisions) >= MAX_REVISIONS:
@@ -70,7 +75,9 @@ def propose(relay: Relay, command: Propose, now: datetime) -> list[Event]:
 
 
 def review(relay: Relay, command: ReviewContract, now: datetime) -> list[Event]:
-    role, last = command.by.role, relay.proposal
+    """Store the reviewer's verdict on the latest revision. The same verdict again does nothing."""
+    role = command.by.role
+    last = relay.proposal
     reviewed = ContractReviewed(**dict(command.request))
     verdict = (reviewed.hash, "accepted" if reviewed.accept else "rejected", reviewed.objections)
     if role == relay.reviewer and last and (last.hash, last.verdict, last.objections) == verdict:
@@ -92,7 +99,7 @@ def review(relay: Relay, command: ReviewContract, now: datetime) -> list[Event]:
         fault = Fault(path="objections", message="Give one or more, so that the author can act.")
         raise InvalidRequest("A rejection must say what to change. Send it again.", [fault])
     subject = str(len(relay.revisions))
-    earlier = sum((one.kind, one.subject) == ("rejected", subject) for one in relay.history)
+    earlier = sum((entry.kind, entry.subject) == ("rejected", subject) for entry in relay.history)
     if earlier >= MAX_REVIEWS and not reviewed.accept:
         raise LimitExceeded(
             f"You have rejected this revision {MAX_REVIEWS} times, which is the limit. "

@@ -1,4 +1,4 @@
-"""Invitations, and who holds each seat."""
+"""The rules for a Relay's invitations, and for who holds each seat."""
 
 from datetime import datetime, timedelta
 
@@ -14,17 +14,19 @@ _ASK_AGAIN = "Ask the Relay's owner for a new one: `relay planrelay invite`."
 
 
 class SeatPilots(RelayCommand[Done]):
-    """Autopilot's agents take their seats, from whoever held them."""
+    """Give the builders' seats to an autopilot's agents, whoever held them before."""
 
     agent_ids: dict[BuilderSeat, str]
     clients: dict[BuilderSeat, str]
 
 
 def new_invitation(seat: SeatName, nonce: str, now: datetime) -> SeatInvited:
+    """Return the event that invites someone to a seat."""
     return SeatInvited(seat=seat, nonce=nonce, expires_at=now + INVITATION_LIFETIME)
 
 
 def invite(relay: Relay, command: InviteSeat, now: datetime) -> list[Event]:
+    """Issue a new invitation, which frees the seat and replaces any earlier invitation."""
     relay.require_not_cancelled()
     if command.seat not in relay.seats:
         raise InvalidRequest("This Relay has no moderator. Invite agent_a or agent_b.")
@@ -32,6 +34,7 @@ def invite(relay: Relay, command: InviteSeat, now: datetime) -> list[Event]:
 
 
 def redeem(relay: Relay, command: RedeemInvitation, now: datetime) -> list[Event]:
+    """Give a seat to the caller, if the invitation is unused, current and not expired."""
     relay.require_not_cancelled()
     invited = relay.invitations[command.nonce]
     seat = relay.seats[invited.seat]
@@ -52,6 +55,7 @@ def redeem(relay: Relay, command: RedeemInvitation, now: datetime) -> list[Event
 
 
 def seat_pilots(relay: Relay, command: SeatPilots, now: datetime) -> list[Event]:
+    """Give each seat to its autopilot agent, unless that agent holds it already."""
     return [
         SeatTaken(seat=seat, holder=id, client=command.clients[seat], on_autopilot=True)
         for seat, id in command.agent_ids.items()

@@ -1,12 +1,15 @@
-"""The rules of a run, put together."""
+"""The run decider, which hands each command to the module that has its rule.
 
-from collections.abc import Sequence
+A command's own events come from `lifecycle`, `attempts` or `waits`. Then `advance` is asked what
+follows, until nothing does. `bodies` has the rules of loops and maps, `budgets` those of spend, and
+`endings` those of a failed step.
+"""
+
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from relay_domain.runs.decide import attempts, budgets, lifecycle
-from relay_domain.runs.decide import waits as asking
-from relay_domain.runs.decide import waits as listening
+from relay_domain.runs.decide import attempts, budgets, lifecycle, waits
 from relay_domain.runs.decide.advance import advance, has_free_slot, has_pending_decisions
 from relay_domain.runs.decide.attempts import assignment_for
 from relay_domain.runs.evolve import evolve
@@ -34,12 +37,14 @@ from relay_proto.runs.views import RunReceipt
 from relay_proto.streams import Command, Done, Event
 
 RESEND_AFTER = timedelta(seconds=2)
-"""An offer or a stop is sent right after its commit. This covers a crash in between."""
+"""When an offer or a stop is sent again, in case of a crash right after its commit."""
 MAX_EVENTS_AT_ONCE = 2000
-"""What follows from a command beyond these is left to a wake-up, so that other runs get a turn."""
+"""The most events of one command. A wake-up does the rest, so that other runs get a turn."""
 
 
 class RunDecider(Decider[Run]):
+    """Decides what a run does next, and when it needs to be woken."""
+
     category = RUN
     state_type = Run
 
@@ -57,9 +62,9 @@ class RunDecider(Decider[Run]):
             case LoseAttempts():
                 return attempts.lose(run, command)
             case AnswerStep():
-                return asking.answer_questions(run, command, now)
+                return waits.answer_questions(run, command, now)
             case OfferEvent():
-                return listening.take_event(run, command)
+                return waits.take_event(run, command)
             case CancelRun():
                 return lifecycle.cancel(run, command.reason)
             case ResumeRun():
@@ -76,8 +81,10 @@ class RunDecider(Decider[Run]):
             return []
         claimant = command.next_for if isinstance(command, ReportAttempt) else None
         if isinstance(command, CloseWaits) and state.has_overdue_waits(command.as_of):
-            return listening.time_out_earliest(state)
-        return advance(state, now, None if claimant and _first_claim(events) else claimant)
+            return waits.time_out_earliest(state)
+        if claimant and _first_claim(events):
+            claimant = None  # A report earns its spawner one next attempt.
+        return advance(state, now, claimant)
 
     def answer(self, state: Run, command: Command[Any], events: Sequence[Event]) -> Model:
         match command:
@@ -87,39 +94,48 @@ class RunDecider(Decider[Run]):
             case StartRun() | CancelRun() | ResumeRun() | AnswerStep():
                 return RunReceipt(run_id=command.run_id, status=state.status)
             case OfferEvent():
-                return listening.offer_outcome(state, command)
+                return waits.offer_outcome(state, command)
         return Done()
 
     def schedule(self, state: Run, now: datetime) -> StreamSchedule:
         if state.ended:
             return StreamSchedule(closed=True)
-        times = []
-        if state.cancelling or budgets.steps_to_stop(state) or (state.queued and not state.stop):
-            times.append(now + RESEND_AFTER)
-        # With no slot, a delayed step's turn comes with the report that frees one.
-        if not state.stop and has_free_slot(state):
-            times += [until for until, _ in state.delays[:1]]
-        if not state.stop:
-            times += (
-                [now]
-                if has_pending_decisions(state)
-                else [until for until, _ in state.deadlines[:1]]
-            )
-            for until, _ in state.listening_until[:1]:
-                times.append(until if until > now else now + RESEND_AFTER)
+        wake_at = min(_wake_times(state, now), default=None)
         holders = tuple(sorted(set(state.running.values())))
-        return StreamSchedule(min(times, default=None), holders, paused=state.status == "paused")
+        return StreamSchedule(wake_at, holders, paused=state.status == "paused")
 
     def attachments(self, state: Run) -> Sequence[Content]:
         return state.started.attachments()
 
 
 def require_run(run: Run | None) -> Run:
+    """Return the run, or raise `NotFound` if its stream is empty."""
     if run is None:
         raise NotFound("There is no such run. `relay runs --all` lists them.")
     return run
 
 
+def _wake_times(run: Run, now: datetime) -> Iterator[datetime]:
+    """Yield each time at which the run may have something to decide or to send again."""
+    if run.cancelling or budgets.steps_to_stop(run) or (run.queued and not run.stop):
+        yield now + RESEND_AFTER
+    if run.stop:
+        return
+    # With no free slot, a delayed step is started by the report that frees a slot.
+    if run.delays and has_free_slot(run):
+        yield run.delays[0][0]
+    if has_pending_decisions(run):
+        yield now
+    elif run.deadlines:
+        yield run.deadlines[0][0]
+    if run.listening_until:
+        until = run.listening_until[0][0]
+        yield until if until > now else now + RESEND_AFTER
+
+
 def _first_claim(events: Sequence[Event]) -> AttemptStarted | None:
-    """Not always the last event: a backoff may have run out just as the claim came."""
+    """Return the attempt that the events started, if any.
+
+    It is not always the last event, since a backoff may have ended just as the claim came.
+    """
     return next((event for event in events if isinstance(event, AttemptStarted)), None)

@@ -1,12 +1,14 @@
-"""What a run does next, whatever brought it here. Recovery takes this path too."""
+"""Decides what a run does next, after any command. Recovery takes this same path.
+
+Each call returns the events of one move, such as queueing a step or ending the run. The runtime
+applies them and asks again, until there are none.
+"""
 
 from datetime import datetime
 from typing import assert_never
 
 from relay_domain.runs import values
-from relay_domain.runs.decide import attempts, bodies, budgets, endings
-from relay_domain.runs.decide import waits as asking
-from relay_domain.runs.decide import waits as listening
+from relay_domain.runs.decide import attempts, bodies, budgets, endings, waits
 from relay_domain.runs.state import Run
 from relay_flows import ids
 from relay_proto.runs.events import (
@@ -33,12 +35,15 @@ from relay_proto.streams import Event
 
 
 def advance(run: Run, now: datetime, claimant: Claimant | None = None) -> list[Event]:
-    """A `claimant` wants one attempt, which is then spared the queue."""
+    """Return the events of the run's next move, or none if the run must wait.
+
+    `claimant` is a spawner that asks for its next attempt, which then skips the work queue.
+    """
     if run.ended:
         return []
     if run.stop:
         return _finish_stopping(run, run.stop)
-    if run.status == "paused" and run.instant:  # First, since what is due may be deferred.
+    if run.status == "paused" and run.instant:  # Unpause first: the next move may be deferred.
         return [RunUnpaused()]
     due = _due_events(run, now, claimant)
     if run.status == "paused":
@@ -49,12 +54,13 @@ def advance(run: Run, now: datetime, claimant: Claimant | None = None) -> list[E
 
 
 def has_pending_decisions(run: Run) -> bool:
-    """Whether `advance` was cut short, with more to say that needs no time to pass."""
+    """Return whether `advance` was cut short, and has a move that needs no time to pass."""
     idle = run.status == "running" and not _is_busy(run)
     return idle or bool(run.instant) or (bool(run.ready) and has_free_slot(run))
 
 
 def has_free_slot(run: Run) -> bool:
+    """Return whether the run's parallelism allows one more attempt."""
     return len(run.queued) + len(run.running) < run.slots
 
 
@@ -64,9 +70,10 @@ def _is_busy(run: Run) -> bool:
 
 def _due_events(run: Run, now: datetime, claimant: Claimant | None) -> list[Event]:
     if run.instant:
-        return _decide_instant_node(run, *next(iter(run.instant.items())), now)
+        node_id, runs = next(iter(run.instant.items()))
+        return _decide_instant_node(run, node_id, runs, now)
     if run.deadlines and run.deadlines[0][0] <= now:
-        return _decide_instant_node(run, run.deadlines[0][1], True, now)
+        return _decide_instant_node(run, run.deadlines[0][1], runs=True, now=now)
     if claimant and (id := _longest_queued(run, claimant.pool)):
         return attempts.start(run, id, claimant)
     if has_free_slot(run) and (id := _next_ready_step(run, now)):
@@ -75,15 +82,21 @@ def _due_events(run: Run, now: datetime, claimant: Claimant | None) -> list[Even
 
 
 def _success_event(run: Run) -> RunEnded:
-    """A terminal that was overruled, or that a fork kept, has its say once the rest is done."""
-    for id, state in run.steps.items() if run.epoch or run.started.fork else ():
-        if state.status == "succeeded" and isinstance(step := run.flow.step(id), TerminalStep):
-            return run.ending(RunStopping(status="succeeded", message=step.message, exit_code=0))
-    return run.ending(RunStopping(status="succeeded"))
+    """Build the event that ends a successful run.
+
+    After a resume or a fork, reuse the message of a terminal step that already ran.
+    """
+    if run.epoch or run.started.fork:
+        for id, state in run.steps.items():
+            step = run.flow.step(id)
+            if state.status == "succeeded" and isinstance(step, TerminalStep):
+                stop = RunStopping(status="succeeded", message=step.message, exit_code=0)
+                return run.ended_event(stop)
+    return run.ended_event(RunStopping(status="succeeded"))
 
 
 def _longest_queued(run: Run, pool: str) -> str | None:
-    return next((id for id, its_pool in run.queued.items() if its_pool == pool), None)
+    return next((id for id, step_pool in run.queued.items() if step_pool == pool), None)
 
 
 def _start_or_queue(run: Run, id: str, claimant: Claimant | None) -> list[Event]:
@@ -100,6 +113,7 @@ def _next_ready_step(run: Run, now: datetime) -> str | None:
 
 
 def _decide_instant_node(run: Run, node_id: str, runs: bool, now: datetime) -> list[Event]:
+    """Decide a node that needs no spawner: fan out, skip it, copy its kept result, or run it."""
     node = run.flow.node(node_id)
     id = ids.scope_of(node_id) + node.name
     if node.is_fork:
@@ -115,8 +129,9 @@ def _decide_instant_node(run: Run, node_id: str, runs: bool, now: datetime) -> l
 
 
 def _run_without_spawner(run: Run, id: str, now: datetime) -> list[Event]:
-    """A step that needs no spawner."""
-    match step := run.flow.step(id):
+    """Return the next events of a step that the rules run themselves, by the step's kind."""
+    step = run.flow.step(id)
+    match step:
         case ParallelStep():
             return _end_parallel(run, id, step)
         case LoopStep():
@@ -124,15 +139,15 @@ def _run_without_spawner(run: Run, id: str, now: datetime) -> list[Event]:
         case MapStep():
             return bodies.advance_map(run, id, step)
         case AskStep() | WaitStep() if run.steps[id].deadline:
-            return [asking.end_at_deadline(run, id, step)]
+            return [waits.end_at_deadline(run, id, step)]
         case AskStep():
-            return [asking.ask(run, id, step, now)]
+            return [waits.ask(run, id, step, now)]
         case WaitStep() if id in run.unchecked_events:
             return [values.end_with_output(run, id, step, run.unchecked_events[id].data)]
         case WaitStep(event=str()):
-            return [listening.start_listening(run, id, step, now)]
+            return [waits.start_listening(run, id, step, now)]
         case WaitStep():
-            return [asking.start_timer(id, step, now)]
+            return [waits.start_timer(id, step, now)]
         case TerminalStep():
             return _run_terminal(id, step)
         case WorkStep():
@@ -142,7 +157,8 @@ def _run_without_spawner(run: Run, id: str, now: datetime) -> list[Event]:
 
 def _end_parallel(run: Run, id: str, step: ParallelStep) -> list[Event]:
     for branch in step.branches:
-        if (ending := run.steps[ids.scope_of(id) + branch].ending) and ending.error:
+        ending = run.steps[ids.scope_of(id) + branch].ending
+        if ending and ending.error:
             return endings.fail_step(run, id, ending.error)
     return [StepEnded(step=id, status="succeeded", continued=True, route=step.on_all_complete)]
 
@@ -162,39 +178,45 @@ def _run_terminal(id: str, step: TerminalStep) -> list[Event]:
 
 
 def _finish_stopping(run: Run, stop: RunStopping) -> list[Event]:
+    """End a stopping run and its unfinished steps, once its last attempt has ended."""
     if run.running:
         return []
-    cut: dict[str, StepEnded] = {}
-    _end_unfinished_steps(run, "", stop, cut)
-    return [*cut.values(), run.ending(stop)]
+    new_endings: dict[str, StepEnded] = {}
+    _end_unfinished_steps(run, "", stop, new_endings)
+    return [*new_endings.values(), run.ended_event(stop)]
 
 
 def _end_unfinished_steps(
-    run: Run, scope: str, stop: RunStopping, cut: dict[str, StepEnded]
+    run: Run, scope: str, stop: RunStopping, new_endings: dict[str, StepEnded]
 ) -> bool:
-    """Ends its unfinished steps, each after its branches or body. True if a failure halted it."""
+    """Add an ending for each unfinished step of a scope, after those of its branches or body.
+
+    Return whether a failure halted the scope.
+    """
     failed = False
     for node in run.flow.graph_at(scope).order:
         id = scope + node.name
         if not node.is_fork and not run.steps[id].ending:
             under_way = (body for body in run.body_scopes(id) if run.scopes[body].unended)
-            if [body for body in under_way if _end_unfinished_steps(run, body, stop, cut)]:
-                cut[id] = StepEnded(step=id, status="failed", halts=True)
-            elif ending := _ending_of_unfinished(run, id, stop, cut):
-                cut[id] = ending
-        ended = cut.get(id) or run.steps[id].ending
+            halted = [_end_unfinished_steps(run, body, stop, new_endings) for body in under_way]
+            if any(halted):
+                new_endings[id] = StepEnded(step=id, status="failed", halts=True)
+            elif ending := _ending_of_unfinished(run, id, stop, new_endings):
+                new_endings[id] = ending
+        ended = new_endings.get(id) or run.steps[id].ending
         failed |= bool(ended and ended.halts and ended.status == "failed")
     return failed
 
 
 def _ending_of_unfinished(
-    run: Run, id: str, stop: RunStopping, cut: dict[str, StepEnded]
+    run: Run, id: str, stop: RunStopping, new_endings: dict[str, StepEnded]
 ) -> StepEnded | None:
-    """The ending of a step that the run's end finds unfinished. One never begun stays pending."""
-    step, spec = run.steps[id], run.flow.step(id)
+    """Return the ending of an unfinished step, or None if it never began and stays pending."""
+    step = run.steps[id]
+    spec = run.flow.step(id)
     if isinstance(spec, ParallelStep) and step.status == "running":
         branches = (ids.scope_of(id) + name for name in spec.branches)
-        statuses = {(cut.get(branch) or run.steps[branch]).status for branch in branches}
+        statuses = {(new_endings.get(branch) or run.steps[branch]).status for branch in branches}
         if "failed" in statuses:
             return StepEnded(step=id, status="failed", halts=True)
         if stop.status == "succeeded" and statuses <= {"succeeded", "skipped"}:

@@ -1,4 +1,8 @@
-"""Attempts: which claim wins, and what a report or a loss leads to."""
+"""The rules of attempts: claims, reports, losses and retries.
+
+This module also builds the assignment, which tells a spawner all that it needs for an attempt that
+it has claimed.
+"""
 
 from datetime import datetime, timedelta
 from zlib import crc32
@@ -23,9 +27,10 @@ from relay_proto.spend import UNKNOWN_SPEND, known_usd
 from relay_proto.streams import Event
 
 MAX_LOSSES = 3
+"""How many lost attempts a step survives. A loss uses up no retry."""
 MAX_BACKOFF_SECONDS = 60
 FIRST_RATE_LIMIT_PAUSE = timedelta(seconds=2)
-"""For a vendor that names no reset time. The pauses then double, up to the longest backoff."""
+"""The first pause if the vendor names no reset time. It doubles, up to the longest backoff."""
 
 # Another try would fail in the same way.
 _NOT_RETRIED = {
@@ -39,20 +44,22 @@ _NOT_RETRIED = {
 
 
 def claim(run: Run, command: ClaimAttempt) -> list[Event]:
+    """Start the attempt if it is still queued for the claimant's pool. Only one claim wins."""
     if run.stop or run.queued.get(command.step) != command.claimant.pool:
         return []
     is_next = command.attempt == len(run.steps[command.step].attempts) + 1
     return start(run, command.step, command.claimant) if is_next else []
 
 
-def start(run: Run, name: str, claimant: Claimant) -> list[Event]:
-    """The money may have run out while the step was queued."""
-    number = len(run.steps[name].attempts) + 1
-    started = AttemptStarted(step=name, attempt=number, node=claimant.node, holder=claimant.holder)
-    return budgets.before_attempt(run, name) or [started]
+def start(run: Run, id: str, claimant: Claimant) -> list[Event]:
+    """Start a step's next attempt, unless the budget ran out while the step was queued."""
+    number = len(run.steps[id].attempts) + 1
+    started = AttemptStarted(step=id, attempt=number, node=claimant.node, holder=claimant.holder)
+    return budgets.before_attempt(run, id) or [started]
 
 
 def record_progress(run: Run, command: ReportProgress) -> list[Event]:
+    """Record the spend and the conversation id of an attempt that is still running."""
     if run.attempt(command).status != "running":
         return []
     progressed = AttemptProgressed(
@@ -65,28 +72,37 @@ def record_progress(run: Run, command: ReportProgress) -> list[Event]:
 
 
 def lose(run: Run, command: LoseAttempts) -> list[Event]:
+    """Mark as lost every attempt that runs under one of the expired leases."""
     events: list[Event] = []
-    for name, holder in run.running.items():
+    for id, holder in run.running.items():
         if holder in command.holders:
-            may_have_spent = isinstance(run.work_step(name), PaidStep)
-            attempt = run.steps[name].attempts[-1]
+            may_have_spent = isinstance(run.work_step(id), PaidStep)
+            attempt = run.steps[id].attempts[-1]
             spend = (*attempt.spend, UNKNOWN_SPEND) if may_have_spent else ()
-            events.append(AttemptLost(step=name, attempt=attempt.number, spend=spend))
+            events.append(AttemptLost(step=id, attempt=attempt.number, spend=spend))
     return events
 
 
-def fail_if_lost_too_often(run: Run, name: str) -> list[Event]:
-    if run.steps[name].losses <= MAX_LOSSES:
+def fail_if_lost_too_often(run: Run, id: str) -> list[Event]:
+    """Fail a step that has lost too many attempts. Otherwise return no events."""
+    if run.steps[id].losses <= MAX_LOSSES:
         return []
     message = (
         f"Its spawner was lost {MAX_LOSSES + 1} times while it ran. "
         "Look at the spawner's log for the cause, then resume the run."
     )
-    return endings.fail_step(run, name, Failure(code=FailureCode.LOST, message=message))
+    return endings.fail_step(run, id, Failure(code=FailureCode.LOST, message=message))
 
 
 def report(run: Run, command: ReportAttempt, now: datetime) -> list[Event]:
-    attempt, outcome, name = run.attempt(command), command.outcome, command.step
+    """Record an attempt's outcome, and then end the step or schedule its retry.
+
+    A second report of the same attempt changes nothing. The late report of a lost attempt counts
+    only if it is a success and no replacement has been claimed.
+    """
+    attempt = run.attempt(command)
+    outcome = command.outcome
+    id = command.step
     if attempt.report:
         return []
     wins = outcome.status == "succeeded" and run.can_still_succeed(command)
@@ -94,23 +110,23 @@ def report(run: Run, command: ReportAttempt, now: datetime) -> list[Event]:
     stopped_unasked = outcome.status == "cancelled" and not run.cancelling
     # What a spawner had saved before it crashed may be older than what it had reported.
     is_stale = outcome.status == "lost" and known_usd(outcome.spend) < known_usd(attempt.spend)
-    told = (spend for spend in attempt.spend if spend != UNKNOWN_SPEND)
+    known_spend = (spend for spend in attempt.spend if spend != UNKNOWN_SPEND)
     ended = AttemptEnded(
-        step=name,
+        step=id,
         attempt=command.attempt,
         status=outcome.status if counts and not stopped_unasked else "lost",
         error=outcome.error,
         exit_code=outcome.exit_code,
         output=outcome.output,
         spend=attempt.spend if is_stale else outcome.spend,
-        spend_when_lost=tuple(told) if attempt.status == "lost" else (),
+        spend_when_lost=tuple(known_spend) if attempt.status == "lost" else (),
         session_id=outcome.session_id,
         worktree=outcome.worktree,
     )
     if ended.status == "succeeded":
         return [
             ended,
-            _success_ending(run, name, outcome),
+            _success_ending(run, id, outcome),
             *budgets.after_success(run, ended),
         ]
     if ended.status == "failed":
@@ -118,21 +134,22 @@ def report(run: Run, command: ReportAttempt, now: datetime) -> list[Event]:
     return [ended]
 
 
-def _route_for_exit(run: Run, name: str, outcome: AttemptOutcome) -> str | None:
-    step = run.work_step(name)
+def _route_for_exit(run: Run, id: str, outcome: AttemptOutcome) -> str | None:
+    """Return where a command's exit code leads: a step, `CONTINUE`, `ABORT`, or None to fail."""
+    step = run.work_step(id)
     if isinstance(step, CommandStep) and outcome.exit_code is not None:
         return step.after_exit(outcome.exit_code)
     return CONTINUE
 
 
-def _success_ending(run: Run, name: str, outcome: AttemptOutcome) -> StepEnded:
-    way = _route_for_exit(run, name, outcome)
-    is_command = isinstance(run.work_step(name), CommandStep)
+def _success_ending(run: Run, id: str, outcome: AttemptOutcome) -> StepEnded:
+    route = _route_for_exit(run, id, outcome)
+    is_command = isinstance(run.work_step(id), CommandStep)
     return StepEnded(
-        step=name,
+        step=id,
         status="succeeded",
-        continued=way == CONTINUE,
-        route=None if way == CONTINUE else way,
+        continued=route == CONTINUE,
+        route=None if route == CONTINUE else route,
         exit_code=(outcome.exit_code or None) if is_command else None,
         handoff=outcome.handoff,
         artifact=outcome.artifact,
@@ -142,33 +159,36 @@ def _success_ending(run: Run, name: str, outcome: AttemptOutcome) -> StepEnded:
 def _after_failure(
     run: Run, ended: AttemptEnded, outcome: AttemptOutcome, now: datetime
 ) -> list[Event]:
-    name = ended.step
+    """Return what follows a failed attempt: a retry, the step's failure, or the run's."""
+    id = ended.step
     error = outcome.error or Failure(code=FailureCode.STEP_FAILED, message="It failed.")
-    if _route_for_exit(run, name, outcome) == ABORT or error.reason == MISSING_ENV:
-        return endings.abort_run(run, name, error)
-    if (events := budgets.after_failure(run, ended, error)) is not None:
-        return events
-    until = _retry_time(run, name, error, now)
+    if _route_for_exit(run, id, outcome) == ABORT or error.reason == MISSING_ENV:
+        return endings.abort_run(run, id, error)
+    budget_events = budgets.after_failure(run, ended, error)
+    if budget_events is not None:
+        return budget_events
+    until = _retry_time(run, id, error, now)
     if until is None or (run.stop and run.stop.status == "succeeded"):
-        return endings.fail_step(run, name, error)
+        return endings.fail_step(run, id, error)
     if run.stop:
-        # It has tries left, so its on_fail does not apply yet. A resume gives it those tries.
-        return endings.abort_run(run, name, error)
-    return [StepDelayed(step=name, until=until)]
+        # The step has retries left, so its on_fail does not apply yet. A resume uses those retries.
+        return endings.abort_run(run, id, error)
+    return [StepDelayed(step=id, until=until)]
 
 
-def _retry_time(run: Run, name: str, error: Failure, now: datetime) -> datetime | None:
-    step = run.steps[name]
+def _retry_time(run: Run, id: str, error: Failure, now: datetime) -> datetime | None:
+    """Return when to try the step again, or None if its failure is final."""
+    step = run.steps[id]
     if error.code is FailureCode.RATE_LIMIT:
         since = step.rate_limited_since or now
         pause = min(now - since + FIRST_RATE_LIMIT_PAUSE, timedelta(seconds=MAX_BACKOFF_SECONDS))
         until = max(error.retry_at or now + pause, now + timedelta(seconds=1))
         waited = until - since
         return until if waited.total_seconds() <= run.started.options.max_rate_limit_wait else None
-    if error.code in _NOT_RETRIED or step.failures >= run.work_step(name).retries:
+    if error.code in _NOT_RETRIED or step.failures >= run.work_step(id).retries:
         return None
     # 1 s, 2 s, 4 s and so on, each within a quarter either way. A hash keeps the jitter pure.
-    jitter = 0.75 + crc32(f"{run.started.run_id}/{name}/{step.failures}".encode()) / 2**33
+    jitter = 0.75 + crc32(f"{run.started.run_id}/{id}/{step.failures}".encode()) / 2**33
     return now + timedelta(seconds=min(2**step.failures, MAX_BACKOFF_SECONDS) * jitter)
 
 
@@ -185,8 +205,13 @@ _INTERRUPTION = (
 
 
 def assignment_for(run: Run, started: AttemptStarted) -> Assignment:
+    """Return what a spawner needs to run an attempt that it has claimed."""
     earlier = run.steps[started.step].attempts[: started.attempt - 1]
-    results = [a.report for a in earlier if a.report and a.status in ("succeeded", "failed")]
+    results = [
+        attempt.report
+        for attempt in earlier
+        if attempt.report and attempt.status in ("succeeded", "failed")
+    ]
     error = results[-1].error if results else None
     session = _session_to_resume(earlier)
     if conversation := run.flow.conversation(started.step):
@@ -219,7 +244,10 @@ def assignment_for(run: Run, started: AttemptStarted) -> Assignment:
 
 
 def _session_to_resume(earlier: list[Attempt]) -> str | None:
-    """Find the conversation to go on with. After any other failure, a new one has better odds."""
+    """Return the conversation to continue after an interruption or a refused reply.
+
+    After any other failure, a new conversation has better odds.
+    """
     for attempt in reversed(earlier):
         if not (_cut_off_by(attempt) or _failure_code(attempt) is FailureCode.HANDOFF_SCHEMA):
             return None
@@ -229,7 +257,7 @@ def _session_to_resume(earlier: list[Attempt]) -> str | None:
 
 
 def _interruption_notice(last: Attempt) -> str | None:
-    """Tell the model that its last attempt may have left work half done."""
+    """Return the text that tells the model that its last attempt may have left work half done."""
     what_happened = _cut_off_by(last)
     if not what_happened and _session_of(last):
         was_refused = _failure_code(last) in (None, FailureCode.HANDOFF_SCHEMA)
@@ -238,6 +266,7 @@ def _interruption_notice(last: Attempt) -> str | None:
 
 
 def _cut_off_by(attempt: Attempt) -> str | None:
+    """Say what interrupted an attempt, or return None if the attempt ended by itself."""
     if attempt.status in ("lost", "cancelled"):
         return "was interrupted"
     code = _failure_code(attempt)

@@ -1,4 +1,4 @@
-"""Loops and maps: when a body starts, and how the step ends."""
+"""The rules of loops and maps: when a body starts, and how the step ends."""
 
 from collections.abc import Mapping
 from math import ceil
@@ -25,10 +25,12 @@ MAX_KEY_CHARACTERS = 200
 
 
 def advance_loop(run: Run, id: str, step: LoopStep) -> list[Event]:
-    if not (expansion := run.expansions.get(id)):
-        # A fork that keeps an iteration which a resume gave has the others that came with it.
-        helpings = ceil(run.keepsake.iterations.get(id, 1) / step.max_iterations)
-        return [StepOpened(step=id, size=helpings * step.max_iterations)]
+    """Open a loop, start its next iteration, or end it."""
+    expansion = run.expansions.get(id)
+    if not expansion:
+        # Each resume allows `max_iterations` more. A fork that keeps one of those gets them all.
+        allowances = ceil(run.kept_steps.iterations.get(id, 1) / step.max_iterations)
+        return [StepOpened(step=id, size=allowances * step.max_iterations)]
     if not expansion.started:
         return [BodyStarted(step=id, index=0)]
     if error := _failure_of(run, ids.body_scope(id, expansion.started - 1)):
@@ -45,9 +47,10 @@ def advance_loop(run: Run, id: str, step: LoopStep) -> list[Event]:
         return [StepEnded(step=id, status="succeeded", continued=True, absent=absent)]
     if expansion.started < expansion.size:
         return [BodyStarted(step=id, index=expansion.started)]
+    noun = "iterations" if expansion.started > 1 else "iteration"
     message = (
-        f"After {expansion.started} iteration{'s' * (expansion.started > 1)}, "
-        f"{step.until.reference} is {_abbreviated(found)}, and not {_abbreviated(step.until.equals)}."
+        f"After {expansion.started} {noun}, {step.until.reference} is {_abbreviated(found)}, "
+        f"and not {_abbreviated(step.until.equals)}."
     )
     if endings.failure_aborts(run, id, FailureCode.LOOP_EXHAUSTED):
         message += f" A resume gives it {step.max_iterations} more."
@@ -55,11 +58,14 @@ def advance_loop(run: Run, id: str, step: LoopStep) -> list[Event]:
 
 
 def advance_map(run: Run, id: str, step: MapStep) -> list[Event]:
-    if not (expansion := run.expansions.get(id)):
+    """Open a map, start its next item, or end it."""
+    expansion = run.expansions.get(id)
+    if not expansion:
         return [_open_map(run, id, step)]
     if not expansion.items or not expansion.size:
         return _end_map(run, id, step)
-    index, worktrees = expansion.started, expansion.worktrees
+    index = expansion.started
+    worktrees = expansion.worktrees
     item = _json_content(expansion.items.value[index])
     worktree = worktrees and worktrees.value[index]
     return [BodyStarted(step=id, index=index, item=item, worktree=worktree)]
@@ -74,7 +80,8 @@ def _failure_of(run: Run, scope: str) -> Failure | None:
 
 def _open_map(run: Run, id: str, step: MapStep) -> StepOpened:
     seen = values.parse_with_input(run, values.contents_used_by(run, id))
-    if (items := look_up("over", step.over, seen)) is ABSENT:
+    items = look_up("over", step.over, seen)
+    if items is ABSENT:
         items = []
     if not isinstance(items, list):
         raise StepFailureError(
@@ -83,8 +90,8 @@ def _open_map(run: Run, id: str, step: MapStep) -> StepOpened:
         )
     if len(items) > limits().map_items:
         raise StepFailureError(
-            f"{step.over.reference} has {len(items):,} items, over {limits().describe('map_items')}. "
-            "Put several in each item.",
+            f"{step.over.reference} has {len(items):,} items, "
+            f"over {limits().describe('map_items')}. Put several in each item.",
             FailureCode.LIMIT_EXCEEDED,
         )
     worktrees = (
@@ -96,23 +103,24 @@ def _open_map(run: Run, id: str, step: MapStep) -> StepOpened:
 def _item_checkouts(
     id: str, worktree: Worktree, items: list[Any], seen: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    """They are all looked up first, so that a bad one fails the map before any item has begun."""
+    """Resolve every item's worktree, so that a bad one fails the map before any item starts."""
     taken: dict[WorktreeRef, int] = {}
     for index, item in enumerate(items):
         stem = worktree.key if isinstance(worktree.key, str) else ids.path_of(id)
         numbered = "-".join([stem, *ids.indexes_of(id), str(index)])
-        own = worktree if isinstance(worktree.key, From) else Worktree(repo=worktree.repo)
-        made = resolve_checkout(own, {**seen, ITEM: item, INDEX: index}, numbered)
-        if taken.setdefault(made, index) != index:
+        item_worktree = worktree if isinstance(worktree.key, From) else Worktree(repo=worktree.repo)
+        checkout = resolve_checkout(item_worktree, {**seen, ITEM: item, INDEX: index}, numbered)
+        if taken.setdefault(checkout, index) != index:
             raise StepFailureError(
-                f"The items {taken[made]} and {index} both have the worktree key {made.key!r}. "
-                "Give each its own.",
+                f"The items {taken[checkout]} and {index} both have the worktree key "
+                f"{checkout.key!r}. Give each its own.",
                 FailureCode.INVALID_VALUE,
             )
-    return [made.model_dump() for made in taken]
+    return [checkout.model_dump() for checkout in taken]
 
 
 def resolve_checkout(worktree: Worktree, seen: Mapping[str, Any], default_key: str) -> WorktreeRef:
+    """Resolve the references in a `worktree` option to a repository and a key."""
     repo = resolve_text("worktree.repo", worktree.repo, seen)
     key = resolve_text("worktree.key", worktree.key, seen) or default_key
     if len(key) > MAX_KEY_CHARACTERS or len(repo or "") > 4096:
@@ -125,7 +133,7 @@ def resolve_checkout(worktree: Worktree, seen: Mapping[str, Any], default_key: s
 
 
 def _end_map(run: Run, id: str, step: MapStep) -> list[Event]:
-    """End a map whose items have all ended. If some failed, it still hands on its list."""
+    """End a map whose items have all ended. If some failed, the map still outputs its list."""
     has_output = step.output.handoff or step.output.artifact
     errors = [error for scope in run.body_scopes(id) if (error := _failure_of(run, scope))]
     if not errors:
@@ -135,7 +143,7 @@ def _end_map(run: Run, id: str, step: MapStep) -> list[Event]:
     first = errors[0]
     message = f"{len(errors):,} of {run.expansions[id].size:,} items failed. {first.step}: "
     error = Failure(code=first.code, message=message + first.message, reason=first.reason)
-    # The schema describes a whole list, so one with nulls for the failed items is not checked.
+    # The failed items are nulls, which the schema need not allow, so the list is not checked.
     partial = (
         values.end_with_unchecked_output(id, step, _gather_results(run, id)) if has_output else None
     )
@@ -172,6 +180,7 @@ def _check_size(size: int) -> None:
 
 
 def _item_result(handoffs: Mapping[str, Content] | None, by_name: bool) -> bytes:
+    """Return an item's result as JSON: its one handoff, an object of several, or null."""
     if handoffs is None:
         return b"null"
     if by_name:

@@ -1,4 +1,4 @@
-"""Starting, cancelling and resuming a run."""
+"""The rules for starting, cancelling and resuming a run."""
 
 from collections.abc import Iterable, Iterator
 
@@ -21,6 +21,7 @@ from relay_proto.streams import Event
 
 
 def start(command: StartRun) -> list[Event]:
+    """Check the flow, the input and the providers, and start the run."""
     flow = read_flow(command.flow.data)
     check_flow(flow)
     validators = None
@@ -40,13 +41,18 @@ def start(command: StartRun) -> list[Event]:
 
 
 def _checked_input(flow: CompiledFlow, given: Content, validators: ValidatorsRef | None) -> Content:
-    """With its defaults, which neither a caller over HTTP nor a fork's parent has filled in."""
+    """Validate the input, and return it with its defaults filled in.
+
+    Neither a caller over HTTP nor a fork's parent has filled in those defaults.
+    """
     try:
         value = jsontext.parse(given.data.decode())
     except ValueError as error:
         raise invalid_input_error([Fault(path="input", message=f"Not JSON: {error}.")]) from None
-    if (validated := validated_input(flow.spec, validators, given)) is not given:
-        given, value = validated, validated.value
+    validated = validated_input(flow.spec, validators, given)
+    if validated is not given:
+        given = validated
+        value = validated.value
     if not flow.spec.input:
         return given
     filled = ValueType(flow.spec.input).with_defaults(value)
@@ -56,6 +62,7 @@ def _checked_input(flow: CompiledFlow, given: Content, validators: ValidatorsRef
 
 
 def cancel(run: Run, reason: str | None) -> list[Event]:
+    """Begin to stop the run, unless it has ended or is being cancelled already."""
     if run.ended or run.cancelling:
         return []
     message = f"The run was cancelled. {reason}" if reason else "The run was cancelled."
@@ -64,6 +71,7 @@ def cancel(run: Run, reason: str | None) -> list[Event]:
 
 
 def resume(run: Run, command: ResumeRun) -> list[Event]:
+    """Restart a failed or cancelled run from its checkpoints. Any other run is left as it is."""
     if run.status not in ("failed", "cancelled"):
         return []
     resumed = RunResumed(
@@ -82,20 +90,21 @@ def _failed_and_halted(step: StepState) -> bool:
 
 
 def steps_to_reopen(run: Run) -> tuple[str, ...]:
-    """The steps that have settled, and that must run again for the run to get any further."""
+    """Return the ended steps that a resume must run again for the run to get any further."""
     reopened = []
     for join in _aborting_joins(run):
         failed = list(_failed_branches(run, join))
         reopened += [*failed, *_skipped_after(run, ids.scope_of(join), failed)]
     # A map or a loop that runs again would fail at once if its failed bodies stayed failed.
-    failed = [id for id in run.expansions if (end := run.steps[id].ending) and end.error]
-    for id in [id for id in failed if id in reopened or _failed_and_halted(run.steps[id])]:
+    with_error = [id for id in run.expansions if (ending := run.steps[id].ending) and ending.error]
+    retried = [id for id in with_error if id in reopened or _failed_and_halted(run.steps[id])]
+    for id in retried:
         reopened += _steps_to_reopen_in_bodies(run, id)
     return tuple(dict.fromkeys(reopened))
 
 
 def _steps_to_reopen_in_bodies(run: Run, id: str) -> Iterator[str]:
-    """The steps that failed an item or an iteration of this step, and those skipped in it."""
+    """Yield the steps that failed an item or an iteration of this step, and those skipped there."""
     was_skipped = run.steps[id].status == "skipped"
     for scope in run.body_scopes(id):
         if not (run.scopes[scope].failed_by or was_skipped):
@@ -109,27 +118,31 @@ def _steps_to_reopen_in_bodies(run: Run, id: str) -> Iterator[str]:
 
 
 def _aborting_joins(run: Run) -> Iterator[str]:
-    """The parallel steps whose failure would stop the run again. Any other takes its `on_fail`."""
-    for id in run.forks:
-        if (ending := run.steps[id].ending) and ending.halts:
+    """Yield the failed parallel steps that would stop the run again. Others use `on_fail`."""
+    for id in run.fanned_out:
+        ending = run.steps[id].ending
+        if ending and ending.halts:
             code = ending.error.code if ending.error else FailureCode.STEP_FAILED
             if endings.failure_aborts(run, id, code):
                 yield id
 
 
 def _skipped_after(run: Run, scope: str, failed: Iterable[str]) -> Iterator[str]:
-    """The skips that spread from these steps, which their next results must decide afresh."""
+    """Yield the steps that were skipped after these failed steps, and must be decided afresh."""
     spread = set(map(ids.name_of, failed))
     for node in run.flow.graph_at(scope).order:
         id = scope + node.name
-        skipped = run.forks.get(id) is False or run.steps[id].status == "skipped"
+        skipped = run.fanned_out.get(id) is False or run.steps[id].status == "skipped"
         if skipped and not spread.isdisjoint(node.predecessors):
             spread.add(node.id)
             yield id
 
 
 def _failed_branches(run: Run, id: str) -> Iterator[str]:
-    """A join can succeed only if these run again. One that chose a route keeps its choice."""
+    """Yield the branches that must run again for a parallel step to succeed.
+
+    A branch whose failure was routed keeps that route.
+    """
     step = run.flow.step(id)
     if isinstance(step, ParallelStep) and run.steps[id].status == "failed":
         for branch in (ids.scope_of(id) + name for name in step.branches):

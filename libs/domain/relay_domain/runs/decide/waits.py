@@ -1,4 +1,8 @@
-"""The steps that hold no process while they wait: for an answer, or for time to pass."""
+"""The rules of `ask` and `wait` steps, which wait for an answer, a time or an event.
+
+These steps hold no process. A run takes each event at most once, whether the event came before the
+step began or after.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -36,12 +40,13 @@ from relay_proto.streams import Event
 
 MAX_MESSAGE_CHARACTERS = 16_000
 MAX_QUESTIONS_BYTES = 128 * KIB
-"""With the message, they must fit in one event."""
+"""The most that a step's questions may take, so that they fit in one event with the message."""
 
 _QUESTIONS = TypeAdapter[tuple[Question, ...]](Questions)
 
 
 def ask(run: Run, id: str, step: AskStep, now: datetime) -> Event:
+    """Open a step's questions. With an empty list of questions, the step succeeds at once."""
     seen = values.parse_with_input(run, values.contents_used_by(run, id))
     questions = (
         _look_up_questions(step.questions, seen)
@@ -73,11 +78,13 @@ def _look_up_questions(source: From, seen: Mapping[str, Any]) -> tuple[Question,
 
 
 def start_timer(id: str, step: WaitStep, now: datetime) -> Event:
+    """Begin a wait for time to pass. It ends at `seconds` or `timeout`, whichever is first."""
     seconds = min(limit for limit in (step.seconds, step.timeout) if limit is not None)
     return StepWaiting(step=id, until=now + timedelta(seconds=seconds))
 
 
 def end_at_deadline(run: Run, id: str, step: AskStep | WaitStep) -> Event:
+    """End a step whose deadline has come: a timer succeeds, and a timeout raises its failure."""
     if isinstance(step, AskStep):
         raise StepFailureError(f"Nobody answered in {step.timeout:g} s.", FailureCode.TIMEOUT)
     if step.timeout and step.timeout < (step.seconds or 0):
@@ -88,13 +95,19 @@ def end_at_deadline(run: Run, id: str, step: AskStep | WaitStep) -> Event:
 
 
 def answer_questions(run: Run, command: AnswerStep, now: datetime) -> list[Event]:
+    """End an `ask` with the given answers, or raise and leave the questions open."""
     id = choose_ask(run.asking, command.step)
-    if (deadline := run.steps[id].deadline) and deadline <= now:  # Its wake-up may be late.
+    deadline = run.steps[id].deadline
+    if deadline and deadline <= now:  # The wake-up that times the step out may be late.
         raise NotAsking(f"The time to answer {id!r} has run out. See `relay show`.")
-    step, given = run.flow.step(id), _parse_answers(command.answers)
+    step = run.flow.step(id)
+    given = _parse_answers(command.answers)
     assert isinstance(step, AskStep)
     questions = run.asking[id].questions
-    answers = {q.id: q.default if given.get(q.id) is None else given[q.id] for q in questions}
+    answers = {
+        question.id: question.default if given.get(question.id) is None else given[question.id]
+        for question in questions
+    }
     json = jsontext.dump(answers).encode()
     try:
         faults = list(_answer_faults(questions, given)) or values.step_output_faults(
@@ -113,7 +126,8 @@ def answer_questions(run: Run, command: AnswerStep, now: datetime) -> list[Event
 
 def _parse_answers(answers: Content) -> dict[str, Any]:
     with suppress(ValueError):
-        if isinstance(given := jsontext.parse(answers.data.decode()), dict):
+        given = jsontext.parse(answers.data.decode())
+        if isinstance(given, dict):
             return given
     fault = Fault(
         path="answers", message="Give a JSON object, with the questions' ids as its keys."
@@ -122,6 +136,7 @@ def _parse_answers(answers: Content) -> dict[str, Any]:
 
 
 def choose_ask(open_steps: Collection[str], named: str | None) -> str:
+    """Return the open step that an answer is for: the named step, or the only open one."""
     if named in open_steps or (named is None and len(open_steps) == 1):
         return named or next(iter(open_steps))
     if not open_steps:
@@ -129,7 +144,9 @@ def choose_ask(open_steps: Collection[str], named: str | None) -> str:
             "No question is open. It may have been answered already, or have timed out or been "
             "cancelled. See `relay show`."
         )
-    listed = ", ".join(islice(open_steps, 10)) + ", …" * (len(open_steps) > 10)
+    listed = ", ".join(islice(open_steps, 10))
+    if len(open_steps) > 10:
+        listed += ", …"
     problem = f"{named!r} is not waiting for an answer" if named else "Several steps are asking"
     raise NotAsking(f"{problem}. Name one of these with `step`, or --step: {listed}.")
 
@@ -141,7 +158,7 @@ def _answer_faults(questions: Sequence[Question], given: Mapping[str, Any]) -> I
         if answer is None and question.default is not None:
             continue
         if problem := question.problem(answer):
-            missing = "It has no default. " * (answer is None)
+            missing = "It has no default. " if answer is None else ""
             yield Fault(path=f"answers.{question.id}", message=missing + problem)
     for name in [name for name in given if name not in known][:20]:
         message = f"There is no such question.{did_you_mean(name[:80], known)}"
@@ -149,7 +166,9 @@ def _answer_faults(questions: Sequence[Question], given: Mapping[str, Any]) -> I
 
 
 def start_listening(run: Run, id: str, step: WaitStep, now: datetime) -> Event:
-    seen, match = values.parse_with_input(run, values.contents_used_by(run, id)), {}
+    """Begin a wait for an event, with the references in `match` resolved to text."""
+    seen = values.parse_with_input(run, values.contents_used_by(run, id))
+    match = {}
     for path, given in step.match.items():
         value = look_up(f"match.{path}", given, seen) if isinstance(given, From) else given
         if value is not ABSENT:
@@ -164,10 +183,12 @@ def start_listening(run: Run, id: str, step: WaitStep, now: datetime) -> Event:
 
 
 def take_event(run: Run, offer: OfferEvent) -> list[Event]:
+    """Give an event to the first offered step that it matches, unless the run has used it."""
     if run.stop or offer.key in run.heard:
         return []
     for id in offer.steps:
-        wait, event = _open_wait(run, id, offer), offer.event.value
+        wait = _open_wait(run, id, offer)
+        event = offer.event.value
         if wait and event["type"] == wait.event and values_match(wait.match, event):
             try:
                 return [StepEventMatched(step=id, key=offer.key), *_end_with_event(run, id, offer)]
@@ -179,6 +200,7 @@ def take_event(run: Run, offer: OfferEvent) -> list[Event]:
 
 
 def time_out_earliest(run: Run) -> list[Event]:
+    """Fail the wait for an event whose timeout is the earliest."""
     id = run.listening_until[0][1]
     step = run.flow.step(id)
     assert isinstance(step, WaitStep)
@@ -187,12 +209,16 @@ def time_out_earliest(run: Run) -> list[Event]:
 
 
 def offer_outcome(run: Run, offer: OfferEvent) -> EventOfferResult:
+    """Report whether the run took an offered event, and which offered steps still wait."""
     unheard = tuple(id for id in offer.steps if _open_wait(run, id, offer))
     return EventOfferResult(taken=offer.key in run.heard, unheard=unheard)
 
 
 def _open_wait(run: Run, id: str, offer: OfferEvent) -> StepAwaitingEvent | None:
-    """What counts is when the event was stored, and not when the run is told of it."""
+    """Return the step's wait if it was open when the event was stored.
+
+    The time of the offer does not count, so a downtime cannot make an event late.
+    """
     wait = run.listening.get(id)
     return None if wait and wait.until and wait.until < offer.received_at else wait
 

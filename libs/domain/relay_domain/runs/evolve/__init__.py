@@ -1,4 +1,7 @@
-"""How each event changes a run."""
+"""Applies each event to a run's state, and keeps the run's queues up to date.
+
+`edges` works out which nodes become due when a step ends.
+"""
 
 from bisect import bisect_left, insort
 from collections.abc import Callable
@@ -39,13 +42,14 @@ from relay_proto.streams import Event
 
 
 def evolve(run: Run | None, event: Event, at: datetime) -> Run:
+    """Apply an event to the run in place, and return the run."""
     if isinstance(event, RunStarted):
         run = _new_run(event, at)
     assert run is not None, "a run's first event is RunStarted"
     run.version += 1
     run.updated_at = at
-    if change := _EVENT_HANDLERS.get(type(event)):
-        change(run, event)
+    if handler := _EVENT_HANDLERS.get(type(event)):
+        handler(run, event)
     return run
 
 
@@ -59,7 +63,8 @@ def _new_run(event: RunStarted, at: datetime) -> Run:
 
 def _open_scope(run: Run, key: str, scope: Scope) -> None:
     names = run.flow.graph_at(key).steps
-    run.scopes[key], scope.unended = scope, len(names)
+    run.scopes[key] = scope
+    scope.unended = len(names)
     run.steps |= {key + name: StepState() for name in names}
     edges.schedule_scope(run, key)
 
@@ -78,12 +83,15 @@ def _on_run_stopping(run: Run, event: RunStopping) -> None:
 
 def _on_run_ended(run: Run, event: RunEnded) -> None:
     run.stop = RunStopping(**dict(event))
-    run.status, run.ended_at = event.status, run.updated_at
+    run.status = event.status
+    run.ended_at = run.updated_at
     run.queued.clear()
 
 
 def _on_run_resumed(run: Run, event: RunResumed) -> None:
-    run.stop, run.status, run.ended_at = None, "running", None
+    run.stop = None
+    run.status = "running"
+    run.ended_at = None
     run.epoch += 1
     run.env_source = event.env_source
     run.env_names = event.env_names or run.env_names
@@ -91,19 +99,24 @@ def _on_run_resumed(run: Run, event: RunResumed) -> None:
     run.budget_usd = event.max_budget_usd or run.budget_usd
     reopened = set(event.reopened)
     run.reopened |= reopened
-    run.forks = {name: taken for name, taken in run.forks.items() if taken or name not in reopened}
-    for name, step in run.steps.items():
-        if step.ending and (step.ending.halts or name in reopened):
-            _reopen(run, name, step.ending)
+    run.fanned_out = {
+        id: taken for id, taken in run.fanned_out.items() if taken or id not in reopened
+    }
+    for id, step in run.steps.items():
+        if step.ending and (step.ending.halts or id in reopened):
+            _reopen(run, id, step.ending)
     edges.reschedule_all(run)
 
 
 def _reopen(run: Run, id: str, ending: StepEnded) -> None:
-    before, spec = run.steps[id], run.flow.step(id)
-    status: StepStatus = "running" if run.forks.get(id) or id in run.expansions else "pending"
+    """Clear a step's ending, so that a resume runs the step again. Its attempts are kept."""
+    before = run.steps[id]
+    spec = run.flow.step(id)
+    is_under_way = run.fanned_out.get(id) or id in run.expansions
+    status: StepStatus = "running" if is_under_way else "pending"
     run.steps[id] = StepState(status, before.attempts, call=before.call)
     run.upstream.pop(id, None)
-    if id not in run.forks:
+    if id not in run.fanned_out:
         run.upstream.pop(fork_id(id), None)
     if not ending.halts:
         _reopen_in_scope(run, id)
@@ -131,8 +144,9 @@ def _on_step_queued(run: Run, event: StepQueued) -> None:
 
 
 def _number_call(run: Run, id: str) -> None:
-    """Before the claim, so that the items of a map have theirs in order."""
-    if (step := run.steps[id]).call is None:
+    """Give the step its call number. Doing so before the claim keeps a map's items in order."""
+    step = run.steps[id]
+    if step.call is None:
         name = ids.name_of(id)
         step.call = run.calls.get(name, 0)
         run.calls[name] = step.call + 1
@@ -146,9 +160,9 @@ def _on_step_delayed(run: Run, event: StepDelayed) -> None:
     edges.skip_if_body_failed(run, event.step)
 
 
-def _on_step_forked(run: Run, event: StepFannedOut) -> None:
+def _on_step_fanned_out(run: Run, event: StepFannedOut) -> None:
     del run.instant[fork_id(event.step)]
-    run.forks[event.step] = event.taken
+    run.fanned_out[event.step] = event.taken
     if event.taken:
         run.steps[event.step].status = "running"
     edges.settle_fork(run, event.step, event.taken)
@@ -184,14 +198,14 @@ def _on_step_waiting(run: Run, event: StepWaiting) -> None:
     run.sleeping.add(event.step)
 
 
-def _on_step_listening(run: Run, event: StepAwaitingEvent) -> None:
+def _on_step_awaiting_event(run: Run, event: StepAwaitingEvent) -> None:
     _begin_wait(run, event.step, None)
     run.listening[event.step] = event
     if event.until:
         insort(run.listening_until, (event.until, event.step))
 
 
-def _on_step_heard(run: Run, event: StepEventMatched) -> None:
+def _on_step_event_matched(run: Run, event: StepEventMatched) -> None:
     run.heard.add(event.key)
     if event.unchecked:
         _stop_listening(run, event.step)
@@ -200,20 +214,23 @@ def _on_step_heard(run: Run, event: StepEventMatched) -> None:
 
 
 def _stop_listening(run: Run, id: str) -> None:
-    if (wait := run.listening.pop(id, None)) and wait.until:
+    wait = run.listening.pop(id, None)
+    if wait and wait.until:
         del run.listening_until[bisect_left(run.listening_until, (wait.until, id))]
 
 
 def _begin_wait(run: Run, id: str, until: datetime | None) -> None:
     _remove_from_queues(run, id)
-    run.steps[id].status, run.steps[id].deadline = "waiting", until
+    run.steps[id].status = "waiting"
+    run.steps[id].deadline = until
     run.steps[id].waiting_since = run.updated_at
     if until:
         insort(run.deadlines, (until, id))
 
 
 def _on_step_ended(run: Run, event: StepEnded) -> None:
-    id, step = event.step, run.steps[event.step]
+    id = event.step
+    step = run.steps[event.step]
     _remove_from_queues(run, id)
     run.asking.pop(id, None)
     _stop_listening(run, id)
@@ -225,13 +242,16 @@ def _on_step_ended(run: Run, event: StepEnded) -> None:
     if event.kept_from:
         _number_call(run, id)
         step.call = None
-    step.status, step.ending, step.deadline = event.status, event, None
+    step.status = event.status
+    step.ending = event
+    step.deadline = None
     _store_results(run, event)
     edges.settle_step(run, event)
 
 
 def _store_results(run: Run, event: StepEnded) -> None:
-    key, spec = ids.scope_of(event.step), run.flow.step(event.step)
+    key = ids.scope_of(event.step)
+    spec = run.flow.step(event.step)
     if event.handoff and (handoff := handoff_of(spec)):
         run.scopes[key].write({handoff: event.handoff})
     if event.artifact and (artifact := artifact_of(spec)):
@@ -268,7 +288,9 @@ def _replace_spend(run: Run, attempt: Attempt, spend: tuple[Spend, ...]) -> None
 def _on_attempt_lost(run: Run, event: AttemptLost) -> None:
     step = run.steps[event.step]
     attempt = step.attempts[event.attempt - 1]
-    attempt.status, attempt.ended_at, attempt.spend = "lost", run.updated_at, event.spend
+    attempt.status = "lost"
+    attempt.ended_at = run.updated_at
+    attempt.spend = event.spend
     step.losses += 1
     _make_ready_again(run, event.step)
 
@@ -277,15 +299,16 @@ def _on_attempt_ended(run: Run, event: AttemptEnded) -> None:
     step = run.steps[event.step]
     attempt = step.attempts[event.attempt - 1]
     was_running = attempt.status == "running"
-    attempt.status, attempt.report = event.status, event
+    attempt.status = event.status
+    attempt.report = event
     attempt.ended_at = attempt.ended_at or run.updated_at
     _replace_spend(run, attempt, event.spend)
     if event.worktree:
         run.worktrees[event.worktree.path] = event.worktree.branch
     if event.status in ("succeeded", "failed"):
         step.call = None
-    has_the_word = event.session_id and attempt is step.attempts[-1] and not step.ending
-    if has_the_word and (conversation := run.flow.conversation(event.step)):
+    holds_session = event.session_id and attempt is step.attempts[-1] and not step.ending
+    if holds_session and (conversation := run.flow.conversation(event.step)):
         run.sessions[conversation] = str(event.session_id)
     if not was_running:
         return
@@ -300,21 +323,21 @@ def _on_attempt_ended(run: Run, event: AttemptEnded) -> None:
     _make_ready_again(run, event.step)
 
 
-def _make_ready_again(run: Run, name: str) -> None:
-    """It goes first in line, unless the next event ends or delays it."""
-    del run.running[name]
-    run.steps[name].status = "pending"
-    run.steps[name].waiting_since = run.updated_at
-    run.ready[name] = None
-    run.ready.move_to_end(name, last=False)
-    edges.skip_if_body_failed(run, name)
+def _make_ready_again(run: Run, id: str) -> None:
+    """Put the step first in the ready queue. The next event may still end or delay it."""
+    del run.running[id]
+    run.steps[id].status = "pending"
+    run.steps[id].waiting_since = run.updated_at
+    run.ready[id] = None
+    run.ready.move_to_end(id, last=False)
+    edges.skip_if_body_failed(run, id)
 
 
-def _remove_from_queues(run: Run, name: str) -> None:
-    for waiting in (run.unsettled, run.instant, run.ready, run.queued):
-        waiting.pop(name, None)
-    if until := run.delayed.pop(name, None):
-        del run.delays[bisect_left(run.delays, (until, name))]
+def _remove_from_queues(run: Run, id: str) -> None:
+    for queue in (run.unsettled, run.instant, run.ready, run.queued):
+        queue.pop(id, None)
+    if until := run.delayed.pop(id, None):
+        del run.delays[bisect_left(run.delays, (until, id))]
 
 
 _EVENT_HANDLERS: dict[type[Event], Callable[[Run, Any], None]] = {
@@ -327,11 +350,11 @@ _EVENT_HANDLERS: dict[type[Event], Callable[[Run, Any], None]] = {
     BodyStarted: _on_body_started,
     StepAsked: _on_step_asked,
     StepWaiting: _on_step_waiting,
-    StepAwaitingEvent: _on_step_listening,
-    StepEventMatched: _on_step_heard,
+    StepAwaitingEvent: _on_step_awaiting_event,
+    StepEventMatched: _on_step_event_matched,
     StepQueued: _on_step_queued,
     StepDelayed: _on_step_delayed,
-    StepFannedOut: _on_step_forked,
+    StepFannedOut: _on_step_fanned_out,
     StepEnded: _on_step_ended,
     AttemptStarted: _on_attempt_started,
     AttemptProgressed: _on_attempt_progressed,

@@ -1,4 +1,9 @@
-"""Which nodes run: the counting of settled predecessors, and the rules of routes and skips."""
+"""Works out which nodes of a run are due, as part of `evolve`.
+
+Each waiting node has a count of its unsettled predecessors. When the count reaches zero, the node
+is put in a queue, either to run or to be skipped. That depends on the routes that were taken, on
+earlier failures, and on the handoffs that the node requires.
+"""
 
 from itertools import islice
 
@@ -11,16 +16,22 @@ from relay_proto.runs.flow import LoopStep, MapStep, ParallelStep, WorkStep
 
 
 def reschedule_all(run: Run) -> None:
-    """Work out what is due from the steps' endings alone, at a resume."""
-    lines = (run.unsettled, run.enabled, run.instant, run.ready, run.queued, run.delayed)
-    for waiting in (*lines, run.delays, run.session_queues):
-        waiting.clear()
+    """Rebuild the run's queues from the steps' endings alone, after a resume."""
+    run.unsettled.clear()
+    run.enabled.clear()
+    run.instant.clear()
+    run.ready.clear()
+    run.queued.clear()
+    run.delayed.clear()
+    run.delays.clear()
+    run.session_queues.clear()
     for key, scope in run.scopes.items():
         if scope.unended:
             schedule_scope(run, key)
 
 
 def schedule_scope(run: Run, scope: str) -> None:
+    """Count the predecessors of a scope's waiting nodes, and queue the nodes that are due."""
     graph = run.flow.graph_at(scope)
     waiting = [node for node in graph.nodes.values() if not _is_settled(run, scope, node)]
     run.unsettled |= {scope + node.id: len(node.predecessors) for node in waiting}
@@ -29,17 +40,17 @@ def schedule_scope(run: Run, scope: str) -> None:
             run.enabled.add(scope + node.id)
             _schedule_node(run, scope, node)
         elif scope + node.id in run.expansions:
-            # Once under way it goes on, as a taken fork does, even if a predecessor runs again.
+            # A loop or a map that has started goes on, even if a predecessor runs again.
             _schedule_node(run, scope, node)
     for id in (scope + name for name in graph.steps):
-        if id in run.forks:
-            _release_fork(run, id, run.forks[id])
+        if id in run.fanned_out:
+            _release_fork(run, id, run.fanned_out[id])
         if ending := run.steps[id].ending:
             _release_step(run, ending)
 
 
 def settle_fork(run: Run, id: str, taken: bool) -> None:
-    """A parallel step has just started its branches, or passed them over."""
+    """Update the successors of a parallel step that has started or skipped its branches."""
     _record_upstream(run, fork_id(id), ran=taken)
     _release_fork(run, id, taken)
 
@@ -51,7 +62,7 @@ def _release_fork(run: Run, id: str, taken: bool) -> None:
 
 
 def settle_step(run: Run, ending: StepEnded) -> None:
-    """A step has just ended."""
+    """Update the successors of a step that has just ended, and the step's scope."""
     if ending.halts:
         return
     key = ids.scope_of(ending.step)
@@ -69,8 +80,9 @@ def settle_step(run: Run, ending: StepEnded) -> None:
 
 
 def schedule_loop_or_map(run: Run, id: str) -> None:
-    """A loop or a map is due whenever it can start a body, or has none under way."""
-    expansion, step = run.expansions[id], run.flow.step(id)
+    """Make a loop or a map due if it can start a body, or has no body under way."""
+    expansion = run.expansions[id]
+    step = run.flow.step(id)
     has_room = isinstance(step, MapStep) and expansion.active < (step.concurrency or run.slots)
     goes_on = not run.enclosing_failure(ids.scope_of(id))
     run.instant.pop(id, None)
@@ -85,7 +97,7 @@ def skip_if_body_failed(run: Run, id: str) -> None:
 
 
 def _skip_unstarted(run: Run, scope: str) -> None:
-    """Skip what is due or waiting in a failed body. `_schedule_node` skips the rest as it comes up."""
+    """Skip the due and waiting steps of a failed body. `_schedule_node` skips the later ones."""
     for node in run.flow.graph_at(scope).nodes.values():
         id = scope + node.id
         if _is_settled(run, scope, node) or id in run.unsettled or id in run.running:
@@ -100,7 +112,9 @@ def _skip_unstarted(run: Run, scope: str) -> None:
 
 
 def _record_upstream(run: Run, id: str, ran: bool) -> None:
-    scope, node = ids.scope_of(id), run.flow.node(id)
+    """Record which failures a settled node passes on to its successors."""
+    scope = ids.scope_of(id)
+    node = run.flow.node(id)
     if ran:
         blocking.record_ran(run, scope, node)
     elif failed := run.enclosing_failure(scope):
@@ -113,23 +127,28 @@ def _record_upstream(run: Run, id: str, ran: bool) -> None:
 
 def _is_settled(run: Run, scope: str, node: Node) -> bool:
     id = scope + node.name
-    return id in run.forks if node.is_fork else run.steps[id].ending is not None
+    return id in run.fanned_out if node.is_fork else run.steps[id].ending is not None
 
 
 def _release_step(run: Run, ending: StepEnded) -> None:
-    scope, source = ids.scope_of(ending.step), run.flow.node(ending.step)
+    """Work out which successors a step's ending enables, and count the step as settled."""
+    scope = ids.scope_of(ending.step)
+    source = run.flow.node(ending.step)
     graph = run.flow.graph_at(scope)
     led_to = {ending.route} if ending.route else set()
-    for node in source.successors if ending.continued else ():
-        rejoins = ending.status == "succeeded" and graph.rejoins(source.name, node)
-        if rejoins or not node.routed_from:
-            led_to.add(node.name)
+    if ending.continued:
+        for node in source.successors:
+            rejoins = ending.status == "succeeded" and graph.rejoins(source.name, node)
+            if rejoins or not node.routed_from:
+                led_to.add(node.name)
     _release_successors(run, scope, source, led_to)
 
 
 def _release_successors(run: Run, scope: str, source: Node, led_to: set[str]) -> None:
+    """Count `source` as settled for each successor, and enable those named in `led_to`."""
     for node in source.successors:
-        if (id := scope + node.id) not in run.unsettled:
+        id = scope + node.id
+        if id not in run.unsettled:
             continue
         if node.name in led_to:
             run.enabled.add(id)
@@ -139,15 +158,16 @@ def _release_successors(run: Run, scope: str, source: Node, led_to: set[str]) ->
 
 
 def _schedule_node(run: Run, scope: str, node: Node) -> None:
+    """Queue a node whose predecessors have all settled, to run or to be skipped."""
     id = scope + node.id
-    runs = run.forks[id] if node.is_join else id in run.enabled
+    runs = run.fanned_out[id] if node.is_join else id in run.enabled
     runs = runs and _may_run(run, scope, node)
     del run.unsettled[id]
     run.enabled.discard(id)
     if id in run.expansions:
         schedule_loop_or_map(run, id)
     elif runs and run.kept(id):
-        # All that a fork keeps is copied before a terminal step can end it.
+        # Kept results go first, so that all are copied before a terminal step can end the fork.
         run.instant[id] = True
         run.instant.move_to_end(id, last=False)
     elif runs and isinstance(node.step, WorkStep):
@@ -157,30 +177,36 @@ def _schedule_node(run: Run, scope: str, node: Node) -> None:
 
 
 def _queue_for_slot(run: Run, id: str) -> None:
-    """The steps of one conversation take turns, each until it has ended."""
+    """Make a step ready, unless it must wait for an earlier step of its conversation to end."""
     conversation = run.flow.conversation(id)
-    session_queues = run.session_queues.setdefault(conversation, []) if conversation else []
-    session_queues.append(id)
+    queue = run.session_queues.setdefault(conversation, []) if conversation else []
+    queue.append(id)
     run.steps[id].waiting_since = run.updated_at
-    if len(session_queues) == 1:
+    if len(queue) == 1:
         run.ready[id] = None
 
 
 def _leave_session_queue(run: Run, id: str) -> None:
-    """A lost attempt's late success can end a step that is not first in line."""
+    """Take an ended step out of its conversation's queue, and make the next step ready.
+
+    The step is not always the first: a lost attempt's late success can end a step that waits.
+    """
     conversation = run.flow.conversation(id) if run.session_queues else None
-    if not conversation or id not in (session_queues := run.session_queues.get(conversation, [])):
+    if not conversation:
         return
-    had_the_word = session_queues[0] == id
-    session_queues.remove(id)
-    if not session_queues:
+    queue = run.session_queues.get(conversation, [])
+    if id not in queue:
+        return
+    was_first = queue[0] == id
+    queue.remove(id)
+    if not queue:
         del run.session_queues[conversation]
-    elif had_the_word:
-        run.ready[session_queues[0]] = None
+    elif was_first:
+        run.ready[queue[0]] = None
 
 
 def _may_run(run: Run, scope: str, node: Node) -> bool:
-    """Whether nothing rules out a node that an edge has led to."""
+    """Return whether no failure and no missing handoff rules out an enabled node."""
     if run.enclosing_failure(scope) and not run.kept(scope + node.id):
         return False
     return not (
@@ -190,19 +216,19 @@ def _may_run(run: Run, scope: str, node: Node) -> bool:
 
 
 def _writers_of_missing_handoffs(run: Run, scope: str, node: Node) -> list[str]:
-    """Return the writers of each handoff that the node needs, and is skipped for want of."""
+    """Return the writers of each required handoff whose absence makes the node skip."""
     missing = []
-    for handoff, writers in run.flow.graph_at(scope).needs[node.name].items():
-        passed_over = []
+    for handoff, writers in run.flow.graph_at(scope).required_handoffs[node.name].items():
+        without_handoff = []
         for id in (_writer_id(scope, writer) for writer in writers):
             if values.is_withheld(run, id, handoff):
                 missing.append(id)
                 break
             if not _left_no_handoff(run, id, handoff):
                 break
-            passed_over.append(id)
+            without_handoff.append(id)
         else:
-            missing += passed_over
+            missing += without_handoff
     return missing
 
 
