@@ -304,11 +304,9 @@ def schemas_of_value(graph: Graph, name: str, input_schema: JsonSchema | None) -
     if name == INDEX:
         return [{"type": "integer"}]
     if name != ITEM:
-        return [
-            schema
-            for around in graph.enclosing_graphs()
-            for schema in _schemas_written_in(around, name)
-        ] or [{}]
+        graphs = graph.enclosing_graphs()
+        schemas = [schema for around in graphs for schema in _schemas_written_in(around, name)]
+        return schemas or [{}]
     body = nearest_map(graph)
     if not (body and body.parent and isinstance(body.owner_step, MapStep)):
         return [{}]

@@ -106,16 +106,12 @@ def _use_faults(
     `ordered` is false if the flow has a cycle, since no step then comes before another.
     """
     step = graph.steps[name]
+    # Each entry is a reference, the graph in which it is resolved, and the step that reads it.
     found = [(use, graph, name if ordered else None) for use in reference_uses(step)]
     found += [(use, graph.bodies[name], None) for use in item_reference_uses(step)]
     if isinstance(step, LoopStep):
-        found.append(
-            (
-                ReferenceUse("until", ValuePath.of(step.until.reference), False),
-                graph.bodies[name],
-                None,
-            )
-        )
+        until = ReferenceUse("until", ValuePath.of(step.until.reference), required=False)
+        found.append((until, graph.bodies[name], None))
     for use, seen_from, reader in found:
         problem = (
             _source_problem(seen_from, reader, use)

@@ -214,7 +214,7 @@ _LITERAL = re.compile(r"""-?\d+(\.\d+)?|true|false|null|undefined|["'].*""", re.
 
 
 def _tag_problems(template: str) -> Iterator[str]:
-    """Yield a problem for each tag that parses but cannot work, as a constant or a bad helper."""
+    """Yield a problem for each tag that parses but cannot work, such as a misused helper."""
     for tag in _TAG.finditer(template):
         if tag["body"] is None or tag["mark"] == "/":
             continue

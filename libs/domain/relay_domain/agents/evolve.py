@@ -37,7 +37,8 @@ def evolve(agent: AgentState | None, event: Event, at: datetime) -> AgentState:
             agent.life = event.life
             agent.node = event.node
             agent.holder = event.holder
-            agent.restart_at = agent.exit_code = None
+            agent.restart_at = None
+            agent.exit_code = None
         case AgentLeaseReplaced():
             agent.holder = event.holder
         case ReleaseRequested():
@@ -99,7 +100,8 @@ def _track_work(agent: AgentState, event: Event) -> None:
 
 
 def _end_incarnation(agent: AgentState, event: IncarnationEnded, at: datetime) -> None:
-    agent.holder = agent.restart_at = None
+    agent.holder = None
+    agent.restart_at = None
     agent.exit_code = event.exit_code
     agent.reason = event.reason
     agent.screen = event.screen

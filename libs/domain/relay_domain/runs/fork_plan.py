@@ -60,7 +60,7 @@ def plan_fork(run: Run, query: PlanFork) -> ForkPlan:
     planner = _ForkPlanner(history, flow, start, query.files)
     kept_steps = planner.plan(_input_changes(run, flow, query))
     budget = run.started.options.max_budget_usd
-    if run.budget_usd != run.flow.spec.max_budget_usd:
+    if run.budget_usd != run.flow.spec.max_budget_usd:  # The caller set it, at a start or resume.
         budget = run.budget_usd
     return ForkPlan(
         lineage=run.lineage,
@@ -134,9 +134,9 @@ def _input_changes(run: Run, flow: CompiledFlow, query: PlanFork) -> _ValueChang
         return {}
     given = query.input or run.started.input
     require_loaded([given, run.started.input])
-    after = (
-        ValueType(flow.spec.input).with_defaults(given.value) if flow.spec.input else given.value
-    )
+    after = given.value
+    if flow.spec.input:
+        after = ValueType(flow.spec.input).with_defaults(after)
     return {INPUT: _ValueChange(run.started.input.value, after)}
 
 
@@ -186,12 +186,8 @@ class _ForkPlanner:
         """Return the kept results, and the reason for each step that runs again."""
         self._keep_scope("", changes)
         for id in self._history.begun():
-            scopes = (
-                around
-                for around in ids.enclosing_scopes(ids.scope_of(id))
-                if around in self._dropped_bodies
-            )
-            scope = next(scopes, None)
+            scopes = ids.enclosing_scopes(ids.scope_of(id))
+            scope = next((key for key in scopes if key in self._dropped_bodies), None)
             if scope and ids.path_of(id) in self._comparisons:
                 self._reruns[id] = self._dropped_bodies[scope]
         return KeptSteps(
@@ -302,7 +298,8 @@ class _ForkPlanner:
             return f"Its list, {step.over.reference}, has changed."
         if not_kept:
             return f"Its item {not_kept[0][:-1]} is not kept whole."
-        old, new = (flow.graph_at(f"{id}.").final_handoffs for flow in (self._parent, self._flow))
+        old = self._parent.graph_at(f"{id}.").final_handoffs
+        new = self._flow.graph_at(f"{id}.").final_handoffs
         return None if set(old) == set(new) else "The handoffs of its items have changed."
 
     def _has_same_shape(self, id: str, list_change: _ValueChange) -> bool:
@@ -378,7 +375,8 @@ def _compare_steps(
     old_graphs = {graph.path: graph for graph in before.graph.with_bodies()}
     comparisons = {}
     for graph, name, step in after.graph.walk():
-        file_use = files.get(graph.path + name, StepFileUsage())
+        path = graph.path + name
+        file_use = files.get(path, StepFileUsage())
         reads = [*paths_read(step)] if not isinstance(step, MapStep) else []
         if file_use.reads_input:
             reads.append(ValuePath(INPUT))
@@ -386,14 +384,14 @@ def _compare_steps(
         if old_graph and (old := old_graph.steps.get(name)):
             is_rewired = _edges(old_graph, name) != _edges(graph, name)
             edited = _edited_fields(old, step)
-            if _validators_digest(before, graph.path + name) != _validators_digest(
-                after, graph.path + name
-            ):
+            if _validators_digest(before, path) != _validators_digest(after, path):
                 edited.append("output")
-            comparison = _StepComparison(False, is_rewired, edited, reads, file_use)
+            is_new = False
         else:
-            comparison = _StepComparison(True, True, [], reads, file_use)
-        comparisons[graph.path + name] = comparison
+            is_rewired = True
+            edited = []
+            is_new = True
+        comparisons[path] = _StepComparison(is_new, is_rewired, edited, reads, file_use)
     return comparisons
 
 

@@ -62,7 +62,7 @@ def advance_map(run: Run, id: str, step: MapStep) -> list[Event]:
     expansion = run.expansions.get(id)
     if not expansion:
         return [_open_map(run, id, step)]
-    if not expansion.items or not expansion.size:
+    if not expansion.items or not expansion.size:  # No item is left to start.
         return _end_map(run, id, step)
     index = expansion.started
     worktrees = expansion.worktrees
@@ -94,9 +94,9 @@ def _open_map(run: Run, id: str, step: MapStep) -> StepOpened:
             f"over {limits().describe('map_items')}. Put several in each item.",
             FailureCode.LIMIT_EXCEEDED,
         )
-    worktrees = (
-        _json_content(_item_checkouts(id, step.worktree, items, seen)) if step.worktree else None
-    )
+    worktrees = None
+    if step.worktree:
+        worktrees = _json_content(_item_checkouts(id, step.worktree, items, seen))
     return StepOpened(step=id, size=len(items), items=_json_content(items), worktrees=worktrees)
 
 
@@ -144,9 +144,9 @@ def _end_map(run: Run, id: str, step: MapStep) -> list[Event]:
     message = f"{len(errors):,} of {run.expansions[id].size:,} items failed. {first.step}: "
     error = Failure(code=first.code, message=message + first.message, reason=first.reason)
     # The failed items are nulls, which the schema need not allow, so the list is not checked.
-    partial = (
-        values.end_with_unchecked_output(id, step, _gather_results(run, id)) if has_output else None
-    )
+    partial = None
+    if has_output:
+        partial = values.end_with_unchecked_output(id, step, _gather_results(run, id))
     return endings.fail_step(run, id, error, partial)
 
 

@@ -120,6 +120,7 @@ def _reopen(run: Run, id: str, ending: StepEnded) -> None:
         run.upstream.pop(fork_id(id), None)
     if not ending.halts:
         _reopen_in_scope(run, id)
+    # A loop that ran out of iterations gets as many again.
     ran_out = ending.error and ending.error.step == id and id in run.expansions
     if isinstance(spec, LoopStep) and ran_out:
         run.expansions[id].size += spec.max_iterations
@@ -179,10 +180,12 @@ def _on_body_started(run: Run, event: BodyStarted) -> None:
     expansion.started += 1
     expansion.active += 1
     if expansion.started == expansion.size:
-        expansion.items = expansion.worktrees = None
+        # Every item has its scope now, so the lists are no longer needed.
+        expansion.items = None
+        expansion.worktrees = None
     around = run.scopes[ids.scope_of(event.step)]
     scope = Scope(item=event.item, worktree=event.worktree or around.worktree)
-    if event.index and not event.item:
+    if event.index and not event.item:  # An iteration starts with the previous one's handoffs.
         scope.write(run.scopes[ids.body_scope(event.step, event.index - 1)].handoffs)
     _open_scope(run, ids.body_scope(event.step, event.index), scope)
     edges.schedule_loop_or_map(run, event.step)
