@@ -14,7 +14,7 @@ def without_approval(output: bytes) -> bytes:
     try:
         answer = json.loads(output.decode("utf-8-sig", errors="replace"))
     except ValueError:
-        return b""  # Claude shows other text to nobody.
+        return b""  # Claude ignores output that is not JSON.
     if not isinstance(answer, dict):
         return b""
     if answer.get("decision") == "approve":

@@ -95,7 +95,8 @@ class ClaudeHeadless(JsonLinesSession):
                 self._read_system(event)
             case {"type": "assistant", "message": {"content": list(blocks)} as message}:
                 speaker = f"[{name}] " if (name := event.get("subagent_type")) else ""
-                if message.get("model") != SYNTHETIC_MODEL:  # An error, which the result repeats.
+                # A synthetic message only carries an error, which the result repeats.
+                if message.get("model") != SYNTHETIC_MODEL:
                     for line in filter(None, map(format_block, blocks)):
                         self.show(speaker + line)
             case {"type": "control_request", "request_id": str(id), "request": dict(request)}:

@@ -24,7 +24,7 @@ EDIT_TOOLS = {"Edit", "Write", "NotebookEdit"}
 SHELL_TASKS = ("local_bash", "monitor")
 """Prefixes of the types of background tasks that may never end. The others are subagents."""
 MAX_RETRY_DELAY = timedelta(seconds=6)
-"""Claude is left to try a 401 or a 429 again until it would wait for longer than this.
+"""Claude may retry after a 401 or a 429 until it would wait for longer than this.
 
 Its backoff doubles from half a second, so that is four tries. Left alone, it would go on for three
 minutes, while its step holds a slot.
@@ -79,7 +79,8 @@ class ClaudeReader(Reader):
             case {"type": "system"}:
                 trace = self._read_system(event)
             case {"type": "assistant", "message": {"content": list(blocks)} as message}:
-                if message.get("model") != SYNTHETIC_MODEL:  # An error, which the result repeats.
+                # A synthetic message only carries an error, which the result repeats.
+                if message.get("model") != SYNTHETIC_MODEL:
                     trace = self._trace_message(blocks, event.get("subagent_type"))
             case {"type": "stream_event", "event": dict(part), "parent_tool_use_id": None}:
                 self._read_stream(part)
@@ -145,7 +146,7 @@ class ClaudeReader(Reader):
         return []
 
     def _check_retry(self, status: object, delay: timedelta) -> None:
-        """End the attempt if Claude is not about to get over a refused login or a rate limit."""
+        """End the attempt if Claude will not soon recover from a refused login or a rate limit."""
         if status == 429 and self._resets_at and self._resets_at > self._now() + delay:
             raise rate_limit_error("Claude", "HTTP 429", self._resets_at)
         if status == 429 and delay > MAX_RETRY_DELAY:

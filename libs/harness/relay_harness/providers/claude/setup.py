@@ -125,7 +125,8 @@ class ClaudeSetup:
         flags = []
         if prompt := "\n\n".join(filter(None, [self.instruction_text, system_prompt])):
             flags.append(f"--append-system-prompt-file={self.write_file('prompt.md', prompt)}")
-        if self.instruction_text and in_a_terminal:  # There, Claude ignores the flag for subagents.
+        if self.instruction_text and in_a_terminal:
+            # In a terminal, Claude ignores the flag for subagents, so a hook gives them the text.
             output = instructions.hook_output("SubagentStart", self.instruction_text)
             hook = _command_hook("cat", self.write_file("subagents.json", output))
             self.add_hooks("SubagentStart", [{"hooks": [hook]}])

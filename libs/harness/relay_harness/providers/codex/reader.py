@@ -131,7 +131,7 @@ class CodexReader(Reader):
         elif source == TOOLS and text.startswith("error=approval policy is Never"):
             self._denied.add("a command outside its sandbox")
         elif source == RETRIES and fields.get("http_status_code") == "429":
-            # Codex would wait in silence. Under a second is its own backoff, not Retry-After.
+            # Codex would wait in silence. A delay under a second is its backoff, not Retry-After.
             delay = re.fullmatch(r"(\d{1,9}(\.\d+)?)s", fields.get("delay", ""))
             at = self._now() + timedelta(seconds=float(delay[1])) if delay else None
             raise rate_limit_error("Codex", "HTTP 429", at)
@@ -189,7 +189,7 @@ class CodexReader(Reader):
     def _count(self, call: Spend) -> None:
         """Add one call. Each is priced by itself, since a long context has a higher price."""
         self._calls += 1
-        # Not `by_model`, which would set a call with no tokens apart, as a cost that is unknown.
+        # `sum_by_model` would list a call with no tokens apart, as an unknown cost.
         total = SpendTotal.of(filter(None, [self._by_model.get(call.model), call]))
         self._by_model[call.model] = Spend(
             model=call.model,

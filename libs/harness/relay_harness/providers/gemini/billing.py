@@ -32,7 +32,7 @@ METERED_VARIABLES = (
     *("GEMINI_CLI_USE_COMPUTE_ADC", "GEMINI_CLI_CUSTOM_HEADERS", "GOOGLE_CLOUD_QUOTA_PROJECT"),
 )
 PLACEHOLDERS = dict.fromkeys(METERED_VARIABLES, "") | {
-    "CODE_ASSIST_ENDPOINT": "https://cloudcode-pa.googleapis.com"  # Blank would be the address.
+    "CODE_ASSIST_ENDPOINT": "https://cloudcode-pa.googleapis.com"  # A blank is taken as the URL.
 }
 """Values for the metered variables. Gemini fills an unset variable in from `.env` files."""
 

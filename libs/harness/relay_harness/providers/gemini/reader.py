@@ -18,7 +18,7 @@ from relay_proto import jsontext
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.spend import Spend, SpendTotal, Usage, subtract_spend, sum_by_model
 
-# Gemini exits with a code of its own, or with the HTTP status, of which one byte is left.
+# Gemini's exit codes: one of its own, and HTTP statuses, of which only the low byte is left.
 NOT_SIGNED_IN = 41
 UNAUTHORIZED = 401 % 256
 FORBIDDEN = 403 % 256

@@ -102,11 +102,13 @@ def write_confined_home(
     }
     kept |= {name: entries for name in LISTS if (entries := _joined_lists(trees, name))}
     if names := kept.get("context.fileName"):
-        kept["context.fileName"] = [*dict.fromkeys([*names, "GEMINI.md"])]  # The system prompt.
+        # GEMINI.md must stay on the list, since it holds the step's system prompt.
+        kept["context.fileName"] = [*dict.fromkeys([*names, "GEMINI.md"])]
     if (core := _core_tools(trees)) is not None:
         kept["tools.core"] = core
     if request.permission_mode == "full" and (allowed := _joined_lists(trees, "tools.allowed")):
-        kept["tools.allowed"] = allowed  # One command in it forbids all the others.
+        # This list restricts too: once it names one command, all the others are forbidden.
+        kept["tools.allowed"] = allowed
 
     if hooks := before_tool_hooks(host, trust_cwd=trust_cwd):
         kept["hooks.BeforeTool"] = hooks

@@ -27,7 +27,8 @@ class OpenCodeHeadless(AcpSession):
 
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
-        # The model stays: OpenCode would quietly replace an unknown one that is only configured.
+        # The plugin sets up all but the model. That is also requested over ACP, because OpenCode
+        # would quietly replace an unknown model that is only in its config.
         self.requested = replace(launch, mcp_url=None, instructions=None, permission_mode=None)
         self._is_configured = False
         self._calls: dict[str, Spend] = {}

@@ -69,7 +69,7 @@ def restrictions(
         "mcp": {},
     }
     if request.permission_mode != "full":
-        config |= {"formatter": False, "lsp": False}  # They run the project's programs.
+        config |= {"formatter": False, "lsp": False}  # Both run the project's programs.
     return {
         "agent": AGENT,
         "config": config,

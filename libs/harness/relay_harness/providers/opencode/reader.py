@@ -92,7 +92,7 @@ class OpenCodeReader(Reader):
             case {"type": "text", "part": {"text": str(text)}}:
                 self._texts.append(text)
             case {"type": "step_finish", "part": {"reason": str(reason)}}:
-                # OpenCode gets over some errors, such as a full context.
+                # OpenCode recovers from some errors, such as a full context.
                 self._stop_reason = reason
                 self._error = None
             case {"type": "tool_use", "part": {"tool": str(tool), "state": {"input": arguments}}}:

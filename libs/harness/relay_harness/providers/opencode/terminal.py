@@ -131,7 +131,7 @@ class OpenCodeTurnTracker:
                 turn.has_worked = True
             case {"type": "text", "messageID": str(message), "text": str(text)}:
                 turn.texts.setdefault(message, []).append(text)
-                turn.error = None  # OpenCode gets over some errors, such as a full context.
+                turn.error = None  # OpenCode recovers from some errors, such as a full context.
             case {"type": "error", "error": dict(error)}:
                 turn.error = turn.error or error
         # An error that comes before any work is followed by no `idle`, so it ends the turn.
