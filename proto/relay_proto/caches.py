@@ -1,4 +1,7 @@
-"""Caches that are bounded by bytes, since one value may be a million times the size of another."""
+"""Caches that are bounded by bytes, since one value may be a million times the size of another.
+
+They are in this package because every layer above it uses them.
+"""
 
 import threading
 from collections import OrderedDict
@@ -32,12 +35,14 @@ class SizedCache(Generic[KeyT, ValueT]):
         return iter(list(self._entries))
 
     def get(self, key: KeyT) -> ValueT | None:
+        """Return the value and mark it as used, or return None."""
         if key not in self._entries:
             return None
         self._entries.move_to_end(key)
         return self._entries[key][0]
 
     def put(self, key: KeyT, value: ValueT, size: int) -> None:
+        """Store a value of `size` bytes, and drop the oldest if the cache is then too big."""
         self.pop(key)
         self._entries[key] = (value, size + ENTRY_BYTES)
         self._bytes += size + ENTRY_BYTES
@@ -45,6 +50,7 @@ class SizedCache(Generic[KeyT, ValueT]):
             self.pop(next(iter(self._entries)))
 
     def pop(self, key: KeyT) -> ValueT | None:
+        """Remove the value and return it, or return None."""
         value, size = self._entries.pop(key, (None, 0))
         self._bytes -= size
         return value

@@ -1,4 +1,9 @@
-"""Refusals and failures. Each has a stable code, and a message that names the next step."""
+"""The errors with which Relay refuses a request.
+
+Each has a stable code, an HTTP status, and a message that names the next step. An error crosses the
+bus and HTTP as a `Problem`, and is raised again as the same class on the other side. A step that
+fails is a result and no refusal: see `relay_proto.runs.failures`.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -8,21 +13,33 @@ from relay_proto.model import Model
 
 
 class Problem(Model):
-    """An RFC 9457 problem document."""
+    """An error as JSON, in the form of an RFC 9457 problem document."""
 
     type: str = "about:blank"
     title: str
+    """The code, in words."""
     status: int
+    """The HTTP status."""
     code: str
+    """The stable code to test for, such as `NOT_FOUND`."""
     detail: str
+    """What went wrong, and what to do next."""
     errors: tuple[Fault, ...] = ()
+    """Each fault that was found in the input."""
 
 
 class RelayError(Exception):
-    """The base of all that Relay raises. Raised as itself, it is a fault in Relay."""
+    """The base of every error that Relay raises. Raised as itself, it is a bug in Relay.
+
+    Attributes:
+        message: What went wrong, and what to do next.
+        faults: Each fault that was found in the input, with its `path` and `message`.
+    """
 
     code: ClassVar[str] = "INTERNAL"
+    """The stable code, which the CLI and the HTTP API also report."""
     status: ClassVar[int] = 500
+    """The HTTP status."""
     _by_code: ClassVar[dict[str, type["RelayError"]]] = {}
 
     def __init__(self, message: str, faults: Sequence[Fault] = ()) -> None:
@@ -37,6 +54,7 @@ class RelayError(Exception):
         return "\n".join([self.message, *(f"  - {fault}" for fault in self.faults)])
 
     def problem(self) -> Problem:
+        """Return the error as a problem document."""
         return Problem(
             title=self.code.replace("_", " ").capitalize(),
             status=self.status,
@@ -47,231 +65,352 @@ class RelayError(Exception):
 
     @staticmethod
     def of(problem: Problem) -> "RelayError":
-        """The exception that `problem` was on the other side of the wire."""
+        """Rebuild the error that a problem document stands for."""
         return RelayError._by_code.get(problem.code, RelayError)(problem.detail, problem.errors)
 
 
 class InvalidRequest(RelayError):
-    code, status = "INVALID_REQUEST", 422
+    """The request or its arguments are wrong. The message and `faults` say what to correct."""
+
+    code = "INVALID_REQUEST"
+    status = 422
 
 
 class FlowDefinitionError(RelayError):
-    code, status = "FLOW_INVALID", 422
+    """A flow or a step is not valid. `faults` has every fault that was found, with its path."""
+
+    code = "FLOW_INVALID"
+    status = 422
 
 
 class InvalidInput(RelayError):
-    code, status = "INPUT_INVALID", 422
+    """A run's input does not fit the flow's schema or validators. No run has started."""
+
+    code = "INPUT_INVALID"
+    status = 422
 
 
 class InvalidAnswer(RelayError):
-    """The question stays open."""
+    """The answers do not fit an `ask` step's questions. The step stays open, so answer again."""
 
-    code, status = "ANSWER_INVALID", 422
+    code = "ANSWER_INVALID"
+    status = 422
 
 
 class InvalidEvent(RelayError):
-    """Nothing of the request is stored."""
+    """A published event is not a valid CloudEvent. Nothing of the request is stored."""
 
-    code, status = "EVENT_INVALID", 400
+    code = "EVENT_INVALID"
+    status = 400
 
 
 class UnsupportedFormat(RelayError):
-    code, status = "FORMAT_UNSUPPORTED", 415
+    """Events were sent in a format that Relay does not read. Send them as JSON."""
+
+    code = "FORMAT_UNSUPPORTED"
+    status = 415
 
 
 class NotAsking(RelayError):
-    code, status = "NOT_ASKING", 409
+    """No such question is open: it has ended, or `step` must name one of several open ones."""
+
+    code = "NOT_ASKING"
+    status = 409
 
 
 class InvalidSettings(RelayError):
-    code, status = "SETTINGS_INVALID", 422
+    """An environment variable or a settings file is wrong. The message names it."""
+
+    code = "SETTINGS_INVALID"
+    status = 422
 
 
 class NoProvider(RelayError):
-    code, status = "NO_PROVIDER", 422
+    """A prompt step has no provider, or one that is unknown or cannot do what the step needs."""
+
+    code = "NO_PROVIDER"
+    status = 422
 
 
 class NotLoggedIn(RelayError):
-    """A vendor's CLI has no login that the run's billing allows."""
+    """A vendor's CLI has no login that the billing allows. Log in, or use `api` billing."""
 
-    code, status = "NOT_LOGGED_IN", 422
+    code = "NOT_LOGGED_IN"
+    status = 422
 
 
 class Unauthenticated(RelayError):
-    code, status = "UNAUTHENTICATED", 401
+    """The token is missing, wrong or revoked."""
+
+    code = "UNAUTHENTICATED"
+    status = 401
 
 
 class TooManyFailures(Unauthenticated):
-    code, status = "TOO_MANY_FAILURES", 429
+    """This address has sent too many wrong credentials. Wait for a minute."""
+
+    code = "TOO_MANY_FAILURES"
+    status = 429
 
 
 class Forbidden(RelayError):
-    code, status = "FORBIDDEN", 403
+    """The token is valid, and its role does not allow this."""
+
+    code = "FORBIDDEN"
+    status = 403
 
 
 class NotFound(RelayError):
-    code, status = "NOT_FOUND", 404
+    """The workspace has no run, agent or other thing of that id or name."""
+
+    code = "NOT_FOUND"
+    status = 404
 
 
 class WrongMethod(RelayError):
-    code, status = "METHOD_NOT_ALLOWED", 405
+    """The path does not take this HTTP method."""
+
+    code = "METHOD_NOT_ALLOWED"
+    status = 405
 
 
 class Pruned(NotFound):
-    code, status = "PRUNED", 410
+    """The run or agent was removed by `relay prune`. Its id cannot be used again."""
+
+    code = "PRUNED"
+    status = 410
 
 
 class InvalidArchive(RelayError):
-    """Nothing of the file is stored."""
+    """The file is no export, is damaged, or is from a later release. Nothing of it is stored."""
 
-    code, status = "EXPORT_INVALID", 422
+    code = "EXPORT_INVALID"
+    status = 422
 
 
 class NotEmpty(RelayError):
-    code, status = "WORKSPACE_NOT_EMPTY", 409
+    """An import needs an empty workspace. Import into another."""
+
+    code = "WORKSPACE_NOT_EMPTY"
+    status = 409
 
 
 class ImportUnfinished(RelayError):
-    code, status = "IMPORT_UNFINISHED", 409
+    """An import into the workspace has not finished. If it was cut off, run it again."""
+
+    code = "IMPORT_UNFINISHED"
+    status = 409
 
 
 class UnknownRecipient(RelayError):
-    code, status = "UNKNOWN_RECIPIENT", 404
+    """Nobody has that name, or that agent has ended. The message is not stored."""
+
+    code = "UNKNOWN_RECIPIENT"
+    status = 404
 
 
 class UnknownCli(RelayError):
-    code, status = "UNKNOWN_CLI", 422
+    """An agent's `cli` is no vendor, named harness or executable on the spawner."""
+
+    code = "UNKNOWN_CLI"
+    status = 422
 
 
 class NameTaken(RelayError):
-    code, status = "NAME_TAKEN", 409
+    """The name is in use in this workspace. Choose another, or remove what has it."""
+
+    code = "NAME_TAKEN"
+    status = 409
 
 
 class InvalidResult(RelayError):
-    """It is not stored, and the agent may submit another."""
+    """An agent's result is refused, as when it does not fit its schema. It is not stored."""
 
-    code, status = "RESULT_INVALID", 422
+    code = "RESULT_INVALID"
+    status = 422
 
 
 class AgentEnded(RelayError):
-    """The message has the agent's last screen."""
+    """The agent has exited or was released. The message has its last screen."""
 
-    code, status = "AGENT_ENDED", 409
+    code = "AGENT_ENDED"
+    status = 409
 
 
 class PlanRequired(RelayError):
-    code, status = "PLAN_REQUIRED", 403
+    """The workspace's Starter plan has no moderator, templates or presets. Change the plan."""
+
+    code = "PLAN_REQUIRED"
+    status = 403
 
 
 class AllowanceUsed(RelayError):
-    code, status = "ALLOWANCE_USED", 403
+    """The workspace has created all the Relays that its Starter plan allows this month."""
+
+    code = "ALLOWANCE_USED"
+    status = 403
 
 
 class InvitationExpired(RelayError):
-    code, status = "INVITATION_EXPIRED", 410
+    """The invitation is too old, or was replaced. Ask the Relay's owner for a new one."""
+
+    code = "INVITATION_EXPIRED"
+    status = 410
 
 
 class InvitationUsed(RelayError):
-    code, status = "INVITATION_USED", 409
+    """The invitation has been redeemed. Use its token, or ask the owner for a new one."""
+
+    code = "INVITATION_USED"
+    status = 409
 
 
 class DiscussionOver(RelayError):
-    code, status = "DISCUSSION_CLOSED", 409
+    """The Relay's discussion has closed, or the Relay has ended."""
+
+    code = "DISCUSSION_CLOSED"
+    status = 409
 
 
 class NotYourTurn(RelayError):
-    code, status = "NOT_YOUR_TURN", 409
+    """The Relay is not waiting for this from your seat. The message says what to do next."""
+
+    code = "NOT_YOUR_TURN"
+    status = 409
 
 
 class StaleTurn(RelayError):
-    code, status = "STALE_TURN", 409
+    """The turn's number is not that of the next turn. Read the task again."""
+
+    code = "STALE_TURN"
+    status = 409
 
 
 class TooManyQuestions(RelayError):
-    code, status = "TOO_MANY_QUESTIONS", 422
+    """The turn asks more than `max_questions_per_turn` questions. The turn is not used up."""
+
+    code = "TOO_MANY_QUESTIONS"
+    status = 422
 
 
 class OpenQuestions(RelayError):
-    code, status = "OPEN_QUESTIONS", 409
+    """A turn cannot converge while it asks a question, or leaves one unanswered."""
+
+    code = "OPEN_QUESTIONS"
+    status = 409
 
 
 class NotAuthor(RelayError):
-    code, status = "NOT_AUTHOR", 403
+    """Only the Relay's `contract_author` may submit the contract."""
+
+    code = "NOT_AUTHOR"
+    status = 403
 
 
 class InvalidContract(RelayError):
-    code, status = "CONTRACT_INVALID", 422
+    """The contract is not stored. Correct all of its `faults`, and submit it again."""
+
+    code = "CONTRACT_INVALID"
+    status = 422
 
 
 class StaleContract(RelayError):
-    code, status = "STALE_CONTRACT", 409
+    """The hash is not that of the latest revision, or no revision waits for a review."""
+
+    code = "STALE_CONTRACT"
+    status = 409
 
 
 class NotAgreed(RelayError):
-    code, status = "NOT_AGREED", 409
+    """Authorizations can be set only once the Relay is `agreed`."""
+
+    code = "NOT_AGREED"
+    status = 409
 
 
 class NotAuthorized(RelayError):
-    """The Relay's owner has not set the flag."""
+    """The Relay's owner has not authorized this. The owner must set `implement` first."""
 
-    code, status = "NOT_AUTHORIZED", 403
+    code = "NOT_AUTHORIZED"
+    status = 403
 
 
 class AutopilotRunning(RelayError):
-    code, status = "AUTOPILOT_RUNNING", 409
+    """The Relay's autopilot has not stopped. Follow it, or stop it first."""
+
+    code = "AUTOPILOT_RUNNING"
+    status = 409
 
 
 class AmbiguousId(RelayError):
-    code, status = "AMBIGUOUS_ID", 409
+    """Several ids start with that prefix. Give more of the id, or name its workspace."""
+
+    code = "AMBIGUOUS_ID"
+    status = 409
 
 
 class IdempotencyConflict(RelayError):
-    code, status = "IDEMPOTENCY_CONFLICT", 409
+    """The request's id was used for a different request. Give each request its own."""
+
+    code = "IDEMPOTENCY_CONFLICT"
+    status = 409
 
 
 class BlobMissing(RelayError):
-    """The sender puts its blobs, then sends the same request again."""
+    """The request names a blob that is not stored. Put the blobs, and send the request again."""
 
-    code, status = "BLOB_MISSING", 409
+    code = "BLOB_MISSING"
+    status = 409
 
 
 class LimitExceeded(RelayError):
-    code, status = "LIMIT_EXCEEDED", 413
+    """Something is too large or too many. The message names the limit."""
+
+    code = "LIMIT_EXCEEDED"
+    status = 413
 
 
 CHECK_THE_STACK = "See `relay status` for a local stack, or else the services' logs."
-"""Whoever words an outage may not know where its reader is."""
+"""Advice for an outage's message, whose writer may not know which kind of stack the reader has."""
 
 
 class Unavailable(RelayError):
-    """The outcome is unknown. Send the same request again, with the same id."""
+    """Relay did not answer, so the outcome is unknown. Repeat the request, with the same id."""
 
-    code, status = "UNAVAILABLE", 503
+    code = "UNAVAILABLE"
+    status = 503
 
 
 class NobodyListens(Unavailable):
     """No process serves the command, so this try did nothing."""
 
-    code, status = "NOBODY_LISTENS", 503
+    code = "NOBODY_LISTENS"
+    status = 503
 
 
 class StillChecking(Unavailable):
     """A value in the request is being checked. This try did nothing, and the check goes on."""
 
-    code, status = "STILL_CHECKING", 503
+    code = "STILL_CHECKING"
+    status = 503
 
 
 class RateLimited(Unavailable):
-    """This try did nothing."""
+    """The token has sent too many requests in one second. This try did nothing."""
 
-    code, status = "RATE_LIMITED", 429
+    code = "RATE_LIMITED"
+    status = 429
 
 
 class Lagging(Unavailable):
-    code, status = "LAGGING", 503
+    """The read models have not caught up with the log in time. Try again."""
+
+    code = "LAGGING"
+    status = 503
 
 
 class StackError(RelayError):
     """The local stack cannot be installed, started or stopped."""
 
-    code, status = "STACK_FAILED", 500
+    code = "STACK_FAILED"
+    status = 500

@@ -1,4 +1,8 @@
-"""TODO: what this module holds."""
+"""Faults, each of which says what is wrong in one place of some input.
+
+An error carries all the faults that were found. The functions here word Pydantic's errors for the
+person or the model that wrote the input.
+"""
 
 import re
 from collections.abc import Iterable
@@ -11,14 +15,16 @@ from relay_proto.model import SLUG_PATTERN, Model
 
 
 class Fault(Model):
-    """One thing that is wrong, and where."""
+    """One thing that is wrong in some input, and where."""
 
     path: str
+    """The place, with dots between its parts, such as `input.topic`. It is empty for the whole."""
     message: str
+    """What is wrong there, and what to write instead."""
 
     @field_validator("path", "message", mode="before")
     @classmethod
-    def _encodes(cls, text: object) -> object:
+    def _escape_surrogates(cls, text: object) -> object:
         return text.encode(errors="backslashreplace").decode() if isinstance(text, str) else text
 
     def __str__(self) -> str:
@@ -26,7 +32,10 @@ class Fault(Model):
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence, with its leading space, that offers the nearest name or the few that exist."""
+    """Return a sentence that offers the nearest known name, or the few that exist.
+
+    The sentence starts with a space, and is empty if there is nothing to offer.
+    """
     names = list(known)
     if nearest := get_close_matches(name, names, n=1):
         return f" Did you mean {nearest[0]!r}?"
@@ -34,32 +43,36 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def faults_of(error: ValidationError, under: str = "", fields: Iterable[str] = ()) -> list[Fault]:
-    """Pydantic's errors as faults. `fields` are the names to offer for an unknown one."""
+    """Convert Pydantic's errors to faults.
+
+    `under` starts each path, and `fields` are the names to offer for an unknown field.
+    """
     return [
-        Fault(path=path_of((under, *item["loc"])), message=message_of(item, fields))
-        for item in error.errors()
+        Fault(path=path_of((under, *details["loc"])), message=message_of(details, fields))
+        for details in error.errors()
     ]
 
 
 def path_of(location: Iterable[str | int]) -> str:
-    """Without the parts that Pydantic adds for a key, or for a member of a union."""
+    """Join a location into a path, without the parts that Pydantic adds for keys and unions."""
     return ".".join(str(part) for part in location if part not in ("", "[key]"))
 
 
-def message_of(item: ErrorDetails, fields: Iterable[str] = ()) -> str:
-    """One of Pydantic's errors, in the words of whoever wrote the input."""
-    if item["type"] == "extra_forbidden":
-        name, known = str(item["loc"][-1]), list(fields)
-        # A name that is among them belongs at another level.
-        return "Unknown field." + ("" if name in known else did_you_mean(name, known))
-    if item.get("ctx") == {"pattern": SLUG_PATTERN}:
+def message_of(details: ErrorDetails, fields: Iterable[str] = ()) -> str:
+    """Word one of Pydantic's errors in the terms of whoever wrote the input."""
+    if details["type"] == "extra_forbidden":
+        name = str(details["loc"][-1])
+        known = list(fields)
+        if name in known:  # The field exists, but at another level.
+            return "Unknown field."
+        return "Unknown field." + did_you_mean(name, known)
+    if details.get("ctx") == {"pattern": SLUG_PATTERN}:
         return "Use up to 64 of A-Z, a-z, 0-9, '_' and '-', and start with a letter or digit."
-    if item["type"] in ("tuple_type", "set_type", "frozen_set_type"):
+    if details["type"] in ("tuple_type", "set_type", "frozen_set_type"):
         return "Input should be a valid list"
-    if item["type"] in ("model_type", "model_attributes_type"):
+    if details["type"] in ("model_type", "model_attributes_type"):
         return "Input should be an object with named fields"
-    if item["type"] in ("too_short", "too_long"):
-        return re.sub("^(Tuple|Set|Frozenset)", "List", item["msg"]).replace(
-            " after validation", ""
-        )
-    return item["msg"].removeprefix("Value error, ")
+    if details["type"] in ("too_short", "too_long"):
+        message = re.sub("^(Tuple|Set|Frozenset)", "List", details["msg"])
+        return message.replace(" after validation", "")
+    return details["msg"].removeprefix("Value error, ")

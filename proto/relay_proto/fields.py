@@ -1,4 +1,7 @@
-"""The types of the fields that people write. Each refusal says what to write instead."""
+"""The types of the fields that people write, in flows, requests and settings.
+
+Each type's error message says what to write instead.
+"""
 
 import json
 import re
@@ -23,15 +26,26 @@ from pydantic import (
 from relay_proto.jsontext import check_depth
 from relay_proto.model import SLUG_PATTERN, Model
 
+DEFAULT_POOL = "default"
+"""The pool of spawners that serves whatever names no pool."""
+PermissionMode = Literal["read-only", "edit", "full"]
+"""What a model may do: only read, also edit files, or anything that the vendor allows."""
+Billing = Literal["subscription", "api"]
+"""What pays for a vendor's CLI: its login, with API keys withheld, or an API key."""
+
 STORED = "stored"
 """The context for validating a stored flow, which must open whatever a newer rule refuses."""
 _SHELL_OPERATOR = re.compile(r"^[|<&]$|&&|\|\||;$|^[12&]?>(?!=)")
-"""In the unquoted part of a word. `a>=1` and `a|b` are common arguments, and do not count."""
+"""Matches an operator in the unquoted part of a word.
+
+`a>=1` and `a|b` are common arguments, and do not count.
+"""
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _WORD_WITH_ITS_QUOTES = re.compile(r"""(?:[^\s'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*")+""", re.DOTALL)
 
 
 def must_match(pattern: str, advice: str) -> AfterValidator:
+    """Return a validator that refuses text which does not match, and gives `advice`."""
     compiled = re.compile(pattern)
 
     def check(text: str) -> str:
@@ -42,7 +56,7 @@ def must_match(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _inside_the_folder(name: str) -> str:
+def _check_artifact_name(name: str) -> str:
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or not path.parts or not name.isprintable():
         raise ValueError(f"{name!r} must stay in the run's folder. Use a path like 'report.md'.")
@@ -55,7 +69,7 @@ def _path_as_text(value: object) -> object:
     return fspath(value) if isinstance(value, PathLike) else value
 
 
-def _not_one_string(value: object) -> object:
+def _refuse_lone_string(value: object) -> object:
     if isinstance(value, str):
         raise ValueError(
             f"Give a list, such as {[part.strip() for part in value[:80].split(',')]}."
@@ -64,7 +78,7 @@ def _not_one_string(value: object) -> object:
 
 
 def _refuse_shell_operators(command: str) -> None:
-    """As an argument, `&&` would let a step succeed without running what follows it."""
+    """Refuse `&&` and its like, which as arguments would let a step succeed half done."""
     for word in _WORD_WITH_ITS_QUOTES.findall(command):
         if _SHELL_OPERATOR.search(_QUOTED.sub("_", word)):
             raise ValueError(
@@ -73,7 +87,7 @@ def _refuse_shell_operators(command: str) -> None:
             )
 
 
-def _words(command: object, info: ValidationInfo) -> object:
+def _split_command(command: object, info: ValidationInfo) -> object:
     if isinstance(command, str) and info.context != STORED:
         _refuse_shell_operators(command)
     if isinstance(command, PathLike):
@@ -86,7 +100,7 @@ def _words(command: object, info: ValidationInfo) -> object:
         raise ValueError(f"{error}. Mend the quoting, or give a list of words.") from None
 
 
-def _plain_value(value: object) -> object:
+def _check_json(value: object) -> object:
     try:
         check_depth(value)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
@@ -95,7 +109,7 @@ def _plain_value(value: object) -> object:
     return value
 
 
-def _exit_key(key: object) -> str:
+def _normalize_exit_key(key: object) -> str:
     if key == "default" or (str(key).isdecimal() and int(str(key)) < 256):
         return str(key).lstrip("0") or "0"
     raise ValueError(f"{key!r} is not an exit code. Use 0 to 255, or 'default'.")
@@ -105,9 +119,10 @@ Name = Annotated[
     str, must_match(r"\w[\w-]{0,63}", "is not a name. Use up to 64 letters, digits, '_' and '-'.")
 ]
 Text = Annotated[str, must_match(r"[^\0\ud800-\udfff]*", "holds NUL or is not valid Unicode.")]
+"""Any text that Postgres and an environment variable can hold."""
 PathText = Annotated[Text, BeforeValidator(_path_as_text)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_not_one_string)]
-Texts = Annotated[tuple[Text, ...], BeforeValidator(_not_one_string)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_refuse_lone_string)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_refuse_lone_string)]
 Pool = Annotated[str, must_match(SLUG_PATTERN, "is not a pool. Use a-z, 0-9, '_' and '-'.")]
 VariableName = Annotated[Text, must_match(r"[^=]+", "cannot name an environment variable.")]
 Reference = Annotated[
@@ -118,11 +133,13 @@ Reference = Annotated[
         "then an optional '.<path>'.",
     ),
 ]
+"""The place of a value in a run, such as `input.topic` or `handoff.plan.tasks.0`."""
 Delay = Annotated[
     float,
     Field(ge=0, lt=1e9),
     BeforeValidator(lambda time: time.total_seconds() if isinstance(time, timedelta) else time),
 ]
+"""Seconds, which may be 0. A `timedelta` is converted."""
 Seconds = Annotated[Delay, Field(gt=0)]
 Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Parallelism = Annotated[int, Field(ge=1, le=10_000)]
@@ -130,24 +147,28 @@ Label = Annotated[
     str,
     must_match(r"[^\0-\x1f\x7f\ud800-\udfff]{1,128}", "must be one line of 1 to 128 characters."),
 ]
-ArtifactName = Annotated[PathText, AfterValidator(_inside_the_folder)]
+ArtifactName = Annotated[PathText, AfterValidator(_check_artifact_name)]
 CommandLine = Annotated[
-    tuple[PathText, ...], BeforeValidator(_words, json_schema_input_type=list[str] | str)
+    tuple[PathText, ...], BeforeValidator(_split_command, json_schema_input_type=list[str] | str)
 ]
-ExitRoutes = dict[Annotated[str, BeforeValidator(_exit_key)], Name]
+"""A program and its arguments: a list, or a string that is split as a shell would split it."""
+ExitRoutes = dict[Annotated[str, BeforeValidator(_normalize_exit_key)], Name]
+"""Where a step goes on, by its command's exit code or `default`."""
 
 
 class InputModel(Model):
-    """People write these, so an unknown field is a typo."""
+    """The base of the models that people write, in which an unknown field is refused as a typo."""
 
     model_config = ConfigDict(extra="forbid")
 
 
 class From(InputModel):
-    """A value that is looked up when the step starts."""
+    """A value that is looked up when the step starts, written as `{"from": reference}`."""
 
     reference: Reference = Field(alias="from")
+    """`input`, `handoff.<name>` or, in a map, `item` or `index`, with an optional `.<path>`."""
     required: bool = True
+    """Whether the step fails or is skipped if the value is absent."""
 
 
 def _as_from(value: object) -> object:
@@ -156,25 +177,24 @@ def _as_from(value: object) -> object:
     return {"from": value} if isinstance(value, str) else value
 
 
-# These tags are left out of a fault's path.
+# `faults.path_of` leaves the tags "[key]" and "" out of a fault's path, so unions here use them.
 Source = Annotated[From, BeforeValidator(_as_from, json_schema_input_type=From | str), Tag("[key]")]
 """A reference, written bare or as `{"from": ...}`."""
 TextOrFrom = Annotated[
     Annotated[PathText, Tag("")] | Source,
     Discriminator(lambda value: "[key]" if isinstance(value, Mapping | From) else ""),
 ]
-PlainJson = Annotated[JsonValue, AfterValidator(_plain_value)]
-"""Pydantic takes infinity and lone surrogates for JSON, but cannot write them as that."""
-PlainObject = Annotated[dict[str, Any], AfterValidator(_plain_value)]
+"""Literal text, or `{"from": reference}`."""
+PlainJson = Annotated[JsonValue, AfterValidator(_check_json)]
+"""Any JSON value. Pydantic would also take infinity and lone surrogates, and fail to write them."""
+PlainObject = Annotated[dict[str, Any], AfterValidator(_check_json)]
 ValueOrFrom = Annotated[
     Annotated[PlainJson, Tag("")] | Source,
     Discriminator(lambda value: "[key]" if isinstance(value, Mapping | From) else ""),
 ]
+"""A literal JSON value, or `{"from": reference}`."""
 LIST_OR_SOURCE = Discriminator(
     lambda value: "[key]" if isinstance(value, str | Mapping | From) else ""
 )
-DEFAULT_POOL = "default"
-
-PermissionMode = Literal["read-only", "edit", "full"]
-Billing = Literal["subscription", "api"]
+"""Tells a literal list from a reference to a list, in a union of the two."""
 JsonSchema = PlainObject

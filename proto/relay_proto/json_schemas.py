@@ -1,4 +1,7 @@
-"""Finishing the JSON Schemas that Pydantic makes, for the documents that describe Relay."""
+"""Finishes the JSON Schemas that Pydantic makes, for the documents that describe Relay.
+
+The gateway uses this for its OpenAPI document, and `tools.contracts` for the files in `proto/`.
+"""
 
 import ast
 import inspect
@@ -11,25 +14,28 @@ from typing import Any, TypeVar
 from relay_proto.model import Model
 
 Schema = dict[str, Any]
-T = TypeVar("T")
+BaseT = TypeVar("T")
 
 
 def finish_definitions(definitions: dict[str, Schema]) -> None:
-    """In place. Fields get their docstrings, and unions say what they really take."""
+    """Describe each field by its docstring, and finish each definition. Changes them in place."""
     models = list(subclasses(Model))
     for definition in definitions.values():
-        title, fields = definition.get("title"), definition.get("properties", {})
-        for model in (one for one in models if one.__name__ == title):
+        title = definition.get("title")
+        fields = definition.get("properties", {})
+        for model in (candidate for candidate in models if candidate.__name__ == title):
             docstrings = _field_docstrings(model)
             if docstrings.keys() == fields.keys():  # Two models may have one name.
-                for name in filter(docstrings.get, docstrings):
-                    fields[name]["description"] = docstrings[name]
+                for name, docstring in docstrings.items():
+                    if docstring:
+                        fields[name]["description"] = docstring
         finish_schema(definition, definitions)
 
 
 def finish_schema(schema: Schema, definitions: dict[str, Schema]) -> None:
+    """Drop a schema's titles, and make its unions say what they really take, in place."""
     for part in subschemas(schema):
-        part.pop("title", None)  # It only repeats a name.
+        part.pop("title", None)  # A title only repeats a name.
         if tag := part.get("discriminator"):
             # The tag's default serves Python. JSON must spell it out.
             for reference in tag["mapping"].values():
@@ -40,7 +46,7 @@ def finish_schema(schema: Schema, definitions: dict[str, Schema]) -> None:
 
 
 def subschemas(schema: Any) -> Iterator[Schema]:
-    """It, and every schema inside it."""
+    """Yield a schema, and every schema inside it."""
     if isinstance(schema, dict):
         yield schema
         for key in ("items", "additionalProperties", "propertyNames"):
@@ -53,15 +59,15 @@ def subschemas(schema: Any) -> Iterator[Schema]:
                 yield from subschemas(member)
 
 
-def subclasses(base: type[T]) -> Iterator[type[T]]:
-    """Of those that have been imported, at any depth. One with two bases may come twice."""
-    for kind in base.__subclasses__():
-        yield kind
-        yield from subclasses(kind)
+def subclasses(base: type[BaseT]) -> Iterator[type[BaseT]]:
+    """Yield the subclasses that have been imported, at any depth. One may come twice."""
+    for cls in base.__subclasses__():
+        yield cls
+        yield from subclasses(cls)
 
 
 def _field_docstrings(model: type[Model]) -> dict[str, str | None]:
-    """By each field's name in JSON."""
+    """Return the docstring of each field, inherited ones too, by the field's name in JSON."""
     found: dict[str, str] = {}
     for base in reversed(model.__mro__):
         if issubclass(base, Model):
@@ -71,12 +77,15 @@ def _field_docstrings(model: type[Model]) -> dict[str, str | None]:
 
 @cache
 def attribute_docstrings(module: str) -> dict[str, dict[str, str]]:
-    """By class and attribute. Pydantic could read them too, but would at every start."""
+    """Read the docstrings of a module's fields from its source, by class and field.
+
+    Pydantic could read them too, but would do so at every start.
+    """
     found: dict[str, dict[str, str]] = {}
-    for kind in ast.parse(inspect.getsource(sys.modules[module])).body:
-        if isinstance(kind, ast.ClassDef):
-            for pair in pairwise(kind.body):
+    for cls in ast.parse(inspect.getsource(sys.modules[module])).body:
+        if isinstance(cls, ast.ClassDef):
+            for pair in pairwise(cls.body):
                 match pair:
                     case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                        found.setdefault(kind.name, {})[name] = inspect.cleandoc(text)
+                        found.setdefault(cls.name, {})[name] = inspect.cleandoc(text)
     return found

@@ -1,4 +1,7 @@
-"""JSON from users and programs, which may hold NUL, lone surrogates or endless nesting."""
+"""Reads and writes JSON from users and models, which may hold NUL, lone surrogates or deep nesting.
+
+Postgres, UTF-8 and Python's recursion limit each fail on one of those, so they are handled here.
+"""
 
 import json
 import math
@@ -12,18 +15,18 @@ _UNSAFE = re.compile("[\0\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def _finite(literal: str) -> float:
+def _parse_finite(literal: str) -> float:
     if not math.isfinite(number := float(literal)):
         raise ValueError(f"{literal} is not a finite number")
     return number
 
 
-DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False)
+DECODER = json.JSONDecoder(parse_float=_parse_finite, parse_constant=_parse_finite, strict=False)
 """Lets raw control characters through in strings, where models and scripts often leave them."""
 
 
 def parse(text: str) -> Any:
-    """The value of `text`. A ValueError says why it has none."""
+    """Parse JSON, or raise a `ValueError` that says what is wrong with it."""
     try:
         value = DECODER.decode(text)
     except RecursionError:
@@ -33,17 +36,20 @@ def parse(text: str) -> Any:
 
 
 def check_depth(value: Any) -> None:
+    """Raise `ValueError` if a value is nested deeper than the limit."""
     level = [value]
     for _ in range(limits().json_depth + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return
-        level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
     raise too_deep_error()
 
 
 def dump(value: Any, indent: int | None = None) -> str:
-    """JSON that keeps non-ASCII text readable, and that always encodes as UTF-8."""
+    """Write JSON that keeps non-ASCII text readable, and that always encodes as UTF-8."""
     text = _encoder(indent).encode(value)
     return text if text.isascii() else _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
@@ -54,14 +60,15 @@ def _encoder(indent: int | None) -> json.JSONEncoder:
 
 
 def clean(text: str) -> str:
-    """`text` without what Postgres, UTF-8 and environment variables cannot hold."""
+    """Replace the characters that Postgres, UTF-8 or an environment variable cannot hold."""
     return _UNSAFE.sub("\ufffd", text)
 
 
 def is_unicode(value: Any) -> bool:
-    """Whether no text in it has a lone surrogate."""
+    """Return whether no text in a value has a lone surrogate."""
     return not _SURROGATE.search(_encoder(None).encode(value))
 
 
 def too_deep_error() -> ValueError:
+    """Return the error for a value that is nested deeper than the limit."""
     return ValueError(f"it is nested deeper than {limits().describe('json_depth')}")

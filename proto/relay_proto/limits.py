@@ -1,4 +1,7 @@
-"""The limits that users can set, each through `RELAY_MAX_<NAME>`."""
+"""The limits that users can set, each through `RELAY_MAX_<NAME>`.
+
+The docstrings of the fields become rows of the docs' page of settings.
+"""
 
 from functools import cache
 from typing import TypeVar
@@ -16,6 +19,8 @@ SettingsT = TypeVar("SettingsT", bound=BaseSettings)
 
 
 class Limits(BaseSettings):
+    """The limits of one process. Get them with `limits()`."""
+
     model_config = SettingsConfigDict(env_prefix="RELAY_MAX_", frozen=True)
 
     request_bytes: PositiveInt = 8 * MIB
@@ -43,7 +48,7 @@ class Limits(BaseSettings):
     message_bytes: PositiveInt = 256 * KIB
     """A message, or an agent's task."""
     turn_bytes: PositiveInt = 64 * KIB
-    """How much queued mail goes in as one turn. A longer message goes in alone."""
+    """How many bytes of queued messages go in as one turn. A longer message goes in alone."""
     mailbox_messages: PositiveInt = 10_000
     """Messages that wait for one recipient."""
     agents: PositiveInt = 200
@@ -60,7 +65,7 @@ class Limits(BaseSettings):
     """Wrong tokens, codes and signatures in a minute from one address, at each gateway."""
 
     def describe(self, name: str) -> str:
-        """How a refusal names a limit: its value, and the variable that sets it."""
+        """Word a limit for an error message: its value, and the variable that sets it."""
         value: int = getattr(self, name)
         amount = f"{value:,}"
         if name.endswith("_bytes"):
@@ -70,14 +75,21 @@ class Limits(BaseSettings):
 
 @cache
 def limits() -> Limits:
+    """Return the limits, which are read from the environment once."""
     return read_settings(Limits)
 
 
 def read_settings(settings: type[SettingsT]) -> SettingsT:
-    """Read `settings`, or refuse with the name of each variable that is missing or wrong."""
+    """Read settings from the environment.
+
+    Raise `InvalidSettings` with the name of each variable that is missing or wrong.
+    """
     try:
         return settings()
     except ValidationError as error:
         prefix = settings.model_config["env_prefix"]
-        faults = [Fault(path=prefix + f.path.upper(), message=f.message) for f in faults_of(error)]
+        faults = [
+            Fault(path=prefix + fault.path.upper(), message=fault.message)
+            for fault in faults_of(error)
+        ]
         raise InvalidSettings("Set or correct these environment variables:", faults) from None

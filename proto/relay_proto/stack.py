@@ -1,4 +1,7 @@
-"""Looking after a stack."""
+"""Views and commands about a whole stack, which belong to no one feature.
+
+They serve `relay status`, `relay ui`, `relay replay`, and the lookup of an id by its prefix.
+"""
 
 from datetime import datetime
 from typing import Literal
@@ -9,9 +12,11 @@ from relay_proto.streams import Command
 
 
 class StackStatus(Model):
+    """A stack's release, how far its read models are, and how much is running."""
+
     version: str
     position: int
-    """Of the newest event in the log."""
+    """The position of the newest event in the log."""
     lag: int
     """How many events the read models are behind."""
     parked: int
@@ -21,12 +26,16 @@ class StackStatus(Model):
 
 
 class ConsoleLink(Model):
+    """A link that signs a browser in to the console."""
+
     url: str
-    """It works once."""
+    """The link, which works once."""
     expires_at: datetime
 
 
 class TableDifference(Model):
+    """How a live read model differs from one that is built anew from the log."""
+
     table: str
     missing: int
     """Rows that the log gives and the live table lacks. A changed row counts here and below."""
@@ -34,6 +43,8 @@ class TableDifference(Model):
 
 
 class ReplayReport(Model):
+    """The progress or the result of a replay."""
+
     done: bool
     """False while the replay is under way: ask again, with the same id."""
     events: int = 0
@@ -41,6 +52,8 @@ class ReplayReport(Model):
 
 
 class Replay(Command[ReplayReport]):
+    """Build the read models anew from the log."""
+
     subject = subjects.command("projector", "replay")
     check: bool = False
     """Only compare, and leave the live tables as they are."""
@@ -50,12 +63,16 @@ IdKind = Literal["run", "relay", "token"]
 
 
 class IdMatch(Model):
+    """An id that starts with the prefix, and its workspace."""
+
     id: str
     workspace: str
 
 
 class IdMatches(Model):
+    """The ids that start with a prefix. Every other route takes only a whole id."""
+
     workspace: str
-    """The caller's, which a client may have left to its token."""
+    """The caller's workspace, which a client may have left to its token."""
     matches: list[IdMatch]
     """Up to five: ids that equal the prefix, then those of the caller's workspace, then others."""

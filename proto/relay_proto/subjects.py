@@ -1,4 +1,7 @@
-"""Every NATS subject. Only slugs go into one."""
+"""Every NATS subject, and the two models that the bus itself sends: commit hints and frame heads.
+
+Only slugs may go into a subject.
+"""
 
 from relay_proto.errors import Problem
 from relay_proto.model import Model
@@ -16,37 +19,36 @@ PRUNED = "relay.log.pruned"
 """A hint that a prune has removed streams, for the spawners that have their folders."""
 
 
-class CommitHint(Model):
-    """A hint that the log has grown. It may be lost, so listeners also poll."""
-
-    versions: dict[str, int]
-    """The new version of each stream, by its key."""
-    resting: list[str]
-    """Those that have ended, or paused."""
-
-
 def command(service: str, name: str) -> str:
+    """Return the subject on which a service's replicas take a command."""
     return f"relay.cmd.{service}.{name}"
 
 
 def committed(category: str, change: str = "*") -> str:
-    """A commit's hint, at once. `change` is `rested` if any of its streams has, or else `grew`."""
+    """Return the subject of the hints that go out at once for a category's commits.
+
+    `change` is `rested` if one of the commit's streams has ended or paused, or else `grew`.
+    """
     return f"relay.log.{category}.{change}"
 
 
 def events(stream: Stream) -> str:
+    """Return the subject on which a stream's events are published."""
     return f"relay.evt.{stream.workspace}.{stream.category}.{stream.id}"
 
 
 def events_of(workspace: str) -> str:
+    """Return the wildcard for all the events of a workspace."""
     return f"relay.evt.{workspace}.>"
 
 
 def inbound(workspace: str) -> str:
+    """Return the subject on which a workspace takes CloudEvents from outside."""
     return f"relay.in.{workspace}"
 
 
 def work(queue: str) -> str:
+    """Return the subject of a work queue."""
     return f"relay.work.{queue}"
 
 
@@ -56,17 +58,27 @@ def queue_of(pool: str, nested: bool) -> str:
 
 
 def node(spawner: str, name: str) -> str:
+    """Return the subject on which one spawner takes a command."""
     return f"relay.node.{spawner}.{name}"
+
+
+class CommitHint(Model):
+    """A hint that the log has grown. It may be lost, so listeners also poll."""
+
+    versions: dict[str, int]
+    """The new version of each stream, by its key."""
+    resting: list[str]
+    """The keys of the streams that have ended or paused."""
 
 
 class FrameHead(Model):
     """The first line of a command or an answer on the bus. The body follows it."""
 
     origin: Origin | None = None
-    """Every command has one."""
+    """Who sent the command. Every command has one."""
     position: int = 0
     """In an answer, a place in the log at or after the command's events."""
     problem: Problem | None = None
     """A refusal, which has no body."""
     blob: str | None = None
-    """Holds a body that is too big for the bus."""
+    """The hash of the blob that holds the body, if that is too big for the bus."""

@@ -1,1 +1,4 @@
-"""Writes the JSON Schema, OpenAPI and AsyncAPI files. It imports services, and is not shipped."""
+"""Generates the files in `proto/`, and the docs' page of settings, from the models.
+
+It imports the services, so it lives above them. Start with `__main__.py`.
+"""

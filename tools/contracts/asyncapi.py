@@ -1,4 +1,4 @@
-"""The AsyncAPI document: every NATS subject, and the two ways in which events leave over HTTP."""
+"""Builds `asyncapi.json`: every NATS subject, and the two ways in which events leave over HTTP."""
 
 import inspect
 import re
@@ -45,7 +45,7 @@ _PARAMETERS = {
 
 @dataclass
 class Channel:
-    """Its messages and answers are given by name."""
+    """One AsyncAPI channel with its operation. Its messages and answers are given by name."""
 
     address: str | None
     action: Literal["send", "receive"]
@@ -56,20 +56,31 @@ class Channel:
 
 
 def document() -> Schema:
+    """Build the whole AsyncAPI document."""
     channels = dict([*_event_channels(), *_hint_channels(), *_command_channels()])
-    answers = {name: one for channel in channels.values() for name, one in channel.answers.items()}
+    answers = {
+        name: answer for channel in channels.values() for name, answer in channel.answers.items()
+    }
     replies = Channel(None, "send", "The reply subject of a request.", answers)
-    everything = channels | {"replies": replies}
+    all_channels = channels | {"replies": replies}
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "Relay", "version": __version__, "description": _DESCRIPTION},
         "defaultContentType": "application/json",
-        "servers": {name: one | {"variables": {"host": {}}} for name, one in _SERVERS.items()},
-        "channels": {name: _channel(channel) for name, channel in everything.items()},
-        "operations": {name: _operation(name, channel) for name, channel in channels.items()},
+        "servers": {
+            name: server | {"variables": {"host": {}}} for name, server in _SERVERS.items()
+        },
+        "channels": {name: _channel_object(channel) for name, channel in all_channels.items()},
+        "operations": {
+            name: _operation_object(name, channel) for name, channel in channels.items()
+        },
         "components": {
             "parameters": {name: {"description": text} for name, text in _PARAMETERS.items()},
-            "messages": {n: one for c in everything.values() for n, one in c.messages.items()},
+            "messages": {
+                name: message
+                for channel in all_channels.values()
+                for name, message in channel.messages.items()
+            },
         },
     }
 
@@ -77,17 +88,17 @@ def document() -> Schema:
 def _event_channels() -> Iterator[tuple[str, Channel]]:
     names = [*(event.type for event in catalog.all_events()), json_schema.INBOUND_EVENT]
     events = {
-        name: {"contentType": STRUCTURED_MEDIA_TYPE, "payload": _schema(name)} for name in names
+        name: {"contentType": STRUCTURED_MEDIA_TYPE, "payload": _schema_ref(name)} for name in names
     }
     any_event = {
         "Event": {"contentType": STRUCTURED_MEDIA_TYPE, "payload": {"$ref": json_schema.FILE}}
     }
-    one = _schema(StructuredEvent.__name__)
+    structured = _schema_ref(StructuredEvent.__name__)
     published: dict[str, Schema] = {
-        "StructuredEvent": {"contentType": STRUCTURED_MEDIA_TYPE, "payload": one},
+        "StructuredEvent": {"contentType": STRUCTURED_MEDIA_TYPE, "payload": structured},
         "EventBatch": {
             "contentType": BATCH_MEDIA_TYPE,
-            "payload": {"type": "array", "items": one, "maxItems": MAX_BATCH},
+            "payload": {"type": "array", "items": structured, "maxItems": MAX_BATCH},
         },
         "BinaryEvent": {"summary": "The data alone, with the attributes in `ce-` headers."},
     }
@@ -135,46 +146,49 @@ def _command_channels() -> Iterator[tuple[str, Channel]]:
     for command in catalog.all_commands():
         # At the end of a subject, what takes the node's place is a pool.
         subject = re.sub(r"\{node\}$", "{pool}", command.subject)
-        framed, answer = _framed(command), _framed(command.answer_type())
+        framed = _framed_messages(command)
+        answer = _framed_messages(command.answer_type())
         yield command.__name__, Channel(subject, "receive", _docstring(command), framed, answer)
 
 
-def _channel(channel: Channel) -> Schema:
+def _channel_object(channel: Channel) -> Schema:
     described: Schema = {"address": channel.address}
     if channel.description:
         described["description"] = channel.description
     if names := re.findall(r"\{(\w+)\}", channel.address or ""):
-        described["parameters"] = {name: _here("components/parameters", name) for name in names}
+        described["parameters"] = {
+            name: _local_ref("components/parameters", name) for name in names
+        }
     return described | {
-        "servers": [_here("servers", channel.server)],
-        "messages": {name: _here("components/messages", name) for name in channel.messages},
+        "servers": [_local_ref("servers", channel.server)],
+        "messages": {name: _local_ref("components/messages", name) for name in channel.messages},
     }
 
 
-def _operation(name: str, channel: Channel) -> Schema:
-    described: Schema = {"action": channel.action, "channel": _here("channels", name)}
+def _operation_object(name: str, channel: Channel) -> Schema:
+    described: Schema = {"action": channel.action, "channel": _local_ref("channels", name)}
     if channel.answers:
-        answers = [_here("channels/replies/messages", answer) for answer in channel.answers]
-        described["reply"] = {"channel": _here("channels", "replies"), "messages": answers}
+        answers = [_local_ref("channels/replies/messages", answer) for answer in channel.answers]
+        described["reply"] = {"channel": _local_ref("channels", "replies"), "messages": answers}
     return described
 
 
 def _messages(*models: type[Model]) -> dict[str, Schema]:
-    return {model.__name__: {"payload": _schema(model.__name__)} for model in models}
+    return {model.__name__: {"payload": _schema_ref(model.__name__)} for model in models}
 
 
-def _framed(model: type[Model]) -> dict[str, Schema]:
+def _framed_messages(model: type[Model]) -> dict[str, Schema]:
     name = model.__name__
-    return {name: {"contentType": "application/x-ndjson", "payload": _schema(name)}}
+    return {name: {"contentType": "application/x-ndjson", "payload": _schema_ref(name)}}
 
 
 def _docstring(model: type[Model]) -> str | None:
     return model.__doc__ and inspect.cleandoc(model.__doc__)
 
 
-def _schema(name: str) -> Schema:
+def _schema_ref(name: str) -> Schema:
     return {"$ref": f"{json_schema.FILE}#/$defs/{name}"}
 
 
-def _here(section: str, name: str) -> Schema:
+def _local_ref(section: str, name: str) -> Schema:
     return {"$ref": f"#/{section}/{name}"}

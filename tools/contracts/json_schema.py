@@ -1,4 +1,4 @@
-"""One JSON Schema, whose `$defs` are all that is stored or sent on the bus."""
+"""Builds `schema.json`: a JSON Schema whose `$defs` are all that is stored or sent on the bus."""
 
 import pkgutil
 from functools import cache
@@ -28,7 +28,9 @@ _MODE: JsonSchemaMode = "validation"
 
 
 def document() -> Schema:
-    events, commands = all_events(), all_commands()
+    """Build the whole schema."""
+    events = all_events()
+    commands = all_commands()
     answers = [command.answer_type() for command in commands]
     models: list[type[Model]] = [*events, *commands, *answers, *_DOCUMENTS, *_CARRIED]
     definitions = models_json_schema([(model, _MODE) for model in models])[1]["$defs"]
@@ -48,15 +50,17 @@ def document() -> Schema:
 
 
 def _envelope(event: type[Event]) -> Schema:
-    own: dict[str, Any] = {
+    """Describe the CloudEvent that carries one of Relay's own events."""
+    properties: dict[str, Any] = {
         "type": {"const": event.type},
         "relayschema": {"const": event.schema_version()},
         "data": _definition(event.__name__),
     }
-    return {"allOf": [_definition(CloudEvent.__name__)], "properties": own}
+    return {"allOf": [_definition(CloudEvent.__name__)], "properties": properties}
 
 
 def _inbound() -> Schema:
+    """Describe an event from outside, as it leaves Relay again."""
     added = {
         "traceparent": {"type": "string"},
         "relayposition": {"type": "string", "description": "The position in the log."},
@@ -79,21 +83,30 @@ def _definition(name: str) -> Schema:
 
 
 def all_events() -> list[type[Event]]:
-    """Relay's own. One from outside leaves as it came, and not as the log holds it."""
-    kinds = (
-        kind for kind in _all_models() if issubclass(kind, Event) and kind is not EventReceived
+    """Return Relay's own events, by type.
+
+    `EventReceived` is left out: an event from outside leaves as it came, and not as the log holds
+    it.
+    """
+    models = (
+        model for model in _all_models() if issubclass(model, Event) and model is not EventReceived
     )
-    return sorted((kind for kind in kinds if "type" in vars(kind)), key=lambda kind: kind.type)
+    return sorted(
+        (model for model in models if "type" in vars(model)), key=lambda model: model.type
+    )
 
 
 def all_commands() -> list[type[Command[Any]]]:
-    """Those that travel on the bus. The others never leave their service."""
-    kinds = (kind for kind in _all_models() if issubclass(kind, Command))
-    return sorted((kind for kind in kinds if "subject" in vars(kind)), key=lambda k: k.subject)
+    """Return the commands that travel on the bus. The others never leave their service."""
+    models = (model for model in _all_models() if issubclass(model, Command))
+    return sorted(
+        (model for model in models if "subject" in vars(model)), key=lambda model: model.subject
+    )
 
 
 @cache
 def _all_models() -> set[type[ContentHolder]]:
+    """Find every command and event by importing all of `relay_proto`, so that none is forgotten."""
     for module in pkgutil.walk_packages(relay_proto.__path__, "relay_proto."):
         import_module(module.name)
     return set(subclasses(ContentHolder))

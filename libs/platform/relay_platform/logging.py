@@ -1,4 +1,7 @@
-"""Services log JSON lines to stderr, and so do the libraries in them."""
+"""Structured logging: services, and the libraries in them, write JSON lines to stderr.
+
+This is the log that operators read. The event log is in `relay_platform.log`.
+"""
 
 import logging
 import sys
@@ -13,7 +16,7 @@ logger = structlog.stdlib.get_logger()
 
 
 class _Stderr(structlog.WriteLogger):
-    """A full disk costs the line, and not the work that it tells of."""
+    """Ignores write errors, so that a full disk loses the line and does not fail the work."""
 
     def msg(self, message: str) -> None:
         with suppress(OSError):
@@ -23,11 +26,13 @@ class _Stderr(structlog.WriteLogger):
 
 
 def bind_trace(traceparent: str | None) -> None:
-    """From here on, the lines of this task and of those that it starts name that trace."""
+    """Add the trace's ids to every later line of this task, and of the tasks that it starts."""
     structlog.contextvars.bind_contextvars(traceparent=traceparent)
 
 
 def configure_logging(service: str) -> None:
+    """Send structlog's and the standard library's lines to stderr, with the service's name."""
+
     def add_service_and_trace(logger: object, level: str, line: EventDict) -> EventDict:
         line["service"] = service
         if context := TraceContext.parse(line.pop("traceparent", None)):
@@ -36,7 +41,7 @@ def configure_logging(service: str) -> None:
                 line["span_id"] = context.span_id
         return line
 
-    facts: list[Processor] = [
+    shared_processors: list[Processor] = [
         structlog.contextvars.merge_contextvars,
         add_service_and_trace,
         structlog.processors.add_log_level,
@@ -46,15 +51,15 @@ def configure_logging(service: str) -> None:
     ]
     as_json = structlog.processors.JSONRenderer()
     structlog.configure(
-        processors=[*facts, as_json],
+        processors=[*shared_processors, as_json],
         logger_factory=lambda *_: _Stderr(sys.stderr),
         cache_logger_on_first_use=True,
     )
-    libraries = logging.StreamHandler()
-    libraries.setFormatter(
+    library_handler = logging.StreamHandler()
+    library_handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            as_json, foreign_pre_chain=[structlog.stdlib.add_logger_name, *facts]
+            as_json, foreign_pre_chain=[structlog.stdlib.add_logger_name, *shared_processors]
         )
     )
-    logging.basicConfig(level=logging.WARNING, handlers=[libraries], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[library_handler], force=True)
     logging.captureWarnings(True)

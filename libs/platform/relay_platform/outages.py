@@ -1,4 +1,7 @@
-"""Riding out outages: what counts as one, and the two loops that wait for its end."""
+"""What counts as an outage of Postgres or NATS, and the loops that retry through one.
+
+Services do not exit when a server is down. They repeat the call until the server is back.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -27,13 +30,17 @@ OUTAGE_ERRORS = (
     asyncpg.PostgresSystemError,
     asyncpg.ReadOnlySQLTransactionError,
 )
-"""Errors after which the same call may succeed. A timeout is an OSError."""
+"""Errors after which the same call may succeed. A timeout is an `OSError`."""
 
-FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 0.5
+FIRST_PAUSE_SECONDS = 0.05
+LONGEST_PAUSE_SECONDS = 0.5
 
 
 async def retry_on_outage(call: Callable[[], Awaitable[ResultT]], doing: str) -> ResultT:
-    """Repeat an idempotent call for as long as an outage lasts."""
+    """Repeat an idempotent call for as long as an outage lasts, and return its result.
+
+    `doing` describes the call, for the one warning that is logged.
+    """
     pause = FIRST_PAUSE_SECONDS
     while True:
         try:
@@ -46,7 +53,7 @@ async def retry_on_outage(call: Callable[[], Awaitable[ResultT]], doing: str) ->
 
 
 async def run_every(seconds: float, call: Callable[[], Awaitable[object]], doing: str) -> NoReturn:
-    """A background duty, which no error ends."""
+    """Make a call again and again, with a pause in between. Log any error, and go on."""
     while True:
         try:
             await retry_on_outage(call, doing)
@@ -57,4 +64,5 @@ async def run_every(seconds: float, call: Callable[[], Awaitable[object]], doing
 
 
 def stopping_error() -> Unavailable:
+    """Return the error for a request that a stopping service will not finish."""
     return Unavailable("The service is stopping. Try again.")

@@ -1,4 +1,7 @@
-"""Work that nobody awaits, and the hints that wake it."""
+"""Background tasks that nobody awaits, and waiting for a signal with a time limit.
+
+Unlike `outages`, this module imports no server library, so the SDK can use it too.
+"""
 
 import asyncio
 from collections.abc import Coroutine
@@ -11,7 +14,10 @@ ResultT = TypeVar("ResultT")
 
 
 async def wait_for_signal(signal: asyncio.Event, at_most: float) -> bool:
-    """Wait for a hint, clear it, and say if it came. It may be lost, so the caller also polls."""
+    """Wait up to `at_most` seconds for the signal, clear it, and return whether it came.
+
+    The hint behind a signal may be lost, so the caller also polls when the time is up.
+    """
     with suppress(TimeoutError):
         async with asyncio.timeout(at_most):
             await signal.wait()
@@ -21,19 +27,20 @@ async def wait_for_signal(signal: asyncio.Event, at_most: float) -> bool:
 
 
 class BackgroundTasks:
-    """Work that nobody awaits. It is kept from the collector, and its errors are logged."""
+    """Keeps tasks that nobody awaits from the garbage collector, and logs their errors."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, ResultT]) -> asyncio.Task[ResultT]:
+        """Run `work` in a new task."""
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._finished)
         return task
 
     async def finished(self) -> None:
-        """Returns when those that have been started so far are."""
+        """Wait until the tasks that have been started so far have finished."""
         if self._running:
             await asyncio.wait(self._running)
 

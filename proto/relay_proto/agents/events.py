@@ -1,4 +1,8 @@
-"""What happens to agents. A life is one process: a restart begins the next."""
+"""The events of an agent's stream, and at the end those of a workspace's roster.
+
+An incarnation is one process of an agent, and a restart begins the next. Stored names call it a
+`life`.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -13,34 +17,36 @@ from relay_proto.traces import root_span
 
 
 class AgentSpawned(Event):
+    """An agent was spawned. Its process has not started yet."""
+
     type = "relay.agent.spawned"
     name: str
     spec: AgentSpec
-    """With its `runtime` and `cwd` settled."""
+    """What to run, with its `runtime` and `cwd` settled."""
     guest: bool = False
-    """The user started it, so Relay has no process for it."""
+    """The user started the agent, so Relay has no process for it."""
     task: Content | None = None
     result_schema: Content | None = None
     reviewed: bool = False
-    """The program that spawned it judges each result before that is stored."""
+    """The program that spawned the agent judges each result before that is stored."""
     result_validators: ValidatorsRef | None = None
-    """Of the output of the `agent` step that spawned it."""
+    """The validators of the output of the `agent` step that spawned it."""
     parent: str | None = None
     spawned_by: str
     """The name of its parent, or `user`."""
     keeper: str | None = None
-    """The lease with which it ends."""
+    """The client lease with which the agent ends."""
     seat: AgentSeat | None = None
     conversation_id: str | None = None
     """The conversation that it goes on with, from an earlier attempt of its step."""
     branch: str | None = None
-    """Of its worktree."""
+    """The branch of its worktree."""
     nonce: str
     """Its token is derived from this and the stack's key."""
     traceparent: str | None = None
 
     def span(self, agent_id: str) -> str:
-        """The `traceparent` of what the agent starts."""
+        """Return the `traceparent` of what the agent starts."""
         return root_span(self.traceparent, AGENT, agent_id).traceparent
 
     def contents(self) -> Sequence[Content | None]:
@@ -48,58 +54,72 @@ class AgentSpawned(Event):
 
 
 class AgentStarted(Event):
+    """An incarnation has started on the spawner `node`, under the lease `holder`."""
+
     type = "relay.agent.started"
     life: int
+    """The number of the incarnation."""
     node: str
     holder: str
 
 
 class AgentLeaseReplaced(Event):
-    """Its spawner's lease ended, but the spawner and the process had not."""
+    """The agent has a new lease: the old one ended, but its spawner and its process had not."""
 
     type = "relay.agent.kept"
     holder: str
 
 
 class AgentReady(Event):
-    """This life takes input for the first time. It is idle."""
+    """This incarnation takes input for the first time. The agent is idle."""
 
     type = "relay.agent.ready"
 
 
 class AgentBusy(Event):
-    """It is repeated during a turn, each time that the turn has spent more."""
+    """The agent is in a turn. The event is repeated each time that the turn has spent more."""
 
     type = "relay.agent.busy"
     spend: tuple[Spend, ...] = ()
-    """Of the turn so far. The turn's end has its whole spend."""
+    """What the turn has spent so far. The turn's end has its whole spend."""
 
 
 class AgentIdle(Event):
+    """The agent waits for input."""
+
     type = "relay.agent.idle"
 
 
 class AgentBlocked(Event):
+    """The agent cannot take input, as at a dialog or a usage limit."""
+
     type = "relay.agent.blocked"
     reason: str
     screen: str
     resets_at: datetime | None = None
-    """When it goes on, if it waits for a usage limit."""
+    """When the agent goes on, if it waits for a usage limit."""
 
 
 class ConversationBegan(Event):
+    """The vendor has named the agent's conversation, which a restart resumes."""
+
     type = "relay.agent.conversation_began"
     conversation_id: str
 
 
 class TaskStateChanged(Event):
-    """`injected` is stored before the task is typed, so that it is never typed twice."""
+    """The delivery of the agent's task has moved on.
+
+    `injected` is stored before the task is typed, so that it is never typed twice.
+    """
 
     type = "relay.agent.task_moved"
     state: Literal["queued", "injected", "confirmed", "unconfirmed"]
 
 
 class TurnEnded(Event):
+    """One of the agent's turns has ended."""
+
     type = "relay.agent.turn_ended"
     status: TurnStatus
     input: Content | None = None
@@ -113,10 +133,14 @@ class TurnEnded(Event):
 
 
 class AgentReminded(Event):
+    """The agent went idle with no result, and was reminded of it."""
+
     type = "relay.agent.reminded"
 
 
 class ResultSubmitted(Event):
+    """The agent has submitted a result that fits its schema."""
+
     type = "relay.agent.result_submitted"
     data: Content
     final: bool
@@ -127,34 +151,45 @@ class ResultSubmitted(Event):
 
 
 class ReleaseRequested(Event):
+    """The agent is to be released. Its process may still be running."""
+
     type = "relay.agent.release_requested"
     reason: str
 
 
 class IncarnationEnded(Event):
-    """The base of the three ways in which a process ends."""
+    """The base of the three ways in which an agent's process ends."""
 
     type = "relay.agent.life_ended"
     life: int
+    """The number of the incarnation."""
     exit_code: int | None = None
     reason: str
     screen: str = ""
 
 
 class AgentCrashed(IncarnationEnded):
+    """The agent's process has ended, and will be restarted."""
+
     type = "relay.agent.crashed"
     restart_at: datetime
 
 
 class AgentExited(IncarnationEnded):
+    """The agent's process has ended, and will not be restarted."""
+
     type = "relay.agent.exited"
 
 
 class AgentReleased(IncarnationEnded):
+    """The agent has ended because it was released."""
+
     type = "relay.agent.released"
 
 
 class NameAssigned(Event):
+    """A live agent has taken a name in its workspace."""
+
     type = "relay.roster.name_given"
     agent_id: str
     name: str
@@ -164,5 +199,7 @@ class NameAssigned(Event):
 
 
 class NameFreed(Event):
+    """An agent's name is free for another."""
+
     type = "relay.roster.name_freed"
     agent_id: str

@@ -1,4 +1,7 @@
-"""Choosing events: by their type, and by the values at paths into them."""
+"""Matches events by their type, and by the values at paths into them.
+
+Triggers, `wait` steps and webhooks all choose their events this way.
+"""
 
 import re
 from collections.abc import Mapping
@@ -11,20 +14,22 @@ from relay_proto.fields import must_match
 
 OWN_TYPE_PREFIX = "relay."
 BOOKKEEPING_PATTERN = r"^relay\.(attempt|body|mailbox|message|trigger|step(?!\.asked))\."
-"""Nothing waits for these or fires on them. The index `events_awaitable` leaves them out."""
-MAX_PATHS, MAX_VALUE_CHARACTERS = 20, 1000
+"""The types that nothing may wait for or fire on. The index `events_awaitable` leaves them out."""
+MAX_PATHS = 20
+MAX_VALUE_CHARACTERS = 1000
 
 _BOOKKEEPING = re.compile(BOOKKEEPING_PATTERN)
-_STANDARD = re.compile(
+_STANDARD_ATTRIBUTE = re.compile(
     r"id|source|type|subject|time|specversion|data(contenttype|schema)?|trace(parent|state)|relay.*"
 )
 
 
 def is_awaitable(event_type: str) -> bool:
+    """Return whether a `wait` step or a trigger may take events of this type."""
     return not _BOOKKEEPING.match(event_type)
 
 
-def _awaitable(event_type: str) -> str:
+def _check_awaitable(event_type: str) -> str:
     if not is_awaitable(event_type):
         raise ValueError(
             f"{event_type!r} is Relay's own bookkeeping, which sets nothing going. Use a type such "
@@ -33,7 +38,7 @@ def _awaitable(event_type: str) -> str:
     return event_type
 
 
-def _whole(event_type: str) -> str:
+def _refuse_wildcard(event_type: str) -> str:
     if event_type.endswith("*"):
         raise ValueError("Name one type, with no '*'.")
     return event_type
@@ -46,9 +51,9 @@ TypePattern = Annotated[
         "is no event type. Give one line of up to 256 characters, with a '*' only at its end.",
     ),
 ]
-"""A type, or the start of one and then `*`."""
-AwaitablePattern = Annotated[TypePattern, AfterValidator(_awaitable)]
-AwaitableType = Annotated[AwaitablePattern, AfterValidator(_whole)]
+"""An event type, or the start of one followed by `*`."""
+AwaitablePattern = Annotated[TypePattern, AfterValidator(_check_awaitable)]
+AwaitableType = Annotated[AwaitablePattern, AfterValidator(_refuse_wildcard)]
 
 EventPath = Annotated[
     str,
@@ -57,21 +62,26 @@ EventPath = Annotated[
         "is no path into an event. Use an attribute such as 'subject', or 'data.<field>'.",
     ),
 ]
+"""A place in a CloudEvent: an attribute such as `subject`, or `data.<field>`."""
 
 
 def path_warning(path: str) -> str | None:
-    """An extension may have any name, so a forgotten `data.` cannot be refused."""
-    if "." in path or _STANDARD.fullmatch(path):
+    """Return a warning for a path that may lack its `data.`, or else None.
+
+    An extension attribute may have any name, so such a path cannot be refused.
+    """
+    if "." in path or _STANDARD_ATTRIBUTE.fullmatch(path):
         return None
     return f"{path!r} is read as an extension attribute. A field of the data is 'data.{path}'."
 
 
 def type_matches(pattern: str, event_type: str) -> bool:
+    """Return whether an event type matches a `TypePattern`."""
     return event_type.startswith(pattern[:-1]) if pattern.endswith("*") else event_type == pattern
 
 
 def value_at(event: Mapping[str, Any], path: str) -> Any:
-    """Raises `LookupError`."""
+    """Return the value at a path into an event, or raise `LookupError`."""
     value: Any = event
     for part in path.split("."):
         if isinstance(value, list) and part.isascii() and part.isdecimal():
@@ -84,12 +94,13 @@ def value_at(event: Mapping[str, Any], path: str) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """Values are compared as text, so that a flag's `42` fits the number and the string."""
+    """Return a value as text to compare, so that a flag's `42` matches a number and a string."""
     return jsontext.clean(value) if isinstance(value, str) else jsontext.dump(value)
 
 
-def values_match(wanted: Mapping[str, str], event: Mapping[str, Any]) -> bool:
+def values_match(expected: Mapping[str, str], event: Mapping[str, Any]) -> bool:
+    """Return whether the event has the expected text at every path."""
     try:
-        return all(as_text(value_at(event, path)) == text for path, text in wanted.items())
+        return all(as_text(value_at(event, path)) == text for path, text in expected.items())
     except LookupError:
         return False

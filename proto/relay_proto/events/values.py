@@ -1,4 +1,4 @@
-"""TODO: what this module holds."""
+"""The definition of a trigger, and the other values that hooks, triggers and webhooks share."""
 
 from typing import Annotated, Literal, Self
 
@@ -10,42 +10,48 @@ from relay_proto.model import Model
 from relay_proto.runs.values import OptionOverrides
 from relay_proto.streams import Stream, named_stream
 
-HOOK, WEBHOOK = "hook", "webhook"
+HOOK = "hook"
+WEBHOOK = "webhook"
+TRIGGER = "trigger"
+TICK_TYPE = "relay.schedule.ticked"
+"""The type of the event that a schedule's action sees. That event is not in the log."""
 
 HookKind = Literal["github", "standard"]
 
-TRIGGER = "trigger"
-TICK_TYPE = "relay.schedule.ticked"
-"""The type of the event that a schedule's action sees. It is not in the log."""
-
-_NEEDS = {
+_REQUIRED_WITH = {
     "match": "on",
     "tz": "cron",
     "text": "send",
-    **dict.fromkeys(("input", "values", "max_concurrent", "options"), "run"),
+    "input": "run",
+    "values": "run",
+    "max_concurrent": "run",
+    "options": "run",
+    "send": "text",
 }
-
-
-def trigger_stream(workspace: str, name: str) -> Stream:
-    return named_stream(TRIGGER, name, workspace)
+"""For a field of a trigger, the other field that must be given with it."""
 
 
 def _single_spaced(cron: object) -> object:
-    """A crontab separates its fields with any run of spaces or tabs."""
+    """Normalise a cron expression, whose fields any run of spaces or tabs may separate."""
     return " ".join(cron.split()) if isinstance(cron, str) else cron
 
 
 class TriggerSpec(InputModel):
+    """A trigger: one cause (`on` or `cron`), and one action (`run` or `send`)."""
+
     name: Name
     on: AwaitablePattern | None = None
+    """The type of the events to fire on, or the start of it followed by `*`."""
     match: dict[EventPath, Annotated[Text, Field(max_length=MAX_VALUE_CHARACTERS)]] = Field(
         default={}, max_length=MAX_PATHS
     )
+    """The value, as text, that the event must have at each path."""
     cron: Annotated[Label, BeforeValidator(_single_spaced)] | None = None
+    """The schedule to fire on, as a cron expression."""
     tz: Label | None = None
-    """By default, UTC."""
+    """The schedule's time zone. By default, UTC."""
     run: Label | None = None
-    """A pushed flow. Each firing takes the one that was pushed last."""
+    """The pushed flow to start. Each firing takes the one that was pushed last."""
     input: dict[Label, EventPath] = Field(default={}, max_length=100)
     """By field of the flow's input, where in the event its value is."""
     values: dict[Label, PlainJson] = Field(default={}, max_length=100)
@@ -53,17 +59,18 @@ class TriggerSpec(InputModel):
     max_concurrent: Parallelism | None = None
     """With this many of its runs unended, further firings wait."""
     options: OptionOverrides | None = None
-    """Laid over those of the pushed flow."""
+    """Options that are laid over those of the pushed flow."""
     send: Label | None = None
+    """The recipient of the message to send."""
     text: Annotated[Text, Field(min_length=1, max_length=16_000)] | None = None
-    """A template, as for a prompt, that sees the event."""
+    """The message: a template, as for a prompt, that sees the event."""
 
     @model_validator(mode="after")
-    def _has_one_cause_and_one_action(self) -> Self:
-        for one, other in (("on", "cron"), ("run", "send")):
-            if (getattr(self, one) is None) == (getattr(self, other) is None):
-                raise ValueError(f"Give exactly one of {one!r} and {other!r}.")
-        for field, needed in (*_NEEDS.items(), ("send", "text")):
+    def _check_cause_and_action(self) -> Self:
+        for first, second in (("on", "cron"), ("run", "send")):
+            if (getattr(self, first) is None) == (getattr(self, second) is None):
+                raise ValueError(f"Give exactly one of {first!r} and {second!r}.")
+        for field, needed in _REQUIRED_WITH.items():
             if getattr(self, field) and not getattr(self, needed):
                 raise ValueError(f"{field!r} goes with {needed!r}. Give both, or neither.")
         return self
@@ -73,10 +80,15 @@ class TriggerCause(Model):
     """The event that a trigger fires on."""
 
     key: str
-    """Stands for the event. The ids of the run and the message are made from it."""
+    """Identifies the event. The ids of the run and the message are made from it."""
     type: str
     source: str
     id: str
     traceparent: str | None = None
     triggers: tuple[str, ...] = ()
     """For an event of a run, the triggers that led to that run."""
+
+
+def trigger_stream(workspace: str, name: str) -> Stream:
+    """Return the stream of a trigger."""
+    return named_stream(TRIGGER, name, workspace)

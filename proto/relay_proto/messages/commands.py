@@ -1,4 +1,8 @@
-"""What the router is asked."""
+"""The commands that the router takes, and the answers that only services read.
+
+The gateway sends messages and manages channels. A spawner takes an agent's messages from its
+mailbox, and settles each with a receipt.
+"""
 
 from datetime import datetime
 
@@ -11,6 +15,8 @@ from relay_proto.streams import AnswerT, Command, Done
 
 
 class SendMessage(Command[SendReceipt]):
+    """Store a message, and queue it in the mailbox of each recipient."""
+
     subject = subjects.command("router", "send")
     message_id: Slug
     sender: Party
@@ -21,6 +27,8 @@ class SendMessage(Command[SendReceipt]):
 
 
 class ResendDeadLetter(Command[SendReceipt]):
+    """Send a dead letter again, to whoever has its recipient's name now."""
+
     subject = subjects.command("router", "resend")
     letter: DeadLetterRef
 
@@ -38,66 +46,87 @@ class ForwardMail(Command[Done]):
 
 
 class MailboxCommand(Command[AnswerT]):
+    """A command about one party's mailbox."""
+
     party_id: Slug
 
 
 class MailboxBacklog(Model):
-    """What is in a mailbox and not held by the brake."""
+    """Counts the messages in a mailbox that the loop throttle does not hold."""
 
     version: int = 0
-    """Of the mailbox's stream, as of this answer."""
+    """The version of the mailbox's stream, as of this answer."""
     queued: int = 0
     injected: int = 0
     steers: bool = False
+    """Whether a queued message is to interrupt the agent's turn."""
     due_at: datetime | None = None
-    """When the first that is queued may be taken, if the brake slows it."""
+    """When the first queued message may be taken, if the loop throttle slows it."""
 
 
 class TakenMessages(Model):
+    """The messages to type as one turn, and what is left in the mailbox."""
+
     letters: tuple[Message, ...]
     left: MailboxBacklog
 
 
 class PeekMailbox(MailboxCommand[MailboxBacklog]):
+    """Count what a mailbox holds. This changes nothing."""
+
     subject = subjects.command("router", "peek")
 
 
 class TakeMessages(MailboxCommand[TakenMessages]):
-    """They are stored as injected before the spawner gets them, so none is typed twice."""
+    """Take the next messages for an agent to be typed.
+
+    They are stored as injected before the spawner gets them, so that none is typed twice.
+    """
 
     subject = subjects.command("router", "take")
     life: int
+    """The number of the agent's incarnation."""
 
 
 class SettleMessages(MailboxCommand[MailboxBacklog]):
+    """Report what became of messages that were taken."""
+
     subject = subjects.command("router", "settle")
     life: int
+    """The number of the incarnation that took them."""
     message_ids: tuple[str, ...]
     receipt: DeliveryReceipt
 
 
 class ConfirmMessages(MailboxCommand[Done]):
-    """The mailbox's owner says that they have arrived."""
+    """Confirm, as the mailbox's owner, that these messages have arrived."""
 
     subject = subjects.command("router", "read")
     message_ids: tuple[str, ...]
 
 
 class FetchedMessages(Model):
+    """The ids of the fetched messages, and the cursor that confirms them."""
+
     message_ids: tuple[str, ...]
     cursor: int
 
 
 class FetchMessages(MailboxCommand[FetchedMessages]):
-    """Hands mail to its owner. It is then unconfirmed, is not typed, and is handed out again."""
+    """Hand messages to the mailbox's owner.
+
+    They are then unconfirmed, are not typed, and are handed out again until they are confirmed.
+    """
 
     subject = subjects.command("router", "fetch")
     limit: int
     cursor: int = 0
-    """That of an earlier answer, which confirms what it held."""
+    """The cursor of an earlier answer, which confirms the messages that it held."""
 
 
 class SetMembership(Command[Done]):
+    """Add a member to a channel, or remove one."""
+
     subject = subjects.command("router", "membership")
     channel: str
     member: str
@@ -105,16 +134,20 @@ class SetMembership(Command[Done]):
 
 
 class AddPerson(Command[Done]):
-    """From now on, a person or a program of that name can be written to."""
+    """Give a person or a program a mailbox, so that messages can be sent to that name."""
 
     subject = subjects.command("router", "add_person")
     name: str
 
 
 class CreateChannel(Command[Done]):
+    """Create a channel."""
+
     subject = subjects.command("router", "create_channel")
     channel: str
 
 
 class ListChannels(Command[ChannelList]):
+    """List the workspace's channels, with their members."""
+
     subject = subjects.command("router", "channels")

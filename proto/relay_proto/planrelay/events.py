@@ -1,4 +1,4 @@
-"""What happens to a Relay."""
+"""The events of a Relay's stream, and then those of autopilots, plans and template stores."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -28,21 +28,25 @@ from relay_proto.streams import Event
 
 
 class RelayCreated(Event):
+    """The owner has created a Relay."""
+
     type = "relay.planrelay.created"
     setup: RelaySetup
 
 
 class SeatInvited(Event):
-    """It revokes the seat's earlier invitation, and whoever held the seat."""
+    """A seat has a new invitation, which revokes the earlier one and whoever held the seat."""
 
     type = "relay.planrelay.invited"
     seat: SeatName
     nonce: str
-    """Its code is derived from this and the stack's key."""
+    """The invitation's code is derived from this and the stack's key."""
     expires_at: datetime
 
 
 class SeatTaken(Event):
+    """An agent has taken a seat."""
+
     type = "relay.planrelay.joined"
     seat: SeatName
     holder: str
@@ -51,12 +55,14 @@ class SeatTaken(Event):
 
 
 class DiscussionOpened(Event):
-    """For the first time, or again. No earlier acceptance or rejection counts any more."""
+    """The discussion has opened, or opened again. No earlier acceptance or rejection counts."""
 
     type = "relay.planrelay.opened"
 
 
 class TurnTaken(Event):
+    """A builder has taken a turn."""
+
     type = "relay.planrelay.turn_taken"
     turn: int
     seat: BuilderSeat
@@ -67,30 +73,42 @@ class TurnTaken(Event):
 
 
 class DiscussionClosed(Event):
+    """The builders have converged, or the rounds have run out. The contract is now due."""
+
     type = "relay.planrelay.closed"
     closed_by: ClosedBy
 
 
 class RoundsAdded(Event):
+    """The owner has raised the limit of rounds."""
+
     type = "relay.planrelay.rounds_added"
     round_limit: int
 
 
 class SeatReminded(Event):
+    """The builder that is due has been silent for long, and is reminded."""
+
     type = "relay.planrelay.reminded"
     seat: BuilderSeat
 
 
 class RelayStalled(Event):
+    """The builder that is due has stayed silent after its reminder."""
+
     type = "relay.planrelay.stalled"
     seat: BuilderSeat
 
 
 class StallEnded(Event):
+    """A stalled Relay goes on."""
+
     type = "relay.planrelay.stall_ended"
 
 
 class NotePosted(Event):
+    """The moderator or the owner has posted a note."""
+
     type = "relay.planrelay.note_posted"
     id: str
     by: ParticipantRole
@@ -98,6 +116,8 @@ class NotePosted(Event):
 
 
 class ConcernRaised(Event):
+    """The moderator or the owner has raised a concern, which blocks an agreement."""
+
     type = "relay.planrelay.concern_raised"
     id: str
     by: ParticipantRole
@@ -105,13 +125,15 @@ class ConcernRaised(Event):
 
 
 class ConcernCleared(Event):
+    """A concern no longer blocks an agreement."""
+
     type = "relay.planrelay.concern_cleared"
     id: str
     by: ParticipantRole
 
 
 class ContractSubmitted(Event):
-    """It is valid, and its author accepts it."""
+    """The author has submitted a valid revision, and thereby accepts it."""
 
     type = "relay.planrelay.contract_submitted"
     hash: str
@@ -122,6 +144,8 @@ class ContractSubmitted(Event):
 
 
 class ContractReviewed(Event):
+    """The other builder has accepted or rejected a revision."""
+
     type = "relay.planrelay.contract_reviewed"
     hash: str
     accept: bool
@@ -129,26 +153,34 @@ class ContractReviewed(Event):
 
 
 class ContractAgreed(Event):
+    """Both builders accept this revision, and no concern is open."""
+
     type = "relay.planrelay.agreed"
     hash: str
 
 
 class AgreementLapsed(Event):
-    """There is a new revision, or a new concern."""
+    """The agreement no longer holds, because of a new revision or a new concern."""
 
     type = "relay.planrelay.agreement_lapsed"
 
 
 class RelayUnresolved(Event):
+    """Too many revisions were rejected, so the Relay has ended with no agreement."""
+
     type = "relay.planrelay.unresolved"
 
 
 class AuthorizationsSet(Event):
+    """The owner has set what the agents may do with the agreed contract."""
+
     type = "relay.planrelay.authorized"
     authorizations: Authorizations
 
 
 class RelayCancelled(Event):
+    """The owner has cancelled the Relay."""
+
     type = "relay.planrelay.cancelled"
 
 
@@ -161,10 +193,15 @@ STATUS_AFTER: dict[type[Event], RelayStatus] = {
     RelayUnresolved: "unresolved",
     RelayCancelled: "cancelled",
 }
-"""Each of these also withdraws all authorizations."""
+"""The status that each of these events gives a Relay. Each also withdraws all authorizations."""
+
+
+# The events of a Relay's autopilot, which has a stream of its own
 
 
 class AutopilotStarted(Event):
+    """An autopilot has started, and is to spawn these agents."""
+
     type = "relay.autopilot.started"
     pilots: dict[BuilderSeat, Pilot]
     agent_ids: dict[BuilderSeat, str]
@@ -172,18 +209,25 @@ class AutopilotStarted(Event):
 
 
 class PilotsSeated(Event):
+    """The autopilot's agents have been spawned, and have their seats."""
+
     type = "relay.autopilot.seated"
 
 
 class PilotWoken(Event):
+    """The autopilot has told an agent that it is due."""
+
     type = "relay.autopilot.woke"
     seat: BuilderSeat
     duty: int
     """Numbers the things that the Relay has waited for."""
     attempt: int
+    """Counts the times that the agent was woken for the same thing."""
 
 
 class PilotsObserved(Event):
+    """The spend of the autopilot's agents has changed, or the reasons why they are blocked."""
+
     type = "relay.autopilot.observed"
     spend: tuple[Spend, ...] = ()
     """All that these agents have spent so far."""
@@ -191,6 +235,8 @@ class PilotsObserved(Event):
 
 
 class AutopilotStopping(Event):
+    """The autopilot is releasing its agents."""
+
     type = "relay.autopilot.stopping"
     cause: StopCause
     reason: str
@@ -198,33 +244,46 @@ class AutopilotStopping(Event):
 
 
 class AutopilotStopped(Event):
-    """Its agents have ended."""
+    """The autopilot's agents have ended."""
 
     type = "relay.autopilot.stopped"
 
 
+# The events of a workspace's plan, and of its template store
+
+
 class PlanSet(Event):
+    """The workspace's plan was set."""
+
     type = "relay.plan.set"
     plan: Plan
     allowance: int
 
 
 class RelayCounted(Event):
+    """A new Relay counts towards the month's allowance."""
+
     type = "relay.plan.counted"
     relay_id: str
 
 
 class TemplateSaved(Event):
+    """A template was saved, in place of any other of its name."""
+
     type = "relay.shelf.template_saved"
     template: Template
 
 
 class PresetSaved(Event):
+    """A preset was saved, in place of any other of its name."""
+
     type = "relay.shelf.preset_saved"
     preset: Preset
 
 
 class SavedDeleted(Event):
+    """A template or a preset was deleted."""
+
     type = "relay.shelf.deleted"
     kind: SavedKind
     name: str

@@ -1,4 +1,7 @@
-"""The bodies of the HTTP routes for Relays, which are also the arguments of their tools."""
+"""The bodies of the HTTP requests about Relays, which are also the arguments of their MCP tools.
+
+A tool's schema shows a model each field's `description`.
+"""
 
 from typing import Annotated
 
@@ -18,28 +21,32 @@ from relay_proto.planrelay.values import (
 )
 
 
-def _no_boolean(given: object) -> object:
+def _refuse_boolean(given: object) -> object:
     if isinstance(given, bool):
         raise ValueError("Give a number, and not true or false.")
     return given
 
 
-def _unquoted(given: object) -> object:
+def _parse_quoted_boolean(given: object) -> object:
     words = {"true": True, "false": False}
     return words.get(given.lower(), given) if isinstance(given, str) else given
 
 
 # Models often put a number or a boolean in quotes, which leaves no doubt of what they mean.
-LenientInt = Annotated[int, BeforeValidator(_no_boolean)]
-LenientBool = Annotated[StrictBool, BeforeValidator(_unquoted)]
+LenientInt = Annotated[int, BeforeValidator(_refuse_boolean)]
+LenientBool = Annotated[StrictBool, BeforeValidator(_parse_quoted_boolean)]
 
 
 class RedeemRequest(InputModel):
+    """Take a seat with an invitation's code."""
+
     code: Annotated[str, TrimmedText(1, 400)]
     client: ClientName | None = None
 
 
 class TurnRequest(InputModel):
+    """Take a builder's turn."""
+
     turn: LenientInt = Field(description="The `turn` of your task. Turns count from 1.")
     message: Annotated[str, TrimmedText(1, 20_000)]
     questions: tuple[Remark, ...] = Field(default=(), description="For the other agent.")
@@ -52,6 +59,8 @@ class TurnRequest(InputModel):
 
 
 class ContractReviewRequest(InputModel):
+    """Accept or reject a revision of the contract."""
+
     hash: Label = Field(description="Of the revision that you have read.")
     accept: LenientBool
     objections: tuple[Annotated[str, TrimmedText(1, 2000)], ...] = Field(
@@ -62,32 +71,42 @@ class ContractReviewRequest(InputModel):
 
 
 class RemarkRequest(InputModel):
-    """A note, or a concern."""
+    """Post a note, or raise a concern."""
 
     text: Remark
 
 
 class RoundsRequest(InputModel):
+    """Add rounds, which opens a closed discussion again."""
+
     rounds: Annotated[int, Field(ge=1, le=50, strict=True)] = 1
-    """How many to add."""
+    """How many rounds to add."""
 
 
 class InviteRequest(InputModel):
+    """Issue a new invitation to a seat, which revokes whoever holds it."""
+
     seat: SeatName
 
 
 class AuthorizeRequest(InputModel):
-    """A flag that is left out stays as it is."""
+    """Set what the agents may do with the agreed contract. A flag that is left out is unchanged."""
 
     implement: StrictBool | None = None
     publish: StrictBool | None = None
     deploy: StrictBool | None = None
     hash: Label | None = None
-    """Of the contract that you have read, or its start. If another is agreed, nothing is set."""
+    """The hash of the contract that you have read, or its start.
+
+    If another is agreed, nothing is set.
+    """
 
 
 class AutopilotRequest(AutopilotOptions, AgentEnvironment):
-    """A seat that is left out keeps its last pilot, or whoever has joined it by hand."""
+    """Start the autopilot.
+
+    A seat that is left out keeps its last pilot, or whoever has joined it by hand.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -96,6 +115,8 @@ class AutopilotRequest(AutopilotOptions, AgentEnvironment):
 
 
 class PlanRequest(InputModel):
+    """Set the workspace's plan."""
+
     plan: Plan
     allowance: Annotated[int, Field(ge=0, le=1_000_000, strict=True)] | None = None
     """Relays a month, on the Starter plan. By default it stays as it is."""

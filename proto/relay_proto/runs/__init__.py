@@ -1,1 +1,4 @@
-"""The contracts of flow runs."""
+"""The contracts of runs. A run is one execution of a flow.
+
+Start with `flow.py`, which has a flow and its steps, and then read `events.py`.
+"""

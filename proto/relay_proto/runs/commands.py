@@ -1,4 +1,7 @@
-"""What can be asked of a run: of the orchestrator, and of the spawner that has an attempt."""
+"""The commands about runs and pushed flows, and the answers that only services read.
+
+Most go to the orchestrator. Those at the end go to spawners.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -29,26 +32,32 @@ from relay_proto.runs.views import ForkPlan, RunReceipt, StoredRun
 from relay_proto.spend import Spend
 from relay_proto.streams import AnswerT, Command, Done
 
+VALIDATOR_SECONDS = 60
+"""How long importing a flow and validating one value may take."""
+
 
 def _subject(name: str) -> str:
     return subjects.command("orchestrator", name)
 
 
 class RunCommand(Command[AnswerT], Generic[AnswerT]):
+    """A command about one run."""
+
     run_id: Slug
 
 
-class ClaimResult(Model):
-    assignment: Assignment | None = None
+# From callers to the orchestrator
 
 
 class StartRun(RunCommand[RunReceipt]):
+    """Start a run of a compiled flow. A fork starts this way too."""
+
     subject = _subject("start_run")
     flow: Content
     bundle: Content | None = None
     input: Content
     input_validated: bool = False
-    """The caller has put the input through the flow's Pydantic type, so no spawner need."""
+    """The caller has put the input through the flow's Pydantic type, so no spawner needs to."""
     options: RunOptions
     env_source: EnvSource
     env_names: tuple[str, ...] = ()
@@ -59,16 +68,22 @@ class StartRun(RunCommand[RunReceipt]):
     triggers: tuple[str, ...] = ()
 
     def attachments(self) -> Sequence[Content]:
-        return self.flow, self.input, *([self.fork.keepsake] if self.fork else [])
+        if self.fork:
+            return self.flow, self.input, self.fork.keepsake
+        return self.flow, self.input
 
 
 class CancelRun(RunCommand[RunReceipt]):
+    """Stop a run, and its running attempts."""
+
     subject = _subject("cancel_run")
     reason: str | None = None
-    """Why, when it is Relay that cancels it."""
+    """Why, if it is Relay that cancels the run."""
 
 
 class ResumeRun(RunCommand[RunReceipt]):
+    """Go on with a run that has stopped, with a new environment and perhaps a new budget."""
+
     subject = _subject("resume_run")
     env_source: EnvSource
     env_names: tuple[str, ...] = ()
@@ -77,71 +92,25 @@ class ResumeRun(RunCommand[RunReceipt]):
 
 
 class AnswerStep(RunCommand[RunReceipt]):
+    """Answer the questions of an `ask` step."""
+
     subject = _subject("answer_step")
     step: str | None = None
-    """It may be left out while only one asks."""
+    """The step. It may be left out while only one step asks."""
     answers: Content
 
 
-class ClaimAttempt(RunCommand[ClaimResult], AttemptRef):
-    subject = _subject("claim_attempt")
-    claimant: Claimant
-
-
-class ReportAttempt(RunCommand[ClaimResult], AttemptRef):
-    subject = _subject("report_attempt")
-    outcome: AttemptOutcome
-    next_for: Claimant | None = None
-    """Claims a step that is due in the same commit, which spares it the queue."""
-
-    def contents(self) -> Sequence[Content | None]:
-        return self.outcome.contents()
-
-
-class ReportProgress(RunCommand[Done], AttemptRef):
-    """What a running attempt has spent in all so far, and the conversation that it is in."""
-
-    subject = _subject("report_progress")
-    spend: tuple[Spend, ...] = ()
-    session_id: str | None = None
-
-
-class LoseAttempts(RunCommand[Done]):
-    """The orchestrator's own, when leases have ended."""
-
-    holders: frozenset[str]
-
-
-class EventOfferResult(Model):
-    taken: bool
-    unheard: tuple[str, ...]
-    """Those of the steps that a later event could still end."""
-
-
-class OfferEvent(RunCommand[EventOfferResult]):
-    """The orchestrator's own. The first of the steps that the event fits takes it."""
-
-    steps: tuple[str, ...]
-    key: str
-    received_at: datetime
-    event: Content
-    """The whole CloudEvent."""
-
-
-class CloseWaits(RunCommand[Done]):
-    """The orchestrator's own. A wake-up alone times no wait out: its event may be on its way."""
-
-    as_of: datetime
-    """Every event that was stored by then has been offered."""
-
-
 class GetRun(RunCommand[StoredRun]):
+    """Get a run's details."""
+
     subject = _subject("get_run")
     at: PositiveInt | None = None
-    """As it was after this many events."""
+    """Gives the run as it was after this many events."""
 
 
 class PlanFork(RunCommand[ForkPlan]):
+    """Work out which results a fork from `step` can keep. This changes nothing."""
+
     subject = _subject("plan_fork")
     step: str
     flow: Content | None = None
@@ -149,11 +118,11 @@ class PlanFork(RunCommand[ForkPlan]):
     bundle: Content | None = None
     input: Content | None = None
     input_validated: bool = False
-    """The caller has put the input through the flow's Pydantic type, so no spawner need."""
+    """The caller has put the input through the flow's Pydantic type, so no spawner needs to."""
     env_source: EnvSource = "spawner"
-    """For the validators of the input."""
+    """The environment for the validators of the input."""
     files: dict[str, StepFileUsage] = {}
-    """By the path of a step. Whoever asks works it out from the two bundles."""
+    """The files that each step uses, by its path. The sender compares the two bundles for this."""
     provider: Slug | None = None
     max_budget_usd: Dollars | None = None
 
@@ -166,8 +135,11 @@ class PlanFork(RunCommand[ForkPlan]):
         depth: int = 0,
         env_names: tuple[str, ...] = (),
     ) -> StartRun:
-        """Its keepsake is a blob that is not stored yet."""
-        keepsake = Content.blob_of(plan.keepsake.encode())
+        """Build the command that starts the planned fork.
+
+        The kept steps become a new blob, which the caller must store.
+        """
+        kept_steps = Content.blob_of(plan.keepsake.encode())
         return StartRun(
             run_id=run_id,
             flow=plan.flow,
@@ -179,46 +151,147 @@ class PlanFork(RunCommand[ForkPlan]):
             env_names=env_names,
             depth=depth,
             traceparent=traceparent,
-            fork=Fork(parent=self.run_id, step=self.step, lineage=plan.lineage, keepsake=keepsake),
+            fork=Fork(
+                parent=self.run_id, step=self.step, lineage=plan.lineage, keepsake=kept_steps
+            ),
         )
 
 
-class AttemptConfirmation(Model):
-    wanted: bool
-
-
-class ConfirmAttempt(RunCommand[AttemptConfirmation], AttemptRef):
-    """Could this attempt's success still count?"""
-
-    subject = _subject("confirm_attempt")
-
-
-class HandoffList(Model):
-    written: list[tuple[str, Content]]
-    """A later one of a name replaces an earlier one."""
-
-
-class ListHandoffs(RunCommand[HandoffList]):
-    """Those that a step can see. The first `after` may be left out, as its spawner has them."""
-
-    subject = _subject("list_handoffs")
-    step: str
-    after: int
-
-
 class OutputLocation(Model):
-    """A running attempt's output is on its spawner; an ended one's is in its report."""
+    """Where an attempt's output is: on its spawner while it runs, and then in its report."""
 
     node: str | None = None
     kept: KeptOutput | None = None
 
 
 class FindOutput(RunCommand[OutputLocation], AttemptRef):
+    """Ask where an attempt's output is."""
+
     subject = _subject("find_output")
 
 
+class PushFlow(Command[FlowPushed]):
+    """Keep a flow under a name."""
+
+    subject = subjects.command("orchestrator", "push_flow")
+    name: str | None = None
+    flow: Content
+    bundle: Content | None = None
+    options: RunOptions
+
+
+class RemoveFlow(Command[Done]):
+    """Remove a pushed flow."""
+
+    subject = subjects.command("orchestrator", "remove_flow")
+    name: str
+
+
+# From spawners to the orchestrator
+
+
+class ClaimResult(Model):
+    """The attempt that the spawner is now to run, if it got one."""
+
+    assignment: Assignment | None = None
+
+
+class ClaimAttempt(RunCommand[ClaimResult], AttemptRef):
+    """Claim an offered attempt. Only one spawner's claim wins."""
+
+    subject = _subject("claim_attempt")
+    claimant: Claimant
+
+
+class ReportAttempt(RunCommand[ClaimResult], AttemptRef):
+    """Report how an attempt has ended."""
+
+    subject = _subject("report_attempt")
+    outcome: AttemptOutcome
+    next_for: Claimant | None = None
+    """Claims a step that is due in the same commit, which spares it the queue."""
+
+    def contents(self) -> Sequence[Content | None]:
+        return self.outcome.contents()
+
+
+class ReportProgress(RunCommand[Done], AttemptRef):
+    """Report what a running attempt has spent in all so far, and the conversation that it is in."""
+
+    subject = _subject("report_progress")
+    spend: tuple[Spend, ...] = ()
+    session_id: str | None = None
+
+
+class AttemptConfirmation(Model):
+    """Whether the run still wants the attempt."""
+
+    wanted: bool
+
+
+class ConfirmAttempt(RunCommand[AttemptConfirmation], AttemptRef):
+    """Ask whether this attempt's success could still count."""
+
+    subject = _subject("confirm_attempt")
+
+
+class HandoffList(Model):
+    """Handoffs with their names, in the order in which they were written."""
+
+    written: list[tuple[str, Content]]
+    """A later handoff of a name replaces an earlier one."""
+
+
+class ListHandoffs(RunCommand[HandoffList]):
+    """List the handoffs that a step can see. The first `after` may be left out."""
+
+    subject = _subject("list_handoffs")
+    step: str
+    after: int
+
+
+# Within the orchestrator, so they have no subject
+
+
+class LoseAttempts(RunCommand[Done]):
+    """Give up the attempts that ran under leases which have ended."""
+
+    holders: frozenset[str]
+
+
+class EventOfferResult(Model):
+    """Whether a step took the offered event."""
+
+    taken: bool
+    unheard: tuple[str, ...]
+    """Those of the steps that a later event could still end."""
+
+
+class OfferEvent(RunCommand[EventOfferResult]):
+    """Offer an event to a run's `wait` steps. The first step that the event matches takes it."""
+
+    steps: tuple[str, ...]
+    key: str
+    received_at: datetime
+    event: Content
+    """The whole CloudEvent."""
+
+
+class CloseWaits(RunCommand[Done]):
+    """Time out the `wait` steps whose deadline has passed.
+
+    A wake-up alone times no such step out, since its event may still be on its way.
+    """
+
+    as_of: datetime
+    """Every event that was stored by then has been offered."""
+
+
+# To spawners
+
+
 class AttemptOffer(AttemptRef):
-    """On the work queue: an attempt that may be claimed."""
+    """An attempt that may be claimed, as it is offered on the work queue."""
 
     workspace: Slug
     traceparent: str
@@ -226,12 +299,16 @@ class AttemptOffer(AttemptRef):
 
 
 class StopAttempt(Command[Done], AttemptRef):
+    """Stop a running attempt."""
+
     subject = subjects.node("{node}", "stop")
     over_budget: bool = False
     """The run has overspent its budget. Otherwise it has been cancelled."""
 
 
 class OutputChunk(Model):
+    """A piece of a running attempt's output."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     data: bytes
@@ -239,15 +316,15 @@ class OutputChunk(Model):
 
 
 class ReadOutput(Command[OutputChunk], AttemptRef):
+    """Read a running attempt's output, from an offset."""
+
     subject = subjects.node("{node}", "output")
     offset: int
 
 
-VALIDATOR_SECONDS = 60
-"""How long importing a flow and validating one value may take."""
-
-
 class ValidationResult(Model):
+    """What a flow's validators made of a value."""
+
     faults: tuple[Fault, ...] = ()
     """Why the value is refused."""
     input: str | None = None
@@ -257,23 +334,13 @@ class ValidationResult(Model):
 
 
 class RunValidators(Command[ValidationResult]):
-    """For any spawner of the pool. They get the origin's sealed environment, or else the run's."""
+    """Run a flow's validators on a value, on any spawner of the pool.
+
+    They get the origin's sealed environment, or else the run's.
+    """
 
     subject = subjects.command("spawner", "validate.{node}")
     timeout_seconds = VALIDATOR_SECONDS + 10
     validators: ValidatorsRef
     value: str | None = None
-    """As JSON. With none, it only checks that the type can be imported."""
-
-
-class PushFlow(Command[FlowPushed]):
-    subject = subjects.command("orchestrator", "push_flow")
-    name: str | None = None
-    flow: Content
-    bundle: Content | None = None
-    options: RunOptions
-
-
-class RemoveFlow(Command[Done]):
-    subject = subjects.command("orchestrator", "remove_flow")
-    name: str
+    """The value, as JSON. With none, the spawner only checks that the type can be imported."""

@@ -1,4 +1,4 @@
-"""The facts of a run."""
+"""The events of a run's stream, and at the end those of a pushed flow's."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -23,7 +23,7 @@ from relay_proto.streams import Event
 
 
 class RunStarted(Event):
-    """Pins the run to a compiled flow and a bundle of its folder."""
+    """A run has started. It is pinned to a compiled flow, and a bundle of the flow's folder."""
 
     type = "relay.run.started"
     run_id: str
@@ -36,13 +36,13 @@ class RunStarted(Event):
     options: RunOptions
     env_source: EnvSource
     env_names: tuple[str, ...] = ()
-    """The variables that it was given by name. Their values are outside the log."""
+    """The variables that the run was given by name. Their values are outside the log."""
     depth: Depth = 0
     traceparent: str
     fork: Fork | None = None
     pushed_as: str | None = None
     triggers: tuple[str, ...] = ()
-    """The trigger that started it, after those that started the runs which led to that."""
+    """The trigger that started the run, after those that started the runs which led to it."""
 
     def contents(self) -> Sequence[Content | None]:
         return *self.attachments(), self.bundle, self.input
@@ -58,27 +58,33 @@ class RunPaused(Event):
 
 
 class RunUnpaused(Event):
+    """A paused run goes on."""
+
     type = "relay.run.unpaused"
 
 
 class RunStopping(Event):
-    """Nothing new starts. The run ends this way once no attempt is running."""
+    """The run starts nothing new, and ends with this status once no attempt is running."""
 
     type = "relay.run.stopping"
     status: EndStatus
     error: Failure | None = None
     message: str | None = None
     exit_code: int | None = None
-    """Of the terminal step that stopped it."""
+    """The exit code of the terminal step that stopped the run."""
 
 
 class RunEnded(RunStopping):
+    """The run has ended."""
+
     type = "relay.run.ended"
     flow_name: str | None = None
-    """For triggers and webhooks, which see only this event."""
+    """The flow's name, for triggers and webhooks, which see only this event."""
 
 
 class RunResumed(Event):
+    """A run that had stopped goes on."""
+
     type = "relay.run.resumed"
     reopened: tuple[str, ...]
     """Failed branches that run again, and what they skipped. Steps that halted run again too."""
@@ -108,7 +114,7 @@ class StepDelayed(Event):
 
 
 class StepFannedOut(Event):
-    """The first half of a parallel step: its branches run, or are passed over."""
+    """A parallel step has begun: its branches run or, if it is not `taken`, are skipped."""
 
     type = "relay.step.forked"
     step: str
@@ -121,7 +127,7 @@ class StepOpened(Event):
     type = "relay.step.opened"
     step: str
     size: int
-    """How many items it has, or how many iterations it may take."""
+    """How many items the map has, or how many iterations the loop may take."""
     items: Content | None = None
     worktrees: Content | None = None
     """A list with a `WorktreeRef` for each item."""
@@ -131,7 +137,7 @@ class StepOpened(Event):
 
 
 class BodyStarted(Event):
-    """An iteration of a loop, or an item of a map."""
+    """An iteration of a loop, or an item of a map, has started."""
 
     type = "relay.body.started"
     step: str
@@ -144,6 +150,8 @@ class BodyStarted(Event):
 
 
 class StepAsked(Event):
+    """An `ask` step waits for answers to its questions."""
+
     type = "relay.step.asked"
     step: str
     message: str | None = None
@@ -152,6 +160,8 @@ class StepAsked(Event):
 
 
 class StepAnswered(Event):
+    """A person has answered an `ask` step."""
+
     type = "relay.step.answered"
     step: str
     answers: Content
@@ -161,25 +171,31 @@ class StepAnswered(Event):
 
 
 class StepWaiting(Event):
+    """A `wait` step lets time pass."""
+
     type = "relay.step.waiting"
     step: str
     until: datetime
 
 
 class StepAwaitingEvent(Event):
+    """A `wait` step waits for an event."""
+
     type = "relay.step.listening"
     step: str
     event: str
     match: dict[str, str] = {}
-    """With its references looked up, and each value as text."""
+    """The step's `match`, with its references looked up, and each value as text."""
     until: datetime | None = None
 
 
 class StepEventMatched(Event):
+    """A `wait` step has taken an event."""
+
     type = "relay.step.heard"
     step: str
     key: str
-    """Stands for the event, which no other step of the run can now take."""
+    """Identifies the event, which no other step of the run can now take."""
     unchecked: Content | None = None
     """The whole event, if checking it against the step's schema is slow, and comes afterwards."""
 
@@ -188,34 +204,35 @@ class StepEventMatched(Event):
 
 
 class StepEnded(Event):
-    """The checkpoint: a step's result, and the way that the run takes from it."""
+    """A step has ended. This is its checkpoint: its result, and where the run goes from it."""
 
     type = "relay.step.ended"
     step: str
     status: Literal[EndStatus, "skipped"]
     continued: bool = False
-    """Its dependents may run."""
+    """The steps that depend on this one may run."""
     route: str | None = None
+    """The step to which this one has routed the run."""
     halts: bool = False
-    """It settles nothing: the run stops here, and a resume runs the step again."""
+    """The step has not settled: the run stops here, and a resume runs the step again."""
     fails_body: bool = False
-    """Its failure fails the item or the iteration that it is in, and not the run."""
+    """The failure fails the item or the iteration that the step is in, and not the run."""
     error: Failure | None = None
     exit_code: int | None = None
-    """Of a command that did not exit with 0, and whose `on_exit` let the run go on."""
+    """The exit code of a command, if it was not 0 and `on_exit` let the run go on."""
     handoff: Content | None = None
     artifact: Content | None = None
     absent: tuple[str, ...] = ()
     """The handoffs that a loop does not hand on, because their last writer failed."""
     kept_from: str | None = None
-    """The run that it was copied from, by a fork."""
+    """The run from which a fork has copied this result."""
 
     def contents(self) -> Sequence[Content | None]:
         return self.handoff, self.artifact
 
 
 class AttemptStarted(Event):
-    """The one claim that won."""
+    """A spawner has won the claim to an attempt, under the lease `holder`."""
 
     type = "relay.attempt.started"
     step: str
@@ -225,7 +242,7 @@ class AttemptStarted(Event):
 
 
 class AttemptProgressed(Event):
-    """What a running attempt has spent in all so far. It counts towards the budgets at once."""
+    """A running attempt has spent this in all so far, which counts towards the budgets at once."""
 
     type = "relay.attempt.progressed"
     step: str
@@ -235,17 +252,20 @@ class AttemptProgressed(Event):
 
 
 class AttemptLost(Event):
-    """Its spawner's lease ended. A report may still come."""
+    """The lease of an attempt's spawner has ended. Its report may still come."""
 
     type = "relay.attempt.lost"
     step: str
     attempt: int
     spend: tuple[Spend, ...] = ()
-    """What it was known to have spent, and a spend of unknown cost. The report replaces both."""
+    """What the attempt was known to have spent, and a spend of unknown cost.
+
+    A report replaces both.
+    """
 
 
 class AttemptEnded(Event):
-    """Its spawner's report."""
+    """A spawner has reported how an attempt ended."""
 
     type = "relay.attempt.ended"
     step: str
@@ -258,14 +278,14 @@ class AttemptEnded(Event):
     session_id: str | None = None
     worktree: CreatedWorktree | None = None
     spend_when_lost: tuple[Spend, ...] = ()
-    """Of a report that came late: the part of `spend` that `AttemptLost` has told already."""
+    """In a report that came late, the part of `spend` that `AttemptLost` has told already."""
 
     def contents(self) -> Sequence[Content | None]:
         return (self.output.content,) if self.output else ()
 
 
 class FlowPushed(Event):
-    """It replaces the flow of that name. Runs under way keep the one that they started with."""
+    """A flow replaces any other of its name. Runs under way keep the one they started with."""
 
     type = "relay.flow.pushed"
     name: str
@@ -279,9 +299,12 @@ class FlowPushed(Event):
         return self.flow, self.bundle
 
     def options_with(self, overrides: dict[str, Any]) -> RunOptions:
+        """Return the pushed options, with `overrides` laid over them."""
         return self.options.model_copy(update=overrides)
 
 
 class FlowRemoved(Event):
+    """A pushed flow was removed."""
+
     type = "relay.flow.removed"
     name: str

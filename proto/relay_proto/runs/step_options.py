@@ -1,4 +1,7 @@
-"""The questions of an `ask` step, and what answers each."""
+"""The options of steps that have fields of their own: outputs, worktrees, subagents, questions.
+
+The steps that take them are in `flow.py`.
+"""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -19,19 +22,82 @@ from relay_proto.fields import (
     Texts,
 )
 
+
+class Output(InputModel):
+    """What a step's result becomes."""
+
+    handoff: Name | None = None
+    """The name under which later steps can read the result, as JSON."""
+    json_schema: JsonSchema | None = Field(default=None, alias="schema")
+    """The JSON Schema that the result must fit."""
+    artifact: ArtifactName | None = None
+    """The name of a file, kept with the run, that holds the result."""
+
+    @model_validator(mode="after")
+    def _check_schema_has_target(self) -> Self:
+        if self.json_schema is not None and not (self.handoff or self.artifact):
+            raise ValueError("A schema needs a 'handoff' or an 'artifact' to describe.")
+        return self
+
+
+class Worktree(InputModel):
+    """A git worktree on a branch of its own. Steps with the same repo and key share one."""
+
+    repo: TextOrFrom | None = None
+    """A folder in the repository. By default, that of the map's item or the run's directory."""
+    key: TextOrFrom | None = None
+    """Names the worktree and its branch. By default, the step's name with its indexes."""
+
+
+class AgentDefinition(InputModel):
+    """A prompt step's subagent. A field that is left out comes from the file that it `extends`."""
+
+    name: Label
+    """The subagent's name, which is unique in the step."""
+    extends: Label | None = None
+    """A file in `.claude/agents`, without `.md`, such as `reviewer` or `review/security`."""
+    description: Text | None = None
+    """Tells the step's model when to use this subagent."""
+    model: Text | None = None
+    """The model, such as `haiku`. By default, the step's."""
+    tools: Texts | None = None
+    """The tools that it is offered. By default it has the step's, and with `[]` none."""
+    skills: Texts | None = None
+    """The names of the skills to give it."""
+    system_prompt: Text | None = None
+    """The subagent's instructions. They are not a template."""
+    skills_merge: Literal["replace", "append"] = "replace"
+    """Whether `skills` replaces the file's skills, or is appended to them."""
+
+
+class Until(InputModel):
+    """The condition that ends a loop."""
+
+    reference: Reference = Field(alias="from")
+    """The value to look at, such as `handoff.review.verdict`."""
+    equals: PlainJson = None
+    """The loop ends when the value equals this."""
+
+
 QuestionKind = Literal["text", "multiline", "select", "multiselect", "confirm", "number"]
 
 
 class Question(InputModel):
+    """A question of an `ask` step."""
+
     id: Name
+    """The key of its answer."""
     label: Text
+    """The text that the person reads."""
     kind: QuestionKind = "text"
+    """What kind of answer it takes."""
     options: Texts = ()
+    """The choices of a `select` or a `multiselect`."""
     default: PlainJson = None
-    """A question with none must be answered."""
+    """The answer if none is given. A question with no default must be answered."""
 
     @model_validator(mode="after")
-    def _can_be_answered(self) -> Self:
+    def _check_options_and_default(self) -> Self:
         if bool(self.options) != (self.kind in ("select", "multiselect")):
             raise ValueError("Give 'options' for a select or a multiselect, and for no other kind.")
         if self.default is not None and (problem := self.problem(self.default)):
@@ -39,7 +105,7 @@ class Question(InputModel):
         return self
 
     def problem(self, answer: Any) -> str | None:
-        """Why `answer` will not do, if it will not."""
+        """Return why `answer` does not answer the question, or None if it does."""
         match self.kind, answer:
             case ("confirm", bool()) | ("multiline", str()):
                 return None
@@ -51,19 +117,19 @@ class Question(InputModel):
                 return None
             case "select", str():
                 return self._unknown_option([answer])
-            case "multiselect", list() if all(isinstance(one, str) for one in answer):
-                twice = len(set(answer)) < len(answer)
-                return "Name each option once." if twice else self._unknown_option(answer)
-        return _WANTED[self.kind].format(options=", ".join(self.options[:20]))
+            case "multiselect", list() if all(isinstance(option, str) for option in answer):
+                has_repeats = len(set(answer)) < len(answer)
+                return "Name each option once." if has_repeats else self._unknown_option(answer)
+        return _ADVICE_BY_KIND[self.kind].format(options=", ".join(self.options[:20]))
 
     def _unknown_option(self, chosen: list[str]) -> str | None:
-        for one in chosen:
-            if one not in self.options:
-                return f"{one[:80]!r} is not an option.{did_you_mean(one[:80], self.options)}"
+        for option in chosen:
+            if option not in self.options:
+                return f"{option[:80]!r} is not an option.{did_you_mean(option[:80], self.options)}"
         return None
 
 
-_WANTED = {
+_ADVICE_BY_KIND = {
     "text": "Give one line of text.",
     "multiline": "Give text.",
     "select": "Give one of: {options}.",
@@ -73,7 +139,7 @@ _WANTED = {
 }
 
 
-def _distinct(questions: tuple[Question, ...]) -> tuple[Question, ...]:
+def _check_distinct_ids(questions: tuple[Question, ...]) -> tuple[Question, ...]:
     seen = set()
     for question in questions:
         if question.id in seen:
@@ -82,41 +148,6 @@ def _distinct(questions: tuple[Question, ...]) -> tuple[Question, ...]:
     return questions
 
 
-Questions = Annotated[tuple[Question, ...], Field(max_length=100), AfterValidator(_distinct)]
-
-
-class Output(InputModel):
-    handoff: Name | None = None
-    json_schema: JsonSchema | None = Field(default=None, alias="schema")
-    artifact: ArtifactName | None = None
-
-    @model_validator(mode="after")
-    def _schema_describes_something(self) -> Self:
-        if self.json_schema is not None and not (self.handoff or self.artifact):
-            raise ValueError("A schema needs a 'handoff' or an 'artifact' to describe.")
-        return self
-
-
-class Worktree(InputModel):
-    """A git worktree on a branch of its own. Those with the same repo and key are one."""
-
-    repo: TextOrFrom | None = None
-    key: TextOrFrom | None = None
-
-
-class AgentDefinition(InputModel):
-    """A subagent. A field that is left out comes from the file that it `extends`."""
-
-    name: Label
-    extends: Label | None = None
-    description: Text | None = None
-    model: Text | None = None
-    tools: Texts | None = None
-    skills: Texts | None = None
-    system_prompt: Text | None = None
-    skills_merge: Literal["replace", "append"] = "replace"
-
-
-class Until(InputModel):
-    reference: Reference = Field(alias="from")
-    equals: PlainJson = None
+Questions = Annotated[
+    tuple[Question, ...], Field(max_length=100), AfterValidator(_check_distinct_ids)
+]

@@ -1,4 +1,4 @@
-"""The nouns that the commands and events of a run share."""
+"""The statuses, options and other values that the commands, events and views of runs share."""
 
 from collections.abc import Collection, Iterable
 from typing import Annotated, Literal
@@ -24,9 +24,14 @@ from relay_proto.streams import Stream, named_stream
 from relay_proto.traces import attempt_span, root_span
 
 RUN = "run"
+"""The category of runs' streams."""
+FLOW = "flow"
+"""The category of pushed flows, which are kept under a name for runs that have no caller."""
 MAX_BASE_COMMITS = 100
 MISSING_ENV = "missing-env"
-"""The reason of a failure that no `on_fail` catches, since every step would meet it."""
+"""The `reason` of a failure that no `on_fail` catches, since every step would meet it."""
+DEPTH_VARIABLE = "RELAY_RUN_DEPTH"
+"""The environment variable that tells a step the depth of any run that it starts."""
 
 EndStatus = Literal["succeeded", "failed", "cancelled"]
 RunStatus = Literal["running", "paused", EndStatus]
@@ -34,45 +39,38 @@ StepStatus = Literal["pending", "running", "waiting", "skipped", EndStatus]
 AttemptEndStatus = Literal[EndStatus, "lost"]
 RateLimitWait = Annotated[float, Field(ge=0, lt=1e9)]
 CommitHash = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
-
-
-def run_stream(workspace: str, run_id: str) -> Stream:
-    return Stream(RUN, run_id, workspace)
-
-
-class RunOptions(Model):
-    """How a run runs. They hold for its whole life, resumes included."""
-
-    cwd: Annotated[Text, Field(max_length=4096)] | None = None
-    """With none, the steps run in a fresh folder."""
-    provider: Slug | None = None
-    billing: Billing = "subscription"
-    env_allow: tuple[VariableName, ...] = ()
-    pool: Slug = DEFAULT_POOL
-    worktree: bool = False
-    """The steps run in a git worktree of `cwd`, on a new branch."""
-    base_commits: dict[Text, CommitHash] = Field(default={}, max_length=MAX_BASE_COMMITS)
-    """What worktrees start from, by the git dir of a checkout. The spawner fixes any other's."""
-    parallelism: Parallelism | None = None
-    max_budget_usd: Dollars | None = None
-    max_rate_limit_wait: RateLimitWait = 6 * 3600
-
-
 EnvSource = Literal["caller", "spawner"]
 """Whose environment steps start from. What the caller sent is laid over the spawner's."""
-
 Depth = Annotated[int, Field(ge=0, le=10_000)]
 """0 for a run that no step started or resumed, and else one more than that of the step's run.
 
-Each depth has slots of its own, so a step that waits for a run never holds a slot which it needs.
+Each depth has slots of its own, so a step that waits for a run never holds a slot which that run
+needs.
 """
-DEPTH_VARIABLE = "RELAY_RUN_DEPTH"
-"""Tells a step the depth of any run that it starts."""
 
 
-def describe_missing_variables(needed: Iterable[str], at_hand: Collection[str]) -> str | None:
-    """Say which of a run's explicit variables have lost their values, as in an import."""
-    if not (missing := [name for name in needed if name not in at_hand]):
+def run_stream(workspace: str, run_id: str) -> Stream:
+    """Return the stream of a run."""
+    return Stream(RUN, run_id, workspace)
+
+
+def flow_stream(workspace: str, name: str) -> Stream:
+    """Return the stream of a pushed flow."""
+    return named_stream(FLOW, name, workspace)
+
+
+def flow_not_pushed(name: str) -> NotFound:
+    """Return the error for a name under which no flow was pushed."""
+    return NotFound(f"No flow was pushed as {name!r}. See `relay flows`, and `relay push`.")
+
+
+def describe_missing_variables(needed: Iterable[str], available: Collection[str]) -> str | None:
+    """Say which of a run's explicit variables have lost their values, as in an import.
+
+    Return None if they are all available.
+    """
+    missing = [name for name in needed if name not in available]
+    if not missing:
         return None
     flags = " ".join(f"--env {name}=VALUE" for name in missing[:10])
     return (
@@ -81,14 +79,61 @@ def describe_missing_variables(needed: Iterable[str], at_hand: Collection[str]) 
     )
 
 
+class RunOptions(Model):
+    """The options of a run. They hold until it ends, resumes included."""
+
+    cwd: Annotated[Text, Field(max_length=4096)] | None = None
+    """With none, the steps run in a fresh folder."""
+    provider: Slug | None = None
+    """The provider of the prompt steps that name none."""
+    billing: Billing = "subscription"
+    env_allow: tuple[VariableName, ...] = ()
+    """More of the caller's variables that a vendor's CLI may see."""
+    pool: Slug = DEFAULT_POOL
+    """The pool of spawners for the steps that name none."""
+    worktree: bool = False
+    """The steps run in a git worktree of `cwd`, on a new branch."""
+    base_commits: dict[Text, CommitHash] = Field(default={}, max_length=MAX_BASE_COMMITS)
+    """What worktrees start from, by the git dir of a checkout. The spawner fixes any other's."""
+    parallelism: Parallelism | None = None
+    """How many steps may run at once. By default, the flow's number."""
+    max_budget_usd: Dollars | None = None
+    """The most that the run may cost, in US dollars."""
+    max_rate_limit_wait: RateLimitWait = 6 * 3600
+    """The most seconds that a step waits for a vendor's rate limit."""
+
+
+class OptionOverrides(InputModel):
+    """Options for a run of a pushed flow. Those that are left out stay as they were pushed."""
+
+    cwd: Annotated[Text, Field(max_length=4096)] | None = None
+    provider: Slug | None = None
+    billing: Billing | None = None
+    pool: Slug | None = None
+    worktree: bool | None = None
+    parallelism: Parallelism | None = None
+    max_budget_usd: Dollars | None = None
+
+
 class Fork(Model):
     """Where a run was forked from."""
 
     parent: Slug
     step: str
+    """The step from which the fork runs again."""
     lineage: Slug
-    """The first of its ancestors, whose fresh folder and worktrees it goes on with."""
+    """The run's first ancestor, whose fresh folder and worktrees the fork goes on with."""
     keepsake: Content
+    """The results that the fork keeps: a `KeptSteps`, as JSON."""
+
+
+class StepFileUsage(Model):
+    """What a fork must know of the files that a step uses in the flow's folder."""
+
+    changed_file: str | None = None
+    """One of those files that differs from the parent's copy."""
+    reads_input: bool = False
+    """The step's command or scripts name `RELAY_INPUT_JSON`."""
 
 
 class WorktreeRef(Model):
@@ -99,18 +144,22 @@ class WorktreeRef(Model):
 
 
 class CreatedWorktree(Model):
+    """A worktree that a spawner has made."""
+
     branch: str
     path: str
 
 
 class AttemptRef(Model):
+    """Identifies one attempt of a step. Attempts count from 1."""
+
     run_id: Slug
     step: str
     attempt: int
 
 
 class Claimant(Model):
-    """A spawner, under its present lease."""
+    """A spawner that claims an attempt: its id, its present lease and its pool."""
 
     node: Slug
     holder: str
@@ -122,24 +171,23 @@ class KeptOutput(Model):
 
     content: Content
     written: int
-    """How many bytes it printed in all."""
+    """How many bytes the attempt printed in all."""
     cut: int = 0
+    """How many bytes are left out of the middle."""
     tail: int = 0
     """If there is a cut, how many bytes at the end of `content` come after it."""
 
     def since(self, offset: int, data: bytes) -> bytes:
-        """The part of its `data` for a reader who has had the first `offset` printed bytes."""
-        head = len(data) - self.tail - len(truncation_marker(self.cut)) if self.cut else len(data)
+        """Return the part of the kept `data` that follows the first `offset` printed bytes."""
+        head = len(data)
+        if self.cut:
+            head -= self.tail + len(truncation_marker(self.cut))
         if offset <= head:
             return data[offset:]
         unread = max(0, self.written - offset)
         if unread <= self.tail:
             return data[len(data) - unread :]
         return truncation_marker(unread - self.tail) + data[len(data) - self.tail :]
-
-
-def truncation_marker(left_out: int) -> bytes:
-    return f"\n[... {left_out:,} bytes left out ...]\n".encode()
 
 
 class AttemptOutcome(Model):
@@ -157,6 +205,7 @@ class AttemptOutcome(Model):
     worktree: CreatedWorktree | None = None
 
     def contents(self) -> tuple[Content | None, ...]:
+        """Return the content that the outcome names."""
         return self.handoff, self.artifact, self.output.content if self.output else None
 
 
@@ -179,11 +228,11 @@ class Assignment(AttemptRef):
     values: dict[str, Content]
     """The handoffs that the step refers to and, in a map, `item` and `index`."""
     handoffs_written: int
-    """It grows whenever what the step can see changes."""
+    """A count that grows whenever the handoffs that the step can see change."""
     absent_handoffs: tuple[str, ...] = ()
-    """Those that a loop has ended without, of which the step must see no older value."""
+    """The handoffs that a loop has ended without, of which the step must see no older value."""
     worktree: WorktreeRef | None = None
-    """That of the item which the step is part of."""
+    """The worktree of the map's item that the step is part of."""
     call: int
     """Numbers the calls of all the steps of this name, from 0. A lost attempt's is used again."""
     correction: str | None = None
@@ -191,6 +240,7 @@ class Assignment(AttemptRef):
     interruption: str | None = None
     """What to tell the model of the last attempt, if that one was cut off."""
     resume_session: str | None = None
+    """The vendor's conversation to go on with."""
     budget_left_usd: float | None = None
 
     def with_interruption(self, task: str) -> str:
@@ -204,17 +254,8 @@ class Assignment(AttemptRef):
         return attempt_span(run, self.step, self.attempt).traceparent
 
 
-class StepFileUsage(Model):
-    """What the files that a step uses, in the flow's folder, mean for a fork."""
-
-    changed_file: str | None = None
-    """One of them that is not as it was in the parent's copy."""
-    reads_input: bool = False
-    """The step's command or scripts name `RELAY_INPUT_JSON`."""
-
-
 class ValidatorsRef(Model):
-    """Says which type's validators are meant, and where they run."""
+    """Names the Pydantic type of a flow whose validators must run, and says where they run."""
 
     run_id: Slug
     step: str | None = None
@@ -226,24 +267,6 @@ class ValidatorsRef(Model):
     env_source: EnvSource
 
 
-FLOW = "flow"
-
-
-def flow_stream(workspace: str, name: str) -> Stream:
-    return named_stream(FLOW, name, workspace)
-
-
-def flow_not_pushed(name: str) -> NotFound:
-    return NotFound(f"No flow was pushed as {name!r}. See `relay flows`, and `relay push`.")
-
-
-class OptionOverrides(InputModel):
-    """Those that are left out stay as they were pushed."""
-
-    cwd: Annotated[Text, Field(max_length=4096)] | None = None
-    provider: Slug | None = None
-    billing: Billing | None = None
-    pool: Slug | None = None
-    worktree: bool | None = None
-    parallelism: Parallelism | None = None
-    max_budget_usd: Dollars | None = None
+def truncation_marker(left_out: int) -> bytes:
+    """Return the line that stands in for the middle of a long output."""
+    return f"\n[... {left_out:,} bytes left out ...]\n".encode()

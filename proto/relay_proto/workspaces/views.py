@@ -1,4 +1,4 @@
-"""What an import answers."""
+"""What callers are told of imports, tokens and prunes."""
 
 from datetime import datetime
 
@@ -9,20 +9,24 @@ MAX_REPORTED_RUNS = 100
 
 
 class ImportReport(Model):
+    """What an import has stored, and what needs attention afterwards."""
+
     workspace: str
     events: int
     blobs: int
     runs_under_way: int
-    """They stand still until they are resumed or cancelled."""
+    """How many runs had not ended. They stand still until they are resumed or cancelled."""
     run_ids: tuple[str, ...]
-    """Of the first hundred of those."""
+    """The ids of the first hundred of those runs."""
     agents_released: int
-    """They were live, and their processes did not travel."""
+    """How many agents were live. An export holds no processes, so they are released."""
     schedules_off: tuple[str, ...]
-    """The cron triggers. Each ticks again once it is removed and added."""
+    """The cron triggers, which are off. Each ticks again once it is removed and added."""
 
 
 class TokenView(Model):
+    """A token, without its secret."""
+
     id: str
     workspace: str
     role: TokenRole
@@ -31,14 +35,20 @@ class TokenView(Model):
 
 
 class NewToken(TokenView):
+    """A new token, with its secret."""
+
     token: str
 
 
 class TokenList(Model):
+    """A workspace's tokens."""
+
     tokens: list[TokenView]
 
 
 class PruneReport(Model):
+    """What a prune has removed, or in a dry run would remove."""
+
     workspace: str
     dry_run: bool
     as_of: datetime
@@ -47,4 +57,4 @@ class PruneReport(Model):
     events: int
     blobs: int
     size: int
-    """Of the events' data, the agents' output and the blobs, in bytes."""
+    """The bytes of the events' data, the agents' output and the blobs."""

@@ -1,4 +1,4 @@
-"""Who hears of a commit, and how soon."""
+"""Which listeners are told of a commit, and how soon."""
 
 import asyncio
 

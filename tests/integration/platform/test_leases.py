@@ -1,4 +1,4 @@
-"""Heartbeats, and finding the work of a spawner whose heart has stopped."""
+"""Leases, and finding the work of a spawner whose lease has expired."""
 
 from datetime import timedelta
 

@@ -130,7 +130,7 @@ async def test_a_slow_reactor_is_not_taken_for_a_frozen_one(runtime, url, databa
             await database.execute("SELECT pg_sleep(1.2)")
             await super().react(events)
 
-    monkeypatch.setattr(subscribers, "PULSE_SECONDS", 0.05)
+    monkeypatch.setattr(subscribers, "KEEPALIVE_SECONDS", 0.05)
     settings = {"idle_in_transaction_session_timeout": "1s"}
     async with asyncpg.create_pool(url, min_size=0, server_settings=settings) as impatient:
         subscription = Subscription(impatient, slow := Slow())

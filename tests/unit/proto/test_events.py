@@ -1,6 +1,8 @@
 """Events as they are stored, and as they leave."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -25,13 +27,18 @@ def history():
 
 def test_every_event_of_a_run_is_read_as_it_was_written(history):
     kinds = {kind for kind in vars(events).values() if getattr(kind, "upcasters", None) is not None}
-    assert {type(event) for event in history} == kinds - {
-        Event,
-        events.FlowPushed,
-        events.FlowRemoved,
-    }
+    of_pushed_flows = {events.FlowPushed, events.FlowRemoved}
+    assert {type(event) for event in history} == kinds - {Event} - of_pushed_flows
     for event in history:
         assert decode_event(event.type, event.schema_version(), event.encode()) == event
+
+
+def test_an_event_is_read_in_a_process_that_has_not_imported_its_module():
+    program = (
+        "from relay_proto.streams import decode_event;"
+        "print(type(decode_event('relay.token.revoked', 1, b'{}')).__name__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "TokenRevoked\n"
 
 
 def test_a_field_from_a_later_release_is_ignored():

@@ -1,6 +1,7 @@
-"""NATS: requests with replies, and messages that may be lost.
+"""A service's NATS connection: commands with answers, and hints that may be lost.
 
-A frame is a line of JSON, its head, and then its body. A body too big for the bus goes as a blob.
+A command or an answer travels as a frame: a line of JSON, which is its head, and then its body. A
+body that is too big for the bus goes as a blob.
 """
 
 import asyncio
@@ -38,7 +39,7 @@ from relay_proto.subjects import FrameHead
 
 CommandT = TypeVar("CommandT", bound=Command[Any])
 
-# The server's limit is 1 MiB, and a client that passes it is closed for good.
+# The server's limit is 1 MiB, and it disconnects for good a client that sends more.
 MAX_FRAME_BYTES = 1000 * KIB
 MAX_BODY_BYTES = 512 * KIB
 SMALLEST_CLUSTER = 3
@@ -47,12 +48,14 @@ SMALLEST_CLUSTER = 3
 
 class _Client(Client):
     async def flush(self, timeout: int = 10) -> None:
-        """nats-py's ping overtakes what it has buffered, so only a second one proves it sent."""
+        """Flush twice. nats-py's ping overtakes its buffer, so only a second proves all sent."""
         await super().flush(timeout)
         await super().flush(timeout)
 
 
 class Bus:
+    """Sends and serves commands over one NATS connection, which `nats` exposes for other uses."""
+
     def __init__(self, blobs: PostgresBlobs) -> None:
         self.nats: Client = _Client()
         self.replicas = 1
@@ -64,10 +67,12 @@ class Bus:
         self._misconfigured = asyncio.Future[InvalidSettings]()
 
     async def connect(self, servers: NatsServers, name: str, replicas: int | None = None) -> None:
-        """Waits for a server for as long as it takes, unless a setting is wrong."""
-        self.replicas = replicas or (
-            SMALLEST_CLUSTER if len(servers.addresses) >= SMALLEST_CLUSTER else 1
-        )
+        """Connect, and wait for a server for as long as it takes.
+
+        Raise `InvalidSettings` if a setting is wrong in a way that no waiting will mend.
+        """
+        default_replicas = SMALLEST_CLUSTER if len(servers.addresses) >= SMALLEST_CLUSTER else 1
+        self.replicas = replicas or default_replicas
         connecting = asyncio.create_task(
             self.nats.connect(
                 **servers.options,
@@ -81,29 +86,30 @@ class Bus:
         )
         outcomes: list[asyncio.Future[Any]] = [connecting, self._misconfigured]
         await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
-        if connecting.cancel():
+        if not connecting.done():
+            connecting.cancel()
             raise self._misconfigured.result()
         if connecting.exception():
             raise InvalidSettings("Cannot use RELAY_NATS_URL. Check its address and credentials.")
 
     async def leave(self, *subscriptions: Subscription) -> None:
-        """Get no more through them. What the server had sent by then is still handed over."""
+        """End these subscriptions. Messages that the server has sent by then are still handled."""
 
-        async def leave_one(subscription: Subscription) -> None:
+        async def unsubscribe(subscription: Subscription) -> None:
             with suppress(*OUTAGE_ERRORS):
                 if self.nats.is_connected:
                     await subscription.drain()  # type: ignore[no-untyped-call]
                 else:
                     await subscription.unsubscribe()
 
-        await asyncio.gather(*map(leave_one, subscriptions))
+        await asyncio.gather(*map(unsubscribe, subscriptions))
 
     async def wait_for_answers(self) -> None:
-        """Returns when the requests that have come so far are."""
+        """Wait until the requests that have come so far are answered."""
         await self._tasks.finished()
 
     async def drain(self) -> None:
-        """Leave all that is served. Returns once the server has the last answer."""
+        """Stop serving commands, and wait until the server has the last answer."""
         await self.leave(*self._served)
         await self.wait_for_answers()
         if self.nats.is_connected:
@@ -113,7 +119,7 @@ class Bus:
     async def publish(
         self, subject: str, message: Model, headers: dict[str, str] | None = None
     ) -> None:
-        """At most once. Whatever is sent this way has a timer or a poll behind it."""
+        """Publish a hint, at most once. A timer or a poll must make up for a hint that is lost."""
         if self.nats.is_connected:
             with suppress(*OUTAGE_ERRORS):
                 await self.nats.publish(subject, message.encode(), headers=headers)
@@ -121,75 +127,91 @@ class Bus:
     async def tell(self, origin: Origin, command: Command[Any], node: str) -> None:
         """Send a command to one spawner, at most once, and wait for no answer."""
         with suppress(*OUTAGE_ERRORS):
-            frame = await self._frame(FrameHead(origin=origin), command.encode(), origin.workspace)
+            frame = await self._encode_frame(
+                FrameHead(origin=origin), command.encode(), origin.workspace
+            )
             await self.nats.publish(command.subject.format(node=node), frame)
 
     async def request(
         self, origin: Origin, command: Command[AnswerT], node: str = ""
     ) -> tuple[AnswerT, int]:
-        """One try. Gives the answer, and a position in the log at or after the command's events."""
+        """Send a command once, and return its answer and a log position at or after its events.
+
+        `node` fills the placeholder in the command's subject, with a spawner's id or a pool. A
+        refusal is raised as its `RelayError`, and no answer as `Unavailable`.
+        """
         subject = command.subject.format(node=node)
         if not self.nats.is_connected:
             raise Unavailable("NATS is not reachable.")
-        frame = await self._frame(FrameHead(origin=origin), command.encode(), origin.workspace)
+        frame = await self._encode_frame(
+            FrameHead(origin=origin), command.encode(), origin.workspace
+        )
         try:
             reply = await self.nats.request(subject, frame, timeout=command.timeout_seconds)
         except nats.errors.NoRespondersError:
             raise NobodyListens(f"Nothing listens on {subject}. {CHECK_THE_STACK}") from None
         except nats.errors.Error:
             raise Unavailable(f"Nothing answered on {subject}. {CHECK_THE_STACK}") from None
-        head, body = _split(reply.data)
+        head, body = _split_frame(reply.data)
         if head.problem:
             raise RelayError.of(head.problem)
-        body = await self._whole(head, body, origin.workspace)
+        body = await self._load_body(head, body, origin.workspace)
         return command.answer_type().model_validate_json(body), head.position
 
     async def serve(
         self,
-        kind: type[CommandT],
+        command_type: type[CommandT],
         handler: Callable[[Origin, CommandT], Awaitable[EncodedAnswer]],
         node: str = "",
     ) -> Subscription:
-        """Answer `kind`, each request in a task of its own. One replica gets each."""
+        """Answer one type of command, each request in a task of its own.
+
+        The replicas share a queue group, so each request goes to one of them.
+        """
 
         async def receive(message: Msg) -> None:
-            self._tasks.start(self._answer(message, kind, handler))
+            self._tasks.start(self._answer(message, command_type, handler))
 
-        subscription = await self.nats.subscribe(kind.subject.format(node=node), "relay", receive)
+        subscription = await self.nats.subscribe(
+            command_type.subject.format(node=node), "relay", receive
+        )
         self._served.append(subscription)
         return subscription
 
     async def _answer(
         self,
         message: Msg,
-        kind: type[CommandT],
+        command_type: type[CommandT],
         handler: Callable[[Origin, CommandT], Awaitable[EncodedAnswer]],
     ) -> None:
         try:
-            origin, command = await self._read(message, kind)
+            origin, command = await self._decode_command(message, command_type)
             bind_trace(origin.traceparent)
             body, position = await handler(origin, command)
-            frame = await self._frame(FrameHead(position=position), body, origin.workspace)
+            frame = await self._encode_frame(FrameHead(position=position), body, origin.workspace)
         except Exception as error:
-            frame = _refusing(as_relay_error(error))
+            frame = _refusal_frame(as_relay_error(error))
         if message.reply:
             with suppress(*OUTAGE_ERRORS):
                 await self.nats.publish(message.reply, frame)
 
-    async def _read(self, message: Msg, kind: type[CommandT]) -> tuple[Origin, CommandT]:
+    async def _decode_command(
+        self, message: Msg, command_type: type[CommandT]
+    ) -> tuple[Origin, CommandT]:
         try:
-            head, body = _split(message.data)
+            head, body = _split_frame(message.data)
             if head.origin is None:
                 raise InvalidRequest("The head of a command needs an origin.")
-            body = await self._whole(head, body, head.origin.workspace)
-            return head.origin, kind.model_validate_json(body)
+            body = await self._load_body(head, body, head.origin.workspace)
+            return head.origin, command_type.model_validate_json(body)
         except ValidationError as error:
-            raise InvalidRequest(f"Not a {kind.__name__}:", faults_of(error)) from None
+            raise InvalidRequest(f"Not a {command_type.__name__}:", faults_of(error)) from None
 
-    async def _frame(self, head: FrameHead, body: bytes, workspace: str) -> bytes:
+    async def _encode_frame(self, head: FrameHead, body: bytes, workspace: str) -> bytes:
+        """Join a head and a body. A body that does not fit is stored as a blob instead."""
         line = head.encode()
         if len(line) > MAX_FRAME_BYTES:
-            # It cannot go as a blob, which would keep its secret after its stream has closed.
+            # A head cannot go as a blob, which would keep its secret after the stream has closed.
             raise LimitExceeded(
                 f"The request's environment takes {len(line):,} bytes once it is encrypted, "
                 "over the limit of 1,000 KiB. Pass large values as input."
@@ -200,29 +222,34 @@ class Bus:
         await self._blobs.put(workspace, [content])
         return head.model_copy(update={"blob": content.blob}).encode() + b"\n"
 
-    async def _whole(self, head: FrameHead, body: bytes, workspace: str) -> bytes:
+    async def _load_body(self, head: FrameHead, body: bytes, workspace: str) -> bytes:
         return await self._blobs.read(workspace, Content(blob=head.blob)) if head.blob else body
 
     async def _on_error(self, error: Exception) -> None:
-        if (wrong := as_settings_error(error)) and not self._misconfigured.done():
-            self._misconfigured.set_result(wrong)
+        if (settings_error := as_settings_error(error)) and not self._misconfigured.done():
+            self._misconfigured.set_result(settings_error)
         if repr(error) != self._last_error:
             self._last_error = repr(error)
             logger.warning("trouble with NATS", error=self._last_error)
 
 
-def _split(frame: bytes) -> tuple[FrameHead, bytes]:
+def _split_frame(frame: bytes) -> tuple[FrameHead, bytes]:
     head, _, body = frame.partition(b"\n")
     return FrameHead.model_validate_json(head), body
 
 
-def _refusing(error: RelayError) -> bytes:
-    """One too big for the bus would look like an outage, and its request would come for ever."""
+def _refusal_frame(error: RelayError) -> bytes:
+    """Encode a refusal, shortened if it is too big for the bus.
+
+    A frame that cannot be sent would look like an outage, and its request would be repeated for
+    ever.
+    """
     problem = error.problem()
     line = FrameHead(problem=problem).encode()
     if len(line) > MAX_FRAME_BYTES:
         faults = tuple(
-            Fault(path=f.path[:500], message=f.message[:500]) for f in error.faults[:100]
+            Fault(path=fault.path[:500], message=fault.message[:500])
+            for fault in error.faults[:100]
         )
         shorter = {"detail": problem.detail[:4000], "errors": faults}
         line = FrameHead(problem=problem.model_copy(update=shorter)).encode()
@@ -230,7 +257,10 @@ def _refusing(error: RelayError) -> bytes:
 
 
 def as_relay_error(error: Exception) -> RelayError:
-    """What a caller is told of an exception. A bug is logged here, and only named there."""
+    """Return the error that a caller is told for an exception.
+
+    A bug is logged here in full, and the caller gets only the name of its type.
+    """
     if isinstance(error, RelayError):
         return error
     if isinstance(error, OUTAGE_ERRORS):

@@ -1,7 +1,7 @@
-"""Telling and hearing that the log has grown, in any replica of any service.
+"""Commit hints, which tell every replica of every service that the log has grown.
 
-Waking a process costs more than a step does. So a service hears at once only of the categories
-that it waits on, and of the rest in a digest.
+Waking a process costs more than a step does. So a service listens at once only to the categories
+that it waits on, and gets the rest in a digest. A hint may be lost, so listeners also poll.
 """
 
 import asyncio
@@ -24,70 +24,82 @@ Listener = Callable[[CommitHint], None]
 
 
 class CommitAnnouncer:
+    """Publishes the hints for one process's commits."""
+
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._tasks = bus, BackgroundTasks()
-        self._untold: list[CommitHint] = []
+        self._bus = bus
+        self._tasks = BackgroundTasks()
+        self._undigested: list[CommitHint] = []
         self._is_digesting = False
 
-    async def announce(self, committed: CommitHint) -> None:
-        for category, part in _by_category(committed).items():
+    async def announce(self, hint: CommitHint) -> None:
+        """Publish a hint for each category at once, and add the commit to the next digest."""
+        for category, part in _split_by_category(hint).items():
             change = "rested" if part.resting else "grew"
             await self._bus.publish(subjects.committed(category, change), part)
-        self._untold.append(committed)
+        self._undigested.append(hint)
         if not self._is_digesting:
             self._is_digesting = True
-            self._tasks.start(self._digest())
+            self._tasks.start(self._publish_digests())
 
-    async def _digest(self) -> None:
+    async def _publish_digests(self) -> None:
         try:
-            while self._untold:
-                untold, self._untold = self._untold, []
-                await self._bus.publish(subjects.DIGEST, _merged(untold))
+            while self._undigested:
+                hints = self._undigested
+                self._undigested = []
+                await self._bus.publish(subjects.DIGEST, _merge(hints))
                 await _pause()
         finally:
             self._is_digesting = False
 
 
 async def _pause() -> None:
-    """It follows a digest, so the first commit after a quiet spell does not wait."""
+    """Pause after a digest and not before it, so that the first commit in a while does not wait."""
     await asyncio.sleep(DIGEST_SECONDS)
 
 
 async def listen(
     bus: Bus, categories: Iterable[str], *listeners: Listener, only_at_rest: bool = False
 ) -> None:
+    """Call the listeners at once for each commit in these categories.
+
+    With `only_at_rest`, call them only for commits that end or pause a stream.
+    """
     for category in categories:
         subject = subjects.committed(category, "rested" if only_at_rest else "*")
         await _subscribe(bus, subject, listeners)
 
 
 async def listen_to_digest(bus: Bus, *listeners: Listener) -> None:
+    """Call the listeners for the commits of all categories, merged into a few hints a second."""
     await _subscribe(bus, subjects.DIGEST, listeners)
 
 
 async def listen_for_prunes(bus: Bus, *listeners: Listener) -> None:
+    """Call the listeners when a prune has removed streams."""
     await _subscribe(bus, subjects.PRUNED, listeners)
 
 
 def ignoring_categories(categories: Collection[str], listener: Listener) -> Listener:
-    """For a digest's listener that has heard of these already, and must not wake twice.
+    """Wrap a digest's listener that gets these categories at once, and must not wake twice.
 
-    It is told of no rest either: by the time of a digest, the stream may have gone on.
+    The listener is not told of resting streams either: by the time of a digest, they may have gone
+    on.
     """
 
-    def hear(committed: CommitHint) -> None:
-        versions = committed.versions.items()
+    def pass_on(hint: CommitHint) -> None:
+        versions = hint.versions.items()
         others = {key: version for key, version in versions if _category(key) not in categories}
         listener(CommitHint(versions=others, resting=[]))
 
-    return hear
+    return pass_on
 
 
 async def _subscribe(bus: Bus, subject: str, listeners: Collection[Listener]) -> None:
     async def receive(message: Msg) -> None:
-        committed = CommitHint.model_validate_json(message.data)
+        hint = CommitHint.model_validate_json(message.data)
         for listener in listeners:
-            listener(committed)
+            listener(hint)
 
     await bus.nats.subscribe(subject, cb=receive)
 
@@ -96,17 +108,17 @@ def _category(key: str) -> str:
     return key.partition("/")[0]
 
 
-def _by_category(committed: CommitHint) -> dict[str, CommitHint]:
+def _split_by_category(hint: CommitHint) -> dict[str, CommitHint]:
     parts = defaultdict[str, dict[str, int]](dict)
-    for key, version in committed.versions.items():
+    for key, version in hint.versions.items():
         parts[_category(key)][key] = version
     return {
-        category: CommitHint(versions=part, resting=[k for k in committed.resting if k in part])
+        category: CommitHint(versions=part, resting=[key for key in hint.resting if key in part])
         for category, part in parts.items()
     }
 
 
-def _merged(hints: Collection[CommitHint]) -> CommitHint:
+def _merge(hints: Collection[CommitHint]) -> CommitHint:
     return CommitHint(
         versions={key: version for hint in hints for key, version in hint.versions.items()},
         resting=[key for hint in hints for key in hint.resting],
@@ -114,6 +126,8 @@ def _merged(hints: Collection[CommitHint]) -> CommitHint:
 
 
 class _Signal(asyncio.Event):
+    """An event whose `wait` raises `Unavailable` once its watch is closed."""
+
     def __init__(self, watch: "StreamWatch") -> None:
         super().__init__()
         self._watch = watch
@@ -127,9 +141,9 @@ class _Signal(asyncio.Event):
 
 
 class StreamWatch:
-    """Signals for those who follow a stream, by its key, or a workspace, by its name.
+    """Wakes long polls and event streams when what they follow has grown.
 
-    Take the signal first, and read second.
+    Take the signal first and read second, or a commit in between is missed.
     """
 
     def __init__(self) -> None:
@@ -138,17 +152,18 @@ class StreamWatch:
         self.closed = False
 
     async def close(self) -> None:
-        """Every wait on a signal now ends as an outage does, so its caller goes elsewhere."""
+        """End every wait as an outage would, so that its client goes to another replica."""
         self.closed = True
         for signals in (*self._on_growth.values(), *self._at_rest.values()):
             for signal in signals:
                 signal.set()
 
-    def on_commit(self, committed: CommitHint) -> None:
+    def on_commit(self, hint: CommitHint) -> None:
+        """Set the signals of the commit's streams, and of their workspaces."""
         for waiting, keys in (
-            (self._on_growth, committed.versions),
-            (self._on_growth, {key.rpartition("/")[2] for key in committed.versions}),
-            (self._at_rest, committed.resting),
+            (self._on_growth, hint.versions),
+            (self._on_growth, {key.rpartition("/")[2] for key in hint.versions}),
+            (self._at_rest, hint.resting),
         ):
             for key in keys:
                 for signal in waiting.get(key, ()):
@@ -156,6 +171,10 @@ class StreamWatch:
 
     @contextmanager
     def signal(self, *keys: str, only_at_rest: bool = False) -> Iterator[asyncio.Event]:
+        """Yield an event that is set on each commit to `keys`: stream keys or workspace names.
+
+        With `only_at_rest`, it is set only when one of those streams ends or pauses.
+        """
         waiting = self._at_rest if only_at_rest else self._on_growth
         signal = _Signal(self)
         for key in keys:

@@ -1,4 +1,8 @@
-"""The two JetStream streams. They only carry, so whoever finds one missing makes it again."""
+"""The two JetStream streams: the events that leave Relay, and the offers of attempts.
+
+Postgres is the only truth, and these streams only carry. So whichever service finds one missing
+creates it again.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -37,14 +41,17 @@ WORK = api.StreamConfig(
 ACK_WAIT_SECONDS = 3
 PULL_SECONDS = 2
 
-# JetStream's error codes. With none, nothing listens for its requests.
+# JetStream's error codes. An error with no code means that nothing listens for its requests.
 _NO_JETSTREAM = (None, 10039, 10076)
 _TOO_FEW_SERVERS = (10005, 10023, 10074)
 _TOO_LITTLE_STORAGE = 10047
 
 
 async def ensure_stream(bus: Bus, stream: api.StreamConfig) -> api.StreamInfo:
-    """One that exists is taken as it is: another release, or another setting, may have made it."""
+    """Create the stream if it is missing, and return its description.
+
+    An existing stream is left as it is, since another release or another setting may have made it.
+    """
     jetstream = bus.nats.jetstream(timeout=2)
     try:
         return await jetstream.stream_info(str(stream.name))
@@ -53,11 +60,15 @@ async def ensure_stream(bus: Bus, stream: api.StreamConfig) -> api.StreamInfo:
 
 
 async def require_stream(bus: Bus, stream: api.StreamConfig) -> None:
-    """At a service's start. It waits out an election, but not a NATS that can never do."""
+    """Make sure, at a service's start, that the stream exists with enough replicas.
+
+    Wait out an outage or an election. Raise `InvalidSettings` if this NATS can never keep the
+    stream.
+    """
 
     async def require() -> None:
         try:
-            await _replicate(bus, await ensure_stream(bus, stream))
+            await _raise_replicas(bus, await ensure_stream(bus, stream))
         except APIError as error:
             if error.err_code in _NO_JETSTREAM:
                 raise InvalidSettings(
@@ -76,45 +87,47 @@ async def require_stream(bus: Bus, stream: api.StreamConfig) -> None:
     await retry_on_outage(require, f"making {stream.name}")
 
 
-async def _replicate(bus: Bus, found: api.StreamInfo) -> None:
-    """Only upwards, so that one service with a short URL weakens no stream."""
-    if (found.config.num_replicas or 1) < bus.replicas:
-        if not (found.cluster and found.cluster.name):  # A lone server would agree, and keep one.
+async def _raise_replicas(bus: Bus, info: api.StreamInfo) -> None:
+    """Add replicas, but never remove any, so that one service's short URL weakens no stream."""
+    if (info.config.num_replicas or 1) < bus.replicas:
+        if not (info.cluster and info.cluster.name):  # A lone server would agree, and keep one.
             raise _too_few_servers(bus, "it is no cluster")
-        replicated = found.config.evolve(num_replicas=bus.replicas)
+        replicated = info.config.evolve(num_replicas=bus.replicas)
         await bus.nats.jetstream(timeout=2).update_stream(replicated)
 
 
-def _too_few_servers(bus: Bus, why: str | None) -> InvalidSettings:
+def _too_few_servers(bus: Bus, reason: str | None) -> InvalidSettings:
     return InvalidSettings(
-        f"NATS cannot keep {bus.replicas} replicas of a stream: {why}. "
+        f"NATS cannot keep {bus.replicas} replicas of a stream: {reason}. "
         "Start more servers, or lower RELAY_NATS_REPLICAS."
     )
 
 
 class WorkQueue:
-    """One of a pool's queues in the work stream.
+    """A spawner's pull consumer for one queue of the work stream.
 
     nats-py's `fetch` holds its first message back until the batch is full or the time is up. This
-    hands each one over as it comes.
+    class hands each message to `receive` as it comes.
     """
 
     def __init__(self, bus: Bus, name: str, receive: Callable[[Msg], None]) -> None:
-        self._bus, self._name, self._receive = bus, name, receive
+        self._bus = bus
+        self._name = name
+        self._receive = receive
         self._inbox: Subscription | None = None
-        self._expected = 0
+        self._outstanding = 0
         self._pull_ended = asyncio.Event()
         self._exists = False
-        self._checked_on = -1
+        self._reconnects_when_checked = -1
 
-    async def pull(self, most: int) -> None:
-        """Take up to `most` messages. Returns when they have come, or after a quiet while."""
-        if not self._exists or self._checked_on != self._bus.nats.stats["reconnects"]:
-            await self._ensure()
+    async def pull(self, max_messages: int) -> None:
+        """Ask for up to `max_messages`. Return when they have come, or the pull has expired."""
+        if not self._exists or self._reconnects_when_checked != self._bus.nats.stats["reconnects"]:
+            await self._ensure_consumer()
         assert self._inbox
-        self._expected = most
+        self._outstanding = max_messages
         self._pull_ended.clear()
-        request = b'{"batch":%d,"expires":%d}' % (most, PULL_SECONDS * 10**9)
+        request = b'{"batch":%d,"expires":%d}' % (max_messages, PULL_SECONDS * 10**9)
         next_message = f"$JS.API.CONSUMER.MSG.NEXT.{WORK.name}.{self._name}"
         await self._bus.nats.publish(next_message, request, reply=self._inbox.subject)
         with suppress(TimeoutError):
@@ -124,12 +137,12 @@ class WorkQueue:
         self._exists = False
 
     async def leave(self) -> None:
-        """Withdraws a pull that is still open: the server drops one that nobody listens for."""
+        """Withdraw a pull that is still open. The server drops a pull that nobody listens for."""
         if self._inbox:
             await self._bus.leave(self._inbox)
 
-    async def _ensure(self) -> None:
-        connection = self._bus.nats.stats["reconnects"]
+    async def _ensure_consumer(self) -> None:
+        reconnects = self._bus.nats.stats["reconnects"]
         await ensure_stream(self._bus, WORK)
         consumer = api.ConsumerConfig(
             durable_name=self._name,
@@ -141,14 +154,15 @@ class WorkQueue:
         if not self._inbox:
             inbox = self._bus.nats.new_inbox()
             self._inbox = await self._bus.nats.subscribe(inbox, cb=self._on_message)
-        self._exists, self._checked_on = True, connection
+        self._exists = True
+        self._reconnects_when_checked = reconnects
 
     async def _on_message(self, message: Msg) -> None:
         if status := (message.headers or {}).get(api.Header.STATUS):
             self._exists = status == api.StatusCode.REQUEST_TIMEOUT
-            self._expected = 0
+            self._outstanding = 0
         else:
-            self._expected -= 1
+            self._outstanding -= 1
             self._receive(message)
-        if self._expected <= 0:
+        if self._outstanding <= 0:
             self._pull_ended.set()

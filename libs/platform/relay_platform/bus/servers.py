@@ -1,4 +1,7 @@
-"""Reading `RELAY_NATS_URL` and `RELAY_NATS_CA_FILE`, and telling when they can never work."""
+"""Reads `RELAY_NATS_URL` and `RELAY_NATS_CA_FILE`, and recognises settings that can never work.
+
+Services use this to connect, and the CLI to check an outside server before it starts a stack.
+"""
 
 import re
 import ssl
@@ -12,21 +15,26 @@ import nats.errors
 from relay_proto.errors import InvalidSettings
 from relay_proto.limits import MIB
 
-_BEFORE_A_SCHEME = re.compile(r",(?=\s*\w+://)")
-"""Any other comma before an `@` is part of a password."""
+_COMMA_BEFORE_SCHEME = re.compile(r",(?=\s*\w+://)")
+"""Separates whole URLs. Any other comma before an `@` is part of a password."""
 
 
 @dataclass(frozen=True)
 class NatsServers:
+    """The addresses, the credentials and the TLS settings for a NATS server or cluster."""
+
     addresses: list[str]
     login: dict[str, str] = field(repr=False)
-    """For every server, whether it was listed or is discovered later."""
+    """The credentials for every server, whether it was listed or is discovered later."""
     tls: ssl.SSLContext | None
 
     @staticmethod
     def of(urls: str, ca_file: Path | None = None) -> "NatsServers":
-        servers = [server for url in _BEFORE_A_SCHEME.split(urls) for server in _servers_in(url)]
-        logins = {(s.username, s.password) for s in servers if s.username}
+        """Parse a list of URLs with commas between them, or raise `InvalidSettings`."""
+        servers = [
+            server for url in _COMMA_BEFORE_SCHEME.split(urls) for server in _servers_in(url)
+        ]
+        logins = {(server.username, server.password) for server in servers if server.username}
         if len(logins) > 1:
             raise InvalidSettings(
                 "RELAY_NATS_URL has different credentials for its servers. Give them once."
@@ -35,17 +43,17 @@ class NatsServers:
         return NatsServers(
             [f"{server.scheme}://{server.netloc.rpartition('@')[2]}" for server in servers],
             _login(*logins.pop()) if logins else {},
-            _trusting(ca_file) if wants_tls else None,
+            _tls_context(ca_file) if wants_tls else None,
         )
 
     @property
     def options(self) -> dict[str, Any]:
-        """For nats-py's `connect`."""
+        """The arguments for nats-py's `connect`."""
         return {"servers": self.addresses, "tls": self.tls, **self.login}
 
 
 def as_settings_error(error: BaseException) -> InvalidSettings | None:
-    """What to say of a failure to connect that no waiting will mend."""
+    """Return the error to report if no waiting will mend a failure to connect, or else None."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return InvalidSettings(
             f"The certificate of NATS is not trusted: {error.verify_message.rstrip('.')}. "
@@ -62,7 +70,10 @@ def as_settings_error(error: BaseException) -> InvalidSettings | None:
 
 
 def require_payload(max_payload: int) -> None:
-    """With less, a large message would be refused in a way that looks like an outage, for ever."""
+    """Refuse a server whose `max_payload` is under 1 MiB.
+
+    That server would refuse a large message in a way that looks like an outage, for ever.
+    """
     if max_payload < MIB:
         raise InvalidSettings(
             f"The server in RELAY_NATS_URL takes messages of up to {max_payload:,} bytes, and "
@@ -71,18 +82,22 @@ def require_payload(max_payload: int) -> None:
 
 
 def _servers_in(url: str) -> list[SplitResult]:
+    """Split a URL that lists several hosts, which share its scheme and its credentials."""
     scheme, _, rest = url.strip().rpartition("://")
     login, at, hosts = rest.rpartition("@")
-    return [_server(f"{scheme or 'nats'}://{login}{at}{host.strip()}") for host in hosts.split(",")]
+    return [
+        _parse_server(f"{scheme or 'nats'}://{login}{at}{host.strip()}")
+        for host in hosts.split(",")
+    ]
 
 
-def _server(url: str) -> SplitResult:
+def _parse_server(url: str) -> SplitResult:
     try:
         server = urlsplit(url)
-        is_whole = server.hostname and server.port != 0 and "@" not in "".join(server[2:])
-    except ValueError:  # Its message may quote a piece of the password.
-        is_whole = False
-    if not is_whole or server.scheme not in ("nats", "tls"):
+        is_valid = server.hostname and server.port != 0 and "@" not in "".join(server[2:])
+    except ValueError:  # The error's message may quote a piece of the password.
+        is_valid = False
+    if not is_valid or server.scheme not in ("nats", "tls"):
         raise InvalidSettings(
             "Cannot read RELAY_NATS_URL. Write nats://user:password@host:4222, or tls://, with "
             "commas between servers and the password percent-encoded."
@@ -96,11 +111,11 @@ def _login(user: str, password: str | None) -> dict[str, str]:
     return {"user": unquote(user), "password": unquote(password)}
 
 
-def _trusting(ca_file: Path | None) -> ssl.SSLContext:
+def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
-        why = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        reason = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
         raise InvalidSettings(
-            f"Cannot use {ca_file} (RELAY_NATS_CA_FILE): {why}. Name a PEM file of certificates."
+            f"Cannot use {ca_file} (RELAY_NATS_CA_FILE): {reason}. Name a PEM file of certificates."
         ) from None

@@ -1,4 +1,8 @@
-"""Does the slow work that rules defer, such as checking a value, away from the event loop."""
+"""Does the slow work that rules defer, such as checking a value, away from the event loop.
+
+A rule asks for such work with `relay_proto.decider.result_of`, which raises `WorkDeferred`. The
+runtime then gets the result here, and calls the rule again.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,7 +16,7 @@ from relay_proto.streams import Command, Origin
 
 ResultT = TypeVar("ResultT")
 Send = Callable[[Origin, Command[Any]], Awaitable[Any]]
-"""Gets the answer to a command that a rule has deferred."""
+"""Sends a command that a rule has deferred, and returns its answer."""
 
 PATIENCE_SECONDS = 2.0
 """How long a request waits for the work before its sender is told to repeat it. The bus waits 3."""
@@ -21,7 +25,10 @@ KEPT_SECONDS = 60
 
 
 class DeferredWork:
-    """The work that is under way in one runtime, which repeats of a command share."""
+    """The deferred work that is under way in one runtime. Repeats of a command share it.
+
+    With a `patience` of None, a request waits for as long as the work takes.
+    """
 
     def __init__(self, send: Send | None = None, patience: float | None = PATIENCE_SECONDS) -> None:
         self.patience = patience
@@ -29,23 +36,24 @@ class DeferredWork:
         self._tasks: dict[str, asyncio.Task[Any]] = {}
 
     def task_for(self, deferred: WorkDeferred, origin: Origin, owner: str) -> asyncio.Task[Any]:
-        """Start the work, unless that has been done already."""
+        """Return the task that does the work, and start it if there is none."""
         if deferred.key not in self._tasks:
-            task = asyncio.create_task(self._do(deferred, origin, owner))
+            task = asyncio.create_task(self._run(deferred, origin, owner))
             task.add_done_callback(lambda _: self._forget_later(deferred.key, task))
             self._tasks[deferred.key] = task
         return self._tasks[deferred.key]
 
     def forget(self, key: str, task: asyncio.Task[Any]) -> None:
+        """Drop the task's result, unless a newer task has taken its key."""
         if self._tasks.get(key) is task:
             del self._tasks[key]
 
     def _forget_later(self, key: str, task: asyncio.Task[Any]) -> None:
         if not task.cancelled():
-            task.exception()  # It is raised to whoever asks. Nobody may, and asyncio would log it.
+            task.exception()  # Retrieved here, or asyncio would log it if no caller asks.
         task.get_loop().call_later(KEPT_SECONDS, self.forget, key, task)
 
-    async def _do(self, deferred: WorkDeferred, origin: Origin, owner: str) -> Any:
+    async def _run(self, deferred: WorkDeferred, origin: Origin, owner: str) -> Any:
         if isinstance(deferred.work, Computation):
             return await workers.compute(owner, deferred.work)
         assert self._send, f"this runtime cannot send {type(deferred.work).__name__}"
@@ -59,6 +67,7 @@ class DeferredResults:
     work: DeferredWork
     origin: Origin
     owner: str
+    """The key of the stream that the work is for."""
     by_key: dict[str, Any] = field(default_factory=dict)
     _tasks: dict[str, asyncio.Task[Any]] = field(default_factory=dict)
 
@@ -74,21 +83,23 @@ class DeferredResults:
         self._tasks[deferred.key] = task
         return True
 
-    async def supply(self, attempt: Callable[[], Awaitable[ResultT]]) -> ResultT:
-        """Repeat `attempt` until it defers nothing. Raise `StillChecking` if that takes too long.
+    async def repeat_with_results(self, attempt: Callable[[], Awaitable[ResultT]]) -> ResultT:
+        """Repeat `attempt` until it defers nothing, and return its result.
 
-        The results are used once: a validator may read files, and judge the same value anew.
+        Raise `StillChecking` if that takes too long. Each result is used for one command only,
+        since a validator may read files, and judge the same value differently next time.
         """
-        clock, patience = asyncio.get_running_loop().time, self.work.patience
+        clock = asyncio.get_running_loop().time
+        patience = self.work.patience
         began = clock()
         try:
             while True:
                 try:
                     return await attempt()
                 except WorkDeferred as deferred:
-                    left = None if patience is None else max(0, began + patience - clock())
-                    if not await self.obtain(deferred, left):
-                        self._tasks.clear()  # The repeat needs them too.
+                    remaining = None if patience is None else max(0, began + patience - clock())
+                    if not await self.obtain(deferred, remaining):
+                        self._tasks.clear()  # Keep the results for the sender's repeat.
                         raise StillChecking("A value is being checked. Send this again.") from None
         finally:
             for key, task in self._tasks.items():

@@ -1,4 +1,7 @@
-"""Reading a pushed flow straight from the log, for whoever starts a run of it."""
+"""Reads pushed flows straight from the log, for the services that start runs of them.
+
+The gateway does so for a request that names a flow, and the orchestrator for a trigger.
+"""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -13,18 +16,22 @@ from relay_proto.streams import RecordedEvent
 
 
 class PushedFlowRecord(NamedTuple):
+    """The latest push of a flow, with the key of its stream and the time of the push."""
+
     stream: str
     time: datetime
     event: FlowPushed
 
     @staticmethod
     def of(recorded: RecordedEvent) -> "PushedFlowRecord":
+        """Build the record from a recorded `FlowPushed` event."""
         event = recorded.event()
         assert isinstance(event, FlowPushed)
         return PushedFlowRecord(recorded.stream, recorded.time, event)
 
 
 async def find_pushed_flow(log: EventLog, workspace: str, name: str) -> PushedFlowRecord:
+    """Return the flow that was last pushed under a name, or raise `NotFound`."""
     for recorded in await log.last_events_of_open_streams(
         FLOW, workspace, flow_stream(workspace, name).id
     ):
@@ -33,7 +40,10 @@ async def find_pushed_flow(log: EventLog, workspace: str, name: str) -> PushedFl
 
 
 async def stored_env(vault: Vault, *streams: str) -> dict[str, str]:
-    """Of a pushed flow, and then of a trigger."""
+    """Merge the sealed environments of some streams, such as a pushed flow's and a trigger's.
+
+    A later stream's variables replace an earlier one's.
+    """
     env: dict[str, str] = {}
     for stream in streams:
         env |= from_json(await vault.open(stream) or b"{}")

@@ -1,4 +1,8 @@
-"""The cached states of one category of streams."""
+"""The runtime's cache of stream states, bounded by their estimated size.
+
+A state that is not cached is loaded from its snapshot and the events after it. Streams that are at
+rest, which means ended or paused, have a small share of the cache and leave it first.
+"""
 
 import asyncio
 import math
@@ -19,30 +23,41 @@ from relay_proto.subjects import CommitHint
 from relay_proto.workspaces.events import StreamPruned, pruned_error
 
 CACHED_BYTES = 128 * MIB
-"""For all the states of one category, by an estimate from what went into each."""
-CACHED_AT_REST, CACHED_BYTES_AT_REST = 500, 16 * MIB
-"""Streams that have ended or paused. Most are asked about once more, and then never."""
-IN_USE_SECONDS, MOST_IN_USE = 60, 200
-"""States that were used so lately stay whatever their size, or each command would load its own."""
+"""The limit for all the states of one category. Sizes are estimated from events and blobs."""
+CACHED_AT_REST = 500
+"""How many streams at rest stay cached. Most are asked about once more, and then never."""
+CACHED_BYTES_AT_REST = 16 * MIB
+"""The limit for the states of those streams."""
+IN_USE_SECONDS = 60
+MOST_IN_USE = 200
+"""Up to this many states that were used in the last `IN_USE_SECONDS` stay whatever their size.
+
+Otherwise each command of a big stream would load the state again.
+"""
 _ENTRY_BYTES = 20 * KIB
 _EVENT_BYTES = KIB
 _PARSED_BLOB_FACTOR = 8
-"""A rule that reads a blob keeps its bytes, and their JSON as Python's objects."""
+"""A rule that reads a blob keeps the bytes, and also their JSON as Python objects."""
 _PAGE = 2000
 
 
 @dataclass
 class CacheEntry(Generic[StateT]):
-    """Only the holder of `lock` may touch `state`, which is ahead of the log during an append."""
+    """The cached state of one stream.
+
+    Only the holder of `lock` may touch `state`, which is ahead of the log during an append.
+    """
 
     stream: Stream
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     state: StateT | None = None
     version: int = 0
-    heard_version: int = 0
+    announced_version: int = 0
     """The newest version that any replica has announced."""
     saved_version: int = 0
+    """The version of the stream's latest snapshot."""
     traceparent: str | None = None
+    """The trace of the stream's last event, which a command with no trace continues."""
     size: int = 0
     """An estimate of the bytes that `state` holds."""
     used_at: float = 0
@@ -51,10 +66,13 @@ class CacheEntry(Generic[StateT]):
 
     @property
     def may_be_behind(self) -> bool:
-        return self.state is None or self.heard_version > self.version
+        """Whether the state is not loaded, or a later version has been announced."""
+        return self.state is None or self.announced_version > self.version
 
 
 class StateCache(Generic[StateT]):
+    """The cached states of one decider's streams. The least recently used leave first."""
+
     def __init__(self, decider: Decider[StateT], stores: Stores) -> None:
         self.decider = decider
         self._stores = stores
@@ -62,9 +80,11 @@ class StateCache(Generic[StateT]):
         self._snapshots = stores.snapshots(decider.state_type) if stores.snapshots else None
         self._entries: OrderedDict[str, CacheEntry[StateT]] = OrderedDict()
         self._at_rest: OrderedDict[str, None] = OrderedDict()
-        self._bytes = self._bytes_at_rest = 0
+        self._bytes = 0
+        self._bytes_at_rest = 0
 
     def entry(self, stream: Stream) -> CacheEntry[StateT]:
+        """Return the stream's entry, which is empty if it is new, and mark it as used."""
         if (entry := self._entries.get(stream.key)) is None:
             entry = self._entries[stream.key] = CacheEntry(stream)
         entry.used_at = time.monotonic()
@@ -74,71 +94,79 @@ class StateCache(Generic[StateT]):
         self._resize(entry, max(entry.size, _ENTRY_BYTES))
         return entry
 
-    def on_commit(self, committed: CommitHint) -> None:
-        for key, version in committed.versions.items():
+    def on_commit(self, hint: CommitHint) -> None:
+        """Note the versions that a commit has announced, and the streams that now rest."""
+        for key, version in hint.versions.items():
             if entry := self._entries.get(key):
-                entry.heard_version = max(entry.heard_version, version)
-                self._stop_resting(entry)
-        self._rest(*committed.resting)
+                entry.announced_version = max(entry.announced_version, version)
+                self._unmark_resting(entry)
+        self._mark_resting(*hint.resting)
 
     async def catch_up(self, entry: CacheEntry[StateT]) -> None:
-        """Load the tail of the stream: all that follows the cached state, or else a snapshot."""
+        """Load the events that follow the cached state, or else those after the snapshot."""
         began = time.monotonic()
         if entry.state is None:
-            await self._restore(entry)
-        await self._load(entry, until=sys.maxsize)
+            await self._load_snapshot(entry)
+        await self._load_events(entry, until=sys.maxsize)
         entry.loaded_as_of = began
-        self._grown(entry)
+        self._offer_snapshot(entry)
         # No hint will come for a stream that was at rest before it was loaded.
         now = datetime.now(UTC)
         if entry.state is not None and self.decider.schedule(entry.state, now).resting:
-            self._rest(entry.stream.key)
+            self._mark_resting(entry.stream.key)
 
     async def state_at(self, stream: Stream, version: int) -> StateT | None:
+        """Replay the stream up to a version, without touching the cache."""
         past = CacheEntry[StateT](stream)
-        await self._load(past, until=version)
+        await self._load_events(past, until=version)
         return past.state
 
     def advance(self, entry: CacheEntry[StateT], state: StateT, events: Sequence[Event]) -> None:
-        """Its new events are committed."""
-        entry.state, entry.version = state, entry.version + len(events)
+        """Store the state that follows from newly committed events."""
+        entry.state = state
+        entry.version = entry.version + len(events)
         for event in events:
             self._count_event(entry, event, len(event.encode()))
-        self._grown(entry)
+        self._offer_snapshot(entry)
 
     def count_blobs(self, entry: CacheEntry[StateT], contents: Iterable[Content | None]) -> None:
         """Add to the entry's size those of the state's blobs that are in memory."""
-        loaded = sum(len(one.data) for one in contents if one and one.blob and one.loaded)
+        loaded = sum(
+            len(content.data) for content in contents if content and content.blob and content.loaded
+        )
         self._resize(entry, entry.size + loaded * _PARSED_BLOB_FACTOR)
 
     def drop(self, entry: CacheEntry[StateT]) -> None:
-        """Its state was evolved through events that may not be in the log."""
-        entry.heard_version = max(entry.heard_version, entry.version)
-        entry.state, entry.version, entry.loaded_as_of = None, 0, -math.inf
+        """Forget a state that was evolved through events which may not be in the log."""
+        entry.announced_version = max(entry.announced_version, entry.version)
+        entry.state = None
+        entry.version = 0
+        entry.loaded_as_of = -math.inf
         self._resize(entry, _ENTRY_BYTES)
 
-    async def _restore(self, entry: CacheEntry[StateT]) -> None:
+    async def _load_snapshot(self, entry: CacheEntry[StateT]) -> None:
         key = entry.stream.key
-        state, version, stored = (
-            await self._snapshots.load(key) if self._snapshots else (None, 0, 0)
-        )
+        snapshot = await self._snapshots.load(key) if self._snapshots else (None, 0, 0)
+        state, version, stored_bytes = snapshot
         if state is not None:
             await self._stores.attach(entry.stream.workspace, self.decider.attachments(state))
-            self._resize(entry, _ENTRY_BYTES + stored + version * self._event_bytes)
+            self._resize(entry, _ENTRY_BYTES + stored_bytes + version * self._event_bytes)
             self.count_blobs(entry, self.decider.attachments(state))
-            # The tail may be empty, and the stream's trace goes on all the same.
+            # No event may follow the snapshot, so take the stream's trace from its last event.
             for last in await self._stores.log.read_stream(key, version - 1, limit=1):
                 entry.traceparent = last.traceparent
-        entry.state, entry.version, entry.saved_version = state, version, version
+        entry.state = state
+        entry.version = version
+        entry.saved_version = version
 
-    async def _load(self, entry: CacheEntry[StateT], until: int) -> None:
-        while (wanted := min(_PAGE, until - entry.version)) > 0:
-            page = await self._stores.log.read_stream(entry.stream.key, entry.version, wanted)
+    async def _load_events(self, entry: CacheEntry[StateT], until: int) -> None:
+        while (limit := min(_PAGE, until - entry.version)) > 0:
+            page = await self._stores.log.read_stream(entry.stream.key, entry.version, limit)
             for recorded in page:
                 event = recorded.event()
                 await self._stores.attach(entry.stream.workspace, event.attachments())
                 self._apply(entry, event, recorded)
-            if len(page) < wanted:
+            if len(page) < limit:
                 return
 
     def _apply(self, entry: CacheEntry[StateT], event: Event, recorded: RecordedEvent) -> None:
@@ -147,44 +175,55 @@ class StateCache(Generic[StateT]):
                 raise pruned_error(entry.stream, recorded.time)
             entry.state = self.decider.evolve(entry.state, event, recorded.time)
         except Exception:
-            self.drop(entry)  # It may be half changed.
+            self.drop(entry)  # `evolve` may have half changed the state.
             raise
-        entry.version, entry.traceparent = recorded.version, recorded.traceparent
+        entry.version = recorded.version
+        entry.traceparent = recorded.traceparent
         self._count_event(entry, event, len(recorded.data))
 
-    def _grown(self, entry: CacheEntry[StateT]) -> None:
-        """Also after a load, or a long stream that is only read would be replayed each time."""
-        if entry.state is not None and self._snapshots:
-            offered = (entry.stream.key, entry.state, entry.version, entry.saved_version)
-            entry.saved_version = self._snapshots.offer(*offered)
+    def _offer_snapshot(self, entry: CacheEntry[StateT]) -> None:
+        """Save a snapshot if one is due.
 
-    def _count_event(self, entry: CacheEntry[StateT], event: Event, stored: int) -> None:
-        self._resize(entry, entry.size + self._event_bytes + stored)
+        This also follows a load, or else a long stream that is only read would be replayed each
+        time.
+        """
+        if entry.state is not None and self._snapshots:
+            entry.saved_version = self._snapshots.offer(
+                entry.stream.key, entry.state, entry.version, entry.saved_version
+            )
+
+    def _count_event(self, entry: CacheEntry[StateT], event: Event, stored_bytes: int) -> None:
+        self._resize(entry, entry.size + self._event_bytes + stored_bytes)
         self.count_blobs(entry, event.contents())
 
     def _resize(self, entry: CacheEntry[StateT], size: int) -> None:
-        growth, entry.size = size - entry.size, size
-        # An evicted entry that is still in use is like another replica's: the append checks it.
+        growth = size - entry.size
+        entry.size = size
+        # An evicted entry may still be in use, and is not counted. That is safe: like a state in
+        # another replica, it is checked by the append.
         if growth and self._entries.get(entry.stream.key) is entry:
             self._bytes += growth
             if entry.stream.key in self._at_rest:
                 self._bytes_at_rest += growth
-            self._make_room()
+            self._evict_over_limits()
 
-    def _rest(self, *keys: str) -> None:
+    def _mark_resting(self, *keys: str) -> None:
         for key in keys:
             if key in self._entries and key not in self._at_rest:
                 self._at_rest[key] = None
                 self._bytes_at_rest += self._entries[key].size
-        self._make_room()
+        self._evict_over_limits()
 
-    def _stop_resting(self, entry: CacheEntry[StateT]) -> None:
+    def _unmark_resting(self, entry: CacheEntry[StateT]) -> None:
         if entry.stream.key in self._at_rest:
             del self._at_rest[entry.stream.key]
             self._bytes_at_rest -= entry.size
 
-    def _make_room(self) -> None:
-        """The last stream to rest stays whatever its size, since its result is about to be read."""
+    def _evict_over_limits(self) -> None:
+        """Evict states until the cache is within its limits.
+
+        The last stream to rest stays whatever its size, since its result is about to be read.
+        """
         while len(self._at_rest) > CACHED_AT_REST or (
             self._bytes_at_rest > CACHED_BYTES_AT_REST and len(self._at_rest) > 1
         ):
@@ -197,6 +236,6 @@ class StateCache(Generic[StateT]):
             self._evict(oldest)
 
     def _evict(self, entry: CacheEntry[StateT]) -> None:
-        self._stop_resting(entry)
+        self._unmark_resting(entry)
         del self._entries[entry.stream.key]
         self._bytes -= entry.size

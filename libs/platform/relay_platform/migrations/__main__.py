@@ -1,4 +1,7 @@
-"""Migrates as a service does at its start. So it passes on a newer schema, after a rollback."""
+"""Migrates the database in `RELAY_DATABASE_URL`, as a service does at its start.
+
+So it also succeeds on a newer schema, as after a rollback.
+"""
 
 import asyncio
 import os
@@ -16,9 +19,10 @@ async def _migrate(url: str) -> None:
 
 
 configure_logging("migration")
+database_url = os.environ.get("RELAY_DATABASE_URL")
+if not database_url:
+    sys.exit("Set RELAY_DATABASE_URL.")
 try:
-    asyncio.run(
-        _migrate(os.environ.get("RELAY_DATABASE_URL") or sys.exit("Set RELAY_DATABASE_URL."))
-    )
+    asyncio.run(_migrate(database_url))
 except RelayError as error:
     sys.exit(f"error: {error}")

@@ -1,4 +1,4 @@
-"""Alembic's entry: all pending migrations run in one transaction."""
+"""Alembic's entry point, which runs all pending migrations in one transaction."""
 
 import asyncio
 import os
@@ -12,7 +12,8 @@ from relay_platform.postgres.url import DatabaseUrl
 
 
 def _run(connection: Connection) -> None:
-    # A service's own lock ends if it is killed, while the migration that it started goes on.
+    # A service's lock ends if the service is killed, while the migration that it started goes on.
+    # So the migration takes a lock of its own.
     connection.exec_driver_sql("SELECT pg_advisory_xact_lock(7365290004)")
     context.configure(connection=connection)
     context.run_migrations()

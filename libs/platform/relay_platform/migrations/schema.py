@@ -1,4 +1,4 @@
-"""Bringing the database to this release's schema. Any number of services may try at once."""
+"""Brings the database to this release's schema. Any number of services may try at once."""
 
 import asyncio
 import os
@@ -14,10 +14,16 @@ from relay_proto import __version__, is_newer
 from relay_proto.errors import InvalidSettings
 
 REVISION = "0009"
+"""The newest migration in `versions/`."""
 _MIGRATION_LOCK = 7_365_290_002
 
 
 async def ensure_schema(database: Database, url: str) -> None:
+    """Check that Relay can use the database, and migrate it if it is behind.
+
+    Wait out an outage. Raise `InvalidSettings` for a problem that no waiting will mend.
+    """
+
     async def migrate() -> None:
         try:
             await require_own_sessions(DatabaseUrl.parse(url))
@@ -42,7 +48,7 @@ async def _require_unicode(database: Database) -> None:
 
 
 async def _require_release(database: Database) -> None:
-    """A newer schema will do, unless it has dropped something that this release needs."""
+    """Accept a newer schema, unless it has dropped something that this release needs."""
     oldest = await database.fetchval("SELECT release FROM oldest_release")
     if is_newer(oldest, than=__version__):
         raise InvalidSettings(
@@ -62,11 +68,14 @@ async def _migrate(database: Database, url: str) -> None:
         logger.info("migrating", to=REVISION)
         # In a process of its own, so that no service keeps Alembic in memory.
         migration = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "relay_platform.migrations.upgrade"),
+            sys.executable,
+            "-P",
+            "-m",
+            "relay_platform.migrations.upgrade",
             env={**os.environ, "RELAY_DATABASE_URL": url},
         )
         if await migration.wait():
-            # If Postgres went away meanwhile, this raises an outage, and all is tried again.
+            # If Postgres went away meanwhile, this raises an outage, and the caller tries again.
             await connection.execute("SELECT")
             raise InvalidSettings("The migration failed, and changed nothing. Its error is above.")
 

@@ -1,4 +1,4 @@
-"""Runs Alembic. `ensure_schema` starts it, once it has found the database behind."""
+"""Runs Alembic. `ensure_schema` starts this as a process, once it has found the database behind."""
 
 from alembic import command
 from alembic.config import Config

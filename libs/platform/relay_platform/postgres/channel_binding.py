@@ -1,4 +1,4 @@
-"""`channel_binding=require`, which asyncpg lacks.
+"""Implements `channel_binding=require` for Postgres URLs, which asyncpg lacks.
 
 Channel binding proves that the server which holds the TLS certificate also knows the password, so
 that nobody is in the middle. Here a first connection makes that proof, with SCRAM-SHA-256-PLUS.
@@ -19,13 +19,17 @@ _MECHANISM = "SCRAM-SHA-256-PLUS"
 # From the "Message Formats" of Postgres's protocol.
 _TLS_REQUEST = struct.pack("!II", 8, 80877103)
 _PROTOCOL_VERSION = 3 << 16
-_LOGGED_IN, _SASL_BEGIN, _SASL_CONTINUE, _SASL_FINAL = 0, 10, 11, 12
+_LOGGED_IN = 0
+_SASL_BEGIN = 10
+_SASL_CONTINUE = 11
+_SASL_FINAL = 12
 _MAX_MESSAGE_BYTES = 65536
 
 
 async def proven_certificate(url: DatabaseUrl) -> bytes:
     """Log in with channel binding, and return the server's certificate in DER."""
-    login, context = url.login(), url.tls_context()
+    login = url.login()
+    context = url.tls_context()
     reader, writer = await asyncio.open_connection(login.host, login.port)
     with closing(writer):
         try:
@@ -44,6 +48,8 @@ async def proven_certificate(url: DatabaseUrl) -> bytes:
 
 @dataclass
 class _Handshake:
+    """The client's side of a SCRAM login, in the wire protocol of Postgres."""
+
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 

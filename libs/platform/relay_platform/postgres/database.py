@@ -1,9 +1,9 @@
-"""The pool of connections to Postgres."""
+"""A service's pool of connections to Postgres, and the checks that a connection must pass."""
 
 import asyncio
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -18,25 +18,27 @@ if TYPE_CHECKING:
     Connection: TypeAlias = PoolConnectionProxy[asyncpg.Record]
     Session: TypeAlias = asyncpg.Connection[asyncpg.Record]
 else:
-    Database, Connection, Session = asyncpg.Pool, PoolConnectionProxy, asyncpg.Connection
+    Database = asyncpg.Pool
+    Connection = PoolConnectionProxy
+    Session = asyncpg.Connection
 
 POOL_SIZE = 6
 PROBE_SECONDS = 5
 SLOW_QUERY_SECONDS = 3600
 """The timeout of a statement that goes through the whole log."""
 REQUIRED_SETTINGS = {
-    # Whoever has waited for a lock must see what its last holder wrote.
+    # A transaction that has waited for a lock must see what the lock's last holder wrote.
     "default_transaction_isolation": "read committed",
-    # What is acknowledged must be on the disk.
+    # A commit that is acknowledged must be on the disk.
     "synchronous_commit": "on",
 }
-"""Postgres's defaults, which a server's operator may have changed."""
+"""Defaults of Postgres that Relay relies on, and that a server's operator may have changed."""
 _EXPIRED_OR_NOT_YET_VALID = (9, 10)
-"""OpenSSL's codes."""
+"""OpenSSL's codes for a certificate that is outside its period of validity."""
 _POOLER_REFUSAL = re.compile(
     "authentication failed|no such (database|user)|unsupported startup parameter|SSL required"
 )
-"""PgBouncer gives these the same error code as an outage."""
+"""PgBouncer's refusals of a login, which have the same error code as an outage."""
 
 
 async def connect(url: str, name: str) -> Database:
@@ -64,7 +66,7 @@ async def connect(url: str, name: str) -> Database:
         max_inactive_connection_lifetime=1 if shares_sessions else 30,
         max_queries=100 if shares_sessions else 50_000,
         command_timeout=30,
-        reset=_leave_as_is,
+        reset=_skip_reset,
     )
 
 
@@ -75,15 +77,15 @@ async def open_connection(
 
     A statement sets them, since a pooler refuses them as parameters of the login.
     """
-    wanted = {**url.server_settings, **REQUIRED_SETTINGS, **(settings or {})}
+    all_settings = {**url.server_settings, **REQUIRED_SETTINGS, **(settings or {})}
     async with asyncio.timeout(url.connect_seconds):
         connection = await _log_in(url, options)
         try:
             await connection.execute(
                 "SELECT set_config(name, value, false)"
                 " FROM unnest($1::text[], $2::text[]) AS setting (name, value)",
-                list(wanted),
-                list(wanted.values()),
+                list(all_settings),
+                list(all_settings.values()),
             )
         except BaseException:
             connection.terminate()
@@ -96,13 +98,13 @@ async def require_own_sessions(url: DatabaseUrl) -> None:
 
     Such a pooler hands a server's session on to the next client as soon as a transaction ends.
     """
-    async with AsyncExitStack() as closing, asyncio.timeout(url.connect_seconds):
+    async with AsyncExitStack() as cleanup, asyncio.timeout(url.connect_seconds):
         connections = []
         for _ in range(2):
             connections.append(await _log_in(url, {"statement_cache_size": 0}))
-            closing.callback(connections[-1].terminate)
+            cleanup.callback(connections[-1].terminate)
         first, second = connections
-        sessions = [await _session_of(connection) for connection in (first, second, first)]
+        sessions = [await _backend_pid(connection) for connection in (first, second, first)]
     if sessions[0] == sessions[1] or sessions[0] != sessions[2]:
         raise InvalidSettings(
             "RELAY_DATABASE_URL names a pooler in transaction mode. Use its session mode, or "
@@ -111,7 +113,11 @@ async def require_own_sessions(url: DatabaseUrl) -> None:
 
 
 async def _is_behind_a_pooler(url: DatabaseUrl) -> bool:
-    """A pooler makes up the process id that it gives at login. False if nothing answers."""
+    """Return whether the URL names a pooler, or False if nothing answers.
+
+    A pooler makes up the process id that it announces at login, so that id differs from the
+    session's.
+    """
     try:
         connection = await asyncio.wait_for(
             _log_in(url, {"statement_cache_size": 0}), PROBE_SECONDS
@@ -120,7 +126,7 @@ async def _is_behind_a_pooler(url: DatabaseUrl) -> bool:
         return False
     announced = connection.get_server_pid()
     try:
-        session = await asyncio.wait_for(_session_of(connection), PROBE_SECONDS)
+        session = await asyncio.wait_for(_backend_pid(connection), PROBE_SECONDS)
     except Exception as error:
         return isinstance(error, TimeoutError)  # A pooler with no free session queues the query.
     finally:
@@ -128,7 +134,7 @@ async def _is_behind_a_pooler(url: DatabaseUrl) -> bool:
     return session != announced
 
 
-async def _session_of(connection: Session) -> object:
+async def _backend_pid(connection: Session) -> object:
     async with connection.transaction():
         return await connection.fetchval("SELECT pg_backend_pid()")
 
@@ -136,7 +142,7 @@ async def _session_of(connection: Session) -> object:
 async def _log_in(url: DatabaseUrl, options: Mapping[str, Any]) -> Session:
     try:
         if url.binds_channel:
-            return await _log_in_bound(url, options)
+            return await _log_in_with_channel_binding(url, options)
         context = url.tls_context() if url.trusts_system else None
         return await _connect(url, context, options)
     except asyncpg.InternalServerError as error:
@@ -144,8 +150,9 @@ async def _log_in(url: DatabaseUrl, options: Mapping[str, Any]) -> Session:
         raise ConnectionError(f"Postgres cannot start a session: {error}") from error
 
 
-async def _log_in_bound(url: DatabaseUrl, options: Mapping[str, Any]) -> Session:
-    # Only here, so that no other service keeps the libraries of SCRAM and X.509 in memory.
+async def _log_in_with_channel_binding(url: DatabaseUrl, options: Mapping[str, Any]) -> Session:
+    """Prove the server's certificate on a first connection, and then trust only that one."""
+    # Imported here, so that a service without channel binding loads no SCRAM or X.509 library.
     from relay_platform.postgres.channel_binding import proven_certificate
 
     context = url.tls_context(pinned=await proven_certificate(url))
@@ -161,13 +168,13 @@ async def _log_in_bound(url: DatabaseUrl, options: Mapping[str, Any]) -> Session
 async def _connect(
     url: DatabaseUrl, context: ssl.SSLContext | None, options: Mapping[str, Any]
 ) -> Session:
-    """With no `context`, asyncpg builds one from the URL."""
+    """Connect with asyncpg, which builds the TLS settings from the URL if `context` is None."""
     connection: Session = await asyncpg.connect(url.dsn, ssl=context, **options)
     return connection
 
 
 def as_settings_error(error: BaseException) -> InvalidSettings | None:
-    """What to say of a failure to connect that no waiting will mend."""
+    """Return the error to report if no waiting will mend a failure to connect, or else None."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return InvalidSettings(
             f"The certificate of Postgres is not trusted: {error.verify_message.rstrip('.')}. "
@@ -192,5 +199,10 @@ def as_settings_error(error: BaseException) -> InvalidSettings | None:
     return None
 
 
-async def _leave_as_is(connection: Any) -> None:
-    """Nothing here outlives a transaction, and the default reset costs a round trip."""
+def as_columns(rows: Sequence[Sequence[Any]], width: int) -> list[list[Any]]:
+    """Turn rows into `width` columns, for an SQL function that takes an array for each column."""
+    return [[row[column] for row in rows] for column in range(width)]
+
+
+async def _skip_reset(connection: Any) -> None:
+    """Skip the pool's reset, which costs a round trip. Nothing here outlives a transaction."""

@@ -1,7 +1,7 @@
-"""Reading `RELAY_DATABASE_URL` as libpq would, so that a hosted provider's URL works unchanged.
+"""Reads `RELAY_DATABASE_URL` as libpq would, so that a hosted provider's URL works unchanged.
 
-asyncpg sends every parameter that it does not know to the server, which refuses the connection.
-So each parameter is sorted here. One that protects the connection is honoured or refused, and
+asyncpg sends every parameter that it does not know to the server, which refuses the connection. So
+each parameter is sorted here. A parameter that protects the connection is honoured or refused, and
 never dropped.
 """
 
@@ -62,6 +62,8 @@ class ChannelBindingFailed(ConnectionError):
 
 @dataclass(frozen=True)
 class Login:
+    """Where to connect, and as whom."""
+
     host: str
     port: int
     user: str
@@ -71,6 +73,8 @@ class Login:
 
 @dataclass(frozen=True)
 class DatabaseUrl:
+    """A Postgres URL, with its parameters sorted by who reads them."""
+
     base: str = field(repr=False)
     """The URL without its query."""
     parameters: dict[str, str] = field(repr=False)
@@ -79,6 +83,7 @@ class DatabaseUrl:
     """The parameters that libpq does not know, such as `search_path`."""
     connect_seconds: float | None
     binds_channel: bool
+    """Whether the URL has `channel_binding=require`."""
 
     @staticmethod
     def parse(url: str) -> "DatabaseUrl":
@@ -108,6 +113,7 @@ class DatabaseUrl:
 
     @property
     def trusts_system(self) -> bool:
+        """Whether the server's certificate is checked against the system's authorities."""
         return self.parameters.get("sslrootcert") == SYSTEM_AUTHORITIES
 
     def login(self) -> Login:
@@ -215,9 +221,11 @@ def _check_files(given: dict[str, str]) -> None:
             else:
                 Path(given[name]).read_bytes()
         except OSError as error:
-            why = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            reason = (
+                "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            )
             raise InvalidSettings(
-                f"Cannot use {file} ({name} in RELAY_DATABASE_URL): {why}. Name a PEM file."
+                f"Cannot use {file} ({name} in RELAY_DATABASE_URL): {reason}. Name a PEM file."
             ) from None
 
 

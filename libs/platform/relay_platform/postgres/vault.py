@@ -1,4 +1,8 @@
-"""Secrets that a run or an agent needs but that the log must never hold."""
+"""Secrets that runs, agents and hooks need, and that the log must never hold.
+
+A secret is either derived from the stack's key, and so stored nowhere, or sealed with that key and
+stored in a table of its own.
+"""
 
 import hmac
 from base64 import b64encode, urlsafe_b64encode
@@ -12,7 +16,10 @@ from relay_proto.streams import Stream
 
 
 class Vault:
-    """A command's `Origin.sealed` is stored with its events, and deleted when its stream closes."""
+    """Derives, seals and opens secrets with `RELAY_SECRET_KEY`.
+
+    A command's `Origin.sealed` is stored with its events, and deleted when its stream closes.
+    """
 
     def __init__(self, database: Database, secret_key: SecretStr) -> None:
         self._database = database
@@ -20,37 +27,41 @@ class Vault:
         self._fernet = Fernet(urlsafe_b64encode(self.derive("sealing", b"")))
 
     def derive(self, purpose: str, value: bytes) -> bytes:
-        """A secret that can be made again from `value`, and so need not be kept."""
+        """Return a secret that can be made again from `value`, and so need not be stored."""
         return hmac.digest(self._key, purpose.encode() + b"\0" + value, "sha256")
 
     def credential(self, kind: str, stream: Stream, nonce: str) -> str:
-        """A token or a code. It names its stream, which has the nonce to check it with."""
+        """Derive a token or a code. It names its stream, which has the nonce to check it with."""
         proof = self.derive(f"{kind} token", f"{stream.key}/{nonce}".encode()).hex()
         return f"{kind}.{stream.workspace}.{stream.id}.{proof}"
 
     def signing_secret(self, stream: Stream, nonce: str) -> str:
-        """Of a hook or a webhook, in the form of Standard Webhooks."""
-        return (
-            f"whsec_{b64encode(self.derive('signing', f'{stream.key}/{nonce}'.encode())).decode()}"
-        )
+        """Derive the secret of a hook or a webhook, in the format of Standard Webhooks."""
+        secret = self.derive("signing", f"{stream.key}/{nonce}".encode())
+        return f"whsec_{b64encode(secret).decode()}"
 
     def seal(self, secret: bytes) -> str:
+        """Encrypt a secret, as for `Origin.sealed`."""
         return self._fernet.encrypt(secret).decode()
 
     async def open(self, stream: str) -> bytes | None:
+        """Return the secret of a stream that has not closed, if it has one."""
         query = "SELECT sealed FROM secrets WHERE stream = $1"
         return self.unseal(await self._database.fetchval(query, stream))
 
     async def keep(self, stream: str, command_id: str, secret: bytes) -> None:
         """Store a secret that outlasts its stream's end, before the command that it is for.
 
-        It counts only once that command has made an event, and a repeat cannot change it then.
+        The secret counts only once that command has made an event, and a repeat cannot change it
+        then.
         """
         await self._database.execute(
             "INSERT INTO kept_secrets (stream, command_id, sealed) SELECT $1, $2, $3"
             " WHERE NOT EXISTS (SELECT FROM events WHERE stream = $1 AND command_id = $2)"
             " ON CONFLICT (stream, command_id) DO UPDATE SET sealed = $3, put_at = now()",
-            *(stream, command_id, self.seal(secret)),
+            stream,
+            command_id,
+            self.seal(secret),
         )
 
     async def kept(self, stream: str, *event_types: str) -> bytes | None:
@@ -62,6 +73,7 @@ class Vault:
         return self.unseal(await self._database.fetchval(query, stream, event_types))
 
     def unseal(self, sealed: str | None) -> bytes | None:
+        """Decrypt a secret. Raise `InvalidSettings` if it was sealed with another key."""
         try:
             return self._fernet.decrypt(sealed) if sealed else None
         except InvalidToken:

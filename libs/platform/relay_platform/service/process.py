@@ -1,4 +1,7 @@
-"""The life of a service's process: connect, serve the probes, work, drain and stop."""
+"""Runs a service's process: connect, serve the probes, work, drain and stop.
+
+Each service's entry point calls `run_service`.
+"""
 
 import asyncio
 import signal
@@ -22,41 +25,47 @@ from relay_platform.tasks import wait_for_signal
 from relay_proto.errors import InvalidSettings, RelayError
 from relay_proto.limits import limits, read_settings
 
+SettingsT = TypeVar("SettingsT", bound=ServiceSettings)
+
 
 class StopSignals:
-    """SIGTERM asks for a drain. SIGINT, or a second SIGTERM, leaves no time for one.
+    """Turns signals into requests to stop.
 
-    SIGUSR1 asks for a drain with no time limit, for a sender that keeps the time itself.
+    SIGTERM asks for a drain. SIGINT, or a second SIGTERM, leaves no time for one. SIGUSR1 asks for
+    a drain with no time limit, for a sender that keeps the time itself.
     """
 
     def __init__(self) -> None:
-        self.asked, self.urgent = asyncio.Event(), asyncio.Event()
+        self.stop_requested = asyncio.Event()
+        self.urgent = asyncio.Event()
         self.has_time_limit = True
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
-            asyncio.get_running_loop().add_signal_handler(number, self._hear, number)
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
 
-    def _hear(self, number: signal.Signals) -> None:
+    def _on_signal(self, number: signal.Signals) -> None:
         if number == signal.SIGUSR1:
             self.has_time_limit = False
-        elif number == signal.SIGINT or self.asked.is_set():
+        elif number == signal.SIGINT or self.stop_requested.is_set():
             self.urgent.set()
-        self.asked.set()
-
-
-SettingsT = TypeVar("SettingsT", bound=ServiceSettings)
+        self.stop_requested.set()
 
 
 def run_service(
     name: str, settings: type[SettingsT], main: Callable[[SettingsT, Platform], Awaitable[None]]
 ) -> None:
-    limits()
+    """Run a service until a signal stops it.
+
+    `main` is called with the settings and the platform, once the schema is migrated and NATS is
+    connected. It sets the service up, and then awaits `Platform.run`.
+    """
+    limits()  # A wrong RELAY_MAX_* stops the service now, and not at its first use.
     raise_open_file_limit()
-    configured = read_settings(settings)
+    loaded_settings = read_settings(settings)
     configure_logging(name)
-    uvloop.run(_live(name, configured, partial(main, configured)))
+    uvloop.run(_run_until_stopped(name, loaded_settings, partial(main, loaded_settings)))
 
 
-async def _live(
+async def _run_until_stopped(
     name: str, settings: ServiceSettings, main: Callable[[Platform], Awaitable[None]]
 ) -> None:
     database_url = settings.database_url.get_secret_value()
@@ -85,18 +94,18 @@ async def _live(
     signals = StopSignals()
     http = asyncio.create_task(server.serve([_listen(settings)]))
     serving = asyncio.create_task(serve())
-    asked = asyncio.create_task(signals.asked.wait())
+    stop_requested = asyncio.create_task(signals.stop_requested.wait())
     drained = False
     try:
         # nats-py gives up for good on some errors. Ending the process brings a new client.
-        while not await _first_of(serving, asked, timeout=2):
+        while not await _wait_for_any(serving, stop_requested, timeout=2):
             if http.done() or (platform.started and platform.bus.nats.is_closed):
                 raise RelayError(f"The {name} lost its port or its NATS client, and ends.")
         if platform.started and not (serving.done() or signals.urgent.is_set()):
             seconds = settings.drain_seconds if signals.has_time_limit else None
             drained = await _drain(platform, serving, signals, seconds)
     finally:
-        asked.cancel()
+        stop_requested.cancel()
         serving.cancel()
         await asyncio.wait([serving])
         server.stop(at_once=not drained)
@@ -109,13 +118,14 @@ async def _live(
 async def _drain(
     platform: Platform, serving: asyncio.Task[None], signals: StopSignals, seconds: float | None
 ) -> bool:
-    """Its duties go on meanwhile. True if it finished all that it had."""
+    """Drain the service while its loops go on. Return whether it finished all of its work."""
     logger.info("draining", seconds=seconds)
     draining = asyncio.create_task(platform.drain())
     urgent = asyncio.create_task(signals.urgent.wait())
-    await _first_of(draining, urgent, serving, timeout=seconds)
+    await _wait_for_any(draining, urgent, serving, timeout=seconds)
     urgent.cancel()
-    if draining.cancel():
+    if not draining.done():
+        draining.cancel()
         logger.warning("stopping with work unfinished")
         return False
     draining.result()
@@ -123,28 +133,32 @@ async def _drain(
     return True
 
 
-async def _first_of(*tasks: asyncio.Task[Any], timeout: float | None) -> bool:
+async def _wait_for_any(*tasks: asyncio.Task[Any], timeout: float | None) -> bool:
+    """Wait until one of the tasks is done, and return whether that was within the timeout."""
     done, _ = await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
     return bool(done)
 
 
 class _Server(uvicorn.Server):
+    """A Uvicorn server that leaves signals to the service, and seldom wakes while idle."""
+
     def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)
         self._stopped = asyncio.Event()
 
     def stop(self, at_once: bool) -> None:
-        self.should_exit, self.force_exit = True, at_once
+        self.should_exit = True
+        self.force_exit = at_once
         self._stopped.set()
 
     async def main_loop(self) -> None:
-        """Uvicorn's own wakes ten times a second. A tick renews the Date header."""
+        """Tick once a second, to renew the Date header. Uvicorn's own loop ticks ten times."""
         while not await self.on_tick(0):
             await wait_for_signal(self._stopped, at_most=1)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The service stops first, and then its HTTP server."""
+        """Install no handlers: the service stops first, and then its HTTP server."""
         yield
 
 

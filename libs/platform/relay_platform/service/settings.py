@@ -1,4 +1,9 @@
-"""What every service reads from its environment. No secret has a default."""
+"""The environment variables that every service reads: `RELAY_*`, and `OTEL_*` for tracing.
+
+No secret has a default. The docstrings of the `RELAY_*` fields become the docs' page of settings.
+Of the standard `OTEL_*` variables, only those that Relay checks itself are here, and the
+OpenTelemetry SDK reads the others.
+"""
 
 import re
 from collections.abc import Mapping
@@ -20,9 +25,13 @@ from relay_proto.errors import InvalidSettings
 from relay_proto.limits import read_settings
 
 DRAIN_SECONDS = 25
+OTEL_PREFIX = "OTEL_"
+_HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+\s*=[ -~]*)?", re.ASCII)
 
 
 class ServiceSettings(BaseSettings):
+    """The settings of every service."""
+
     model_config = SettingsConfigDict(env_prefix="RELAY_", frozen=True)
 
     database_url: SecretStr
@@ -39,7 +48,7 @@ class ServiceSettings(BaseSettings):
     host: str = "127.0.0.1"
     """The address that the service listens on."""
     port: int = Field(ge=0, le=65535)
-    """Of the probes and the metrics, and for the gateway of all else too."""
+    """The port of the probes and the metrics, and on the gateway of the API too."""
     lease_seconds: PositiveFloat = 6
     """How long a silent spawner keeps its work. It renews its lease three times in this span."""
     drain_seconds: NonNegativeFloat = DRAIN_SECONDS
@@ -50,22 +59,21 @@ class ServiceSettings(BaseSettings):
 
 
 class SecretSettings(ServiceSettings):
-    """For the services that handle callers' environments."""
+    """The settings of the services that handle callers' environments."""
 
     secret_key: SecretStr = Field(min_length=32)
     """Encrypts callers' environments, and signs agents' tokens. The same for every service."""
 
 
-OTEL_PREFIX = "OTEL_"
-_HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+\s*=[ -~]*)?", re.ASCII)
-
-
-class _Otel(BaseSettings):
+class _OtelSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=OTEL_PREFIX, env_ignore_empty=True, frozen=True)
 
 
-class _Switches(_Otel):
-    """Read first, so that nothing else can be at fault while tracing is off."""
+class _TraceSwitches(_OtelSettings):
+    """The variables that turn tracing on.
+
+    They are read first, so that no other variable can be at fault while tracing is off.
+    """
 
     sdk_disabled: str = ""
     traces_exporter: str = "otlp"
@@ -77,12 +85,14 @@ class _Switches(_Otel):
         return self.exporter_otlp_traces_endpoint or self.exporter_otlp_endpoint
 
     @property
-    def are_on(self) -> bool:
+    def is_enabled(self) -> bool:
         exporters = {name.strip() for name in self.traces_exporter.lower().split(",")}
         return bool(self.endpoint) and "otlp" in exporters and self.sdk_disabled.lower() != "true"
 
 
-class TraceSettings(_Switches):
+class TraceSettings(_TraceSwitches):
+    """The settings for sending spans to an OTLP collector."""
+
     service_name: str = "relay"
     exporter_otlp_protocol: str = "http/protobuf"
     exporter_otlp_traces_protocol: str = ""
@@ -105,12 +115,12 @@ class TraceSettings(_Switches):
         "traces_sampler", "exporter_otlp_protocol", "exporter_otlp_traces_protocol", mode="before"
     )
     @classmethod
-    def _in_any_case(cls, choice: str) -> str:
+    def _lower_case(cls, choice: str) -> str:
         return choice.lower()
 
     @field_validator("exporter_otlp_endpoint", "exporter_otlp_traces_endpoint")
     @classmethod
-    def _is_a_url(cls, url: str) -> str:
+    def _check_url(cls, url: str) -> str:
         parts = urlsplit(url)
         if url and not (parts.scheme in ("http", "https") and parts.hostname):
             raise ValueError("Give a URL, such as http://localhost:4318.")
@@ -118,25 +128,29 @@ class TraceSettings(_Switches):
 
     @field_validator("exporter_otlp_headers", "exporter_otlp_traces_headers")
     @classmethod
-    def _are_pairs(cls, headers: str) -> str:
+    def _check_headers(cls, headers: str) -> str:
         if not all(_HEADER.fullmatch(unquote(header)) for header in headers.split(",")):
             raise ValueError("Write name=value pairs in ASCII, with commas between them.")
         return headers
 
     @property
     def timeout_seconds(self) -> float:
-        """The standard says milliseconds, where Python's SDK would read seconds."""
+        """The export timeout. The standard says milliseconds, where Python's SDK reads seconds."""
         return (self.exporter_otlp_traces_timeout or self.exporter_otlp_timeout) / 1000
 
     @property
     def captures_content(self) -> bool:
-        asked = self.instrumentation_genai_capture_message_content.lower()
-        return asked in ("true", "span_only", "span_and_event")
+        """Whether spans may hold prompts and replies."""
+        value = self.instrumentation_genai_capture_message_content.lower()
+        return value in ("true", "span_only", "span_and_event")
 
 
 def trace_settings() -> TraceSettings | None:
-    """None while tracing is off. A refusal quotes no endpoint or header."""
-    if not _Switches().are_on:
+    """Read the tracing settings, or return None if tracing is off.
+
+    An error quotes no endpoint or header, since those may hold credentials.
+    """
+    if not _TraceSwitches().is_enabled:
         return None
     settings = read_settings(TraceSettings)
     protocol = settings.exporter_otlp_traces_protocol or settings.exporter_otlp_protocol
@@ -150,5 +164,8 @@ def trace_settings() -> TraceSettings | None:
 
 
 def without_otel(environment: Mapping[str, str]) -> dict[str, str]:
-    """They may hold the collector's credentials, which only the projector needs."""
+    """Return an environment without its `OTEL_*` variables.
+
+    They may hold the collector's credentials, which only the projector needs.
+    """
     return {name: value for name, value in environment.items() if not name.startswith(OTEL_PREFIX)}

@@ -1,1 +1,4 @@
-"""Moving a workspace out of the log and into it, and removing what has ended."""
+"""Operations on a whole workspace's rows, which the gateway serves.
+
+`backup.py` exports and imports a workspace. `prune.py` deletes the runs and agents that have ended.
+"""

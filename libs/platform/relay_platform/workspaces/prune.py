@@ -1,4 +1,8 @@
-"""Deleting ended streams and unnamed blobs. The migration's functions settle the races."""
+"""Deletes a workspace's ended runs and agents, and the blobs that no event names any more.
+
+This is the only code that deletes events. The SQL functions `prune_streams` and `sweep_blobs`, in
+the migrations, settle the races with appends.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,15 +19,17 @@ from relay_proto.traces import traceparent_or_new
 from relay_proto.workspaces.events import StreamPruned
 
 BLOB_GRACE = timedelta(days=1)
-"""A blob is put before the event that names it, so a young one may be about to be named."""
-STREAMS_AT_ONCE, BLOBS_AT_ONCE, BLOBS_A_ROUND = 200, 100, 100_000
+"""A blob is stored before the event that names it, so a younger one may be about to be named."""
+STREAMS_AT_ONCE = 200
+BLOBS_AT_ONCE = 100
+BLOBS_A_ROUND = 100_000
 
 _ENDED = f"""
     SELECT stream, version, position FROM streams JOIN events USING (stream, version)
     WHERE split_part(stream, '/', 1) IN ('{AGENT}', '{RUN}') AND split_part(stream, '/', 3) = $1
       AND closed AND time < $2 AND type <> '{StreamPruned.type}'
 """
-# It has no test but the key's. With one, Postgres sorts all that is left for each page.
+# This tests only the key. With another condition, Postgres sorts all that is left for each page.
 _NEXT_KEYS = f"""
     SELECT stream FROM streams WHERE stream > $1 AND stream < $2
     ORDER BY stream LIMIT {STREAMS_AT_ONCE}
@@ -49,7 +55,7 @@ _UNNAMED = f"""
     SELECT sha256 FROM blobs WHERE workspace = $1 AND put_at < $2
     EXCEPT SELECT sha256 FROM named_blobs($1, 0, $3) LIMIT {BLOBS_A_ROUND}
 """
-# Those of pruned streams, and old ones whose command made no event.
+# The secrets of pruned streams, and old secrets whose command made no event.
 _DELETE_KEPT_SECRETS = f"""
     DELETE FROM kept_secrets k WHERE split_part(stream, '/', 3) = $1 AND (
         EXISTS (SELECT FROM streams s JOIN events USING (stream, version)
@@ -61,27 +67,34 @@ _DELETE_KEPT_SECRETS = f"""
 
 
 class EndedStream(NamedTuple):
+    """A stream that a prune may remove."""
+
     stream: str
     version: int
     position: int
-    """Of its last event."""
+    """The position of the stream's last event."""
     size: int
+    """The bytes of its events' data and of its output."""
 
 
 class SweepTotals(NamedTuple):
+    """How many blobs a sweep deletes, and their size in bytes."""
+
     blobs: int = 0
     size: int = 0
 
 
 class Pruner:
-    """Of one workspace's runs and agents whose last event came over `age` before `as_of`."""
+    """Prunes one workspace's runs and agents that ended more than `age` before `as_of`."""
 
     def __init__(self, database: Database, workspace: str, as_of: datetime, age: timedelta) -> None:
-        self._database, self._workspace = database, workspace
-        self._ended_before, self._put_before = as_of - age, as_of - BLOB_GRACE
+        self._database = database
+        self._workspace = workspace
+        self._ended_before = as_of - age
+        self._put_before = as_of - BLOB_GRACE
 
     async def ended(self, after: str) -> list[EndedStream]:
-        """The next few, in the order of their keys."""
+        """Return the next few streams to prune whose keys follow `after`, in order."""
         fetch = self._database.fetch
         for category in (AGENT, RUN):
             after = max(after, f"{category}/")
@@ -98,22 +111,29 @@ class Pruner:
         return []
 
     async def remove(self, streams: Sequence[EndedStream], origin: Origin) -> int | None:
-        """All of them, giving the last tombstone's position; or none, if one has grown since."""
+        """Replace all these streams with tombstones, and return the last tombstone's position.
+
+        If one of the streams has grown since it was listed, remove none and return None.
+        """
         with suppress(asyncpg.SerializationError):
             head: int = await self._database.fetchval(
                 "SELECT prune_streams($1, $2, $3, $4, $5)",
-                *([one.stream for one in streams], [one.version for one in streams]),
-                *(origin.id, origin.actor, traceparent_or_new(origin.traceparent)),
+                *([ended.stream for ended in streams], [ended.version for ended in streams]),
+                origin.id,
+                origin.actor,
+                traceparent_or_new(origin.traceparent),
                 timeout=SLOW_QUERY_SECONDS,
             )
             return head
         return None
 
     async def would_sweep(self) -> SweepTotals:
-        """Once the ended streams were removed."""
+        """Count the blobs that a sweep would delete once the ended streams were removed."""
         [row] = await self._database.fetch(
             _WOULD_BE_UNNAMED,
-            *(self._workspace, self._ended_before, self._put_before),
+            self._workspace,
+            self._ended_before,
+            self._put_before,
             timeout=SLOW_QUERY_SECONDS,
         )
         return SweepTotals(*row)
@@ -129,22 +149,29 @@ class Pruner:
             rows = await self._database.fetch(
                 _UNNAMED, self._workspace, self._put_before, head, timeout=SLOW_QUERY_SECONDS
             )
-            for some in _in_batches([sha256 for (sha256,) in rows]):
-                swept = await self.sweep_among(some, unnamed_until=head)
+            for batch in _in_batches([sha256 for (sha256,) in rows]):
+                swept = await self.sweep_among(batch, unnamed_until=head)
                 total = SweepTotals(total.blobs + swept.blobs, total.size + swept.size)
             if len(rows) < BLOBS_A_ROUND:
                 return total
 
     async def sweep_among(self, candidates: Sequence[str], unnamed_until: int) -> SweepTotals:
+        """Delete those of `candidates` that are old enough, and that no event names.
+
+        The caller has found that no event up to position `unnamed_until` names them.
+        """
         while True:
             with suppress(asyncpg.SerializationError):  # The next try spares what was just named.
                 [(swept, size)] = await self._database.fetch(
                     "SELECT * FROM sweep_blobs($1, $2, $3, $4)",
-                    *(self._workspace, candidates, self._put_before, unnamed_until),
+                    self._workspace,
+                    candidates,
+                    self._put_before,
+                    unnamed_until,
                     timeout=SLOW_QUERY_SECONDS,
                 )
                 return SweepTotals(len(swept), size)
 
 
 def _in_batches(hashes: list[str]) -> Iterator[list[str]]:
-    return (hashes[at : at + BLOBS_AT_ONCE] for at in range(0, len(hashes), BLOBS_AT_ONCE))
+    return (hashes[start : start + BLOBS_AT_ONCE] for start in range(0, len(hashes), BLOBS_AT_ONCE))
