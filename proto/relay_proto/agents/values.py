@@ -33,7 +33,7 @@ CLIENT_LEASE_PREFIX = "keeper:"
 """Starts the holder of a client lease. It keeps its stored spelling."""
 AGENT_ID = re.compile("[0-9a-f]{16}")
 STEP_WAITS_FOR_LIMIT = "Its step waits for a usage limit to reset, and then gets its messages."
-"""The reason of a release. Senders are told, so that they do not send their messages again."""
+"""A reason for a release. Senders are told it, so that they do not send their messages again."""
 ME = "me"
 """In a route, stands for the agent whose token the request has."""
 REVIEW_SECONDS = 20

@@ -40,6 +40,7 @@ class ForwardMail(Command[Done]):
     timeout_seconds = 30
     earlier_id: Slug
     earlier_life: int
+    """The number of the earlier agent's last incarnation."""
     recipient: Party
     unanswered: tuple[str, ...] = ()
     """Messages of a turn that a usage limit cut off. Some CLIs drop them from the conversation."""

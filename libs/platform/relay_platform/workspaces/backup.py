@@ -233,7 +233,7 @@ async def refuse_if_importing(database: Database, workspace: str) -> None:
 
 
 class ImportCheck:
-    """`refuse_if_importing` for every request. Checks that overlap share one query."""
+    """Does `refuse_if_importing` for every request. Checks that overlap share one query."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
