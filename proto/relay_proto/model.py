@@ -1,6 +1,6 @@
 """The base class of every contract, and the two types of id that most contracts use."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
@@ -12,13 +12,20 @@ Slug = Annotated[str, StringConstraints(pattern=SLUG_PATTERN)]
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 
-class _NeverAbstract(type(BaseModel)):  # type: ignore[misc]
-    """Pydantic's classes are ABCs, which makes each `match` on events several times slower."""
+if TYPE_CHECKING:  # A type checker cannot follow a metaclass whose base is computed.
+    _Base = BaseModel
+else:
 
-    __instancecheck__ = type.__instancecheck__
+    class _NeverAbstract(type(BaseModel)):
+        """Pydantic's classes are ABCs, which makes each `match` on events several times slower."""
+
+        __instancecheck__ = type.__instancecheck__
+
+    class _Base(BaseModel, metaclass=_NeverAbstract):
+        pass
 
 
-class Model(BaseModel, metaclass=_NeverAbstract):
+class Model(_Base):
     """An immutable value that is stored or sent as JSON.
 
     Unknown fields are ignored, so that one release can read what the next one writes.

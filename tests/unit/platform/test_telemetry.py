@@ -86,7 +86,7 @@ def test_a_callers_own_collector_headers_are_masked_in_a_steps_output():
 
 def test_models_past_the_limit_share_a_label(monkeypatch):
     monkeypatch.setattr(metrics, "MAX_MODELS", 1)
-    monkeypatch.setattr(metrics, "_models", set())
+    monkeypatch.setattr(metrics, "_labelled_models", set())
     odd = Usage(input_tokens=-1)
     names = ("first", "second", "third", "first")
     metrics.count_spend(Spend(model=name, usage=odd, cost_usd=1) for name in names)
