@@ -1,4 +1,7 @@
-"""`python -m tools.contracts [--check]`."""
+"""Writes the generated files, or with `--check` fails if one is stale.
+
+`make contracts` and `make lint` run it, as `python -m tools.contracts`.
+"""
 
 import argparse
 import json
@@ -22,28 +25,8 @@ MARKER = "<!-- `make contracts` writes the rest of this page. -->"
 """What is above this line in a generated page is written by hand, and is kept."""
 
 
-def format_json(value: Any, indent: str = "", label: str = "") -> str:
-    line = indent + label + json.dumps(value, ensure_ascii=False)
-    if len(line) < WIDTH or not (value and isinstance(value, dict | list)):
-        return line
-    inner = f"{indent}  "
-    if isinstance(value, dict):
-        opening, closing = "{", "}"
-        members = [format_json(member, inner, f"{json.dumps(k)}: ") for k, member in value.items()]
-    else:
-        opening, closing = "[", "]"
-        members = [format_json(member, inner) for member in value]
-    return "\n".join([indent + label + opening, ",\n".join(members), indent + closing])
-
-
-def below_introduction(path: Path, generated: str) -> str:
-    """Return the page at `path`, with `generated` in place of all that follows the marker."""
-    current = path.read_text(encoding="utf-8") if path.exists() else ""
-    introduction, _, _ = current.partition(MARKER)
-    return f"{introduction}{MARKER}\n\n{generated}"
-
-
 def main() -> None:
+    """Write or check the files, as the command line says."""
     parser = argparse.ArgumentParser(description="Write the contract files from the models.")
     parser.add_argument("--check", action="store_true", help="only fail if a file is stale")
     parser.add_argument("--folder", type=Path, default=Path(__file__).parents[2] / "proto")
@@ -59,13 +42,40 @@ def main() -> None:
         texts[name] = below_introduction(arguments.folder / name, page())
     stale = []
     for name, text in texts.items():
-        path, content = arguments.folder / name, text.encode()
+        path = arguments.folder / name
+        content = text.encode()
         if not arguments.check:
             path.write_bytes(content)
         elif not path.exists() or path.read_bytes() != content:
             stale.append(name)
     if stale:
         sys.exit(f"Stale in proto/: {', '.join(stale)}. Run `make contracts`, and commit them.")
+
+
+def below_introduction(path: Path, generated: str) -> str:
+    """Return the page at `path`, with `generated` in place of all that follows the marker."""
+    current = path.read_text(encoding="utf-8") if path.exists() else ""
+    introduction, _, _ = current.partition(MARKER)
+    return f"{introduction}{MARKER}\n\n{generated}"
+
+
+def format_json(value: Any, indent: str = "", label: str = "") -> str:
+    """Format JSON for people to read and to diff: a value that fits on a line stays on one."""
+    line = indent + label + json.dumps(value, ensure_ascii=False)
+    if len(line) < WIDTH or not (value and isinstance(value, dict | list)):
+        return line
+    inner = f"{indent}  "
+    if isinstance(value, dict):
+        opening = "{"
+        closing = "}"
+        members = [
+            format_json(member, inner, f"{json.dumps(key)}: ") for key, member in value.items()
+        ]
+    else:
+        opening = "["
+        closing = "]"
+        members = [format_json(member, inner) for member in value]
+    return "\n".join([indent + label + opening, ",\n".join(members), indent + closing])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The page of settings, from the classes that read them."""
+"""Builds the docs' page of settings, from the classes that read them."""
 
 from collections.abc import Iterator
 
@@ -29,16 +29,18 @@ _SECTIONS: dict[type[BaseSettings], str] = {
 
 
 def page() -> str:
+    """Build the page, as Markdown."""
     lines: list[str] = []
     for settings, title in _SECTIONS.items():
         lines += [f"### {title}\n", "| Variable | Default | Meaning |", "|---|---|---|"]
-        lines += [_CALLERS] if settings is CallerSettings else []
+        if settings is CallerSettings:
+            lines.append(_CALLERS)
         lines += [*_rows(settings), ""]
     return "\n".join(lines)
 
 
 def _rows(settings: type[BaseSettings]) -> Iterator[str]:
-    """Its own, and not those of its base. One with no docstring stops the page from being made."""
+    """Yield a row for each of the class's own fields. A field with no docstring is an error."""
     docstrings = attribute_docstrings(settings.__module__)[settings.__name__]
     for name in settings.__annotations__:
         variable = f"{settings.model_config['env_prefix']}{name.upper()}"
