@@ -33,7 +33,7 @@ def start(*seats, **options):
     )
 
 
-class DrivenAutopilot:
+class Scenario:
     def __init__(self, **options):
         self.table, self.autopilot = Table(), Driven(AutopilotDecider())
         self.agents, self.has_messages, self.watched_since = {}, False, self.table.now
@@ -69,9 +69,9 @@ class DrivenAutopilot:
 
 
 def under_way(**options):
-    flight = DrivenAutopilot(**options)
-    assert [flight.move() for _ in range(3)] == [SpawnPilot(A), SpawnPilot(B), PilotsSeated()]
-    return flight
+    scenario = Scenario(**options)
+    assert [scenario.move() for _ in range(3)] == [SpawnPilot(A), SpawnPilot(B), PilotsSeated()]
+    return scenario
 
 
 def woken(move):
@@ -80,95 +80,95 @@ def woken(move):
 
 
 def test_whoever_is_due_is_woken_once_no_agent_is_busy_and_no_message_waits():
-    flight = under_way()
-    assert woken(flight.move()) == (A, 1)
-    flight.has_messages = True
-    assert flight.move() is None
-    flight.has_messages, flight.agents[A].status = False, "busy"
-    flight.table.say(A)
-    assert flight.move() is None
-    flight.agents[A].status = "idle"
-    assert woken(flight.move()) == (B, 1)
-    assert flight.autopilot.survives_storage()
+    scenario = under_way()
+    assert woken(scenario.move()) == (A, 1)
+    scenario.has_messages = True
+    assert scenario.move() is None
+    scenario.has_messages, scenario.agents[A].status = False, "busy"
+    scenario.table.say(A)
+    assert scenario.move() is None
+    scenario.agents[A].status = "idle"
+    assert woken(scenario.move()) == (B, 1)
+    assert scenario.autopilot.survives_storage()
 
 
 def test_an_agent_that_does_nothing_is_woken_three_times_and_no_more():
-    flight = under_way()
-    assert [woken(flight.move()) for _ in range(3)] == [(A, 1), (A, 2), (A, 3)]
-    cause, reason = flight.stop()
+    scenario = under_way()
+    assert [woken(scenario.move()) for _ in range(3)] == [(A, 1), (A, 2), (A, 3)]
+    cause, reason = scenario.stop()
     assert (cause, "`relay screen agent_a`" in reason) == ("failed", True)
 
 
 def test_it_waits_for_the_last_turns_cost_and_then_releases_both():
-    flight = under_way()
-    table = flight.table
+    scenario = under_way()
+    table = scenario.table
     table.say(converged=True)
     table.say(converged=True)
     table.propose()
-    flight.agents[B].status = "busy"
+    scenario.agents[B].status = "busy"
     table.review()
-    assert flight.move() is None
-    flight.agents[B].status, flight.agents[B].spend = "idle", [Spend(model="m", cost_usd=0.5)]
-    assert flight.stop() == ("finished", "The Relay is agreed.")
-    assert flight.autopilot.state.view().cost_usd == 0.5
+    assert scenario.move() is None
+    scenario.agents[B].status, scenario.agents[B].spend = "idle", [Spend(model="m", cost_usd=0.5)]
+    assert scenario.stop() == ("finished", "The Relay is agreed.")
+    assert scenario.autopilot.state.view().cost_usd == 0.5
 
 
 def test_it_stops_at_its_budget_which_counts_the_earlier_autopilots_too():
-    flight = under_way(max_budget_usd=1)
-    flight.agents[A].spend = [Spend(model="m", cost_usd=0.99), UNKNOWN_SPEND]
-    assert woken(flight.move()) == (A, 1)
-    flight.agents[B].spend = [Spend(model="m", cost_usd=0.01)]
-    assert flight.stop()[0] == "budget"
-    flight.agents = {}
-    flight.autopilot.do(start(A, B, max_budget_usd=1))
-    assert flight.stop()[0] == "budget"
-    assert flight.agents == {}
+    scenario = under_way(max_budget_usd=1)
+    scenario.agents[A].spend = [Spend(model="m", cost_usd=0.99), UNKNOWN_SPEND]
+    assert woken(scenario.move()) == (A, 1)
+    scenario.agents[B].spend = [Spend(model="m", cost_usd=0.01)]
+    assert scenario.stop()[0] == "budget"
+    scenario.agents = {}
+    scenario.autopilot.do(start(A, B, max_budget_usd=1))
+    assert scenario.stop()[0] == "budget"
+    assert scenario.agents == {}
 
 
 def test_a_budget_cannot_be_kept_for_a_model_with_no_price():
-    flight = under_way(max_budget_usd=1)
-    flight.agents[A].spend = [Spend(model="home-made")]
-    assert "'home-made' has no known price" in flight.stop()[1]
+    scenario = under_way(max_budget_usd=1)
+    scenario.agents[A].spend = [Spend(model="home-made")]
+    assert "'home-made' has no known price" in scenario.stop()[1]
 
 
 @pytest.mark.parametrize("status", ["busy", "blocked", "starting"])
 def test_it_stops_when_a_turn_passes_its_deadline_but_an_outage_does_not_count(status):
-    flight = under_way(turn_seconds=60)
-    flight.agents[A].status = status
-    flight.table.wait(3600)
-    flight.watched_since = flight.table.now
-    flight.table.wait(60)
-    assert flight.move() is None
-    flight.table.wait(1)
-    cause, reason = flight.stop()
+    scenario = under_way(turn_seconds=60)
+    scenario.agents[A].status = status
+    scenario.table.wait(3600)
+    scenario.watched_since = scenario.table.now
+    scenario.table.wait(60)
+    assert scenario.move() is None
+    scenario.table.wait(1)
+    cause, reason = scenario.stop()
     assert (cause, f"agent_a was {status}" in reason) == ("deadline", True)
 
 
 def test_it_waits_for_a_concern_with_no_deadline():
-    flight = under_way(turn_seconds=60)
-    table = flight.table
+    scenario = under_way(turn_seconds=60)
+    table = scenario.table
     table.send(commands.RaiseConcern, text="Wait.")
     table.say(converged=True)
     table.say(converged=True)
     table.propose()
     table.review()
     table.wait(3600)
-    assert flight.move() is None
+    assert scenario.move() is None
 
 
 @pytest.mark.parametrize(
     ("happens", "cause"),
     [
-        (lambda flight: flight.table.send(commands.CancelRelay), "finished"),
-        (lambda flight: flight.table.send(commands.InviteSeat, seat=B, nonce="n"), "owner"),
-        (lambda flight: setattr(flight.agents[B], "ended_at", flight.table.now), "failed"),
+        (lambda scenario: scenario.table.send(commands.CancelRelay), "finished"),
+        (lambda scenario: scenario.table.send(commands.InviteSeat, seat=B, nonce="n"), "owner"),
+        (lambda scenario: setattr(scenario.agents[B], "ended_at", scenario.table.now), "failed"),
     ],
 )
 def test_it_stops_in_the_middle_of_a_turn_if_it_cannot_go_on(happens, cause):
-    flight = under_way()
-    flight.agents[A].status = "busy"
-    happens(flight)
-    assert flight.stop()[0] == cause
+    scenario = under_way()
+    scenario.agents[A].status = "busy"
+    happens(scenario)
+    assert scenario.stop()[0] == cause
 
 
 def test_there_is_one_at_a_time_and_a_fact_from_an_older_state_is_dropped():
@@ -191,17 +191,17 @@ def test_a_seat_that_is_left_out_keeps_its_last_pilot_or_whoever_joined_by_hand(
 
 
 def test_the_author_is_woken_once_for_each_concern_about_its_accepted_contract():
-    flight = under_way(turn_seconds=60)
-    table = flight.table
+    scenario = under_way(turn_seconds=60)
+    table = scenario.table
     table.say(converged=True)
     table.say(converged=True)
     table.propose()
     table.send(commands.RaiseConcern, text="Wait.")
     table.review()
-    assert (woken(flight.move()), flight.move()) == ((A, 1), None)
+    assert (woken(scenario.move()), scenario.move()) == ((A, 1), None)
     table.wait(3600)
     table.send(commands.RaiseConcern, text="And this.")
-    assert woken(flight.move()) == (A, 1)
-    flight.agents[A].status = "busy"
-    assert flight.move() is None
+    assert woken(scenario.move()) == (A, 1)
+    scenario.agents[A].status = "busy"
+    assert scenario.move() is None
     assert [concern.id for concern in table.task(A).concerns] == ["C1", "C2"]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from relay_domain.planrelay import views
-from relay_domain.planrelay.decide import drafting as rules
+from relay_domain.planrelay.decide.drafting import preflight
 from relay_planrelay.handlers import check_examples
 from relay_proto.planrelay import commands
 from tests.support.planrelay import (
@@ -29,7 +29,7 @@ def faults(draft, **setup):
     table = drafting(**setup)
     refusal = refused("CONTRACT_INVALID", table.propose, draft)
     assert table.state.revisions == []
-    checked = rules.preflight(table.state, A, draft, tuple(example_faults(draft)))
+    checked = preflight(table.state, A, draft, tuple(example_faults(draft)))
     assert (checked.valid, checked.errors) == (False, refusal.faults)
     return {fault.path: fault.message for fault in refusal.faults}
 

@@ -32,11 +32,11 @@ def test_the_rounds_have_their_names_and_later_ones_repeat_the_last():
     while table.view.status == "discussing":
         rounds.append(table.task(A).round)
         table.say()
-    assert [one.number for one in rounds] == [number for number in range(1, 8) for _ in "AB"]
-    assert [one.name for one in rounds[::2]] == [
+    assert [stage.number for stage in rounds] == [number for number in range(1, 8) for _ in "AB"]
+    assert [stage.name for stage in rounds[::2]] == [
         *("Discover", "Contract", "Risks", "Challenge", "Converge", "Converge", "Converge")
     ]
-    assert len({one.goal for one in rounds}) == 5
+    assert len({stage.goal for stage in rounds}) == 5
 
 
 @pytest.mark.parametrize("limit", [1, 50])
@@ -181,7 +181,7 @@ def test_each_text_says_who_wrote_it_and_none_of_an_agents_gets_into_the_next_ac
     table.send(commands.PostNote, MODERATOR, text="INJECTED")
     table.send(commands.PostNote, text="From the top.")
     page = views.transcript(table.state, B, after=0)
-    assert [one.written_by for one in (*page.turns, *page.notes)] == [
+    assert [entry.written_by for entry in (*page.turns, *page.notes)] == [
         *("other_agent", "moderator", "owner")
     ]
     assert views.transcript(table.state, A, after=0).turns[0].written_by == "you"

@@ -92,7 +92,7 @@ def test_what_anyone_wrote_stays_text_in_the_markdown(hostile):
         )
 
     def markup(tokens):
-        flat = [one for token in tokens for one in (token, *(token.children or ()))]
+        flat = [nested for token in tokens for nested in (token, *(token.children or ()))]
         return [token.type for token in flat if token.type not in ("text", "hardbreak")]
 
     tokens = rendered(hostile)
@@ -113,7 +113,7 @@ def tokens_with(text):
     exported = export.as_markdown(*parts(agreed(draft)), None)
     assert "\x1b" not in exported
     tokens = MarkdownIt("js-default", {"html": True}).parse(exported)
-    return [one for token in tokens for one in (token, *(token.children or ()))]
+    return [nested for token in tokens for nested in (token, *(token.children or ()))]
 
 
 @pytest.mark.parametrize(
@@ -128,14 +128,14 @@ def tokens_with(text):
     ],
 )
 def test_code_keeps_its_meaning_wherever_it_stands(text, code):
-    found = [one for one in tokens_with(text) if one.type in ("fence", "code_inline")]
-    assert [one.content for one in found].count(code) == 7
+    found = [token for token in tokens_with(text) if token.type in ("fence", "code_inline")]
+    assert [token.content for token in found].count(code) == 7
 
 
 def test_no_mix_of_code_and_markup_forges_anything():
     def markup(text):
         harmless = ("text", "hardbreak", "fence", "code_inline", "inline", "paragraph")
-        return [one.type for one in tokens_with(text) if not one.type.startswith(harmless)]
+        return [token.type for token in tokens_with(text) if not token.type.startswith(harmless)]
 
     pieces = [*"`\\\t |*", *"\n" * 4, "``", "```", "~~~", "    ", "# h", "1. ", "- ", "===", "> "]
     pieces += ["<b>", "[l](x)", "[r]: x", "\x1b[0m", "a", "\u2028", "\u00a0"]

@@ -68,12 +68,12 @@ def test_starter_has_no_moderator_template_or_preset():
 
 
 def test_a_name_that_is_saved_again_is_replaced_also_on_a_full_store():
-    shelf = Driven(TemplateStoreDecider())
+    store = Driven(TemplateStoreDecider())
     for number in range(MAX_SAVED):
-        shelf.do(save_preset(f"p{number}"))
-    refused("LIMIT_EXCEEDED", shelf.do, save_preset("one more"))
-    shelf.do(save_preset("p0", repo="other"))
-    shelf.do(DeleteSaved(kind="preset", name="p1"))
-    refused("NOT_FOUND", shelf.do, DeleteSaved(kind="template", name="p0"))
-    assert (shelf.state.presets["p0"].agent.repo, len(shelf.state.presets)) == ("other", 99)
-    assert shelf.survives_storage()
+        store.do(save_preset(f"p{number}"))
+    refused("LIMIT_EXCEEDED", store.do, save_preset("one more"))
+    store.do(save_preset("p0", repo="other"))
+    store.do(DeleteSaved(kind="preset", name="p1"))
+    refused("NOT_FOUND", store.do, DeleteSaved(kind="template", name="p0"))
+    assert (store.state.presets["p0"].agent.repo, len(store.state.presets)) == ("other", 99)
+    assert store.survives_storage()

@@ -10,10 +10,10 @@ from tests.support.planrelay import MODERATED, MODERATOR, A, B, Table, discussin
 def test_a_new_relay_is_in_setup_with_no_flag_and_an_hours_invitation_for_each_seat():
     table = Table()
     assert (table.view.status, set(dict(table.view.authorizations).values())) == ("setup", {False})
-    assert [(one.seat, one.expires_at - table.now) for one in table.answer.invitations] == [
-        (seat, timedelta(minutes=60)) for seat in (A, B)
-    ]
-    assert [one.seat for one in Table(**MODERATED).answer.invitations] == [A, B, MODERATOR]
+    assert [
+        (invited.seat, invited.expires_at - table.now) for invited in table.answer.invitations
+    ] == [(seat, timedelta(minutes=60)) for seat in (A, B)]
+    assert [invited.seat for invited in Table(**MODERATED).answer.invitations] == [A, B, MODERATOR]
 
 
 def test_the_discussion_opens_when_both_builders_have_joined_and_agent_a_speaks_first():

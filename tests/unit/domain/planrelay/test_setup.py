@@ -81,7 +81,7 @@ def test_what_postgres_cannot_hold_is_replaced():
 
 def test_the_requirements_are_the_objective_and_each_line_of_four_characters():
     setup = RelaySetup(**SETUP, questions_to_settle="abc\r\n  abcd  \r\n\r\n  ab  \nWhy\u2028so?")
-    assert [(one.id, one.text) for one in requirements_of(setup)] == [
+    assert [(requirement.id, requirement.text) for requirement in requirements_of(setup)] == [
         ("R1", SETUP["objective"]),
         ("R2", "abcd"),
         ("R3", "Why\u2028so?"),
@@ -144,4 +144,4 @@ def test_what_the_owner_wrote_is_in_no_command_of_the_instructions():
 def test_a_bom_and_spaces_of_no_width_are_trimmed():
     assert "It is empty" in fault("title", "\ufeff \u200b")
     setup = RelaySetup(**SETUP, questions_to_settle="\ufeffabc\n\ufeffabc\n\ufeff\u00a0Why?")
-    assert [one.text for one in requirements_of(setup)[1:]] == ["Why?"]
+    assert [requirement.text for requirement in requirements_of(setup)[1:]] == ["Why?"]
