@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from relay_proto.model import Model
 
 Schema = dict[str, Any]
-BaseT = TypeVar("T")
+BaseT = TypeVar("BaseT")
 
 
 def finish_definitions(definitions: dict[str, Schema]) -> None:
