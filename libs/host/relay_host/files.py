@@ -1,4 +1,8 @@
-"""Files that people write. A BOM or CRLF changes nothing."""
+"""Reads the files that people write, and writes files that survive a crash.
+
+The readers accept a BOM and CRLF line ends, and their errors say what to do. The SDK, the CLI and
+the providers read settings with them. The spool, local runs and exports use the writers.
+"""
 
 import errno
 import fcntl
@@ -18,7 +22,7 @@ _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
 
 
 def read_text(path: Path) -> str:
-    """A ValueError says why it cannot be read, and what to do."""
+    """Read a UTF-8 file, or raise a `ValueError` that says what is wrong and what to do."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -31,6 +35,7 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
+    """Read a JSON file, or raise a `ValueError` that says what is wrong and what to do."""
     text = read_text(path)
     try:
         return jsontext.parse(text)
@@ -40,13 +45,16 @@ def read_json(path: Path) -> Any:
 
 
 def parse_jsonc(text: str) -> Any:
-    """Parse JSON with comments and trailing commas, as some CLIs' settings are. Blank is `{}`."""
+    """Parse JSON with comments and trailing commas, as some CLIs' settings have.
+
+    Blank text gives an empty object.
+    """
     plain = _TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text))
     return json.loads(plain.strip() or "{}")
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
-    """For a file of settings, which says nothing if it is not there."""
+    """Read a file of settings, or raise `InvalidSettings`. A missing file gives no settings."""
     try:
         value = read_json(path) if path.exists() else {}
     except ValueError as error:
@@ -60,7 +68,10 @@ _NOT_SUPPORTED = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
 
 
 def sync_file(descriptor: int) -> None:
-    """Sync an open file. On macOS, `fsync` stops at the drive's cache, so use `F_FULLFSYNC`."""
+    """Flush an open file to the disk itself, so that it survives a power cut.
+
+    On macOS, `fsync` stops at the drive's cache, so this uses `F_FULLFSYNC` there.
+    """
     if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
         try:
             fcntl.fcntl(descriptor, full_sync)
@@ -73,7 +84,10 @@ def sync_file(descriptor: int) -> None:
 
 
 def sync_path(path: Path) -> None:
-    """Sync a file or a folder. A new or renamed file lasts only once its folder is synced."""
+    """Flush a file or a folder to the disk.
+
+    A new or renamed file survives a power cut only once its folder has been flushed too.
+    """
     descriptor = os.open(path, os.O_RDONLY)
     try:
         sync_file(descriptor)
@@ -82,7 +96,11 @@ def sync_path(path: Path) -> None:
 
 
 def write_atomically(path: Path, data: bytes, drafts: Path, sync: bool = False) -> None:
-    """`drafts` is a folder on the same disk, where no step looks."""
+    """Write a file so that other processes see all of it or none of it.
+
+    The data is written in `drafts` and then renamed, so `drafts` must be a folder on the same disk
+    where no step looks. With `sync`, the file also survives a power cut.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=drafts, delete=False) as file:
         file.write(data)

@@ -1,4 +1,7 @@
-"""An agent's process, which leaves nothing behind."""
+"""Describes one incarnation of an agent, and starts its process so that nothing is left behind.
+
+The spawner builds a `LaunchSpec`, and the sessions of both runtimes pass it to `agent_process`.
+"""
 
 import asyncio
 import errno
@@ -24,53 +27,63 @@ from relay_proto.agents.values import TerminalSize
 from relay_proto.fields import Billing, PermissionMode
 
 MCP_SERVER = "relay"
+"""The name under which an agent knows Relay's MCP server."""
 TOKEN_VARIABLE = "RELAY_TOKEN"
 
 
 @dataclass(frozen=True)
 class LaunchSpec:
-    """One life of an agent."""
+    """Everything that a session needs to start one incarnation of an agent."""
 
     command: Sequence[str]
-    """The program, with a harness's own arguments. For a vendor, just its name."""
+    """The program, with a harness's own arguments. For a vendor, only its name."""
     cwd: Path
     env: Mapping[str, str]
-    """All of it, with the billing rules applied, and the agent's token in `TOKEN_VARIABLE`."""
+    """The whole environment, with the billing rules applied and the token in `TOKEN_VARIABLE`."""
     folder: Path
-    """Private to the agent, outside its project. It lasts across restarts, and no longer."""
+    """Private to the agent, and outside its project. It lasts across restarts, and no longer."""
     guardian: Guardian
-    life: int = 1
+    incarnation: int = 1
     args: Sequence[str] = ()
     model: str | None = None
     billing: Billing = "subscription"
     permission_mode: PermissionMode | None = None
     trust_cwd: bool = False
     mcp_url: str | None = None
+    """Where the agent reaches Relay's tools, if it gets them."""
     instructions: str | None = None
     resume: str | None = None
-    """The vendor's conversation, from an earlier life."""
+    """The id of the vendor's conversation to continue, from an earlier incarnation."""
     ready: str | None = None
+    """A harness's pattern for the prompt that its program shows when it waits for input."""
     blocked: str | None = None
+    """A harness's pattern for its program's dialogs."""
     interrupt: str | None = None
+    """The keys that interrupt a harness's program."""
     allow_overage: bool = False
     """A subscription may go on past its limit, paying by the token."""
     size: TerminalSize = field(default_factory=TerminalSize)
 
 
 _TAKE_TERMINAL = ("/bin/sh", "-c", ': <>"$1"; shift; exec "$@"', "relay")
-"""The first terminal that a session's leader opens becomes its controlling one. A shell does that
-in a millisecond, where a `preexec_fn` would fork the whole spawner, and is unsafe with threads."""
+"""A wrapper that opens the terminal, which makes it the session's controlling terminal.
+
+A shell does that in a millisecond. A `preexec_fn` would fork the whole spawner, and is unsafe with
+threads.
+"""
 
 
 class AgentProcess(NamedTuple):
+    """An agent's running process."""
+
     popen: subprocess.Popen[bytes]
     exited: asyncio.Future[int]
     """The exit code, or 128 + N if signal N ended it. Shield it to await it."""
 
 
-def incarnation_lock(folder: Path, life: int) -> StepLock:
-    """Whoever has the agent's folder can end a life whose own spawner is frozen."""
-    return StepLock(folder, "life", life)
+def incarnation_lock(folder: Path, incarnation: int) -> StepLock:
+    """Return the lock through which any spawner can end an incarnation whose own is frozen."""
+    return StepLock(folder, "life", incarnation)
 
 
 @asynccontextmanager
@@ -87,7 +100,7 @@ async def agent_process(
     `terminal` becomes its controlling terminal, and its three standard streams.
     """
     process = GuardedProcess(
-        launch.guardian, incarnation_lock(launch.folder, launch.life), launch.cwd
+        launch.guardian, incarnation_lock(launch.folder, launch.incarnation), launch.cwd
     )
 
     def start() -> None:
@@ -104,7 +117,7 @@ async def agent_process(
 
 
 def _check_runnable(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
-    """Fail as a direct start would, since from a shell that is only an exit code."""
+    """Fail as a direct start would. Through the shell wrapper, there would be only an exit code."""
     try:
         cwd.stat()
     except OSError as error:
@@ -128,9 +141,10 @@ _NO_PROXY_VARIABLES = ("NO_PROXY", "no_proxy")
 
 
 def no_proxy_for(url: str, *envs: Mapping[str, object]) -> dict[str, str]:
-    """Build the variables that exempt the host of `url`, and all that `envs` exempt already.
+    """Build the variables that keep calls to `url`, and so the agent's token, from a proxy.
 
-    Both spellings get the same list, because programs differ in which one they prefer.
+    They also exempt all that `envs` exempt already. Both spellings get the same list, because
+    programs differ in which one they prefer.
     """
     listed = ",".join(str(env.get(name, "")) for env in envs for name in _NO_PROXY_VARIABLES)
     hosts = dict.fromkeys([*listed.replace(",", " ").split(), urlsplit(url).hostname or ""])

@@ -1,61 +1,66 @@
-"""Script and branch steps."""
+"""Runs `script` and `branch` steps, which both run one command with no shell."""
 
 import asyncio
 
-from relay_harness.steps.attempts.context import AttemptContext
-from relay_harness.steps.attempts.outputs import (
+from relay_harness.steps.attempts.context import (
+    AttemptContext,
+    ExitCodeError,
     StepOutputs,
+    execute_step,
+)
+from relay_harness.steps.attempts.outputs import (
+    OutputKind,
     build_outputs,
     check_size,
     json_from_stdout,
     wants_json,
 )
-from relay_host.git.repository import without_git_redirects
 from relay_host.processes.start_errors import likely_cause
 from relay_proto.runs.failures import StepFailureError
 from relay_proto.runs.flow import ABORT, CommandStep
 
 
-class BadExit(StepFailureError):
-    def __init__(self, code: int, cause: str | None, last_lines: str) -> None:
-        said = f" {cause}" if cause else ""
-        said += f" Its output ended:\n{last_lines}" if last_lines else ""
-        super().__init__(f"It exited with code {code}.{said}", reason="exit-code")
-        self.exit_code = code
-
-
-async def run_command(step: CommandStep, job: AttemptContext) -> StepOutputs:
-    cwd = job.cwd(step)
-    inherited = without_git_redirects(job.run_context.env) if job.worktree else job.run_context.env
-    env = inherited | {"PWD": str(cwd)} | job.step_env(step)
-    env |= await job.run_context.script_variables(job.assignment)
-    kept_as = "handoff" if step.output.handoff else "artifact" if step.output.artifact else None
+@execute_step.register
+async def execute_command(step: CommandStep, attempt: AttemptContext) -> StepOutputs:
+    """Run the step's command, and make its stdout the step's handoff or artifact."""
+    cwd = attempt.cwd(step)
+    env = attempt.inherited_env() | {"PWD": str(cwd)} | attempt.step_env(step)
+    env |= await attempt.run_context.script_variables(attempt.assignment)
+    output_kind = _output_kind(step)
+    transcript = attempt.transcript
     stdout = bytearray()
 
     def on_stdout(data: bytes) -> None:
-        job.transcript.write(data)
-        if kept_as:
-            check_size(kept_as, len(stdout) + len(data))
+        transcript.write(data)
+        if output_kind:
+            check_size(output_kind, len(stdout) + len(data))
             stdout.extend(data)
 
-    await job.begin()
-    async with job.launcher.launch(
-        step.run, cwd=cwd, env=env, on_stdout=on_stdout, on_stderr=job.transcript.write_stderr
+    await attempt.begin()
+    async with attempt.launcher.launch(
+        step.run, cwd=cwd, env=env, on_stdout=on_stdout, on_stderr=transcript.write_stderr
     ) as child:
         code = await child.wait()
     if step.after_exit(code) in (None, ABORT):
-        raise BadExit(code, likely_cause(step.run, cwd, env), job.transcript.last_lines())
-    if not kept_as:
+        raise ExitCodeError(code, likely_cause(step.run, cwd, env), transcript.last_lines())
+    if not output_kind:
         return StepOutputs(exit_code=code)
     json_text = None
     if wants_json(step):
         try:
             text = stdout.decode("utf-8-sig", errors="replace")
-            json_text = await json_from_stdout(step, job, text)
+            json_text = await json_from_stdout(step, attempt, text)
         except StepFailureError:
-            # A command that failed, and is routed for that, owes no handoff.
+            # A command that failed, and whose exit code is routed, need not give a handoff.
             if code == 0:
                 raise
-    # Hashing megabytes must not hold up the lease's heartbeat.
-    made = await asyncio.to_thread(build_outputs, step, bytes(stdout), json_text)
-    return made._replace(exit_code=code)
+    # In a thread, because hashing megabytes must not hold up the lease's heartbeat.
+    outputs = await asyncio.to_thread(build_outputs, step, bytes(stdout), json_text)
+    return outputs._replace(exit_code=code)
+
+
+def _output_kind(step: CommandStep) -> OutputKind | None:
+    """Return the output whose size limit applies to stdout, or None if stdout is only shown."""
+    if step.output.handoff:
+        return "handoff"
+    return "artifact" if step.output.artifact else None

@@ -1,6 +1,7 @@
-"""Deleting the folders that runs have worked in, with no work in a git repository lost.
+"""Deletes a spawner's working folders, without losing any work in a git repository.
 
-These calls block.
+The spawner uses this for the folders that it no longer needs, and the CLI before it deletes a local
+stack. These calls block.
 """
 
 import os
@@ -39,17 +40,21 @@ def save_work(work_dir: Path, kept_dir: Path, env: Mapping[str, str]) -> Iterato
 
 
 def has_unsaved_work(folder: Path, env: Mapping[str, str]) -> bool:
-    """Tell whether a repository in the folder has changes or commits that no remote has."""
+    """Return whether a repository in the folder has changes or commits that no remote has."""
     return any(_has_unsaved_work(checkout, env) for checkout in _checkouts_in(folder))
 
 
 def delete_folder(folder: Path) -> None:
+    """Delete a folder and all that it holds, even if parts of it are read-only."""
     _make_writable(folder)
     shutil.rmtree(folder)
 
 
 def _remove_worktree(folder: Path, env: Mapping[str, str]) -> str | None:
-    """Give the branch that has what was saved, if anything was. Raises if work would be lost."""
+    """Commit a worktree's changes and remove it. Return the branch, if anything was saved.
+
+    Raise `StepFailureError` if work would be lost.
+    """
     is_half_made = folder.with_name(folder.name + MAKING_SUFFIX).exists()
     if not (folder / ".git").exists():
         if is_half_made or not any(folder.iterdir()):
@@ -64,19 +69,20 @@ def _remove_worktree(folder: Path, env: Mapping[str, str]) -> str | None:
 
 
 def _commit_changes(repository: Repository) -> str | None:
+    """Put all of a worktree's work on a branch. Return the branch, if anything needed saving."""
     inner = (path for path in _checkouts_in(repository.folder) if path != repository.folder)
     if any(_has_unsaved_work(path, repository.env) for path in inner):
         raise StepFailureError("A commit would leave out the work of a repository inside it.")
     branch = None
     if _has_changes(repository):
-        idents = ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")
-        author = () if all(repository.succeeds("var", name) for name in idents) else _ANONYMOUS
+        identities = ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")
+        author = () if all(repository.succeeds("var", name) for name in identities) else _ANONYMOUS
         repository.git(*_NO_HOOKS, "add", "--all")
-        repository.git(
-            *(*_NO_HOOKS, *author, "commit", "--no-gpg-sign", "--allow-empty", "-m", COMMIT_MESSAGE)
-        )
+        commit = ("commit", "--no-gpg-sign", "--allow-empty", "-m", COMMIT_MESSAGE)
+        repository.git(*_NO_HOOKS, *author, *commit)
         branch = repository.current_branch()
-    if not repository.has_on_any_ref(head := repository.head()):
+    head = repository.head()
+    if not repository.has_on_any_ref(head):
         branch = f"relay-{repository.folder.name}-{head[:8]}"
         repository.git(*_NO_HOOKS, "branch", branch)
     return branch
@@ -90,7 +96,7 @@ def _checkouts_in(folder: Path) -> Iterator[Path]:
 
 
 def _has_unsaved_work(checkout: Path, env: Mapping[str, str]) -> bool:
-    """A repository that git cannot read counts as unsaved, and so does one that has worktrees."""
+    """Check one checkout. It counts as unsaved if git cannot read it, or if it has worktrees."""
     try:
         repository = Repository.around(checkout, env)
         unpushed = repository.git(
@@ -117,7 +123,7 @@ def _move(folder: Path, kept_dir: Path, env: Mapping[str, str]) -> Path:
 
 
 def _make_writable(folder: Path) -> None:
-    """A step may have left read-only folders, which cannot be emptied."""
+    """Open up the read-only folders that a step may have left, since they cannot be emptied."""
     for parent, names, _ in os.walk(folder):
         for child in (Path(parent, name) for name in names):
             if not child.is_symlink() and not os.access(child, os.R_OK | os.W_OK | os.X_OK):

@@ -1,4 +1,4 @@
-"""Asking git about a repository. These calls block."""
+"""Runs git in a repository, and answers the questions that worktrees raise. These calls block."""
 
 import os
 import subprocess
@@ -16,13 +16,16 @@ _HEADS = "refs/heads/"
 class GitCommandFailed(StepFailureError):
     """Git ran, and exited with an error."""
 
-    def __init__(self, folder: Path, said: str) -> None:
-        super().__init__(f"Git failed in {folder}. Mend this, then try again:\n{said}")
-        self.said = said
+    def __init__(self, folder: Path, stderr: str) -> None:
+        super().__init__(f"Git failed in {folder}. Mend this, then try again:\n{stderr}")
+        self.stderr = stderr
 
 
 def without_git_redirects(env: Mapping[str, str]) -> dict[str, str]:
-    """A git hook has these set, and they would send git from a worktree to the caller's files."""
+    """Return `env` without `GIT_DIR` and its like.
+
+    A git hook has these set, and they would send git from a worktree to the caller's own files.
+    """
     return {name: value for name, value in env.items() if name not in _REDIRECTS}
 
 
@@ -32,15 +35,16 @@ class Repository:
 
     folder: Path
     git_dir: Path
-    """The one that all its worktrees share."""
+    """The git dir that all worktrees of the repository share."""
     own_git_dir: Path
-    """That of this checkout, which holds its `HEAD`."""
+    """The git dir of this checkout, which holds its `HEAD`."""
     subfolder: str
-    """The way from its top to `folder`."""
+    """The path from the top of the checkout to `folder`."""
     env: Mapping[str, str] = field(repr=False)
 
     @classmethod
     def around(cls, folder: Path, env: Mapping[str, str]) -> Self:
+        """Return the repository that contains `folder`, or raise `StepFailureError`."""
         env = without_git_redirects(env)
         try:
             git_dir = _git(folder, env, "rev-parse", "--path-format=absolute", "--git-common-dir")
@@ -49,23 +53,24 @@ class Repository:
         except GitCommandFailed as error:
             raise StepFailureError(
                 f"A worktree needs a git repository, and git cannot use {folder} as one. "
-                f"Name a folder in a repository. Git said:\n{error.said}"
+                f"Name a folder in a repository. Git said:\n{error.stderr}"
             ) from None
         return cls(folder, Path(git_dir).resolve(), Path(own_git_dir).resolve(), subfolder, env)
 
-    def git(self, *words: str) -> str:
-        """Run git in `folder`, and give what it printed. Raises `GitCommandFailed`."""
-        return _git(self.folder, self.env, *words)
+    def git(self, *args: str) -> str:
+        """Run git in `folder` and return its output, or raise `GitCommandFailed`."""
+        return _git(self.folder, self.env, *args)
 
-    def succeeds(self, *words: str) -> bool:
-        """Run a git command that answers with its exit code."""
+    def succeeds(self, *args: str) -> bool:
+        """Run a git command that answers with its exit code, and return whether that was 0."""
         try:
-            self.git(*words)
+            self.git(*args)
         except GitCommandFailed:
             return False
         return True
 
     def head(self) -> str:
+        """Return the commit of `HEAD`, or raise `StepFailureError` if there is none yet."""
         try:
             return self.git("rev-parse", "--verify", "HEAD^{commit}")
         except GitCommandFailed:
@@ -75,26 +80,28 @@ class Repository:
             ) from None
 
     def current_branch(self) -> str | None:
+        """Return the branch that is checked out, or None if `HEAD` is detached."""
         return self.git("branch", "--show-current") or None
 
     def branches(self) -> set[str]:
+        """Return the names of the local branches."""
         listed = self.git("for-each-ref", "--format=%(refname)", _HEADS)
         return {ref.removeprefix(_HEADS) for ref in listed.split("\n") if ref}
 
     def branches_renamed_from(self, branch: str) -> list[str]:
-        """Find them by their reflogs, which a branch takes along through every rename."""
+        """Find the branches that once had this name, by their reflogs, which survive a rename."""
         wanted = f"--grep-reflog=renamed {_HEADS}{branch} to "
-        entries = self.git(
-            *("log", "--walk-reflogs", "--branches", "--fixed-strings", wanted),
-            *("--no-show-signature", "--format=%gD"),
-        )
+        search = ("--walk-reflogs", "--branches", "--fixed-strings", wanted)
+        entries = self.git("log", *search, "--no-show-signature", "--format=%gD")
         refs = (entry.rpartition("@{")[0] for entry in entries.split("\n") if entry)
         return list(dict.fromkeys(ref.removeprefix(_HEADS) for ref in refs))
 
     def has_on_branch(self, commit: str, branch: str) -> bool:
+        """Return whether the branch contains the commit."""
         return self.succeeds("merge-base", "--is-ancestor", commit, _HEADS + branch)
 
     def has_on_any_ref(self, commit: str) -> bool:
+        """Return whether the commit exists, and some branch, tag or other ref contains it."""
         exists = self.succeeds("cat-file", "-e", commit)
         return exists and bool(self.git("for-each-ref", "--count=1", "--contains", commit))
 
@@ -112,15 +119,15 @@ class Repository:
         return list(found.values())
 
 
-def _git(folder: Path, env: Mapping[str, str], *words: str) -> str:
+def _git(folder: Path, env: Mapping[str, str], *args: str) -> str:
     try:
-        ran = subprocess.run(
-            ["git", "-C", folder, *words], env=env, stdin=subprocess.DEVNULL, capture_output=True
+        result = subprocess.run(
+            ["git", "-C", folder, *args], env=env, stdin=subprocess.DEVNULL, capture_output=True
         )
     except OSError as error:
         raise StepFailureError(
             f"A worktree needs git, which cannot be run: {error.strerror}. Install it on the PATH."
         ) from None
-    if ran.returncode:
-        raise GitCommandFailed(folder, ran.stderr.decode(errors="replace").strip())
-    return os.fsdecode(ran.stdout).removesuffix("\n")
+    if result.returncode:
+        raise GitCommandFailed(folder, result.stderr.decode(errors="replace").strip())
+    return os.fsdecode(result.stdout).removesuffix("\n")

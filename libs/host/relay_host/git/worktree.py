@@ -1,8 +1,13 @@
-"""Which branch a worktree is made on: a new one, or the one that has its earlier work.
+"""Makes one git worktree on the right branch, and is safe to kill at any point.
 
-After each attempt, the worktree's branch and commit are written down in the repository's git dir.
-So a worktree that has been removed comes back with its commits, whatever its branch is called by
-then, or its step fails.
+`WorktreeBranch` chooses the branch: a new one, or the one that has the worktree's earlier work.
+After each attempt, the branch and its commit are recorded in `<git dir>/relay/worktrees/`. So a
+worktree that has been removed comes back with its commits, whatever its branch is called by then,
+or else its step fails.
+
+`GitWorktree` makes the folder. A marker file, `<folder>+making`, exists from before git starts
+until git has finished. No step enters a folder that has the marker, so only such a folder is ever
+deleted. Meanwhile `<git dir>/relay/lock` is held, because git trips over a half-added worktree.
 """
 
 import asyncio
@@ -30,14 +35,18 @@ from relay_proto.runs.values import CreatedWorktree
 
 
 class _BranchRecord(Model):
+    """What is stored about one worktree's branch."""
+
     branch: str
     commit: str | None = None
-    """Where the last attempt left it."""
+    """The commit at which the last attempt left the branch."""
     owner: str | None = None
-    """Tells its run from a later one with the same id and folder."""
+    """Tells the run that made the worktree from a later run with the same id and folder."""
 
 
 class BranchChoice(NamedTuple):
+    """The branch that a worktree is to be made on."""
+
     branch: str
     start: str | None
     """The commit to make the branch at, or None if it exists."""
@@ -45,23 +54,30 @@ class BranchChoice(NamedTuple):
 
 @dataclass(frozen=True)
 class WorktreeBranch:
+    """Keeps track of the branch that holds one worktree's work. Its methods block."""
+
     repository: Repository
     path: Path
     """The worktree's folder."""
     owner: str | None = None
-    """Stands for the run. A fork or an agent has none, and takes any record of its folder."""
+    """Identifies the run. A fork or an agent has none, and accepts any record of its folder."""
     follows_renames: bool = True
 
     @property
     def name(self) -> str:
+        """The branch that was last recorded, or else the default, `relay/<folder name>`."""
         record = self._read()
         return record.branch if record else f"relay/{self.path.name}"
 
     def choose(self, base: str) -> BranchChoice:
-        """Pick the branch for a worktree that is about to be made, and write that down."""
-        branches, record = self.repository.branches(), self._read()
+        """Pick and record the branch for a new worktree. A new branch starts at `base`.
+
+        Raise `StepFailureError` if earlier work has been lost, or if someone else has the name.
+        """
+        branches = self.repository.branches()
+        record = self._read()
         commit = record.commit if record else None
-        if record and (branch := self._branch_with_its_work(record, branches)):
+        if record and (branch := self._find_branch_with_work(record, branches)):
             choice = BranchChoice(branch, None)
         else:
             choice = BranchChoice(self._new_name(branches), commit or base)
@@ -69,7 +85,7 @@ class WorktreeBranch:
         return choice
 
     def note_progress(self) -> str:
-        """Write down the worktree's branch and commit as they are, and give the branch."""
+        """Record the worktree's current branch and commit, and return the branch."""
         # With no `.git`, git would answer for whatever repository lies around the folder.
         if (self.path / ".git").exists():
             with suppress(StepFailureError, OSError):
@@ -78,11 +94,15 @@ class WorktreeBranch:
         return self.name
 
     def forget(self) -> None:
+        """Delete the record, once the worktree has been removed for good."""
         self._record_file.unlink(missing_ok=True)
         self._claim_file.unlink(missing_ok=True)
 
-    def _branch_with_its_work(self, record: _BranchRecord, branches: set[str]) -> str | None:
-        """Give None if the branch is gone and no work with it, as after a merge."""
+    def _find_branch_with_work(self, record: _BranchRecord, branches: set[str]) -> str | None:
+        """Return the branch that has the recorded commit.
+
+        Return None if the branch is gone and no work with it, as after a merge.
+        """
         candidates = [record.branch] if record.branch in branches else []
         if self.follows_renames:
             candidates += self.repository.branches_renamed_from(record.branch)
@@ -107,8 +127,8 @@ class WorktreeBranch:
         return None
 
     def _new_name(self, branches: set[str]) -> str:
-        """Git cannot have both `relay` and `relay/x`, so such a repository gets `relay-x`."""
-        folded = {branch.casefold() for branch in branches}  # As some disks do.
+        """Name a new branch `relay/x`, or `relay-x` if a branch such as `relay` is in the way."""
+        folded = {branch.casefold() for branch in branches}  # Some disks ignore case.
         name = f"relay/{self.path.name}"
         if "relay" in folded or any(other.startswith(f"{name.casefold()}/") for other in folded):
             name = f"relay-{self.path.name}"
@@ -123,8 +143,8 @@ class WorktreeBranch:
     def _read(self) -> _BranchRecord | None:
         with suppress(FileNotFoundError, ValidationError):
             record = _BranchRecord.model_validate_json(self._record_file.read_bytes())
-            is_anothers = self.owner and record.owner and self.owner != record.owner
-            return None if is_anothers else record
+            is_of_another_run = self.owner and record.owner and self.owner != record.owner
+            return None if is_of_another_run else record
         with suppress(FileNotFoundError):
             if self._claim_file.read_bytes() == os.fsencode(self.path):
                 return _BranchRecord(branch=f"relay/{self.path.name}")
@@ -144,91 +164,99 @@ class WorktreeBranch:
 
     @property
     def _claim_file(self) -> Path:
-        """What release 0.1.0 wrote in place of a record: the folder that a branch was made for."""
+        """The file that release 0.1.0 wrote in place of a record. It names the branch's folder."""
         return self.repository.git_dir / "relay" / "branches" / self.path.name
 
 
 LOCK_POLL_SECONDS = 0.05
-"""A wait inside `flock` could be neither cancelled nor timed out."""
+"""The lock is polled, because a wait inside `flock` could be neither cancelled nor timed out."""
 MAKING_SUFFIX = "+making"
 
 
 class EnteredWorktree(NamedTuple):
+    """A worktree that is ready to work in."""
+
     made: CreatedWorktree
     cwd: Path
+    """The folder in the worktree that matches the original working directory."""
     branch: WorktreeBranch
 
     async def leave(self) -> CreatedWorktree:
-        """Note where an attempt has left the worktree. It may have renamed the branch."""
+        """Record where an attempt has left the worktree, whose branch it may have renamed."""
         name = await run_to_completion(self.branch.note_progress)
         return CreatedWorktree(branch=name, path=self.made.path)
 
 
 @dataclass(frozen=True)
 class GitWorktree:
+    """The folder of one worktree, which may not exist yet."""
+
     repository: Repository
     path: Path
     branch: WorktreeBranch
 
     @property
-    def _making(self) -> Path:
+    def _marker(self) -> Path:
         return self.path.with_name(self.path.name + MAKING_SUFFIX)
 
     def is_ready(self) -> bool:
-        # In this order: the mark comes before `.git` does, and goes after the last file.
-        return (self.path / ".git").exists() and not self._making.exists()
+        """Return whether git has finished making the worktree."""
+        # Check in this order: the marker is made before `.git`, and removed after the last file.
+        return (self.path / ".git").exists() and not self._marker.exists()
 
     def enter(self) -> EnteredWorktree:
-        # Git has no empty folders, and the run's may hold nothing that is committed.
-        (cwd := self.path / self.repository.subfolder).mkdir(parents=True, exist_ok=True)
+        """Return the place to work in. The worktree must be ready."""
+        # Git stores no empty folder, and the working directory may hold nothing that is committed.
+        cwd = self.path / self.repository.subfolder
+        cwd.mkdir(parents=True, exist_ok=True)
         made = CreatedWorktree(branch=self.branch.name, path=clean(str(self.path)))
         return EnteredWorktree(made, cwd, self.branch)
 
     async def make(self, base: Callable[[], str], launcher: Launcher) -> None:
-        """Make the worktree unless it is there. `base` gives the commit for a new branch."""
+        """Make the worktree unless it is ready. `base` returns the commit for a new branch."""
         async with _file_lock(self.repository.git_dir / "relay" / "lock") as lock:
             if self.is_ready():
                 return
             branch, start = await run_to_completion(lambda: self._prepare(base()))
             git = partial(self._run_git, launcher, lock, branch)
-            where = ["-b", branch, str(self.path), start] if start else [str(self.path), branch]
+            target = ["-b", branch, str(self.path), start] if start else [str(self.path), branch]
             add = partial(git, self.repository.folder, "worktree", "add", "--quiet")
             if filter_folders := await run_to_completion(self.repository.filter_folders):
-                await add("--no-checkout", *where)
+                await add("--no-checkout", *target)
                 await run_to_completion(lambda: self._prepare_checkout(filter_folders))
                 await git(self.path, "checkout", "-qf", "--no-recurse-submodules", branch, "--")
             else:
-                await add(*where)
-            self._making.unlink()
+                await add(*target)
+            self._marker.unlink()
 
     async def _run_git(
-        self, launcher: Launcher, lock: int, branch: str, cwd: Path, *words: str
+        self, launcher: Launcher, lock: int, branch: str, cwd: Path, *args: str
     ) -> None:
-        """Run a git command that may take long, as a process of the step's."""
-        said = bytearray()
+        """Run a git command that may take long, through the launcher, so that it can be ended."""
+        output = bytearray()
         async with launcher.launch(
-            ["git", *words],
+            ["git", *args],
             cwd=cwd,
             env=self.repository.env,
-            on_stdout=said.extend,
-            on_stderr=said.extend,
-            # Should we be killed, nobody starts again while our git still writes.
+            on_stdout=output.extend,
+            on_stderr=output.extend,
+            # Git holds the lock too, so if this process is killed, nobody starts while git writes.
             pass_fds=[lock],
         ) as git:
             code = await git.wait()
         if code:
             raise StepFailureError(
                 f"Git cannot make a worktree on the branch {branch}. Mend this, then "
-                f"resume the run:\n{said[-2000:].decode(errors='replace').strip()}"
+                f"resume the run:\n{output[-2000:].decode(errors='replace').strip()}"
             )
 
     def _prepare(self, base: str) -> BranchChoice:
-        """Choose the branch, and clear the way. A branch that is there keeps its commits."""
+        """Choose the branch, and remove what an earlier try left. A branch keeps its commits."""
         self._clear_folder()
         choice = self.branch.choose(base)
         self._clear_registration()
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._making.touch()
+        self._marker.touch()
         return choice
 
     def _prepare_checkout(self, filter_folders: list[Path]) -> None:
@@ -241,7 +269,7 @@ class GitWorktree:
         inside.git("symbolic-ref", "HEAD", f"refs/heads/relay{MAKING_SUFFIX}")
 
     def _clear_folder(self) -> None:
-        if self._making.exists():
+        if self._marker.exists():
             shutil.rmtree(self.path, ignore_errors=True)
             branch_lock = self.repository.git_dir / "refs" / "heads" / f"{self.branch.name}.lock"
             # In a reftable repository, `refs/heads` is a file.
@@ -264,6 +292,7 @@ class GitWorktree:
 
 @asynccontextmanager
 async def _file_lock(path: Path) -> AsyncIterator[int]:
+    """Hold an exclusive lock on the file, and provide its descriptor."""
     path.parent.mkdir(exist_ok=True)
     with path.open("a") as file:
         while True:

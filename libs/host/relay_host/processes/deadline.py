@@ -1,7 +1,8 @@
 """A timeout that counts only the time in which this process could run.
 
-On macOS the event loop's clock goes on while the machine sleeps, and so does that of a paused
-virtual machine. A plain timeout would then end, on waking, work that had no time to progress.
+On macOS the event loop's clock goes on while the machine sleeps, and so does the clock of a paused
+virtual machine. On waking, a plain timeout would end work that had no time to progress. Steps,
+validators and providers use `Deadline` for their timeouts.
 """
 
 import asyncio
@@ -10,11 +11,11 @@ from typing import Self
 
 TICK_SECONDS = 1.0
 ASLEEP_SECONDS = 1.0
-"""A tick that comes so much too late was slept through, and does not count."""
+"""A tick that comes this much too late means that the machine slept, and does not count."""
 
 
 class Deadline:
-    """Like `asyncio.timeout`: when its time is up, the block is cancelled with `TimeoutError`."""
+    """Like `asyncio.timeout`: when the time is up, the block ends with `TimeoutError`."""
 
     def __init__(self, seconds: float | None = None) -> None:
         self._seconds = seconds
@@ -28,18 +29,19 @@ class Deadline:
 
     async def __aexit__(
         self,
-        kind: type[BaseException] | None,
+        error_type: type[BaseException] | None,
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
         self.restart(None)
-        await self._timeout.__aexit__(kind, error, traceback)
+        await self._timeout.__aexit__(error_type, error, traceback)
 
     def expired(self) -> bool:
+        """Return whether the time ran out, so that the block was cancelled."""
         return self._timeout.expired()
 
     def restart(self, seconds: float | None) -> None:
-        """Allow `seconds` from now, or any time if None. An expiry cannot be taken back."""
+        """Allow `seconds` from now, or unlimited time if None. An expiry cannot be undone."""
         if self._tick:
             self._tick.cancel()
             self._tick = None
@@ -50,9 +52,9 @@ class Deadline:
             return
         loop = asyncio.get_running_loop()
         pause = min(seconds, TICK_SECONDS)
-        self._tick = loop.call_later(pause, self._count, seconds, pause, loop.time())
+        self._tick = loop.call_later(pause, self._on_tick, seconds, pause, loop.time())
 
-    def _count(self, seconds: float, pause: float, began: float) -> None:
+    def _on_tick(self, seconds: float, pause: float, began: float) -> None:
         passed = max(asyncio.get_running_loop().time() - began, pause)
-        slept = passed > pause + ASLEEP_SECONDS
-        self.restart(seconds if slept else seconds - passed)
+        was_asleep = passed > pause + ASLEEP_SECONDS
+        self.restart(seconds if was_asleep else seconds - passed)

@@ -1,4 +1,7 @@
-"""A process that starts under a step's lock and a guardian, and whose whole tree is ended."""
+"""Starts one process under a lock and a guardian, and ends all that it has started.
+
+Both the launcher of steps and the sessions of agents start their processes this way.
+"""
 
 import asyncio
 import subprocess
@@ -19,9 +22,10 @@ from relay_host.processes.tree import ProcessTree, stamp_for
 
 
 class GuardedProcess:
-    """One thread takes the lock, starts the process and waits for it.
+    """One launch of a program. Enter `running` to start it.
 
-    If the process leaves nothing behind, that thread also releases the lock. Handing work between
+    A single thread takes the lock, starts the process and waits for it. If the process leaves
+    nothing behind, that thread also releases the lock. This matters because handing work between
     threads is a large part of what a short step costs.
     """
 
@@ -38,9 +42,10 @@ class GuardedProcess:
 
     @asynccontextmanager
     async def running(self, start: Callable[[], None]) -> AsyncIterator[asyncio.Future[int]]:
-        """Call `start`, which must call `spawn`, in the thread. Leaving the block ends the tree.
+        """Call `start` in the thread, and end the process's whole tree when the block ends.
 
-        Yields the exit code of the process itself, or 128 + N if signal N ended it.
+        `start` must call `spawn`. The block gets a future of the process's exit code, which is 128
+        + N if signal N ended it.
         """
         started: Future[None] = Future()
         started.set_running_or_notify_cancel()
@@ -51,7 +56,7 @@ class GuardedProcess:
         finally:
             self._is_wanted = False
             if not self._is_released:
-                await run_to_completion(self._end)
+                await run_to_completion(self._end_tree)
 
     def spawn(
         self,
@@ -65,17 +70,18 @@ class GuardedProcess:
         try:
             self.popen = subprocess.Popen(
                 [*wrapper, *argv],
-                cwd=self._lock.door,
+                cwd=self._lock.cwd_link,
                 env={**env, MARK_VARIABLE: self._mark},
                 start_new_session=True,
                 **options,
             )
         except (OSError, ValueError) as error:
             self._lock.check()
-            if isinstance(error, OSError) and str(error.filename) == str(self._lock.door):
+            if isinstance(error, OSError) and str(error.filename) == str(self._lock.cwd_link):
                 raise folder_failure(error, self._cwd) from None
             raise program_failure(error, argv, self._cwd, env) from None
-        pid, own_mark = self.popen.pid, self._mark
+        pid = self.popen.pid
+        own_mark = self._mark
         self._tree = ProcessTree(
             lambda mark: mark == own_mark, [pid], listing, self._guardian.table
         )
@@ -83,7 +89,8 @@ class GuardedProcess:
         self._tree.stamp(pid, stamp)
         self._guardian.watch(pid, stamp)
         self._lock.note_leader(pid)
-        # Between its chdir and its exec a child has no mark, and a higher attempt can miss it.
+        # Check again: between its chdir and its exec a child has no mark, so a higher attempt that
+        # started meanwhile may have missed it.
         self._lock.check()
 
     def _start_and_wait(self, start: Callable[[], None], started: Future[None]) -> int:
@@ -95,9 +102,9 @@ class GuardedProcess:
         else:
             started.set_result(None)
         if not (self.popen and self._tree):
-            return 1  # It never started, so nobody reads this.
+            return 1  # The process never started, so nobody reads its exit code.
         code = self.popen.wait()
-        with self._mutex, suppress(OSError):  # After an error, `_end` looks again.
+        with self._mutex, suppress(OSError):  # After an error, `_end_tree` looks again.
             if not self._is_released and self._tree.is_empty():
                 self._release()
         return code if code >= 0 else 128 - code
@@ -110,8 +117,8 @@ class GuardedProcess:
         if self._is_wanted:
             start()
 
-    def _end(self) -> None:
-        """What cannot be killed keeps the lock, and stays guarded."""
+    def _end_tree(self) -> None:
+        """End the tree and release the lock. If a process cannot be killed, keep guarding it."""
         with self._mutex:
             if not self._is_released and (not self._tree or self._tree.end()):
                 self._release()

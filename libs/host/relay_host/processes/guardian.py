@@ -1,4 +1,10 @@
-"""Makes sure that a spawner's children do not outlive it, however it ends."""
+"""Makes sure that a spawner's children do not outlive it, however the spawner ends.
+
+Each launch gets a mark, which its processes carry in their environment. The guardian keeps a small
+child process, the sweeper (`sweeper.py`), on a pipe. When the spawner dies, the pipe closes, and
+the sweeper ends every process of the spawner's launches. A run in the caller's process has a
+guardian too.
+"""
 
 import os
 import secrets
@@ -17,85 +23,90 @@ RESTART_SECONDS = 0.2
 
 
 class Guardian:
-    """One for each life of a spawner.
+    """Guards the launches of one spawner process. Use it with `async with`.
 
-    `owner` stays the same across restarts, and no two spawners that run on a host may share it:
-    entering ends all that bears the name. A mark is `<owner>.<life>.<launch>`, and a sweeper ends
-    only the marks of its own life, so it cannot touch those of the next.
+    `owner` stays the same across restarts, and two spawners on one host must not share it, because
+    entering ends every process whose mark has that owner. A mark is `<owner>.<guardian>.<launch>`.
+    A sweeper ends only the marks of its own guardian, so it cannot touch the children of a spawner
+    that has restarted.
 
     `new_mark`, `watch` and `forget` may block, so call them from a thread.
     """
 
     def __init__(self, owner: str) -> None:
-        self._owner = f"{owner}."
-        self._life = f"{owner}.{secrets.token_hex(6)}."
-        self._stamps: dict[int, int] = {}
-        """By session, for each launch that is under way."""
+        self._owner_prefix = f"{owner}."
+        self._mark_prefix = f"{owner}.{secrets.token_hex(6)}."
+        self._stamps_by_session: dict[int, int] = {}
+        """Has an entry for each launch that is under way."""
         self._sweeper: subprocess.Popen[bytes] | None = None
         self._mutex = threading.Lock()
         self._closed = threading.Event()
         self.table = ProcessTable()
-        """Shared by its launches, when they look for their own processes."""
+        """Shared by all launches, so that they do not each read the same processes."""
 
     async def __aenter__(self) -> Self:
-        await run_to_completion(ProcessTree(lambda mark: mark.startswith(self._owner)).end)
+        await run_to_completion(ProcessTree(lambda mark: mark.startswith(self._owner_prefix)).end)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await run_to_completion(self._close)
 
     def new_mark(self) -> str:
-        """The mark for one launch. From now on, whatever carries it is guarded."""
+        """Return the mark for a new launch. Any process that carries it is guarded from now on."""
         with self._mutex:
             if self._closed.is_set():
                 raise RuntimeError("The guardian has closed. Launch inside its `async with`.")
-            self._keep_a_sweeper()
-        return self._life + secrets.token_hex(6)
+            self._ensure_sweeper()
+        return self._mark_prefix + secrets.token_hex(6)
 
     def watch(self, session: int, stamp: int) -> None:
         """Also guard the processes that drop the mark, but are in `session` or have `stamp`."""
         with self._mutex:
-            self._stamps[session] = stamp
-            self._tell(session, stamp)
+            self._stamps_by_session[session] = stamp
+            self._send_to_sweeper(session, stamp)
 
     def forget(self, session: int) -> None:
-        """The session has ended, and its number may go to a stranger."""
+        """Stop guarding a session that has ended, since its number may be used again."""
         with self._mutex:
-            self._stamps.pop(session, None)
-            self._tell(session)
+            self._stamps_by_session.pop(session, None)
+            self._send_to_sweeper(session)
 
-    def _keep_a_sweeper(self) -> None:
+    def _ensure_sweeper(self) -> None:
         if self._sweeper and self._sweeper.returncode is None:
             return
-        self._hang_up()
+        self._stop_sweeper()
         self._sweeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", "relay_host.processes.sweeper", self._life],
+            [sys.executable, "-P", "-m", "relay_host.processes.sweeper", self._mark_prefix],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             env={name: value for name, value in os.environ.items() if name != MARK_VARIABLE},
-            start_new_session=True,  # A signal to the spawner's group must not take it along.
+            start_new_session=True,  # A signal to the spawner's group must not end the sweeper.
         )
         remove_stamp(self._sweeper.pid)
-        threading.Thread(target=self._replace, args=[self._sweeper], daemon=True).start()
-        for session, stamp in self._stamps.items():
-            self._tell(session, stamp)
+        threading.Thread(
+            target=self._restart_when_exited, args=[self._sweeper], daemon=True
+        ).start()
+        for session, stamp in self._stamps_by_session.items():
+            self._send_to_sweeper(session, stamp)
 
-    def _replace(self, sweeper: subprocess.Popen[bytes]) -> None:
+    def _restart_when_exited(self, sweeper: subprocess.Popen[bytes]) -> None:
         sweeper.wait()
         while not self._closed.wait(RESTART_SECONDS):
             with self._mutex, suppress(OSError):
                 if not self._closed.is_set():
-                    self._keep_a_sweeper()
+                    self._ensure_sweeper()
                 return
 
-    def _tell(self, *numbers: int) -> None:
+    def _send_to_sweeper(self, *numbers: int) -> None:
         if self._sweeper and self._sweeper.stdin:
-            with suppress(BrokenPipeError):  # It died. Its replacement is told everything.
+            with suppress(BrokenPipeError):  # The sweeper died. Its replacement gets every launch.
                 self._sweeper.stdin.write(" ".join(map(str, numbers)).encode() + b"\n")
 
-    def _hang_up(self) -> None:
-        sweeper, self._sweeper = self._sweeper, None
+    def _stop_sweeper(self) -> None:
+        """Close the sweeper's pipe, and wait while it ends whatever is left."""
+        sweeper = self._sweeper
+        self._sweeper = None
         if sweeper and sweeper.stdin:
             sweeper.stdin.close()
             sweeper.wait()
@@ -103,4 +114,4 @@ class Guardian:
     def _close(self) -> None:
         with self._mutex:
             self._closed.set()
-            self._hang_up()
+            self._stop_sweeper()

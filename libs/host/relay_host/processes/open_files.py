@@ -1,4 +1,7 @@
-"""The limit on open files. macOS starts at 256, which some dozens of running steps use up."""
+"""Raises the limit on open files, for the services, the local stack and local runs.
+
+macOS starts at 256, which a few dozen running steps use up.
+"""
 
 import resource
 from contextlib import suppress

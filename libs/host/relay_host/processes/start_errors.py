@@ -1,4 +1,8 @@
-"""Why a program did not start, in words that say what to do."""
+"""Explains why a program did not start, in words that tell the user what to do.
+
+The system's own errors often hide the cause: a script with Windows line ends, for example, is
+reported as missing. Steps and agents fail with these messages.
+"""
 
 import errno
 import os
@@ -14,6 +18,7 @@ PROGRAM_MISSING = "program-missing"
 
 
 def host_failure(error: OSError) -> StepFailureError:
+    """Build the failure for an error of the host, such as a full disk."""
     return StepFailureError(
         f"Cannot start a process: {error}. "
         "Check the permissions and the free space on the spawner's host, then resume the run."
@@ -21,6 +26,7 @@ def host_failure(error: OSError) -> StepFailureError:
 
 
 def folder_failure(error: OSError, cwd: Path) -> StepFailureError:
+    """Build the failure for a working directory that cannot be entered."""
     return StepFailureError(
         f"Cannot enter the working directory {cwd}: {error.strerror}. "
         "Create it on the spawner's host or allow access to it, or set another `cwd`."
@@ -30,6 +36,7 @@ def folder_failure(error: OSError, cwd: Path) -> StepFailureError:
 def program_failure(
     error: OSError | ValueError, argv: Sequence[str], cwd: Path, env: Mapping[str, str]
 ) -> StepFailureError:
+    """Build the failure for a program that the system refused to run."""
     reason = None
     match error.errno if isinstance(error, OSError) else None:
         case errno.ENOENT | errno.ENOTDIR:
@@ -57,13 +64,14 @@ def program_failure(
 
 
 def program_paths(program: str, cwd: Path, env: Mapping[str, str]) -> list[Path]:
-    """Whatever has that name where the system looks for it."""
+    """Return every existing path with the program's name, where the system looks for it."""
     folders = [""] if "/" in program else os.get_exec_path(env)
-    return [path for folder in folders if os.access(path := cwd / folder / program, os.F_OK)]
+    candidates = (cwd / folder / program for folder in folders)
+    return [path for path in candidates if os.access(path, os.F_OK)]
 
 
 def likely_cause(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str | None:
-    """For a command that has failed: the common mistakes that the system's own words hide."""
+    """Name a common mistake that would explain why a command failed, or return None."""
     if flow_dir := env.get("RELAY_FLOW_DIR"):
         for word in argv:
             if os.path.isfile(Path(flow_dir, word)) and not os.access(cwd / word, os.F_OK):  # noqa: PTH113
@@ -75,7 +83,7 @@ def likely_cause(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str 
 
 
 def shebang_fault(program: str, cwd: Path, env: Mapping[str, str]) -> str | None:
-    """What an editor on Windows has done to its #! line."""
+    """Describe what an editor on Windows has done to a script's #! line, or return None."""
     line = _first_line(program, cwd, env)
     if line.startswith(BOM_UTF8 + b"#!"):
         return "A BOM hides its #! line. Save it as UTF-8 with no BOM, and with LF line ends."
@@ -85,7 +93,7 @@ def shebang_fault(program: str, cwd: Path, env: Mapping[str, str]) -> str | None
 
 
 def _what_is_missing(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str:
-    """The system says the same of a program and of its interpreter."""
+    """Say whether the program or its interpreter is missing. The system has one error for both."""
     cause = likely_cause(argv, cwd, env)
     if program_paths(argv[0], cwd, env):
         return f"its interpreter was not found. {cause or 'Install that, or correct its #! line.'}"

@@ -1,7 +1,8 @@
-"""The guardian's child: when its standard input closes, it ends what one life of a spawner started.
+"""The guardian's child process, which ends a spawner's children once the spawner is gone.
 
-Its argument is the prefix of that life's marks. A line of input with a session and a stamp adds a
-launch, and one with only the session takes it away.
+`Guardian` runs this module with the prefix of its marks as the argument. A line of input with a
+session and a stamp adds a launch, and a line with only the session removes it. The end of the input
+means that the spawner has stopped or died.
 """
 
 import sys
@@ -9,7 +10,8 @@ import sys
 from relay_host.processes.tree import ProcessTree
 
 
-def main(life: str) -> None:
+def main(mark_prefix: str) -> None:
+    """Follow the launches until stdin closes, and then end all their processes."""
     stamps: dict[int, int] = {}
     for line in sys.stdin:
         match [int(word) for word in line.split()]:
@@ -17,7 +19,9 @@ def main(life: str) -> None:
                 stamps[session] = stamp
             case [session]:
                 stamps.pop(session, None)
-    ProcessTree(lambda mark: mark.startswith(life), stamps.keys(), stamps=stamps.values()).end()
+    ProcessTree(
+        lambda mark: mark.startswith(mark_prefix), stamps.keys(), stamps=stamps.values()
+    ).end()
 
 
 if __name__ == "__main__":

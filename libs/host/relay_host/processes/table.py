@@ -1,6 +1,6 @@
-"""Reads the host's processes at a cost that does not grow with their number.
+"""Reads the host's processes for `ProcessTree`, at a cost that does not grow with their number.
 
-Two things keep it cheap. Linux hands out pids in order, so a launch need look only at those that
+Two things keep it cheap. Linux hands out pids in order, so a launch need look only at the pids that
 were handed out since it began. And on every system, launches share what they have read.
 """
 
@@ -14,27 +14,28 @@ from typing import NamedTuple
 import psutil
 
 MARK_VARIABLE = "RELAY_PROCESS_MARK"
+"""The environment variable that names the launch which a process belongs to."""
 MAX_PROBED_PIDS = 1024
-"""Up to so many pids are tried one by one. For more, a listing of the host's is quicker."""
+"""Up to this many new pids are probed one by one. For more, listing all pids is quicker."""
 REMEMBER_SECONDS = 10.0
-"""Short enough that a pid does not come round again, in a session of the same number."""
+"""Short enough that a pid is not used again in a session of the same number."""
 
 GONE_OR_FOREIGN = (psutil.Error, ProcessLookupError, PermissionError)
 
 PidListing = Callable[[], Iterable[int]]
-"""Gives the pids of the living processes that could belong to a tree."""
+"""A function that returns the pids of the living processes that could belong to a tree."""
 
 
 class ProcessOrigin(NamedTuple):
-    """What tells whose a process is."""
+    """The facts that tell which launch a process belongs to."""
 
     parent: int
     mark: str | None
-    """Empty if it has none. None in the middle of an exec, which hides the environment."""
+    """Empty if the process has none. None during an exec, which hides the environment."""
 
 
 class ProcessTable:
-    """Remembers origins for a short while, so that many trees that end together read each once.
+    """A short-lived cache of origins, so that trees that end together read each process once.
 
     Hold `lock` for a whole scan. Threads that scan side by side would repeat each other's reads.
     """
@@ -45,10 +46,12 @@ class ProcessTable:
         self._expires_at = 0.0
 
     def origin(self, pid: int, session: int) -> ProcessOrigin:
+        """Return a process's parent and mark. Raise a `psutil.Error` if the process is gone."""
         if (now := time.monotonic()) > self._expires_at:
             self._origins.clear()
             self._expires_at = now + REMEMBER_SECONDS
-        if not (origin := self._origins.get((pid, session))):
+        origin = self._origins.get((pid, session))
+        if not origin:
             process = psutil.Process(pid)
             origin = ProcessOrigin(process.ppid(), _mark_of(process))
             if origin.mark is not None:
@@ -57,6 +60,7 @@ class ProcessTable:
 
 
 def all_pids() -> Iterable[int]:
+    """List every process of the host."""
     return psutil.pids()
 
 
@@ -81,7 +85,7 @@ class _NewPids:
             return all_pids()  # The numbers may have come full circle.
         living: list[int] = []
         probed = self._after
-        # A process may fork and exit before its turn, so go on until no pid is newer.
+        # A process may fork and exit before it is probed, so go on until no pid is newer.
         while (last := _last_pid()) != probed:
             if not probed < last <= self._after + MAX_PROBED_PIDS:
                 return self._new_among(all_pids())
@@ -90,7 +94,7 @@ class _NewPids:
         return living
 
     def _new_among(self, pids: Iterable[int]) -> Iterable[int]:
-        """The numbers start again from the bottom when they reach `pid_max`."""
+        """Keep the new pids, allowing for the numbers to start again when they reach `pid_max`."""
         span = (_last_pid() - self._after) % self._pid_max
         return [pid for pid in pids if 0 < (pid - self._after) % self._pid_max <= span]
 
@@ -99,6 +103,8 @@ def _mark_of(process: psutil.Process) -> str | None:
     with suppress(psutil.AccessDenied, psutil.ZombieProcess):
         if environment := process.environ():
             return environment.get(MARK_VARIABLE, "")
+        # An exec hides both the environment and the command line. If the command line is back, the
+        # exec is over, and a second read of the environment can be trusted.
         return process.environ().get(MARK_VARIABLE, "") if process.cmdline() else None
     return ""
 

@@ -1,4 +1,4 @@
-"""Blocking calls that must neither stall the event loop nor be left half done."""
+"""Runs blocking calls in threads, so they neither stall the event loop nor are left half done."""
 
 import asyncio
 import threading
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def run_in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
-    """A thread of its own: these calls wait for long, and in a pool they would hold up others."""
+    """Run `call` in a new thread. These calls wait long, and in a pool would hold up others."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -25,7 +25,7 @@ def run_in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
 
 
 async def run_to_completion(call: Callable[[], T]) -> T:
-    """Run `call` in a thread. A cancellation, however often repeated, waits until it is over."""
+    """Run `call` in a thread, and hold back any cancellation until the call is over."""
     outcome = run_in_thread(call)
     cancellation: asyncio.CancelledError | None = None
     while not outcome.done():

@@ -1,9 +1,13 @@
-"""Finding and ending all that a launch started.
+"""Finds and ends every process that a launch has started, daemons included.
 
 A launch begins a session of its own, and a process can leave a session only for a new one. So a
-tree is a set of whole sessions: the first, those of the processes that carry the launch's mark in
-their environment or its stamp in their limits, and those of their children. A process escapes only
-if it leaves the session, loses its parent, and has neither the mark nor the stamp.
+tree is a set of whole sessions: the first one, those of the processes that carry the launch's mark
+or stamp, and those of their children. A process escapes only if it leaves the session, loses its
+parent, and has neither the mark nor the stamp.
+
+The mark is an environment variable, which a daemon may overwrite. The stamp survives that, because
+it is the value of a resource limit: the number of file locks, which Linux passes on to children and
+does not enforce. Other systems have no stamps.
 """
 
 import hashlib
@@ -20,7 +24,6 @@ import psutil
 
 from relay_host.processes.table import (
     GONE_OR_FOREIGN,
-    MARK_VARIABLE,
     PidListing,
     ProcessTable,
     all_pids,
@@ -32,11 +35,12 @@ _LOWEST_STAMP = 2**61
 
 
 def stamp_for(mark: str) -> int:
+    """Return the stamp of the launch that has this mark."""
     return _LOWEST_STAMP + int(hashlib.sha256(mark.encode()).hexdigest()[:15], 16)
 
 
 def stamp_of(pid: int) -> int | None:
-    """Return None if the process is gone or another user's, or if the system has no stamps."""
+    """Return a process's stamp, or None if it is gone, another user's, or not on Linux."""
     if sys.platform == "linux":
         with suppress(OSError):
             return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
@@ -44,7 +48,7 @@ def stamp_of(pid: int) -> int | None:
 
 
 def set_stamp(pid: int, stamp: int) -> bool:
-    """Stamp a process and the children that it starts from now on. Tell if that changed it."""
+    """Stamp a process and its future children. Return whether that changed its stamp."""
     if sys.platform == "linux":
         with suppress(OSError, ValueError):
             before, hard = resource.prlimit(pid, _RLIMIT_LOCKS)
@@ -54,34 +58,37 @@ def set_stamp(pid: int, stamp: int) -> bool:
 
 
 def remove_stamp(pid: int) -> None:
-    """Let a process outlive the step that started it. It must also lack the step's mark."""
+    """Let a process outlive the step that started it. The process must also lack the mark."""
     set_stamp(pid, resource.RLIM_INFINITY)
 
 
-__all__ = ["MARK_VARIABLE", "ProcessTree"]
-
 TERM_SECONDS = 2.0
 KILL_SECONDS = 5.0
-SCAN_SECONDS, SCAN_LISTINGS = 0.25, 8
-"""One scan chases a process table that keeps changing until it has used up both.
+SCAN_SECONDS = 0.25
+SCAN_LISTINGS = 8
+"""A scan of a process table that keeps changing stops once it has used up both limits.
 
-On a busy host, the first listing alone can take longer.
+Time alone will not do, because on a busy host the first listing can take longer.
 """
 
 
 class ProcessTree:
-    """The processes of `sessions`, those with its mark or `stamps`, and all their descendants."""
+    """The processes of one launch, or of all launches of a spawner. Its methods block.
+
+    A process is a member if it is in one of `sessions`, has one of `stamps`, has a mark that
+    `owns_mark` accepts, or descends from a member.
+    """
 
     def __init__(
         self,
-        owns: Callable[[str], bool],
+        owns_mark: Callable[[str], bool],
         sessions: Iterable[int] = (),
         listing: PidListing = all_pids,
         table: ProcessTable | None = None,
         stamps: Iterable[int] = (),
     ) -> None:
         self._stamps = set(stamps)
-        self._owns = owns
+        self._owns_mark = owns_mark
         self._sessions = set(sessions)
         self._listing = listing
         self._table = table or ProcessTable()
@@ -98,14 +105,15 @@ class ProcessTree:
                 return
 
     def is_empty(self) -> bool:
+        """Return whether no member is alive."""
         return not self._groups()
 
     def end(self) -> bool:
-        """TERM, then KILL. Blocks until nothing is left, or answers False if something stays."""
+        """Send TERM and then KILL, and wait for the members to end. Return whether all did."""
         groups = self._groups()
         if not groups:
             return True
-        # Only once: a handler for TERM may start commands of its own to clean up.
+        # Send TERM only once: a handler for TERM may start commands of its own to clean up.
         _signal_groups(signal.SIGTERM, groups)
         if any(self.is_empty() for _ in _poll_for(TERM_SECONDS)):
             return True
@@ -116,18 +124,19 @@ class ProcessTree:
         return self.is_empty()
 
     def _groups(self) -> set[int]:
-        """The process groups with a living member. A signal to a group cannot miss a fork."""
+        """Return the process groups with a living member. A signal to a group misses no fork."""
         return self._members_and_groups()[1]
 
     def _members_and_groups(self) -> tuple[list[int], set[int]]:
         with self._table.lock:
             sessions, parents, groups = self._scan()
-        while strays := [
+        # A child that began a session of its own brings that session into the tree.
+        while escaped := [
             pid
             for pid, parent in parents.items()
             if sessions.get(parent) in self._sessions and sessions[pid] not in self._sessions
         ]:
-            self._sessions.update(sessions[pid] for pid in strays)
+            self._sessions.update(sessions[pid] for pid in escaped)
         for pid in parents:
             if sessions[pid] in self._sessions:
                 groups |= _group_if_alive(pid)
@@ -140,18 +149,19 @@ class ProcessTree:
         it was listed, and the groups in which a member was seen alive. Such a member counts even if
         it has ended since, because it may have left a child that no listing had.
         """
-        never = (0, os.getsid(0))  # The kernel's threads, and ourselves.
+        excluded = (0, os.getsid(0))  # The kernel's threads, and this process's own session.
         sessions: dict[int, int] = {}
         parents: dict[int, int] = {}
         groups: set[int] = set()
         seen: set[int] = set()
-        deadline, listings = time.monotonic() + SCAN_SECONDS, count(1)
+        deadline = time.monotonic() + SCAN_SECONDS
+        listings = count(1)
         # A process may fork and exit between the listing and its turn, so list until none is new.
-        while fresh := set(self._listing()) - seen:
-            seen |= fresh
-            for pid in fresh:
+        while new_pids := set(self._listing()) - seen:
+            seen |= new_pids
+            for pid in new_pids:
                 with suppress(*GONE_OR_FOREIGN):
-                    if (session := os.getsid(pid)) in never:
+                    if (session := os.getsid(pid)) in excluded:
                         continue
                     sessions[pid] = session
                     if self._stamps and stamp_of(pid) in self._stamps:
@@ -159,8 +169,8 @@ class ProcessTree:
                     if session not in self._sessions:
                         parents[pid], mark = self._table.origin(pid, session)
                         if mark is None:
-                            seen.remove(pid)
-                        elif self._owns(mark):
+                            seen.remove(pid)  # It is in an exec, so read it again.
+                        elif self._owns_mark(mark):
                             self._sessions.add(session)
                     if session in self._sessions:
                         groups |= _group_if_alive(pid)
@@ -183,8 +193,9 @@ def _signal_groups(number: signal.Signals, groups: Iterable[int]) -> None:
 
 
 def _poll_for(seconds: float) -> Iterator[None]:
-    """Fast at first, since most processes end at once."""
-    deadline, pause = time.monotonic() + seconds, 0.001
+    """Yield after growing pauses until `seconds` have passed. Most processes end at once."""
+    deadline = time.monotonic() + seconds
+    pause = 0.001
     while (left := deadline - time.monotonic()) > 0:
         time.sleep(min(pause, left))
         pause = min(pause * 2, 0.1)

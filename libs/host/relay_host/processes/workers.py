@@ -1,8 +1,11 @@
 """Runs computations in worker processes, so that a slow one cannot stall an event loop.
 
-A thread would not do: a regular expression holds the interpreter's lock, and cannot be
-interrupted. Each worker runs this module. It ends when its parent closes the pipe, and the kernel
-ends it when a computation uses up its CPU time, so none is left behind by a parent that is killed.
+The services use this for work whose cost a user controls, such as checking a value against a
+schema. A thread would not do: a regular expression holds the interpreter's lock, and cannot be
+interrupted.
+
+Each worker runs this module. A worker ends when its parent closes the pipe, and the kernel ends it
+when a computation uses up its CPU time, so a parent that is killed leaves none behind.
 """
 
 import asyncio
@@ -21,16 +24,17 @@ from weakref import WeakValueDictionary
 from relay_host.processes.threads import run_in_thread
 from relay_proto.decider import Computation, ResultT, WorkDeferred, using_results
 
-MAX_BUSY, MAX_IDLE = 16, 2
+MAX_BUSY = 16
+MAX_IDLE = 2
 
-_slots = threading.BoundedSemaphore(MAX_BUSY)
-_idle: list["_Worker"] = []
-_turns: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock]
-_turns = WeakValueDictionary()
+_busy_slots = threading.BoundedSemaphore(MAX_BUSY)
+_idle_workers: list["_Worker"] = []
+_owner_locks: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock]
+_owner_locks = WeakValueDictionary()
 
 
 async def evaluate(owner: str, rule: Callable[[], ResultT]) -> ResultT:
-    """Call `rule`, and have workers do the computations that it defers."""
+    """Call `rule` until it returns, and have a worker do each computation that it defers."""
     results: dict[str, Any] = {}
     while True:
         try:
@@ -44,19 +48,23 @@ async def evaluate(owner: str, rule: Callable[[], ResultT]) -> ResultT:
 
 async def compute(owner: str, computation: Computation[ResultT]) -> ResultT:
     """Run a computation in a worker. An owner, such as a run, gets one worker at a time."""
-    async with _turns.setdefault((asyncio.get_running_loop(), owner), asyncio.Lock()):
+    async with _owner_locks.setdefault((asyncio.get_running_loop(), owner), asyncio.Lock()):
         return await run_in_thread(lambda: _compute(computation))
 
 
 def _compute(computation: Computation[ResultT]) -> ResultT:
-    """A worker that something else has killed is replaced once. Twice means a lack of memory."""
-    with _slots:
-        for take_a_worker in (_idle_or_new_worker, _Worker):
-            worker = take_a_worker()
+    """Run a computation in a worker, and return `if_too_slow` if it cannot finish.
+
+    A worker that something else has killed is replaced once. A second kill means a lack of memory.
+    """
+    with _busy_slots:
+        for get_worker in (_idle_or_new_worker, _Worker):
+            worker = get_worker()
             try:
                 result, error = worker.call(computation)
             except (EOFError, OSError, pickle.UnpicklingError):
-                if (code := worker.close()) == -signal.SIGPROF:
+                code = worker.close()
+                if code == -signal.SIGPROF:  # The computation used up its CPU time.
                     break
                 if code >= 0:
                     raise OSError(f"A worker process exited with code {code}.") from None
@@ -69,6 +77,8 @@ def _compute(computation: Computation[ResultT]) -> ResultT:
 
 
 class _Worker:
+    """One worker process, which takes pickled computations on stdin and answers on stdout."""
+
     def __init__(self) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
@@ -86,6 +96,7 @@ class _Worker:
         return result, error
 
     def close(self) -> int:
+        """Close the pipes, wait for the process, and return its exit code."""
         with suppress(OSError), self._process:
             pass
         return self._process.wait()
@@ -93,25 +104,26 @@ class _Worker:
 
 def _idle_or_new_worker() -> _Worker:
     try:
-        return _idle.pop()
+        return _idle_workers.pop()
     except IndexError:
         return _Worker()
 
 
 def _put_back(worker: _Worker) -> None:
-    if len(_idle) < MAX_IDLE:
-        _idle.append(worker)
+    if len(_idle_workers) < MAX_IDLE:
+        _idle_workers.append(worker)
     else:
         worker.close()
 
 
 @atexit.register
 def _close_idle_workers() -> None:
-    while _idle:
-        _idle.pop().close()
+    while _idle_workers:
+        _idle_workers.pop().close()
 
 
 def _serve() -> None:
+    """Be a worker: run computations until the parent closes the pipe."""
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:

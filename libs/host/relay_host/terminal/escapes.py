@@ -1,10 +1,13 @@
-"""Cuts what passes through a terminal, either way, into text, controls and escape sequences."""
+"""Splits a terminal's input or output into text, control characters and escape sequences.
+
+The screen, the keyboard and `relay attach` all read their bytes through `Tokenizer`.
+"""
 
 import codecs
 import re
 
 MAX_UNFINISHED = 1024
-"""Of a sequence that goes on and on, such as an image, only this much is kept."""
+"""Only this many characters are kept of a sequence that goes on and on, such as an image."""
 
 _TOKEN = re.compile(
     r"""
@@ -19,17 +22,18 @@ _TOKEN = re.compile(
 )
 
 TerminalToken = re.Match[str]
-"""Its `lastgroup` is its kind: `text`, `csi`, `string`, `escape` or `control`."""
+"""One token. Its `lastgroup` is its kind: `text`, `csi`, `string`, `escape` or `control`."""
 
 
 class Tokenizer:
-    """A character or a sequence may be split over any number of pieces."""
+    """Tokenizes a stream in which a character or a sequence may be split over many pieces."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
 
     def feed(self, data: bytes) -> list[TerminalToken]:
+        """Return the tokens that `data` completes, and keep an unfinished one for the next call."""
         tokens = list(_TOKEN.finditer(self._unfinished + self._decoder.decode(data)))
         rest = tokens.pop()[0] if tokens and tokens[-1].lastgroup == "unfinished" else ""
         # The last character may be the first half of a terminator.
@@ -38,10 +42,11 @@ class Tokenizer:
 
     @property
     def unfinished(self) -> bytes:
+        """The bytes of the sequence or character that has not ended yet."""
         return self._unfinished.encode() + self._decoder.getstate()[0]
 
 
 def parse_numbers(parameters: str) -> list[int]:
-    """Those of a control sequence. One that is left out, or is no number, is 0."""
-    firsts = (parameter.partition(":")[0] for parameter in parameters.split(";"))
-    return [int(first[:6]) if first.isdecimal() else 0 for first in firsts]
+    """Parse the parameters of a control sequence. One that is missing, or no number, is 0."""
+    values = (parameter.partition(":")[0] for parameter in parameters.split(";"))
+    return [int(value[:6]) if value.isdecimal() else 0 for value in values]

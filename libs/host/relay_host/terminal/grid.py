@@ -1,4 +1,9 @@
-"""pyte's screen, with what it lacks for today's programs, and with its slow parts replaced."""
+"""The cells of a `Screen`: pyte's grid, with what today's programs need and faster hot paths.
+
+Equal cells are one object, which keeps a screen small and quick. A cell's `bg` holds the SGR
+(colour and style) parameters of its background, and its `fg` holds all the others, so that a
+snapshot can give back the very colours that the program asked for.
+"""
 
 import copy
 import re
@@ -16,11 +21,13 @@ _FLAGS = {1, 2, 3, 4, 5, 7, 8, 9}
 _ENDED_BY = {22: (1, 2), 23: (3,), 24: (4,), 25: (5,), 27: (7,), 28: (8,), 29: (9,)}
 _FOREGROUNDS = {*range(30, 39), *range(90, 98)}
 _BACKGROUNDS = {*range(40, 49), *range(100, 108)}
-_FOREGROUND, _BACKGROUND = 39, 49
+_FOREGROUND = 39
+_BACKGROUND = 49
 
 
 @lru_cache(maxsize=16384)
 def cell(data: str, fg: str, bg: str) -> Char:
+    """Return the shared cell with this text and style."""
     return Char(data, fg, bg)
 
 
@@ -28,11 +35,12 @@ BLANK = cell(" ", "", "")
 
 
 def style_of(char: Char) -> str:
-    """The SGR parameters that give its style, whatever the style was before."""
+    """Return the SGR parameters that set a cell's style, whatever the style was before."""
     return ";".join(filter(None, ["0", char.fg, char.bg]))
 
 
 def apply_sgr(pen: Char, parameters: str) -> Char:
+    """Return the style that results when SGR parameters are applied to the style of `pen`."""
     return _parse_sgr(f"{style_of(pen)};{parameters[:200]}")
 
 
@@ -57,14 +65,14 @@ def _parse_sgr(parameters: str) -> Char:
 
 
 MAX_CELL_LENGTH = 8
-"""A character and its combining marks."""
+"""The most characters that one cell holds: a character and its combining marks."""
 
 
 class GridRow(StaticDefaultDict[int, Char]):
-    """The right half of a wide character is a cell with no text."""
+    """One row's cells, by column. The right half of a wide character is a cell with no text."""
 
     text: str | None = ""
-    """As last rendered. It moves with the row, so scrolling renders nothing again."""
+    """The row's text, or None if it is stale. It moves with the row, so scrolling is cheap."""
     drawn = 0
     """A bit for each column that was drawn on since `Screen.mark`."""
 
@@ -72,13 +80,14 @@ class GridRow(StaticDefaultDict[int, Char]):
         self.default = default
 
     def cells(self) -> list[Char]:
+        """Return the cells up to the last one that was set."""
         return list(map(self.__getitem__, range(max(self, default=-1) + 1)))
 
-    def drop_halves(self) -> None:
+    def blank_split_characters(self) -> None:
         """Blank what is left of each wide character that was cut in two."""
         for x in sorted(self):
-            lacks_its_left = not self[x].data and not self._is_wide(x - 1)
-            if lacks_its_left or (self._is_wide(x) and self[x + 1].data):
+            lacks_left_half = not self[x].data and not self._is_wide(x - 1)
+            if lacks_left_half or (self._is_wide(x) and self[x + 1].data):
                 self[x] = BLANK
 
     def _is_wide(self, x: int) -> bool:
@@ -86,18 +95,25 @@ class GridRow(StaticDefaultDict[int, Char]):
 
 
 class Grid(pyte.Screen):
+    """The rows, cursor and margins of a terminal.
+
+    Most methods override pyte's method of the same name, and carry out one control function.
+    """
+
     default_char = BLANK
     buffer: dict[int, GridRow]  # type: ignore[assignment]
-    behind: dict[int, GridRow] | None
-    """The main screen, while the alternate one shows."""
+    main_buffer: dict[int, GridRow] | None
+    """The rows of the main screen while the alternate screen shows, and otherwise None."""
 
     def reset(self) -> None:
-        self.buffer, self.behind = defaultdict(GridRow), None
+        self.buffer = defaultdict(GridRow)
+        self.main_buffer = None
         self.savepoints.clear()
         super().reset()
         self.cursor.attrs = BLANK
 
     def row_texts(self) -> list[str]:
+        """Return the text of each row, without trailing spaces."""
         self._forget_dirty_texts()
         texts = []
         for y in range(self.lines):
@@ -110,7 +126,8 @@ class Grid(pyte.Screen):
     def draw(self, data: str) -> None:
         if self.g0_charset is charsets.VT100_MAP:
             data = data.translate(self.g0_charset)
-        cursor, pen = self.cursor, self.cursor.attrs
+        cursor = self.cursor
+        pen = self.cursor.attrs
         texts = data if data.isascii() else self._cell_texts(data)
         cells = list(map(cell, texts, repeat(pen.fg), repeat(pen.bg)))
         start = 0
@@ -160,11 +177,11 @@ class Grid(pyte.Screen):
     def insert_characters(self, count: int | None = None) -> None:
         super().insert_characters(count)
         self.buffer[self.cursor.y].pop(self.columns, None)  # pyte keeps one beyond the edge.
-        self.buffer[self.cursor.y].drop_halves()
+        self.buffer[self.cursor.y].blank_split_characters()
 
     def delete_characters(self, count: int | None = None) -> None:
         super().delete_characters(count)
-        self.buffer[self.cursor.y].drop_halves()
+        self.buffer[self.cursor.y].blank_split_characters()
 
     def repeat_character(self, count: int = 1) -> None:
         last = self.buffer[self.cursor.y][self.cursor.x - 1]
@@ -174,14 +191,18 @@ class Grid(pyte.Screen):
         self._erase(self.cursor.x, self.cursor.x + (count or 1))
 
     def erase_in_line(self, how: int = 0, private: bool = False) -> None:
-        self._erase(0 if how else self.cursor.x, self.cursor.x + 1 if how == 1 else self.columns)
+        start = 0 if how else self.cursor.x
+        end = self.cursor.x + 1 if how == 1 else self.columns
+        self._erase(start, end)
 
     def erase_in_display(self, how: int = 0, *args: Any, **kwargs: Any) -> None:
         if how > 2:  # The scrollback, of which there is none.
             return
         self.erase_in_line(how)
         blank = cell(" ", "", self.cursor.attrs.bg)
-        for y in range(0 if how else self.cursor.y + 1, self.cursor.y if how == 1 else self.lines):
+        start = 0 if how else self.cursor.y + 1
+        end = self.cursor.y if how == 1 else self.lines
+        for y in range(start, end):
             self.buffer[y] = GridRow(blank)
 
     def cursor_to_line(self, line: int | None = None) -> None:
@@ -193,27 +214,32 @@ class Grid(pyte.Screen):
 
     def restore_cursor(self) -> None:
         kept = [saved._replace(cursor=copy.copy(saved.cursor)) for saved in self.savepoints]
-        margins, self.margins = self.margins, None  # pyte would move it into the margins.
+        margins = self.margins
+        self.margins = None  # pyte would move it into the margins.
         super().restore_cursor()
-        self.savepoints, self.margins = kept, margins
+        self.savepoints = kept
+        self.margins = margins
 
     def use_alternate(self, wanted: bool) -> None:
+        """Switch to an empty alternate screen, or back to the main one."""
         self._forget_dirty_texts()
-        if wanted and self.behind is None:
-            self.behind, self.buffer = self.buffer, defaultdict(GridRow)
-        elif not wanted and self.behind is not None:
-            self.buffer = self.behind
-            self.behind = None
+        if wanted and self.main_buffer is None:
+            self.main_buffer = self.buffer
+            self.buffer = defaultdict(GridRow)
+        elif not wanted and self.main_buffer is not None:
+            self.buffer = self.main_buffer
+            self.main_buffer = None
 
     def resize(self, lines: int | None = None, columns: int | None = None) -> None:
-        """Rows go from the top only as far as the cursor needs. Nothing is wrapped anew."""
-        lines, columns = lines or self.lines, columns or self.columns
+        """Resize without wrapping text anew. Drop only as many top rows as the cursor needs."""
+        lines = lines or self.lines
+        columns = columns or self.columns
         if (lines, columns) == (self.lines, self.columns):
             return
         self.margins = None
         if (excess := self.cursor.y + 1 - lines) > 0:
             self.scroll_up(excess)
-        for rows in (self.buffer, self.behind or {}):
+        for rows in (self.buffer, self.main_buffer or {}):
             for y in range(lines, self.lines):
                 rows.pop(y, None)
             for row in rows.values():
@@ -223,7 +249,8 @@ class Grid(pyte.Screen):
                 for x in range(columns, self.columns):
                     row.pop(x, None)
         self.tabstops = set(range(8, columns, 8))
-        self.lines, self.columns = lines, columns
+        self.lines = lines
+        self.columns = columns
         self.ensure_hbounds()
         self.ensure_vbounds()
 
@@ -232,10 +259,13 @@ class Grid(pyte.Screen):
         return self.margins or Margins(0, self.lines - 1)
 
     def _cell_texts(self, data: str) -> list[str]:
+        """Split text by cell. A wide character gets a second, empty cell."""
         texts: list[str] = []
         for character in data:
             if (width := wcwidth(character)) > 0:
-                texts += [character, ""][:width]
+                texts.append(character)
+                if width > 1:
+                    texts.append("")
             elif width == 0 and texts:
                 last = -1 if texts[-1] else -2
                 texts[last] = (texts[last] + character)[:MAX_CELL_LENGTH]
@@ -244,7 +274,8 @@ class Grid(pyte.Screen):
         return texts
 
     def _combine(self, mark: str) -> None:
-        row, x = self.buffer[self.cursor.y], self.cursor.x - 1
+        row = self.buffer[self.cursor.y]
+        x = self.cursor.x - 1
         if x and not row[x].data:
             x -= 1
         row[x] = row[x]._replace(data=(row[x].data + mark)[:MAX_CELL_LENGTH])
@@ -260,16 +291,18 @@ class Grid(pyte.Screen):
         self.cursor.x += len(cells)
 
     def _erase(self, start: int, end: int) -> None:
-        end, blank = min(end, self.columns), cell(" ", "", self.cursor.attrs.bg)
+        end = min(end, self.columns)
+        blank = cell(" ", "", self.cursor.attrs.bg)
         row = self._row_to_change(start, end)
         if blank == row.default:
-            for x in row.keys() & range(start, end) if row else ():
-                del row[x]
+            if row:
+                for x in row.keys() & range(start, end):
+                    del row[x]
         else:
             row.update(zip(range(start, end), repeat(blank)))
 
     def _row_to_change(self, start: int, end: int) -> GridRow:
-        """The cursor's row, less any wide character that those columns would cut in two."""
+        """Return the cursor's row, after blanking any wide character that the columns would cut."""
         row = self.buffer[self.cursor.y]
         row.text = None
         if start and not row[start].data:
@@ -291,6 +324,9 @@ class Grid(pyte.Screen):
         self.buffer.update(zip(places, moved, strict=True))
 
     def _forget_dirty_texts(self) -> None:
-        """pyte notes the rows that it changes by their number, which holds until they move."""
+        """Mark the rows that pyte has changed as stale. Call this before any row moves.
+
+        pyte notes those rows by their number.
+        """
         while self.dirty:
             self.buffer[self.dirty.pop()].text = None

@@ -1,4 +1,9 @@
-"""A terminal with nobody in front of it: what it shows, and what it answers."""
+"""Emulates a terminal's screen: what it shows, and what it answers to a program's queries.
+
+A session reads an agent's activity from the screen's text, and from the status that the program
+reports with the escape sequence OSC 7501. A person who attaches gets a snapshot, which draws the
+same screen on their own terminal.
+"""
 
 import base64
 import re
@@ -15,121 +20,23 @@ from relay_host.terminal.escapes import TerminalToken, Tokenizer, parse_numbers
 from relay_host.terminal.grid import BLANK, Grid, GridRow, apply_sgr, style_of
 from relay_proto.agents.values import TerminalSize
 
-CSI = "\x1b["
-ALTERNATE_SCREEN = 1049
-_RESET_AND_CLEAR = f"{CSI}r{CSI}?6l{CSI}4l{CSI}0m\x1b(B{CSI}H{CSI}2J"
-
-
-def _draw_grid(grid: Grid, settings: Iterable[str]) -> str:
-    """`settings` are the sequences that set its modes."""
-    parts = [_RESET_AND_CLEAR]
-    saved = "".join(_draw_saved_cursor(point.cursor) for point in grid.savepoints)
-    if grid.behind is not None:
-        parts += [_draw_rows(grid.behind), saved, f"{CSI}?{ALTERNATE_SCREEN}h", _RESET_AND_CLEAR]
-    parts.append(_draw_rows(grid.buffer))
-    if saved:
-        parts += [saved, "\x1b7"]
-    if grid.margins:
-        parts.append(f"{CSI}{grid.margins.top + 1};{grid.margins.bottom + 1}r")
-    parts += [*settings, _draw_cursor(grid)]
-    if modes.IRM in grid.mode:
-        parts.append(f"{CSI}4h")
-    if grid.g0_charset is charsets.VT100_MAP:
-        parts.append("\x1b(0")
-    if grid.title:
-        parts.append(f"\x1b]2;{grid.title}\x07")
-    return "".join(parts)
-
-
-def _cursor_row(grid: Grid) -> int:
-    """As a program counts it: from 1, and from the top margin in origin mode."""
-    top = grid.margins.top if grid.margins and modes.DECOM in grid.mode else 0
-    return grid.cursor.y - top + 1
-
-
-def _draw_rows(rows: Mapping[int, GridRow]) -> str:
-    parts = []
-    for y, row in sorted(rows.items()):
-        if row or row.default != BLANK:
-            parts.append(f"{CSI}{y + 1}H{CSI}{style_of(row.default)}m{CSI}K")
-            for style, cells in groupby(row.cells(), style_of):
-                parts += [f"{CSI}{style}m", *(char.data for char in cells)]
-    return "".join(parts)
-
-
-def _draw_saved_cursor(cursor: Cursor) -> str:
-    return f"{CSI}{cursor.y + 1};{cursor.x + 1}H{CSI}{style_of(cursor.attrs)}m"
-
-
-def _draw_cursor(grid: Grid) -> str:
-    x, last = grid.cursor.x, ""
-    if x == grid.columns:  # About to wrap. Only drawing the last character leads there.
-        row = grid.buffer[grid.cursor.y]
-        x -= 1 if row[x - 1].data else 2
-        last = f"{CSI}{style_of(row[x])}m{row[x].data}"
-    return f"{CSI}{_cursor_row(grid)};{x + 1}H{last}{CSI}{style_of(grid.cursor.attrs)}m"
-
-
 MAX_STATUS_REPORTS = 256
 
-
-class StatusReport(NamedTuple):
-    state: str
-    """`idle`, `working`, `blocked`, `done` or `error`."""
-    kind: str = ""
-    """What it is blocked on, such as `permission` or `question`."""
-    message: str = ""
-
-
-class StatusReports:
-    """The program's own record has no id. The others are of its parts, such as subagents."""
-
-    def __init__(self) -> None:
-        self._records: dict[str, StatusReport] = {}
-
-    def read(self, report: str) -> str | None:
-        """Gives the answer to the question whether this terminal takes reports."""
-        if report == "?":
-            return "\x1b]7501;?\x1b\\"
-        fields = dict(field.partition("=")[::2] for field in report[:4096].split(":"))
-        id, state = fields.get("id", ""), fields.get("state")
-        if state == "clear":
-            self._records = {
-                other: record
-                for other, record in self._records.items()
-                if id and not f"{other}/".startswith(f"{id}/")
-            }
-        elif state and (not id or id in self._records or len(self._records) < MAX_STATUS_REPORTS):
-            self._records[id] = StatusReport(
-                state, fields.get("kind", ""), _decode_status_message(fields.get("msg", ""))
-            )
-        return None
-
-    @property
-    def own(self) -> StatusReport:
-        """Its state is empty until the program has said."""
-        return self._records.get("", StatusReport(""))
-
-    @property
-    def blocker(self) -> StatusReport | None:
-        return next((each for each in self._records.values() if each.state == "blocked"), None)
-
-
-def _decode_status_message(encoded: str) -> str:
-    try:
-        text = base64.b64decode(encoded + "==").decode(errors="replace")
-    except ValueError:
-        return ""
-    return "".join(character if character.isprintable() else " " for character in text)
-
+CSI = "\x1b["
+ALTERNATE_SCREEN = 1049
+_SAVE_CURSOR = "\x1b7"
+_RESTORE_CURSOR = "\x1b8"
+_RESET_AND_CLEAR = f"{CSI}r{CSI}?6l{CSI}4l{CSI}0m\x1b(B{CSI}H{CSI}2J"
 
 BRACKETED_PASTE = 2004
 QUERY_ANSWER = re.compile(
     r"\x1b\[(\??\d+;\d+R|0n|[?>][\d;]*c|\?\d+;\d\$y|8;\d+;\d+t)|\x1b\](1[01]|7501);.*", re.S
 )
-"""Any terminal's answer to one of the queries that a `Screen` answers."""
+"""Matches any terminal's answer to one of the queries that a `Screen` answers."""
 
-_ORIGIN, _WRAP, _CURSOR_SHOWS = 6, 7, 25
+_ORIGIN = 6
+_WRAP = 7
+_CURSOR_SHOWS = 25
 _ALTERNATE_SCREENS = (47, 1047, ALTERNATE_SCREEN)
 _KEYS_AND_MOUSE = (1, 1000, 1002, 1003, 1004, 1005, 1006, 1007, 1015, 1016)
 _MODES = (_ORIGIN, _WRAP, _CURSOR_SHOWS, *_KEYS_AND_MOUSE, BRACKETED_PASTE)
@@ -158,8 +65,68 @@ _FIXED_ANSWERS = {
 _COLOURS = {"10": "ffff/ffff/ffff", "11": "0000/0000/0000"}
 
 
+class StatusReport(NamedTuple):
+    """What a program has told its terminal that it is doing."""
+
+    state: str
+    """`idle`, `working`, `blocked`, `done` or `error`."""
+    kind: str = ""
+    """What the program is blocked on, such as `permission` or `question`."""
+    message: str = ""
+
+
+class StatusReports:
+    """The latest status of a program, which has no id, and of its parts, such as subagents."""
+
+    def __init__(self) -> None:
+        self._reports: dict[str, StatusReport] = {}
+
+    def read(self, report: str) -> str | None:
+        """Take in one report. If it asks whether reports are understood, return the answer."""
+        if report == "?":
+            return "\x1b]7501;?\x1b\\"
+        fields = dict(field.partition("=")[::2] for field in report[:4096].split(":"))
+        id = fields.get("id", "")
+        state = fields.get("state")
+        if state == "clear":
+            self._reports = {
+                other: kept
+                for other, kept in self._reports.items()
+                if id and not f"{other}/".startswith(f"{id}/")
+            }
+        elif state and (not id or id in self._reports or len(self._reports) < MAX_STATUS_REPORTS):
+            self._reports[id] = StatusReport(
+                state, fields.get("kind", ""), _decode_status_message(fields.get("msg", ""))
+            )
+        return None
+
+    @property
+    def own(self) -> StatusReport:
+        """The program's own status, whose state is empty until the program has reported."""
+        return self._reports.get("", StatusReport(""))
+
+    @property
+    def blocker(self) -> StatusReport | None:
+        """The status of the program, or of any of its parts, that is blocked."""
+        return next(
+            (report for report in self._reports.values() if report.state == "blocked"), None
+        )
+
+
+def _decode_status_message(encoded: str) -> str:
+    try:
+        text = base64.b64decode(encoded + "==").decode(errors="replace")
+    except ValueError:
+        return ""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 class Screen:
-    """pyte keeps the grid. Its parser is not used, since it prints sequences that it lacks."""
+    """A program's screen, built from its output.
+
+    pyte keeps the grid. pyte's parser is not used, since it prints the sequences that it does not
+    know.
+    """
 
     def __init__(self, size: TerminalSize) -> None:
         self.size = size
@@ -171,7 +138,7 @@ class Screen:
         self._text: str | None = ""
 
     def feed(self, data: bytes) -> bytes:
-        """Take any output, cut anywhere. Gives the answers to the queries in it."""
+        """Take in output, which may be cut anywhere. Return the answers to the queries in it."""
         self._text = None
         answers = []
         for token in self._tokenizer.feed(data):
@@ -186,40 +153,46 @@ class Screen:
         return "".join(filter(None, answers)).encode()
 
     def text(self) -> str:
-        """Without the spaces at the end of each row, or the empty rows at the bottom."""
+        """Return what shows, without trailing spaces or the empty rows at the bottom."""
         if self._text is None:
             self._text = "\n".join(self._grid.row_texts()).rstrip("\n")
         return self._text
 
     @property
     def title(self) -> str:
+        """The window title that the program has set."""
         return self._grid.title
 
     @property
     def cursor(self) -> tuple[int, int]:
-        """Its row and column, from 0."""
+        """The cursor's row and column, from 0."""
         return self._grid.cursor.y, min(self._grid.cursor.x, self.size.columns - 1)
 
     def resize(self, size: TerminalSize) -> None:
-        self.size, self._text = size, None
+        """Change the size. Text is not wrapped anew."""
+        self.size = size
+        self._text = None
         self._grid.resize(size.rows, size.columns)
 
     def snapshot(self) -> bytes:
-        """What draws this screen and sets its modes. The output that comes next can follow it."""
+        """Return bytes that draw this screen and set its modes. Later output can follow them."""
         settings = (f"{CSI}?{mode}{'h' if mode in self.modes else 'l'}" for mode in _MODES)
         return _draw_grid(self._grid, settings).encode() + self._tokenizer.unfinished
 
     def mark(self) -> None:
-        """From now on, what is on the screen is old."""
-        for rows in (self._grid.buffer, self._grid.behind or {}):
+        """Count all that shows now as old, for `is_new`."""
+        for rows in (self._grid.buffer, self._grid.main_buffer or {}):
             for row in rows.values():
                 row.drawn = 0
 
     def is_new(self, row: int, index: int) -> bool:
-        """Whether that character of that row of `text` was drawn since `mark`."""
+        """Return whether the character at `index` of a row of `text` was drawn since `mark`."""
         cells = self._grid.buffer[row]
-        for column in range(self.size.columns if cells.drawn else 0):
-            if (index := index - len(cells[column].data)) < 0:
+        if not cells.drawn:
+            return False
+        for column in range(self.size.columns):
+            index -= len(cells[column].data)
+            if index < 0:
                 return bool(cells.drawn >> column & 1)
         return False
 
@@ -232,7 +205,8 @@ class Screen:
             self._grid.define_charset(control[2:], "(")
 
     def _control_sequence(self, token: TerminalToken) -> str | None:
-        grid, parameters = self._grid, token["parameters"]
+        grid = self._grid
+        parameters = token["parameters"]
         match token["prefix"] + token["final"]:
             case "m":
                 grid.cursor.attrs = apply_sgr(grid.cursor.attrs, parameters)
@@ -245,7 +219,7 @@ class Screen:
                 top, bottom, *_ = *parse_numbers(parameters), 0
                 grid.set_margins(top or 1, bottom or grid.lines)
             case "s" | "u" if not parameters:
-                self._control("\x1b7" if token["final"] == "s" else "\x1b8")
+                self._control(_SAVE_CURSOR if token["final"] == "s" else _RESTORE_CURSOR)
             case "c" | ">c" | "n" | "?n" | "t" | "?$p":
                 return self._answer(token)
             case function if function in _FUNCTIONS:
@@ -257,15 +231,19 @@ class Screen:
     def _set_mode(self, mode: int, on: bool) -> None:
         grid = self._grid
         if mode in _ALTERNATE_SCREENS:
-            if mode == ALTERNATE_SCREEN and on == (grid.behind is None):
-                self._control("\x1b7" if on else "\x1b8")
+            if mode == ALTERNATE_SCREEN and on == (grid.main_buffer is None):
+                self._control(_SAVE_CURSOR if on else _RESTORE_CURSOR)
             grid.use_alternate(on)
             mode = ALTERNATE_SCREEN
         elif mode in (_ORIGIN, _WRAP):
-            (grid.set_mode if on else grid.reset_mode)(mode, private=True)
+            change_mode = grid.set_mode if on else grid.reset_mode
+            change_mode(mode, private=True)
         elif mode not in _MODES:
             return
-        (self.modes.add if on else self.modes.discard)(mode)
+        if on:
+            self.modes.add(mode)
+        else:
+            self.modes.discard(mode)
 
     def _answer(self, query: TerminalToken) -> str | None:
         number = parse_numbers(query["parameters"])[0]
@@ -275,9 +253,14 @@ class Screen:
             case "t", 18:
                 return f"{CSI}8;{self.size.rows};{self.size.columns}t"
             case "$p", _:
-                is_known = number in (*_MODES, ALTERNATE_SCREEN)
-                return f"{CSI}?{number};{1 if number in self.modes else 2 if is_known else 0}$y"
+                return f"{CSI}?{number};{self._mode_state(number)}$y"
         return _FIXED_ANSWERS.get(query[0])
+
+    def _mode_state(self, mode: int) -> int:
+        """Return 1 for a private mode that is on, 2 for one that is off, and 0 if it is unknown."""
+        if mode in self.modes:
+            return 1
+        return 2 if mode in (*_MODES, ALTERNATE_SCREEN) else 0
 
     def _control_string(self, body: str) -> str | None:
         command, _, argument = body.partition(";")
@@ -288,3 +271,59 @@ class Screen:
         elif command in ("]10", "]11") and argument == "?":
             return f"\x1b{command};rgb:{_COLOURS[command[1:]]}\x1b\\"
         return None
+
+
+def _draw_grid(grid: Grid, settings: Iterable[str]) -> str:
+    """Return what draws the grid on a terminal of its size. `settings` set the private modes."""
+    parts = [_RESET_AND_CLEAR]
+    saved = "".join(_draw_saved_cursor(point.cursor) for point in grid.savepoints)
+    if grid.main_buffer is not None:
+        parts += [
+            _draw_rows(grid.main_buffer),
+            saved,
+            f"{CSI}?{ALTERNATE_SCREEN}h",
+            _RESET_AND_CLEAR,
+        ]
+    parts.append(_draw_rows(grid.buffer))
+    if saved:
+        parts += [saved, _SAVE_CURSOR]
+    if grid.margins:
+        parts.append(f"{CSI}{grid.margins.top + 1};{grid.margins.bottom + 1}r")
+    parts += [*settings, _draw_cursor(grid)]
+    if modes.IRM in grid.mode:
+        parts.append(f"{CSI}4h")
+    if grid.g0_charset is charsets.VT100_MAP:
+        parts.append("\x1b(0")
+    if grid.title:
+        parts.append(f"\x1b]2;{grid.title}\x07")
+    return "".join(parts)
+
+
+def _cursor_row(grid: Grid) -> int:
+    """Return the cursor's row as a program counts it: from 1, below the margin in origin mode."""
+    top = grid.margins.top if grid.margins and modes.DECOM in grid.mode else 0
+    return grid.cursor.y - top + 1
+
+
+def _draw_rows(rows: Mapping[int, GridRow]) -> str:
+    parts = []
+    for y, row in sorted(rows.items()):
+        if row or row.default != BLANK:
+            parts.append(f"{CSI}{y + 1}H{CSI}{style_of(row.default)}m{CSI}K")
+            for style, cells in groupby(row.cells(), style_of):
+                parts += [f"{CSI}{style}m", *(char.data for char in cells)]
+    return "".join(parts)
+
+
+def _draw_saved_cursor(cursor: Cursor) -> str:
+    return f"{CSI}{cursor.y + 1};{cursor.x + 1}H{CSI}{style_of(cursor.attrs)}m"
+
+
+def _draw_cursor(grid: Grid) -> str:
+    x = grid.cursor.x
+    last = ""
+    if x == grid.columns:  # The cursor is about to wrap: redraw the last character.
+        row = grid.buffer[grid.cursor.y]
+        x -= 1 if row[x - 1].data else 2
+        last = f"{CSI}{style_of(row[x])}m{row[x].data}"
+    return f"{CSI}{_cursor_row(grid)};{x + 1}H{last}{CSI}{style_of(grid.cursor.attrs)}m"

@@ -1,6 +1,7 @@
-"""Whether text that is typed into a terminal may be read by a shell, which would run it.
+"""Tells whether text that is typed into a terminal may be read by a shell, which would run it.
 
-Quoting a message for a program that is no shell costs only a few quote marks, so any sign counts.
+A session quotes a message in that case. Quoting for a program that is no shell costs only a few
+quote marks, so any sign of a shell counts.
 """
 
 from collections.abc import Sequence
@@ -21,14 +22,14 @@ _FORWARDERS = {
 }
 """Programs that pass their input on to a process that Relay may be unable to see."""
 _PROMPT_ENDINGS = ("$", "#", "%")
-_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
+_PROC_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 
 _process = lru_cache(maxsize=256)(psutil.Process)
-"""Making one costs as much as asking it, which always looks at whoever has the number now."""
+"""Making a `Process` costs as much as a query, and a query always reads the pid's current owner."""
 
 
 def is_interactive_shell(argv: Sequence[str]) -> bool:
-    """A shell that runs a script, or `-c`, does not take its commands from the terminal."""
+    """Return whether `argv` is a shell that reads its terminal, and runs no script or `-c`."""
     if not argv or _program(argv) not in _SHELLS:
         return False
     for before, word in pairwise(argv):
@@ -38,18 +39,18 @@ def is_interactive_shell(argv: Sequence[str]) -> bool:
 
 
 def is_shell_prompt(row: str) -> bool:
-    """Whether a row of the screen ends as a shell's prompt does."""
+    """Return whether a row of the screen ends as a shell's prompt does."""
     return row.rstrip().endswith(_PROMPT_ENDINGS)
 
 
 def leads_to_shell(pid: int) -> bool:
-    """Whether the process, or a descendant, is an interactive shell or forwards its input."""
+    """Return whether the process or a descendant is an interactive shell, or forwards its input."""
     commands = filter(None, map(argv_of, [pid, *_descendants(pid)]))
     return any(is_interactive_shell(argv) or _program(argv) in _FORWARDERS for argv in commands)
 
 
 def argv_of(pid: int) -> list[str]:
-    """The process's arguments. Of another user's, such as `sudo`, macOS gives only the name."""
+    """Return a process's arguments. For another user's process, macOS gives only the name."""
     with suppress(psutil.Error, ValueError):
         try:
             return _process(pid).cmdline()
@@ -59,10 +60,10 @@ def argv_of(pid: int) -> list[str]:
 
 
 def _descendants(pid: int) -> list[int]:
-    """Linux lists each thread's children. Elsewhere, all of the host's processes are searched."""
+    """List a process's descendants: from `/proc` on Linux, or else by searching all processes."""
     found: list[int] = []
     with suppress(OSError, psutil.Error, ValueError):
-        if not _LISTS_CHILDREN:
+        if not _PROC_LISTS_CHILDREN:
             return [child.pid for child in psutil.Process(pid).children(recursive=True)]
         for thread in Path(f"/proc/{pid}/task").iterdir():
             with suppress(OSError):

@@ -15,10 +15,10 @@ from relay_flows.templates import render_with_context
 from relay_harness.providers.base import Meter
 from relay_harness.providers.registry import find_vendor
 from relay_harness.sessions.envelopes import message_ids
-from relay_harness.steps.attempts.context import AttemptContext
-from relay_harness.steps.attempts.outputs import StepOutputs, build_outputs
+from relay_harness.steps.attempts.context import AttemptContext, StepOutputs
+from relay_harness.steps.attempts.outputs import build_outputs
 from relay_harness.steps.attempts.validators import validators_for
-from relay_host.processes.launcher import Superseded
+from relay_host.processes.step_lock import Superseded
 from relay_platform.log.blobs import PostgresBlobs
 from relay_platform.outages import retry_on_outage
 from relay_platform.postgres.vault import Vault

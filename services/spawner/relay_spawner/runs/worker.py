@@ -15,7 +15,7 @@ from relay_harness.providers.registry import ProviderRegistry
 from relay_harness.steps.attempts.execution import AttemptExecution
 from relay_harness.steps.attempts.spend import Accounting
 from relay_host.processes.guardian import Guardian
-from relay_host.processes.launcher import Superseded
+from relay_host.processes.step_lock import Superseded
 from relay_platform.bus.jetstream import WorkQueue
 from relay_platform.log.stores import EncodedAnswer
 from relay_platform.logging import bind_trace

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from relay_host.processes.guardian import Guardian
-from relay_host.processes.launcher import Superseded
+from relay_host.processes.step_lock import Superseded
 from tests.support.processes import (
     FAMILY,
     REPORT,
@@ -26,7 +26,8 @@ SPAWNER = """
 import asyncio, os, signal, subprocess, sys
 from pathlib import Path
 from relay_host.processes.guardian import Guardian
-from relay_host.processes.launcher import Launcher, Superseded
+from relay_host.processes.launcher import Launcher
+from relay_host.processes.step_lock import Superseded
 
 owner, step, script, freeze = sys.argv[1:]
 popen = subprocess.Popen

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from relay_host.processes import tree
+from relay_host.processes.table import MARK_VARIABLE
 from relay_proto.streams import new_id
 from tests.support.processes import alive
 
@@ -39,7 +40,7 @@ def test_a_process_that_forks_and_exits_just_after_a_listing_leaves_nothing(
 
     with subprocess.Popen(
         [sys.executable, "-c", HANDS_OVER],
-        env={tree.MARK_VARIABLE: mark},
+        env={MARK_VARIABLE: mark},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,

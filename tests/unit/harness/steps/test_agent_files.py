@@ -1,6 +1,6 @@
 import pytest
 
-from relay_harness.steps.attempts.subagents import AgentFile, BadFrontmatter, parse_agent_file
+from relay_harness.steps.attempts.agent_files import AgentFile, BadFrontmatter, parse_agent_file
 
 TOOLS = ("Read", "Bash(git diff:*, git log *)")
 FIELDS = '"description": "Reviews.", "tools": ["Read", "Bash(git diff:*, git log *)"]'

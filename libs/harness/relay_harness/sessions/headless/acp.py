@@ -1,4 +1,8 @@
-"""Any program that speaks the Agent Client Protocol."""
+"""Drives any program that speaks the Agent Client Protocol (ACP).
+
+This is the `headless` session of an agent that has no vendor, and the base of Gemini's and
+OpenCode's.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -21,7 +25,7 @@ from relay_proto.spend import Spend
 
 AUTH_REQUIRED = -32000
 REQUEST_REFUSED = (AUTH_REQUIRED, -32600, -32601, -32602)
-"""The request itself was refused. Any other error comes from working on it."""
+"""The error codes that mean a request was not taken. Any other comes from working on it."""
 TOO_MANY_REQUESTS = 429
 """ACP has no code for a rate limit. Gemini passes the HTTP status on."""
 CANCEL_AGAIN_SECONDS = 1.0
@@ -29,19 +33,21 @@ NEW_CONVERSATION_NOTICE = "[The agent no longer has its conversation, so a new o
 
 
 class AcpSession(HeadlessSession):
+    """An ACP client with one conversation, in which each turn is one `session/prompt`."""
+
     login_advice = "Log in with the agent's own command on the spawner's host."
     total_has_thoughts = True
-    """The protocol's `totalTokens` is the sum of all kinds."""
+    """Whether the agent's `totalTokens` includes its thoughts, as the protocol says it does."""
     _connection: Connection
 
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self.requested = launch
-        """What to ask for through the protocol. A vendor takes out what it sets up otherwise."""
+        """What to ask for through the protocol. A vendor removes what it sets up another way."""
         self.conversation = ""
         self._turn: AcpTurn | None = None
         self._taken = asyncio.Event()
-        self._lead_in: str | None = None
+        self._pending_instructions: str | None = None
         self._model = launch.model or "unknown"
         self._cost_so_far: float | None = None
         self._cost_before_turn: float | None = None
@@ -65,40 +71,45 @@ class AcpSession(HeadlessSession):
             try:
                 await self.open_conversation()
             except RequestError as error:
-                raise self._refusal(error) from None
+                raise self._start_failure(error) from None
             self.observer.on_conversation(self.conversation)
             self.set_activity("idle")
             await listening
 
     async def open_conversation(self) -> None:
+        """Initialize the protocol, resume or begin a conversation, and choose the model."""
         client = {"name": "relay", "version": __version__}
-        hello = await self._request(
+        initialized = await self._request(
             "initialize", protocolVersion=PROTOCOL_VERSION, clientInfo=client
         )
-        if (version := hello.get("protocolVersion")) != PROTOCOL_VERSION:
+        if (version := initialized.get("protocolVersion")) != PROTOCOL_VERSION:
             raise StepFailureError(
                 f"{self.launch.command[0]} speaks version {version} of ACP, and Relay speaks "
                 f"version {PROTOCOL_VERSION}. Run it with runtime='pty'."
             )
-        able = _as_object(hello.get("agentCapabilities"))
-        setup = {"cwd": str(self.launch.cwd), "mcpServers": self._servers(able)}
-        setup |= self._system_prompt(able)
-        opened = await self._resume(able, setup)
+        capabilities = _as_object(initialized.get("agentCapabilities"))
+        setup = {"cwd": str(self.launch.cwd), "mcpServers": self._mcp_servers(capabilities)}
+        setup |= self._system_prompt(capabilities)
+        opened = await self._resume(capabilities, setup)
         if opened is None:
             opened = await self.begin(setup)
         await self._choose_model(opened)
 
     async def begin(self, setup: JsonObject) -> JsonObject:
+        """Begin a new conversation, and return the agent's response."""
         if self.requested.resume:
             self.show(NEW_CONVERSATION_NOTICE)
         opened = await self._request("session/new", **setup)
-        self.conversation, self._cost_so_far = str(opened.get("sessionId")), 0.0
+        self.conversation = str(opened.get("sessionId"))
+        self._cost_so_far = 0.0
         return opened
 
     async def deliver(self, text: str) -> DeliveryReceipt:
         self._taken = taken = asyncio.Event()
-        self._turn, self._cost_before_turn = AcpTurn(), self._cost_so_far
-        texts, self._lead_in = [*filter(None, [self._lead_in]), text], None
+        self._turn = AcpTurn()
+        self._cost_before_turn = self._cost_so_far
+        texts = [self._pending_instructions, text] if self._pending_instructions else [text]
+        self._pending_instructions = None
         prompting = self.in_background(self._prompt(self._turn, texts))
         evidence = self.in_background(taken.wait())
         await asyncio.wait([prompting, evidence], return_when="FIRST_COMPLETED")
@@ -106,7 +117,7 @@ class AcpSession(HeadlessSession):
         return "confirmed" if taken.is_set() else "unconfirmed"
 
     def confirm(self) -> None:
-        """The agent has taken the prompt. ACP has no word for that, so any sign of work does."""
+        """Note that the agent took the prompt. ACP has no receipt, so any sign of work counts."""
         self._taken.set()
 
     async def interrupt(self) -> None:
@@ -115,57 +126,66 @@ class AcpSession(HeadlessSession):
             self.in_background(self._cancel(self._turn))
 
     def on_notification(self, method: str, params: JsonObject) -> None:
+        """Handle a notification: follow the cost, and show what the agent says and does."""
         if method != "session/update":
             return
         update = _as_object(params.get("update"))
         match update:
             case {"cost": {"amount": int(cost) | float(cost), "currency": "USD"}}:
                 self._cost_so_far = cost
-        if self._turn:  # Outside a turn, it is the replay of a conversation that is resumed.
+        if self._turn:  # Outside a turn, an update is the replay of a resumed conversation.
             if update.get("sessionUpdate") in SIGNS_OF_WORK:
                 self.confirm()
             self._show_all(self._turn.read(update))
 
-    async def turn_spend(self, told: Sequence[Spend]) -> Sequence[Spend]:
-        """On the turn that has just ended. A vendor may know better than the protocol."""
-        return told
+    async def turn_spend(self, reported: Sequence[Spend]) -> Sequence[Spend]:
+        """Return the spend of the turn that has just ended. A vendor may know better than ACP."""
+        return reported
 
     def spent_in_turn(self) -> Sequence[Spend]:
         return spend_of(self._model, {}, self._cost_of_turn()) if self._turn else ()
 
-    def limit_of(self, said: str) -> UsageLimit:
+    def limit_of(self, message: str) -> UsageLimit:
         """Read the error of a prompt that was refused with 429. A vendor may find a reset time."""
-        return UsageLimit(said)
+        return UsageLimit(message)
 
     def _cost_of_turn(self) -> float | None:
-        before, after = self._cost_before_turn, self._cost_so_far
+        before = self._cost_before_turn
+        after = self._cost_so_far
         return None if before is None or after is None else max(round(after - before, 10), 0)
 
     async def _request(self, method: str, **params: object) -> JsonObject:
         return _as_object(await self._connection.send_request(method, params))
 
-    def _servers(self, able: JsonObject) -> list[JsonObject]:
+    def _mcp_servers(self, capabilities: JsonObject) -> list[JsonObject]:
         if not self.requested.mcp_url:
             return []
-        if not _as_object(able.get("mcpCapabilities")).get("http"):
+        if not _as_object(capabilities.get("mcpCapabilities")).get("http"):
             self.show("[This agent takes no MCP server over HTTP. It has the `relay` command.]")
             return []
         header = {"name": "Authorization", "value": f"Bearer {self.launch.env[TOKEN_VARIABLE]}"}
         url = self.requested.mcp_url
         return [{"type": "http", "name": MCP_SERVER, "url": url, "headers": [header]}]
 
-    def _system_prompt(self, able: JsonObject) -> dict[str, Any]:
-        """An agent that takes none gets the instructions in front of its first prompt."""
+    def _system_prompt(self, capabilities: JsonObject) -> dict[str, Any]:
+        """Return the fields that set the instructions, or else keep them for the first prompt."""
         text = self.requested.instructions
-        if text and _has_session_capability(able, "systemPrompt"):
+        if text and _has_session_capability(capabilities, "systemPrompt"):
             return {"systemPrompt": {"mode": "append", "content": _text_blocks([text])}}
-        self._lead_in = text
+        self._pending_instructions = text
         return {}
 
-    async def _resume(self, able: JsonObject, setup: JsonObject) -> JsonObject | None:
+    async def _resume(self, capabilities: JsonObject, setup: JsonObject) -> JsonObject | None:
+        """Resume the earlier conversation. Return None if there is none, or the agent cannot."""
         earlier = self.requested.resume
-        if earlier and (_has_session_capability(able, "resume") or able.get("loadSession")):
-            method = "session/resume" if _has_session_capability(able, "resume") else "session/load"
+        if earlier and (
+            _has_session_capability(capabilities, "resume") or capabilities.get("loadSession")
+        ):
+            method = (
+                "session/resume"
+                if _has_session_capability(capabilities, "resume")
+                else "session/load"
+            )
             try:
                 opened = await self._request(method, sessionId=earlier, **setup)
             except RequestError as error:
@@ -179,7 +199,8 @@ class AcpSession(HeadlessSession):
     async def _choose_model(self, opened: JsonObject) -> None:
         options = map(_as_object, opened.get("configOptions") or ())
         option = next((option for option in options if option.get("category") == "model"), {})
-        model, session = self.requested.model, self.conversation
+        model = self.requested.model
+        session = self.conversation
         if not model:
             current = _as_object(opened.get("models")).get("currentModelId")
             self._model = option.get("currentValue") or current or self._model
@@ -189,22 +210,22 @@ class AcpSession(HeadlessSession):
         else:  # The schema has dropped this method, but older agents know no other.
             await self._request("session/set_model", sessionId=session, modelId=model)
 
-    def _refusal(self, error: RequestError) -> StepFailureError:
-        said = f"{self.launch.command[0]} could not begin a conversation: {_error_text(error)}"
+    def _start_failure(self, error: RequestError) -> StepFailureError:
+        message = f"{self.launch.command[0]} could not begin a conversation: {_error_text(error)}"
         if error.code == AUTH_REQUIRED:
-            return StepFailureError(f"{said}\n{self.login_advice}", FailureCode.AUTHENTICATION)
-        return StepFailureError(f"{said}\nCheck its `model`, its `args` and its own settings.")
+            return StepFailureError(f"{message}\n{self.login_advice}", FailureCode.AUTHENTICATION)
+        return StepFailureError(f"{message}\nCheck its `model`, its `args` and its own settings.")
 
     async def _prompt(self, turn: AcpTurn, texts: list[str]) -> None:
-        response = _as_object(None)
+        response: JsonObject = {}
         try:
             response = await self._request(
                 "session/prompt", sessionId=self.conversation, prompt=_text_blocks(texts)
             )
-            report = turn.answered(response)
+            report = turn.report_of_response(response)
             self.confirm()
         except RequestError as error:
-            report = turn.failed(_error_text(error))
+            report = turn.report_of_error(_error_text(error))
             if error.code == TOO_MANY_REQUESTS:
                 self.note_usage_limit(self.limit_of(_error_text(error)))
             if error.code not in REQUEST_REFUSED:
@@ -216,11 +237,11 @@ class AcpSession(HeadlessSession):
             spend_of(self._model, response, cost, self.total_has_thoughts)
         )
         self._turn = None
-        self._show_all(turn.rest())
+        self._show_all(turn.flush())
         self.end_turn(replace(report, spend=spend))
 
     async def _cancel(self, turn: AcpTurn) -> None:
-        """Again and again, since one that comes before the work has begun finds nothing to end."""
+        """Cancel until the turn ends, since a cancel that comes before the work ends nothing."""
         with suppress(ConnectionError):
             while self._turn is turn:
                 session = {"sessionId": self.conversation}
@@ -237,19 +258,20 @@ class AcpSession(HeadlessSession):
             return None
         if method != "session/request_permission":
             raise RequestError.method_not_found(method)
-        if option := await self._permit(_as_object(params)):
+        if option := await self._choose_permission_option(_as_object(params)):
             return {"outcome": {"outcome": "selected", "optionId": option.get("optionId")}}
         return {"outcome": {"outcome": "cancelled"}}
 
-    async def _permit(self, request: JsonObject) -> JsonObject | None:
+    async def _choose_permission_option(self, request: JsonObject) -> JsonObject | None:
+        """Answer a request for permission by the mode, or ask a person. None cancels it."""
         if not self._turn or self._turn.is_cancelled:
             return None
         self.confirm()
         call = self._turn.call(_as_object(request.get("toolCall")))
-        # `y` and `n` pick the first that fits, which must not be one that holds for ever.
-        options = sorted(map(_as_object, request.get("options") or ()), key=_is_lasting)
-        is_relays = str(call.get("name")).startswith(f"mcp__{MCP_SERVER}__")
-        if self.requested.permission_mode == "full" or (is_relays and self.requested.mcp_url):
+        # `y` and `n` pick the first option that fits, which must not be an "always" option.
+        options = sorted(map(_as_object, request.get("options") or ()), key=_is_permanent)
+        is_relay_tool = str(call.get("name")).startswith(f"mcp__{MCP_SERVER}__")
+        if self.requested.permission_mode == "full" or (is_relay_tool and self.requested.mcp_url):
             for option in options:
                 if option.get("kind") == "allow_once":
                     return option
@@ -271,11 +293,11 @@ def _as_object(value: object) -> JsonObject:
     return value if isinstance(value, dict) else {}
 
 
-def _has_session_capability(able: JsonObject, capability: str) -> bool:
-    return _as_object(able.get("sessionCapabilities")).get(capability) is not None
+def _has_session_capability(capabilities: JsonObject, capability: str) -> bool:
+    return _as_object(capabilities.get("sessionCapabilities")).get(capability) is not None
 
 
-def _is_lasting(option: JsonObject) -> bool:
+def _is_permanent(option: JsonObject) -> bool:
     return str(option.get("kind")).endswith("always")
 
 

@@ -1,4 +1,7 @@
-"""A headless session whose protocol is one JSON object to a line."""
+"""The base of the headless sessions whose protocol is one JSON object on each line.
+
+Claude Code and Codex each have such a protocol.
+"""
 
 import asyncio
 from abc import abstractmethod
@@ -15,6 +18,8 @@ from relay_proto.messages.values import DeliveryReceipt
 
 
 class JsonLinesSession(HeadlessSession):
+    """A headless session that sends events with `send`, and gets them in `read`."""
+
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self._stdin: asyncio.StreamWriter | None = None
@@ -23,19 +28,21 @@ class JsonLinesSession(HeadlessSession):
 
     @abstractmethod
     def send_first_request(self) -> None:
-        """Send the first request."""
+        """Send the request that opens the protocol."""
 
     @abstractmethod
-    def read(self, event: JsonObject) -> None: ...
+    def read(self, event: JsonObject) -> None:
+        """Handle one event from the process."""
 
     @abstractmethod
     def prompt(self, text: str) -> None:
-        """Send the text of a turn. Call `settle` once it is known what became of it."""
+        """Send the text of a turn. Call `give_receipt` once it is known what became of it."""
 
     async def speak_protocol(
         self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter
     ) -> None:
-        self._stdin, lines = stdin, LineSplitter()
+        self._stdin = stdin
+        lines = LineSplitter()
         self.send_first_request()
         while chunk := await stdout.read(CHUNK_BYTES):
             for line in filter(None, lines.feed(chunk)):
@@ -49,21 +56,23 @@ class JsonLinesSession(HeadlessSession):
         self.prompt(text)
         return await self._receipt
 
-    def settle(self, receipt: DeliveryReceipt) -> None:
+    def give_receipt(self, receipt: DeliveryReceipt) -> None:
+        """Resolve the receipt of the latest prompt, unless that has been done."""
         if self._receipt and not self._receipt.done():
             self._receipt.set_result(receipt)
 
     def send(self, event: JsonObject) -> None:
+        """Write one event to the process, unless its stdin has closed."""
         if self._stdin and not self._stdin.is_closing():
             self._stdin.write(f"{jsontext.dump(event)}\n".encode())
 
     def answer(self, request_id: object, answering: Coroutine[Any, Any, None]) -> None:
-        """Events go on being read while a person thinks."""
+        """Answer a request in the background, so that events are read while a person thinks."""
         task = self._answering[request_id] = self.in_background(answering)
         task.add_done_callback(lambda _: self._answering.pop(request_id, None))
 
     async def choose(self, question: str, labels: Sequence[str]) -> str | None:
-        """For a question of the model's own. None if the person gives no answer."""
+        """Put the model's own question to a person. Return the label chosen, or None."""
         choices = [
             *(AnswerOption(label, allows=True) for label in labels),
             AnswerOption("No answer", False),
@@ -72,12 +81,13 @@ class JsonLinesSession(HeadlessSession):
         return None if index is None or index == len(labels) else labels[index]
 
     def withdraw(self, request_id: object) -> None:
+        """Stop answering a request that the process has taken back."""
         if task := self._answering.get(request_id):
             task.cancel()
 
-    def rest(self) -> None:
+    def become_idle(self) -> None:
         # A question that is yet to be shown must not block a session whose turn is over.
         for task in self._answering.values():
             task.cancel()
-        self.settle("unconfirmed")
-        super().rest()
+        self.give_receipt("unconfirmed")
+        super().become_idle()

@@ -1,4 +1,4 @@
-"""A process's pipes, as asyncio streams."""
+"""Wraps the pipes of a headless agent's process as asyncio streams."""
 
 import asyncio
 import os
@@ -12,17 +12,19 @@ from relay_host.processes.launcher import OutputPipe
 
 
 class Pipes(NamedTuple):
+    """The streams on which a protocol is spoken."""
+
     stdout: asyncio.StreamReader
     stdin: asyncio.StreamWriter
     drain: Callable[[], None]
-    """Take in what has been written, and end `stdout`. A child may hold the pipe open for ever."""
+    """Takes in what has been written and ends `stdout`, which a child may hold open for ever."""
 
 
 class _ClosedOnce:
-    """Takes over a pipe, for a transport.
+    """Takes over a pipe for a transport, and never closes a descriptor that has been reused.
 
     uvloop closes a pipe's descriptor and then its file. In between, another thread may have been
-    given the same number, and a plain file would close that thread's.
+    given the same number, and a plain file would close that thread's descriptor.
     """
 
     def __init__(self, pipe: IO[bytes]) -> None:
@@ -41,9 +43,11 @@ class _ClosedOnce:
 
 @asynccontextmanager
 async def open_pipes(popen: Popen[bytes], on_stderr: Callable[[str], None]) -> AsyncIterator[Pipes]:
+    """Provide a process's stdout and stdin as streams, and pass stderr's lines to `on_stderr`."""
     stdin, stdout, stderr = cast(list[IO[bytes]], [popen.stdin, popen.stdout, popen.stderr])
     loop = asyncio.get_running_loop()
-    reader, lines = asyncio.StreamReader(MAX_LINE_BYTES), LineSplitter(MAX_STDERR_LINE_BYTES)
+    reader = asyncio.StreamReader(MAX_LINE_BYTES)
+    lines = LineSplitter(MAX_STDERR_LINE_BYTES)
 
     def read_stderr(chunk: bytes) -> None:
         for line in filter(None, lines.feed(chunk)):

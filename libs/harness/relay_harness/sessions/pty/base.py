@@ -1,4 +1,8 @@
-"""A session on a pseudo-terminal. A subclass says what to run, and how to read its signals."""
+"""The base of the sessions that run on a pseudo-terminal.
+
+It runs the process, keeps its screen, passes on a person's keys, and types messages. A subclass
+says what to run, and how to tell what the program is doing.
+"""
 
 import asyncio
 import math
@@ -24,133 +28,156 @@ MAX_WAITING_BYTES = 1024 * 1024
 KEYS_SETTLE_SECONDS = 0.3
 """After a person's key, the program has this long to show what it did, such as open a menu."""
 KEY_GAP_SECONDS = 0.1
-"""Between the keys of an interrupt, or Esc and the next would read as one."""
+"""The gap between the keys of an interrupt. With none, Esc and the next key would read as one."""
 UNRECOGNISED = "Its screen shows neither a prompt nor a dialog that Relay knows."
 NOT_READING = "It does not read its terminal."
 
-_OF_ANOTHER_TERMINAL = {"COLUMNS", "LINES", "STY", "TERM_PROGRAM", "TERMCAP", "TMUX", "TMUX_PANE"}
+_OUTER_TERMINAL_VARIABLES = {
+    "COLUMNS",
+    "LINES",
+    "STY",
+    "TERM_PROGRAM",
+    "TERMCAP",
+    "TMUX",
+    "TMUX_PANE",
+}
 
 
 class ActivityReading(NamedTuple):
+    """What a program appears to be doing."""
+
     activity: AgentActivity
     reason: str = ""
     """For `blocked`: what the dialog asks."""
 
 
-IDLE, BUSY = ActivityReading("idle"), ActivityReading("busy")
+IDLE = ActivityReading("idle")
+BUSY = ActivityReading("busy")
 
 
 class TerminalSession(AgentSession):
-    """Override `read_activity` and `has_taken`, and as needed the rest of the first two groups below.
+    """A session on a pseudo-terminal.
 
-    Do not call `set_activity`. When a hook or another signal changes what `read_activity` or `has_taken` would
-    say, tell the observer of any turn that ended, then call `refresh`.
+    Override `read_activity` and `has_taken`, and as needed the rest of the first two groups of
+    methods below. Do not call `set_activity`. When a hook or another signal changes what those two
+    would say, report any turn that has ended, and then call `refresh`.
     """
 
     enter_delay = 0.0
-    """Seconds from the program's reading of a paste to Enter."""
+    """The seconds between the program's reading of a paste and Enter."""
     enter_again_seconds = 1.5
     """With no receipt by then, Enter is pressed once more if the text `is_in_box`."""
     receipt_seconds = 10.0
+    """How long a text may wait for evidence that it was taken, before it is `unconfirmed`."""
     unrecognised_seconds = 30.0
-    """How long `read_activity` may recognise nothing before the session is `blocked`."""
+    """How long the screen may be unrecognised before the session counts as `blocked`."""
     interrupt_keys: Sequence[bytes] = (b"\x1b",)
 
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
         self.display = Screen(launch.size)
-        self.device = PseudoTerminal(launch.size, self._show)
+        self.device = PseudoTerminal(launch.size, self._on_output)
         self.keyboard = Keyboard()
         self.last_active_at = time.monotonic()
-        """When the program last printed, or took input."""
-        self.has_been_ready = self.shows_dialog = False
-        self._typist: Submitter | None = None
+        """When the program last printed or took input, by `time.monotonic`."""
+        self.has_been_ready = False
+        self.shows_dialog = False
+        self._submitter: Submitter | None = None
         self._held_keys = bytearray()
-        self._is_running = self._keys_are_settling = False
+        self._is_running = False
+        self._keys_are_settling = False
         self._keys_settle_at = 0.0
         self._unrecognised_at: float | None = None
-        self._alarm = Alarm(self.refresh)
-        self._told = (False, False)
+        self._deadlines = _DeadlineTimer(self.refresh)
+        self._input_state = (False, False)
 
     # What to run.
 
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
-        """Entered first, and left once the tree has ended: for files, `Hooks` and the like."""
+        """Set up files, hooks and the like before the process starts, and until its tree ends."""
         yield
 
     def argv(self) -> Sequence[str]:
+        """Return the command to run."""
         return [*self.launch.command, *self.launch.args]
 
     def environment(self) -> Mapping[str, str]:
+        """Return the environment of the process."""
         return self.launch.env
 
     async def run_alongside(self) -> None:
-        """Runs beside the process, and is cancelled at its end. What it raises ends `run`."""
+        """Work beside the process, until its end cancels this. An exception ends `run`."""
 
-    # How to read it.
+    # How to read the program's activity.
 
     @abstractmethod
     def read_activity(self) -> ActivityReading | None:
-        """What it is doing, from `display` and other signals. Asked after all output: be quick.
+        """Tell what the program is doing, from `display` and other signals.
 
-        `blocked` is a dialog, into which nothing is typed. None is a screen that is not known: the
-        activity stays, no text or Enter is typed, and if that lasts the session is `blocked`. So
-        a box that holds a paste must be known. While there is a `submission`, idle counts as
-        busy. Once that `has_taken`, say busy until the turn has ended.
+        This is called after all output, so it must be quick. Return `blocked` for a dialog, into
+        which nothing is typed. Return None for a screen that is not recognised: the activity stays,
+        no text or Enter is typed, and if that lasts the session is `blocked`. So an input box that
+        holds a paste must be recognised.
+
+        While there is a `submission`, idle counts as busy. Once the program has taken the
+        submission, return busy until the turn has ended.
         """
 
     @abstractmethod
     def has_taken(self, submission: Submission) -> bool:
-        """Whether there is evidence that it took the text. Asked only after Enter."""
+        """Return whether there is evidence that the program took the text, after its Enter."""
 
     def is_in_box(self, submission: Submission) -> bool:
-        """Whether the text surely still waits for Enter."""
+        """Return whether the text is certainly still waiting for Enter."""
         return False
 
     def may_reach_a_shell(self) -> bool:
-        """Whether a shell may read what is typed next, so that a text must be quoted."""
+        """Return whether a shell may read what is typed next, so that a text must be quoted."""
         return is_interactive_shell(argv_of(self.device.foreground))
 
     def before_enter(self) -> None:
-        """Called just before a text, or a person's line, gets its Enter."""
+        """React just before a text, or a person's line, gets its Enter."""
 
     def scan_output(self, output: bytes) -> None:
-        """Raw output, for what may scroll away before `read_activity` is asked."""
+        """Look in raw output for what may scroll away before `read_activity` is called."""
 
     # For subclasses to use.
 
     @property
     def submission(self) -> Submission | None:
-        """The text on its way, until it is taken or given up."""
-        return self._typist.submission if self._typist else None
+        """The text that is being delivered, until it is taken or given up."""
+        return self._submitter.submission if self._submitter else None
 
     @property
     def is_recognised(self) -> bool:
+        """Whether `read_activity` recognised the latest screen."""
         return self._unrecognised_at is None
 
     def refresh(self) -> None:
-        """Ask `read_activity` and `has_taken` again."""
+        """Ask `read_activity` and `has_taken` again, and tell the observer of any change."""
         if not self._is_running:
             return
-        self._follow_the_typist()
+        self._follow_submitter()
         self._keys_are_settling = not self.has_passed(self._keys_settle_at)
-        reading = self._judge(self.read_activity())
+        reading = self._adjust_reading(self.read_activity())
         if self.reason == UNRECOGNISED and reading == IDLE:
-            self.keyboard.line = ""  # Those keys answered whatever it was.
-        self.has_been_ready |= reading == IDLE
-        self._alarm.set()
-        told, self._told = self._told, (self.is_recognised, self.is_being_typed_in)
+            self.keyboard.line = ""  # A person's keys went to the unknown screen, not to a line.
+        if reading == IDLE:
+            self.has_been_ready = True
+        self._deadlines.schedule()
+        previous_input_state = self._input_state
+        self._input_state = (self.is_recognised, self.is_being_typed_in)
         if reading != (self.activity, self.reason):
             self.set_activity(*reading)
-        elif told != self._told:
+        elif previous_input_state != self._input_state:
             self.observer.on_change()
 
-    def has_passed(self, moment: float) -> bool:
-        """For `read_activity`, by `time.monotonic`. If it has not, `read_activity` is asked again when it has."""
-        return self._alarm.has_passed(moment)
+    def has_passed(self, deadline: float) -> bool:
+        """Return whether a `time.monotonic` deadline has passed. If not, refresh when it has."""
+        return self._deadlines.has_passed(deadline)
 
-    # The session.
+    # The interface of `AgentSession`.
 
     async def run(self) -> int:
         with ExitStack() as stack:
@@ -174,11 +201,11 @@ class TerminalSession(AgentSession):
         if not self.takes_input:
             return "untyped"
         try:
-            self._typist = typist = Submitter(self, text, marker)
+            self._submitter = submitter = Submitter(self, text, marker)
         except OSError:
             return "untyped"
         self.set_activity("busy")
-        return await asyncio.shield(typist.receipt)
+        return await asyncio.shield(submitter.receipt)
 
     async def interrupt(self) -> None:
         if self.activity == "idle" or self.shows_dialog or not self.has_been_ready:
@@ -195,7 +222,7 @@ class TerminalSession(AgentSession):
                 f"{waiting:,} bytes would be waiting for the agent to read them, and the limit is "
                 f"{MAX_WAITING_BYTES:,}. Send fewer keys, or wait until it reads its terminal."
             )
-        if self._held_keys or (self._typist and self._typist.holds_keys):
+        if self._held_keys or (self._submitter and self._submitter.holds_keys):
             self._held_keys += keys
         else:
             self._press(keys)
@@ -225,11 +252,16 @@ class TerminalSession(AgentSession):
         return self.display.snapshot()
 
     async def _run_process(self) -> int:
-        env = {k: v for k, v in self.environment().items() if k not in _OF_ANOTHER_TERMINAL}
+        env = {
+            name: value
+            for name, value in self.environment().items()
+            if name not in _OUTER_TERMINAL_VARIABLES
+        }
         env["TERM"] = "xterm-256color"
         end = self.device.program_end
         async with agent_process(self.launch, self.argv(), env, terminal=end) as process:
-            self._is_running, self.last_active_at = True, time.monotonic()
+            self._is_running = True
+            self.last_active_at = time.monotonic()
             companion = asyncio.create_task(self.run_alongside())
             try:
                 self.refresh()
@@ -244,18 +276,18 @@ class TerminalSession(AgentSession):
                 await asyncio.wait([companion])
 
     def _stop(self) -> None:
-        self._alarm.cancel()
-        if self._typist:
-            self._typist.stop()
+        self._deadlines.cancel()
+        if self._submitter:
+            self._submitter.stop()
 
-    def _show(self, data: bytes) -> None:
+    def _on_output(self, data: bytes) -> None:
         if data:
             self.last_active_at = time.monotonic()
             answers = self.display.feed(data)
             if answers and len(self.device.unwritten) < MAX_WAITING_BYTES:
                 self.device.write(answers)
-            if self._typist:
-                self._typist.scan_output(data)
+            if self._submitter:
+                self._submitter.scan_output(data)
             self.scan_output(data)
             self.observer.on_output(data)
         self.refresh()
@@ -264,30 +296,32 @@ class TerminalSession(AgentSession):
         line = self.keyboard.line
         pressed = self.keyboard.press(keys)
         if self.shows_dialog:
-            self.keyboard.line = line  # The dialog gets them.
+            self.keyboard.line = line  # The keys go to the dialog, and not into the line.
         elif pressed.sent_a_line:
             self.before_enter()
         if pressed.by_a_person:
             self._keys_settle_at = time.monotonic() + KEYS_SETTLE_SECONDS
         self.device.write(pressed.keys)
 
-    def _follow_the_typist(self) -> None:
-        if not (typist := self._typist):
+    def _follow_submitter(self) -> None:
+        if not (submitter := self._submitter):
             return
-        typist.wake()
-        if self._held_keys and not typist.holds_keys:
+        submitter.wake()
+        if self._held_keys and not submitter.holds_keys:
             self._press(bytes(self._held_keys))
             self._held_keys.clear()
-        if typist.is_over:
-            self._typist, self.last_active_at = None, time.monotonic()
+        if submitter.is_over:
+            self._submitter = None
+            self.last_active_at = time.monotonic()
 
-    def _judge(self, reading: ActivityReading | None) -> ActivityReading:
+    def _adjust_reading(self, reading: ActivityReading | None) -> ActivityReading:
+        """Correct a subclass's reading for a stuck text, an unknown screen, or unread output."""
         self.shows_dialog = reading is not None and reading.activity == "blocked"
         if reading:
             self._unrecognised_at = None
         elif self._unrecognised_at is None:
             self._unrecognised_at = time.monotonic()
-        if self._typist and self._typist.is_stuck and not self.shows_dialog:
+        if self._submitter and self._submitter.is_stuck and not self.shows_dialog:
             return ActivityReading("blocked", NOT_READING)
         since = self._unrecognised_at
         if since is not None and self.has_passed(since + self.unrecognised_seconds):
@@ -301,34 +335,40 @@ class TerminalSession(AgentSession):
         return reading
 
 
-class Alarm:
-    """A check asks `has_passed` of its moments, and then calls `set`."""
+class _DeadlineTimer:
+    """One timer for the earliest deadline that `check` waits for, and none if there is none.
+
+    `check` calls `has_passed` for each of its deadlines, and then `schedule`.
+    """
 
     def __init__(self, check: Callable[[], None]) -> None:
         self._check = check
         self._timer: asyncio.TimerHandle | None = None
-        self._rings_at = self._wanted_at = math.inf
+        self._fires_at = math.inf
+        self._wanted_at = math.inf
 
-    def has_passed(self, moment: float) -> bool:
-        if moment <= time.monotonic():
+    def has_passed(self, deadline: float) -> bool:
+        if deadline <= time.monotonic():
             return True
-        self._wanted_at = min(self._wanted_at, moment)
+        self._wanted_at = min(self._wanted_at, deadline)
         return False
 
-    def set(self) -> None:
-        """A timer that would ring too early stays, since that is cheaper than a new one."""
-        wanted_at, self._wanted_at = self._wanted_at, math.inf
-        if wanted_at == math.inf or wanted_at < self._rings_at:
+    def schedule(self) -> None:
+        """Set the timer. One that would fire too early stays, which is cheaper than a new one."""
+        wanted_at = self._wanted_at
+        self._wanted_at = math.inf
+        if wanted_at == math.inf or wanted_at < self._fires_at:
             self.cancel()
         if not self._timer and wanted_at < math.inf:
-            self._rings_at, delay = wanted_at, wanted_at - time.monotonic()
-            self._timer = asyncio.get_running_loop().call_later(delay, self._ring)
+            self._fires_at = wanted_at
+            delay = wanted_at - time.monotonic()
+            self._timer = asyncio.get_running_loop().call_later(delay, self._fire)
 
     def cancel(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None
 
-    def _ring(self) -> None:
+    def _fire(self) -> None:
         self._timer = None
         self._check()

@@ -1,4 +1,8 @@
-"""Any program on a terminal, known only by its silence or by its harness's patterns."""
+"""Drives any program on a terminal, knowing only its silence and its harness's patterns.
+
+This is the `pty` session of an agent that has no vendor. In a pattern, `^` and `$` are the ends of
+a row, and a row may or may not end in one space.
+"""
 
 import re
 from collections.abc import Iterator
@@ -15,58 +19,74 @@ from relay_proto.agents.values import AgentActivity, TurnStatus
 from relay_proto.messages.values import DeliveryReceipt
 
 
-def _wrapped_anywhere(words: str) -> str:
+def _allowing_line_wraps(words: str) -> str:
     return "".join(rf"\s*{re.escape(letter)}" for letter in words.replace(" ", ""))
 
 
-_HEADER, _CLOSING = _wrapped_anywhere(HEADER[1:]), _wrapped_anywhere(CLOSING[1:])
-_EDGE = re.compile(rf"\[(?<!\\\[)(?:(?P<closing>{_CLOSING})|{_HEADER}\s)")
-"""A header or a closing line, but not one that a body forged."""
+_HEADER = _allowing_line_wraps(HEADER[1:])
+_CLOSING = _allowing_line_wraps(CLOSING[1:])
+_ENVELOPE_EDGE = re.compile(rf"\[(?<!\\\[)(?:(?P<closing>{_CLOSING})|{_HEADER}\s)")
+"""Matches an envelope's header or closing line, but not one that a body has forged."""
 
 
 class PromptMatcher:
+    """Finds a harness's `ready` and `blocked` patterns on a screen.
+
+    The program may echo a message, and the message may quote a prompt or a dialog, so a match
+    inside an echo usually does not count.
+    """
+
     def __init__(self, screen: Screen, ready: str | None, blocked: str | None) -> None:
         self._screen = screen
         self._ready = re.compile(ready, re.MULTILINE) if ready else None
         self._blocked = re.compile(blocked, re.MULTILINE) if blocked else None
-        self._is_used_up = self._mail_quotes_a_dialog = False
+        self._is_answered = False
+        self._message_quotes_a_dialog = False
 
     def expect_echo(self, text: str) -> None:
-        """A dialog may be drawn over an echo, so it counts there too, unless mail quotes one."""
-        if self._blocked and not self._mail_quotes_a_dialog:
-            self._mail_quotes_a_dialog = any(
+        """Note a text that is about to be typed.
+
+        A dialog may be drawn over an echo, so it counts there too, unless a message has quoted one.
+        """
+        if self._blocked and not self._message_quotes_a_dialog:
+            self._message_quotes_a_dialog = any(
                 map(self._blocked.search, _with_and_without_trailing_spaces(text))
             )
 
     def mark_prompt_answered(self) -> None:
-        """The prompt that shows has had its answer."""
-        self._is_used_up = True
+        """Stop counting the prompt that shows now, since it has had its answer."""
+        self._is_answered = True
         self._screen.mark()
 
     def dialog(self) -> str | None:
-        """The rows that `blocked` matches."""
-        for found in self._matches(self._blocked, in_echoes=not self._mail_quotes_a_dialog):
+        """Return the text of the rows that `blocked` matches, or None."""
+        for found in self._matches(self._blocked, in_echoes=not self._message_quotes_a_dialog):
             first, last = (found.string.count("\n", 0, offset) for offset in found.span())
             return " ".join(" ".join(found.string.split("\n")[first : last + 1]).split())
         return None
 
     def shows_prompt(self) -> bool:
-        """A prompt that is used up counts again once it has been drawn anew, or has been away."""
+        """Return whether a prompt waits for input.
+
+        A prompt that was answered counts again once it has been drawn anew, or has been off the
+        screen.
+        """
         is_away = True
         for found in self._matches(self._ready, in_echoes=False):
-            if not self._is_used_up or self._is_new(found):
+            if not self._is_answered or self._is_new(found):
                 return True
             is_away = False
         if is_away:
-            self._is_used_up = False
+            self._is_answered = False
         return False
 
     def _matches(self, pattern: re.Pattern[str] | None, in_echoes: bool) -> Iterator[re.Match[str]]:
-        """From the bottom up, where the first is usually below all echoes, and the one wanted."""
+        """Yield matches from the bottom up, since the lowest is usually below all echoes."""
         if pattern is None:
             return
         for text in _with_and_without_trailing_spaces(self._screen.text()):
-            last_bracket, echoes = max(text.rfind("["), text.rfind("]")), None
+            last_bracket = max(text.rfind("["), text.rfind("]"))
+            echoes = None
             for found in reversed(_all_matches(pattern, text)):
                 if not in_echoes and found.start() <= last_bracket:
                     echoes = echoes or _echo_ranges(
@@ -77,18 +97,21 @@ class PromptMatcher:
                 yield found
 
     def _is_new(self, found: re.Match[str]) -> bool:
-        text, shown = found.string, found[0]
+        text = found.string
+        shown = found[0]
         first = found.end() - len(shown.lstrip())
         last = found.start() + len(shown.rstrip()) - 1
         return any(
-            self._screen.is_new(text.count("\n", 0, at), at - text.rfind("\n", 0, at) - 1)
-            for at in (first, last)
+            self._screen.is_new(
+                text.count("\n", 0, offset), offset - text.rfind("\n", 0, offset) - 1
+            )
+            for offset in (first, last)
         )
 
 
 @lru_cache(maxsize=256)
 def _all_matches(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
-    """A session looks at one screen several times while it types."""
+    """Find all matches. They are cached, since a session checks one screen several times."""
     return list(pattern.finditer(text))
 
 
@@ -97,10 +120,10 @@ def _with_and_without_trailing_spaces(text: str) -> tuple[str, str]:
 
 
 def _echo_ranges(text: str, scrolls: bool) -> list[range]:
-    """Where Relay's own texts show, each with the prompt before it."""
+    """Return where Relay's own texts show, each with the prompt before it."""
     echoes: list[range] = []
     start = None
-    for edge in _EDGE.finditer(text):
+    for edge in _ENVELOPE_EDGE.finditer(text):
         if start is None:
             has_lost_its_header = edge["closing"] and scrolls and not echoes
             start = 0 if has_lost_its_header else text.rfind("\n", 0, edge.start()) + 1
@@ -139,8 +162,8 @@ class GenericTerminal(TerminalSession):
         super().__init__(launch, observer)
         self.enter_delay = DIALOG_SECONDS if launch.blocked else 0
         self._prompts = PromptMatcher(self.display, launch.ready, launch.blocked)
-        self._turn: TurnStatus | None = None
-        """How the turn under way is going to end."""
+        self._turn_status: TurnStatus | None = None
+        """The status that the turn under way will be reported with. None between turns."""
 
     def read_activity(self) -> ActivityReading | None:
         if (dialog := self._prompts.dialog()) is not None:
@@ -161,15 +184,15 @@ class GenericTerminal(TerminalSession):
         return (submission.was_read or submission.was_printed) and not self.is_in_box(submission)
 
     def is_in_box(self, submission: Submission) -> bool:
-        """A program that echoes a text moves the cursor away from its end when it takes it."""
+        """Return whether the cursor is still at the end of the text's echo."""
         row, column = self.display.cursor
         rows = ["", *self.display.text().split("\n")][row : row + 2]
         return len(rows) == 2 and column >= len(rows[1]) > 0 and "".join(rows).endswith(CLOSING)
 
     def may_reach_a_shell(self) -> bool:
         row, _ = self.display.cursor
-        cursors_row = "".join(self.display.text().split("\n")[row : row + 1])
-        return is_shell_prompt(cursors_row) or leads_to_shell(self.device.foreground)
+        cursor_row = "".join(self.display.text().split("\n")[row : row + 1])
+        return is_shell_prompt(cursor_row) or leads_to_shell(self.device.foreground)
 
     def before_enter(self) -> None:
         self._prompts.mark_prompt_answered()
@@ -180,15 +203,16 @@ class GenericTerminal(TerminalSession):
 
     async def interrupt(self) -> None:
         self.interrupt_keys = self._keys_that_interrupt()
-        if self._turn and self.interrupt_keys and not self.shows_dialog:
-            self._turn = "interrupted"
+        if self._turn_status and self.interrupt_keys and not self.shows_dialog:
+            self._turn_status = "interrupted"
         await super().interrupt()
 
     def set_activity(self, activity: AgentActivity, reason: str = "") -> None:
         if self.submission:
-            self._turn = self._turn or "completed"
-        elif self._turn and activity == "idle":
-            status, self._turn = self._turn, None
+            self._turn_status = self._turn_status or "completed"
+        elif self._turn_status and activity == "idle":
+            status = self._turn_status
+            self._turn_status = None
             self.observer.on_turn_end(TurnReport(status))
         super().set_activity(activity, reason)
 

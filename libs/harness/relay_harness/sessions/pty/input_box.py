@@ -1,4 +1,8 @@
-"""A terminal whose input box can be read, and which may miss the key that interrupts it."""
+"""The base of the sessions whose CLI has an input box, as those of all four vendors do.
+
+It keeps Relay from typing into a box that holds other text, and repeats an interrupt that the CLI
+has missed. The functions below it find a box or a dialog on a screen.
+"""
 
 import asyncio
 import re
@@ -10,10 +14,12 @@ from relay_harness.sessions.pty.submission import Submission
 from relay_proto.agents.values import AgentActivity
 
 BoxContent = Literal["empty", "filled", "shell"]
+"""What an input box holds. In `shell` mode, the CLI would run the input as a command."""
 
 STILL_SECONDS = 0.5
 """A screen that has not changed for so long is not in the middle of being drawn."""
-LOOK_AGAIN_SECONDS, INTERRUPT_AGAIN_SECONDS = 0.05, 2.0
+RECHECK_SECONDS = 0.05
+INTERRUPT_AGAIN_SECONDS = 2.0
 SHELL_MODE = ActivityReading(
     "blocked", "Its input box would run a shell command. Esc leaves that mode."
 )
@@ -23,6 +29,8 @@ UNSENT_TEXT = ActivityReading(
 
 
 class InputBoxTerminal(TerminalSession):
+    """A terminal session whose input box can be read from the screen."""
+
     receipt_seconds = 30.0
     """These CLIs hold a first prompt until their MCP servers have started."""
     _interrupting: asyncio.Task[None] | None = None
@@ -30,18 +38,20 @@ class InputBoxTerminal(TerminalSession):
     @property
     @abstractmethod
     def box(self) -> BoxContent | None:
-        """None if keys would go elsewhere."""
+        """What the input box holds, or None if keys would go somewhere else."""
 
     @property
     @abstractmethod
     def accepts_interrupt(self) -> bool:
-        """It has begun to work. Any sooner, the keys would be lost."""
+        """Whether the CLI has begun to work. Any sooner, the interrupt keys would be lost."""
 
     @property
     def is_screen_still(self) -> bool:
+        """Whether the screen has stopped changing, so that it is not half drawn."""
         return self.has_passed(self.last_active_at + STILL_SECONDS)
 
     def read_between_turns(self) -> ActivityReading | None:
+        """Read the activity from the input box, for a CLI that is not working."""
         box = self.box
         if box == "shell":
             return SHELL_MODE
@@ -59,23 +69,23 @@ class InputBoxTerminal(TerminalSession):
             self._stop_interrupting()
 
     async def interrupt(self) -> None:
-        """To a question in the middle of a turn, the keys say no."""
+        """Press the interrupt keys until the turn ends. They say no to a question in the turn."""
         if (self.activity == "busy" or self.accepts_interrupt) and not self._interrupting:
-            self._interrupting = asyncio.create_task(self._insist())
+            self._interrupting = asyncio.create_task(self._keep_interrupting())
 
     def set_activity(self, activity: AgentActivity, reason: str = "") -> None:
         if activity != "busy" and not self.accepts_interrupt:
             self._stop_interrupting()
         super().set_activity(activity, reason)
 
-    async def _insist(self) -> None:
+    async def _keep_interrupting(self) -> None:
         while True:
             if self.accepts_interrupt and self.device.is_all_read:
                 for key in self.interrupt_keys:
                     self.device.write(key)
                     await asyncio.sleep(KEY_GAP_SECONDS)
                 await asyncio.sleep(INTERRUPT_AGAIN_SECONDS)
-            await asyncio.sleep(LOOK_AGAIN_SECONDS)
+            await asyncio.sleep(RECHECK_SECONDS)
 
     def _stop_interrupting(self) -> None:
         if self._interrupting:
@@ -89,15 +99,17 @@ _RULE = ("──", "▔▔")
 
 
 class InputBox(NamedTuple):
+    """An input box on the screen."""
+
     row: int
     content: BoxContent
-    """It is judged by the cursor, since an empty box can show a hint."""
+    """This is judged by the cursor, since an empty box can show a hint."""
 
 
 def find_input_box(
     rows: list[str], cursor: tuple[int, int], prompts: tuple[str, ...]
 ) -> InputBox | None:
-    """The one that holds the cursor: a row that starts with a prompt, and indented rows below."""
+    """Find the box that holds the cursor: a row that starts with a prompt, and indented rows."""
     for row in range(min(cursor[0], len(rows) - 1), -1, -1):
         if rows[row].startswith(prompts):
             return InputBox(row, "empty" if cursor == (row, _INDENT) else "filled")
@@ -109,12 +121,18 @@ def find_input_box(
 
 
 def find_dialog(rows: list[str]) -> str | None:
-    """Its question or heading, if the screen ends in the keys that answer a dialog."""
+    """Return a dialog's question or heading, which may be empty, or None if no dialog shows.
+
+    A dialog is known by the hint at the end of the screen that names the keys to answer it.
+    """
     rows = [row.strip() for row in rows if row.strip()]
     if not _KEY_HINT.search(" ".join(rows[-2:])):
         return None
     rules = [index for index, row in enumerate(rows[:-1]) if row.startswith(_RULE)]
     if rules:
         rows = rows[rules[-1] + 1 :]
-    questions = [row[: row.index("? ") + 1] for row in (f"{r} " for r in rows) if "? " in row]
-    return questions[-1] if questions else rows[0] if rules else ""
+    padded = [f"{row} " for row in rows]
+    questions = [row[: row.index("? ") + 1] for row in padded if "? " in row]
+    if questions:
+        return questions[-1]
+    return rows[0] if rules else ""

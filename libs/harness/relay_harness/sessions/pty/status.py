@@ -1,4 +1,8 @@
-"""A terminal session of a CLI that reports its status, and keeps a log of its turns."""
+"""The base of the sessions whose CLI reports its status to the terminal, and logs its turns.
+
+Claude Code and Codex do both. The status says whether the CLI is working, and the log says what
+each turn replied and spent.
+"""
 
 import asyncio
 import time
@@ -14,10 +18,11 @@ from relay_harness.sessions.pty.submission import Submission
 from relay_host.terminal.screen import StatusReport
 from relay_proto.messages.values import DeliveryReceipt
 
-QUICK_POLL_SECONDS, SLOW_POLL_SECONDS = 0.03, 1.0
-"""For the log: while a receipt or the end of a turn is due, and while the CLI works."""
+QUICK_POLL_SECONDS = 0.03
+SLOW_POLL_SECONDS = 1.0
+"""The log is polled quickly while a receipt or a turn's end is due, and slowly during work."""
 OVERDUE_SECONDS = 5.0
-"""A turn that is still open when the CLI has rested for so long was interrupted."""
+"""A turn that is still open when the CLI has been idle for this long was interrupted."""
 DIALOG_SECONDS = 3.0
 ERASE_GAP_SECONDS = 0.1
 _ASKED_IN_A_TURN = ("permission", "question")
@@ -25,42 +30,50 @@ _ERASE_LINES = b"\x15" * 8
 
 
 class StatusTerminal(InputBoxTerminal):
-    """It is idle once the CLI rests, its box shows, and the log has given up the turn's end."""
+    """A session that is idle once the CLI says so, its box shows, and all turns are reported."""
 
     vendor: str
+    """The CLI's name, for messages."""
 
     def __init__(self, launch: LaunchSpec, observer: SessionObserver) -> None:
         super().__init__(launch, observer)
-        self._news = asyncio.Event()
-        self._rested_at: float | None = None
-        self._is_settled = self._owns_box = False
-        self._erase_at = self._blocked_at = 0.0
+        self._log_is_due = asyncio.Event()
+        self._idle_since: float | None = None
+        self._all_turns_reported = False
+        self._owns_box = False
+        """Any text in the input box is Relay's and not a person's, so it may be erased."""
+        self._erase_at = 0.0
+        self._blocked_at = 0.0
 
     @abstractmethod
     def read_log(self) -> list[JsonObject]:
-        """The new entries. It is called in a thread."""
+        """Return the new entries of the CLI's log. This is called in a thread."""
 
     @abstractmethod
-    def read_log_entry(self, entry: JsonObject) -> None: ...
+    def read_log_entry(self, entry: JsonObject) -> None:
+        """Take in one entry that `read_log` returned."""
 
     @abstractmethod
-    def settle(self, rested_seconds: float) -> bool:
-        """Report the turns that are over. Whether none is left."""
+    def report_ended_turns(self, idle_seconds: float) -> bool:
+        """Report the turns that are over. Return whether no turn is left open."""
 
     def expect_turn(self) -> None:
-        """A turn may have begun."""
-        self._rested_at, self._is_settled = None, False
-        self._news.set()
+        """Note that a turn may have begun, so that the log is read again."""
+        self._idle_since = None
+        self._all_turns_reported = False
+        self._log_is_due.set()
 
     def before_enter(self) -> None:
         self.expect_turn()
 
     @property
     def rows(self) -> list[str]:
+        """The rows of the screen."""
         return self.display.text().split("\n")
 
     @property
     def is_working(self) -> bool:
+        """Whether the CLI reports that it is working."""
         return self.display.statuses.own.state == "working"
 
     @property
@@ -70,78 +83,85 @@ class StatusTerminal(InputBoxTerminal):
         return (self.is_working or bool(asks and self.shows_dialog)) and not self.submission
 
     def read_activity(self) -> ActivityReading | None:
-        self._owns_box &= not self.keyboard.line
+        if self.keyboard.line:
+            self._owns_box = False
         blocker = self.display.statuses.blocker
-        self._blocked_at = (self._blocked_at or time.monotonic()) if blocker else 0.0
+        if not blocker:
+            self._blocked_at = 0.0
+        elif not self._blocked_at:
+            self._blocked_at = time.monotonic()
         if blocker or self.is_working:
-            if self._rested_at is not None:
+            if self._idle_since is not None:
                 self.expect_turn()
-            return self._look_at_blocker(blocker) if blocker else BUSY
+            return self._reading_when_blocked(blocker) if blocker else BUSY
         if not self.box:
-            return None if (dialog := find_dialog(self.rows)) is None else self._blocked(dialog)
-        return self._look_at_rest() if self.display.statuses.own.state else None
+            dialog = find_dialog(self.rows)
+            return None if dialog is None else self._blocked(dialog)
+        return self._reading_when_idle() if self.display.statuses.own.state else None
 
     def is_in_box(self, submission: Submission) -> bool:
         return not self.is_working and super().is_in_box(submission)
 
     async def submit(self, text: str, marker: str) -> DeliveryReceipt:
-        self._owns_box |= self.takes_input
+        if self.takes_input:
+            self._owns_box = True
         return await super().submit(text, marker)
 
     async def interrupt(self) -> None:
-        self._owns_box |= self.activity == "busy"
+        if self.activity == "busy":
+            self._owns_box = True
         await super().interrupt()
 
     async def run_alongside(self) -> None:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._poll_seconds):
-                    await self._news.wait()
-            self._news.clear()
+                    await self._log_is_due.wait()
+            self._log_is_due.clear()
             now = time.monotonic()
             for entry in await asyncio.to_thread(self.read_log):
                 self.read_log_entry(entry)
-            if self._rested_at is not None and self._rested_at <= now:
-                self._is_settled = self.settle(now - self._rested_at)
+            if self._idle_since is not None and self._idle_since <= now:
+                self._all_turns_reported = self.report_ended_turns(now - self._idle_since)
             self.refresh()
 
     def report_last_turns(self) -> None:
-        """Once the process has ended: a turn that was cut off has spent something too."""
+        """Read the log once the process has ended, since a turn that was cut off has spend too."""
         for entry in self.read_log():
             self.read_log_entry(entry)
-        self.settle(OVERDUE_SECONDS)
+        self.report_ended_turns(OVERDUE_SECONDS)
 
     @property
     def _poll_seconds(self) -> float | None:
-        if self.submission or (self._rested_at is not None and not self._is_settled):
+        if self.submission or (self._idle_since is not None and not self._all_turns_reported):
             return QUICK_POLL_SECONDS
-        return None if self._is_settled else SLOW_POLL_SECONDS
+        return None if self._all_turns_reported else SLOW_POLL_SECONDS
 
     def _blocked(self, question: str | None) -> ActivityReading:
         ending = f": {question}" if question else "."
         return ActivityReading("blocked", f"{self.vendor} shows a dialog{ending}")
 
-    def _look_at_blocker(self, blocker: StatusReport) -> ActivityReading | None:
-        """The status comes first. An answer that came before the dialog would go into the box."""
+    def _reading_when_blocked(self, blocker: StatusReport) -> ActivityReading | None:
+        """Wait for the dialog, which follows the status. An earlier answer would go in the box."""
         dialog = find_dialog(self.rows)
         if dialog is None and not self.has_passed(self._blocked_at + DIALOG_SECONDS):
             return None
         return self._blocked(blocker.message or dialog)
 
-    def _look_at_rest(self) -> ActivityReading | None:
-        if self._rested_at is None:
-            self._rested_at = time.monotonic()
-            self._news.set()
-        if self.submission or not self._is_settled:
+    def _reading_when_idle(self) -> ActivityReading | None:
+        if self._idle_since is None:
+            self._idle_since = time.monotonic()
+            self._log_is_due.set()
+        if self.submission or not self._all_turns_reported:
             return BUSY if self.has_been_ready else ActivityReading("starting")
         if self._owns_box and self.box == "filled":
-            self._erase()
+            self._erase_box()
             return None
         return self.read_between_turns()
 
-    def _erase(self) -> None:
-        """An interrupt puts the prompt back, and it would go out again with the next one."""
+    def _erase_box(self) -> None:
+        """Erase the prompt that an interrupt has put back, or it would be sent with the next."""
         if self.has_passed(self._erase_at):
             self.device.write(_ERASE_LINES)
             self._erase_at = time.monotonic() + ERASE_GAP_SECONDS
-            self.has_passed(self._erase_at)
+            self.has_passed(self._erase_at)  # This schedules the next check.

@@ -1,4 +1,8 @@
-"""Types one text into a terminal, once, and finds out whether the program took it."""
+"""Types one text into a terminal, once, and finds out whether the program took it.
+
+`TerminalSession.submit` makes a `Submitter` for each text. The text must arrive whole and as one
+input, and its Enter must never answer a dialog. The result is the message's receipt.
+"""
 
 import asyncio
 import math
@@ -18,14 +22,18 @@ from relay_host.terminal.screen import BRACKETED_PASTE, Screen
 from relay_proto.messages.values import DeliveryReceipt
 
 MAX_CANONICAL_LINE_BYTES = 4095 if sys.platform == "linux" else 1023
-"""The kernel drops the rest of a longer line without a word."""
+"""In canonical mode, the kernel silently drops the rest of a longer line."""
 LINE_BREAK = r" \n "
 
 
 def keys_for(text: str, is_pasted: bool, is_quoted: bool) -> bytes:
-    """Outside a paste a line break would be Enter, and a tab would ask for completion."""
+    """Return the keys that type `text` as one input.
+
+    Outside a paste, line breaks and tabs are spelled out, since they would act as Enter and ask for
+    completion. `is_quoted` keeps a shell from running the text.
+    """
     if is_quoted:
-        text = _quoted(text)
+        text = _quote_for_shell(text)
     if is_pasted:
         text = f"\x1b[200~{text}\x1b[201~"
     else:
@@ -34,27 +42,32 @@ def keys_for(text: str, is_pasted: bool, is_quoted: bool) -> bytes:
 
 
 def _file_pointer(text: str, file: Path) -> str:
+    """Return a short text with the same header, which sends the agent to `file` for the rest."""
     header = text.partition("\n")[0]
     return f"{header}\nToo long to type here. Read all of it in {file}\n{CLOSING}"
 
 
-def _quoted(text: str) -> str:
-    """All after the header as one word. Within quotes fish still reads `\\`, and csh `!`."""
+def _quote_for_shell(text: str) -> str:
+    r"""Quote all after the header as one word. In quotes, fish still reads `\\`, and csh `!`."""
     header, _, rest = text.partition("\n")
     escaped = re.sub(r"['\\!]", r"'\\\g<0>'", rest)
     return f"{header} '{escaped}'"
 
 
 SCREEN_SECONDS = 2.0
-"""How long Enter waits for a screen that is up to date, and known."""
-FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.001, 0.25
-"""Nothing signals that a program has read its input, so that is asked, less and less often."""
+"""How long Enter waits for a screen that is up to date and recognised."""
+FIRST_POLL_SECONDS = 0.001
+LAST_POLL_SECONDS = 0.25
+"""Nothing signals that a program has read its input, so that is polled, less and less often."""
 
 
 @dataclass
 class Submission:
+    """A text that is being delivered, and the evidence so far that the program took it."""
+
     text: str
     marker: str
+    """A string in the text's header that identifies it in the program's output or log."""
     was_read: bool = False
     """The program has read all of it and its Enter, and has discarded no input meanwhile."""
     was_printed: bool = False
@@ -62,7 +75,7 @@ class Submission:
 
 
 class SubmissionTarget(Protocol):
-    """What a typist needs of a `TerminalSession`."""
+    """What a `Submitter` needs of a `TerminalSession`, where each member is described."""
 
     launch: LaunchSpec
     device: PseudoTerminal
@@ -82,131 +95,158 @@ class SubmissionTarget(Protocol):
 
 
 class Submitter:
-    """Making one types the text. `OSError` means that none of it was typed."""
+    """Delivers one text, and resolves `receipt` when the result is known.
 
-    def __init__(self, to: SubmissionTarget, text: str, marker: str) -> None:
+    The constructor types the text. If it raises `OSError`, none of the text was typed.
+    """
+
+    def __init__(self, target: SubmissionTarget, text: str, marker: str) -> None:
         self.submission = Submission(text, marker)
-        self.is_stuck = self.is_over = False
+        self.is_stuck = False
+        self.is_over = False
         self.holds_keys = True
-        """A person's keys wait, or they would land between the text and its Enter."""
+        """A person's keys must wait, or they would land between the text and its Enter."""
         self.receipt: asyncio.Future[DeliveryReceipt] = asyncio.Future()
-        self._to, self._device = to, to.device
-        self._settings, self._discards = to.device.settings, to.device.discards
-        self._deadline = time.monotonic() + to.receipt_seconds
+        self._target = target
+        self._device = target.device
+        self._settings = target.device.settings
+        self._discards = target.device.discards
+        self._deadline = time.monotonic() + target.receipt_seconds
         self._is_entered = False
-        self._heard = b""
+        self._recent_output = b""
         self._woken: asyncio.Future[None] | None = None
-        keys = self._keys()
+        keys = self._keys_to_type()
         if self._settings.is_canonical:  # The program gets nothing of a line before its end.
-            self._enter(keys)
+            self._press_enter(keys)
         else:
             self._device.write(keys)
-        self._task = asyncio.create_task(self._see_it_through())
+        self._task = asyncio.create_task(self._enter_and_confirm())
 
     def scan_output(self, output: bytes) -> None:
+        """Look for the marker in output, unless the kernel's echo may have put it there."""
         if self._settings.echoes or self.submission.was_printed:
             return
-        marker, heard = self.submission.marker.encode(), self._heard + output
-        self.submission.was_printed = marker in heard and not self._device.settings.echoes
-        self._heard = heard[-len(marker) :]
+        marker = self.submission.marker.encode()
+        recent = self._recent_output + output
+        self.submission.was_printed = marker in recent and not self._device.settings.echoes
+        self._recent_output = recent[-len(marker) :]
 
     def wake(self) -> None:
+        """Check the awaited condition again, since the session has changed."""
         if self._woken and not self._woken.done():
             self._woken.set_result(None)
 
     def stop(self) -> None:
-        """The process has ended, perhaps because of what it read."""
+        """Give the receipt now, because the process has ended, perhaps from what it read."""
         self._task.cancel()
         try:
-            self._note_reading()
-            self._settle(self._is_entered and self._is_taken())
+            self._check_input_was_read()
+            self._give_receipt(self._is_entered and self._is_taken())
         finally:
-            self._settle(False)
+            self._give_receipt(False)
 
-    def _keys(self) -> bytes:
-        text, is_canonical = self.submission.text, self._settings.is_canonical
-        is_pasted = not is_canonical and BRACKETED_PASTE in self._to.display.modes
-        is_quoted = self._to.may_reach_a_shell()
+    def _keys_to_type(self) -> bytes:
+        text = self.submission.text
+        is_canonical = self._settings.is_canonical
+        is_pasted = not is_canonical and BRACKETED_PASTE in self._target.display.modes
+        is_quoted = self._target.may_reach_a_shell()
         keys = keys_for(text, is_pasted, is_quoted)
         # A shell behind `ssh` has a terminal of its own, and a cut line would lose its last quote.
         may_be_cut = is_canonical or (is_quoted and not is_pasted)
         if not may_be_cut or len(keys) <= MAX_CANONICAL_LINE_BYTES:
             return keys
         data = text.encode(errors="replace")
-        file = self._to.launch.folder / f"message-{sha256(data).hexdigest()[:16]}.txt"
+        file = self._target.launch.folder / f"message-{sha256(data).hexdigest()[:16]}.txt"
         file.write_bytes(data)
         return keys_for(_file_pointer(text, file), is_pasted, is_quoted)
 
-    async def _see_it_through(self) -> None:
+    async def _enter_and_confirm(self) -> None:
         try:
             if self._is_entered or await self._enter_after_the_paste():
-                self._settle(await self._confirm())
+                self._give_receipt(await self._confirm())
         finally:
-            self._settle(False)
-            self.is_over, self.holds_keys = True, False
-            self._to.refresh()
+            self._give_receipt(False)
+            self.is_over = True
+            self.holds_keys = False
+            self._target.refresh()
 
     async def _enter_after_the_paste(self) -> bool:
-        await self._until_read()
-        if self._to.enter_delay:
-            await asyncio.sleep(self._to.enter_delay)
-        if not await self._shows_its_box():
+        await self._wait_until_read()
+        if self._target.enter_delay:
+            await asyncio.sleep(self._target.enter_delay)
+        if not await self._is_safe_to_press_enter():
             return False
-        self._enter()
-        self._to.refresh()
+        self._press_enter()
+        self._target.refresh()
         return True
 
     async def _confirm(self) -> bool:
-        await self._until_read()
-        if await self._until(self._is_taken, min(self._to.enter_again_seconds, self._time_left)):
+        """Wait for evidence that the text was taken. Press Enter once more if it is still there."""
+        await self._wait_until_read()
+        if await self._wait_until(
+            self._is_taken, min(self._target.enter_again_seconds, self._time_left)
+        ):
             return True
-        if self._time_left > 0 and await self._shows_its_box() and self._needs_another_enter():
+        if (
+            self._time_left > 0
+            and await self._is_safe_to_press_enter()
+            and self._needs_another_enter()
+        ):
             self._device.write(self._settings.enter)
-        return await self._until(self._is_taken, self._time_left)
+        return await self._wait_until(self._is_taken, self._time_left)
 
     def _needs_another_enter(self) -> bool:
-        return not self._is_taken() and self._to.is_in_box(self.submission)
+        return not self._is_taken() and self._target.is_in_box(self.submission)
 
-    async def _shows_its_box(self) -> bool:
-        """Enter would answer a dialog, and a screen that is not known may be one."""
-        to = self._to
-        await self._until(
-            lambda: to.shows_dialog or (to.is_recognised and not self._device.has_output),
+    async def _is_safe_to_press_enter(self) -> bool:
+        """Wait for a current screen, and return whether it is recognised and shows no dialog."""
+        target = self._target
+        await self._wait_until(
+            lambda: target.shows_dialog or (target.is_recognised and not self._device.has_output),
             SCREEN_SECONDS,
         )
-        return to.is_recognised and not to.shows_dialog
+        return target.is_recognised and not target.shows_dialog
 
-    def _enter(self, line: bytes = b"") -> None:
-        self._to.before_enter()
+    def _press_enter(self, line: bytes = b"") -> None:
+        self._target.before_enter()
         self._device.write(line + self._settings.enter)
-        self._is_entered, self.holds_keys = True, False
+        self._is_entered = True
+        self.holds_keys = False
 
-    async def _until_read(self) -> None:
-        """Past the deadline the receipt is given, but nothing more is typed on top of the text."""
-        if not await self._until(self._note_reading, self._time_left, FIRST_POLL_SECONDS):
-            self._settle(False)
-            self.is_stuck, self.holds_keys = True, False
-            self._to.refresh()
-            await self._until(self._note_reading, math.inf, LAST_POLL_SECONDS)
+    async def _wait_until_read(self) -> None:
+        """Wait until the program has read its input.
+
+        Past the deadline the receipt is given, but the wait goes on, so that nothing is typed on
+        top of the text.
+        """
+        if not await self._wait_until(
+            self._check_input_was_read, self._time_left, FIRST_POLL_SECONDS
+        ):
+            self._give_receipt(False)
+            self.is_stuck = True
+            self.holds_keys = False
+            self._target.refresh()
+            await self._wait_until(self._check_input_was_read, math.inf, LAST_POLL_SECONDS)
             self.is_stuck = False
 
-    def _note_reading(self) -> bool:
+    def _check_input_was_read(self) -> bool:
         if not self._device.is_all_read:
             return False
         if self._is_entered:
-            self._device.read()  # Word of a discard comes before any output.
+            self._device.read()  # The kernel reports discarded input before any output.
             self.submission.was_read = self._device.discards == self._discards
         return True
 
     def _is_taken(self) -> bool:
-        return self._to.has_taken(self.submission)
+        return self._target.has_taken(self.submission)
 
-    async def _until(
-        self, holds: Callable[[], bool], seconds: float, poll: float = math.inf
+    async def _wait_until(
+        self, condition: Callable[[], bool], seconds: float, poll: float = math.inf
     ) -> bool:
-        """`holds` is asked whenever the session is refreshed, and after `poll` seconds."""
-        loop, deadline = asyncio.get_running_loop(), time.monotonic() + seconds
-        while not holds():
+        """Wait up to `seconds` for `condition`, checking at each refresh and each `poll`."""
+        loop = asyncio.get_running_loop()
+        deadline = time.monotonic() + seconds
+        while not condition():
             if (left := deadline - time.monotonic()) <= 0:
                 return False
             self._woken = loop.create_future()
@@ -223,6 +263,6 @@ class Submitter:
     def _time_left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def _settle(self, is_taken: bool) -> None:
+    def _give_receipt(self, is_taken: bool) -> None:
         if not self.receipt.done():
             self.receipt.set_result("confirmed" if is_taken else "unconfirmed")

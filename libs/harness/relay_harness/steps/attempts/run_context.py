@@ -1,8 +1,14 @@
-"""A run's place on one host: its folders, its environment, and the values that steps read."""
+"""What the attempts of one run share on one host: its flow, folders, environment and values.
+
+The spawner and the driver of local runs open one `RunContext` for a run, and give it to each
+attempt. Files are made only when a step needs them. Several spawners on a host may share the files,
+so each one appears whole, by a rename, or not at all.
+"""
 
 import asyncio
 import os
 import shutil
+import stat
 import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -29,44 +35,55 @@ from relay_proto.streams import new_id
 
 
 class RunSource(Protocol):
-    """Each call waits out any outage."""
+    """Where a run's data is read from: the services, or a local run's folder.
 
-    async def read(self, content: Content) -> bytes: ...
+    Each call waits out any outage.
+    """
 
-    async def handoffs(self, step: str, after: int) -> Sequence[tuple[str, Content]]: ...
+    async def read(self, content: Content) -> bytes:
+        """Return the bytes of content that is inline or in a blob."""
 
-    async def caller_environment(self) -> Mapping[str, str]: ...
+    async def handoffs(self, step: str, after: int) -> Sequence[tuple[str, Content]]:
+        """Return the handoffs that `step` can see, oldest first, past the run's first `after`."""
+
+    async def caller_environment(self) -> Mapping[str, str]:
+        """Return the environment variables that the run was started with."""
 
 
-class HandoffFolders:
-    """A loop may write a name again. The folders are this object's own, and it fills one at a time,
-    so an older value never replaces a newer one.
+class _HandoffFolders:
+    """Fills the folders that scripts know as `RELAY_HANDOFFS_DIR`, one for each scope.
+
+    Each handoff is written once, and linked into every scope that sees it. A loop may write a name
+    again. The folders belong to this object alone, and it fills one at a time, so an older value
+    never replaces a newer one.
     """
 
     def __init__(self, run_folder: Path, source: RunSource) -> None:
-        self._store, self._source = run_folder / "handoffs", source
+        self._store = run_folder / "handoffs"
+        self._source = source
         self._folders = self._store / new_id()
-        self._listed: dict[str, int] = {}
-        self._filling = asyncio.Lock()
+        self._linked_by_scope: dict[str, int] = {}
+        self._lock = asyncio.Lock()
 
     async def folder_for(self, assignment: Assignment) -> Path:
+        """Bring the folder of the step's scope up to date, and return it."""
         scope = ids.scope_of(assignment.step)
         folder = self._folders / sha256(scope.encode()).hexdigest()[:16]
         folder.mkdir(parents=True, exist_ok=True)
-        async with self._filling:
-            if (had := self._listed.get(scope, 0)) < assignment.handoffs_written:
-                for name, content in dict(
-                    await self._source.handoffs(assignment.step, had)
-                ).items():
+        async with self._lock:
+            linked = self._linked_by_scope.get(scope, 0)
+            if linked < assignment.handoffs_written:
+                latest = dict(await self._source.handoffs(assignment.step, linked))
+                for name, content in latest.items():
                     draft = self._store / f"{new_id()}.link"
-                    draft.symlink_to(await self._stored(content))
+                    draft.symlink_to(await self._stored_file(content))
                     draft.replace(folder / f"{name}.json")
-                self._listed[scope] = assignment.handoffs_written
+                self._linked_by_scope[scope] = assignment.handoffs_written
             for name in assignment.absent_handoffs:
                 (folder / f"{name}.json").unlink(missing_ok=True)
         return folder
 
-    async def _stored(self, content: Content) -> Path:
+    async def _stored_file(self, content: Content) -> Path:
         path = self._store / f"{content.blob or sha256(content.data).hexdigest()}.json"
         if not path.exists():
             write_atomically(path, await self._source.read(content), self._store)
@@ -74,29 +91,35 @@ class HandoffFolders:
 
 
 MAX_PARSED_BLOBS = 8
-"""The items of a map all read the same handoffs, which are parsed once."""
+"""How many parsed handoffs are cached. The items of a map all read the same few."""
 
 
 class RunFolders(NamedTuple):
-    """None of them is made before a step needs it."""
+    """Where a run's files go on this host. No folder is made before a step needs it."""
 
     run: Path
+    """The run's own folder, with its locks, handoffs and scratch space."""
     fresh_cwd: Path
     """Where the steps run, if the run names no directory."""
     bundles: Path
-    """Shared by all runs."""
+    """Holds the unpacked folders of flows, and is shared by all runs."""
     worktrees: Path
-    """Shared by a run and its forks, and kept."""
+    """Holds the worktrees of a run and its forks, and outlasts the run."""
 
 
 @dataclass
 class RunContext:
+    """One run, as its attempts see it on this host. Make one with `open`."""
+
     source: RunSource
     flow: CompiledFlow
     folder: Path
     cwd: Path
+    """The run's working directory."""
     env: dict[str, str]
+    """The environment that the run's steps inherit, without the stack's own secrets."""
     secrets: list[bytes]
+    """The values in `env` that must be masked in output."""
     input: Any
     worktrees: Worktrees
     _bundle: Content | None
@@ -104,42 +127,64 @@ class RunContext:
     _flow_and_input_bytes: int
 
     def __post_init__(self) -> None:
-        self.flow_imports = False
+        self.has_imported_flow = False
         """The flow's validators have been imported on this host."""
-        self._handoffs = HandoffFolders(self.folder, self.source)
+        self._handoffs = _HandoffFolders(self.folder, self.source)
         self._parsed: dict[str, Any] = {}
         self._parsed_sizes: dict[str, int] = {}
 
     @classmethod
-    async def open(cls, assignment: Assignment, source: RunSource, places: RunFolders) -> Self:
+    async def open(cls, assignment: Assignment, source: RunSource, folders: RunFolders) -> Self:
+        """Read the run's flow, input and environment, and pin its worktrees' base commits.
+
+        Raise `StepFailureError` if a variable that the run was started with is missing.
+        """
         flow_json = await source.read(assignment.flow)
         input_json = await source.read(assignment.input)
-        flow, value = read_flow(flow_json), _parse(input_json)
-        size = len(flow_json) + len(input_json)
+        flow = read_flow(flow_json)
+        run_input = _parse_json(input_json)
         env = dict(await source.caller_environment())
         if problem := describe_missing_variables(assignment.env_names, env):
             raise StepFailureError(problem, reason=MISSING_ENV)
         if assignment.env_source == "spawner":
             env = {**os.environ, **env}
         env = {name: value for name, value in env.items() if name not in STACK_SECRETS}
-        cwd = Path(assignment.options.cwd or places.fresh_cwd)
+        cwd = Path(assignment.options.cwd or folders.fresh_cwd)
         if not assignment.options.cwd:
             cwd.mkdir(parents=True, exist_ok=True)
         bundle = assignment.bundle
-        bundle_dir = places.bundles / ((bundle and bundle.blob) or "empty")
-        secrets, trees = secrets_in(env), Worktrees(places.worktrees, cwd, env)
-        await trees.fix_bases(flow.graph, value, assignment.options)
+        bundle_dir = folders.bundles / ((bundle and bundle.blob) or "empty")
+        worktrees = Worktrees(folders.worktrees, cwd, env)
+        await worktrees.pin_base_commits(flow.graph, run_input, assignment.options)
         return cls(
-            source, flow, places.run, cwd, env, secrets, value, trees, bundle, bundle_dir, size
+            source=source,
+            flow=flow,
+            folder=folders.run,
+            cwd=cwd,
+            env=env,
+            secrets=secrets_in(env),
+            input=run_input,
+            worktrees=worktrees,
+            _bundle=bundle,
+            _bundle_dir=bundle_dir,
+            _flow_and_input_bytes=len(flow_json) + len(input_json),
         )
 
     def size_with(self, assignment: Assignment) -> int:
-        """Return how many bytes of JSON it holds parsed, once it has the assignment's values."""
-        sizes = {one.blob: one.size or 0 for one in assignment.values.values() if one.blob}
+        """Return how many bytes of JSON this holds parsed, once it has the assignment's values."""
+        sizes = {
+            content.blob: content.size or 0
+            for content in assignment.values.values()
+            if content.blob
+        }
         return self._flow_and_input_bytes + sum((self._parsed_sizes | sizes).values())
 
     async def flow_dir(self) -> Path:
-        """The flow's folder, to be read only. Its time says when it was last wanted."""
+        """Return the flow's unpacked folder, which is shared and must not be written to.
+
+        The folder's modification time is set to now, so that a clean-up can tell when it was last
+        used.
+        """
         try:
             os.utime(self._bundle_dir)
         except FileNotFoundError:
@@ -147,17 +192,21 @@ class RunContext:
         return self._bundle_dir
 
     async def values(self, assignment: Assignment) -> dict[str, Any]:
-        """What the step's references and its prompt can see."""
+        """Return the values that the step's references and templates can read."""
         values = {name: await self._value(content) for name, content in assignment.values.items()}
         return {INPUT: self.input, **values}
 
     async def script_variables(self, assignment: Assignment) -> dict[str, str]:
-        handoffs, scratch = await self._handoffs.folder_for(assignment), self.folder / "scratch"
+        """Return the `RELAY_*` variables of a script, after making the files that they name."""
+        handoffs = await self._handoffs.folder_for(assignment)
+        scratch = self.folder / "scratch"
         scratch.mkdir(exist_ok=True)
         # A script may write in the flow's folder, so the run has a copy of its own.
-        if not (flow_dir := self.folder / "flow").exists():
+        flow_dir = self.folder / "flow"
+        if not flow_dir.exists():
             await self._unpack(flow_dir)
-        if not (run_input := self.folder / "input.json").exists():
+        run_input = self.folder / "input.json"
+        if not run_input.exists():
             write_atomically(run_input, await self.source.read(assignment.input), self.folder)
         return {
             "RELAY_RUN_ID": assignment.run_id,
@@ -172,11 +221,11 @@ class RunContext:
 
     async def _value(self, content: Content) -> Any:
         if not content.blob:
-            return _parse(content.data)
+            return _parse_json(content.data)
         if content.blob not in self._parsed:
             # In a thread, since megabytes of JSON would hold up every other run for a second.
             data = await self.source.read(content)
-            self._parsed[content.blob] = await asyncio.to_thread(_parse, data)
+            self._parsed[content.blob] = await asyncio.to_thread(_parse_json, data)
             self._parsed_sizes[content.blob] = content.size or 0
             if len(self._parsed) > MAX_PARSED_BLOBS:
                 oldest = next(iter(self._parsed))
@@ -188,18 +237,19 @@ class RunContext:
         await asyncio.to_thread(unpack_bundle, bundle, folder)
 
 
-def _parse(json: bytes) -> Any:
-    """A map wraps its results in a list, so a handoff may be deeper than the limit on depth."""
+def _parse_json(json: bytes) -> Any:
+    """Parse a value with no limit on depth, which a map's list of results may exceed."""
     return json_printable(jsontext.DECODER.decode(json.decode()))
 
 
 def unpack_bundle(bundle: bytes | None, folder: Path) -> None:
+    """Unpack a flow's zipped folder as `folder`, unless another process does so first."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f"{folder.name}."))
     try:
         if bundle:
             _extract_bundle(bundle, draft)
-        with suppress(OSError):  # Another spawner was first.
+        with suppress(OSError):  # Another spawner has unpacked the bundle first.
             draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -215,7 +265,8 @@ def _extract_bundle(bundle: bytes, into: Path) -> None:
                 raise StepFailureError(message, FailureCode.LIMIT_EXCEEDED)
             for member in archive.infolist():
                 path = Path(archive.extract(member, into))
-                if member.external_attr >> 16 & 0o100:
+                mode = member.external_attr >> 16
+                if mode & stat.S_IXUSR:
                     path.chmod(0o755)
     except zipfile.BadZipFile as error:
         raise StepFailureError(f"The flow's bundle is not a zip file: {error}.") from None

@@ -1,6 +1,8 @@
-"""Hides the values of secret variables in output, however the output is divided.
+"""Recognises secret environment variables, and masks their values in output.
 
-A secret is replaced by as many asterisks as it has bytes, so offsets into the output stay valid.
+The output of steps and agents passes through here before anyone can read it. A secret is found
+however the output is split into pieces, and is replaced by as many asterisks as it has bytes, so
+that offsets into the output stay valid.
 """
 
 import os
@@ -8,13 +10,25 @@ import re
 from collections.abc import Mapping, Sequence
 from io import BytesIO
 
+STACK_SECRETS = frozenset(
+    {
+        "RELAY_DATABASE_URL",
+        "RELAY_METRICS_TOKEN",
+        "RELAY_NATS_URL",
+        "RELAY_OWNER_TOKEN",
+        "RELAY_SECRET_KEY",
+        "RELAY_TOKEN",
+    }
+)
+"""The stack's own credentials, which steps and agents must not inherit."""
+
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|^OTEL_.*HEADERS", re.IGNORECASE)
 _SHORTEST_SECRET = 8
 _URL_WITH_A_LOGIN = re.compile(r"://[^/\s]+@")
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Tell whether a variable looks like a secret, or like a URL that holds one."""
+    """Return whether a variable looks like a secret, or like a URL that holds one."""
     return bool(secrets_in({name: value}) or _URL_WITH_A_LOGIN.search(value))
 
 
@@ -61,7 +75,8 @@ class StreamMasker:
     def finish(self) -> bytes:
         """Return what was held back. If it is long, the stream was cut off inside a secret."""
         rest = self._held_masked
-        self._held = self._held_masked = b""
+        self._held = b""
+        self._held_masked = b""
         return b"*" * len(rest) if len(rest) >= _SHORTEST_SECRET else rest
 
 
@@ -72,11 +87,3 @@ def _unfinished_start(data: bytes, secret: bytes) -> int:
         if secret.startswith(data[start:]):
             return start
     return len(data)
-
-
-STACK_SECRETS = frozenset(
-    {
-        *("RELAY_DATABASE_URL", "RELAY_NATS_URL", "RELAY_SECRET_KEY"),
-        *("RELAY_METRICS_TOKEN", "RELAY_OWNER_TOKEN", "RELAY_TOKEN"),
-    }
-)

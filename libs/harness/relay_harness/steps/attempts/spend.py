@@ -1,4 +1,4 @@
-"""Following what a running attempt spends: pricing it, reporting it, and stopping at a budget."""
+"""Follows what a running attempt spends: prices it, reports it, and stops it at its budget."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -20,7 +20,7 @@ from relay_proto.runs.values import Assignment
 from relay_proto.spend import OVER_BUDGET, Spend, known_usd
 
 UNBUDGETED_REPORT_SECONDS = 2.0
-"""With no budget, only a crash makes the reports matter, so they are gathered for this long."""
+"""With no budget, the reports matter only after a crash, so they are batched for this long."""
 
 _OVER_BUDGET = Failure(
     code=FailureCode.BUDGET,
@@ -40,8 +40,8 @@ class Accounting:
 class SpendMonitor:
     """Watches one attempt's meter, and calls `stop` when the attempt must spend no more.
 
-    The attempt's own spend is checked here, which also works during an outage. What the run's other
-    attempts spend is summed by the run, which then calls `run_is_over_budget`.
+    The attempt's own spend is checked here, which also works during an outage. The run adds up what
+    all its attempts spend, and its verdict arrives through `note_run_over_budget`.
     """
 
     def __init__(
@@ -57,19 +57,21 @@ class SpendMonitor:
 
     @property
     def spend(self) -> tuple[Spend, ...]:
+        """What the attempt has spent so far, by model, with prices applied."""
         return cost_by_model(self.meter.spend, self._settings.prices)
 
-    def run_is_over_budget(self) -> None:
+    def note_run_over_budget(self) -> None:
+        """Stop the attempt, unless its model has already given its last reply."""
         self._run_is_over_budget = True
         self._enforce_budget()
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[CostSettings]:
-        """Watch the meter while a paid step works. Gives the settings that the step is under."""
+        """Enforce the budget and report the spend during the block. Provide the cost settings."""
         self._settings = self._accounting.read_settings()
         if self._assignment.budget_left_usd is not None:
             await asyncio.to_thread(load_price_list)
-        # Not at once: a provider sets several of the meter's fields for one usage report.
+        # React on the next turn of the loop, since one usage report sets several of its fields.
         loop = asyncio.get_running_loop()
         self.meter.on_change = partial(loop.call_soon_threadsafe, self._on_change)
         reporting = asyncio.create_task(self._keep_reporting())
@@ -106,8 +108,9 @@ class SpendMonitor:
             if self._assignment.budget_left_usd is None:
                 await asyncio.sleep(UNBUDGETED_REPORT_SECONDS)
             self._changed.clear()
-            news = {"spend": self.spend, "session_id": self.meter.session_id}
-            if (progress := ReportProgress(**dict(reported) | news)) != reported:
+            latest = {"spend": self.spend, "session_id": self.meter.session_id}
+            progress = ReportProgress(**dict(reported) | latest)
+            if progress != reported:
                 with suppress(RelayError):  # The attempt's outcome has the whole spend too.
                     await self._accounting.report(progress)
                     reported = progress

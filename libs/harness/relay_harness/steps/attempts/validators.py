@@ -1,4 +1,9 @@
-"""Runs the validators of a flow's Pydantic types, for an attempt or for a spawner's request."""
+"""Runs the validators of a flow's Pydantic types, for an attempt or for a request to a spawner.
+
+Validators are the user's own Python, which no service may import, so they run in a child process,
+`relay.flow_process`. The child imports the flow from the run's copy of its folder, reads one
+request from stdin, and writes the answer to stdout. What the flow prints comes on stderr.
+"""
 
 import os
 import sys
@@ -11,7 +16,6 @@ from pydantic import ValidationError
 from relay_flows.schemas.validators import NO_FOLDER_MESSAGE, validation_faults, validators_of
 from relay_harness.steps.attempts.context import AttemptContext
 from relay_harness.steps.attempts.transcript import AttemptTranscript
-from relay_host.git.repository import without_git_redirects
 from relay_host.processes.deadline import Deadline
 from relay_host.processes.launcher import Launcher
 from relay_proto.faults import Fault
@@ -24,6 +28,8 @@ from relay_proto.streams import AnswerT, Command
 
 @dataclass(frozen=True)
 class FlowProcess:
+    """How to start the child process that imports a flow."""
+
     code: FlowCode
     flow_dir: Path
     launcher: Launcher
@@ -47,7 +53,7 @@ class FlowProcess:
         ) as child:
             exit_code = await child.wait()
         try:
-            # The last line, since the interpreter's start may print before the child can stop it.
+            # Only the last line counts: Python's start-up may print before the child redirects it.
             return request.answer_type().model_validate_json(answer.rpartition(b"\n")[2])
         except ValidationError:
             raise StepFailureError(
@@ -56,12 +62,12 @@ class FlowProcess:
             ) from None
 
     def _interpreter(self) -> str:
-        """The caller's has the flow's packages. A run that has moved to another host lacks it."""
-        callers = self.code.interpreter
-        return callers if callers and os.access(callers, os.X_OK) else sys.executable
+        """Return the caller's Python, which has the flow's packages, if this host has it."""
+        interpreter = self.code.interpreter
+        return interpreter if interpreter and os.access(interpreter, os.X_OK) else sys.executable
 
     def _environment(self) -> dict[str, str]:
-        """Agents write in the working directory, so PYTHONPATH must not lead there."""
+        """Return the environment, with no PYTHONPATH entry for the folder that agents write in."""
         entries = self.env.get("PYTHONPATH", "").split(os.pathsep)
         cwd = self.cwd.resolve()
         kept = [
@@ -71,52 +77,58 @@ class FlowProcess:
 
 
 async def validate_in_child(process: FlowProcess, request: RunValidators) -> ValidationResult:
+    """Run validators in a child process. A crash or a timeout becomes the result's `problem`."""
     try:
         async with Deadline(VALIDATOR_SECONDS):
             return await process.ask(request)
     except TimeoutError:
         problem = f"Importing the flow and running its validators took over {VALIDATOR_SECONDS} s."
         return ValidationResult(problem=f"{problem} Move slow checks to a script step.")
-    except StepFailureError as failed:
-        return ValidationResult(problem=failed.failure.message)
+    except StepFailureError as error:
+        return ValidationResult(problem=error.failure.message)
 
 
-def validators_for(step: WorkStep, job: AttemptContext) -> ValidatorsRef | None:
-    """Name the validators of the step's output, to be run where the step runs."""
-    task = job.assignment
-    place = {"cwd": str(job.cwd(step)), "pool": step.pool or task.options.pool}
-    options = task.options.model_copy(update=place)
-    spec = job.run_context.flow.spec
-    return validators_of(spec, task.step, task.run_id, task.bundle, options, task.env_source)
+def validators_for(step: WorkStep, attempt: AttemptContext) -> ValidatorsRef | None:
+    """Return the validators of the step's output, set to run where the step runs, or None."""
+    assignment = attempt.assignment
+    placement = {"cwd": str(attempt.cwd(step)), "pool": step.pool or assignment.options.pool}
+    options = assignment.options.model_copy(update=placement)
+    spec = attempt.run_context.flow.spec
+    return validators_of(
+        spec, assignment.step, assignment.run_id, assignment.bundle, options, assignment.env_source
+    )
 
 
-async def require_validators(step: WorkStep, job: AttemptContext) -> None:
-    """Fail the step before it costs anything, if its validators cannot be imported on this host."""
-    if (validators := validators_for(step, job)) and not job.run_context.flow_imports:
-        if problem := (await _validate(step, job, RunValidators(validators=validators))).problem:
-            raise StepFailureError(problem, FailureCode.INVALID_VALUE)
-        job.run_context.flow_imports = True
+async def require_validators(step: WorkStep, attempt: AttemptContext) -> None:
+    """Fail the step before it costs anything, if this host cannot import its validators."""
+    validators = validators_for(step, attempt)
+    if not validators or attempt.run_context.has_imported_flow:
+        return
+    result = await _validate(step, attempt, RunValidators(validators=validators))
+    if result.problem:
+        raise StepFailureError(result.problem, FailureCode.INVALID_VALUE)
+    attempt.run_context.has_imported_flow = True
 
 
-async def validator_faults(step: WorkStep, job: AttemptContext, value_json: str) -> list[Fault]:
-    if not (validators := validators_for(step, job)):
+async def validator_faults(step: WorkStep, attempt: AttemptContext, value_json: str) -> list[Fault]:
+    """Return the faults that the step's validators find in a value."""
+    if not (validators := validators_for(step, attempt)):
         return []
     request = RunValidators(validators=validators, value=value_json)
-    return validation_faults(await _validate(step, job, request), "$")
+    return validation_faults(await _validate(step, attempt, request), "$")
 
 
 async def _validate(
-    step: WorkStep, job: AttemptContext, request: RunValidators
+    step: WorkStep, attempt: AttemptContext, request: RunValidators
 ) -> ValidationResult:
-    if job.validate_in_process:
-        return await job.validate_in_process(request)
-    inherited = without_git_redirects(job.run_context.env) if job.worktree else job.run_context.env
+    if attempt.validate_in_process:
+        return await attempt.validate_in_process(request)
     process = FlowProcess(
         code=request.validators.code,
-        flow_dir=await job.run_context.flow_dir(),
-        launcher=job.launcher,
-        cwd=job.cwd(step),
-        env=inherited | job.step_env(step),
-        transcript=job.transcript,
+        flow_dir=await attempt.run_context.flow_dir(),
+        launcher=attempt.launcher,
+        cwd=attempt.cwd(step),
+        env=attempt.inherited_env() | attempt.step_env(step),
+        transcript=attempt.transcript,
     )
     return await validate_in_child(process, request)
