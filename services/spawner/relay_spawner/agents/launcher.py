@@ -95,7 +95,7 @@ class AgentLauncher:
             env={**env, **ours},
             folder=folder,
             guardian=self._guardian,
-            life=agent.life,
+            incarnation=agent.life,
             args=spec.args,
             model=spec.model,
             billing=spec.billing,

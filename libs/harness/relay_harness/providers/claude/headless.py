@@ -90,7 +90,7 @@ class ClaudeHeadless(JsonLinesSession):
                     raise StepFailureError(f"Claude would not start: {response.get('error')}")
                 self.set_activity("idle")
             case {"command_uuid": self._prompt_id, "state": "queued" | "started"}:
-                self.settle("confirmed")
+                self.give_receipt("confirmed")
             case {"type": "system"}:
                 self._read_system(event)
             case {"type": "assistant", "message": {"content": list(blocks)} as message}:
@@ -120,7 +120,7 @@ class ClaudeHeadless(JsonLinesSession):
                 if state == "running" and self.activity == "idle":
                     self.set_activity("busy")
                 elif state == "idle" and self.activity != "starting":
-                    self.rest()
+                    self.become_idle()
             case {"subtype": "init", "session_id": str(id)} if id != self._conversation:
                 self._conversation = id
                 self.observer.on_conversation(id)
@@ -151,7 +151,7 @@ class ClaudeHeadless(JsonLinesSession):
         elif input is None or spend or result.get("result"):  # A resume gives an empty result.
             self.report(TurnReport("completed", input, result.get("result"), spend=spend))
         if not self._reports_state:
-            self.rest()
+            self.become_idle()
 
     def _send_control(self, id: str, subtype: str) -> None:
         self.send({"type": "control_request", "request_id": id, "request": {"subtype": subtype}})

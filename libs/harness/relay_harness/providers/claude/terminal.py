@@ -135,13 +135,13 @@ class ClaudeTerminal(StatusTerminal):
         for turn in self._turns.read_transcript(entry):
             self.report_turn(turn)
 
-    def settle(self, rested_seconds: float) -> bool:
+    def report_ended_turns(self, idle_seconds: float) -> bool:
         if turn := self._turns.newest:
             # The hook of a prompt can come before the status says that work has begun.
             was_cut_short = turn.status == "failed" or (
                 turn.status == "interrupted" and self._has_worked
             )
-            if rested_seconds < (FLUSH_SECONDS if was_cut_short else OVERDUE_SECONDS):
+            if idle_seconds < (FLUSH_SECONDS if was_cut_short else OVERDUE_SECONDS):
                 return False
         for turn in self._turns.close():
             self.report_turn(turn)

@@ -150,7 +150,7 @@ class CodexHeadless(JsonLinesSession):
                 self.observer.on_conversation(id)
                 self.set_activity("idle")
             case "turn/start", _:
-                self.settle("confirmed")
+                self.give_receipt("confirmed")
 
     def _read_error(self, method: str, message: str) -> None:
         if method == "thread/resume" and message.startswith(_NO_SUCH_THREAD):

@@ -116,8 +116,8 @@ class CodexTerminal(StatusTerminal):
         if turn := self._turns.read(entry):
             self.report_turn(with_usage_limit(turn, self.launch.env))
 
-    def settle(self, rested_seconds: float) -> bool:
-        if rested_seconds >= OVERDUE_SECONDS and (turn := self._turns.close()):
+    def report_ended_turns(self, idle_seconds: float) -> bool:
+        if idle_seconds >= OVERDUE_SECONDS and (turn := self._turns.close()):
             self.report_turn(turn)
         return not self._turns.open
 

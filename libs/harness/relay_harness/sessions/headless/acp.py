@@ -178,14 +178,9 @@ class AcpSession(HeadlessSession):
     async def _resume(self, capabilities: JsonObject, setup: JsonObject) -> JsonObject | None:
         """Resume the earlier conversation. Return None if there is none, or the agent cannot."""
         earlier = self.requested.resume
-        if earlier and (
-            _has_session_capability(capabilities, "resume") or capabilities.get("loadSession")
-        ):
-            method = (
-                "session/resume"
-                if _has_session_capability(capabilities, "resume")
-                else "session/load"
-            )
+        can_resume = _has_session_capability(capabilities, "resume")
+        if earlier and (can_resume or capabilities.get("loadSession")):
+            method = "session/resume" if can_resume else "session/load"
             try:
                 opened = await self._request(method, sessionId=earlier, **setup)
             except RequestError as error:
