@@ -5,7 +5,7 @@ fault that it finds. Times are seconds, or a `timedelta`. A reference is `input`
 or, in a map, `item` or `index`, with an optional path: `handoff.plan.tasks.0`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import PurePath
@@ -594,3 +594,18 @@ def _define(
     if faults:
         raise FlowDefinitionError(f"step.{kind.model_fields['kind'].default} has faults:", faults)
     return StepDefinition(spec, output_type, body)
+
+
+def _default_constructor(model: type[flow.WorkStep]) -> Callable[..., StepDefinition]:
+    def construct(*unnamed: Never, **fields: Any) -> StepDefinition:
+        return _define(model, unnamed, fields)
+
+    construct.__doc__ = model.__doc__
+    return construct
+
+
+# A kind of step that has no typed constructor above gets one from its model.
+for _kind, _model in flow.WORK_STEPS.items():
+    if _kind not in __all__:
+        globals()[_kind] = _default_constructor(_model)
+        __all__.append(_kind)

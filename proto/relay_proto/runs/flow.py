@@ -5,7 +5,7 @@ here. Times are in seconds.
 """
 
 from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self, Union
 
 from pydantic import Field, Tag, ValidationInfo, field_validator, model_validator
 
@@ -67,6 +67,9 @@ class ResultStep(FallibleStep):
 
 class WorkStep(ResultStep):
     """A step that a spawner runs."""
+
+    if TYPE_CHECKING:  # Each kind declares the field itself, which keeps its place in the JSON.
+        kind: str
 
     env: dict[VariableName, TextOrFrom] = {}
     """More environment variables: each is text, or `{"from": reference}`."""
@@ -309,18 +312,27 @@ PaidStep = PromptStep | AgentStep
 """A step that may cost money."""
 BodyStep = LoopStep | MapStep
 """A step that has steps inside it."""
-Step = Annotated[
-    PromptStep
-    | AgentStep
-    | ScriptStep
-    | BranchStep
-    | ParallelStep
-    | TerminalStep
-    | BodyStep
-    | AskStep
-    | WaitStep,
-    Field(discriminator="kind"),
-]
+ControlStep = ParallelStep | TerminalStep | BodyStep | AskStep | WaitStep
+"""A step that the run's own rules carry out, with no spawner."""
+
+
+def _models_by_kind(base: type[WorkStep]) -> dict[str, type[WorkStep]]:
+    models = {}
+    for model in base.__subclasses__():
+        if "kind" in model.model_fields:
+            models[model.model_fields["kind"].default] = model
+        models |= _models_by_kind(model)
+    return models
+
+
+WORK_STEPS = _models_by_kind(WorkStep)
+"""The model of each kind of step that a spawner runs: each `WorkStep` above that has a `kind`."""
+
+if TYPE_CHECKING:
+    Step = WorkStep | ControlStep
+else:
+    # Pydantic needs each kind by itself, to pick the model by `kind`.
+    Step = Annotated[Union[(*WORK_STEPS.values(), ControlStep)], Field(discriminator="kind")]
 
 
 class FlowCode(InputModel):
