@@ -83,6 +83,7 @@ class AgentProcess(NamedTuple):
 
 def incarnation_lock(folder: Path, incarnation: int) -> StepLock:
     """Return the lock through which any spawner can end an incarnation whose own is frozen."""
+    # Spawners of two releases may share a host, so the lock keeps the name "life".
     return StepLock(folder, "life", incarnation)
 
 

@@ -1,6 +1,6 @@
 """Finds and ends every process that a launch has started, daemons included.
 
-A launch begins a session of its own, and a process can leave a session only for a new one. So a
+A launch begins a POSIX session of its own, and a process can leave one only for a new one. So a
 tree is a set of whole sessions: the first one, those of the processes that carry the launch's mark
 or stamp, and those of their children. A process escapes only if it leaves the session, loses its
 parent, and has neither the mark nor the stamp.
@@ -22,12 +22,17 @@ from itertools import count
 
 import psutil
 
-from relay_host.processes.table import (
-    GONE_OR_FOREIGN,
-    PidListing,
-    ProcessTable,
-    all_pids,
-)
+from relay_host.processes.table import GONE_OR_FOREIGN, PidListing, ProcessTable, all_pids
+
+TERM_SECONDS = 2.0
+"""How long the members have to end after TERM, before they get KILL."""
+KILL_SECONDS = 5.0
+SCAN_SECONDS = 0.25
+SCAN_LISTINGS = 8
+"""A scan of a process table that keeps changing stops once it has used up both limits.
+
+Time alone will not do, because on a busy host the first listing can take longer.
+"""
 
 _RLIMIT_LOCKS = 10
 _LOWEST_STAMP = 2**61
@@ -60,16 +65,6 @@ def set_stamp(pid: int, stamp: int) -> bool:
 def remove_stamp(pid: int) -> None:
     """Let a process outlive the step that started it. The process must also lack the mark."""
     set_stamp(pid, resource.RLIM_INFINITY)
-
-
-TERM_SECONDS = 2.0
-KILL_SECONDS = 5.0
-SCAN_SECONDS = 0.25
-SCAN_LISTINGS = 8
-"""A scan of a process table that keeps changing stops once it has used up both limits.
-
-Time alone will not do, because on a busy host the first listing can take longer.
-"""
 
 
 class ProcessTree:

@@ -23,6 +23,7 @@ from relay_proto.agents.values import TerminalSize
 MAX_STATUS_REPORTS = 256
 
 CSI = "\x1b["
+"""What a control sequence starts with."""
 ALTERNATE_SCREEN = 1049
 _SAVE_CURSOR = "\x1b7"
 _RESTORE_CURSOR = "\x1b8"
@@ -48,6 +49,7 @@ _CONTROLS = {
     **{f"\x1b{key}": name for key, name in pyte.Stream.escape.items()},
     "\x1bE": "next_line",
 }
+"""The method of `Grid` for each control character and short escape sequence."""
 _FUNCTIONS = {
     **pyte.Stream.csi,
     "S": "scroll_up",
@@ -55,6 +57,7 @@ _FUNCTIONS = {
     "`": "cursor_to_column",
     "b": "repeat_character",
 }
+"""The method of `Grid` for each final character of a control sequence."""
 _FIXED_ANSWERS = {
     f"{CSI}c": f"{CSI}?62;22c",
     f"{CSI}0c": f"{CSI}?62;22c",
@@ -62,10 +65,12 @@ _FIXED_ANSWERS = {
     f"{CSI}>0c": f"{CSI}>1;10;0c",
     f"{CSI}5n": f"{CSI}0n",
 }
+"""The answers to the queries for the terminal's identity and health."""
 _COLOURS = {"10": "ffff/ffff/ffff", "11": "0000/0000/0000"}
+"""The answers to the queries for the foreground and the background: white on black."""
 
 
-class StatusReport(NamedTuple):
+class ProgramStatus(NamedTuple):
     """What a program has told its terminal that it is doing."""
 
     state: str
@@ -79,34 +84,35 @@ class StatusReports:
     """The latest status of a program, which has no id, and of its parts, such as subagents."""
 
     def __init__(self) -> None:
-        self._reports: dict[str, StatusReport] = {}
+        self._reports: dict[str, ProgramStatus] = {}
 
     def read(self, report: str) -> str | None:
         """Take in one report. If it asks whether reports are understood, return the answer."""
         if report == "?":
             return "\x1b]7501;?\x1b\\"
-        fields = dict(field.partition("=")[::2] for field in report[:4096].split(":"))
+        pairs = (field.partition("=") for field in report[:4096].split(":"))
+        fields = {name: value for name, _, value in pairs}
         id = fields.get("id", "")
         state = fields.get("state")
-        if state == "clear":
+        if state == "clear":  # This clears the id and the ids below it, or with no id, all.
             self._reports = {
                 other: kept
                 for other, kept in self._reports.items()
                 if id and not f"{other}/".startswith(f"{id}/")
             }
         elif state and (not id or id in self._reports or len(self._reports) < MAX_STATUS_REPORTS):
-            self._reports[id] = StatusReport(
+            self._reports[id] = ProgramStatus(
                 state, fields.get("kind", ""), _decode_status_message(fields.get("msg", ""))
             )
         return None
 
     @property
-    def own(self) -> StatusReport:
+    def own(self) -> ProgramStatus:
         """The program's own status, whose state is empty until the program has reported."""
-        return self._reports.get("", StatusReport(""))
+        return self._reports.get("", ProgramStatus(""))
 
     @property
-    def blocker(self) -> StatusReport | None:
+    def blocker(self) -> ProgramStatus | None:
         """The status of the program, or of any of its parts, that is blocked."""
         return next(
             (report for report in self._reports.values() if report.state == "blocked"), None

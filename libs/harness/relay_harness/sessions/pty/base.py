@@ -201,9 +201,10 @@ class TerminalSession(AgentSession):
         if not self.takes_input:
             return "untyped"
         try:
-            self._submitter = submitter = Submitter(self, text, marker)
+            submitter = Submitter(self, text, marker)
         except OSError:
             return "untyped"
+        self._submitter = submitter
         self.set_activity("busy")
         return await asyncio.shield(submitter.receipt)
 
@@ -304,7 +305,8 @@ class TerminalSession(AgentSession):
         self.device.write(pressed.keys)
 
     def _follow_submitter(self) -> None:
-        if not (submitter := self._submitter):
+        submitter = self._submitter
+        if not submitter:
             return
         submitter.wake()
         if self._held_keys and not submitter.holds_keys:

@@ -15,7 +15,7 @@ from relay_harness.sessions.launch import LaunchSpec
 from relay_harness.sessions.pty.base import BUSY, ActivityReading
 from relay_harness.sessions.pty.input_box import InputBoxTerminal, find_dialog
 from relay_harness.sessions.pty.submission import Submission
-from relay_host.terminal.screen import StatusReport
+from relay_host.terminal.screen import ProgramStatus
 from relay_proto.messages.values import DeliveryReceipt
 
 QUICK_POLL_SECONDS = 0.03
@@ -141,7 +141,7 @@ class StatusTerminal(InputBoxTerminal):
         ending = f": {question}" if question else "."
         return ActivityReading("blocked", f"{self.vendor} shows a dialog{ending}")
 
-    def _reading_when_blocked(self, blocker: StatusReport) -> ActivityReading | None:
+    def _reading_when_blocked(self, blocker: ProgramStatus) -> ActivityReading | None:
         """Wait for the dialog, which follows the status. An earlier answer would go in the box."""
         dialog = find_dialog(self.rows)
         if dialog is None and not self.has_passed(self._blocked_at + DIALOG_SECONDS):

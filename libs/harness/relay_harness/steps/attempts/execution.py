@@ -105,7 +105,7 @@ class AttemptExecution:
         """Return the outcome to report should this process die now. The spawner spools it."""
         try:
             outcome = self._outcome("lost", self.transcript.recent(), cut_off=True)
-            outcome.encode()
+            outcome.encode()  # Find out now whether it can be stored.
         except Exception as error:
             return self._fallback_outcome("lost", error)
         return outcome
@@ -152,7 +152,7 @@ class AttemptExecution:
         begin = partial(self._begin, deadline)
         wanted = worktree_for(step, assignment, values)
         if wanted or assignment.options.worktree:
-            # Making the worktree has the step's timeout, and the work then has it afresh.
+            # Making the worktree gets the step's whole timeout, and so does the work afterwards.
             await begin()
             self._worktree = await run_context.worktrees.enter(assignment, wanted, launcher)
             self._restart_deadline(deadline, None)
@@ -173,7 +173,7 @@ class AttemptExecution:
         return await execute_step(step, attempt)
 
     async def _begin(self, deadline: Deadline) -> None:
-        """Confirm the attempt and start its timeout, which so leaves out any wait for an outage."""
+        """Confirm the attempt, and only then start its timeout, so that an outage uses none."""
         await self._confirm()
         self._restart_deadline(deadline, self._timeout)
 

@@ -58,9 +58,8 @@ async def _checked_json(
         raise StepFailureError(message, FailureCode.HANDOFF_SCHEMA)
     faults = []
     if schema:
-        check = partial(
-            json_faults, json_text, schema, "$", formats=not validators_for(step, attempt)
-        )
+        check_formats = not validators_for(step, attempt)
+        check = partial(json_faults, json_text, schema, "$", formats=check_formats)
         faults = await workers.evaluate(run_id, check)
     if not faults:
         faults = await validator_faults(step, attempt, json_text)

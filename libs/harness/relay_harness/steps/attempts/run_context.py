@@ -44,7 +44,7 @@ class RunSource(Protocol):
         """Return the bytes of content that is inline or in a blob."""
 
     async def handoffs(self, step: str, after: int) -> Sequence[tuple[str, Content]]:
-        """Return the handoffs that `step` can see, oldest first, past the run's first `after`."""
+        """Return the handoffs that `step` can see. The first `after` may be left out."""
 
     async def caller_environment(self) -> Mapping[str, str]:
         """Return the environment variables that the run was started with."""

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from relay_harness.sessions.pty import base as terminal
+from relay_harness.sessions.pty import base
 from relay_host.processes import tree
 from tests.support import terminal_programs
 from tests.support.sessions import running, shared_guardian
@@ -24,7 +24,7 @@ def guardian():
 def start(tmp_path, guardian, monkeypatch):
     """Starts a command, or the fake program with a mode and options such as "box echo"."""
     monkeypatch.setattr(tree, "TERM_SECONDS", 0.1)
-    monkeypatch.setattr(terminal, "KEYS_SETTLE_SECONDS", 0.02)
+    monkeypatch.setattr(base, "KEYS_SETTLE_SECONDS", 0.02)
 
     @asynccontextmanager
     async def start_it(command, kind=Patient, name="one", **fields):

@@ -7,8 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from relay_harness.sessions.pty import base as terminal
-from relay_harness.sessions.pty.base import MAX_WAITING_BYTES
+from relay_harness.sessions.pty.base import MAX_WAITING_BYTES, UNRECOGNISED
 from relay_harness.sessions.pty.generic import GenericTerminal
 from relay_host.terminal.screen import Screen
 from relay_proto.agents.values import TerminalSize
@@ -121,7 +120,7 @@ async def test_a_screen_that_is_not_known_is_blocked_until_the_prompt_shows(star
     async with start("banner", Hasty) as agent:
         await agent.shows("A new version")
         await agent.becomes("blocked")
-        assert agent.session.reason == terminal.UNRECOGNISED
+        assert agent.session.reason == UNRECOGNISED
         assert await agent.session.submit(*mail("hello")) == "untyped"
         let_go_on(agent)
         await agent.takes_input()

@@ -8,8 +8,8 @@ import sys
 import pytest
 import uvloop
 
-from relay_harness.sessions.pty import base as terminal
 from relay_harness.sessions.pty import submission
+from relay_harness.sessions.pty.base import NOT_READING
 from relay_harness.sessions.pty.submission import MAX_CANONICAL_LINE_BYTES, keys_for
 from tests.support.sessions import mail
 from tests.support.terminals import (
@@ -182,7 +182,7 @@ async def test_the_kernels_echo_is_no_receipt(start):
     async with start(["sh", "-c", "printf '> '; exec sleep 600"], Hasty, ready=PROMPT) as agent:
         assert await agent.send("hello") == "unconfirmed"
         await agent.shows("hello")
-        assert (agent.session.activity, agent.session.reason) == ("blocked", terminal.NOT_READING)
+        assert (agent.session.activity, agent.session.reason) == ("blocked", NOT_READING)
 
 
 async def test_input_that_a_starting_program_throws_away_is_not_confirmed(start):
