@@ -40,8 +40,8 @@ def scratch_servers(home: Home) -> Iterator[ScratchServers]:
     """Both servers, ready. Afterwards they are stopped, and the data in `home` is deleted."""
     layout, plan = StackLayout(home), StackPlan(version=__version__)
     layout.create()
-    chosen = ports.assign(layout, plan.names, SavedPorts.of(layout))
-    servers = ScratchServers(Stack(layout, plan, StackIdentity.of(layout), chosen))
+    chosen = ports.assign(layout, plan.names, SavedPorts.load(layout))
+    servers = ScratchServers(Stack(layout, plan, StackIdentity.load_or_create(layout), chosen))
     try:
         programs.initialise(servers.stack)
         servers.stack.save()

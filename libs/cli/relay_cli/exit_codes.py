@@ -1,4 +1,7 @@
-"""What `relay` exits with."""
+"""The exit codes of `relay`, and which code each kind of outcome gets.
+
+Scripts depend on these numbers, so they never change between releases.
+"""
 
 from relay_proto.errors import (
     AgentEnded,
@@ -14,8 +17,16 @@ from relay_proto.planrelay.views import RelayView
 from relay_proto.runs.failures import FailureCode
 from relay_proto.runs.views import RunDetails
 
-FAILED, USAGE, AUTHENTICATION, NO_PROVIDER, UNREACHABLE, PAUSED = 1, 2, 3, 6, 69, 75
-TIMED_OUT, OVER_BUDGET, INTERRUPTED, BROKEN_PIPE = 5, 7, 130, 141
+FAILED = 1
+USAGE = 2
+AUTHENTICATION = 3
+TIMED_OUT = 5
+NO_PROVIDER = 6
+OVER_BUDGET = 7
+UNREACHABLE = 69
+PAUSED = 75
+INTERRUPTED = 130
+BROKEN_PIPE = 141
 
 BY_FAILURE = {
     FailureCode.AUTHENTICATION: AUTHENTICATION,
@@ -27,9 +38,11 @@ BY_FAILURE = {
     FailureCode.LOOP_EXHAUSTED: 9,
     FailureCode.CANCELLED: INTERRUPTED,
 }
+"""The exit code for the failure that ended a run. Any other failure exits with `FAILED`."""
 
 
 def of_run(run: RunDetails) -> int:
+    """Return the exit code for a run that has ended or paused. A terminal step's own code wins."""
     if run.status == "paused":
         return PAUSED
     if run.exit_code is not None:
@@ -38,14 +51,15 @@ def of_run(run: RunDetails) -> int:
 
 
 def of_relay(relay: RelayView) -> int:
+    """Return 0 for an agreed Relay, or else the exit code for why it or its autopilot stopped."""
     if relay.status in FINAL_STATUSES or not relay.autopilot:
         return 0 if relay.status == "agreed" else FAILED
-    return {"budget": OVER_BUDGET, "deadline": TIMED_OUT}.get(
-        str(relay.autopilot.stopped_by), FAILED
-    )
+    by_stop_reason = {"budget": OVER_BUDGET, "deadline": TIMED_OUT}
+    return by_stop_reason.get(str(relay.autopilot.stopped_by), FAILED)
 
 
 def of_refusal(error: RelayError) -> int:
+    """Return the exit code for an error that Relay raised or answered with."""
     match error:
         case Unavailable() | StackError():
             return UNREACHABLE

@@ -1,4 +1,7 @@
-"""Reading what is typed after a flag that takes variables, JSON or a long text."""
+"""Reads the values of flags that take environment variables, JSON or a long text.
+
+These are apart from `flags`, which every command imports, because they import the SDK.
+"""
 
 import os
 from collections.abc import Sequence
@@ -11,9 +14,11 @@ from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest
 
 
-def read_env(given: Sequence[str]) -> dict[str, str]:
+def read_env(entries: Sequence[str]) -> dict[str, str]:
+    """Return the variables that `--env` gives. A bare NAME takes its value from this process."""
     env = {}
-    for name, equals, value in (entry.partition("=") for entry in given):
+    for entry in entries:
+        name, equals, value = entry.partition("=")
         if not name:
             raise InvalidRequest("--env takes NAME or NAME=VALUE, and the name is missing.")
         if not equals and name not in os.environ:
@@ -23,7 +28,10 @@ def read_env(given: Sequence[str]) -> dict[str, str]:
 
 
 def read_text_flag(text: str) -> str:
-    """The text itself, `@FILE`, or `@-` for stdin. `@@` stands for a leading `@`."""
+    """Return the text itself, or the contents of `@FILE`, or of stdin for `@-`.
+
+    `@@` stands for a leading `@`.
+    """
     if text.startswith("@@") or not text.startswith("@"):
         return text.removeprefix("@")
     try:
@@ -33,7 +41,10 @@ def read_text_flag(text: str) -> str:
 
 
 def read_json_flag(text: str) -> Any:
-    """JSON, `@FILE`, or `@-` for stdin. Raises `ValueError`."""
+    """Parse JSON from the text itself, from `@FILE`, or from stdin for `@-`.
+
+    Raises `ValueError`, so that the caller can name its flag in the refusal.
+    """
     if text.startswith("@"):
         return read_json(_file_named_by(text))
     try:

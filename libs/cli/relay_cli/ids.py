@@ -1,4 +1,4 @@
-"""Resolving the prefix of an id that a person has typed. The SDK and HTTP take only whole ids."""
+"""Resolves the prefix of an id that a person has typed. The SDK and HTTP take only whole ids."""
 
 import re
 from collections.abc import Sequence
@@ -25,13 +25,14 @@ def choose_id(typed: str, matches: Sequence[IdMatch], workspace: str, *, changin
 
     With no match, return `typed`, so that the command's own request explains what is missing.
     """
-    own = [match for match in matches if match.workspace == workspace]
-    whole = [match for match in matches if match.id == typed]
     if not matches or IdMatch(id=typed, workspace=workspace) in matches:
         return typed
-    candidates = whole + own or matches
+    exact = [match for match in matches if match.id == typed]
+    in_workspace = [match for match in matches if match.workspace == workspace]
+    preferred = exact + in_workspace
+    candidates = preferred or matches
     names = ", ".join(f"{match.id} in {match.workspace}" for match in candidates)
-    if changing and not (whole or own):
+    if changing and not preferred:
         raise NotFound(
             f"No id in {workspace} starts with {typed!r}. "
             f"To change {names}, give the whole id, or its --workspace."
@@ -48,6 +49,6 @@ async def _resolve(kind: IdKind, typed: str, workspace: str | None, *, changing:
         try:
             found = await caller.call(IdMatches, "GET", "/v1/ids", kind=kind, prefix=typed)
         except (Forbidden, NotFound):
-            # The token may not list ids, or the stack is a busy one of an earlier release.
+            # The token may not list ids, or the stack still runs a release without this route.
             return typed
     return choose_id(typed, found.matches, found.workspace, changing=changing)

@@ -1,4 +1,8 @@
-"""The entry point: finds the command, and turns a refusal into a message and an exit code."""
+"""The entry point of `relay`. It runs a command, and turns an error into an exit code.
+
+A command is a function, or a cyclopts `App` of subcommands, that has the command's name. Its
+docstring is its `--help`. To add a command, write the function and list it in `COMMANDS`.
+"""
 
 import gc
 import os
@@ -59,7 +63,10 @@ COMMANDS = {
     },
     "Your shell": {"completion": ["completion"]},
 }
-"""By group, and by their module in `relay_cli.commands`."""
+"""Every command, by its group in `--help` and by its module in `relay_cli.commands`.
+
+The modules are named in strings, so that a command imports only its own and starts quickly.
+"""
 SYNONYMS = {
     "new": ["init", "create"],
     "runs": ["list", "ls"],
@@ -70,11 +77,17 @@ SYNONYMS = {
     "release": ["stop", "kill"],
     "down": ["stop"],
 }
-"""What other tools call a command. It is only suggested: by its spelling, `stop` is `setup`."""
+"""What other tools call each command, for the suggestion after an unknown one.
+
+A synonym does not run the command. Without this table, `stop` would suggest `setup`.
+"""
 
 
 def create_app(wanted: str | None = None) -> App:
-    """With the name of a command, only that one is imported, so a service carries no client."""
+    """Build the command-line parser, with only the `wanted` command if there is such a one.
+
+    No other command is then imported, so `relay serve` loads none of the client's code.
+    """
     app = App(
         name="relay",
         help="Run teams of coding agents durably.",
@@ -82,13 +95,18 @@ def create_app(wanted: str | None = None) -> App:
         suppress_keyboard_interrupt=False,
     )
     groups = {title: Group.create_ordered(title) for title in COMMANDS}
-    listed = [(g, m, name) for g in COMMANDS for m, names in COMMANDS[g].items() for name in names]
-    chosen = [entry for entry in listed if entry[2] == wanted] or listed
+    listed = [
+        (title, module, name)
+        for title, modules in COMMANDS.items()
+        for module, names in modules.items()
+        for name in names
+    ]
+    chosen = [(title, module, name) for title, module, name in listed if name == wanted] or listed
     for order, (title, module, name) in enumerate(chosen):
-        function = name.replace("-", "_") + "_" * iskeyword(name)
-        command = getattr(import_module(f"relay_cli.commands.{module}"), function)
+        command = getattr(import_module(f"relay_cli.commands.{module}"), _python_name(name))
         if isinstance(command, App):
-            command.group, command.sort_key = groups[title], order
+            command.group = groups[title]
+            command.sort_key = order
             app.command(command)
             continue
         app.command(
@@ -97,21 +115,17 @@ def create_app(wanted: str | None = None) -> App:
             sort_key=order,
             synonym=SYNONYMS.get(name),
             version_flags=[],
-            # `run` prints its own, with the flow's input fields.
+            # `relay run` prints its own help, which includes the flow's input fields.
             help_flags=[] if name == "run" else ["--help", "-h"],
         )
     return app
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # Importing makes many objects, and no garbage.
+    """Run the command that `sys.argv` names, and exit with its code."""
+    gc.set_threshold(200_000)  # Imports make many objects and no garbage, so collect rarely.
     escape_unencodable_output()
-    # As a short flag, -h would also be found inside a value such as "-hello".
-    words = [
-        "--help" if word == "-h" and ("=" in before or not before.startswith("--")) else word
-        for before, word in pairwise(_words_before_separator())
-    ]
-    words += sys.argv[1 + len(words) :]
+    words = _command_line()
     try:
         app = create_app(*words[:1])
         code = app(words, exit_on_error=False, print_error=False, result_action="return_value")
@@ -130,7 +144,7 @@ def main() -> None:
         _print_json_error("INTERRUPTED", "The command was interrupted.")
         code = exit_codes.INTERRUPTED
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would flush again at exit.
+        # The reader, such as `head`, has left. Python's flush at exit must not fail again.
         for stream in (sys.stdout, sys.stderr):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         code = exit_codes.BROKEN_PIPE
@@ -139,28 +153,51 @@ def main() -> None:
 
 
 def usage_error(error: CycloptsError) -> InvalidRequest:
-    said = str(error)
+    """Turn a parser's error into a refusal that says what to change, and where the help is."""
+    message = str(error)
     if isinstance(error, UnusedCliTokensError):
         extra = shlex.join(error.unused_tokens or ())
-        said = f"It cannot use: {extra}. Quote a text that has spaces, or name the flag it is for."
+        message = (
+            f"It cannot use: {extra}. Quote a text that has spaces, or name the flag it is for."
+        )
     elif isinstance(error, MissingArgumentError) and error.argument and not error.keyword:
-        said = f"{error.argument.name} is missing."
+        message = f"{error.argument.name} is missing."
     command = " ".join(["relay", *(error.command_chain or ())])
-    return InvalidRequest(f"{said} See `{command} --help`.")
+    return InvalidRequest(f"{message} See `{command} --help`.")
+
+
+def _python_name(command: str) -> str:
+    """Return the name of a command's function, such as `dead_letters` or `import_`."""
+    name = command.replace("-", "_")
+    return f"{name}_" if iskeyword(name) else name
+
+
+def _command_line() -> list[str]:
+    """Return the arguments, with `-h` spelled `--help` wherever it cannot be a flag's value.
+
+    If `-h` were a short flag, the parser would also find it inside a value such as "-hello".
+    """
+    words = []
+    for previous, word in pairwise(_words_before_separator()):
+        may_be_value = previous.startswith("--") and "=" not in previous
+        words.append("--help" if word == "-h" and not may_be_value else word)
+    return words + sys.argv[1 + len(words) :]
 
 
 def _words_before_separator() -> list[str]:
-    """What follows `--` is text, or another program's arguments."""
+    """Return `sys.argv` up to `--`. What follows is text, or another program's arguments."""
     return list(takewhile(lambda word: word != "--", sys.argv))
 
 
 def _report_refusal(error: RelayError) -> int:
+    """Print the error, and return its exit code."""
     err.print(plain_text(f"error: {error}"), style="red")
     _print_json_error(error.code, error.message, error.faults)
     return exit_codes.of_refusal(error)
 
 
 def _print_json_error(code: str, message: str, faults: Sequence[Fault] = ()) -> None:
+    """With `--json`, print the error as the command's one document on stdout."""
     if "--json" in _words_before_separator():
         errors = [fault.model_dump() for fault in faults]
         print_json({"error": {"code": code, "message": message, "errors": errors}})

@@ -1,4 +1,8 @@
-"""Printing. Results go to stdout and progress to stderr, and other people's text stays text."""
+"""Printing and confirming, for every command. Results go to stdout, and progress to stderr.
+
+Text from a step, an agent or another user may hold escape sequences. Pass such text through
+`plain_text` or `one_line`, so that it cannot take over the user's terminal.
+"""
 
 import io
 import logging
@@ -16,7 +20,7 @@ from relay_proto.errors import InvalidRequest
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Rich would exit with 1, which means that a step failed."""
+        """Raise the error for `main`. Rich would exit with 1, the code of a failed step."""
         self.quiet = True
         raise BrokenPipeError
 
@@ -35,59 +39,64 @@ err = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stder
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _RAW_IN_JSON = re.compile("[\x7f-\x9f]")
-"""JSON lets these through unescaped, and a terminal obeys some of them."""
+"""The control characters that JSON leaves unescaped. A terminal obeys some of them."""
 
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        warns = record.levelno >= logging.WARNING
-        err.print(
-            plain_text("warning: " * warns + record.getMessage()), style="yellow" if warns else ""
-        )
+        if record.levelno >= logging.WARNING:
+            err.print(plain_text(f"warning: {record.getMessage()}"), style="yellow")
+        else:
+            err.print(plain_text(record.getMessage()))
 
 
 logger = logging.Logger("relay", logging.INFO)
+"""Prints on stderr. Commands pass it to the SDK, for its warnings and progress."""
 logger.addHandler(_StderrHandler())
 
 
 def escape_unencodable_output() -> None:
-    """What the locale cannot spell is escaped, as Python does on stderr."""
+    """Make stdout escape the characters that the locale cannot encode, as stderr does."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def plain_text(text: str) -> str:
-    """`text` with nothing left in it that a terminal would obey."""
+    """Return `text` without colours, and with other control characters escaped."""
     text = _COLOURS.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
+    """Return `text` as plain text on one line, for a table's cell or a heading."""
     return " ".join(plain_text(text).split())
 
 
 def write_stdout(text: str) -> None:
-    """To stdout, as it is. Rich is slow with megabytes."""
+    """Write `text` to stdout unchanged. This bypasses Rich, which is slow with megabytes."""
     sys.stdout.write(text)
     sys.stdout.flush()
 
 
 def plain_json(document: Any, indent: int | None = 2) -> str:
-    """JSON with nothing in it that a terminal would obey."""
-    return _RAW_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", jsontext.dump(document, indent))
+    """Return `document` as JSON, with every character that a terminal would obey escaped."""
+    return _RAW_IN_JSON.sub(
+        lambda match: f"\\u{ord(match[0]):04x}", jsontext.dump(document, indent)
+    )
 
 
 def print_json(document: Any, indent: int | None = 2) -> None:
-    """In UTF-8, whatever the locale."""
+    """Print `document` on stdout as JSON, in UTF-8 whatever the locale."""
     sys.stdout.buffer.write(f"{plain_json(document, indent)}\n".encode())
     sys.stdout.buffer.flush()
 
 
 class Detached(Exception):
-    """Ctrl-C, once the command has printed all that it has to."""
+    """The user pressed Ctrl-C, and the command has already printed all that it needs to."""
 
 
 def confirm(question: str, yes: bool) -> None:
+    """Ask the user `question`, unless `--yes` was given. Refuse unless the answer is yes."""
     if yes:
         return
     if not os.isatty(0):
@@ -101,13 +110,19 @@ def confirm(question: str, yes: bool) -> None:
 
 
 def new_table(*headings: str) -> Table:
-    """The first column names the row, and is never cut short."""
-    rows = Table(*headings, box=None, pad_edge=False, header_style="dim")
-    rows.columns[0].no_wrap = True
-    return rows
+    """Return an empty table. Its first column names the row, and is never cut short."""
+    table = Table(*headings, box=None, pad_edge=False, header_style="dim")
+    table.columns[0].no_wrap = True
+    return table
+
+
+def truncate(text: str, length: int) -> str:
+    """Return the first `length` characters of `text`, with an ellipsis if any were cut."""
+    return f"{text[:length]}…" if len(text) > length else text
 
 
 def format_duration(duration: float) -> str:
+    """Format a number of seconds as `4.2s`, `3m 05s` or `1h 20m`."""
     minutes, rest = divmod(round(duration), 60)
     if not minutes:
         return f"{max(duration, 0):.1f}s"

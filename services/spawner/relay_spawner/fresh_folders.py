@@ -1,4 +1,8 @@
-"""Deleting the fresh working folders of the runs and agents that have been pruned."""
+"""Deletes the fresh working folders of the runs and agents that have been pruned.
+
+A run or an agent that names no working folder gets a fresh one, called `<workspace>.<id>`. It holds
+the user's results, so it stays until a prune.
+"""
 
 import asyncio
 import os
@@ -16,7 +20,7 @@ from relay_proto.streams import Stream, new_id
 from relay_proto.workspaces.events import StreamPruned
 
 CHECK_EVERY_SECONDS = 3600
-"""A prune is announced. This covers an announcement that is lost."""
+"""A prune is announced on the bus. This periodic check covers an announcement that is lost."""
 
 _PRUNED = f"""
     SELECT stream FROM streams JOIN events USING (stream, version)
@@ -38,7 +42,7 @@ _IN_USE = rf"""
 
 
 class FreshFolderCleaner:
-    """Each is named `<workspace>.<id>`. One with unsaved work in a git repository stays."""
+    """Deletes the fresh folders of pruned streams. A folder with unsaved git work stays."""
 
     def __init__(self, work_dir: Path, database: Database) -> None:
         self._folders = work_dir / "folders"
@@ -46,11 +50,13 @@ class FreshFolderCleaner:
         self._database = database
         self.prune_announced = asyncio.Event()
 
-    async def tidy_and_wait(self) -> None:
-        await asyncio.to_thread(self._delete, await self._unused())
+    async def clean_and_wait(self) -> None:
+        """Delete the unused folders, and then wait for the next prune or periodic check."""
+        await asyncio.to_thread(self._delete, await self._find_unused())
         await wait_for_signal(self.prune_announced, CHECK_EVERY_SECONDS)
 
-    async def _unused(self) -> set[str]:
+    async def _find_unused(self) -> set[str]:
+        """Return the folders whose run or agent was pruned, and that no other one uses."""
         folders = await asyncio.to_thread(lambda: list(self._folders.glob("*.*")))
         names: dict[str, str] = {}
         for folder in folders:
@@ -63,13 +69,16 @@ class FreshFolderCleaner:
         return pruned - {name for (name,) in in_use}
 
     def _delete(self, names: set[str]) -> None:
-        """A folder is moved first: half deleted, its repository would look like unsaved work."""
+        """Move each folder aside, and then delete it.
+
+        If a deletion in place were interrupted, the repository would look like unsaved work.
+        """
         env = {name: value for name, value in os.environ.items() if name not in STACK_SECRETS}
         for folder in (self._folders / name for name in names):
             if has_unsaved_work(folder, env):
                 logger.info("a pruned run's folder stays: it has unpushed work", folder=str(folder))
                 continue
-            with suppress(FileNotFoundError):  # Another spawner of this host was first.
+            with suppress(FileNotFoundError):  # Another spawner of this host has moved it already.
                 self._deleting.mkdir(exist_ok=True)
                 folder.rename(self._deleting / new_id())
         for folder in self._deleting.glob("*"):

@@ -1,4 +1,4 @@
-"""The spawner's process."""
+"""The spawner's process: it builds the parts, recovers from a restart, serves, and drains."""
 
 import asyncio
 import os
@@ -29,10 +29,11 @@ from relay_spawner.runs.worker import Worker
 from relay_spawner.settings import SpawnerSettings
 
 CLOSING_SECONDS = 4
-"""Two for a child to obey TERM, and the rest to report."""
+"""How long work gets to end: two seconds for a child to obey SIGTERM, and the rest to report."""
 
 
 def serve() -> None:
+    """Run a spawner until it is stopped. This is the entry point of `relay serve spawner`."""
     # A step may start from this environment, and must not get the collector's credentials.
     for name in os.environ.keys() - without_otel(os.environ):
         del os.environ[name]
@@ -40,7 +41,7 @@ def serve() -> None:
 
 
 async def _main(settings: SpawnerSettings, platform: Platform) -> None:
-    # The spool's lock comes first: a twin with this id must not sweep its children away.
+    # Lock the spool first, so that a second spawner with this id cannot kill the first's children.
     with closing(Spool(settings.spool_dir)) as spool:
         async with Guardian(settings.spawner_id) as guardian:
             await _run(settings, platform, spool, guardian)
@@ -49,12 +50,19 @@ async def _main(settings: SpawnerSettings, platform: Platform) -> None:
 async def _run(
     settings: SpawnerSettings, platform: Platform, spool: Spool, guardian: Guardian
 ) -> None:
-    node, pool, bus = settings.spawner_id, settings.spawner_pool, platform.bus
+    """Serve until the process is stopped, and then end all work.
+
+    The lease is given up only if the log has every outcome. Otherwise it is left to expire, so that
+    a restarted spawner can still report from its spool.
+    """
+    node = settings.spawner_id
+    pool = settings.spawner_pool
+    bus = platform.bus
     orchestrator = OrchestratorClient(bus, node)
     lease = SpawnerLease(LeaseStore(platform.database, settings.lease_seconds), node, pool)
     reporter = OutcomeReporter(spool, platform.blobs, orchestrator)
     vault = Vault(platform.database, settings.secret_key)
-    benches = RunContextCache(settings.work_dir.absolute(), platform.blobs, vault, orchestrator)
+    contexts = RunContextCache(settings.work_dir.absolute(), platform.blobs, vault, orchestrator)
     agents = AgentService(settings, platform, lease, guardian)
     worker = Worker(
         Slots(settings.spawner_slots),
@@ -62,46 +70,46 @@ async def _run(
         orchestrator,
         reporter,
         spool,
-        benches,
+        contexts,
         guardian,
-        agents.steps,
+        agents.step_runner,
     )
 
     await require_stream(bus, WORK)
     await lease.take()
     background = BackgroundTasks()
-    heartbeat = background.start(lease.keep())
-    background.start(reporter.keep_synced())
-    # What an earlier life finished is reported before the rest of its work is given up.
+    heartbeat = background.start(lease.renew_forever())
+    background.start(reporter.sync_forever())
+    # Report what an earlier process finished, before giving up the rest of its work.
     await asyncio.gather(*map(reporter.report, spool.pending))
-    await lease.end_earlier_lives()
+    await lease.end_earlier_leases()
 
     await bus.serve(StopAttempt, worker.stop, node)
-    await bus.serve(ReadOutput, worker.output, node)
+    await bus.serve(ReadOutput, worker.read_output, node)
     validators = ValidatorRunner(settings.work_dir.absolute(), platform.blobs, vault, guardian)
     await bus.serve(RunValidators, validators.run, pool)
     await agents.serve()
     folders = FreshFolderCleaner(settings.work_dir.absolute(), platform.database)
     await listen_for_prunes(bus, lambda _: folders.prune_announced.set())
-    queue = WorkQueue(bus, subjects.queue_of(pool, nested=False), worker.take)
-    nested = WorkQueue(bus, subjects.queue_of(pool, nested=True), worker.take)
+    queue = WorkQueue(bus, subjects.queue_of(pool, nested=False), worker.accept_offer)
+    nested = WorkQueue(bus, subjects.queue_of(pool, nested=True), worker.accept_offer)
 
     async def drain() -> None:
         await asyncio.gather(worker.drain(queue, nested), agents.stop_admitting())
-        # Only now, since an attempt may need an agent that is idle, or that it has yet to spawn.
+        # Agents end last, since an attempt may need one that is idle, or that it has yet to spawn.
         await agents.host.finish_turns()
         await agents.host.close(CLOSING_SECONDS)
 
     platform.on_drain.append(drain)
     try:
         await platform.run(
-            *agents.duties(),
+            *agents.loops(),
             run_every(0, partial(worker.pull, queue), "pulling work"),
             run_every(0, partial(worker.pull_nested, nested), "pulling nested work"),
             run_every(1, worker.spool_progress, "spooling progress"),
             run_every(1, worker.drop_unwanted, "confirming claims"),
-            run_every(60, partial(benches.tidy, platform.database), "tidying"),
-            run_every(0, folders.tidy_and_wait, "deleting the folders of pruned runs"),
+            run_every(60, partial(contexts.clean_up, platform.database), "tidying"),
+            run_every(0, folders.clean_and_wait, "deleting the folders of pruned runs"),
         )
     finally:
         closings = (worker.close(CLOSING_SECONDS), agents.host.close(CLOSING_SECONDS))

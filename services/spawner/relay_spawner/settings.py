@@ -1,4 +1,4 @@
-"""What a spawner reads from its environment."""
+"""The settings that a spawner reads from its environment."""
 
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from relay_proto.model import Slug
 
 
 class SpawnerSettings(SecretSettings):
+    """The settings of a spawner, on top of those that every service has."""
+
     spawner_id: Slug
     """The spawner's own name, which must be the same after a restart."""
     spool_dir: Path

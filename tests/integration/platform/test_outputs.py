@@ -15,16 +15,19 @@ async def test_the_middle_is_cut_and_marked(database, set_limits, monkeypatch, l
     set_limits(output_bytes=100)
     monkeypatch.setattr(output, "WINDOW_BYTES", 10)
     outputs = OutputStore(database)
-    for life in (DATA[:50], DATA[50:length]):
-        tape = OutputBuffer("agent/a/w", outputs, [], await outputs.length("agent/a/w"))
-        for number, start in enumerate(range(0, len(life), 7), start=1):
-            tape.write(life[start : start + 7])
+    for printed in (DATA[:50], DATA[50:length]):
+        buffer = OutputBuffer("agent/a/w", outputs, [], await outputs.length("agent/a/w"))
+        for number, start in enumerate(range(0, len(printed), 7), start=1):
+            buffer.write(printed[start : start + 7])
             if number % saved_every == 0:
-                await tape.save()
-        await tape.save()
+                await buffer.save()
+        await buffer.save()
 
     mark = b"\n[... %d bytes left out ...]\n" % (length - 200)
     ends = DATA[:100] + mark + DATA[length - 100 : length]
     assert await outputs.read("agent/a/w") == (DATA[:length] if length <= 200 else ends)
     assert await database.fetchval("SELECT sum(length(data)) FROM outputs") <= 200 + 63
-    assert (tape.since(length - 10), tape.since(length - 11)) == (DATA[length - 10 : length], None)
+    assert (buffer.since(length - 10), buffer.since(length - 11)) == (
+        DATA[length - 10 : length],
+        None,
+    )

@@ -21,7 +21,7 @@ def footer(*events, seconds_ago):
     progress = RunProgress(SimpleNamespace(run_id="run", steps={"a": None}))
     time = datetime.now(UTC) - timedelta(seconds=seconds_ago)
     for event in events:
-        progress.take(SimpleNamespace(event=lambda event=event: event, time=time))
+        progress.apply(SimpleNamespace(event=lambda event=event: event, time=time))
     console = Console(width=100)
     with console.capture() as shown:
         console.print(progress)

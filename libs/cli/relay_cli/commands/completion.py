@@ -1,4 +1,4 @@
-"""`relay completion`."""
+"""`relay completion`, which sets a shell up to complete commands and flags."""
 
 from typing import Literal
 
@@ -14,9 +14,10 @@ def completion(shell: Literal["bash", "zsh", "fish"], /, *, install: Switch = Fa
     Parameters
     ----------
     shell
-        The shell that it is for.
+        The shell to complete in.
     install
-        Save it below your home instead, and have the shell read it as it starts.
+        Save the script below your home folder, and have the shell load it as it starts. Install it
+        again after an upgrade.
     """
     app = create_app()
     if not install:

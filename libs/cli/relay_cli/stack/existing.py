@@ -1,4 +1,4 @@
-"""The servers that the environment names, to be used in place of private ones."""
+"""Reads from the environment which existing servers a stack should use in place of private ones."""
 
 import os
 import re
@@ -12,6 +12,8 @@ _FILE_IN_URL = re.compile(rf"([?&](?:{'|'.join(FILE_PARAMETERS)})=)([^&]+)")
 
 
 class ExistingServers(TypedDict):
+    """The settings for existing servers, under the names that a stack's plan has for them."""
+
     database_url: str | None
     nats_url: str | None
     nats_ca_file: str | None
@@ -19,8 +21,12 @@ class ExistingServers(TypedDict):
 
 
 def existing_servers() -> ExistingServers:
-    """With each file's whole path, since the services run in another folder than the caller."""
-    url, ca_file = os.environ.get("RELAY_DATABASE_URL"), os.environ.get("RELAY_NATS_CA_FILE")
+    """Return the servers that the environment names, with every file's path made absolute.
+
+    The services run in another folder than the caller, so a relative path would miss its file.
+    """
+    url = os.environ.get("RELAY_DATABASE_URL")
+    ca_file = os.environ.get("RELAY_NATS_CA_FILE")
     return ExistingServers(
         database_url=url and _FILE_IN_URL.sub(_with_absolute_path, url),
         nats_url=os.environ.get("RELAY_NATS_URL"),
@@ -30,6 +36,7 @@ def existing_servers() -> ExistingServers:
 
 
 def _with_absolute_path(parameter: re.Match[str]) -> str:
-    if parameter[2] == SYSTEM_AUTHORITIES:
-        return parameter[0]
-    return parameter[1] + quote(os.fsencode(Path(unquote_plus(parameter[2])).absolute()))
+    prefix, value = parameter.groups()
+    if value == SYSTEM_AUTHORITIES:
+        return prefix + value
+    return prefix + quote(os.fsencode(Path(unquote_plus(value)).absolute()))

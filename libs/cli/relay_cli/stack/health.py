@@ -1,4 +1,8 @@
-"""Asking each part of a stack whether it works. No probe waits long for a frozen one."""
+"""Probes each process of the local stack, to wait until it is ready or to report its status.
+
+`relay up`, `relay status` and `relay doctor` use this module. No probe waits long for a frozen
+process, takes the home's lock, or starts anything.
+"""
 
 import asyncio
 import time
@@ -13,7 +17,6 @@ import nats
 
 from relay.home import Home
 from relay_cli.stack import ports, processes
-from relay_cli.stack import processes as logs
 from relay_cli.stack.layout import StackLayout
 from relay_cli.stack.plan import GATEWAY, NATS, POSTGRES, SERVERS, SUPERVISOR, StackPlan, service_of
 from relay_cli.stack.processes import ProcessRecord
@@ -27,10 +30,16 @@ from relay_proto.stack import StackStatus
 
 PROBE_SECONDS = 2.0
 EXISTING_SERVER_SECONDS = 10.0
-"""Longer, since it may be far away."""
+"""An existing server gets longer to answer, since it may be far away."""
+
+READY_SECONDS = 120.0
+"""Long enough for Postgres to recover and the services to migrate, on a loaded machine."""
+FAILURES_TO_GIVE_UP = 2
+"""A process that fails this often during one wait is taken to be unable to start."""
 
 
 def http_client() -> httpx2.AsyncClient:
+    """Return the client for probes of the services."""
     # A proxy from the environment must see neither the probes nor the token.
     return httpx2.AsyncClient(trust_env=False, timeout=PROBE_SECONDS)
 
@@ -38,14 +47,16 @@ def http_client() -> httpx2.AsyncClient:
 async def probe_readiness(
     http: httpx2.AsyncClient, stack: Stack, names: list[str]
 ) -> dict[str, bool]:
+    """Probe the named processes at once, and return whether each is ready."""
     answers = await asyncio.gather(*(_is_ready(http, stack, name) for name in names))
     return dict(zip(names, answers, strict=True))
 
 
 async def fetch_gateway_status(http: httpx2.AsyncClient, stack: Stack) -> StackStatus | None:
-    """From the first gateway that is up, if it answers."""
+    """Return the status from the first gateway that is listening, or None if it does not answer."""
     gateways = (name for name in stack.plan.names if service_of(name) == GATEWAY)
-    if name := next((name for name in gateways if _is_listening(stack, name)), None):
+    name = next((name for name in gateways if _is_listening(stack, name)), None)
+    if name:
         headers = {"Authorization": f"Bearer {stack.identity.owner_token}"}
         with suppress(httpx2.HTTPError, ValueError):
             answer = await http.get(f"{stack.service_url(name)}/v1/status", headers=headers)
@@ -54,12 +65,14 @@ async def fetch_gateway_status(http: httpx2.AsyncClient, stack: Stack) -> StackS
 
 
 async def check_existing_servers(plan: StackPlan) -> None:
-    """Refuse a wrong URL now. The services would wait for that server for ever."""
+    """Refuse if an existing server does not answer. The services would wait for it for ever."""
     for variable, url, reach in (
         ("RELAY_DATABASE_URL", plan.database_url, _reach_postgres),
         ("RELAY_NATS_URL", plan.nats_url, partial(_reach_nats, ca_file=plan.nats_ca_file)),
     ):
-        if url and (fault := await _try_probe(reach(url), EXISTING_SERVER_SECONDS)):
+        if not url:
+            continue
+        if fault := await _try_probe(reach(url), EXISTING_SERVER_SECONDS):
             raise StackError(
                 f"Cannot use {without_credentials(url)} ({variable}): {_explain_fault(fault)} "
                 "For a private server, unset it and run `relay down`."
@@ -86,19 +99,23 @@ async def _is_ready(http: httpx2.AsyncClient, stack: Stack, name: str) -> bool:
 
 
 def _is_listening(stack: Stack, name: str) -> bool:
-    """A stranger on our port must neither pass for ready nor be sent a credential."""
+    """Return whether the stack's own process holds its port.
+
+    Another program on that port must neither pass for ready nor be sent a credential.
+    """
     process = processes.find(stack.layout, name)
     if not process or processes.is_frozen(process):
         return False
     return ports.is_listening(process, stack.ports[name])
 
 
-async def _try_probe(attempt: Awaitable[None], seconds: float = PROBE_SECONDS) -> Exception | None:
+async def _try_probe(probe: Awaitable[None], seconds: float = PROBE_SECONDS) -> Exception | None:
+    """Await a probe for up to `seconds`, and return its error, or None if it passed."""
     try:
-        await asyncio.wait_for(attempt, seconds)
+        await asyncio.wait_for(probe, seconds)
     except TimeoutError:
         return TimeoutError(f"no answer in {seconds:.0f} s")
-    except Exception as error:  # Three clients, each with several families of errors.
+    except Exception as error:  # Each of the three clients has several families of errors.
         return error
     return None
 
@@ -141,70 +158,71 @@ async def _reach_nats(url: str, ca_file: str | None = None) -> None:
         await client.close()
 
 
-READY_SECONDS = 120.0
-"""Long enough for Postgres to recover and the services to migrate, on a loaded machine."""
-FAILURES_TO_GIVE_UP = 2
-
-
 async def wait_until_ready(stack: Stack, names: list[str]) -> None:
+    """Wait until the named processes are ready. If one fails, refuse with the end of its log."""
     deadline = time.monotonic() + READY_SECONDS
-    earlier = {name: _failure_count(stack, name) for name in names}
+    failures_before = {name: _failure_count(stack, name) for name in names}
     supervised = SUPERVISOR in names
     async with http_client() as http:
         while True:
             cpu_before = time.thread_time()
             answers = await probe_readiness(http, stack, names)
-            if not (names := [name for name, ready in answers.items() if not ready]):
+            names = [name for name, ready in answers.items() if not ready]
+            if not names:
                 return
             if supervised and not processes.find(stack.layout, SUPERVISOR):
                 raise _start_error(stack, SUPERVISOR, "ended")
             for name in names:
-                failing = _failure_count(stack, name) - earlier[name] >= FAILURES_TO_GIVE_UP
+                failing = _failure_count(stack, name) - failures_before[name] >= FAILURES_TO_GIVE_UP
                 if failing or not (supervised or processes.find(stack.layout, name)):
                     raise _start_error(stack, name, "cannot start")
             if time.monotonic() > deadline:
                 raise _start_error(stack, names[0], f"was not ready after {READY_SECONDS:.0f} s")
-            # On a busy machine, probing must not take the CPU from what it waits for.
+            # On a busy machine, probing must not take the CPU from the processes that start.
             await asyncio.sleep(min(max(0.1, 10 * (time.thread_time() - cpu_before)), 0.5))
 
 
 def _failure_count(stack: Stack, name: str) -> int:
-    record = ProcessRecord.of(stack.layout, name)
+    record = ProcessRecord.load(stack.layout, name)
     return record.failures if record else 0
 
 
 def _start_error(stack: Stack, name: str, what: str) -> StackError:
     return StackError(
-        f"{name} {what}. {logs.quote_log(stack.layout.log_file(name))}\n"
+        f"{name} {what}. {processes.quote_log(stack.layout.log_file(name))}\n"
         "Mend the cause, then run `relay up --restart`."
     )
 
 
 class ProcessReport(Model):
+    """One process, as `relay status` shows it."""
+
     pid: int | None
+    """None while the process is down."""
     ready: bool
     url: str | None
     """Where a service answers /healthz and /readyz."""
 
 
 class StatusReport(Model):
-    """Holds no credential."""
+    """What `relay status` shows. It holds no credential."""
 
     running: bool = False
-    """Whether the supervisor is. Without it, the other processes may still be."""
+    """Whether the supervisor is running. The other processes may be running without it."""
     version: str | None = None
     url: str | None = None
     nats_url: str | None = None
     processes: dict[str, ProcessReport] = {}
     lag: int | None = None
-    """None when no gateway answers. Likewise `parked` and the live counts."""
+    """How many events the read models are behind. Like the counts below, None with no gateway."""
     parked: int | None = None
     live_runs: int | None = None
     live_agents: int | None = None
 
 
 def status_report(home: Home) -> StatusReport:
-    with StackLayout(home).explaining():
+    """Probe the stack in `home`, and return its status."""
+    with StackLayout(home).explaining_os_errors():
         stack = Stack.find(home)
         return asyncio.run(_build_report(stack)) if stack else StatusReport()
 
@@ -216,6 +234,8 @@ async def _build_report(stack: Stack) -> StatusReport:
         ready, status = await asyncio.gather(
             probe_readiness(http, stack, names), fetch_gateway_status(http, stack)
         )
+    figures = {"lag", "parked", "live_runs", "live_agents"}
+    counts = status.model_dump(include=figures) if status else {}
     return StatusReport(
         running=SUPERVISOR in running,
         version=stack.plan.version,
@@ -229,9 +249,5 @@ async def _build_report(stack: Stack) -> StatusReport:
             )
             for name in names
         },
-        **(
-            status.model_dump(include={"lag", "parked", "live_runs", "live_agents"})
-            if status
-            else {}
-        ),
+        **counts,
     )

@@ -1,4 +1,7 @@
-"""Who may connect to a stack's NATS: Relay itself, and publishers with one workspace each."""
+"""The configuration and the users of the private nats-server.
+
+Relay's services share one user. `relay nats-user` adds publishers, with one workspace each.
+"""
 
 import json
 import secrets
@@ -15,22 +18,25 @@ from relay_proto.model import Model
 
 
 class NatsUser(Model):
+    """The credentials of a system that publishes to one workspace, and reads its events."""
+
     user: str
     password: str
     workspace: str
 
     @staticmethod
     def new(workspace: str) -> "NatsUser":
+        """Return a user with a random name and password."""
         user = f"publisher-{secrets.token_hex(4)}"
         return NatsUser(user=user, password=secrets.token_hex(24), workspace=workspace)
 
     @property
     def inbox_prefix(self) -> str:
-        """With the usual one, it could read the replies to Relay's own requests."""
+        """The prefix of this user's replies. With the usual one, it could read Relay's own."""
         return f"{subjects.INBOXES}_{self.user}"
 
-    def entry(self) -> dict[str, Any]:
-        """For the `users` of a server's configuration."""
+    def config_entry(self) -> dict[str, Any]:
+        """Return this user's entry for the `users` of a server's configuration."""
         reads = [subjects.events_of(self.workspace), f"{self.inbox_prefix}.>"]
         permissions = {"publish": [subjects.inbound(self.workspace)], "subscribe": reads}
         return {"user": self.user, "password": self.password, "permissions": permissions}
@@ -41,22 +47,27 @@ class _UsersFile(Model):
 
 
 def read_users(layout: StackLayout) -> list[NatsUser]:
+    """Return the publishers that have been added."""
     return (read_model(layout.nats_users_file, _UsersFile) or _UsersFile()).users
 
 
 def write_config(stack: Stack) -> None:
     """Write the configuration for a server that is about to start."""
-    # As a flag, JetStream would be switched off by a reload. The server runs in the home.
+    # JetStream is set here, since a reload would switch it off if it were a flag.
     jetstream = {
+        # The path is relative to the home, which is the server's working folder.
         "store_dir": str(stack.layout.nats_store.relative_to(stack.layout.home.path)),
-        # By default it is a share of the free space, which may be under the stream's own limit.
+        # The default is a share of the free space, which may be under the stream's own limit.
         "max_file_store": 1024 * MIB,
     }
     _write_with_users(stack, {"jetstream": jetstream})
 
 
 def set_users(stack: Stack, users: list[NatsUser]) -> None:
-    """Call it with the layout locked. The server drops the connections of those that are gone."""
+    """Replace the publishers, and reload the server. Call this with the layout locked.
+
+    The server drops the connections of the users that are gone.
+    """
     write_private(stack.layout.nats_users_file, _UsersFile(users=users).encode())
     if server := processes.find(stack.layout, NATS):
         # A reload fails if JetStream's settings differ from those that the server started with.
@@ -65,8 +76,8 @@ def set_users(stack: Stack, users: list[NatsUser]) -> None:
 
 
 def _write_with_users(stack: Stack, config: dict[str, Any]) -> None:
-    """Passwords go in a file, since every user can read a command line."""
-    ours = {"user": SERVER_USER, "password": stack.identity.nats_password}
-    users = [ours, *(user.entry() for user in read_users(stack.layout))]
+    """Write `config` with all users. Passwords go in a file, since a command line is public."""
+    relay_user = {"user": SERVER_USER, "password": stack.identity.nats_password}
+    users = [relay_user, *(user.config_entry() for user in read_users(stack.layout))]
     text = json.dumps(config | {"authorization": {"users": users}}, indent=2)
     write_private(stack.layout.nats_config, text.encode())

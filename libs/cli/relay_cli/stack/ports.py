@@ -1,4 +1,4 @@
-"""Choosing ports, and telling our own listeners from a stranger's."""
+"""Chooses the local stack's ports, and tells its own listeners from those of other programs."""
 
 import random
 import socket
@@ -12,11 +12,11 @@ from relay_cli.stack.state import LOOPBACK
 from relay_proto.errors import StackError
 
 LOWEST_PORT = 12000
-"""Above the ports that development servers usually want."""
+"""The stack's ports are above those that development servers usually want."""
 
 
 def assign(layout: StackLayout, names: list[str], known: dict[str, int]) -> dict[str, int]:
-    """`known`, with a new port for each name that has none, or whose own a stranger holds."""
+    """Return `known`, with a new port for each name that has none, or whose port is taken."""
     ports = dict(known)
     for name in names:
         if name not in ports or is_taken(layout, name, ports[name]):
@@ -25,32 +25,40 @@ def assign(layout: StackLayout, names: list[str], known: dict[str, int]) -> dict
 
 
 def is_taken(layout: StackLayout, name: str, port: int) -> bool:
+    """Return whether a program other than the stack's process `name` holds `port`."""
     if _is_free(port):
         return False
     process = processes.find(layout, name)
-    # Looks again, since our own process may have let go of the port after the first look.
+    # Check again, since the stack's own process may have released the port after the first check.
     return not (process and is_listening(process, port)) and not _is_free(port)
 
 
 def is_listening(process: psutil.Process, port: int) -> bool:
+    """Return whether `process` listens on `port`. If that cannot be seen, assume that it does."""
     try:
-        sockets = process.net_connections("tcp4")
+        connections = process.net_connections("tcp4")
     except psutil.AccessDenied:
         return True  # In a container, root may not inspect the sockets of Postgres's user.
     except psutil.Error:
         return False
-    return any(s.status == psutil.CONN_LISTEN and s.laddr[1:] == (port,) for s in sockets)
+    return any(
+        connection.status == psutil.CONN_LISTEN and connection.laddr[1:] == (port,)
+        for connection in connections
+    )
 
 
 def candidates(ephemeral: range) -> list[int]:
-    """Ports that no outgoing connection can take while their owner restarts, if there are any."""
-    every = range(LOWEST_PORT, 65536)
-    return [port for port in every if port not in ephemeral] or list(every)
+    """Return the ports outside the `ephemeral` range or, if there are none, all ports.
+
+    An outgoing connection could take an ephemeral port while the port's owner restarts.
+    """
+    all_ports = range(LOWEST_PORT, 65536)
+    return [port for port in all_ports if port not in ephemeral] or list(all_ports)
 
 
 def _choose(avoid: set[int]) -> int:
     ports = candidates(_ephemeral_range())
-    # At random, so that stacks that start together seldom want the same one.
+    # Choose at random, so that stacks that start together seldom want the same port.
     for port in random.SystemRandom().sample(ports, min(len(ports), 500)):
         if port not in avoid and _is_free(port):
             return port

@@ -1,4 +1,4 @@
-"""The private Postgres: creating its cluster, and starting it whatever ended it last."""
+"""The private Postgres: creates its cluster, and starts it however it ended the last time."""
 
 import os
 import pwd
@@ -24,30 +24,33 @@ _SETTINGS = {
     "unix_socket_directories": "",  # A socket's path holds about 100 bytes; a home's may be longer.
     "fsync": "on",
     "shared_buffers": "64MB",
-    # Eight for each replica of six services and for each pool's spawner, and some spare.
+    # Eight connections for each replica of six services and for each pool's spawner, and spares.
     "max_connections": (MAX_REPLICAS * 6 + MAX_POOLS) * 8 + 16,
     "log_checkpoints": "off",
     "log_min_error_statement": "panic",  # A failed statement may hold a user's data.
 }
 _ENVIRONMENT = {"PATH": os.defpath, "LC_ALL": "C"}
-"""None of the caller's: PGDATA, PGPORT or a missing locale would change or stop the server."""
+"""Nothing is inherited, since PGDATA, PGPORT or a missing locale would change or stop the server.
+"""
 
 
 def cluster_path(stack: Stack) -> Path:
+    """Return the folder with the stack's data."""
     # Root's cluster outlives a deleted home, and the next home there has another password.
     return stack.layout.clusters / stack.identity.id
 
 
 def initialise(stack: Stack) -> None:
-    """Create the cluster if there is none. It appears whole or not at all."""
+    """Create the cluster if there is none. The cluster appears whole or not at all."""
     initdb = binary_for(stack).path.with_name("initdb")
     if cluster_path(stack).exists():
         return
-    clusters, account = stack.layout.clusters, _account()
+    clusters = stack.layout.clusters
+    account = _account()
     for folder in (clusters.parent, clusters):
         with suppress(FileExistsError):
             folder.mkdir()
-            folder.chmod(0o711)  # Only those that we make, and whatever the umask is.
+            folder.chmod(0o711)  # Only for a folder that was just made, whatever the umask is.
     for abandoned in clusters.glob("draft-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
 
@@ -65,9 +68,9 @@ def initialise(stack: Stack) -> None:
 
 
 def prepare(stack: Stack) -> Program:
-    """Clear the way for a postmaster. Call it only when the last one has ended."""
+    """Clean up after the last server, which must have ended, and return how to start another."""
     kill_orphaned_backends(stack.layout)
-    # The pid in there may be a zombie's or, after a reboot, a stranger's. Either blocks a start.
+    # The file's pid may be a zombie's or, after a reboot, another program's. Either blocks a start.
     (cluster_path(stack) / "postmaster.pid").unlink(missing_ok=True)
     settings = {
         **_SETTINGS,
@@ -75,7 +78,7 @@ def prepare(stack: Stack) -> Program:
         "cluster_name": _cluster_name(stack.layout),
     }
     if sys.platform == "darwin":
-        # There, every other method stops at the drive's cache.
+        # On macOS, every other method stops at the drive's cache.
         settings["wal_sync_method"] = "fsync_writethrough"
     argv = [str(binary_for(stack).path), "-D", str(cluster_path(stack))]
     argv += [f"--{setting}={value}" for setting, value in settings.items()]
@@ -83,8 +86,8 @@ def prepare(stack: Stack) -> Program:
 
 
 def kill_orphaned_backends(layout: StackLayout) -> None:
-    """End the backends of a killed postmaster, which could still write to the cluster."""
-    # Each has its own session and a new parent, but carries the cluster's name in its title.
+    """Kill the backends of a killed server, since they could still write to the cluster."""
+    # Each backend has its own session and a new parent, but has the cluster's name in its title.
     title = f"postgres: {_cluster_name(layout)}: "
     account = _account()
     uid = account.uid if account else os.geteuid()
@@ -102,7 +105,7 @@ def _cluster_name(layout: StackLayout) -> str:
 
 
 def binary_for(stack: Stack) -> Binary:
-    """A cluster can be opened only by the major version that made it."""
+    """Return the Postgres to run. Only the major version that made a cluster can open it."""
     if not cluster_path(stack).exists():
         return POSTGRES_SERVER.require()
     major = (cluster_path(stack) / "PG_VERSION").read_text().strip()
@@ -116,6 +119,7 @@ def binary_for(stack: Stack) -> Binary:
 
 
 def _account() -> Account | None:
+    """Return the user to run Postgres as, if this process is root's, and else None."""
     if os.geteuid() != 0:
         return None
     for name in ("postgres", "nobody"):
@@ -126,7 +130,7 @@ def _account() -> Account | None:
 
 
 def _run_initdb(program: Program) -> None:
-    with program.open(stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as child:
+    with program.start(stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as child:
         output = child.communicate()[0].decode(errors="replace")
     if child.returncode:
         end = "\n".join(f"  {line}" for line in output.splitlines()[-6:])

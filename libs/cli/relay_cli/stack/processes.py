@@ -1,4 +1,8 @@
-"""Starting processes that outlive their parent, finding them again, and ending them."""
+"""Starts the local stack's processes so that they outlive their parent, finds them, and ends them.
+
+Each process has a record on disk, by which any later command or supervisor finds it, and a log
+file, whose size this module also bounds.
+"""
 
 import os
 import signal
@@ -18,26 +22,33 @@ from relay_proto.errors import StackError
 from relay_proto.model import Model
 
 GRACE_SECONDS = 10.0
+"""How long a process gets to end after each signal."""
+MAX_LOG_BYTES = 5 * 1024 * 1024
 
 _GATE = ["/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "relay"]
-"""Holds a child until its parent has recorded it, and ends it if the parent dies first."""
+"""A wrapper that holds a child until its parent has recorded it, and ends if the parent dies."""
 
 
 @dataclass(frozen=True)
 class Account:
+    """A user of the operating system."""
+
     uid: int
     gid: int
 
 
 @dataclass(frozen=True)
 class Program:
+    """How to start one process."""
+
     argv: list[str]
     cwd: Path
     env: Mapping[str, str] = field(repr=False)
     account: Account | None = None
-    """Whom to run as, if not ourselves."""
+    """The user to run as, if not the current one."""
 
-    def open(self, stdin: int, stdout: int) -> subprocess.Popen[bytes]:
+    def start(self, stdin: int, stdout: int) -> subprocess.Popen[bytes]:
+        """Start the program in a session of its own, with its stderr going to `stdout` too."""
         process = subprocess.Popen(
             self.argv,
             cwd=self.cwd,
@@ -56,34 +67,36 @@ class Program:
 
 
 class ProcessRecord(Model):
-    """The last process that was started under a name."""
+    """Identifies the last process that was started under a name."""
 
     pid: int
     birth: str
-    """Tells the process from a later one with the same pid."""
+    """A mark of the start time, which tells the process from a later one with the same pid."""
     failures: int = 0
-    """How many in a row have failed under this name."""
+    """How many processes in a row have failed under this name."""
 
     @staticmethod
-    def of(layout: StackLayout, name: str) -> "ProcessRecord | None":
+    def load(layout: StackLayout, name: str) -> "ProcessRecord | None":
+        """Return the record for `name`, or None if it is missing or damaged."""
         try:
             return read_model(layout.record_file(name), ProcessRecord)
         except StackError:
             return None  # A damaged record identifies nothing.
 
     def save(self, layout: StackLayout, name: str) -> None:
+        """Write this as the record for `name`."""
         write_private(layout.record_file(name), self.encode())
 
 
 def launch(
     layout: StackLayout, name: str, program: Program, failures: int = 0
 ) -> subprocess.Popen[bytes]:
-    """Start `program` in its own session. No crash leaves it running and unrecorded."""
+    """Start `program` under `name`. No crash can leave the process running but unrecorded."""
     gated = Program([*_GATE, *program.argv], program.cwd, program.env, program.account)
     layout.logs.mkdir(exist_ok=True)
-    # It writes straight to its log, since a pipe would break with the supervisor.
+    # The child writes straight to its log, since a pipe would break when the supervisor dies.
     with layout.log_file(name).open("ab") as log:
-        child = gated.open(stdin=subprocess.PIPE, stdout=log.fileno())
+        child = gated.start(stdin=subprocess.PIPE, stdout=log.fileno())
     assert child.stdin
     try:
         with child.stdin as gate:
@@ -97,7 +110,8 @@ def launch(
 
 
 def find(layout: StackLayout, name: str) -> psutil.Process | None:
-    if record := ProcessRecord.of(layout, name):
+    """Return the live process that is recorded under `name`, if there is one."""
+    if record := ProcessRecord.load(layout, name):
         with suppress(psutil.Error):
             process = psutil.Process(record.pid)
             if _is_recorded(process, record) and is_alive(process):
@@ -106,11 +120,13 @@ def find(layout: StackLayout, name: str) -> psutil.Process | None:
 
 
 def find_all(layout: StackLayout) -> dict[str, psutil.Process]:
+    """Return the stack's live processes, by name."""
     names = sorted(path.stem for path in layout.records.glob("*.json"))
     return {name: process for name in names if (process := find(layout, name))}
 
 
 def is_alive(process: psutil.Process) -> bool:
+    """Return whether the process is running or frozen. A zombie has ended."""
     try:
         # The first thread can be a zombie while the others, still ending, hold the sockets.
         ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
@@ -120,17 +136,21 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def is_frozen(process: psutil.Process) -> bool:
+    """Return whether a signal such as SIGSTOP has stopped the process."""
     with suppress(psutil.Error):
         return process.status() == psutil.STATUS_STOPPED
     return False
 
 
 def stop(processes: Mapping[str, psutil.Process]) -> None:
-    """Signals go to each pid and never to its tree: a spawner's guardian must outlive it."""
+    """Stop the named processes in order, and kill those that outlast the grace period.
+
+    Signals go to each pid and never to its tree, since a spawner's guardian must outlive it.
+    """
     for group in stop_order(list(processes)):
         for name in group:
             # SIGINT stops a service or Postgres at once, where SIGTERM alone waits for its work.
-            # But a process that is still starting may have inherited a deaf ear for SIGINT.
+            # SIGTERM is sent too, since a process that is still starting may be ignoring SIGINT.
             if name != POSTGRES:
                 send_signal(processes[name], signal.SIGTERM)
             if name != NATS:
@@ -143,6 +163,7 @@ def stop(processes: Mapping[str, psutil.Process]) -> None:
 
 
 def kill(processes: list[psutil.Process]) -> None:
+    """Kill the processes, and wait until they have ended."""
     for process in processes:
         send_signal(process, signal.SIGKILL)
     if stuck := _wait_for_exit(processes):
@@ -152,14 +173,18 @@ def kill(processes: list[psutil.Process]) -> None:
 
 
 def _wait_for_exit(processes: list[psutil.Process]) -> list[psutil.Process]:
+    """Wait up to the grace period, and return the processes that are still alive."""
     # psutil.wait_procs would wait in vain for a zombie whose parent is frozen or never reaps.
     deadline = time.monotonic() + GRACE_SECONDS
-    while (processes := list(filter(is_alive, processes))) and time.monotonic() < deadline:
+    while True:
+        processes = list(filter(is_alive, processes))
+        if not processes or time.monotonic() >= deadline:
+            return processes
         time.sleep(0.02)
-    return processes
 
 
 def send_signal(process: psutil.Process, number: signal.Signals) -> None:
+    """Signal the process, unless it has ended."""
     with suppress(psutil.Error):
         process.send_signal(number)  # psutil refuses if the pid has been reused.
 
@@ -179,17 +204,15 @@ def _birth_mark(process: psutil.Process) -> str:
     return f"{boot}+{process.create_time() - psutil.boot_time():.2f}"
 
 
-MAX_LOG_BYTES = 5 * 1024 * 1024
-
-
 def trim_log(log: Path) -> None:
-    """Past the limit, move the end of `log` to `<log>.1`. What is written meanwhile is lost."""
+    """If `log` is past the limit, move its end to `<log>.1`. What is written meanwhile is lost."""
     if log.exists() and log.stat().st_size > MAX_LOG_BYTES:
         log.with_suffix(".log.1").write_bytes(_read_tail(log, MAX_LOG_BYTES))
-        os.truncate(log, 0)  # The writer holds it open to append, so a rename would not do.
+        os.truncate(log, 0)  # A rename would not do, since the writer holds the file open.
 
 
 def quote_log(log: Path, lines: int = 12) -> str:
+    """Return the last lines of `log`, under a heading, for an error message."""
     text = _read_tail(log, 8192).decode(errors="replace") if log.exists() else ""
     if not text.strip():
         return f"Its log, {log}, is empty."

@@ -1,4 +1,4 @@
-"""The command line and the environment of each process in a stack."""
+"""Builds the command line and the environment of each process in the local stack."""
 
 import hashlib
 import os
@@ -24,21 +24,34 @@ from relay_platform.service.settings import without_otel
 
 _NOT_INHERITED = {
     # These describe whoever ran `relay up`, which may be a step of a run.
-    *("TRACEPARENT", "TRACESTATE", "RELAY_TOKEN", "RELAY_URL", "RELAY_PROCESS_MARK"),
-    *("RELAY_RUN_ID", "RELAY_STEP_ID", "RELAY_ATTEMPT", "RELAY_INPUT_JSON"),
-    *("RELAY_FLOW_DIR", "RELAY_RUN_DIR", "RELAY_HANDOFFS_DIR"),
+    "TRACEPARENT",
+    "TRACESTATE",
+    "RELAY_TOKEN",
+    "RELAY_URL",
+    "RELAY_PROCESS_MARK",
+    "RELAY_RUN_ID",
+    "RELAY_STEP_ID",
+    "RELAY_ATTEMPT",
+    "RELAY_INPUT_JSON",
+    "RELAY_FLOW_DIR",
+    "RELAY_RUN_DIR",
+    "RELAY_HANDOFFS_DIR",
     # These go only to the services that need them.
-    *("RELAY_OWNER_TOKEN", "RELAY_SPAWNER_ID", "RELAY_SPOOL_DIR", "RELAY_WORK_DIR"),
+    "RELAY_OWNER_TOKEN",
+    "RELAY_SPAWNER_ID",
+    "RELAY_SPOOL_DIR",
+    "RELAY_WORK_DIR",
     "RELAY_SPAWNER_POOL",
-    # These are the plan's.
-    *("RELAY_NATS_CA_FILE", "RELAY_NATS_REPLICAS"),
+    # These come from the stack's plan.
+    "RELAY_NATS_CA_FILE",
+    "RELAY_NATS_REPLICAS",
 }
 _PYTHON = [sys.executable, "-P", "-m"]
-"""-P keeps a file in the working directory from shadowing a module."""
+"""How to run a module. -P keeps a file in the working folder from shadowing a module."""
 
 
 def initialise(stack: Stack) -> None:
-    """Do what is needed once, and refuse if a server is not installed or has no room."""
+    """Make the one-time preparations, and refuse if a server is not installed or has no room."""
     require_room(stack.layout.folder, ROOM_TO_RUN)
     if NATS in stack.plan.servers:
         NATS_SERVER.require()
@@ -50,7 +63,7 @@ def initialise(stack: Stack) -> None:
 
 
 def prepare(stack: Stack, name: str) -> Program:
-    """Do what is needed before every start of `name`, and say how to start it."""
+    """Make the preparations that every start of `name` needs, and return how to start it."""
     if name == POSTGRES:
         return postgres.prepare(stack)
     if name == NATS:
@@ -67,6 +80,10 @@ def prepare(stack: Stack, name: str) -> Program:
 
 
 def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment of the service process `name`, based on that of the `caller`.
+
+    Each credential goes only to the services that need it. Only the projector exports traces.
+    """
     if service_of(name) != PROJECTOR:
         caller = without_otel(caller)
     environment = _inherited_environment(stack, caller) | {
@@ -92,7 +109,10 @@ def service_environment(stack: Stack, name: str, caller: Mapping[str, str]) -> d
 
 
 def spawner_id(stack: Stack, name: str) -> str:
-    """A slug, which has no room for the whole of a pool's name."""
+    """Return the id of the spawner process `name`.
+
+    An id is a slug, which has no room for the whole of a pool's name, so a hash keeps it unique.
+    """
     if "@" in name:
         name = f"{pool_of(name)[:32]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     return f"{stack.identity.id}-{name}"

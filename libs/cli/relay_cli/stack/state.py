@@ -1,4 +1,4 @@
-"""A stack as its files describe it: its plan, its credentials and its addresses."""
+"""A local stack as its files describe it: its plan, its credentials and its addresses."""
 
 import secrets
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ SERVER_USER = "relay"
 
 
 class StackIdentity(Model):
-    """Generated once, and kept until a purge."""
+    """A stack's id and secrets. They are generated once, and kept until a purge."""
 
     id: str
     postgres_password: str
@@ -23,8 +23,8 @@ class StackIdentity(Model):
     owner_token: str
 
     @staticmethod
-    def of(layout: StackLayout) -> "StackIdentity":
-        """Call it with the layout locked."""
+    def load_or_create(layout: StackLayout) -> "StackIdentity":
+        """Return the stack's identity, and generate it if need be. Call with the layout locked."""
         identity = read_model(layout.identity_file, StackIdentity)
         if not identity:
             identity = StackIdentity(
@@ -39,17 +39,20 @@ class StackIdentity(Model):
 
 
 class SavedPorts(Model):
-    """Kept across `relay down`, so that addresses last."""
+    """The port of each process. They are kept across `relay down`, so that addresses last."""
 
     by_name: dict[str, int] = {}
 
     @staticmethod
-    def of(layout: StackLayout) -> dict[str, int]:
+    def load(layout: StackLayout) -> dict[str, int]:
+        """Return the saved ports, by process name."""
         return (read_model(layout.ports_file, SavedPorts) or SavedPorts()).by_name
 
 
 @dataclass(frozen=True)
 class Stack:
+    """All that is needed to start or to reach a stack's processes. They need not be running."""
+
     layout: StackLayout
     plan: StackPlan
     identity: StackIdentity
@@ -57,39 +60,42 @@ class Stack:
 
     @staticmethod
     def find(home: Home) -> "Stack | None":
-        """The stack that runs in `home`, or that crashed there."""
+        """Return the stack that runs in `home`, or that crashed there, if there is one."""
         layout = StackLayout(home)
-        plan, identity = (
-            read_model(layout.plan_file, StackPlan),
-            read_model(layout.identity_file, StackIdentity),
-        )
-        ports = SavedPorts.of(layout)
+        plan = read_model(layout.plan_file, StackPlan)
+        identity = read_model(layout.identity_file, StackIdentity)
+        ports = SavedPorts.load(layout)
         if plan and identity and ports.keys() >= set(plan.names):
             return Stack(layout, plan, identity, ports)
         return None
 
     @staticmethod
     def of(home: Home) -> "Stack":
+        """Return the stack in `home`, and refuse if there is none."""
         if stack := Stack.find(home):
             return stack
         raise StackError(f"There is no stack in {home.path}. Start one with `relay up`.")
 
     def save(self) -> None:
+        """Write the ports and the plan, for the supervisor and for later commands."""
         write_private(self.layout.ports_file, SavedPorts(by_name=self.ports).encode())
         write_private(self.layout.plan_file, self.plan.encode())
 
     @property
     def database_url(self) -> str:
+        """The URL of the existing Postgres, or else of the private one, with its password."""
         login = f"{SERVER_USER}:{self.identity.postgres_password}"
         return self.plan.database_url or f"postgresql://{login}@{self._address(POSTGRES)}/postgres"
 
     @property
     def nats_url(self) -> str:
+        """The URL of the existing NATS, or else of the private one, with its password."""
         login = f"{SERVER_USER}:{self.identity.nats_password}"
         return self.plan.nats_url or f"nats://{login}@{self._address(NATS)}"
 
     @property
     def endpoint(self) -> LocalEndpoint:
+        """The address and the token with which clients on this machine reach the stack."""
         return LocalEndpoint(
             url=self.service_url(GATEWAY),
             token=self.identity.owner_token,
@@ -97,6 +103,7 @@ class Stack:
         )
 
     def service_url(self, name: str) -> str:
+        """Return the HTTP address of the service process `name`."""
         return f"http://{self._address(name)}"
 
     def _address(self, name: str) -> str:
@@ -104,10 +111,10 @@ class Stack:
 
 
 def without_credentials(urls: str) -> str:
-    """Of one URL, or of several with commas between them."""
+    """Remove the login and the query from a URL, or from several with commas between them."""
 
-    def bare(url: str) -> str:
-        scheme, mark, rest = url.rpartition("://")
-        return scheme + mark + rest.rpartition("@")[2].partition("?")[0]
+    def strip(url: str) -> str:
+        scheme, separator, rest = url.rpartition("://")
+        return scheme + separator + rest.rpartition("@")[2].partition("?")[0]
 
-    return ",".join(map(bare, urls.split(",") if urls.count("://") > 1 else [urls]))
+    return ",".join(map(strip, urls.split(",") if urls.count("://") > 1 else [urls]))

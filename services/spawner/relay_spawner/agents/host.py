@@ -1,4 +1,8 @@
-"""The agents whose processes are on this spawner."""
+"""Runs the agents whose processes are on this spawner, and recovers those of spawners that died.
+
+The log says which lease holds each agent. `AgentHost` starts a process for each agent that this
+spawner's lease holds. `OrphanRecovery` deals with the agents whose lease has expired.
+"""
 
 import asyncio
 
@@ -25,96 +29,123 @@ from relay_spawner.lease import SpawnerLease
 
 STOPPING = "Its spawner was stopped."
 POLL_SECONDS = 0.05
+LAST_SCREEN_BYTES = 16 * 1024
+"""How much stored output is replayed to get the last screen of a lost agent."""
 
 
 class AgentHost:
+    """Keeps the incarnations that run on this spawner, each from its start to its stored end."""
+
     def __init__(
         self,
-        ledger: AgentStore,
-        launches: AgentLauncher,
+        store: AgentStore,
+        launcher: AgentLauncher,
         lease: SpawnerLease,
         vault: Vault,
         events: EventLog,
     ) -> None:
-        self._ledger, self._launches, self._lease = ledger, launches, lease
-        self._vault, self._events = vault, events
-        self._hosting: dict[tuple[Stream, int], asyncio.Task[None]] = {}
-        self._lives: dict[str, Incarnation] = {}
-        """By the key of the agent's mailbox."""
-        self._holds_mail = self.closing = False
+        self._store = store
+        self._launcher = launcher
+        self._lease = lease
+        self._vault = vault
+        self._events = events
+        self._tasks: dict[tuple[Stream, int], asyncio.Task[None]] = {}
+        """The task of each incarnation, from its preparation until its end is stored."""
+        self._incarnations: dict[str, Incarnation] = {}
+        """The incarnations that are running, by the key of the agent's mailbox."""
+        self._delivery_paused = False
+        self.closing = False
 
-    def life_of(self, stream: Stream) -> Incarnation | None:
-        return self._lives.get(_mailbox_key(stream))
+    def incarnation_of(self, stream: Stream) -> Incarnation | None:
+        """Return the agent's running incarnation, if it is on this spawner."""
+        return self._incarnations.get(_mailbox_key(stream))
 
-    def hosts(self, stream: Stream, life: int) -> bool:
-        return (stream, life) in self._hosting
+    def is_hosting(self, stream: Stream, number: int) -> bool:
+        """Return whether this incarnation of the agent is starting, running or ending here."""
+        return (stream, number) in self._tasks
 
-    def start_if_ours(self, stream: Stream, agent: AgentState) -> None:
-        """Safe to call again, so that a commit whose answer was lost still gets its process."""
+    def start_if_held(self, stream: Stream, agent: AgentState) -> None:
+        """Start the agent's current incarnation, if this spawner's lease holds it.
+
+        This is safe to call again, so a commit whose answer was lost still gets its process.
+        """
         key = (stream, agent.life)
-        if agent.holder == self._lease.claimant.holder and key not in self._hosting:
-            self._hosting[key] = self._ledger.tasks.start(self._host(stream, agent.life))
-            self._hosting[key].add_done_callback(lambda _: self._hosting.pop(key))
+        if agent.holder == self._lease.claimant.holder and key not in self._tasks:
+            self._tasks[key] = self._store.tasks.start(self._run_to_end(stream, agent.life))
+            self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
 
     def on_commit(self, committed: CommitHint) -> None:
-        self._hear(committed.versions)
+        """Wake the delivery loops of the mailboxes that a commit has changed."""
+        self._notify_mailboxes(committed.versions)
 
-    async def look_for_mail(self) -> None:
-        """The hint that a mailbox has grown may be lost."""
-        if self._lives:
-            self._hear(await self._events.versions_of(list(self._lives)))
+    async def poll_mailboxes(self) -> None:
+        """Read the version of each mailbox from the log, since the hint of a commit may be lost."""
+        if self._incarnations:
+            self._notify_mailboxes(await self._events.versions_of(list(self._incarnations)))
 
     async def save_output(self) -> None:
-        for life in [life for life in self._lives.values() if not life.tape.is_saved]:
-            await life.tape.save()
+        """Store the output that each agent has printed since the last call."""
+        outputs = [incarnation.output for incarnation in self._incarnations.values()]
+        unsaved = [output for output in outputs if not output.is_saved]
+        for output in unsaved:
+            await output.save()
 
-    async def keep_under_new_lease(self) -> None:
-        """Unless another spawner has given them up for lost meanwhile, which ends them."""
+    async def move_to_new_lease(self) -> None:
+        """Put the agents that ran under an expired lease under the current one.
+
+        An agent that another spawner has given up for lost meanwhile is stopped.
+        """
         holder = self._lease.claimant.holder
-        for life in [life for life in self._lives.values() if life.holder != holder]:
-            life.holder = holder
+        running = self._incarnations.values()
+        unleased = [incarnation for incarnation in running if incarnation.holder != holder]
+        for incarnation in unleased:
+            incarnation.holder = holder
             kept = ReportIncarnation(
-                agent_id=life.stream.id,
-                life=life.number,
+                agent_id=incarnation.stream.id,
+                life=incarnation.number,
                 facts=(AgentLeaseReplaced(holder=holder),),
             )
             try:
-                await self._ledger.record(kept, life.stream)
+                await self._store.execute(kept, incarnation.stream)
             except AgentEnded:
-                life.stop(GIVEN_UP)
+                incarnation.stop(GIVEN_UP)
 
-    def hold_mail(self) -> None:
-        """It stays queued, for each agent's next life."""
-        self._holds_mail = True
-        for life in self._lives.values():
-            life.hold_mail()
+    def pause_delivery(self) -> None:
+        """Stop delivering messages, for a drain. They stay queued for each next incarnation."""
+        self._delivery_paused = True
+        for incarnation in self._incarnations.values():
+            incarnation.pause_delivery()
 
     async def finish_turns(self) -> None:
-        """Those that are idle live on meanwhile, since an agent's children end with it."""
-        while len(self._hosting) > len(self._lives) or any(
-            life.is_at_work for life in self._lives.values()
-        ):
+        """Wait until no agent is working. Idle ones live on, since their children end with them."""
+        while self._has_work():
             await asyncio.sleep(POLL_SECONDS)
 
     async def close(self, grace: float) -> bool:
-        """End every agent. True if the log then has all their ends."""
+        """End every agent. Return whether the log has all their ends within `grace` seconds."""
         self.closing = True
-        for life in self._lives.values():
-            life.stop(STOPPING)
-        if self._hosting:
-            await asyncio.wait(self._hosting.values(), timeout=grace)
-        return not self._hosting
+        for incarnation in self._incarnations.values():
+            incarnation.stop(STOPPING)
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=grace)
+        return not self._tasks
 
-    def _hear(self, versions: dict[str, int]) -> None:
-        for key in versions.keys() & self._lives.keys():
-            self._lives[key].courier.on_commit(versions[key])
+    def _has_work(self) -> bool:
+        is_starting_or_ending = len(self._tasks) > len(self._incarnations)
+        running = self._incarnations.values()
+        return is_starting_or_ending or any(incarnation.is_working for incarnation in running)
 
-    async def _host(self, stream: Stream, number: int) -> None:
-        agent = await self._ledger.agent(stream)
+    def _notify_mailboxes(self, versions: dict[str, int]) -> None:
+        for key in versions.keys() & self._incarnations.keys():
+            self._incarnations[key].delivery.on_mailbox_version(versions[key])
+
+    async def _run_to_end(self, stream: Stream, number: int) -> None:
+        """Prepare and run one incarnation, and store how it ended, even if it could not start."""
+        agent = await self._store.get(stream)
         if agent.life != number or not agent.holder:
             return
         try:
-            life = await self._prepare(stream, agent)
+            incarnation = await self._prepare(stream, agent)
         except Exception as error:
             if not isinstance(error, RelayError | OSError):
                 logger.exception("an agent could not be prepared", agent=stream.key)
@@ -122,70 +153,82 @@ class AgentHost:
                 agent_id=stream.id, life=number, reason=f"It cannot start: {error}"
             )
         else:
-            ending = await self._live(life, agent.releasing or (STOPPING if self.closing else None))
-        await self._ledger.end_life(stream, ending)
+            stop_reason = agent.releasing or (STOPPING if self.closing else None)
+            ending = await self._run(incarnation, stop_reason)
+        await self._store.end_incarnation(stream, ending)
 
     async def _prepare(self, stream: Stream, agent: AgentState) -> Incarnation:
         sealed = await retry_on_outage(
             lambda: self._vault.open(stream.key), "reading an environment"
         )
-        around = AgentEnvironment.model_validate_json(sealed or "{}")
+        surroundings = AgentEnvironment.model_validate_json(sealed or "{}")
         token = self._vault.credential(AGENT, stream, agent.spawned.nonce)
-        vendor, launch = self._launches.prepare(stream, agent, around, token)
-        start = await retry_on_outage(
-            lambda: self._ledger.outputs.length(stream.key), "reading output"
+        vendor, launch = self._launcher.prepare(stream, agent, surroundings, token)
+        output_start = await retry_on_outage(
+            lambda: self._store.outputs.length(stream.key), "reading output"
         )
         # A vendor's first session imports its libraries, which would stall the other agents.
-        kind = await asyncio.to_thread(session_type, vendor, agent.spawned.spec.runtime or "pty")
-        return Incarnation(stream, agent, self._ledger, kind, launch, start)
+        session_class = await asyncio.to_thread(
+            session_type, vendor, agent.spawned.spec.runtime or "pty"
+        )
+        return Incarnation(stream, agent, self._store, session_class, launch, output_start)
 
-    async def _live(self, life: Incarnation, stop_for: str | None) -> EndIncarnation:
-        mailbox = _mailbox_key(life.stream)
-        if earlier := self._lives.get(mailbox):
+    async def _run(self, incarnation: Incarnation, stop_reason: str | None) -> EndIncarnation:
+        """Run an incarnation, and return how it ended. With `stop_reason`, it ends at once."""
+        mailbox = _mailbox_key(incarnation.stream)
+        if earlier := self._incarnations.get(mailbox):
             earlier.stop(GIVEN_UP)
-        self._lives[mailbox] = life
+        self._incarnations[mailbox] = incarnation
         try:
-            if self._holds_mail:
-                life.hold_mail()
-            if stop_for:
-                life.stop(stop_for)
-            # Mail may have come before this life listened.
-            self._hear(
-                await retry_on_outage(lambda: self._events.versions_of([mailbox]), "reading mail")
+            if self._delivery_paused:
+                incarnation.pause_delivery()
+            if stop_reason:
+                incarnation.stop(stop_reason)
+            # Messages may have come before this incarnation was listening.
+            self._notify_mailboxes(
+                await retry_on_outage(
+                    lambda: self._events.versions_of([mailbox]), "reading a mailbox"
+                )
             )
-            return await life.run()
+            return await incarnation.run()
         finally:
-            if self._lives[mailbox] is life:
-                del self._lives[mailbox]
+            if self._incarnations[mailbox] is incarnation:
+                del self._incarnations[mailbox]
 
 
 def _mailbox_key(stream: Stream) -> str:
     return mailbox_stream(stream.workspace, stream.id).key
 
 
-LAST_SCREEN_BYTES = 16 * 1024
-
-
 class OrphanRecovery:
+    """Finds the agents whose spawner's lease, or whose client lease, has expired."""
+
     def __init__(
-        self, leases: LeaseStore, ledger: AgentStore, host: AgentHost, launches: AgentLauncher
+        self, leases: LeaseStore, store: AgentStore, host: AgentHost, launcher: AgentLauncher
     ) -> None:
-        self._leases, self._ledger, self._host, self._launches = leases, ledger, host, launches
+        self._leases = leases
+        self._store = store
+        self._host = host
+        self._launcher = launcher
 
-    async def look(self) -> None:
-        await self._host.keep_under_new_lease()
+    async def recover_all(self) -> None:
+        """Keep this spawner's own agents, and then recover every agent under an expired lease."""
+        await self._host.move_to_new_lease()
         orphaned = await self._leases.orphaned(AGENT)
-        await asyncio.gather(*(self._mend(Stream.of(key), gone) for key, gone in orphaned.items()))
+        await asyncio.gather(
+            *(self._recover(Stream.of(key), expired) for key, expired in orphaned.items())
+        )
 
-    async def _mend(self, stream: Stream, gone: frozenset[str]) -> None:
-        agent = await self._ledger.agent(stream)
-        if agent.spawned.keeper in gone:
-            await self._ledger.release(stream, "The program that spawned it has ended.")
-        if agent.holder in gone and not self._host.hosts(stream, agent.life):
-            # Its spawner may only be frozen, and a frozen spawner's children run on.
-            await self._launches.evict(stream, agent.life)
+    async def _recover(self, stream: Stream, expired: frozenset[str]) -> None:
+        """Release an agent whose client has gone, and end an incarnation whose spawner has gone."""
+        agent = await self._store.get(stream)
+        if agent.spawned.keeper in expired:
+            await self._store.release(stream, "The program that spawned it has ended.")
+        if agent.holder in expired and not self._host.is_hosting(stream, agent.life):
+            # The agent's spawner may only be frozen, and a frozen spawner's children run on.
+            await self._launcher.evict(stream, agent.life)
             screen = Screen(TerminalSize())
-            screen.feed((await self._ledger.outputs.read(stream.key))[-LAST_SCREEN_BYTES:])
+            screen.feed((await self._store.outputs.read(stream.key))[-LAST_SCREEN_BYTES:])
             lost = EndIncarnation(
                 agent_id=stream.id,
                 life=agent.life,
@@ -193,4 +236,4 @@ class OrphanRecovery:
                 reason="Its spawner died, and its process with it.",
                 screen=clean(screen.text()),
             )
-            await self._ledger.end_life(stream, lost)
+            await self._store.end_incarnation(stream, lost)

@@ -1,4 +1,7 @@
-"""One process of an agent, from its start to the event that says how it ended."""
+"""Runs one process of an agent, and turns what its session observes into events.
+
+An agent has a new incarnation after each restart. `AgentHost` creates and runs each one.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -32,190 +35,226 @@ from relay_spawner.agents.output import OutputBuffer
 from relay_spawner.agents.store import AgentStore, EventBuffer
 
 LAST_RECEIPT_SECONDS = 2
-"""How long the end waits for the router. Mail is unconfirmed meanwhile, which a receipt mends."""
-SCREEN_CHARACTERS, REASON_CHARACTERS = 16_000, 4000
+"""How long an ending incarnation waits for the router to take its last receipt.
+
+After that, the messages count as unconfirmed, until the receipt arrives and corrects that.
+"""
+SCREEN_CHARACTERS = 16_000
+REASON_CHARACTERS = 4000
 SPEND_SECONDS = 0.25
-"""How often the spend of a turn under way is looked at. It is stored whenever it has changed."""
+"""How often the spend of a running turn is read. It is stored whenever it has changed."""
 GIVEN_UP = "It was given up for lost."
 STILL_LIMITED = "It reached a usage limit before its restart."
 
 
 class Incarnation:
-    """It is its session's `Observer`."""
+    """One process of an agent: its session, its delivery loop, its events and its output.
+
+    The session reports to this class, which is its observer.
+    """
 
     def __init__(
         self,
         stream: Stream,
         agent: AgentState,
-        ledger: AgentStore,
-        session: Callable[[LaunchSpec, "Incarnation"], AgentSession],
+        store: AgentStore,
+        create_session: Callable[[LaunchSpec, "Incarnation"], AgentSession],
         launch: LaunchSpec,
         output_start: int,
     ) -> None:
-        self.stream, self.number, self.holder = stream, agent.life, agent.holder
-        self._ledger = ledger
+        self.stream = stream
+        self.number = agent.life
+        self.holder = agent.holder
+        """The lease under which the log has this incarnation."""
+        self._store = store
         self._works_for_another = bool(agent.spawned.parent) or agent.spawned.keeper == agent.holder
         self._secrets = secrets_in(launch.env)
         self._activity: tuple[AgentActivity, str] = ("starting", "")
         self._was_ready = False
         self._turn_began = datetime.now(UTC)
-        self._stopped_for: str | None = None
-        self._running: asyncio.Task[int] | None = None
-        self.tape = OutputBuffer(stream.key, ledger.outputs, self._secrets, output_start)
-        self.journal = EventBuffer(self._store, partial(self.stop, GIVEN_UP))
-        self.session = session(launch, self)
-        self.courier = DeliveryLoop(stream, agent, self.session, self.journal, ledger)
+        self._stop_reason: str | None = None
+        self._session_task: asyncio.Task[int] | None = None
+        self.output = OutputBuffer(stream.key, store.outputs, self._secrets, output_start)
+        self.events = EventBuffer(self._append, partial(self.stop, GIVEN_UP))
+        self.session = create_session(launch, self)
+        self.delivery = DeliveryLoop(stream, agent, self.session, self.events, store)
         self._is_busy = asyncio.Event()
-        self._noted_spend: tuple[Spend, ...] = ()
+        self._recorded_spend: tuple[Spend, ...] = ()
         self._last_wait: LimitWait | None = None
         if agent.waits_for_limit and agent.limit_resets_at:
-            self.courier.limit_wait = LimitWait(STILL_LIMITED, agent.limit_resets_at)
+            self.delivery.limit_wait = LimitWait(STILL_LIMITED, agent.limit_resets_at)
 
     @property
-    def is_at_work(self) -> bool:
-        return self.session.activity in ("busy", "blocked") or self.courier.has_more_to_give
+    def is_working(self) -> bool:
+        """Whether the agent is in a turn, or is about to be given one."""
+        return self.session.activity in ("busy", "blocked") or self.delivery.has_work
 
-    def hold_mail(self) -> None:
-        """Unless a step or another agent spawned it: work under way may wait for its reply."""
-        self.courier.holds_mail = not self._works_for_another
+    def pause_delivery(self) -> None:
+        """Stop delivering messages, unless a step or another agent spawned this agent.
+
+        Work that is under way may be waiting for such an agent's reply.
+        """
+        self.delivery.is_paused = not self._works_for_another
 
     def stop(self, reason: str) -> None:
-        if not self._stopped_for:
-            self._stopped_for = reason
-            self.courier.close()
-            if self._running:
-                self._running.cancel()
+        """End the process, with `reason` for the log. Only the first reason counts."""
+        if not self._stop_reason:
+            self._stop_reason = reason
+            self.delivery.close()
+            if self._session_task:
+                self._session_task.cancel()
 
     async def run(self) -> EndIncarnation:
-        """Gives what to tell the log, once all else of this life is stored."""
-        delivering = self._ledger.tasks.start(self.courier.run())
-        following = self._ledger.tasks.start(self._follow_spend())
-        exit_code, reason = await self._until_it_ends()
-        following.cancel()
+        """Run the process to its end, store all its events and output, and return how it ended."""
+        delivering = self._store.tasks.start(self.delivery.run())
+        tracking = self._store.tasks.start(self._track_spend())
+        exit_code, reason = await self._run_session()
+        tracking.cancel()
         self._end_cut_off_turn()
-        self.courier.close()
+        self.delivery.close()
         await asyncio.wait([delivering], timeout=LAST_RECEIPT_SECONDS)
-        if (
-            self.courier.is_asking
-        ):  # A router that came back would hand mail to a life that is over.
+        if self.delivery.is_taking:
+            # A router that came back would hand messages to an incarnation that has ended.
             delivering.cancel()
-        self.tape.finish()
-        await retry_on_outage(self.tape.save, "saving an agent's output")
-        await self.journal.stored()
+        self.output.finish()
+        await retry_on_outage(self.output.save, "saving an agent's output")
+        await self.events.flush()
         return EndIncarnation(
             agent_id=self.stream.id,
             life=self.number,
             exit_code=exit_code,
-            reason=self._safe(reason)[:REASON_CHARACTERS],
+            reason=self._masked(reason)[:REASON_CHARACTERS],
             screen=self.screen()[-SCREEN_CHARACTERS:],
         )
 
     def screen(self) -> str:
-        return self._safe(self.session.screen())
+        """Return the screen as text, with secrets masked."""
+        return self._masked(self.session.screen())
 
     def on_output(self, data: bytes) -> None:
-        self.tape.write(data)
+        """Keep what the process has printed."""
+        self.output.write(data)
 
     def on_conversation(self, conversation_id: str) -> None:
-        self.journal.note(ConversationBegan(conversation_id=clean(conversation_id)[:500]))
+        """Record the vendor's id of the conversation, so that a restart can resume it."""
+        self.events.add(ConversationBegan(conversation_id=clean(conversation_id)[:500]))
 
     def on_turn_end(self, turn: TurnReport) -> None:
-        given, self.courier.last_input = turn.input or self.courier.last_input, None
-        self._wait_out(turn, given)
-        self._noted_spend = ()
+        """Record a turn that has ended, with its input, its reply and its spend."""
+        turn_input = turn.input or self.delivery.last_input
+        self.delivery.last_input = None
+        self._update_limit_wait(turn, turn_input)
+        self._recorded_spend = ()
         error = turn.error or (turn.limit and turn.limit.said)
+        spend = tuple(turn.spend)
+        if not spend and turn.status != "failed":
+            spend = (UNKNOWN_SPEND,)
         ended = TurnEnded(
             status=turn.status,
-            input=Content.of(self._safe(given).encode()) if given else None,
-            reply=Content.of(self._safe(turn.reply).encode()) if turn.reply else None,
-            error=self._safe(error)[:REASON_CHARACTERS] if error else None,
-            spend=tuple(turn.spend) or (UNKNOWN_SPEND,) * (turn.status != "failed"),
+            input=Content.of(self._masked(turn_input).encode()) if turn_input else None,
+            reply=Content.of(self._masked(turn.reply).encode()) if turn.reply else None,
+            error=self._masked(error)[:REASON_CHARACTERS] if error else None,
+            spend=spend,
             started_at=self._turn_began,
         )
         self._turn_began = datetime.now(UTC)
-        self.journal.note(ended)
+        self.events.add(ended)
 
     def on_change(self) -> None:
-        activity = (self.session.activity, self.session.reason)
-        if activity[0] == "busy" and self._activity[0] != "busy":
-            if self.courier.limit_wait:  # It was told to go on, or goes on by itself.
-                self._turn_began = datetime.now(UTC)
-            self.courier.limit_wait = None
-        if (wait := self.courier.limit_wait) and activity[0] == "idle":
-            activity = ("blocked", wait.reason)
-        before, self._activity = self._activity, activity
-        if before != activity:
-            self._note_activity(before[0], *activity)
-        self.courier.wake()
+        """Record a change in the session's activity, and wake the delivery loop.
 
-    def _wait_out(self, turn: TurnReport, given: str | None) -> None:
-        """Begin a wait if the turn has met a limit. The agent is blocked once it is idle."""
-        unanswered = None if turn.status == "completed" else given
+        An agent that is idle while it waits for a usage limit is recorded as blocked.
+        """
+        activity = self.session.activity
+        reason = self.session.reason
+        previous_activity, previous_reason = self._activity
+        if activity == "busy" and previous_activity != "busy":
+            if self.delivery.limit_wait:  # The agent was told to go on, or goes on by itself.
+                self._turn_began = datetime.now(UTC)
+            self.delivery.limit_wait = None
+        if self.delivery.limit_wait and activity == "idle":
+            activity = "blocked"
+            reason = self.delivery.limit_wait.reason
+        self._activity = (activity, reason)
+        if self._activity != (previous_activity, previous_reason):
+            self._record_activity(previous_activity, activity, reason)
+        self.delivery.wake()
+
+    def _update_limit_wait(self, turn: TurnReport, turn_input: str | None) -> None:
+        """Begin a wait if the turn has met a usage limit, and else end any wait."""
+        unanswered = None if turn.status == "completed" else turn_input
         now = datetime.now(UTC)
-        # With a spend, the turn got through, so this limit is not the last one again.
+        # A turn that spent something got through, so its limit is a new one, and no repeat.
         last = None if turn.spend else self._last_wait
         self._last_wait = plan_limit_wait(turn.limit, unanswered, last, now) if turn.limit else None
-        self.courier.limit_wait = self._last_wait
+        self.delivery.limit_wait = self._last_wait
 
-    async def _follow_spend(self) -> None:
-        """Store what a turn has spent so far, for budgets, and in case this spawner dies."""
+    async def _track_spend(self) -> None:
+        """Store what each turn has spent so far, for budgets, and in case this spawner dies."""
         while await self._is_busy.wait():
             await asyncio.sleep(SPEND_SECONDS)
             if self._is_busy.is_set():
-                self._note_spend()
+                self._record_spend()
 
-    def _note_spend(self) -> None:
-        if (spend := tuple(self.session.spent_in_turn())) not in ((), self._noted_spend):
-            self._noted_spend = spend
-            self.journal.note(AgentBusy(spend=spend))
+    def _record_spend(self) -> None:
+        spend = tuple(self.session.spent_in_turn())
+        if spend and spend != self._recorded_spend:
+            self._recorded_spend = spend
+            self.events.add(AgentBusy(spend=spend))
 
     def _end_cut_off_turn(self) -> None:
-        """Count a turn that ended with the process. A call that was under way is unknown."""
+        """Record a turn that ended with the process. The cost of its last call is unknown."""
         spend = self.session.spent_in_turn()
-        if spend or (self.courier.last_input and self.session.activity != "idle"):
+        if spend or (self.delivery.last_input and self.session.activity != "idle"):
             self.on_turn_end(TurnReport("interrupted", spend=[*spend, UNKNOWN_SPEND]))
 
-    def _note_blocked(self, reason: str) -> None:
-        wait = self.courier.limit_wait if self.session.activity == "idle" else None
+    def _record_blocked(self, reason: str) -> None:
+        """Record a dialog or a usage limit. An agent that waits for a limit counts as ready."""
+        wait = self.delivery.limit_wait if self.session.activity == "idle" else None
         if wait and not self._was_ready:
             self._was_ready = True
-            self.journal.note(AgentReady())
-        why = self._safe(reason)[:REASON_CHARACTERS]
+            self.events.add(AgentReady())
+        text = self._masked(reason)[:REASON_CHARACTERS]
         if wait:
-            why += f" (until {wait.until:%F %T} UTC)"
+            text += f" (until {wait.until:%F %T} UTC)"
         screen = self.screen()[-SCREEN_CHARACTERS:]
-        self.journal.note(
-            AgentBlocked(reason=why, screen=screen, resets_at=wait.until if wait else None)
+        self.events.add(
+            AgentBlocked(reason=text, screen=screen, resets_at=wait.until if wait else None)
         )
 
-    def _note_activity(self, before: AgentActivity, now: AgentActivity, reason: str) -> None:
-        if now == "busy":
+    def _record_activity(
+        self, previous: AgentActivity, activity: AgentActivity, reason: str
+    ) -> None:
+        """Record the events for a new activity. `AgentReady` stands for the first time idle."""
+        if activity == "busy":
             self._is_busy.set()
         else:
             self._is_busy.clear()
-        if now == "blocked":
-            if before == "busy":
-                self._note_spend()
-            self._note_blocked(reason)
-        elif now != "starting":
+        if activity == "blocked":
+            if previous == "busy":
+                self._record_spend()
+            self._record_blocked(reason)
+        elif activity != "starting":
             if not self._was_ready:
-                self.journal.note(AgentReady())
-            if now == "busy" or self._was_ready:
-                self.journal.note(AgentBusy() if now == "busy" else AgentIdle())
-            if before in ("starting", "idle"):
+                self.events.add(AgentReady())
+            if activity == "busy" or self._was_ready:
+                self.events.add(AgentBusy() if activity == "busy" else AgentIdle())
+            if previous in ("starting", "idle"):
                 self._turn_began = datetime.now(UTC)
             self._was_ready = True
 
-    async def _until_it_ends(self) -> tuple[int | None, str]:
-        if self._stopped_for:
-            return None, self._stopped_for
-        self._running = asyncio.create_task(self.session.run())
-        await asyncio.wait([self._running])
-        if self._running.cancelled():
-            return None, str(self._stopped_for)
-        match error := self._running.exception():
+    async def _run_session(self) -> tuple[int | None, str]:
+        """Run the session. Return its exit code, if it has one, and the reason why it ended."""
+        if self._stop_reason:
+            return None, self._stop_reason
+        self._session_task = asyncio.create_task(self.session.run())
+        await asyncio.wait([self._session_task])
+        if self._session_task.cancelled():
+            return None, str(self._stop_reason)
+        match error := self._session_task.exception():
             case None:
-                return self._running.result(), f"It exited with code {self._running.result()}."
+                exit_code = self._session_task.result()
+                return exit_code, f"It exited with code {exit_code}."
             case Superseded():
                 return None, GIVEN_UP
             case StepFailureError():
@@ -223,10 +262,10 @@ class Incarnation:
         logger.error("a session failed", agent=self.stream.key, exc_info=error)
         return None, f"Relay hit a fault of its own ({type(error).__name__}). See its logs."
 
-    async def _store(self, facts: Sequence[Event]) -> None:
-        report = ReportIncarnation(agent_id=self.stream.id, life=self.number, facts=tuple(facts))
-        await self._ledger.record(report, self.stream)
+    async def _append(self, events: Sequence[Event]) -> None:
+        report = ReportIncarnation(agent_id=self.stream.id, life=self.number, facts=tuple(events))
+        await self._store.execute(report, self.stream)
 
-    def _safe(self, text: str) -> str:
-        """For the log, which must hold no secret."""
+    def _masked(self, text: str) -> str:
+        """Return `text` as the log may hold it: valid Unicode, and with no secret."""
         return mask_secrets(clean(text).encode(), self._secrets).decode(errors="replace")

@@ -1,4 +1,8 @@
-"""From what was asked for to what this host runs."""
+"""Turns an agent's spec into the command, the environment and the folders for its process.
+
+A spawn is checked here before the agent is admitted. Each incarnation is prepared here again, since
+it may start on another spawner of the pool.
+"""
 
 import asyncio
 import os
@@ -31,6 +35,11 @@ from relay_proto.streams import Stream
 
 @dataclass(frozen=True)
 class AgentProgram:
+    """What an agent's `cli` stands for on this host: a vendor's CLI, a harness or an executable.
+
+    `ready`, `blocked` and `interrupt` are the settings of a named harness.
+    """
+
     vendor: str | None
     command: Sequence[str]
     env: Mapping[str, str]
@@ -40,46 +49,57 @@ class AgentProgram:
 
 
 class AgentLauncher:
+    """Checks and prepares the launch of agents on this host, and cleans up after them."""
+
     def __init__(self, work_dir: Path, gateway_url: str, guardian: Guardian) -> None:
-        self._work_dir, self._gateway_url, self._guardian = work_dir, gateway_url, guardian
+        self._work_dir = work_dir
+        self._gateway_url = gateway_url
+        self._guardian = guardian
         self._providers = ProviderRegistry()
 
-    async def check(self, spec: AgentSpec, around: AgentEnvironment) -> AgentSpec:
-        """Refuse what cannot start here, having made nothing. Gives it with its runtime settled."""
-        await asyncio.to_thread(self._check, spec, around)
-        harness = around.harnesses.get(spec.cli)
+    async def check(self, spec: AgentSpec, surroundings: AgentEnvironment) -> AgentSpec:
+        """Refuse an agent that cannot start here, and else return its spec with the runtime set.
+
+        Nothing is created.
+        """
+        await asyncio.to_thread(self._check, spec, surroundings)
+        harness = surroundings.harnesses.get(spec.cli)
         runtime = spec.runtime or (harness.runtime if harness else "pty")
         return spec.model_copy(update={"runtime": runtime})
 
     async def make_cwd(
-        self, stream: Stream, spec: AgentSpec, around: AgentEnvironment
+        self, stream: Stream, spec: AgentSpec, surroundings: AgentEnvironment
     ) -> tuple[str, str | None]:
-        """The folder that it works in, and the branch if that is a worktree. Both outlast it."""
+        """Make the agent's working folder. Return it, and its branch if it is a worktree.
+
+        Both outlast the agent.
+        """
         cwd = Path(spec.cwd or self._work_dir / "folders" / _folder_name(stream))
         if not spec.worktree:
             cwd.mkdir(parents=True, exist_ok=True)
             return str(cwd), None
         trees = Worktrees(
-            self._work_dir / "worktrees" / stream.workspace, cwd, _base_environment(around)
+            self._work_dir / "worktrees" / stream.workspace, cwd, _base_environment(surroundings)
         )
         launcher = Launcher(self._guardian, self._folder(stream), "worktree", 1)
         try:
             name = worktree_name("agent", spec.worktree.key or stream.id)
             entered = await trees.enter_named(name, spec.worktree.repo, launcher)
         except StepFailureError as error:
-            await self.clear(stream)
+            await self.delete_folder(stream)
             raise InvalidRequest(error.failure.message) from None
         return str(entered.cwd), entered.made.branch
 
     def prepare(
-        self, stream: Stream, agent: AgentState, around: AgentEnvironment, token: str
+        self, stream: Stream, agent: AgentState, surroundings: AgentEnvironment, token: str
     ) -> tuple[str | None, LaunchSpec]:
-        """The vendor, if it is one, and the next life."""
+        """Return the agent's vendor, if it has one, and how to launch its current incarnation."""
         spec = agent.spawned.spec
-        program = self._program(spec, around)
-        (folder := self._folder(stream)).mkdir(mode=0o700, parents=True, exist_ok=True)
+        program = self._program(spec, surroundings)
+        folder = self._folder(stream)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = [program.env.get("PATH", os.defpath), sysconfig.get_path("scripts")]
-        ours = {
+        relay_env = {
             "PATH": os.pathsep.join(path),
             "RELAY_URL": self._gateway_url,
             "RELAY_AGENT": agent.name,
@@ -92,7 +112,7 @@ class AgentLauncher:
         launch = LaunchSpec(
             command=program.command,
             cwd=Path(spec.cwd or "."),
-            env={**env, **ours},
+            env={**env, **relay_env},
             folder=folder,
             guardian=self._guardian,
             incarnation=agent.life,
@@ -114,24 +134,27 @@ class AgentLauncher:
             )
         return program.vendor, launch
 
-    async def evict(self, stream: Stream, life: int) -> None:
-        """End what another spawner of this host has left running of that life."""
-        with suppress(StepFailureError):  # What cannot be killed keeps the next life from starting.
-            await run_in_thread(incarnation_lock(self._folder(stream), life).evict)
+    async def evict(self, stream: Stream, incarnation: int) -> None:
+        """Kill what another spawner of this host has left running of an incarnation."""
+        # A process that cannot be killed keeps the next incarnation from starting.
+        with suppress(StepFailureError):
+            await run_in_thread(incarnation_lock(self._folder(stream), incarnation).evict)
 
-    async def clear(self, stream: Stream) -> None:
+    async def delete_folder(self, stream: Stream) -> None:
+        """Delete the private folder of an agent that has ended. Its working folder stays."""
         await asyncio.to_thread(shutil.rmtree, self._folder(stream), ignore_errors=True)
 
     def _folder(self, stream: Stream) -> Path:
+        """Return the agent's private folder, which holds Relay's own files for it."""
         return self._work_dir / "agents" / _folder_name(stream)
 
-    def _check(self, spec: AgentSpec, around: AgentEnvironment) -> None:
+    def _check(self, spec: AgentSpec, surroundings: AgentEnvironment) -> None:
         cwd = Path(spec.cwd or self._work_dir)
         if spec.cwd and not (cwd.is_absolute() and os.path.isdir(cwd)):  # noqa: PTH112
             raise InvalidRequest(_missing_folder_message(cwd))
         if spec.worktree and not (spec.cwd or spec.worktree.repo):
             raise InvalidRequest("A worktree needs a repository on the spawner. Name it as `cwd`.")
-        program = self._program(spec, around)
+        program = self._program(spec, surroundings)
         if program.vendor:
             try:
                 host = Host(cwd, program.env, spec.billing, spec.model)
@@ -149,32 +172,37 @@ class AgentLauncher:
         if not shutil.which(cwd / name if "/" in name else name, path=path):
             if "/" in name and os.path.isfile(cwd / name):  # noqa: PTH113
                 raise UnknownCli(f"{name!r} is not executable. Mend that with `chmod +x`.")
-            offer = did_you_mean(
-                spec.cli, sorted({*vendor_names(), *around.harnesses} - {spec.cli})
+            hint = did_you_mean(
+                spec.cli, sorted({*vendor_names(), *surroundings.harnesses} - {spec.cli})
             )
             if " " in name:
-                offer = " Name only the program, and give its arguments apart from it."
-            what = "The program of the harness" if spec.cli in around.harnesses else "The CLI"
-            raise UnknownCli(f"{what} {spec.cli!r} is not there: {name!r} is no executable.{offer}")
+                hint = " Name only the program, and give its arguments apart from it."
+            what = "The program of the harness" if spec.cli in surroundings.harnesses else "The CLI"
+            raise UnknownCli(f"{what} {spec.cli!r} is not there: {name!r} is no executable.{hint}")
 
-    def _program(self, spec: AgentSpec, around: AgentEnvironment) -> AgentProgram:
-        base, harness = _base_environment(around), around.harnesses.get(spec.cli)
+    def _program(self, spec: AgentSpec, surroundings: AgentEnvironment) -> AgentProgram:
+        """Resolve the spec's `cli` to a command, and to an environment that obeys its billing."""
+        base = _base_environment(surroundings)
+        harness = surroundings.harnesses.get(spec.cli)
         if spec.cli in vendor_names():
             vendor = self._providers.get(spec.cli)
-            env = prompt_environment(base, around.env, vendor, spec.billing, around.env_allow)
+            env = prompt_environment(
+                base, surroundings.env, vendor, spec.billing, surroundings.env_allow
+            )
             return AgentProgram(spec.cli, [spec.cli], env)
         command = harness.command if harness else (spec.cli,)
-        env = {**base, **(harness.env if harness else {}), **around.env}
+        env = {**base, **(harness.env if harness else {}), **surroundings.env}
         name = Path(command[0]).name
-        if name in vendor_names():  # Under any name, it must not be metered.
+        if name in vendor_names():  # A vendor's CLI obeys the billing rules, however it was named.
             env = apply_billing(env, self._providers.get(name), spec.billing)
         if not harness:
             return AgentProgram(None, command, env)
         return AgentProgram(None, command, env, harness.ready, harness.blocked, harness.interrupt)
 
 
-def _base_environment(around: AgentEnvironment) -> dict[str, str]:
-    env = os.environ if around.base_env is None else around.base_env
+def _base_environment(surroundings: AgentEnvironment) -> dict[str, str]:
+    """Return the caller's environment, or else the spawner's, without the stack's secrets."""
+    env = os.environ if surroundings.base_env is None else surroundings.base_env
     return {name: value for name, value in env.items() if name not in STACK_SECRETS}
 
 
@@ -186,5 +214,5 @@ def _missing_folder_message(cwd: Path) -> str:
     siblings: list[str] = []
     with suppress(OSError):
         siblings = [path.name for path in cwd.parent.iterdir() if path.is_dir()]
-    offer = did_you_mean(cwd.name, siblings) if cwd.is_absolute() else ""
-    return f"The spawner has no folder {str(cwd)!r}. Give the absolute path of one.{offer}"
+    hint = did_you_mean(cwd.name, siblings) if cwd.is_absolute() else ""
+    return f"The spawner has no folder {str(cwd)!r}. Give the absolute path of one.{hint}"

@@ -1,4 +1,4 @@
-"""What a spawner counts and logs of each commit to an agent."""
+"""What a spawner logs and counts of each commit to an agent's stream."""
 
 from collections.abc import Sequence
 
@@ -10,14 +10,16 @@ from relay_proto.streams import Event, Stream
 
 
 def record_commit(stream: Stream, agent: AgentState, events: Sequence[Event]) -> None:
-    def say(what: str, **facts: object) -> None:
-        logger.info(what, stream=stream.key, traceparent=agent.spawned.span(stream.id), **facts)
+    """Count the spend of each turn that ended, and log the start and end of each process."""
+
+    def log_event(message: str, **facts: object) -> None:
+        logger.info(message, stream=stream.key, traceparent=agent.spawned.span(stream.id), **facts)
 
     for event in events:
         match event:
             case TurnEnded():
                 count_spend(event.spend)
             case AgentStarted():
-                say("an agent's process starts", life=event.life)
+                log_event("an agent's process starts", life=event.life)
             case IncarnationEnded():
-                say("an agent's process ended", life=event.life, exit_code=event.exit_code)
+                log_event("an agent's process ended", life=event.life, exit_code=event.exit_code)

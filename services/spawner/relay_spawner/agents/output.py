@@ -1,4 +1,4 @@
-"""An agent's raw output, on its way to Postgres and to whoever is attached."""
+"""Buffers an agent's raw output, on its way to Postgres and to any attached terminal."""
 
 import asyncio
 from collections.abc import Sequence
@@ -8,21 +8,27 @@ from relay_platform.postgres.outputs import OutputStore, StoredChunk
 from relay_proto.limits import KIB, limits
 
 WINDOW_BYTES = 64 * KIB
-"""How far behind an attached terminal may fall, before it gets the whole screen anew."""
+"""How far an attached terminal may fall behind before it gets a snapshot of the screen."""
 
 
 class OutputBuffer:
-    """Offsets go on from one life to the next. A flood or an outage costs only the middle.
+    """The output of one incarnation. Its offsets go on from those of the incarnation before.
 
-    What is stored is masked. An attached terminal gets the bytes as they are, because holding
-    some back would hide what a person has just typed.
+    The first and the last bytes are kept, so a flood or an outage costs only the middle. What is
+    stored has its secrets masked. An attached terminal gets the bytes as they are, because masking
+    holds some back, which would hide what a person has just typed.
     """
 
-    def __init__(self, stream: str, outputs: OutputStore, secrets: Sequence[bytes], start: int):
+    def __init__(
+        self, stream: str, outputs: OutputStore, secrets: Sequence[bytes], start: int
+    ) -> None:
         self._stream = stream
         self._outputs = outputs
         self._masker = StreamMasker(secrets)
-        self.written = self._masked = self._saved = start
+        self.written = start
+        """The offset just past the last byte that the process has printed."""
+        self._masked = start
+        self._saved = start
         self._window = bytearray()
         self._head = bytearray()
         """What is unsaved of the first bytes, which are always kept."""
@@ -34,9 +40,11 @@ class OutputBuffer:
 
     @property
     def is_saved(self) -> bool:
+        """Whether `save` has nothing to store."""
         return self._saved == self._masked
 
     def write(self, data: bytes) -> None:
+        """Add what the process has printed, and wake whoever waits on `grown`."""
         self._keep(self._masker.feed(data))
         self._window += data
         del self._window[:-WINDOW_BYTES]
@@ -45,17 +53,18 @@ class OutputBuffer:
         self.grown = asyncio.Event()
 
     def finish(self) -> None:
-        """The process has ended, so the next save includes what masking has held back."""
+        """Mark the process's end, so that the next save includes what masking has held back."""
         self._keep(self._masker.finish())
 
     def since(self, offset: int) -> bytes | None:
-        """None if that is too long ago."""
+        """Return the raw output from `offset` on, or None if that is no longer in the window."""
         behind = self.written - offset
         if 0 <= behind <= len(self._window):
             return _last_bytes(behind, self._window)
         return None
 
     async def save(self) -> None:
+        """Store the first and the last bytes that are unsaved. Writes may go on meanwhile."""
         async with self._saving:
             head = StoredChunk(self._saved, bytes(self._head))
             size = min(self._masked - head.end, len(self._tail))
@@ -68,10 +77,10 @@ class OutputBuffer:
             del self._tail[: max(len(self._tail) - (self._masked - self._saved), 0)]
 
     def _keep(self, masked: bytes) -> None:
-        keep = limits().output_bytes
-        self._head += masked[: max(keep - self._masked, 0)]
+        limit = limits().output_bytes
+        self._head += masked[: max(limit - self._masked, 0)]
         self._tail += masked
-        del self._tail[:-keep]
+        del self._tail[:-limit]
         self._masked += len(masked)
 
 

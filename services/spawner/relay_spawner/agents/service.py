@@ -1,4 +1,4 @@
-"""The parts that host agents, put together."""
+"""Builds the parts that host agents, and connects them to the bus, for the spawner's process."""
 
 from collections.abc import Coroutine, Sequence
 from typing import Any
@@ -29,63 +29,75 @@ from relay_spawner.settings import SpawnerSettings
 
 
 class AgentService:
+    """Everything that one spawner does for agents."""
+
     def __init__(
         self, settings: SpawnerSettings, platform: Platform, lease: SpawnerLease, guardian: Guardian
     ) -> None:
-        self._settings, self._platform = settings, platform
+        self._settings = settings
+        self._platform = platform
         vault = Vault(platform.database, settings.secret_key)
         runtime = Runtime(
             [AgentDecider(), RosterDecider(), DirectoryDecider()],
             platform.stores,
-            lambda *commit: self.admissions.after_commit(*commit),
+            # The handlers need the runtime, so they are looked up only when it commits.
+            lambda *commit: self.handlers.after_commit(*commit),
             deferred_work_on_spawners(platform.bus),
         )
-        self._launches = launches = AgentLauncher(
+        self._launcher = AgentLauncher(
             settings.work_dir.absolute(), settings.gateway_url.rstrip("/"), guardian
         )
-        self.ledger = AgentStore(platform, runtime, settings.spawner_id)
-        self.host = AgentHost(self.ledger, launches, lease, vault, platform.log)
-        self.admissions: CommandHandlers = CommandHandlers(
-            self.ledger, self.host, launches, lease, vault, platform.bus
+        self.store = AgentStore(platform, runtime, settings.spawner_id)
+        self.host = AgentHost(self.store, self._launcher, lease, vault, platform.log)
+        self.handlers: CommandHandlers = CommandHandlers(
+            self.store, self.host, self._launcher, lease, vault, platform.bus
         )
-        self.steps = AgentStepRunner(self.admissions, self.ledger, lease, vault, platform.blobs)
+        self.step_runner = AgentStepRunner(self.handlers, self.store, lease, vault, platform.blobs)
 
     async def serve(self) -> None:
-        bus, admissions, controls = self._platform.bus, self.admissions, ProcessHandlers(self.host)
-        node, pool = self._settings.spawner_id, self._settings.spawner_pool
-        await commits.listen(bus, [AGENT, ROSTER], self.ledger.runtime.on_commit)
+        """Subscribe to commits and to the commands for agents.
+
+        Spawns and restarts go to a pool, and commands for a live process go to the spawner that has
+        it. Any spawner may handle the rest.
+        """
+        bus = self._platform.bus
+        node = self._settings.spawner_id
+        pool = self._settings.spawner_pool
+        processes = ProcessHandlers(self.host)
+        await commits.listen(bus, [AGENT, ROSTER], self.store.runtime.on_commit)
         await commits.listen(bus, [MAILBOX], self.host.on_commit)
         self._admitting = [
-            await bus.serve(commands.SpawnAgent, admissions.spawn, pool),
-            await bus.serve(commands.RestartAgent, admissions.restart, pool),
+            await bus.serve(commands.SpawnAgent, self.handlers.spawn, pool),
+            await bus.serve(commands.RestartAgent, self.handlers.restart, pool),
         ]
-        await bus.serve(commands.ReleaseAgent, admissions.release)
-        await bus.serve(commands.SubmitResult, admissions.submit_result)
+        await bus.serve(commands.ReleaseAgent, self.handlers.release)
+        await bus.serve(commands.SubmitResult, self.handlers.submit_result)
         reviews = ReviewHandlers()
         await bus.serve(ReviewResult, reviews.review, node)
         await bus.serve(TakeReview, reviews.take, node)
-        await bus.serve(commands.StopAgent, controls.stop, node)
-        await bus.serve(commands.WriteKeys, controls.write, node)
-        await bus.serve(commands.ResizeTerminal, controls.resize, node)
-        await bus.serve(commands.InterruptAgent, controls.interrupt, node)
-        await bus.serve(commands.ReportToolsListed, controls.note_tools, node)
-        await bus.serve(commands.ReadScreen, controls.screen, node)
-        await bus.serve(commands.ReadTerminal, controls.terminal, node)
-        await bus.serve(commands.SaveOutput, controls.save_output, node)
+        await bus.serve(commands.StopAgent, processes.stop, node)
+        await bus.serve(commands.WriteKeys, processes.write, node)
+        await bus.serve(commands.ResizeTerminal, processes.resize, node)
+        await bus.serve(commands.InterruptAgent, processes.interrupt, node)
+        await bus.serve(commands.ReportToolsListed, processes.note_tools, node)
+        await bus.serve(commands.ReadScreen, processes.screen, node)
+        await bus.serve(commands.ReadTerminal, processes.terminal, node)
+        await bus.serve(commands.SaveOutput, processes.save_output, node)
 
     async def stop_admitting(self) -> None:
-        """New agents go to the rest of the pool, and those that are here begin no new work."""
-        self.host.hold_mail()
+        """Begin a drain: new agents go to the rest of the pool, and those here get no new work."""
+        self.host.pause_delivery()
         await self._platform.bus.leave(*self._admitting)
         await self._platform.bus.wait_for_answers()
 
-    def duties(self) -> Sequence[Coroutine[Any, Any, object]]:
-        database, runtime = self._platform.database, self.ledger.runtime
+    def loops(self) -> Sequence[Coroutine[Any, Any, object]]:
+        """Return the background loops, for the spawner's process to run."""
+        database = self._platform.database
         leases = LeaseStore(database, self._settings.lease_seconds)
-        rescue = OrphanRecovery(leases, self.ledger, self.host, self._launches)
+        recovery = OrphanRecovery(leases, self.store, self.host, self._launcher)
         return (
-            Timers(database, runtime, AGENT, ROSTER).run(),
-            run_every(1, rescue.look, "looking for lost agents"),
+            Timers(database, self.store.runtime, AGENT, ROSTER).run(),
+            run_every(1, recovery.recover_all, "looking for lost agents"),
             run_every(1, self.host.save_output, "saving agents' output"),
-            run_every(2, self.host.look_for_mail, "looking for mail"),
+            run_every(2, self.host.poll_mailboxes, "looking for messages"),
         )

@@ -1,4 +1,8 @@
-"""The `agent` step: spawn one, wait for its result, and release it."""
+"""Runs the `agent` step of a flow: it spawns an agent, waits for its result, and releases it.
+
+The worker calls this for each attempt of such a step. The step's cost is that of its family: the
+agent, and all the agents that it has spawned.
+"""
 
 import asyncio
 import time
@@ -45,91 +49,114 @@ from relay_spawner.lease import SpawnerLease
 
 POLL_SECONDS = 0.1
 LAST_TURN_SECONDS = 30
-"""A result comes in the middle of a turn, and the turn's cost at its end."""
+"""How long to wait for a turn to end after its result, since the cost comes only at the end."""
 NAME_FREED_SECONDS = 3
-"""The agent of a lost attempt keeps its name until it is found to be lost, too."""
+"""How long a retry waits for its name. A lost attempt's agent has it until it is found lost too."""
 _COPIED_FIELDS = {
-    *("cli", "runtime", "model", "args", "channels", "skip_relay_prompt"),
-    *("permission_mode", "trust_cwd", "restart"),
+    "cli",
+    "runtime",
+    "model",
+    "args",
+    "channels",
+    "skip_relay_prompt",
+    "permission_mode",
+    "trust_cwd",
+    "restart",
 }
+"""The fields that the agent's spec takes unchanged from the step."""
 
 
 class AgentStepRunner:
+    """Runs attempts of `agent` steps, with agents on this spawner."""
+
     def __init__(
         self,
-        admissions: CommandHandlers,
-        ledger: AgentStore,
+        handlers: CommandHandlers,
+        store: AgentStore,
         lease: SpawnerLease,
         vault: Vault,
         blobs: PostgresBlobs,
     ) -> None:
-        self._admissions, self._ledger, self._lease = admissions, ledger, lease
-        self._vault, self._blobs = vault, blobs
+        self._handlers = handlers
+        self._store = store
+        self._lease = lease
+        self._vault = vault
+        self._blobs = blobs
 
     async def run(
         self, workspace: str, step: AgentStep, job: AttemptContext, meter: Meter
     ) -> StepOutputs:
-        """The agent's keeper is this spawner's lease, so it ends with a lost attempt."""
-        command = _spawn_command(workspace, step, job, keeper=self._lease.claimant.holder)
+        """Run one attempt, and return the agent's result as the step's output.
+
+        The agent's client lease is this spawner's own lease, so the agent ends if the attempt is
+        lost.
+        """
+        command = _spawn_command(workspace, step, job, client_lease=self._lease.claimant.holder)
         stream = agent_stream(workspace, command.agent_id)
         family: dict[str, AgentState] = {}
         spawning = asyncio.create_task(self._spawn(workspace, command, step, job))
         try:
             await asyncio.shield(spawning)
-            self._ledger.tasks.start(self._forward_mail(stream, job))
+            self._store.tasks.start(self._forward_messages(stream, job))
             meter.invoked = True
             vendor = find_vendor(step.cli)
             meter.cost_follows = vendor is not None and vendor.reports_turn_cost
-            agent = await self._follow(stream, family, job, meter)
+            agent = await self._wait_for_result(stream, family, job, meter)
         finally:
-            with suppress(RelayError):  # If the spawn was refused, that is being raised.
+            with suppress(RelayError):  # If the spawn was refused, that error is already raised.
                 await spawning
                 await self._release(stream)
-                await self._refresh(stream, family)
-                # A helper that is still in a turn ends with its parent, and then tells no more.
-                is_cut_off = any(one.turn_began_at for one in family.values())
-                meter.spend = [*_total_spend(family), *([UNKNOWN_SPEND] if is_cut_off else [])]
+                await self._refresh_family(stream, family)
+                # A subagent that is still in a turn ends with its parent, and reports no more cost.
+                is_cut_off = any(member.turn_began_at for member in family.values())
+                unknown = [UNKNOWN_SPEND] if is_cut_off else []
+                meter.spend = [*_total_spend(family), *unknown]
         if not agent.result:
             if command.keeper != self._lease.claimant.holder:
                 raise Superseded
             raise StepFailureError(f"The agent gave no result. {agent_ended_error(agent).message}")
-        json_text = await self._ledger.text(agent.result.data, stream)
+        json_text = await self._store.read_text(agent.result.data, stream)
         text = jsontext.parse(json_text) if asks_for_text(step.output.json_schema) else json_text
         return build_outputs(step, text.encode(errors="replace"), json_text)
 
     async def _spawn(
         self, workspace: str, command: SpawnAgent, step: AgentStep, job: AttemptContext
     ) -> None:
-        around = AgentEnvironment(
-            base_env={jsontext.clean(k): jsontext.clean(v) for k, v in job.run_context.env.items()},
+        """Spawn the agent on this spawner, in the run's environment."""
+        surroundings = AgentEnvironment(
+            base_env={
+                jsontext.clean(name): jsontext.clean(value)
+                for name, value in job.run_context.env.items()
+            },
             env=job.step_env(step),
             env_allow=job.assignment.options.env_allow,
             harnesses=read_agent_settings(Home.current()).get("harnesses", {}),
         )
         facts = {
-            "sealed": self._vault.seal(around.encode()),
+            "sealed": self._vault.seal(surroundings.encode()),
             "traceparent": job.assignment.span,
         }
-        origin = self._ledger.origin(workspace).model_copy(update=facts)
+        origin = self._store.new_origin(workspace).model_copy(update=facts)
         await retry_on_outage(
             lambda: self._blobs.put(workspace, command.blobs().values()), "putting blobs"
         )
-        deadline = time.monotonic() + NAME_FREED_SECONDS * (job.assignment.attempt > 1)
+        is_retry = job.assignment.attempt > 1
+        deadline = time.monotonic() + (NAME_FREED_SECONDS if is_retry else 0)
         while True:
             try:
-                await retry_on_outage(lambda: self._admissions.spawn(origin, command), "spawning")
+                await retry_on_outage(lambda: self._handlers.spawn(origin, command), "spawning")
                 return
             except NameTaken:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def _forward_mail(self, stream: Stream, job: AttemptContext) -> None:
+    async def _forward_messages(self, stream: Stream, job: AttemptContext) -> None:
         """Give the agent the messages that the agent of the step's last attempt did not get."""
         for attempt in range(job.assignment.attempt - 1, 0, -1):
             earlier_id = _agent_id(stream.workspace, job, attempt)
             try:
-                earlier = await self._ledger.find(agent_stream(stream.workspace, earlier_id))
+                earlier = await self._store.find(agent_stream(stream.workspace, earlier_id))
             except Pruned:
                 return
             if earlier:
@@ -137,61 +164,62 @@ class AgentStepRunner:
         else:
             return
         unanswered = earlier.unanswered if earlier.waits_for_limit else None
-        cut_off_turn = await self._ledger.text(unanswered, stream) if unanswered else ""
-        name = (await self._ledger.agent(stream)).name
+        cut_off_turn = await self._store.read_text(unanswered, stream) if unanswered else ""
+        name = (await self._store.get(stream)).name
         forward = ForwardMail(
             earlier_id=earlier_id,
             earlier_life=earlier.life,
             recipient=Party(id=stream.id, name=name, is_agent=True),
             unanswered=tuple(message_ids(cut_off_turn)),
         )
-        await self._ledger.ask(forward, stream)
+        await self._store.ask(forward, stream)
 
-    async def _follow(
+    async def _wait_for_result(
         self, stream: Stream, family: dict[str, AgentState], job: AttemptContext, meter: Meter
     ) -> AgentState:
-        told, deadline = "", float("inf")
+        """Poll until the agent has a result or has ended, and update the step's cost and output."""
+        last_state = ""
+        deadline = float("inf")
         while True:
-            await self._refresh(stream, family)
+            await self._refresh_family(stream, family)
             agent = family[stream.id]
             meter.spend = _total_spend(family)
             meter.session_id = agent.conversation_id
             meter.replied = bool(agent.result)
-            if told != (told := _describe_state(agent)):
-                job.transcript.write(told.encode())
+            state = _describe_state(agent)
+            if state != last_state:
+                job.transcript.write(state.encode())
+                last_state = state
             if agent.result:
                 deadline = min(deadline, time.monotonic() + LAST_TURN_SECONDS)
-            if (
-                agent.ended_at
-                or (agent.result and agent.status != "busy")
-                or time.monotonic() > deadline
-            ):
+            has_finished = agent.result and agent.status != "busy"
+            if agent.ended_at or has_finished or time.monotonic() > deadline:
                 return agent
-            if not any(one.status == "busy" for one in family.values()):
+            if not any(member.status == "busy" for member in family.values()):
                 _fail_if_stuck(agent)
             await asyncio.sleep(POLL_SECONDS)
 
-    async def _refresh(self, stream: Stream, family: dict[str, AgentState]) -> None:
-        """The agent and those that it has spawned, whose cost is the step's too."""
+    async def _refresh_family(self, stream: Stream, family: dict[str, AgentState]) -> None:
+        """Update `family` with the agent and its descendants. Those that have ended stay in it."""
 
         def descendants(roster: Roster) -> list[str]:
             return [id for id, member in roster.live.items() if stream.id in member.ancestors]
 
         roster = roster_stream(stream.workspace)
         found = await retry_on_outage(
-            lambda: self._ledger.runtime.read(roster, descendants), "reading"
+            lambda: self._store.runtime.read(roster, descendants), "reading"
         )
         for id in {stream.id, *found, *family}:
             if id not in family or not family[id].ended_at:
-                family[id] = await self._ledger.agent(agent_stream(stream.workspace, id))
+                family[id] = await self._store.get(agent_stream(stream.workspace, id))
 
     async def _release(self, stream: Stream) -> None:
-        agent = await self._ledger.agent(stream)
-        goes_on = agent.waits_for_limit and not agent.result
-        await self._ledger.release(
-            stream, STEP_WAITS_FOR_LIMIT if goes_on else "Its step has ended."
-        )
-        while not (await self._ledger.agent(stream)).ended_at:
+        """Release the agent, and wait until it has ended."""
+        agent = await self._store.get(stream)
+        resumes_after_limit = agent.waits_for_limit and not agent.result
+        reason = STEP_WAITS_FOR_LIMIT if resumes_after_limit else "Its step has ended."
+        await self._store.release(stream, reason)
+        while not (await self._store.get(stream)).ended_at:
             await asyncio.sleep(POLL_SECONDS / 5)
 
 
@@ -202,13 +230,13 @@ def _agent_id(workspace: str, job: AttemptContext, attempt: int) -> str:
 
 
 def _total_spend(family: dict[str, AgentState]) -> list[Spend]:
-    return sum_by_model(spend for one in family.values() for spend in one.spend_so_far)
+    return sum_by_model(spend for member in family.values() for spend in member.spend_so_far)
 
 
 def _fail_if_stuck(agent: AgentState) -> None:
-    """End the attempt of an agent that cannot work on.
+    """Fail the attempt if its agent cannot go on working.
 
-    After a usage limit the run does the waiting: it shows why, frees the slot, stops the step's
+    After a usage limit, the run does the waiting: it shows why, frees the slot, stops the step's
     timeout and outlives this spawner. The next attempt goes on with the conversation.
     """
     if agent.waits_for_limit and agent.status == "blocked":
@@ -221,7 +249,9 @@ def _fail_if_stuck(agent: AgentState) -> None:
         raise StepFailureError(f"The agent gave no result, and its turn failed: {agent.turn_error}")
 
 
-def _spawn_command(workspace: str, step: AgentStep, job: AttemptContext, keeper: str) -> SpawnAgent:
+def _spawn_command(
+    workspace: str, step: AgentStep, job: AttemptContext, client_lease: str
+) -> SpawnAgent:
     options = job.assignment.options
     if step.billing == "api" and options.billing != "api":
         raise StepFailureError(
@@ -242,15 +272,16 @@ def _spawn_command(workspace: str, step: AgentStep, job: AttemptContext, keeper:
         task=Content.of(jsontext.clean(task).encode()) if task else None,
         result_schema=Content.of(jsontext.dump(step.output.json_schema or {}).encode()),
         result_validators=validators_for(step, job),
-        keeper=keeper,
+        keeper=client_lease,
         conversation_id=job.assignment.resume_session,
     )
 
 
 def _describe_state(agent: AgentState) -> str:
+    """Return the agent's state as a line for the step's output."""
     if agent.status == "blocked" and agent.waits_for_limit:
         return f"{agent.name} is blocked. {agent.reason}\n"
     if agent.status == "blocked":
-        way_on = f"Answer it with `relay attach {agent.name}`."
-        return f"{agent.name} is blocked. {agent.reason} {way_on}\n{agent.screen}\n"
+        hint = f"Answer it with `relay attach {agent.name}`."
+        return f"{agent.name} is blocked. {agent.reason} {hint}\n{agent.screen}\n"
     return f"{agent.name} is {agent.status}.\n"

@@ -1,4 +1,8 @@
-"""The log and the router, as a spawner's agents need them: for as long as it takes."""
+"""Reads agents from the log and appends to their streams, and retries through any outage.
+
+Every part of the spawner that deals with agents shares one `AgentStore`. Each incarnation also has
+an `EventBuffer`, since its session cannot wait for the log.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -25,93 +29,115 @@ from relay_proto.errors import AgentEnded, IdempotencyConflict, InvalidSettings,
 from relay_proto.spend import Spend, sum_by_model
 from relay_proto.streams import AnswerT, Command, Event, Origin, Stream, new_id
 
+BATCH_SIZE = 100
+
 
 class AgentStore:
+    """Gives access to agents' streams, blobs and output, and to the router."""
+
     def __init__(self, platform: Platform, runtime: Runtime, node: str) -> None:
-        self._platform, self._node = platform, node
+        self._platform = platform
+        self._node = node
         self.runtime = runtime
         self.outputs = OutputStore(platform.database)
         self.tasks = BackgroundTasks()
 
-    def origin(self, workspace: str) -> Origin:
+    def new_origin(self, workspace: str) -> Origin:
+        """Return the origin for a new command that this spawner issues itself."""
         id = new_id()
         return Origin(id=id, workspace=workspace, actor=f"spawner:{self._node}", digest=id)
 
     async def find(self, stream: Stream) -> AgentState | None:
-        """A copy, since the runtime's own may change."""
+        """Return a copy of the agent's state, if it exists. The runtime's own state may change."""
         return await retry_on_outage(lambda: self.runtime.read(stream, copy), "reading an agent")
 
-    async def agent(self, stream: Stream) -> AgentState:
+    async def get(self, stream: Stream) -> AgentState:
+        """Return a copy of the agent's state, and raise `NotFound` if there is no such agent."""
         if agent := await self.find(stream):
             return agent
         raise NotFound(f"There is no agent {stream.id}. `relay agents` lists them.")
 
-    async def text(self, content: Content, stream: Stream) -> str:
+    async def read_text(self, content: Content, stream: Stream) -> str:
+        """Return the text of `content`, which may be in a blob of the stream's workspace."""
         blobs = self._platform.blobs
         return (
             await retry_on_outage(lambda: blobs.read(stream.workspace, content), "reading")
         ).decode()
 
-    async def record(
+    async def execute(
         self, command: Command[Any], *streams: Stream, origin: Origin | None = None
     ) -> EncodedAnswer:
-        """Every try has the same id, so a command whose answer was lost counts once."""
-        fixed = origin or self.origin(streams[0].workspace)
+        """Decide a command on the streams, and append its events.
+
+        Every try has the same id, so a command whose answer was lost counts once.
+        """
+        fixed_origin = origin or self.new_origin(streams[0].workspace)
         return await retry_on_outage(
-            lambda: self.runtime.execute(fixed, command, *streams), type(command).__name__
+            lambda: self.runtime.execute(fixed_origin, command, *streams), type(command).__name__
         )
 
     async def release(
         self, stream: Stream, reason: str, origin: Origin | None = None
     ) -> EncodedAnswer:
-        """Its name is free at once, while its process is still being ended."""
+        """Release an agent. Its name is free at once, while its process is still being ended."""
         command = ReleaseAgent(agent_id=stream.id, reason=reason)
-        return await self.record(command, stream, roster_stream(stream.workspace), origin=origin)
+        return await self.execute(command, stream, roster_stream(stream.workspace), origin=origin)
 
-    async def end_life(self, stream: Stream, command: EndIncarnation) -> None:
-        """Whether it restarts is fixed for a life, unless it is released, which frees its name."""
-        restarts = (await self.agent(stream)).restarts_after(command.exit_code)
-        with suppress(AgentEnded, IdempotencyConflict):  # Another spawner was first.
-            await self.record(command, stream, *[roster_stream(stream.workspace)] * (not restarts))
+    async def end_incarnation(self, stream: Stream, command: EndIncarnation) -> None:
+        """Store the end of an incarnation and, unless the agent restarts, free its name.
+
+        Whether it restarts can be read beforehand, since only a release changes that during an
+        incarnation, and a release frees the name itself.
+        """
+        restarts = (await self.get(stream)).restarts_after(command.exit_code)
+        streams = [stream] if restarts else [stream, roster_stream(stream.workspace)]
+        with suppress(AgentEnded, IdempotencyConflict):  # Another spawner has stored the end.
+            await self.execute(command, *streams)
 
     async def ask(self, command: Command[AnswerT], stream: Stream) -> AnswerT:
-        origin, bus = self.origin(stream.workspace), self._platform.bus
+        """Send a command to the router, in the stream's workspace, and return the answer."""
+        origin = self.new_origin(stream.workspace)
+        bus = self._platform.bus
         answer, _ = await retry_on_outage(lambda: bus.request(origin, command), command.subject)
         return answer
 
 
-BATCH_SIZE = 100
-
-
 class EventBuffer:
+    """Appends the events of one incarnation in the background, in order and in batches.
+
+    `on_given_up` is called if the log says that the incarnation has ended already.
+    """
+
     def __init__(
-        self, store: Callable[[Sequence[Event]], Awaitable[object]], given_up: Callable[[], None]
+        self, store: Callable[[Sequence[Event]], Awaitable[object]], on_given_up: Callable[[], None]
     ) -> None:
-        self._store, self._given_up = store, given_up
-        self._facts: list[Event] = []
+        self._store = store
+        self._on_given_up = on_given_up
+        self._events: list[Event] = []
         self._writer: asyncio.Task[None] | None = None
 
-    def note(self, fact: Event) -> None:
-        self._facts.append(fact)
+    def add(self, event: Event) -> None:
+        """Queue an event, and return at once."""
+        self._events.append(event)
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._write())
 
-    async def stored(self) -> None:
-        """Returns once all that was noted is in the log, or the life has been given up."""
+    async def flush(self) -> None:
+        """Wait until every queued event is in the log, or the incarnation has been given up."""
         if self._writer:
             await asyncio.shield(self._writer)
 
     async def _write(self) -> None:
-        while batch := self._facts[:BATCH_SIZE]:
-            del self._facts[:BATCH_SIZE]
+        while batch := self._events[:BATCH_SIZE]:
+            del self._events[:BATCH_SIZE]
             await self._write_batch(batch)
 
     async def _write_batch(self, batch: Sequence[Event]) -> None:
         """Store the events in order. A batch that fails is halved until the bad one is alone."""
         try:
-            await self._store([await _with_cost(fact) for fact in batch])
+            await self._store([await _with_cost(event) for event in batch])
         except AgentEnded:
-            self._given_up()
+            self._on_given_up()
         except Exception:
             if len(batch) == 1:
                 logger.exception("an agent's event could not be stored", type=batch[0].type)
@@ -121,13 +147,15 @@ class EventBuffer:
             await self._write_batch(batch[middle:])
 
 
-async def _with_cost(fact: Event) -> Event:
+async def _with_cost(event: Event) -> Event:
     """Price a turn's calls, and sum them by model, which keeps the event small."""
-    if not (isinstance(fact, TurnEnded | AgentBusy) and fact.spend):
-        return fact
-    if any(needs_price(spend) or spend.estimated for spend in fact.spend):
-        return fact.model_copy(update={"spend": await asyncio.to_thread(_price_calls, fact.spend)})
-    return fact.model_copy(update={"spend": tuple(sum_by_model(fact.spend))})
+    if not (isinstance(event, TurnEnded | AgentBusy) and event.spend):
+        return event
+    if any(needs_price(spend) or spend.estimated for spend in event.spend):
+        summed = await asyncio.to_thread(_price_calls, event.spend)
+    else:
+        summed = tuple(sum_by_model(event.spend))
+    return event.model_copy(update={"spend": summed})
 
 
 def _price_calls(calls: Sequence[Spend]) -> tuple[Spend, ...]:

@@ -1,4 +1,8 @@
-"""The workbenches of the runs that this spawner works on."""
+"""Caches the context of each run that this spawner works on, and cleans up after runs that end.
+
+A context holds what the attempts of one run share on this host: its folders, its flow's files, its
+environment and its handoffs. The worker asks for one before each attempt.
+"""
 
 import asyncio
 import json
@@ -23,14 +27,19 @@ from relay_proto.streams import Stream, new_id
 from relay_spawner.runs.orchestrator import OrchestratorClient
 
 CACHED_BYTES = 4 * MIB
-"""Of the JSON that workbenches hold, which takes several times as much once it is parsed."""
+"""The limit on the JSON that cached contexts hold. It takes several times as much once parsed."""
 CONTEXT_BYTES = 12 * KIB
+"""The estimated size of a context, apart from its JSON."""
 ALWAYS_CACHED = 4
+"""This many contexts stay cached whatever their size."""
 KEPT_AFTER_END_SECONDS = 3600
+"""How long the scratch folder of an ended run, or an unused bundle, stays on disk."""
 
 
 @dataclass(frozen=True)
 class _StackRunSource:
+    """Gives a run's context its blobs, handoffs and environment, and retries through outages."""
+
     stream: Stream
     blobs: PostgresBlobs
     vault: Vault
@@ -54,54 +63,68 @@ class _StackRunSource:
 
 
 class RunContextCache:
+    """Opens a run's context once, for all of its attempts on this spawner."""
+
     def __init__(
         self, work_dir: Path, blobs: PostgresBlobs, vault: Vault, orchestrator: OrchestratorClient
     ) -> None:
-        self._runs, self._fresh = work_dir / "runs", work_dir / "folders"
-        self._bundles, self._worktrees = work_dir / "bundles", work_dir / "worktrees"
-        self._services = (blobs, vault, orchestrator)
-        self._open = SizedCache[tuple[Stream, int], RunContext](CACHED_BYTES, ALWAYS_CACHED)
+        self._runs = work_dir / "runs"
+        self._fresh_folders = work_dir / "folders"
+        self._bundles = work_dir / "bundles"
+        self._worktrees = work_dir / "worktrees"
+        self._blobs = blobs
+        self._vault = vault
+        self._orchestrator = orchestrator
+        self._cache = SizedCache[tuple[Stream, int], RunContext](CACHED_BYTES, ALWAYS_CACHED)
 
     async def open(self, workspace: str, assignment: Assignment) -> RunContext:
+        """Return an attempt's context. A resumed run has a new epoch, and so a new context."""
         stream = run_stream(workspace, assignment.run_id)
         key = (stream, assignment.epoch)
-        if not (bench := self._open.get(key)):
+        context = self._cache.get(key)
+        if not context:
             name = f"{workspace}.{stream.id}"
-            source = _StackRunSource(stream, *self._services)
+            source = _StackRunSource(stream, self._blobs, self._vault, self._orchestrator)
             lineage = f"{workspace}.{assignment.lineage}"
             places = RunFolders(
-                self._runs / name, self._fresh / lineage, self._bundles, self._worktrees / lineage
+                self._runs / name,
+                self._fresh_folders / lineage,
+                self._bundles,
+                self._worktrees / lineage,
             )
             opened = await RunContext.open(assignment, source, places)
-            bench = self._open.get(key) or opened  # Another attempt may have been quicker.
-        self._open.put(key, bench, CONTEXT_BYTES + bench.size_with(assignment))
-        return bench
+            context = self._cache.get(key) or opened  # Another attempt may have been quicker.
+        self._cache.put(key, context, CONTEXT_BYTES + context.size_with(assignment))
+        return context
 
-    async def tidy(self, database: Database) -> None:
-        """Forget the runs that have ended, with their environments, and clear their old scratch."""
+    async def clean_up(self, database: Database) -> None:
+        """Forget ended runs, with their environments, and delete their old scratch folders."""
         folders = await asyncio.to_thread(lambda: list(self._runs.glob("*.*")))
+        streams = {*map(_stream_of, folders), *(stream for stream, _ in self._cache)}
         rows = await database.fetch(
             "SELECT s.stream, time FROM streams s JOIN events USING (stream, version)"
             " WHERE closed AND s.stream = ANY($1)",
-            [stream.key for stream in {*map(_stream_of, folders), *(s for s, _ in self._open)}],
+            [stream.key for stream in streams],
         )
         ended_at = {stream: at.timestamp() for stream, at in rows}
-        for key in [key for key in self._open if key[0].key in ended_at]:
-            self._open.pop(key)
+        for stream, epoch in list(self._cache):
+            if stream.key in ended_at:
+                self._cache.pop((stream, epoch))
         now = time.time()
         for folder in folders:
             if now - ended_at.get(_stream_of(folder).key, now) > KEPT_AFTER_END_SECONDS:
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
         await asyncio.to_thread(self._clear_unused_bundles, now - KEPT_AFTER_END_SECONDS)
 
-    def _clear_unused_bundles(self, since: float) -> None:
-        """One is renamed first, so that no step finds it half gone."""
+    def _clear_unused_bundles(self, unused_since: float) -> None:
+        """Delete the unused bundles. Each is renamed first, so that no step finds it half gone."""
         for folder in list(self._bundles.glob("*")):
             with suppress(OSError):
-                if folder.stat().st_mtime < since:
+                if folder.stat().st_mtime < unused_since:
                     shutil.rmtree(folder.rename(folder.with_suffix(f".{new_id()}")))
 
 
 def _stream_of(folder: Path) -> Stream:
+    """Return the stream of the run whose scratch folder this is."""
     workspace, run_id, *_ = folder.name.split(".")
     return run_stream(workspace, run_id)

@@ -1,4 +1,7 @@
-"""Talking to the orchestrator, for as long as it takes."""
+"""Sends commands to the orchestrator, and gets each attempt's outcome into the log.
+
+Both retry for as long as the orchestrator, NATS or Postgres is down.
+"""
 
 import asyncio
 from dataclasses import dataclass
@@ -15,16 +18,27 @@ from relay_proto.runs.values import Assignment, AttemptOutcome, Claimant
 from relay_proto.streams import AnswerT, Command, Origin, new_id
 from relay_spawner.runs.spool import Spool, SpoolEntry
 
+SYNC_AFTER_SECONDS = 0.25
+"""How long a report may go unanswered before the spool is synced to disk.
+
+A report that is answered sooner is on Postgres's disk, and never needs to be on this one.
+"""
+
 
 @dataclass(frozen=True)
 class OrchestratorClient:
+    """Sends the commands of the spawner `node` to the orchestrator."""
+
     bus: Bus
     node: str
 
     async def ask(
         self, command: Command[AnswerT], workspace: str, traceparent: str | None = None
     ) -> AnswerT:
-        """Every try has the same id, so a claim whose answer was lost is not lost with it."""
+        """Send a command, retry through any outage, and return the answer.
+
+        Every try has the same id, so a claim whose answer was lost is answered again.
+        """
         origin = Origin(
             id=new_id(), workspace=workspace, actor=f"spawner:{self.node}", traceparent=traceparent
         )
@@ -34,18 +48,20 @@ class OrchestratorClient:
         return answer
 
 
-SYNC_AFTER_SECONDS = 0.25
-"""A report that is acknowledged sooner is on Postgres's disk, and never needs to be on this one."""
-
-
 class OutcomeReporter:
+    """Reports outcomes to the orchestrator, and keeps each in the spool until the log has it."""
+
     def __init__(
         self, spool: Spool, blobs: PostgresBlobs, orchestrator: OrchestratorClient
     ) -> None:
-        self._spool, self._blobs, self._orchestrator = spool, blobs, orchestrator
+        self._spool = spool
+        self._blobs = blobs
+        self._orchestrator = orchestrator
         self._overdue = asyncio.Event()
 
-    async def keep_synced(self) -> NoReturn:
+    async def sync_forever(self) -> NoReturn:
+        """Sync the spool whenever a report has gone unanswered for too long."""
+
         async def sync() -> None:
             await self._overdue.wait()
             self._overdue.clear()
@@ -56,15 +72,20 @@ class OutcomeReporter:
     async def report(
         self, entry: SpoolEntry, next_for: Claimant | None = None
     ) -> Assignment | None:
-        """Gives the next attempt, if `next_for` asked for one and one was due."""
+        """Report an attempt's outcome, and return once the log has it.
+
+        With `next_for`, the same request claims the run's next attempt, which is returned if one
+        was due.
+        """
         self._spool.put(entry)
-        alarm = asyncio.get_running_loop().call_later(SYNC_AFTER_SECONDS, self._overdue.set)
+        sync_timer = asyncio.get_running_loop().call_later(SYNC_AFTER_SECONDS, self._overdue.set)
         assignment = await self._deliver(entry, next_for)
-        alarm.cancel()
-        self._spool.settle(entry)
+        sync_timer.cancel()
+        self._spool.remove(entry)
         return assignment
 
     async def _deliver(self, entry: SpoolEntry, next_for: Claimant | None) -> Assignment | None:
+        """Send the report until it is stored. An outcome that is refused becomes a failure."""
         assert entry.outcome
         outcome = entry.outcome
         while True:

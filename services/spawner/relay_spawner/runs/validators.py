@@ -1,4 +1,7 @@
-"""Runs validators for the rules in the services: on inputs, answers, results, events and maps."""
+"""Runs a flow's validators for other services: on inputs, answers, results, events and maps.
+
+Validators are the user's code, which only a spawner may run. Each request gets a child process.
+"""
 
 import asyncio
 import json
@@ -23,10 +26,12 @@ from relay_proto.runs.values import ValidatorsRef, run_stream
 from relay_proto.streams import Origin
 
 CONCURRENCY_PER_FLOW = 4
-"""Each flow has its own turns, so one flow's slow validators make no other wait."""
+"""Each flow has a limit of its own, so one flow's slow validators make no other flow wait."""
 
 
 class ValidatorRunner:
+    """Handles `RunValidators` requests."""
+
     def __init__(
         self, work_dir: Path, blobs: PostgresBlobs, vault: Vault, guardian: Guardian
     ) -> None:
@@ -34,13 +39,14 @@ class ValidatorRunner:
         self._blobs = blobs
         self._vault = vault
         self._guardian = guardian
-        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._semaphores: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def run(self, origin: Origin, request: RunValidators) -> EncodedAnswer:
+        """Run the validators in a scratch folder, and answer with the faults that they find."""
         bundle = request.validators.bundle
         flow = f"{origin.workspace}/{bundle and bundle.blob}"
-        async with self._turns.setdefault(flow, asyncio.Semaphore(CONCURRENCY_PER_FLOW)):
-            # Among the bundles, where tidying finds one that a killed spawner has left.
+        async with self._semaphores.setdefault(flow, asyncio.Semaphore(CONCURRENCY_PER_FLOW)):
+            # The scratch folder is among the bundles, which are cleaned up even after a kill.
             self._bundles.mkdir(parents=True, exist_ok=True)
             scratch = Path(tempfile.mkdtemp(dir=self._bundles, prefix="validators."))
             try:
@@ -51,7 +57,8 @@ class ValidatorRunner:
     async def _run_in(
         self, scratch: Path, origin: Origin, request: RunValidators
     ) -> ValidationResult:
-        validators, transcript = request.validators, AttemptTranscript()
+        validators = request.validators
+        transcript = AttemptTranscript()
         env = await self._environment(origin, validators)
         transcript.hide(secrets_in(env))
         if validators.bundle:
@@ -68,7 +75,10 @@ class ValidatorRunner:
         return _masked(await validate_in_child(process, request), transcript)
 
     async def _environment(self, origin: Origin, validators: ValidatorsRef) -> dict[str, str]:
-        """A run that is starting has no stored environment yet, so its request carries one."""
+        """Return the run's environment, without the stack's secrets.
+
+        A run that is starting has no stored environment yet, so its request carries one.
+        """
         run = run_stream(origin.workspace, validators.run_id)
         given = self._vault.unseal(origin.sealed) or await self._vault.open(run.key)
         inherited = os.environ if validators.env_source == "spawner" else {}
@@ -77,7 +87,7 @@ class ValidatorRunner:
 
 
 def _masked(validated: ValidationResult, transcript: AttemptTranscript) -> ValidationResult:
-    """The messages go to the caller, and may go into the log."""
+    """Mask secrets in the validators' messages, which go to the caller and may go into the log."""
 
     def mask(text: str) -> str:
         return transcript.mask(text.encode()).decode(errors="replace")

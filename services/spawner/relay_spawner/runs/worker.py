@@ -1,4 +1,9 @@
-"""Claiming attempts, running them, and stopping those that are no longer wanted."""
+"""Claims the attempts that the orchestrator offers, runs them, and reports their outcomes.
+
+An accepted offer takes a slot, and starts a chain. The chain claims the attempt, runs it and
+reports it. The answer to a report may bring the run's next attempt, which goes on in the same slot
+without a trip through the queue.
+"""
 
 import asyncio
 import time
@@ -40,6 +45,7 @@ from relay_spawner.runs.slots import SHORTEST_DELAY_SECONDS, OfferBackoff, Slot,
 from relay_spawner.runs.spool import Spool, SpoolEntry
 
 MAX_PULL = 64
+"""The most offers that one pull takes from a queue."""
 
 
 @dataclass
@@ -48,11 +54,13 @@ class _ClaimedAttempt:
 
     workspace: str
     claimant: Claimant
+    """The lease under which the attempt was claimed."""
     execution: AttemptExecution
     running: bool = True
     spooled: AttemptOutcome | None = None
+    """What the spool would report for the attempt if this process died now."""
 
-    def entry(self, outcome: AttemptOutcome) -> SpoolEntry:
+    def spool_entry(self, outcome: AttemptOutcome) -> SpoolEntry:
         assignment = self.execution.assignment
         return SpoolEntry(
             **_attempt_fields(assignment),
@@ -64,23 +72,27 @@ class _ClaimedAttempt:
 
 @dataclass
 class Worker:
+    """Runs the attempts of one spawner. `service` connects its methods to the bus and to timers."""
+
     slots: Slots
     lease: SpawnerLease
     orchestrator: OrchestratorClient
     reporter: OutcomeReporter
     spool: Spool
-    benches: RunContextCache
+    contexts: RunContextCache
     guardian: Guardian
     agent_steps: AgentStepRunner
 
     def __post_init__(self) -> None:
         self._providers = ProviderRegistry()
-        self._held: dict[tuple[str, str, str, int], _ClaimedAttempt] = {}
+        self._attempts: dict[tuple[str, str, str, int], _ClaimedAttempt] = {}
         self._chains: set[asyncio.Task[None]] = set()
         self._tasks = BackgroundTasks()
-        self._postponements = OfferBackoff()
+        self._backoff = OfferBackoff()
         self._slot_freed = asyncio.Event()
-        self._draining = self._drained = self._closing = False
+        self._draining = False
+        self._drained = False
+        self._closing = False
 
     async def pull(self, queue: WorkQueue) -> None:
         """Pull as many offers of top-level runs as there are free slots for."""
@@ -92,10 +104,11 @@ class Worker:
     async def pull_nested(self, queue: WorkQueue) -> None:
         """Pull offers of runs that steps started. Any may be of a depth that has free slots."""
         if self._drained or self._closing:
-            await asyncio.Future()
+            await asyncio.Future()  # Wait until the service cancels this loop.
         await queue.pull(MAX_PULL)
 
-    def take(self, message: Msg) -> None:
+    def accept_offer(self, message: Msg) -> None:
+        """Start a chain for an offer if there is a slot for it, and else give the offer back."""
         try:
             offer = AttemptOffer.model_validate_json(message.data)
         except ValidationError:
@@ -105,40 +118,49 @@ class Worker:
         if not self.slots.take(slot):
             self._tasks.start(self._postpone(message))
             return
-        chain = self._tasks.start(self._work(message, offer))
+        chain = self._tasks.start(self._run_chain(message, offer))
         self._chains.add(chain)
-        chain.add_done_callback(partial(self._release, slot))
+        chain.add_done_callback(partial(self._release_slot, slot))
 
     async def stop(self, origin: Origin, command: StopAttempt) -> EncodedAnswer:
-        held = self._held.get(_attempt_key(origin.workspace, command))
-        if held and command.over_budget:
-            held.execution.stop_spending()
-        elif held:
-            held.execution.stop("cancelled")
+        """Handle `StopAttempt`: cancel the attempt, or stop its spending if it is over budget."""
+        attempt = self._attempts.get(_attempt_key(origin.workspace, command))
+        if attempt and command.over_budget:
+            attempt.execution.stop_spending()
+        elif attempt:
+            attempt.execution.stop("cancelled")
         return EncodedAnswer.of(Done())
 
-    async def output(self, origin: Origin, query: ReadOutput) -> EncodedAnswer:
-        if not (held := self._held.get(_attempt_key(origin.workspace, query))):
+    async def read_output(self, origin: Origin, query: ReadOutput) -> EncodedAnswer:
+        """Handle `ReadOutput`: answer with a running attempt's output from an offset on."""
+        attempt = self._attempts.get(_attempt_key(origin.workspace, query))
+        if not attempt:
             raise Unavailable("The attempt has only just started, or ended.")
-        transcript = held.execution.transcript
+        transcript = attempt.execution.transcript
         data = transcript.since(query.offset)
         return EncodedAnswer.of(OutputChunk(data=data, next_offset=transcript.written))
 
     async def spool_progress(self) -> None:
-        """So that an attempt which dies with this process still has its cost and its last lines."""
-        for held in self._held.values():
-            if held.running and (outcome := held.execution.outcome_if_lost()) != held.spooled:
-                held.spooled = outcome
-                self.spool.put(held.entry(outcome))
+        """Spool each running attempt's cost and last lines, in case it dies with this process."""
+        for attempt in self._attempts.values():
+            if not attempt.running:
+                continue
+            outcome = attempt.execution.outcome_if_lost()
+            if outcome != attempt.spooled:
+                attempt.spooled = outcome
+                self.spool.put(attempt.spool_entry(outcome))
 
     async def drop_unwanted(self) -> None:
-        """An attempt whose lease has ended runs on until a replacement or a cancel rules it out."""
-        for held in list(self._held.values()):
-            if held.running and not await self._is_wanted(held):
-                held.execution.stop("lost")
+        """Stop the attempts that the orchestrator no longer wants.
+
+        An attempt whose lease has ended runs on, until a replacement or a cancel rules it out.
+        """
+        for attempt in list(self._attempts.values()):
+            if attempt.running and not await self._is_wanted(attempt):
+                attempt.execution.stop("lost")
 
     async def drain(self, queue: WorkQueue, nested: WorkQueue) -> None:
-        """Take no new work. Return when the log has the outcome of every attempt."""
+        """Take no new work, and return when the log has the outcome of every attempt."""
         self._draining = True
         await queue.leave()
         while self._chains:
@@ -148,10 +170,11 @@ class Worker:
         await self._tasks.finished()
 
     async def close(self, grace: float) -> bool:
-        """End every attempt. True if the log then has all their outcomes."""
-        self._draining = self._closing = True
-        for held in self._held.values():
-            held.execution.stop("lost")
+        """End every attempt. Return whether the log has all the outcomes within `grace` seconds."""
+        self._draining = True
+        self._closing = True
+        for attempt in self._attempts.values():
+            attempt.execution.stop("lost")
         if self._chains:
             await asyncio.wait(self._chains, timeout=grace)
         return not self._chains
@@ -160,10 +183,14 @@ class Worker:
         """In a drain, claim only the steps of runs that a running step may be waiting for."""
         if not self._draining:
             return True
-        depths = (held.execution.assignment.depth for held in self._held.values() if held.running)
+        depths = (
+            attempt.execution.assignment.depth
+            for attempt in self._attempts.values()
+            if attempt.running
+        )
         return not self._closing and any(other < depth for other in depths)
 
-    def _release(self, slot: Slot, chain: asyncio.Task[None]) -> None:
+    def _release_slot(self, slot: Slot, chain: asyncio.Task[None]) -> None:
         self._chains.discard(chain)
         self.slots.release(slot)
         self._slot_freed.set()
@@ -171,17 +198,17 @@ class Worker:
     async def _postpone(self, message: Msg) -> None:
         """Give the offer back, for another spawner or for a later time."""
         age = time.time() - message.metadata.timestamp.timestamp()
-        delay = self._postponements.delay(age, time.monotonic())
+        delay = self._backoff.delay(age, time.monotonic())
         with suppress(*OUTAGE_ERRORS):
             await (message.nak(delay) if delay else message.term())
 
-    async def _work(self, message: Msg, offer: AttemptOffer) -> None:
-        """Claim what was offered, and then each attempt that the last one's report brings."""
-        if (offer.workspace, offer.run_id, offer.step, offer.attempt - 1) in self._held:
-            # It replaces an attempt that is still going here, and that one may yet succeed.
+    async def _run_chain(self, message: Msg, offer: AttemptOffer) -> None:
+        """Claim and run the offered attempt, and then each one that a report's answer brings."""
+        if (offer.workspace, offer.run_id, offer.step, offer.attempt - 1) in self._attempts:
+            # The offer replaces an attempt that is still running here, and that may yet succeed.
             await message.nak(delay=1)
             return
-        await self.lease.be_current()
+        await self.lease.ensure_current()
         if not self._may_claim(offer.depth):
             with suppress(*OUTAGE_ERRORS):
                 # Nested offers are still pulled here, and would come straight back.
@@ -192,7 +219,7 @@ class Worker:
         with suppress(*OUTAGE_ERRORS):
             await message.ack()
         while assignment:
-            assignment, claimant = await self._attempt(offer.workspace, assignment, claimant)
+            assignment, claimant = await self._run_attempt(offer.workspace, assignment, claimant)
 
     async def _claim(self, offer: AttemptOffer, claimant: Claimant) -> Assignment | None:
         claim = ClaimAttempt(**_attempt_fields(offer), claimant=claimant)
@@ -202,12 +229,13 @@ class Worker:
             return None
         return claimed.assignment
 
-    async def _attempt(
+    async def _run_attempt(
         self, workspace: str, assignment: Assignment, claimant: Claimant
     ) -> tuple[Assignment | None, Claimant]:
+        """Run and report one attempt. Return the next one, if any, and the lease it is under."""
         bind_trace(assignment.span)
         run_agent = partial(self.agent_steps.run, workspace)
-        confirm = partial(self._confirm, claimant)
+        confirm = partial(self._confirm_lease, claimant)
         report = partial(
             self.orchestrator.ask, workspace=workspace, traceparent=assignment.traceparent
         )
@@ -215,38 +243,44 @@ class Worker:
         execution = AttemptExecution(
             assignment, self.guardian, self._providers, accounting, run_agent, confirm
         )
-        held = self._held[_attempt_key(workspace, assignment)] = _ClaimedAttempt(
-            workspace, claimant, execution
-        )
+        key = _attempt_key(workspace, assignment)
+        attempt = _ClaimedAttempt(workspace, claimant, execution)
+        self._attempts[key] = attempt
         try:
             if self._closing:
                 execution.stop("lost")
-            outcome = await execution.run(partial(self.benches.open, workspace, assignment))
-            held.running = False
+            outcome = await execution.run(partial(self.contexts.open, workspace, assignment))
+            attempt.running = False
             # With every slot taken, the next step queues behind those that are waiting.
-            # Claimed under a lease that has lapsed, it would be lost as soon as it began.
-            goes_on = (
+            # A step that was claimed under a lapsed lease would be lost as soon as it began.
+            claims_next = (
                 self.slots.free(assignment.depth) > 0
                 and self.lease.is_current
                 and self._may_claim(assignment.depth)
             )
             claimant = self.lease.claimant
-            entry = held.entry(outcome)
-            return await self.reporter.report(entry, claimant if goes_on else None), claimant
+            entry = attempt.spool_entry(outcome)
+            next_assignment = await self.reporter.report(entry, claimant if claims_next else None)
+            return next_assignment, claimant
         finally:
-            del self._held[_attempt_key(workspace, assignment)]
+            del self._attempts[key]
 
-    async def _confirm(self, claimant: Claimant) -> None:
-        """Only the lease can say so: an orchestrator's answer may be stale when it is read."""
-        await self.lease.be_current()
+    async def _confirm_lease(self, claimant: Claimant) -> None:
+        """Raise `Superseded` unless the attempt's lease still holds.
+
+        Only the lease can say so, since an orchestrator's answer may be stale by the time it is
+        read.
+        """
+        await self.lease.ensure_current()
         if claimant is not self.lease.claimant:
             raise Superseded
 
-    async def _is_wanted(self, held: _ClaimedAttempt) -> bool:
-        if held.claimant is self.lease.claimant:
+    async def _is_wanted(self, attempt: _ClaimedAttempt) -> bool:
+        """Return whether the attempt may go on. If its lease has ended, ask the orchestrator."""
+        if attempt.claimant is self.lease.claimant:
             return True
-        query = ConfirmAttempt(**_attempt_fields(held.execution.assignment))
-        return (await self.orchestrator.ask(query, held.workspace)).wanted
+        query = ConfirmAttempt(**_attempt_fields(attempt.execution.assignment))
+        return (await self.orchestrator.ask(query, attempt.workspace)).wanted
 
 
 def _attempt_key(workspace: str, ref: AttemptRef) -> tuple[str, str, str, int]:

@@ -51,7 +51,7 @@ def test_a_process_is_still_known_after_a_sleep_has_shifted_its_start(layout, sl
 
     assert list(processes.find_all(layout)) == ["postgres"]
 
-    ProcessRecord.of(layout, "postgres").model_copy(update={"pid": os.getpid()}).save(
+    ProcessRecord.load(layout, "postgres").model_copy(update={"pid": os.getpid()}).save(
         layout, "postgres"
     )
     assert processes.find_all(layout) == {}
@@ -112,7 +112,9 @@ def test_every_sync_goes_through_one_module():
 
 
 def test_postgres_writes_its_log_through_the_drives_cache(layout, monkeypatch):
-    stack = Stack(layout, StackPlan(version="1"), StackIdentity.of(layout), {"postgres": 1})
+    stack = Stack(
+        layout, StackPlan(version="1"), StackIdentity.load_or_create(layout), {"postgres": 1}
+    )
     monkeypatch.setattr(postgres, "binary_for", lambda _: SimpleNamespace(path="postgres"))
     setting = "--wal_sync_method=fsync_writethrough"
     assert setting not in postgres.prepare(stack).argv

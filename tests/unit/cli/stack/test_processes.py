@@ -39,7 +39,7 @@ def test_a_launched_process_has_its_own_session_and_is_found_again(layout, sleep
 
 
 def test_a_reused_pid_is_not_taken_for_ours(layout, sleeper):
-    ProcessRecord.of(layout, "gateway").model_copy(update={"pid": os.getpid()}).save(
+    ProcessRecord.load(layout, "gateway").model_copy(update={"pid": os.getpid()}).save(
         layout, "gateway"
     )
     assert processes.find_all(layout) == {}
@@ -112,13 +112,15 @@ def test_a_long_log_is_cut_while_its_writer_holds_it(tmp_path, monkeypatch):
 
 def test_services_inherit_the_environment_but_not_the_step_that_ran_up(layout):
     plan = StackPlan(version="1", services=("gateway", "spawner"), replicas=2)
-    stack = Stack(layout, plan, StackIdentity.of(layout), ports.assign(layout, plan.names, {}))
+    stack = Stack(
+        layout, plan, StackIdentity.load_or_create(layout), ports.assign(layout, plan.names, {})
+    )
     caller = {"EDITOR": "vi", "RELAY_RUN_ID": "r", "TRACEPARENT": "t", "RELAY_OWNER_TOKEN": "o"}
     gateway, first, second = (
         service_environment(stack, name, caller) for name in ("gateway-2", "spawner", "spawner-2")
     )
     assert first.keys() & caller.keys() == {"EDITOR"}
-    assert gateway["RELAY_OWNER_TOKEN"] == StackIdentity.of(layout).owner_token
+    assert gateway["RELAY_OWNER_TOKEN"] == StackIdentity.load_or_create(layout).owner_token
     assert {name for name in first if first[name] != second[name]} == {
         "RELAY_PORT",
         "RELAY_SPAWNER_ID",

@@ -34,7 +34,7 @@ def life(folder, *entries, settles=()):
         for each in entries:
             spool.put(each)
         for each in settles:
-            spool.settle(each)
+            spool.remove(each)
     return found
 
 

@@ -1,4 +1,7 @@
-"""`relay attach`."""
+"""`relay attach`, which connects the user's terminal to an agent's, and restores it afterwards.
+
+Keys and output travel through the gateway, so the agent may be on any spawner.
+"""
 
 import asyncio
 import os
@@ -22,6 +25,28 @@ LAST_KEYS_SECONDS = 2
 """How long a detach waits for the keys before it to be sent."""
 _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
+STDIN = 0
+STDOUT = 1
+DETACH_KEY = "Ctrl-]"
+_DETACH = re.compile(rb"\x1d|\x1b\[93(:\d*)*;(5|69|133|197)(:1)?u|\x1b\[27;5;93~")
+"""The detach key, also as kitty's and xterm's keyboard protocols send it.
+
+The agent's program may have turned one of those on.
+"""
+
+_SAVE_TITLE = b"\x1b[22;0t"
+_RESET = b"".join(
+    [
+        b"\x18",  # Ends a sequence that was cut off.
+        b"\x1b[<99u\x1b[?1049l\x1b[<99u\x1b[>4;0m",  # Each screen has its own key modes.
+        *(b"\x1b[?%dl" % mode for mode in (1, 6, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016)),
+        b"\x1b[?2004l\x1b[?2026l\x1b[?2031l\x1b[?2048l\x1b[?7h\x1b[?25h",
+        b"\x1b>\x1b(B\x1b[4l\x1b[r\x1b[0m\x1b[0 q\x1b[23;0t",
+        b"\x1b[999H\r\n",
+    ]
+)
+"""Undoes every terminal mode that the agent's program may have set."""
+
 
 async def attach(
     name: AgentArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
@@ -40,7 +65,8 @@ async def attach(
         try:
             code = await _Attachment(client, agent.id).run()
         except AgentEnded:
-            code, agent = 0, await client.wait(agent.id, "exit", LAST_KEYS_SECONDS)
+            code = 0
+            agent = await client.wait(agent.id, "exit", LAST_KEYS_SECONDS)
             err.print(plain_text(f"{agent.name} has ended. {agent.reason or ''}".rstrip()))
         else:
             with suppress(OSError):  # After a hang-up, there is nobody to tell.
@@ -51,46 +77,54 @@ async def attach(
 
 
 class _Attachment:
+    """Copies keys to an agent and its output back, and keeps the two terminals the same size."""
+
     def __init__(self, client: AgentClient, agent_id: str) -> None:
-        self._client, self._agent_id = client, agent_id
+        self._client = client
+        self._agent_id = agent_id
         self._loop = asyncio.get_running_loop()
         self._keys: asyncio.Queue[bytes] = asyncio.Queue()
         self._resized = asyncio.Event()
-        self._left: asyncio.Future[int] = self._loop.create_future()
+        self._exit_code: asyncio.Future[int] = self._loop.create_future()
 
     async def run(self) -> int:
-        """Until the user leaves. Gives the exit code."""
+        """Run until the user detaches or a signal arrives, and return the exit code.
+
+        Raises `AgentEnded` if the agent ends first.
+        """
         self._loop.add_signal_handler(signal.SIGWINCH, self._resized.set)
         for number in _ENDING_SIGNALS:
-            self._loop.add_signal_handler(number, self._leave, 128 + number)
+            self._loop.add_signal_handler(number, self._detach, 128 + number)
         await self._resize()
         with raw_mode():
             self._loop.add_reader(STDIN, self._read_keys)
-            work = [self._show_output(), self._send_keys(), self._follow_size()]
-            tasks = [asyncio.create_task(each) for each in work]
+            loops = [self._show_output(), self._send_keys(), self._follow_size()]
+            tasks = [asyncio.create_task(loop) for loop in loops]
             try:
-                return await self._until_left(tasks)
+                return await self._wait_for_detach(tasks)
             finally:
                 self._loop.remove_reader(STDIN)
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _until_left(self, tasks: "list[asyncio.Task[None]]") -> int:
-        waits: list[asyncio.Future[object]] = [self._left, *tasks]  # type: ignore[list-item]
+    async def _wait_for_detach(self, tasks: "list[asyncio.Task[None]]") -> int:
+        """Wait for the detach, and then briefly for the last keys to be sent."""
+        waits: list[asyncio.Future[object]] = [self._exit_code, *tasks]  # type: ignore[list-item]
         done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        if not self._left.done():
-            done.pop().result()
+        if not self._exit_code.done():
+            done.pop().result()  # The tasks never return, so this raises the error of one.
         with suppress(TimeoutError):
             await asyncio.wait_for(self._keys.join(), LAST_KEYS_SECONDS)
-        return self._left.result()
+        return self._exit_code.result()
 
-    def _leave(self, code: int) -> None:
+    def _detach(self, code: int) -> None:
         self._loop.remove_reader(STDIN)
-        if not self._left.done():
-            self._left.set_result(code)
+        if not self._exit_code.done():
+            self._exit_code.set_result(code)
 
     def _read_keys(self) -> None:
+        """Queue what was typed. Detach at the detach key, or when the terminal hangs up."""
         try:
             typed = os.read(STDIN, 65536)
         except OSError:
@@ -99,26 +133,27 @@ class _Attachment:
         if keys:
             self._keys.put_nowait(keys)
         if detaches or not typed:
-            self._leave(0 if typed else 128 + signal.SIGHUP)
+            self._detach(0 if typed else 128 + signal.SIGHUP)
 
     async def _send_keys(self) -> None:
-        """One request at a time, to keep their order. What is typed meanwhile goes as one."""
+        """Send keys one request at a time, to keep their order. Keys that pile up go as one."""
         while True:
             pieces = [await self._keys.get()]
             pieces += [self._keys.get_nowait() for _ in range(self._keys.qsize())]
-            with suppress(AgentEnded):  # The output says so, after its last piece.
+            with suppress(AgentEnded):  # The output loop reports the end, after the last output.
                 await self._client.write(self._agent_id, b"".join(pieces))
             for _ in pieces:
                 self._keys.task_done()
 
     async def _show_output(self) -> None:
+        """Show a snapshot of the agent's screen, and then its output as it comes."""
         piece = await self._client.terminal(self._agent_id, None)
         data = with_detach_hint(piece.data, piece.size.columns)
         while True:
             try:
                 write_to_terminal(data)
             except OSError:
-                self._leave(128 + signal.SIGHUP)
+                self._detach(128 + signal.SIGHUP)
             piece = await self._client.terminal(self._agent_id, piece.next_offset)
             data = piece.data
 
@@ -133,27 +168,10 @@ class _Attachment:
         await self._client.resize(self._agent_id, size.rows, size.columns)
 
 
-STDIN, STDOUT = 0, 1
-DETACH_KEY = "Ctrl-]"
-_DETACH = re.compile(rb"\x1d|\x1b\[93(:\d*)*;(5|69|133|197)(:1)?u|\x1b\[27;5;93~")
-"""Also as kitty's and xterm's protocols send it, which the program may have turned on."""
-
-_SAVE_TITLE = b"\x1b[22;0t"
-_RESET = b"".join(
-    [
-        b"\x18",  # Ends a sequence that was cut off.
-        b"\x1b[<99u\x1b[?1049l\x1b[<99u\x1b[>4;0m",  # Each of the two screens has its own keys.
-        *(b"\x1b[?%dl" % mode for mode in (1, 6, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016)),
-        b"\x1b[?2004l\x1b[?2026l\x1b[?2031l\x1b[?2048l\x1b[?7h\x1b[?25h",
-        b"\x1b>\x1b(B\x1b[4l\x1b[r\x1b[0m\x1b[0 q\x1b[23;0t",
-        b"\x1b[999H\r\n",
-    ]
-)
-
-
 @contextmanager
 def raw_mode() -> Iterator[None]:
-    before = termios.tcgetattr(STDIN)
+    """Put the user's terminal in raw mode for the block, and afterwards restore it as it was."""
+    saved_settings = termios.tcgetattr(STDIN)
     try:
         tty.setraw(STDIN, termios.TCSADRAIN)
         # What was on the screen scrolls into the history, where a snapshot cannot erase it.
@@ -162,11 +180,14 @@ def raw_mode() -> Iterator[None]:
     finally:
         with suppress(OSError, termios.error):  # The terminal may be gone.
             write_to_terminal(_RESET)
-            termios.tcsetattr(STDIN, termios.TCSAFLUSH, before)
+            termios.tcsetattr(STDIN, termios.TCSAFLUSH, saved_settings)
 
 
 def terminal_size() -> TerminalSize:
-    """As near as an agent's terminal can be. One that tells none gets the default."""
+    """Return the user's terminal size, within the limits of an agent's terminal.
+
+    A terminal that reports no size gets the default.
+    """
     columns, rows = os.get_terminal_size(STDOUT)
     if not (rows and columns):
         return TerminalSize()
@@ -174,20 +195,22 @@ def terminal_size() -> TerminalSize:
 
 
 def write_to_terminal(data: bytes) -> None:
+    """Write all of `data` to stdout, unbuffered."""
     while data:
-        select([], [STDOUT], [])  # Another program may have left it non-blocking.
+        select([], [STDOUT], [])  # Another program may have left stdout non-blocking.
         data = data[os.write(STDOUT, data) :]
 
 
 def split_at_detach(keys: bytes) -> tuple[bytes, bool]:
-    """The keys that are for the agent, and whether the detach key followed them."""
-    found = _DETACH.search(keys)
-    return (keys[: found.start()], True) if found else (keys, False)
+    """Return the keys that are meant for the agent, and whether the detach key followed them."""
+    match = _DETACH.search(keys)
+    return (keys[: match.start()], True) if match else (keys, False)
 
 
 def with_detach_hint(snapshot: bytes, columns: int) -> bytes:
-    """The detach key is named in the top right corner, until the program draws over it."""
-    hint, tokenizer = f" {DETACH_KEY} detaches ", Tokenizer()
+    """Name the detach key in the snapshot's top right corner, until the program draws over it."""
+    hint = f" {DETACH_KEY} detaches "
+    tokenizer = Tokenizer()
     tokenizer.feed(snapshot)
     if tokenizer.unfinished or columns <= len(hint):
         return snapshot

@@ -1,4 +1,4 @@
-"""`relay agents`, `screen`, `wait`, `release` and `result`."""
+"""`relay agents`, `screen`, `wait`, `release` and `result`: the commands for existing agents."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -44,7 +44,7 @@ async def agents(
     Parameters
     ----------
     ended
-        Also those that have exited, or were released.
+        Also list the agents that have exited, or were released.
     """
     async with open_caller(workspace, logger) as caller:
         listed = await AgentClient(caller).summaries(ended, everywhere)
@@ -52,12 +52,14 @@ async def agents(
         print_json({"agents": [agent.model_dump(mode="json") for agent in listed]})
         return
     names = {agent.id: agent.name for agent in listed}
-    where = ["WORKSPACE"] * everywhere
-    rows = new_table("NAME", *where, "STATUS", "CLI", "RUNTIME", "PARENT", "COST", "TIME")
+    workspace_heading = ["WORKSPACE"] if everywhere else []
+    rows = new_table(
+        "NAME", *workspace_heading, "STATUS", "CLI", "RUNTIME", "PARENT", "COST", "TIME"
+    )
     for agent in listed:
         rows.add_row(
             agent.name,
-            *[agent.workspace] * everywhere,
+            *([agent.workspace] if everywhere else []),
             Text(_status_words(agent), _STATUS_STYLES.get(agent.status, "")),
             plain_text(" ".join(filter(None, [agent.cli, agent.model]))),
             agent.runtime,
@@ -96,7 +98,7 @@ async def wait(
     Parameters
     ----------
     awaited
-        What to wait for. If the agent ends first, this exits with 1.
+        What to wait for. If the agent ends first, the command exits with 1.
     """
     async with open_caller(workspace, logger) as caller:
         client = AgentClient(caller)
@@ -113,7 +115,7 @@ async def wait(
 async def release(
     name: AgentArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
-    """End an agent and all that it started, and wait until they have ended."""
+    """End an agent and everything that it started, and wait until all have ended."""
     async with open_caller(workspace, logger) as caller:
         agent = await AgentClient(caller).release(name)
     if json:
@@ -131,16 +133,16 @@ async def result(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Inside an agent: submit its result. One that does not fit is refused, with its faults.
+    """Inside an agent: submit its result. A result that does not fit its schema is refused.
 
     Parameters
     ----------
     data
-        JSON, @FILE, or - for stdin.
+        The result: JSON, @FILE, or - for stdin.
     partial
-        It is not the final one, and ends no wait.
+        Submit an interim result, which ends no wait.
     metadata
-        A JSON object to go with it.
+        A JSON object to store with the result.
     """
     value = _read_json_argument("The result", data)
     extra = None if metadata is None else _read_json_argument("--metadata", metadata)
@@ -160,7 +162,10 @@ def _read_json_argument(what: str, text: str) -> Any:
 
 
 def _as_json(agent: AgentView) -> dict[str, Any]:
-    """The result goes round Pydantic, which refuses the lone surrogates that it may hold."""
+    """Return the document that `--json` prints for an agent.
+
+    The result bypasses Pydantic, which refuses the lone surrogates that a result may hold.
+    """
     submitted = dict(agent.result) if agent.result else None
     return agent.model_dump(mode="json", exclude={"result"}) | {"result": submitted}
 

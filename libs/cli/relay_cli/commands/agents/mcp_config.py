@@ -1,4 +1,4 @@
-"""`relay mcp-config`."""
+"""`relay mcp-config`, which admits a guest: an agent whose process Relay does not run."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -26,23 +26,24 @@ async def mcp_config(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Let an agent that you start yourself join: make a guest, and print its MCP settings.
+    """Let an agent that you start yourself join as a guest, and print its MCP settings.
 
     Parameters
     ----------
     client
-        The program that it runs in.
+        The program that the agent runs in.
     name
-        By default from CLIENT: Claude, then Claude-2.
+        The guest's name. By default it comes from CLIENT: Claude, then Claude-2.
     """
     async with open_caller(workspace, logger) as caller:
         guest = await AgentClient(caller).invite(client, name, channel)
-    url, name = f"{caller.connection.url}/mcp", guest.agent.name
+    url = f"{caller.connection.url}/mcp"
+    name = guest.agent.name
     config = _CLIENTS[client].config(url, guest.token)
     file = _CLIENTS[client].file
     if json:
-        found = {"url": url, "token": guest.token, "file": file, "config": config}
-        print_json({"agent": guest.agent.model_dump(mode="json"), **found})
+        settings = {"url": url, "token": guest.token, "file": file, "config": config}
+        print_json({"agent": guest.agent.model_dump(mode="json"), **settings})
         return
     err.print(f"{name} has joined as a guest. Add this to {file}:")
     write_stdout(config)

@@ -1,4 +1,4 @@
-"""`relay spawn`."""
+"""`relay spawn`, which starts an agent, and waits until it is ready or blocked by a dialog."""
 
 import time
 from pathlib import Path
@@ -20,7 +20,7 @@ from relay_proto.errors import InvalidRequest
 from relay_proto.fields import Billing, JsonSchema, PermissionMode
 
 POLL_SECONDS = 1
-"""A dialog does not end a wait, so the wait is cut this short to look for one."""
+"""A dialog does not end a wait for readiness, so each wait is this short, to check for one."""
 _CLI_HELP = "A vendor such as claude or codex, a harness from settings.json, or any executable."
 
 
@@ -48,44 +48,46 @@ async def spawn(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> int:
-    """Start an agent, and return once it is ready. It outlives this command.
+    """Start an agent, and return once it is ready. The agent outlives this command.
+
+    If the agent stops at a dialog, the command shows its screen, and exits with 75.
 
     Parameters
     ----------
     args
         The program's own arguments, after --.
     name
-        By default from CLI: Claude, then Claude-2.
+        The agent's name. By default it comes from CLI: Claude, then Claude-2.
     task
-        Its first prompt, or @FILE.
+        The agent's first prompt, or @FILE.
     headless
-        Drive it through its protocol, and not in a terminal.
+        Drive the program through its protocol, and not through a terminal.
     result_schema
-        A file with the JSON Schema that its result must fit.
+        A file with the JSON Schema that the agent's result must fit.
     model
-        As that CLI names it.
+        The model, by the name that the CLI uses for it.
     cwd
-        Where it works. By default, here.
+        The folder that the agent works in. By default, the current one.
     env
-        NAME or NAME=VALUE: a variable for it. Repeat it for more.
+        NAME or NAME=VALUE: a variable for the agent. Repeat it for more.
     billing
-        With api, it gets API keys, and its use is metered.
+        With api, the agent gets your API keys, and you pay by the token.
     permission_mode
-        By default, the vendor's own settings apply.
+        What the agent may do without asking. By default, the vendor's own settings apply.
     trust_cwd
-        Say yes if it asks whether to trust its folder.
+        Answer yes if the CLI asks whether to trust its folder.
     restart
-        How many times to bring it back after a crash.
+        How many times to restart the agent after a crash.
     worktree
-        Give it a git worktree of its own, on a new branch.
+        Give the agent a git worktree of its own, on a new branch.
     pool
-        The pool of spawners that runs it.
+        The pool of spawners that runs the agent.
     skip_relay_prompt
         Leave out Relay's instructions and its MCP server.
     detached
-        Inside an agent: let the new one outlive this one.
+        Inside an agent: let the new agent outlive the one that spawns it.
     timeout
-        How many seconds to wait for it to be ready.
+        How many seconds to wait for the agent to be ready.
     """
     switches = {
         "trust_cwd": trust_cwd,
@@ -135,15 +137,16 @@ def _read_schema(file: Path) -> JsonSchema:
 async def _wait_until_ready_or_blocked(
     client: AgentClient, agent_id: str, timeout: float
 ) -> AgentView:
+    """Return the agent once it is ready or blocked. Raise if it ends, or if the time runs out."""
     deadline = time.monotonic() + timeout
     while True:
-        left = deadline - time.monotonic()
-        agent = await client.long_poll(agent_id, "ready", max(min(left, POLL_SECONDS), 0))
+        remaining = deadline - time.monotonic()
+        agent = await client.long_poll(agent_id, "ready", max(min(remaining, POLL_SECONDS), 0))
         if agent.reached or agent.status == "blocked":
             return agent
         if agent.ended_at:
             require_reached(agent, "ready", timeout)
-        if left <= POLL_SECONDS:
+        if remaining <= POLL_SECONDS:
             screen = await client.screen(agent_id)
             raise TimeoutError(
                 f"{agent.name} is not ready after {timeout:g} s, and still runs. "
@@ -154,4 +157,4 @@ async def _wait_until_ready_or_blocked(
 def _print_dialog(agent: AgentView) -> None:
     err.print(plain_text(f"{agent.name} is blocked. {agent.reason}"), style="yellow")
     err.print(plain_text(f"\n{agent.screen}\n"))
-    err.print(f"To answer, run `relay attach {agent.name}`. Its task and its mail wait until then.")
+    err.print(f"To answer, run `relay attach {agent.name}`. Its task and messages wait until then.")

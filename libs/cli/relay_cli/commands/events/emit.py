@@ -1,4 +1,4 @@
-"""`relay emit`."""
+"""`relay emit`, which publishes a CloudEvent to a workspace."""
 
 from typing import Annotated
 
@@ -28,15 +28,15 @@ async def emit(
     Parameters
     ----------
     event_type
-        Such as ci.build.finished.
+        The event's type, such as ci.build.finished.
     data
-        As JSON, as @FILE, or as @- for stdin.
+        The event's data: JSON, @FILE, or @- for stdin.
     id
-        The same id from the same source is stored once.
+        The event's id. The same id from the same source is stored only once.
     source
-        Who publishes it.
+        The system that publishes the event.
     subject
-        What it is about.
+        What the event is about, for triggers and waits to match on.
     """
     try:
         value = None if data is None else read_json_flag(data)
@@ -45,10 +45,10 @@ async def emit(
     event = build_cloud_event(event_type, value, id, source, subject)
     async with open_run_client(workspace, logger) as client:
         receipt = await client.emit(event)
-    # With an id of our own, a duplicate is our own first try, whose answer was lost.
+    # If the id was generated here, a duplicate is only this command's retry after a lost answer.
     is_duplicate = bool(receipt.duplicates) and id is not None
     if json:
         print_json({"id": event["id"], "source": source, "duplicate": is_duplicate})
     else:
-        said = "was stored already, and sets nothing going" if is_duplicate else "is stored"
-        out.print(plain_text(f"The event {event['id']} {said}."))
+        outcome = "was stored already, and sets nothing going" if is_duplicate else "is stored"
+        out.print(plain_text(f"The event {event['id']} {outcome}."))

@@ -1,4 +1,4 @@
-"""`relay hook`, for webhooks that come in, and `relay webhook`, for those that go out."""
+"""`relay hook`, for requests that come in as events, and `relay webhook`, for events going out."""
 
 from typing import Annotated
 
@@ -12,7 +12,9 @@ from relay_proto.events.values import HookKind
 from relay_proto.events.views import HookList, NewHook, NewWebhook, WebhookList
 from relay_proto.streams import Done
 
-HookArgument = Annotated[str, Parameter(name="NAME", help="It ends the hook's URL.")]
+HookArgument = Annotated[
+    str, Parameter(name="NAME", help="The hook's name, which is the end of its URL.")
+]
 TypesFlag = Annotated[list[str], Parameter(negative="", consume_multiple=True)]
 _SECRET_NOTICE = "The secret is shown only now."
 
@@ -31,7 +33,7 @@ async def add_hook(
     Parameters
     ----------
     kind
-        How it signs: as GitHub does, or by Standard Webhooks.
+        How the sender signs its requests: as GitHub does, or by Standard Webhooks.
     secret
         The secret that the sender issued: @FILE, @- for stdin, or the text itself, which other
         users of this host can see. By default, Relay makes one.
@@ -58,8 +60,8 @@ async def list_hooks(*, workspace: WorkspaceFlag = None, json: JsonFlag = False)
         print_json(listed.model_dump())
         return
     rows = new_table("HOOK", "KIND", "URL")
-    for one in listed.hooks:
-        rows.add_row(one.name, one.kind, plain_text(one.url))
+    for hook in listed.hooks:
+        rows.add_row(hook.name, hook.kind, plain_text(hook.url))
     out.print(rows if listed.hooks else "There are no hooks. `relay hook add` makes one.")
 
 
@@ -71,21 +73,24 @@ async def remove_hook(
 
 
 async def add_webhook(
-    url: Annotated[str, Parameter(name="URL", help="It gets each event in a signed POST.")],
+    url: Annotated[
+        str, Parameter(name="URL", help="The URL that gets each event, in a signed POST.")
+    ],
     /,
     *,
     types: TypesFlag,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Send the events from now on to a URL, in order, with retries.
+    """Send future events to a URL, in order, with retries.
 
     Parameters
     ----------
     types
-        Such as relay.run.ended, with spaces or commas between them. A * stands for any rest.
+        The event types to send, such as relay.run.ended, with spaces or commas between them. A * at
+        the end matches any rest.
     """
-    body = {"url": url, "types": [one.strip() for word in types for one in word.split(",")]}
+    body = {"url": url, "types": [part.strip() for word in types for part in word.split(",")]}
     async with open_caller(workspace, logger) as caller:
         added = await caller.call(NewWebhook, "POST", "/v1/webhooks", body)
     if json:
@@ -96,28 +101,35 @@ async def add_webhook(
 
 
 async def list_webhooks(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
-    """List the webhooks, and how each is doing."""
+    """List the webhooks, with the deliveries and the last error of each."""
     async with open_caller(workspace, logger) as caller:
         listed = await caller.call(WebhookList, "GET", "/v1/webhooks")
     if json:
         print_json(listed.model_dump(mode="json"))
         return
     rows = new_table("WEBHOOK", "URL", "TYPES", "STATUS", "DELIVERED", "DROPPED", "LAST ERROR")
-    for one in listed.webhooks:
-        counts = map(str, (one.delivered, one.dropped))
-        cells = (one.id, one.url, " ".join(one.types), one.status, *counts, one.last_error or "")
+    for webhook in listed.webhooks:
+        counts = map(str, (webhook.delivered, webhook.dropped))
+        cells = (
+            webhook.id,
+            webhook.url,
+            " ".join(webhook.types),
+            webhook.status,
+            *counts,
+            webhook.last_error or "",
+        )
         rows.add_row(*map(one_line, cells))
     out.print(rows if listed.webhooks else "There are no webhooks. `relay webhook add` makes one.")
 
 
 async def remove_webhook(
-    id: Annotated[str, Parameter(name="ID", help="As `relay webhook list` shows it.")],
+    id: Annotated[str, Parameter(name="ID", help="The id that `relay webhook list` shows.")],
     /,
     *,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Remove a webhook. What it has not got yet is not sent."""
+    """Remove a webhook. Events that it has not received yet are not sent."""
     await _remove("webhook", id, workspace, json)
 
 
@@ -130,7 +142,9 @@ async def _remove(kind: str, name: str, workspace: str | None, json: bool) -> No
         out.print(plain_text(f"Removed {name}."))
 
 
-hook = App(name="hook", help="Take GitHub's or other webhooks as events.", version_flags=[])
+hook = App(
+    name="hook", help="Receive webhooks from GitHub or other systems, as events.", version_flags=[]
+)
 hook.command(add_hook, name="add")
 hook.command(list_hooks, name="list")
 hook.command(remove_hook, name="remove")

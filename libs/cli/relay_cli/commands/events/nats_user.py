@@ -1,7 +1,11 @@
-"""`relay nats-user`."""
+"""`relay nats-user`, which manages the NATS credentials of other systems.
+
+It edits the local stack's NATS configuration itself, and not through the gateway. For any other
+NATS server, it prints the entry for an operator to add.
+"""
 
 import asyncio
-import json as jsonlib
+from json import dumps
 from typing import Annotated
 
 from cyclopts import App, Parameter
@@ -22,13 +26,15 @@ RELOAD_SECONDS = 10
 
 async def create(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
     """Make credentials that can publish to one workspace, and read its events."""
-    target, user = TargetStack.of(), NatsUser.new(workspace_name(workspace))
+    target = TargetStack.of()
+    user = NatsUser.new(workspace_name(workspace))
+    stack = None
     if not target.is_remote:
-        await target.find(logger)
-    stack = None if target.is_remote else Stack.of(target.home)
+        await target.find(logger)  # This starts the local stack, if it is not running.
+        stack = Stack.of(target.home)
     url = None
     if stack and NATS in stack.plan.servers:
-        with stack.layout.explaining(), stack.layout.locked():
+        with stack.layout.explaining_os_errors(), stack.layout.locked():
             set_users(stack, [*read_users(stack.layout), user])
         url = without_credentials(stack.nats_url).replace("://", f"://{user.user}:{user.password}@")
         await _wait_until_accepted(url)
@@ -40,16 +46,15 @@ async def create(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> 
         "subscribe": subjects.events_of(user.workspace),
     }
     if json:
-        print_json(facts | {"config": user.entry()})
+        print_json(facts | {"config": user.config_entry()})
         return
     for name, value in facts.items():
         if value:
-            out.print(
-                f"{name.replace('_', ' ').capitalize() + ':':<14}{value}".replace("Url", "URL", 1)
-            )
+            label = "URL" if name == "url" else name.replace("_", " ").capitalize()
+            out.print(f"{label + ':':<14}{value}")
     if not url:
         err.print("Relay does not run this NATS. Add this to its `users`, and reload it:")
-        out.print(jsonlib.dumps(user.entry()))
+        out.print(dumps(user.config_entry()))
 
 
 def list_users(*, json: JsonFlag = False) -> None:
@@ -65,18 +70,20 @@ def list_users(*, json: JsonFlag = False) -> None:
 
 
 def remove(
-    user: Annotated[str, Parameter(name="USER", help="As `relay nats-user list` shows it.")],
+    user: Annotated[
+        str, Parameter(name="USER", help="The name that `relay nats-user list` shows.")
+    ],
     /,
     *,
     json: JsonFlag = False,
 ) -> None:
     """Remove a user of the local stack's NATS, and end its connections."""
     stack = Stack.of(Home.current())
-    with stack.layout.explaining(), stack.layout.locked():
+    with stack.layout.explaining_os_errors(), stack.layout.locked():
         users = read_users(stack.layout)
-        if all(one.user != user for one in users):
+        if all(known.user != user for known in users):
             raise NotFound(f"There is no user {user!r}. See `relay nats-user list`.")
-        set_users(stack, [one for one in users if one.user != user])
+        set_users(stack, [known for known in users if known.user != user])
     if json:
         print_json({"removed": user})
     else:
@@ -84,18 +91,18 @@ def remove(
 
 
 async def _wait_until_accepted(url: str) -> None:
-    """The server reloads its users a moment after it is told to."""
-    import nats  # `relay --help` loads no server library.
+    """Wait until NATS accepts the new user. The server reloads a moment after it is told to."""
+    import nats  # Imported here, so that `relay --help` loads no server library.
 
     async def ignore(error: Exception) -> None:
         pass
 
     try:
         async with asyncio.timeout(RELOAD_SECONDS):
-            connecting = nats.connect(
+            client = await nats.connect(
                 url, max_reconnect_attempts=-1, reconnect_time_wait=0.05, error_cb=ignore
             )
-            await (await connecting).close()
+            await client.close()
     except TimeoutError:
         raise StackError("NATS has not taken the new user. See `relay status`.") from None
 

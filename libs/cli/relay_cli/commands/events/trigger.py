@@ -1,4 +1,4 @@
-"""`relay trigger`."""
+"""`relay trigger`. A trigger starts a run or sends a message, on an event or on a schedule."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -59,33 +59,40 @@ async def add(
     Parameters
     ----------
     on
-        An event's type. A * at its end stands for any rest.
+        Fire on events of this type. A * at its end matches any rest.
     match
-        PATH=VALUE: only events with that value, as in data.ref=main. Repeat it for more.
+        PATH=VALUE: fire only on events with that value, as in data.ref=main. Repeat it for more.
     cron
-        A schedule, such as '30 9 * * mon-fri'.
+        Fire on this schedule, such as '30 9 * * mon-fri'.
     tz
         The schedule's time zone, such as Europe/Paris. By default, UTC.
     run
-        The name of a pushed flow.
+        Start the pushed flow of this name.
     input
-        FIELD=PATH: a field of the flow's input, from the event. Repeat it for more.
+        FIELD=PATH: fill a field of the flow's input from the event. Repeat it for more.
     values
         The fields of the input that are always the same, as JSON or as @FILE.
     max_concurrent
-        With this many of its runs unended, further ones wait.
+        While this many of the trigger's runs have not ended, further firings wait in order.
     send
-        To an agent or a person by name, to a #channel, or to * for every agent.
+        Send a message: to an agent or a person by name, to a #channel, or to * for every agent.
     text
         The message: a template such as 'Build {{data.id}} failed', or @FILE.
     cwd
-        Where the steps run. This and the next three are by default as they were pushed.
+        Where the steps run. By default this, the provider, the billing and the pool are as pushed.
     """
     if provider and not is_remote():
         ProviderRegistry().get(provider)
     folder = cwd and str(absolute_path(cwd) if is_remote() else existing_folder(cwd, "--cwd"))
-    where: dict[str, object] = {"cwd": folder, "provider": provider, "pool": pool}
-    options = _without_none(where | {"billing": billing, "max_budget_usd": max_budget_usd})
+    options = _without_none(
+        {
+            "cwd": folder,
+            "provider": provider,
+            "pool": pool,
+            "billing": billing,
+            "max_budget_usd": max_budget_usd,
+        }
+    )
     body = {
         "name": name,
         "on": on,
@@ -103,8 +110,9 @@ async def add(
     }
     async with open_caller(workspace, logger) as caller:
         added = await caller.call(TriggerView, "POST", "/v1/triggers", _without_none(body))
-    for doubt in filter(None, map(path_warning, sorted({*added.match, *added.input.values()}))):
-        logger.warning(doubt)
+    for path in sorted({*added.match, *added.input.values()}):
+        if warning := path_warning(path):
+            logger.warning(warning)
     if json:
         print_json(added.model_dump(mode="json"))
         return
@@ -114,7 +122,9 @@ async def add(
 
 
 async def list_triggers(
-    name: Annotated[str | None, Parameter(name="NAME", help="Show this one's firings.")] = None,
+    name: Annotated[
+        str | None, Parameter(name="NAME", help="Show only this trigger, with its latest firings.")
+    ] = None,
     /,
     *,
     workspace: WorkspaceFlag = None,
@@ -123,28 +133,34 @@ async def list_triggers(
     """List the triggers, and what each did last."""
     async with open_caller(workspace, logger) as caller:
         listed = (await caller.call(TriggerList, "GET", "/v1/triggers")).triggers
-    if name is not None and not (listed := [one for one in listed if one.name == name]):
-        raise InvalidRequest(f"There is no trigger {name!r}. See `relay trigger list`.")
+    if name is not None:
+        listed = [trigger for trigger in listed if trigger.name == name]
+        if not listed:
+            raise InvalidRequest(f"There is no trigger {name!r}. See `relay trigger list`.")
     if json:
-        print_json({"triggers": [one.model_dump(mode="json") for one in listed]})
+        print_json({"triggers": [trigger.model_dump(mode="json") for trigger in listed]})
         return
     rows = new_table("TRIGGER", "WHEN", "DOES", "FIRED", "FAILED", "WAITING", "LAST")
-    for one in listed:
-        counts = map(str, (one.fired, one.failed, one.waiting))
-        last = _describe_firing(one.recent[0]) if one.recent else ""
+    for trigger in listed:
+        counts = map(str, (trigger.fired, trigger.failed, trigger.waiting))
+        last = _describe_firing(trigger.recent[0]) if trigger.recent else ""
         rows.add_row(
-            *map(one_line, (one.name, _describe_cause(one), _describe_action(one), *counts, last))
+            *map(
+                one_line,
+                (trigger.name, _describe_cause(trigger), _describe_action(trigger), *counts, last),
+            )
         )
     out.print(rows if listed else "There are no triggers. `relay trigger add` makes one.")
-    for firing in listed[0].recent if name else ():
-        about = f"{narration.format_time(firing.time)}  {firing.event_type} {firing.event_id}"
-        out.print(one_line(about), one_line(_describe_firing(firing)), sep="  ")
+    if name:
+        for firing in listed[0].recent:
+            event = f"{narration.format_time(firing.time)}  {firing.event_type} {firing.event_id}"
+            out.print(one_line(event), one_line(_describe_firing(firing)), sep="  ")
 
 
 async def remove(
     name: TriggerArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
-    """Remove a trigger. Its runs go on, and its firings that wait are dropped."""
+    """Remove a trigger. Its runs go on, and its waiting firings are dropped."""
     async with open_caller(workspace, logger) as caller:
         await caller.call(Done, "DELETE", f"/v1/triggers/{path_segment(name, 'trigger')}")
     if json:
@@ -153,13 +169,15 @@ async def remove(
         out.print(plain_text(f"Removed {name}."))
 
 
-def _read_pairs(flag: str, shape: str, given: Sequence[str]) -> dict[str, str]:
+def _read_pairs(flag: str, shape: str, entries: Sequence[str]) -> dict[str, str]:
+    """Parse a repeated KEY=VALUE flag. `shape` is how the refusal spells the expected form."""
     pairs: dict[str, str] = {}
-    for left, equals, right in (entry.partition("=") for entry in given):
+    for entry in entries:
+        key, equals, value = entry.partition("=")
         if not equals:
-            raise InvalidRequest(f"{flag} takes {shape}, and {left!r} has no '='.")
-        if pairs.setdefault(left, right) != right:
-            raise InvalidRequest(f"{flag} has {left!r} twice. Give it once.")
+            raise InvalidRequest(f"{flag} takes {shape}, and {key!r} has no '='.")
+        if pairs.setdefault(key, value) != value:
+            raise InvalidRequest(f"{flag} has {key!r} twice. Give it once.")
     return pairs
 
 
@@ -176,7 +194,8 @@ def _without_none(fields: dict[str, object]) -> dict[str, object]:
 
 def _describe_cause(trigger: TriggerView) -> str:
     if trigger.on:
-        return " ".join(["on", trigger.on, *(f"{p}={value}" for p, value in trigger.match.items())])
+        conditions = [f"{path}={value}" for path, value in trigger.match.items()]
+        return " ".join(["on", trigger.on, *conditions])
     due = f", next at {narration.format_time(trigger.next_at)}" if trigger.next_at else ""
     return f"at '{trigger.cron}' {trigger.tz or 'UTC'}{due}"
 

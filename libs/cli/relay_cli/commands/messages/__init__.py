@@ -1,1 +1,1 @@
-"""TODO: what this package holds."""
+"""The commands for messages. `messages` sends and reads them, and `channels` manages channels."""

@@ -1,4 +1,4 @@
-"""`relay channels`, `join` and `leave`."""
+"""`relay channels`, `join` and `leave`: the commands for channels and their members."""
 
 from typing import Annotated
 
@@ -9,9 +9,12 @@ from relay.messages.client import MessageClient
 from relay_cli.flags import JsonFlag, WorkspaceFlag
 from relay_cli.terminal import logger, new_table, out, plain_text, print_json
 
-ChannelArgument = Annotated[str, Parameter(name="CHANNEL", help="With or without its #.")]
+ChannelArgument = Annotated[
+    str, Parameter(name="CHANNEL", help="The channel's name, with or without its #.")
+]
 MemberArgument = Annotated[
-    str | None, Parameter(name="NAME", help="An agent or a person. By default, you.")
+    str | None,
+    Parameter(name="NAME", help="The agent or person who joins or leaves. By default, you."),
 ]
 
 
@@ -36,8 +39,8 @@ async def join(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Join a channel, and make it if it is new."""
-    await _set_membership(channel, name, True, workspace, json)
+    """Join a channel, and create it if it is new."""
+    await _set_membership(channel, name, workspace, json, joined=True)
 
 
 async def leave(
@@ -49,11 +52,11 @@ async def leave(
     json: JsonFlag = False,
 ) -> None:
     """Leave a channel."""
-    await _set_membership(channel, name, False, workspace, json)
+    await _set_membership(channel, name, workspace, json, joined=False)
 
 
 async def _set_membership(
-    channel: str, name: str | None, joined: bool, workspace: str | None, json: bool
+    channel: str, name: str | None, workspace: str | None, json: bool, *, joined: bool
 ) -> None:
     async with open_caller(workspace, logger) as caller:
         await MessageClient(caller).set_membership(channel, name, joined)

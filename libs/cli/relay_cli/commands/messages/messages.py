@@ -1,4 +1,4 @@
-"""`relay send`, `messages` and `dead-letters`."""
+"""`relay send`, `messages` and `dead-letters`: sending, reading and resending messages."""
 
 import re
 import sys
@@ -15,7 +15,17 @@ from relay.messages.client import DeadLetter, Message, MessageClient
 from relay.runs import narration
 from relay_cli import exit_codes
 from relay_cli.flags import AsFlag, JsonFlag, Switch, TextFlag, TimeoutFlag, WorkspaceFlag
-from relay_cli.terminal import err, logger, new_table, out, plain_text, print_json, write_stdout
+from relay_cli.terminal import (
+    err,
+    logger,
+    new_table,
+    one_line,
+    out,
+    plain_text,
+    print_json,
+    truncate,
+    write_stdout,
+)
 from relay_proto.agents.values import ME
 from relay_proto.errors import Forbidden, InvalidRequest, LimitExceeded, NotFound, UnknownRecipient
 from relay_proto.faults import did_you_mean
@@ -24,6 +34,7 @@ from relay_proto.messages.values import Party
 from relay_proto.messages.views import Delivery, MessageView
 
 FOLLOW_SECONDS = 20
+"""How long each request of `--follow` waits for a new message."""
 PREVIEW_CHARACTERS = 40
 
 
@@ -40,26 +51,27 @@ async def send(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> int:
-    """Send a message. It returns once the message is stored.
+    """Send a message. The command returns once the message is stored.
 
     Parameters
     ----------
     to
-        A name, '#channel', or '*' for every agent.
+        The name of an agent or a person, a '#channel', or '*' for every agent.
     text
         The message, or - to read it from stdin.
     wait
-        Until each recipient has taken it, or cannot. Exits with 1 unless all are confirmed.
+        Wait for each recipient's receipt. Exits with 1 unless all are confirmed.
     steer
-        Interrupt a recipient that is busy.
+        Interrupt a recipient that is busy, and do not wait for its turn to end.
     thread
-        The id of the message that began it, or any short label.
+        The thread to post in: the id of its first message, or any short label.
     sender
         The name that you send under. By default, user.
     """
     if re.fullmatch(r"--[a-z-]+", text):
         raise InvalidRequest(f"There is no flag {text}. To send it as a text, give it on stdin.")
-    text = _read_stdin() if text == "-" else text
+    if text == "-":
+        text = _read_stdin()
     async with open_caller(workspace, logger, sender) as caller:
         client = MessageClient(caller)
         sent = await client.send(to, text, thread, "steer" if steer else "wait")
@@ -92,25 +104,27 @@ async def messages(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Print the latest messages. Those of them that are to you count as read.
+    """Print the latest messages. Those that are addressed to you then count as read.
 
     Parameters
     ----------
     channel
         Only the posts of this channel.
     follow
-        Go on as more come. With --json, each is a document on a line of its own.
+        Keep printing messages as they come. With --json, each is a document on a line of its own.
     search
-        Only those that hold this text.
+        Only the messages that contain this text.
     thread
-        Only those of this thread.
+        Only the messages of this thread.
     inbox
-        Only your unread mail, from the oldest.
+        Only your unread messages, the oldest first.
     limit
-        How many to print, up to 1000.
+        How many messages to print, up to 1000.
     """
     async with open_caller(workspace, logger, reader) as caller:
-        client, mailbox, after = MessageClient(caller), await _mailbox_id(caller), None
+        client = MessageClient(caller)
+        mailbox = await _mailbox_id(caller)
+        after = None
         while True:
             page = await client.page(
                 channel=channel,
@@ -124,8 +138,9 @@ async def messages(
             if channel and after is None and not page.messages:
                 await _require_channel(client, channel)
             _print_messages(page.messages, mailbox, json, follow)
-            with suppress(Forbidden):  # A viewer looks, and reads nothing on another's behalf.
-                await client.confirm([m.id for m in page.messages if _is_unread(m, mailbox)])
+            unread = [message.id for message in page.messages if _is_unread(message, mailbox)]
+            with suppress(Forbidden):  # A viewer's token may not mark messages as read.
+                await client.confirm(unread)
             if not follow:
                 return
             after = page.cursor
@@ -146,37 +161,39 @@ async def dead_letters(
     message
         Only the message with this id.
     resend
-        Send each to whoever has its recipient's name now. Exits with 1 if nobody has.
+        Send each message to whoever has its recipient's name now. Exits with 1 if nobody has.
     """
     async with open_caller(workspace, logger) as caller:
-        letters = await MessageClient(caller).dead_letters()
-        letters = [letter for letter in letters if message in (None, letter.message.id)]
-        if message and not letters:
+        undelivered = await MessageClient(caller).dead_letters()
+        undelivered = [
+            dead_letter for dead_letter in undelivered if message in (None, dead_letter.message.id)
+        ]
+        if message and not undelivered:
             raise NotFound(f"There is no dead letter {message!r}. `relay dead-letters` lists them.")
-        resent = [await _resend(letter) if resend else None for letter in letters]
+        resent = [await _resend(dead_letter) if resend else None for dead_letter in undelivered]
     if json:
         documents = [
             {
-                "message": letter.message.model_dump(mode="json", exclude={"deliveries"}),
-                "recipient": letter.recipient,
-                "reason": letter.reason,
-                "resent_as": again.id if again else None,
+                "message": dead_letter.message.model_dump(mode="json", exclude={"deliveries"}),
+                "recipient": dead_letter.recipient,
+                "reason": dead_letter.reason,
+                "resent_as": copy.id if copy else None,
             }
-            for letter, again in zip(letters, resent, strict=True)
+            for dead_letter, copy in zip(undelivered, resent, strict=True)
         ]
         print_json({"dead_letters": documents})
-    elif not letters:
+    elif not undelivered:
         out.print("There are no dead letters.")
     elif resend:
-        for again in filter(None, resent):
-            out.print(_describe_send(again))
+        for copy in filter(None, resent):
+            out.print(_describe_send(copy))
     else:
-        _print_dead_letters(letters)
+        _print_dead_letters(undelivered)
     return exit_codes.FAILED if resend and not all(resent) else 0
 
 
 def _read_stdin() -> str:
-    """Past the limit, one byte more is enough for the refusal."""
+    """Read a message from stdin. One byte past the limit is enough for the stack to refuse it."""
     data = sys.stdin.buffer.read(limits().request_bytes + 1)
     return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").removesuffix("\n")
 
@@ -184,7 +201,7 @@ def _read_stdin() -> str:
 def _describe_send(sent: Message) -> str:
     if not sent.recipients:
         return f"Message {sent.id} is stored, and has no recipient."
-    held = f" The brake holds it for {', '.join(sent.held)}." if sent.held else ""
+    held = f" The loop throttle holds it for {', '.join(sent.held)}." if sent.held else ""
     reached = ", ".join(name for name in sent.recipients if name not in sent.failed)
     receipt = f"Sent {sent.id} to {reached}.{held}"
     if sent.failed:
@@ -200,19 +217,22 @@ def _describe_delivery(delivery: Delivery) -> str:
 
 
 async def _mailbox_id(caller: Caller) -> str:
+    """Return the id of the caller's mailbox. The caller is a person, or else an agent."""
     if caller.person:
         return Party.person(caller.person).id
     return (await AgentClient(caller).get(ME)).id
 
 
 async def _require_channel(client: MessageClient, given: str) -> None:
-    name, known = given.removeprefix("#").lower(), [each.name for each in await client.channels()]
+    """Refuse a channel that does not exist, so that a typo does not pass for an empty one."""
+    name = given.removeprefix("#").lower()
+    known = [channel.name for channel in await client.channels()]
     if name not in known:
         raise NotFound(f"There is no channel #{name}.{did_you_mean(name, known)}")
 
 
 def _is_unread(message: MessageView, mailbox: str) -> bool:
-    states = [d.state for d in message.deliveries if d.recipient_id == mailbox]
+    states = [delivery.state for delivery in message.deliveries if delivery.recipient_id == mailbox]
     return "queued" in states or "unconfirmed" in states
 
 
@@ -234,6 +254,7 @@ def _print_messages(listed: list[MessageView], mailbox: str, json: bool, follow:
 
 
 def _heading(message: MessageView, mailbox: str) -> Text:
+    """Return the line above a message, which also names the other recipients who lack it."""
     thread = f" in {message.thread}" if message.thread else ""
     others = (delivery for delivery in message.deliveries if delivery.recipient_id != mailbox)
     pending = [delivery for delivery in others if delivery.state != "confirmed"]
@@ -245,23 +266,24 @@ def _heading(message: MessageView, mailbox: str) -> Text:
     )
 
 
-async def _resend(letter: DeadLetter) -> Message | None:
+async def _resend(dead_letter: DeadLetter) -> Message | None:
+    """Send a dead letter again. If it is refused, print a warning and return None."""
     try:
-        return await letter.resend()
+        return await dead_letter.resend()
     except (LimitExceeded, UnknownRecipient) as error:
-        logger.warning("%s was not sent again: %s", letter.message.id, error)
+        logger.warning("%s was not sent again: %s", dead_letter.message.id, error)
         return None
 
 
-def _print_dead_letters(letters: list[DeadLetter]) -> None:
+def _print_dead_letters(undelivered: list[DeadLetter]) -> None:
     rows = new_table("MESSAGE", "FROM", "TO", "TEXT", "WHY")
-    for letter in letters:
-        text = " ".join(plain_text(letter.message.text[: 10 * PREVIEW_CHARACTERS]).split())
+    for dead_letter in undelivered:
+        text = one_line(dead_letter.message.text[: 10 * PREVIEW_CHARACTERS])
         rows.add_row(
-            letter.message.id,
-            letter.message.sender,
-            letter.recipient,
-            text[:PREVIEW_CHARACTERS] + "…" * (len(text) > PREVIEW_CHARACTERS),
-            plain_text(letter.reason or ""),
+            dead_letter.message.id,
+            dead_letter.message.sender,
+            dead_letter.recipient,
+            truncate(text, PREVIEW_CHARACTERS),
+            plain_text(dead_letter.reason or ""),
         )
     out.print(rows)

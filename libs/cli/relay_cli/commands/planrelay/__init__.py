@@ -1,34 +1,51 @@
-"""`relay planrelay`."""
+"""`relay planrelay`: the commands with which an owner has two agents agree on a contract.
+
+Start at `create`. `join` redeems an invitation, `queries` reads a Relay, `control` steers it, and
+`autopilot` has the stack run its agents. `discussion` prints a Relay.
+"""
+
+from collections.abc import Callable
 
 from cyclopts import App, Group
 
-from relay_cli.commands.planrelay import autopilot as building
-from relay_cli.commands.planrelay import control as steering
-from relay_cli.commands.planrelay import create as creating
-from relay_cli.commands.planrelay import create as saving
-from relay_cli.commands.planrelay import join as joining
-from relay_cli.commands.planrelay import queries as looking
+from relay_cli.commands.planrelay import autopilot, control, create, join, queries
 
-planrelay = App(
-    name="planrelay",
-    help="Have two agents agree on a contract, then build it.",
-    version_flags=[],
-)
-
-for _title, _commands in {
-    "Starting": (creating.create, joining.join, building.run),
-    "Looking": (looking.list_relays, looking.show, looking.watch, looking.export),
+_COMMANDS_BY_GROUP: dict[str, tuple[Callable[..., object], ...]] = {
+    "Starting": (create.create, join.join, autopilot.run),
+    "Looking": (queries.list_relays, queries.show, queries.watch, queries.export),
     "Steering": (
-        *(steering.note, steering.concern, steering.clear, steering.rounds, steering.invite),
-        *(building.stop, steering.cancel),
+        control.note,
+        control.concern,
+        control.clear,
+        control.rounds,
+        control.invite,
+        autopilot.stop,
+        control.cancel,
     ),
-    "After agreement": (steering.authorize, building.implement),
+    "After agreement": (control.authorize, autopilot.implement),
     "Templates and presets": (
-        *(saving.templates, creating.save_template, saving.delete_template),
-        *(saving.presets, saving.save_preset, saving.delete_preset),
+        create.templates,
+        create.save_template,
+        create.delete_template,
+        create.presets,
+        create.save_preset,
+        create.delete_preset,
     ),
-}.items():
-    _group = Group.create_ordered(_title)
-    for _order, _command in enumerate(_commands):
-        _name = "list" if _command is looking.list_relays else None
-        planrelay.command(_command, name=_name, group=_group, sort_key=_order, version_flags=[])
+}
+
+
+def _create_app() -> App:
+    app = App(
+        name="planrelay",
+        help="Have two agents agree on a contract, then build it.",
+        version_flags=[],
+    )
+    for title, commands in _COMMANDS_BY_GROUP.items():
+        group = Group.create_ordered(title)
+        for order, command in enumerate(commands):
+            name = "list" if command is queries.list_relays else None
+            app.command(command, name=name, group=group, sort_key=order, version_flags=[])
+    return app
+
+
+planrelay = _create_app()

@@ -1,4 +1,4 @@
-"""`relay planrelay run`, `stop` and `implement`: Relay runs the agents itself."""
+"""`relay planrelay run`, `stop` and `implement`: the commands where the stack runs the agents."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from relay.runs.client import open_run_client
 from relay_cli.commands.planrelay.arguments import open_to_change
 from relay_cli.commands.planrelay.control import report_relay
 from relay_cli.commands.planrelay.queries import follow_relay
-from relay_cli.commands.runs import follow as attending
+from relay_cli.commands.runs.follow import follow_or_detach
 from relay_cli.flag_values import read_env
 from relay_cli.flags import (
     BillingFlag,
@@ -25,9 +25,13 @@ from relay_cli.terminal import logger
 
 AgentFlag = Annotated[
     str | None,
-    Parameter(help="CLI:FOLDER or CLI/MODEL:FOLDER. By default, that of the last autopilot."),
+    Parameter(
+        help="The agent, as CLI:FOLDER or CLI/MODEL:FOLDER. By default, the last autopilot's."
+    ),
 ]
-FoldersPoolFlag = Annotated[str | None, Parameter(help="The spawners that have the folders.")]
+FoldersPoolFlag = Annotated[
+    str | None, Parameter(help="The pool of spawners that has the folders.")
+]
 
 
 async def run(
@@ -51,11 +55,11 @@ async def run(
     Parameters
     ----------
     max_budget_usd
-        Stop once this Relay's autopilots have cost this much.
+        Stop once this Relay's autopilots have cost this many US dollars in all.
     turn_seconds
-        Stop if a turn, the contract or a review takes longer. By default, 900.
+        Stop if a turn, the contract or a review takes more seconds than this. By default, 900.
     trust_cwd
-        Say yes if an agent asks whether to trust its folder.
+        Answer yes if an agent's CLI asks whether to trust its folder.
     env
         NAME or NAME=VALUE: a variable for the agents. Repeat it for more.
     detach
@@ -73,7 +77,7 @@ async def run(
         env=read_env(env),
     )
     if not detach:
-        return await follow_relay(relay, json, until_it_lands=True)
+        return await follow_relay(relay, json, until_autopilot_stops=True)
     report_relay(relay.view, json)
     return 0
 
@@ -82,7 +86,8 @@ async def stop(
     id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
     """Stop the autopilot, and release its agents. The Relay stays as it is."""
-    report_relay(await (await open_to_change(id, workspace)).stop_autopilot(), json)
+    relay = await open_to_change(id, workspace)
+    report_relay(await relay.stop_autopilot(), json)
 
 
 async def implement(
@@ -105,7 +110,7 @@ async def implement(
     Parameters
     ----------
     run_id
-        To build the same contract with the same agents again, give a new one.
+        The run's id. Give a new id to build the same contract with the same agents again.
     """
     relay = await open_to_change(id, workspace)
     started = await relay.implement(
@@ -118,5 +123,5 @@ async def implement(
         env=read_env(env),
     )
     async with open_run_client(relay.view.workspace, logger) as client:
-        begun = await client.get(started.run_id)
-        return await attending.follow_or_detach(client, begun, detach=detach, json=json)
+        build = await client.get(started.run_id)
+        return await follow_or_detach(client, build, detach=detach, json=json)

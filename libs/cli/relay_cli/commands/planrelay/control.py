@@ -1,4 +1,4 @@
-"""What the owner does to a Relay under way, and after it is agreed."""
+"""The commands with which the owner steers a Relay, and authorizes work once it is agreed."""
 
 from typing import Annotated
 
@@ -15,6 +15,7 @@ from relay_proto.planrelay.values import SeatName
 from relay_proto.planrelay.views import RelayView
 
 GrantFlag = Annotated[bool | None, Parameter(show_default=False)]
+"""A flag that grants a permission, or withdraws it with `--no-`. Left out, it changes nothing."""
 
 
 async def note(
@@ -26,7 +27,8 @@ async def note(
     json: JsonFlag = False,
 ) -> None:
     """Post a note that both agents see. It uses no turn."""
-    note_id = await (await open_to_change(id, workspace)).note(read_text_flag(text))
+    relay = await open_to_change(id, workspace)
+    note_id = await relay.note(read_text_flag(text))
     _report_remark(note_id, f"Posted note {note_id}.", json)
 
 
@@ -39,46 +41,51 @@ async def concern(
     json: JsonFlag = False,
 ) -> None:
     """Raise a concern, which blocks agreement until it is cleared."""
-    raised = await (await open_to_change(id, workspace)).raise_concern(read_text_flag(text))
+    relay = await open_to_change(id, workspace)
+    concern_id = await relay.raise_concern(read_text_flag(text))
     _report_remark(
-        raised, f"Raised {raised}. To clear it:  relay planrelay clear {id} {raised}", json
+        concern_id,
+        f"Raised {concern_id}. To clear it:  relay planrelay clear {id} {concern_id}",
+        json,
     )
 
 
 async def clear(
     id: RelayArgument,
-    concern: Annotated[str, Parameter(name="CONCERN", help="Such as C1.")],
+    concern: Annotated[str, Parameter(name="CONCERN", help="The concern's id, such as C1.")],
     /,
     *,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Clear a concern."""
-    await (await open_to_change(id, workspace)).clear_concern(concern)
+    """Clear a concern, so that it no longer blocks agreement."""
+    relay = await open_to_change(id, workspace)
+    await relay.clear_concern(concern)
     _report_remark(concern, f"Cleared {concern}.", json)
 
 
 async def rounds(
     id: RelayArgument,
-    count: Annotated[int, Parameter(name="N", help="How many to add.")] = 1,
+    count: Annotated[int, Parameter(name="N", help="How many rounds to add.")] = 1,
     /,
     *,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
     """Add rounds. A closed discussion opens again, with no acceptance and no authorization."""
-    report_relay(await (await open_to_change(id, workspace)).add_rounds(count), json)
+    relay = await open_to_change(id, workspace)
+    report_relay(await relay.add_rounds(count), json)
 
 
 async def invite(
     id: RelayArgument,
-    seat: Annotated[SeatName, Parameter(name="SEAT")],
+    seat: Annotated[SeatName, Parameter(name="SEAT", help="The seat to invite an agent to.")],
     /,
     *,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Issue a new invitation to a seat, which revokes whoever has it."""
+    """Issue a new invitation to a seat, which revokes the access of whoever has it."""
     relay = await open_to_change(id, workspace)
     invitation = await relay.invite(seat)
     if json:
@@ -103,14 +110,14 @@ async def authorize(
     Parameters
     ----------
     implement
-        Change code.
+        The agents may change code.
     publish
-        Push, and open pull requests.
+        The agents may push, and open pull requests.
     deploy
-        Deploy.
+        The agents may deploy.
     hash
-        Of the contract that you have read, as `show` prints it. If another is agreed by now,
-        nothing is set.
+        The hash of the contract that you have read, as `show` prints it. If another revision is
+        agreed by now, nothing is set.
     """
     if (implement, publish, deploy) == (None, None, None):
         raise InvalidRequest("Name a flag: --implement, --publish, --deploy, or one with --no-.")
@@ -124,10 +131,12 @@ async def cancel(
     id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
     """End a Relay for good. Its discussion can still be read."""
-    report_relay(await (await open_to_change(id, workspace)).cancel(), json)
+    relay = await open_to_change(id, workspace)
+    report_relay(await relay.cancel(), json)
 
 
 def report_relay(relay: RelayView, json: bool) -> None:
+    """Print how a Relay stands after a command has changed it."""
     if json:
         print_json(relay.model_dump(mode="json"))
     else:

@@ -1,4 +1,4 @@
-"""`relay planrelay create` and `save-template`, which take the same setup."""
+"""`relay planrelay create`, and the commands for the templates and presets that it starts from."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -14,43 +14,50 @@ from relay_proto.errors import InvalidRequest
 from relay_proto.planrelay.values import BuilderSeat
 from relay_proto.planrelay.views import Invitation
 
+TemplateArgument = Annotated[str, Parameter(name="NAME", help="The template's name.")]
+PresetArgument = Annotated[str, Parameter(name="NAME", help="The preset's name.")]
+
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class SetupFlags:
+    """The flags that describe a Relay, which `create` and `save-template` share."""
+
     title: TextFlag = None
     """The task, in up to 200 characters."""
     objective: TextFlag = None
     """What the agents should agree on, or @FILE."""
     agent_a: str | None = None
-    """NAME:REPO, such as Backend:shop-api. It speaks first."""
+    """The agent that speaks first, as NAME:REPO, such as Backend:shop-api."""
     agent_b: str | None = None
-    """NAME:REPO."""
+    """The other agent, as NAME:REPO."""
     client_a: str | None = None
-    """Such as "Claude Code" or Cursor. It selects the MCP snippet in its instructions."""
+    """Agent A's client, such as "Claude Code" or Cursor. It selects the MCP snippet to paste."""
     client_b: str | None = None
-    """Likewise."""
+    """Agent B's client, such as "Claude Code" or Cursor. It selects the MCP snippet to paste."""
     questions_to_settle: TextFlag = None
-    """One a line, or @FILE. The contract must settle each."""
+    """The questions that the contract must settle, one on each line, or @FILE."""
     round_limit: int | None = None
-    """1 to 50, by default 5. A round is one turn of each agent."""
+    """How many rounds to allow: 1 to 50, by default 5. A round is one turn of each agent."""
     start_from: Annotated[str | None, Parameter(name="--from")] = None
-    """A starting point or a template. The other flags are laid over it."""
+    """A built-in starting point, or one of your templates. The other flags override it."""
     preset_a: str | None = None
-    """A preset, to fill agent A from."""
+    """A preset to fill agent A from."""
     preset_b: str | None = None
-    """Likewise."""
+    """A preset to fill agent B from."""
     input: str | None = None
-    """The body of POST /v1/relays, as JSON or @FILE. The other flags are laid over it."""
+    """The body of POST /v1/relays, as JSON or @FILE. The other flags override it."""
 
     def fields(self, **more: Any) -> dict[str, Any]:
+        """Return the fields of the request: `--input`, with these flags and `more` laid over it."""
         fields = _read_input(self.input)
         for seat, typed in (
             ("agent_a", agent_fields(self.agent_a, self.client_a)),
             ("agent_b", agent_fields(self.agent_b, self.client_b)),
         ):
             if typed:
-                fields[seat] = (fields[seat] if isinstance(fields.get(seat), dict) else {}) | typed
+                from_input = fields.get(seat)
+                fields[seat] = from_input | typed if isinstance(from_input, dict) else typed
         flags = {
             "title": self.title,
             "objective": _read_optional_text(self.objective),
@@ -79,15 +86,15 @@ async def create(
     Parameters
     ----------
     max_questions_per_turn
-        0 to 5, by default 2.
+        How many questions an agent may ask in one turn: 0 to 5, by default 2.
     guardrails
         Your rules for both agents, or @FILE. They are shown, and not enforced.
     moderator
         The name of a technical moderator, who gets an invitation too.
     moderator_client
-        Its client.
+        The moderator's client, such as "Claude Code" or Cursor.
     contract_author
-        Who writes the contract. By default, agent_a.
+        The seat that writes the contract. By default, agent_a.
     """
     fields = (setup or SetupFlags()).fields(
         max_questions_per_turn=max_questions_per_turn,
@@ -110,7 +117,7 @@ async def create(
 
 
 async def save_template(
-    name: Annotated[str, Parameter(name="NAME")],
+    name: TemplateArgument,
     /,
     *,
     setup: SetupFlags | None = None,
@@ -119,13 +126,11 @@ async def save_template(
 ) -> None:
     """Save a task, its objective, questions and round limit, and both agents, for `--from`."""
     await planrelay_client(workspace).save_template(name, **(setup or SetupFlags()).fields())
-    if json:
-        print_json({"name": name})
-    else:
-        out.print(plain_text(f"Saved the template {name!r}."))
+    _report_change("Saved the template", name, json)
 
 
 def print_invitation(invitation: Invitation, name: str) -> None:
+    """Print the instructions to paste into the agent that is to take a seat."""
     out.print(
         plain_text(f"──── Paste this into {name} ({invitation.seat}) ────"), style="bold cyan"
     )
@@ -146,17 +151,18 @@ def _read_input(flag: str | None) -> dict[str, Any]:
     return fields
 
 
-NameArgument = Annotated[str, Parameter(name="NAME")]
-
-
 async def templates(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
     """List what `create --from` takes: the built-in starting points, and your templates."""
-    plans = planrelay_client(workspace)
-    built_in = await plans.starting_points()
-    saved = await plans.templates() if (await plans.plan()).plan == "developer" else []
+    client = planrelay_client(workspace)
+    built_in = await client.starting_points()
+    saved = await client.templates() if (await client.plan()).plan == "developer" else []
     if json:
-        points, own = ([one.model_dump() for one in listed] for listed in (built_in, saved))
-        print_json({"starting_points": points, "templates": own})
+        print_json(
+            {
+                "starting_points": [point.model_dump() for point in built_in],
+                "templates": [template.model_dump() for template in saved],
+            }
+        )
         return
     rows = new_table("FROM", "KIND", "FOR")
     for point in built_in:
@@ -167,7 +173,7 @@ async def templates(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) 
 
 
 async def delete_template(
-    name: NameArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
+    name: TemplateArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
     """Delete a template."""
     await planrelay_client(workspace).delete_template(name)
@@ -187,7 +193,7 @@ async def presets(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) ->
 
 
 async def save_preset(
-    name: NameArgument,
+    name: PresetArgument,
     /,
     *,
     agent: str,
@@ -195,21 +201,21 @@ async def save_preset(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Save an agent under a name.
+    """Save an agent as a preset, for `create --preset-a` and `--preset-b`.
 
     Parameters
     ----------
     agent
-        NAME:REPO, such as Backend:shop-api.
+        The agent, as NAME:REPO, such as Backend:shop-api.
     client
-        Such as "Claude Code" or Cursor.
+        The agent's client, such as "Claude Code" or Cursor.
     """
     await planrelay_client(workspace).save_preset(name, agent_fields(agent, client))
     _report_change("Saved the preset", name, json)
 
 
 async def delete_preset(
-    name: NameArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
+    name: PresetArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> None:
     """Delete a preset."""
     await planrelay_client(workspace).delete_preset(name)

@@ -1,4 +1,7 @@
-"""Printing a Relay. What agents wrote stands behind a bar, so it cannot pass for Relay's words."""
+"""Prints a Relay: its discussion, and a summary of how it stands.
+
+What an agent wrote is quoted behind a bar, so that it cannot pass for the CLI's own words.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,65 +24,70 @@ _AWAITED = {"turn": "a turn", "contract": "the contract", "review": "a review"}
 
 
 class DiscussionPrinter:
-    """Prints each thing once, in the order in which it happened."""
+    """Prints each entry of a Relay's history once and in order, across any number of calls."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._shown: set[object] = set()
+        self._has_printed_heading = False
+        self._printed_rounds: set[int] = set()
         self._states: dict[str, str] = {}
-        self._turns: dict[str, RelayTurn] = {}
-        self._told = 0
+        self._unprinted_turns: dict[str, RelayTurn] = {}
+        self._printed_entries = 0
 
     def show(self, relay: RelayView, turns: Sequence[RelayTurn]) -> None:
-        if self._is_new("head"):
+        """Print what has happened since the last call. `turns` must include every new turn."""
+        if not self._has_printed_heading:
+            self._has_printed_heading = True
             self._console.print(one_line(f"Relay {relay.id}: {relay.title}"), style="bold")
-            a, b = (f"{one.name} in {one.repo}" for one in map(relay.builder, BUILDERS))
-            self._console.print(one_line(f"{a}, and {b}"))
-        self._turns |= {str(turn.turn): turn for turn in turns}
-        for happening in relay.history[self._told :]:
-            self._tell(relay, happening)
-        self._told = len(relay.history)
+            builders = map(relay.builder, BUILDERS)
+            names = ", and ".join(f"{builder.name} in {builder.repo}" for builder in builders)
+            self._console.print(one_line(names))
+        self._unprinted_turns |= {str(turn.turn): turn for turn in turns}
+        for entry in relay.history[self._printed_entries :]:
+            self._print_entry(relay, entry)
+        self._printed_entries = len(relay.history)
 
-    def show_changes(self, relay: RelayView) -> None:
-        """What holds only for now, for whoever follows."""
+    def show_transient_states(self, relay: RelayView) -> None:
+        """Print what has changed of the states that the history lacks, such as who is awaited."""
         states = dict(_transient_states(relay))
-        for about, sentence in states.items():
-            if self._states.get(about) != sentence:
+        for key, sentence in states.items():
+            if self._states.get(key) != sentence:
                 self._console.print(one_line(f"· {sentence}"), style="dim")
         self._states = states
 
-    def _tell(self, relay: RelayView, happening: HistoryEntry) -> None:
-        subject, author = happening.subject, relay.contract_author
-        match happening.kind:
+    def _print_entry(self, relay: RelayView, entry: HistoryEntry) -> None:
+        subject = entry.subject
+        author = relay.contract_author
+        match entry.kind:
             case "turn":
-                self._turn(self._turns.pop(subject))
+                self._print_turn(self._unprinted_turns.pop(subject))
             case "note" | "concern" as kind:
-                [remark] = (one for one in (*relay.notes, *relay.concerns) if one.id == subject)
+                remarks = {remark.id: remark for remark in (*relay.notes, *relay.concerns)}
+                remark = remarks[subject]
                 heading = f"{kind.title()} {subject}, from the {remark.written_by}"
-                self._quote(heading, "yellow", remark.text)
+                self._print_quote(heading, "yellow", remark.text)
             case "cleared":
-                self._quote(f"Concern {subject} is cleared.", "yellow")
+                self._print_quote(f"Concern {subject} is cleared.", "yellow")
             case "closed":
-                self._quote(_CLOSED_BY[subject], "bold")
+                self._print_quote(_CLOSED_BY[subject], "bold")
             case "rounds":
-                self._quote(f"The owner raises the limit to {subject} rounds.", "bold")
+                self._print_quote(f"The owner raises the limit to {subject} rounds.", "bold")
             case "revision":
                 hash = relay.revisions[int(subject) - 1].hash[:SHORT_HASH_LENGTH]
                 heading = f"{relay.builder(author).name} submits revision {subject} ({hash})"
-                self._quote(heading, _SEAT_STYLES[author])
+                self._print_quote(heading, _SEAT_STYLES[author])
             case "accepted" | "rejected" as kind:
-                reviewer, verb = (
-                    other_builder(author),
-                    "accepts" if kind == "accepted" else "rejects",
-                )
+                reviewer = other_builder(author)
+                verb = "accepts" if kind == "accepted" else "rejects"
                 heading = f"{relay.builder(reviewer).name} {verb} revision {subject}"
-                self._quote(heading, _SEAT_STYLES[reviewer], *happening.objections)
+                self._print_quote(heading, _SEAT_STYLES[reviewer], *entry.objections)
 
-    def _turn(self, turn: RelayTurn) -> None:
-        if self._is_new(("round", turn.round)):
+    def _print_turn(self, turn: RelayTurn) -> None:
+        if turn.round not in self._printed_rounds:
+            self._printed_rounds.add(turn.round)
             self._console.print(f"\nRound {turn.round}: {turn.round_name}", style="bold")
-        converged = ", converged" * turn.converged
-        self._quote(
+        converged = ", converged" if turn.converged else ""
+        self._print_quote(
             f"{turn.display_name} (turn {turn.turn}{converged})",
             _SEAT_STYLES[turn.seat],
             turn.message,
@@ -87,55 +95,57 @@ class DiscussionPrinter:
             *(f"Asks {question.id}: {question.text}" for question in turn.questions),
         )
 
-    def _quote(self, heading: str, style: str, *texts: str) -> None:
+    def _print_quote(self, heading: str, style: str, *texts: str) -> None:
         self._console.print(f"\n{one_line(heading)}", style=style)
         for text in texts:
             for line in plain_text(text).split("\n"):
                 self._console.print(Text.assemble(("│ ", style), line))
 
-    def _is_new(self, thing: object) -> bool:
-        is_new = thing not in self._shown
-        self._shown.add(thing)
-        return is_new
-
 
 def status_text(status: str, stalled: bool) -> Text:
-    return (
-        Text(f"{status}, stalled", "red")
-        if stalled
-        else Text(status, _STATUS_STYLES.get(status, "cyan"))
-    )
+    """Return a Relay's status, in its colour."""
+    if stalled:
+        return Text(f"{status}, stalled", "red")
+    return Text(status, _STATUS_STYLES.get(status, "cyan"))
 
 
 def print_summary(relay: RelayView) -> None:
+    """Print how a Relay stands, and the commands that can take it further."""
     figures = [f"{relay.turns} of {relay.round_limit * 2} turns"]
-    figures += [f"cost {narration.format_cost(relay.autopilot)}"] if relay.autopilot else []
+    if relay.autopilot:
+        figures.append(f"cost {narration.format_cost(relay.autopilot)}")
     status = status_text(relay.status, relay.stalled)
     out.print(Text.assemble(f"\nRelay {relay.id}: ", status, f" ({', '.join(figures)})"))
     for sentence in _summary_sentences(relay):
         out.print(one_line(sentence))
-    for way in _next_steps(relay):
-        out.print(way, style="dim")
+    for hint in _next_steps(relay):
+        out.print(hint, style="dim")
 
 
 def _transient_states(relay: RelayView) -> Iterator[tuple[str, str]]:
+    """Yield a key and a sentence for who is awaited, for the cost, and for each blocked agent."""
     if awaited := _describe_wait(relay):
         yield "awaited", awaited
-    if flown := relay.autopilot:
-        if flown.usage.output_tokens:
-            yield "cost", f"Cost so far: {narration.format_cost(flown)}"
-        for pilot in flown.pilots.values():
-            if pilot.blocked:
-                way_on = f"Answer it with `relay attach {pilot.agent}`."
-                yield pilot.agent, f"{pilot.agent} is blocked. {pilot.blocked} {way_on}"
+    if autopilot := relay.autopilot:
+        if autopilot.usage.output_tokens:
+            yield "cost", f"Cost so far: {narration.format_cost(autopilot)}"
+        for seated in autopilot.pilots.values():
+            if seated.blocked:
+                hint = f"Answer it with `relay attach {seated.agent}`."
+                yield seated.agent, f"{seated.agent} is blocked. {seated.blocked} {hint}"
 
 
 def _describe_wait(relay: RelayView) -> str | None:
+    """Return a sentence on what the Relay is waiting for, or None if it waits for nothing."""
     absent = [relay.seats[seat].display_name for seat in BUILDERS if not relay.seats[seat].joined]
     if absent and relay.status in ("setup", "discussing", "drafting"):
         return f"Waiting for {' and '.join(absent)} to join."
     if relay.waiting_for and relay.due:
-        silence = " It has stalled." if relay.stalled else " It was reminded." * relay.reminded
+        silence = ""
+        if relay.stalled:
+            silence = " It has stalled."
+        elif relay.reminded:
+            silence = " It was reminded."
         name = relay.builder(relay.waiting_for).name
         return f"Waiting for {_AWAITED[relay.due]} from {name}.{silence}"
     if relay.status == "drafting":
@@ -145,13 +155,15 @@ def _describe_wait(relay: RelayView) -> str | None:
 
 
 def _summary_sentences(relay: RelayView) -> Iterator[str]:
-    yield from filter(None, [_describe_wait(relay)])
+    if awaited := _describe_wait(relay):
+        yield awaited
     yield from (f"Left open: {text}" for text in relay.left_open)
     if relay.status == "agreed":
         granted = ", ".join(flag for flag, is_set in relay.authorizations if is_set)
         yield f"Contract {relay.contract_hash}. Authorized: {granted or 'nothing yet'}."
-    if (flown := relay.autopilot) and flown.stopped_by != "finished":
-        yield f"Autopilot is {flown.state}. {flown.reason or ''}"
+    autopilot = relay.autopilot
+    if autopilot and autopilot.stopped_by != "finished":
+        yield f"Autopilot is {autopilot.state}. {autopilot.reason or ''}"
 
 
 def _next_steps(relay: RelayView) -> Iterator[str]:

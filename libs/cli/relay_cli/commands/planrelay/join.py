@@ -1,4 +1,4 @@
-"""`relay planrelay join`."""
+"""`relay planrelay join`, which takes a seat, and can write its MCP settings into a project."""
 
 import re
 import subprocess
@@ -23,7 +23,7 @@ from relay_proto.planrelay.seat_views import SeatAccess
 
 
 async def join(
-    code: Annotated[str, Parameter(name="CODE", help="From the invitation.")],
+    code: Annotated[str, Parameter(name="CODE", help="The code from the invitation.")],
     /,
     *,
     client: str | None = None,
@@ -37,15 +37,15 @@ async def join(
     Parameters
     ----------
     client
-        Such as "Claude Code", Cursor, Codex, "Gemini CLI", OpenCode or "VS Code".
+        The agent's client: "Claude Code", Cursor, Codex, "Gemini CLI", OpenCode or "VS Code".
     install
-        Add them to that client's file in this folder.
+        Add the settings to the client's file in the current folder, and keep that file out of git.
     replace
         With --install, overwrite the seat that the file holds.
     url
-        Of the stack. By default RELAY_URL, or the local one.
+        The address of the stack that issued the invitation. By default RELAY_URL, or the local one.
     """
-    # Before the code is spent, so that a file which cannot be used costs nothing.
+    # Check the file before the code is spent, so that an unusable file costs no invitation.
     file = ClientFile(client or "", replace) if install else None
     access = (await planrelay_client(None).join(code, client, url)).access
     is_installed = file is not None and file.add(access)
@@ -70,10 +70,14 @@ async def join(
 
 
 class ClientFile:
-    """All else in it is kept."""
+    """An MCP client's settings file in the current folder, to which a seat can be added.
+
+    The constructor refuses a file that cannot take the seat. Everything else in the file is kept.
+    """
 
     def __init__(self, client: str, replace: bool) -> None:
-        if not (known := find_client(client, mcp_clients())):
+        known = find_client(client, mcp_clients())
+        if not known:
             names = ", ".join(choice.name for choice in mcp_clients())
             raise InvalidRequest(f"--install needs --client, with one of: {names}.")
         self._client = known
@@ -95,6 +99,7 @@ class ClientFile:
             )
 
     def add(self, access: SeatAccess) -> bool:
+        """Write the seat's server into the file. If that fails, warn and return False."""
         key = self._client.servers_key
         entry = self._client.entry(access.mcp_url, access.token)
         if self._client.is_toml:
@@ -120,10 +125,10 @@ def _git(file: Path, *words: str) -> str:
     """Run git on the file, in its folder. Return nothing outside a repository, or without git."""
     command = ["git", *words, file.name]
     try:
-        ran = subprocess.run(command, cwd=file.parent, capture_output=True, text=True)
+        result = subprocess.run(command, cwd=file.parent, capture_output=True, text=True)
     except OSError:
         return ""
-    return "" if ran.returncode else ran.stdout
+    return "" if result.returncode else result.stdout
 
 
 def _hide_from_git(file: Path) -> None:
@@ -133,24 +138,30 @@ def _hide_from_git(file: Path) -> None:
         return
     exclude, prefix, *_ = found.split("\n")
     pattern = re.sub(r"[][*?\\]", r"\\\g<0>", f"/{prefix}{file.name}")
-    (excludes := file.parent / exclude).parent.mkdir(exist_ok=True)
+    excludes = file.parent / exclude
+    excludes.parent.mkdir(exist_ok=True)
     with excludes.open("a", encoding="utf-8") as lines:
         lines.write(f"\n{pattern}\n")
 
 
 def _toml_with(settings: dict[str, Any], key: str, entry: dict[str, Any]) -> str:
-    """Beside dotted keys, a table with a header would swallow the keys that follow it."""
+    """Return the settings as TOML, with the seat's server added.
+
+    Beside dotted keys, a table with a header would swallow the keys that follow it. The server is
+    then written as an inline table.
+    """
     settings.setdefault(key, {})
     settings[key][SEAT_SERVER] = entry
     if tomlkit.parse(tomlkit.dumps(settings))[key][SEAT_SERVER] != entry:
-        (inline := tomlkit.inline_table()).update(entry)
+        inline = tomlkit.inline_table()
+        inline.update(entry)
         del settings[key][SEAT_SERVER]
         settings[key][SEAT_SERVER] = inline
     return tomlkit.dumps(settings)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
-    """Editors create it empty."""
+    """Read a JSON settings file. An empty file, as editors create it, holds no settings."""
     return {} if path.is_file() and not path.stat().st_size else read_json_object(path)
 
 

@@ -1,4 +1,4 @@
-"""`relay planrelay list`, `show`, `watch` and `export`."""
+"""`relay planrelay list`, `show`, `watch` and `export`: the commands that only read Relays."""
 
 import asyncio
 from contextlib import aclosing
@@ -38,18 +38,25 @@ async def list_relays(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """List Relays, the newest first."""
+    """List Relays, the newest first.
+
+    Parameters
+    ----------
+    status
+        Only the Relays with this status.
+    limit
+        How many Relays to list.
+    """
     listed = await planrelay_client(workspace).relays(status, everywhere=everywhere, limit=limit)
     if json:
         print_json({"relays": [relay.model_dump(mode="json") for relay in listed]})
         return
-    rows = new_table(
-        "ID", *["WORKSPACE"] * everywhere, "STATUS", "TURNS", "AGENTS", "CREATED", "TASK"
-    )
+    workspace_heading = ["WORKSPACE"] if everywhere else []
+    rows = new_table("ID", *workspace_heading, "STATUS", "TURNS", "AGENTS", "CREATED", "TASK")
     for relay in listed:
         rows.add_row(
             relay.id,
-            *[relay.workspace] * everywhere,
+            *([relay.workspace] if everywhere else []),
             status_text(relay.status, relay.stalled),
             f"{relay.turns}/{relay.round_limit * 2}",
             one_line(f"{relay.agent_a}, {relay.agent_b}"),
@@ -77,19 +84,24 @@ async def watch(
     id: RelayArgument, /, *, workspace: WorkspaceFlag = None, json: JsonFlag = False
 ) -> int:
     """Follow a Relay until it has an outcome, or its autopilot stops."""
-    return await follow_relay(await open_to_read(id, workspace), json, until_it_lands=False)
+    return await follow_relay(await open_to_read(id, workspace), json, until_autopilot_stops=False)
 
 
-async def follow_relay(relay: RelayHandle, json: bool, until_it_lands: bool) -> int:
+async def follow_relay(relay: RelayHandle, json: bool, until_autopilot_stops: bool) -> int:
+    """Print a Relay as it goes on, until it has an outcome or its autopilot stops.
+
+    Returns the exit code. With `until_autopilot_stops`, an autopilot has just been started, so the
+    wait also ends if it has stopped already. Ctrl-C raises `Detached`.
+    """
     discussion = DiscussionPrinter(err if json else out)
     try:
         async with aclosing(relay.watch()) as updates:
             async for view, turns in updates:
                 discussion.show(view, turns)
-                discussion.show_changes(view)
-                if until_it_lands and not is_on_autopilot(view):
+                discussion.show_transient_states(view)
+                if until_autopilot_stops and not is_on_autopilot(view):
                     break
-                until_it_lands = is_on_autopilot(view)
+                until_autopilot_stops = is_on_autopilot(view)
     except (asyncio.CancelledError, KeyboardInterrupt):
         err.print(f"Detached. The Relay goes on. Follow it:  relay planrelay watch {relay.id}")
         if json:
@@ -112,14 +124,16 @@ async def export(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Print the latest revision of the contract. It says whether it is agreed.
+    """Print the latest revision of the contract, and whether it is agreed.
 
     Parameters
     ----------
+    format
+        The format to print the contract in.
     repo
-        Only that repository's tasks, with all that both share.
+        Only this repository's tasks, with everything that both repositories share.
     file
-        Write it to this file.
+        Write the contract to this file.
     """
     is_json = json or format == "json"
     relay = await open_to_read(id, workspace)

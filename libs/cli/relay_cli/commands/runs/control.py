@@ -1,4 +1,4 @@
-"""`relay resume`, `cancel`, `fork` and `answer`."""
+"""`relay resume`, `cancel`, `fork` and `answer`: the commands that act on an existing run."""
 
 from typing import Annotated, Any
 
@@ -9,7 +9,7 @@ from relay.runs.forks import prepare_fork
 from relay.runs.preparation import ForkOptions, answers_as_json, resume_warnings
 from relay.stack import is_remote
 from relay_cli import exit_codes
-from relay_cli.commands.runs import follow as attending
+from relay_cli.commands.runs import follow
 from relay_cli.commands.runs.input_flags import read_input_flag
 from relay_cli.flag_values import read_env, read_json_flag
 from relay_cli.flags import (
@@ -37,7 +37,11 @@ async def resume(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> int:
-    """Follow a live run, or restart a failed or cancelled one from its checkpoints."""
+    """Follow a live run, or restart a failed or cancelled one from its checkpoints.
+
+    The run keeps its folder, its provider, its billing and its own copy of the flow. After you have
+    edited the flow, use `relay fork`.
+    """
     variables = read_env(env)
     run = await id_to_change("run", run, workspace)
     async with open_run_client(workspace, logger) as client:
@@ -46,7 +50,7 @@ async def resume(
             logger.warning("%s", warning)
         await client.resume(before.run_id, variables, max_budget_usd)
         resumed = await client.get(before.run_id)
-        return await attending.follow_or_detach(
+        return await follow.follow_or_detach(
             client, resumed, detach=detach, json=json, shown_after=before.version
         )
 
@@ -60,7 +64,7 @@ async def cancel(
         ended = await client.get(await client.cancel(run), wait=True)
         if ended.status != "cancelled":
             err.print("It had already ended, so there was nothing to cancel.")
-        attending.report_outcome(await client.with_artifacts_if_writable(ended, logger), json)
+        follow.report_outcome(await client.with_artifacts_if_writable(ended, logger), json)
 
 
 async def fork(
@@ -78,22 +82,23 @@ async def fork(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> int:
-    """Start a new run from the middle of another, and keep all that does not depend on a step.
+    """Start a new run from a step of another, and keep the results that do not depend on it.
 
     Parameters
     ----------
     step
-        The step to run again. In a body: fix.review for all, or 'fix[2].review' for one.
+        The step to redo. In a loop or a map: fix.review for all passes, 'fix[2].review' for one.
     flow
         The folder of the edited flow. By default, the run's own copy is used.
     input
         Fields to lay over the run's input, as JSON or as @FILE.
     provider
-        Who answers the prompts from here on. By default, the run's own provider.
+        The provider for the prompt steps from here on. By default, the run's own.
     id
         The new run's id. The same id never starts a second run.
     """
-    variables, fields = read_env(env), None if input is None else read_input_flag(input)
+    variables = read_env(env)
+    fields = None if input is None else read_input_flag(input)
     options = ForkOptions(flag_provider=provider, max_budget_usd=max_budget_usd, env=variables)
     run = await id_to_change("run", run, workspace)
     async with open_run_client(workspace, logger) as client:
@@ -101,8 +106,8 @@ async def fork(
             client, run, step, flow, fields, options, ProviderRegistry(), is_remote()
         )
         accepted = await client.fork(prepared, id, variables)
-        forked = await attending.load_started_run(client, accepted, prepared.warnings)
-        return await attending.follow_or_detach(client, forked, detach=detach, json=json)
+        forked = await follow.load_started_run(client, accepted, prepared.warnings)
+        return await follow.follow_or_detach(client, forked, detach=detach, json=json)
 
 
 async def answer(
@@ -120,27 +125,25 @@ async def answer(
     Parameters
     ----------
     step
-        The step that asks, such as 'waves[3].gate'. It is needed only if several do.
+        The step to answer, such as 'waves[3].gate'. It is needed only if several steps ask.
     answers
-        By question, as JSON or as @FILE. Without it, you are prompted.
+        The answers by question id, as JSON or as @FILE. Without this flag, you are prompted.
     """
-    given = None if answers is None else _read_answers(answers)
+    given_answers = None if answers is None else _read_answers(answers)
     run = await id_to_change("run", run, workspace)
     async with open_run_client(workspace, logger) as client:
         before = await client.get(run)
-        if given is not None:
-            await client.answer(before.run_id, step, given)
+        if given_answers is not None:
+            await client.answer(before.run_id, step, given_answers)
         else:
-            asking = [ask.step for ask in before.asks]
-            chosen = choose_ask(asking, step or next(iter(asking), None))
-            ask = before.asks[asking.index(chosen)]
-            if not await attending.prompt_and_answer(client, before.run_id, ask):
-                attending.report_outcome(
-                    await client.with_artifacts_if_writable(before, logger), json
-                )
+            asking_steps = [ask.step for ask in before.asks]
+            chosen = choose_ask(asking_steps, step or next(iter(asking_steps), None))
+            ask = before.asks[asking_steps.index(chosen)]
+            if not await follow.prompt_and_answer(client, before.run_id, ask):
+                follow.report_outcome(await client.with_artifacts_if_writable(before, logger), json)
                 return exit_codes.PAUSED
         answered = await client.get(before.run_id)
-        return await attending.follow_or_detach(
+        return await follow.follow_or_detach(
             client, answered, detach=detach, json=json, shown_after=before.version
         )
 

@@ -1,4 +1,4 @@
-"""`relay demo`."""
+"""`relay demo`, which runs the `repo-report` example and needs no model."""
 
 from pathlib import Path
 
@@ -6,8 +6,8 @@ from relay.home import Home
 from relay.runs.client import open_run_client
 from relay.runs.preparation import StartOptions, prepare_run
 from relay.stack import is_remote
-from relay_cli.commands.runs import follow as attending
-from relay_cli.commands.stack import lifecycle as stack
+from relay_cli.commands.runs import follow
+from relay_cli.commands.stack.lifecycle import install_servers
 from relay_cli.flags import BillingFlag, JsonFlag, WorkspaceFlag, YesFlag
 from relay_cli.terminal import logger, out, plain_text
 from relay_harness.providers.registry import ProviderRegistry
@@ -28,7 +28,7 @@ async def demo(
     Parameters
     ----------
     provider
-        Name a real one, such as claude, to have an agent write the advice.
+        Name a real provider, such as claude, to have a model write the report's advice.
     """
     options = StartOptions(flag_provider=provider, billing=billing)
     run_input = {"scripted": provider == "scripted"}
@@ -36,15 +36,16 @@ async def demo(
     if is_remote():
         logger.warning("A remote stack cannot see this folder, so it surveys an empty one.")
     elif not Home.current().endpoint():
-        stack.install_servers(yes)
+        install_servers(yes)
     async with open_run_client(workspace, logger) as client:
         accepted = await client.start(prepared, None, {})
-        started = await attending.load_started_run(client, accepted, prepared.warnings)
-        run = await attending.follow_run(client, started, json)
-    if not json and (report := Path(run.artifacts.get("report.md", ""))).is_file():
+        started = await follow.load_started_run(client, accepted, prepared.warnings)
+        run = await follow.follow_run(client, started, json)
+    report = Path(run.artifacts.get("report.md", ""))
+    if not json and report.is_file():
         out.print(plain_text(f"\n{report.read_text('utf-8', errors='replace')}"))
-    code = attending.report_outcome(run, json)
+    code = follow.report_outcome(run, json)
     if not json:
-        way_out = "" if is_remote() else " `relay down` stops the stack."
-        out.print(f"Look closer with `relay show {run.run_id}`.{way_out}")
+        stop_hint = "" if is_remote() else " `relay down` stops the stack."
+        out.print(f"Look closer with `relay show {run.run_id}`.{stop_hint}")
     return code

@@ -1,4 +1,4 @@
-"""`relay graph`."""
+"""`relay graph`, which draws a flow as a Mermaid flowchart."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,24 @@ from relay_cli.terminal import print_json, write_stdout
 from relay_flows.graph import Graph, Node, routes_of
 from relay_proto import jsontext
 from relay_proto.runs.flow import LoopStep, MapStep, ParallelStep
+
+_SHAPES = {
+    "prompt": "({})",
+    "agent": "[[{}]]",
+    "branch": "{{{}}}",
+    "parallel": "{{{{{}}}}}",
+    "terminal": "([{}])",
+    "ask": "[/{}/]",
+}
+"""Mermaid's brackets for each kind of step, as format strings. Other kinds are rectangles."""
+_UNSAFE = re.compile(
+    r"[^A-Za-z0-9 _.,:-]"
+    # A label is read as Markdown, which has lists, and emphasis at the edge of a word.
+    r"|^[\d-]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
+    # Mermaid looks for `direction TB` and `style ...:#` even inside quotes.
+    r"|(?<=direction) |:(?! )"
+)
+"""The characters of a label that Mermaid could read as syntax."""
 
 
 def graph(flow: FlowArgument, /, *, json: JsonFlag = False) -> None:
@@ -21,42 +39,27 @@ def graph(flow: FlowArgument, /, *, json: JsonFlag = False) -> None:
         write_stdout(chart)
 
 
-_SHAPES = {
-    "prompt": "({})",
-    "agent": "[[{}]]",
-    "branch": "{{{}}}",
-    "parallel": "{{{{{}}}}}",
-    "terminal": "([{}])",
-    "ask": "[/{}/]",
-}
-_UNSAFE = re.compile(
-    r"[^A-Za-z0-9 _.,:-]"
-    # A label is read as Markdown, which has lists, and emphasis at the edge of a word.
-    r"|^[\d-]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
-    # Mermaid looks for `direction TB` and `style ...:#` even inside quotes.
-    r"|(?<=direction) |:(?! )"
-)
-
-
 def flowchart(graph: Graph) -> str:
+    """Return the graph in Mermaid. Nodes are numbered, so no step's name can be read as syntax."""
     return "".join(f"{line}\n" for line in ["flowchart TD", *_chart_lines(graph, "n", "    ")])
 
 
 def _chart_lines(graph: Graph, prefix: str, indent: str) -> Iterator[str]:
-    numbered = {id: f"{prefix}{number}" for number, id in enumerate(graph.nodes, 1)}
+    """Yield the lines for a graph's nodes and then its arrows. A step's body is a subgraph."""
+    node_ids = {id: f"{prefix}{number}" for number, id in enumerate(graph.nodes, 1)}
     for id, node in graph.nodes.items():
         label = _quoted_label(_caption(node))
         if body := graph.bodies.get(id):
-            yield f"{indent}subgraph {numbered[id]} [{label}]"
-            yield from _chart_lines(body, f"{numbered[id]}_", f"{indent}    ")
+            yield f"{indent}subgraph {node_ids[id]} [{label}]"
+            yield from _chart_lines(body, f"{node_ids[id]}_", f"{indent}    ")
             yield f"{indent}end"
         else:
-            yield indent + numbered[id] + _SHAPES.get(node.step.kind, "[{}]").format(label)
+            yield indent + node_ids[id] + _SHAPES.get(node.step.kind, "[{}]").format(label)
     for id, node in graph.nodes.items():
         for successor in node.successors:
-            # A fork leads to its join by way of the branches.
+            # A parallel step's fork reaches its own join through the branches, so it gets no arrow.
             if successor.name != node.name:
-                yield f"{indent}{numbered[id]} {_arrow(node, successor)} {numbered[successor.id]}"
+                yield f"{indent}{node_ids[id]} {_arrow(node, successor)} {node_ids[successor.id]}"
 
 
 def _caption(node: Node) -> str:
@@ -72,16 +75,16 @@ def _caption(node: Node) -> str:
 
 
 def _arrow(source: Node, target: Node) -> str:
-    """Dotted and labelled for a route. A parallel step's routes leave from its join."""
-    fields = (
-        [] if source.is_fork else [at for at, to in routes_of(source.step) if to == target.name]
-    )
-    if target.is_join or not fields:
+    """Return a plain arrow for a dependency, or a dotted and labelled one for a route."""
+    if source.is_fork or target.is_join:  # A parallel step's routes leave from its join.
         return "-->"
-    words = (at.removeprefix("on_").replace("_", " ").replace(".", " ") for at in fields)
-    return f"-.->|{_quoted_label(', '.join(words))}|"
+    fields = [field for field, destination in routes_of(source.step) if destination == target.name]
+    if not fields:
+        return "-->"
+    labels = (field.removeprefix("on_").replace("_", " ").replace(".", " ") for field in fields)
+    return f"-.->|{_quoted_label(', '.join(labels))}|"
 
 
 def _quoted_label(text: str) -> str:
-    """In ASCII, so that it is the same in any locale."""
+    """Quote a label, and escape it to ASCII, so that the chart is the same in any locale."""
     return '"' + _UNSAFE.sub(lambda unsafe: f"#{ord(unsafe[0])};", text) + '"'

@@ -1,4 +1,4 @@
-"""`relay new`."""
+"""`relay new`, which copies a flow from `relay_cli/examples` and gives it the user's name."""
 
 import os
 import re
@@ -25,6 +25,7 @@ SAMPLE_INPUT: dict[Template, list[str]] = {
     "fix-tests": ["--command", "make test"],
     "plan-build": ["--goal", "Add a --json flag"],
 }
+"""The input flags with which each template can be tried."""
 
 
 def new(
@@ -39,29 +40,34 @@ def new(
     Parameters
     ----------
     folder
-        Where to put it. The flow is named after this folder.
+        The folder to create. The flow is named after it.
     template
-        A two-step starter; review a diff; fix until the tests pass; or plan, approve and build.
+        starter has two steps, review reviews a diff, fix-tests fixes code until its tests pass, and
+        plan-build plans, asks for approval and builds.
     """
     target = absolute_path(folder)
     name = _flow_name(target)
-    # As an argument, a path must not pass for a flag.
-    typed = re.sub(r"^(?=[-@]|$)", "./", os.path.expanduser(folder))  # noqa: PTH111
+    # The path is shown in commands to copy, where it must not look like a flag or an @FILE.
+    path_argument = re.sub(r"^(?=[-@]|$)", "./", os.path.expanduser(folder))  # noqa: PTH111
     files = {
-        _customise(path, template, name, typed): _customise(text, template, name, typed)
+        _customise(path, template, name, path_argument): _customise(
+            text, template, name, path_argument
+        )
         for path, text in _read_template(template).items()
     }
     _write_files(target, files)
-    dry_run = ["relay", "run", typed, *SAMPLE_INPUT[template], "--provider", "scripted"]
-    commands = [shlex.join(dry_run), shlex.join(["pytest", typed])]
+    run_command = shlex.join(
+        ["relay", "run", path_argument, *SAMPLE_INPUT[template], "--provider", "scripted"]
+    )
+    test_command = shlex.join(["pytest", path_argument])
     if json:
-        made = {"name": name, "template": template, "path": str(target), "files": list(files)}
-        print_json({**made, "next": commands})
+        document = {"name": name, "template": template, "path": str(target), "files": list(files)}
+        print_json({**document, "next": [run_command, test_command]})
         return
     out.print(
         plain_text(
             f"Made the flow {name} in {target}.\n\n"
-            f"Try it with no model:\n  {commands[0]}\nTest it:\n  {commands[1]}\n\n"
+            f"Try it with no model:\n  {run_command}\nTest it:\n  {test_command}\n\n"
             "Then edit flow.py and prompts/, and name a real provider, such as claude."
         )
     )
@@ -79,7 +85,7 @@ def _flow_name(folder: Path) -> str:
 
 
 def _read_template(template: Template) -> dict[str, str]:
-    """An installer, or a test run, may have left caches among them."""
+    """Return a template's files by path, without the caches that pip or pytest left there."""
     source = EXAMPLES / template
     return {
         path.relative_to(source).as_posix(): path.read_text("utf-8")
@@ -88,24 +94,25 @@ def _read_template(template: Template) -> dict[str, str]:
     }
 
 
-def _customise(text: str, template: Template, name: str, typed: str) -> str:
-    """The flow's name, its test's, and the heading and the commands of its README."""
+def _customise(text: str, template: Template, name: str, path_argument: str) -> str:
+    """Put the new name in the flow, in its test's file name, and in its README's commands."""
     changes = {
-        # pytest refuses two test files of one name.
+        # pytest refuses to collect two test files with the same name.
         "test_flow.py": "test_" + re.sub(r"[^A-Za-z0-9]", "_", name) + "_flow.py",
         f'name="{template}"': f"name={jsontext.dump(name)}",
         f"# {template}\n": f"# {name}\n",
-        f"relay run {template} ": f"relay run {shlex.quote(typed)} ",
-        f"pytest {template}\n": f"pytest {shlex.quote(typed)}\n",
+        f"relay run {template} ": f"relay run {shlex.quote(path_argument)} ",
+        f"pytest {template}\n": f"pytest {shlex.quote(path_argument)}\n",
     }
     return re.sub("|".join(map(re.escape, changes)), lambda found: changes[found[0]], text)
 
 
 def _write_files(folder: Path, files: dict[str, str]) -> None:
+    """Write the files into `folder`, and refuse before writing if any of them exists."""
     if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise InvalidRequest(f"{folder} already holds {', '.join(taken)}. Name another folder.")
     try:
-        # The folders come first, so that a file in their way leaves no half of a flow.
+        # Make the folders first, so that a file in their way leaves no half-written flow.
         for name in files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():

@@ -1,4 +1,7 @@
-"""Following a run in a terminal: a line for each thing that happens, above a live footer."""
+"""Shows a run's progress on stderr: a line for each thing that happens, above a live footer.
+
+`follow` uses this while a command stays with a run. The words come from the SDK's narration.
+"""
 
 import asyncio
 from contextlib import aclosing
@@ -36,12 +39,16 @@ MARKS: dict[str, tuple[str, str]] = {
     "cancelled": ("■", "yellow"),
     "waiting": ("…", "yellow"),
 }
-SHOWN_RUNNING, MAX_NAME_WIDTH = 8, 32
+"""The symbol and the style for each status of a step or a run."""
+SHOWN_RUNNING = 8
+"""How many steps the footer lists of each kind: in a body, running, and unclaimed."""
+MAX_NAME_WIDTH = 32
 UNCLAIMED_SECONDS = 3
-"""After this long, the footer names the pool that a step waits for. It may be misspelt."""
+"""After this long, the footer names the pool that a step waits for, in case it is misspelt."""
 
 
 def print_run_heading(run: RunDetails) -> None:
+    """Print the run's id and flow, where it was forked from, and who pays for it."""
     err.print(plain_text(f"Run {run.run_id}: {run.flow} {run.flow_version}"), style="bold")
     if run.forked_from:
         err.print(f"Forked from run {run.forked_from}")
@@ -52,75 +59,90 @@ def print_run_heading(run: RunDetails) -> None:
 
 
 class RunProgress:
-    """Events up to version `shown_after` count, but are not shown."""
+    """Folds a run's events into lines of progress, and renders itself as the live footer.
+
+    Events up to version `shown_after` count towards the footer, but are not printed.
+    """
 
     def __init__(self, run: RunDetails, shown_after: int = 0) -> None:
-        self._run_id, self._shown_after, self.version = run.run_id, shown_after, 0
-        self._total = sum(not ids.scope_of(step) for step in run.steps)
+        self._run_id = run.run_id
+        self._shown_after = shown_after
+        self.version = 0
+        """The version of the last event that was read."""
+        self._step_count = sum(not ids.scope_of(step) for step in run.steps)
         self._width = min(max(map(len, run.steps)), MAX_NAME_WIDTH)
-        self._running: dict[str, datetime] = {}
+        self._started_at: dict[str, datetime] = {}
         self._queued: dict[str, tuple[datetime, str]] = {}
-        self._sizes: dict[str, int] = {}
-        self._bodies: dict[str, str] = {}
-        self._took: dict[str, float] = {}
+        self._body_counts: dict[str, int] = {}
+        self._current_body: dict[str, str] = {}
+        self._durations: dict[str, float] = {}
         self._spends: dict[str, dict[int, tuple[Spend, ...]]] = {}
         self._done: set[str] = set()
         self._spinner = Spinner("dots", style="cyan")
 
-    async def follow(self, client: RunClient, past_a_pause: bool = False) -> None:
-        """From where it left off, until the run ends or pauses; or until it stirs again."""
-        watching = asyncio.create_task(self._name_idle_pools())
+    async def follow(self, client: RunClient, through_pause: bool = False) -> None:
+        """Print the events after `version`, until the run ends or pauses.
+
+        With `through_pause`, the run is paused already, so first wait for its next event.
+        """
+        reporter = asyncio.create_task(self._report_idle_pools())
         try:
             with Live(self, console=err, transient=True, refresh_per_second=8):
-                if past_a_pause:
+                if through_pause:
                     async with aclosing(client.events(self._run_id, self.version)) as events:
                         await anext(events, None)
                 async for event in client.events(self._run_id, self.version, until="pause"):
                     self.version = event.relayversion
-                    if (line := self.take(event)) and self.version > self._shown_after:
+                    line = self.apply(event)
+                    if line and self.version > self._shown_after:
                         err.print(line)
         finally:
-            watching.cancel()
+            reporter.cancel()
 
-    async def _name_idle_pools(self) -> None:
-        """Where there is no footer to do so."""
+    async def _report_idle_pools(self) -> None:
+        """Name each pool that claims no step, once. On a terminal, the footer does this instead."""
         named: set[str] = set()
         while not err.is_terminal:
             await asyncio.sleep(1)
-            for step, pool in self._unclaimed():
+            for step, pool in self._unclaimed_steps():
                 if pool not in named:
                     named.add(pool)
-                    err.print(self._waits(step, pool))
+                    err.print(self._waiting_line(step, pool))
 
-    def _unclaimed(self) -> list[tuple[str, str]]:
-        long_ago = datetime.now(UTC) - timedelta(seconds=UNCLAIMED_SECONDS)
-        return [(s, pool) for s, (since, pool) in list(self._queued.items()) if since < long_ago]
+    def _unclaimed_steps(self) -> list[tuple[str, str]]:
+        """Return each step that has been queued for too long, with its pool."""
+        cutoff = datetime.now(UTC) - timedelta(seconds=UNCLAIMED_SECONDS)
+        return [
+            (step, pool) for step, (since, pool) in list(self._queued.items()) if since < cutoff
+        ]
 
-    def _waits(self, step: str, pool: str) -> Text:
+    def _waiting_line(self, step: str, pool: str) -> Text:
         return Text(f"… {step.ljust(self._width)}  waits for a spawner of pool {pool!r}", "yellow")
 
-    def take(self, recorded: CloudEvent) -> Text | None:
+    def apply(self, recorded: CloudEvent) -> Text | None:
+        """Update the footer's state with an event, and return the line to print for it, if any."""
         match event := recorded.event():
             case StepOpened():
-                self._sizes[event.step] = event.size
+                self._body_counts[event.step] = event.size
             case BodyStarted():
-                number, size = event.index + 1, self._sizes[event.step]
-                at = f"item {number:,} of {size:,}" if event.item else f"iteration {number}"
-                self._bodies[event.step] = at
+                number = event.index + 1
+                count = self._body_counts[event.step]
+                position = f"item {number:,} of {count:,}" if event.item else f"iteration {number}"
+                self._current_body[event.step] = position
             case StepQueued():
                 self._queued[event.step] = (recorded.time, event.pool)
             case AttemptStarted():
                 self._queued.pop(event.step, None)
-                self._running[event.step] = recorded.time
+                self._started_at[event.step] = recorded.time
             case AttemptEnded() | AttemptLost():
-                if began := self._running.pop(event.step, None):
-                    self._took[event.step] = (recorded.time - began).total_seconds()
+                if began := self._started_at.pop(event.step, None):
+                    self._durations[event.step] = (recorded.time - began).total_seconds()
                 self._spends.setdefault(event.step, {})[event.attempt] = event.spend
             case AttemptProgressed():
                 self._spends.setdefault(event.step, {})[event.attempt] = event.spend
             case StepEnded():
                 self._queued.pop(event.step, None)
-                self._bodies.pop(event.step, None)
+                self._current_body.pop(event.step, None)
                 if not event.halts and not ids.scope_of(event.step):
                     self._done.add(event.step)
         line = narration.describe_event(event)
@@ -133,26 +155,32 @@ class RunProgress:
             (mark, style), " ", line.step.ljust(self._width), "  ", plain_text(line.text)
         )
         if isinstance(event, StepEnded):
-            text.append(self._figures(event.step), "dim")
+            text.append(self._time_and_cost(event.step), "dim")
         return text
 
     def __rich__(self) -> RenderableType:
-        """Drawn from another thread, so it reads copies."""
-        now, running = datetime.now(UTC), list(self._running.items())
-        under_way = list(self._bodies.items())[:SHOWN_RUNNING] + [
+        """Render the footer. Rich calls this from another thread, so it iterates over copies."""
+        now = datetime.now(UTC)
+        running = list(self._started_at.items())
+        under_way = list(self._current_body.items())[:SHOWN_RUNNING] + [
             (step, format_duration((now - began).total_seconds()))
             for step, began in running[:SHOWN_RUNNING]
         ]
-        rows = [Text(f"▸ {step.ljust(self._width)}  {at}", "cyan") for step, at in under_way]
-        rows += [self._waits(step, pool) for step, pool in self._unclaimed()[:SHOWN_RUNNING]]
-        counts = f"{len(self._done)} of {self._total} steps done, {len(running)} running"
+        rows = [
+            Text(f"▸ {step.ljust(self._width)}  {detail}", "cyan") for step, detail in under_way
+        ]
+        rows += [
+            self._waiting_line(step, pool) for step, pool in self._unclaimed_steps()[:SHOWN_RUNNING]
+        ]
+        counts = f"{len(self._done)} of {self._step_count} steps done, {len(running)} running"
         attempts = (spend for step in self._spends.values() for spend in step.values())
         cost = narration.format_cost(SpendTotal.of(chain.from_iterable(attempts)))
         self._spinner.update(text=Text(f"{counts}, cost {cost}. Ctrl-C detaches.", "dim"))
         return Group(*rows, self._spinner)
 
-    def _figures(self, step: str) -> str:
-        figures = [format_duration(self._took[step])] if step in self._took else []
-        if spends := [spend for each in self._spends.get(step, {}).values() for spend in each]:
+    def _time_and_cost(self, step: str) -> str:
+        figures = [format_duration(self._durations[step])] if step in self._durations else []
+        spends = list(chain.from_iterable(self._spends.get(step, {}).values()))
+        if spends:
             figures.append(narration.format_cost(SpendTotal.of(spends)))
         return f"  ({', '.join(figures)})" if figures else ""

@@ -1,4 +1,4 @@
-"""`relay push` and `relay flows`."""
+"""`relay push` and `relay flows`: flows that the stack keeps by name, to run with no caller."""
 
 from urllib.parse import quote
 
@@ -43,18 +43,19 @@ async def push(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Keep a flow under a name, for triggers, HTTP and the console. It replaces the last one.
+    """Store a flow under a name, for triggers, HTTP and the console. It replaces an earlier push.
 
     Parameters
     ----------
     name
-        By default, the flow's own.
+        The name to store the flow under. By default, the flow's own.
     cwd
         Where the steps run. By default, in a fresh folder.
     worktree
         Run in a git worktree of --cwd, on a new branch.
     """
-    loaded, variables = load_flow(flow), read_env(env)
+    loaded = load_flow(flow)
+    variables = read_env(env)
     options = StartOptions(
         flow_path=flow,
         flag_provider=provider,
@@ -85,7 +86,7 @@ async def flows(
     Parameters
     ----------
     remove
-        First remove the flow of this name. Its runs go on.
+        Remove the flow of this name before listing the rest. Its runs go on.
     """
     async with open_caller(workspace, logger) as caller:
         if remove is not None:
@@ -95,8 +96,13 @@ async def flows(
         print_json(listed.model_dump(mode="json"))
         return
     rows = new_table("FLOW", "VERSION", "PUSHED", "PROVIDER", "FOLDER")
-    for one in listed.flows:
-        pushed, options = f"{one.pushed_at.astimezone():%F %T}", one.options
-        cells = (one.name, one.version, pushed, options.provider or "", options.cwd or "fresh")
+    for pushed in listed.flows:
+        cells = (
+            pushed.name,
+            pushed.version,
+            f"{pushed.pushed_at.astimezone():%F %T}",
+            pushed.options.provider or "",
+            pushed.options.cwd or "fresh",
+        )
         rows.add_row(*map(one_line, cells))
     out.print(rows if listed.flows else "No flow is pushed. `relay push FLOW` pushes one.")

@@ -1,4 +1,4 @@
-"""`relay runs`, `show`, `events`, `artifacts` and `cost`."""
+"""`relay runs`, `show`, `events`, `artifacts` and `cost`: the commands that only read runs."""
 
 from datetime import datetime
 from pathlib import Path
@@ -9,17 +9,27 @@ from cyclopts import Parameter
 from relay.arguments import absolute_path
 from relay.runs import narration
 from relay.runs.client import open_run_client
-from relay_cli import terminal
 from relay_cli.commands.runs import results
 from relay_cli.flags import AllFlag, FollowFlag, JsonFlag, RunArgument, WorkspaceFlag
 from relay_cli.ids import id_to_read
-from relay_cli.terminal import format_duration, logger, new_table, out, plain_text, print_json
+from relay_cli.terminal import (
+    err,
+    format_duration,
+    logger,
+    new_table,
+    out,
+    plain_text,
+    print_json,
+    truncate,
+)
 from relay_proto import jsontext
 from relay_proto.runs.values import RunStatus
 from relay_proto.runs.views import CostGrouping
 
 EVENT_CHARACTERS = 160
+"""How much of an event's data `relay events` prints."""
 NAMED_STEPS = 3
+"""How many failed or skipped steps `relay runs` names for each run."""
 
 
 async def runs(
@@ -37,13 +47,13 @@ async def runs(
     Parameters
     ----------
     status
-        Only those with this status.
+        Only the runs with this status.
     flow
-        Only those of the flow with this name.
+        Only the runs of the flow with this name.
     limit
-        How many to list, up to 1000.
+        How many runs to list, up to 1000.
     cursor
-        Go on from an earlier page.
+        List the next page. The previous page ends with its cursor.
     """
     async with open_run_client(workspace, logger) as client:
         page = await client.runs(
@@ -52,12 +62,17 @@ async def runs(
     if json:
         print_json(page.model_dump(mode="json"))
         return
-    where = ["WORKSPACE"] * everywhere
-    rows = new_table("RUN", *where, "FLOW", "STATUS", "STEPS", "COST", "STARTED", "TOOK", "NOTES")
+    workspace_heading = ["WORKSPACE"] if everywhere else []
+    rows = new_table(
+        "RUN", *workspace_heading, "FLOW", "STATUS", "STEPS", "COST", "STARTED", "TOOK", "NOTES"
+    )
     for run in page.runs:
+        duration = ""
+        if run.ended_at:
+            duration = format_duration((run.ended_at - run.started_at).total_seconds())
         rows.add_row(
             run.run_id,
-            *[run.workspace] * everywhere,
+            *([run.workspace] if everywhere else []),
             plain_text(run.flow),
             results.run_status_text(run),
             f"{run.steps_done}/{run.steps_total}",
@@ -65,9 +80,7 @@ async def runs(
             if run.provider == "scripted" and run.cost_usd == 0
             else narration.format_cost(run),
             f"{run.started_at.astimezone():%F %R}",
-            format_duration((run.ended_at - run.started_at).total_seconds())
-            if run.ended_at
-            else "",
+            duration,
             plain_text(narration.describe_failed_and_skipped(run, NAMED_STEPS)),
         )
     out.print(rows if page.runs else "No runs here. Try --all, or start one with `relay demo`.")
@@ -88,7 +101,7 @@ async def show(
     Parameters
     ----------
     at
-        As it was after this many events. `relay events` numbers them.
+        Show the run as it was after this many events. `relay events` numbers them.
     """
     run = await id_to_read("run", run, workspace)
     async with open_run_client(workspace, logger) as client:
@@ -114,15 +127,15 @@ async def events(
     run = await id_to_read("run", run, workspace)
     async with open_run_client(workspace, logger) as client:
         async for event in client.events(run, follow=follow):
-            data = jsontext.dump(event.data)
-            shown = data[:EVENT_CHARACTERS] + "…" * (len(data) > EVENT_CHARACTERS)
+            shown = truncate(jsontext.dump(event.data), EVENT_CHARACTERS)
             line = (
                 f"{event.relayversion:>4}  {event.time.astimezone():%T}  {event.type:<21}  {shown}"
             )
             if json:
                 listed.append(event.model_dump(mode="json"))
             if follow or not json:
-                (terminal.err if json else out).print(plain_text(line))
+                console = err if json else out
+                console.print(plain_text(line))
     if json:
         print_json({"events": listed})
 
@@ -131,21 +144,24 @@ async def artifacts(
     run: RunArgument,
     /,
     *,
-    folder: Annotated[Path | None, Parameter(name="--out", help="The folder to write to.")] = None,
+    folder: Annotated[
+        Path | None,
+        Parameter(name="--out", help="The folder to write to. By default, one in RELAY_HOME."),
+    ] = None,
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
     """Write a run's artifacts to disk, and print their paths."""
     run = await id_to_read("run", run, workspace)
     async with open_run_client(workspace, logger) as client:
-        into = absolute_path(folder) if folder else None
-        found = await client.with_artifacts(await client.get(run), into)
+        destination = absolute_path(folder) if folder else None
+        found = await client.with_artifacts(await client.get(run), destination)
     if json:
         print_json({"run_id": found.run_id, "artifacts": found.artifacts})
     elif found.artifacts:
         out.print(plain_text("\n".join(found.artifacts.values())))
     else:
-        terminal.err.print(f"Run {found.run_id} has no artifacts.")
+        err.print(f"Run {found.run_id} has no artifacts.")
 
 
 async def cost(
@@ -163,7 +179,7 @@ async def cost(
     Parameters
     ----------
     run
-        Only this run.
+        Only this run: its id, or a unique prefix of it.
     by
         What to group by. By default flow, or step for one run.
     since

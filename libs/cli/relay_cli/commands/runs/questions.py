@@ -1,4 +1,4 @@
-"""The questions of an `ask` in a terminal: showing them, and reading the answers."""
+"""Shows the questions of an `ask` step in a terminal, and reads the user's answers."""
 
 import shlex
 import signal
@@ -28,10 +28,12 @@ _SAMPLE_ANSWERS = {"confirm": True, "number": 0, "text": "...", "multiline": "..
 
 
 def can_prompt() -> bool:
+    """Return whether a person is there to answer: both stdin and stderr are terminals."""
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def print_open_asks(run: RunDetails, console: Console) -> None:
+    """Print a run's open questions, each with a `relay answer` command to copy and edit."""
     for ask in run.asks[:SHOWN_ASKS]:
         _print_ask_heading(ask, console)
         for question in ask.questions:
@@ -39,7 +41,9 @@ def print_open_asks(run: RunDetails, console: Console) -> None:
             console.print(
                 plain_text(f"  {question.id}: {question.label} ({kind}){_default_suffix(question)}")
             )
-        words = ["relay", "answer", run.run_id, *["--step", ask.step] * (len(run.asks) > 1)]
+        words = ["relay", "answer", run.run_id]
+        if len(run.asks) > 1:
+            words += ["--step", ask.step]
         sample = jsontext.dump(
             {question.id: _sample_answer(question) for question in ask.questions}
         )
@@ -49,14 +53,17 @@ def print_open_asks(run: RunDetails, console: Console) -> None:
 
 
 def prompt_for_answers(ask: OpenAsk) -> dict[str, Any]:
-    """Raises `EOFError` or `KeyboardInterrupt` if the person leaves."""
+    """Ask each question in turn, and return the answers by question id.
+
+    Raises `EOFError` or `KeyboardInterrupt` if the person leaves.
+    """
     _print_ask_heading(ask, err)
     with _interruptible():
         return {question.id: _prompt_until_valid(question) for question in ask.questions}
 
 
 def parse_answer(question: Question, text: str) -> Any:
-    """What does not parse stays text, and the question then says what is wrong with it."""
+    """Parse typed text as an answer. What does not parse stays text, and is then refused."""
     word = text.strip()
     if not word and question.default is not None:
         return question.default
@@ -85,7 +92,9 @@ def _prompt_until_valid(question: Question) -> Any:
         err.print(plain_text(f"  {number}. {option}"))
     while True:
         text = "\n".join(iter(_read_line, ".")) if question.kind == "multiline" else _read_line()
-        if not (problem := question.problem(answer := parse_answer(question, text))):
+        answer = parse_answer(question, text)
+        problem = question.problem(answer)
+        if not problem:
             return answer
         err.print(
             plain_text("Give y or n." if question.kind == "confirm" else problem), style="red"
@@ -100,6 +109,7 @@ def _read_line() -> str:
 
 
 def _choose_option(word: str, options: Sequence[str]) -> str:
+    """Return the option that `word` gives by name or by number, or else `word` itself."""
     by_number = {str(number): option for number, option in enumerate(options, start=1)}
     return word if word in options else by_number.get(word, word)
 
@@ -125,9 +135,9 @@ def _sample_answer(question: Question) -> Any:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """Under asyncio, Ctrl-C only cancels the task, which a blocked read would never notice."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """Let Ctrl-C raise. Under asyncio it only cancels the task, which a blocked read never sees."""
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, before)
+        signal.signal(signal.SIGINT, previous_handler)

@@ -1,4 +1,4 @@
-"""Printing a run."""
+"""Prints a run: its outcome, its table of steps, and the commands that can get it going again."""
 
 import shlex
 from collections.abc import Iterator
@@ -9,39 +9,51 @@ from rich.text import Text
 from relay.runs import narration
 from relay_cli.commands.runs import questions
 from relay_cli.commands.runs.progress import MARKS
-from relay_cli.terminal import format_duration, new_table, one_line, out, plain_text
+from relay_cli.terminal import format_duration, new_table, one_line, out, plain_text, truncate
 from relay_proto import jsontext
 from relay_proto.runs.failures import Failure, FailureCode
 from relay_proto.runs.views import RunDetails, RunResult, RunSummary, StepView
 from relay_proto.spend import SpendTotal
 
-PREVIEW_CHARACTERS, SHOWN_WORKTREES, SHOWN_WAITS = 100, 20, 10
+PREVIEW_CHARACTERS = 100
+SHOWN_WORKTREES = 20
+SHOWN_WAITS = 10
 SHOWN_STEPS = 10
 
 
 def as_json(run: RunResult) -> dict[str, Any]:
-    """Handoffs go round Pydantic, which refuses the lone surrogates that one may hold."""
+    """Return the document that `--json` prints for a run.
+
+    The handoffs bypass Pydantic, which refuses the lone surrogates that a handoff may hold.
+    """
     return run.model_dump(mode="json", exclude={"handoffs"}) | {"handoffs": run.handoffs}
 
 
 def status_text(status: str) -> Text:
-    return Text(status, MARKS.get(status, ("", ""))[1])
+    """Return the status of a step or a run, in its colour."""
+    _, style = MARKS.get(status, ("", ""))
+    return Text(status, style)
 
 
 def run_status_text(run: RunDetails | RunSummary) -> Text:
-    """A run that succeeded though a step failed is not shown in green."""
+    """Return a run's status in its colour. A success with a failed step is yellow, not green."""
     if run.status == "succeeded" and run.steps_failed:
         return Text(run.status, "yellow")
     return status_text(run.status)
 
 
 def format_tokens(total: SpendTotal) -> str:
+    """Format the tokens that were read and written, or return "" if there were none."""
     usage = total.usage
     read = usage.input_tokens + usage.cache_read_tokens + usage.cache_creation_tokens
     return f"{read:,} in, {usage.output_tokens:,} out" if read or usage.output_tokens else ""
 
 
 def print_outcome(run: RunResult, past: bool = False) -> None:
+    """Print how a run ended or why it waits, and its artifacts and worktrees.
+
+    Unless the run is shown as it was in the `past`, also print what the user can do next.
+    """
     figures = [
         format_duration(run.duration),
         f"cost {narration.format_cost(run)}",
@@ -66,16 +78,20 @@ def print_outcome(run: RunResult, past: bool = False) -> None:
         out.print(f"It has {len(run.worktrees)} worktrees. `git worktree list` shows them all.")
     if not past:
         questions.print_open_asks(run, out)
-        for wait in run.waits[:SHOWN_WAITS]:
-            wanted = ", ".join(f"{path}={value}" for path, value in wait.match.items())
-            wanted = f"{wait.event}, with {wanted}" if wanted else wait.event
-            out.print(one_line(f"{wait.step} waits for the event {wanted}"))
-        if run.waits:
-            out.print(
-                plain_text(f"Publish it:  relay emit {shlex.quote(run.waits[0].event)} --data JSON")
-            )
-        for way in recovery_hints(run):
-            out.print(way, style="dim")
+        _print_awaited_events(run)
+        for hint in recovery_hints(run):
+            out.print(hint, style="dim")
+
+
+def _print_awaited_events(run: RunDetails) -> None:
+    """Name the events that `wait` steps are waiting for, and show how to publish the first."""
+    for wait in run.waits[:SHOWN_WAITS]:
+        conditions = ", ".join(f"{path}={value}" for path, value in wait.match.items())
+        wanted = f"{wait.event}, with {conditions}" if conditions else wait.event
+        out.print(one_line(f"{wait.step} waits for the event {wanted}"))
+    if run.waits:
+        event_type = shlex.quote(run.waits[0].event)
+        out.print(plain_text(f"Publish it:  relay emit {event_type} --data JSON"))
 
 
 def _print_failed(run: RunDetails) -> None:
@@ -117,6 +133,7 @@ def _print_waiting(run: RunDetails) -> None:
 
 
 def print_details(run: RunResult, past: bool = False) -> None:
+    """Print all that `relay show` says of a run: its origin, steps, handoffs and outcome."""
     out.print(
         plain_text(f"{run.flow} {run.flow_version}, in workspace {run.workspace}"), style="bold"
     )
@@ -135,15 +152,18 @@ def print_details(run: RunResult, past: bool = False) -> None:
         out.print(sentence)
     steps = new_table("STEP", "KIND", "STATUS", "ATTEMPTS", "TIME", "COST", "TOKENS")
     # A step's name may be long enough to squeeze out every other column.
-    steps.columns[0].no_wrap, steps.columns[0].overflow = False, "fold"
+    steps.columns[0].no_wrap = False
+    steps.columns[0].overflow = "fold"
     for name, step in run.steps.items():
-        ended = [a.ended_at - a.started_at for a in step.history if a.ended_at]
+        durations = [
+            attempt.ended_at - attempt.started_at for attempt in step.history if attempt.ended_at
+        ]
         steps.add_row(
             name,
             step.kind,
             status_text(step.status).append(_status_note(step), "dim"),
             str(step.attempts or ""),
-            format_duration(sum(took.total_seconds() for took in ended)) if ended else "",
+            format_duration(sum(took.total_seconds() for took in durations)) if durations else "",
             narration.format_cost(step) if step.provider and step.attempts else "",
             format_tokens(step),
         )
@@ -151,13 +171,13 @@ def print_details(run: RunResult, past: bool = False) -> None:
     out.print(steps)
     out.print()
     for name, value in run.handoffs.items():
-        text = jsontext.dump(value)
-        cut = "…" * (len(text) > PREVIEW_CHARACTERS)
-        out.print(plain_text(f"handoff {name}: {text[:PREVIEW_CHARACTERS]}{cut}"))
+        preview = truncate(jsontext.dump(value), PREVIEW_CHARACTERS)
+        out.print(plain_text(f"handoff {name}: {preview}"))
     print_outcome(run, past)
 
 
 def _status_note(step: StepView) -> str:
+    """Return what to print after a step's status: why it waits, or that a fork kept it."""
     if step.queued_for:
         return f" (for a spawner of pool {step.queued_for!r})"
     if step.waiting:
@@ -166,13 +186,21 @@ def _status_note(step: StepView) -> str:
 
 
 def recovery_hints(run: RunDetails) -> Iterator[str]:
-    if not (error := run.error):
+    """Yield the commands that can help with a run's failure, each on a line with its purpose.
+
+    A resume runs the run's own copy of the flow on the same values, so it cannot mend everything.
+    It is offered only where it can help.
+    """
+    error = run.error
+    if not error:
         yield from _hints_for_handled_failure(run)
         return
-    ways = ["resume"] if run.exit_code is None else []
+    remedies = ["resume"] if run.exit_code is None else []
     if error.step:
         step = run.steps[error.step]
-        ways = ["logs"] * bool(step.attempts) + (_remedies_for(error, step) or ways)
+        remedies = _remedies_for(error, step) or remedies
+        if step.attempts:
+            remedies = ["logs", *remedies]
     quoted = shlex.quote(error.step or "")
     lines = {
         "logs": f"See its output:       relay logs {run.run_id} {quoted}",
@@ -181,20 +209,23 @@ def recovery_hints(run: RunDetails) -> Iterator[str]:
         "edit": f"With an edited flow:  relay fork {run.run_id} --from {quoted} --flow FLOW",
         "input": f"With another input:   relay fork {run.run_id} --from {quoted} --input JSON",
     }
-    yield from (lines[way] for way in ways)
+    yield from (lines[remedy] for remedy in remedies)
 
 
 def _hints_for_handled_failure(run: RunDetails) -> Iterator[str]:
-    """A run that succeeded cannot be resumed, so a fork is the way to try its failure again."""
-    failed = run.failed_steps if run.status == "succeeded" else ()
-    if ran := next((name for name in failed if run.steps[name].attempts), None):
-        yield f"See its output:       relay logs {run.run_id} {shlex.quote(ran)}"
-    if failed and (error := run.steps[failed[0]].error) and error.step:
+    """Offer a fork for a failed step of a run that succeeded, since that run cannot be resumed."""
+    if run.status != "succeeded" or not run.failed_steps:
+        return
+    attempted = [name for name in run.failed_steps if run.steps[name].attempts]
+    if attempted:
+        yield f"See its output:       relay logs {run.run_id} {shlex.quote(attempted[0])}"
+    error = run.steps[run.failed_steps[0]].error
+    if error and error.step:
         yield f"Try it again:         relay fork {run.run_id} --from {shlex.quote(error.step)}"
 
 
 def _remedies_for(error: Failure, step: StepView) -> list[str]:
-    """For the failures that a plain resume may meet again."""
+    """Return the remedies for a failure that a plain resume may meet again, or else none."""
     match error.code, error.reason:
         case FailureCode.BUDGET, "unknown-cost":
             return ["resume"]

@@ -1,4 +1,4 @@
-"""`relay run`."""
+"""`relay run`, which starts a flow. It prints its own help, to add the flow's input fields."""
 
 import sys
 from typing import Annotated
@@ -9,7 +9,7 @@ from relay.runs.client import open_run_client
 from relay.runs.loader import load_flow
 from relay.runs.preparation import StartOptions, prepare_run
 from relay.stack import is_remote
-from relay_cli.commands.runs import follow as attending
+from relay_cli.commands.runs import follow
 from relay_cli.commands.runs.input_flags import (
     flag_for,
     json_types,
@@ -63,17 +63,17 @@ async def run(
     flow
         A folder with a flow.py.
     fields
-        The flow's input, as --FIELD VALUE.
+        The flow's input, as --FIELD VALUE. Repeat a flag for a list, and give JSON for an object.
     input
-        The input as JSON, or as @FILE. Field flags are laid over it.
+        The whole input, as JSON or as @FILE. Field flags override its fields.
     cwd
         Where the steps run. By default here, or on a remote stack in a fresh folder.
     worktree
-        Run in a git worktree, on a new branch. Both are kept.
+        Run in a git worktree, on a new branch. Both are kept after the run.
     id
         The run's id. The same id never starts a second run.
     help
-        Show this, and the input fields of FLOW.
+        Show this help, and the input fields of FLOW.
     """
     if help and json and flow:
         print_json({"input": load_flow(flow).input_type.schema})
@@ -102,11 +102,12 @@ async def run(
     prepared = prepare_run(loaded, run_input, options, ProviderRegistry(), is_remote())
     async with open_run_client(workspace, logger) as client:
         accepted = await client.start(prepared, id, options["env"])
-        begun = await attending.load_started_run(client, accepted, prepared.warnings)
-        return await attending.follow_or_detach(client, begun, detach=detach, json=json)
+        started = await follow.load_started_run(client, accepted, prepared.warnings)
+        return await follow.follow_or_detach(client, started, detach=detach, json=json)
 
 
 def _is_own_flag(field: str) -> bool:
+    """Return whether an input field has the name of one of `relay run`'s own flags."""
     return field.replace("-", "_") in (run.__kwdefaults__ or ())
 
 
@@ -116,12 +117,14 @@ def _refuse_ambiguous_flags(flow: Flow, run_input: object) -> None:
     given = run_input if isinstance(run_input, dict) else {}
     for field in flow.input_type.fields:
         if _is_own_flag(field) and flag_for(field) in typed and field not in given:
+            flag = flag_for(field)
             raise InvalidRequest(
-                f"{flag_for(field)} is Relay's own flag. Give the flow's field {field!r} in --input."
+                f"{flag} is Relay's own flag. Give the flow's field {field!r} in --input."
             )
 
 
 def _print_help(flow: Flow | None) -> None:
+    """Print the command's help and, if a flow is named, a table of its input fields."""
     create_app("run").help_print(["run"])
     if flow is None:
         return
@@ -132,9 +135,9 @@ def _print_help(flow: Flow | None) -> None:
     rows = new_table("INPUT", "TYPE", "DEFAULT", "")
     for name, field in flow.input_type.fields.items():
         choices = [
-            str(one)
+            str(choice)
             for option in schema_alternatives(field, root)
-            for one in option.get("enum", ())
+            for choice in option.get("enum", ())
         ]
         default = jsontext.dump(field["default"]) if "default" in field else ""
         cells = (

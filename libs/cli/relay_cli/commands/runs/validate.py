@@ -1,4 +1,4 @@
-"""`relay validate`."""
+"""`relay validate`, which makes the checks that precede a run, and reports every fault at once."""
 
 from relay.runs.loader import flow_file, load_flow
 from relay.runs.packed_flow import pack_flow
@@ -16,8 +16,11 @@ from relay_proto.runs.values import RunOptions
 
 def validate(flow: FlowArgument, /, *, json: JsonFlag = False) -> None:
     """Check a flow, its prompts and its settings. Nothing is run, and no stack is started."""
-    loaded, folder = load_flow(flow), flow_file(flow).parent.resolve()
-    warnings, refusals, providers = loaded.warnings(), ErrorCollector(), ProviderRegistry()
+    loaded = load_flow(flow)
+    folder = flow_file(flow).parent.resolve()
+    warnings = loaded.warnings()
+    refusals = ErrorCollector()
+    providers = ProviderRegistry()
     with refusals.collecting():
         pack_flow(loaded, folder)
     with refusals.collecting():
@@ -34,10 +37,12 @@ def validate(flow: FlowArgument, /, *, json: JsonFlag = False) -> None:
             warnings += Preflight(loaded.spec, options, providers).check(folder)
     refusals.raise_any()
     if json:
-        about = {"name": loaded.name, "version": loaded.spec.version, "steps": list(loaded.steps)}
-        print_json({"valid": True, **about, "warnings": [w.model_dump() for w in warnings]})
+        summary = {"name": loaded.name, "version": loaded.spec.version, "steps": list(loaded.steps)}
+        print_json(
+            {"valid": True, **summary, "warnings": [warning.model_dump() for warning in warnings]}
+        )
         return
     for warning in warnings:
         logger.warning("%s", warning)
-    steps = f"{len(loaded.steps)} step{'s' * (len(loaded.steps) != 1)}"
+    steps = "1 step" if len(loaded.steps) == 1 else f"{len(loaded.steps)} steps"
     out.print(plain_text(f"{loaded.name} {loaded.spec.version} is valid ({steps})."))

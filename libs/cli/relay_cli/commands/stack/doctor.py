@@ -1,4 +1,4 @@
-"""`relay doctor`."""
+"""`relay doctor`, which runs the checks in `checks`, and prints them as a report."""
 
 import sys
 from contextlib import redirect_stdout
@@ -22,7 +22,7 @@ _STATUS_STYLES = {"ok": "green", "note": "yellow", "fault": "red"}
 def doctor(*, billing: Billing | None = None, json: JsonFlag = False) -> int:
     """Check the servers, the stack, settings, agent CLIs and logins. Exits with 1 on a fault.
 
-    It starts no stack and calls no model.
+    The command starts no stack and calls no model. Each fault comes with how to mend it.
 
     Parameters
     ----------
@@ -40,24 +40,21 @@ def doctor(*, billing: Billing | None = None, json: JsonFlag = False) -> int:
 
 
 def _run_checks(billing: Billing | None) -> list["Check"]:
-    from relay_cli.commands.stack import checks as machine
-    from relay_cli.commands.stack import (
-        checks as providers,  # They load the servers' client libraries.
-    )
+    """Run every check that applies. A remote stack does not use this machine's servers or CLIs."""
+    from relay_cli.commands.stack import checks  # Imported late, since it loads server libraries.
 
     if is_remote():
-        return [
-            *machine.check_programs(),
-            machine.check_remote_stack(),
-            providers.check_settings(None)[0],
-        ]
+        settings, _ = checks.check_settings(None)
+        return [*checks.check_programs(), checks.check_remote_stack(), settings]
     registry = ProviderRegistry()
-    settings, options = providers.check_settings(registry.names())
+    settings, options = checks.check_settings(registry.names())
+    if billing:
+        options = options | {"billing": billing}
     return [
-        *machine.check_programs(),
-        *machine.check_local_stack(Home.current(), registry.names()),
+        *checks.check_programs(),
+        *checks.check_local_stack(Home.current(), registry.names()),
         settings,
-        *providers.check_providers(registry, options | ({"billing": billing} if billing else {})),
+        *checks.check_providers(registry, options),
     ]
 
 

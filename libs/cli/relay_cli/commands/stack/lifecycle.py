@@ -1,6 +1,6 @@
-"""`relay setup`, `up`, `down`, `status` and `serve`.
+"""`relay setup`, `up`, `down`, `status` and `serve`: installing, starting and stopping a stack.
 
-Each imports what it needs when it runs, so that `relay --help` loads no server library.
+Each command imports what it needs when it runs, so that `relay --help` loads no server library.
 """
 
 import os
@@ -57,7 +57,7 @@ def up(
     restart
         Stop the stack first, once its running steps and turns have finished.
     now
-        With --restart or fewer replicas, do not wait for them.
+        With --restart or fewer replicas, do not wait for running steps and turns.
     """
     from relay_cli.stack import control
     from relay_cli.stack.health import status_report
@@ -81,7 +81,7 @@ def down(
     Parameters
     ----------
     now
-        Do not wait for them. A step that is cut off runs again.
+        Do not wait for running steps and turns. A step that is cut off runs again.
     purge
         Delete the data too: every run, artifact, worktree and credential. Settings are kept,
         and the changes in a worktree are committed on its branch first.
@@ -107,16 +107,16 @@ def status(*, json: JsonFlag = False) -> int:
 
     if is_remote():
         err.print("This is about the local stack. `relay doctor` tries the one at RELAY_URL.")
-    found = status_report(Home.current())
+    report = status_report(Home.current())
     if json:
-        print_json(found.model_dump())
+        print_json(report.model_dump())
     else:
-        _print_status(found)
-    return 0 if found.running else exit_codes.UNREACHABLE
+        _print_status(report)
+    return 0 if report.running else exit_codes.UNREACHABLE
 
 
 def serve(name: str, /, *, json: JsonFlag = False) -> None:
-    """Run one service in the foreground, as the environment says. SIGTERM drains it.
+    """Run one service in the foreground, configured by environment variables. SIGTERM drains it.
 
     Parameters
     ----------
@@ -134,24 +134,32 @@ def serve(name: str, /, *, json: JsonFlag = False) -> None:
 
 
 def install_servers(yes: bool) -> tuple["dict[ServerProgram, Binary]", list[str]]:
-    """Where the servers are, and the commands that it took to get them."""
-    from relay_cli.stack import binaries as installer
+    """Install the servers that are missing, once the user agrees.
 
-    ran: list[str] = []
+    Returns where each server is, and the commands that were run to install them.
+    """
+    from relay_cli.stack import binaries
+
+    approved: list[str] = []
 
     def approve(commands: list[str]) -> None:
         _print_progress("\n  ".join(["To install what is missing, Relay will run:", *commands]))
         confirm("Run that?", yes)
-        ran.extend(commands)
+        approved.extend(commands)
 
-    return installer.install_missing(approve), ran
+    return binaries.install_missing(approve), approved
 
 
 def _print_status(report: "StatusReport") -> None:
     if any(process.pid for process in report.processes.values()):
         rows = new_table("PROCESS", "PID", "STATE", "URL")
         for name, process in report.processes.items():
-            state = "ready" if process.ready else "not ready" if process.pid else "down"
+            if process.ready:
+                state = "ready"
+            elif process.pid:
+                state = "not ready"
+            else:
+                state = "down"
             rows.add_row(name, str(process.pid or "-"), state, process.url)
         out.print(rows)
     if not report.running:

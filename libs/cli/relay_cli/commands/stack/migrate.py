@@ -1,4 +1,4 @@
-"""`relay migrate`."""
+"""`relay migrate`, which upgrades a database's schema as a job of its own, as in a deployment."""
 
 import asyncio
 import time
@@ -20,6 +20,8 @@ RETRY_SECONDS = 0.25
 
 
 class MigrationSettings(BaseSettings):
+    """The one setting that a migration needs, so that the job needs no other secret."""
+
     model_config = SettingsConfigDict(env_prefix="RELAY_")
 
     database_url: SecretStr = Field(min_length=1)
@@ -57,7 +59,10 @@ async def migrate(
 
 
 async def _wait_for_postgres(pool: "Database", seconds: float) -> None:
-    """A service waits for good, but a job must end. A refusal is left for the migration to name."""
+    """Wait up to `seconds` for Postgres to answer. A service waits for ever, but a job must end.
+
+    A refusal counts as an answer. The migration meets it again, and explains it.
+    """
     from asyncpg import PostgresError
 
     from relay_platform.outages import OUTAGE_ERRORS

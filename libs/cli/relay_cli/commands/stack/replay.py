@@ -1,4 +1,4 @@
-"""`relay replay`."""
+"""`relay replay`, which has the stack rebuild its read models, or compare them with the log."""
 
 from relay.runs.client import open_run_client
 from relay_cli import exit_codes
@@ -12,7 +12,7 @@ async def replay(*, check: Switch = False, json: JsonFlag = False) -> int:
     Parameters
     ----------
     check
-        Only compare, and exit with 1 if there is a difference.
+        Only compare the read models with the log, and exit with 1 if they differ.
     """
     async with open_run_client(None, logger) as client:
         report = await client.replay(check)

@@ -1,4 +1,4 @@
-"""`relay ui`."""
+"""`relay ui`, which opens the stack's web console."""
 
 import webbrowser
 from typing import Annotated
@@ -9,7 +9,7 @@ from relay.runs.client import open_run_client
 from relay_cli.flags import JsonFlag, Switch, WorkspaceFlag
 from relay_cli.terminal import err, logger, out, print_json
 
-NoOpenFlag = Annotated[Switch, Parameter(help="Only print the link.")]
+NoOpenFlag = Annotated[Switch, Parameter(help="Only print the link, and open no browser.")]
 
 
 async def ui(

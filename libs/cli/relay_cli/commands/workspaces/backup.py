@@ -1,4 +1,4 @@
-"""`relay export`, `relay import` and `relay prune`."""
+"""`relay export`, `relay import` and `relay prune`: moving a workspace, and freeing its space."""
 
 import re
 from pathlib import Path
@@ -33,9 +33,9 @@ async def export(
     Parameters
     ----------
     file
-        Where to write it, such as shop.relay.gz.
+        The file to write, such as shop.relay.gz.
     force
-        Replace the file if it is there.
+        Replace the file if it exists.
     """
     path = _writable_path(absolute_path(file), force)
     async with open_backup_client(workspace, logger) as upkeep:
@@ -45,9 +45,9 @@ async def export(
     if json:
         print_json({"file": str(path), **exported.model_dump()})
     else:
-        held = f"{_counted(exported.events, 'event')} and {_counted(exported.blobs, 'blob')}"
+        contents = f"{_counted(exported.events, 'event')} and {_counted(exported.blobs, 'blob')}"
         size = decimal(exported.size)
-        out.print(plain_text(f"Exported {held} of {exported.workspace} to {file} ({size})."))
+        out.print(plain_text(f"Exported {contents} of {exported.workspace} to {file} ({size})."))
 
 
 async def import_(
@@ -58,11 +58,13 @@ async def import_(
     Parameters
     ----------
     file
-        What `relay export` wrote.
+        A file that `relay export` wrote.
     workspace
-        By default RELAY_WORKSPACE, else the token's, else the name of the one that was exported.
+        The workspace to import into. By default RELAY_WORKSPACE, else the token's workspace, else
+        the name of the exported one.
     """
-    header = read_export_header(path := absolute_path(file))
+    path = absolute_path(file)
+    header = read_export_header(path)
     async with open_backup_client(workspace_name(workspace, header.workspace), logger) as upkeep:
         report = await upkeep.import_from(path)
     if json:
@@ -84,7 +86,7 @@ async def prune(
     Parameters
     ----------
     older_than
-        How long ago, such as 90d. The units are s, m, h, d and w.
+        Remove what ended at least this long ago, such as 90d. The units are s, m, h, d and w.
     dry_run
         Only say what would be removed.
     """
@@ -107,21 +109,22 @@ async def prune(
 
 
 def _writable_path(path: Path, force: bool) -> Path:
+    """Return the real path to export to. Refuse to replace a file without `force`."""
     try:
         if path.exists() and not path.is_file():
             raise InvalidRequest(f"{path} is not a regular file. Give a file's name.")
         if path.exists() and not force:
             raise InvalidRequest(f"{path} is there already. Give another name, or add --force.")
         return path.resolve()
-    except (OSError, RuntimeError) as error:  # The latter is a loop of links.
+    except (OSError, RuntimeError) as error:  # A loop of symbolic links is a RuntimeError.
         raise InvalidRequest(f"Cannot write {path}: {error}. Give another file.") from None
 
 
 def _describe_import(report: ImportReport) -> list[str]:
-    held = f"{_counted(report.events, 'event')} and {_counted(report.blobs, 'blob')}"
-    lines = [f"Imported {held} into {report.workspace}."]
+    contents = f"{_counted(report.events, 'event')} and {_counted(report.blobs, 'blob')}"
+    lines = [f"Imported {contents} into {report.workspace}."]
     if report.runs_under_way:
-        more = ", ..." * (report.runs_under_way > len(report.run_ids))
+        more = ", ..." if report.runs_under_way > len(report.run_ids) else ""
         ids = ", ".join(report.run_ids) + more
         lines.append(f"Under way, and standing still until `relay resume` or `relay cancel`: {ids}")
     if report.agents_released:
@@ -133,6 +136,7 @@ def _describe_import(report: ImportReport) -> list[str]:
 
 
 def _parse_age(age: str) -> int:
+    """Return the seconds in an age such as `90d`."""
     match = re.fullmatch(r"([0-9]{1,12})([smhdw])", age)
     if not match or (seconds := int(match[1]) * _UNIT_SECONDS[match[2]]) > MAX_AGE_SECONDS:
         raise InvalidRequest(
@@ -151,4 +155,5 @@ def _describe_prune(report: PruneReport) -> str:
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Return the number with its noun, such as "1 run" or "1,200 runs"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

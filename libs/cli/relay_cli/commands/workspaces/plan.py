@@ -1,4 +1,4 @@
-"""`relay workspace`."""
+"""`relay workspace`, which shows and sets the plan that limits a workspace's Relays."""
 
 from cyclopts import App
 
@@ -26,9 +26,9 @@ async def set_plan(
     Parameters
     ----------
     plan
-        Starter has a monthly allowance, and no moderator, templates or presets.
+        The Starter plan has a monthly allowance of Relays, and no moderator, templates or presets.
     allowance
-        Relays a month, on the Starter plan. At first it is 3.
+        How many Relays the Starter plan allows each month. At first it is 3.
     """
     _print_plan(await PlanRelay(workspace=workspace, logger=logger).set_plan(plan, allowance), json)
 

@@ -1,4 +1,4 @@
-"""`relay token`."""
+"""`relay token`, which prints the local stack's own token, and manages a workspace's tokens."""
 
 from typing import Annotated
 
@@ -25,7 +25,7 @@ def print_stack_token(*, json: JsonFlag = False) -> None:
                 "RELAY_URL is set, and no local stack is running. For a token of that stack, "
                 "use `relay token create`. For the local one's, unset RELAY_URL."
             )
-        from relay_cli.stack import control  # It loads the servers' libraries.
+        from relay_cli.stack import control  # Imported late, since it loads server libraries.
 
         endpoint = control.up(home, logger.info).endpoint
     if json:
@@ -46,17 +46,18 @@ async def create(
     Parameters
     ----------
     role
-        An owner can do all there, and so run commands. A viewer reads. A publisher sends events.
+        An owner can do everything in the workspace, which includes running commands on the
+        spawners. A viewer only reads. A publisher only sends events.
     name
-        Whom or what it is for.
+        A label that says whom or what the token is for.
     """
     async with open_caller(workspace, logger) as caller:
-        made = await caller.call(NewToken, "POST", "/v1/tokens", {"role": role, "name": name})
+        created = await caller.call(NewToken, "POST", "/v1/tokens", {"role": role, "name": name})
     if json:
-        print_json(made.model_dump(mode="json"))
+        print_json(created.model_dump(mode="json"))
         return
-    print(made.token)
-    err.print(f"Token {made.id}: {role} in {made.workspace}. It is shown only now.")
+    print(created.token)
+    err.print(f"Token {created.id}: {role} in {created.workspace}. It is shown only now.")
 
 
 async def list_tokens(*, workspace: WorkspaceFlag = None, json: JsonFlag = False) -> None:
@@ -67,9 +68,9 @@ async def list_tokens(*, workspace: WorkspaceFlag = None, json: JsonFlag = False
         print_json(listed.model_dump(mode="json"))
         return
     rows = new_table("TOKEN", "ROLE", "CREATED", "NAME")
-    for one in listed.tokens:
-        created = f"{one.created_at.astimezone():%F %T}"
-        rows.add_row(one.id, one.role, created, one_line(one.name or ""))
+    for token in listed.tokens:
+        created = f"{token.created_at.astimezone():%F %T}"
+        rows.add_row(token.id, token.role, created, one_line(token.name or ""))
     out.print(rows if listed.tokens else "There are no tokens. `relay token create` makes one.")
 
 
@@ -80,7 +81,7 @@ async def revoke(
     workspace: WorkspaceFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Revoke a token, at once. What it has started goes on."""
+    """Revoke a token at once. The runs and agents that it started go on."""
     if id.startswith(f"{TOKEN}.") and id.count(".") == 3:
         _, workspace, id, _ = id.split(".")
     else:

@@ -21,18 +21,19 @@ class Fix(BaseModel):
     stuck: bool = Field(description="True if only a person can get further.")
 
 
-def tool(script: str) -> list[str]:
-    """Steps run in the repository, and find their copy of this folder in RELAY_FLOW_DIR."""
+def python_script(script: str) -> list[str]:
+    """Return the command for a script in this folder, which a step finds in RELAY_FLOW_DIR."""
     return ["sh", "-c", f'exec "$0" "$RELAY_FLOW_DIR/{script}"', sys.executable]
 
 
-def tests(handoff: str, **more):
+def run_tests(handoff: str, **options):
+    """Return a step that runs the tests, and exits with 3 if they fail."""
     return step.script(
-        run=tool("run_tests.py"),
+        run=python_script("run_tests.py"),
         env={"COMMAND": {"from": "input.command"}},
         timeout=TEST_SECONDS,
         output={"handoff": handoff},
-        **more,
+        **options,
     )
 
 
@@ -42,7 +43,7 @@ flow = define_flow(
     description="Fix the code until the tests pass.",
     input=Input,
     steps={
-        "baseline": tests("first_run", on_exit={0: "nothing_to_fix", 3: "repair"}),
+        "baseline": run_tests("first_run", on_exit={0: "nothing_to_fix", 3: "repair"}),
         "repair": step.loop(
             body={
                 "fix": step.prompt(
@@ -62,7 +63,7 @@ flow = define_flow(
                 "give_up": step.terminal(
                     message="The agent needs a person. `relay logs` has its reasons.", exit_code=1
                 ),
-                "test": tests("last_run", on_exit={3: "continue"}),
+                "test": run_tests("last_run", on_exit={3: "continue"}),
             },
             until={"from": "handoff.last_run.passed", "equals": True},
             max_iterations=ROUNDS,

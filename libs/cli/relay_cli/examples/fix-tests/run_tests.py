@@ -6,11 +6,13 @@ import subprocess
 import sys
 import tempfile
 
-HEAD_CHARACTERS, TAIL_CHARACTERS = 5_000, 15_000
-"""Compilers put the cause first, and test runners last."""
+# Long output keeps both its ends, since compilers put the cause first, and test runners last.
+HEAD_CHARACTERS = 5_000
+TAIL_CHARACTERS = 15_000
 CANNOT_RUN = (126, 127)
+"""The shell's exit codes for a command that is not executable, or not found."""
 
-# A pipe would stay open for as long as any server that the tests leave behind.
+# The output goes to a file, since a server that the tests leave behind would keep a pipe open.
 with tempfile.TemporaryFile() as file:
     code = subprocess.call(os.environ["COMMAND"], shell=True, stdout=file, stderr=file)
     file.seek(0)

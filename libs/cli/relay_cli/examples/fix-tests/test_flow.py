@@ -7,12 +7,17 @@ from pathlib import Path
 from relay import ProviderRegistry, create_orchestrator
 from relay.testing import InvocationResponse, MockProvider
 
+FLOW = Path(__file__).parent
 CHECK = 'echo "got $(cat answer)"; test "$(cat answer)" = 42'
 
 
 def fix_tests(tmp_path, guesses, command=CHECK):
-    """The run, and the agent's prompts. It writes a guess each round, and is stuck at None."""
-    (project := tmp_path / "project").mkdir()
+    """Run the flow, and return the run and the prompts that the agent got.
+
+    The mock agent writes the next guess in each round. At a guess of None, it says it is stuck.
+    """
+    project = tmp_path / "project"
+    project.mkdir()
     (project / "answer").write_text("0")
     prompts = []
 
@@ -26,8 +31,8 @@ def fix_tests(tmp_path, guesses, command=CHECK):
     providers = ProviderRegistry()
     providers.register(MockProvider({"fix": fix}))
     relay = create_orchestrator(providers=providers, run_dir=tmp_path / "runs")
-    here, given = Path(__file__).parent, {"command": command}
-    return asyncio.run(relay.run(here, given, cwd=project, flag_provider="mock")), prompts
+    run = asyncio.run(relay.run(FLOW, {"command": command}, cwd=project, flag_provider="mock"))
+    return run, prompts
 
 
 def test_each_round_sees_the_last_failure_until_the_tests_pass(tmp_path):

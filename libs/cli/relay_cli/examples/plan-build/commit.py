@@ -1,4 +1,4 @@
-"""Commits all that is in a task's worktree, if there is anything."""
+"""Commits the changes in a task's worktree, if there are any."""
 
 import os
 import subprocess
@@ -11,5 +11,6 @@ def git(*words: str, stdin: str = "") -> None:
 
 
 git("add", "--all")
-if subprocess.call(["git", "diff", "--cached", "--quiet"]):
+has_changes = subprocess.call(["git", "diff", "--cached", "--quiet"]) != 0
+if has_changes:
     git("commit", "--file=-", stdin=f"{os.environ['TITLE']}\n\n{os.environ['SUMMARY']}\n")

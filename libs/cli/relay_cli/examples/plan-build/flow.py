@@ -34,8 +34,8 @@ class Work(BaseModel):
     left_undone: list[str]
 
 
-def tool(script: str) -> list[str]:
-    """Steps run in the repository, and find their copy of this folder in RELAY_FLOW_DIR."""
+def python_script(script: str) -> list[str]:
+    """Return the command for a script in this folder, which a step finds in RELAY_FLOW_DIR."""
     return ["sh", "-c", f'exec "$0" "$RELAY_FLOW_DIR/{script}"', sys.executable]
 
 
@@ -86,13 +86,13 @@ building = {
         output={"handoff": "work", "schema": Work},
     ),
     "commit": step.script(
-        run=tool("commit.py"),
+        run=python_script("commit.py"),
         depends_on=["build"],
         env={"TITLE": {"from": "item.title"}, "SUMMARY": {"from": "handoff.work.summary"}},
     ),
-    # After the commit, so that what the check leaves behind stays out of it.
+    # The check comes after the commit, so that the files it leaves behind are not committed.
     "check": step.script(
-        run=tool("check.py"),
+        run=python_script("check.py"),
         depends_on=["commit"],
         env={
             "BASE": {"from": "handoff.base"},
@@ -111,7 +111,7 @@ flow = define_flow(
     description="Plan, ask for approval, then build each task in its own worktree.",
     input=Input,
     steps={
-        # Before any cost: worktrees need a commit to start from, and commits need an author.
+        # Check this before any cost: a worktree needs a commit, and a commit needs an author.
         "can_commit": step.branch(
             run=["sh", "-c", "git rev-parse --verify HEAD && git var GIT_AUTHOR_IDENT"],
             on_exit={0: "planning", "default": "cannot_commit"},
@@ -129,7 +129,7 @@ flow = define_flow(
             output={"handoff": "branches"},
         ),
         "report": step.script(
-            run=tool("report.py"),
+            run=python_script("report.py"),
             depends_on=["tasks"],
             output={"artifact": "branches.md"},
             on_exit={3: "check_failed"},

@@ -23,7 +23,8 @@ def repo(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("GIT_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    (folder := tmp_path / "repo").mkdir()
+    folder = tmp_path / "repo"
+    folder.mkdir()
     (folder / "app.py").write_text("LIMIT = 1\n")
     git(folder, "init", "--initial-branch=main")
     git(folder, "config", "user.name", "test")
@@ -40,16 +41,19 @@ def plan(request, context):
 
 
 def build(request, context):
-    (context.cwd / re.search(r'<task id="(\w+)">', request.prompt)[1]).write_text("Built\n")
+    task_id = re.search(r'<task id="(\w+)">', request.prompt)[1]
+    (context.cwd / task_id).write_text("Built\n")
     return InvocationResponse(text='{"summary": "It was missing.", "left_undone": []}')
 
 
 def plan_and_build(folder, *answers, check=""):
+    """Run the flow in `folder`, give each answer at its next pause, and return the run."""
     providers = ProviderRegistry()
     providers.register(MockProvider({"plan": plan, "build": build}))
     relay = create_orchestrator(providers=providers, run_dir=folder.parent / "runs")
-    here, given = Path(__file__).parent, {"goal": "An API", "check": check}
-    run = asyncio.run(relay.run(here, given, cwd=folder, flag_provider="mock", run_id="r"))
+    flow = Path(__file__).parent
+    run_input = {"goal": "An API", "check": check}
+    run = asyncio.run(relay.run(flow, run_input, cwd=folder, flag_provider="mock", run_id="r"))
     for answer in answers:
         run = asyncio.run(relay.answer(run.run_id, answer))
     return run

@@ -16,8 +16,8 @@ class Advice(BaseModel):
     steps: list[str] = Field(min_length=1, max_length=5)
 
 
-def tool(script: str, *arguments: str) -> list[str]:
-    """Steps run in the repository, and find their copy of this folder in RELAY_FLOW_DIR."""
+def python_script(script: str, *arguments: str) -> list[str]:
+    """Return the command for a script in this folder, which a step finds in RELAY_FLOW_DIR."""
     return ["sh", "-c", f'exec "$0" "$RELAY_FLOW_DIR/{script}" "$@"', sys.executable, *arguments]
 
 
@@ -28,15 +28,17 @@ flow = define_flow(
     input=Input,
     steps={
         "inspect": step.parallel(branches=["sizes", "todos", "basics"]),
-        "sizes": step.script(run=tool("survey.py", "sizes"), output={"handoff": "sizes"}),
-        "todos": step.script(run=tool("survey.py", "todos"), output={"handoff": "todos"}),
-        "basics": step.script(run=tool("survey.py", "basics"), output={"handoff": "basics"}),
+        "sizes": step.script(run=python_script("survey.py", "sizes"), output={"handoff": "sizes"}),
+        "todos": step.script(run=python_script("survey.py", "todos"), output={"handoff": "todos"}),
+        "basics": step.script(
+            run=python_script("survey.py", "basics"), output={"handoff": "basics"}
+        ),
         "has_history": step.branch(
             run=["sh", "-c", "git rev-parse --verify --quiet HEAD"],
             on_exit={0: "hotspots", "default": "continue"},
         ),
         "hotspots": step.script(
-            run=tool("survey.py", "hotspots"),
+            run=python_script("survey.py", "hotspots"),
             env={"COMMITS": {"from": "input.commits"}},
             output={"handoff": "hotspots"},
         ),
@@ -47,7 +49,7 @@ flow = define_flow(
             output={"handoff": "advice", "schema": Advice},
         ),
         "report": step.script(
-            run=tool("report.py"), depends_on=["advise"], output={"artifact": "report.md"}
+            run=python_script("report.py"), depends_on=["advise"], output={"artifact": "report.md"}
         ),
         "done": step.terminal(depends_on=["report"], message="The report is ready."),
     },

@@ -9,14 +9,19 @@ from typing import Any
 
 
 def code(text: str) -> str:
-    """Names and notes from the repository stay text, whatever they hold."""
+    """Return `text` as inline code, so that nothing from the repository is read as Markdown."""
     return "`" + " ".join(text.replace("`", "'").replace("|", "\\|").split()) + "`"
 
 
+def cell(value: str | int) -> str:
+    return code(value) if isinstance(value, str) else f"{value:,}"
+
+
 def table(title: str, headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> Iterator[str]:
+    """Yield the lines of a section with a table, or none if there are no rows."""
     if not rows:
         return
-    cells = [headings, *([code(c) if isinstance(c, str) else f"{c:,}" for c in r] for r in rows)]
+    cells = [headings, *([cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     yield f"\n## {title}\n"
     for row in (cells[0], ["-" * width for width in widths], *cells[1:]):
@@ -24,7 +29,9 @@ def table(title: str, headings: Sequence[str], rows: Sequence[Sequence[Any]]) ->
 
 
 def report(handoffs: dict[str, Any], scripted: bool) -> Iterator[str]:
-    sizes, todos, basics = handoffs["sizes"], handoffs["todos"], handoffs["basics"]
+    sizes = handoffs["sizes"]
+    todos = handoffs["todos"]
+    basics = handoffs["basics"]
     yield f"# Report on {code(sizes['folder'])}\n"
     yield f"Text files: {sizes['files']:,}. Lines: {sizes['lines']:,}. Notes: {todos['count']:,}."
     for verb, wanted in (("Has", True), ("Lacks", False)):
@@ -43,9 +50,8 @@ def report(handoffs: dict[str, Any], scripted: bool) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    written = Path(os.environ["RELAY_HANDOFFS_DIR"]).glob("*.json")
-    given = json.loads(Path(os.environ["RELAY_INPUT_JSON"]).read_bytes())
-    lines = report(
-        {path.stem: json.loads(path.read_bytes()) for path in written}, given["scripted"]
-    )
+    files = Path(os.environ["RELAY_HANDOFFS_DIR"]).glob("*.json")
+    run_handoffs = {path.stem: json.loads(path.read_bytes()) for path in files}
+    run_input = json.loads(Path(os.environ["RELAY_INPUT_JSON"]).read_bytes())
+    lines = report(run_handoffs, run_input["scripted"])
     sys.stdout.buffer.write("\n".join([*lines, ""]).encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""Facts about the files in the current folder. `survey.py NAME` prints one set of them as JSON."""
+"""Surveys the files in the current folder. `survey.py NAME` prints one survey as JSON."""
 
 import json
 import os
@@ -12,7 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-MAX_FILES, MAX_FILE_BYTES, TOP = 20_000, 1_000_000, 5
+MAX_FILES = 20_000
+MAX_FILE_BYTES = 1_000_000
+TOP = 5
 GENERATED = re.compile(r"[.-]lock(\.json|\.yaml)?$|\.min\.|\.svg$|go\.sum$")
 OPEN_NOTE = re.compile(r"(?:#|//|/\*|<!--|--)\s*((?:TODO|FIXME|XXX|HACK)\b.*)")
 BASICS = {
@@ -31,11 +33,14 @@ def git(*arguments: str) -> list[str]:
 
 def walk() -> Iterator[str]:
     for folder, folders, files in os.walk("."):
-        folders[:] = sorted(f for f in folders if not f.startswith(".") and f != "node_modules")
+        folders[:] = sorted(
+            name for name in folders if not name.startswith(".") and name != "node_modules"
+        )
         yield from (str(Path(folder, file)) for file in sorted(files))
 
 
-def names() -> list[str]:
+def file_names() -> list[str]:
+    """Return the files that git does not ignore or, outside a repository, those on disk."""
     try:
         return git("ls-files", "-z", "--cached", "--others", "--exclude-standard")[:MAX_FILES]
     except (OSError, subprocess.CalledProcessError):
@@ -43,8 +48,8 @@ def names() -> list[str]:
 
 
 def texts() -> Iterator[tuple[str, list[str]]]:
-    """The lines of each text file that a person wrote."""
-    for name in names():
+    """Yield the name and the lines of each text file that is not generated."""
+    for name in file_names():
         with suppress(OSError, UnicodeDecodeError):
             path = Path(name)
             small = path.is_file() and path.stat().st_size < MAX_FILE_BYTES
@@ -77,12 +82,12 @@ def todos() -> dict[str, Any]:
 
 
 def basics() -> dict[str, bool]:
-    files = [name.lower() for name in names()]
+    files = [name.lower() for name in file_names()]
     return {what: any(re.search(sign, name) for name in files) for what, sign in BASICS.items()}
 
 
 def hotspots() -> list[tuple[str, int, int]]:
-    """The files that are both long and often changed, with their changes and their lines."""
+    """Return the files that are both long and often changed, with their changes and lines."""
     log = ("log", "-z", "--name-only", "--relative", "--format=", f"-{os.environ['COMMITS']}")
     changes = Counter(git(*log))
     files = [(name, changes[name], len(text)) for name, text in texts() if changes[name]]

@@ -7,13 +7,14 @@ import sys
 
 MAX_PATCH_CHARACTERS = 100_000
 """Every reviewer pays for the patch. Past this, they read the files instead."""
+MAX_UNTRACKED_FILES = 200
 
 
 def git(*words: str) -> str:
-    ran = subprocess.run(["git", "-c", "core.quotePath=false", *words], stdout=subprocess.PIPE)
-    if ran.returncode:
+    result = subprocess.run(["git", "-c", "core.quotePath=false", *words], stdout=subprocess.PIPE)
+    if result.returncode:
         sys.exit("Run this in a git repository, with a --base that shares history with HEAD.")
-    return ran.stdout.decode(errors="replace")
+    return result.stdout.decode(errors="replace")
 
 
 os.chdir(git("rev-parse", "--show-toplevel").removesuffix("\n"))
@@ -26,8 +27,8 @@ change = {
     "base": base,
     "commits": git("log", "--max-count=50", "--format=%s", f"{base}..HEAD", "--").splitlines(),
     "changed_files": git("diff", "--name-status", base, "--").splitlines(),
-    "untracked_files": untracked[:200],
+    "untracked_files": untracked[:MAX_UNTRACKED_FILES],
     "patch": patch[:MAX_PATCH_CHARACTERS],
-    "is_cut": len(patch) > MAX_PATCH_CHARACTERS or len(untracked) > 200,
+    "is_cut": len(patch) > MAX_PATCH_CHARACTERS or len(untracked) > MAX_UNTRACKED_FILES,
 }
 print(json.dumps(change))

@@ -39,8 +39,8 @@ class Review(BaseModel):
     dismissed: list[str] = Field(description="Each finding that did not hold, and why.")
 
 
-def tool(script: str) -> list[str]:
-    """Steps run in the repository, and find their copy of this folder in RELAY_FLOW_DIR."""
+def python_script(script: str) -> list[str]:
+    """Return the command for a script in this folder, which a step finds in RELAY_FLOW_DIR."""
     return ["sh", "-c", f'exec "$0" "$RELAY_FLOW_DIR/{script}"', sys.executable]
 
 
@@ -52,7 +52,7 @@ flow = define_flow(
     input=Input,
     steps={
         "diff": step.script(
-            run=tool("diff.py"),
+            run=python_script("diff.py"),
             env={"BASE": {"from": "input.base"}},
             output={"handoff": "change"},
             on_exit={3: "no_change"},
@@ -78,7 +78,7 @@ flow = define_flow(
             output={"handoff": "review", "schema": Review},
         ),
         "report": step.script(
-            run=tool("report.py"),
+            run=python_script("report.py"),
             depends_on=["merge"],
             output={"artifact": "review.md"},
             on_exit={3: "blocked"},

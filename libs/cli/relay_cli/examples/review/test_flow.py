@@ -22,7 +22,8 @@ def repo(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("GIT_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    (folder := tmp_path / "repo").mkdir()
+    folder = tmp_path / "repo"
+    folder.mkdir()
     (folder / "app.py").write_text("LIMIT = 1\n")
     git(folder, "init", "--initial-branch=main")
     git(folder, "config", "user.name", "test")
@@ -32,12 +33,19 @@ def repo(tmp_path, monkeypatch):
     return folder
 
 
-def review(repo, severities, **given):
-    """The run, and the prompt of each step. The merge keeps a finding of each severity."""
+def review(repo, severities, **run_input):
+    """Run the flow with a finding of each severity. Return the run, and each step's prompt."""
     prompts = {}
     found = [
-        {"severity": s, "file": "app.py", "line": 1, "title": "Bad", "evidence": "e", "fix": "f"}
-        for s in severities
+        {
+            "severity": severity,
+            "file": "app.py",
+            "line": 1,
+            "title": "Bad",
+            "evidence": "e",
+            "fix": "f",
+        }
+        for severity in severities
     ]
 
     def replying(reply):
@@ -54,7 +62,7 @@ def review(repo, severities, **given):
     providers = ProviderRegistry()
     providers.register(MockProvider(responses))
     relay = create_orchestrator(providers=providers, run_dir=repo.parent / "runs")
-    run = asyncio.run(relay.run(Path(__file__).parent, given, cwd=repo, flag_provider="mock"))
+    run = asyncio.run(relay.run(Path(__file__).parent, run_input, cwd=repo, flag_provider="mock"))
     return run, prompts
 
 

@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from relay import AgentRelay, RelayError
 
-PLAN_SECONDS, BUILD_SECONDS = 15 * 60, 60 * 60
+PLAN_SECONDS = 15 * 60
+BUILD_SECONDS = 60 * 60
 
 PLAN = """Plan this change: {goal}
 Read the code first. Submit a few steps that each name their files, and say how to test them.
@@ -37,14 +38,27 @@ class Verdict(BaseModel):
     notes: list[str]
 
 
+def print_message(message) -> None:
+    print(f"{message.sender} → {message.to}: {message.text}")
+
+
+def print_blocked(agent) -> None:
+    print(f"Answer it: relay attach {agent.name}")
+
+
 async def main(goal: str, billing: str = "subscription") -> bool:
-    # With one key they share one worktree. It holds your own commit, so they may trust it.
-    shared = {"worktree": {"key": secrets.token_hex(4)}, "trust_cwd": True, "billing": billing}
-    shared |= {"runtime": "headless", "restart": {"max": 2}}
+    """Have the team make the change, and return whether the reviewer approved it."""
+    shared = {
+        "worktree": {"key": secrets.token_hex(4)},  # Agents with the same key share a worktree.
+        "trust_cwd": True,  # The worktree holds your own commit, so they may trust it.
+        "billing": billing,
+        "runtime": "headless",
+        "restart": {"max": 2},
+    }
 
     async with AgentRelay(channels=["team"]) as relay:
-        relay.add_listener("message", lambda m: print(f"{m.sender} → {m.to}: {m.text}"))
-        relay.add_listener("agent_blocked", lambda a: print(f"Answer it: relay attach {a.name}"))
+        relay.add_listener("message", print_message)
+        relay.add_listener("agent_blocked", print_blocked)
 
         planner = await relay.spawn_agent(
             name="Planner",
@@ -55,7 +69,8 @@ async def main(goal: str, billing: str = "subscription") -> bool:
             **shared,
         )
         plan = (await planner.wait_for_result(PLAN_SECONDS)).data
-        print(steps := "\n".join(f"{n}. {step}" for n, step in enumerate(plan.steps, start=1)))
+        steps = "\n".join(f"{number}. {step}" for number, step in enumerate(plan.steps, start=1))
+        print(steps)
 
         reviewer = await relay.spawn_agent(
             name="Reviewer",
@@ -84,6 +99,7 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     try:
-        sys.exit(not asyncio.run(main(sys.argv[1])))
+        approved = asyncio.run(main(sys.argv[1]))
     except (RelayError, TimeoutError) as error:
         sys.exit(f"error: {error}")
+    sys.exit(0 if approved else 1)
