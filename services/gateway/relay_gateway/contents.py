@@ -1,4 +1,7 @@
-"""What a request carries, as content for the log."""
+"""Checked conversions from a request's values to `Content`, the form in which the log holds them.
+
+The actions of every feature use these for inputs, answers, results, tasks and messages.
+"""
 
 from relay_proto import jsontext
 from relay_proto.content import Content
@@ -7,20 +10,21 @@ from relay_proto.faults import Fault
 from relay_proto.limits import limits
 
 
-def json_content(value: object, field: str, refusal: type[RelayError]) -> Content:
+def json_content(value: object, field: str, error_type: type[RelayError]) -> Content:
+    """Encode a value as JSON. If it cannot be stored, raise `error_type` with the field's name."""
     try:
         jsontext.check_depth(value)
         return Content.of(jsontext.dump(value).encode())
     except ValueError as error:
-        raise refusal(f"Bad {field}:", [Fault(path=field, message=str(error))]) from None
+        raise error_type(f"Bad {field}:", [Fault(path=field, message=str(error))]) from None
 
 
-def text_content(text: str, what: str) -> Content:
-    """For an agent to read."""
+def text_content(text: str, noun: str) -> Content:
+    """Encode a text for an agent to read. If it is too long, the error calls it by `noun`."""
     data = jsontext.clean(text).encode()
     if len(data) > limits().message_bytes:
         raise LimitExceeded(
-            f"The {what} takes {len(data):,} bytes, over {limits().describe('message_bytes')}. "
+            f"The {noun} takes {len(data):,} bytes, over {limits().describe('message_bytes')}. "
             "Write it to a file, and send the path."
         )
     return Content.of(data)

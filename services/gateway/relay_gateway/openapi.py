@@ -1,4 +1,9 @@
-"""The OpenAPI document: what FastAPI reads from the routes, and what it cannot see there."""
+"""The OpenAPI document: what FastAPI reads from the routes, plus what it cannot see there.
+
+FastAPI knows nothing of the bearer token, Relay's headers or its error format, because the guard
+and `Call` handle those. `DescribedApp` adds them. Routes use the public helpers to describe bodies
+and responses that are no models.
+"""
 
 from typing import Any
 
@@ -11,27 +16,10 @@ from relay_proto.events.cloudevents import StructuredEvent
 from relay_proto.json_schemas import Schema, finish_definitions, finish_schema
 from relay_proto.model import SLUG_PATTERN, Model
 
-_SCHEMAS = "#/components/schemas/{model}"
-_ONLY_REFERRED_TO = (Problem, StructuredEvent)
+_SCHEMA_REFERENCE = "#/components/schemas/{model}"
+_MODELS_IN_NO_SIGNATURE = (Problem, StructuredEvent)
 
-
-def reference(model: type[Model]) -> Schema:
-    return {"$ref": _SCHEMAS.format(model=model.__name__)}
-
-
-def _shared(section: str, name: str) -> Schema:
-    return {"$ref": f"#/components/{section}/{name}"}
-
-
-def answers_with(media_type: str, header: str | None = None) -> dict[int | str, Schema]:
-    """The `responses` of a route whose answer is no model."""
-    headers = {"headers": {header: _shared("headers", header)}} if header else {}
-    return {200: {"content": {media_type: {}}, **headers}}
-
-
-READS_OWN_WRITES = {"parameters": [_shared("parameters", http.POSITION)]}
-"""The `openapi_extra` of a route that answers from the read models."""
-
+# The pattern and the description of each header.
 _REQUEST_HEADERS = {
     http.WORKSPACE: (
         SLUG_PATTERN,
@@ -46,17 +34,41 @@ _REQUEST_HEADERS = {
         "From a write's answer, or `latest`. The list shows that write, or answers 503 `LAGGING`.",
     ),
 }
-_ANSWER_HEADERS = {
+_RESPONSE_HEADERS = {
     http.POSITION: "A place in the log: at or after what was written, or where a stream starts.",
     http.NEXT_OFFSET: "The `offset` of the next piece. Absent after the last.",
 }
-_PROBLEMS = {
+# The name and the description of each class of error.
+_ERROR_RESPONSES = {
     "4XX": ("Refusal", "A refusal (RFC 9457). Its `code` is stable."),
     "5XX": ("Failure", "After a 503 the outcome is unknown: send it again, with the same key."),
 }
 
 
+def _component(section: str, name: str) -> Schema:
+    return {"$ref": f"#/components/{section}/{name}"}
+
+
+READS_OWN_WRITES = {"parameters": [_component("parameters", http.POSITION)]}
+"""The `openapi_extra` of a route that answers from the read models."""
+
+
+def schema_reference(model: type[Model]) -> Schema:
+    """Return a `$ref` to a model's schema."""
+    return {"$ref": _SCHEMA_REFERENCE.format(model=model.__name__)}
+
+
+def responds_with(media_type: str, header: str | None = None) -> dict[int | str, Schema]:
+    """Build the `responses` of a route whose answer is no model."""
+    response: Schema = {"content": {media_type: {}}}
+    if header:
+        response["headers"] = {header: _component("headers", header)}
+    return {200: response}
+
+
 class DescribedApp(FastAPI):
+    """A FastAPI app with Relay's complete OpenAPI document. A route's name is its operation id."""
+
     def __init__(self) -> None:
         super().__init__(
             title="Relay",
@@ -68,55 +80,60 @@ class DescribedApp(FastAPI):
             redirect_slashes=False,
             separate_input_output_schemas=False,
             generate_unique_id_function=lambda route: route.name,
-            responses={status: {} for status in _PROBLEMS},  # Or FastAPI adds its own 422.
+            responses={status: {} for status in _ERROR_RESPONSES},  # Or FastAPI adds its own 422.
         )
         self._document: Schema | None = None
 
     def openapi(self) -> dict[str, Any]:
-        """Built when it is first asked for, since that takes a third of a start."""
-        self._document = self._document or _completed(super().openapi())
+        """Return the document. It is built on first use, since that takes a third of a start."""
+        if not self._document:
+            self._document = _complete_document(super().openapi())
         return self._document
 
 
-def _completed(document: Schema) -> Schema:
-    models = [(model, "validation") for model in _ONLY_REFERRED_TO]
-    _, referred_to = models_json_schema(models, ref_template=_SCHEMAS)  # type: ignore[arg-type]
-    schemas = dict(sorted((document["components"]["schemas"] | referred_to["$defs"]).items()))
+def _complete_document(document: Schema) -> Schema:
+    models = [(model, "validation") for model in _MODELS_IN_NO_SIGNATURE]
+    _, extra = models_json_schema(models, ref_template=_SCHEMA_REFERENCE)  # type: ignore[arg-type]
+    schemas = dict(sorted((document["components"]["schemas"] | extra["$defs"]).items()))
     finish_definitions(schemas)
     for operations in document["paths"].values():
         for method, operation in operations.items():
-            _complete_operation(operation, schemas, writes=method != "get")
+            _complete_operation(operation, schemas, is_write=method != "get")
     return document | {"components": _components(schemas), "security": [{"token": []}]}
 
 
-def _complete_operation(operation: Schema, schemas: dict[str, Schema], writes: bool) -> None:
+def _complete_operation(operation: Schema, schemas: dict[str, Schema], is_write: bool) -> None:
     operation["summary"] = operation["summary"].capitalize()
-    parameters, responses = operation.setdefault("parameters", []), operation["responses"]
-    for schema in filter(None, (parameter.get("schema") for parameter in parameters)):
-        _finish_parameter(schema, schemas)
+    parameters = operation.setdefault("parameters", [])
+    responses = operation["responses"]
+    for parameter in parameters:
+        if schema := parameter.get("schema"):
+            _complete_parameter(schema, schemas)
     for body in operation.get("requestBody", {}).get("content", {}).values():
         finish_schema(body.get("schema", {}), schemas)
-    if operation.get("security") != []:  # Else its own credential tells the workspace.
-        parameters.append(_shared("parameters", http.WORKSPACE))
-    if writes:
-        parameters.append(_shared("parameters", http.IDEMPOTENCY_KEY))
+    # A route that takes no token has a credential of its own, which determines the workspace.
+    if operation.get("security") != []:
+        parameters.append(_component("parameters", http.WORKSPACE))
+    if is_write:
+        parameters.append(_component("parameters", http.IDEMPOTENCY_KEY))
         for response in responses.values():
-            response["headers"] = {http.POSITION: _shared("headers", http.POSITION)}
-    responses |= {status: _shared("responses", name) for status, (name, _) in _PROBLEMS.items()}
+            response["headers"] = {http.POSITION: _component("headers", http.POSITION)}
+    for status, (name, _) in _ERROR_RESPONSES.items():
+        responses[status] = _component("responses", name)
 
 
-def _finish_parameter(schema: Schema, schemas: dict[str, Schema]) -> None:
-    """A parameter can be left out, but it cannot be null."""
+def _complete_parameter(schema: Schema, schemas: dict[str, Schema]) -> None:
+    """Drop null from an optional parameter's schema: it can be left out, but it cannot be null."""
     match schema.get("anyOf"):
-        case [given, {"type": "null"}]:
+        case [non_null, {"type": "null"}]:
             del schema["anyOf"]
-            schema |= given
-    schema.pop("description", None)  # The parameter has it too.
+            schema |= non_null
+    schema.pop("description", None)  # The parameter itself has the description too.
     finish_schema(schema, schemas)
 
 
 def _components(schemas: dict[str, Schema]) -> Schema:
-    problem = {"application/problem+json": {"schema": reference(Problem)}}
+    problem = {"application/problem+json": {"schema": schema_reference(Problem)}}
     return {
         "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         "parameters": {
@@ -130,11 +147,11 @@ def _components(schemas: dict[str, Schema]) -> Schema:
         },
         "headers": {
             name: {"description": description, "schema": {"type": "integer", "minimum": 0}}
-            for name, description in _ANSWER_HEADERS.items()
+            for name, description in _RESPONSE_HEADERS.items()
         },
         "responses": {
             name: {"description": description, "content": problem}
-            for name, description in _PROBLEMS.values()
+            for name, description in _ERROR_RESPONSES.values()
         },
         "schemas": schemas,
     }

@@ -1,4 +1,4 @@
-"""The gateway's process, and how it words a refusal."""
+"""The gateway's process: it connects the shared parts, and serves the app behind the guard."""
 
 import re
 import warnings
@@ -19,36 +19,29 @@ from relay_domain.planrelay.autopilot import AutopilotDecider
 from relay_domain.planrelay.decide import RelayDecider
 from relay_domain.workspaces.tokens import TokenDecider
 from relay_domain.workspaces.workspace import WorkspaceDecider
-from relay_gateway import metrics_routes as metrics
-from relay_gateway import operations_routes as operations
-from relay_gateway.agents import routes as agents
-from relay_gateway.agents import terminal_routes as terminals
 from relay_gateway.agents.client_leases import ClientLeases
+from relay_gateway.agents.routes import agent_router, terminal_router
 from relay_gateway.calls import Gateway
-from relay_gateway.console import link_routes as console
-from relay_gateway.console.endpoint import console_routes
+from relay_gateway.console.endpoint import console_link_router, console_routes
 from relay_gateway.console.passes import PassStore
-from relay_gateway.events import hook_routes as hooks
-from relay_gateway.events import routes as events
-from relay_gateway.events import webhook_routes as webhooks
-from relay_gateway.events.intake import InboundSubject, Intake
+from relay_gateway.events.intake import InboundSubscription, Intake
+from relay_gateway.events.routes import event_router, hook_router, trigger_router, webhook_router
 from relay_gateway.guard import Guard
 from relay_gateway.mcp.endpoint import McpEndpoint
-from relay_gateway.messages import routes as messages
+from relay_gateway.messages.routes import message_router
 from relay_gateway.openapi import DescribedApp
-from relay_gateway.operations import stack_gauges
-from relay_gateway.planrelay import owner_routes as relays
-from relay_gateway.planrelay import plan_routes as plans
-from relay_gateway.planrelay import routes as seats
+from relay_gateway.operations import metrics_router, stack_gauges, stack_router
+from relay_gateway.planrelay.routes import plan_router, relay_router, seat_router
 from relay_gateway.principals import Authenticator
-from relay_gateway.runs import flow_routes as flows
-from relay_gateway.runs import list_routes as lists
-from relay_gateway.runs import outputs as run_parts
-from relay_gateway.runs import routes as runs
+from relay_gateway.runs.routes import (
+    cost_router,
+    flow_router,
+    run_list_router,
+    run_output_router,
+    run_router,
+)
 from relay_gateway.settings import GatewaySettings
-from relay_gateway.workspaces import actions as tokens
-from relay_gateway.workspaces import blob_routes as blobs
-from relay_gateway.workspaces import routes as upkeep
+from relay_gateway.workspaces.routes import backup_router, blob_router, id_router, token_router
 from relay_platform.bus import commits
 from relay_platform.bus.client import as_relay_error
 from relay_platform.log.runtime import Runtime
@@ -63,83 +56,138 @@ from relay_proto.faults import Fault, message_of, path_of
 from relay_proto.messages.values import MAILBOX
 from relay_proto.runs.values import RUN
 
+# A request is matched against the routers in this order, so the busiest come first.
+_ROUTERS = (
+    run_router,
+    event_router,
+    message_router,
+    seat_router,
+    agent_router,
+    terminal_router,
+    relay_router,
+    plan_router,
+    run_list_router,
+    id_router,
+    cost_router,
+    run_output_router,
+    hook_router,
+    flow_router,
+    trigger_router,
+    webhook_router,
+    blob_router,
+    token_router,
+    stack_router,
+    backup_router,
+    metrics_router,
+)
+
 
 def serve() -> None:
-    # FastAPI hides this one about its own fields, but only for models that are built at once.
+    """Run the gateway until it is told to stop."""
+    # FastAPI hides this warning about its own fields, but only for models that are built at once.
     warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
     run_service("gateway", GatewaySettings, _main)
 
 
 async def _main(settings: GatewaySettings, platform: Platform) -> None:
-    own = (WorkspaceDecider(), HookDecider(), WebhookDecider(), TokenDecider())
-    only_read = (AgentDecider(), RosterDecider(), RelayDecider(), AutopilotDecider())
-    runtime = Runtime([*own, *only_read], platform.stores)
-    watch, vault = commits.StreamWatch(), Vault(platform.database, settings.secret_key)
-    keepers = ClientLeases(LeaseStore(platform.database, settings.lease_seconds), settings.port)
-    awaited = {*runtime.categories, MAILBOX}
-    await commits.listen(platform.bus, awaited, runtime.on_commit, watch.on_commit)
-    await commits.listen(platform.bus, [RUN], watch.on_commit, only_at_rest=True)
-    await commits.listen_to_digest(
-        platform.bus, commits.ignoring_categories(awaited, watch.on_commit)
+    own_deciders = (WorkspaceDecider(), HookDecider(), WebhookDecider(), TokenDecider())
+    # Other services append to these streams. The gateway only folds them, to answer reads.
+    read_only_deciders = (AgentDecider(), RosterDecider(), RelayDecider(), AutopilotDecider())
+    runtime = Runtime([*own_deciders, *read_only_deciders], platform.stores)
+    vault = Vault(platform.database, settings.secret_key)
+    import_check = ImportCheck(platform.database)
+    gateway = Gateway(
+        platform=platform,
+        vault=vault,
+        runtime=runtime,
+        watch=commits.StreamWatch(),
+        client_leases=ClientLeases(
+            LeaseStore(platform.database, settings.lease_seconds), settings.port
+        ),
+        intake=Intake(platform, import_check),
+        import_check=import_check,
+        authenticator=Authenticator(settings.owner_token, vault, runtime, platform.log),
+        public_url=str(settings.public_url) if settings.public_url else None,
     )
-    imports = ImportCheck(platform.database)
-    inbound = InboundSubject(platform.bus, intake := Intake(platform, imports))
+    await _listen_for_commits(gateway)
+    inbound = InboundSubscription(platform.bus, gateway.intake)
     await inbound.listen()
-    platform.on_drain += [keepers.stand_down, watch.close, inbound.drain]
+    platform.on_drain += [gateway.client_leases.stop_expiring, gateway.watch.close, inbound.drain]
+
     app = create_app()
-    known = Authenticator(settings.owner_token, vault, runtime, platform.log)
-    url = str(settings.public_url) if settings.public_url else None
-    app.state.gateway = Gateway(
-        platform, vault, runtime, watch, keepers, intake, imports, known, url
-    )
+    app.state.gateway = gateway
     app.state.passes = PassStore(platform.database, vault, settings.owner_token)
-    platform.app = Guard(app, settings, known)
+    platform.app = Guard(app, settings, gateway.authenticator)
     platform.gauges = partial(stack_gauges, platform.database)
-    await platform.run(keepers.run())
+    await platform.run(gateway.client_leases.run())
+
+
+async def _listen_for_commits(gateway: Gateway) -> None:
+    """Subscribe to the hints of commits, which refresh cached states and wake long polls.
+
+    The categories that requests wait on are heard at once, and so is a run that ends or pauses.
+    Everything else arrives through the digest, which merges hints.
+    """
+    bus = gateway.platform.bus
+    watch = gateway.watch
+    categories = {*gateway.runtime.categories, MAILBOX}
+    await commits.listen(bus, categories, gateway.runtime.on_commit, watch.on_commit)
+    await commits.listen(bus, [RUN], watch.on_commit, only_at_rest=True)
+    await commits.listen_to_digest(bus, commits.ignoring_categories(categories, watch.on_commit))
 
 
 def create_app() -> FastAPI:
+    """Build the app with all its routes. This needs no server, so the contracts use it too."""
     app = DescribedApp()
-    busiest = (runs, events, messages, seats, agents, terminals)  # Routes are tried in order.
-    others = (relays, plans, lists, run_parts, hooks, flows, webhooks, blobs, tokens)
-    for routes in (*busiest, *others, operations, upkeep):
-        app.include_router(routes.router)
-    app.include_router(metrics.router)
+    for router in _ROUTERS:
+        app.include_router(router)
     app.router.routes.append(Route("/mcp", McpEndpoint(), methods=["POST"]))
-    app.include_router(console.router)
+    app.include_router(console_link_router)
     app.router.routes += console_routes()
-    for kind in (RelayError, RequestValidationError, HTTPException, *OUTAGE_ERRORS, Exception):
-        app.add_exception_handler(kind, _refuse)
+    for error_type in (
+        RelayError,
+        RequestValidationError,
+        HTTPException,
+        *OUTAGE_ERRORS,
+        Exception,
+    ):
+        app.add_exception_handler(error_type, _error_response)
     return app
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
+    """Answer any error, including FastAPI's own, in Relay's problem format."""
     if isinstance(error, HTTPException) and error.status_code == 405:
-        allowed = ", ".join(_methods_at(request))
-        wrong = WrongMethod(f"This path takes {allowed}, and not {request.method}.")
-        return problem_response(wrong, {"Allow": allowed})
+        allowed = ", ".join(_allowed_methods(request))
+        wrong_method = WrongMethod(f"This path takes {allowed}, and not {request.method}.")
+        return problem_response(wrong_method, {"Allow": allowed})
     if isinstance(error, RequestValidationError):
-        error = InvalidRequest("The request has faults:", list(_faults(error)))
+        error = InvalidRequest("The request has faults:", list(_validation_faults(error)))
     elif isinstance(error, HTTPException):
-        kind = NotFound if error.status_code == 404 else InvalidRequest
-        error = kind(f"{error.detail}. /openapi.json describes every route.")
+        error_type = NotFound if error.status_code == 404 else InvalidRequest
+        error = error_type(f"{error.detail}. /openapi.json describes every route.")
     return problem_response(as_relay_error(error))
 
 
-def _methods_at(request: Request) -> list[str]:
-    """Starlette would name only those of the first route that has the path."""
-    routes, path = iter_route_contexts(request.app.routes), request.scope["path"]
-    return sorted({m for r in routes if r.path_regex.match(path) for m in r.methods or ()})
+def _allowed_methods(request: Request) -> list[str]:
+    """Return the methods of every route at the path. Starlette names only the first route's."""
+    methods: set[str] = set()
+    for route in iter_route_contexts(request.app.routes):
+        if route.path_regex.match(request.scope["path"]):
+            methods.update(route.methods or ())
+    return sorted(methods)
 
 
-def _faults(error: RequestValidationError) -> Iterator[Fault]:
-    for item in error.errors():
-        where, *path = item["loc"]
-        message = message_of(item)
-        if item["type"] == "json_invalid":
-            why = re.sub("( starting)? at$", "", item["ctx"]["error"])
-            advice = " In a string, write a line break as \\n." * ("control character" in why)
-            path, message = [], f"Not JSON, at character {path[0]}: {why}.{advice}"
-        elif not path and isinstance(item["input"], bytes):
+def _validation_faults(error: RequestValidationError) -> Iterator[Fault]:
+    for detail in error.errors():
+        request_part, *path = detail["loc"]
+        message = message_of(detail)
+        if detail["type"] == "json_invalid":
+            cause = re.sub("( starting)? at$", "", detail["ctx"]["error"])
+            message = f"Not JSON, at character {path[0]}: {cause}."
+            if "control character" in cause:
+                message += " In a string, write a line break as \\n."
+            path = []
+        elif not path and isinstance(detail["input"], bytes):
             message = "Send it as JSON, with `Content-Type: application/json`."
-        yield Fault(path=path_of(path) or where, message=message)
+        yield Fault(path=path_of(path) or request_part, message=message)

@@ -1,4 +1,4 @@
-"""What a gateway reads from its environment."""
+"""The settings that a gateway reads from its environment."""
 
 from pydantic import AnyHttpUrl, Field, SecretStr
 
@@ -6,9 +6,12 @@ from relay_platform.service.settings import SecretSettings
 
 
 class GatewaySettings(SecretSettings):
+    """The gateway's own settings, added to those of every service that handles secrets."""
+
     owner_token: SecretStr = Field(min_length=16)
     """The stack's own token. It opens every workspace."""
     public_url: AnyHttpUrl | None = None
-    """Its address in links, behind a proxy. That host is allowed. By default, the request's."""
+    """The gateway's address in links, behind a proxy. Its host is allowed. By default, the
+    request's."""
     allowed_hosts: str = "localhost,127.0.0.1,::1"
-    """The names under which it may be reached, with commas between them."""
+    """The host names under which the gateway may be reached, separated by commas."""

@@ -46,8 +46,8 @@ def test_an_agent_is_watched_messaged_unblocked_and_released(page, spawn):
     send(page, MARKUP)
     expect(screen).to_contain_text("Heard.")
     expect(screen).to_contain_text("<img src=x")
-    expect(page.locator("#mail .prose")).to_have_text(MARKUP)
-    expect(page.locator("#mail .deliveries")).to_have_text("Helper: confirmed")
+    expect(page.locator("#messages .prose")).to_have_text(MARKUP)
+    expect(page.locator("#messages .deliveries")).to_have_text("Helper: confirmed")
     expect(page.locator("#turns")).to_contain_text("<img src=x")
     expect(page.locator("main :is(img, i)")).to_have_count(0)
 

@@ -22,7 +22,7 @@ async def test_a_link_is_good_once_at_any_gateway_and_is_no_session(database):
     link, _ = await gateway(database).issue("link")
 
     assert not await gateway(database).is_session(link)
-    assert [await gateway(database).spend("link", link) for _ in range(2)] == [True, False]
+    assert [await gateway(database).consume("link", link) for _ in range(2)] == [True, False]
 
 
 async def test_a_new_token_ends_the_sessions_and_links_of_the_old_one(database):
@@ -31,7 +31,7 @@ async def test_a_new_token_ends_the_sessions_and_links_of_the_old_one(database):
 
     assert await gateway(database).is_session(session)
     assert not await changed.is_session(session)
-    assert not await changed.spend("link", link)
+    assert not await changed.consume("link", link)
 
 
 async def test_what_has_expired_opens_nothing_and_is_swept(database, monkeypatch):
@@ -39,7 +39,7 @@ async def test_what_has_expired_opens_nothing_and_is_swept(database, monkeypatch
         monkeypatch.setitem(passes.LIFETIMES, kind, timedelta(seconds=-1))
 
     link, _ = await gateway(database).issue("link")
-    assert not await gateway(database).spend("link", link)
+    assert not await gateway(database).consume("link", link)
     session, _ = await gateway(database).issue("session")
     assert not await gateway(database).is_session(session)
     await gateway(database).issue("link")

@@ -1,1 +1,5 @@
-"""What routes and tools do with agents."""
+"""Agents in the gateway.
+
+Start with `actions`, which sends commands to the spawners, and `queries`, which finds and describes
+agents. `routes` and `tools` expose both over HTTP and MCP.
+"""

@@ -1,4 +1,8 @@
-"""Ending the leases of programs that have died, and so the agents that end with them."""
+"""Client leases, by which a program makes its agents end when it dies.
+
+The program renews its lease through the gateway, and spawners release the agents of a lease that
+has ended. The HTTP API and the stored events call a client lease a `keeper`.
+"""
 
 import socket
 from typing import NoReturn
@@ -7,28 +11,38 @@ from relay_platform.outages import run_every
 from relay_platform.postgres.leases import LeaseGracePeriod, LeaseStore
 from relay_proto.agents.values import client_lease_holder
 
+CHECKS_PER_LEASE = 6
+
 
 class ClientLeases:
-    def __init__(self, leases: LeaseStore, port: int) -> None:
-        self._leases, self._gateway = leases, f"gateway {socket.gethostname()}:{port}"
-        self._vigil = LeaseGracePeriod(leases.seconds)
-        self._is_reachable = True
+    """Renews and ends client leases, and expires those that were last renewed at this gateway."""
 
-    async def renew(self, keeper_id: str) -> float:
-        await self._leases.keep(client_lease_holder(keeper_id), self._gateway)
+    def __init__(self, leases: LeaseStore, port: int) -> None:
+        self._leases = leases
+        self._gateway_name = f"gateway {socket.gethostname()}:{port}"
+        self._grace_period = LeaseGracePeriod(leases.seconds)
+        self._is_draining = False
+
+    async def renew(self, lease_id: str) -> float:
+        """Take or renew a lease, and return the seconds for which it lasts."""
+        await self._leases.keep(client_lease_holder(lease_id), self._gateway_name)
         return self._leases.seconds
 
-    async def end(self, keeper_id: str) -> None:
-        await self._leases.end(client_lease_holder(keeper_id))
+    async def end(self, lease_id: str) -> None:
+        """End a lease at once."""
+        await self._leases.end(client_lease_holder(lease_id))
 
     async def run(self) -> NoReturn:
-        await run_every(self._leases.seconds / 6, self._expire, "ending keepers' leases")
+        """Expire the leases that are not renewed, for as long as the gateway runs."""
+        await run_every(
+            self._leases.seconds / CHECKS_PER_LEASE, self._expire, "ending client leases"
+        )
 
-    async def stand_down(self) -> None:
-        """A gateway that drains turns renewals away, and must not end a lease for want of one."""
-        self._is_reachable = False
+    async def stop_expiring(self) -> None:
+        """Stop expiring leases, because a gateway that drains turns their renewals away."""
+        self._is_draining = True
 
     async def _expire(self) -> None:
         now = await self._leases.now()
-        if self._is_reachable and self._vigil.keep(now.timestamp()):
-            await self._leases.expire_client_leases(self._gateway, as_of=now)
+        if not self._is_draining and self._grace_period.keep(now.timestamp()):
+            await self._leases.expire_client_leases(self._gateway_name, as_of=now)

@@ -1,16 +1,33 @@
-"""Spawning, awaiting and releasing agents. `{agent}` is a name, an id, or `me`."""
+"""The HTTP routes for agents, their terminals and client leases.
+
+In a path, `{agent}` is a name, an id, or `me`.
+"""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from relay_gateway.agents import actions, listings
-from relay_gateway.agents.queries import describe, find, find_own, wait_for
-from relay_gateway.calls import Called, CalledByAnyone
-from relay_gateway.openapi import READS_OWN_WRITES
-from relay_gateway.parameters import Everywhere, Limit, Patience, Position, Version
+from relay_gateway.agents import actions, queries
+from relay_gateway.openapi import READS_OWN_WRITES, responds_with
+from relay_gateway.parameters import (
+    AgentOrUserCall,
+    Everywhere,
+    Limit,
+    Position,
+    UserCall,
+    Version,
+    WaitSeconds,
+)
+from relay_gateway.responses import BYTES, bytes_response
 from relay_proto import jsontext
-from relay_proto.agents.requests import GuestRequest, NextReviewRequest, ResultRequest, SpawnRequest
+from relay_proto.agents.requests import (
+    GuestRequest,
+    KeysRequest,
+    NextReviewRequest,
+    ResultRequest,
+    SpawnRequest,
+)
+from relay_proto.agents.values import TerminalSize
 from relay_proto.agents.views import (
     AgentPage,
     AgentView,
@@ -18,90 +35,139 @@ from relay_proto.agents.views import (
     ClientLeaseView,
     NewGuest,
     NextReview,
+    ScreenView,
+    TerminalChunk,
     TurnPage,
 )
 from relay_proto.model import Slug
 from relay_proto.streams import Done
 
-router = APIRouter(prefix="/v1", tags=["agents"])
+agent_router = APIRouter(prefix="/v1", tags=["agents"])
+terminal_router = APIRouter(prefix="/v1/agents/{agent}", tags=["agents"])
 
 
-@router.post("/agents", status_code=201, response_model=AgentView)
-async def spawn_agent(body: SpawnRequest, call: CalledByAnyone) -> Response:
-    """Once this has answered, the agent is stored, takes mail, and is starting."""
-    return call.reply(await actions.spawn(call, body), 201)
+@agent_router.post("/agents", status_code=201, response_model=AgentView)
+async def spawn_agent(body: SpawnRequest, call: AgentOrUserCall) -> Response:
+    """Spawn an agent. Once this has answered, it is stored, takes messages, and is starting."""
+    return call.reply(await actions.spawn_agent(call, body), 201)
 
 
-@router.post("/agents/guests", status_code=201, response_model=NewGuest)
-async def admit_guest(body: GuestRequest, call: Called) -> Response:
-    """A name, a mailbox and a token for an agent that Relay does not start."""
+@agent_router.post("/agents/guests", status_code=201, response_model=NewGuest)
+async def admit_guest(body: GuestRequest, call: UserCall) -> Response:
+    """Give a name, a mailbox and a token to an agent that Relay does not start."""
     return call.reply(await actions.admit_guest(call, body), 201)
 
 
-@router.get("/agents", openapi_extra=READS_OWN_WRITES)
+@agent_router.get("/agents", openapi_extra=READS_OWN_WRITES)
 async def list_agents(
-    call: CalledByAnyone,
+    call: AgentOrUserCall,
     everywhere: Everywhere = False,
     ended: Annotated[bool, Query(description="Those that have ended, too.")] = False,
     cursor: Position = None,
     limit: Limit = 200,
 ) -> AgentPage:
-    """The newest first."""
+    """List agents, newest first."""
     await call.read_own_writes()
-    workspace = call.scope(everywhere)
-    return await listings.agents(call.platform.database, workspace, ended, cursor, limit)
+    workspace = call.workspace_filter(everywhere)
+    return await queries.list_agents(call.platform.database, workspace, ended, cursor, limit)
 
 
-@router.get("/agents/{agent}", response_model=AgentView)
+@agent_router.get("/agents/{agent}", response_model=AgentView)
 async def get_agent(
-    agent: str, call: CalledByAnyone, until: AgentWaitCondition | None = None, wait: Patience = 0
+    agent: str,
+    call: AgentOrUserCall,
+    until: AgentWaitCondition | None = None,
+    wait: WaitSeconds = 0,
 ) -> Response:
-    """With `until`, it answers once that is `reached`, the agent has ended, or the time is up."""
-    found = await find(call, agent)
-    view = await (wait_for(call, found.stream, until, wait) if until else describe(call, found))
-    return call.reply(_as_json(view))
+    """Get an agent. With `until`, answer once that is `reached`, the agent ends, or time is up."""
+    found = await queries.find_agent(call, agent)
+    if until:
+        view = await queries.wait_for_agent(call, found.stream, until, wait)
+    else:
+        view = await queries.describe_agent(call, found)
+    return call.reply(_encode_view(view))
 
 
-@router.delete("/agents/{agent}", response_model=AgentView)
-async def release_agent(agent: str, call: CalledByAnyone, wait: Patience = 0) -> Response:
-    """End it, with all its processes and the agents that it spawned."""
-    return call.reply(_as_json(await actions.release(call, agent, wait)))
+@agent_router.delete("/agents/{agent}", response_model=AgentView)
+async def release_agent(agent: str, call: AgentOrUserCall, wait: WaitSeconds = 0) -> Response:
+    """End an agent, with all its processes and the agents that it spawned."""
+    return call.reply(_encode_view(await actions.release_agent(call, agent, wait)))
 
 
-@router.post("/agents/me/results", response_model=Done)
-async def submit_result(body: ResultRequest, call: CalledByAnyone) -> Response:
+@agent_router.post("/agents/me/results", response_model=Done)
+async def submit_result(body: ResultRequest, call: AgentOrUserCall) -> Response:
+    """Submit the calling agent's result."""
     return call.reply(await actions.submit_result(call, body))
 
 
-@router.post("/agents/{agent}/reviews")
-async def review_results(agent: str, body: NextReviewRequest, call: CalledByAnyone) -> NextReview:
-    """A long poll, for an agent spawned as `reviewed`: give a verdict, and get the next result."""
-    return await actions.take_review(call, agent, body)
+@agent_router.post("/agents/{agent}/reviews")
+async def review_results(agent: str, body: NextReviewRequest, call: AgentOrUserCall) -> NextReview:
+    """Give a verdict, and long-poll for the next result of an agent spawned as `reviewed`."""
+    return await actions.review_results(call, agent, body)
 
 
-@router.get("/agents/{agent}/turns", openapi_extra=READS_OWN_WRITES)
+@agent_router.get("/agents/{agent}/turns", openapi_extra=READS_OWN_WRITES)
 async def list_turns(
-    agent: str, call: CalledByAnyone, cursor: Version = 0, limit: Limit = 100
+    agent: str, call: AgentOrUserCall, cursor: Version = 0, limit: Limit = 100
 ) -> TurnPage:
-    """The oldest first."""
-    stream = (await find_own(call, agent)).stream
+    """List an agent's turns, oldest first."""
+    stream = (await queries.find_controlled_agent(call, agent)).stream
     await call.read_own_writes()
-    return await listings.turns(call.platform.database, call.platform.blobs, stream, cursor, limit)
+    platform = call.platform
+    return await queries.list_turns(platform.database, platform.blobs, stream, cursor, limit)
 
 
-@router.put("/keepers/{keeper}")
-async def renew_keeper(keeper: Slug, call: Called) -> ClientLeaseView:
-    """Take or renew a lease. The agents that name it as their `keeper` end with it."""
-    return ClientLeaseView(seconds=await call.gateway.keepers.renew(keeper))
+@agent_router.put("/keepers/{keeper}")
+async def renew_keeper(keeper: Slug, call: UserCall) -> ClientLeaseView:
+    """Take or renew a client lease. The agents that name it as their `keeper` end with it."""
+    return ClientLeaseView(seconds=await call.gateway.client_leases.renew(keeper))
 
 
-@router.delete("/keepers/{keeper}")
-async def end_keeper(keeper: Slug, call: Called) -> Done:
-    await call.gateway.keepers.end(keeper)
+@agent_router.delete("/keepers/{keeper}")
+async def end_keeper(keeper: Slug, call: UserCall) -> Done:
+    """End a client lease, and with it the agents that name it as their `keeper`."""
+    await call.gateway.client_leases.end(keeper)
     return Done()
 
 
-def _as_json(view: AgentView) -> bytes:
-    """A result may hold lone surrogates, which Pydantic does not write."""
+@terminal_router.get("/screen")
+async def read_screen(agent: str, call: AgentOrUserCall) -> ScreenView:
+    """Read an agent's screen. Once the agent has ended, this is its last screen."""
+    return await actions.read_screen(call, agent)
+
+
+@terminal_router.get("/output", response_class=Response, responses=responds_with(BYTES))
+async def read_agent_output(agent: str, call: AgentOrUserCall) -> Response:
+    """Read all that an agent has printed. Of very long output, both ends are kept."""
+    return bytes_response(await actions.read_output(call, agent))
+
+
+@terminal_router.get("/terminal", response_model=TerminalChunk)
+async def follow_terminal(agent: str, call: UserCall, offset: Position = None) -> Response:
+    """Long-poll for what an agent's terminal prints. Begin with no offset."""
+    return call.reply(await actions.read_terminal(call, agent, offset))
+
+
+@terminal_router.post("/keys")
+async def write_keys(agent: str, body: KeysRequest, call: UserCall) -> Done:
+    """Type at an agent's terminal. Only an owner may, since keys can answer a permission prompt."""
+    return await actions.write_keys(call, agent, body)
+
+
+@terminal_router.post("/resize")
+async def resize_terminal(agent: str, body: TerminalSize, call: UserCall) -> Done:
+    """Change the size of an agent's terminal."""
+    return await actions.resize_terminal(call, agent, body)
+
+
+@terminal_router.post("/interrupt")
+async def interrupt_agent(agent: str, call: AgentOrUserCall) -> Done:
+    """Interrupt an agent's current turn."""
+    return await actions.interrupt_agent(call, agent)
+
+
+def _encode_view(view: AgentView) -> bytes:
+    """Encode a view as JSON. A result may hold lone surrogates, which Pydantic does not write."""
     fields = view.model_dump(mode="json", exclude={"result"})
-    return jsontext.dump({**fields, "result": view.result and vars(view.result)}).encode()
+    fields["result"] = vars(view.result) if view.result else None
+    return jsontext.dump(fields).encode()

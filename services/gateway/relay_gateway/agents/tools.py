@@ -1,24 +1,66 @@
-"""The tools for agents and their results."""
+"""The MCP tools with which an agent lists, spawns and releases agents, and passes results.
+
+A tool's docstring is the description that models read. A model also reads each result, so an empty
+field is left out.
+"""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from pydantic import Field
 
 from relay_domain.agents.decide import agent_ended_error
-from relay_gateway.agents import actions, listings
-from relay_gateway.agents.queries import find, read, wait_for
+from relay_gateway.agents import actions, queries
 from relay_gateway.calls import Call
-from relay_gateway.mcp import results
-from relay_gateway.mcp.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool
+from relay_gateway.mcp.tool import MAX_WAIT_SECONDS, Tool, WritingTool
 from relay_harness.providers.registry import vendor_names
 from relay_proto.agents.requests import ResultRequest, SpawnRequest
-from relay_proto.agents.values import AgentRuntime, ChannelName
+from relay_proto.agents.values import AgentRuntime, AgentStatus, ChannelName
 from relay_proto.agents.views import AgentSummary
 from relay_proto.fields import JsonSchema, Label, Name, PermissionMode, Text
 from relay_proto.limits import limits
 
-_DEFINITIONS = ("$defs", "definitions")
+RELEASE_WAIT_SECONDS = 10
+_DEFINITION_KEYS = ("$defs", "definitions")
+
+
+class NameAndStatus(TypedDict):
+    """The result of `spawn_agent` and `release_agent`."""
+
+    name: str
+    status: AgentStatus
+
+
+class ListedAgent(NameAndStatus):
+    """One agent in the result of `list_agents`."""
+
+    cli: str
+    model: NotRequired[str]
+    spawned_by: NotRequired[str]
+
+
+class AgentList(TypedDict):
+    """The result of `list_agents`."""
+
+    you: str
+    agents: list[ListedAgent]
+
+
+class AwaitedResult(TypedDict):
+    """The result of `wait_for_result`: `data` and `metadata`, or `status` and `note`."""
+
+    done: bool
+    data: NotRequired[Any]
+    metadata: NotRequired[dict[str, Any] | None]
+    status: NotRequired[AgentStatus]
+    note: NotRequired[str]
+
+
+class ResultAccepted(TypedDict):
+    """The result of `submit_result`."""
+
+    accepted: bool
+    final: bool
 
 
 class ListAgents(Tool):
@@ -26,13 +68,18 @@ class ListAgents(Tool):
 
     tool_name = "list_agents"
 
-    async def run(self, call: Call) -> results.Agents:
-        await call.until_projected()
-        database, most = call.platform.database, limits().agents
-        live = (await listings.agents(database, call.workspace, False, None, most)).agents
-        names = {agent.id: agent.name for agent in live}
-        shown = [_listed(agent, names.get(agent.parent or "")) for agent in reversed(live)]
-        return {"you": call.agent.state.name if call.agent else "user", "agents": shown}
+    async def run(self, call: Call) -> AgentList:
+        await call.wait_until_projected()
+        page = await queries.list_agents(
+            call.platform.database,
+            call.workspace,
+            include_ended=False,
+            before=None,
+            limit=limits().agents,
+        )
+        names = {agent.id: agent.name for agent in page.agents}
+        listed = [_listed(agent, names.get(agent.parent or "")) for agent in reversed(page.agents)]
+        return {"you": call.agent.state.name if call.agent else "user", "agents": listed}
 
 
 class SpawnAgent(WritingTool):
@@ -54,9 +101,9 @@ class SpawnAgent(WritingTool):
     result_schema: JsonSchema | None = Field(default=None, description="A JSON Schema.")
     detached: bool | None = Field(default=None, description="It goes on after you end.")
 
-    async def run(self, call: Call) -> results.AgentStanding:
-        asked = self.model_dump(exclude={"request_id"}, exclude_none=True)
-        agent = await actions.spawn(call, SpawnRequest(**asked))
+    async def run(self, call: Call) -> NameAndStatus:
+        arguments = self.model_dump(exclude={"request_id"}, exclude_none=True)
+        agent = await actions.spawn_agent(call, SpawnRequest(**arguments))
         return {"name": agent.name, "status": agent.status}
 
 
@@ -67,18 +114,19 @@ class WaitForResult(Tool):
     name: Name
     timeout: float = Field(default=25, ge=0, description="Seconds, up to 50.")
 
-    async def run(self, call: Call) -> results.AgentResult:
-        stream = (await find(call, self.name)).stream
-        agent = await wait_for(call, stream, "result", min(self.timeout, LONGEST_WAIT_SECONDS))
+    async def run(self, call: Call) -> AwaitedResult:
+        stream = (await queries.find_agent(call, self.name)).stream
+        seconds = min(self.timeout, MAX_WAIT_SECONDS)
+        agent = await queries.wait_for_agent(call, stream, "result", seconds)
         if agent.result:
             return {"done": True, "data": agent.result.data, "metadata": agent.result.metadata}
         if agent.ended_at:
-            raise agent_ended_error(replace((await read(call, stream)).state, screen=agent.screen))
-        note = (
-            f"A person must answer it. {agent.reason}"
-            if agent.status == "blocked"
-            else "Call again."
-        )
+            # The error quotes the screen, so give it only the screen that this caller may see.
+            state = (await queries.load_agent(call, stream)).state
+            raise agent_ended_error(replace(state, screen=agent.screen))
+        note = "Call again."
+        if agent.status == "blocked":
+            note = f"A person must answer it. {agent.reason}"
         return {"done": False, "status": agent.status, "note": note}
 
 
@@ -88,8 +136,8 @@ class ReleaseAgent(WritingTool):
     tool_name = "release_agent"
     name: Name
 
-    async def run(self, call: Call) -> results.AgentStanding:
-        agent = await actions.release(call, self.name, wait=10)
+    async def run(self, call: Call) -> NameAndStatus:
+        agent = await actions.release_agent(call, self.name, RELEASE_WAIT_SECONDS)
         return {"name": agent.name, "status": agent.status}
 
 
@@ -103,38 +151,42 @@ class SubmitResult(WritingTool):
 
     @classmethod
     async def input_schema(cls, call: Call) -> dict[str, Any]:
+        """Return the tool's schema, with the calling agent's result schema as that of `data`."""
         schema = await super().input_schema(call)
-        if stored := call.agent and call.agent.state.spawned.result_schema:
+        stored = call.agent.state.spawned.result_schema if call.agent else None
+        if stored:
             await call.platform.stores.attach(call.workspace, [stored])
-            contract = _nested(stored.value)
-            contract.pop("$schema", None)
-            schema |= {key: contract.pop(key) for key in _DEFINITIONS if key in contract}
-            schema["properties"]["data"] = contract
+            data_schema = _rebase_references(stored.value)
+            data_schema.pop("$schema", None)
+            schema |= {key: data_schema.pop(key) for key in _DEFINITION_KEYS if key in data_schema}
+            schema["properties"]["data"] = data_schema
         return schema
 
-    async def run(self, call: Call) -> results.ResultTaken:
-        result = ResultRequest(data=self.data, final=self.final, metadata=self.metadata)
-        await actions.submit_result(call, result)
+    async def run(self, call: Call) -> ResultAccepted:
+        request = ResultRequest(data=self.data, final=self.final, metadata=self.metadata)
+        await actions.submit_result(call, request)
         return {"accepted": True, "final": self.final}
 
 
-def _listed(agent: AgentSummary, parent: str | None) -> results.ListedAgent:
-    listed = results.ListedAgent(name=agent.name, cli=agent.cli, status=agent.status)
+def _listed(agent: AgentSummary, parent_name: str | None) -> ListedAgent:
+    listed = ListedAgent(name=agent.name, cli=agent.cli, status=agent.status)
     if agent.model:
         listed["model"] = agent.model
-    if parent:
-        listed["spawned_by"] = parent
+    if parent_name:
+        listed["spawned_by"] = parent_name
     return listed
 
 
-def _nested(node: Any) -> Any:
-    """A copy of a schema whose references hold under `data`, with its definitions at the top."""
+def _rebase_references(node: Any) -> Any:
+    """Copy a schema so that its references hold under `data`, with its definitions at the top."""
     if isinstance(node, list):
-        return [_nested(item) for item in node]
+        return [_rebase_references(item) for item in node]
     if not isinstance(node, dict):
         return node
-    copy = {key: _nested(value) for key, value in node.items()}
-    if isinstance(ref := node.get("$ref"), str) and ref.partition("/")[0] == "#":
-        stays = ref.removeprefix("#/").partition("/")[0] in _DEFINITIONS
-        copy["$ref"] = ref if stays else f"#/properties/data{ref[1:]}"
+    copy = {key: _rebase_references(value) for key, value in node.items()}
+    reference = node.get("$ref")
+    if isinstance(reference, str) and reference.partition("/")[0] == "#":
+        is_definition = reference.removeprefix("#/").partition("/")[0] in _DEFINITION_KEYS
+        if not is_definition:
+            copy["$ref"] = f"#/properties/data{reference.removeprefix('#')}"
     return copy

@@ -1,4 +1,7 @@
-"""Fields that a flow defines, by its input schema or its questions, and reading what was typed."""
+"""Form fields that a flow defines, by its input schema or by the questions of an `ask` step.
+
+The pages that start and show a run build these fields, and read back what was typed into them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,45 +10,53 @@ from typing import Any, Literal
 from starlette.datastructures import QueryParams
 
 from relay_flows.schemas.json_schema import schema_at
-from relay_gateway.console.forms import MEND, with_lf
+from relay_gateway.console.forms import INVALID_FORM, normalize_newlines
 from relay_proto import jsontext
 from relay_proto.errors import InvalidRequest
 from relay_proto.faults import Fault
 from relay_proto.fields import JsonSchema
 from relay_proto.runs.step_options import Question, QuestionKind
 
-Kind = Literal[QuestionKind, "json"]
+FieldKind = Literal[QuestionKind, "json"]
 YES_OR_NO = {"Yes": True, "No": False}
-_KINDS: dict[str, Kind] = {"string": "multiline", "integer": "number", "number": "number"}
+_KINDS_BY_JSON_TYPE: dict[str, FieldKind] = {
+    "string": "multiline",
+    "integer": "number",
+    "number": "number",
+}
 
 
 @dataclass(frozen=True)
-class Field:
+class FormField:
+    """One field of a form."""
+
     name: str
-    """`input.topic`, or `input` for all of it."""
+    """A path such as `input.topic`, or `input` for a field that holds the whole input."""
     label: str
-    kind: Kind
+    kind: FieldKind
     required: bool = False
     default: Any = None
     options: dict[str, Any] = field(default_factory=dict)
-    """By the text that shows each."""
+    """The values to choose from, by the text that shows each."""
     hint: str = ""
 
     @property
     def default_text(self) -> str:
+        """The text that a blank form shows in the field."""
         if self.default is None:
             return ""
         return jsontext.dump(self.default) if self.kind == "json" else _as_text(self.default)
 
     @property
     def default_choices(self) -> list[str]:
-        many = self.kind == "multiselect" and isinstance(self.default, list)
-        chosen = self.default if many else [self.default]
+        """The options that a blank form shows as chosen."""
+        is_many = self.kind == "multiselect" and isinstance(self.default, list)
+        chosen = self.default if is_many else [self.default]
         return [text for text, value in self.options.items() if value in chosen]
 
     def read(self, typed: QueryParams) -> Any:
-        """None if it was left blank. A ValueError says what to type."""
-        texts = [with_lf(text) for text in typed.getlist(self.name) if text.strip()]
+        """Return the field's value, or None if it is blank. A `ValueError` says what to type."""
+        texts = [normalize_newlines(text) for text in typed.getlist(self.name) if text.strip()]
         if self.kind == "multiselect":
             return [self.options.get(text, text) for text in texts]
         if not texts:
@@ -56,14 +67,15 @@ class Field:
             try:
                 return jsontext.parse(texts[0])
             except ValueError as error:
-                wanted = "Give a number." if self.kind == "number" else f"Give JSON: {error}."
-                raise ValueError(wanted) from None
+                advice = "Give a number." if self.kind == "number" else f"Give JSON: {error}."
+                raise ValueError(advice) from None
         return self.options.get(texts[0], texts[0])
 
 
-def question_fields(questions: Sequence[Question]) -> list[Field]:
+def question_fields(questions: Sequence[Question]) -> list[FormField]:
+    """Build a field for each question of an `ask` step."""
     return [
-        Field(
+        FormField(
             name=f"answers.{question.id}",
             label=question.label,
             kind=question.kind,
@@ -75,61 +87,69 @@ def question_fields(questions: Sequence[Question]) -> list[Field]:
     ]
 
 
-def input_fields(schema: JsonSchema | None) -> list[Field]:
-    """What no plain field can hold is typed as JSON."""
+def input_fields(schema: JsonSchema | None) -> list[FormField]:
+    """Build a field for each property of a flow's input. What no plain field holds is JSON."""
     if schema is None:
         return []
-    top = schema_at(schema, ())
-    if not isinstance(properties := top.get("properties"), dict):
-        return [Field("input", "Input", "json", default={})]
-    return [_input_field(schema, name, name in top.get("required", ())) for name in properties]
+    root = schema_at(schema, ())
+    properties = root.get("properties")
+    if not isinstance(properties, dict):
+        return [FormField("input", "Input", "json", default={})]
+    return [_input_field(schema, name, name in root.get("required", ())) for name in properties]
 
 
-def read_fields(fields: Sequence[Field], typed: QueryParams) -> Any:
-    """An object without the blank fields, or the value of the one that holds everything."""
-    values, faults = {}, []
-    for one in fields:
+def read_fields(fields: Sequence[FormField], typed: QueryParams) -> Any:
+    """Return an object of the fields that are not blank, or the value of a whole-input field."""
+    values = {}
+    faults = []
+    for form_field in fields:
         try:
-            if (value := one.read(typed)) is not None:
-                values[one.name] = value
+            value = form_field.read(typed)
         except ValueError as error:
-            faults.append(Fault(path=one.name, message=str(error)))
+            faults.append(Fault(path=form_field.name, message=str(error)))
+            continue
+        if value is not None:
+            values[form_field.name] = value
     if faults:
-        raise InvalidRequest(MEND, faults)
-    return values.get("input", {name.partition(".")[2]: value for name, value in values.items()})
+        raise InvalidRequest(INVALID_FORM, faults)
+    if "input" in values:
+        return values["input"]
+    return {name.partition(".")[2]: value for name, value in values.items()}
 
 
-def _input_field(schema: JsonSchema, name: str, required: bool) -> Field:
+def _input_field(schema: JsonSchema, name: str, required: bool) -> FormField:
     declared = schema_at(schema, ())["properties"][name]
-    notes = declared if isinstance(declared, dict) else {}
-    kind, options = _shape(_without_null(schema_at(schema, [name])))
-    return Field(
+    annotations = declared if isinstance(declared, dict) else {}  # A schema can be a boolean.
+    kind, options = _kind_and_options(_without_null(schema_at(schema, [name])))
+    return FormField(
         name=f"input.{name}",
-        label=notes.get("title") or name,
+        label=annotations.get("title") or name,
         kind=kind,
-        required=required and "default" not in notes,
-        default=notes.get("default"),
+        required=required and "default" not in annotations,
+        default=annotations.get("default"),
         options=options,
-        hint=notes.get("description", ""),
+        hint=annotations.get("description", ""),
     )
 
 
 def _without_null(schema: JsonSchema) -> JsonSchema:
-    """`str | None` is a text that may be left blank."""
-    others = [one for one in schema.get("anyOf", ()) if one != {"type": "null"}]
-    if len(others) == 1 and isinstance(others[0], dict):
-        return schema_at({**others[0], "$defs": schema["$defs"]}, ())
+    """Reduce a schema such as that of `str | None` to `str`: a text that may be left blank."""
+    alternatives = [part for part in schema.get("anyOf", ()) if part != {"type": "null"}]
+    if len(alternatives) == 1 and isinstance(alternatives[0], dict):
+        return schema_at({**alternatives[0], "$defs": schema["$defs"]}, ())
     return schema
 
 
-def _shape(schema: JsonSchema) -> tuple[Kind, dict[str, Any]]:
+def _kind_and_options(schema: JsonSchema) -> tuple[FieldKind, dict[str, Any]]:
     if "enum" in schema:
         return "select", _by_text(schema["enum"])
     if schema.get("type") == "boolean":
         return "confirm", YES_OR_NO
-    if schema.get("type") == "array" and "enum" in (item := schema_at(schema, ["0"])):
-        return "multiselect", _by_text(item["enum"])
-    return _KINDS.get(str(schema.get("type")), "json"), {}
+    if schema.get("type") == "array":
+        item_schema = schema_at(schema, ["0"])
+        if "enum" in item_schema:
+            return "multiselect", _by_text(item_schema["enum"])
+    return _KINDS_BY_JSON_TYPE.get(str(schema.get("type")), "json"), {}
 
 
 def _by_text(values: Sequence[Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A form, blank or as it was typed, and the way from its texts to a request."""
+"""A form's state for the templates, and the functions that turn its texts into a request model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,64 +11,75 @@ from relay_proto.errors import InvalidRequest
 from relay_proto.faults import Fault, faults_of
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
-MEND = "Some values do not fit. Correct them, and try again."
+
+INVALID_FORM = "Some values do not fit. Correct them, and try again."
 
 
 @dataclass(frozen=True)
 class Form:
-    """A field is named by its path in the request, which is how a fault finds it."""
+    """A form as a template shows it: blank, or as it was typed, with its faults.
+
+    A field is named by its path in the request model, which is how a fault finds its field.
+    """
 
     action: str
     id: str
     typed: QueryParams | None = None
+    """None for a form that was not posted."""
     faults: Sequence[Fault] = ()
 
     def text(self, name: str, default: object = "") -> str:
+        """Return the text to show in a field."""
         return str(default) if self.typed is None else self.typed.get(name, "")
 
     def choices(self, name: str, default: Sequence[str] = ()) -> Sequence[str]:
+        """Return the options to show as chosen in a field."""
         return default if self.typed is None else self.typed.getlist(name)
 
     def fault(self, *names: str) -> str:
-        """What is wrong with these fields, or with any part of one."""
+        """Return what is wrong with these fields, or with any part of them."""
         return " ".join(fault.message for fault in self.faults if _is_about(fault, names))
 
     @property
-    def stray_faults(self) -> list[Fault]:
-        """Those that no field shows."""
+    def unplaced_faults(self) -> list[Fault]:
+        """The faults that belong to no field, and so are shown above the page."""
         return [fault for fault in self.faults if not _is_about(fault, list(self.typed or ()))]
 
 
-def checked(kind: type[ModelT], fields: Mapping[str, Any]) -> ModelT:
-    """A form has only texts, so even a strict number is read from one."""
+def validate_form(model: type[ModelT], fields: Mapping[str, Any]) -> ModelT:
+    """Build a model from a form's fields. Even a strict number is read from a text."""
     try:
-        return kind.model_validate(fields, strict=False)
+        return model.model_validate(fields, strict=False)
     except ValidationError as error:
-        raise InvalidRequest(MEND, faults_of(error)) from None
+        raise InvalidRequest(INVALID_FORM, faults_of(error)) from None
 
 
 def nested_fields(typed: Mapping[str, str], *names: str) -> dict[str, Any]:
-    """The fields with these names. `agent_a.repo` goes inside `agent_a`."""
+    """Return the named fields, with a field such as `agent_a.repo` nested inside `agent_a`."""
     fields: dict[str, Any] = {}
     for path, text in typed.items():
         name, _, part = path.partition(".")
-        if name in names:
-            group = fields.get(name)
-            fields[name] = (
-                (group if isinstance(group, dict) else {}) | {part: text} if part else text
-            )
+        if name not in names:
+            continue
+        if not part:
+            fields[name] = text
+        elif isinstance(fields.get(name), dict):
+            fields[name][part] = text
+        else:
+            fields[name] = {part: text}
     return fields
 
 
-def filled(typed: Mapping[str, str], *names: str) -> dict[str, str]:
-    """Those of the named fields that are not blank. The rest keep their defaults."""
-    return {name: text for name in names if (text := typed.get(name, "").strip())}
+def filled_fields(typed: Mapping[str, str], *names: str) -> dict[str, str]:
+    """Return the named fields that are not blank, so that the others keep their defaults."""
+    texts = {name: typed.get(name, "").strip() for name in names}
+    return {name: text for name, text in texts.items() if text}
 
 
-def with_lf(text: str) -> str:
-    """A browser sends each line's end as CRLF."""
+def normalize_newlines(text: str) -> str:
+    """Replace CRLF, as which a browser sends each line's end, by LF."""
     return text.replace("\r\n", "\n")
 
 
 def _is_about(fault: Fault, names: Sequence[str]) -> bool:
-    return f"{fault.path}.".startswith(tuple(f"{name}." for name in names))
+    return any(fault.path == name or fault.path.startswith(f"{name}.") for name in names)

@@ -1,4 +1,8 @@
-"""Who may use the console: a link that is good once, and the session that it is traded for."""
+"""The store of passes, which are the console's credentials.
+
+A pass is either the code of a sign-in link, which is good once, or the session cookie that the link
+is traded for. `endpoint` issues links, and `sessions` does the rest.
+"""
 
 import secrets
 from datetime import UTC, datetime, timedelta
@@ -11,47 +15,62 @@ from relay_platform.postgres.vault import Vault
 from relay_proto.streams import Stream
 from relay_proto.workspaces.events import TOKEN
 
-Kind = Literal["link", "session"]
-LIFETIMES: dict[Kind, timedelta] = {"link": timedelta(minutes=5), "session": timedelta(days=7)}
+PassKind = Literal["link", "session"]
+LIFETIMES: dict[PassKind, timedelta] = {"link": timedelta(minutes=5), "session": timedelta(days=7)}
 
 
 class PassStore:
-    """A pass is stored as a digest of itself and the stack's token, so it ends with that."""
+    """Keeps passes in Postgres, as digests that include the stack's token.
 
-    def __init__(self, database: Database, vault: Vault, token: SecretStr) -> None:
-        self._database, self._vault, self._token = database, vault, token
-        self.cookie = f"relay_{vault.derive('console cookie', b'').hex()[:12]}"
-        """Browsers share cookies between ports, so each stack has a name of its own."""
+    So changing the stack's token ends every pass.
+    """
 
-    async def issue(self, kind: Kind, token: Stream | None = None) -> tuple[str, datetime]:
-        """With no `token`, it is the stack's owner's."""
-        secret, now = secrets.token_urlsafe(32), datetime.now(UTC)
-        secret += f".{token.id}.{token.workspace}" if token else ""
+    def __init__(self, database: Database, vault: Vault, owner_token: SecretStr) -> None:
+        self._database = database
+        self._vault = vault
+        self._owner_token = owner_token
+        self.cookie_name = f"relay_{vault.derive('console cookie', b'').hex()[:12]}"
+        """Browsers share cookies between ports, so each stack's cookie has a name of its own."""
+
+    async def issue(self, kind: PassKind, token: Stream | None = None) -> tuple[str, datetime]:
+        """Create a pass, and return its secret and its expiry. Expired passes are deleted too.
+
+        The pass has the rights of `token`, or with none, those of the stack's owner.
+        """
+        secret = secrets.token_urlsafe(32)
+        if token:
+            secret += f".{token.id}.{token.workspace}"
+        now = datetime.now(UTC)
+        expires_at = now + LIFETIMES[kind]
         await self._database.execute(
             "WITH swept AS (DELETE FROM console_passes WHERE expires_at < $3)"
             " INSERT INTO console_passes VALUES ($1, $2)",
-            *(self._digest(kind, secret), now + LIFETIMES[kind], now),
+            self._digest(kind, secret),
+            expires_at,
+            now,
         )
-        return secret, now + LIFETIMES[kind]
+        return secret, expires_at
 
     async def is_session(self, secret: str) -> bool:
+        """Tell whether a secret is that of a session which has not expired."""
         query = "SELECT expires_at > now() FROM console_passes WHERE digest = $1"
         return bool(await self._database.fetchval(query, self._digest("session", secret)))
 
-    async def spend(self, kind: Kind, secret: str) -> bool:
-        """Whether it was good. Of two who bring it at once, only one deletes the row."""
+    async def consume(self, kind: PassKind, secret: str) -> bool:
+        """Delete a pass, and return whether it was valid. Of two calls at once, only one wins."""
         query = "DELETE FROM console_passes WHERE digest = $1 RETURNING expires_at > now()"
         return bool(await self._database.fetchval(query, self._digest(kind, secret)))
 
     @staticmethod
-    def token_of(good_secret: str) -> Stream | None:
-        _, *named = good_secret.split(".")
-        return Stream(TOKEN, *named) if named else None
+    def token_of(verified_secret: str) -> Stream | None:
+        """Return the stream of the token behind a pass, or None for the stack's owner."""
+        _, *id_and_workspace = verified_secret.split(".")
+        return Stream(TOKEN, *id_and_workspace) if id_and_workspace else None
 
     def form_token(self, session: str) -> str:
-        """Only a page of that session has it, so a form on another site cannot."""
+        """Return the session's CSRF token. Only its own pages have it, and no other site does."""
         return self._digest("form", session)
 
     def _digest(self, purpose: str, secret: str) -> str:
-        bound = f"{self._token.get_secret_value()}\0{secret}".encode()
-        return self._vault.derive(f"console {purpose}", bound).hex()
+        material = f"{self._owner_token.get_secret_value()}\0{secret}".encode()
+        return self._vault.derive(f"console {purpose}", material).hex()

@@ -1,4 +1,4 @@
-"""The templates. All that goes into one is escaped."""
+"""The Jinja environment that renders the console's templates. It escapes every value."""
 
 from typing import Any
 
@@ -7,11 +7,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from relay.runs import narration
-from relay_gateway.console import formatting as wording
-from relay_gateway.console import paths
+from relay_gateway.console import formatting, paths
 from relay_proto.errors import RelayError
 
-_HEADINGS = {401: "Sign in", 403: "Refused", 404: "Not found", 503: "Relay is not answering"}
+_ERROR_HEADINGS = {401: "Sign in", 403: "Refused", 404: "Not found", 503: "Relay is not answering"}
 
 _templates = Environment(
     loader=PackageLoader(__package__),
@@ -24,28 +23,30 @@ _templates = Environment(
 _templates.globals["paths"] = paths
 _templates.filters |= {
     "cost": narration.format_cost,
-    "count": wording.count,
-    "dollars": wording.dollars,
-    "duration": wording.duration,
+    "count": formatting.format_count,
+    "dollars": formatting.format_dollars,
+    "duration": formatting.format_duration,
     "failed_and_skipped": narration.describe_failed_and_skipped,
-    "pretty": wording.pretty,
-    "size": wording.size,
+    "pretty": formatting.format_json,
+    "size": formatting.format_size,
 }
 
 
 def render(template: str, status: int = 200, **context: Any) -> Response:
+    """Render a template as an HTML response."""
     html = _templates.get_template(template).render(context)
-    # JSON from outside may hold lone surrogates.
+    # JSON from outside may hold lone surrogates, which UTF-8 cannot encode.
     return HTMLResponse(html.encode(errors="replace"), status)
 
 
 def error_page(request: Request, error: RelayError) -> Response:
+    """Render a page that explains an error."""
     workspace = request.path_params.get("workspace")
     home = f"{paths.ROOT}/{workspace}" if workspace else paths.ROOT
     return render(
         "notice.html",
         error.status,
-        heading=_HEADINGS.get(error.status, "That did not work"),
+        heading=_ERROR_HEADINGS.get(error.status, "That did not work"),
         text=error.message,
         faults=error.faults,
         home=None if error.status == 401 else home,

@@ -1,4 +1,9 @@
-"""Storing events from outside, each once."""
+"""The intake, which stores each event from outside exactly once.
+
+Routes and hooks pass it the events that come over HTTP, and `InboundSubscription` those that come
+over NATS. An event's stream is named by a hash of its `source` and `id`, so a repeat finds that
+stream taken.
+"""
 
 import asyncio
 import re
@@ -26,66 +31,85 @@ from relay_proto.model import SLUG_PATTERN, Model
 from relay_proto.streams import Origin, new_id
 from relay_proto.traces import traceparent_or_new
 
+# Past both limits, the NATS client drops what arrives, and the sender gets no reply.
+MAX_CONCURRENT_MESSAGES = 256
+MAX_PENDING_BYTES = 32 * MIB
+
 
 class Intake:
-    def __init__(self, platform: Platform, imports: ImportCheck) -> None:
+    """Appends events from outside to the log."""
+
+    def __init__(self, platform: Platform, import_check: ImportCheck) -> None:
         self._platform = platform
-        self._imports = imports
-        self._under_way: dict[str, asyncio.Future[int | AppendRejection]] = {}
+        self._import_check = import_check
+        self._appends_in_flight: dict[str, asyncio.Future[int | AppendRejection]] = {}
 
     async def store(self, origin: Origin, events: Sequence[EventReceived]) -> PublishReceipt:
-        """In their order. After an outage some may be stored, and the sender repeats them all."""
-        await self._imports.require_whole(origin.workspace)  # Its waits would miss the events.
-        await self._platform.blobs.put(origin.workspace, (e.data for e in events if e.data))
-        now, appends, ours = datetime.now(UTC), [], []
+        """Store events in their order, and count the new ones and the duplicates.
+
+        After an outage some of the events may be stored, and the sender repeats them all.
+        """
+        # The waits of a partly imported workspace would miss the events.
+        await self._import_check.require_whole(origin.workspace)
+        contents = [event.data for event in events if event.data]
+        await self._platform.blobs.put(origin.workspace, contents)
+        now = datetime.now(UTC)
+        awaited = []
+        started_here = []
         for event in events:
-            # Two appends to one stream would fail their group, which then goes one by one.
-            if (key := event.stream(origin.workspace).key) not in self._under_way:
-                ours.append(self._append(origin, key, event, now))
-            appends.append(self._under_way[key])
-        verdicts = await asyncio.shield(asyncio.gather(*appends))
-        if "blob_missing" in verdicts:
+            key = event.stream(origin.workspace).key
+            # Two appends to one stream would fail their group commit, which then goes one by one.
+            # So a duplicate of an event that is in flight waits for that event's append.
+            if key not in self._appends_in_flight:
+                started_here.append(self._start_append(origin, key, event, now))
+            awaited.append(self._appends_in_flight[key])
+        outcomes = await asyncio.shield(asyncio.gather(*awaited))
+        if "blob_missing" in outcomes:
             raise Unavailable("The event's data was pruned as it came in. Send it again.")
-        stored = sum(isinstance(append.result(), int) for append in ours)
+        stored = sum(isinstance(append.result(), int) for append in started_here)
         return PublishReceipt(stored=stored, duplicates=len(events) - stored)
 
-    def _append(
+    def _start_append(
         self, origin: Origin, key: str, event: EventReceived, now: datetime
     ) -> asyncio.Future[int | AppendRejection]:
-        """Its stream must be new. That tells a repeat for good, so no answer is kept."""
+        """Append to a stream that must be new. That detects any repeat, so no answer is stored."""
         traceparent = traceparent_or_new(
             str(event.attributes.get("traceparent") or origin.traceparent)
         )
         change = StreamChange(key, 0, [event], StreamSchedule(closed=True))
         append = Append(origin, "", b"", traceparent, now, [change], woken=True)
-        self._under_way[key] = task = asyncio.ensure_future(self._platform.log.append(append))
-        task.add_done_callback(lambda _: self._under_way.pop(key))
+        task = asyncio.ensure_future(self._platform.log.append(append))
+        self._appends_in_flight[key] = task
+        task.add_done_callback(lambda _: self._appends_in_flight.pop(key))
         return task
 
 
-AT_ONCE, BUFFER_BYTES = 256, 32 * MIB
-"""Past both, NATS's client drops what comes, and its sender gets no reply."""
+class InboundSubscription:
+    """Stores the events on `relay.in.<workspace>`. Only a reply says that an event is stored."""
 
-
-class InboundSubject:
     def __init__(self, bus: Bus, intake: Intake) -> None:
-        self._bus, self._intake = bus, intake
-        self._room, self._tasks = asyncio.Semaphore(AT_ONCE), BackgroundTasks()
+        self._bus = bus
+        self._intake = intake
+        self._slots = asyncio.Semaphore(MAX_CONCURRENT_MESSAGES)
+        self._tasks = BackgroundTasks()
 
     async def listen(self) -> None:
+        """Subscribe, in a queue group that all gateways share."""
         self._subscription = await self._bus.nats.subscribe(
-            subjects.ALL_INBOUND, "relay", self._receive, pending_bytes_limit=BUFFER_BYTES
+            subjects.ALL_INBOUND, "relay", self._receive, pending_bytes_limit=MAX_PENDING_BYTES
         )
 
     async def drain(self) -> None:
+        """Unsubscribe, and wait until the events that have arrived are answered."""
         await self._bus.leave(self._subscription)
         await self._tasks.finished()
 
     async def _receive(self, message: Msg) -> None:
-        await self._room.acquire()
-        self._tasks.start(self._answer(message)).add_done_callback(lambda _: self._room.release())
+        await self._slots.acquire()
+        task = self._tasks.start(self._store_and_reply(message))
+        task.add_done_callback(lambda _: self._slots.release())
 
-    async def _answer(self, message: Msg) -> None:
+    async def _store_and_reply(self, message: Msg) -> None:
         try:
             answer = await self._store(message)
         except Exception as error:
@@ -97,7 +121,8 @@ class InboundSubject:
                 await self._bus.nats.publish(message.reply, answer.encode())
 
     async def _store(self, message: Msg) -> Model:
-        if not re.fullmatch(SLUG_PATTERN, workspace := message.subject.rpartition(".")[2]):
+        workspace = message.subject.rpartition(".")[2]
+        if not re.fullmatch(SLUG_PATTERN, workspace):
             raise InvalidRequest("A workspace's name is up to 64 of a-z, 0-9, '_' and '-'.")
         headers = {name.lower(): value for name, value in (message.headers or {}).items()}
         events = parse_events(headers, message.data)

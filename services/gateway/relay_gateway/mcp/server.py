@@ -1,4 +1,7 @@
-"""The MCP server. It keeps no session, so any replica can answer, also after a restart."""
+"""The MCP server: it lists the tools that a caller may use, and runs them.
+
+The server keeps no session, so any replica can answer any request, also after a restart.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,12 +16,25 @@ from starlette.requests import Request
 
 from relay_domain.agents.instructions import TOOLS_INTRODUCTION
 from relay_domain.planrelay.instructions import SEAT_INTRODUCTION
-from relay_gateway.agents import tools as agents
-from relay_gateway.agents.actions import node_of
+from relay_gateway.agents.actions import ask_spawner
+from relay_gateway.agents.tools import (
+    ListAgents,
+    ReleaseAgent,
+    SpawnAgent,
+    SubmitResult,
+    WaitForResult,
+)
 from relay_gateway.calls import Call
 from relay_gateway.mcp.tool import Tool
-from relay_gateway.messages import tools as mail
-from relay_gateway.planrelay import tools as relays
+from relay_gateway.messages.tools import (
+    JoinChannel,
+    LeaveChannel,
+    ListChannels,
+    ReadMessages,
+    SearchMessages,
+    SendMessage,
+)
+from relay_gateway.planrelay.tools import SEAT_TOOLS, CreateRelay
 from relay_platform.bus.client import as_relay_error
 from relay_proto import __version__, jsontext
 from relay_proto.agents.commands import ReportToolsListed
@@ -28,17 +44,25 @@ from relay_proto.limits import limits
 from relay_proto.model import Model
 
 AGENT_TOOLS: tuple[type[Tool], ...] = (
-    *(mail.SendMessage, mail.ReadMessages, mail.SearchMessages),
-    *(mail.ShowChannels, mail.JoinChannel, mail.LeaveChannel),
-    *(agents.ListAgents, agents.SpawnAgent, agents.WaitForResult, agents.ReleaseAgent),
-    agents.SubmitResult,
+    SendMessage,
+    ReadMessages,
+    SearchMessages,
+    ListChannels,
+    JoinChannel,
+    LeaveChannel,
+    ListAgents,
+    SpawnAgent,
+    WaitForResult,
+    ReleaseAgent,
+    SubmitResult,
 )
-OWNER_TOOLS: tuple[type[Tool], ...] = (*AGENT_TOOLS, relays.CreateRelay, *relays.SEAT_TOOLS)
-Context = ServerRequestContext[Any, Any]
+OWNER_TOOLS: tuple[type[Tool], ...] = (*AGENT_TOOLS, CreateRelay, *SEAT_TOOLS)
+
+_Context = ServerRequestContext[Any, Any]
 
 
-def session_manager(for_seats: bool) -> StreamableHTTPSessionManager:
-    """The gateway's guard has checked the token, the Host, the Origin and the size."""
+def create_session_manager(for_seats: bool) -> StreamableHTTPSessionManager:
+    """Build a server. It checks no token, Host or Origin, since the gateway's guard has done so."""
     server = Server(
         "relay",
         version=__version__,
@@ -52,56 +76,68 @@ def session_manager(for_seats: bool) -> StreamableHTTPSessionManager:
 
 
 async def _list_tools(
-    context: Context, params: types.PaginatedRequestParams | None
+    context: _Context, params: types.PaginatedRequestParams | None
 ) -> types.ListToolsResult:
-    call = Call(_request(context))
+    call = Call(_http_request(context))
     tools = [
         types.Tool(
             name=name,
-            description=kind.description(),
-            input_schema=await kind.input_schema(call),
-            annotations=types.ToolAnnotations(read_only_hint=kind.only_reads),
+            description=tool_type.description(),
+            input_schema=await tool_type.input_schema(call),
+            annotations=types.ToolAnnotations(read_only_hint=tool_type.is_read_only),
         )
-        for name, kind in _tools_of(call).items()
+        for name, tool_type in _tools_for(call).items()
     ]
-    if agent := call.seat.pilot if call.seat else call.agent:
-        with suppress(RelayError):  # A session that is not told stops waiting in the end.
-            await call.ask(
-                ReportToolsListed(agent_id=agent.stream.id), call.workspace, node_of(agent)
-            )
+    agent = call.seat.pilot if call.seat else call.agent
+    if agent:
+        # The agent's session waits to hear that the tools are loaded. Untold, it times out.
+        with suppress(RelayError):
+            await ask_spawner(call, agent, ReportToolsListed(agent_id=agent.stream.id))
     return types.ListToolsResult(tools=tools)
 
 
-async def _call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+async def _call_tool(
+    context: _Context, params: types.CallToolRequestParams
+) -> types.CallToolResult:
+    """Run a tool. An error is returned as the result's text, so that the model can act on it."""
     try:
-        result, is_error = jsontext.dump(await _run(_request(context), params)), False
+        text = jsontext.dump(await _run_tool(_http_request(context), params))
+        is_error = False
     except Exception as error:
-        refusal = as_relay_error(error)
-        result, is_error = f"{refusal.code}: {refusal}", True
-    return types.CallToolResult(content=[types.TextContent(text=result)], is_error=is_error)
+        relay_error = as_relay_error(error)
+        text = f"{relay_error.code}: {relay_error}"
+        is_error = True
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
 
 
-async def _run(request: Request, params: types.CallToolRequestParams) -> Mapping[str, object]:
+async def _run_tool(request: Request, params: types.CallToolRequestParams) -> Mapping[str, object]:
     call = Call(request)
     await call.require_whole_workspace()
-    tools = _tools_of(call)
-    if not (kind := tools.get(params.name)):
+    tools = _tools_for(call)
+    tool_type = tools.get(params.name)
+    if not tool_type:
         raise NotFound(f"There is no tool {params.name!r}.{did_you_mean(params.name, tools)}")
     try:
-        tool = kind.model_validate(params.arguments or {})
-        asked = repr((params.name, tool)).encode()
-        result = await tool.run(Call(request, getattr(tool, "request_id", None), asked))
+        tool = tool_type.model_validate(params.arguments or {})
+        # A repeat has another JSON-RPC id, so it is recognized by the arguments and not the body.
+        content = repr((params.name, tool)).encode()
+        result = await tool.run(Call(request, getattr(tool, "request_id", None), content))
     except ValidationError as error:
-        faults = faults_of(error, fields=kind.model_fields)
+        faults = faults_of(error, fields=tool_type.model_fields)
         raise InvalidRequest("Correct these arguments, and call again:", faults) from None
     return result.model_dump(mode="json") if isinstance(result, Model) else result
 
 
-def _tools_of(call: Call) -> dict[str, type[Tool]]:
-    kinds = OWNER_TOOLS if call.is_owner else AGENT_TOOLS if call.agent else relays.SEAT_TOOLS
-    return {kind.tool_name: kind for kind in kinds}
+def _tools_for(call: Call) -> dict[str, type[Tool]]:
+    if call.is_owner:
+        tool_types = OWNER_TOOLS
+    elif call.agent:
+        tool_types = AGENT_TOOLS
+    else:
+        tool_types = SEAT_TOOLS
+    return {tool_type.tool_name: tool_type for tool_type in tool_types}
 
 
-def _request(context: Context) -> Request:
+def _http_request(context: _Context) -> Request:
     assert isinstance(context.request, Request)
     return context.request

@@ -1,23 +1,71 @@
-"""The tools for messages and channels."""
+"""The MCP tools with which an agent sends and reads messages, and joins channels.
+
+A tool's docstring is the description that models read. A model also reads each result, so an empty
+field is left out.
+"""
+
+from typing import NotRequired, TypedDict
 
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from relay_gateway.calls import Call
-from relay_gateway.mcp import results
-from relay_gateway.mcp.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool
-from relay_gateway.messages import actions
-from relay_gateway.messages.queries import Selection
+from relay_gateway.mcp.tool import MAX_WAIT_SECONDS, Tool, WritingTool
+from relay_gateway.messages import actions, queries
+from relay_gateway.messages.queries import MessageFilter
 from relay_proto.agents.values import ME, ChannelName
 from relay_proto.fields import Label
-from relay_proto.messages.commands import ListChannels
 from relay_proto.messages.requests import SendRequest
 from relay_proto.messages.values import DeliveryMode, ThreadId
 from relay_proto.messages.views import ChannelList, MessagePage, MessageView
 from relay_proto.model import Slug
 
-PAGE = 20
+PAGE_SIZE = 20
 EXCERPT_CHARACTERS = 500
+
+
+class SendResult(TypedDict):
+    """The result of `send_message`."""
+
+    id: str
+    recipients: tuple[str, ...]
+    note: str
+
+
+class ListedMessage(TypedDict):
+    """One message in a tool's result."""
+
+    id: str
+    sender: str
+    to: str
+    thread: NotRequired[str]
+    text: str
+    time: str
+
+
+class SearchResult(TypedDict):
+    """The result of `search_messages`."""
+
+    messages: list[ListedMessage]
+
+
+class ReadResult(SearchResult):
+    """The result of `read_messages`: with `cursor` for the mailbox, or `after` for a history."""
+
+    cursor: NotRequired[int]
+    after: NotRequired[int]
+
+
+class JoinResult(TypedDict):
+    """The result of `join_channel`."""
+
+    joined: str
+
+
+class LeaveResult(TypedDict):
+    """The result of `leave_channel`."""
+
+    left: str
 
 
 class SendMessage(WritingTool):
@@ -37,8 +85,9 @@ class SendMessage(WritingTool):
         default="wait", description="`steer` interrupts a recipient that is busy."
     )
 
-    async def run(self, call: Call) -> results.MessageSent:
-        sent = await actions.send(call, SendRequest(**self.model_dump(exclude={"request_id"})))
+    async def run(self, call: Call) -> SendResult:
+        request = SendRequest(**self.model_dump(exclude={"request_id"}))
+        sent = await actions.send_message(call, request)
         note = "It is stored. You will be told if it cannot be delivered."
         if sent.held:
             note = (
@@ -68,24 +117,23 @@ class ReadMessages(Tool):
     after: int | None = Field(default=None, ge=0, lt=2**53)
     wait: float = Field(default=0, ge=0, description="Seconds to wait for one, up to 50.")
 
-    async def run(self, call: Call) -> results.MessagesRead:
-        wait = min(self.wait, LONGEST_WAIT_SECONDS)
+    async def run(self, call: Call) -> ReadResult:
+        wait = min(self.wait, MAX_WAIT_SECONDS)
         if self.channel or self.thread or self.id:
-            page = await self._history(call, wait)
-            return {"messages": [_shown(m) for m in page.messages], "after": int(page.cursor)}
-        page = await actions.fetch(call, PAGE, wait, self.cursor)
-        return {"messages": [_shown(m) for m in page.messages], "cursor": int(page.cursor)}
+            page = await self._read_history(call, wait)
+            return {"messages": _listed(page), "after": int(page.cursor)}
+        page = await actions.fetch_messages(call, PAGE_SIZE, wait, self.cursor)
+        return {"messages": _listed(page), "cursor": int(page.cursor)}
 
-    async def _history(self, call: Call, wait: float) -> MessagePage:
-        await call.until_projected()
-        selection = Selection(
-            call.workspace,
+    async def _read_history(self, call: Call, wait: float) -> MessagePage:
+        await call.wait_until_projected()
+        filters = MessageFilter(
             ids=[self.id] if self.id else None,
-            address=self.channel and f"#{self.channel}",
+            address=f"#{self.channel}" if self.channel else None,
             thread=self.thread,
             after=self.after,
         )
-        return await actions.select(call, selection, PAGE, wait)
+        return await queries.list_messages(call, filters, PAGE_SIZE, wait)
 
 
 class SearchMessages(Tool):
@@ -98,22 +146,24 @@ class SearchMessages(Tool):
     query: Label
     channel: ChannelName | None = None
 
-    async def run(self, call: Call) -> results.MessagesFound:
-        await call.until_projected()
-        address = self.channel and f"#{self.channel}"
-        page = await actions.select(
-            call, Selection(call.workspace, search=self.query, address=address), PAGE
-        )
-        return {"messages": [_shown(m) | {"text": _excerpt(m.text)} for m in page.messages]}
+    async def run(self, call: Call) -> SearchResult:
+        await call.wait_until_projected()
+        address = f"#{self.channel}" if self.channel else None
+        filters = MessageFilter(search=self.query, address=address)
+        messages = _listed(await queries.list_messages(call, filters, PAGE_SIZE))
+        for message in messages:
+            if len(message["text"]) > EXCERPT_CHARACTERS:
+                message["text"] = f"{message['text'][:EXCERPT_CHARACTERS]}…"
+        return {"messages": messages}
 
 
-class ShowChannels(Tool):
+class ListChannels(Tool):
     """List the channels, with their members."""
 
     tool_name = "list_channels"
 
     async def run(self, call: Call) -> ChannelList:
-        return await call.ask(ListChannels(), call.workspace)
+        return await actions.list_channels(call)
 
 
 class JoinChannel(WritingTool):
@@ -122,7 +172,7 @@ class JoinChannel(WritingTool):
     tool_name = "join_channel"
     channel: ChannelName
 
-    async def run(self, call: Call) -> results.ChannelJoined:
+    async def run(self, call: Call) -> JoinResult:
         await actions.set_membership(call, self.channel, ME, joined=True)
         return {"joined": f"#{self.channel}"}
 
@@ -133,20 +183,23 @@ class LeaveChannel(WritingTool):
     tool_name = "leave_channel"
     channel: ChannelName
 
-    async def run(self, call: Call) -> results.ChannelLeft:
+    async def run(self, call: Call) -> LeaveResult:
         await actions.set_membership(call, self.channel, ME, joined=False)
         return {"left": f"#{self.channel}"}
 
 
-def _shown(message: MessageView) -> results.ShownMessage:
-    time = to_jsonable_python(message.time)
-    shown = results.ShownMessage(
-        id=message.id, sender=message.sender, to=message.to, text=message.text, time=time
+def _listed(page: MessagePage) -> list[ListedMessage]:
+    return [_listed_message(message) for message in page.messages]
+
+
+def _listed_message(message: MessageView) -> ListedMessage:
+    listed = ListedMessage(
+        id=message.id,
+        sender=message.sender,
+        to=message.to,
+        text=message.text,
+        time=to_jsonable_python(message.time),
     )
     if message.thread:
-        shown["thread"] = message.thread
-    return shown
-
-
-def _excerpt(text: str) -> str:
-    return text if len(text) <= EXCERPT_CHARACTERS else f"{text[:EXCERPT_CHARACTERS]}…"
+        listed["thread"] = message.thread
+    return listed

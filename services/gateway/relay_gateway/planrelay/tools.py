@@ -1,4 +1,8 @@
-"""The tools of a Relay's seats. The owner has them too, and names the Relay."""
+"""The MCP tools with which a seat takes part in a Relay.
+
+The owner has these tools too, and names the Relay in `relay_id`. A tool's docstring is the
+description that models read.
+"""
 
 import asyncio
 import time
@@ -7,11 +11,10 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from relay_gateway.calls import Call
-from relay_gateway.mcp.tool import LONGEST_WAIT_SECONDS, Tool, WritingTool, schema_for_models
-from relay_gateway.planrelay import invitations
-from relay_gateway.planrelay import queries as reading
-from relay_gateway.planrelay.actions import act, as_draft
-from relay_gateway.planrelay.queries import DEFAULT_WAIT_SECONDS, Place, locate
+from relay_gateway.mcp.tool import MAX_WAIT_SECONDS, Tool, WritingTool, schema_for_models
+from relay_gateway.planrelay import invitations, queries
+from relay_gateway.planrelay.actions import encode_draft, send_command
+from relay_gateway.planrelay.queries import DEFAULT_WAIT_SECONDS, RelayAccess
 from relay_platform.outages import LONGEST_PAUSE_SECONDS, OUTAGE_ERRORS
 from relay_proto.model import Model
 from relay_proto.planrelay import commands, views
@@ -28,33 +31,38 @@ from relay_proto.planrelay.seat_views import (
 )
 from relay_proto.planrelay.values import RelaySetup
 
-TRANSCRIPT_BYTES = 40_000
+MAX_TRANSCRIPT_BYTES = 40_000
 """Clients cut a longer result short."""
-OUTAGE_PATIENCE_SECONDS = 25
+OUTAGE_WAIT_SECONDS = 25
 """A call that fails costs the agent a round with its model, so a restart is waited out here."""
 
 
 class SeatTool(Tool):
+    """A tool that works on one Relay. Subclasses implement `act`."""
+
     relay_id: str | None = None
 
     @classmethod
     async def input_schema(cls, call: Call) -> dict[str, Any]:
+        """Return the tool's schema, without `relay_id` for a seat, whose token names its Relay."""
         schema = await super().input_schema(call)
         if call.seat:
             del schema["properties"]["relay_id"]
         return schema
 
     async def run(self, call: Call) -> Model:
-        deadline = time.monotonic() + OUTAGE_PATIENCE_SECONDS
+        """Find the Relay and act on it, retrying through a short outage."""
+        deadline = time.monotonic() + OUTAGE_WAIT_SECONDS
         while True:
             try:
-                return await self.act(call, await locate(call, self.relay_id))
+                return await self.act(call, await queries.find_relay(call, self.relay_id))
             except OUTAGE_ERRORS:
                 if time.monotonic() > deadline or call.platform.draining:
                     raise
             await asyncio.sleep(LONGEST_PAUSE_SECONDS)
 
-    async def act(self, call: Call, place: Place) -> Model:
+    async def act(self, call: Call, access: RelayAccess) -> Model:
+        """Do the tool's work on the Relay."""
         raise NotImplementedError
 
 
@@ -66,8 +74,8 @@ class GetTask(SeatTool):
 
     tool_name = "get_task"
 
-    async def act(self, call: Call, place: Place) -> TaskView:
-        return await reading.task(call, place)
+    async def act(self, call: Call, access: RelayAccess) -> TaskView:
+        return await queries.get_task(call, access)
 
 
 class WaitForTurn(SeatTool):
@@ -81,10 +89,15 @@ class WaitForTurn(SeatTool):
     since: int | None = Field(default=None, ge=0, description="As your `next_action` gives it.")
     wait: float = Field(default=DEFAULT_WAIT_SECONDS, ge=0, description="Seconds, up to 50.")
 
-    async def act(self, call: Call, place: Place) -> RelayTranscript:
-        wait = min(self.wait, LONGEST_WAIT_SECONDS)
-        return await reading.transcript(
-            call, place, self.after, wait, until_due=True, since=self.since, room=TRANSCRIPT_BYTES
+    async def act(self, call: Call, access: RelayAccess) -> RelayTranscript:
+        return await queries.get_transcript(
+            call,
+            access,
+            after=self.after,
+            wait=min(self.wait, MAX_WAIT_SECONDS),
+            until_due=True,
+            since=self.since,
+            max_bytes=MAX_TRANSCRIPT_BYTES,
         )
 
 
@@ -93,41 +106,49 @@ class SubmitTurn(TurnRequest, SeatTool, WritingTool):
 
     tool_name = "submit_turn"
 
-    async def act(self, call: Call, place: Place) -> TurnReceipt:
-        return await act(call, place, commands.SubmitTurn, request=self.only(TurnRequest))
+    async def act(self, call: Call, access: RelayAccess) -> TurnReceipt:
+        request = self.as_request(TurnRequest)
+        return await send_command(call, access, commands.SubmitTurn, request=request)
 
 
-class _WithDraft(SeatTool):
-    """The contract's fields are left to the validator, which tells all their faults at once."""
+class _DraftTool(SeatTool):
+    """A tool whose arguments are a contract's fields.
+
+    Pydantic lets those fields through unchecked, so that the contract's validator can report all
+    their faults at once.
+    """
 
     model_config = ConfigDict(extra="allow")
 
     @classmethod
     async def input_schema(cls, call: Call) -> dict[str, Any]:
-        own, contract = await super().input_schema(call), schema_for_models(Contract)
+        """Return the contract's schema, with the tool's own arguments added."""
+        own = await super().input_schema(call)
+        contract = schema_for_models(Contract)
         return contract | {"properties": contract["properties"] | own["properties"]}
 
     @property
     def draft(self) -> str:
-        return as_draft(self.model_extra or {})
+        """The contract as JSON."""
+        return encode_draft(self.model_extra or {})
 
 
-class PreflightContract(_WithDraft):
+class PreflightContract(_DraftTool):
     """Check a draft of the contract, and get every fault with its path. Nothing is stored."""
 
     tool_name = "preflight_contract"
 
-    async def act(self, call: Call, place: Place) -> ContractPreflight:
-        return await act(call, place, commands.PreflightContract, draft=self.draft)
+    async def act(self, call: Call, access: RelayAccess) -> ContractPreflight:
+        return await send_command(call, access, commands.PreflightContract, draft=self.draft)
 
 
-class SubmitContract(WritingTool, _WithDraft):
+class SubmitContract(WritingTool, _DraftTool):
     """Submit the whole contract, as its author. That counts as your acceptance of it."""
 
     tool_name = "submit_contract"
 
-    async def act(self, call: Call, place: Place) -> ContractReceipt:
-        return await act(call, place, commands.SubmitContract, draft=self.draft)
+    async def act(self, call: Call, access: RelayAccess) -> ContractReceipt:
+        return await send_command(call, access, commands.SubmitContract, draft=self.draft)
 
 
 class GetContract(SeatTool):
@@ -136,8 +157,8 @@ class GetContract(SeatTool):
     tool_name = "get_contract"
     hash: str | None = Field(default=None, description="To read an earlier revision.")
 
-    async def act(self, call: Call, place: Place) -> ContractView:
-        return await reading.contract(call, place, self.hash)
+    async def act(self, call: Call, access: RelayAccess) -> ContractView:
+        return await queries.get_contract(call, access, self.hash)
 
 
 class ReviewContract(ContractReviewRequest, SeatTool, WritingTool):
@@ -145,10 +166,9 @@ class ReviewContract(ContractReviewRequest, SeatTool, WritingTool):
 
     tool_name = "review_contract"
 
-    async def act(self, call: Call, place: Place) -> ContractReceipt:
-        return await act(
-            call, place, commands.ReviewContract, request=self.only(ContractReviewRequest)
-        )
+    async def act(self, call: Call, access: RelayAccess) -> ContractReceipt:
+        request = self.as_request(ContractReviewRequest)
+        return await send_command(call, access, commands.ReviewContract, request=request)
 
 
 class PostNote(RemarkRequest, SeatTool, WritingTool):
@@ -156,8 +176,8 @@ class PostNote(RemarkRequest, SeatTool, WritingTool):
 
     tool_name = "post_note"
 
-    async def act(self, call: Call, place: Place) -> RemarkReceipt:
-        return await act(call, place, commands.PostNote, text=self.text)
+    async def act(self, call: Call, access: RelayAccess) -> RemarkReceipt:
+        return await send_command(call, access, commands.PostNote, text=self.text)
 
 
 class RaiseConcern(RemarkRequest, SeatTool, WritingTool):
@@ -165,8 +185,8 @@ class RaiseConcern(RemarkRequest, SeatTool, WritingTool):
 
     tool_name = "raise_concern"
 
-    async def act(self, call: Call, place: Place) -> RemarkReceipt:
-        return await act(call, place, commands.RaiseConcern, text=self.text)
+    async def act(self, call: Call, access: RelayAccess) -> RemarkReceipt:
+        return await send_command(call, access, commands.RaiseConcern, text=self.text)
 
 
 class ClearConcern(SeatTool, WritingTool):
@@ -175,8 +195,8 @@ class ClearConcern(SeatTool, WritingTool):
     tool_name = "clear_concern"
     concern_id: str
 
-    async def act(self, call: Call, place: Place) -> RemarkReceipt:
-        return await act(call, place, commands.ClearConcern, concern_id=self.concern_id)
+    async def act(self, call: Call, access: RelayAccess) -> RemarkReceipt:
+        return await send_command(call, access, commands.ClearConcern, concern_id=self.concern_id)
 
 
 class CreateRelay(RelaySetup, WritingTool):
@@ -185,11 +205,18 @@ class CreateRelay(RelaySetup, WritingTool):
     tool_name = "create_relay"
 
     async def run(self, call: Call) -> views.CreatedRelay:
-        return await invitations.create(call, self.only(RelaySetup))
+        return await invitations.create_relay(call, self.as_request(RelaySetup))
 
 
 SEAT_TOOLS: tuple[type[Tool], ...] = (
-    *(GetTask, WaitForTurn, SubmitTurn),
-    *(PreflightContract, SubmitContract, GetContract, ReviewContract),
-    *(PostNote, RaiseConcern, ClearConcern),
+    GetTask,
+    WaitForTurn,
+    SubmitTurn,
+    PreflightContract,
+    SubmitContract,
+    GetContract,
+    ReviewContract,
+    PostNote,
+    RaiseConcern,
+    ClearConcern,
 )

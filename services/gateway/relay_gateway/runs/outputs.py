@@ -1,96 +1,79 @@
-"""What a run leaves behind: its events, its steps' output and its artifacts."""
+"""Actions that read what a run produces: its events, its attempts' output and its artifacts."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated
+from typing import NamedTuple
 
-from fastapi import APIRouter, Header, Query, Response
-from pydantic import Field
-from sse_starlette import EventSourceResponse
+from fastapi import Response
 
-from relay_gateway.calls import Call, Called
-from relay_gateway.openapi import answers_with
-from relay_gateway.parameters import BYTES, NEVER_RENDERED, SSE
-from relay_gateway.workspaces.blob_routes import streamed
+from relay_gateway.calls import Call
+from relay_gateway.responses import END_FRAME, event_frame
+from relay_gateway.runs.actions import find_run
+from relay_gateway.workspaces.actions import stream_blob
 from relay_platform.outages import OUTAGE_ERRORS
 from relay_platform.tasks import wait_for_signal
-from relay_proto import http
 from relay_proto.errors import NotFound
-from relay_proto.events.cloudevents import encode_cloud_event
 from relay_proto.faults import did_you_mean
 from relay_proto.runs.commands import FindOutput, GetRun, ReadOutput
 from relay_proto.runs.requests import WaitUntil
-from relay_proto.runs.values import RUN
+from relay_proto.streams import Stream
 
-router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
-
-_Version = Annotated[int, Field(ge=0, lt=2**31)]
-
-
-@router.get("/events", response_class=Response, responses=answers_with(SSE))
-async def follow_run_events(
-    run_id: str,
-    call: Called,
-    follow: Annotated[bool, Query(description="Stay open until the run ends.")] = True,
-    until: Annotated[WaitUntil, Query(description="Whether a pause ends the stream too.")] = "end",
-    last_event_id: Annotated[_Version, Header(description="Start after this version.")] = 0,
-) -> Response:
-    """CloudEvents, as server-sent events. An `end` event says that there are no more."""
-    stream = (await call.find(RUN, run_id)).stream
-    return EventSourceResponse(
-        _frames(call, stream.key, last_event_id, until if follow else None), ping=5
-    )
+EVENTS_PER_READ = 200
+POLL_SECONDS = 1
 
 
-async def _frames(
-    call: Call, key: str, after: int, until: WaitUntil | None
+class AttemptOutput(NamedTuple):
+    """A piece of what an attempt has printed."""
+
+    data: bytes
+    next_offset: int | None = None
+    """Where the next piece starts, while the attempt still runs."""
+
+
+async def follow_events(
+    call: Call, run: Stream, after: int, until: WaitUntil | None
 ) -> AsyncIterator[bytes]:
-    """An outage ends the stream with no `end`, and the reader comes back with its last id."""
+    """Yield a run's events after a version, as server-sent events.
+
+    With no `until`, stop at the newest event. An outage ends the stream with no `end` frame, and
+    the reader then comes back with its last id.
+    """
     log = call.platform.log
-    with suppress(*OUTAGE_ERRORS), call.gateway.watch.signal(key) as grown:
+    with suppress(*OUTAGE_ERRORS), call.gateway.watch.signal(run.key) as grown:
         while True:
-            version, closed, resting = await log.status_of(key)
-            while after < version and (events := await log.read_stream(key, after, limit=200)):
-                frames = (
-                    b"id: %d\ndata: %b\n\n" % (e.version, encode_cloud_event(e)) for e in events
-                )
-                yield b"".join(frames)
+            version, closed, resting = await log.status_of(run.key)
+            while after < version:
+                events = await log.read_stream(run.key, after, limit=EVENTS_PER_READ)
+                if not events:
+                    break
+                yield b"".join(event_frame(event.version, event) for event in events)
                 after = events[-1].version
             if closed or not until or (resting and until == "pause"):
-                yield b"event: end\ndata: {}\n\n"
+                yield END_FRAME
                 return
-            await wait_for_signal(grown, 1)
+            await wait_for_signal(grown, POLL_SECONDS)
 
 
-@router.get(
-    "/output",
-    name="read_attempt_output",
-    response_class=Response,
-    responses=answers_with(BYTES, header=http.NEXT_OFFSET),
-)
-async def attempt_output(
-    run_id: str, call: Called, step: str, attempt: int, offset: Annotated[int, Query(ge=0)] = 0
-) -> Response:
-    """What an attempt has printed since `offset`. While it runs, `Relay-Next-Offset` is set."""
-    stream = (await call.find(RUN, run_id)).stream
-    place = await call.ask(
-        FindOutput(run_id=stream.id, step=step, attempt=attempt), stream.workspace
-    )
-    if place.node:
-        query = ReadOutput(run_id=stream.id, step=step, attempt=attempt, offset=offset)
-        piece = await call.ask(query, stream.workspace, place.node)
-        headers = {http.NEXT_OFFSET: str(piece.next_offset), **NEVER_RENDERED}
-        return Response(piece.data, headers=headers, media_type=BYTES)
-    data = b""
-    if kept := place.kept:
-        data = kept.since(offset, await call.platform.blobs.read(stream.workspace, kept.content))
-    return Response(data, headers=NEVER_RENDERED, media_type=BYTES)
+async def read_attempt_output(
+    call: Call, run_id: str, step: str, attempt: int, offset: int = 0
+) -> AttemptOutput:
+    """Read an attempt's output: from its spawner while it runs, and from the log afterwards."""
+    run = await find_run(call, run_id)
+    location = await call.ask(FindOutput(run_id=run.id, step=step, attempt=attempt), run.workspace)
+    if location.node:
+        query = ReadOutput(run_id=run.id, step=step, attempt=attempt, offset=offset)
+        piece = await call.ask(query, run.workspace, location.node)
+        return AttemptOutput(piece.data, piece.next_offset)
+    if not location.kept:
+        return AttemptOutput(b"")
+    stored = await call.platform.blobs.read(run.workspace, location.kept.content)
+    return AttemptOutput(location.kept.since(offset, stored))
 
 
-@router.get("/artifacts/{name:path}", response_class=Response, responses=answers_with(BYTES))
-async def get_artifact(run_id: str, name: str, call: Called) -> Response:
-    stream = (await call.find(RUN, run_id)).stream
-    artifacts = (await call.ask(GetRun(run_id=stream.id), stream.workspace)).artifacts
+async def download_artifact(call: Call, run_id: str, name: str) -> Response:
+    """Stream the artifact that a run has under this name."""
+    run = await find_run(call, run_id)
+    artifacts = (await call.ask(GetRun(run_id=run.id), run.workspace)).artifacts
     if name not in artifacts:
         raise NotFound(f"The run has no artifact {name!r}.{did_you_mean(name, artifacts)}")
-    return await streamed(call, stream.workspace, str(artifacts[name].blob))
+    return await stream_blob(call, run.workspace, str(artifacts[name].blob))

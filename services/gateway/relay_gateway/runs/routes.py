@@ -1,192 +1,197 @@
-"""Starting, steering and reading one run."""
+"""The HTTP routes for runs, their costs and pushed flows.
 
-import asyncio
-import time
-from contextlib import suppress
+A route's name is its OpenAPI operation id, and its docstring is the operation's description.
+"""
+
+from datetime import UTC, datetime
 from typing import Annotated
-from urllib.parse import quote
 
-from fastapi import APIRouter, Query, Response
-from pydantic_core import to_json
+from fastapi import APIRouter, Header, Query, Response
+from pydantic import AwareDatetime, Field
+from sse_starlette import EventSourceResponse
 
-from relay_gateway.calls import Call, Called
-from relay_gateway.contents import json_content
-from relay_gateway.planrelay.actions import require_mandate
-from relay_gateway.runs.actions import plan_fork
-from relay_gateway.runs.environments import RunEnvironment
-from relay_gateway.runs.flows import stored_flow, unfolded
-from relay_platform.outages import OUTAGE_ERRORS
-from relay_platform.tasks import wait_for_signal
-from relay_proto.content import Content
-from relay_proto.errors import InvalidAnswer, InvalidInput
-from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork, ResumeRun, StartRun
+from relay_gateway.openapi import READS_OWN_WRITES, responds_with
+from relay_gateway.parameters import Everywhere, Limit, Position, UserCall, Version
+from relay_gateway.responses import BYTES, SSE, SSE_PING_SECONDS, bytes_response
+from relay_gateway.runs import actions, flows, outputs, queries
+from relay_proto import http
+from relay_proto.fields import Label
+from relay_proto.runs.commands import RemoveFlow
 from relay_proto.runs.requests import (
     AnswerRequest,
     ForkRequest,
+    PushRequest,
     ResumeRequest,
     StartRequest,
-    id_taken_message,
-    is_flow_name,
+    WaitUntil,
 )
-from relay_proto.runs.values import RUN, run_stream
-from relay_proto.runs.views import RunReceipt, RunResult, StartAnswer
-from relay_proto.streams import Stream
+from relay_proto.runs.values import RunStatus
+from relay_proto.runs.views import (
+    CheckpointPage,
+    CostGrouping,
+    CostReport,
+    FlowDetail,
+    FlowList,
+    RunPage,
+    RunReceipt,
+    RunResult,
+    StartAnswer,
+)
+from relay_proto.streams import Done
 
-router = APIRouter(prefix="/v1/runs", tags=["runs"])
+run_router = APIRouter(prefix="/v1/runs", tags=["runs"])
+run_list_router = APIRouter(prefix="/v1/runs", tags=["lists"])
+run_output_router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
+cost_router = APIRouter(prefix="/v1/costs", tags=["lists"])
+flow_router = APIRouter(prefix="/v1/flows", tags=["flows"])
 
-POLL_SECONDS = 2
-Wait = Annotated[float, Query(ge=0, le=50, description="Seconds to wait for its end or a pause.")]
-At = Annotated[int | None, Query(ge=1, lt=2**31, description="As it was after this many events.")]
+_Wait = Annotated[float, Query(ge=0, le=50, description="Seconds to wait for its end or a pause.")]
+_At = Annotated[int | None, Query(ge=1, lt=2**31, description="As it was after this many events.")]
+_LastEventId = Annotated[
+    int, Field(ge=0, lt=2**31), Header(description="Start after this version.")
+]
+# Outside these bounds, a time may have no form in UTC.
+_Since = Annotated[
+    AwareDatetime | None,
+    Query(ge=datetime(2, 1, 1, tzinfo=UTC), le=datetime(9999, 1, 1, tzinfo=UTC)),
+]
 
 
-@router.post("", status_code=201, response_model=StartAnswer)
-async def start_run(body: StartRequest, call: Called, wait: Wait = 0) -> Response:
+@run_router.post("", status_code=201, response_model=StartAnswer)
+async def start_run(body: StartRequest, call: UserCall, wait: _Wait = 0) -> Response:
     """Start a run. Once this has answered, the run is stored, and goes on by itself."""
-    pushed_as = str(body.flow) if is_flow_name(body.flow) else None
-    body = await unfolded(call, pushed_as, body) if pushed_as else body
-    run_input = json_content(body.input, "input", InvalidInput)
-    flow = await stored_flow(call, call.workspace, body.flow, body.bundle)
-    await call.platform.blobs.put(call.workspace, [run_input])
-    folders = await call.use_workspace(body.project)
-    environment = await RunEnvironment.for_start(call, body, pushed_as)
-    command = StartRun(
-        run_id=body.id or call.derived_id("run id"),
-        flow=flow,
-        bundle=Content(blob=body.bundle) if body.bundle else None,
-        input=run_input,
-        input_validated=body.input_validated,
-        options=body.options,
-        env_source=environment.source,
-        env_names=environment.names,
-        depth=body.depth,
-        traceparent=call.traceparent,
-        pushed_as=pushed_as,
-    )
-    stream = run_stream(call.workspace, command.run_id)
-    await environment.keep(call, stream)
-    with call.gateway.watch.signal(stream.key, only_at_rest=True) as rested:
-        accepted = await call.send(command, call.workspace, environment.secret)
-        result = b"null"
-        # The run is stored, so an outage from here on must not look like a refusal.
-        with suppress(*OUTAGE_ERRORS):
-            if wait and await _until_at_rest(call, stream, rested, wait, look_first=False):
-                result = await _result(call, stream)
-    warnings = [
-        f"The workspace {call.workspace!r} is also that of {folder}. To part them, set --workspace."
-        for folder in folders
-        if body.project not in (None, folder)
-    ][:3]
-    warnings += await _if_taken(call, call.workspace, body.id)
-    answer = StartAnswer(**vars(accepted), warnings=tuple(warnings)).encode()
-    return call.reply(b'%b,"result":%b}' % (answer[:-1], result) if wait else answer, 201)
+    started = await actions.start_run(call, body, wait)
+    answer = started.answer.encode()
+    if wait:  # The result is JSON already, so it is spliced into the object.
+        answer = b'%b,"result":%b}' % (answer.removesuffix(b"}"), started.result or b"null")
+    return call.reply(answer, 201)
 
 
-@router.get("/{run_id}", response_model=RunResult)
-async def get_run(run_id: str, call: Called, wait: Wait = 0, at: At = None) -> Response:
-    """The orchestrator answers, so no projection's lag shows."""
-    stream, _, resting = await call.find(RUN, run_id)
-    if wait and not resting:
-        with call.gateway.watch.signal(stream.key, only_at_rest=True) as rested:
-            await _until_at_rest(call, stream, rested, wait, look_first=True)
-    return call.reply(await _result(call, stream, at))
+@run_router.get("/{run_id}", response_model=RunResult)
+async def get_run(run_id: str, call: UserCall, wait: _Wait = 0, at: _At = None) -> Response:
+    """Get a run's status and results. The orchestrator answers, so no read model's lag shows."""
+    return call.reply(await actions.get_result(call, run_id, wait, at))
 
 
-@router.post("/{run_id}/cancel", response_model=RunReceipt)
-async def cancel_run(run_id: str, call: Called) -> Response:
-    """The run stays `running` until its processes have ended."""
-    stream = (await call.find(RUN, run_id)).stream
-    return call.reply(await call.send(CancelRun(run_id=stream.id), stream.workspace))
+@run_router.post("/{run_id}/cancel", response_model=RunReceipt)
+async def cancel_run(run_id: str, call: UserCall) -> Response:
+    """Cancel a run. The run stays `running` until its processes have ended."""
+    return call.reply(await actions.cancel_run(call, run_id))
 
 
-@router.post("/{run_id}/resume", response_model=RunReceipt)
-async def resume_run(run_id: str, call: Called, body: ResumeRequest | None = None) -> Response:
-    """Restart a failed or cancelled run from its checkpoints. Any other is left as it is."""
-    body = body or ResumeRequest()
-    stream = (await call.find(RUN, run_id)).stream
-    await require_mandate(call, stream)
-    environment = await RunEnvironment.after(call, stream, body)
-    command = ResumeRun(
-        run_id=stream.id,
-        env_source=environment.source,
-        env_names=environment.names,
-        depth=body.depth,
-        max_budget_usd=body.max_budget_usd,
-    )
-    await environment.keep(call, stream)
-    return call.reply(await call.send(command, stream.workspace, environment.secret))
+@run_router.post("/{run_id}/resume", response_model=RunReceipt)
+async def resume_run(run_id: str, call: UserCall, body: ResumeRequest | None = None) -> Response:
+    """Restart a failed or cancelled run from its checkpoints. Any other run is left as it is."""
+    return call.reply(await actions.resume_run(call, run_id, body or ResumeRequest()))
 
 
-@router.post("/{run_id}/fork", status_code=201, response_model=StartAnswer)
-async def fork_run(run_id: str, call: Called, body: ForkRequest) -> Response:
-    """Start a new run that keeps each result of this one that a step and the edits leave valid."""
-    _, parent, workspace = stream = (await call.find(RUN, run_id)).stream
-    await require_mandate(call, stream)
-    run_input = None if body.input is None else json_content(body.input, "input", InvalidInput)
-    await call.platform.blobs.put(workspace, [run_input] if run_input else [])
-    environment = await RunEnvironment.after(call, stream, body)
-    query = PlanFork(
-        run_id=parent,
-        step=body.step,
-        flow=await stored_flow(call, workspace, body.flow, body.bundle) if body.flow else None,
-        bundle=Content(blob=body.bundle) if body.bundle else None,
-        input=run_input,
-        input_validated=body.input_validated,
-        env_source=environment.source,
-        provider=body.provider,
-        max_budget_usd=body.max_budget_usd,
-    )
-    plan = await plan_fork(call, query, workspace, environment.secret)
-    fork_id = body.id or call.derived_id("run id")
-    command = query.start(
-        plan, fork_id, environment.source, call.traceparent, body.depth, environment.names
-    )
-    await call.platform.blobs.put(workspace, [c for c in command.attachments() if c.is_new])
-    # Only the keepsake names these, so the append would not notice if a prune took them first.
-    if kept := {sha256 for ending in plan.keepsake.endings.values() for sha256 in ending.blobs()}:
-        await call.platform.blobs.touch(workspace, kept)
-    await environment.keep(call, run_stream(workspace, fork_id))
-    accepted = await call.send(command, workspace, environment.secret)
-    warnings = await _if_taken(call, workspace, body.id)
-    return call.reply(StartAnswer(**vars(accepted), warnings=tuple(warnings)).encode(), 201)
+@run_router.post("/{run_id}/fork", status_code=201, response_model=StartAnswer)
+async def fork_run(run_id: str, call: UserCall, body: ForkRequest) -> Response:
+    """Start a new run that keeps each result that the chosen step and the edits leave valid."""
+    answer = await actions.fork_run(call, run_id, body)
+    return call.reply(answer.encode(), 201)
 
 
-@router.post("/{run_id}/answers", response_model=RunReceipt)
-async def answer_run(run_id: str, call: Called, body: AnswerRequest) -> Response:
-    """Answer an open `ask`. A refused answer leaves it open."""
-    stream = (await call.find(RUN, run_id)).stream
-    answers = json_content(body.answers, "answers", InvalidAnswer)
-    await call.platform.blobs.put(stream.workspace, [answers])
-    command = AnswerStep(run_id=stream.id, step=body.step, answers=answers)
-    return call.reply(await call.send(command, stream.workspace))
+@run_router.post("/{run_id}/answers", response_model=RunReceipt)
+async def answer_run(run_id: str, call: UserCall, body: AnswerRequest) -> Response:
+    """Answer an open `ask` step. A refused answer leaves the step open."""
+    return call.reply(await actions.answer_run(call, run_id, body))
 
 
-async def _if_taken(call: Call, workspace: str, run_id: str | None) -> list[str]:
-    if not run_id:
-        return []
-    [first] = await call.platform.log.read_stream(run_stream(workspace, run_id).key, 0, 1)
-    return [] if first.command_id == call.id else [id_taken_message(run_id)]
+@run_list_router.get("", openapi_extra=READS_OWN_WRITES)
+async def list_runs(
+    call: UserCall,
+    everywhere: Everywhere = False,
+    status: RunStatus | None = None,
+    flow: Label | None = None,
+    cursor: Position = None,
+    limit: Limit = 50,
+) -> RunPage:
+    """List runs, newest first."""
+    await call.read_own_writes()
+    workspace = call.workspace_filter(everywhere)
+    return await queries.list_runs(call.platform.database, workspace, status, flow, cursor, limit)
 
 
-async def _until_at_rest(
-    call: Call, stream: Stream, rested: asyncio.Event, seconds: float, look_first: bool
-) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (look_first and (await call.platform.log.status_of(stream.key)).resting):
-        if (left := deadline - time.monotonic()) <= 0:
-            return False
-        if await wait_for_signal(rested, min(left, POLL_SECONDS)):
-            break
-        look_first = True
-    return True
+@run_list_router.get("/{run_id}/checkpoints", openapi_extra=READS_OWN_WRITES)
+async def list_checkpoints(
+    run_id: str, call: UserCall, cursor: Version = 0, limit: Limit = 200
+) -> CheckpointPage:
+    """List a run's checkpoints, oldest first. There is one for each step that has ended."""
+    run = await actions.find_run(call, run_id)
+    await call.read_own_writes()
+    return await queries.list_checkpoints(call.platform.database, run.key, cursor, limit)
 
 
-async def _result(call: Call, stream: Stream, at: int | None = None) -> bytes:
-    run = await call.ask(GetRun(run_id=stream.id, at=at), stream.workspace)
-    urls = {name: f"/v1/runs/{stream.id}/artifacts/{quote(name)}" for name in run.artifacts}
-    # Each handoff goes in as the text that its step wrote.
-    handoffs = [
-        b"%b:%b" % (to_json(name), await call.platform.blobs.read(stream.workspace, content))
-        for name, content in run.handoffs.items()
-    ]
-    parts = (to_json(run.facts)[:-1], b",".join(handoffs), to_json(urls))
-    return b'%b,"handoffs":{%b},"artifacts":%b}' % parts
+@cost_router.get("", openapi_extra=READS_OWN_WRITES)
+async def get_costs(
+    call: UserCall,
+    by: CostGrouping = "flow",
+    everywhere: Everywhere = False,
+    run: str | None = None,
+    since: _Since = None,
+) -> CostReport:
+    """Sum the costs of runs and agents, in the groups that `by` chooses."""
+    stream_key = (await actions.find_run(call, run)).key if run else None
+    await call.read_own_writes()
+    workspace = call.workspace_filter(everywhere or bool(run))
+    return await queries.cost_report(call.platform.database, by, workspace, stream_key, since)
+
+
+@run_output_router.get("/events", response_class=Response, responses=responds_with(SSE))
+async def follow_run_events(
+    run_id: str,
+    call: UserCall,
+    follow: Annotated[bool, Query(description="Stay open until the run ends.")] = True,
+    until: Annotated[WaitUntil, Query(description="Whether a pause ends the stream too.")] = "end",
+    last_event_id: _LastEventId = 0,
+) -> Response:
+    """Stream a run's CloudEvents as server-sent events. An `end` event says that none follow."""
+    run = await actions.find_run(call, run_id)
+    frames = outputs.follow_events(call, run, last_event_id, until if follow else None)
+    return EventSourceResponse(frames, ping=SSE_PING_SECONDS)
+
+
+@run_output_router.get(
+    "/output", response_class=Response, responses=responds_with(BYTES, header=http.NEXT_OFFSET)
+)
+async def read_attempt_output(
+    run_id: str, call: UserCall, step: str, attempt: int, offset: Annotated[int, Query(ge=0)] = 0
+) -> Response:
+    """Read an attempt's output from `offset`. While it runs, `Relay-Next-Offset` is set."""
+    output = await outputs.read_attempt_output(call, run_id, step, attempt, offset)
+    if output.next_offset is None:
+        return bytes_response(output.data)
+    return bytes_response(output.data, {http.NEXT_OFFSET: str(output.next_offset)})
+
+
+@run_output_router.get(
+    "/artifacts/{name:path}", response_class=Response, responses=responds_with(BYTES)
+)
+async def get_artifact(run_id: str, name: str, call: UserCall) -> Response:
+    """Download one of a run's artifacts."""
+    return await outputs.download_artifact(call, run_id, name)
+
+
+@flow_router.post("", status_code=201, response_model=FlowDetail)
+async def push_flow(body: PushRequest, call: UserCall) -> Response:
+    """Push a flow, replacing any of that name. `POST /v1/runs` and triggers can then name it."""
+    return call.reply(await flows.push_flow(call, body), 201)
+
+
+@flow_router.get("")
+async def list_flows(call: UserCall) -> FlowList:
+    """List the pushed flows by name."""
+    return await flows.list_flows(call)
+
+
+@flow_router.get("/{name:path}")
+async def get_flow(name: str, call: UserCall) -> FlowDetail:
+    """Get a pushed flow, with the schema of its input."""
+    return await flows.get_flow(call, name)
+
+
+@flow_router.delete("/{name:path}", response_model=Done)
+async def remove_flow(name: str, call: UserCall) -> Response:
+    """Remove a pushed flow. Its runs go on. A trigger that names it fails until the next push."""
+    return call.reply(await call.send(RemoveFlow(name=name), call.workspace))

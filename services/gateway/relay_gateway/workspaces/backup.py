@@ -1,12 +1,18 @@
-"""An export into an empty workspace: all of it is checked, and then it is stored."""
+"""Actions that export a workspace to a file, import such a file, and prune what ended long ago.
+
+Import and prune are the only places where the gateway writes to other services' streams.
+"""
 
 import asyncio
+import errno
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import IO
+
+from starlette.requests import ClientDisconnect
 
 from relay_gateway.calls import READ_MODELS, Call
 from relay_gateway.workspaces.export_validator import ExportValidator
@@ -22,8 +28,8 @@ from relay_platform.workspaces.backup import (
 )
 from relay_platform.workspaces.prune import EndedStream, Pruner
 from relay_proto.agents.values import AGENT, ROSTER
-from relay_proto.errors import Lagging
-from relay_proto.limits import KIB
+from relay_proto.errors import InvalidArchive, Lagging, LimitExceeded
+from relay_proto.limits import KIB, limits
 from relay_proto.messages.values import DIRECTORY, NOTICES_SUBSCRIBER
 from relay_proto.planrelay.values import PLAN, TEMPLATE_STORE
 from relay_proto.runs.values import RUN
@@ -41,144 +47,188 @@ from relay_proto.workspaces.export_format import (
 )
 from relay_proto.workspaces.views import MAX_REPORTED_RUNS, ImportReport, PruneReport
 
-PIECE_BYTES = 512 * KIB
-_ROOM = asyncio.Semaphore(2)
+EXPORT_PIECE_BYTES = 512 * KIB
+_EXPORT_SLOTS = asyncio.Semaphore(2)
 """Each export holds one of the pool's few connections for as long as its reader takes."""
 
+RECORDS_PER_YIELD = 100
+"""After this many records, an import lets other requests have the event loop."""
+MAX_IMPORT_LEAD = 3 * BATCH_ROWS
+"""How far an import may get ahead of the read models. All workspaces share those, so a faster
+import would make everyone's lists lag."""
+_CATEGORIES_NAMED_BY_WORKSPACE = (ROSTER, DIRECTORY, PLAN, TEMPLATE_STORE)
+_INSERT_OUTPUT = "INSERT INTO outputs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING"
 
-async def exported(database: Database, workspace: str) -> AsyncGenerator[bytes, None]:
-    """An outage ends it with no checksum, by which its reader knows to ask again."""
+_SUBSCRIBERS_BEFORE_PRUNE = (READ_MODELS, "listeners", NOTICES_SUBSCRIBER, "publisher")
+"""These must have seen an event before it is pruned. The tracer and webhooks are left out, because
+someone else's dead server must not keep the disk full."""
+
+
+async def export_workspace(database: Database, workspace: str) -> AsyncGenerator[bytes, None]:
+    """Yield the workspace's export in pieces.
+
+    An outage ends the export with no checksum, by which its reader knows to ask again.
+    """
     with suppress(*OUTAGE_ERRORS):
-        async with _ROOM, open_export(database, workspace) as held:
-            writer = ExportWriter(held.header)
-            async for record in held.records():
+        async with _EXPORT_SLOTS, open_export(database, workspace) as contents:
+            writer = ExportWriter(contents.header)
+            async for record in contents.records():
                 writer.add(record)
-                if writer.gathered_bytes >= PIECE_BYTES:
+                if writer.gathered_bytes >= EXPORT_PIECE_BYTES:
                     yield await asyncio.to_thread(writer.drain)
         yield writer.finish()
 
 
-RECORDS_A_TURN = 100
-"""After these, other requests get the event loop."""
-MOST_AHEAD = 3 * BATCH_ROWS
-"""Of the read models, which every workspace shares: its lists would lag behind a faster import."""
-_NAMED_AFTER_THE_WORKSPACE = (ROSTER, DIRECTORY, PLAN, TEMPLATE_STORE)
-_OUTPUT = "INSERT INTO outputs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING"
+async def import_workspace(call: Call) -> ImportReport:
+    """Import the export in the request's body into an empty workspace.
 
+    The file is read twice: all of it is checked before any of it is stored.
+    """
+    with TemporaryFile() as file:
+        await _save_body(call, file)
+        reader = ExportReader(file)
+        validator = ExportValidator(reader.header)
+        interrupted = InterruptedWork(reader.header)
+        async for record in _cooperatively(reader):
+            event = validator.check(record)
+            interrupted.note(record, event)
+        validator.finish()
 
-async def import_file(call: Call, file: IO[bytes]) -> ImportReport:
-    reader = ExportReader(file)
-    inspection, loose_ends = ExportValidator(reader.header), InterruptedWork(reader.header)
-    async for record in _taking_turns(reader):
-        loose_ends.note(record, inspection.check(record))
-    inspection.finish()
-
-    rows = await WorkspaceImport.begin(
-        call.platform.database, call.workspace, reader.checksum, call.id
-    )
-    await _store(call, rows, loose_ends.tied_up(ExportReader(file)))
-    await rows.finish()
-    await _announce(call)
+        database = call.platform.database
+        importer = await WorkspaceImport.begin(database, call.workspace, reader.checksum, call.id)
+        await _store_records(call, importer, interrupted.rewrite(ExportReader(file)))
+    await importer.finish()
+    await _announce_import(call)
+    named_runs = sorted(interrupted.running_runs)[:MAX_REPORTED_RUNS]
     return ImportReport(
         workspace=call.workspace,
-        events=inspection.events,
-        blobs=inspection.blobs,
-        runs_under_way=len(loose_ends.under_way),
-        run_ids=tuple(
-            key.partition("/")[2] for key in sorted(loose_ends.under_way)[:MAX_REPORTED_RUNS]
-        ),
-        agents_released=loose_ends.live_agents,
-        schedules_off=tuple(sorted(loose_ends.schedules.values())),
+        events=validator.event_count,
+        blobs=validator.blob_count,
+        runs_under_way=len(interrupted.running_runs),
+        run_ids=tuple(key.partition("/")[2] for key in named_runs),
+        agents_released=interrupted.live_agent_count,
+        schedules_off=tuple(sorted(interrupted.schedules.values())),
     )
 
 
-async def _store(call: Call, rows: WorkspaceImport, records: Iterable[ExportRecord]) -> None:
-    platform, workspace = call.platform, call.workspace
-    with SpooledTemporaryFile(CHUNK_BYTES) as blob:
-        async for head, body in _taking_turns(records):
-            match head:
-                case StreamHead() | EventHead():
-                    rows.add(_key(head.stream, workspace), head, body)
-                    if rows.is_full:
-                        await _flush(call, rows)
-                case OutputHead():
-                    key = _key(head.stream, workspace)
-                    await platform.database.execute(_OUTPUT, key, head.start, body)
-                case BlobHead():
-                    blob.write(body)
-                    if head.last:
-                        blob.seek(0)
-                        await platform.blobs.put_file(workspace, head.sha256, blob)
-                        blob.truncate(blob.seek(0))
-    await _flush(call, rows)
-
-
-async def _flush(call: Call, rows: WorkspaceImport) -> None:
-    head = await rows.flush()
-    await _announce(call)
-    with suppress(Lagging):
-        await call.until_projected(head - MOST_AHEAD)
-
-
-async def _announce(call: Call) -> None:
-    await call.platform.announce(CommitHint(versions={}, resting=[]))
-
-
-def _key(local_key: str, workspace: str) -> str:
-    category, _, id = local_key.partition("/")
-    is_renamed = category in _NAMED_AFTER_THE_WORKSPACE
-    return Stream(category, workspace if is_renamed else id, workspace).key
-
-
-async def _taking_turns(records: Iterable[ExportRecord]) -> AsyncIterator[ExportRecord]:
-    for number, record in enumerate(records):
-        if number % RECORDS_A_TURN == 0 or isinstance(record.head, BlobHead):
-            await asyncio.sleep(0)
-        yield record
-
-
-_MUST_HAVE_SEEN = (READ_MODELS, "listeners", NOTICES_SUBSCRIBER, "publisher")
-"""Not the tracer or a webhook: someone else's dead server must not keep the disk full."""
-
-
-async def prune(call: Call, request: PruneRequest) -> PruneReport:
-    database, now = call.platform.database, datetime.now(UTC)
+async def prune_workspace(call: Call, request: PruneRequest) -> PruneReport:
+    """Remove ended streams a few at a time, and then unused blobs. A dry run only counts them."""
+    database = call.platform.database
+    now = datetime.now(UTC)
     await refuse_if_importing(database, call.workspace)
-    as_of = max(min(request.as_of or now, now), now - timedelta(seconds=MAX_AGE_SECONDS))
+    earliest = now - timedelta(seconds=MAX_AGE_SECONDS)
+    as_of = max(min(request.as_of or now, now), earliest)
     pruner = Pruner(database, call.workspace, as_of, timedelta(seconds=request.older_than_seconds))
-    after, total = "", Counter[str]()
+    streams_by_category = Counter[str]()
+    event_count = 0
+    event_bytes = 0
+    after = ""
     while streams := await pruner.ended(after):
-        if request.dry_run or await _remove(call, pruner, streams):
-            after = streams[-1].stream
-            for one in streams:
-                total.update({Stream.of(one.stream).category: 1})
-                total.update(events=one.version, size=one.size)
-    swept = await (pruner.would_sweep() if request.dry_run else pruner.sweep())
-    if not request.dry_run:
+        if not request.dry_run and not await _remove_streams(call, pruner, streams):
+            continue
+        after = streams[-1].stream
+        for ended in streams:
+            streams_by_category[Stream.of(ended.stream).category] += 1
+            event_count += ended.version
+            event_bytes += ended.size
+    if request.dry_run:
+        swept = await pruner.would_sweep()
+    else:
+        swept = await pruner.sweep()
         await call.platform.bus.publish(PRUNED, CommitHint(versions={}, resting=[]))
         with suppress(Lagging):
-            await call.until_projected()
+            await call.wait_until_projected()
     return PruneReport(
         workspace=call.workspace,
         dry_run=request.dry_run,
         as_of=as_of,
-        runs=total[RUN],
-        agents=total[AGENT],
-        events=total["events"],
+        runs=streams_by_category[RUN],
+        agents=streams_by_category[AGENT],
+        events=event_count,
         blobs=swept.blobs,
-        size=total["size"] + swept.size,
+        size=event_bytes + swept.size,
     )
 
 
-async def _remove(call: Call, pruner: Pruner, streams: list[EndedStream]) -> bool:
-    """False if one has been resumed since they were chosen, and they must be chosen again."""
-    for subscriber in _MUST_HAVE_SEEN:
-        await call.until_projected(max(one.position for one in streams), subscriber)
+async def _save_body(call: Call, file: IO[bytes]) -> None:
+    try:
+        async for piece in call.http_request.stream():
+            if file.tell() + len(piece) > limits().import_bytes:
+                raise LimitExceeded(f"The export is over {limits().describe('import_bytes')}.")
+            file.write(piece)
+        file.flush()
+    except ClientDisconnect:
+        raise InvalidArchive("The export is cut off. Send it again.") from None
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise LimitExceeded(
+            "The gateway has no room for the export. Give it a larger TMPDIR."
+        ) from None
+
+
+async def _store_records(
+    call: Call, importer: WorkspaceImport, records: Iterable[ExportRecord]
+) -> None:
+    workspace = call.workspace
+    with SpooledTemporaryFile(CHUNK_BYTES) as blob:
+        async for head, body in _cooperatively(records):
+            match head:
+                case StreamHead() | EventHead():
+                    importer.add(_stream_key(head.stream, workspace), head, body)
+                    if importer.is_full:
+                        await _flush(call, importer)
+                case OutputHead():
+                    key = _stream_key(head.stream, workspace)
+                    await call.platform.database.execute(_INSERT_OUTPUT, key, head.start, body)
+                case BlobHead():
+                    blob.write(body)
+                    if head.last:
+                        blob.seek(0)
+                        await call.platform.blobs.put_file(workspace, head.sha256, blob)
+                        blob.seek(0)
+                        blob.truncate(0)
+    await _flush(call, importer)
+
+
+async def _flush(call: Call, importer: WorkspaceImport) -> None:
+    position = await importer.flush()
+    await _announce_import(call)
+    with suppress(Lagging):
+        await call.wait_until_projected(position - MAX_IMPORT_LEAD)
+
+
+async def _announce_import(call: Call) -> None:
+    """Wake the log's subscribers, with a hint that names no stream."""
+    await call.platform.announce(CommitHint(versions={}, resting=[]))
+
+
+def _stream_key(exported_key: str, workspace: str) -> str:
+    """Turn a key of the export, which is `<category>/<id>`, into a key in the new workspace."""
+    category, _, id = exported_key.partition("/")
+    if category in _CATEGORIES_NAMED_BY_WORKSPACE:
+        id = workspace
+    return Stream(category, id, workspace).key
+
+
+async def _cooperatively(records: Iterable[ExportRecord]) -> AsyncIterator[ExportRecord]:
+    """Yield the records, and now and then let other requests have the event loop."""
+    for number, record in enumerate(records):
+        if number % RECORDS_PER_YIELD == 0 or isinstance(record.head, BlobHead):
+            await asyncio.sleep(0)
+        yield record
+
+
+async def _remove_streams(call: Call, pruner: Pruner, streams: list[EndedStream]) -> bool:
+    """Remove the streams. Return False if one was resumed meanwhile: choose them again."""
+    last_position = max(ended.position for ended in streams)
+    for subscriber in _SUBSCRIBERS_BEFORE_PRUNE:
+        await call.wait_until_projected(last_position, subscriber)
     origin = Origin(
         id=call.id, workspace=call.workspace, actor=call.actor, traceparent=call.traceparent
     )
     if not await pruner.remove(streams, origin):
         return False
-    versions = {one.stream: one.version + 1 for one in streams}
-    await call.platform.announce(CommitHint(versions=versions, resting=[]))
+    tombstone_versions = {ended.stream: ended.version + 1 for ended in streams}
+    await call.platform.announce(CommitHint(versions=tombstone_versions, resting=[]))
     return True

@@ -1,8 +1,8 @@
-"""What was going on at the time of an export, and cannot go on after an import.
+"""The changes that an import makes to work that was under way at the time of the export.
 
-No process travels. So an import adds the events that end agents and autopilots, settle the
-agents' messages and switch off schedules, with the same mark as the rest. It also frees unended
-runs of what was the old stack's.
+No process travels with an export. So an import adds events that end agents and autopilots,
+settle the agents' messages and switch off schedules, and stores those like any imported event.
+It also detaches unended runs from the old stack's leases and environments.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,19 +24,22 @@ from relay_proto.streams import Event
 from relay_proto.traces import traceparent_or_new
 from relay_proto.workspaces.export_format import EventHead, ExportHeader, ExportRecord, StreamHead
 
-_REPLACED = {
+# The fields that are overwritten in the events of a run that has not ended, by type of event.
+_REPLACED_FIELDS = {
     # The real lease may be alive, if the import is into the same stack, and would never report.
     AttemptStarted.type: {"holder": "imported"},
-    # The caller's environment is a secret, and stays behind.
+    # The caller's environment is a secret, and is not exported.
     RunStarted.type: {"env_source": "spawner"},
     RunResumed.type: {"env_source": "spawner"},
 }
 _REASON = "Its workspace was imported, and no process travels."
-_IDS_AN_EVENT = 1000
+_MAX_IDS_PER_EVENT = 1000
 
 
 @dataclass
-class _AgentsMailbox:
+class _AgentMailbox:
+    """The deliveries that an agent's mailbox had not settled."""
+
     recipient: str = ""
     unsettled: dict[str, DeliveryState] = field(default_factory=dict)
 
@@ -51,105 +54,120 @@ class _AgentsMailbox:
                 for id in event.message_ids:
                     self.unsettled.pop(id, None)
 
-    def endings(self) -> list[Event]:
-        """Make dead letters of what is queued. What was being typed is unconfirmed."""
+    def final_events(self) -> list[Event]:
+        """Make dead letters of what is queued, and mark what was being typed as unconfirmed."""
         if not self.unsettled:
             return []
         return [
             RecipientEnded(life=0, for_good="released"),
-            *self._moved("injected", "unconfirmed"),
-            *self._moved("queued", "failed"),
+            *self._change_state("injected", "unconfirmed"),
+            *self._change_state("queued", "failed"),
         ]
 
-    def _moved(self, before: DeliveryState, after: DeliveryState) -> Iterator[DeliveryStateChanged]:
+    def _change_state(
+        self, before: DeliveryState, after: DeliveryState
+    ) -> Iterator[DeliveryStateChanged]:
         ids = tuple(id for id, state in self.unsettled.items() if state == before)
-        for start in range(0, len(ids), _IDS_AN_EVENT):
-            some = ids[start : start + _IDS_AN_EVENT]
+        for start in range(0, len(ids), _MAX_IDS_PER_EVENT):
+            batch = ids[start : start + _MAX_IDS_PER_EVENT]
             yield DeliveryStateChanged(
-                recipient=self.recipient, message_ids=some, state=after, reason=_REASON
+                recipient=self.recipient, message_ids=batch, state=after, reason=_REASON
             )
 
 
 class InterruptedWork:
-    """It notes each record in a first pass, and changes them in a second."""
+    """Finds and ends interrupted work. Pass each record to `note`, then all again to `rewrite`."""
 
     def __init__(self, header: ExportHeader) -> None:
-        self._header = header
-        self._open: dict[str, StreamHead] = {}
-        self._lives: dict[str, int] = {}
-        self._mailboxes: dict[str, _AgentsMailbox] = {}
-        self._named: dict[str, None] = {}
-        self._unended_runs: set[str] = set()
-        self.under_way: set[str] = set()
+        self.running_runs: set[str] = set()
+        """The streams of the runs that had neither ended nor paused."""
         self.schedules: dict[str, str] = {}
-        """The names of cron triggers, by stream."""
+        """The names of the cron triggers that were switched on, by stream."""
+        self._header = header
+        self._open_streams: dict[str, StreamHead] = {}
+        """The agents, mailboxes, rosters, autopilots and triggers that may need events added."""
+        self._incarnations: dict[str, int] = {}
+        self._mailboxes: dict[str, _AgentMailbox] = {}
+        self._named_agent_ids: dict[str, None] = {}  # A set that keeps its order.
+        self._unended_runs: set[str] = set()
 
     @property
-    def live_agents(self) -> int:
-        return sum(stream.startswith(f"{AGENT}/") for stream in self._open)
+    def live_agent_count(self) -> int:
+        """The number of agents that the import releases."""
+        return sum(stream.startswith(f"{AGENT}/") for stream in self._open_streams)
 
     def note(self, record: ExportRecord, event: Event | None) -> None:
+        """Note one record in the first pass. If the record is an event, pass that decoded too."""
         head = record.head
-        if isinstance(head, StreamHead):
+        if isinstance(head, StreamHead) and not head.closed:
             category, _, id = head.stream.partition("/")
-            if category == RUN and not head.closed:
+            if category == RUN:
                 self._unended_runs.add(head.stream)
-                self.under_way.update([head.stream] * (not head.resting))
-            elif category in (AGENT, ROSTER, AUTOPILOT, TRIGGER) and not head.closed:
-                self._open[head.stream] = head
-            elif category == MAILBOX and AGENT_ID.fullmatch(id) and not head.closed:
-                self._open[head.stream] = head
-                self._mailboxes[head.stream] = _AgentsMailbox()
+                if not head.resting:
+                    self.running_runs.add(head.stream)
+            elif category in (AGENT, ROSTER, AUTOPILOT, TRIGGER):
+                self._open_streams[head.stream] = head
+            elif category == MAILBOX and AGENT_ID.fullmatch(id):
+                self._open_streams[head.stream] = head
+                self._mailboxes[head.stream] = _AgentMailbox()
         elif isinstance(head, EventHead) and head.stream in self._mailboxes:
             self._mailboxes[head.stream].note(event)
-        elif isinstance(head, EventHead) and head.stream in self._open:
+        elif isinstance(head, EventHead) and head.stream in self._open_streams:
             self._note_event(head.stream, event)
 
-    def tied_up(self, records: Iterable[ExportRecord]) -> Iterator[ExportRecord]:
+    def rewrite(self, records: Iterable[ExportRecord]) -> Iterator[ExportRecord]:
+        """Yield the records as they are to be stored, and then the events that end the work."""
         for record in records:
-            match head := record.head:
-                case StreamHead() if head.stream in self._open:
-                    yield ExportRecord(self._after_endings(head))
-                case EventHead() if head.type in _REPLACED and head.stream in self._unended_runs:
-                    yield ExportRecord(head, to_json(from_json(record.body) | _REPLACED[head.type]))
-                case _:
-                    yield record
-        for stream, head in self._open.items():
-            for version, event in enumerate(self._endings(stream), start=head.version + 1):
-                yield self._added(stream, version, event)
+            yield self._rewrite_record(record)
+        for stream, head in self._open_streams.items():
+            for version, event in enumerate(self._final_events(stream), start=head.version + 1):
+                yield self._event_record(stream, version, event)
 
     def _note_event(self, stream: str, event: Event | None) -> None:
         match event:
             case AgentStarted():
-                self._lives[stream] = event.life
+                self._incarnations[stream] = event.life
             case NameAssigned():
-                self._named[event.agent_id] = None
+                self._named_agent_ids[event.agent_id] = None
             case NameFreed():
-                self._named.pop(event.agent_id, None)
+                self._named_agent_ids.pop(event.agent_id, None)
+            case TriggerAdded() if event.spec.cron:
+                self.schedules[stream] = event.spec.name
             case TriggerAdded() | TriggerScheduled(next_at=None):
                 self.schedules.pop(stream, None)
-                if isinstance(event, TriggerAdded) and event.spec.cron:
-                    self.schedules[stream] = event.spec.name
 
-    def _endings(self, stream: str) -> list[Event]:
+    def _rewrite_record(self, record: ExportRecord) -> ExportRecord:
+        head = record.head
+        if isinstance(head, StreamHead) and head.stream in self._open_streams:
+            return ExportRecord(self._head_after_final_events(head))
+        if (
+            isinstance(head, EventHead)
+            and head.type in _REPLACED_FIELDS
+            and head.stream in self._unended_runs
+        ):
+            return ExportRecord(head, to_json(from_json(record.body) | _REPLACED_FIELDS[head.type]))
+        return record
+
+    def _final_events(self, stream: str) -> list[Event]:
         category = stream.partition("/")[0]
         if category == AGENT:
-            return [AgentReleased(life=self._lives.get(stream, 0), reason=_REASON)]
+            return [AgentReleased(life=self._incarnations.get(stream, 0), reason=_REASON)]
         if category == MAILBOX:
-            return self._mailboxes[stream].endings()
+            return self._mailboxes[stream].final_events()
         if category == ROSTER:
-            return [NameFreed(agent_id=agent_id) for agent_id in self._named]
+            return [NameFreed(agent_id=agent_id) for agent_id in self._named_agent_ids]
         if category == AUTOPILOT:
             return [AutopilotStopping(cause="owner", reason=_REASON), AutopilotStopped()]
         return [TriggerScheduled(next_at=None)] if stream in self.schedules else []
 
-    def _after_endings(self, head: StreamHead) -> StreamHead:
-        version = head.version + len(self._endings(head.stream))
-        ends = head.stream.startswith((f"{AGENT}/", f"{AUTOPILOT}/", f"{MAILBOX}/"))
-        closing = {"closed": True, "resting": True} if ends and version > head.version else {}
-        return head.model_copy(update={"version": version, **closing})
+    def _head_after_final_events(self, head: StreamHead) -> StreamHead:
+        added = len(self._final_events(head.stream))
+        changes = {"version": head.version + added}
+        if added and head.stream.partition("/")[0] in (AGENT, AUTOPILOT, MAILBOX):
+            changes |= {"closed": True, "resting": True}
+        return head.model_copy(update=changes)
 
-    def _added(self, stream: str, version: int, event: Event) -> ExportRecord:
+    def _event_record(self, stream: str, version: int, event: Event) -> ExportRecord:
         head = EventHead(
             stream=stream,
             version=version,

@@ -46,10 +46,10 @@ def file_of(*records):
 
 def inspected(content):
     reader = ExportReader(BytesIO(content))
-    inspection, records = ExportValidator(reader.header), list(reader)
+    validator, records = ExportValidator(reader.header), list(reader)
     for record in records:
-        inspection.check(record)
-    inspection.finish()
+        validator.check(record)
+    validator.finish()
     return records
 
 
@@ -102,11 +102,11 @@ def test_a_refusal_names_the_cause(content, cause):
 
 def test_an_autopilot_that_was_flying_is_stopped():
     records = [stream(1, "autopilot/a"), event(1, "relay.autopilot.seated", key="autopilot/a")]
-    loose_ends = InterruptedWork(HEADER)
+    interrupted = InterruptedWork(HEADER)
     for record in records:
-        loose_ends.note(record, None)
+        interrupted.note(record, None)
 
-    row, *events = (head for head, _ in loose_ends.tied_up(records))
+    row, *events = (head for head, _ in interrupted.rewrite(records))
 
     assert (row.version, row.closed) == (3, True)
     assert [(head.version, head.type) for head in events[1:]] == [

@@ -1,4 +1,4 @@
-"""The limits on how often."""
+"""The limits on requests for each token, and on wrong credentials for each address."""
 
 import pytest
 
@@ -8,19 +8,19 @@ from relay_proto.errors import RateLimited
 
 
 def test_a_token_has_5000_requests_in_each_second():
-    counts = RateLimiter()
+    limiter = RateLimiter()
     for _ in range(5000):
-        counts.admit("a", 7.1)
+        limiter.admit("a", 7.1)
     with pytest.raises(RateLimited, match="5,000"):
-        counts.admit("a", 7.9)
-    counts.admit("b", 7.9)
-    counts.admit("a", 8.0)
+        limiter.admit("a", 7.9)
+    limiter.admit("b", 7.9)
+    limiter.admit("a", 8.0)
 
 
 def test_an_address_has_30_failures_in_each_minute():
-    counts = RateLimiter()
-    assert [bool(counts.after_failure("a", 61)) for _ in range(31)] == [False] * 30 + [True]
-    assert (counts.after_failure("b", 119), counts.after_failure("a", 120)) == (None, None)
+    limiter = RateLimiter()
+    assert [bool(limiter.record_failure("a", 61)) for _ in range(31)] == [False] * 30 + [True]
+    assert (limiter.record_failure("b", 119), limiter.record_failure("a", 120)) == (None, None)
 
 
 def test_many_addresses_take_bounded_memory(monkeypatch):

@@ -1,21 +1,16 @@
-"""The agents of a workspace, and one agent with its screen."""
+"""The pages of agents: a workspace's list, and one agent with its screen, turns and messages."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from pydantic import NonNegativeInt
 from starlette.responses import Response
 
-from relay_gateway.agents import actions, listings
-from relay_gateway.agents import terminal_routes as terminals
-from relay_gateway.agents.queries import describe, find, read
+from relay_gateway.agents import actions, queries
 from relay_gateway.console.formatting import paginate
-from relay_gateway.console.forms import checked, with_lf
-from relay_gateway.console.page import Page
-from relay_gateway.console.pages.messages import send
-from relay_gateway.console.visit import PageRequest
-from relay_gateway.messages.actions import select
-from relay_gateway.messages.queries import Selection
+from relay_gateway.console.forms import normalize_newlines, validate_form
+from relay_gateway.console.page import Page, PageRequest
+from relay_gateway.console.pages.messages import send_message
+from relay_gateway.messages.queries import MessageFilter, list_messages
 from relay_gateway.parameters import Position
 from relay_proto.agents.requests import KeysRequest
 from relay_proto.agents.values import agent_stream
@@ -23,86 +18,109 @@ from relay_proto.agents.views import AgentSummary
 from relay_proto.errors import AgentEnded, Unavailable
 from relay_proto.model import Model
 
-ROWS, TURNS, MESSAGES = 200, 10, 5
+AGENTS_PER_PAGE = 200
+TURNS_PER_PAGE = 10
+MESSAGES_SHOWN = 5
 KEYS = {"Enter": "\r", "Esc": "\x1b", "Up": "\x1b[A", "Down": "\x1b[B", "Tab": "\t", "Space": " "}
+"""The buttons below an agent's screen, with what each types."""
 
 
-class Filter(Model):
+class _ListQuery(Model):
     ended: bool = False
     cursor: Position = None
 
 
-class View(Model):
+class _AgentQuery(Model):
     turns: NonNegativeInt | None = None
+    """The index of a turn on the page of turns to show. By default, the last."""
 
 
-async def show_list(visit: PageRequest) -> Response:
-    asked, database = visit.asked(Filter), visit.platform.database
-    page = await listings.agents(database, visit.workspace, asked.ended, asked.cursor, ROWS)
-    return await visit.show("agents.html", asked=asked, page=page, tree=family_tree(page.agents))
+async def show_agents(request: PageRequest) -> Response:
+    """Show the workspace's agents, each below the agent that spawned it."""
+    query = request.parse_query(_ListQuery)
+    page = await queries.list_agents(
+        request.platform.database, request.workspace, query.ended, query.cursor, AGENTS_PER_PAGE
+    )
+    return await request.render("agents.html", query=query, page=page, tree=_as_tree(page.agents))
 
 
-def family_tree(agents: Sequence[AgentSummary]) -> list[tuple[int, AgentSummary]]:
-    """Each with its depth, under the one that spawned it if that one is listed."""
-    listed = {agent.id for agent in agents}
-    children: dict[str | None, list[AgentSummary]] = {}
-    for agent in agents:
-        children.setdefault(agent.parent if agent.parent in listed else None, []).append(agent)
-
-    def below(parent: str | None, depth: int) -> Iterator[tuple[int, AgentSummary]]:
-        for child in children.get(parent, ()):
-            yield depth, child
-            yield from below(child.id, depth + 1)
-
-    return list(below(None, 0))
-
-
-async def show_agent(visit: PageRequest) -> Response:
-    found = await find(visit, visit.named("id"))
-    visit.require_here(stream := found.stream)
-    agent = await describe(visit, found)
-    database, blobs = visit.platform.database, visit.platform.blobs
-    cursors = [0, *await listings.turn_versions(database, stream)][:-1]
-    start = visit.asked(View).turns
-    paged = paginate(cursors, TURNS, len(cursors) if start is None else start)
-    turns = await listings.turns(database, blobs, stream, min(paged.shown, default=0), TURNS)
-    mail = await select(visit, Selection(visit.workspace, address=agent.name), MESSAGES)
-    parent = agent.parent and await read(visit, agent_stream(visit.workspace, agent.parent))
-    return await visit.show(
+async def show_agent(request: PageRequest) -> Response:
+    """Show one agent."""
+    found = await queries.find_agent(request, request.path_parameter("id"))
+    request.require_in_workspace(found.stream)
+    agent = await queries.describe_agent(request, found)
+    database = request.platform.database
+    # A turn is fetched with the version of the turn before it as the cursor.
+    cursors = [0, *await queries.turn_versions(database, found.stream)][:-1]
+    index = request.parse_query(_AgentQuery).turns
+    turn_window = paginate(cursors, TURNS_PER_PAGE, len(cursors) if index is None else index)
+    after = min(turn_window.shown, default=0)
+    turns = await queries.list_turns(
+        database, request.platform.blobs, found.stream, after, TURNS_PER_PAGE
+    )
+    messages = await list_messages(request, MessageFilter(address=agent.name), MESSAGES_SHOWN)
+    parent = None
+    if agent.parent:
+        parent = await queries.load_agent(request, agent_stream(request.workspace, agent.parent))
+    return await request.render(
         "agent.html",
         agent=agent,
         parent=parent,
-        screen=None if agent.runtime == "guest" else await _screen(visit, agent.id),
+        screen=None if agent.runtime == "guest" else await _read_screen(request, agent.id),
         keys=KEYS,
-        paged=paged,
+        turn_window=turn_window,
         turns=turns.turns,
-        messages=mail.messages,
+        messages=messages.messages,
     )
 
 
-async def press_keys(visit: PageRequest) -> None:
-    text = with_lf(visit.posted.get("text", "")) + KEYS.get(visit.posted.get("key", ""), "")
-    await terminals.write_keys(visit.named("id"), checked(KeysRequest, {"text": text}), visit)
+async def press_keys(request: PageRequest) -> None:
+    """Type the form's text at the agent's terminal, and then the key whose button was pressed."""
+    text = normalize_newlines(request.posted.get("text", ""))
+    text += KEYS.get(request.posted.get("key", ""), "")
+    keys = validate_form(KeysRequest, {"text": text})
+    await actions.write_keys(request, request.path_parameter("id"), keys)
 
 
-async def interrupt(visit: PageRequest) -> None:
-    await terminals.interrupt(visit.named("id"), visit)
+async def interrupt(request: PageRequest) -> None:
+    """Interrupt the agent's current turn."""
+    await actions.interrupt_agent(request, request.path_parameter("id"))
 
 
-async def release(visit: PageRequest) -> None:
-    await actions.release(visit, visit.named("id"), wait=0)
+async def release(request: PageRequest) -> None:
+    """Release the agent, without waiting for its end."""
+    await actions.release_agent(request, request.path_parameter("id"), wait=0)
 
 
-async def _screen(visit: PageRequest, agent_id: str) -> str | None:
-    """The rest of the page is worth showing while its spawner is away."""
-    with suppress(Unavailable, AgentEnded):
-        return (await terminals.read_screen(agent_id, visit)).text.rstrip()
-    return None
+def _as_tree(agents: Sequence[AgentSummary]) -> list[tuple[int, AgentSummary]]:
+    """Return each agent with its depth, after its parent if the parent is listed too."""
+    listed_ids = {agent.id for agent in agents}
+    children: dict[str | None, list[AgentSummary]] = {}
+    for agent in agents:
+        parent_id = agent.parent if agent.parent in listed_ids else None
+        children.setdefault(parent_id, []).append(agent)
+
+    def descendants(parent_id: str | None, depth: int) -> Iterator[tuple[int, AgentSummary]]:
+        for child in children.get(parent_id, ()):
+            yield depth, child
+            yield from descendants(child.id, depth + 1)
+
+    return list(descendants(None, 0))
 
 
-LIST = Page("agents", show_list)
-PAGE = Page(
-    "agents/{id}",
-    show_agent,
-    {"send": send, "keys": press_keys, "interrupt": interrupt, "release": release},
+async def _read_screen(request: PageRequest, agent_id: str) -> str | None:
+    """Return the screen, or None while the spawner is away, so that the rest of the page shows."""
+    try:
+        return (await actions.read_screen(request, agent_id)).text.rstrip()
+    except (Unavailable, AgentEnded):
+        return None
+
+
+PAGES = (
+    Page("agents", show_agents),
+    Page(
+        "agents/{id}",
+        show_agent,
+        {"send": send_message, "keys": press_keys, "interrupt": interrupt, "release": release},
+    ),
 )

@@ -1,66 +1,73 @@
-"""What a page shows only in part. A browser saves these, and never renders them."""
+"""Downloads of what a page shows only in part: blobs, output and contracts.
+
+A browser saves these as files, and never renders them.
+"""
 
 from pathlib import PurePosixPath
 from urllib.parse import quote
 
 from starlette.responses import Response
 
-from relay_gateway.agents.terminal_routes import read_output
-from relay_gateway.console.forms import checked
-from relay_gateway.console.page import Page
-from relay_gateway.console.visit import PageRequest
-from relay_gateway.planrelay.routes import export_contract
-from relay_gateway.runs.outputs import attempt_output
-from relay_gateway.workspaces.blob_routes import get_blob
+from relay_gateway.agents.actions import read_output
+from relay_gateway.console.forms import validate_form
+from relay_gateway.console.page import Page, PageRequest
+from relay_gateway.planrelay.queries import export_contract, find_relay
+from relay_gateway.responses import bytes_response
+from relay_gateway.runs.outputs import read_attempt_output
+from relay_gateway.workspaces.actions import download_blob
 from relay_proto.fields import Text
 from relay_proto.model import Model, Sha256
 from relay_proto.planrelay.views import ExportFormat
 
 
-class _Blob(Model):
+class _BlobQuery(Model):
     sha256: Sha256
     name: Text = "value.json"
 
 
-class _Attempt(Model):
+class _AttemptQuery(Model):
     step: Text
     attempt: int
 
 
-class _Export(Model):
+class _ContractQuery(Model):
     format: ExportFormat = "markdown"
 
 
-async def _blob(visit: PageRequest) -> Response:
-    blob = checked(_Blob, {**visit.request.query_params, "sha256": visit.named("sha256")})
-    return _saved_as(blob.name, await get_blob(blob.sha256, visit))
+async def _download_blob(request: PageRequest) -> Response:
+    fields = {**request.http_request.query_params, "sha256": request.path_parameter("sha256")}
+    query = validate_form(_BlobQuery, fields)
+    return _as_attachment(query.name, await download_blob(request, query.sha256))
 
 
-async def _step_output(visit: PageRequest) -> Response:
-    wanted = visit.asked(_Attempt)
-    output = await attempt_output(visit.named("id"), visit, wanted.step, wanted.attempt)
-    return _saved_as(f"{wanted.step}-{wanted.attempt}.log", output)
+async def _download_attempt_output(request: PageRequest) -> Response:
+    query = request.parse_query(_AttemptQuery)
+    run_id = request.path_parameter("id")
+    output = await read_attempt_output(request, run_id, query.step, query.attempt)
+    return _as_attachment(f"{query.step}-{query.attempt}.log", bytes_response(output.data))
 
 
-async def _agent_output(visit: PageRequest) -> Response:
-    return _saved_as(f"{visit.named('id')}.log", await read_output(visit.named("id"), visit))
+async def _download_agent_output(request: PageRequest) -> Response:
+    agent_id = request.path_parameter("id")
+    return _as_attachment(f"{agent_id}.log", bytes_response(await read_output(request, agent_id)))
 
 
-async def _contract(visit: PageRequest) -> Response:
-    format = visit.asked(_Export).format
+async def _download_contract(request: PageRequest) -> Response:
+    format = request.parse_query(_ContractQuery).format
+    access = await find_relay(request, request.path_parameter("id"))
     name = "contract.json" if format == "json" else "contract.md"
-    return _saved_as(name, await export_contract(visit.named("id"), visit, format))
+    return _as_attachment(name, await export_contract(request, access, format))
 
 
-def _saved_as(path: str, response: Response) -> Response:
+def _as_attachment(path: str, response: Response) -> Response:
     name = quote(PurePosixPath(path).name, safe="")
     response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{name}"
     return response
 
 
 PAGES = (
-    Page("blobs/{sha256}", _blob),
-    Page("runs/{id}/output", _step_output),
-    Page("agents/{id}/output", _agent_output),
-    Page("relays/{id}/contract", _contract),
+    Page("blobs/{sha256}", _download_blob),
+    Page("runs/{id}/output", _download_attempt_output),
+    Page("agents/{id}/output", _download_agent_output),
+    Page("relays/{id}/contract", _download_contract),
 )

@@ -1,15 +1,13 @@
-"""The log of a workspace, and its triggers."""
+"""The pages of events: a workspace's log, and its triggers."""
 
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 from starlette.responses import Response
 
-from relay_gateway.console.formatting import Excerpt, pretty
-from relay_gateway.console.page import Page
-from relay_gateway.console.visit import PageRequest
-from relay_gateway.events import actions as reading
-from relay_gateway.runs.flow_routes import list_triggers
+from relay_gateway.console.formatting import Excerpt, format_json
+from relay_gateway.console.page import Page, PageRequest
+from relay_gateway.events import actions
 from relay_platform.log.event_log import EventFilter
 from relay_proto import jsontext
 from relay_proto.agents.values import AGENT
@@ -22,8 +20,8 @@ from relay_proto.planrelay.values import RELAY
 from relay_proto.runs.values import RUN
 from relay_proto.streams import INBOUND, RecordedEvent, Stream
 
-ROWS = 50
-CATEGORIES = {
+EVENTS_PER_PAGE = 50
+CATEGORY_LABELS = {
     None: "All",
     INBOUND: "From outside",
     RUN: "Runs",
@@ -34,64 +32,71 @@ CATEGORIES = {
 }
 
 
-class Filter(Model):
+class _LogQuery(Model):
     category: Slug | None = None
     type: Text = ""
-    """The start of one."""
+    """The start of the types to show."""
     subject: Text = ""
     cursor: Annotated[int, Field(ge=1, lt=2**63)] | None = None
     open: int | None = None
-    """The position of the event whose data shows."""
+    """The position of the event whose data is shown."""
 
 
-class Row(NamedTuple):
+class EventRow(NamedTuple):
+    """One row of the log's table."""
+
     recorded: RecordedEvent
     event: dict[str, Any]
-    """As a CloudEvent."""
+    """The event as a CloudEvent."""
     url: str | None
-    """Of what it is about."""
+    """The page of what the event is about."""
 
     @property
-    def whole(self) -> Excerpt:
-        is_inbound = self.recorded.is_inbound
-        data = EventReceived.model_validate_json(self.recorded.data).data if is_inbound else None
-        return Excerpt.of(pretty(self.event), data.blob if data else None)
+    def excerpt(self) -> Excerpt:
+        """The whole CloudEvent, with the blob of its data if it is a large event from outside."""
+        blob = None
+        if self.recorded.is_inbound:
+            data = EventReceived.model_validate_json(self.recorded.data).data
+            blob = data.blob if data else None
+        return Excerpt.of(format_json(self.event), blob)
 
 
-async def show_log(visit: PageRequest) -> Response:
-    asked = visit.asked(Filter)
-    choice = EventFilter(
-        visit.workspace,
-        categories=[asked.category] if asked.category else (),
-        types=[f"{asked.type.strip().removesuffix('*')}*"] if asked.type else (),
-        subject=asked.subject.strip(),
+async def show_log(request: PageRequest) -> Response:
+    """Show a page of the log, newest first."""
+    query = request.parse_query(_LogQuery)
+    event_filter = EventFilter(
+        request.workspace,
+        categories=[query.category] if query.category else (),
+        types=[f"{query.type.strip().removesuffix('*')}*"] if query.type else (),
+        subject=query.subject.strip(),
     )
-    events, end = await reading.newest(visit, choice, asked.cursor, ROWS)
-    return await visit.show(
+    events, end = await actions.read_newest(request, event_filter, query.cursor, EVENTS_PER_PAGE)
+    return await request.render(
         "events.html",
-        asked=asked,
-        categories=CATEGORIES,
-        rows=[_row(visit, recorded) for recorded in events],
+        query=query,
+        categories=CATEGORY_LABELS,
+        rows=[_event_row(request, recorded) for recorded in events],
         next_cursor=end if end > 1 else None,
     )
 
 
-async def show_triggers(visit: PageRequest) -> Response:
-    return await visit.show("triggers.html", triggers=(await list_triggers(visit)).triggers)
+async def show_triggers(request: PageRequest) -> Response:
+    """Show the triggers, and what each has fired lately."""
+    triggers = (await actions.list_triggers(request)).triggers
+    return await request.render("triggers.html", triggers=triggers)
 
 
-def _row(visit: PageRequest, recorded: RecordedEvent) -> Row:
-    category, id, _ = Stream.of(recorded.stream)
+def _event_row(request: PageRequest, recorded: RecordedEvent) -> EventRow:
+    stream = Stream.of(recorded.stream)
     urls = {
-        RUN: visit.url("runs", id, at=recorded.version),
-        AGENT: visit.url("agents", id),
-        MESSAGE: visit.url("messages", id=id),
-        RELAY: visit.url("relays", id),
-        TRIGGER: visit.url("triggers"),
+        RUN: request.url("runs", stream.id, at=recorded.version),
+        AGENT: request.url("agents", stream.id),
+        MESSAGE: request.url("messages", id=stream.id),
+        RELAY: request.url("relays", stream.id),
+        TRIGGER: request.url("triggers"),
     }
     event = jsontext.DECODER.decode(encode_cloud_event(recorded).decode())
-    return Row(recorded, event, urls.get(category))
+    return EventRow(recorded, event, urls.get(stream.category))
 
 
-LOG = Page("events", show_log)
-TRIGGERS = Page("triggers", show_triggers)
+PAGES = (Page("events", show_log), Page("triggers", show_triggers))

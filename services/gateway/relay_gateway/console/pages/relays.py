@@ -1,4 +1,4 @@
-"""The Relays of a workspace, and one Relay as its owner sees it."""
+"""The pages of Relays: a workspace's list, and one Relay as its owner sees and steers it."""
 
 from datetime import UTC, datetime
 from typing import get_args
@@ -7,13 +7,11 @@ from pydantic import NonNegativeInt
 from starlette.responses import Response
 
 from relay_gateway.console.formatting import paginate
-from relay_gateway.console.forms import checked, filled, nested_fields
-from relay_gateway.console.page import Page
-from relay_gateway.console.visit import PageRequest
+from relay_gateway.console.forms import filled_fields, nested_fields, validate_form
+from relay_gateway.console.page import FormHandler, Page, PageRequest
 from relay_gateway.parameters import Position
-from relay_gateway.planrelay import invitations, listings
-from relay_gateway.planrelay import queries as reading
-from relay_gateway.planrelay.actions import act
+from relay_gateway.planrelay import invitations, queries
+from relay_gateway.planrelay.actions import send_command
 from relay_proto.fields import Label
 from relay_proto.model import Model
 from relay_proto.planrelay import commands
@@ -26,82 +24,112 @@ from relay_proto.planrelay.requests import (
 )
 from relay_proto.planrelay.values import RelayStatus
 
-ROWS, TURNS = 50, 20
+RELAYS_PER_PAGE = 50
+TURNS_PER_PAGE = 20
 
 
-class Filter(Model):
+class _ListQuery(Model):
     status: RelayStatus | None = None
     cursor: Position = None
 
 
-class View(Model):
+class _RelayQuery(Model):
     revision: Label | None = None
-    """Its hash."""
+    """The hash of the contract's revision to show. By default, the latest."""
     turns: NonNegativeInt | None = None
+    """The index of a turn on the page of turns to show. By default, the last."""
 
 
-async def show_list(visit: PageRequest) -> Response:
-    asked, database = visit.asked(Filter), visit.platform.database
-    page = await listings.relays(database, visit.workspace, asked.status, asked.cursor, ROWS)
-    return await visit.show("relays.html", asked=asked, page=page, statuses=get_args(RelayStatus))
-
-
-async def show_relay(visit: PageRequest) -> Response:
-    asked, place = visit.asked(View), await _place(visit)
-    relay = await reading.overview(visit, place)
-    turns = (await reading.transcript(visit, place, after=0, wait=0, until_due=False)).turns
-    return await visit.show(
-        "relay.html",
-        relay=relay,
-        now=datetime.now(UTC),
-        names={"owner": "You"} | {seat: one.display_name for seat, one in relay.seats.items()},
-        invitations=await invitations.pending(visit, place) if visit.is_owner else {},
-        turns=paginate(turns, TURNS, len(turns) if asked.turns is None else asked.turns),
-        questions={question.id: question.text for turn in turns for question in turn.questions},
-        revision=await reading.contract(visit, place, asked.revision) if relay.revisions else None,
+async def show_relays(request: PageRequest) -> Response:
+    """Show the workspace's Relays, newest first."""
+    query = request.parse_query(_ListQuery)
+    page = await queries.list_relays(
+        request.platform.database, request.workspace, query.status, query.cursor, RELAYS_PER_PAGE
+    )
+    return await request.render(
+        "relays.html", query=query, page=page, statuses=get_args(RelayStatus)
     )
 
 
-async def invite(visit: PageRequest) -> None:
-    seat = checked(InviteRequest, filled(visit.posted, "seat")).seat
-    await invitations.invite(visit, await _place(visit), seat)
+async def show_relay(request: PageRequest) -> Response:
+    """Show one Relay, with its seats, its discussion and its contract."""
+    query = request.parse_query(_RelayQuery)
+    access = await _find_relay(request)
+    relay = await queries.get_relay(request, access)
+    turns = (await queries.get_transcript(request, access, after=0, wait=0, until_due=False)).turns
+    pending = await invitations.list_pending(request, access) if request.is_owner else {}
+    revision = None
+    if relay.revisions:
+        revision = await queries.get_contract(request, access, query.revision)
+    return await request.render(
+        "relay.html",
+        relay=relay,
+        now=datetime.now(UTC),
+        names={"owner": "You"} | {role: seat.display_name for role, seat in relay.seats.items()},
+        invitations=pending,
+        turns=paginate(turns, TURNS_PER_PAGE, len(turns) if query.turns is None else query.turns),
+        questions={question.id: question.text for turn in turns for question in turn.questions},
+        revision=revision,
+    )
 
 
-async def authorize(visit: PageRequest) -> None:
-    request = checked(AuthorizeRequest, filled(visit.posted, *AuthorizeRequest.model_fields))
-    await act(visit, await _place(visit), commands.Authorize, request=request)
+async def invite(request: PageRequest) -> None:
+    """Issue a new invitation for a seat."""
+    seat = validate_form(InviteRequest, filled_fields(request.posted, "seat")).seat
+    await invitations.invite(request, await _find_relay(request), seat)
 
 
-async def add_rounds(visit: PageRequest) -> None:
-    rounds = checked(RoundsRequest, nested_fields(visit.posted, "rounds")).rounds
-    await act(visit, await _place(visit), commands.AddRounds, rounds=rounds)
+async def authorize(request: PageRequest) -> None:
+    """Grant or withdraw an authorization."""
+    fields = filled_fields(request.posted, *AuthorizeRequest.model_fields)
+    change = validate_form(AuthorizeRequest, fields)
+    await send_command(request, await _find_relay(request), commands.Authorize, request=change)
 
 
-async def remark(visit: PageRequest) -> None:
-    text = checked(RemarkRequest, nested_fields(visit.posted, "text")).text
-    kind = commands.RaiseConcern if visit.posted.get("as") == "concern" else commands.PostNote
-    await act(visit, await _place(visit), kind, text=text)
+async def add_rounds(request: PageRequest) -> None:
+    """Give the discussion more rounds."""
+    rounds = validate_form(RoundsRequest, nested_fields(request.posted, "rounds")).rounds
+    await send_command(request, await _find_relay(request), commands.AddRounds, rounds=rounds)
 
 
-async def clear(visit: PageRequest) -> None:
-    concern = visit.posted.get("concern", "")
-    await act(visit, await _place(visit), commands.ClearConcern, concern_id=concern)
+async def post_remark(request: PageRequest) -> None:
+    """Post the form's text as a note or as a concern, by the button that was pressed."""
+    text = validate_form(RemarkRequest, nested_fields(request.posted, "text")).text
+    is_concern = request.posted.get("as") == "concern"
+    command_type = commands.RaiseConcern if is_concern else commands.PostNote
+    await send_command(request, await _find_relay(request), command_type, text=text)
 
 
-async def stop_autopilot(visit: PageRequest) -> None:
-    await act(visit, await _place(visit), StopAutopilot)
+async def clear_concern(request: PageRequest) -> None:
+    """Clear a concern."""
+    concern_id = request.posted.get("concern", "")
+    access = await _find_relay(request)
+    await send_command(request, access, commands.ClearConcern, concern_id=concern_id)
 
 
-async def cancel(visit: PageRequest) -> None:
-    await act(visit, await _place(visit), commands.CancelRelay)
+async def stop_autopilot(request: PageRequest) -> None:
+    """Stop the Relay's autopilot."""
+    await send_command(request, await _find_relay(request), StopAutopilot)
 
 
-async def _place(visit: PageRequest) -> reading.Place:
-    place = await reading.locate(visit, visit.named("id"))
-    visit.require_here(place.stream)
-    return place
+async def cancel(request: PageRequest) -> None:
+    """Cancel the Relay."""
+    await send_command(request, await _find_relay(request), commands.CancelRelay)
 
 
-_ACTIONS = (invite, authorize, add_rounds, remark, clear, stop_autopilot, cancel)
-LIST = Page("relays", show_list)
-PAGE = Page("relays/{id}", show_relay, {action.__name__: action for action in _ACTIONS})
+async def _find_relay(request: PageRequest) -> queries.RelayAccess:
+    access = await queries.find_relay(request, request.path_parameter("id"))
+    request.require_in_workspace(access.stream)
+    return access
+
+
+_HANDLERS: dict[str, FormHandler] = {
+    "invite": invite,
+    "authorize": authorize,
+    "add_rounds": add_rounds,
+    "remark": post_remark,
+    "clear": clear_concern,
+    "stop_autopilot": stop_autopilot,
+    "cancel": cancel,
+}
+PAGES = (Page("relays", show_relays), Page("relays/{id}", show_relay, _HANDLERS))

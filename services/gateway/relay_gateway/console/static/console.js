@@ -1,6 +1,6 @@
-// What the pages do in the browser, besides staying live.
+// The console's entry point: handles links, filters, forms and menus, and starts the live updates.
 
-import { isLive, keepLive, visit } from "./live.js";
+import { isLive, keepLive, navigate } from "./live.js";
 import { localiseTimes } from "./times.js";
 
 function on(type, selector, handle) {
@@ -30,11 +30,11 @@ on("click", "main a[href]", async (link, event) => {
   const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
   if (!isLive() || !isPlain || url.pathname !== location.pathname || url.hash) return;
   event.preventDefault();
-  await visit(url, { remember: true });
+  await navigate(url, { remember: true });
   if (link.dataset.reveal) reveal(document.getElementById(link.dataset.reveal));
 });
 
-on("input", "form[data-instant]", (form) => visit(addressOf(form)));
+on("input", "form[data-instant]", (form) => navigate(addressOf(form)));
 
 on("submit", "form[data-instant]", (_, event) => event.preventDefault());
 

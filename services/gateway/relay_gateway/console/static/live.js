@@ -1,9 +1,9 @@
-// Keeps a page true: waits until the log has grown, fetches the page again, and changes it in place.
+// Keeps a page up to date: waits until the log has grown, fetches the page again, and changes it in
+// place with Idiomorph, which base.html loads. So focus, selection and scroll positions all stay.
 
-import { morph } from "./morph.js";
 import { localiseTimes } from "./times.js";
 
-const LEAST_PAUSE_MS = 200;
+const MIN_PAUSE_MS = 200;
 const RETRY_MS = 1500;
 
 const main = document.querySelector("main");
@@ -15,7 +15,8 @@ export function isLive() {
   return "changes" in main.dataset;
 }
 
-export async function visit(url, { remember = false } = {}) {
+// Shows another view of this page, without loading a new document.
+export async function navigate(url, { remember = false } = {}) {
   history[remember ? "pushState" : "replaceState"](null, "", url);
   document.querySelector(".refusal")?.remove();
   await showAddress();
@@ -27,20 +28,20 @@ export async function keepLive() {
   addEventListener("popstate", showAddress);
   // A browser has few connections for one host, so a hidden tab gives its own back.
   document.addEventListener("visibilitychange", () => polling.abort());
-  say("live", "Live");
+  showConnection("live", "Live");
   for (;;) {
     if (document.hidden) await nextEvent(document, "visibilitychange");
     try {
       const { lagging } = await waitForChange();
       const began = performance.now();
       await redraw();
-      say(lagging ? "waiting" : "live", lagging ? "Lists are behind" : "Live");
+      showConnection(lagging ? "waiting" : "live", lagging ? "Lists are behind" : "Live");
       // A page that is slow to draw is drawn less often.
-      await sleep(Math.max(LEAST_PAUSE_MS, 2 * (performance.now() - began)));
+      await sleep(Math.max(MIN_PAUSE_MS, 2 * (performance.now() - began)));
     } catch (error) {
       if (error.name === "AbortError") continue;
-      if (error.cause === 401) return say("failed", "Signed out");
-      say("waiting", "Reconnecting");
+      if (error.cause === 401) return showConnection("failed", "Signed out");
+      showConnection("waiting", "Reconnecting");
       await sleep(RETRY_MS);
     }
   }
@@ -49,10 +50,10 @@ export async function keepLive() {
 async function showAddress() {
   try {
     await redraw();
-    polling.abort(); // This view may wait for something else.
+    polling.abort(); // The new view may watch another stream, so the poll starts again.
   } catch (error) {
     if (error.cause) location.reload(); // The server has a page that says what is wrong.
-    else say("waiting", "Reconnecting");
+    else showConnection("waiting", "Reconnecting");
   }
 }
 
@@ -61,7 +62,7 @@ async function waitForChange() {
   return (await get(main.dataset.changes, polling.signal)).json();
 }
 
-// One at a time, and of all that are asked for meanwhile, only the last.
+// Draws run one at a time. All that are asked for during one draw share the next.
 function redraw() {
   if (!isQueued) {
     isQueued = true;
@@ -77,17 +78,22 @@ async function draw() {
   const fresh = new DOMParser().parseFromString(html, "text/html");
   localiseTimes(fresh);
   document.title = fresh.title;
-  morph(main, fresh.querySelector("main"));
-  if (address === location.href) resetFilters(); // Else the reader has changed one since.
+  morphMain(fresh.querySelector("main"), { keepFilters: address !== location.href });
 }
 
-function resetFilters() {
-  for (const input of main.querySelectorAll("[data-instant] input")) {
-    if (input.value !== input.defaultValue) input.value = input.defaultValue;
-  }
-  for (const option of main.querySelectorAll("[data-instant] option")) {
-    if (option.selected !== option.defaultSelected) option.selected = option.defaultSelected;
-  }
+// Pass `keepFilters` if the reader has changed a filter since the fresh page was asked for.
+function morphMain(fresh, { keepFilters }) {
+  Idiomorph.morph(main, fresh, {
+    callbacks: {
+      // A form keeps what was typed, its faults and its idempotency key.
+      beforeNodeMorphed: (node) => !node.matches?.("form[method=post]"),
+      beforeAttributeUpdated(name, element, change) {
+        if (name === "open" && change === "remove") return false; // The reader opened it.
+        const isFilterValue = ["value", "selected"].includes(name) && element.closest("[data-instant]");
+        return !(keepFilters && isFilterValue);
+      },
+    },
+  });
 }
 
 async function get(url, signal) {
@@ -96,10 +102,10 @@ async function get(url, signal) {
   return response;
 }
 
-function say(state, words) {
+function showConnection(state, text) {
   const connection = document.getElementById("connection");
   connection.className = `status ${state}`;
-  if (connection.textContent !== words) connection.textContent = words;
+  if (connection.textContent !== text) connection.textContent = text;
 }
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));

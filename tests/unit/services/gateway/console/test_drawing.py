@@ -46,14 +46,14 @@ def test_boxes_lie_inside_the_picture_apart_and_after_what_they_depend_on(steps)
         assert all(boxes[earlier].x + drawings.WIDTH < box.x for earlier in steps[name].depends_on)
     for one, other in combinations(drawing.boxes, 2):
         assert one.x != other.x or abs(one.y - other.y) > drawings.HEIGHT
-    arrows = sum(edge.arrives for edge in drawing.edges)
+    arrows = sum(edge.ends_at_box for edge in drawing.edges)
     assert arrows == sum(len(one.depends_on) for one in steps.values())
 
 
 def test_a_long_edge_passes_beside_the_box_in_its_way():
     drawing, boxes = drawn(a=after(), b=after("a"), c=after("a", "b"))
 
-    [lane] = [edge for edge in drawing.edges if not edge.arrives]
+    [lane] = [edge for edge in drawing.edges if not edge.ends_at_box]
     level = int(lane.path.rpartition(" ")[2].partition("H")[0])
     assert not boxes["b"].y <= level <= boxes["b"].y + drawings.HEIGHT
 

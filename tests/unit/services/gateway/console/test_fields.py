@@ -78,7 +78,7 @@ def test_a_fault_finds_its_field_and_no_other():
     form = Form("start", "start", QueryParams("input.file=&input.files="), faults)
 
     assert (form.fault("input.files"), form.fault("input.file")) == ("No.", "")
-    assert form.stray_faults == faults[1:]
+    assert form.unplaced_faults == faults[1:]
 
 
 def test_dotted_names_are_grouped_and_unknown_ones_left_out():

@@ -13,10 +13,13 @@ from relay_proto.planrelay.views import AutopilotView, PilotView
 from tests.support.planrelay import A, Table
 
 
-def test_a_gateway_starts_without_the_templates():
-    check = "import sys, relay_gateway.service as s; s.create_app(); print('jinja2' in sys.modules)"
+def test_a_gateway_starts_without_the_templates_and_the_mcp_library():
+    check = (
+        "import sys, relay_gateway.service as service; service.create_app();"
+        "print(sorted({'jinja2', 'mcp'} & set(sys.modules)))"
+    )
 
-    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "False\n"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "[]\n"
 
 
 def test_a_relay_on_autopilot_shows_its_cost_and_leads_to_its_agents():
@@ -27,14 +30,14 @@ def test_a_relay_on_autopilot_shows_its_cost_and_leads_to_its_agents():
         state="running", pilots=pilots, max_budget_usd=None, turn_seconds=9, cost_usd=1.5
     )
     relay = views.overview(state, relay_stream("w", "r")).model_copy(update={"autopilot": flown})
-    visit = SimpleNamespace(
-        **dict.fromkeys(("workspace", "key", "form_token", "refusal", "seen"), ""),
+    request = SimpleNamespace(
+        **dict.fromkeys(("workspace", "form_key", "form_token", "refusal", "shown_position"), ""),
         is_owner=True,
         url=lambda *parts, **query: "/".join(parts),
         form=lambda action, subject="": Form(action, action),
     )
     rest = {"workspaces": [], "invitations": {}, "revision": None, "turns": paginate([], 1, 0)}
 
-    page = render("relay.html", visit=visit, relay=relay, **rest).body.decode()
+    page = render("relay.html", request=request, relay=relay, **rest).body.decode()
 
     assert all(text in page for text in ("running · $1.50", "agents/backend-1", "Stop autopilot"))
