@@ -230,7 +230,9 @@ def test_wrong_values_are_refused_by_name(namespace, values, said):
 def test_its_containers_work_together_on_a_nats_cluster(namespace, hosts_file, folder, tmp_path):
     with served_project(folder / "git") as project:
         namespace.add_secret("logins", project.credentials)
-        namespace.add_secret("publishers", {"users": json.dumps(NatsUser.new("team").entry())})
+        namespace.add_secret(
+            "publishers", {"users": json.dumps(NatsUser.new("team").config_entry())}
+        )
         pool = {"envFromSecrets": ["logins"], "repositories": {"app": project.repository}}
         nats = {"replicas": 3, "publishersSecret": "publishers"}
         values = {"defaults": {"replicas": 1}, "pools": {"default": pool}, "nats": nats}

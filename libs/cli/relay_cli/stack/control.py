@@ -12,8 +12,6 @@ from importlib.metadata import entry_points
 from relay.home import Home
 from relay_cli.stack import health, ports, postgres, processes, programs
 from relay_cli.stack.drain import Drain
-from relay_cli.stack.existing import existing_servers
-from relay_cli.stack.health import wait_until_ready
 from relay_cli.stack.layout import StackLayout, write_private
 from relay_cli.stack.plan import (
     GATEWAY,
@@ -53,7 +51,7 @@ def up(
         replicas=replicas,
         pools=tuple(pools),
         restart=restart,
-        **existing_servers(),
+        **health.existing_servers(),
     )
     layout = StackLayout(home)
     drain = drain or Drain(notify)
@@ -157,7 +155,7 @@ def _start(layout: StackLayout, plan: StackPlan, notify: Notify, retries: int = 
 
 
 def _wait_for_stack(stack: Stack) -> Stack:
-    asyncio.run(wait_until_ready(stack, [SUPERVISOR, *stack.plan.names]))
+    asyncio.run(health.wait_until_ready(stack, [SUPERVISOR, *stack.plan.names]))
     return stack
 
 

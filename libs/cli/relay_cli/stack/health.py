@@ -2,14 +2,21 @@
 
 `relay up`, `relay status` and `relay doctor` use this module. No probe waits long for a frozen
 process, takes the home's lock, or starts anything.
+
+The environment may name existing servers, to use in place of private ones. They are read and
+checked here too.
 """
 
 import asyncio
+import os
+import re
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypedDict
+from urllib.parse import quote, unquote_plus
 
 import asyncpg
 import httpx2
@@ -23,7 +30,7 @@ from relay_cli.stack.processes import ProcessRecord
 from relay_cli.stack.state import Stack, without_credentials
 from relay_platform.bus.servers import NatsServers, as_settings_error
 from relay_platform.postgres import database
-from relay_platform.postgres.url import DatabaseUrl
+from relay_platform.postgres.url import FILE_PARAMETERS, SYSTEM_AUTHORITIES, DatabaseUrl
 from relay_proto.errors import InvalidSettings, StackError
 from relay_proto.model import Model
 from relay_proto.stack import StackStatus
@@ -36,6 +43,8 @@ READY_SECONDS = 120.0
 """Long enough for Postgres to recover and the services to migrate, on a loaded machine."""
 FAILURES_TO_GIVE_UP = 2
 """A process that fails this often during one wait is taken to be unable to start."""
+
+_FILE_IN_URL = re.compile(rf"([?&](?:{'|'.join(FILE_PARAMETERS)})=)([^&]+)")
 
 
 def http_client() -> httpx2.AsyncClient:
@@ -62,6 +71,37 @@ async def fetch_gateway_status(http: httpx2.AsyncClient, stack: Stack) -> StackS
             answer = await http.get(f"{stack.service_url(name)}/v1/status", headers=headers)
             return StackStatus.model_validate_json(answer.raise_for_status().content)
     return None
+
+
+class ExistingServers(TypedDict):
+    """The settings for existing servers, under the names that a stack's plan has for them."""
+
+    database_url: str | None
+    nats_url: str | None
+    nats_ca_file: str | None
+    nats_replicas: str | None
+
+
+def existing_servers() -> ExistingServers:
+    """Return the servers that the environment names, with every file's path made absolute.
+
+    The services run in another folder than the caller, so a relative path would miss its file.
+    """
+    url = os.environ.get("RELAY_DATABASE_URL")
+    ca_file = os.environ.get("RELAY_NATS_CA_FILE")
+    return ExistingServers(
+        database_url=url and _FILE_IN_URL.sub(_with_absolute_path, url),
+        nats_url=os.environ.get("RELAY_NATS_URL"),
+        nats_ca_file=ca_file and str(Path(ca_file).absolute()),
+        nats_replicas=os.environ.get("RELAY_NATS_REPLICAS"),
+    )
+
+
+def _with_absolute_path(parameter: re.Match[str]) -> str:
+    prefix, value = parameter.groups()
+    if value == SYSTEM_AUTHORITIES:
+        return prefix + value
+    return prefix + quote(os.fsencode(Path(unquote_plus(value)).absolute()))
 
 
 async def check_existing_servers(plan: StackPlan) -> None:

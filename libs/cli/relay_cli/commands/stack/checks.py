@@ -30,8 +30,6 @@ from relay_cli.stack.binaries import (
     format_version,
     program_version,
 )
-from relay_cli.stack.existing import existing_servers
-from relay_cli.stack.health import status_report
 from relay_cli.stack.layout import StackLayout
 from relay_cli.stack.plan import SPAWNER, StackPlan, service_of
 from relay_cli.stack.state import Stack, without_credentials
@@ -150,7 +148,7 @@ def _check_server(server: ServerProgram, stack: Stack | None) -> Check:
     """Check that the existing server answers or, if none is named, that a private one can run."""
     field = "database_url" if server is POSTGRES_SERVER else "nats_url"
     from_plan = stack.plan.model_dump() if stack else {}
-    from_environment = {name: value for name, value in existing_servers().items() if value}
+    from_environment = {name: value for name, value in health.existing_servers().items() if value}
     named: dict[str, Any] = from_plan | from_environment
     try:
         if url := named.get(field):
@@ -178,7 +176,7 @@ def _check_processes(home: Home, stack: Stack | None) -> Check:
     if not stack:
         message = "It is not running. `relay up` starts it, as does any command that needs it."
         return new_check("stack", "note", message, running=False)
-    report = status_report(home)
+    report = health.status_report(home)
     facts = report.model_dump(include={"running", "version", "url"})
     unready = [name for name, process in report.processes.items() if not process.ready]
     if not report.running:
