@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -21,6 +22,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if FULL_FIXTURES.intersection(item.fixturenames):
             item.add_marker("full")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full garbage collection walks every module and test again.
 
 
 @pytest.fixture(autouse=True)
