@@ -41,11 +41,13 @@ def test_boxes_lie_inside_the_picture_apart_and_after_what_they_depend_on(steps)
 
     assert boxes.keys() == steps.keys()
     for name, box in boxes.items():
-        assert 0 <= box.x <= drawing.width - drawings.WIDTH
-        assert 0 <= box.y <= drawing.height - drawings.HEIGHT
-        assert all(boxes[earlier].x + drawings.WIDTH < box.x for earlier in steps[name].depends_on)
+        assert 0 <= box.x <= drawing.width - drawings.BOX_WIDTH
+        assert 0 <= box.y <= drawing.height - drawings.BOX_HEIGHT
+        assert all(
+            boxes[earlier].x + drawings.BOX_WIDTH < box.x for earlier in steps[name].depends_on
+        )
     for one, other in combinations(drawing.boxes, 2):
-        assert one.x != other.x or abs(one.y - other.y) > drawings.HEIGHT
+        assert one.x != other.x or abs(one.y - other.y) > drawings.BOX_HEIGHT
     arrows = sum(edge.ends_at_box for edge in drawing.edges)
     assert arrows == sum(len(one.depends_on) for one in steps.values())
 
@@ -55,7 +57,7 @@ def test_a_long_edge_passes_beside_the_box_in_its_way():
 
     [lane] = [edge for edge in drawing.edges if not edge.ends_at_box]
     level = int(lane.path.rpartition(" ")[2].partition("H")[0])
-    assert not boxes["b"].y <= level <= boxes["b"].y + drawings.HEIGHT
+    assert not boxes["b"].y <= level <= boxes["b"].y + drawings.BOX_HEIGHT
 
 
 def test_a_route_is_marked_and_a_fork_reaches_its_join_only_by_its_branches():
@@ -95,7 +97,7 @@ def test_hours_are_summed_by_day_and_a_small_cost_still_shows():
 
     chart = drawings.draw_cost_chart(by_hour, "month", NOW)
 
-    assert chart.columns[0] == (first, 0.001, drawings.LOWEST)
+    assert chart.columns[0] == (first, 0.001, drawings.MIN_COLUMN_HEIGHT)
     assert chart.columns[-1] == (today, 4, 100)
     assert {column.height for column in chart.columns[1:-1]} == {0}
     assert chart.total == 4.001

@@ -99,10 +99,10 @@ def test_dotted_names_are_grouped_and_unknown_ones_left_out():
     ],
 )
 def test_a_duration_has_at_most_two_units(seconds, text):
-    assert formatting.duration(seconds) == text
+    assert formatting.format_duration(seconds) == text
 
 
 def test_output_loses_what_only_a_terminal_understands():
     output = b"\x1b[1;31mred\x1b[0m\r\n\x1b]0;title\x0750%\r100%\0\xff\t"
 
-    assert formatting.printed(output) == "red\n50%\n100%\ufffd\t"
+    assert formatting.format_output(output) == "red\n50%\n100%\ufffd\t"
