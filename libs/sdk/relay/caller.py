@@ -1,4 +1,9 @@
-"""Who is asking the gateway: a person or a program under a name, or an agent."""
+"""Makes typed requests to the gateway on behalf of a person, a program or an agent.
+
+A `Caller` is an open `Connection` that knows who is asking. The clients of agents and messages are
+built on one, and so are several CLI commands. A `GatewayClient` opens a new `Caller` for each
+request, for the PlanRelay classes, which users never close.
+"""
 
 import asyncio
 import json
@@ -13,10 +18,9 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from relay.connection import Connection, connect, json_body
+from relay.connection import READ_LATEST, Connection, connect, json_body
 from relay.stack import TargetStack
 from relay.workspaces.selection import Workspace, choose_workspace
-from relay_proto import http
 from relay_proto.agents.values import ME
 from relay_proto.errors import CHECK_THE_STACK, InvalidRequest, NotFound
 from relay_proto.messages.values import USER
@@ -25,18 +29,20 @@ from relay_proto.model import Model
 ModelT = TypeVar("ModelT", bound=Model)
 
 POLL_SECONDS = 20
+"""The longest that one long poll asks the gateway to wait."""
 GRACE_SECONDS = 3
 """How long after the end of a wait the gateway's last answer may take."""
-_CAUGHT_UP = {http.POSITION: http.LATEST}
 
 
 @dataclass(frozen=True)
 class Caller:
+    """An open connection to a workspace, and who is using it."""
+
     connection: Connection
     target: TargetStack
     workspace: Workspace
     person: str | None
-    """None for an agent, whose token says who it is."""
+    """The name of the person or program. None for an agent, whose token says who it is."""
 
     @property
     def is_agent(self) -> bool:
@@ -44,7 +50,7 @@ class Caller:
 
     @property
     def address(self) -> str:
-        """The caller, in a route."""
+        """The name by which a route refers to the caller."""
         return self.person or ME
 
     async def call(
@@ -57,18 +63,23 @@ class Caller:
         wait: float | None = None,
         **params: Any,
     ) -> ModelT:
-        """A read sees all that was stored before it. One that may `wait` outlasts any crash."""
-        got = await self.connection.request(
+        """Send a request, with `params` as its query, and parse the response as `answer`.
+
+        A GET sees all that was stored before it. With `wait`, a GET is a long poll of that many
+        seconds, which outlasts any crash.
+        """
+        is_read = method == "GET"
+        response = await self.connection.request(
             method,
             path,
             params={**params, "wait": wait},
             content=None if body is None else json_body(body),
-            headers=_CAUGHT_UP if method == "GET" else None,
-            following=method == "GET" and bool(wait),
+            headers=READ_LATEST if is_read else None,
+            following=is_read and bool(wait),
             held=wait or 0,
         )
         # Pydantic's own parser refuses the lone surrogates that a result may hold.
-        return answer.model_validate(json.loads(got.content))
+        return answer.model_validate(json.loads(response.content))
 
 
 @asynccontextmanager
@@ -79,49 +90,30 @@ async def open_caller(
     target: TargetStack | None = None,
     timeout: float | None = None,
 ) -> AsyncIterator[Caller]:
+    """Connect as `name`, by default `user`. With an agent's token, connect as that agent."""
     target = target or TargetStack.of()
-    if target.is_an_agents:
+    if target.has_agent_token:
         if name:
             raise InvalidRequest(f"An agent acts as itself, and not as {name!r}. Give no name.")
-        chosen, person = choose_workspace(workspace) if workspace else Workspace(""), None
+        chosen = choose_workspace(workspace) if workspace else Workspace("")
+        person = None
     else:
-        chosen, person = choose_workspace(workspace, target.is_remote), name or USER
+        chosen = choose_workspace(workspace, target.is_remote)
+        person = name or USER
     async with connect(target, chosen.name, logger, timeout) as connection:
         yield Caller(connection, target, chosen, person)
 
 
-async def poll(
-    ask: Callable[[float], Awaitable[ModelT]],
-    is_over: Callable[[ModelT], object],
-    timeout: float | None,
-) -> ModelT:
-    """Repeat a long poll. Gives the last answer, also when the time is up."""
-    deadline = math.inf if timeout is None else time.monotonic() + max(timeout, 0)
-    try:
-        async with asyncio.timeout(None if timeout is None else max(timeout, 0) + GRACE_SECONDS):
-            while True:
-                left = max(deadline - time.monotonic(), 0)
-                answer = await ask(round(min(left, POLL_SECONDS), 3))
-                if is_over(answer) or time.monotonic() >= deadline:
-                    return answer
-    except TimeoutError:
-        raise TimeoutError(f"Relay gave no answer in {timeout:g} s. {CHECK_THE_STACK}") from None
-
-
-def path_segment(name: str, kind: str) -> str:
-    """`name` as one segment of a route, which can lead to no other route."""
-    if not name.isprintable() or "/" in name or not name.strip("."):
-        raise NotFound(f"There is no {kind} {name!r}.")
-    return quote(name, safe="")
-
-
 @dataclass(frozen=True)
 class GatewayClient:
+    """Opens a `Caller` for each request. No connection is held, so there is nothing to close."""
+
     target: TargetStack
     workspace: str | None
     logger: logging.Logger
 
     def open(self) -> AbstractAsyncContextManager[Caller]:
+        """Open a `Caller`, for several requests in a row."""
         return open_caller(self.workspace, self.logger, target=self.target)
 
     async def call(
@@ -132,19 +124,48 @@ class GatewayClient:
         body: Mapping[str, Any] | None = None,
         **params: Any,
     ) -> ModelT:
-        """A field of `body` that is None is left out, and so takes its default."""
+        """Send one request. A field of `body` that is None is left out, and takes its default."""
         async with self.open() as caller:
-            fields = (
-                None
-                if body is None
-                else {k: as_json_value(v) for k, v in without_none(body).items()}
-            )
-            return await caller.call(answer, method, path, fields, **params)
+            if body is not None:
+                body = {name: as_json_value(value) for name, value in without_none(body).items()}
+            return await caller.call(answer, method, path, body, **params)
+
+
+async def poll(
+    request: Callable[[float], Awaitable[ModelT]],
+    is_done: Callable[[ModelT], object],
+    timeout: float | None,
+) -> ModelT:
+    """Repeat a long poll until its answer `is_done` or the time is up, and return the last answer.
+
+    `request` is given the seconds that the gateway may wait. Raise `TimeoutError` only if the
+    gateway gives no answer in time.
+    """
+    allowed = math.inf if timeout is None else max(timeout, 0)
+    deadline = time.monotonic() + allowed
+    try:
+        async with asyncio.timeout(None if timeout is None else allowed + GRACE_SECONDS):
+            while True:
+                seconds_left = max(deadline - time.monotonic(), 0)
+                answer = await request(round(min(seconds_left, POLL_SECONDS), 3))
+                if is_done(answer) or time.monotonic() >= deadline:
+                    return answer
+    except TimeoutError:
+        raise TimeoutError(f"Relay gave no answer in {timeout:g} s. {CHECK_THE_STACK}") from None
+
+
+def path_segment(name: str, kind: str) -> str:
+    """Quote a name as one segment of a URL. Refuse a name that could lead to another route."""
+    if not name.isprintable() or "/" in name or not name.strip("."):
+        raise NotFound(f"There is no {kind} {name!r}.")
+    return quote(name, safe="")
 
 
 def without_none(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields whose value is not None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def as_json_value(value: Any) -> Any:
+    """Return a Pydantic model as plain JSON data, and any other value as it is."""
     return value.model_dump(mode="json") if isinstance(value, BaseModel) else value

@@ -1,7 +1,8 @@
-"""The child process in which a spawner has a flow's own Python run.
+"""The child process in which a spawner runs a flow's validators.
 
-Its argument is the flow's file. It reads one request from stdin, and writes the answer as the last
-line of stdout. `relay_harness.steps.attempts.validators` is the other side.
+A service never imports a user's code. So the spawner starts `python -m relay.flow_process FILE`,
+with the caller's interpreter if it can. The process reads one request from stdin, and writes the
+answer as the last line of stdout. `relay_harness.steps.attempts.validators` is the parent's side.
 """
 
 import os
@@ -10,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from relay.runs.loader import IMPORTED_FOR_A_RUN, load_flow, place_of
+from relay.runs.loader import IMPORTED_FOR_A_RUN, error_location, load_flow
 from relay_flows.definition import Flow
 from relay_flows.schemas.validators import apply_validators
 from relay_proto import jsontext
@@ -19,7 +20,7 @@ from relay_proto.runs.commands import RunValidators, ValidationResult
 
 
 def validate(request: RunValidators, load: Callable[[], Flow]) -> ValidationResult:
-    """Answer a request. Whatever goes wrong in the user's code becomes the answer's `problem`."""
+    """Run the validators. Any failure of the user's code becomes the answer's `problem`."""
     try:
         flow = load()
     except RelayError as error:
@@ -27,14 +28,15 @@ def validate(request: RunValidators, load: Callable[[], Flow]) -> ValidationResu
     try:
         return apply_validators(flow, request)
     except (Exception, SystemExit) as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        place = place_of(error, flow.file or Path(last.filename))
+        last_frame = traceback.extract_tb(error.__traceback__)[-1]
+        location = error_location(error, flow.file or Path(last_frame.filename))
         advice = "To refuse a value, raise ValueError."
-        problem = f"A validator raised {type(error).__name__}: {error} ({place}). {advice}"
+        problem = f"A validator raised {type(error).__name__}: {error} ({location}). {advice}"
         return ValidationResult(problem=jsontext.clean(problem))
 
 
 def main(file: Path) -> None:
+    """Answer one request for the flow in `file`, and exit. What the flow prints goes to stderr."""
     request = RunValidators.model_validate_json(sys.stdin.buffer.read())
     with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as answers:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""The names that `relay` offers for flows, and its errors."""
+"""The names that `relay` exports for flows, runs and providers, and the errors that it raises."""
 
 from relay.runs.loader import load_flow
 from relay.runs.orchestrator import Orchestrator, RunHandle, create_orchestrator

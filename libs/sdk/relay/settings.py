@@ -1,4 +1,8 @@
-"""`settings.json`: the user's, in `RELAY_HOME`, and a flow's own, which is trusted with less."""
+"""Reads `settings.json`: the user's, in `RELAY_HOME`, and a flow's own, which may set less.
+
+The SDK takes the defaults of runs and agents from these files. A spawner also reads the user's
+file, for the prices of models and the defaults of agent steps.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +20,17 @@ from relay_proto.fields import Billing, Name, VariableName
 from relay_proto.model import Slug
 from relay_proto.runs.values import RateLimitWait
 
-_OF_AGENTS = ("billing", "env_allow", "harnesses")
-USERS_ONLY = (*_OF_AGENTS, *CostSettings.model_fields)
-"""A flow may come from anyone, and must not decide who pays, or what an agent runs and sees."""
+_AGENT_SETTINGS = ("billing", "env_allow", "harnesses")
+USERS_ONLY = (*_AGENT_SETTINGS, *CostSettings.model_fields)
+"""The settings that a flow may not set.
+
+A flow may come from anyone, and so must not decide who pays, or what an agent runs and sees.
+"""
 
 
 class SettingsFile(CostSettings):
+    """The keys that a `settings.json` may hold."""
+
     provider: Slug | None = None
     billing: Billing | None = None
     env_allow: tuple[VariableName, ...] | None = None
@@ -31,19 +40,24 @@ class SettingsFile(CostSettings):
 
 @dataclass(frozen=True)
 class Settings:
+    """What the settings files say about a run."""
+
     options: dict[str, Any]
-    """Fields of `RunOptions`."""
+    """Values for the fields of `RunOptions`."""
     warnings: list[Fault]
 
 
 def read_settings(flow_dir: Path | None) -> Settings:
+    """Read the user's settings, and lay over them those in the flow's folder."""
     users_file = Home.current().settings_file
-    options, warnings = _read(users_file), []
-    if flow_dir and (file := flow_dir / "settings.json") != users_file:
-        for name, value in _read(file).items():
+    options = _read_file(users_file)
+    warnings = []
+    flows_file = flow_dir / "settings.json" if flow_dir else None
+    if flows_file and flows_file != users_file:
+        for name, value in _read_file(flows_file).items():
             if name in USERS_ONLY:
                 message = f"A flow cannot set {name!r}, so it is ignored. Set it in {users_file}."
-                warnings.append(Fault(path=str(file), message=message))
+                warnings.append(Fault(path=str(flows_file), message=message))
             else:
                 options[name] = value
     for name in ("harnesses", *CostSettings.model_fields):
@@ -52,19 +66,20 @@ def read_settings(flow_dir: Path | None) -> Settings:
 
 
 def read_agent_settings(home: Home) -> dict[str, Any]:
-    """Fields of `SpawnRequest`."""
-    return {name: value for name, value in _read(home.settings_file).items() if name in _OF_AGENTS}
+    """Return the user's defaults for the fields of `SpawnRequest`."""
+    settings = _read_file(home.settings_file)
+    return {name: value for name, value in settings.items() if name in _AGENT_SETTINGS}
 
 
 def read_cost_settings() -> CostSettings:
-    """Read this host's prices. They are read for each attempt, so a resume sees a new one."""
-    given = _read(Home.current().settings_file)
+    """Read this host's prices. Each attempt reads them, so a resume sees a new price."""
+    given = _read_file(Home.current().settings_file)
     return CostSettings(
         **{name: given[name] for name in CostSettings.model_fields if name in given}
     )
 
 
-def _read(file: Path) -> dict[str, Any]:
+def _read_file(file: Path) -> dict[str, Any]:
     try:
         settings = SettingsFile.model_validate(read_json_object(file))
     except ValidationError as error:

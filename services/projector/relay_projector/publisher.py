@@ -1,4 +1,8 @@
-"""Publishing the log to JetStream: at least once, and in order."""
+"""Publishes every event of the log to JetStream, as a CloudEvent on `relay.evt.>`.
+
+Programs outside Relay can subscribe there. Events go out in order and at least once, and each has a
+fixed message id, by which JetStream drops a repeat.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,35 +20,40 @@ from relay_proto.streams import RecordedEvent, Stream
 
 
 class Publisher(Reactor):
+    """The subscriber that publishes the log."""
+
     name = "publisher"
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._ensured_on = -1
+        self._ensured_at_reconnect: int | None = None
+        """The count of reconnects when the JetStream stream was last known to exist."""
 
     async def react(self, events: Sequence[RecordedEvent]) -> None:
+        """Publish a batch. Raise unless JetStream has all of it, so that it is sent again."""
         client = self._bus.nats
-        connection = client.stats["reconnects"]
+        reconnects = client.stats["reconnects"]
         if not client.is_connected:
             raise Unavailable("NATS is not reachable.")
-        if self._ensured_on != connection:
+        if self._ensured_at_reconnect != reconnects:
             await ensure_stream(self._bus, EVENTS)
-            self._ensured_on = connection
+            self._ensured_at_reconnect = reconnects
         # One connection keeps order, so the last event's acknowledgement stands for them all. Not
         # so with replicas: what comes while a stream has no leader is dropped without a word.
-        unconfirmed = events[:-1] if self._bus.replicas == 1 else ()
-        for event in unconfirmed:
+        unacknowledged = events[:-1] if self._bus.replicas == 1 else ()
+        acknowledged = events[len(unacknowledged) :]
+        for event in unacknowledged:
             await client.publish(**self._message(event))
         jetstream = client.jetstream(timeout=2)
         try:
             await asyncio.gather(
-                *(jetstream.publish(**self._message(event)) for event in events[len(unconfirmed) :])
+                *(jetstream.publish(**self._message(event)) for event in acknowledged)
             )
         except nats.errors.Error:
             # While anyone listens on the subject, a missing stream shows only as a timeout.
-            self._ensured_on = -1
+            self._ensured_at_reconnect = None
             raise
-        if client.stats["reconnects"] != connection:
+        if client.stats["reconnects"] != reconnects:
             raise Unavailable("NATS was lost in the middle of a batch.")
 
     def _message(self, event: RecordedEvent) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""The projector's process."""
+"""The projector's process.
+
+The read models, the publisher, the webhooks and the tracer each follow the log from a position of
+their own, so none holds up another.
+"""
 
 from relay_platform.bus import commits
 from relay_platform.bus.jetstream import EVENTS, require_stream
@@ -17,6 +21,7 @@ from relay_proto.stack import Replay
 
 
 def serve() -> None:
+    """Run the projector until it is told to stop."""
     run_service("projector", SecretSettings, _main)
 
 
@@ -34,7 +39,7 @@ async def _main(settings: SecretSettings, platform: Platform) -> None:
     await platform.bus.serve(Replay, ReplayHandler(platform.database).handle)
     await platform.run(
         *(subscription.run() for subscription in subscriptions),
-        *await tracing.duties(settings, platform),
+        *await tracing.start_tracing(settings, platform),
         webhooks.run(),
         run_every(3600, platform.log.forget_old_answers, "forgetting old answers"),
     )

@@ -1,4 +1,7 @@
-"""One signed request to a webhook, as Standard Webhooks describes it."""
+"""Makes one signed request to a webhook, as Standard Webhooks describes it.
+
+`relay_projector.webhooks` decides what to send, and when to try again.
+"""
 
 import asyncio
 from datetime import UTC, datetime
@@ -16,15 +19,21 @@ ANSWER_SECONDS = 15
 
 
 class WebhookResponse(NamedTuple):
+    """What came of one request."""
+
     status: int | None
-    """None if none came."""
-    said: str
+    """The HTTP status, or None if no answer came."""
+    summary: str
+    """What happened, in a sentence for the webhook's `last_error`."""
     retry_after: str
 
 
 class WebhookClient:
+    """The HTTP client for one webhook's URL."""
+
     def __init__(self, url: str, secret: str) -> None:
-        self._url, self._signer = url, Webhook(secret)
+        self._url = url
+        self._signer = Webhook(secret)
         self._client = httpx2.AsyncClient(timeout=None, mounts=UNPROXIED)
 
     async def __aenter__(self) -> Self:
@@ -34,7 +43,7 @@ class WebhookClient:
         await self._client.aclose()
 
     async def post(self, id: str, body: bytes) -> WebhookResponse:
-        """No redirect is followed."""
+        """Sign and send one event. Follow no redirect, and raise no network error."""
         now = datetime.now(UTC)
         headers = {
             "Content-Type": STRUCTURED_MEDIA_TYPE,
@@ -43,15 +52,18 @@ class WebhookClient:
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": self._signer.sign(id, now, body),
         }
-        status, retry_after = None, ""
+        status = None
+        retry_after = ""
         try:
             async with (
                 asyncio.timeout(ANSWER_SECONDS),
-                self._client.stream("POST", self._url, content=body, headers=headers) as answer,
+                self._client.stream("POST", self._url, content=body, headers=headers) as response,
             ):
-                status, retry_after = answer.status_code, answer.headers.get("retry-after", "")
-                async for _ in answer.aiter_raw():  # A short body is read, to keep the connection.
-                    if answer.num_bytes_downloaded > 64 * KIB:
+                status = response.status_code
+                retry_after = response.headers.get("retry-after", "")
+                # A short body is read to its end, so that the connection can be used again.
+                async for _ in response.aiter_raw():
+                    if response.num_bytes_downloaded > 64 * KIB:
                         break
         except TimeoutError:
             trouble = f"It gave no answer in {ANSWER_SECONDS} s."

@@ -1,7 +1,9 @@
-"""The user's functions. Each may be sync or async, and none can stop anything by failing."""
+"""Calls the functions that users pass to `AgentRelay`.
+
+Each function may be sync or async, and none can stop anything by failing.
+"""
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,27 +11,39 @@ from contextvars import ContextVar
 from inspect import isawaitable
 from typing import Any
 
+from relay.connection import LOGGER
+
 Callback = Callable[[Any], object]
 
 LAST_CALLS_SECONDS = 5
+"""How long closing waits for callbacks that still have values to handle."""
 
-LOGGER = logging.getLogger("relay")
-_serving: ContextVar["CallbackQueue | None"] = ContextVar("serving", default=None)
+_current_queue: ContextVar["CallbackQueue | None"] = ContextVar("serving", default=None)
+"""The queue whose callback is running in this context, so that it never waits for itself."""
 
 
-async def call(callback: Callback | None, value: object) -> None:
+async def run_callback(callback: Callback | None, value: object) -> None:
+    """Call a callback, if there is one, and log its failure instead of raising it."""
+    if not callback:
+        return
     try:
-        if callback and isawaitable(outcome := callback(value)):
+        outcome = callback(value)
+        if isawaitable(outcome):
             await outcome
     except (Exception, asyncio.CancelledError):
-        # A callback that awaited something cancelled has failed. Only our own task's end goes on.
-        if (task := asyncio.current_task()) and task.cancelling():
+        # A callback that awaited something cancelled has merely failed. The cancellation is passed
+        # on only if it is aimed at this task.
+        task = asyncio.current_task()
+        if task and task.cancelling():
             raise
         LOGGER.exception("The callback %s failed.", getattr(callback, "__qualname__", callback))
 
 
 class CallbackQueue:
-    """Gives values to a callback in order, one at a time. A slow one delays only itself."""
+    """Passes values to one callback, in order and one at a time.
+
+    Each queue has a task of its own, so a slow callback delays only itself.
+    """
 
     def __init__(self, callback: Callback) -> None:
         self._callback = callback
@@ -37,37 +51,39 @@ class CallbackQueue:
         self._worker: asyncio.Task[None] | None = None
 
     def put(self, value: object) -> None:
+        """Queue a value for the callback, and return at once."""
         self._waiting.append(value)
         if not self._worker or self._worker.done():
             self._worker = asyncio.create_task(self._serve())
 
     async def drain(self) -> None:
-        """Wait until it has been given all. The callback itself may ask, and does not wait."""
-        if self._worker and _serving.get() is not self:
+        """Wait until the callback has had every value. From the callback, return at once."""
+        if self._worker and _current_queue.get() is not self:
             await asyncio.wait([self._worker])
 
-    def forget(self) -> None:
-        """A call that is under way goes on."""
+    def clear(self) -> None:
+        """Drop the values that wait. A call that is under way goes on."""
         self._waiting.clear()
 
     def cancel(self) -> None:
-        self.forget()
-        if self._worker and _serving.get() is not self:
+        """Drop the values that wait, and cancel the call under way, unless it is the caller."""
+        self.clear()
+        if self._worker and _current_queue.get() is not self:
             self._worker.cancel()
 
     async def _serve(self) -> None:
-        _serving.set(self)
+        _current_queue.set(self)
         while self._waiting:
-            await call(self._callback, self._waiting.popleft())
+            await run_callback(self._callback, self._waiting.popleft())
 
 
-async def close_queues(*subscribers: CallbackQueue) -> None:
-    """Give them a little time for what they have left, and then stop them."""
+async def close_queues(*queues: CallbackQueue) -> None:
+    """Give the callbacks a little time for the values that they have left, and then stop them."""
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(LAST_CALLS_SECONDS):
-                for subscriber in subscribers:
-                    await subscriber.drain()
+                for queue in queues:
+                    await queue.drain()
     finally:
-        for subscriber in subscribers:
-            subscriber.cancel()
+        for queue in queues:
+            queue.cancel()

@@ -1,4 +1,8 @@
-"""An agent, as the program that spawned it or looked it up holds it."""
+"""`Agent`, the handle through which a program steers one agent and gets its result.
+
+A handle learns of its agent both from the gateway's answers and from the feed of events. The two
+can overtake each other, so `newer_view` and `view_after` let the higher version win.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from relay.agents.callbacks import LOGGER, Callback, CallbackQueue
+from relay.agents.callbacks import Callback, CallbackQueue
 from relay.agents.client import AgentClient, require_reached
 from relay.caller import GRACE_SECONDS
+from relay.connection import LOGGER
 from relay.messages.client import Message, MessageClient
 from relay_proto import jsontext
 from relay_proto.agents.events import (
@@ -38,27 +43,33 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class AgentResult:
+    """A result that an agent has submitted."""
+
     agent: "Agent"
+    """The agent that submitted the result."""
     data: Any
-    """Of the schema's type, for whoever gave the schema. Otherwise, as JSON has it."""
+    """The result: of the schema's type in the program that gave the schema, and else JSON data."""
     final: bool
+    """False for an interim result, after which the agent may submit another."""
     metadata: dict[str, Any] | None
+    """Any further facts that the agent submitted with the result."""
 
     @property
     def name(self) -> str:
+        """The agent's name."""
         return self.agent.name
 
 
 class ResultContract:
-    """What a spawn's `result` asked for."""
+    """What the `result` option of a spawn asked for: a type, and a callback."""
 
     def __init__(self, typed: "ValueType | None" = None, on_result: Callback | None = None) -> None:
         self.typed = typed
         self.on_result = CallbackQueue(on_result) if on_result else None
-        self._final_was_told = False
+        self._final_was_reported = False
 
-    def read(self, agent: "Agent", submitted: SubmittedResult) -> AgentResult:
-        """Convert the result to its type, which may refuse one that had no review."""
+    def convert(self, agent: "Agent", submitted: SubmittedResult) -> AgentResult:
+        """Convert a result to its type. The type may refuse a result that had no review."""
         data = submitted.data
         if self.typed and self.typed.adapter:
             try:
@@ -68,74 +79,108 @@ class ResultContract:
                 raise InvalidResult(refusal, faults_of(error, "data")) from None
         return AgentResult(agent, data, submitted.final, submitted.metadata)
 
-    def tell(self, agent: "Agent", submitted: SubmittedResult) -> AgentResult:
-        """The final one may come both as an event and as an answer, and is told once."""
+    def report(self, agent: "Agent", submitted: SubmittedResult) -> AgentResult:
+        """Convert a result, and pass it to `on_result`. Only log one that the type refuses.
+
+        The final result may come both as an event and as an answer, and is passed on once.
+        """
         try:
-            result = self.read(agent, submitted)
+            result = self.convert(agent, submitted)
         except InvalidResult as error:
             LOGGER.warning("%s", error)
-            return ResultContract().read(agent, submitted)
-        if self.on_result and not (result.final and self._final_was_told):
-            self._final_was_told |= result.final
+            return AgentResult(agent, submitted.data, submitted.final, submitted.metadata)
+        is_repeat = result.final and self._final_was_reported
+        if self.on_result and not is_repeat:
+            self._final_was_reported |= result.final
             self.on_result.put(result)
         return result
 
 
 class Agent:
-    """Its waits read the log, so they work late, side by side, and from any process."""
+    """A handle on one agent, from `AgentRelay.spawn_agent`, `agent` or `agents`.
+
+    Its waits read the log, so they work late, side by side, and from any process. Each takes a
+    `timeout` in seconds, or None for no limit, and raises `TimeoutError` when that has passed. If
+    the agent ends first, a wait raises `AgentEnded` at once, with the agent's last screen.
+    """
 
     def __init__(
-        self, mail: MessageClient, view: AgentView, told: Callable[["Agent", int], Awaitable[None]]
+        self,
+        messages: MessageClient,
+        view: AgentView,
+        wait_for_callbacks: Callable[["Agent", int], Awaitable[None]],
     ) -> None:
-        """`told` waits until the callbacks have been given its events up to a version."""
-        self._agents, self._mail, self._told = AgentClient(mail.caller), mail, told
-        self.id, self.name, self.cli, self.runtime = view.id, view.name, view.cli, view.runtime
+        self._agents = AgentClient(messages.caller)
+        self._messages = messages
+        self._wait_for_callbacks = wait_for_callbacks
+        self.id = view.id
+        """The agent's id, which no other agent ever has."""
+        self.name = view.name
+        """The agent's name. A later agent may take the name once this one has ended."""
+        self.cli = view.cli
+        """The program that the agent runs."""
+        self.runtime = view.runtime
+        """`pty` for an agent in a terminal, or `headless`."""
         self.view = view
-        """Only its `status`, `exit_code` and `usage` follow events. `refresh` renews the rest."""
+        """The last known state. `status`, `exit_code` and `usage` follow the agent's events, and
+        `refresh` renews the rest."""
         self.contract = ResultContract()
+        """What the `result` option of `spawn_agent` asked for. Only the SDK uses it."""
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, {self.status})"
 
     @property
     def status(self) -> AgentStatus:
+        """One of `starting`, `idle`, `busy`, `blocked`, `exited` and `released`."""
         return self.view.status
 
     @property
     def exit_code(self) -> int | None:
+        """The exit code of the agent's process, or None while the process runs."""
         return self.view.exit_code
 
     @property
     def usage(self) -> Usage:
+        """The tokens that the agent's finished turns have used."""
         return self.view.usage
 
     async def refresh(self) -> AgentView:
-        """All that is known of it now, such as its cost, folder, branch and restarts."""
-        return self._learn(await self._agents.get(self.id))
+        """Fetch all that is known of the agent, such as its cost, folder, branch and restarts."""
+        return self._update_view(await self._agents.get(self.id))
 
     async def wait_for_ready(self, timeout: float | None = None) -> None:
+        """Wait until the agent has started and takes input."""
         await self._wait("ready", timeout)
 
     async def wait_for_idle(self, timeout: float | None = None) -> None:
-        """Until it is idle, with no task or message waiting for it."""
+        """Wait until the agent is idle, with no task or message waiting for it."""
         await self._wait("idle", timeout)
 
     async def wait_for_exit(self, timeout: float | None = None) -> int | None:
-        """Gives its exit code. A crash that is followed by a restart does not count."""
+        """Wait until the agent has ended, and return its exit code.
+
+        A crash that is followed by a restart does not count.
+        """
         return (await self._wait("exit", timeout)).exit_code
 
     async def wait_for_result(self, timeout: float | None = None) -> AgentResult:
-        """Its final result, once `on_result` has had it."""
+        """Wait for the agent's final result, and return it once `on_result` has had it.
+
+        Raises:
+            AgentEnded: The agent ended without a final result.
+            InvalidResult: The result fits its JSON Schema, but its type refuses it.
+            TimeoutError: The result did not come within `timeout` seconds.
+        """
         began = asyncio.get_running_loop().time()
         submitted = (await self._wait("result", timeout)).result
         assert submitted
-        result = self.contract.read(self, submitted)
+        result = self.contract.convert(self, submitted)
         if on_result := self.contract.on_result:
-            self.contract.tell(self, submitted)
+            self.contract.report(self, submitted)
+            deadline = None if timeout is None else began + timeout + GRACE_SECONDS
             try:
-                async with asyncio.timeout_at(
-                    None if timeout is None else began + timeout + GRACE_SECONDS
-                ):
+                async with asyncio.timeout_at(deadline):
                     await on_result.drain()
             except TimeoutError:
                 raise TimeoutError(
@@ -146,59 +191,77 @@ class Agent:
     async def send(
         self, text: str, *, thread: str | None = None, mode: DeliveryMode = "wait"
     ) -> Message:
-        """To this very agent, and never to a later one of its name."""
-        return await self._mail.send(self.id, text, thread, mode)
+        """Send a message to this very agent, and never to a later agent of the same name.
+
+        The arguments and the errors are those of `AgentRelay.send`.
+        """
+        return await self._messages.send(self.id, text, thread, mode)
 
     async def output(self) -> str:
-        """All that it has printed, with the terminal's escape sequences."""
+        """Return all that the agent has printed, with the terminal's escape sequences."""
         return (await self._agents.output(self.id)).decode(errors="replace")
 
     async def screen(self) -> str:
+        """Return the text on the agent's screen, also after the agent has ended."""
         return await self._agents.screen(self.id)
 
     async def write(self, keys: str | bytes) -> None:
-        """Type as a person would, with no header. Enter is a carriage return."""
+        """Type keys as a person would, for example to answer a dialog.
+
+        No message header is added. Enter is a carriage return.
+        """
         await self._agents.write(self.id, keys.encode() if isinstance(keys, str) else keys)
 
     async def resize(self, rows: int, columns: int) -> None:
+        """Set the size of the agent's terminal, which starts at 40 rows and 120 columns."""
         await self._agents.resize(self.id, rows, columns)
 
     async def interrupt(self) -> None:
-        """Ask for the end of the turn under way. It does not wait for idle."""
+        """Ask the agent to end its current turn. This does not wait until it is idle."""
         await self._agents.interrupt(self.id)
 
     async def join(self, channel: str) -> None:
-        await self._mail.set_membership(channel, self.id, joined=True)
+        """Have a channel's posts reach the agent. A new channel is created."""
+        await self._messages.set_membership(channel, self.id, joined=True)
 
     async def leave(self, channel: str) -> None:
-        await self._mail.set_membership(channel, self.id, joined=False)
+        """Stop a channel's posts from reaching the agent."""
+        await self._messages.set_membership(channel, self.id, joined=False)
 
     async def turns(self) -> list[TurnView]:
+        """Return the agent's finished turns, each with its input, reply and usage."""
         return await self._agents.turns(self.id)
 
     async def release(self) -> None:
-        """End it and every process that it started. Releasing it again changes nothing."""
-        view = self._learn(await self._agents.release(self.id))
-        await self._told(self, view.version)
+        """End the agent and the processes that it started, and wait until they have ended.
+
+        Releasing it again changes nothing.
+        """
+        view = self._update_view(await self._agents.release(self.id))
+        await self._wait_for_callbacks(self, view.version)
 
     async def _wait(self, awaited: AgentWaitCondition, timeout: float | None) -> AgentView:
-        view = self._learn(await self._agents.wait(self.id, awaited, timeout))
+        view = self._update_view(await self._agents.wait(self.id, awaited, timeout))
         if view.reached or view.ended_at:
-            await self._told(self, view.version)
+            await self._wait_for_callbacks(self, view.version)
         require_reached(view, awaited, timeout)
         return view
 
-    def _learn(self, answer: AgentView) -> AgentView:
+    def _update_view(self, answer: AgentView) -> AgentView:
         self.view = newer_view(self.view, answer)
         return answer
 
 
 def newer_view(known: AgentView, answer: AgentView) -> AgentView:
+    """Return whichever of two views of an agent has the higher version."""
     return answer if answer.version >= known.version else known
 
 
 def view_after(known: AgentView, event: Event, version: int, at: datetime) -> AgentView | None:
-    """None if an event in between is missing, so that only the gateway can tell."""
+    """Return the view after an event, or None if an event in between is missing.
+
+    After such a gap, only the gateway can tell the agent's state.
+    """
     if version <= known.version:
         return known
     if version > known.version + 1:

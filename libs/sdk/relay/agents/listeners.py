@@ -1,4 +1,8 @@
-"""What a program can listen for, and who listens."""
+"""Turns the events of a workspace into calls of a program's listeners.
+
+`Listeners` records who listens for what. The `Dispatcher` takes each event from
+`relay.events.feed`, brings the agent's handle up to date, and then notifies the listeners.
+"""
 
 import asyncio
 import re
@@ -8,10 +12,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from relay.agents import handle as freshness
 from relay.agents.callbacks import Callback, CallbackQueue
 from relay.agents.client import AgentClient
-from relay.agents.handle import Agent
+from relay.agents.handle import Agent, newer_view, view_after
 from relay.messages.client import MessageClient
 from relay_proto import jsontext
 from relay_proto.agents.events import (
@@ -34,7 +37,7 @@ from relay_proto.messages.values import DeliveryState
 from relay_proto.messages.views import Delivery, MessageView
 from relay_proto.streams import Event
 
-BY_EVENT_TYPE = {
+_NAME_BY_EVENT_TYPE = {
     AgentSpawned.type: "agent_spawned",
     AgentReady.type: "agent_ready",
     AgentIdle.type: "agent_idle",
@@ -42,65 +45,88 @@ BY_EVENT_TYPE = {
     AgentExited.type: "agent_exited",
     AgentReleased.type: "agent_released",
 }
-RESULT, MESSAGE, DELIVERY = "agent_result", "message", "delivery"
-OF_AGENTS = (*BY_EVENT_TYPE.values(), RESULT)
+RESULT = "agent_result"
+MESSAGE = "message"
+DELIVERY = "delivery"
+_AGENT_NAMES = (*_NAME_BY_EVENT_TYPE.values(), RESULT)
 
 
 @dataclass(frozen=True)
 class AgentEvent:
+    """What a listener is given when an agent's status changes."""
+
     type: str
+    """The name that was listened for, such as `agent_idle`."""
     agent: Agent
+    """The agent's handle. Its status may be newer than this event."""
     time: datetime
+    """When the event was stored."""
     reason: str | None = None
-    """Why it is blocked, or has ended."""
+    """Why the agent is blocked, or has ended."""
     screen: str | None = None
+    """What the agent's screen showed, if it is blocked or has ended."""
     exit_code: int | None = None
+    """The exit code of the agent's process, if it has ended."""
 
     @property
     def name(self) -> str:
+        """The agent's name."""
         return self.agent.name
 
 
 @dataclass(frozen=True)
 class DeliveryEvent:
+    """What a `delivery` listener is given when a message's state changes for a recipient."""
+
     message_id: str
+    """The id of the message."""
     recipient: str
+    """The name of the recipient."""
     state: DeliveryState
+    """One of `queued`, `injected`, `confirmed`, `unconfirmed` and `failed`."""
     reason: str | None = None
+    """Why the message is in that state, if there is more to say."""
 
 
 def listener_name(given: str) -> str:
+    """Return the name of a kind of event in snake_case, or refuse an unknown name."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", given).lower()
-    if name not in (names := (*OF_AGENTS, MESSAGE, DELIVERY)):
+    names = (*_AGENT_NAMES, MESSAGE, DELIVERY)
+    if name not in names:
         raise InvalidRequest(f"There is no event {given!r}.{did_you_mean(name, names)}")
     return name
 
 
 class Listeners:
+    """A program's listeners, each with a queue of its own."""
+
     def __init__(self) -> None:
         self._names: dict[CallbackQueue, str] = {}
 
     @property
-    def subscribers(self) -> list[CallbackQueue]:
+    def queues(self) -> list[CallbackQueue]:
         return list(self._names)
 
     def add(self, name: str, callback: Callback) -> Callable[[], None]:
-        subscriber = CallbackQueue(callback)
-        self._names[subscriber] = name
+        """Add a listener, and return the function that removes it."""
+        queue = CallbackQueue(callback)
+        self._names[queue] = name
 
         def remove() -> None:
-            self._names.pop(subscriber, None)
-            subscriber.forget()
+            self._names.pop(queue, None)
+            queue.clear()
 
         return remove
 
-    def want(self, *names: str) -> bool:
+    def listen_for(self, *names: str) -> bool:
+        """Return whether anyone listens for any of these names."""
         return any(name in names for name in self._names.values())
 
-    def tell(self, name: str, value: object) -> None:
-        for subscriber, wanted in self._names.items():
+    def notify(self, name: str, value: object) -> None:
+        """Queue a value for each listener of that name."""
+        for queue, wanted in self._names.items():
             if wanted == name:
-                subscriber.put(value)
+                queue.put(value)
 
 
 CATCH_UP_SECONDS = 5
@@ -108,21 +134,30 @@ CATCH_UP_SECONDS = 5
 
 
 class Dispatcher:
-    def __init__(self, mail: MessageClient, listeners: Listeners) -> None:
-        self._mail, self._caller, self._listeners = mail, mail.caller, listeners
+    """Keeps one handle for each live agent, and applies the feed's events to the handles."""
+
+    def __init__(self, messages: MessageClient, listeners: Listeners) -> None:
+        self._messages = messages
+        self._caller = messages.caller
+        self._listeners = listeners
         self._handles: dict[str, Agent] = {}
-        """Until their last event."""
-        self._versions_told: dict[str, int] = {}
-        """Likewise, of those whose events the feed is known to bring."""
+        """By the agent's id. A handle is dropped after its agent's last event."""
+        self._dispatched_versions: dict[str, int] = {}
+        """How far the feed has response, for each agent whose events the feed is known to bring."""
         self._lookups: set[asyncio.Future[None]] = set()
         self._progress = asyncio.Condition()
         self.feed: asyncio.Task[None] | None = None
-        """What calls `take`."""
+        """The task that calls `dispatch`."""
 
     @contextmanager
     def looking_up(self) -> Iterator[None]:
-        """Around a request and the `adopt` of its answer, which events can overtake."""
-        self._lookups.add(lookup := asyncio.get_running_loop().create_future())
+        """Mark a request whose answer the block will `adopt`.
+
+        An agent's events can overtake that answer. They wait for the block, so that they find the
+        handle.
+        """
+        lookup = asyncio.get_running_loop().create_future()
+        self._lookups.add(lookup)
         try:
             yield
         finally:
@@ -130,77 +165,90 @@ class Dispatcher:
             lookup.set_result(None)
 
     def adopt(self, view: AgentView, is_new: bool = False) -> Agent:
-        """The one handle of that agent. All the events of one that `is_new` are still to come."""
-        agent = self._handles.get(view.id) or Agent(self._mail, view, self.told)
-        agent.view = freshness.newer_view(agent.view, view)
+        """Return the one handle of an agent, updated with `view`.
+
+        If the agent `is_new`, the feed has yet to bring all its events.
+        """
+        agent = self._handles.get(view.id) or Agent(self._messages, view, self.wait_for_callbacks)
+        agent.view = newer_view(agent.view, view)
         if is_new:
-            self._versions_told.setdefault(view.id, 0)
+            self._dispatched_versions.setdefault(view.id, 0)
         if is_new or not view.ended_at:
             self._handles[view.id] = agent
         return agent
 
-    async def told(self, agent: Agent, version: int) -> None:
-        """So that a callback sees what a wait has seen, and no later."""
-        is_heard = agent.contract.on_result or self._listeners.want(*OF_AGENTS)
-        if not (is_heard and self.feed and not self.feed.done()):
+    async def wait_for_callbacks(self, agent: Agent, version: int) -> None:
+        """Wait until the callbacks have been given an agent's events up to `version`.
+
+        So a callback sees what a wait has seen, and no later than the wait returns.
+        """
+        has_callbacks = agent.contract.on_result or self._listeners.listen_for(*_AGENT_NAMES)
+        if not has_callbacks or not self.feed or self.feed.done():
             return
         with suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP_SECONDS), self._progress:
                 await self._progress.wait_for(
-                    lambda: self._versions_told.get(agent.id, version) >= version
+                    lambda: self._dispatched_versions.get(agent.id, version) >= version
                 )
         await asyncio.sleep(0)  # The callbacks' tasks were made before this, and so start first.
 
-    async def take(self, recorded: CloudEvent) -> None:
+    async def dispatch(self, recorded: CloudEvent) -> None:
+        """Handle one event of the feed."""
         match recorded.type:
-            case MessageSent.type if self._listeners.want(MESSAGE):
-                self._listeners.tell(MESSAGE, await self._message(recorded))
-            case MessageQueued.type | DeliveryStateChanged.type if self._listeners.want(DELIVERY):
+            case MessageSent.type if self._listeners.listen_for(MESSAGE):
+                self._listeners.notify(MESSAGE, await self._read_message(recorded))
+            case MessageQueued.type | DeliveryStateChanged.type if self._listeners.listen_for(
+                DELIVERY
+            ):
                 for delivery in _deliveries(recorded.event()):
-                    self._listeners.tell(DELIVERY, delivery)
+                    self._listeners.notify(DELIVERY, delivery)
             case _ if recorded.source.endswith(f"/{AGENT}"):
                 if agent := await self._handle_of(recorded.subject):
-                    await self._take_of_agent(agent, recorded)
+                    await self._dispatch_agent_event(agent, recorded)
 
     async def _handle_of(self, agent_id: str) -> Agent | None:
-        under_way = set(self._lookups)
-        while under_way and agent_id not in self._handles:
-            _, under_way = await asyncio.wait(under_way, return_when=asyncio.FIRST_COMPLETED)
-        if agent_id not in self._handles and self._listeners.want(*OF_AGENTS):
+        """Return an agent's handle, or None if the program has no interest in the agent."""
+        pending = set(self._lookups)
+        while pending and agent_id not in self._handles:
+            _, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+        if agent_id not in self._handles and self._listeners.listen_for(*_AGENT_NAMES):
             self._handles[agent_id] = self.adopt(await AgentClient(self._caller).get(agent_id))
         return self._handles.get(agent_id)
 
-    async def _take_of_agent(self, agent: Agent, recorded: CloudEvent) -> None:
+    async def _dispatch_agent_event(self, agent: Agent, recorded: CloudEvent) -> None:
         event = recorded.event()
-        if view := freshness.view_after(agent.view, event, recorded.relayversion, recorded.time):
+        if view := view_after(agent.view, event, recorded.relayversion, recorded.time):
             agent.view = view
         else:
             await agent.refresh()
         if isinstance(event, ResultSubmitted):
-            self._listeners.tell(RESULT, agent.contract.tell(agent, await self._result(event)))
-        elif name := BY_EVENT_TYPE.get(event.type):
+            self._listeners.notify(
+                RESULT, agent.contract.report(agent, await self._read_result(event))
+            )
+        elif name := _NAME_BY_EVENT_TYPE.get(event.type):
             details = event.model_dump(include={"reason", "screen", "exit_code"})
-            self._listeners.tell(name, AgentEvent(name, agent, recorded.time, **details))
-        self._versions_told[agent.id] = recorded.relayversion
+            self._listeners.notify(name, AgentEvent(name, agent, recorded.time, **details))
+        self._dispatched_versions[agent.id] = recorded.relayversion
         if isinstance(event, AgentExited | AgentReleased):
-            del self._handles[agent.id], self._versions_told[agent.id]
+            del self._handles[agent.id], self._dispatched_versions[agent.id]
         async with self._progress:
             self._progress.notify_all()
 
-    async def _result(self, event: ResultSubmitted) -> SubmittedResult:
-        async def value(content: Content | None) -> Any:
-            return jsontext.DECODER.decode(await self._text(content)) if content else None
+    async def _read_result(self, event: ResultSubmitted) -> SubmittedResult:
+        async def read_json(content: Content | None) -> Any:
+            return jsontext.DECODER.decode(await self._read_text(content)) if content else None
 
-        data, metadata = await value(event.data), await value(event.metadata)
+        data = await read_json(event.data)
+        metadata = await read_json(event.metadata)
         return SubmittedResult(data=data, final=event.final, metadata=metadata)
 
-    async def _message(self, recorded: CloudEvent) -> MessageView:
+    async def _read_message(self, recorded: CloudEvent) -> MessageView:
         sent = recorded.event()
         assert isinstance(sent, MessageSent)
         return MessageView(
             **sent.letter.model_dump(include={"id", "to", "thread", "mode"}),
             sender=sent.letter.sender.name,
-            text=await self._text(sent.letter.text),
+            text=await self._read_text(sent.letter.text),
             time=recorded.time,
             deliveries=[
                 Delivery(recipient=party.name, recipient_id=party.id, state="queued")
@@ -208,15 +256,18 @@ class Dispatcher:
             ],
         )
 
-    async def _text(self, content: Content) -> str:
+    async def _read_text(self, content: Content) -> str:
         if content.text is not None:
             return content.text
-        got = await self._caller.connection.request("GET", f"/v1/blobs/{content.blob}")
-        return got.content.decode()
+        response = await self._caller.connection.request("GET", f"/v1/blobs/{content.blob}")
+        return response.content.decode()
 
 
 def _deliveries(event: Event) -> list[DeliveryEvent]:
     if isinstance(event, MessageQueued):
         return [DeliveryEvent(event.letter.id, event.recipient, "queued")]
     assert isinstance(event, DeliveryStateChanged)
-    return [DeliveryEvent(i, event.recipient, event.state, event.reason) for i in event.message_ids]
+    return [
+        DeliveryEvent(message_id, event.recipient, event.state, event.reason)
+        for message_id in event.message_ids
+    ]

@@ -1,4 +1,4 @@
-"""The names that `relay` offers for agents."""
+"""The names that `relay` exports for agents and messages."""
 
 from relay.agents.agent_relay import AgentRelay
 from relay.agents.handle import Agent, AgentResult

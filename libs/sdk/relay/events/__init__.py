@@ -1,1 +1,1 @@
-"""TODO: what this package holds."""
+"""Events: `envelope` builds one to publish, and `feed` follows those of a workspace's agents."""

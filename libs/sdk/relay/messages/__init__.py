@@ -1,1 +1,1 @@
-"""TODO: what this package holds."""
+"""Messages: `client` sends and reads them, for `AgentRelay` and for the CLI."""

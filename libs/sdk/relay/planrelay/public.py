@@ -1,4 +1,4 @@
-"""The names that `relay` offers for Relays."""
+"""The names that `relay` exports for PlanRelay."""
 
 from relay.planrelay.handle import RelayHandle, RelayUpdate
 from relay.planrelay.owner import PlanRelay

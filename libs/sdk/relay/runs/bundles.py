@@ -1,6 +1,11 @@
-"""A flow's folder as a zip file. The same files always give the same bytes."""
+"""Packs a flow's folder as a zip file, the bundle, which spawners unpack for the flow's steps.
+
+The same files always give the same bytes, so an unchanged folder is uploaded only once.
+`.gitignore` and `.relayignore` say what to leave out.
+"""
 
 import re
+import stat
 import zipfile
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator
@@ -17,34 +22,39 @@ from relay_proto.errors import FlowDefinitionError, LimitExceeded
 from relay_proto.limits import limits
 
 IGNORE_FILES = (".gitignore", ".relayignore")
-NEVER = (".git", ".env*", "__pycache__")
-ALWAYS = (".claude/agents", ".claude/skills/*/SKILL.md", "replies.json")
-"""Relay itself reads these, so no ignore file hides them."""
-_HEADER_BYTES, _TRAILER_BYTES = 76, 22
-"""What zip adds for each file, and once, so that the limit is the one that the stack applies."""
+NEVER_BUNDLED = (".git", ".env*", "__pycache__")
+ALWAYS_BUNDLED = (".claude/agents", ".claude/skills/*/SKILL.md", "replies.json")
+"""Relay itself reads these files, so no ignore file hides them."""
+# What a zip file adds for each member, and once. They count towards the limit of the stack.
+_HEADER_BYTES = 76
+_TRAILER_BYTES = 22
 _SCRIPT_FROM_WINDOWS = re.compile(rb"\xef\xbb\xbf#!|#![^\n]*\r\n")
 
 
-class _Rules(NamedTuple):
+class _IgnoreRules(NamedTuple):
+    """The lines of one ignore file, and the folder to which they are relative."""
+
     folder: Path
     spec: GitIgnoreSpec
 
-    def verdict(self, path: Path, is_dir: bool) -> bool | None:
-        """Whether they ignore `path`, or None if no line speaks of it."""
-        name = f"{path.relative_to(self.folder)}{'/' * is_dir}"
-        return self.spec.check_file(_composed(name)).include
+    def ignores(self, path: Path, is_dir: bool) -> bool | None:
+        """Return whether the rules ignore `path`, or None if no line matches the path."""
+        name = str(path.relative_to(self.folder)) + ("/" if is_dir else "")
+        return self.spec.check_file(_normalize(name)).include
 
 
 def zip_folder(folder: Path, without: Collection[Path] = ()) -> bytes:
-    """`without` are Relay's own folders, should one of them lie inside."""
+    """Return the bundle of a folder. `without` are Relay's own folders, should one lie inside."""
     packed = BytesIO()
     try:
-        files = _within_the_limit(folder, _files(folder, without))
+        files = _name_within_limit(folder, _bundled_paths(folder, without))
         with zipfile.ZipFile(packed, "w") as archive:
             for name, path in sorted(files.items()):
                 member = zipfile.ZipInfo(name)
-                member.external_attr = (0o100755 if path.stat().st_mode & 0o100 else 0o100644) << 16
-                archive.writestr(member, _runnable(path.read_bytes()))
+                is_executable = path.stat().st_mode & stat.S_IXUSR
+                mode = stat.S_IFREG | (0o755 if is_executable else 0o644)
+                member.external_attr = mode << 16
+                archive.writestr(member, _fix_windows_script(path.read_bytes()))
     except (OSError, UnicodeEncodeError) as error:
         why = error if isinstance(error, OSError) else f"the name {error.object!r} is not UTF-8"
         raise FlowDefinitionError(
@@ -53,24 +63,30 @@ def zip_folder(folder: Path, without: Collection[Path] = ()) -> bytes:
     return packed.getvalue()
 
 
-def _runnable(data: bytes) -> bytes:
-    """No script runs with a BOM or a CR on its #! line. Every other file stays as it is."""
+def _fix_windows_script(data: bytes) -> bytes:
+    """Remove the BOM and the CRs of a script whose `#!` line has either, since it could not run."""
     if not _SCRIPT_FROM_WINDOWS.match(data):
         return data
     return data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
 
 
-def _files(folder: Path, without: Collection[Path]) -> Iterator[Path]:
+def _bundled_paths(folder: Path, without: Collection[Path]) -> Iterator[Path]:
     yield from _walk(folder, _inherited_rules(folder), {*without})
-    for path in (path for pattern in ALWAYS for path in folder.glob(pattern)):
-        yield from _walk(path, [], set()) if path.is_dir() else filter(Path.is_file, [path])
+    for pattern in ALWAYS_BUNDLED:
+        for path in folder.glob(pattern):
+            if path.is_dir():
+                yield from _walk(path, [], set())
+            elif path.is_file():
+                yield path
 
 
-def _within_the_limit(folder: Path, paths: Iterator[Path]) -> dict[str, Path]:
+def _name_within_limit(folder: Path, paths: Iterator[Path]) -> dict[str, Path]:
+    """Return the files by their names in the bundle. Refuse as soon as they are too large."""
     files: dict[str, Path] = {}
     size = _TRAILER_BYTES
     for path in paths:
-        if (name := path.relative_to(folder).as_posix()) not in files:
+        name = path.relative_to(folder).as_posix()
+        if name not in files:
             files[name] = path
             size += path.stat().st_size + _HEADER_BYTES + 2 * len(name.encode())
         if size > limits().bundle_bytes:
@@ -81,50 +97,63 @@ def _within_the_limit(folder: Path, paths: Iterator[Path]) -> dict[str, Path]:
     return files
 
 
-def _walk(folder: Path, rules: list[_Rules], shunned: set[Path]) -> Iterator[Path]:
-    """Links are followed, but never back into a folder that is being walked."""
-    if (real := folder.resolve()) in shunned:
+def _walk(folder: Path, rules: list[_IgnoreRules], excluded: set[Path]) -> Iterator[Path]:
+    """Yield the files that are not ignored. Follow links, but never into an `excluded` folder."""
+    real_folder = folder.resolve()
+    if real_folder in excluded:
         return
     rules = [*rules, *_rules_in(folder)]
     for path in sorted(folder.iterdir()):
         is_dir = path.is_dir()
-        verdicts = (each.verdict(path, is_dir) for each in reversed(rules))
-        ignored = next((verdict for verdict in verdicts if verdict is not None), False)
-        if ignored or any(fnmatchcase(path.name, pattern) for pattern in NEVER):
+        if _is_ignored(path, is_dir, rules):
             continue
         if is_dir:
-            yield from _walk(path, rules, {*shunned, real})
+            yield from _walk(path, rules, {*excluded, real_folder})
         elif path.is_file():
             yield path
 
 
-def _inherited_rules(folder: Path) -> list[_Rules]:
-    """Those of the repository around it, unless they ignore the flow as a whole."""
+def _is_ignored(path: Path, is_dir: bool, rules: list[_IgnoreRules]) -> bool:
+    """Return whether a path is left out. The innermost ignore file that matches decides."""
+    if any(fnmatchcase(path.name, pattern) for pattern in NEVER_BUNDLED):
+        return True
+    for file_rules in reversed(rules):
+        ignored = file_rules.ignores(path, is_dir)
+        if ignored is not None:
+            return ignored
+    return False
+
+
+def _inherited_rules(folder: Path) -> list[_IgnoreRules]:
+    """Return the rules of the repository around the folder, but for those that ignore all of it."""
     above: list[Path] = []
     for ancestor in (folder, *folder.parents):
         if (ancestor / ".git").exists():
             inherited = [rules for parent in above for rules in _rules_in(parent)]
-            return [rules for rules in inherited if not rules.verdict(folder, is_dir=True)]
+            return [rules for rules in inherited if not rules.ignores(folder, is_dir=True)]
         above.insert(0, ancestor.parent)
     return []
 
 
-def _rules_in(folder: Path) -> Iterator[_Rules]:
+def _rules_in(folder: Path) -> Iterator[_IgnoreRules]:
     for file in filter(Path.is_file, (folder / name for name in IGNORE_FILES)):
         try:
-            spec = GitIgnoreSpec.from_lines(_composed(_ignore_text(file)).split("\n"))
+            spec = GitIgnoreSpec.from_lines(_normalize(_read_ignore_file(file)).split("\n"))
         except ValueError as error:
             raise FlowDefinitionError(f"{file}: {error}. Mend that line.") from None
-        yield _Rules(folder, spec)
+        yield _IgnoreRules(folder, spec)
 
 
-def _composed(text: str) -> str:
-    """A Mac may spell an accent in a file's name otherwise than an editor does."""
+def _normalize(text: str) -> str:
+    """Return the NFC form, since a Mac may spell an accent in a file's name in another form."""
     return normalize("NFC", text)
 
 
-def _ignore_text(file: Path) -> str:
-    """Git takes any bytes. Our own file, misread, would send what it was meant to hold back."""
+def _read_ignore_file(file: Path) -> str:
+    """Read `.gitignore` as leniently as git does, and `.relayignore` strictly.
+
+    A misread `.relayignore` would send the very files that it was meant to hold back.
+    """
     if file.name == ".gitignore":
         return file.read_text("utf-8-sig", errors="surrogateescape")
     try:

@@ -1,4 +1,7 @@
-"""A run's events as lines for people."""
+"""Describes a run and its events in words, for people.
+
+The CLI prints these lines, and an `Orchestrator` that has a logger logs them.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -24,16 +27,19 @@ from relay_proto.streams import Event
 SHOWN_RERUNS = 20
 
 Tone = Literal["started", "succeeded", "failed", "skipped", "cancelled", "waiting"]
+"""The kind of news in a line, by which the CLI picks its symbol and colour."""
 
 
 class ProgressLine(NamedTuple):
+    """One line of progress. `step` is empty if the line is about the whole run."""
+
     tone: Tone
     step: str
     text: str
 
 
 def describe_event(event: Event) -> ProgressLine | None:
-    """None for the bookkeeping between what people care about."""
+    """Return the line for an event, or None if the event is only bookkeeping."""
     match event:
         case AttemptStarted():
             again = f" attempt {event.attempt}" if event.attempt > 1 else ""
@@ -63,12 +69,15 @@ def describe_event(event: Event) -> ProgressLine | None:
 
 
 def first_line(error: Failure) -> str:
+    """Return the first line of a failure's message, without the lead-in to the step's output."""
     return error.message.partition("\n")[0].removesuffix(" Its output ended:")
 
 
 def format_time(time: datetime) -> str:
+    """Format a time in the local zone, with the date only if it is not today."""
     local = time.astimezone()
-    return f"{local:%T}" if local.date() == datetime.now().astimezone().date() else f"{local:%F %T}"
+    is_today = local.date() == datetime.now().astimezone().date()
+    return f"{local:%T}" if is_today else f"{local:%F %T}"
 
 
 def list_steps(steps: Sequence[str], count: int, most: int) -> str:
@@ -79,7 +88,7 @@ def list_steps(steps: Sequence[str], count: int, most: int) -> str:
 
 
 def describe_failed_and_skipped(tally: StepCounts, most: int) -> str:
-    """Count and name both in one line, as in "1 failed: tests; 2 skipped: publish, announce"."""
+    """Count and name both kinds, as in "1 failed: tests; 2 skipped: publish, announce"."""
     kinds = [
         ("failed", tally.failed_steps, tally.steps_failed),
         ("skipped", tally.skipped_steps, tally.steps_skipped),
@@ -92,31 +101,38 @@ def describe_failed_and_skipped(tally: StepCounts, most: int) -> str:
 
 
 def describe_wait(wait: StepWait) -> str:
+    """Say what a step waits for, since when, and until when."""
     until = f", until {format_time(wait.until)}" if wait.until else ""
     return f"waits for {wait.message}, since {format_time(wait.since)}{until}"
 
 
 def format_cost(total: SpendTotal) -> str:
-    """An unknown cost never reads as zero."""
+    """Format a cost, with `~` if it is estimated and `+` if part of it is unknown.
+
+    An unknown cost never reads as zero.
+    """
     if total.cost_usd is None:
         return "unknown"
-    amount = f"${total.cost_usd:,.{2 if total.cost_usd >= 1 or not total.cost_usd else 4}f}"
-    return f"{'~' * total.cost_estimated}{amount}{'+' * total.cost_incomplete}"
+    decimals = 2 if total.cost_usd >= 1 or total.cost_usd == 0 else 4
+    prefix = "~" if total.cost_estimated else ""
+    suffix = "+" if total.cost_incomplete else ""
+    return f"{prefix}${total.cost_usd:,.{decimals}f}{suffix}"
 
 
 def describe_reruns(run: RunDetails) -> list[str]:
-    """Say why a fork runs steps again."""
+    """Say why a fork runs steps again, in one line for each step."""
     shown = islice(run.reruns.items(), SHOWN_RERUNS)
     lines = [f"{step} runs again. {reason}" for step, reason in shown]
-    if (more := len(run.reruns) - SHOWN_RERUNS) > 0:
+    more = len(run.reruns) - SHOWN_RERUNS
+    if more > 0:
         lines.append(
-            f"So do {more:,} more. `relay show {run.run_id} --json` has them as `reruns`."
+            f"So do {more:,} more. `relay show {run.run_id} --json` has them as `describe_reruns`."
         )
     return lines
 
 
 def describe_billing(run: RunDetails) -> list[str]:
-    """Who answers the run's prompts, and who pays."""
+    """Say who answers the run's prompts, and who pays."""
     providers = list(run.providers)
     lines = []
     if "scripted" in providers:

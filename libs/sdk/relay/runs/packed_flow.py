@@ -1,4 +1,8 @@
-"""A flow as data that needs nothing more from the caller's disk."""
+"""Turns a flow into data that needs nothing more from the caller's disk.
+
+Packing inlines the prompt files, checks the templates, bundles the folder, and notes which of the
+flow's types need its own Python code. The result is what a run or a push stores.
+"""
 
 import sys
 import zipfile
@@ -23,60 +27,71 @@ from relay_proto.runs.flow import AgentStep, AskStep, FlowCode, FlowSpec, Prompt
 
 @dataclass(frozen=True)
 class PackedFlow:
+    """A flow that is ready to be stored."""
+
     spec: FlowSpec
     content: Content
+    """The `spec`, as a blob."""
     bundle: Content | None
+    """The flow's folder, as a zip file."""
     definition: Flow | None = None
-    """If some of it is still Python, which a run in this process then calls directly."""
+    """The original flow, if a part of it is still Python, for a run in this process to call."""
 
     @property
     def blobs(self) -> list[Content]:
+        """The blobs that the stack must have before it can start the flow."""
         return [self.content, self.bundle] if self.bundle else [self.content]
 
 
 def pack_flow(
     flow: Flow, folder: Path | None, remote: bool = False, pushed: bool = False
 ) -> PackedFlow:
-    inliner = _Inliner(flow.spec, folder, faults=[])
-    spec = flow.spec.model_copy(update={"steps": dict(inliner.steps(Graph(flow.spec.steps)))})
+    """Pack a flow and its folder. Raise `FlowDefinitionError` with every fault in its prompts."""
+    inliner = _PromptInliner(flow.spec, folder, faults=[])
+    steps = dict(inliner.inline(Graph(flow.spec.steps)))
+    spec = flow.spec.model_copy(update={"steps": steps})
     if inliner.faults:
         raise FlowDefinitionError(f"The flow {spec.name!r} has faults:", inliner.faults)
-    files = Content.blob_of(zip_folder(folder, without=[Home.current().path])) if folder else None
-    spec = spec.model_copy(update={"code": flow_code(flow, folder, files, remote, pushed)})
-    return PackedFlow(spec, Content.blob_of(spec.encode()), files, flow if spec.code else None)
+    bundle = Content.blob_of(zip_folder(folder, without=[Home.current().path])) if folder else None
+    spec = spec.model_copy(update={"code": _flow_code(flow, folder, bundle, remote, pushed)})
+    return PackedFlow(spec, Content.blob_of(spec.encode()), bundle, flow if spec.code else None)
 
 
 @dataclass
-class _Inliner:
-    """Each prompt file's text takes the place of its name, and each template is checked."""
+class _PromptInliner:
+    """Replaces the name of each prompt file with its text, and checks each template."""
 
     spec: FlowSpec
     folder: Path | None
     faults: list[Fault]
 
-    def steps(self, graph: Graph) -> Iterator[tuple[str, Step]]:
+    def inline(self, graph: Graph) -> Iterator[tuple[str, Step]]:
         for name, step in graph.steps.items():
             if name in graph.bodies:
-                step = step.model_copy(update={"body": dict(self.steps(graph.bodies[name]))})
+                step = step.model_copy(update={"body": dict(self.inline(graph.bodies[name]))})
             elif isinstance(step, PromptStep):
-                step = self._prompt(graph, name, step)
+                step = self._inline_prompt(graph, name, step)
             elif isinstance(step, AskStep) and step.message:
-                self._check(graph, f"{name}.message", step.message, step)
+                self._check_template(graph, f"{name}.message", step.message, step)
             elif isinstance(step, AgentStep) and step.task:
-                self._check(graph, f"{name}.task", step.task, step)
+                self._check_template(graph, f"{name}.task", step.task, step)
             yield name, step
 
-    def _prompt(self, graph: Graph, name: str, step: PromptStep) -> PromptStep:
+    def _inline_prompt(self, graph: Graph, name: str, step: PromptStep) -> PromptStep:
         try:
-            template = self._read(str(step.prompt_file)) if step.prompt is None else step.prompt
+            template = (
+                self._read_prompt_file(str(step.prompt_file))
+                if step.prompt is None
+                else step.prompt
+            )
         except ValueError as error:
             self.faults.append(Fault(path=f"{graph.place}.{name}.prompt_file", message=str(error)))
             return step
-        self._check(graph, f"{name} ({step.prompt_file or 'prompt'})", template, step)
+        self._check_template(graph, f"{name} ({step.prompt_file or 'prompt'})", template, step)
         inlined = {"prompt": template, "prompt_file": None}
         return step.model_copy(update=inlined) if step.prompt_file else step
 
-    def _read(self, file: str) -> str:
+    def _read_prompt_file(self, file: str) -> str:
         if self.folder is None:
             raise ValueError(f"Pass flow_dir, the folder that holds {file}.")
         text = read_text(self.folder / file)
@@ -84,20 +99,22 @@ class _Inliner:
             raise ValueError(f"{file} is empty. Write the prompt in it.")
         return text
 
-    def _check(
+    def _check_template(
         self, graph: Graph, place: str, template: str, step: PromptStep | AgentStep | AskStep
     ) -> None:
         problems = template_problems(template, step.context_from, graph, self.spec.input)
-        self.faults += (Fault(path=f"{graph.place}.{place}", message=one) for one in problems)
+        for problem in problems:
+            self.faults.append(Fault(path=f"{graph.place}.{place}", message=problem))
 
 
-def flow_code(
+def _flow_code(
     flow: Flow, folder: Path | None, bundle: Content | None, remote: bool, pushed: bool
 ) -> FlowCode | None:
-    """Return None if JSON Schema says all, so that nothing has to import the flow.
+    """Say which of the flow's types need its own Python, and where a spawner finds that code.
 
-    Validators always need the flow. Formats and defaults do only if it was loaded from its file,
-    so that a flow which a program builds for itself can have a date in it, and no folder.
+    Return None if JSON Schema covers every type, so that nothing has to import the flow. Validators
+    always need the flow. Formats and defaults do only if the flow was loaded from its file. So a
+    flow that a program builds for itself can have a date in it, and no folder.
     """
     file = _bundled_file(flow, folder, bundle)
     is_importable = bool(file and flow.was_loaded)
@@ -106,12 +123,12 @@ def flow_code(
         for path, typed in flow.output_types()
         if typed.has_validators or (is_importable and typed.has_formats)
     )
-    given: Literal["plain", "validated"] | None = None
+    input_check: Literal["plain", "validated"] | None = None
     if flow.input_type.has_validators or (is_importable and not flow.input_type.is_plain):
-        given = "validated"
+        input_check = "validated"
     elif is_importable and pushed and flow.input_type.adapter:
-        given = "plain"
-    if not (outputs or given):
+        input_check = "plain"
+    if not (outputs or input_check):
         return None
     interpreter = None if remote else sys.executable
     digests = {
@@ -120,15 +137,17 @@ def flow_code(
         if typed.has_validators
     }
     return FlowCode(
-        file=file, interpreter=interpreter, input=given, outputs=outputs, digests=digests
+        file=file, interpreter=interpreter, input=input_check, outputs=outputs, digests=digests
     )
 
 
 def _bundled_file(flow: Flow, folder: Path | None, bundle: Content | None) -> str | None:
-    """Return the flow's file, relative to its folder, if the copy of the folder holds it."""
+    """Return the flow's file, relative to its folder, if the bundle holds that file."""
     if not (folder and bundle):
         return None
     file = flow.file.parent.resolve() / flow.file.name if flow.file else folder / "flow.py"
-    name = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else None
+    if not file.is_relative_to(folder):
+        return None
+    name = file.relative_to(folder).as_posix()
     with zipfile.ZipFile(BytesIO(bundle.data)) as archive:
         return name if name in archive.namelist() else None

@@ -1,4 +1,7 @@
-"""Asking a flow's providers whether it can run, before it costs anything."""
+"""Asks a flow's providers whether the flow can run, before the run costs anything.
+
+Independent checks are all made, so that the user sees every fault at once.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -17,29 +20,35 @@ from relay_proto.runs.values import RunOptions
 
 
 class ErrorCollector:
+    """Collects the errors of independent checks, to raise them as one."""
+
     def __init__(self) -> None:
         self._errors: dict[str, RelayError] = {}
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
+        """Catch a `RelayError` from the block, and keep it for `raise_any`."""
         try:
             yield
         except RelayError as error:
             self._errors.setdefault(str(error), error)
 
     def raise_any(self) -> None:
-        """Several are raised as one, of the first one's kind."""
-        match list(self._errors.values()):
-            case [only]:
-                raise only
-            case [first, *_] as errors:
-                faults = [
-                    f for e in errors for f in e.faults or [Fault(path="", message=e.message)]
-                ]
-                raise type(first)("The run cannot start until these are mended:", faults)
+        """Raise what has been collected. Several errors become one, of the first's type."""
+        errors = list(self._errors.values())
+        if not errors:
+            return
+        if len(errors) == 1:
+            raise errors[0]
+        faults: list[Fault] = []
+        for error in errors:
+            faults += error.faults or [Fault(path="", message=error.message)]
+        raise type(errors[0])("The run cannot start until these are mended:", faults)
 
 
 class Preflight:
+    """The checks of one flow's prompt steps by their providers."""
+
     def __init__(
         self,
         spec: FlowSpec,
@@ -59,33 +68,42 @@ class Preflight:
                 self._steps[provider].append((name, step))
 
     def check(self, flow_dir: Path | None) -> list[Fault]:
-        """What holds on any host. Gives warnings."""
-        refusals, warnings = ErrorCollector(), []
+        """Make the checks that hold on any host. Raise the faults, and return the warnings."""
+        errors = ErrorCollector()
+        warnings: list[str] = []
         for provider, steps in self._steps.items():
             for name, step in steps:
-                with refusals.collecting():
+                with errors.collecting():
                     provider.require_capabilities(name, step)
-            with refusals.collecting():
+            if flow_dir:
                 names = list(dict.fromkeys(name for name, _ in steps))
-                warnings += provider.check(flow_dir, names) if flow_dir else []
-        refusals.raise_any()
+                with errors.collecting():
+                    warnings += provider.check(flow_dir, names)
+        errors.raise_any()
         return [Fault(path="", message=warning) for warning in warnings]
 
     def probe(self, extra_env: Mapping[str, str]) -> None:
-        """Whether each CLI is on this host, and logged in."""
-        refusals = ErrorCollector()
+        """Check that each provider's CLI is installed on this host, and logged in."""
+        errors = ErrorCollector()
         for provider, steps in self._steps.items():
-            if type(provider).probe is not Provider.probe:
+            has_own_probe = type(provider).probe is not Provider.probe
+            if has_own_probe:
                 for host in self._hosts(provider, [step for _, step in steps], extra_env):
-                    with refusals.collecting():
+                    with errors.collecting():
                         provider.probe(host)
-        refusals.raise_any()
+        errors.raise_any()
 
     def _hosts(
         self, provider: Provider, steps: list[PromptStep], extra_env: Mapping[str, str]
     ) -> list[Host]:
-        """A step that looks up a login, or its PATH, as it starts cannot be judged before."""
-        options, base, hosts = self._options, {**os.environ, **extra_env}, []
+        """Return the distinct circumstances in which these steps will start the CLI.
+
+        A step that looks up a login or its PATH as it starts cannot be judged before, and is left
+        out.
+        """
+        options = self._options
+        base = {**os.environ, **extra_env}
+        hosts = []
         for step in steps:
             fixed = {name: value for name, value in step.env.items() if isinstance(value, str)}
             looked_up = dict.fromkeys(step.env.keys() - fixed.keys(), "")

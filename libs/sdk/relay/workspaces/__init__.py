@@ -1,1 +1,4 @@
-"""TODO: what this package holds."""
+"""Workspaces, as a caller sees them.
+
+`selection` works out which workspace a caller is in, and `backup` exports, imports and prunes one.
+"""

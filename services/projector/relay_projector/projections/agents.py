@@ -1,4 +1,4 @@
-"""The rows of agents and their turns."""
+"""Projects an agent's events onto the tables `agents` and `turns`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -33,14 +33,19 @@ _STATUS_AFTER: dict[type[Event], str] = {
 
 
 def project(recorded: RecordedEvent) -> Iterator[RowChange]:
+    """Yield the row changes for one event of an agent."""
     event = recorded.event()
     if isinstance(event, TurnEnded):
-        yield RowChange("turns", (recorded.stream, recorded.version), _turn(recorded, event))
+        yield RowChange(
+            "turns", (recorded.stream, recorded.version), _turn_columns(recorded, event)
+        )
     elif status := _STATUS_AFTER.get(type(event)):
-        yield RowChange("agents", (recorded.stream,), {"status": status, **_facts(recorded, event)})
+        yield RowChange(
+            "agents", (recorded.stream,), {"status": status, **_agent_columns(recorded, event)}
+        )
 
 
-def _facts(recorded: RecordedEvent, event: Event) -> dict[str, Any]:
+def _agent_columns(recorded: RecordedEvent, event: Event) -> dict[str, Any]:
     match event:
         case AgentSpawned(spec=spec):
             stream = Stream.of(recorded.stream)
@@ -53,7 +58,7 @@ def _facts(recorded: RecordedEvent, event: Event) -> dict[str, Any]:
                 "runtime": spec.runtime or "guest",
                 "model": spec.model,
                 "parent": event.parent,
-                # A step's agents end with their spawner's lease, and not with a program's.
+                # A step's agents are tied to their spawner's lease, and not to a client lease.
                 "in_step": event.keeper is not None
                 and not event.keeper.startswith(CLIENT_LEASE_PREFIX),
                 "spawned_at": recorded.time,
@@ -63,11 +68,11 @@ def _facts(recorded: RecordedEvent, event: Event) -> dict[str, Any]:
     return {}
 
 
-def _turn(recorded: RecordedEvent, turn: TurnEnded) -> dict[str, Any]:
+def _turn_columns(recorded: RecordedEvent, turn: TurnEnded) -> dict[str, Any]:
     return {
         "status": turn.status,
-        "input": turn.input and turn.input.encode().decode(),
-        "reply": turn.reply and turn.reply.encode().decode(),
+        "input": turn.input.encode().decode() if turn.input else None,
+        "reply": turn.reply.encode().decode() if turn.reply else None,
         "error": turn.error,
         "spend": to_json(turn.spend).decode(),
         "started_at": turn.started_at,

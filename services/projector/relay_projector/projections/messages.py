@@ -1,4 +1,4 @@
-"""The rows of messages and their deliveries."""
+"""Projects the events of messages and mailboxes onto the tables `messages` and `deliveries`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,42 +12,57 @@ from relay_proto.messages.events import (
 )
 from relay_proto.streams import RecordedEvent, Stream
 
-HELD = "It is held, since the two keep answering each other. A person's message lets it go on."
+HELD_REASON = (
+    "It is held, since the two keep answering each other. A person's message lets it go on."
+)
 
 
 def project(recorded: RecordedEvent) -> Iterator[RowChange]:
-    _, owner, workspace = Stream.of(recorded.stream)
+    """Yield the row changes for one event of a message or a mailbox."""
+    stream = Stream.of(recorded.stream)
 
-    def delivery(message_id: str, recipient_id: str = owner, **columns: Any) -> RowChange:
-        return RowChange("deliveries", (workspace, message_id, recipient_id), columns)
+    # A mailbox's stream has the id of its owner, who is the recipient of all that happens there.
+    def delivery(message_id: str, recipient_id: str = stream.id, **columns: Any) -> RowChange:
+        return RowChange("deliveries", (stream.workspace, message_id, recipient_id), columns)
 
-    match event := recorded.event():
-        case MessageSent(letter=letter):
-            yield RowChange("messages", (workspace, letter.id), _message(recorded, event))
+    event = recorded.event()
+    match event:
+        case MessageSent():
+            message_id = event.letter.id
+            columns = _message_columns(recorded, event)
+            yield RowChange("messages", (stream.workspace, message_id), columns)
             for party in event.recipients:
-                first = {"position": recorded.position, "recipient": party.name, "state": "queued"}
-                yield delivery(letter.id, party.id, **first)
-            if dead := event.resends:
-                yield delivery(dead.message_id, dead.recipient_id, resent_as=letter.id)
+                yield delivery(
+                    message_id,
+                    party.id,
+                    position=recorded.position,
+                    recipient=party.name,
+                    state="queued",
+                )
+            if dead_letter := event.resends:
+                yield delivery(
+                    dead_letter.message_id, dead_letter.recipient_id, resent_as=message_id
+                )
         case MessageQueued(held=True):
-            yield delivery(event.letter.id, reason=HELD)
+            yield delivery(event.letter.id, reason=HELD_REASON)
         case LoopThrottleLifted():
-            yield from (delivery(id, reason=None) for id in event.message_ids)
+            for message_id in event.message_ids:
+                yield delivery(message_id, reason=None)
         case DeliveryStateChanged():
-            for id in event.message_ids:
-                yield delivery(id, state=event.state, reason=event.reason)
+            for message_id in event.message_ids:
+                yield delivery(message_id, state=event.state, reason=event.reason)
 
 
-def _message(recorded: RecordedEvent, sent: MessageSent) -> dict[str, Any]:
-    letter = sent.letter
+def _message_columns(recorded: RecordedEvent, sent: MessageSent) -> dict[str, Any]:
+    message = sent.letter
     return {
         "position": recorded.position,
-        "sender": letter.sender.name,
-        "sender_id": letter.sender.id,
-        "address": letter.to,
-        "thread": letter.thread,
-        "mode": letter.mode,
-        "text": letter.text.text,
-        "blob": letter.text.blob,
+        "sender": message.sender.name,
+        "sender_id": message.sender.id,
+        "address": message.to,
+        "thread": message.thread,
+        "mode": message.mode,
+        "text": message.text.text,
+        "blob": message.text.blob,
         "time": recorded.time,
     }

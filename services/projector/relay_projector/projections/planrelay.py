@@ -1,4 +1,4 @@
-"""The rows of Relays and their turns."""
+"""Projects a Relay's events onto the tables `relays` and `relay_turns`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +18,7 @@ from relay_proto.streams import Event, RecordedEvent, Stream
 
 
 def project(recorded: RecordedEvent) -> Iterator[RowChange]:
+    """Yield the row changes for one event of a Relay."""
     event = recorded.event()
     if isinstance(event, TurnTaken):
         turn = {
@@ -29,11 +30,11 @@ def project(recorded: RecordedEvent) -> Iterator[RowChange]:
         yield RowChange("relay_turns", (recorded.stream, event.turn), turn)
     if status := STATUS_AFTER.get(type(event)):
         yield RowChange("relays", (recorded.stream,), {"status": status})
-    if facts := _facts(recorded, event):
-        yield RowChange("relays", (recorded.stream,), facts)
+    if columns := _relay_columns(recorded, event):
+        yield RowChange("relays", (recorded.stream,), columns)
 
 
-def _facts(recorded: RecordedEvent, event: Event) -> dict[str, Any]:
+def _relay_columns(recorded: RecordedEvent, event: Event) -> dict[str, Any]:
     match event:
         case RelayCreated(setup=setup):
             stream = Stream.of(recorded.stream)

@@ -1,4 +1,9 @@
-"""Traces, derived from the log. So no span dies with a process, and no step waits for one."""
+"""OpenTelemetry traces, derived from the log, so no span dies with a process or slows a step.
+
+Start reading at `tracer`, which follows the log. A tracker for each feature (`runs`, `agents`,
+`messages`, `planrelay`) turns one stream's events into `spans`, with the attributes of `genai`. The
+`collector` sends them.
+"""
 
 from collections.abc import Coroutine
 from typing import Any
@@ -12,24 +17,28 @@ from relay_platform.service.settings import ServiceSettings, trace_settings
 from relay_proto.errors import InvalidSettings
 
 TRACES = "traces"
+"""The name of the tracer's subscription."""
 
 
-async def duties(settings: ServiceSettings, platform: Platform) -> list[Coroutine[Any, Any, Any]]:
-    """None while tracing is off, and OpenTelemetry is then never loaded."""
+async def start_tracing(
+    settings: ServiceSettings, platform: Platform
+) -> list[Coroutine[Any, Any, Any]]:
+    """Subscribe the tracer, and return the loops to run: none while tracing is off."""
     try:
-        wanted = trace_settings()
+        tracing = trace_settings()
     except InvalidSettings as error:
         # The variables may be meant for another program, and must not stop the read models.
         logger.error("tracing is off", error=str(error))
         return []
-    if not wanted:
+    if not tracing:
         await retry_on_outage(lambda: unsubscribe(platform.database, TRACES), "turning tracing off")
         return []
 
+    # Imported late, so that OpenTelemetry is never loaded while tracing is off.
     from relay_projector.tracing.collector import Collector
     from relay_projector.tracing.tracer import Tracer
 
-    tracer = Tracer(platform.stores, Collector(wanted), wanted.captures_content)
+    tracer = Tracer(platform.stores, Collector(tracing), tracing.captures_content)
     own_connection = await database.connect(settings.database_url.get_secret_value(), TRACES)
     subscription = ExternalSubscription(own_connection, tracer)
     await retry_on_outage(subscription.enrol, "turning tracing on")

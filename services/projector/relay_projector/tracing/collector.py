@@ -1,4 +1,8 @@
-"""Sending spans over OTLP. Nothing is queued: until the collector has them, the log does."""
+"""Sends spans to an OpenTelemetry collector, over OTLP.
+
+Nothing is queued here. A failed export raises, and the tracer then makes the same spans again from
+the log.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -29,48 +33,61 @@ from relay_proto.traces import TraceContext
 SPANS = Counter("relay_spans", "Spans that the collector took, or refused for good.", ["outcome"])
 FAILURES = Counter("relay_span_export_failures", "Exports that are to be tried again.")
 
-_BAD_REQUEST, _TOO_LARGE = 400, 413
-_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+_BAD_REQUEST = 400
+_TOO_LARGE = 413
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
 _SCOPE = InstrumentationScope("relay", __version__)
 _UNSET = trace.Status()
 
 
 class _Resource(Resource):
     def __hash__(self) -> int:
-        """The encoder hashes it for each span, which the SDK does by writing it as JSON."""
+        """Hash by identity, since the default writes JSON, and runs for every span."""
         return id(self)
 
 
 class Collector:
+    """The client for the collector that the `OTEL_*` variables name."""
+
     def __init__(self, settings: TraceSettings) -> None:
-        # Its lines quote the endpoint and malformed headers, and either may hold a credential.
+        # OpenTelemetry logs the endpoint and malformed headers, and either may hold a credential.
         logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)
         provider = TracerProvider(shutdown_on_exit=False)
         self._sampler = provider.sampler
         self._decide = lru_cache(maxsize=1024)(self._ask_sampler)
         self._resources: dict[str, Resource] = {}
         for service in get_args(Service):
-            own = {"service.name": f"{settings.service_name}-{service}"}
-            facts = {"service.version": __version__, **provider.resource.attributes, **own}
-            facts.pop("service.instance.id", None)  # That is the projector's.
-            self._resources[service] = _Resource(facts)
+            attributes = {
+                "service.version": __version__,
+                **provider.resource.attributes,
+                "service.name": f"{settings.service_name}-{service}",
+            }
+            attributes.pop("service.instance.id", None)  # That id would be the projector's.
+            self._resources[service] = _Resource(attributes)
         # The exporter says only that it failed, and what to do next depends on the status.
         self._status: int | None = None
         session = requests.Session()
         if urlsplit(settings.endpoint).hostname in LOOPBACK_HOSTS:
             session.trust_env = False  # A proxy has a loopback of its own.
-        session.hooks["response"].append(self._note_status)
+        session.hooks["response"].append(self._record_status)
         self._exporter = OTLPSpanExporter(session=session, timeout=settings.timeout_seconds)
 
     def samples(self, context: TraceContext) -> bool:
-        """It depends only on the trace, so a trace is sent whole or not at all."""
+        """Return whether to send a span. Only its trace counts, so no trace is sent in part."""
         return self._decide(context._replace(span_id="1"))
 
     async def send(self, spans: Sequence[Span]) -> None:
+        """Export spans, and raise `Unavailable` if they should be tried again.
+
+        A batch that is too large is split. Spans that the collector refuses for good are dropped.
+        """
         if not spans:
             return
         self._status = None
-        result = await run_in_thread(lambda: self._exporter.export([*map(self._readable, spans)]))
+        result = await run_in_thread(
+            lambda: self._exporter.export([self._to_readable_span(span) for span in spans])
+        )
         if result is SpanExportResult.SUCCESS:
             SPANS.labels("sent").inc(len(spans))
         elif self._status == _TOO_LARGE and len(spans) > 1:
@@ -84,33 +101,40 @@ class Collector:
             what = f"answered {self._status}" if self._status else "did not answer"
             raise Unavailable(f"The collector {what}. Check it, and OTEL_EXPORTER_OTLP_*.")
 
-    def _note_status(self, response: requests.Response, **options: object) -> None:
+    def _record_status(self, response: requests.Response, **options: object) -> None:
         self._status = response.status_code
 
     def _ask_sampler(self, context: TraceContext) -> bool:
+        # A trace that began in Relay has no caller whose decision the sampler could follow.
         undecided = context.began_in_relay and context.sampled
-        caller = trace.INVALID_SPAN if undecided else trace.NonRecordingSpan(_ids(context))
-        under = trace.set_span_in_context(caller)
-        result = self._sampler.should_sample(under, int(context.trace_id, 16), "")
+        caller = trace.INVALID_SPAN if undecided else trace.NonRecordingSpan(_span_context(context))
+        parent = trace.set_span_in_context(caller)
+        result = self._sampler.should_sample(parent, int(context.trace_id, 16), "")
         return result.decision is Decision.RECORD_AND_SAMPLE
 
-    def _readable(self, span: Span) -> ReadableSpan:
-        facts = {**span.shared, **span.attributes, "error.type": span.error}
+    def _to_readable_span(self, span: Span) -> ReadableSpan:
+        attributes = {**span.shared, **span.attributes, "error.type": span.error}
         return ReadableSpan(
             span.name,
-            _ids(span.context),
-            parent=_ids(span.context._replace(span_id=span.parent_id)) if span.parent_id else None,
+            _span_context(span.context),
+            parent=_span_context(span.context._replace(span_id=span.parent_id))
+            if span.parent_id
+            else None,
             resource=self._resources[span.service],
-            attributes={name: value for name, value in facts.items() if value is not None},
-            links=[trace.Link(_ids(span.link))] if span.link else (),
+            attributes={name: value for name, value in attributes.items() if value is not None},
+            links=[trace.Link(_span_context(span.link))] if span.link else (),
             kind=trace.SpanKind[span.kind],
             status=trace.Status(trace.StatusCode.ERROR, span.error) if span.error else _UNSET,
-            start_time=(span.start - _EPOCH) // _MICROSECOND * 1000,
-            end_time=(span.end - _EPOCH) // _MICROSECOND * 1000,
+            start_time=_nanoseconds(span.start),
+            end_time=_nanoseconds(span.end),
             instrumentation_scope=_SCOPE,
         )
 
 
-def _ids(context: TraceContext) -> trace.SpanContext:
+def _nanoseconds(time: datetime) -> int:
+    return (time - _EPOCH) // _MICROSECOND * 1000
+
+
+def _span_context(context: TraceContext) -> trace.SpanContext:
     trace_id, span_id, flags = (int(part, 16) for part in context)
     return trace.SpanContext(trace_id, span_id, False, trace.TraceFlags(flags))

@@ -1,31 +1,37 @@
-"""OpenTelemetry's GenAI conventions, as of 1.41. They are not stable, so they are all here."""
+"""OpenTelemetry's attributes for generative AI, as of version 1.41 of its conventions.
+
+The conventions are not stable, so the trackers take every such name from this module.
+"""
 
 from collections.abc import Iterator, Sequence
 
 from pydantic_core import to_json
 
-from relay_harness.providers.registry import find_vendor
 from relay_projector.tracing.spans import Attributes, Span
 from relay_proto.spend import UNKNOWN_SPEND, Spend, sum_by_model
 from relay_proto.streams import RecordedEvent
 
-INPUT, OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
+INPUT = "gen_ai.input.messages"
+OUTPUT = "gen_ai.output.messages"
 INSTRUCTIONS = "gen_ai.system_instructions"
 CONVERSATION = "gen_ai.conversation.id"
-_OPERATION, _PROVIDER = "gen_ai.operation.name", "gen_ai.provider.name"
+_OPERATION = "gen_ai.operation.name"
+_PROVIDER = "gen_ai.provider.name"
+_VENDORS = {"claude": "anthropic", "codex": "openai", "gemini": "gcp.gemini"}
 
 
 def workflow(name: str) -> Attributes:
+    """Return the attributes of the span of a run or a Relay."""
     return {_OPERATION: "invoke_workflow", "gen_ai.workflow.name": name}
 
 
 def agent(
     operation: str, name: str, provider: str, model: str | None, id: str | None = None
 ) -> Attributes:
-    vendor = find_vendor(provider)
+    """Return the attributes of a span in which an agent or a prompt step works."""
     return {
         _OPERATION: operation,
-        _PROVIDER: vendor.telemetry_name if vendor and vendor.telemetry_name else provider,
+        _PROVIDER: _VENDORS.get(provider, provider),
         "gen_ai.agent.name": name,
         "gen_ai.agent.id": id,
         "gen_ai.request.model": model,
@@ -33,22 +39,31 @@ def agent(
 
 
 def with_spend(span: Span, spends: Sequence[Spend], recorded: RecordedEvent) -> Iterator[Span]:
-    """Each token is on one span, so sums are right: on this one, or on a child for each model."""
+    """Yield a span with its usage, or with a child span for each model if there are several.
+
+    Each token is counted on exactly one span, so that sums over a trace are right.
+    """
     spends = sum_by_model(spends) if len(spends) > 1 else spends
     if len(spends) == 1:
         span.attributes |= _usage(spends[0])
     else:
         for number, spend in enumerate(spends):
-            facts = {_OPERATION: "chat", _PROVIDER: span.attributes.get(_PROVIDER), **_usage(spend)}
-            part = span.child(f"chat {spend.model}", recorded, facts)
+            attributes = {
+                _OPERATION: "chat",
+                _PROVIDER: span.attributes.get(_PROVIDER),
+                **_usage(spend),
+            }
+            part = span.child(f"chat {spend.model}", recorded, attributes)
             part.context = part.context.child(number)  # A model's unpriced part is listed apart.
-            part.kind, part.start, part.end = "CLIENT", span.start, span.end
+            part.kind = "CLIENT"
+            part.start = span.start
+            part.end = span.end
             yield part
     yield span
 
 
-def worded(attribute: str, text: str) -> str:
-    """Text in the shape that the attribute has."""
+def format_content(attribute: str, text: str) -> str:
+    """Wrap text in the JSON shape that the conventions give this attribute, if any."""
     parts = [{"type": "text", "content": text}]
     shapes = {
         INSTRUCTIONS: parts,
@@ -71,5 +86,5 @@ def _usage(spend: Spend) -> Attributes:
         "gen_ai.usage.cache_creation.input_tokens": usage.cache_creation_tokens or None,
         "gen_ai.usage.cost": spend.cost_usd,
         "relay.cost.estimated": spend.estimated or None,
-        "relay.cost.unknown": spend.cost_usd is None or None,
+        "relay.cost.unknown": True if spend.cost_usd is None else None,
     }

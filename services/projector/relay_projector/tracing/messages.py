@@ -1,4 +1,4 @@
-"""The spans of a message: its sending, and its delivery to each recipient."""
+"""Makes the spans of a message: its sending, and its delivery to each recipient."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,11 @@ from relay_proto.streams import Event, RecordedEvent, Stream
 
 
 class MessageTracker:
-    """For a message's stream, or a mailbox's. One append writes both, under one trace context."""
+    """The `Tracker` for a message's stream, or for a mailbox's.
+
+    One append writes to both, under one trace context. So a mailbox's tracker can work out the
+    sending span that is the parent of each delivery.
+    """
 
     def __init__(self, recorded: RecordedEvent, first: Event) -> None:
         self._deliveries: dict[str, Span] = {}
@@ -17,42 +21,43 @@ class MessageTracker:
 
     def take(self, recorded: RecordedEvent, event: Event) -> Iterator[Span]:
         match event:
-            case MessageSent(letter=letter):
-                span = _sending(recorded, letter)
-                span.content["relay.message.text"] = letter.text
+            case MessageSent():
+                span = _send_span(recorded, event.letter)
+                span.content["relay.message.text"] = event.letter.text
                 yield span
             case MessageQueued():
-                self._deliveries[event.letter.id] = _delivery(recorded, event)
+                self._deliveries[event.letter.id] = _delivery_span(recorded, event)
             case DeliveryStateChanged() if event.state not in UNSETTLED:
-                for id in event.message_ids:
-                    if delivery := self._deliveries.pop(id, None):
+                for message_id in event.message_ids:
+                    if delivery := self._deliveries.pop(message_id, None):
                         delivery.ended(recorded.time, event.state)
                         delivery.content[ERROR_MESSAGE] = event.reason
                         yield delivery
 
 
-def _sending(recorded: RecordedEvent, letter: Message) -> Span:
-    stream = message_stream(Stream.of(recorded.stream).workspace, letter.id)
+def _send_span(recorded: RecordedEvent, message: Message) -> Span:
+    stream = message_stream(Stream.of(recorded.stream).workspace, message.id)
     span = Span.root("send", "router", stream, recorded.traceparent, recorded.time)
     span.kind = "PRODUCER"
     span.attributes = {
         "messaging.system.name": "relay",
         "messaging.operation.name": "send",
         "messaging.operation.type": "send",
-        "messaging.destination.name": letter.to,
-        "messaging.message.id": letter.id,
-        "relay.message.sender": letter.sender.name,
+        "messaging.destination.name": message.to,
+        "messaging.message.id": message.id,
+        "relay.message.sender": message.sender.name,
     }
     return span
 
 
-def _delivery(recorded: RecordedEvent, queued: MessageQueued) -> Span:
-    sending = _sending(recorded, queued.letter)
-    facts = {
+def _delivery_span(recorded: RecordedEvent, queued: MessageQueued) -> Span:
+    sending = _send_span(recorded, queued.letter)
+    attributes = {
         "messaging.operation.name": "deliver",
         "messaging.operation.type": "process",
         "relay.message.recipient": queued.recipient,
     }
-    span = sending.child("deliver", recorded, sending.attributes | facts)
-    span.kind, span.context = "CONSUMER", sending.context.child(recorded.stream)
+    span = sending.child("deliver", recorded, sending.attributes | attributes)
+    span.kind = "CONSUMER"
+    span.context = sending.context.child(recorded.stream)
     return span

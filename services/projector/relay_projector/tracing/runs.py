@@ -1,4 +1,4 @@
-"""The spans of a run: its steps, the bodies of its loops and maps, and their attempts."""
+"""Makes the spans of a run: its steps, the bodies of its loops and maps, and their attempts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -32,28 +32,36 @@ STEP = "relay.step.id"
 
 @dataclass
 class _Scope:
-    """The run itself or a body, while it is open."""
+    """The run itself, or one body of a loop or a map, while its span is open."""
 
     span: Span
-    unended: int = 0
-    """Of a body's steps. One that a resume reopens is not counted, and ends with its owner."""
+    open_steps: int = 0
+    """How many of a body's steps have not ended.
+
+    A body that a resume reopens is not counted, and ends with the step that owns it.
+    """
 
 
 @dataclass
 class _Step:
+    """A step whose span is open, and the keys of its open bodies."""
+
     span: Span
     bodies: set[str] = field(default_factory=set)
 
 
 class RunTracker:
+    """The `Tracker` for a run's stream."""
+
     def __init__(self, recorded: RecordedEvent, started: RunStarted) -> None:
         stream = Stream.of(recorded.stream)
-        self._flow, self._provider = read_flow(started.flow.data), started.options.provider
+        self._flow = read_flow(started.flow.data)
+        self._provider = started.options.provider
         name = f"invoke_workflow {started.flow_name}"
         self._root = Span.root(name, "orchestrator", stream, started.traceparent, recorded.time)
-        self._facts = genai.workflow(started.flow_name)
-        self._facts["relay.flow.version"] = started.flow_version
-        self._root.attributes |= self._facts
+        self._workflow_attributes = genai.workflow(started.flow_name)
+        self._workflow_attributes["relay.flow.version"] = started.flow_version
+        self._root.attributes |= self._workflow_attributes
         if fork := started.fork:
             self._root.attributes |= {"relay.fork.run": fork.parent, "relay.fork.step": fork.step}
             self._root.forked_from = stream._replace(id=fork.parent)
@@ -67,22 +75,23 @@ class RunTracker:
     def take(self, recorded: RecordedEvent, event: Event) -> Iterator[Span]:
         match event:
             case AttemptStarted():
-                self._attempts[event.step, event.attempt] = self._attempt(recorded, event)
+                self._attempts[event.step, event.attempt] = self._attempt_span(recorded, event)
             case AttemptEnded() | AttemptLost():
                 yield from self._end_attempt(recorded, event)
             case StepEnded():
                 yield from self._end_step(recorded, event)
             case BodyStarted():
                 key = ids.body_scope(event.step, event.index)
-                self._scope(recorded, key).unended = len(self._flow.graph_at(key).steps)
+                self._open_scope(recorded, key).open_steps = len(self._flow.graph_at(key).steps)
             case StepAnswered():
-                yield self._step(recorded, event.step).span.request("answer", recorded)
-            case _ if step := getattr(event, "step", None):
-                self._step(recorded, step)
+                yield self._open_step(recorded, event.step).span.request("answer", recorded)
             case _:
-                yield from self._of_the_run(recorded, event)
+                if step_id := getattr(event, "step", None):
+                    self._open_step(recorded, step_id)
+                else:
+                    yield from self._take_run_event(recorded, event)
 
-    def _of_the_run(self, recorded: RecordedEvent, event: Event) -> Iterator[Span]:
+    def _take_run_event(self, recorded: RecordedEvent, event: Event) -> Iterator[Span]:
         run = self._scopes[""].span
         if self._pause and isinstance(event, RunUnpaused | RunStopping):
             yield self._pause.ended(recorded.time)
@@ -93,42 +102,48 @@ class RunTracker:
             case RunPaused():
                 self._pause = run.child("paused", recorded)
             case RunEnded():
-                for id in [id for id in self._steps if not ids.scope_of(id)]:
-                    yield from self._close(id, recorded.time)
+                for step_id in [step_id for step_id in self._steps if not ids.scope_of(step_id)]:
+                    yield from self._close_step(step_id, recorded.time)
                 self.is_at_rest = True
                 run.attributes["relay.run.cost_usd"] = round(self._cost_usd, 10)
                 yield run.ended(recorded.time, event.status, event.error)
             case RunStopping(status="cancelled"):
                 yield run.request("cancel", recorded)
             case RunResumed():  # The root has been sent, and a span cannot be opened again.
-                facts = self._facts | {"relay.run.resumed": True}
-                run = self._root.child(self._root.name, recorded, facts)
-                self._scopes[""], self.is_at_rest = _Scope(run), False
+                attributes = self._workflow_attributes | {"relay.run.resumed": True}
+                run = self._root.child(self._root.name, recorded, attributes)
+                self._scopes[""] = _Scope(run)
+                self.is_at_rest = False
                 yield run.request("resume", recorded)
 
-    def _scope(self, recorded: RecordedEvent, key: str) -> _Scope:
+    def _open_scope(self, recorded: RecordedEvent, key: str) -> _Scope:
         if key not in self._scopes:
-            id, index = ids.owner_of(key)
-            owner = self._step(recorded, id)
+            step_id, index = ids.owner_of(key)
+            owner = self._open_step(recorded, step_id)
             owner.bodies.add(key)
-            word = "item" if self._flow.step(id).kind == "map" else "iteration"
-            facts: Attributes = {STEP: key[:-1], "relay.body.index": index}
+            body_kind = "item" if self._flow.step(step_id).kind == "map" else "iteration"
+            attributes: Attributes = {STEP: key[:-1], "relay.body.index": index}
             self._scopes[key] = _Scope(
-                owner.span.child(f"{word} {ids.path_of(id)}", recorded, facts)
+                owner.span.child(f"{body_kind} {ids.path_of(step_id)}", recorded, attributes)
             )
         return self._scopes[key]
 
-    def _step(self, recorded: RecordedEvent, id: str) -> _Step:
-        """Whichever event names it first opens it, and all that holds it."""
-        if id not in self._steps:
-            around = self._scope(recorded, ids.scope_of(id)).span
-            facts: Attributes = {STEP: id, "relay.step.kind": self._flow.step(id).kind}
-            self._steps[id] = _Step(around.child(f"step {ids.path_of(id)}", recorded, facts))
-        return self._steps[id]
+    def _open_step(self, recorded: RecordedEvent, step_id: str) -> _Step:
+        """Return a step. The first event to name it opens its span, and those around it."""
+        if step_id not in self._steps:
+            parent = self._open_scope(recorded, ids.scope_of(step_id)).span
+            attributes: Attributes = {
+                STEP: step_id,
+                "relay.step.kind": self._flow.step(step_id).kind,
+            }
+            self._steps[step_id] = _Step(
+                parent.child(f"step {ids.path_of(step_id)}", recorded, attributes)
+            )
+        return self._steps[step_id]
 
     def _end_step(self, recorded: RecordedEvent, ended: StepEnded) -> Iterator[Span]:
-        span = self._step(recorded, ended.step).span
-        *inside, _ = self._close(ended.step, recorded.time)
+        span = self._open_step(recorded, ended.step).span
+        *inside, _ = self._close_step(ended.step, recorded.time)
         yield from inside
         span.attributes |= {
             "relay.step.route": ended.route,
@@ -138,29 +153,37 @@ class RunTracker:
         if key := ids.scope_of(ended.step):
             body = self._scopes[key]
             body.span.ended(recorded.time)
-            body.unended -= 1
-            if not body.unended:
+            body.open_steps -= 1
+            if not body.open_steps:
                 self._steps[ids.owner_of(key)[0]].bodies.remove(key)
                 yield self._scopes.pop(key).span
 
-    def _close(self, id: str, at: datetime) -> Iterator[Span]:
-        """All that is open in the step, and then the step itself."""
-        step = self._steps.pop(id)
+    def _close_step(self, step_id: str, at: datetime) -> Iterator[Span]:
+        """End and yield every span that is open in a step, and last the step's own."""
+        step = self._steps.pop(step_id)
         for key in sorted(step.bodies):
             body = self._scopes.pop(key).span
             for inner in (key + name for name in self._flow.graph_at(key).steps):
                 if inner in self._steps:
-                    yield from self._close(inner, at)
+                    yield from self._close_step(inner, at)
                     body.ended(at)
             yield body
         yield step.span.ended(at)
 
-    def _attempt(self, recorded: RecordedEvent, started: AttemptStarted) -> Span:
-        id, path = started.step, ids.path_of(started.step)
-        facts: Attributes = {STEP: id, "relay.attempt": started.attempt, "relay.node": started.node}
-        span = self._step(recorded, id).span.child(f"attempt {path}", recorded, facts, "spawner")
-        span.context = attempt_span(self._root.context, id, started.attempt)
-        if isinstance(step := self._flow.step(id), PromptStep):
+    def _attempt_span(self, recorded: RecordedEvent, started: AttemptStarted) -> Span:
+        step_id = started.step
+        path = ids.path_of(step_id)
+        attributes: Attributes = {
+            STEP: step_id,
+            "relay.attempt": started.attempt,
+            "relay.node": started.node,
+        }
+        span = self._open_step(recorded, step_id).span.child(
+            f"attempt {path}", recorded, attributes, "spawner"
+        )
+        span.context = attempt_span(self._root.context, step_id, started.attempt)
+        step = self._flow.step(step_id)
+        if isinstance(step, PromptStep):
             span.name = f"invoke_agent {path}"
             provider = step.provider or self._provider or ""
             span.attributes |= genai.agent("invoke_agent", path, provider, step.model)
@@ -170,7 +193,9 @@ class RunTracker:
     def _end_attempt(
         self, recorded: RecordedEvent, event: AttemptEnded | AttemptLost
     ) -> Iterator[Span]:
-        span = self._attempts.pop((event.step, event.attempt), None) or self._late(recorded, event)
+        span = self._attempts.pop((event.step, event.attempt), None) or self._late_report_span(
+            recorded, event
+        )
         step = self._flow.step(event.step)
         if isinstance(event, AttemptLost):
             spends = [spend for spend in event.spend if spend != UNKNOWN_SPEND]
@@ -184,12 +209,15 @@ class RunTracker:
                 span.content[genai.OUTPUT] = event.output.content
             span.ended(recorded.time, event.status, event.error)
         self._cost_usd += known_usd(spends)
-        # The turns of an agent step's agent have its spend.
+        # An agent step's spend is on its agent's turns, and must not be counted twice.
         yield from genai.with_spend(span, () if isinstance(step, AgentStep) else spends, recorded)
 
-    def _late(self, recorded: RecordedEvent, event: AttemptEnded | AttemptLost) -> Span:
-        """The attempt's span was sent when it was lost, so what it cost goes below that."""
-        facts: Attributes = {STEP: event.step, "relay.attempt": event.attempt}
-        span = self._root.child("late report", recorded, facts, "spawner")
+    def _late_report_span(self, recorded: RecordedEvent, event: AttemptEnded | AttemptLost) -> Span:
+        """Return a span for the report of an attempt that was taken for lost.
+
+        The attempt's own span was sent when it was lost, so the cost goes on a child of that span.
+        """
+        attributes: Attributes = {STEP: event.step, "relay.attempt": event.attempt}
+        span = self._root.child("late report", recorded, attributes, "spawner")
         span.parent_id = attempt_span(self._root.context, event.step, event.attempt).span_id
         return span

@@ -1,4 +1,8 @@
-"""Does for one run what the orchestrator's timer and a spawner do on the services."""
+"""Executes one run in the caller's process.
+
+The driver does for this run what the orchestrator's timer and a spawner do on the services: it
+wakes the run when it is due, claims each queued attempt, runs it and reports the outcome.
+"""
 
 import asyncio
 import fcntl
@@ -10,7 +14,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from relay.runs.local.folder import DECIDER, WORKSPACE, RunFolder
-from relay.runs.local.inbox import attend_to_waits
+from relay.runs.local.inbox import settle_waits
 from relay.settings import read_cost_settings
 from relay_domain.runs.decide import budgets
 from relay_domain.runs.state import Run
@@ -34,11 +38,13 @@ from relay_proto.runs.values import Assignment, Claimant
 from relay_proto.streams import new_id
 
 POLL_SECONDS = 0.05
-"""A cancel or an answer comes through the log's file."""
+"""How often the log's file is read, since a cancel or an answer may come from another process."""
 
 
 @dataclass(frozen=True)
-class _Source:
+class _FolderSource:
+    """Where the executors get a run's blobs, handoffs and environment."""
+
     folder: RunFolder
     env: Mapping[str, str]
 
@@ -53,9 +59,11 @@ class _Source:
         return self.env
 
 
-class _Needs(NamedTuple):
-    wake: bool
-    rest: bool
+class _DueWork(NamedTuple):
+    """What the run's state asks of the driver at one moment."""
+
+    must_wake: bool
+    is_at_rest: bool
     claims: list[ClaimAttempt]
     cancelling: bool
     over_budget: list[str]
@@ -63,17 +71,21 @@ class _Needs(NamedTuple):
 
 
 class Driver:
+    """Drives one run. A file lock lets only one process at a time do so."""
+
     def __init__(
         self, folder: RunFolder, providers: ProviderRegistry, env: Mapping[str, str]
     ) -> None:
-        self._folder, self._providers, self._source = folder, providers, _Source(folder, env)
+        self._folder = folder
+        self._providers = providers
+        self._source = _FolderSource(folder, env)
         self._holder = f"process.{new_id()}"
         self._executions: set[AttemptExecution] = set()
         self._reported = asyncio.Event()
-        self._bench: RunContext | None = None
+        self._context: RunContext | None = None
 
     async def drive(self) -> None:
-        """Until the run ends or pauses. If another process drives it, this does nothing."""
+        """Drive the run until it ends or pauses. Do nothing if another process drives it."""
         raise_open_file_limit()
         with (self._folder.path / "driver.lock").open("w") as lock:
             try:
@@ -89,47 +101,53 @@ class Driver:
                 raise failures.exceptions[0] from None
 
     async def _lose_earlier_attempts(self) -> None:
-        """Whoever ran them has let go of the lock, and the guardian has ended what they left."""
-        if holders := await self._folder.look(lambda run: frozenset(run.running.values())):
+        """Record as lost the attempts that an earlier driver left running.
+
+        That driver has let go of the lock, and the guardian has ended what it left behind.
+        """
+        holders = await self._folder.read_state(lambda run: frozenset(run.running.values()))
+        if holders:
             await self._folder.send(LoseAttempts(run_id=self._folder.run_id, holders=holders))
 
     async def _serve(self, guardian: Guardian, attempts: asyncio.TaskGroup) -> None:
-        while not (needs := await self._look()).rest:
+        while True:
+            await settle_waits(self._folder)
+            due = await self._folder.read_state(self._due_work)
+            if due.is_at_rest:
+                return
             for execution in self._executions:
-                if needs.cancelling:
+                if due.cancelling:
                     execution.stop("cancelled")
-                elif execution.assignment.step in needs.over_budget:
+                elif execution.assignment.step in due.over_budget:
                     execution.stop_spending()
-            for claim in needs.claims:
-                if assignment := (await self._folder.send(claim)).assignment:
-                    attempts.create_task(self._attempt(assignment, guardian))
-            if needs.wake:
+            for claim in due.claims:
+                claimed = await self._folder.send(claim)
+                if claimed.assignment:
+                    attempts.create_task(self._run_attempt(claimed.assignment, guardian))
+            if due.must_wake:
                 await self._folder.send(Wake())
-            elif not needs.claims:
+            elif not due.claims:
                 await wait_for_signal(self._reported, POLL_SECONDS)
 
-    async def _look(self) -> _Needs:
-        await attend_to_waits(self._folder)
-        return await self._folder.look(self._needs)
-
-    def _needs(self, run: Run) -> _Needs:
-        """This process serves every pool."""
+    def _due_work(self, run: Run) -> _DueWork:
+        """Read what is due from the run's state. This process serves every pool."""
         claims = [
             ClaimAttempt(
                 run_id=self._folder.run_id,
-                step=id,
-                attempt=len(run.steps[id].attempts) + 1,
+                step=step_id,
+                attempt=len(run.steps[step_id].attempts) + 1,
                 claimant=Claimant(node="process", holder=self._holder, pool=pool),
             )
-            for id, pool in run.queued.items()
+            for step_id, pool in run.queued.items()
             if not run.stop
         ]
-        attention = DECIDER.schedule(run, now := datetime.now(UTC))
-        wake = attention.wake_at is not None and attention.wake_at <= now
-        rest = attention.resting and not wake
-        return _Needs(wake, rest, claims, run.cancelling, budgets.steps_to_stop(run))
+        now = datetime.now(UTC)
+        schedule = DECIDER.schedule(run, now)
+        must_wake = schedule.wake_at is not None and schedule.wake_at <= now
+        is_at_rest = schedule.resting and not must_wake
+        return _DueWork(must_wake, is_at_rest, claims, run.cancelling, budgets.steps_to_stop(run))
 
-    async def _attempt(self, assignment: Assignment, guardian: Guardian) -> None:
+    async def _run_attempt(self, assignment: Assignment, guardian: Guardian) -> None:
         accounting = Accounting(read_cost_settings, self._report_progress)
         execution = AttemptExecution(
             assignment,
@@ -139,7 +157,7 @@ class Driver:
             validate_in_process=self._folder.validators.run,
         )
         self._executions.add(execution)
-        outcome = await execution.run(lambda: self._open_bench(assignment))
+        outcome = await execution.run(lambda: self._open_context(assignment))
         self._executions.remove(execution)
         attempt = assignment.model_dump(include={"run_id", "step", "attempt"})
         await self._folder.send(ReportAttempt(**attempt, outcome=outcome))
@@ -150,10 +168,11 @@ class Driver:
         await asyncio.shield(self._folder.send(progress))
         self._reported.set()
 
-    async def _open_bench(self, assignment: Assignment) -> RunContext:
-        if not self._bench:
+    async def _open_context(self, assignment: Assignment) -> RunContext:
+        if not self._context:
             work = self._folder.path / "work"
-            home = self._folder.path.with_name(assignment.lineage) / "work"
-            places = RunFolders(work, home / "cwd", work / "bundles", home / "worktrees")
-            self._bench = await RunContext.open(assignment, self._source, places)
-        return self._bench
+            # A fork goes on in the working directory and the worktrees of its lineage's first run.
+            shared = self._folder.path.with_name(assignment.lineage) / "work"
+            places = RunFolders(work, shared / "cwd", work / "bundles", shared / "worktrees")
+            self._context = await RunContext.open(assignment, self._source, places)
+        return self._context

@@ -1,0 +1,214 @@
+"""Starts, resumes and forks runs, wherever they are stored.
+
+The gateway uses these functions for runs on the services, and the SDK for runs in the caller's
+process. Each supplies a `RunStore` for its own storage.
+
+All three settle the run's environment. The whole environment is deleted when the run ends. The
+explicit values, which someone gave by name, are kept for resumes and forks until the run is pruned,
+and only their names are in the log. A later layer wins: the caller's own environment, the push's,
+the trigger's, the values that were kept, and the values in this request.
+"""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from relay_domain.runs.fork_files import FlowSource, compare_files
+from relay_proto.content import Content
+from relay_proto.errors import InvalidRequest
+from relay_proto.model import Model
+from relay_proto.runs.commands import GetRun, PlanFork, ResumeRun, RunCommand, StartRun
+from relay_proto.runs.events import RunStarted
+from relay_proto.runs.requests import id_taken_message
+from relay_proto.runs.values import EnvSource, RunOptions, describe_missing_variables, flow_stream
+from relay_proto.runs.views import ForkPlan, RunReceipt, StartAnswer
+from relay_proto.streams import AnswerT, RecordedEvent
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """What every request to start, resume or fork a run says about its sender."""
+
+    env_source: EnvSource
+    ambient_env: Mapping[str, str]
+    """The sender's own environment, if the steps need it sent along."""
+    explicit_env: Mapping[str, str]
+    """The values that the sender gave by name."""
+    depth: int
+    """How deeply the sender is nested in the steps of other runs."""
+    traceparent: str
+
+
+class KeptEnvironment(Model):
+    """What is kept of a run's environment for its resumes and forks."""
+
+    values: dict[str, str] = {}
+    stored_in: tuple[str, ...] = ()
+    """The streams of the run's push and trigger. Each resume reads their newest values."""
+
+
+@dataclass(frozen=True)
+class RunEnvironment:
+    """The environment that one request gives a run."""
+
+    values: dict[str, str]
+    """All the layers, merged. They are secret, and so travel beside the command."""
+    explicit_names: tuple[str, ...]
+    kept: KeptEnvironment
+
+
+class RunStore(Protocol):
+    """One request's access to the runs of a workspace."""
+
+    @property
+    def workspace(self) -> str: ...
+
+    @property
+    def command_id(self) -> str:
+        """The id under which `submit` records its command."""
+
+    def new_run_id(self) -> str:
+        """Return the id for a run whose sender has chosen none. A repeated call gives the same."""
+
+    async def first_event(self, run_id: str) -> RecordedEvent:
+        """Return the run's start, or its tombstone if the run has been pruned."""
+
+    async def read_blob(self, run_id: str, content: Content) -> bytes:
+        """Return the bytes of content that the run can reach."""
+
+    async def kept_environment(self, run_id: str) -> KeptEnvironment:
+        """Return what the run's latest start or resume has kept."""
+
+    async def stored_values(self, streams: Sequence[str]) -> dict[str, str]:
+        """Return the environment values of these pushes and triggers. A later stream wins."""
+
+    async def ask(
+        self, query: RunCommand[AnswerT], environment: RunEnvironment | None = None
+    ) -> AnswerT:
+        """Answer a query about a run. The environment is for any validators that this calls."""
+
+    async def share_blobs(self, parent_id: str, fork: StartRun, plan: ForkPlan) -> None:
+        """Make sure that a fork can read the blobs that it takes over from its parent."""
+
+    async def submit(
+        self, command: StartRun | ResumeRun, environment: RunEnvironment
+    ) -> RunReceipt:
+        """Carry out the command, and keep the environment if the command takes effect."""
+
+
+async def start_run(
+    store: RunStore,
+    request: RunRequest,
+    run_id: str | None,
+    *,
+    flow: Content,
+    bundle: Content | None,
+    input: Content,
+    input_validated: bool,
+    options: RunOptions,
+    pushed_as: str | None = None,
+) -> StartAnswer:
+    """Start a run. If `run_id` is taken, leave that run as it is, and answer with a warning."""
+    stored_in = (flow_stream(store.workspace, pushed_as).key,) if pushed_as else ()
+    environment = await _lay_over(store, KeptEnvironment(stored_in=stored_in), request)
+    command = StartRun(
+        run_id=run_id or store.new_run_id(),
+        flow=flow,
+        bundle=bundle,
+        input=input,
+        input_validated=input_validated,
+        options=options,
+        env_source=request.env_source,
+        env_names=environment.explicit_names,
+        depth=request.depth,
+        traceparent=request.traceparent,
+        pushed_as=pushed_as,
+    )
+    return await _submit_start(store, command, environment, id_was_chosen=bool(run_id))
+
+
+async def resume_run(
+    store: RunStore, request: RunRequest, run_id: str, max_budget_usd: float | None
+) -> RunReceipt:
+    """Restart a failed or cancelled run from its checkpoints. Any other run is left as it is."""
+    environment = await _inherit_environment(store, run_id, request)
+    command = ResumeRun(
+        run_id=run_id,
+        env_source=request.env_source,
+        env_names=environment.explicit_names,
+        depth=request.depth,
+        max_budget_usd=max_budget_usd,
+    )
+    return await store.submit(command, environment)
+
+
+async def fork_run(
+    store: RunStore, request: RunRequest, query: PlanFork, fork_id: str | None
+) -> StartAnswer:
+    """Start a run that keeps each result of its parent that the edits in `query` leave valid."""
+    environment = await _inherit_environment(store, query.run_id, request)
+    plan = await store.ask(await _with_file_changes(store, query), environment)
+    command = query.start(
+        plan,
+        fork_id or store.new_run_id(),
+        request.env_source,
+        request.traceparent,
+        request.depth,
+        environment.explicit_names,
+    )
+    await store.share_blobs(query.run_id, command, plan)
+    return await _submit_start(store, command, environment, id_was_chosen=bool(fork_id))
+
+
+async def _submit_start(
+    store: RunStore, command: StartRun, environment: RunEnvironment, id_was_chosen: bool
+) -> StartAnswer:
+    accepted = await store.submit(command, environment)
+    warnings = []
+    if id_was_chosen:
+        first = await store.first_event(command.run_id)
+        if first.command_id != store.command_id:
+            warnings.append(id_taken_message(command.run_id))
+    return StartAnswer(**vars(accepted), warnings=tuple(warnings))
+
+
+async def _inherit_environment(store: RunStore, run_id: str, request: RunRequest) -> RunEnvironment:
+    """Build the environment for a resume or a fork. Refuse if an explicit value has been lost."""
+    environment = await _lay_over(store, await store.kept_environment(run_id), request)
+    run = await store.ask(GetRun(run_id=run_id))
+    if problem := describe_missing_variables(run.facts.env_names, environment.explicit_names):
+        raise InvalidRequest(problem)
+    return environment
+
+
+async def _lay_over(
+    store: RunStore, earlier: KeptEnvironment, request: RunRequest
+) -> RunEnvironment:
+    # The values skip validation: they may be any text that the caller's own environment holds.
+    kept = earlier.model_copy(update={"values": {**earlier.values, **request.explicit_env}})
+    explicit = await store.stored_values(kept.stored_in) | kept.values
+    return RunEnvironment({**request.ambient_env, **explicit}, tuple(sorted(explicit)), kept)
+
+
+async def _with_file_changes(store: RunStore, query: PlanFork) -> PlanFork:
+    """Add to the query how the fork's edits affect the files that each step uses.
+
+    The bundles are compared here, in a thread, so that they hold up no decider.
+    """
+    if not (query.flow or query.input):
+        return query
+    parent = (await store.first_event(query.run_id)).event()
+    if not isinstance(parent, RunStarted):  # The parent has been pruned, so the plan is refused.
+        return query
+
+    async def read_source(flow: Content, bundle: Content | None) -> FlowSource:
+        return FlowSource(
+            await store.read_blob(query.run_id, flow),
+            await store.read_blob(query.run_id, bundle) if bundle else None,
+        )
+
+    before = await read_source(parent.flow, parent.bundle)
+    after = await read_source(query.flow, query.bundle) if query.flow else before
+    files = await asyncio.to_thread(compare_files, before, after, parent.options.provider)
+    return query.model_copy(update={"files": files})
