@@ -2,34 +2,29 @@
 
 The table `waits` indexes each open wait by a hash of the values that it matches. The table only
 narrows the search, and may still list a step that has timed out. The run's decider has the last
-word.
+word. `relay_platform.runs.waits` has the hashes and the order of the offers, which runs in the
+caller's process share.
 """
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import partial
-from hashlib import sha256
-from itertools import islice
-from typing import Any, NamedTuple
-
-from pydantic_core import to_json
+from typing import NamedTuple
 
 from relay_domain.runs.state import Run
 from relay_orchestrator.backlogs import BacklogCache, BacklogEntry, EventBacklog
 from relay_platform.log.event_log import load_cloud_event
 from relay_platform.log.runtime import Runtime
+from relay_platform.runs.waits import OpenWait, fitting_wait_key, offer_oldest_first, wait_key
 from relay_platform.service.platform import Platform
-from relay_proto.events.patterns import as_text, is_awaitable, value_at
+from relay_proto.events.patterns import is_awaitable
 from relay_proto.runs.commands import EventOfferResult, OfferEvent
 from relay_proto.runs.events import RunEnded, StepAwaitingEvent
 from relay_proto.streams import Origin, RecordedEvent, Stream, new_id
 
 RUNS_AT_ONCE = 100
 """The most runs that are offered events at the same time."""
-OFFERED_AT_ONCE = 10
-"""The most steps of a run that one offer names."""
 
 
 class WaitRow(NamedTuple):
@@ -177,8 +172,8 @@ class WaitMatcher:
             if kind in paths_of:
                 event = (await load_cloud_event(self._platform.stores, recorded)).value
                 for paths in paths_of[kind]:
-                    with suppress(LookupError):
-                        keyed[_match_key(*kind, _matched_values(event, paths))].append(recorded)
+                    if key := fitting_wait_key(*kind, event, paths):
+                        keyed[key].append(recorded)
         return dict(keyed)
 
     async def _offer(
@@ -186,27 +181,19 @@ class WaitMatcher:
     ) -> list[WaitRow]:
         """Offer events to one run's waits, the oldest first. Return the waits that stay open."""
         stream = Stream.of(waits[0].stream)
-        still_open = {wait.step: wait for wait in waits}
-        queues: dict[str, dict[str, WaitRow]] = defaultdict(dict)
-        for wait in waits:
-            queues[wait.key][wait.step] = wait
-        offers: dict[RecordedEvent, list[str]] = defaultdict(list)
-        for key in queues:
-            for recorded in events.get(key, ()):
-                if recorded.position > waits[0].since:
-                    offers[recorded].append(key)
-        for recorded, keys in sorted(offers.items()):
-            while steps := _oldest_waits(queues[key] for key in keys):
-                result = await self._offer_event(stream, recorded, steps)
-                closed = set(steps).difference(result.unheard)
-                for step in closed:
-                    del queues[still_open.pop(step).key][step]
-                if result.taken or not closed:
-                    break
-        if gone := [wait.step for wait in waits if wait.step not in still_open]:
+        since_start = {
+            key: [event for event in events.get(key, ()) if event.position > waits[0].since]
+            for key in {wait.key for wait in waits}
+        }
+        closed = await offer_oldest_first(
+            [OpenWait(wait.step, wait.key, wait.opened) for wait in waits],
+            since_start,
+            partial(self._offer_event, stream),
+        )
+        if closed:
             query = "DELETE FROM waits WHERE stream = $1 AND step = ANY($2)"
-            await self._database.execute(query, stream.key, gone)
-        return list(still_open.values())
+            await self._database.execute(query, stream.key, list(closed))
+        return [wait for wait in waits if wait.step not in closed]
 
     async def _offer_event(
         self, stream: Stream, recorded: RecordedEvent, steps: list[str]
@@ -223,26 +210,9 @@ class WaitMatcher:
         return EventOfferResult.model_validate_json(answer.body)
 
 
-def _oldest_waits(queues: Iterable[dict[str, WaitRow]]) -> list[str]:
-    """Return the few oldest waiting steps.
-
-    Offering an event to every step would make its cost grow with a map of identical waits.
-    """
-    heads = [wait for queue in queues for wait in islice(queue.values(), OFFERED_AT_ONCE)]
-    return [wait.step for wait in sorted(heads, key=lambda wait: wait.opened)[:OFFERED_AT_ONCE]]
-
-
 def _wait_row(recorded: RecordedEvent, since: int) -> WaitRow:
     event = recorded.event()
     assert isinstance(event, StepAwaitingEvent)
-    key = _match_key(Stream.of(recorded.stream).workspace, event.event, event.match)
+    key = wait_key(Stream.of(recorded.stream).workspace, event.event, event.match)
     paths = sorted(event.match)
     return WaitRow(recorded.stream, event.step, event.event, paths, key, since, recorded.position)
-
-
-def _matched_values(event: Mapping[str, Any], paths: Iterable[str]) -> dict[str, str]:
-    return {path: as_text(value_at(event, path)) for path in paths}
-
-
-def _match_key(workspace: str, event_type: str, values: Mapping[str, str]) -> str:
-    return sha256(to_json([workspace, event_type, sorted(values.items())])).hexdigest()[:32]

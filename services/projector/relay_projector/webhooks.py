@@ -28,9 +28,10 @@ LONGEST_PAUSE_SECONDS = 300
 GATHER_SECONDS = 0.05
 """A sender that is woken waits this long, so that one read of the log brings several events."""
 POLL_SECONDS = 5
-GIVE_UP_AFTER = timedelta(hours=24)
 FEWEST_TRIES = 3
-_REFUSES_THE_EVENT = (400, 413, 415, 422)
+"""How often an event is tried before a refusal makes the sender drop it."""
+_REFUSES_THE_EVENT = (413, 422)
+"""Not 400 or 415: a receiver with a wrong secret or a wrong parser says that of every event."""
 
 # Gives each webhook a cursor, deletes the cursors of removed webhooks, and leases to the holder $1
 # each webhook that it holds already or whose lease has run out.
@@ -60,15 +61,14 @@ WHERE (stream, holder) = ($1, $2) RETURNING true
 
 
 def delivery_outcome(
-    status: int | None, tries: int, age: timedelta
+    status: int | None, tries: int
 ) -> Literal["delivered", "again", "dropped", "disabled"]:
-    """Decide what follows a try. `status` is None if no answer came, and `age` is the event's."""
+    """Decide what follows a try. `status` is None if no answer came."""
     if status and 200 <= status < 300:
         return "delivered"
     if status == 410:
         return "disabled"
-    is_hopeless = status in _REFUSES_THE_EVENT or age > GIVE_UP_AFTER
-    return "dropped" if is_hopeless and tries >= FEWEST_TRIES else "again"
+    return "dropped" if status in _REFUSES_THE_EVENT and tries >= FEWEST_TRIES else "again"
 
 
 def retry_delay(tries: int, asked_for: float = 0) -> float:
@@ -161,8 +161,10 @@ class WebhookSender:
         while True:
             response = await client.post(f"msg_{stream.id}_{event.position}", body)
             tries += 1
-            outcome = delivery_outcome(response.status, tries, datetime.now(UTC) - event.time)
+            outcome = delivery_outcome(response.status, tries)
             error = None if outcome == "delivered" else response.summary
+            if outcome == "dropped":
+                error = f"{error} The event at position {event.position} was dropped."
             is_still_held = await self._record_progress(stream, event.position, outcome, error)
             if not is_still_held or outcome == "disabled":
                 return False

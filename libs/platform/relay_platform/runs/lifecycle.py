@@ -3,14 +3,14 @@
 The gateway uses these functions for runs on the services, and the SDK for runs in the caller's
 process. Each supplies a `RunStore` for its own storage.
 
-All three settle the run's environment. The whole environment is deleted when the run ends. The
-explicit values, which someone gave by name, are kept for resumes and forks until the run is pruned,
-and only their names are in the log. A later layer wins: the caller's own environment, the push's,
-the trigger's, the values that were kept, and the values in this request.
+All three settle the run's environment. The explicit values, which someone gave by name, are kept
+for resumes and forks until the run is pruned, and only their names are in the log. A later layer
+wins: the caller's own environment, the push's, the trigger's, the values that were kept, and the
+values in this request.
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -31,13 +31,21 @@ class RunRequest:
     """What every request to start, resume or fork a run says about its sender."""
 
     env_source: EnvSource
-    ambient_env: Mapping[str, str]
-    """The sender's own environment, if the steps need it sent along."""
+    caller_env: Mapping[str, str]
+    """The sender's own environment, which counts if `env_source` is `caller`."""
     explicit_env: Mapping[str, str]
     """The values that the sender gave by name."""
     depth: int
     """How deeply the sender is nested in the steps of other runs."""
     traceparent: str
+
+
+class CallerRecord(Model):
+    """The environment of a caller's shell, without the values of its credentials."""
+
+    variables: dict[str, str] = {}
+    credentials: dict[str, str] = {}
+    """A digest of each credential, by its name."""
 
 
 class KeptEnvironment(Model):
@@ -46,12 +54,15 @@ class KeptEnvironment(Model):
     values: dict[str, str] = {}
     stored_in: tuple[str, ...] = ()
     """The streams of the run's push and trigger. Each resume reads their newest values."""
+    callers: CallerRecord | None = None
+    """The last caller's environment, for a later request that brings none."""
 
 
 @dataclass(frozen=True)
 class RunEnvironment:
     """The environment that one request gives a run."""
 
+    source: EnvSource
     values: dict[str, str]
     """All the layers, merged. They are secret, and so travel beside the command."""
     explicit_names: tuple[str, ...]
@@ -82,6 +93,11 @@ class RunStore(Protocol):
 
     async def stored_values(self, streams: Sequence[str]) -> dict[str, str]:
         """Return the environment values of these pushes and triggers. A later stream wins."""
+
+    def base_environment(
+        self, request: RunRequest, earlier: CallerRecord | None, explicit_names: Collection[str]
+    ) -> tuple[Mapping[str, str], CallerRecord | None]:
+        """Return the lowest layer of the environment, and what to keep of it for later."""
 
     async def ask(
         self, query: RunCommand[AnswerT], environment: RunEnvironment | None = None
@@ -119,7 +135,7 @@ async def start_run(
         input=input,
         input_validated=input_validated,
         options=options,
-        env_source=request.env_source,
+        env_source=environment.source,
         env_names=environment.explicit_names,
         depth=request.depth,
         traceparent=request.traceparent,
@@ -135,7 +151,7 @@ async def resume_run(
     environment = await _inherit_environment(store, run_id, request)
     command = ResumeRun(
         run_id=run_id,
-        env_source=request.env_source,
+        env_source=environment.source,
         env_names=environment.explicit_names,
         depth=request.depth,
         max_budget_usd=max_budget_usd,
@@ -148,11 +164,12 @@ async def fork_run(
 ) -> StartAnswer:
     """Start a run that keeps each result of its parent that the edits in `query` leave valid."""
     environment = await _inherit_environment(store, query.run_id, request)
+    query = query.model_copy(update={"env_source": environment.source})
     plan = await store.ask(await _with_file_changes(store, query), environment)
     command = query.start(
         plan,
         fork_id or store.new_run_id(),
-        request.env_source,
+        environment.source,
         request.traceparent,
         request.depth,
         environment.explicit_names,
@@ -185,10 +202,17 @@ async def _inherit_environment(store: RunStore, run_id: str, request: RunRequest
 async def _lay_over(
     store: RunStore, earlier: KeptEnvironment, request: RunRequest
 ) -> RunEnvironment:
-    # The values skip validation: they may be any text that the caller's own environment holds.
-    kept = earlier.model_copy(update={"values": {**earlier.values, **request.explicit_env}})
-    explicit = await store.stored_values(kept.stored_in) | kept.values
-    return RunEnvironment({**request.ambient_env, **explicit}, tuple(sorted(explicit)), kept)
+    """Lay a request's environment over what was kept before."""
+    values = {**earlier.values, **request.explicit_env}
+    explicit = await store.stored_values(earlier.stored_in) | values
+    base, caller = store.base_environment(request, earlier.callers, explicit)
+    return RunEnvironment(
+        source="caller" if caller else request.env_source,
+        values={**base, **explicit},
+        explicit_names=tuple(sorted(explicit)),
+        # A copy skips validation, since a value may be any text that an environment can hold.
+        kept=earlier.model_copy(update={"values": values, "callers": caller}),
+    )
 
 
 async def _with_file_changes(store: RunStore, query: PlanFork) -> PlanFork:

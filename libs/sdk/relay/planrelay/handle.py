@@ -14,6 +14,7 @@ from relay.caller import POLL_SECONDS, GatewayClient, path_segment
 from relay.runs.orchestrator import Orchestrator, RunHandle
 from relay.runs.preparation import require_a_commit
 from relay_domain.planrelay.build_flow import compile_build, require_authorized
+from relay_harness.providers.registry import vendor_faults
 from relay_proto.errors import InvalidRequest, RelayError
 from relay_proto.faults import faults_of
 from relay_proto.fields import Billing
@@ -338,8 +339,11 @@ def _parse_pilot(seat: BuilderSeat, given: str | Mapping[str, Any]) -> Pilot:
         program, _, folder = given.partition(":")
         cli, _, model = program.partition("/")
         given = {"cli": cli, "cwd": folder, "model": model or None}
+    advice = "Give an agent as CLI:FOLDER, such as claude:../shop-api. This one has faults:"
     try:
-        return Pilot.model_validate(given)
+        pilot = Pilot.model_validate(given)
     except ValidationError as error:
-        advice = "Give an agent as CLI:FOLDER, such as claude:../shop-api. This one has faults:"
         raise InvalidRequest(advice, faults_of(error, seat)) from None
+    if faults := vendor_faults(pilot.cli, f"{seat}.cli"):
+        raise InvalidRequest(advice, faults)
+    return pilot

@@ -125,9 +125,7 @@ def describe_reruns(run: RunDetails) -> list[str]:
     lines = [f"{step} runs again. {reason}" for step, reason in shown]
     more = len(run.reruns) - SHOWN_RERUNS
     if more > 0:
-        lines.append(
-            f"So do {more:,} more. `relay show {run.run_id} --json` has them as `describe_reruns`."
-        )
+        lines.append(f"So do {more:,} more. `relay show {run.run_id} --json` has them as `reruns`.")
     return lines
 
 

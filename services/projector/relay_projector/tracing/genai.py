@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic_core import to_json
 
+from relay_harness.providers.registry import find_vendor
 from relay_projector.tracing.spans import Attributes, Span
 from relay_proto.spend import UNKNOWN_SPEND, Spend, sum_by_model
 from relay_proto.streams import RecordedEvent
@@ -17,7 +18,6 @@ INSTRUCTIONS = "gen_ai.system_instructions"
 CONVERSATION = "gen_ai.conversation.id"
 _OPERATION = "gen_ai.operation.name"
 _PROVIDER = "gen_ai.provider.name"
-_VENDORS = {"claude": "anthropic", "codex": "openai", "gemini": "gcp.gemini"}
 
 
 def workflow(name: str) -> Attributes:
@@ -29,9 +29,10 @@ def agent(
     operation: str, name: str, provider: str, model: str | None, id: str | None = None
 ) -> Attributes:
     """Return the attributes of a span in which an agent or a prompt step works."""
+    vendor = find_vendor(provider)
     return {
         _OPERATION: operation,
-        _PROVIDER: _VENDORS.get(provider, provider),
+        _PROVIDER: vendor.telemetry_name if vendor and vendor.telemetry_name else provider,
         "gen_ai.agent.name": name,
         "gen_ai.agent.id": id,
         "gen_ai.request.model": model,

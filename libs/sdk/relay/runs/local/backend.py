@@ -189,7 +189,7 @@ class LocalBackend:
 def _request(env: Env) -> lifecycle.RunRequest:
     return lifecycle.RunRequest(
         env_source="caller",
-        ambient_env={},  # The driver reads this process's environment itself.
+        caller_env=os.environ,
         explicit_env=env or {},
         depth=caller_depth(),
         traceparent=traceparent_or_new(os.environ.get("TRACEPARENT")),

@@ -9,7 +9,7 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from relay.home import Home
 from relay.runs.local.folder import WORKSPACE, RunFolder
 from relay_flows.definition import Flow
 from relay_host.files import sync_file, write_atomically
-from relay_platform.runs.lifecycle import KeptEnvironment, RunEnvironment
+from relay_platform.runs.lifecycle import CallerRecord, KeptEnvironment, RunEnvironment, RunRequest
 from relay_proto import jsontext
 from relay_proto.content import Content
 from relay_proto.errors import InvalidSettings
@@ -100,6 +100,12 @@ class LocalRunStore:
     async def stored_values(self, streams: Sequence[str]) -> dict[str, str]:
         """Return no values, since a `run_dir` has no pushed flows and no triggers."""
         return {}
+
+    def base_environment(
+        self, request: RunRequest, earlier: CallerRecord | None, explicit_names: Collection[str]
+    ) -> tuple[Mapping[str, str], CallerRecord | None]:
+        """Return the caller's environment, and keep none of it: each request brings its own."""
+        return request.caller_env, None
 
     async def ask(
         self, query: RunCommand[AnswerT], environment: RunEnvironment | None = None
