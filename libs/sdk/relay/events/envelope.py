@@ -37,8 +37,7 @@ def build_cloud_event(
     # The gateway would hang up on an event that is too large, which looks like an outage.
     size = len(data_json.encode()) + len(attributes.encode()) + _DATA_FIELD_BYTES
     if size > limits().event_bytes:
-        raise LimitExceeded(
-            f"The event is over {limits().describe('event_bytes')}. Send a link to the data instead."
-        )
+        limit = limits().describe("event_bytes")
+        raise LimitExceeded(f"The event is over {limit}. Send a link to the data instead.")
     event = attributes.model_dump(exclude_none=True)
     return event if data is None else event | {"data": jsontext.parse(data_json)}
