@@ -133,7 +133,7 @@ class Models:
     """Names for the `model` option, by vendor. Each is a plain string, and any other will do."""
 
     class Claude(StrEnum):
-        """Claude Code takes each for the latest model of its family."""
+        """Aliases, each of which Claude Code takes for the latest model of its family."""
 
         FABLE = "fable"
         OPUS = "opus"
@@ -141,6 +141,8 @@ class Models:
         HAIKU = "haiku"
 
     class Codex(StrEnum):
+        """Models of the Codex CLI."""
+
         GPT_6_3_ASTRA = "gpt-6.3-astra"
         GPT_6_2_ASTRA = "gpt-6.2-astra"
         GPT_6_2_SOL = "gpt-6.2-sol"
@@ -150,7 +152,7 @@ class Models:
         GPT_5_5 = "gpt-5.5"
 
     class Gemini(StrEnum):
-        """Gemini CLI chooses the model for each."""
+        """Aliases, for each of which Gemini CLI chooses the model."""
 
         AUTO = "auto"
         PRO = "pro"
@@ -158,6 +160,8 @@ class Models:
         FLASH_LITE = "flash-lite"
 
     class OpenCode(StrEnum):
+        """Models of OpenCode, each after the name of its provider."""
+
         CLAUDE_OPUS_5_5 = "anthropic/claude-opus-5-5"
         CLAUDE_SONNET_5_5 = "anthropic/claude-sonnet-5-5"
         CLAUDE_HAIKU_5_5 = "anthropic/claude-haiku-5-5"

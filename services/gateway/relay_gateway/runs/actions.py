@@ -1,7 +1,8 @@
 """Actions on one run: start, resume, fork, cancel, answer, and read its result.
 
 The routes and the console both call these. An action stores what is large as blobs, and then sends
-a command to the orchestrator, which alone appends to a run.
+a command to the orchestrator, which alone appends to a run. Starting, resuming and forking go
+through `relay_platform.runs.lifecycle`, as they do for a run in the caller's process.
 """
 
 import asyncio
@@ -12,28 +13,27 @@ from urllib.parse import quote
 
 from pydantic_core import to_json
 
-from relay_domain.runs.fork_files import FlowSource, compare_files
 from relay_gateway.calls import Call
 from relay_gateway.contents import json_content
 from relay_gateway.planrelay.actions import require_authorized_build
-from relay_gateway.runs.environments import RunEnvironment
 from relay_gateway.runs.flows import resolve_pushed_flow, store_flow
+from relay_gateway.runs.store import GatewayRunStore
 from relay_platform.outages import OUTAGE_ERRORS
+from relay_platform.runs import lifecycle
 from relay_platform.tasks import wait_for_signal
 from relay_proto.content import Content
 from relay_proto.errors import InvalidAnswer, InvalidInput
-from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork, ResumeRun, StartRun
-from relay_proto.runs.events import RunStarted
+from relay_proto.runs.commands import AnswerStep, CancelRun, GetRun, PlanFork
 from relay_proto.runs.requests import (
     AnswerRequest,
+    EnvironmentRequest,
     ForkRequest,
     ResumeRequest,
     StartRequest,
-    id_taken_message,
     is_flow_name,
 )
 from relay_proto.runs.values import RUN, run_stream
-from relay_proto.runs.views import ForkPlan, RunReceipt, StartAnswer
+from relay_proto.runs.views import RunReceipt, StartAnswer
 from relay_proto.streams import Stream
 
 POLL_SECONDS = 2
@@ -63,62 +63,49 @@ async def start_run(call: Call, request: StartRequest, wait: float = 0) -> Start
     flow = await store_flow(call, call.workspace, request.flow, request.bundle)
     await call.platform.blobs.put(call.workspace, [run_input])
     folders = await call.use_workspace(request.project)
-    environment = await RunEnvironment.for_start(call, request, pushed_as)
-    command = StartRun(
-        run_id=request.id or call.derive_id("run id"),
-        flow=flow,
-        bundle=Content(blob=request.bundle) if request.bundle else None,
-        input=run_input,
-        input_validated=request.input_validated,
-        options=request.options,
-        env_source=environment.source,
-        env_names=environment.names,
-        depth=request.depth,
-        traceparent=call.traceparent,
-        pushed_as=pushed_as,
-    )
-    stream = run_stream(call.workspace, command.run_id)
-    await environment.store(call, stream)
+    store = GatewayRunStore(call, call.workspace)
+    stream = run_stream(call.workspace, request.id or store.new_run_id())
     result = None
     # Watch before sending, or a short run could end unheard.
     with call.gateway.watch.signal(stream.key, only_at_rest=True) as rested:
-        accepted = await call.send(command, call.workspace, environment.secret)
+        answer = await lifecycle.start_run(
+            store,
+            _run_request(call, request),
+            request.id,
+            flow=flow,
+            bundle=Content(blob=request.bundle) if request.bundle else None,
+            input=run_input,
+            input_validated=request.input_validated,
+            options=request.options,
+            pushed_as=pushed_as,
+        )
         # The run is stored, so an outage from here on must not look like a refusal.
         with suppress(*OUTAGE_ERRORS):
             if wait and await _wait_until_resting(call, stream, rested, wait, check_first=False):
                 result = await _result_json(call, stream)
     warnings = _shared_workspace_warnings(call.workspace, request.project, folders)
-    warnings += await _taken_id_warnings(call, call.workspace, request.id)
-    return StartedRun(StartAnswer(**vars(accepted), warnings=tuple(warnings)), result)
+    return StartedRun(answer.model_copy(update={"warnings": (*warnings, *answer.warnings)}), result)
 
 
 async def resume_run(call: Call, run_id: str, request: ResumeRequest) -> RunReceipt:
     """Restart a failed or cancelled run from its checkpoints."""
     stream = await find_run(call, run_id)
     await require_authorized_build(call, stream)
-    environment = await RunEnvironment.for_resume_or_fork(call, stream, request)
-    command = ResumeRun(
-        run_id=stream.id,
-        env_source=environment.source,
-        env_names=environment.names,
-        depth=request.depth,
-        max_budget_usd=request.max_budget_usd,
+    store = GatewayRunStore(call, stream.workspace)
+    return await lifecycle.resume_run(
+        store, _run_request(call, request), stream.id, request.max_budget_usd
     )
-    await environment.store(call, stream)
-    return await call.send(command, stream.workspace, environment.secret)
 
 
 async def fork_run(call: Call, run_id: str, request: ForkRequest) -> StartAnswer:
     """Start a new run that keeps those results of its parent that are still valid."""
     parent = await find_run(call, run_id)
     workspace = parent.workspace
-    blobs = call.platform.blobs
     await require_authorized_build(call, parent)
     run_input = None
     if request.input is not None:
         run_input = json_content(request.input, "input", InvalidInput)
-        await blobs.put(workspace, [run_input])
-    environment = await RunEnvironment.for_resume_or_fork(call, parent, request)
+        await call.platform.blobs.put(workspace, [run_input])
     flow = await store_flow(call, workspace, request.flow, request.bundle) if request.flow else None
     query = PlanFork(
         run_id=parent.id,
@@ -127,24 +114,11 @@ async def fork_run(call: Call, run_id: str, request: ForkRequest) -> StartAnswer
         bundle=Content(blob=request.bundle) if request.bundle else None,
         input=run_input,
         input_validated=request.input_validated,
-        env_source=environment.source,
         provider=request.provider,
         max_budget_usd=request.max_budget_usd,
     )
-    plan = await _plan_fork(call, query, workspace, environment.secret)
-    fork_id = request.id or call.derive_id("run id")
-    command = query.start(
-        plan, fork_id, environment.source, call.traceparent, request.depth, environment.names
-    )
-    await blobs.put(workspace, [content for content in command.attachments() if content.is_new])
-    # Only the kept steps name these blobs, so the append would not notice if a prune took them.
-    kept_blobs = {sha256 for ending in plan.keepsake.endings.values() for sha256 in ending.blobs()}
-    if kept_blobs:
-        await blobs.touch(workspace, kept_blobs)
-    await environment.store(call, run_stream(workspace, fork_id))
-    accepted = await call.send(command, workspace, environment.secret)
-    warnings = await _taken_id_warnings(call, workspace, request.id)
-    return StartAnswer(**vars(accepted), warnings=tuple(warnings))
+    store = GatewayRunStore(call, workspace)
+    return await lifecycle.fork_run(store, _run_request(call, request), query, request.id)
 
 
 async def cancel_run(call: Call, run_id: str) -> RunReceipt:
@@ -174,27 +148,14 @@ async def get_result(call: Call, run_id: str, wait: float, at: int | None) -> by
     return await _result_json(call, found.stream, at)
 
 
-async def _plan_fork(call: Call, query: PlanFork, workspace: str, env: bytes | None) -> ForkPlan:
-    """Ask the orchestrator what a fork keeps.
-
-    The two flows' files are compared here, so that no bundle holds up the orchestrator. `env` is
-    the fork's environment, for the validators of its input.
-    """
-
-    async def read_source(flow: Content, bundle: Content | None) -> FlowSource:
-        read = call.platform.blobs.read
-        return FlowSource(
-            await read(workspace, flow), await read(workspace, bundle) if bundle else None
-        )
-
-    [first] = await call.platform.log.read_stream(run_stream(workspace, query.run_id).key, 0, 1)
-    parent = first.event()
-    if (query.flow or query.input) and isinstance(parent, RunStarted):
-        before = await read_source(parent.flow, parent.bundle)
-        after = await read_source(query.flow, query.bundle) if query.flow else before
-        files = await asyncio.to_thread(compare_files, before, after, parent.options.provider)
-        query = query.model_copy(update={"files": files})
-    return await call.ask(query, workspace, secret=env)
+def _run_request(call: Call, request: EnvironmentRequest) -> lifecycle.RunRequest:
+    return lifecycle.RunRequest(
+        env_source=request.env_source,
+        caller_env=request.env,
+        explicit_env=request.explicit_values,
+        depth=request.depth,
+        traceparent=call.traceparent,
+    )
 
 
 def _shared_workspace_warnings(
@@ -208,14 +169,6 @@ def _shared_workspace_warnings(
         f"The workspace {workspace!r} is also that of {folder}. To part them, set --workspace."
         for folder in other_folders[:MAX_FOLDER_WARNINGS]
     ]
-
-
-async def _taken_id_warnings(call: Call, workspace: str, chosen_id: str | None) -> list[str]:
-    """Warn if the id that the caller chose belongs to a run that another request started."""
-    if not chosen_id:
-        return []
-    [first] = await call.platform.log.read_stream(run_stream(workspace, chosen_id).key, 0, 1)
-    return [] if first.command_id == call.id else [id_taken_message(chosen_id)]
 
 
 async def _wait_until_resting(
