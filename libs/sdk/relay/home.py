@@ -72,7 +72,8 @@ class Home:
         folder's name, and any other gets `<id>.<workspace>`.
         """
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder := self.path / "runs" / run_id).mkdir(parents=True, exist_ok=True)
+        folder = self.path / "runs" / run_id
+        folder.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             (folder / ".workspace").symlink_to(workspace)
         if (folder / ".workspace").readlink().name != workspace:

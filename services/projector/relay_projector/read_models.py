@@ -60,6 +60,7 @@ class ReadModels(Subscriber):
         self._prefix = f"{schema}." if schema else ""
 
     async def handle(self, connection: Connection, events: Sequence[RecordedEvent]) -> None:
+        """Write the rows that a batch of events changes."""
         rows_by_shape: dict[_Shape, list[tuple[Any, ...]]] = defaultdict(list)
         for change in _merged_changes(events):
             shape = _Shape(change.table, tuple(change.columns), change.adds)

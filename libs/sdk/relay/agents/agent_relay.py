@@ -167,11 +167,11 @@ class AgentRelay:
         check_keywords(result, ResultOptions)
         await run_callback(on_start, {"cli": cli, **options})
         try:
-            typed = None if result.get("schema") is None else result_type(result["schema"])
-            schema = typed.schema if typed else None
+            value_type = None if result.get("schema") is None else result_type(result["schema"])
+            schema = value_type.schema if value_type else None
             group = await self._open()
             request = spawn_request(group.caller, cli, self._defaults, options, schema=schema)
-            agent = await group.spawn(request, ResultContract(typed, result.get("on_result")))
+            agent = await group.spawn(request, ResultContract(value_type, result.get("on_result")))
         except Exception as error:
             await run_callback(on_error, error)
             raise

@@ -26,6 +26,12 @@ from relay_proto.messages.values import USER, Party
 from relay_proto.messages.views import MessageView
 from relay_proto.streams import new_id
 
+if TYPE_CHECKING:
+    from relay_flows.schemas.value_type import ValueType
+
+RENEWALS_PER_LEASE = 3
+RETRY_SECONDS = 0.5
+
 
 class AgentGroup:
     """The agents that one program has spawned, and the tasks that serve them."""
@@ -54,16 +60,18 @@ class AgentGroup:
         # An agent's children end with that agent, and so need no lease.
         if is_owned and not self.caller.is_agent:
             request = {**request, "keeper": await self._lease.acquire()}
-        typed = contract.typed
-        is_reviewed = bool(typed and (typed.has_validators or typed.has_formats))
+        result_type = contract.result_type
+        is_reviewed = bool(result_type and (result_type.has_validators or result_type.has_formats))
         if is_reviewed:
             request = {**request, "reviewed": True}
         with self._dispatcher.looking_up():
             agent = self._dispatcher.adopt(await self.agents.spawn(request), is_new=True)
             agent.contract = contract
-        if typed and is_reviewed:
+        if result_type and is_reviewed:
             self._tasks = [task for task in self._tasks if not task.done()]
-            self._tasks.append(asyncio.create_task(review_results(self.agents, agent.id, typed)))
+            self._tasks.append(
+                asyncio.create_task(review_results(self.agents, agent.id, result_type))
+            )
         self._owned = [owned for owned in self._owned if not owned.view.ended_at]
         if is_owned:
             self._owned.append(agent)
@@ -74,6 +82,7 @@ class AgentGroup:
         return agent
 
     async def look_up(self, name: str) -> Agent:
+        """Return the handle of any agent in the workspace, by its id or its name."""
         with self._dispatcher.looking_up():
             return self._dispatcher.adopt(await self.agents.get(name))
 
@@ -146,10 +155,6 @@ async def _release_or_warn(release: Awaitable[None], timeout: float) -> None:
         LOGGER.warning("Some agents were not seen to end, and will when their lease does. %s", why)
 
 
-RENEWALS_PER_LEASE = 3
-RETRY_SECONDS = 0.5
-
-
 class ClientLease:
     """The lease with which a program's agents end if the program dies without releasing them.
 
@@ -171,7 +176,7 @@ class ClientLease:
                 self._is_held = True
                 pause = lease.seconds / RENEWALS_PER_LEASE
                 threading.Thread(
-                    target=self._renew, args=[pause], name="relay-keeper", daemon=True
+                    target=self._renew, args=[pause], name="relay-client-lease", daemon=True
                 ).start()
         return self._id
 
@@ -193,13 +198,7 @@ class ClientLease:
                 pause = RETRY_SECONDS
 
 
-if TYPE_CHECKING:
-    from relay_flows.schemas.value_type import ValueType
-
-REVIEW_RETRY_SECONDS = 0.5
-
-
-async def review_results(agents: AgentClient, agent_id: str, typed: "ValueType") -> None:
+async def review_results(agents: AgentClient, agent_id: str, result_type: "ValueType") -> None:
     """Run a type's validators on each result that the agent submits, until the agent ends.
 
     The verdict is given before the result is stored, so a refusal goes back to the agent.
@@ -209,16 +208,16 @@ async def review_results(agents: AgentClient, agent_id: str, typed: "ValueType")
         try:
             review = await agents.next_review(agent_id, verdict)
         except Unavailable:
-            await asyncio.sleep(REVIEW_RETRY_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)
         except RelayError:  # The agent has ended, or this program may no longer reach it.
             return
         else:
-            verdict = _judge(review, typed) if review else None
+            verdict = _judge(review, result_type) if review else None
 
 
-def _judge(review: PendingReview, typed: "ValueType") -> ReviewVerdict:
+def _judge(review: PendingReview, result_type: "ValueType") -> ReviewVerdict:
     try:
-        faults = typed.refusals(review.data, "data")
+        faults = result_type.refusals(review.data, "data")
     except Exception as error:
         faults = [Fault(path="data", message=f"A validator raised {type(error).__name__}: {error}")]
     return ReviewVerdict(id=review.id, faults=tuple(faults))

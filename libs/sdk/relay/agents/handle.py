@@ -63,17 +63,19 @@ class AgentResult:
 class ResultContract:
     """What the `result` option of a spawn asked for: a type, and a callback."""
 
-    def __init__(self, typed: "ValueType | None" = None, on_result: Callback | None = None) -> None:
-        self.typed = typed
+    def __init__(
+        self, result_type: "ValueType | None" = None, on_result: Callback | None = None
+    ) -> None:
+        self.result_type = result_type
         self.on_result = CallbackQueue(on_result) if on_result else None
         self._final_was_reported = False
 
     def convert(self, agent: "Agent", submitted: SubmittedResult) -> AgentResult:
         """Convert a result to its type. The type may refuse a result that had no review."""
         data = submitted.data
-        if self.typed and self.typed.adapter:
+        if self.result_type and self.result_type.adapter:
             try:
-                data = self.typed.adapter.validate_json(jsontext.dump(data))
+                data = self.result_type.adapter.validate_json(jsontext.dump(data))
             except ValidationError as error:
                 refusal = f"The result of {agent.name} fits its JSON Schema, but not its type:"
                 raise InvalidResult(refusal, faults_of(error, "data")) from None

@@ -37,6 +37,9 @@ from relay_proto.messages.values import DeliveryState
 from relay_proto.messages.views import Delivery, MessageView
 from relay_proto.streams import Event
 
+CATCH_UP_SECONDS = 5
+"""How long a wait lets the feed, which may be reconnecting, catch up with the gateway's answer."""
+
 _NAME_BY_EVENT_TYPE = {
     AgentSpawned.type: "agent_spawned",
     AgentReady.type: "agent_ready",
@@ -118,7 +121,7 @@ class Listeners:
 
         return remove
 
-    def listen_for(self, *names: str) -> bool:
+    def has_listener_for(self, *names: str) -> bool:
         """Return whether anyone listens for any of these names."""
         return any(name in names for name in self._names.values())
 
@@ -127,10 +130,6 @@ class Listeners:
         for queue, wanted in self._names.items():
             if wanted == name:
                 queue.put(value)
-
-
-CATCH_UP_SECONDS = 5
-"""How long an answer waits for the feed, which may be reconnecting, to get as far."""
 
 
 class Dispatcher:
@@ -143,7 +142,7 @@ class Dispatcher:
         self._handles: dict[str, Agent] = {}
         """By the agent's id. A handle is dropped after its agent's last event."""
         self._dispatched_versions: dict[str, int] = {}
-        """How far the feed has response, for each agent whose events the feed is known to bring."""
+        """The last version dispatched, for each agent whose events the feed is known to bring."""
         self._lookups: set[asyncio.Future[None]] = set()
         self._progress = asyncio.Condition()
         self.feed: asyncio.Task[None] | None = None
@@ -182,7 +181,7 @@ class Dispatcher:
 
         So a callback sees what a wait has seen, and no later than the wait returns.
         """
-        has_callbacks = agent.contract.on_result or self._listeners.listen_for(*_AGENT_NAMES)
+        has_callbacks = agent.contract.on_result or self._listeners.has_listener_for(*_AGENT_NAMES)
         if not has_callbacks or not self.feed or self.feed.done():
             return
         with suppress(TimeoutError):
@@ -194,24 +193,24 @@ class Dispatcher:
 
     async def dispatch(self, recorded: CloudEvent) -> None:
         """Handle one event of the feed."""
-        match recorded.type:
-            case MessageSent.type if self._listeners.listen_for(MESSAGE):
+        if recorded.type == MessageSent.type:
+            if self._listeners.has_listener_for(MESSAGE):
                 self._listeners.notify(MESSAGE, await self._read_message(recorded))
-            case MessageQueued.type | DeliveryStateChanged.type if self._listeners.listen_for(
-                DELIVERY
-            ):
+        elif recorded.type in (MessageQueued.type, DeliveryStateChanged.type):
+            if self._listeners.has_listener_for(DELIVERY):
                 for delivery in _deliveries(recorded.event()):
                     self._listeners.notify(DELIVERY, delivery)
-            case _ if recorded.source.endswith(f"/{AGENT}"):
-                if agent := await self._handle_of(recorded.subject):
-                    await self._dispatch_agent_event(agent, recorded)
+        elif recorded.source.endswith(f"/{AGENT}"):
+            agent = await self._handle_of(recorded.subject)
+            if agent:
+                await self._dispatch_agent_event(agent, recorded)
 
     async def _handle_of(self, agent_id: str) -> Agent | None:
         """Return an agent's handle, or None if the program has no interest in the agent."""
         pending = set(self._lookups)
         while pending and agent_id not in self._handles:
             _, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
-        if agent_id not in self._handles and self._listeners.listen_for(*_AGENT_NAMES):
+        if agent_id not in self._handles and self._listeners.has_listener_for(*_AGENT_NAMES):
             self._handles[agent_id] = self.adopt(await AgentClient(self._caller).get(agent_id))
         return self._handles.get(agent_id)
 
@@ -220,11 +219,10 @@ class Dispatcher:
         if view := view_after(agent.view, event, recorded.relayversion, recorded.time):
             agent.view = view
         else:
-            await agent.refresh()
+            await agent.refresh()  # An event in between is missing.
         if isinstance(event, ResultSubmitted):
-            self._listeners.notify(
-                RESULT, agent.contract.report(agent, await self._read_result(event))
-            )
+            submitted = await self._read_result(event)
+            self._listeners.notify(RESULT, agent.contract.report(agent, submitted))
         elif name := _NAME_BY_EVENT_TYPE.get(event.type):
             details = event.model_dump(include={"reason", "screen", "exit_code"})
             self._listeners.notify(name, AgentEvent(name, agent, recorded.time, **details))

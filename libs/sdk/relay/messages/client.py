@@ -137,6 +137,7 @@ class MessageClient:
             await self.caller.call(Done, "POST", "/v1/messages/read", body)
 
     async def dead_letters(self) -> list[DeadLetter]:
+        """Return one entry for each failed delivery that has not been resent."""
         dead_letters: list[DeadLetter] = []
         after = None
         while True:
@@ -153,6 +154,7 @@ class MessageClient:
             after = page.cursor
 
     async def resend(self, message_id: str, recipient_id: str) -> Message:
+        """Send a dead letter again, to whoever has that recipient's name now."""
         body = {"message_id": message_id, "recipient_id": recipient_id}
         return self._message(
             await self.caller.call(SendReceipt, "POST", "/v1/dead-letters/resend", body)
@@ -239,6 +241,7 @@ class Outbox:
         self._batch: _Batch | None = None
 
     async def send(self, body: Body) -> SendReceipt:
+        """Send one message, in the open batch if there is one, and return its receipt."""
         batch = self._batch  # Read once, since another thread may send too.
         if not (batch and batch.has_room):
             batch = self._batch = _Batch(self._caller)

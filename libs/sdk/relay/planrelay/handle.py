@@ -176,7 +176,8 @@ class RelayHandle:
             repo: Export only what concerns the repository of this name.
         """
         async with self._gateway.open() as caller:
-            path, query = f"{self._path}/contract/export", {"format": format, "repo": repo}
+            path = f"{self._path}/contract/export"
+            query = {"format": format, "repo": repo}
             return (await caller.connection.request("GET", path, params=query)).text
 
     async def autopilot(

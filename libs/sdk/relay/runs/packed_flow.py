@@ -66,6 +66,7 @@ class _PromptInliner:
     faults: list[Fault]
 
     def inline(self, graph: Graph) -> Iterator[tuple[str, Step]]:
+        """Yield each step of a graph by name, inlined, and collect the `faults`."""
         for name, step in graph.steps.items():
             if name in graph.bodies:
                 step = step.model_copy(update={"body": dict(self.inline(graph.bodies[name]))})
@@ -120,8 +121,8 @@ def _flow_code(
     is_importable = bool(file and flow.was_loaded)
     outputs = tuple(
         path
-        for path, typed in flow.output_types()
-        if typed.has_validators or (is_importable and typed.has_formats)
+        for path, value_type in flow.output_types()
+        if value_type.has_validators or (is_importable and value_type.has_formats)
     )
     input_check: Literal["plain", "validated"] | None = None
     if flow.input_type.has_validators or (is_importable and not flow.input_type.is_plain):
@@ -132,9 +133,9 @@ def _flow_code(
         return None
     interpreter = None if remote else sys.executable
     digests = {
-        path: validators_digest(typed)
-        for path, typed in flow.output_types()
-        if typed.has_validators
+        path: validators_digest(value_type)
+        for path, value_type in flow.output_types()
+        if value_type.has_validators
     }
     return FlowCode(
         file=file, interpreter=interpreter, input=input_check, outputs=outputs, digests=digests
