@@ -54,6 +54,7 @@ class ReportIncarnation(AgentCommand[Done]):
     """
 
     life: int
+    """The number of the incarnation, under the name that events store."""
     facts: tuple[SerializeAsAny[Event], ...]
 
 
@@ -61,6 +62,7 @@ class EndIncarnation(AgentCommand[Done]):
     """Record that a process has ended. The roster decides this too, unless the agent restarts."""
 
     life: int
+    """The number of the incarnation, under the name that events store."""
     lost_with: str | None = None
     """The expired lease, if its expiry is the only sign that the process has ended."""
     exit_code: int | None = None
@@ -126,12 +128,12 @@ def agent_ended_error(agent: AgentState) -> AgentEnded:
 
 
 def _require_incarnation(agent: AgentState, number: int) -> None:
-    if agent.life != number or not agent.holder:
+    if agent.incarnation != number or not agent.holder:
         raise AgentEnded(f"That process of {agent.name} has been given up.")
 
 
 def _start_incarnation(agent: AgentState, command: StartIncarnation) -> list[Event]:
-    is_due = agent.restart_at and command.started.life == agent.life + 1
+    is_due = agent.restart_at and command.started.life == agent.incarnation + 1
     return [command.started] if is_due else []
 
 
@@ -151,7 +153,7 @@ def _end_incarnation(agent: AgentState, command: EndIncarnation, now: datetime) 
         return [*events, AgentReleased(**facts | {"reason": agent.releasing})]
     restart = agent.spawned.spec.restart
     if restart and agent.restarts_after(command.exit_code):
-        pause = min(restart.backoff * 2 ** (agent.life - 1), LONGEST_BACKOFF_SECONDS)
+        pause = min(restart.backoff * 2 ** (agent.incarnation - 1), LONGEST_BACKOFF_SECONDS)
         return [*events, AgentCrashed(**facts, restart_at=now + timedelta(seconds=pause))]
     return [*events, AgentExited(**facts)]
 
@@ -163,7 +165,7 @@ def _release(agent: AgentState, command: ReleaseAgent) -> list[Event]:
     if agent.holder:
         return [ReleaseRequested(reason=command.reason)]
     last = {"exit_code": agent.exit_code, "screen": agent.screen or ""}
-    return [AgentReleased(life=agent.life, reason=command.reason, **last)]
+    return [AgentReleased(life=agent.incarnation, reason=command.reason, **last)]
 
 
 def _submit_result(agent: AgentState, command: SubmitResult) -> list[Event]:

@@ -34,7 +34,7 @@ def evolve(agent: AgentState | None, event: Event, at: datetime) -> AgentState:
     agent.version += 1
     match event:
         case AgentStarted():
-            agent.life = event.life
+            agent.incarnation = event.life
             agent.node = event.node
             agent.holder = event.holder
             agent.restart_at = None

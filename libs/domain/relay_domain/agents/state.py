@@ -19,8 +19,8 @@ class AgentState:
     spawned_at: datetime
     version: int = 0
     status: AgentStatus = "starting"
-    life: int = 0
-    """The number of the latest incarnation, counted from 1. Events store it as `life` too."""
+    incarnation: int = 0
+    """The number of the latest incarnation, counted from 1. Events store it as `life`."""
     node: str | None = None
     """The id of the spawner that last hosted the agent."""
     holder: str | None = None
@@ -70,7 +70,7 @@ class AgentState:
     def restarts_after(self, exit_code: int | None) -> bool:
         """Return whether the agent is restarted if its process ends with this exit code."""
         restart = self.spawned.spec.restart
-        return bool(restart and self.life <= restart.max and exit_code != 0 and self.is_live)
+        return bool(restart and self.incarnation <= restart.max and exit_code != 0 and self.is_live)
 
 
 def agent_view(stream: Stream, agent: AgentState) -> AgentView:
@@ -96,7 +96,7 @@ def agent_view(stream: Stream, agent: AgentState) -> AgentView:
         version=agent.version,
         cwd=spawned.spec.cwd,
         branch=spawned.branch,
-        restarts=max(agent.life - 1, 0),
+        restarts=max(agent.incarnation - 1, 0),
         task_state=agent.task_state,
         reason=agent.reason,
         screen=agent.screen,

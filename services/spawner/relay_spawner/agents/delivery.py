@@ -80,7 +80,7 @@ class DeliveryLoop:
         store: AgentStore,
     ) -> None:
         self._stream = stream
-        self._incarnation = agent.life
+        self._incarnation = agent.incarnation
         self._spawned = agent.spawned
         self._session = session
         self._events = events

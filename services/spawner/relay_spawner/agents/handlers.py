@@ -98,7 +98,7 @@ class CommandHandlers:
         agent = await self._store.get(stream)
         if agent.restart_at and agent.restart_at <= datetime.now(UTC):
             start = StartIncarnation(
-                agent_id=stream.id, started=await self._started_event(agent.life + 1)
+                agent_id=stream.id, started=await self._started_event(agent.incarnation + 1)
             )
             await self._store.execute(start, stream)
             self._host.start_if_held(stream, await self._store.get(stream))

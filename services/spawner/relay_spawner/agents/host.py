@@ -69,9 +69,9 @@ class AgentHost:
 
         This is safe to call again, so a commit whose answer was lost still gets its process.
         """
-        key = (stream, agent.life)
+        key = (stream, agent.incarnation)
         if agent.holder == self._lease.claimant.holder and key not in self._tasks:
-            self._tasks[key] = self._store.tasks.start(self._run_to_end(stream, agent.life))
+            self._tasks[key] = self._store.tasks.start(self._run_to_end(stream, agent.incarnation))
             self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
 
     def on_commit(self, committed: CommitHint) -> None:
@@ -142,7 +142,7 @@ class AgentHost:
     async def _run_to_end(self, stream: Stream, number: int) -> None:
         """Prepare and run one incarnation, and store how it ended, even if it could not start."""
         agent = await self._store.get(stream)
-        if agent.life != number or not agent.holder:
+        if agent.incarnation != number or not agent.holder:
             return
         try:
             incarnation = await self._prepare(stream, agent)
@@ -224,14 +224,14 @@ class OrphanRecovery:
         agent = await self._store.get(stream)
         if agent.spawned.keeper in expired:
             await self._store.release(stream, "The program that spawned it has ended.")
-        if agent.holder in expired and not self._host.is_hosting(stream, agent.life):
+        if agent.holder in expired and not self._host.is_hosting(stream, agent.incarnation):
             # The agent's spawner may only be frozen, and a frozen spawner's children run on.
-            await self._launcher.evict(stream, agent.life)
+            await self._launcher.evict(stream, agent.incarnation)
             screen = Screen(TerminalSize())
             screen.feed((await self._store.outputs.read(stream.key))[-LAST_SCREEN_BYTES:])
             lost = EndIncarnation(
                 agent_id=stream.id,
-                life=agent.life,
+                life=agent.incarnation,
                 lost_with=agent.holder,
                 reason="Its spawner died, and its process with it.",
                 screen=clean(screen.text()),

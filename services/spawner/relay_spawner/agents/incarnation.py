@@ -63,7 +63,7 @@ class Incarnation:
         output_start: int,
     ) -> None:
         self.stream = stream
-        self.number = agent.life
+        self.number = agent.incarnation
         self.holder = agent.holder
         """The lease under which the log has this incarnation."""
         self._store = store

@@ -115,7 +115,7 @@ class AgentLauncher:
             env={**env, **relay_env},
             folder=folder,
             guardian=self._guardian,
-            incarnation=agent.life,
+            incarnation=agent.incarnation,
             args=spec.args,
             model=spec.model,
             billing=spec.billing,

@@ -168,7 +168,7 @@ class AgentStepRunner:
         name = (await self._store.get(stream)).name
         forward = ForwardMail(
             earlier_id=earlier_id,
-            earlier_life=earlier.life,
+            earlier_life=earlier.incarnation,
             recipient=Party(id=stream.id, name=name, is_agent=True),
             unanswered=tuple(message_ids(cut_off_turn)),
         )
