@@ -33,7 +33,7 @@ class ResendDeadLetter(Command[SendReceipt]):
     letter: DeadLetterRef
 
 
-class ForwardMail(Command[Done]):
+class ForwardMessages(Command[Done]):
     """Send what a step's earlier agent did not get to the agent of the step's next attempt."""
 
     subject = subjects.command("router", "forward")

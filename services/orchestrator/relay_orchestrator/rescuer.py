@@ -36,7 +36,7 @@ class Rescuer:
     async def _rescue(self) -> None:
         # Leases are judged as of this one reading, so a stall after it expires nothing.
         now = await self._leases.now()
-        if self._bus.nats.is_connected and self._grace_period.keep(now.timestamp()):
+        if self._bus.nats.is_connected and self._grace_period.note_contact(now.timestamp()):
             for holder in await self._leases.expire(as_of=now):
                 LEASES_LOST.inc()
                 logger.warning("a lease expired", holder=holder)

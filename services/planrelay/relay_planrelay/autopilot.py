@@ -62,7 +62,7 @@ class AutopilotLoop:
         self._tasks = BackgroundTasks()
         self._acting: set[Stream] = set()
         self._grace_period = LeaseGracePeriod(GRACE_SECONDS)
-        self._grace_period.keep(time.time())
+        self._grace_period.note_contact(time.time())
 
     async def run(self, timers: Timers) -> NoReturn:
         """Wake the autopilots that are due, for ever."""
@@ -70,7 +70,7 @@ class AutopilotLoop:
         async def poll() -> None:
             await timers.wake_due()
             if self._bus.nats.is_connected:
-                self._grace_period.keep(time.time())
+                self._grace_period.note_contact(time.time())
 
         await run_every(POLL_SECONDS, poll, "waking autopilots")
 

@@ -19,7 +19,7 @@ from relay_proto.errors import IdempotencyConflict, LimitExceeded, NotFound
 from relay_proto.messages.commands import (
     AddPerson,
     CreateChannel,
-    ForwardMail,
+    ForwardMessages,
     ListChannels,
     MailboxCommand,
     PeekMailbox,
@@ -62,7 +62,7 @@ class CommandHandlers:
         """Send a dead letter again, to whoever has its recipient's name now."""
         return await self._runtime.unless_repeated(origin, self._resend(origin, command.letter))
 
-    async def forward(self, origin: Origin, command: ForwardMail) -> EncodedAnswer:
+    async def forward(self, origin: Origin, command: ForwardMessages) -> EncodedAnswer:
         """Send an ended agent's unanswered and undelivered messages to its successor, in order.
 
         A repeat skips the messages that were sent already.

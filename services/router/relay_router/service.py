@@ -15,7 +15,7 @@ from relay_proto.messages.commands import (
     ConfirmMessages,
     CreateChannel,
     FetchMessages,
-    ForwardMail,
+    ForwardMessages,
     ListChannels,
     PeekMailbox,
     ResendDeadLetter,
@@ -43,7 +43,7 @@ async def _main(settings: ServiceSettings, platform: Platform) -> None:
     await commits.listen_to_digest(bus, notices.on_commit)
     await bus.serve(SendMessage, handlers.send)
     await bus.serve(ResendDeadLetter, handlers.resend)
-    await bus.serve(ForwardMail, handlers.forward)
+    await bus.serve(ForwardMessages, handlers.forward)
     await bus.serve(PeekMailbox, handlers.peek)
     await bus.serve(TakeMessages, handlers.execute_on_mailbox)
     await bus.serve(SettleMessages, handlers.execute_on_mailbox)

@@ -29,7 +29,7 @@ class LeaseGracePeriod:
     since: float = 0
     last: float = float("-inf")
 
-    def keep(self, now: float) -> bool:
+    def note_contact(self, now: float) -> bool:
         """Note that the servers answer at `now`, and return whether the grace period is over.
 
         A gap of a third of a lease between two calls starts the period again.
@@ -93,7 +93,7 @@ class LeaseStore:
         )
         return [row["holder"] for row in rows]
 
-    async def keep(self, holder: str, gateway: str) -> None:
+    async def renew_client_lease(self, holder: str, gateway: str) -> None:
         """Take or renew a client lease, and note the gateway that did so."""
         await self._database.execute(
             "INSERT INTO leases VALUES ($1, $2, now() + $3)"

@@ -25,7 +25,7 @@ class ClientLeases:
 
     async def renew(self, lease_id: str) -> float:
         """Take or renew a lease, and return the seconds for which it lasts."""
-        await self._leases.keep(client_lease_holder(lease_id), self._gateway_name)
+        await self._leases.renew_client_lease(client_lease_holder(lease_id), self._gateway_name)
         return self._leases.seconds
 
     async def end(self, lease_id: str) -> None:
@@ -44,5 +44,5 @@ class ClientLeases:
 
     async def _expire(self) -> None:
         now = await self._leases.now()
-        if not self._is_draining and self._grace_period.keep(now.timestamp()):
+        if not self._is_draining and self._grace_period.note_contact(now.timestamp()):
             await self._leases.expire_client_leases(self._gateway_name, as_of=now)

@@ -37,7 +37,7 @@ from relay_proto.agents.values import (
 )
 from relay_proto.content import Content
 from relay_proto.errors import NameTaken, Pruned, RelayError
-from relay_proto.messages.commands import ForwardMail
+from relay_proto.messages.commands import ForwardMessages
 from relay_proto.messages.values import Party
 from relay_proto.runs.failures import FailureCode, StepFailureError
 from relay_proto.runs.flow import AgentStep
@@ -166,7 +166,7 @@ class AgentStepRunner:
         unanswered = earlier.unanswered if earlier.waits_for_limit else None
         cut_off_turn = await self._store.read_text(unanswered, stream) if unanswered else ""
         name = (await self._store.get(stream)).name
-        forward = ForwardMail(
+        forward = ForwardMessages(
             earlier_id=earlier_id,
             earlier_life=earlier.incarnation,
             recipient=Party(id=stream.id, name=name, is_agent=True),
