@@ -33,11 +33,12 @@ plugins:
         python:
           paths: [proto, libs/*]
           options:
-            docstring_style: numpy
-            extensions: [unpack_typeddict]  # Lists the options of `**fields` one by one.
+            docstring_style: google
+            docstring_section_style: list
+            # A step's options are keys of `**fields`, which its docstring lists as arguments.
+            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             filters: ["!^_", "!^encode$", "!^model_config$"]
             heading_level: 3
-            inherited_members: true
             members_order: source
             merge_init_into_class: true
             preload_modules: [relay_proto, relay_flows, relay_harness]
@@ -47,6 +48,7 @@ plugins:
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
+            signature_crossrefs: true
 
 nav:
   - Start:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import relay
 from tests.support.doc_examples import has_examples, pages_in, run_examples
 from tests.support.stacks import WRITABLE_BY_CLAUDE, scratch_cli
 
@@ -60,6 +61,14 @@ def test_the_pages_that_deployment_files_name_exist():
 
     assert named
     assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_python_reference_has_every_public_name():
+    page = (ROOT / "docs" / "reference" / "python.md").read_text()
+    steps = [f"step.{name}" for name in relay.step.__all__]
+    names = {*relay.__all__, *steps} - {"__version__", "step"}
+
+    assert names - set(re.findall(r"^::: relay\.(.+)$", page, re.MULTILINE)) == set()
 
 
 def without_figures(text):
