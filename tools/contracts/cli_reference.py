@@ -107,7 +107,7 @@ def _describe(command: _Command, shared: list[_Option]) -> list[str]:
     lines = [_bullets(own_options)] if own_options else []
     if shared_names:
         lines.append(f"- Shared: {', '.join(shared_names)}")
-    blocks = [f"### {command.words}", command.help, "\n".join(lines)]
+    blocks = [f"### `{command.words}`", command.help, "\n".join(lines)]
     return [block for block in blocks if block]
 
 
