@@ -248,3 +248,11 @@ def test_a_body_that_cannot_be_taken_is_refused_in_plain_words(http):
         answer = http.post(f"/v1/relays/{hosted.id}/turns", content=body, headers=headers)
         [fault] = answer.json()["errors"]
         assert fault["message"].endswith(said)
+
+
+def test_a_pilot_that_is_no_vendor_is_refused(http):
+    pilots = {A: {"cli": "claude", "cwd": "/repo"}, B: {"cli": "bash", "cwd": "/repo"}}
+    answer = Hosted(http).call(OWNER, "POST", "autopilot", pilots)
+    [fault] = answer.json()["errors"]
+    assert (answer.status_code, fault["path"]) == (422, "agent_b.cli")
+    assert "'claude', 'codex', 'gemini' or 'opencode'" in fault["message"]
