@@ -1,6 +1,7 @@
 """The examples in the docs of each release still run, and exit as those docs say.
 
 What they print may differ. The pages are kept as they were released, in `released/VERSION/docs`.
+No upgrade step in CHANGELOG.md changes an example's exit code so far, so no example is left out.
 """
 
 import pytest
