@@ -18,7 +18,7 @@ STARTS_A_SERVER = """
 import subprocess
 from pathlib import Path
 from relay_cli.stack.processes import Program
-print(Program(["/bin/sleep", "300"], Path(), {}).open(subprocess.DEVNULL, subprocess.DEVNULL).pid)
+print(Program(["/bin/sleep", "300"], Path(), {}).start(subprocess.DEVNULL, subprocess.DEVNULL).pid)
 """
 
 
