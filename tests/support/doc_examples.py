@@ -47,6 +47,8 @@ def run_examples(page, cli, folder, monkeypatch):
     """
     repository = folder / "repository"
     repository.mkdir()
+    if "AgentRelay(" in page.read_text():
+        cli.json("up")  # Or the example would race its `startup_timeout` on a busy machine.
     with _environment(page, cli, folder, repository, monkeypatch) as env:
         env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
         if page.name != "README.md":  # The README runs the installed command, which is slower.
