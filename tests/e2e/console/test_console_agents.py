@@ -102,3 +102,24 @@ def test_older_messages_are_a_page_further_and_can_be_searched(page, http):
     expect(texts).to_have_text(["Note 1.", "Note 0."])
     page.get_by_role("searchbox").press_sequentially("note 17")
     expect(texts).to_have_text(["Note 17."])
+
+
+def test_a_late_redraw_does_not_undo_what_was_typed_meanwhile(page, http):
+    ok(http.put("/v1/people/Reader"))
+    for text in ("apple pie", "apple tart", "pear"):
+        ok(http.post("/v1/messages", json={"to": "Reader", "text": text}))
+    page.goto("messages")
+    texts = page.locator(".message .prose")
+    search = page.get_by_role("searchbox")
+    expect(texts).to_have_count(3)
+
+    def type_more_before_the_answer(route):
+        search.fill("apple pie")
+        route.continue_()
+
+    page.route(re.compile("search=apple$"), type_more_before_the_answer)
+    page.route(re.compile("search=apple.pie$"), lambda route: None)  # This is never answered.
+    search.fill("apple")
+
+    expect(texts).to_have_text(["apple tart", "apple pie"])
+    expect(search).to_have_value("apple pie")
