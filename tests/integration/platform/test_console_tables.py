@@ -47,7 +47,7 @@ async def test_what_has_expired_opens_nothing_and_is_swept(database, monkeypatch
 
 
 async def test_two_stacks_name_their_cookies_apart(database):
-    assert gateway(database).cookie != gateway(database, key="another stack's key").cookie
+    assert gateway(database).cookie_name != gateway(database, key="another stack's key").cookie_name
 
 
 async def test_costs_add_up_within_a_batch_and_across_batches(platform, database):
