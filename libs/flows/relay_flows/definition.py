@@ -1,4 +1,8 @@
-"""`define_flow`, which checks a whole flow and compiles it to plain data, and its warnings."""
+"""Checks a whole flow and compiles it to plain data, in `define_flow`.
+
+A fault makes the flow invalid, while a warning marks a probable mistake in a valid flow. Both are
+`Fault` objects. A `place` is a dotted path into the definition, such as `steps.each.body`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -89,6 +93,7 @@ def _command_faults(steps: Mapping[str, StepDefinition], place: str) -> Iterator
 
 
 def _match_warnings(step: WaitStep, place: str) -> Iterator[Fault]:
+    """Yield a warning for each entry of a wait step's `match` that is probably a mistake."""
     for path, value in step.match.items():
         if isinstance(value, str) and value.startswith(("input.", "handoff.", "item.")):
             message = f'It is compared as text. To look it up, write {{"from": "{value}"}}.'
@@ -113,7 +118,7 @@ def _unexpanded_text_faults(step: CommandStep, place: str) -> Iterator[Fault]:
             )
             yield Fault(path=f"{place}.{field}", message=message)
     if any(_INLINE_PROGRAM.fullmatch(word) for word in step.run):
-        return
+        return  # The command starts a shell, which replaces the variables.
     for found in filter(None, map(_VARIABLE.match, step.run)):
         if found[1] in step.env or found[1].startswith("RELAY_"):
             message = (

@@ -1,8 +1,8 @@
 """Makes typed requests to the gateway on behalf of a person, a program or an agent.
 
 A `Caller` is an open `Connection` that knows who is asking. The clients of agents and messages are
-built on one, and so are several CLI commands. A `GatewayClient` opens a new `Caller` for each
-request, for the PlanRelay classes, which users never close.
+built on a `Caller`, and so are several CLI commands. The PlanRelay classes use a `GatewayClient`,
+which opens a new `Caller` for each request, because users never close those classes.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ ModelT = TypeVar("ModelT", bound=Model)
 POLL_SECONDS = 20
 """The longest that one long poll asks the gateway to wait."""
 GRACE_SECONDS = 3
-"""How long after the end of a wait the gateway's last answer may take."""
+"""How long past its timeout `poll` waits for the gateway's last answer."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Caller:
     target: TargetStack
     workspace: Workspace
     person: str | None
-    """The name of the person or program. None for an agent, whose token says who it is."""
+    """The name of the person or program. None for an agent, whose token identifies the agent."""
 
     @property
     def is_agent(self) -> bool:
@@ -66,7 +66,7 @@ class Caller:
         """Send a request, with `params` as its query, and parse the response as `answer`.
 
         A GET sees all that was stored before it. With `wait`, a GET is a long poll of that many
-        seconds, which outlasts any crash.
+        seconds, and is sent again for as long as a crash keeps the gateway from answering.
         """
         is_read = method == "GET"
         response = await self.connection.request(

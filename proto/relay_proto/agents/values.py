@@ -30,16 +30,19 @@ ROSTER = "roster"
 """The category of each workspace's roster, which has the names of its live agents."""
 DEFAULT_CHANNEL = "general"
 CLIENT_LEASE_PREFIX = "keeper:"
-"""Starts the holder of a client lease. It keeps its stored spelling."""
+"""The prefix of a client lease's holder id. Stored events call a client lease a "keeper"."""
 AGENT_ID = re.compile("[0-9a-f]{16}")
 STEP_WAITS_FOR_LIMIT = "Its step waits for a usage limit to reset, and then gets its messages."
-"""A reason for a release. Senders are told it, so that they do not send their messages again."""
+"""The reason for releasing a step's agent while the step waits for a usage limit to reset.
+
+Senders are told this reason, so that they do not send their messages again.
+"""
 ME = "me"
 """In a route, stands for the agent whose token the request has."""
 REVIEW_SECONDS = 20
-"""How long a result waits for its verdict.
+"""How long an agent's result waits for a verdict from the program that spawned the agent.
 
-The program may have ended, so the result is then accepted.
+After this time the result is accepted, because the program may have ended.
 """
 
 AgentRuntime = Literal["pty", "headless"]
@@ -178,5 +181,5 @@ def roster_stream(workspace: str) -> Stream:
 
 
 def client_lease_holder(keeper_id: str) -> str:
-    """Return the holder of a client lease: the lease of a program whose agents end with it."""
+    """Return the holder id of a client lease, which a program renews to keep its agents alive."""
     return CLIENT_LEASE_PREFIX + keeper_id

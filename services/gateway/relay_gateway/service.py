@@ -123,7 +123,7 @@ async def _main(settings: GatewaySettings, platform: Platform) -> None:
 
 
 async def _listen_for_commits(gateway: Gateway) -> None:
-    """Subscribe to the hints of commits, which refresh cached states and wake long polls.
+    """Subscribe to commit hints, which refresh cached states and wake long polls.
 
     The categories that requests wait on are heard at once, and so is a run that ends or pauses.
     Everything else arrives through the digest, which merges hints.

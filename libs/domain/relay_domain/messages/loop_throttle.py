@@ -1,7 +1,8 @@
 """The loop throttle, which slows and then holds two agents that keep answering each other.
 
-Each message between two agents has an exchange number. Past half the limit, messages are delayed.
-Past the limit, they are held until a person writes to the recipient.
+Each message between two agents has an exchange number: its position in an unbroken chain of
+answers. Past half of `limits().exchanges`, messages are delayed. Past that limit, messages are held
+until a person writes to the recipient.
 """
 
 from datetime import datetime, timedelta
@@ -10,7 +11,7 @@ from relay_proto.limits import limits
 from relay_proto.model import Model
 
 EXCHANGE_EXPIRY = timedelta(minutes=10)
-"""An answer that takes longer than this came of real work, so the count starts again."""
+"""A slower answer than this is taken as a sign of real work, so the count starts again."""
 DELAY_PER_EXCHANGE = timedelta(seconds=0.25)
 """The delay that each exchange past half the limit adds."""
 
@@ -18,7 +19,7 @@ DELAY_PER_EXCHANGE = timedelta(seconds=0.25)
 class LastExchange(Model):
     """The last message that an agent was given from another agent."""
 
-    exchanges: int
+    exchanges: int  # The exchange number of that message.
     at: datetime
 
 

@@ -1,7 +1,8 @@
-"""Does the slow work that rules defer, such as checking a value, away from the event loop.
+"""Does slow work for deciders, such as validating a value, without blocking the event loop.
 
-A rule asks for such work with `relay_proto.decider.result_of`, which raises `WorkDeferred`. The
-runtime then gets the result here, and calls the rule again.
+A decider is pure and cannot wait, so it asks for such work with `relay_proto.decider.result_of`,
+which raises `WorkDeferred`. The runtime then gets the result here, and calls the decider again.
+The work is either a computation for a worker process, or a command to send.
 """
 
 import asyncio
@@ -16,18 +17,21 @@ from relay_proto.streams import Command, Origin
 
 ResultT = TypeVar("ResultT")
 Send = Callable[[Origin, Command[Any]], Awaitable[Any]]
-"""Sends a command that a rule has deferred, and returns its answer."""
+"""Sends a command that a decider has deferred, and returns its answer."""
 
 PATIENCE_SECONDS = 2.0
-"""How long a request waits for the work before its sender is told to repeat it. The bus waits 3."""
+"""How long a request waits for the work before the sender is told to repeat the request.
+
+This is less than the default `Command.timeout_seconds`, so that the sender still gets the answer.
+"""
 KEPT_SECONDS = 60
-"""How long a result waits for that repeat."""
+"""How long a finished result is kept for the sender to repeat the request."""
 
 
 class DeferredWork:
-    """The deferred work that is under way in one runtime. Repeats of a command share it.
+    """The deferred work that is under way in one runtime. Repeats of a command share one task.
 
-    With a `patience` of None, a request waits for as long as the work takes.
+    `patience` is how many seconds a request waits for the work. None means that there is no limit.
     """
 
     def __init__(self, send: Send | None = None, patience: float | None = PATIENCE_SECONDS) -> None:
@@ -67,7 +71,7 @@ class DeferredResults:
     work: DeferredWork
     origin: Origin
     owner: str
-    """The key of the stream that the work is for."""
+    """The key of the stream that the work is for. A stream gets one worker at a time."""
     by_key: dict[str, Any] = field(default_factory=dict)
     _tasks: dict[str, asyncio.Task[Any]] = field(default_factory=dict)
 

@@ -3,10 +3,17 @@
 The gateway uses these functions for runs on the services, and the SDK for runs in the caller's
 process. Each supplies a `RunStore` for its own storage.
 
-All three settle the run's environment. The explicit values, which someone gave by name, are kept
-for resumes and forks until the run is pruned, and only their names are in the log. A later layer
-wins: the caller's own environment, the push's, the trigger's, the values that were kept, and the
-values in this request.
+A start, a resume and a fork each build the run's environment variables from these layers. A later
+layer overrides an earlier layer.
+
+1. The caller's own environment.
+2. The values stored with the flow, if the flow was pushed to the workspace.
+3. The values stored with the trigger, if a trigger started the run.
+4. The values kept from earlier requests for the run.
+5. The values in this request.
+
+Layers 2 to 5 are the explicit values, which someone gave by name. The log has only their names. The
+values from requests are kept for resumes and forks until the run is pruned.
 """
 
 import asyncio
@@ -53,7 +60,7 @@ class KeptEnvironment(Model):
 
     values: dict[str, str] = {}
     stored_in: tuple[str, ...] = ()
-    """The streams of the run's push and trigger. Each resume reads their newest values."""
+    """The streams of the run's pushed flow and trigger. Each resume reads their newest values."""
     callers: CallerRecord | None = None
     """The last caller's environment, for a later request that brings none."""
 
@@ -64,7 +71,7 @@ class RunEnvironment:
 
     source: EnvSource
     values: dict[str, str]
-    """All the layers, merged. They are secret, and so travel beside the command."""
+    """All the layers, merged. The values are secret, so they are sent outside the command."""
     explicit_names: tuple[str, ...]
     kept: KeptEnvironment
 
@@ -80,19 +87,19 @@ class RunStore(Protocol):
         """The id under which `submit` records its command."""
 
     def new_run_id(self) -> str:
-        """Return the id for a run whose sender has chosen none. A repeated call gives the same."""
+        """Return the id for a run whose sender has chosen none. Repeats return the same id."""
 
     async def first_event(self, run_id: str) -> RecordedEvent:
         """Return the run's start, or its tombstone if the run has been pruned."""
 
     async def read_blob(self, run_id: str, content: Content) -> bytes:
-        """Return the bytes of content that the run can reach."""
+        """Return the bytes of `content`, which the run must have access to."""
 
     async def kept_environment(self, run_id: str) -> KeptEnvironment:
         """Return what the run's latest start or resume has kept."""
 
     async def stored_values(self, streams: Sequence[str]) -> dict[str, str]:
-        """Return the environment values of these pushes and triggers. A later stream wins."""
+        """Return the variables of these pushed flows and triggers. A later stream wins."""
 
     def base_environment(
         self, request: RunRequest, earlier: CallerRecord | None, explicit_names: Collection[str]
@@ -127,7 +134,7 @@ async def start_run(
 ) -> StartAnswer:
     """Start a run. If `run_id` is taken, leave that run as it is, and answer with a warning."""
     stored_in = (flow_stream(store.workspace, pushed_as).key,) if pushed_as else ()
-    environment = await _lay_over(store, KeptEnvironment(stored_in=stored_in), request)
+    environment = await _merge_environment(store, KeptEnvironment(stored_in=stored_in), request)
     command = StartRun(
         run_id=run_id or store.new_run_id(),
         flow=flow,
@@ -192,17 +199,17 @@ async def _submit_start(
 
 async def _inherit_environment(store: RunStore, run_id: str, request: RunRequest) -> RunEnvironment:
     """Build the environment for a resume or a fork. Refuse if an explicit value has been lost."""
-    environment = await _lay_over(store, await store.kept_environment(run_id), request)
+    environment = await _merge_environment(store, await store.kept_environment(run_id), request)
     run = await store.ask(GetRun(run_id=run_id))
     if problem := describe_missing_variables(run.facts.env_names, environment.explicit_names):
         raise InvalidRequest(problem)
     return environment
 
 
-async def _lay_over(
+async def _merge_environment(
     store: RunStore, earlier: KeptEnvironment, request: RunRequest
 ) -> RunEnvironment:
-    """Lay a request's environment over what was kept before."""
+    """Merge the layers of the environment, in the order that the module's docstring gives."""
     values = {**earlier.values, **request.explicit_env}
     explicit = await store.stored_values(earlier.stored_in) | values
     base, caller = store.base_environment(request, earlier.callers, explicit)
@@ -218,7 +225,7 @@ async def _lay_over(
 async def _with_file_changes(store: RunStore, query: PlanFork) -> PlanFork:
     """Add to the query how the fork's edits affect the files that each step uses.
 
-    The bundles are compared here, in a thread, so that they hold up no decider.
+    The flow's old and new folders (bundles) are compared in a thread, so that no decider waits.
     """
     if not (query.flow or query.input):
         return query

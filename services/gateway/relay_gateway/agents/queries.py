@@ -35,7 +35,7 @@ from relay_proto.spend import Spend, SpendTotal
 from relay_proto.streams import Stream
 
 POLL_SECONDS = 2
-"""How often a wait reads the log, in case the hint of a commit was lost."""
+"""How often a wait reads the log, in case a commit hint was lost."""
 _SPENDS = TypeAdapter(list[Spend])
 
 

@@ -30,9 +30,9 @@ from relay_proto.events.views import (
 from relay_proto.streams import Origin, RecordedEvent, Stream
 
 BATCH_DELAY_SECONDS = 0.02
-"""A follower pauses this long between reads, so that a busy log is read in batches."""
+"""How long `follow_events` pauses between reads, so that a busy log is read in batches."""
 POLL_SECONDS = 2
-"""How often a follower reads the log, in case the hint of a commit was lost."""
+"""How often `follow_events` reads the log, in case a commit hint was lost."""
 
 
 async def publish_events(call: Call) -> PublishReceipt:
@@ -59,7 +59,7 @@ async def read_newest(
 ) -> EventPage:
     """Return a page of the log, newest first.
 
-    For the next page, pass this page's `end` as `before`. An `end` of 1 means that there is none.
+    For the next page, pass this page's `end` as `before`. An `end` of 1 means the last page.
     """
     log = call.platform.log
     return await log.read_backwards(event_filter, before or await log.head() + 1, limit)
@@ -70,11 +70,12 @@ async def follow_events(
 ) -> AsyncIterator[bytes]:
     """Yield the workspace's events after a position, as server-sent events.
 
-    A page is read only when the last has gone out, so a slow reader holds no more than one. An
-    outage ends the stream with no `end` frame, and the reader then comes back with its last id.
+    A page is read only after the previous page has been sent, so a slow client holds at most one
+    page in memory. An outage ends the response with no `end` frame, and the client then reconnects
+    with the id of its last event.
     """
     log = call.platform.log
-    with suppress(*OUTAGE_ERRORS), call.gateway.watch.signal(call.workspace) as grown:
+    with suppress(*OUTAGE_ERRORS), call.gateway.watch.signal(call.workspace) as log_has_grown:
         while True:
             head = await log.head()
             while after < head:
@@ -85,11 +86,11 @@ async def follow_events(
                 yield END_FRAME
                 return
             await asyncio.sleep(BATCH_DELAY_SECONDS)
-            await wait_for_signal(grown, POLL_SECONDS)
+            await wait_for_signal(log_has_grown, POLL_SECONDS)
 
 
 async def add_trigger(call: Call, request: TriggerRequest) -> TriggerView:
-    """Add a trigger. Its environment travels sealed, and never enters the log."""
+    """Add a trigger. Its environment is sent encrypted, and never enters the log."""
     await call.use_workspace()
     spec = TriggerSpec(**{name: getattr(request, name) for name in TriggerSpec.model_fields})
     env = jsontext.dump(request.env).encode()

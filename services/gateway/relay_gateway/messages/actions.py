@@ -40,7 +40,7 @@ from relay_proto.messages.views import ChannelList, MessagePage, SendReceipt, Se
 from relay_proto.streams import Done
 
 POLL_SECONDS = 5
-"""How often a waiting fetch asks the router, in case the hint of a commit was lost."""
+"""How often a waiting fetch asks the router, in case a commit hint was lost."""
 
 
 def acting_party(call: Call, name: str | None = None) -> Party:

@@ -37,7 +37,7 @@ from relay_proto.runs.views import RunReceipt, StartAnswer
 from relay_proto.streams import Stream
 
 POLL_SECONDS = 2
-"""How often a wait asks Postgres, in case the hint of a commit was lost."""
+"""How often a wait asks Postgres, in case a commit hint was lost."""
 MAX_FOLDER_WARNINGS = 3
 
 

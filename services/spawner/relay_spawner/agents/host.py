@@ -79,7 +79,7 @@ class AgentHost:
         self._notify_mailboxes(committed.versions)
 
     async def poll_mailboxes(self) -> None:
-        """Read the version of each mailbox from the log, since the hint of a commit may be lost."""
+        """Read the version of each mailbox from the log, since a commit hint may be lost."""
         if self._incarnations:
             self._notify_mailboxes(await self._events.versions_of(list(self._incarnations)))
 

@@ -37,20 +37,22 @@ from relay_spawner.agents.store import AgentStore, EventBuffer
 LAST_RECEIPT_SECONDS = 2
 """How long an ending incarnation waits for the router to take its last receipt.
 
-After that, the messages count as unconfirmed, until the receipt arrives and corrects that.
+A receipt says whether messages reached the agent. After this wait, the messages count as
+unconfirmed until the receipt arrives.
 """
 SCREEN_CHARACTERS = 16_000
 REASON_CHARACTERS = 4000
 SPEND_SECONDS = 0.25
-"""How often the spend of a running turn is read. It is stored whenever it has changed."""
+"""How often the spend of a running turn is read. The spend is stored when it has changed."""
 GIVEN_UP = "It was given up for lost."
+"""The reason for stopping a process that the log no longer counts as the agent's own."""
 STILL_LIMITED = "It reached a usage limit before its restart."
 
 
 class Incarnation:
     """One process of an agent: its session, its delivery loop, its events and its output.
 
-    The session reports to this class, which is its observer.
+    This class is the session's observer, so the session calls the `on_` methods.
     """
 
     def __init__(
@@ -65,8 +67,9 @@ class Incarnation:
         self.stream = stream
         self.number = agent.incarnation
         self.holder = agent.holder
-        """The lease under which the log has this incarnation."""
+        """The id of the spawner's lease under which this incarnation runs."""
         self._store = store
+        # `keeper` is the lease that the agent ends with. A step's agent ends with the spawner's.
         self._works_for_another = bool(agent.spawned.parent) or agent.spawned.keeper == agent.holder
         self._secrets = secrets_in(launch.env)
         self._activity: tuple[AgentActivity, str] = ("starting", "")
@@ -114,7 +117,8 @@ class Incarnation:
         self.delivery.close()
         await asyncio.wait([delivering], timeout=LAST_RECEIPT_SECONDS)
         if self.delivery.is_taking:
-            # A router that came back would hand messages to an incarnation that has ended.
+            # The router has not answered a request for messages. Cancel the request, or a router
+            # that came back would hand messages to an incarnation that has ended.
             delivering.cancel()
         self.output.finish()
         await retry_on_outage(self.output.save, "saving an agent's output")
@@ -184,7 +188,7 @@ class Incarnation:
         """Begin a wait if the turn has met a usage limit, and else end any wait."""
         unanswered = None if turn.status == "completed" else turn_input
         now = datetime.now(UTC)
-        # A turn that spent something got through, so its limit is a new one, and no repeat.
+        # A turn that spent something reached the model, so the earlier limit had been lifted.
         last = None if turn.spend else self._last_wait
         self._last_wait = plan_limit_wait(turn.limit, unanswered, last, now) if turn.limit else None
         self.delivery.limit_wait = self._last_wait
@@ -225,7 +229,7 @@ class Incarnation:
     def _record_activity(
         self, previous: AgentActivity, activity: AgentActivity, reason: str
     ) -> None:
-        """Record the events for a new activity. `AgentReady` stands for the first time idle."""
+        """Record the events for a new activity. `AgentReady` replaces the first `AgentIdle`."""
         if activity == "busy":
             self._is_busy.set()
         else:

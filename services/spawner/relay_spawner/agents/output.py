@@ -8,15 +8,19 @@ from relay_platform.postgres.outputs import OutputStore, StoredChunk
 from relay_proto.limits import KIB, limits
 
 WINDOW_BYTES = 64 * KIB
-"""How far an attached terminal may fall behind before it gets a snapshot of the screen."""
+"""How far an attached terminal may fall behind before it gets a snapshot of the screen.
+
+This many of the newest raw bytes are kept in memory, as the "window".
+"""
 
 
 class OutputBuffer:
-    """The output of one incarnation. Its offsets go on from those of the incarnation before.
+    """The output of one incarnation. Byte offsets continue from the previous incarnation's.
 
-    The first and the last bytes are kept, so a flood or an outage costs only the middle. What is
-    stored has its secrets masked. An attached terminal gets the bytes as they are, because masking
-    holds some back, which would hide what a person has just typed.
+    The first bytes (the head) and the last bytes (the tail) are kept, so a flood of output or an
+    outage of Postgres loses only the middle. Stored output has its secrets masked. An attached
+    terminal gets the raw bytes, because masking delays bytes that might begin a secret, which would
+    hide what a person has just typed.
     """
 
     def __init__(
@@ -27,8 +31,10 @@ class OutputBuffer:
         self._masker = StreamMasker(secrets)
         self.written = start
         """The offset just past the last byte that the process has printed."""
-        self._masked = start
-        self._saved = start
+        self._masked_end = start
+        """The offset just past the last byte that has been through the masker."""
+        self._saved_end = start
+        """The offset up to which `save` has stored or skipped the output."""
         self._window = bytearray()
         self._head = bytearray()
         """What is unsaved of the first bytes, which are always kept."""
@@ -36,12 +42,12 @@ class OutputBuffer:
         """What is unsaved of the last bytes."""
         self._saving = asyncio.Lock()
         self.grown = asyncio.Event()
-        """Replaced each time that it is set."""
+        """Set when output arrives, and then replaced with a new event for the next wait."""
 
     @property
     def is_saved(self) -> bool:
         """Whether `save` has nothing to store."""
-        return self._saved == self._masked
+        return self._saved_end == self._masked_end
 
     def write(self, data: bytes) -> None:
         """Add what the process has printed, and wake whoever waits on `grown`."""
@@ -66,22 +72,24 @@ class OutputBuffer:
     async def save(self) -> None:
         """Store the first and the last bytes that are unsaved. Writes may go on meanwhile."""
         async with self._saving:
-            head = StoredChunk(self._saved, bytes(self._head))
-            size = min(self._masked - head.end, len(self._tail))
-            tail = StoredChunk(self._masked - size, _last_bytes(size, self._tail))
+            head = StoredChunk(self._saved_end, bytes(self._head))
+            # The tail may overlap the head, so take only the bytes that come after the head.
+            size = min(self._masked_end - head.end, len(self._tail))
+            tail = StoredChunk(self._masked_end - size, _last_bytes(size, self._tail))
             for chunk in (head, tail):
                 if chunk.data:
                     await self._outputs.add(self._stream, chunk)
-            self._saved = tail.end
+            self._saved_end = tail.end
             del self._head[: len(head.data)]
-            del self._tail[: max(len(self._tail) - (self._masked - self._saved), 0)]
+            written_meanwhile = self._masked_end - self._saved_end
+            del self._tail[: max(len(self._tail) - written_meanwhile, 0)]
 
     def _keep(self, masked: bytes) -> None:
         limit = limits().output_bytes
-        self._head += masked[: max(limit - self._masked, 0)]
+        self._head += masked[: max(limit - self._masked_end, 0)]
         self._tail += masked
         del self._tail[:-limit]
-        self._masked += len(masked)
+        self._masked_end += len(masked)
 
 
 def _last_bytes(size: int, data: bytearray) -> bytes:

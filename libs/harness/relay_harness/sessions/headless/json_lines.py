@@ -1,6 +1,7 @@
 """The base of the headless sessions whose protocol is one JSON object on each line.
 
-Claude Code and Codex each have such a protocol.
+Claude Code and Codex each have such a protocol. In this module, an "event" is one JSON object to
+or from the process, and not an event in Relay's log.
 """
 
 import asyncio
@@ -36,7 +37,7 @@ class JsonLinesSession(HeadlessSession):
 
     @abstractmethod
     def prompt(self, text: str) -> None:
-        """Send the text of a turn. Call `give_receipt` once it is known what became of it."""
+        """Send the text of a turn. Call `give_receipt` on learning whether the agent got it."""
 
     async def speak_protocol(
         self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter
@@ -57,7 +58,7 @@ class JsonLinesSession(HeadlessSession):
         return await self._receipt
 
     def give_receipt(self, receipt: DeliveryReceipt) -> None:
-        """Resolve the receipt of the latest prompt, unless that has been done."""
+        """Tell `deliver` whether the agent got the latest prompt. Only the first call counts."""
         if self._receipt and not self._receipt.done():
             self._receipt.set_result(receipt)
 
@@ -75,7 +76,7 @@ class JsonLinesSession(HeadlessSession):
         """Put the model's own question to a person. Return the label chosen, or None."""
         choices = [
             *(AnswerOption(label, allows=True) for label in labels),
-            AnswerOption("No answer", False),
+            AnswerOption("No answer", allows=False),
         ]
         index = await self.ask(question, choices)
         return None if index is None or index == len(labels) else labels[index]
