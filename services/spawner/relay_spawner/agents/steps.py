@@ -91,7 +91,7 @@ class AgentStepRunner:
         The agent's client lease is this spawner's own lease, so the agent ends if the attempt is
         lost.
         """
-        command = _spawn_command(workspace, step, job, client_lease=self._lease.claimant.holder)
+        command = _spawn_command(workspace, step, job, spawner_lease=self._lease.claimant.holder)
         stream = agent_stream(workspace, command.agent_id)
         family: dict[str, AgentState] = {}
         spawning = asyncio.create_task(self._spawn(workspace, command, step, job))
@@ -250,7 +250,7 @@ def _fail_if_stuck(agent: AgentState) -> None:
 
 
 def _spawn_command(
-    workspace: str, step: AgentStep, job: AttemptContext, client_lease: str
+    workspace: str, step: AgentStep, job: AttemptContext, spawner_lease: str
 ) -> SpawnAgent:
     options = job.assignment.options
     if step.billing == "api" and options.billing != "api":
@@ -272,7 +272,7 @@ def _spawn_command(
         task=Content.of(jsontext.clean(task).encode()) if task else None,
         result_schema=Content.of(jsontext.dump(step.output.json_schema or {}).encode()),
         result_validators=validators_for(step, job),
-        keeper=client_lease,
+        keeper=spawner_lease,
         conversation_id=job.assignment.resume_session,
     )
 
