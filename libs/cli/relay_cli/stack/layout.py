@@ -172,14 +172,12 @@ class StackLayout:
 
     def purge(self, notify: Callable[[str], None]) -> None:
         """Delete the stack's data, once the work in its git checkouts is saved."""
-        from relay_host.git import (
-            cleanup as leftovers,  # Imported late, to keep the supervisor small.
-        )
+        from relay_host.git import cleanup  # Imported late, to keep the supervisor small.
 
-        for sentence in leftovers.save_work(self.work, self.home.path / "kept", os.environ):
+        for sentence in cleanup.save_work(self.work, self.home.path / "kept", os.environ):
             notify(sentence)
         for folder in filter(Path.exists, self.data):
-            leftovers.delete_folder(folder)
+            cleanup.delete_folder(folder)
 
     def _check_owner(self) -> None:
         if not self.folder.exists():
