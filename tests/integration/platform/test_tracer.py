@@ -131,7 +131,7 @@ async def test_what_is_unknown_or_imported_gives_no_span(platform, database, fol
 async def test_turning_it_off_and_on_starts_at_the_head(platform, follower, sink, monkeypatch):
     await follower()
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
-    assert await tracing.duties(ServiceSettings.model_construct(), platform) == []
+    assert await tracing.start_tracing(ServiceSettings.model_construct(), platform) == []
     await Run(platform).append()
     subscription = await follower(OTEL_SDK_DISABLED="false")
     await Run(platform).append()
@@ -141,7 +141,7 @@ async def test_turning_it_off_and_on_starts_at_the_head(platform, follower, sink
 
 async def test_a_bad_setting_turns_tracing_off_and_says_why(platform, sink, monkeypatch, logged):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
-    assert await tracing.duties(ServiceSettings.model_construct(), platform) == []
+    assert await tracing.start_tracing(ServiceSettings.model_construct(), platform) == []
     assert "not as grpc" in logged[0]["error"]
 
 
