@@ -91,7 +91,7 @@ class Content(Model):
 
 
 class BlobNotLoaded(Exception):
-    """A rule needs the bytes of these blobs. The runtime attaches them, and calls it again."""
+    """A decider needs these blobs. The runtime loads them, and calls the decider again."""
 
     def __init__(self, contents: list[Content]) -> None:
         super().__init__(f"blob {contents[0].blob} was not attached")
@@ -99,6 +99,6 @@ class BlobNotLoaded(Exception):
 
 
 def require_loaded(contents: Iterable[Content]) -> None:
-    """Raise `BlobNotLoaded` for all missing blobs at once, so that a rule restarts only once."""
+    """Raise `BlobNotLoaded` for all missing blobs at once, so that a decider restarts only once."""
     if unread := [content for content in contents if not content.loaded]:
         raise BlobNotLoaded(unread)

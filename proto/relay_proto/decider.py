@@ -2,9 +2,10 @@
 
 The deciders are in `relay_domain`, and `relay_platform.log.runtime` drives them all.
 
-A rule may need the result of work that is too slow for a service's event loop. It then calls
-`result_of(work)`, which raises `WorkDeferred` if the result is not there yet. The runtime has the
-work done in another process, and calls the rule again.
+A decider may need the result of work that is too slow for a service's event loop. The decider then
+calls `result_of(work)`, which raises `WorkDeferred` if the result is not there yet. The runtime has
+the work done in another process, and calls the decider again. A check that runs outside a decider
+can defer a computation in the same way, under `relay_host.processes.workers.evaluate`.
 """
 
 from abc import ABC, abstractmethod
@@ -142,11 +143,11 @@ class Computation(Generic[ResultT]):
 
 
 Work = Computation[Any] | Command[Any]
-"""What a rule may defer: a computation, or a command for another service."""
+"""What a decider may defer: a computation, or a command for another service."""
 
 
 class WorkDeferred(Exception):
-    """A rule needs the result of `work`, which it will look up under `key`."""
+    """A decider or a check needs the result of `work`, and will look for it under `key`."""
 
     def __init__(self, work: Work, key: str) -> None:
         super().__init__(f"{type(work).__name__} has no result yet")

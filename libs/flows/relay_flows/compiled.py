@@ -39,7 +39,12 @@ _TEMPLATE_FIELDS: dict[type, list[str]] = {
 
 @dataclass(frozen=True, eq=False)
 class CompiledFlow:
-    """A flow's plain data with its graph. Its methods take a run's step ids (see `ids`)."""
+    """A flow's plain data with its graph. The methods take a run's step ids.
+
+    A body is the steps inside a loop or a map. In the step id `waves[3].gate`, the scope
+    `waves[3].` names one pass through a body. A path is an id or a scope without its indexes.
+    `relay_flows.ids` takes ids apart.
+    """
 
     spec: FlowSpec
     graph: Graph
@@ -77,6 +82,7 @@ class CompiledFlow:
     @cached_property
     def _session_paths(self) -> dict[str, str]:
         """For each session, the path of the innermost map that holds all its steps."""
+        # For each session, the paths of the maps around all its steps so far, innermost first.
         shared: dict[str, list[str]] = {}
         for graph, _, step in self.graph.walk():
             if isinstance(step, PromptStep) and step.session:
@@ -101,7 +107,11 @@ def read_flow(data: bytes) -> CompiledFlow:
 
 
 def check_flow(flow: CompiledFlow) -> None:
-    """Raise `FlowDefinitionError` with the flow's faults. May raise `WorkDeferred` first."""
+    """Raise `FlowDefinitionError` if the flow has faults.
+
+    Schemas and templates can be slow to check, so a service has a worker process check them. In a
+    service, this function raises `WorkDeferred` until the worker's results are there.
+    """
     if flow in _checked:
         return
     spec = flow.spec

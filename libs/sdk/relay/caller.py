@@ -95,6 +95,8 @@ async def open_caller(
     if target.has_agent_token:
         if name:
             raise InvalidRequest(f"An agent acts as itself, and not as {name!r}. Give no name.")
+        # An empty name makes the gateway use the workspace of the agent's token. The usual default,
+        # from the current folder, could name another workspace, since an agent may work anywhere.
         chosen = choose_workspace(workspace) if workspace else Workspace("")
         person = None
     else:

@@ -1,8 +1,12 @@
 """The child process in which a spawner runs a flow's validators.
 
-A service never imports a user's code. So the spawner starts `python -m relay.flow_process FILE`,
-with the caller's interpreter if it can. The process reads one request from stdin, and writes the
-answer as the last line of stdout. `relay_harness.steps.attempts.validators` is the parent's side.
+The validators are those of the flow's Pydantic types. They are a user's code, which a service never
+imports. So the spawner starts `python -m relay.flow_process FILE`, if possible with the Python that
+started the run, which has the flow's packages. This module is in the SDK because it uses the SDK's
+loader of flows.
+
+The process reads one request from stdin, and writes the answer as the last line of stdout.
+`relay_harness.steps.attempts.validators` is the parent's side.
 """
 
 import os
@@ -40,7 +44,7 @@ def main(file: Path) -> None:
     request = RunValidators.model_validate_json(sys.stdin.buffer.read())
     with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as answers:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        sys.dont_write_bytecode = True  # Runs share the copy of the folder.
+        sys.dont_write_bytecode = True  # Several runs share this copy of the flow's folder.
         sys.path.insert(0, str(file.parent))  # A validator may import a neighbour when it runs.
         os.environ[IMPORTED_FOR_A_RUN] = "1"
         answers.write(b"\n" + validate(request, lambda: load_flow(file)).encode())

@@ -56,7 +56,11 @@ class SpawnAgent(AgentCommand[SpawnReceipt]):
     sender: str = USER
     """Whom the task is from, if there is no parent."""
     keeper: str | None = None
-    """The client lease with which the agent ends."""
+    """The id of the lease whose end also ends the agent.
+
+    This is a client lease or, for a step's agent, the lease of its spawner. A child agent inherits
+    the lease of its parent.
+    """
     seat: AgentSeat | None = None
     conversation_id: str | None = None
     """A conversation of the vendor's to go on with."""

@@ -35,7 +35,11 @@ class AgentSpawned(Event):
     spawned_by: str
     """The name of its parent, or `user`."""
     keeper: str | None = None
-    """The client lease with which the agent ends."""
+    """The id of the lease whose end also ends the agent.
+
+    This is a client lease or, for a step's agent, the lease of its spawner. A child agent inherits
+    the lease of its parent.
+    """
     seat: AgentSeat | None = None
     conversation_id: str | None = None
     """The conversation that it goes on with, from an earlier attempt of its step."""

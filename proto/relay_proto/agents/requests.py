@@ -34,7 +34,7 @@ class SpawnRequest(AgentSpec, AgentEnvironment):
     reviewed: bool = False
     """The caller judges each result before it is stored, with `POST /v1/agents/{agent}/reviews`."""
     keeper: Slug | None = None
-    """A client lease, taken with `PUT /v1/keepers/{id}`. The agent is released when it ends."""
+    """A client lease, taken with `PUT /v1/keepers/{id}`. The lease's end releases the agent."""
     project: str | None = Field(default=None, max_length=4096)
     """The folder after which the workspace was named."""
 

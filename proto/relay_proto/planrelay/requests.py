@@ -1,6 +1,6 @@
 """The bodies of the HTTP requests about Relays, which are also the arguments of their MCP tools.
 
-A tool's schema shows a model each field's `description`.
+Each field's `description` appears in the tool's schema, so it is written for a model to read.
 """
 
 from typing import Annotated
@@ -45,7 +45,7 @@ class RedeemRequest(InputModel):
 
 
 class TurnRequest(InputModel):
-    """Take a builder's turn."""
+    """Take a turn in the discussion, as one of the two agents that must agree (the builders)."""
 
     turn: LenientInt = Field(description="The `turn` of your task. Turns count from 1.")
     message: Annotated[str, TrimmedText(1, 20_000)]
@@ -84,7 +84,7 @@ class RoundsRequest(InputModel):
 
 
 class InviteRequest(InputModel):
-    """Issue a new invitation to a seat, which revokes whoever holds it."""
+    """Issue a new invitation to a seat, which takes the seat from its current holder."""
 
     seat: SeatName
 
@@ -96,16 +96,17 @@ class AuthorizeRequest(InputModel):
     publish: StrictBool | None = None
     deploy: StrictBool | None = None
     hash: Label | None = None
-    """The hash of the contract that you have read, or its start.
+    """The hash of the contract that you have read, or the start of that hash.
 
-    If another is agreed, nothing is set.
+    If the agreed contract has a different hash, no flag is set.
     """
 
 
 class AutopilotRequest(AutopilotOptions, AgentEnvironment):
     """Start the autopilot.
 
-    A seat that is left out keeps its last pilot, or whoever has joined it by hand.
+    A pilot is an agent that the autopilot spawns for a seat. A seat that is left out keeps its last
+    pilot, or whoever has joined the seat by hand.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -115,8 +116,8 @@ class AutopilotRequest(AutopilotOptions, AgentEnvironment):
 
 
 class PlanRequest(InputModel):
-    """Set the workspace's plan."""
+    """Set the workspace's PlanRelay plan, which determines how many Relays it may create."""
 
     plan: Plan
     allowance: Annotated[int, Field(ge=0, le=1_000_000, strict=True)] | None = None
-    """Relays a month, on the Starter plan. By default it stays as it is."""
+    """How many Relays the Starter plan allows a month. If left out, the allowance is unchanged."""

@@ -46,9 +46,15 @@ class CommandHandlers:
         )
 
     async def push_flow(self, origin: Origin, command: PushFlow) -> EncodedAnswer:
-        """Check a flow, and store it under its name."""
+        """Check a flow, and store it under its name.
+
+        A pushed flow has no decider of its own. The handler builds the event, and `Register` asks
+        the shared decider in `relay_domain.registers` to append that event.
+        """
         flow = read_flow(await self._platform.blobs.read(origin.workspace, command.flow))
+        # The slow parts of the check run in a worker process, to keep the event loop free.
         await workers.evaluate(origin.id, lambda: check_flow(flow))
+        # The result is not needed. The call raises if a prompt step has no provider.
         providers_of(flow.graph, command.options.provider)
         pushed = FlowPushed(
             **dict(command) | {"name": command.name or flow.spec.name},
@@ -66,7 +72,10 @@ class CommandHandlers:
         return await self._runtime.execute(origin, removal, stream)
 
     async def add_trigger(self, origin: Origin, command: AddTrigger) -> EncodedAnswer:
-        """Add a trigger, after checking that it fits the input of its flow."""
+        """Add a trigger, after checking that it fits the input of its flow.
+
+        If the command is a repeat and the check now fails, return the first try's answer.
+        """
         return await self._runtime.unless_repeated(origin, self._add_trigger(origin, command))
 
     async def remove_trigger(self, origin: Origin, command: RemoveTrigger) -> EncodedAnswer:
@@ -74,6 +83,7 @@ class CommandHandlers:
         return await self._runtime.execute(origin, command, stream)
 
     async def list_triggers(self, origin: Origin, query: ListTriggers) -> EncodedAnswer:
+        """List the workspace's triggers by name. A trigger's stream is open until its removal."""
         events = await self._platform.log.last_events_of_open_streams(TRIGGER, origin.workspace)
         views = [await self._runtime.read(Stream.of(last.stream), Trigger.view) for last in events]
         return EncodedAnswer.of(TriggerList(triggers=sorted(views, key=lambda view: view.name)))

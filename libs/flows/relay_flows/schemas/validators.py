@@ -1,6 +1,6 @@
-"""Runs the Python validators of a flow's Pydantic types on behalf of the rules.
+"""Runs the Python validators of a flow's Pydantic types on behalf of the deciders.
 
-No service imports a flow. So a rule defers a `RunValidators` request, and a process that has
+No service imports a flow. So a decider defers a `RunValidators` request, and a process that has
 imported the flow answers it with `apply_validators`.
 """
 

@@ -183,7 +183,7 @@ class Runtime:
     async def _apply_rule(
         self, results: DeferredResults, rule: Callable[[], ResultT], *entries: CacheEntry[Any]
     ) -> ResultT:
-        """Call a rule, and load the blobs that it asks for until it returns.
+        """Call a decider's method, and load the blobs that it asks for until it returns.
 
         The blobs stay in the states of `entries`, and so count towards their sizes.
         """

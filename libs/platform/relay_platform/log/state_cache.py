@@ -37,7 +37,7 @@ Otherwise each command of a big stream would load the state again.
 _ENTRY_BYTES = 20 * KIB
 _EVENT_BYTES = KIB
 _PARSED_BLOB_FACTOR = 8
-"""A rule that reads a blob keeps the bytes, and also their JSON as Python objects."""
+"""A decider that reads a blob keeps the bytes, and also their JSON as Python objects."""
 _PAGE = 2000
 
 

@@ -80,7 +80,7 @@ POOL_POLL_SECONDS = 0.25
 
 
 async def spawn_agent(call: Call, request: SpawnRequest) -> AgentView:
-    """Spawn an agent. If an agent asks, the child inherits its environment and its client lease."""
+    """Spawn an agent. If an agent asks, the child inherits that agent's environment and lease."""
     spec = AgentSpec(**_given_fields(request, AgentSpec))
     environment = AgentEnvironment(**_given_fields(request, AgentEnvironment))
     client_lease = client_lease_holder(request.keeper) if request.keeper else None

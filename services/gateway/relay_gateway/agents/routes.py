@@ -1,6 +1,7 @@
 """The HTTP routes for agents, their terminals and client leases.
 
-In a path, `{agent}` is a name, an id, or `me`.
+In a path, `{agent}` is a name, an id, or `me`. A route that returns `call.reply(...)` builds its
+own response, so `response_model` tells OpenAPI the type of the body.
 """
 
 from typing import Annotated
@@ -48,7 +49,7 @@ terminal_router = APIRouter(prefix="/v1/agents/{agent}", tags=["agents"])
 
 @agent_router.post("/agents", status_code=201, response_model=AgentView)
 async def spawn_agent(body: SpawnRequest, call: AgentOrUserCall) -> Response:
-    """Spawn an agent. Once this has answered, it is stored, takes messages, and is starting."""
+    """Spawn an agent. After the response, the agent is stored, takes messages, and is starting."""
     return call.reply(await actions.spawn_agent(call, body), 201)
 
 
@@ -79,7 +80,10 @@ async def get_agent(
     until: AgentWaitCondition | None = None,
     wait: WaitSeconds = 0,
 ) -> Response:
-    """Get an agent. With `until`, answer once that is `reached`, the agent ends, or time is up."""
+    """Get an agent. With `until`, first wait for that condition, for at most `wait` seconds.
+
+    The wait also stops if the agent ends. `reached` says whether the condition was met.
+    """
     found = await queries.find_agent(call, agent)
     if until:
         view = await queries.wait_for_agent(call, found.stream, until, wait)
@@ -102,7 +106,10 @@ async def submit_result(body: ResultRequest, call: AgentOrUserCall) -> Response:
 
 @agent_router.post("/agents/{agent}/reviews")
 async def review_results(agent: str, body: NextReviewRequest, call: AgentOrUserCall) -> NextReview:
-    """Give a verdict, and long-poll for the next result of an agent spawned as `reviewed`."""
+    """Accept or reject an agent's last result, and long-poll for its next result.
+
+    This is for an agent spawned as `reviewed`, whose results are judged before they are stored.
+    """
     return await actions.review_results(call, agent, body)
 
 
@@ -150,7 +157,10 @@ async def follow_terminal(agent: str, call: UserCall, offset: Position = None) -
 
 @terminal_router.post("/keys")
 async def write_keys(agent: str, body: KeysRequest, call: UserCall) -> Done:
-    """Type at an agent's terminal. Only an owner may, since keys can answer a permission prompt."""
+    """Type at an agent's terminal.
+
+    The token must have the `owner` role, since keys can answer a permission prompt.
+    """
     return await actions.write_keys(call, agent, body)
 
 

@@ -1,4 +1,7 @@
-"""Projects the events of messages and mailboxes onto the tables `messages` and `deliveries`."""
+"""Projects the events of messages and mailboxes onto the tables `messages` and `deliveries`.
+
+In these events, the field `letter` holds the message itself.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +24,8 @@ def project(recorded: RecordedEvent) -> Iterator[RowChange]:
     """Yield the row changes for one event of a message or a mailbox."""
     stream = Stream.of(recorded.stream)
 
-    # A mailbox's stream has the id of its owner, who is the recipient of all that happens there.
+    # A mailbox's stream has the id of the mailbox's owner. For a mailbox's events, the stream's id
+    # is therefore the recipient's id.
     def delivery(message_id: str, recipient_id: str = stream.id, **columns: Any) -> RowChange:
         return RowChange("deliveries", (stream.workspace, message_id, recipient_id), columns)
 
@@ -39,6 +43,7 @@ def project(recorded: RecordedEvent) -> Iterator[RowChange]:
                     recipient=party.name,
                     state="queued",
                 )
+            # If this message repeats a failed delivery, link that delivery to the new message.
             if dead_letter := event.resends:
                 yield delivery(
                     dead_letter.message_id, dead_letter.recipient_id, resent_as=message_id
@@ -62,6 +67,7 @@ def _message_columns(recorded: RecordedEvent, sent: MessageSent) -> dict[str, An
         "address": message.to,
         "thread": message.thread,
         "mode": message.mode,
+        # A short text is inline, and a long text is a blob. The other column is null.
         "text": message.text.text,
         "blob": message.text.blob,
         "time": recorded.time,

@@ -1,7 +1,7 @@
 """The base of the sessions whose CLI has an input box, as those of all four vendors do.
 
-It keeps Relay from typing into a box that holds other text, and repeats an interrupt that the CLI
-has missed. The functions below it find a box or a dialog on a screen.
+`InputBoxTerminal` keeps Relay from typing into a box that holds other text, and repeats an
+interrupt that the CLI has missed. `find_input_box` and `find_dialog` search the rows of a screen.
 """
 
 import asyncio
@@ -32,7 +32,10 @@ class InputBoxTerminal(TerminalSession):
     """A terminal session whose input box can be read from the screen."""
 
     receipt_seconds = 30.0
-    """These CLIs hold a first prompt until their MCP servers have started."""
+    """How long to wait for evidence that the CLI took a text.
+
+    The wait is long, because these CLIs delay a first prompt until their MCP servers have started.
+    """
     _interrupting: asyncio.Task[None] | None = None
 
     @property
@@ -69,7 +72,7 @@ class InputBoxTerminal(TerminalSession):
             self._stop_interrupting()
 
     async def interrupt(self) -> None:
-        """Press the interrupt keys until the turn ends. They say no to a question in the turn."""
+        """Press the interrupt keys until the turn ends. The keys also decline an open question."""
         if (self.activity == "busy" or self.accepts_interrupt) and not self._interrupting:
             self._interrupting = asyncio.create_task(self._keep_interrupting())
 
@@ -94,8 +97,10 @@ class InputBoxTerminal(TerminalSession):
 
 
 _INDENT = 2
+"""The column at which the text in a box starts, after the prompt character and a space."""
 _KEY_HINT = re.compile(r"\b(enter|esc) (to )?(confirm|continue|select|cancel|back|skip)\b", re.I)
-_RULE = ("──", "▔▔")
+_DIVIDER = ("──", "▔▔")
+"""How the horizontal line above a dialog starts."""
 
 
 class InputBox(NamedTuple):
@@ -109,7 +114,11 @@ class InputBox(NamedTuple):
 def find_input_box(
     rows: list[str], cursor: tuple[int, int], prompts: tuple[str, ...]
 ) -> InputBox | None:
-    """Find the box that holds the cursor: a row that starts with a prompt, and indented rows."""
+    """Find the box that holds the cursor, whose position is a row and a column.
+
+    A box's first row starts with one of the CLI's prompt characters (`prompts`), or with `!` in
+    shell mode. Any further rows are indented.
+    """
     for row in range(min(cursor[0], len(rows) - 1), -1, -1):
         if rows[row].startswith(prompts):
             return InputBox(row, "empty" if cursor == (row, _INDENT) else "filled")
@@ -128,11 +137,11 @@ def find_dialog(rows: list[str]) -> str | None:
     rows = [row.strip() for row in rows if row.strip()]
     if not _KEY_HINT.search(" ".join(rows[-2:])):
         return None
-    rules = [index for index, row in enumerate(rows[:-1]) if row.startswith(_RULE)]
-    if rules:
-        rows = rows[rules[-1] + 1 :]
+    dividers = [index for index, row in enumerate(rows[:-1]) if row.startswith(_DIVIDER)]
+    if dividers:
+        rows = rows[dividers[-1] + 1 :]
     padded = [f"{row} " for row in rows]
     questions = [row[: row.index("? ") + 1] for row in padded if "? " in row]
     if questions:
         return questions[-1]
-    return rows[0] if rules else ""
+    return rows[0] if dividers else ""

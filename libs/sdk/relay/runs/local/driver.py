@@ -64,6 +64,7 @@ class _DueWork(NamedTuple):
 
     must_wake: bool
     is_at_rest: bool
+    """The run has ended or paused, and is not due to be woken."""
     claims: list[ClaimAttempt]
     cancelling: bool
     over_budget: list[str]
@@ -92,9 +93,11 @@ class Driver:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return
-            owner = sha256(os.fsencode(self._folder.path)).hexdigest()[:24]
+            # The guardian ends the run's child processes if this process dies. Every driver of a
+            # run uses the same id, so a new guardian also ends an earlier driver's children.
+            guardian_owner = sha256(os.fsencode(self._folder.path)).hexdigest()[:24]
             try:
-                async with Guardian(owner) as guardian, asyncio.TaskGroup() as attempts:
+                async with Guardian(guardian_owner) as guardian, asyncio.TaskGroup() as attempts:
                     await self._lose_earlier_attempts()
                     await self._serve(guardian, attempts)
             except ExceptionGroup as failures:
@@ -103,13 +106,14 @@ class Driver:
     async def _lose_earlier_attempts(self) -> None:
         """Record as lost the attempts that an earlier driver left running.
 
-        That driver has let go of the lock, and the guardian has ended what it left behind.
+        That driver has released the lock, and the guardian has ended that driver's child processes.
         """
         holders = await self._folder.read_state(lambda run: frozenset(run.running.values()))
         if holders:
             await self._folder.send(LoseAttempts(run_id=self._folder.run_id, holders=holders))
 
     async def _serve(self, guardian: Guardian, attempts: asyncio.TaskGroup) -> None:
+        """Do whatever the run's state says is due, until the run ends or pauses."""
         while True:
             await settle_waits(self._folder)
             due = await self._folder.read_state(self._due_work)
@@ -169,9 +173,11 @@ class Driver:
         self._reported.set()
 
     async def _open_context(self, assignment: Assignment) -> RunContext:
+        """Return the context that all of the run's attempts share, and open it on first use."""
         if not self._context:
             work = self._folder.path / "work"
-            # A fork goes on in the working directory and the worktrees of its lineage's first run.
+            # `lineage` is the id of this run or, for a fork, of its first ancestor. A fork thus
+            # continues in that ancestor's working directory and worktrees.
             shared = self._folder.path.with_name(assignment.lineage) / "work"
             places = RunFolders(work, shared / "cwd", work / "bundles", shared / "worktrees")
             self._context = await RunContext.open(assignment, self._source, places)
