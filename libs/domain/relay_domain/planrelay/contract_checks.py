@@ -1,6 +1,8 @@
 """Validates a draft of a contract, and reports all its faults at once.
 
 The checks read the draft as raw JSON, so that one part with the wrong shape hides no other fault.
+
+An interface's `null` example is checked too and, if it fits, is stored as no example.
 """
 
 from collections.abc import Iterator, Sequence

@@ -2,6 +2,9 @@
 
 Two things keep it cheap. Linux hands out pids in order, so a launch need look only at the pids that
 were handed out since it began. And on every system, launches share what they have read.
+
+On macOS, or when the pids may have come full circle, every process is listed. What has been read of
+a process is shared for 10 s.
 """
 
 import os

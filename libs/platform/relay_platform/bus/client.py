@@ -2,6 +2,8 @@
 
 A command or an answer travels as a frame: a line of JSON, which is its head, and then its body. A
 body that is too big for the bus goes as a blob.
+
+That is a body of over 512 KiB.
 """
 
 import asyncio

@@ -2,6 +2,10 @@
 
 Waking a process costs more than a step does. So a service listens at once only to the categories
 that it waits on, and gets the rest in a digest. A hint may be lost, so listeners also poll.
+
+The subjects are `relay.log.<category>.>`, and `relay.log.digest`, which merges the hints to 20 a
+second. On `relay.log.pruned`, spawners delete the folders of what a prune removed. A long poll
+whose hint is lost sees the commit when its wait ends.
 """
 
 import asyncio

@@ -2,6 +2,9 @@
 
 Postgres is the only truth, and these streams only carry. So whichever service finds one missing
 creates it again.
+
+The queue of offers is kept in memory, so that a kill cannot leave it torn. Runs that steps started
+use `relay.work.<pool>+nested`, which a full spawner still reads.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""Blobs in Postgres: bytes that are too big for an event, addressed by SHA-256 in a workspace."""
+"""Blobs in Postgres: bytes that are too big for an event, addressed by SHA-256 in a workspace.
+
+Content over 8 KiB becomes a blob, so that an event stays under 256 KiB even when JSON spells each
+byte in six.
+"""
 
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterable, Set

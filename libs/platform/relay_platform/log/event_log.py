@@ -2,6 +2,10 @@
 
 Appends that wait at the same time go out as one statement, and share one sync (group commit). The
 SQL function `append`, in the migrations, checks each one's versions and command id.
+
+One append's conflict does not fail the others. After a group of eight or more, the next group
+gathers for 8 ms. A prune appends each tombstone above every position that it deleted, in the same
+statement, so a cached state's append conflicts. Readers pass over the gaps.
 """
 
 import asyncio

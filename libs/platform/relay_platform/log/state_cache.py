@@ -2,6 +2,10 @@
 
 A state that is not cached is loaded from its snapshot and the events after it. Streams that are at
 rest, which means ended or paused, have a small share of the cache and leave it first.
+
+A state's size is estimated from its events and the blobs that it has read. For each kind of stream,
+a process keeps 128 MiB of states, of which 16 MiB may be at rest. Up to 200 states that were used
+in the last minute stay whatever their size, so a long run is not loaded for each command.
 """
 
 import asyncio

@@ -2,6 +2,11 @@
 
 The owner has these tools too, and names the Relay in `relay_id`. A tool's docstring is the
 description that models read.
+
+On the routes and in the tools, `turn`, `converged` and `accept` may be in quotes, as in `"1"` and
+`"true"`. `"no"`, or `true` for a number, is refused. The transcript holds each unread note and
+concern, whatever `after` is, and the moderator's `next_action` names the latest revision. Among the
+refusals of a turn, `DISCUSSION_CLOSED` outranks the others.
 """
 
 import asyncio

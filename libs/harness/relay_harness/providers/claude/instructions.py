@@ -4,6 +4,10 @@ Claude loads them only together with its settings, which Relay turns off. The fi
 directory and the folders above it go in the system prompt. The files of a subfolder follow when
 Claude first touches a file there: for that, Claude runs this script as a hook. To start quickly,
 the script imports nothing of Relay's.
+
+The files are `CLAUDE.md` and `rules/` in `~/.claude`, and each folder's `CLAUDE.md`,
+`.claude/CLAUDE.md`, `.claude/rules/` and `CLAUDE.local.md`. `AGENTS.md` stands in for a folder's
+missing `CLAUDE.md`.
 """
 
 import hashlib

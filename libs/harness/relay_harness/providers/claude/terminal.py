@@ -2,6 +2,9 @@
 
 Claude's terminal status says whether it is working. Its hooks say what it was asked and what it
 replied, and `transcript.py` turns those into turn reports.
+
+Relay names the conversation and turns off prompt suggestions, since Claude does not tell what those
+cost. The task waits up to 30 s for Claude to fetch Relay's tools.
 """
 
 import asyncio

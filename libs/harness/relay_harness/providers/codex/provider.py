@@ -1,6 +1,8 @@
 """The `codex` provider, which runs `codex exec` once for each attempt of a prompt step.
 
 An attempt checks who would pay, and passes all its settings as `--config` flags.
+
+The system prompt is put before the prompt in a resumed session, or if it has over 100 kB.
 """
 
 import asyncio

@@ -3,6 +3,10 @@
 The events on stdout name no model and no denial, and give tokens only for a turn that succeeds,
 summed over the whole conversation. Codex's own log on stderr has all that, call by call, so the
 reader follows both.
+
+A denial is a rejected patch, a request to leave the sandbox, a call that a rule or a hook refuses,
+or a command that fails with "Read-only file system" or "Operation not permitted". The complaint of
+Apple's git about its `xcrun_db` cache does not count.
 """
 
 import re

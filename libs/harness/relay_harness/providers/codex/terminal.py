@@ -3,6 +3,8 @@
 Codex's terminal status says whether it is working. Its transcript, which it calls a rollout, says
 what it was asked and what it replied. Hooks are not used, because Codex would stop at a dialog that
 asks to trust them, and `notify` misses failed turns.
+
+Codex is started with `--no-daemon`.
 """
 
 import asyncio

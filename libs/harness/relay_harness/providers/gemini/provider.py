@@ -2,6 +2,8 @@
 
 An attempt writes a temporary home for Gemini, sends the prompt, and follows the spend in Gemini's
 transcript.
+
+The model sees a short lead-in before the prompt.
 """
 
 import asyncio

@@ -2,6 +2,9 @@
 
 Gemini's hooks say when a turn begins, and its window title says when the turn is over. The input
 box and any dialog are read from the screen, and the reply and the tokens from the transcript.
+
+Every `@` of a message gets a backslash, also in the middle of a word. When Gemini asks what to do
+at a usage limit, Relay chooses "Stop".
 """
 
 import asyncio

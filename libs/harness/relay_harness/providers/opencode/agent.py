@@ -1,6 +1,9 @@
 """Prepares OpenCode to run as an agent. Both `terminal.py` and `headless.py` use this module.
 
 The agent's settings travel in a variable, and `plugins/agent.js` applies them inside OpenCode.
+
+Titles are turned off, since OpenCode does not tell what they cost. Any port that OpenCode opens
+gets a password.
 """
 
 import secrets

@@ -2,6 +2,8 @@
 
 An attempt checks who would pay and what the project would run. It writes the step's settings to a
 file, which `plugins/step.js` applies inside OpenCode.
+
+If the plugin cannot load, no model is called.
 """
 
 import asyncio
