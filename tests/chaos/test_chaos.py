@@ -1,4 +1,7 @@
-"""A short trial, and proof that the checker can fail."""
+"""A short trial, and proof that the checker can fail.
+
+Both run in `make test-full`. The proof plants a fault for each of the checker's rules.
+"""
 
 import asyncio
 from copy import deepcopy

@@ -1,4 +1,7 @@
-"""One seeded trial: load, faults, a quiet end, and the evidence."""
+"""One seeded trial: load, faults, a quiet end, and the evidence.
+
+A seed fixes the faults and their order, but not the work that each fault meets.
+"""
 
 import asyncio
 import json

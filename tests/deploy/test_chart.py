@@ -1,4 +1,7 @@
-"""The Helm chart, on a real API server under restricted Pod Security."""
+"""The Helm chart, on a real API server under restricted Pod Security.
+
+Each service's environment is read by its own settings class.
+"""
 
 import json
 import ssl

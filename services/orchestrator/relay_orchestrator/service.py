@@ -1,4 +1,8 @@
-"""The orchestrator's process: it connects the handlers and the loops, and runs them."""
+"""The orchestrator's process: it connects the handlers and the loops, and runs them.
+
+Each command goes to one replica. If two replicas decide on one stream at once, the log takes one
+append, and the other replica decides again.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime

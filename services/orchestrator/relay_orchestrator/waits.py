@@ -4,6 +4,9 @@ The table `waits` indexes each open wait by a hash of the values that it matches
 narrows the search, and may still list a step that has timed out. The run's decider has the last
 word. `relay_platform.runs.waits` has the hashes and the order of the offers, which runs in the
 caller's process share.
+
+A new wait first looks back to its run's start, through a cache of the events that the run has not
+used. A wait times out only once the orchestrator has read the log past the deadline.
 """
 
 import asyncio

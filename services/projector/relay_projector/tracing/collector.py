@@ -2,6 +2,8 @@
 
 Nothing is queued here. A failed export raises, and the tracer then makes the same spans again from
 the log.
+
+With no endpoint, OpenTelemetry is not loaded.
 """
 
 import logging

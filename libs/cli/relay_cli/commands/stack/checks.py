@@ -1,6 +1,13 @@
 """The checks of `relay doctor`: programs, servers, the stack, settings, billing and providers.
 
 No check starts a stack or calls a model.
+
+`python`, `git` and `billing` only inform. `postgres` and `nats-server` fail if the server is
+missing, too old or does not answer. `home` fails if RELAY_HOME cannot be written, is shared or is
+another user's. `stack` fails on a crash, a process that is not ready or parked events, but not on a
+stopped stack. `spawners` fails if the running stack lacks a provider that this `relay` has,
+`settings` if settings.json is invalid or names a missing provider, and `provider NAME` if the
+package cannot be loaded.
 """
 
 import asyncio

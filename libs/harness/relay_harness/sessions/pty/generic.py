@@ -2,6 +2,9 @@
 
 This is the `pty` session of an agent that has no vendor. In a pattern, `^` and `$` are the ends of
 a row, and a row may or may not end in one space.
+
+A program may be a shell if its prompt ends in `$`, `#` or `%`, or if the program or a process under
+it is a shell or forwards its input, as `ssh`, `docker`, `kubectl`, `sudo` and `tmux` do.
 """
 
 import re

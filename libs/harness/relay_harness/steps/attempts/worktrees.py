@@ -3,6 +3,11 @@
 A run and its forks share one folder of worktrees. Each worktree is `<repository hash>/<name>` in
 that folder, on the branch `relay/<name>`, and `bases/` holds the commits that they start from.
 `relay_host.git.worktree` does the work with git.
+
+A key of up to 64 lower-case letters, digits and `_`, with single `-` or `.` between them, names the
+branch as it is. Any other key gets a hash, so keys that differ only in case stay apart. Steps do
+not inherit `GIT_DIR`, `GIT_INDEX_FILE` and their like, so a run that a git hook started cannot
+commit to the caller's checkout by mistake.
 """
 
 import asyncio
