@@ -2,6 +2,8 @@
 
 `TriggerMatcher` queues a firing on each trigger that an event matches. `TriggerExecutor` then
 handles each trigger's queue in order, by starting a run or sending a message.
+
+The id of a firing's run or message is a hash of the trigger and the event.
 """
 
 import asyncio

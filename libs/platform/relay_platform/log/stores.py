@@ -2,6 +2,8 @@
 
 There are two implementations: Postgres for the services, and a folder for a run in the caller's
 process (`relay.local`).
+
+Both implementations pass one suite of contract tests.
 """
 
 from collections.abc import Callable, Iterable, Sequence

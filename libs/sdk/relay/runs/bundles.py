@@ -2,6 +2,9 @@
 
 The same files always give the same bytes, so an unchanged folder is uploaded only once.
 `.gitignore` and `.relayignore` say what to leave out.
+
+A script whose `#!` line has a BOM or a CR is copied with no BOM and with LF line ends, so that the
+script runs.
 """
 
 import re
