@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psutil
@@ -83,6 +83,12 @@ class Rig:
     def lease_expiry(self):
         """Return when the last lease runs out. Freeze the spawners first, or they renew it."""
         return self.cli.sql("select max(expires_at) from leases")
+
+    def wait_for_renewals(self):
+        """Wait until each lease has ended, or has been renewed a whole lease's time from now."""
+        renewed_until = datetime.now(UTC) + timedelta(seconds=2 * LEASE_SECONDS)
+        behind = f"select count(*) from leases where expires_at < '{renewed_until}'"
+        eventually(lambda: self.cli.sql(behind) == 0)
 
     def heal(self):
         if not self.cli.home.endpoint():

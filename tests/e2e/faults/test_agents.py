@@ -5,13 +5,15 @@ import json
 import os
 import signal
 import sys
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
 from relay import AgentRelay
 from tests.support import acp_agent
 from tests.support.bots import SECONDS, soon
-from tests.support.faults import ONE_REPLICA, TWO_REPLICAS, outlast_a_lease
+from tests.support.faults import LEASE_SECONDS, ONE_REPLICA, TWO_REPLICAS, has_passed
 from tests.support.stacks import kill
 from tests.support.witnesses import HARNESSES, Witness
 
@@ -97,7 +99,8 @@ async def test_mail_arrives_once_and_in_order_and_releases_count_whatever_is_kil
             await asyncio.to_thread(kill, victims)
             releasing = asyncio.create_task(leaver.agent.release())
             if service in ("gateway", "postgres"):  # No lease can be renewed without these.
-                await asyncio.to_thread(outlast_a_lease)
+                latest_expiry = datetime.now(UTC) + timedelta(seconds=LEASE_SECONDS)
+                await soon(partial(has_passed, latest_expiry))
         await asyncio.gather(sending, releasing, asyncio.to_thread(rig.heal))
         assert (leaver.agent.status, leaver.living()) == ("released", [])
 
@@ -191,7 +194,7 @@ async def test_a_thawed_spawner_keeps_the_agents_that_nobody_gave_up(rig, team):
         mail = await queue_mail(witness)
         await soon(has_lost_its_lease)
     assert await states_of(mail) == {"confirmed"}
-    await asyncio.to_thread(outlast_a_lease)
+    await asyncio.to_thread(rig.wait_for_renewals)
     last = await witness.deliver()
     await witness.agent.wait_for_idle(SECONDS)
     assert witness.noted("got") == [*ids(mail), last]
@@ -228,13 +231,13 @@ async def test_down_ends_every_agent_and_up_brings_back_those_that_restart(rig, 
     held, kept = await phoenix.hold(), await queue_mail(phoenix)
 
     rig.cli.home.endpoint_file.unlink()  # As `relay down` does first, however long it then takes.
-    await asyncio.to_thread(outlast_a_lease)
+    await asyncio.to_thread(rig.wait_for_renewals)
     await asyncio.to_thread(rig.cli.json, "down", "--now")
     assert (mortal.living(), phoenix.living()) == ([], [])
     await asyncio.to_thread(rig.heal)
 
     assert await states_of(kept) == {"confirmed"}
-    await asyncio.to_thread(outlast_a_lease)  # The program's own lease has outlived the stop too.
+    await asyncio.to_thread(rig.wait_for_renewals)  # The program's lease has outlived the stop too.
     last = await phoenix.deliver()
     await phoenix.agent.wait_for_idle(SECONDS)
     assert (phoenix.noted("got"), phoenix.living()) == ([held, *ids(kept), last], [2])

@@ -33,6 +33,7 @@ def test_a_killed_spawner_takes_its_children_along_and_only_its_steps_run_again(
     assert (inside.repeated(), between.repeated()) == (cut_off, set())
 
 
+@pytest.mark.full
 def test_after_everything_is_killed_the_followers_bring_the_stack_back(rig, runs):
     inside, between = runs.inside_and_between()
     children = inside.processes()

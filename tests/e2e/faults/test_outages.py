@@ -80,6 +80,7 @@ def test_runs_go_on_after_down_and_up_and_their_followers_wait(rig, runs):
     assert (inside.repeated(), between.repeated()) == (set(inside.held), set())
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("rig", [ONE_REPLICA], indirect=True)
 def test_a_gateway_that_stops_tells_a_waiting_caller_to_try_again(rig, runs):
     run = runs.inside_a_step()
@@ -97,6 +98,7 @@ def test_a_gateway_that_stops_tells_a_waiting_caller_to_try_again(rig, runs):
     run.result()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("absent", ["postgres", "nats", "orchestrator"])
 def test_a_cancel_during_an_outage_takes_effect_after_it(rig, runs, absent):
     run = runs.inside_a_step()
@@ -109,6 +111,7 @@ def test_a_cancel_during_an_outage_takes_effect_after_it(rig, runs, absent):
     assert (run.starts("held"), run.starts("last")) == ([1], [])
 
 
+@pytest.mark.full
 def test_a_cancel_needs_no_word_from_a_spawner_that_stays_dead(rig, runs):
     run = runs.inside_a_step()
     children = run.processes()

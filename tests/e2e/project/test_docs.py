@@ -13,7 +13,7 @@ pytestmark = pytest.mark.xdist_group("docs")
 
 ROOT = Path(__file__).parents[3]
 PAGES = pages_in(ROOT)
-FIRST_READ = {"README.md", "tutorial.md", "testing.md"}
+FIRST_READ = {"README.md", "tutorial.md"}
 """The pages whose examples run in `make test`. The others run in `make test-full`."""
 FIGURES = r"\d+\.\d+s|\$\d+\.\d+|\b[0-9a-f]{8,}\b"
 """Times, costs, and ids that are generated."""

@@ -158,6 +158,7 @@ def test_the_demo_runs_on_a_migrated_database_and_shows_in_the_console(installed
         assert {browser.get(file).status_code for file in files} == {200}
 
 
+@pytest.mark.full
 def test_new_writes_each_template(installed):
     for template in get_args(Template):
         made = installed.json("new", template, "--template", template)

@@ -29,6 +29,7 @@ def repo(stack, _private_home, tmp_path, monkeypatch):
     return new_repository(tmp_path / "repo", {"file": "committed"})
 
 
+@pytest.mark.full
 def test_spawners_make_worktrees_side_by_side(repo):
     commit = sh('echo " $N" >> file && git commit -qam Work', env={"N": {"from": "index"}})
     each = step.map(over="input", body={"commit": commit}, worktree={})

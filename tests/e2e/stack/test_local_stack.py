@@ -134,6 +134,7 @@ def test_servers_stay_down_while_the_supervisor_is_frozen_and_then_return(cli, s
     assert pids(after)["spawner"] == pids(status)["spawner"]
 
 
+@pytest.mark.full
 def test_a_new_supervisor_adopts_what_runs_and_restarts_it_later(cli, status):
     kill(handles(status, "supervisor"))
     assert cli.home.endpoint() is None
@@ -218,6 +219,7 @@ def test_a_bad_setting_fails_up_with_the_log_and_a_purge_keeps_only_settings(fre
     assert not StackLayout(fresh.home).clusters.exists()
 
 
+@pytest.mark.full
 def test_a_stack_on_existing_servers_checks_them_and_ends_with_its_home(fresh, tmp_path):
     with scratch_servers(Home(tmp_path / "servers")) as servers:
         urls = {

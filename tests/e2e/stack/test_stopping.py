@@ -141,6 +141,7 @@ def test_fewer_replicas_wait_only_for_the_spawner_that_goes(cli):
     assert pids(cli.json("status"))["spawner"] == first.pid
 
 
+@pytest.mark.full
 def test_a_stack_goes_on_if_the_command_is_killed_while_it_waits(cli):
     run_id, before = start_held_run(), cli.json("status")
     with on_a_terminal(cli, "down") as down:

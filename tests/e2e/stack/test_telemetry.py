@@ -334,6 +334,7 @@ def test_every_service_has_metrics_for_its_token_alone_and_logs_json(cli, http):
     assert http.get("/v1/status", headers=scraper).status_code == 401
 
 
+@pytest.mark.full
 def test_by_default_only_the_gateways_metrics_need_a_token_and_nothing_is_traced(relay):
     assert scrape(relay, "gateway", "none").status_code == 401
     assert scrape(relay, "projector", "none").status_code == 200

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import httpx2
 import psutil
+import pytest
 
 from relay_cli.stack.state import Stack
 from tests.support.bots import login_of, ready_bot, team
@@ -87,6 +88,7 @@ def credentials_made(stack, target):
     return made
 
 
+@pytest.mark.full
 def test_no_secret_reaches_a_table_a_span_a_log_or_a_command_line(tmp_path, monkeypatch):
     async def with_an_agent():
         async with team() as relay:
