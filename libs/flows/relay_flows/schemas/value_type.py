@@ -153,7 +153,6 @@ def invalid_input_error(faults: list[Fault]) -> InvalidInput:
 
 
 _FUNCTION_TYPES = {"function-after", "function-before", "function-plain", "function-wrap"}
-_HOOKS = ("post_init", "custom_init")
 _FORMAT_TYPES = {
     *("bytes", "complex", "date", "datetime", "decimal", "json"),
     *("multi-host-url", "time", "timedelta", "url", "uuid"),
@@ -173,9 +172,7 @@ _USER_DATA = ("default", "metadata", "expected")
 
 def _calls_validators(core: Mapping[str, Any]) -> bool:
     """Return whether validating calls a Python function."""
-    return any(
-        node["type"] in _FUNCTION_TYPES or any(map(node.get, _HOOKS)) for node in _schemas_in(core)
-    )
+    return next(_validator_functions(core), None) is not None
 
 
 def _validator_functions(core: Mapping[str, Any]) -> Iterator[object]:
